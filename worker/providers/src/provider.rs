@@ -1,0 +1,135 @@
+//! What a provider must do, and the records that cross that line.
+
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use base::time::Timestamp;
+use base::{Code, Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::Hardware;
+
+/// Obtains, lists, keeps and releases Jupyter servers. It stores no intent and
+/// decides nothing about sessions: that is written once, above it.
+///
+/// Every method bounds its own requests, and is cancel-safe in the sense that
+/// whatever a dropped `allocate` has made can be found by its key.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    /// What to allocate when the caller names no hardware.
+    fn default_hardware(&self) -> Hardware;
+
+    /// Refuses a request that this provider can never meet, with no I/O.
+    fn check(&self, request: &Request) -> Result<()>;
+
+    /// The account or machine that an allocation would now be made under.
+    async fn owner(&self) -> Result<Owner>;
+
+    /// Asks for a runtime once. Asking again with the same key, from any
+    /// process, returns the same runtime and never makes a second.
+    /// `report` takes a line for the person who waits.
+    async fn allocate(
+        &self,
+        key: &str,
+        request: &Request,
+        report: &(dyn for<'a> Fn(&'a str) + Send + Sync),
+    ) -> Result<Runtime, AllocateError>;
+
+    /// The runtime that `allocate` made for this key, if any. Never makes one.
+    async fn find(&self, key: &str, request: &Request) -> Result<Option<Runtime>>;
+
+    /// Every runtime of the current owner, with fresh credentials. Absence from
+    /// here is the only proof that one is gone, so a doubtful answer is an error.
+    async fn list(&self) -> Result<Listing>;
+
+    /// Releases a runtime. Success means only that the request was accepted.
+    async fn release(&self, endpoint: &str) -> Result<()>;
+
+    async fn capacity(&self) -> Result<Capacity>;
+
+    /// Whether the provider takes back a runtime that shows no activity.
+    fn reclaims_idle(&self) -> bool {
+        false
+    }
+
+    /// Tells the provider that a runtime is still wanted.
+    async fn ping(&self, endpoint: &str) -> Result<()>;
+
+    /// Hands the user's credentials to a runtime whose code asked for them.
+    async fn authorize(&self, _endpoint: &str, kind: &str) -> Result<Consent> {
+        Err(Error::new(Code::NotSupported, format!("this provider cannot grant `{kind}`")))
+    }
+
+    /// Roughly how many compute units the hardware costs in an hour.
+    fn units_per_hour(&self, _hardware: &Hardware) -> Option<f64> {
+        None
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    /// The session's name: any text, so never a path or a command as it stands.
+    pub session: String,
+    pub hardware: Hardware,
+    /// An absolute local folder to serve as `/content`.
+    pub root: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub enum AllocateError {
+    /// This request made no runtime.
+    Refused(Error),
+    /// A runtime may exist; `find` or another `allocate` with the key will tell.
+    Unanswered(Error),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Runtime {
+    /// The provider's name for it, unique among its runtimes.
+    pub endpoint: String,
+    /// What was delivered, which may differ from what was asked for.
+    pub hardware: Hardware,
+    pub server: jupyter::Server,
+    /// When the server's token lapses; `list` gives a new one.
+    pub token_expires_at: Option<Timestamp>,
+    /// The runtime's root, unless `COLAB_MCP_ROOT` is set in its kernels.
+    pub root: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    /// Stable across sign-ins, and not a secret.
+    pub id: String,
+    /// For people: an email address or a host name.
+    pub label: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Listing {
+    /// Whose credentials this very listing was made with.
+    pub owner: Owner,
+    pub runtimes: Vec<Runtime>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Capacity {
+    pub eligible: Vec<String>,
+    pub ineligible: Vec<String>,
+    /// Paid compute units left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub balance: Option<f64>,
+    /// Compute units that the whole account spends in an hour.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub burn_rate: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free_units: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free_units_refill_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Consent {
+    Granted,
+    /// A person must open this link first; then ask again.
+    Needed(String),
+}

@@ -1,0 +1,93 @@
+//! The public error codes, each with the step that usually helps.
+
+macro_rules! codes {
+    ($($variant:ident = $name:literal: $hint:literal,)*) => {
+        /// What went wrong, in the terms that a caller would act on.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        pub enum Code {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Code] = &[$(Code::$variant,)*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Code::$variant => $name,)* }
+            }
+
+            /// The hint of an error that has no better one.
+            pub fn hint(self) -> &'static str {
+                match self { $(Code::$variant => $hint,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    // The caller's input
+    InvalidArgument = "invalid_argument": "Correct the argument and call again.",
+    InvalidSetting = "invalid_setting": "Correct the variable in the server's environment, then restart the client.",
+    InvalidNotebook = "invalid_notebook": "Repair the file at the place named; it was left as it is.",
+    UnknownTool = "unknown_tool": "List the tools to see their names.",
+    PathOutsideRoot = "path_outside_root": "Use a path inside /content, the runtime's root.",
+    PathNotFound = "path_not_found": "Check the path, or create it first.",
+    SecretNotAvailable = "secret_not_available": "Set the variable in the server's environment and list its name in COLAB_MCP_SECRETS.",
+    RequestIdConflict = "request_id_conflict": "Use a new request_id for different work.",
+
+    // This machine
+    StoreUnreadable = "store_unreadable": "Restore the file or move it aside; then colab_reconcile lists the runtimes that are still alive.",
+    LocalIo = "local_io_failed": "Check the path, its permissions and the free disk space.",
+    Internal = "internal_error": "This is a fault in colab-mcp; the server's log has more.",
+
+    // Sign-in
+    NotSignedIn = "not_signed_in": "Run `colab-mcp auth` in a terminal, then call again.",
+    SignInRevoked = "sign_in_revoked": "Run `colab-mcp auth` in a terminal to sign in again.",
+    SignInFailed = "sign_in_failed": "Run `colab-mcp auth` again.",
+    OauthClientMissing = "oauth_client_missing": "Install Google's Colab CLI (`uv tool install google-colab-cli`), or set COLAB_MCP_OAUTH_CONFIG to the JSON file of a desktop OAuth client.",
+    AccountMismatch = "account_mismatch": "Sign in to the account that started this session; it stays tracked until then.",
+
+    // Providers
+    ProviderNotEnabled = "provider_not_enabled": "List the provider in COLAB_MCP_PROVIDERS, then restart the client.",
+    ProviderUnreachable = "provider_unreachable": "Check the network and call again; nothing was forgotten.",
+    ProviderReplyInvalid = "provider_reply_invalid": "Call again; if it persists, check for a proxy or login page in the way.",
+    RateLimited = "rate_limited": "Wait a little, then call again.",
+    NotSupported = "not_supported": "Leave the option out, or use a provider that has it.",
+    NotEntitled = "accelerator_not_entitled": "Pick hardware that colab_capacity lists as eligible, or give a fallback list.",
+    TooManyRuntimes = "too_many_runtimes": "Stop a runtime or attach to one; colab_capacity lists them.",
+    QuotaSpent = "quota_spent": "Use gpu=\"CPU\", wait for the quota to refill, or add compute units.",
+    NoStock = "no_stock": "Call again later, or give a fallback list of other accelerators.",
+    AccountBlocked = "account_blocked": "Open Colab in a browser to see why; no call from here can help.",
+    AllocationUnknown = "allocation_outcome_unknown": "Call colab_start again; a runtime from the unanswered request is found and used or released.",
+    LaunchFailed = "runtime_launch_failed": "Mend the cause in the message, then call colab_start again.",
+    ReleaseFailed = "release_failed_runtime_held": "The runtime is still tracked and may bill; call colab_stop again.",
+
+    // Sessions
+    SessionNotFound = "session_not_found": "colab_sessions lists the tracked sessions; colab_start makes one.",
+    SessionAmbiguous = "session_ambiguous": "Name one of them in `session`.",
+    SessionExists = "session_exists": "Use that session, stop it, or pick another name.",
+    SessionNotReady = "session_not_ready": "Repeat colab_start with the same arguments to wait for it.",
+    SetupFailed = "setup_failed": "Mend the command and call colab_start again; colab_run_output has its whole log.",
+    AssignmentGone = "assignment_no_longer_exists": "Start a new runtime with colab_start; output that was copied home is still readable.",
+    AssignmentLookupTimedOut = "assignment_lookup_timed_out": "Call again; the runtime may well be alive.",
+    AllocationLeaseLost = "allocation_lease_lost": "Start a new runtime with colab_start.",
+    AllocationLeaseChanged = "allocation_lease_changed": "List the sessions with colab_sessions.",
+    RuntimeReplaced = "runtime_replaced": "Its files and variables are gone: colab_stop the session, then colab_start a new one.",
+    LeaseStale = "operation_lease_stale": "Get a new lease from colab_allocation_probe, or leave lease_token out.",
+    LeaseExpired = "operation_lease_expired": "Get a new lease from colab_allocation_probe, or leave lease_token out.",
+    LeaseMissing = "operation_lease_missing": "Get a new lease from colab_allocation_probe, or leave lease_token out.",
+    LogsNotHome = "export_failed_runtime_held": "Call colab_stop again, or with force=true to release the runtime without them.",
+
+    // Work on a runtime
+    NotSubmitted = "kernel_connection_failed_request_not_submitted": "Nothing ran. Call again.",
+    OutcomeUnknown = "request_submission_outcome_unknown_response_lost": "Check with colab_run_status before you repeat it.",
+    KernelUnreachable = "kernel_unreachable": "The kernel's connection file must be readable from the server's other kernels.",
+    KernelRestarted = "kernel_restarted": "Nothing ran. Call again to run on a fresh kernel, and rebuild the variables first.",
+    RuntimeIo = "runtime_io_failed": "Check the runtime's disk with colab_inspect.",
+    RunNotFound = "run_not_found": "colab_run_status with no id lists the runs.",
+}
+
+impl std::fmt::Display for Code {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

@@ -1,0 +1,28 @@
+//! What every part of the worker needs: errors, settings, secrets, private
+//! files, locks and the HTTP client. It knows nothing of runtimes or tools.
+
+mod code;
+mod error;
+pub mod files;
+pub mod http;
+pub mod lock;
+pub mod process;
+pub mod secret;
+pub mod settings;
+pub mod time;
+
+pub use code::Code;
+pub use error::{Error, Result};
+pub use secret::Secret;
+pub use settings::Settings;
+
+/// 32 random hex digits.
+pub fn random_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// Locks a mutex even if a thread panicked with it. Ours guard plain data that
+/// is valid after every statement, and one bad call must not stop the server.
+pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,79 @@
+//! Locks that the OS releases when their holder dies, however it dies.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::{Error, Result, files};
+
+const RETRY: Duration = Duration::from_millis(25);
+
+/// Held until dropped. Two locks on one path exclude each other within a
+/// process too.
+#[derive(Debug)]
+pub struct FileLock {
+    file: File,
+    path: PathBuf,
+}
+
+impl FileLock {
+    /// Takes the lock, or returns `None` if someone holds it.
+    pub fn try_exclusive(path: &Path) -> Result<Option<Self>> {
+        Self::attempt(path, File::try_lock)
+    }
+
+    /// Joins other shared holders, or returns `None` if one holds it alone.
+    pub fn try_shared(path: &Path) -> Result<Option<Self>> {
+        Self::attempt(path, File::try_lock_shared)
+    }
+
+    /// Waits for the lock. Cancel-safe, as no thread blocks on it.
+    pub async fn exclusive(path: &Path) -> Result<Self> {
+        loop {
+            match Self::try_exclusive(path)? {
+                Some(lock) => return Ok(lock),
+                None => tokio::time::sleep(RETRY).await,
+            }
+        }
+    }
+
+    /// Releases the lock and deletes its file. Someone who had opened the file
+    /// may still lock it, so use this only once the thing it guards is over.
+    pub fn remove(self) {
+        let _ = std::fs::remove_file(&self.path);
+    }
+
+    fn attempt(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Self>> {
+        let file = files::open_private(path)?;
+        match lock(&file) {
+            Ok(()) => Ok(Some(Self { file, path: path.to_owned() })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(Error::io("lock", path, cause)),
+        }
+    }
+}
+
+impl Drop for FileLock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child between fork and exec shares the lock.
+        let _ = self.file.unlock();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_holder_at_a_time_and_the_next_takes_over() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("locks/duty");
+        let first = FileLock::try_exclusive(&path).unwrap().unwrap();
+        assert!(FileLock::try_exclusive(&path).unwrap().is_none());
+        assert!(FileLock::try_shared(&path).unwrap().is_none());
+        drop(first);
+        let shared = [FileLock::try_shared(&path).unwrap(), FileLock::try_shared(&path).unwrap()];
+        assert!(shared.iter().all(Option::is_some));
+        assert!(FileLock::try_exclusive(&path).unwrap().is_none());
+    }
+}

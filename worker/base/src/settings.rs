@@ -1,0 +1,198 @@
+//! The `COLAB_MCP_` variables, parsed once.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use url::Url;
+
+use crate::{Code, Error, Result, Secret, files, http};
+
+pub const PREFIX: &str = "COLAB_MCP_";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AuthMode {
+    Oauth2,
+    Adc,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeepAlive {
+    /// Ping, and while work runs also execute on the control kernel.
+    Execute,
+    Ping,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub state_dir: PathBuf,
+    pub wait: Duration,
+    /// The providers that tools may use; the first is the default.
+    pub providers: Vec<String>,
+    pub auth: AuthMode,
+    pub credentials: Option<PathBuf>,
+    pub oauth_config: Option<PathBuf>,
+    pub colab_url: Url,
+    /// A path, or a bare name to look up on `PATH`.
+    pub python: Option<PathBuf>,
+    pub keepalive: KeepAlive,
+    pub keepalive_interval: Duration,
+    pub idle_release: Option<Duration>,
+    pub detach: bool,
+    /// The names that tools may pass on, with their values where they are set.
+    pub secrets: BTreeMap<String, Option<Secret>>,
+}
+
+impl Settings {
+    /// Reads the settings from `lookup`, which gives an environment variable by
+    /// its full name. The supervisor shares the rules for the first two.
+    pub fn parse(
+        state_dir: PathBuf,
+        wait: Duration,
+        lookup: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        let variables = Variables(lookup);
+        let mut providers = variables.list("PROVIDERS");
+        if providers.is_empty() {
+            providers.push("colab".to_owned());
+        }
+        let secrets = variables.list("SECRETS").into_iter().map(|name| {
+            let value = lookup(&name).map(Secret::pinned);
+            (name, value)
+        });
+        Ok(Self {
+            state_dir,
+            wait,
+            providers,
+            secrets: secrets.collect(),
+            auth: variables
+                .choice("AUTH", &[("oauth2", AuthMode::Oauth2), ("adc", AuthMode::Adc)])?,
+            credentials: variables.path("CREDENTIALS"),
+            oauth_config: variables.path("OAUTH_CONFIG"),
+            colab_url: variables.url("COLAB_URL", "https://colab.research.google.com")?,
+            python: variables.text("PYTHON").map(|name| program(Path::new(&name))),
+            keepalive: variables.choice(
+                "KEEPALIVE",
+                &[("execute", KeepAlive::Execute), ("ping", KeepAlive::Ping)],
+            )?,
+            keepalive_interval: Duration::from_secs_f64(
+                variables.number("KEEPALIVE_SECONDS", 0.1..=3600.0)?.unwrap_or(60.0),
+            ),
+            idle_release: variables.number("IDLE_MINUTES", 0.0..=10080.0)?.and_then(idle_limit),
+            detach: variables.choice("DETACH", &[("on", true), ("off", false)])?,
+        })
+    }
+
+    /// The values of the named secrets.
+    pub fn secrets_named(&self, names: &[String]) -> Result<BTreeMap<String, Secret>> {
+        let value = |name: &String| match self.secrets.get(name) {
+            Some(Some(value)) => Ok((name.clone(), value.clone())),
+            Some(None) => Err(format!("secret `{name}` is not set in the server's environment")),
+            None => Err(format!("secret `{name}` is not listed in {PREFIX}SECRETS")),
+        };
+        let values: Result<_, String> = names.iter().map(value).collect();
+        values.map_err(|message| Error::new(Code::SecretNotAvailable, message))
+    }
+
+    /// The file behind the lock with this name.
+    pub fn lock_path(&self, name: &str) -> PathBuf {
+        self.state_dir.join("locks").join(name)
+    }
+}
+
+/// An idle limit given in minutes, where zero means none.
+pub fn idle_limit(minutes: f64) -> Option<Duration> {
+    (minutes > 0.0).then(|| Duration::from_secs_f64(minutes * 60.0))
+}
+
+fn program(name: &Path) -> PathBuf {
+    if name.components().count() > 1 { files::absolute(name) } else { name.to_owned() }
+}
+
+struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
+
+impl Variables<'_> {
+    /// An empty variable counts as unset: client configs often leave them so.
+    fn text(&self, name: &str) -> Option<String> {
+        let value = self.0(&format!("{PREFIX}{name}"))?;
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn list(&self, name: &str) -> Vec<String> {
+        let text = self.text(name).unwrap_or_default();
+        text.split([',', ' ']).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    }
+
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        self.text(name).map(|text| files::absolute(Path::new(&text)))
+    }
+
+    /// The first choice is the default.
+    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let Some(text) = self.text(name) else { return Ok(choices[0].1) };
+        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(&text));
+        found.map(|(_, value)| *value).ok_or_else(|| {
+            let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
+            invalid(name, &text, &words.join(" or "))
+        })
+    }
+
+    fn number(&self, name: &str, range: RangeInclusive<f64>) -> Result<Option<f64>> {
+        let Some(text) = self.text(name) else { return Ok(None) };
+        let wanted = format!("a number from {} to {}", range.start(), range.end());
+        let number = text.parse().ok().filter(|number| range.contains(number));
+        number.map(Some).ok_or_else(|| invalid(name, &text, &wanted))
+    }
+
+    fn url(&self, name: &str, default: &str) -> Result<Url> {
+        let text = self.text(name).unwrap_or_else(|| default.to_owned());
+        let url = Url::parse(&text).ok().filter(http::is_confidential);
+        url.ok_or_else(|| invalid(name, &text, "an https URL, or an http URL on loopback"))
+    }
+}
+
+pub fn invalid(name: &str, value: &str, wanted: &str) -> Error {
+    Error::new(Code::InvalidSetting, format!("{PREFIX}{name} is `{value}`; it must be {wanted}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(pairs: &[(&str, &str)]) -> Result<Settings> {
+        let lookup = |name: &str| pairs.iter().find(|pair| pair.0 == name).map(|p| p.1.to_owned());
+        Settings::parse(PathBuf::new(), Duration::ZERO, &lookup)
+    }
+
+    #[test]
+    fn only_colab_is_enabled_by_default() {
+        assert_eq!(parse(&[("COLAB_MCP_PROVIDERS", " ")]).unwrap().providers, ["colab"]);
+        let listed = parse(&[("COLAB_MCP_PROVIDERS", "local, colab")]).unwrap();
+        assert_eq!(listed.providers, ["local", "colab"]);
+    }
+
+    #[test]
+    fn a_bad_value_is_named() {
+        for (name, value) in [
+            ("COLAB_MCP_COLAB_URL", "http://colab.example"),
+            ("COLAB_MCP_KEEPALIVE_SECONDS", "NaN"),
+            ("COLAB_MCP_IDLE_MINUTES", "-1"),
+            ("COLAB_MCP_DETACH", "maybe"),
+        ] {
+            let error = parse(&[(name, value)]).unwrap_err();
+            assert_eq!(error.code(), Code::InvalidSetting);
+            assert!(error.message().starts_with(&format!("{name} is `{value}`")), "{error}");
+        }
+    }
+
+    #[test]
+    fn only_listed_secrets_are_passed_on() {
+        let settings =
+            parse(&[("COLAB_MCP_SECRETS", "A,B"), ("A", "value-a"), ("C", "value-c")]).unwrap();
+        let named = |name: &str| settings.secrets_named(&[name.to_owned()]);
+        assert_eq!(named("A").unwrap()["A"].expose(), "value-a");
+        assert!(named("B").unwrap_err().message().contains("is not set"));
+        assert!(named("C").unwrap_err().message().contains("is not listed"));
+    }
+}

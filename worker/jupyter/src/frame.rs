@@ -1,0 +1,155 @@
+//! Jupyter messages as they travel on a WebSocket with no subprotocol: JSON
+//! text, or, with buffers, a binary frame of a part count, offsets and parts.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio_tungstenite::tungstenite::Message as Frame;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Channel {
+    #[default]
+    Shell,
+    Iopub,
+    Control,
+    Stdin,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Message {
+    pub channel: Channel,
+    pub id: String,
+    pub kind: String,
+    /// The id of the request that this answers, if any.
+    pub parent: Option<String>,
+    pub metadata: Value,
+    pub content: Value,
+    pub buffers: Vec<Bytes>,
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    #[serde(default)]
+    channel: Channel,
+    header: Header,
+    parent_header: Option<Header>,
+    #[serde(default)]
+    metadata: Value,
+    #[serde(default)]
+    content: Value,
+}
+
+/// Both fields are optional: Colab sends parent headers that have no id.
+#[derive(Deserialize)]
+struct Header {
+    msg_id: Option<String>,
+    msg_type: Option<String>,
+}
+
+impl Message {
+    /// A new request on the shell channel.
+    pub fn request(kind: &str, content: Value) -> Self {
+        let (id, kind) = (base::random_id(), kind.to_owned());
+        Self { id, kind, metadata: json!({}), content, ..Self::default() }
+    }
+
+    pub(crate) fn encode(self, session: &str) -> Frame {
+        let text = json!({
+            "channel": self.channel,
+            "header": {
+                "msg_id": self.id,
+                "msg_type": self.kind,
+                "session": session,
+                "username": "",
+                "date": base::time::now(),
+                "version": "5.3",
+            },
+            "parent_header": {},
+            "metadata": self.metadata,
+            "content": self.content,
+        })
+        .to_string();
+        if self.buffers.is_empty() {
+            return Frame::text(text);
+        }
+        let parts: Vec<Bytes> = std::iter::once(text.into()).chain(self.buffers).collect();
+        let mut offset = 4 * (parts.len() + 1);
+        let mut frame = BytesMut::new();
+        frame.put_u32(parts.len() as u32);
+        for part in &parts {
+            frame.put_u32(offset as u32);
+            offset += part.len();
+        }
+        parts.iter().for_each(|part| frame.put_slice(part));
+        Frame::Binary(frame.freeze())
+    }
+
+    /// Returns `None` for a frame that is not a Jupyter message.
+    pub(crate) fn decode(frame: Frame) -> Option<Self> {
+        let mut parts = match frame {
+            Frame::Text(text) => vec![text.into()],
+            Frame::Binary(frame) => split(&frame)?,
+            _ => return None,
+        };
+        let wire: Wire = serde_json::from_slice(parts.first()?).ok()?;
+        Some(Self {
+            channel: wire.channel,
+            id: wire.header.msg_id.unwrap_or_default(),
+            kind: wire.header.msg_type?,
+            parent: wire.parent_header.and_then(|header| header.msg_id),
+            metadata: wire.metadata,
+            content: wire.content,
+            buffers: parts.split_off(1),
+        })
+    }
+}
+
+fn split(frame: &Bytes) -> Option<Vec<Bytes>> {
+    let word = |index: usize| {
+        let bytes = frame.get(4 * index..)?.first_chunk()?;
+        Some(u32::from_be_bytes(*bytes) as usize)
+    };
+    let count = word(0)?;
+    (1..=count)
+        .map(|index| {
+            let start = word(index)?;
+            let end = if index == count { frame.len() } else { word(index + 1)? };
+            (start <= end && end <= frame.len()).then(|| frame.slice(start..end))
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_buffers(buffers: &[&'static [u8]]) -> Message {
+        let buffers = buffers.iter().map(|buffer| Bytes::from_static(buffer)).collect();
+        Message { buffers, ..Message::request("kind", json!({"é": 1})) }
+    }
+
+    #[test]
+    fn decoding_undoes_encoding() {
+        for message in [with_buffers(&[]), with_buffers(&[b"one", b"", b"\xff\0"])] {
+            assert_eq!(Message::decode(message.clone().encode("session")), Some(message));
+        }
+    }
+
+    #[test]
+    fn a_frame_cut_before_its_buffers_or_with_a_wild_count_is_dropped() {
+        let whole = with_buffers(&[b"tail"]).encode("session").into_data();
+        for length in 0..whole.len() - b"tail".len() {
+            assert_eq!(Message::decode(Frame::Binary(whole.slice(..length))), None);
+        }
+        assert_eq!(Message::decode(Frame::binary(vec![0xff; 64])), None);
+        assert_eq!(Message::decode(Frame::binary(vec![0; 64])), None);
+    }
+
+    #[test]
+    fn a_parent_header_may_lack_an_id() {
+        let text = r#"{"channel":"iopub","header":{"msg_type":"x"},"parent_header":{"a":1}}"#;
+        let message = Message::decode(Frame::text(text)).unwrap();
+        assert_eq!((message.kind.as_str(), message.parent), ("x", None));
+    }
+}

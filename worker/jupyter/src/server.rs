@@ -1,0 +1,134 @@
+//! The HTTP side of a Jupyter server.
+
+use std::fmt;
+use std::time::Duration;
+
+use base::Secret;
+use reqwest::header::{self, HeaderValue};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use serde::{Deserialize, Serialize};
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use url::Url;
+
+use crate::Socket;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How a server wants its token.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// Jupyter's own `Authorization: token ...`.
+    Token(Secret),
+    /// A header that a proxy in front of the server checks.
+    Header { name: String, token: Secret },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub url: Url,
+    pub access: Access,
+}
+
+#[derive(Debug)]
+pub enum Error {
+    /// 401, 403 or 404. Behind a proxy these cannot be told apart: any of them
+    /// may mean an expired token, a missing kernel or a machine that is gone.
+    Refused(StatusCode),
+    Failed(String),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(status) => write!(f, "the Jupyter server answered {status}"),
+            Self::Failed(cause) => f.write_str(cause),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Failed(base::http::describe(error))
+    }
+}
+
+#[derive(Deserialize)]
+struct Kernel {
+    id: String,
+}
+
+impl Server {
+    /// Succeeds if the server answers and accepts the token.
+    pub async fn check(&self) -> Result<(), Error> {
+        self.kernels().await.map(drop)
+    }
+
+    /// The ids of the running kernels.
+    pub async fn kernels(&self) -> Result<Vec<String>, Error> {
+        let response = send(self.request(Method::GET, &["api", "kernels"])?).await?;
+        let kernels: Vec<Kernel> = response.json().await?;
+        Ok(kernels.into_iter().map(|kernel| kernel.id).collect())
+    }
+
+    /// Starts a kernel of the server's default kind and returns its id.
+    pub async fn start_kernel(&self) -> Result<String, Error> {
+        let request = self.request(Method::POST, &["api", "kernels"])?;
+        let response = send(request.json(&serde_json::json!({}))).await?;
+        Ok(response.json::<Kernel>().await?.id)
+    }
+
+    pub async fn shut_down_kernel(&self, id: &str) -> Result<(), Error> {
+        send(self.request(Method::DELETE, &["api", "kernels", id])?).await.map(drop)
+    }
+
+    /// Opens a kernel's channels.
+    pub async fn connect(&self, kernel: &str) -> Result<Socket, Error> {
+        // Reusing a session id would evict whoever holds it.
+        let session = base::random_id();
+        // No subprotocol is offered: Colab's proxy is known to work only without.
+        let request = self
+            .request(Method::GET, &["api", "kernels", kernel, "channels"])?
+            .query(&[("session_id", &session)])
+            .header(header::CONNECTION, "Upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            .header(header::SEC_WEBSOCKET_KEY, generate_key());
+        let response = send(request).await?;
+        if response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            let status = response.status();
+            return Err(Error::Failed(format!("a WebSocket request was answered with {status}")));
+        }
+        Ok(Socket::new(response.upgrade().await?, session).await)
+    }
+
+    fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Error> {
+        let mut url = self.url.clone();
+        url.path_segments_mut()
+            .map_err(|()| Error::Failed("the server's URL cannot have a path".to_owned()))?
+            .pop_if_empty()
+            .extend(path);
+        let (name, value) = match &self.access {
+            Access::Token(token) => ("authorization", format!("token {}", token.expose())),
+            Access::Header { name, token } => (name.as_str(), token.expose().to_owned()),
+        };
+        let mut value = HeaderValue::try_from(value)
+            .map_err(|_| Error::Failed("the server's token is not valid in a header".to_owned()))?;
+        value.set_sensitive(true);
+        let client = base::http::client(&url).map_err(|error| Error::Failed(error.to_string()))?;
+        Ok(client.request(method, url).header(name, value).timeout(REQUEST_TIMEOUT))
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<Response, Error> {
+    let response = request.send().await?;
+    match response.status() {
+        status if status.is_success() || status.is_informational() => Ok(response),
+        status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND) => {
+            Err(Error::Refused(status))
+        }
+        status => Err(Error::Failed(format!("the Jupyter server answered {status}"))),
+    }
+}

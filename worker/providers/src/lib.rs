@@ -1,6 +1,8 @@
 //! Providers: the places that Jupyter servers come from.
 
 mod hardware;
+mod local;
+mod programs;
 mod provider;
 
 use std::sync::Arc;
@@ -12,8 +14,14 @@ pub use provider::{AllocateError, Capacity, Consent, Listing, Owner, Provider, R
 pub const NAMES: &[&str] = &["colab", "local"];
 
 /// The provider with this name. Opening one is cheap and does no I/O.
-pub fn open(name: &str, _settings: &Arc<Settings>) -> Result<Arc<dyn Provider>> {
-    Err(Error::invalid(format!("unknown provider `{name}`; choose from {}", NAMES.join(", "))))
+pub fn open(name: &str, settings: &Arc<Settings>) -> Result<Arc<dyn Provider>> {
+    Ok(match name {
+        "local" => Arc::new(local::Local::new(settings)),
+        _ => {
+            let known = NAMES.join(", ");
+            return Err(Error::invalid(format!("unknown provider `{name}`; choose from {known}")));
+        }
+    })
 }
 
 /// Whether there are Google credentials to try. It asks no server.

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use base::time::Timestamp;
 use base::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::Hardware;
 
@@ -64,6 +65,14 @@ pub trait Provider: Send + Sync {
     fn units_per_hour(&self, _hardware: &Hardware) -> Option<f64> {
         None
     }
+}
+
+/// Takes a line for the person who waits.
+pub(crate) type Report<'r> = &'r (dyn for<'a> Fn(&'a str) + Send + Sync);
+
+/// An allocation's key is 32 hex digits, which makes it safe in a path or a URL.
+pub(crate) fn parse_key(key: &str) -> Result<Uuid> {
+    Uuid::try_parse(key).map_err(|_| Error::internal(format!("`{key}` is not an allocation key")))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,89 @@
+//! A lock that a child process holds from the instant it exists.
+//!
+//! The lock is taken first and handed over as the child's standard input, so
+//! no moment of a `kill -9` leaves a child that runs without it.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::Stdio;
+
+use base::{Error, Result};
+
+/// Held until this and every child that was given a share are gone.
+pub struct Hold(File);
+
+impl Hold {
+    /// Takes the lock, or returns `None` if someone holds it.
+    pub fn try_take(path: &Path) -> Result<Option<Self>> {
+        match exclusive(path) {
+            Ok(file) => Ok(file.map(Self)),
+            Err(cause) => Err(Error::io("lock", path, cause)),
+        }
+    }
+
+    /// Looking takes the lock for a moment, so callers must exclude each other.
+    pub fn is_held(path: &Path) -> Result<bool> {
+        match exclusive(path) {
+            Ok(Some(file)) => {
+                // Closing is not enough: a child between fork and exec shares the lock.
+                let _ = file.unlock();
+                Ok(false)
+            }
+            Ok(None) => Ok(true),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+            Err(cause) => Err(Error::io("lock", path, cause)),
+        }
+    }
+
+    /// A standard input through which a child holds the lock too.
+    pub fn share(&self) -> std::io::Result<Stdio> {
+        self.0.try_clone().map(Stdio::from)
+    }
+}
+
+fn options() -> std::fs::OpenOptions {
+    let mut options = File::options();
+    options.read(true).write(true).create(true).truncate(false);
+    options
+}
+
+#[cfg(unix)]
+fn exclusive(path: &Path) -> std::io::Result<Option<File>> {
+    let file = std::os::unix::fs::OpenOptionsExt::mode(&mut options(), 0o600).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(std::fs::TryLockError::WouldBlock) => Ok(None),
+        Err(std::fs::TryLockError::Error(cause)) => Err(cause),
+    }
+}
+
+/// A Windows lock ends with the process that took it; an unshared handle does not.
+#[cfg(windows)]
+fn exclusive(path: &Path) -> std::io::Result<Option<File>> {
+    const SHARING_VIOLATION: i32 = 32;
+    match std::os::windows::fs::OpenOptionsExt::share_mode(&mut options(), 0).open(path) {
+        Ok(file) => Ok(Some(file)),
+        Err(cause) if cause.raw_os_error() == Some(SHARING_VIOLATION) => Ok(None),
+        Err(cause) => Err(cause),
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_holds_the_lock_after_its_parent_lets_go() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("alive");
+        let hold = Hold::try_take(&path).unwrap().unwrap();
+        let mut sleeper = std::process::Command::new("sleep");
+        let mut child = sleeper.arg("600").stdin(hold.share().unwrap()).spawn().unwrap();
+        drop((hold, sleeper));
+        let while_running = Hold::is_held(&path).unwrap();
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!((while_running, Hold::is_held(&path).unwrap()), (true, false));
+    }
+}

@@ -1,0 +1,197 @@
+//! The `local` provider: detached Jupyter servers on this machine's loopback.
+
+mod allocation;
+mod environment;
+mod hold;
+mod log;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base::{Code, Error, Result, Settings, files};
+use sha2::{Digest, Sha256};
+
+use self::allocation::Allocation;
+use self::environment::Environment;
+use crate::provider::Report;
+use crate::{
+    Accelerator, AllocateError, Capacity, Hardware, Listing, Owner, Provider, Request, Runtime,
+};
+
+const CPU: Hardware = Hardware { accelerator: Accelerator::NONE, high_memory: false };
+
+pub struct Local {
+    settings: Arc<Settings>,
+}
+
+impl Local {
+    pub fn new(settings: &Arc<Settings>) -> Self {
+        Self { settings: settings.clone() }
+    }
+
+    /// Makes sure that a server has been started for the allocation.
+    async fn launch(
+        &self,
+        allocation: &Allocation<'_>,
+        request: &Request,
+        report: Report<'_>,
+    ) -> Result<()> {
+        if allocation.is_alive(&allocation.gate().await?)? {
+            return Ok(());
+        }
+        let root = self.root(request)?;
+        let python = match &self.settings.python {
+            Some(python) => python.clone(),
+            None => environment(&self.settings).ensure(report).await?,
+        };
+        report("starting a Jupyter server on this machine");
+        let gate = allocation.gate().await?;
+        if !allocation.is_alive(&gate)? {
+            allocation.clear(&gate).await?;
+            allocation.launch(&python, &root, &gate)?;
+        }
+        Ok(())
+    }
+
+    fn root(&self, request: &Request) -> Result<PathBuf> {
+        match &request.root {
+            Some(root) if root.is_dir() => Ok(root.clone()),
+            Some(root) => {
+                let message = format!("root {} is not a folder", root.display());
+                Err(Error::new(Code::PathNotFound, message))
+            }
+            None => {
+                let root = home(&self.settings).join("roots").join(folder_name(&request.session));
+                files::create_private_dir(&root).map(|()| root)
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Local {
+    fn default_hardware(&self) -> Hardware {
+        CPU
+    }
+
+    fn check(&self, request: &Request) -> Result<()> {
+        if request.hardware == CPU {
+            return Ok(());
+        }
+        let message = format!("the local provider cannot allocate {}", request.hardware);
+        Err(Error::new(Code::NotSupported, message).with_hint(
+            "Leave gpu and high_memory out: a local runtime sees all of this machine's hardware.",
+        ))
+    }
+
+    /// Not the host's name, which on a laptop changes with the network.
+    async fn owner(&self) -> Result<Owner> {
+        Ok(Owner { id: "local".to_owned(), label: "this machine".to_owned() })
+    }
+
+    async fn allocate(
+        &self,
+        key: &str,
+        request: &Request,
+        report: &(dyn for<'a> Fn(&'a str) + Send + Sync),
+    ) -> Result<Runtime, AllocateError> {
+        self.check(request).map_err(AllocateError::Refused)?;
+        let allocation =
+            Allocation::for_key(&self.settings, key).map_err(AllocateError::Refused)?;
+        let started = async {
+            self.launch(&allocation, request, report).await?;
+            allocation.ready().await
+        };
+        let error = match started.await {
+            Ok(runtime) => return Ok(runtime),
+            Err(error) => error,
+        };
+        Err(match self.release(&allocation.endpoint()).await {
+            Ok(()) => AllocateError::Refused(error),
+            Err(_) => AllocateError::Unanswered(error),
+        })
+    }
+
+    async fn find(&self, key: &str, _request: &Request) -> Result<Option<Runtime>> {
+        Allocation::for_key(&self.settings, key)?.runtime().await
+    }
+
+    async fn list(&self) -> Result<Listing> {
+        let mut runtimes = Vec::new();
+        for allocation in Allocation::all(&self.settings)? {
+            let gate = allocation.gate().await?;
+            if allocation.is_alive(&gate)? {
+                drop(gate);
+                runtimes.extend(allocation.runtime().await?);
+            } else if let Err(error) = allocation.clear(&gate).await {
+                tracing::warn!(%error, "cannot clean up after a dead local server");
+            }
+        }
+        Ok(Listing { owner: self.owner().await?, runtimes })
+    }
+
+    async fn release(&self, endpoint: &str) -> Result<()> {
+        match Allocation::for_endpoint(&self.settings, endpoint) {
+            Some(allocation) => allocation.clear(&allocation.gate().await?).await,
+            None => Err(Error::invalid(format!("`{endpoint}` is not a local runtime"))),
+        }
+    }
+
+    async fn capacity(&self) -> Result<Capacity> {
+        Ok(Capacity { eligible: vec![CPU.accelerator.name().to_owned()], ..Capacity::default() })
+    }
+
+    async fn ping(&self, endpoint: &str) -> Result<()> {
+        if let Some(allocation) = Allocation::for_endpoint(&self.settings, endpoint)
+            && allocation.is_alive(&allocation.gate().await?)?
+        {
+            return Ok(());
+        }
+        Err(Error::new(Code::AssignmentGone, format!("{endpoint} is not running")))
+    }
+}
+
+fn home(settings: &Settings) -> PathBuf {
+    settings.state_dir.join("local")
+}
+
+fn environment(settings: &Settings) -> Environment {
+    Environment::at(home(settings).join("environment"))
+}
+
+/// A name that a person can recognise, and that differs for every session,
+/// also on a file system that ignores case.
+fn folder_name(session: &str) -> String {
+    let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
+    let readable: String = session.chars().take(40).map(plain).collect();
+    format!("{readable}-{}", hex::encode(&Sha256::digest(session)[..6]))
+}
+
+fn remove_folder(path: &Path) -> Result<()> {
+    match std::fs::remove_dir_all(path) {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(Error::io("delete", path, cause)),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn any_session_name_gets_a_plain_folder_of_its_own() {
+        let long = "é".repeat(500);
+        let sessions = ["", ".", "..", "../up", "a/b", "a b", "a_b", "A_B", "nul", "\0", &long];
+        let names = sessions.map(folder_name);
+        for name in &names {
+            assert!(name.len() <= 53, "{name}");
+            assert!(name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)), "{name}");
+        }
+        let distinct: BTreeSet<_> = names.iter().map(|name| name.to_lowercase()).collect();
+        assert_eq!(distinct.len(), sessions.len());
+    }
+}

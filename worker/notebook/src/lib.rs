@@ -1,0 +1,12 @@
+//! Notebook documents and Jupyter's output model. Everything here is a pure
+//! function of its input: no files, no sockets, no clock.
+
+mod html;
+mod mime;
+mod outputs;
+mod readable;
+mod stream;
+pub mod terminal;
+
+pub use outputs::Outputs;
+pub use readable::{Readable, readable};

@@ -16,6 +16,14 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
     builder.create(path).map_err(|cause| Error::io("create", path, cause))
 }
 
+/// Deletes a folder with all that it holds, if it is there.
+pub fn remove_folder(path: &Path) -> Result<()> {
+    match std::fs::remove_dir_all(path) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(()),
+        other => other.map_err(|cause| Error::io("delete", path, cause)),
+    }
+}
+
 /// Opens a file to read and write, keeping its content. If it is new, it and
 /// any missing parents are private.
 pub fn open_private(path: &Path) -> Result<File> {

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::hold::Hold;
-use super::{CPU, log, remove_folder};
+use super::{CPU, log};
 use crate::Runtime;
 
 const SERVE: &str = include_str!("serve.py");
@@ -164,9 +164,9 @@ impl<'a> Allocation<'a> {
             return Err(Error::new(Code::ReleaseFailed, format!("{} runs on", self.endpoint())));
         }
         if let Some(record) = record {
-            remove_folder(&record.sockets)?;
+            files::remove_folder(&record.sockets)?;
         }
-        remove_folder(&self.folder)
+        files::remove_folder(&self.folder)
     }
 
     async fn reap(&self, record: Option<&Record>) -> Result<()> {

@@ -76,7 +76,7 @@ impl Environment {
 
     async fn make(&self, hold: &Hold, report: Report<'_>) -> Result<()> {
         let steps = self.steps()?;
-        super::remove_folder(&self.folder)?;
+        files::remove_folder(&self.folder)?;
         files::write_private(&self.folder.with_extension("log"), b"")?;
         for (doing, command) in steps {
             report(&doing);

@@ -5,8 +5,7 @@ mod environment;
 mod hold;
 mod log;
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -167,13 +166,6 @@ fn folder_name(session: &str) -> String {
     let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
     let readable: String = session.chars().take(40).map(plain).collect();
     format!("{readable}-{}", hex::encode(&Sha256::digest(session)[..6]))
-}
-
-fn remove_folder(path: &Path) -> Result<()> {
-    match std::fs::remove_dir_all(path) {
-        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(Error::io("delete", path, cause)),
-        _ => Ok(()),
-    }
 }
 
 #[cfg(test)]

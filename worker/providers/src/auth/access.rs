@@ -1,0 +1,174 @@
+//! Access tokens: kept in a private file for each sign-in, and refreshed early
+//! by one task of one process while the others go on or wait.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base::lock::FileLock;
+use base::time::{self, Timestamp};
+use base::{Code, Error, Result, Secret, Settings, files};
+use serde::{Deserialize, Serialize};
+
+use super::account;
+use super::oauth::{self, Tokens};
+use super::source::{self, Source};
+use crate::Owner;
+
+const EARLY: Duration = Duration::from_secs(300);
+/// After an early refresh has failed, the old token serves this long untried.
+const RESPITE: Duration = Duration::from_secs(30);
+/// Longer than one refresh can take, shorter than a queue of hanging ones.
+const LOCK_LIMIT: Duration = Duration::from_secs(50);
+
+/// A token, with whose it is and where it came from.
+#[derive(Clone, Debug)]
+pub struct Access {
+    pub token: Secret,
+    pub owner: Owner,
+    pub source: Source,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Cached {
+    token: Secret,
+    owner: Owner,
+    refresh_at: Timestamp,
+    expires_at: Timestamp,
+}
+
+impl Access {
+    /// A token of the sign-in that counts now.
+    pub async fn current(settings: &Settings) -> Result<Self> {
+        Self::obtain(settings, source::current(settings)?, None).await
+    }
+
+    /// Another token of the same sign-in, after a server has rejected this one.
+    pub async fn replace(&self, settings: &Settings) -> Result<Self> {
+        Self::obtain(settings, self.source.clone(), Some(&self.token)).await
+    }
+
+    /// Like `current`, but always asks Google whether the sign-in still holds.
+    pub async fn verified(settings: &Settings) -> Result<Self> {
+        let source = source::current(settings)?;
+        let known = Cache::of(settings, &source).read();
+        Self::obtain(settings, source, known.as_ref().map(|cached| &cached.token)).await
+    }
+
+    async fn obtain(
+        settings: &Settings,
+        source: Source,
+        rejected: Option<&Secret>,
+    ) -> Result<Self> {
+        let Cached { token, owner, .. } = Cache::of(settings, &source).get(rejected).await?;
+        Ok(Self { token, owner, source })
+    }
+}
+
+/// Keeps the token that came with a new sign-in.
+pub fn keep(settings: &Settings, source: &Source, tokens: Tokens, owner: Owner) -> Result<()> {
+    Cache::of(settings, source).write(&Cached::new(tokens, owner, time::now()))
+}
+
+/// Deletes every access token.
+pub fn discard_all(settings: &Settings) -> Result<()> {
+    files::remove_folder(&folder(settings))
+}
+
+fn folder(settings: &Settings) -> PathBuf {
+    settings.state_dir.join("google").join("access")
+}
+
+struct Cache<'a> {
+    source: &'a Source,
+    path: PathBuf,
+    lock: PathBuf,
+}
+
+impl<'a> Cache<'a> {
+    fn of(settings: &Settings, source: &'a Source) -> Self {
+        let path = folder(settings).join(source.grant.fingerprint()).with_extension("json");
+        Self { source, path, lock: settings.lock_path("google-refresh") }
+    }
+
+    async fn get(&self, rejected: Option<&Secret>) -> Result<Cached> {
+        let works =
+            |cached: &Cached| time::now() < cached.expires_at && Some(&cached.token) != rejected;
+        let is_fresh = |cached: &Cached| works(cached) && time::now() < cached.refresh_at;
+        let _lock = match self.read() {
+            Some(cached) if is_fresh(&cached) => return Ok(cached),
+            Some(cached) if works(&cached) => match FileLock::try_exclusive(&self.lock)? {
+                Some(lock) => lock,
+                None => return Ok(cached),
+            },
+            _ => self.wait_for_lock().await?,
+        };
+        let old = match self.read() {
+            Some(cached) if is_fresh(&cached) => return Ok(cached),
+            old => old,
+        };
+        match (self.refresh(old.as_ref().map(|old| &old.owner)).await, old) {
+            (Ok(new), _) => self.write(&new).map(|()| new),
+            (Err(error), Some(old)) if error.code() == Code::SignInRevoked => {
+                self.write(&Cached { expires_at: Timestamp::UNIX_EPOCH, ..old }).and(Err(error))
+            }
+            (Err(error), Some(old)) if works(&old) => {
+                tracing::warn!(%error, "cannot refresh the access token; the old one still serves");
+                let old = Cached { refresh_at: time::from_now(RESPITE), ..old };
+                self.write(&old).map(|()| old)
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    async fn wait_for_lock(&self) -> Result<FileLock> {
+        tokio::time::timeout(LOCK_LIMIT, FileLock::exclusive(&self.lock)).await.map_err(|_| {
+            let message = format!("another process is still waiting for {}", oauth::SERVER);
+            Error::new(Code::ProviderUnreachable, message)
+        })?
+    }
+
+    async fn refresh(&self, known: Option<&Owner>) -> Result<Cached> {
+        let asked_at = time::now();
+        let tokens = oauth::refresh(self.source).await?;
+        let owner = match known {
+            Some(owner) => owner.clone(),
+            None => account::identify(&self.source.grant, &tokens).await?,
+        };
+        Ok(Cached::new(tokens, owner, asked_at))
+    }
+
+    /// A damaged file costs only a refresh.
+    fn read(&self) -> Option<Cached> {
+        serde_json::from_slice(&std::fs::read(&self.path).ok()?).ok()
+    }
+
+    fn write(&self, cached: &Cached) -> Result<()> {
+        files::write_private(&self.path, &serde_json::to_vec(cached).map_err(Error::internal)?)
+    }
+}
+
+impl Cached {
+    fn new(tokens: Tokens, owner: Owner, asked_at: Timestamp) -> Self {
+        let after = |wait| asked_at.checked_add(wait).unwrap_or(Timestamp::MAX);
+        let (refresh_at, expires_at) =
+            (after(untried_for(tokens.lifetime)), after(tokens.lifetime));
+        Self { token: tokens.access, owner, refresh_at, expires_at }
+    }
+}
+
+/// How long a new token is used before it is refreshed. A short-lived one gets
+/// half its life, or every request would refresh it.
+fn untried_for(lifetime: Duration) -> Duration {
+    lifetime - EARLY.min(lifetime / 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_refreshed_five_minutes_early_or_halfway() {
+        let seconds = |lifetime| untried_for(Duration::from_secs(lifetime)).as_secs();
+        assert_eq!([3600, 600, 60, 0].map(seconds), [3300, 300, 30, 0]);
+    }
+}

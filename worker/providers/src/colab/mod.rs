@@ -1,0 +1,117 @@
+//! The `colab` provider: runtimes assigned by Google Colab.
+
+mod refusal;
+mod transport;
+mod tunnel;
+mod wire;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base::{Code, Error, Result, Settings};
+use uuid::Uuid;
+
+use crate::auth::Access;
+use crate::provider::parse_key;
+use crate::{
+    Accelerator, AllocateError, Capacity, Consent, Hardware, Listing, Owner, Provider, Request,
+    Runtime,
+};
+
+/// What Colab must be asked for, whichever of Google's interfaces carries it.
+/// The methods mean what their namesakes in [`Provider`] do.
+#[async_trait]
+trait ControlPlane: Send + Sync {
+    async fn allocate(&self, key: Uuid, hardware: &Hardware) -> Result<Runtime, AllocateError>;
+    async fn find(&self, key: Uuid, hardware: &Hardware) -> Result<Option<Runtime>>;
+    async fn list(&self) -> Result<Listing>;
+    async fn release(&self, endpoint: &str) -> Result<()>;
+    async fn capacity(&self) -> Result<Capacity>;
+    async fn ping(&self, endpoint: &str) -> Result<()>;
+    async fn authorize(&self, endpoint: &str, kind: &str) -> Result<Consent>;
+}
+
+pub struct Colab {
+    settings: Arc<Settings>,
+    plane: Box<dyn ControlPlane>,
+}
+
+impl Colab {
+    pub fn new(settings: &Arc<Settings>) -> Self {
+        Self { settings: settings.clone(), plane: Box::new(tunnel::Tunnel::new(settings)) }
+    }
+}
+
+#[async_trait]
+impl Provider for Colab {
+    fn default_hardware(&self) -> Hardware {
+        Hardware { accelerator: Accelerator::T4, high_memory: false }
+    }
+
+    fn check(&self, request: &Request) -> Result<()> {
+        match request.root {
+            None => Ok(()),
+            Some(_) => {
+                Err(Error::new(Code::NotSupported, "Colab cannot use a local folder as `root`"))
+            }
+        }
+    }
+
+    async fn owner(&self) -> Result<Owner> {
+        Ok(Access::current(&self.settings).await?.owner)
+    }
+
+    async fn allocate(
+        &self,
+        key: &str,
+        request: &Request,
+        report: &(dyn for<'a> Fn(&'a str) + Send + Sync),
+    ) -> Result<Runtime, AllocateError> {
+        let key = self.check(request).and(parse_key(key)).map_err(AllocateError::Refused)?;
+        report(&format!("asking Colab for a runtime: {}", request.hardware));
+        self.plane.allocate(key, &request.hardware).await
+    }
+
+    async fn find(&self, key: &str, request: &Request) -> Result<Option<Runtime>> {
+        self.plane.find(parse_key(key)?, &request.hardware).await
+    }
+
+    async fn list(&self) -> Result<Listing> {
+        self.plane.list().await
+    }
+
+    async fn release(&self, endpoint: &str) -> Result<()> {
+        self.plane.release(endpoint).await
+    }
+
+    async fn capacity(&self) -> Result<Capacity> {
+        self.plane.capacity().await
+    }
+
+    fn reclaims_idle(&self) -> bool {
+        true
+    }
+
+    async fn ping(&self, endpoint: &str) -> Result<()> {
+        self.plane.ping(endpoint).await
+    }
+
+    async fn authorize(&self, endpoint: &str, kind: &str) -> Result<Consent> {
+        if !["dfs_ephemeral", "auth_user_ephemeral"].contains(&kind) {
+            return Err(Error::new(Code::NotSupported, format!("Colab cannot grant `{kind}`")));
+        }
+        self.plane.authorize(endpoint, kind).await
+    }
+
+    /// Rates that users have reported. Google publishes none, and they drift.
+    fn units_per_hour(&self, hardware: &Hardware) -> Option<f64> {
+        match hardware.accelerator.name() {
+            "CPU" => Some(0.08),
+            "T4" => Some(1.07),
+            "L4" => Some(1.54),
+            "A100" => Some(5.3),
+            "G4" => Some(8.9),
+            _ => None,
+        }
+    }
+}

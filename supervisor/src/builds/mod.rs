@@ -1,0 +1,126 @@
+//! Worker binaries: where each came from, where it is kept, and which to start next.
+
+mod lineage;
+mod shelf;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+use std::{env, fs, io};
+
+pub use self::lineage::{Lineage, Recovery};
+pub use self::shelf::{Binary, Shelf};
+use crate::sources;
+
+/// Where this supervisor runs from.
+pub struct Home {
+    /// The worker binary beside the supervisor's. It may not exist.
+    pub sibling: PathBuf,
+    /// Set if the supervisor is cargo's own output, `<checkout>/target/<profile>/colab-mcp`.
+    pub checkout: Option<PathBuf>,
+}
+
+impl Home {
+    pub fn find() -> io::Result<Self> {
+        let supervisor = supervisor_path()?;
+        let target = supervisor.ancestors().nth(2).filter(|folder| folder.ends_with("target"));
+        let checkout = target.and_then(Path::parent).filter(|root| sources::is_checkout(root));
+        Ok(Self {
+            sibling: supervisor.with_file_name(worker_file_name()),
+            checkout: checkout.map(Path::to_owned),
+        })
+    }
+
+    /// Cargo replaces the sibling at each build, while a worker needs its own file to stay put:
+    /// it starts detached processes from it, and a rollback returns to it. So in a checkout it
+    /// runs from a hard link, on this shelf.
+    pub fn shelf(&self) -> Option<Shelf> {
+        self.checkout.as_ref().map(|_| Shelf::at(self.sibling.with_file_name("colab-mcp-workers")))
+    }
+
+    /// Reads no sources and copies nothing, as the client is waiting for its first list of tools.
+    pub fn first_build(&self) -> Build {
+        let linked = self.shelf().and_then(|shelf| shelf.link(&self.sibling).ok());
+        let binary = linked.unwrap_or_else(|| Binary::in_place(self.sibling.clone()));
+        let found_in = self.checkout.clone().zip(self.sibling_current_at());
+        Build { binary, fingerprint: OnceLock::new(), found_in }
+    }
+
+    /// When the sibling was last known to match the sources. `None` if it does not exist.
+    pub fn sibling_current_at(&self) -> Option<SystemTime> {
+        let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
+        modified(&self.sibling).and_then(|built| modified(&self.stamp()).max(Some(built)))
+    }
+
+    /// Cargo leaves a binary alone after an edit that does not affect it. Without this record,
+    /// such a binary would look stale for ever.
+    pub fn record_sibling_current_at(&self, time: SystemTime) -> io::Result<()> {
+        fs::File::create(self.stamp())?.set_modified(time)
+    }
+
+    fn stamp(&self) -> PathBuf {
+        self.sibling.with_extension("current")
+    }
+}
+
+/// A worker binary, and the sources that it was built from.
+pub struct Build {
+    binary: Binary,
+    fingerprint: OnceLock<Option<String>>,
+    /// For a binary that someone else built: its checkout, and when it matched the sources.
+    found_in: Option<(PathBuf, SystemTime)>,
+}
+
+impl Build {
+    pub fn new(binary: Binary, fingerprint: String) -> Self {
+        Self { binary, fingerprint: OnceLock::from(Some(fingerprint)), found_in: None }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.binary.path
+    }
+
+    /// The first call may read the sources: a binary that we did not build is taken to match
+    /// them if, by cargo's own rule, none is newer than it.
+    pub fn fingerprint(&self) -> Option<&str> {
+        let infer = || {
+            let (root, current_at) = self.found_in.as_ref()?;
+            let scan = sources::scan(root).ok()?;
+            (scan.newest <= *current_at).then_some(scan.fingerprint)
+        };
+        self.fingerprint.get_or_init(infer).as_deref()
+    }
+}
+
+/// Two builds are the same if they are the same binary, whatever sources gave it.
+impl PartialEq for Build {
+    fn eq(&self, other: &Self) -> bool {
+        self.path() == other.path()
+    }
+}
+
+/// A command for the worker binary at `path`, which is told where its supervisor is.
+pub fn worker_command(path: &Path) -> Command {
+    let mut command = Command::new(path);
+    if let Ok(supervisor) = supervisor_path() {
+        command.env(protocol::SUPERVISOR_PATH_VARIABLE, supervisor);
+    }
+    command
+}
+
+/// Remembered, since Linux reports another name once the file has been replaced.
+fn supervisor_path() -> io::Result<&'static Path> {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    if let Some(path) = PATH.get() {
+        return Ok(path);
+    }
+    let path = env::current_exe()?;
+    // macOS reports the symbolic link that we were started through, not the file.
+    let path = if cfg!(unix) { path.canonicalize()? } else { path };
+    Ok(PATH.get_or_init(|| path))
+}
+
+fn worker_file_name() -> String {
+    format!("{}{}", protocol::WORKER_PACKAGE, env::consts::EXE_SUFFIX)
+}

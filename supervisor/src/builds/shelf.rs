@@ -1,0 +1,145 @@
+//! A folder of worker binaries that several supervisors share.
+//!
+//! Each binary has a subfolder, and a shared lock on its file for as long as a supervisor may
+//! start it. Adding and pruning take the shelf's own lock, so neither sees the other half done.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use sha2::{Digest, Sha256};
+
+use super::worker_file_name;
+
+const LOCK: &str = "lock";
+
+#[derive(Clone)]
+pub struct Shelf {
+    folder: PathBuf,
+}
+
+/// A binary that will not be pruned while this exists.
+pub struct Binary {
+    pub path: PathBuf,
+    _lock: Option<File>,
+}
+
+impl Binary {
+    pub fn in_place(path: PathBuf) -> Self {
+        Self { path, _lock: None }
+    }
+}
+
+impl Shelf {
+    pub fn at(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
+    /// Copies `source` in, under its SHA-256.
+    pub fn copy(&self, source: &Path) -> io::Result<Binary> {
+        // One descriptor for both passes, in case another cargo replaces the file between them.
+        let mut source = File::open(source)?;
+        self.add(&sha256(&mut source)?, |path| {
+            let staged = path.with_extension("part");
+            let mut copy = File::create(&staged)?;
+            source.rewind()?;
+            io::copy(&mut source, &mut copy)?;
+            copy.set_permissions(source.metadata()?.permissions())?;
+            drop(copy);
+            fs::rename(staged, path)
+        })
+    }
+
+    /// Links `source` in without reading it. The shelf must be on the same file system.
+    pub fn link(&self, source: &Path) -> io::Result<Binary> {
+        let file = fs::metadata(source)?;
+        let built = file.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
+        let name = format!("{}-{}", built.as_nanos(), file.len());
+        self.add(&name, |path| fs::hard_link(source, path))
+    }
+
+    /// Removes every binary that no supervisor holds and no process runs.
+    pub fn prune(&self) -> io::Result<()> {
+        if !self.folder.exists() {
+            return Ok(());
+        }
+        let _shelf = self.lock()?;
+        for entry in fs::read_dir(&self.folder)? {
+            let folder = entry?.path();
+            if folder.is_dir() && !is_in_use(&folder.join(worker_file_name())) {
+                fs::remove_dir_all(folder)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&self, name: &str, create: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<Binary> {
+        let _shelf = self.lock()?;
+        let path = self.folder.join(name).join(worker_file_name());
+        if !path.exists() {
+            create_private_folder(&self.folder.join(name))?;
+            create(&path)?;
+        }
+        let lock = File::open(&path)?;
+        lock.lock_shared()?;
+        Ok(Binary { path, _lock: Some(lock) })
+    }
+
+    fn lock(&self) -> io::Result<File> {
+        create_private_folder(&self.folder)?;
+        let lock = File::create(self.folder.join(LOCK))?;
+        lock.lock()?;
+        Ok(lock)
+    }
+}
+
+fn is_in_use(binary: &Path) -> bool {
+    let Ok(file) = File::open(binary) else { return false };
+    // A detached `keepalive` holds no lock, but Linux and Windows let nobody write to a program
+    // that is running.
+    file.try_lock().is_err() || OpenOptions::new().write(true).open(binary).is_err()
+}
+
+/// The shelf may be the first thing in the state directory, which will also hold tokens.
+fn create_private_folder(path: &Path) -> io::Result<()> {
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(path)
+}
+
+fn sha256(file: &mut File) -> io::Result<String> {
+    let mut hash = Sha256::new();
+    let mut buffer = vec![0; 256 << 10];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hash.finalize())),
+            count => hash.update(&buffer[..count]),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_binary_stays_until_every_holder_has_let_go() {
+        let folder = tempfile::tempdir().unwrap();
+        let (source, shelf) = (folder.path().join("built"), Shelf::at(folder.path().join("shelf")));
+        fs::write(&source, "abc").unwrap();
+        let (ours, theirs) = (shelf.copy(&source).unwrap(), shelf.copy(&source).unwrap());
+        let path = ours.path.clone();
+        let sha256_of_abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+        assert!(path.parent().unwrap().ends_with(sha256_of_abc));
+        assert_eq!(path, theirs.path);
+
+        drop(ours);
+        shelf.prune().unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"abc");
+        drop(theirs);
+        shelf.prune().unwrap();
+        assert!(!path.parent().unwrap().exists());
+    }
+}

@@ -1,0 +1,103 @@
+//! `colab_connector`'s results.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use protocol::tool_error;
+use serde_json::{Map, Value, json};
+
+use crate::builds::Build;
+use crate::reload::Refusal;
+use crate::sources::{self, git};
+
+const RELOAD_SCOPE: &str = "The worker, its dependencies and the agent. A change to the supervisor, \
+    or one that drops its protocol version, needs a client restart.";
+
+/// The server at one moment.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub generation: u64,
+    pub worker_pid: Option<u32>,
+    pub draining_pids: Vec<u32>,
+    pub in_flight: usize,
+    pub build: Arc<Build>,
+    pub can_roll_back: bool,
+    pub last_failure: Option<Value>,
+}
+
+/// The status, followed by `extra`. It reads the sources each time, so it is never behind an edit.
+pub fn status(snapshot: &Snapshot, root: Option<PathBuf>, extra: Value) -> Value {
+    let active = snapshot.build.fingerprint();
+    let available = match &root {
+        Some(root) => {
+            sources::scan(root).map(|scan| scan.fingerprint).map_err(|error| error.to_string())
+        }
+        None => {
+            Err("this copy has no checkout; to build one, pass it to reload as `source_root`"
+                .into())
+        }
+    };
+    let head = root.as_deref().and_then(git::head);
+    let mut status = json!({
+        "supervised": true,
+        "generation": snapshot.generation,
+        "worker_pid": snapshot.worker_pid,
+        "worker_running": snapshot.worker_pid.is_some(),
+        "worker_binary": snapshot.build.path().to_string_lossy(),
+        "draining_worker_pids": snapshot.draining_pids,
+        "in_flight_requests": snapshot.in_flight,
+        "source_root": root.as_ref().map(|root| root.to_string_lossy()),
+        "source_commit": head.as_ref().map(|head| &head.commit),
+        "source_dirty": head.as_ref().map(|head| head.dirty),
+        "active_source_fingerprint": active,
+        "available_source_fingerprint": available.as_ref().ok(),
+        "reload_available": available.as_ref().is_ok_and(|available| Some(available.as_str()) != active),
+        "rollback_available": snapshot.can_roll_back,
+        "preserves_remote_assignments": true,
+        "reload_scope": RELOAD_SCOPE,
+    });
+    if let Err(error) = available {
+        status["available_source_error"] = error.into();
+    }
+    if let Some(failure) = &snapshot.last_failure {
+        status["last_worker_failure"] = failure.clone();
+    }
+    for (name, value) in object(extra).into_iter().filter(|(_, value)| !value.is_null()) {
+        status[name] = value;
+    }
+    json!({
+        "content": [{"type": "text", "text": status.to_string()}],
+        "structuredContent": {"result": status},
+        "isError": false,
+    })
+}
+
+pub fn refused(snapshot: &Snapshot, refusal: &Refusal) -> Value {
+    const CODE: &str = "hot_reload_failed";
+    let Refusal { cause, message, hint, details } = refusal;
+    let mut fields = object(json!({"cause": cause}));
+    fields.extend(details.clone());
+    fields.extend(object(json!({
+        "reloaded": false,
+        "rollback_used": true,
+        "generation": snapshot.generation,
+        "worker_pid": snapshot.worker_pid,
+        "worker_running": snapshot.worker_pid.is_some(),
+        "error": {"code": CODE, "message": message, "resolution": hint},
+    })));
+    let mut result = error(CODE, message, hint, fields.clone());
+    result["structuredContent"] = json!({"result": fields});
+    result
+}
+
+pub fn error(code: &str, message: &str, hint: &str, details: Map<String, Value>) -> Value {
+    let text = tool_error::text(code, message, hint, details);
+    json!({"content": [{"type": "text", "text": text}], "isError": true})
+}
+
+pub fn object(value: Value) -> Map<String, Value> {
+    match value {
+        Value::Object(fields) => fields,
+        _ => Map::new(),
+    }
+}

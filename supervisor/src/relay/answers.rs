@@ -1,0 +1,143 @@
+//! The answers that the supervisor writes itself, in both eras of MCP.
+
+use protocol::{CONNECTOR_TOOL, tool_error};
+use serde_json::{Map, Value, json};
+
+use super::{Call, Exit, Kind, Relay};
+use crate::message::Outcome;
+
+pub(super) const VERSIONS: [&str; 5] =
+    ["2024-11-05", "2025-03-26", "2025-06-18", HANDSHAKE_VERSION, MODERN_VERSION];
+
+/// The newest version that opens with `initialize`.
+pub const HANDSHAKE_VERSION: &str = "2025-11-25";
+
+/// The first version without `initialize`.
+pub(super) const MODERN_VERSION: &str = "2026-07-28";
+
+const WORKER_ERROR: i32 = -32001;
+
+impl Relay {
+    /// Answers a call that no worker has seen.
+    pub(super) fn answer_alone(&mut self, call: Call) {
+        match &call.kind {
+            Kind::Initialize(params) => {
+                let version = params["protocolVersion"]
+                    .as_str()
+                    .filter(|asked| VERSIONS.contains(asked) && *asked < MODERN_VERSION)
+                    .unwrap_or(HANDSHAKE_VERSION);
+                let mut result = self.description();
+                result["protocolVersion"] = version.into();
+                result["serverInfo"] = server_info();
+                let mut params = params.clone();
+                params["protocolVersion"] = version.into();
+                self.handshake = Some(params);
+                self.replay_handshake();
+                self.answer(call, &Outcome::result(&result));
+            }
+            Kind::Discover => {
+                let mut result = self.description();
+                result["supportedVersions"] = json!(VERSIONS);
+                result["_meta"] = json!({"io.modelcontextprotocol/serverInfo": server_info()});
+                self.answer_with(Call { modern: true, ..call }, result);
+            }
+            Kind::ListTools { first_page } => {
+                let tools = Vec::from_iter(first_page.then_some(&self.connector_tool));
+                self.answer_with(call, json!({"tools": tools}));
+            }
+            _ => {
+                let reason = self.failure.as_deref().unwrap_or("none has started in time");
+                self.answer_failure(
+                    call,
+                    "worker_unavailable",
+                    &format!("there is no worker, so the call was not sent: {reason}"),
+                    &format!("Call {CONNECTOR_TOOL} for its status; action `reload` or `rollback` repairs it."),
+                    json!({"request_submission": "not_submitted"}),
+                );
+            }
+        }
+    }
+
+    /// Answers a call that a worker may have acted on.
+    pub(super) fn answer_lost(&mut self, call: Call, exit: &Exit, hint: Option<&str>) {
+        self.answer_failure(
+            call,
+            "colab_mcp_worker_exited_response_unknown",
+            &format!(
+                "the worker {} before it answered; work that it had started goes on",
+                exit.cause
+            ),
+            hint.unwrap_or("Check whether the call took effect before repeating it."),
+            json!({"request_submission": "outcome_unknown", "worker_returncode": exit.code}),
+        );
+    }
+
+    /// Passes on a worker's list of tools with the connector in it, whatever the worker said.
+    pub(super) fn answer_list(&mut self, call: Call, first_page: bool, outcome: &Outcome) {
+        let (Outcome::Result(result), true) = (outcome, first_page) else {
+            return self.answer(call, outcome);
+        };
+        let mut result: Value = serde_json::from_str(result.get()).unwrap_or_default();
+        let Some(tools) = result.get_mut("tools").and_then(Value::as_array_mut) else {
+            return self.answer_alone(call);
+        };
+        tools.push(self.connector_tool.clone());
+        self.answer(call, &Outcome::result(&result));
+    }
+
+    pub(super) fn answer_with(&mut self, call: Call, mut result: Value) {
+        if call.modern {
+            result["resultType"] = "complete".into();
+            if matches!(call.kind, Kind::Discover | Kind::ListTools { .. }) {
+                // A reload may change these at any moment.
+                result["ttlMs"] = 0.into();
+                result["cacheScope"] = "private".into();
+            }
+        }
+        self.answer(call, &Outcome::result(&result));
+    }
+
+    fn answer_failure(
+        &mut self,
+        call: Call,
+        code: &str,
+        message: &str,
+        hint: &str,
+        details: Value,
+    ) {
+        let fields = details.as_object().cloned().unwrap_or_default();
+        let text = tool_error::text(code, message, hint, fields);
+        if call.kind == Kind::CallTool {
+            let result = json!({"content": [{"type": "text", "text": text}], "isError": true});
+            self.answer_with(call, result);
+        } else {
+            self.answer(call, &Outcome::error(WORKER_ERROR, &text, Some(details)));
+        }
+    }
+
+    /// The worker's capabilities and instructions, as far as they hold across reloads.
+    fn description(&self) -> Value {
+        let info = self.info.as_ref().unwrap_or(&Value::Null);
+        let mut capabilities = info["capabilities"].as_object().cloned().unwrap_or_else(Map::new);
+        // Their state would live in a worker, and end with it.
+        capabilities.shift_remove("logging");
+        capabilities.shift_remove("tasks");
+        for list in super::client::LISTS.into_iter().filter(|list| self.offers(list)) {
+            capabilities.insert(list.into(), json!({"listChanged": true}));
+        }
+        let mut description = json!({"capabilities": capabilities});
+        if self.info.is_none() {
+            let text = format!(
+                "The worker has not started. {CONNECTOR_TOOL} says why, and can rebuild it."
+            );
+            description["instructions"] = text.into();
+        } else if info["instructions"].is_string() {
+            description["instructions"] = info["instructions"].clone();
+        }
+        description
+    }
+}
+
+fn server_info() -> Value {
+    json!({"name": "colab-mcp", "version": env!("CARGO_PKG_VERSION")})
+}

@@ -1,0 +1,287 @@
+//! A worker's life as the relay sees it: active, draining, gone.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use protocol::Control;
+use serde_json::{Value, json};
+
+use super::client::{CANCELLED, LISTS};
+use super::{Call, Client, Effect, Exit, Generation, Kind, Profile, Relay, Ticket};
+use crate::message::{Body, Message, Outcome};
+
+/// How long the new worker's activation waits for the old one to drop its duties.
+const HANDOVER: Duration = Duration::from_millis(500);
+
+/// How long a drained worker is kept to act on a cancellation, or to finish retiring.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// How long a worker has to answer its calls once told to end their waits.
+const LAST_ANSWERS: Duration = Duration::from_secs(3);
+
+/// The drain when the client's input ends: enough for the calls of a shell pipeline.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+pub(super) struct Peer {
+    role: Role,
+    lost_call_hint: Option<String>,
+    /// Each with the number of lines that were sent before it.
+    calls: BTreeMap<Ticket, (Call, u64)>,
+    lines_sent: u64,
+    /// The worker's own requests to the client, with the ids that it gave them.
+    questions: BTreeMap<Ticket, Value>,
+    last_cancelled: Option<Instant>,
+    /// An unanswered [`Control::Retire`], and when it was sent.
+    retiring: Option<(Ticket, Instant)>,
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Active { activated: bool },
+    Draining { until: Instant },
+    EndingWaits { until: Instant },
+}
+
+impl Peer {
+    pub(super) fn in_flight(&self) -> usize {
+        self.calls.len()
+    }
+
+    pub(super) fn deadlines(&self) -> impl Iterator<Item = Instant> {
+        let deadlines = match self.role {
+            Role::Active { .. } => [None; 3],
+            Role::Draining { until } | Role::EndingWaits { until } => {
+                [Some(until), self.handover_until(), self.linger_until()]
+            }
+        };
+        deadlines.into_iter().flatten()
+    }
+
+    fn handover_until(&self) -> Option<Instant> {
+        self.retiring.map(|(_, since)| since + HANDOVER)
+    }
+
+    fn linger_until(&self) -> Option<Instant> {
+        self.retiring.map(|(_, since)| since).max(self.last_cancelled).map(|since| since + LINGER)
+    }
+}
+
+impl Relay {
+    pub(super) fn switch(&mut self, worker: Generation, profile: Profile, drain: Duration) {
+        if self.client == Client::Left {
+            return self.effects.push(Effect::Close(worker));
+        }
+        if let Some(old) = self.active {
+            let retiring = Some((self.control(old, Control::Retire), self.now));
+            let until = self.now + drain;
+            let peer = self.peer(old);
+            (peer.role, peer.retiring) = (Role::Draining { until }, retiring);
+        }
+        let peer = Peer {
+            role: Role::Active { activated: false },
+            lost_call_hint: profile.lost_call_hint,
+            calls: BTreeMap::new(),
+            lines_sent: 0,
+            questions: BTreeMap::new(),
+            last_cancelled: None,
+            retiring: None,
+        };
+        self.workers.insert(worker, peer);
+        self.active = Some(worker);
+        self.failure = None;
+        let is_first = self.info.replace(profile.info).is_none();
+        self.replay_handshake();
+        if !is_first || self.listed {
+            for list in LISTS {
+                if self.offers(list) {
+                    self.announce_change(list);
+                }
+            }
+        }
+        // Before the held calls, so that they find the worker activated.
+        self.activate_if_free();
+        self.route_held();
+    }
+
+    /// Tells the active worker who its client is. It was first initialized without waiting for one.
+    pub(super) fn replay_handshake(&mut self) {
+        if let Some(params) = self.handshake.clone() {
+            let line = Body::new("initialize", params).request(self.ticket());
+            self.notify_active(line);
+        }
+    }
+
+    pub(super) fn forward(&mut self, worker: Generation, ticket: Ticket, call: Call) {
+        let position = self.peer(worker).lines_sent;
+        self.send(worker, call.line.clone());
+        self.peer(worker).calls.insert(ticket, (call, position));
+    }
+
+    pub(super) fn notify_active(&mut self, line: String) {
+        if let Some(worker) = self.active {
+            self.send(worker, line);
+        }
+    }
+
+    pub(super) fn cancel_at_workers(&mut self, mut params: Value) {
+        let mut cancelled = Vec::new();
+        for (worker, peer) in &mut self.workers {
+            for (ticket, _) in
+                peer.calls.extract_if(.., |_, (call, _)| call.id == params["requestId"])
+            {
+                peer.last_cancelled = Some(self.now);
+                cancelled.push((*worker, ticket));
+            }
+        }
+        for (worker, ticket) in cancelled {
+            params["requestId"] = ticket.into();
+            self.send(worker, Body::new(CANCELLED, params.clone()).notification());
+        }
+    }
+
+    pub(super) fn answer_question(&mut self, id: &Value, outcome: &Outcome) {
+        let Some(ticket) = id.as_u64() else { return };
+        let asker =
+            |(worker, peer): (&_, &mut Peer)| Some((*worker, peer.questions.remove(&ticket)?));
+        if let Some((worker, id)) = self.workers.iter_mut().find_map(asker) {
+            self.send(worker, outcome.response(&id));
+        }
+    }
+
+    pub(super) fn worker_sent(&mut self, worker: Generation, message: Message) {
+        if !self.workers.contains_key(&worker) {
+            return;
+        }
+        match message {
+            Message::Response { id, outcome } => {
+                if let Some(ticket) = id.as_u64() {
+                    self.worker_answered(worker, ticket, outcome);
+                }
+            }
+            Message::Request { id, body } => {
+                let ticket = self.ticket();
+                self.peer(worker).questions.insert(ticket, id);
+                self.effects.push(Effect::ToClient(body.request(ticket)));
+            }
+            Message::Notification(body) if body.method == CANCELLED => {
+                let withdrawn = |_: &Ticket, id: &mut Value| *id == body.params["requestId"];
+                let question = self.peer(worker).questions.extract_if(.., withdrawn).next();
+                if let Some((ticket, _)) = question {
+                    self.notify_client(CANCELLED, json!({"requestId": ticket}));
+                }
+            }
+            Message::Notification(body) => {
+                let changed =
+                    |list: &&str| body.method == format!("notifications/{list}/list_changed");
+                match LISTS.into_iter().find(changed) {
+                    Some(list) => self.announce_change(list),
+                    None => self.effects.push(Effect::ToClient(body.notification())),
+                }
+            }
+        }
+    }
+
+    fn worker_answered(&mut self, worker: Generation, ticket: Ticket, outcome: Outcome) {
+        let peer = self.peer(worker);
+        peer.retiring.take_if(|(retire, _)| *retire == ticket);
+        let Some((call, _)) = peer.calls.remove(&ticket) else { return };
+        match call.kind {
+            // The client may already have heard that the list changed, and would keep this one.
+            Kind::ListTools { .. } if self.active.is_some_and(|active| active != worker) => {
+                self.route(ticket, call);
+            }
+            Kind::ListTools { first_page } => self.answer_list(call, first_page, &outcome),
+            Kind::CallTool if self.active == Some(worker) => {
+                self.answer(call, &outcome);
+                self.effects.push(Effect::WorkerAnswered);
+            }
+            _ => self.answer(call, &outcome),
+        }
+    }
+
+    /// Answers for a worker that never will. A call that it may have read is never sent again.
+    pub(super) fn forget(&mut self, worker: Generation, exit: &Exit) {
+        let Some(peer) = self.workers.remove(&worker) else { return };
+        self.active.take_if(|active| *active == worker);
+        for ticket in peer.questions.into_keys() {
+            self.notify_client(CANCELLED, json!({"requestId": ticket}));
+        }
+        for (ticket, (mut call, position)) in peer.calls {
+            if position < exit.lines_read && !matches!(call.kind, Kind::ListTools { .. }) {
+                self.answer_lost(call, exit, peer.lost_call_hint.as_deref());
+            } else if *call.hold_until.get_or_insert(self.now + super::HOLD) > self.now {
+                self.route(ticket, call);
+            } else {
+                self.answer_alone(call);
+            }
+        }
+    }
+
+    pub(super) fn dismiss_workers(&mut self) {
+        self.active = None;
+        let latest = self.now + FAREWELL;
+        for peer in self.workers.values_mut() {
+            peer.role = match peer.role {
+                Role::Active { .. } => Role::Draining { until: latest },
+                Role::Draining { until } => Role::Draining { until: until.min(latest) },
+                ending @ Role::EndingWaits { .. } => ending,
+            };
+        }
+    }
+
+    /// Takes each step that the time, or the end of a worker's last call, now allows.
+    pub(super) fn advance_workers(&mut self) {
+        let now = self.now;
+        for worker in self.workers.keys().copied().collect::<Vec<_>>() {
+            let peer = self.peer(worker);
+            let idle = peer.calls.is_empty();
+            match peer.role {
+                Role::Active { .. } => {}
+                Role::Draining { until }
+                    if idle && (until <= now || peer.linger_until() <= Some(now)) =>
+                {
+                    self.close(worker);
+                }
+                Role::Draining { until } if until <= now => {
+                    peer.role = Role::EndingWaits { until: now + LAST_ANSWERS };
+                    self.control(worker, Control::EndWaits);
+                }
+                Role::EndingWaits { until } if idle || until <= now => self.close(worker),
+                Role::Draining { .. } | Role::EndingWaits { .. } => {}
+            }
+        }
+        self.activate_if_free();
+    }
+
+    fn activate_if_free(&mut self) {
+        let duties_held = self.workers.values().any(|peer| peer.handover_until() > Some(self.now));
+        if let Some(worker) = self.active
+            && !duties_held
+            && let Role::Active { activated: activated @ false } = &mut self.peer(worker).role
+        {
+            *activated = true;
+            self.control(worker, Control::Activate);
+        }
+    }
+
+    fn close(&mut self, worker: Generation) {
+        let cause = "was stopped at the end of its drain".to_owned();
+        self.forget(worker, &Exit { cause, code: None, lines_read: u64::MAX });
+        self.effects.push(Effect::Close(worker));
+    }
+
+    fn control(&mut self, worker: Generation, control: Control) -> Ticket {
+        let ticket = self.ticket();
+        self.send(worker, Body::new(control.method(), json!({})).request(ticket));
+        ticket
+    }
+
+    fn send(&mut self, worker: Generation, line: String) {
+        self.peer(worker).lines_sent += 1;
+        self.effects.push(Effect::ToWorker(worker, line));
+    }
+
+    fn peer(&mut self, worker: Generation) -> &mut Peer {
+        self.workers.get_mut(&worker).expect("only known workers are addressed")
+    }
+}

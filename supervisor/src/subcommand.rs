@@ -1,0 +1,61 @@
+//! Hands a subcommand to the worker, so that new ones never need a new supervisor.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::SystemTime;
+
+use crate::builds::{self, Home};
+use crate::sources::{self, cargo};
+use crate::{connector, os};
+
+/// Becomes the worker, or says why it cannot.
+pub fn run(arguments: &[OsString]) -> Result<Infallible, String> {
+    let home = Home::find().map_err(|error| format!("cannot find its own binary: {error}"))?;
+    if let Some(root) = &home.checkout {
+        refresh(&home, root)?;
+    }
+    let error = os::exec(builds::worker_command(&home.sibling).args(arguments));
+    Err(format!(
+        "cannot run {}: {error}\nhint: install colab-mcp and colab-mcp-worker in the same folder",
+        home.sibling.display()
+    ))
+}
+
+/// Builds the worker beside this supervisor, with the same profile, if it is missing or stale.
+fn refresh(home: &Home, root: &Path) -> Result<(), String> {
+    let began = SystemTime::now();
+    let newest =
+        sources::newest(root).map_err(|error| format!("cannot read the sources: {error}"))?;
+    let current_at = home.sibling_current_at();
+    if current_at
+        .is_some_and(|current_at| newest <= current_at || connector::check_enabled().is_err())
+    {
+        return Ok(());
+    }
+
+    let folder =
+        home.sibling.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let Some(mut cargo) = cargo::command(root, if folder == "debug" { "dev" } else { &folder })
+    else {
+        if current_at.is_none() {
+            return Err(
+                "the worker has not been built, and cargo was not found\nhint: install Rust".into(),
+            );
+        }
+        eprintln!("colab-mcp: the worker is older than its sources, but cargo was not found");
+        return Ok(());
+    };
+    // Stdout belongs to the subcommand.
+    let built = cargo
+        .stdout(std::io::stderr())
+        .status()
+        .map_err(|error| format!("cannot run cargo: {error}"))?;
+    if !built.success() {
+        let hint = "fix the errors above, or set COLAB_MCP_HOT_RELOAD=off to use the last build";
+        return Err(format!("the worker did not build\nhint: {hint}"));
+    }
+    // Without the record, cargo is merely asked again next time.
+    let _ = home.record_sibling_current_at(began);
+    Ok(())
+}

@@ -1,0 +1,262 @@
+//! A worker that has been started but does not serve yet.
+
+use std::io;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use protocol::link::{self, Link};
+use protocol::{CONNECTOR_TOOL, Control, HEALTH_TOOL, Hello, REQUIRED_TOOLS};
+use serde_json::{Value, json};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use super::socket::Socket;
+use super::{describe_exit, read_message};
+use crate::builds::Build;
+use crate::message::{Body, Message, Outcome};
+use crate::os::Group;
+use crate::relay::{HANDSHAKE_VERSION, Profile};
+use crate::text::shorten;
+
+/// A healthy worker takes milliseconds; this allows for a machine that is busy compiling.
+const STEP_LIMIT: Duration = Duration::from_secs(15);
+
+/// Connecting to live sessions crosses the network. The worker bounds it well within this.
+const PREPARE_LIMIT: Duration = Duration::from_secs(60);
+
+const MAX_TOOL_PAGES: usize = 100;
+
+/// Dropping it kills the process.
+pub struct Candidate {
+    pub build: Arc<Build>,
+    pub profile: Profile,
+    pub(super) process: Group,
+    pub(super) link: Link,
+    requests: u64,
+}
+
+/// Why a candidate may not serve. Its process is gone.
+#[derive(Debug, PartialEq)]
+pub enum Rejection {
+    Missing(String),
+    NotStarted(String),
+    Exited(String),
+    Hung(String),
+    Garbage(String),
+    Protocol(String),
+    Tools(String),
+    Unhealthy(String),
+}
+
+enum Fault {
+    Link(io::Error),
+    Rejected(Rejection),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Link(error)
+    }
+}
+
+impl From<Rejection> for Fault {
+    fn from(rejection: Rejection) -> Self {
+        Self::Rejected(rejection)
+    }
+}
+
+impl Rejection {
+    pub fn message(&self) -> &str {
+        match self {
+            Self::Missing(message)
+            | Self::NotStarted(message)
+            | Self::Exited(message)
+            | Self::Hung(message)
+            | Self::Garbage(message)
+            | Self::Protocol(message)
+            | Self::Tools(message)
+            | Self::Unhealthy(message) => message,
+        }
+    }
+}
+
+impl Candidate {
+    /// Starts the process, exchanges protocol versions and initializes it.
+    pub async fn start(build: Arc<Build>, debug: bool) -> Result<Self, Rejection> {
+        let socket = Socket::bind()
+            .map_err(|error| Rejection::NotStarted(format!("cannot make a socket: {error}")))?;
+        let mut process = spawn(&build, &socket.name, debug)?;
+        let connected = within(STEP_LIMIT, "connect and say hello", async {
+            let mut link = tokio::select! {
+                biased;
+                link = socket.accept() => link?,
+                _ = process.child.wait() => Err(io::Error::from(io::ErrorKind::UnexpectedEof))?,
+            };
+            let ours = Hello::supervisor();
+            let theirs = link::exchange(&mut link, &ours).await?;
+            Hello::agree(&ours, &theirs).map_err(|error| Rejection::Protocol(error.to_string()))?;
+            Ok((link, theirs))
+        });
+        let (link, hello) = match connected.await {
+            Ok(connected) => connected,
+            Err(fault) => return Err(reject(&mut process, fault).await),
+        };
+        let profile = Profile { info: Value::Null, lost_call_hint: hello.lost_call_hint };
+        let mut candidate = Self { build, profile, process, link, requests: 0 };
+        match within(STEP_LIMIT, "answer `initialize`", candidate.initialize()).await {
+            Ok(()) => Ok(candidate),
+            Err(fault) => Err(reject(&mut candidate.process, fault).await),
+        }
+    }
+
+    /// Lists its tools, checks its health and lets it warm up. Returns how many tools it has.
+    pub async fn prove(&mut self) -> Result<usize, Rejection> {
+        let proof = async {
+            let tools = within(STEP_LIMIT, "list its tools", self.check_tools()).await?;
+            within(STEP_LIMIT, &format!("answer {HEALTH_TOOL}"), self.check_health()).await?;
+            // Best effort: an error is as good an answer as any.
+            let prepared = self.request(Control::Prepare.method(), json!({}));
+            let _ = within(PREPARE_LIMIT, "finish connecting to sessions", prepared).await?;
+            Ok(tools)
+        };
+        match proof.await {
+            Ok(tools) => Ok(tools),
+            Err(fault) => Err(reject(&mut self.process, fault).await),
+        }
+    }
+
+    async fn initialize(&mut self) -> Result<(), Fault> {
+        let params = json!({
+            "protocolVersion": HANDSHAKE_VERSION,
+            "capabilities": {},
+            "clientInfo": {"name": "colab-mcp", "version": env!("CARGO_PKG_VERSION")},
+        });
+        self.profile.info = self.request("initialize", params).await?.map_err(|error| {
+            Rejection::Unhealthy(format!("the worker refused `initialize`: {error}"))
+        })?;
+        let initialized = Body::new("notifications/initialized", json!({})).notification();
+        Ok(self.link.write_all(initialized.as_bytes()).await?)
+    }
+
+    async fn check_tools(&mut self) -> Result<usize, Fault> {
+        let refuse = |problem: String| Rejection::Tools(format!("the worker {problem}"));
+        let mut names = Vec::new();
+        let mut params = json!({});
+        for _ in 0..MAX_TOOL_PAGES {
+            let page = self.request("tools/list", params).await?;
+            let page = page.map_err(|error| refuse(format!("cannot list its tools: {error}")))?;
+            for tool in page["tools"].as_array().into_iter().flatten() {
+                // A client drops the whole list over one such tool, the connector included.
+                let Some(name) =
+                    tool["name"].as_str().filter(|_| tool["inputSchema"]["type"] == "object")
+                else {
+                    let name = &tool["name"];
+                    Err(refuse(format!(
+                        "lists the tool {name} without a name or an object schema"
+                    )))?
+                };
+                if name == CONNECTOR_TOOL || names.iter().any(|known| known == name) {
+                    Err(refuse(format!("lists a second tool named {name}")))?;
+                }
+                names.push(name.to_owned());
+            }
+            if page["nextCursor"].is_null() {
+                return match REQUIRED_TOOLS
+                    .iter()
+                    .find(|tool| !names.iter().any(|name| name == *tool))
+                {
+                    Some(tool) => Err(refuse(format!("lacks the required tool {tool}")))?,
+                    None => Ok(names.len()),
+                };
+            }
+            params = json!({"cursor": page["nextCursor"]});
+        }
+        Err(refuse(format!("lists more than {MAX_TOOL_PAGES} pages of tools")))?
+    }
+
+    async fn check_health(&mut self) -> Result<(), Fault> {
+        let problem = match self
+            .request("tools/call", json!({"name": HEALTH_TOOL, "arguments": {}}))
+            .await?
+        {
+            Ok(result) if result["isError"] != true && result["content"].is_array() => {
+                return Ok(());
+            }
+            Ok(result) => match result["content"][0]["text"].as_str() {
+                Some(text) => shorten(text, 1000),
+                None => shorten(&result.to_string(), 1000),
+            },
+            Err(error) => error,
+        };
+        Err(Rejection::Unhealthy(format!("the worker failed {HEALTH_TOOL}: {problem}")))?
+    }
+
+    /// The result, or the text of the worker's error.
+    async fn request(
+        &mut self,
+        method: &str,
+        params: Value,
+    ) -> Result<Result<Value, String>, Fault> {
+        // Each is answered before the next is sent, so the relay may use these ids again.
+        self.requests += 1;
+        self.link.write_all(Body::new(method, params).request(self.requests).as_bytes()).await?;
+        loop {
+            match read_message(&mut self.link).await? {
+                None => Err(io::Error::from(io::ErrorKind::UnexpectedEof))?,
+                Some(Message::Response { id, outcome }) if id == self.requests => {
+                    return Ok(match outcome {
+                        Outcome::Result(result) => {
+                            Ok(serde_json::from_str(result.get()).unwrap_or_default())
+                        }
+                        Outcome::Error(error) => Err(shorten(error.get(), 1000)),
+                    });
+                }
+                Some(_) => {}
+            }
+        }
+    }
+}
+
+fn spawn(build: &Build, socket: &str, debug: bool) -> Result<Group, Rejection> {
+    let mut command = Command::from(crate::builds::worker_command(build.path()));
+    command.args(["worker", "--socket", socket]).args(debug.then_some("--debug"));
+    Group::spawn(command.stdin(Stdio::null()).stdout(Stdio::null())).map_err(|error| {
+        let path = build.path().display();
+        if build.path().exists() {
+            Rejection::NotStarted(format!("cannot start {path}: {error}"))
+        } else {
+            Rejection::Missing(format!("there is no worker binary at {path}"))
+        }
+    })
+}
+
+async fn within<T>(
+    limit: Duration,
+    action: &str,
+    step: impl Future<Output = Result<T, Fault>>,
+) -> Result<T, Fault> {
+    let hung =
+        || Rejection::Hung(format!("the worker did not {action} within {} s", limit.as_secs()));
+    timeout(limit, step).await.map_err(|_| hung())?
+}
+
+async fn reject(process: &mut Group, fault: Fault) -> Rejection {
+    let rejection = match fault {
+        Fault::Rejected(rejection) => rejection,
+        Fault::Link(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Rejection::Garbage(format!("the worker wrote garbage: {error}"))
+        }
+        Fault::Link(error) => match timeout(Duration::from_secs(2), process.child.wait()).await {
+            Ok(status) => {
+                Rejection::Exited(format!("the worker {} while starting", describe_exit(&status)))
+            }
+            Err(_) => {
+                Rejection::Exited(format!("the worker closed its socket while starting: {error}"))
+            }
+        },
+    };
+    let _ = process.end().await;
+    rejection
+}

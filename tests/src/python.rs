@@ -1,0 +1,38 @@
+//! The environments that `scripts/setup` builds.
+
+use std::env;
+use std::io::{Write, stderr};
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::checkout;
+
+/// The interpreter of `colab`, `current` or `tools`, built now if it is missing.
+pub fn python(name: &str) -> PathBuf {
+    find(name).unwrap_or_else(|| panic!("`scripts/setup {name}` did not build its environment"))
+}
+
+/// The interpreter of `cli` or `oldest`, which need a Python version that a
+/// machine may lack. On `None` the test returns; the skip has been reported.
+/// Under `CI=true` nothing may be skipped.
+pub fn optional_python(name: &str) -> Option<PathBuf> {
+    let found = find(name);
+    if found.is_none() {
+        let reason = format!("`scripts/setup {name}` found no fitting Python");
+        assert!(env::var("CI").as_deref() != Ok("true"), "{reason}");
+        // `eprintln!` would be captured, and hidden, in a passing test.
+        let thread = std::thread::current();
+        writeln!(stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test")).unwrap();
+    }
+    found
+}
+
+fn find(name: &str) -> Option<PathBuf> {
+    let folder = checkout().join("target/python").join(name);
+    let complete = || folder.join(".complete").exists();
+    if !complete() {
+        let setup = Command::new(checkout().join("scripts/setup")).arg(name).status();
+        assert!(setup.expect("cannot run scripts/setup").success(), "scripts/setup {name} failed");
+    }
+    complete().then(|| folder.join("bin/python"))
+}

@@ -20,7 +20,7 @@ PATIENCE_SECONDS = 20
 
 def is_marked(process: psutil.Process, private: str) -> bool:
     try:
-        mark = process.environ().get("COLAB_MCP_PRIVATE")
+        mark = process.environ().get("COLAB_MCP_PRIVATE", "")
         # The state directory may have been named by another path at the start.
         return bool(mark) and (mark == private or os.path.samefile(mark, private))
     except (psutil.Error, OSError):

@@ -60,7 +60,7 @@ async def serve(folder: Path, tls_host: str | None) -> None:
     tls = make_tls(tls_host, folder / "ca.pem") if tls_host else None
     state = State(folder, tls_host or "127.0.0.1", tls)
     routes: Any = [(path, Route, {"state": state, **actions}) for path, actions in ROUTES.items()]
-    state.url = await state.publish("control_plane", Application(routes))
+    state.url = state.publish("control_plane", Application(routes))
     proxy_url = f"http://127.0.0.1:{await state.link.open_proxy()}"
     print(json.dumps({"url": state.url, "proxy_url": proxy_url}), flush=True)
 

@@ -138,26 +138,39 @@ class Port:
         self._claim.bind(("127.0.0.1", 0))
         self._claim.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         self.number: int = self._claim.getsockname()[1]
-        self._listener: asyncio.Server | None = None
+        self._listener: socket.socket | None = None
+        self._relays: set[asyncio.Task[None]] = set()
 
     @property
     def refusing(self) -> bool:
         return self.link.refused in (self.side, "both")
 
-    async def update(self) -> None:
+    def update(self) -> None:
+        loop = asyncio.get_running_loop()
         if self.refusing and self._listener:
+            loop.remove_reader(self._listener)
             self._listener.close()
             self._listener = None
         elif not self.refusing and not self._listener:
-            self._listener = await asyncio.start_server(
-                self.relay, "127.0.0.1", self.number, reuse_port=True
-            )
-            self._listener.sockets[0].setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
+            self._listener = socket.create_server(("127.0.0.1", self.number), reuse_port=True)
+            self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
+            self._listener.setblocking(False)
+            loop.add_reader(self._listener, self._arrive, self._listener)
+
+    def _arrive(self, listener: socket.socket) -> None:
+        async def serve(sock: socket.socket) -> None:
+            await self.relay(*await asyncio.open_connection(sock=sock))
+
+        with contextlib.suppress(OSError):
+            sock, _ = listener.accept()
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            task = asyncio.create_task(serve(sock))
+            self._relays.add(task)
+            task.add_done_callback(self._relays.discard)
 
     async def relay(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, proxied: bool = False
     ) -> None:
-        # asyncio sets TCP_NODELAY itself, and a socket pair has no such delay.
         near, far = socket.socketpair()
         self.accept(far, proxied)
         connection = Connection((reader, writer), await asyncio.open_connection(sock=near))
@@ -182,16 +195,16 @@ class Link:
             wire.delay = round_trip / 2
             wire.bytes_per_second = megabits * 1e6 / 8 if megabits else None
 
-    async def open_port(self, side: str, accept: Accept) -> int:
+    def open_port(self, side: str, accept: Accept) -> int:
         port = Port(self, side, accept)
         self.ports[port.number] = port
-        await port.update()
+        port.update()
         return port.number
 
-    async def refuse(self, side: str | None) -> None:
+    def refuse(self, side: str | None) -> None:
         self.refused = side
-        for port in list(self.ports.values()):
-            await port.update()
+        for port in self.ports.values():
+            port.update()
 
     async def open_proxy(self) -> int:
         """Starts a CONNECT proxy, which goes by the port and ignores the host."""

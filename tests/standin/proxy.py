@@ -115,6 +115,7 @@ class Http(Proxy):
 class Socket(Proxy, WebSocketHandler):
     upstream: WebSocketClientConnection | None = None
     downward: asyncio.Task[None] | None = None
+    linger = 0.0
 
     async def get(self, kernel: str) -> None:
         self.kernel = kernel
@@ -129,7 +130,7 @@ class Socket(Proxy, WebSocketHandler):
                 self.deliver(answer)
         finally:
             if self.upstream:
-                self.upstream.close()
+                asyncio.get_running_loop().call_later(self.linger, self.upstream.close)
 
     async def connect(self) -> Answer:
         resolver = await self.admit()
@@ -152,9 +153,8 @@ class Socket(Proxy, WebSocketHandler):
         self.downward = asyncio.create_task(self.pass_down())
 
     def on_close(self) -> None:
-        if self.upstream and self.downward:
+        if self.downward:
             self.assignment.sockets -= 1
-            self.upstream.close()
 
     async def pass_down(self) -> None:
         assert self.upstream
@@ -175,6 +175,9 @@ class Socket(Proxy, WebSocketHandler):
             return
         if fault.kind in ("hold_after", "lose_answer"):
             self.flowing.clear()
+        if fault.kind == "lose_answer":
+            # Jupyter may drop a message whose socket closes right behind it.
+            self.linger = 5.0
         if await fault.apply(lambda: self.pass_up(message, text)) is None:
             self.hang_up()
         self.flowing.set()

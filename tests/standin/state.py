@@ -124,7 +124,7 @@ class State:
     def assigned_to(self, account: str) -> list[Assignment]:
         return [a for a in self.assignments.values() if a.account == account and not a.ended]
 
-    async def publish(self, side: str, application: Application) -> str:
+    def publish(self, side: str, application: Application) -> str:
         """Serves the application behind the link, and nowhere else. Returns its URL."""
         server = HTTPServer(application, max_body_size=LARGEST_BODY)
 
@@ -137,5 +137,5 @@ class State:
                 stream = IOStream(sock, max_buffer_size=LARGEST_BODY)
             server.handle_stream(stream, (PROXIED if proxied else "127.0.0.1", 0))
 
-        port = await self.link.open_port(side, accept)
+        port = self.link.open_port(side, accept)
         return f"{'https' if self.tls else 'http'}://{self.host}:{port}"

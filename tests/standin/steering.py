@@ -103,10 +103,10 @@ class Steering:
         return len(self._state.link.connections)
 
     async def refuse_connections(self, side: str) -> None:
-        await self._state.link.refuse(side)
+        self._state.link.refuse(side)
 
     async def accept_connections(self) -> None:
-        await self._state.link.refuse(None)
+        self._state.link.refuse(None)
 
     async def _reclaim_idle(self, seconds: float) -> None:
         since = now()

@@ -27,7 +27,7 @@ async def allocate(
     machine = Machine(state.folder / f"v{len(state.assignments) + 1}", hardware)
     assignment = Assignment(endpoint, account, nbh, accelerator, high_memory, machine)
     state.assignments[endpoint] = assignment
-    assignment.url = await state.publish("runtimes", proxy.application(state, assignment))
+    assignment.url = state.publish("runtimes", proxy.application(state, assignment))
     await machine.boot()
     assignment.active_at = now()
     return assignment

@@ -153,12 +153,12 @@ impl Connector {
     /// Ends the job, killing its build or candidate if it has one.
     pub fn refused(&mut self, now: &Snapshot, refusal: &Refusal) {
         let Some(Job { order, waiters, .. }) = self.job.take() else { return };
-        let Refusal { cause, message, details, .. } = refusal;
+        let (Refusal { cause, message, .. }, details) = (refusal, refusal.details());
         let action = order.action.name();
         let exception = (!details.is_empty()).then(|| json!(details).to_string());
         warn!(action, cause, exception, "refused: {message}");
         let last = json!({"action": action, "reloaded": false, "cause": cause, "message": message});
-        self.last_reload = Some(report::object(last).into_iter().chain(details.clone()).collect());
+        self.last_reload = Some(report::object(last).into_iter().chain(details).collect());
         for (ticket, _) in waiters {
             self.reply(Event::ConnectorAnswered { ticket, result: report::refused(now, refusal) });
         }

@@ -74,9 +74,9 @@ pub fn status(snapshot: &Snapshot, root: Option<PathBuf>, extra: Value) -> Value
 
 pub fn refused(snapshot: &Snapshot, refusal: &Refusal) -> Value {
     const CODE: &str = "hot_reload_failed";
-    let Refusal { cause, message, hint, details } = refusal;
+    let Refusal { cause, message, hint, .. } = refusal;
     let mut fields = object(json!({"cause": cause}));
-    fields.extend(details.clone());
+    fields.extend(refusal.details());
     fields.extend(object(json!({
         "reloaded": false,
         "rollback_used": true,

@@ -16,7 +16,8 @@ pub struct Refusal {
     pub cause: &'static str,
     pub message: String,
     pub hint: &'static str,
-    pub details: Map<String, Value>,
+    /// An object of further fields, or null.
+    details: Box<Value>,
 }
 
 impl Refusal {
@@ -78,12 +79,16 @@ impl Refusal {
         Self::new("client_left", message, "Reload again on a new connection.")
     }
 
+    pub fn details(&self) -> Map<String, Value> {
+        self.details.as_object().cloned().unwrap_or_default()
+    }
+
     fn new(cause: &'static str, message: impl Into<String>, hint: &'static str) -> Self {
-        Self { cause, message: message.into(), hint, details: Map::new() }
+        Self { cause, message: message.into(), hint, details: Box::default() }
     }
 
     fn with(self, details: Value) -> Self {
-        Self { details: details.as_object().cloned().unwrap_or_default(), ..self }
+        Self { details: Box::new(details), ..self }
     }
 }
 

@@ -38,6 +38,13 @@ pub fn command(root: &Path, profile: &str) -> Option<Command> {
     let mut command = Command::new(find()?);
     command.args(["build", "-p", WORKER_PACKAGE, "--profile", profile, "--target-dir"]);
     command.arg(root.join("target")).current_dir(root).stdin(Stdio::null());
+    // `cargo run` sets these for us. Build scripts watch them, so each build would start afresh.
+    for (name, _) in env::vars_os() {
+        let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_"];
+        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
     Some(command)
 }
 

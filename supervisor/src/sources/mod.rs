@@ -41,10 +41,10 @@ pub fn is_checkout(root: &Path) -> bool {
 pub fn scan(root: &Path) -> io::Result<Scan> {
     let (mut all, mut without_lockfile) = (Sha256::new(), Sha256::new());
     let mut newest = UNIX_EPOCH;
-    for (file, modified) in files(root)? {
-        let Some(content) = unless_gone(&root.join(&file), |path| fs::read(path))? else {
-            continue;
-        };
+    for (file, _) in files(root)? {
+        // The time is read last, so that it is never older than the content.
+        let read = |path: &Path| Ok((fs::read(path)?, fs::metadata(path)?.modified()?));
+        let Some((content, modified)) = unless_gone(&root.join(&file), read)? else { continue };
         let name: Vec<_> = file.iter().map(OsStr::as_encoded_bytes).collect();
         let entry = [name.join(&b'/').as_slice(), b"\0", &Sha256::digest(content)].concat();
         all.update(&entry);

@@ -19,6 +19,7 @@ from tornado.web import Application
 
 from . import janitor, oauth, tunnel
 from .handler import Route
+from .link import punctual_loop
 from .state import State
 from .steering import Steering
 
@@ -83,7 +84,8 @@ def main() -> None:
     # The request log has all that this would say.
     logging.getLogger("tornado.access").disabled = True
     try:
-        asyncio.run(serve(folder, arguments.tls))
+        with asyncio.Runner(loop_factory=punctual_loop) as runner:
+            runner.run(serve(folder, arguments.tls))
     finally:
         for machine in folder.glob("v*/"):
             janitor.clear(machine)

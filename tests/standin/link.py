@@ -6,11 +6,14 @@ round trip, and all connections share each direction's bandwidth in turn.
 
 import asyncio
 import contextlib
+import select
+import selectors
 import socket
 import struct
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 # Takes the server's end of a new connection, and whether that came by the CONNECT proxy.
 Accept = Callable[[socket.socket, bool], None]
@@ -21,6 +24,19 @@ TURN_SECONDS = 0.001
 # It may book this far ahead, so that a late timer does not leave the wire idle.
 AHEAD_SECONDS = 0.004
 BUFFER_BYTES = 256 * 1024
+
+
+class _PunctualSelector(selectors.DefaultSelector):
+    """epoll rounds each wait up to a millisecond, which would add to every crossing."""
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        if timeout:
+            select.select([self], [], [], timeout)
+        return super().select(None if timeout is None else 0)
+
+
+def punctual_loop() -> asyncio.AbstractEventLoop:
+    return asyncio.SelectorEventLoop(_PunctualSelector())
 
 
 @dataclass

@@ -14,6 +14,8 @@
 
 mod binaries;
 mod client;
+pub mod copy;
+pub mod fake;
 pub mod http;
 pub mod process;
 mod program;

@@ -22,7 +22,7 @@ pub fn optional_python(name: &str) -> Option<PathBuf> {
         assert!(env::var("CI").as_deref() != Ok("true"), "{reason}");
         // `eprintln!` would be captured, and hidden, in a passing test.
         let thread = std::thread::current();
-        writeln!(stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test")).unwrap();
+        let _ = writeln!(stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test"));
     }
     found
 }

@@ -1,0 +1,47 @@
+"""Run in the control kernel on each connection: installs the agent and attaches it.
+
+The arguments are the request's metadata and the answer is a payload of the reply, so that
+this text never changes.
+"""
+
+
+def _colab_mcp_bootstrap() -> None:
+    import importlib.util
+    import os
+    import shutil
+    import sys
+    import tempfile
+
+    shell = sys.modules["IPython"].get_ipython()
+    given = shell.kernel.get_parent("shell")["metadata"]["colab_mcp"]
+    base = os.environ.get("COLAB_MCP_PRIVATE") or tempfile.gettempdir()
+    private = os.path.join(base, "colab-mcp-" + given["fingerprint"])
+    name = given["package"]
+    package = os.path.join(private, "agents", name)
+
+    if given["claim"]:
+        os.makedirs(private, mode=0o700, exist_ok=True)
+    if given["files"] and os.path.isdir(private) and not os.path.isdir(package):
+        os.makedirs(os.path.dirname(package), exist_ok=True)
+        stage = tempfile.mkdtemp(dir=private)
+        for file, source in given["files"].items():
+            with open(os.path.join(stage, file), "w", encoding="utf-8") as out:
+                out.write(source)
+        try:
+            os.rename(stage, package)
+        except OSError:  # Another worker was first.
+            shutil.rmtree(stage)
+
+    answer = {"state": "missing" if os.path.isdir(private) else "replaced"}
+    if os.path.isdir(package):
+        if name not in sys.modules:
+            # A file in the user's folder must not stand in for a module that we import.
+            sys.path[:] = [entry for entry in sys.path if entry not in ("", os.getcwd())]
+            spec = importlib.util.spec_from_file_location(name, package + "/__init__.py")
+            assert spec
+            sys.modules[name] = importlib.util.module_from_spec(spec)
+        answer = importlib.import_module(name + ".control").attach(shell.kernel, private, given)
+    shell.payload_manager.write_payload({"source": "colab_mcp", **answer})
+
+
+_colab_mcp_bootstrap()

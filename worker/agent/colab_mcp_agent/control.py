@@ -1,0 +1,75 @@
+"""Joins the agent to the control kernel, which carries its messages.
+
+A request is a shell message of our own type, answered to its sender alone. For a proxy that
+drops unknown types the same request may come inside a comm, whose answers everyone hears.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import traceback
+from typing import TYPE_CHECKING, Any, Callable
+
+from .allocation import Allocation
+from .operations import Operations
+from .refusal import RefusalError
+
+if TYPE_CHECKING:
+    from .disk import Json
+
+    Send = Callable[[Json, list[bytes]], object]
+
+_attached: dict[str, Operations] = {}
+_tasks: set[asyncio.Task[None]] = set()
+
+
+def attach(kernel: Any, private: str, given: Json) -> Json:
+    """Called by the bootstrap, on every connection and as the keep-alive's execution."""
+    allocation = Allocation(private)
+    if given["claim"]:
+        allocation.claim(given["fingerprint"], given["root"])
+    try:
+        allocation.check(given["fingerprint"])
+    except RefusalError:
+        return {"state": "replaced"}
+    if private not in _attached:
+        _attached[private] = Operations(allocation)
+        _register(kernel, given["package"], _attached[private])
+    return {"state": "ready", **_attached[private].status()}
+
+
+def _register(kernel: Any, message_type: str, operations: Operations) -> None:
+    def begin(request: Json, send: Send) -> None:
+        # The kernel handles one message at a time, so a long poll must not hold its handler.
+        task = asyncio.ensure_future(_answer(operations, request, send))
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
+
+    def on_request(stream: Any, sender: list[bytes], message: Json) -> None:
+        def send(body: Json, buffers: list[bytes]) -> None:
+            kernel.session.send(stream, "colab_mcp_reply", body, ident=sender, buffers=buffers)
+
+        begin(message["content"], send)
+
+    def on_comm(comm: Any, _opening: Json) -> None:
+        def send(body: Json, buffers: list[bytes]) -> None:
+            comm.send(body, buffers=buffers)
+
+        comm.on_msg(lambda message: begin(message["content"]["data"], send))
+
+    kernel.shell_handlers[message_type] = on_request
+    kernel.comm_manager.register_target(message_type, on_comm)
+
+
+async def _answer(operations: Operations, request: Json, send: Send) -> None:
+    buffers: list[bytes] = []
+    try:
+        body, buffers = await operations.perform(request)
+    except RefusalError as refusal:
+        body = {"error": refusal.body}
+    except OSError as error:
+        body = {"error": {"code": "runtime_io_failed", "message": f"on the runtime: {error}"}}
+    except Exception:  # A fault of ours must still be answered.
+        message = "the agent failed: " + traceback.format_exc(limit=-2)
+        body = {"error": {"code": "internal_error", "message": message}}
+    send({"id": request.get("id"), **body}, buffers)

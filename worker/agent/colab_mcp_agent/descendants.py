@@ -1,0 +1,60 @@
+"""Finds and ends everything that a process started, whatever group it has moved to."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+
+from .process_keeper import MARKER
+
+GRACE_SECONDS = 5.0
+# One that is stuck in a driver survives even KILL, and must not hold the run open for ever.
+PATIENCE_SECONDS = 30.0
+
+
+def find(run_id: str, keeper: int | None) -> list[psutil.Process]:
+    """Those below the keeper, and those that have left it but still carry the run's marker."""
+    found = set(psutil.Process(keeper).children(recursive=True)) if keeper else set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if process.environ().get(MARKER) == run_id:
+                found.add(process)
+    return [process for process in found if is_alive(process)]
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        # A zombie with threads left is still shutting down, and still holds its GPU.
+        undead = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not undead
+    return False
+
+
+def send(processes: list[psutil.Process], name: str) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(signal.Signals["SIG" + name])
+
+
+class Sweep:
+    """Ends what a stopped process left behind: with TERM, and after a grace with KILL."""
+
+    def __init__(self, run_id: str, already_asked: list[psutil.Process]) -> None:
+        self._run_id = run_id
+        self._asked = set(already_asked)
+        self._began = time.monotonic()
+
+    def is_over(self) -> bool:
+        left = find(self._run_id, os.getpid())
+        waited = time.monotonic() - self._began
+        if waited >= GRACE_SECONDS:
+            send(left, "KILL")
+        else:
+            # A second TERM would cut short the handler of the first.
+            send([process for process in left if process not in self._asked], "TERM")
+            self._asked.update(left)
+        return not left or waited >= PATIENCE_SECONDS

@@ -1,0 +1,68 @@
+"""Small records and locks in the private folder."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import time
+
+TYPE_CHECKING = False  # Importing `typing` would slow the start of every keeper.
+if TYPE_CHECKING:
+    from typing import Any
+
+    Json = dict[str, Any]
+
+
+def now() -> int:
+    """Milliseconds since the epoch."""
+    return time.time_ns() // 1_000_000
+
+
+def encode(value: object) -> bytes:
+    """JSON that any reader accepts: a lone surrogate becomes a question mark."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode("utf-8", "replace")
+
+
+def read(path: str) -> Json | None:
+    try:
+        with open(path, "rb") as file:
+            record: Json = json.load(file)
+    except FileNotFoundError:
+        return None
+    return record
+
+
+def write(path: str, record: Json) -> None:
+    """Replaces a record in one step. Names that start with a dot are stages."""
+    folder, name = os.path.split(path)
+    stage = os.path.join(folder, f".{name}.{os.getpid()}")
+    with open(os.open(stage, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        file.write(encode(record))
+    os.replace(stage, path)
+
+
+def names(folder: str) -> list[str]:
+    """The records in a folder, in order."""
+    try:
+        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except FileNotFoundError:
+        return []
+
+
+def remove(path: str) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        return
+
+
+def try_lock(path: str) -> int | None:
+    """Returns a descriptor that holds the lock until every copy of it is closed."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        return None
+    return descriptor

@@ -1,0 +1,68 @@
+"""Answers what Colab's library asks of a browser, since a cell left unanswered would hang."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .disk import Json
+    from .kernel_link import KernelLink
+    from .run import Run
+
+WORKER_SECONDS = 20.0
+NO_WORKER = (
+    "colab-mcp: Google's consent must pass through the colab-mcp server, and none answered. "
+    "Run this cell again while one is connected."
+)
+
+
+class FrontEnd:
+    def __init__(self, link: KernelLink, run: Run | None, secrets: dict[str, str]) -> None:
+        self._link = link
+        self._run = run
+        self._secrets = secrets
+        self._passed_on: dict[int, float] = {}
+
+    def asked(self, message: Json) -> None:
+        number = message["metadata"].get("colab_msg_id")
+        kind = message["metadata"].get("colab_request_type")
+        request = message["content"].get("request")
+        request = request if isinstance(request, dict) else {}
+        if not isinstance(number, int):
+            return  # It expects no answer.
+        if kind == "request_auth" and self._run:
+            # Only the worker holds the user's credentials.
+            self._passed_on[number] = time.monotonic() + WORKER_SECONDS
+            self._run.note(request={"id": number, "kind": str(request.get("authType"))})
+        elif kind == "GetSecret":
+            self._reply(number, self._secret(str(request.get("key"))))
+        else:
+            error = (
+                f"colab-mcp: `{kind}` needs a browser, and this run has none. Leave the call out, "
+                "or run it in a Colab tab."
+            )
+            self._reply(number, {"error": error})
+
+    def answered(self, number: int, error: str | None) -> None:
+        if self._passed_on.pop(number, None) and self._run:
+            self._run.note(request=None)
+            self._reply(number, {"error": error} if error else {})
+
+    def expire(self) -> None:
+        for number, deadline in list(self._passed_on.items()):
+            if deadline <= time.monotonic():
+                self.answered(number, NO_WORKER)
+
+    def _secret(self, name: str) -> Json:
+        if name in self._secrets:
+            return {"data": {"exists": True, "access": True, "payload": self._secrets[name]}}
+        error = (
+            f"colab-mcp: secret {name} was not passed to this run. Set it in the server's "
+            "environment, list it in COLAB_MCP_SECRETS and name it in `secrets`."
+        )
+        return {"error": error}
+
+    def _reply(self, number: int, fields: Json) -> None:
+        value = {"type": "colab_reply", "colab_msg_id": number, **fields}
+        self._link.send("stdin", "input_reply", {"value": value})

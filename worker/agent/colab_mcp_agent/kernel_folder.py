@@ -1,0 +1,69 @@
+"""A user kernel's folder: which kernel stands behind the name, and the queue of its runs."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+import psutil
+
+from . import disk
+from .descendants import is_alive
+from .run import Run
+
+if TYPE_CHECKING:
+    from .disk import Json
+
+
+class KernelFolder:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.private = os.path.dirname(os.path.dirname(folder))
+        self._queue = os.path.join(folder, "queue")
+
+    def record(self) -> Json | None:
+        return disk.read(os.path.join(self.folder, "kernel.json"))
+
+    def set_record(self, record: Json) -> None:
+        os.makedirs(self._queue, exist_ok=True)
+        disk.write(os.path.join(self.folder, "kernel.json"), record)
+
+    def amend(self, **changes: object) -> None:
+        self.set_record({**(self.record() or {}), **changes})
+
+    def queued(self) -> list[Run]:
+        """The runs that have not ended, first the one whose turn it is."""
+        return [Run(self.private, name.partition("-")[2]) for name in disk.names(self._queue)]
+
+    def enqueue(self, run: Run, secrets: Json) -> None:
+        entries = disk.names(self._queue)
+        place = int(entries[-1].partition("-")[0]) + 1 if entries else 0
+        disk.write(os.path.join(self._queue, f"{place:012}-{run.id}"), secrets)
+
+    def take_secrets(self, run: Run) -> dict[str, str]:
+        """Secrets rest on disk only from the agent's write until the keeper's next look."""
+        secrets = disk.read(self._entry(run)) or {}
+        os.truncate(self._entry(run), 0)
+        return secrets
+
+    def dequeue(self, run: Run) -> None:
+        disk.remove(self._entry(run))
+
+    def _entry(self, run: Run) -> str:
+        name = next(name for name in disk.names(self._queue) if name.endswith("-" + run.id))
+        return os.path.join(self._queue, name)
+
+
+def kernel_process(record: Json) -> psutil.Process | None:
+    """The recorded kernel's process, unless it has ended or its pid is another's by now."""
+    try:
+        process = psutil.Process(record["pid"])
+        same = abs(birth(process) - record["birth"]) < 1
+    except psutil.Error:
+        return None
+    return process if same and is_alive(process) else None
+
+
+def birth(process: psutil.Process) -> float:
+    """Seconds from boot to the process's start, which setting the clock does not move."""
+    return process.create_time() - psutil.boot_time()

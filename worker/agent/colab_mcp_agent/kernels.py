@@ -1,0 +1,97 @@
+"""The agent's side of a user kernel: records its runs, and hands them to its keeper."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from typing import TYPE_CHECKING
+
+from ipykernel.connect import get_connection_file
+
+from . import bell, disk, keepers
+from .kernel_folder import KernelFolder, kernel_process
+from .refusal import RefusalError
+from .run import Run, has_ended
+
+if TYPE_CHECKING:
+    from .allocation import Allocation
+    from .disk import Json
+
+
+def adopt(allocation: Allocation, name: str, kernel_id: str) -> Json:
+    """Gives the name a new kernel, unless it has a live one.
+
+    Of two workers that race, the answer tells the loser to shut its kernel down.
+    """
+    kernel = _folder(allocation, name)
+    record = kernel.record()
+    if record and not _is_dead(record):
+        return {"kernel_id": record["kernel_id"]}
+    file = os.path.join(os.path.dirname(get_connection_file()), f"kernel-{kernel_id}.json")  # type: ignore[no-untyped-call]
+    if not os.access(file, os.R_OK):
+        raise RefusalError("kernel_unreachable", f"cannot read the connection file {file}")
+    os.makedirs(kernel.folder, exist_ok=True)
+    with keepers.vacancy(kernel.folder) as lock:
+        if lock is None:
+            raise RefusalError("kernel_not_started", "the last kernel's keeper is still at work")
+        kernel.set_record({"name": name, "kernel_id": kernel_id, "connection_file": file})
+        _launch(kernel, lock)
+    return {"kernel_id": kernel_id, "replaced": record and record["kernel_id"]}
+
+
+def execute(allocation: Allocation, run: Run, asked: Json) -> None:
+    cwd = allocation.directory(asked["cwd"])
+    kernel = _folder(allocation, asked["kernel"])
+    record = kernel.record()
+    if record and _is_dead(record) and not record.get("death_reported"):
+        kernel.amend(death_reported=True)
+        raise RefusalError("kernel_restarted", "the kernel has ended, and its variables are gone")
+    if not record or _is_dead(record):
+        raise RefusalError("kernel_not_started", "no live kernel has this name")
+    with keepers.vacancy(kernel.folder) as lock:
+        if lock is not None:
+            _launch(kernel, lock)
+
+    ahead = [other.id for other in kernel.queued() if not has_ended(other.state())]
+    spec = {key: asked[key] for key in ("cells", "stop_on_error", "output_limit")}
+    keeper = os.path.relpath(kernel.folder, allocation.folder)
+    if not run.create({**spec, "cwd": cwd}, keeper, active_run_id=next(iter(ahead), None)):
+        return
+    try:
+        kernel.enqueue(run, asked["secrets"])
+    except OSError as error:
+        run.end("cancelled", cause="never_started", message=f"it could not be queued: {error}")
+    bell.ring(os.path.join(kernel.folder, "bell"), run.id)
+
+
+def end_unqueued(allocation: Allocation, run: Run) -> None:
+    """Ends a run that an agent recorded and then died before it could queue."""
+    state = run.state()
+    kernel = KernelFolder(allocation.path(state["keeper"]))
+    if state["status"] != "queued" or kernel.record() is None:
+        return
+    # A keeper ends a run before it dequeues it, so look at the queue first.
+    if all(other.id != run.id for other in kernel.queued()) and not has_ended(run.state()):
+        run.end("cancelled", cause="never_started", message="the agent died before queueing it")
+
+
+def ids(allocation: Allocation) -> list[str]:
+    names = disk.names(allocation.path("kernels"))
+    records = (KernelFolder(allocation.path("kernels", name)).record() for name in names)
+    return [record["kernel_id"] for record in records if record]
+
+
+def _folder(allocation: Allocation, name: str) -> KernelFolder:
+    return KernelFolder(allocation.path("kernels", hashlib.sha256(name.encode()).hexdigest()[:16]))
+
+
+def _is_dead(record: Json) -> bool:
+    return bool(record.get("dead")) or ("pid" in record and kernel_process(record) is None)
+
+
+def _launch(kernel: KernelFolder, lock: int) -> None:
+    # Under the new keeper's lock, the last one's runs would look alive for ever.
+    for run in kernel.queued():
+        keepers.abandon(run)
+        kernel.dequeue(run)
+    keepers.launch("kernel", kernel.folder, lock, {})

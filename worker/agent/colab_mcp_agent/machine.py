@@ -1,0 +1,130 @@
+"""Describes the machine, without importing anything of the user's."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import platform
+import shutil
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import psutil
+
+from . import gpus
+
+if TYPE_CHECKING:
+    from .disk import Json
+
+PACKAGES = (
+    *("torch", "tensorflow", "jax", "keras", "transformers", "datasets", "accelerate"),
+    *("scikit-learn", "xgboost", "numpy", "scipy", "pandas", "matplotlib", "seaborn"),
+    *("pillow", "opencv-python", "joblib"),
+)
+OTHER_BUILDS = ("", "-headless", "-cpu")
+COMMAND_CHARACTERS = 120
+GIB = 1 << 30
+LOW_SHARE = 0.1
+
+
+def describe(root: str, tools: list[str], process_limit: int) -> Json:
+    found = gpus.report()
+    space = shutil.disk_usage(root)
+    processes = _processes()
+    report = {
+        "os": {
+            "system": platform.system(),
+            "release": platform.release(),
+            "machine": platform.machine(),
+            "platform": platform.platform(),
+        },
+        "python": {"version": platform.python_version(), "executable": sys.executable},
+        "cpu": {"logical_count": os.cpu_count(), "model": _cpu(), "load": psutil.getloadavg()[0]},
+        "memory": _memory(),
+        "disk": {
+            "path": root,
+            "total_bytes": space.total,
+            "used_bytes": space.used,
+            "free_bytes": space.free,
+        },
+        "gpu": found["gpu"],
+        "cuda": found["cuda"],
+        "packages": {name: _version(name) for name in PACKAGES},
+        "tools": {name: shutil.which(name) for name in tools},
+        "processes": processes[:process_limit],
+        "processes_truncated": len(processes) > process_limit,
+    }
+    return {"warnings": found["problems"] + warnings(report), **report}
+
+
+def warnings(report: Json) -> list[str]:
+    memory, space = report["memory"], report["disk"]
+    # Name, free, total, and the amount that is plenty whatever its share.
+    stocks = [
+        ("Memory", memory["available_bytes"], memory["total_bytes"], 16 * GIB),
+        ("Disk space", space["free_bytes"], space["total_bytes"], 20 * GIB),
+    ]
+    for gpu in report["gpu"]:
+        if gpu["vram_total_mib"] and gpu["vram_free_mib"] is not None:
+            free, total = (gpu[key] * gpus.MIB for key in ("vram_free_mib", "vram_total_mib"))
+            stocks.append((f"Memory of GPU {gpu['index']}", free, total, 16 * GIB))
+    return [
+        f"{name} is low: {free / GIB:.1f} of {total / GIB:.1f} GiB free."
+        for name, free, total, plenty in stocks
+        if free < min(max(LOW_SHARE * total, GIB / 2), plenty)
+    ]
+
+
+def _memory() -> Json:
+    memory = psutil.virtual_memory()
+    total, available = memory.total, memory.available
+    # In a container the limit that kills is the cgroup's, not the host's.
+    with suppress(OSError, ValueError, KeyError):
+        limit, used = int(_cgroup("memory.max")), int(_cgroup("memory.current"))
+        figures = dict(line.split() for line in _cgroup("memory.stat").splitlines())
+        reclaimable = int(figures["inactive_file"]) + int(figures["active_file"])
+        total, available = min(total, limit), min(available, limit - used + reclaimable)
+    return {"total_bytes": total, "available_bytes": available}
+
+
+def _cgroup(name: str) -> str:
+    with open(os.path.join("/sys/fs/cgroup", name), encoding="ascii") as file:
+        return file.read()
+
+
+def _cpu() -> str:
+    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor()
+
+
+def _version(package: str) -> str | None:
+    for build in OTHER_BUILDS:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(package + build)
+    return None
+
+
+def _processes() -> list[str]:
+    """`pid ppid status age command`, newest first, as that is where the user's work is."""
+    fields = ["pid", "ppid", "status", "create_time", "cmdline"]
+    found = [process.info for process in psutil.process_iter(fields)]
+    found.sort(key=lambda info: -(info["create_time"] or 0))
+    return [
+        f"{info['pid']} {info['ppid']} {info['status']} "
+        f"{max(time.time() - (info['create_time'] or 0), 0):.0f}s {_command(info['cmdline'])}"
+        for info in found
+        if info["cmdline"]
+    ]
+
+
+def _command(argv: list[str]) -> str:
+    """Cut between words, since half a secret would no longer be recognised and masked."""
+    whole = " ".join(" ".join(argv).split()).encode("utf-8", "replace").decode()
+    if len(whole) <= COMMAND_CHARACTERS:
+        return whole
+    return whole[:COMMAND_CHARACTERS].rpartition(" ")[0] + " ..."

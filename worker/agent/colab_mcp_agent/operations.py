@@ -1,0 +1,106 @@
+"""What a worker may ask for. Each request is guarded, then carried out, in one message."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from typing import TYPE_CHECKING
+
+from . import descendants, disk, keepers, kernels, pages, processes
+from .refusal import RefusalError
+from .run import Run, has_ended
+
+if TYPE_CHECKING:
+    from .allocation import Allocation
+    from .disk import Json
+    from .pages import Answer
+
+
+class Operations:
+    """Each `op_` method may be repeated with the same arguments, and then acts only once."""
+
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation = allocation
+        self._watch = pages.Watch(allocation.path("bells"))
+
+    async def perform(self, request: Json) -> Answer:
+        self._allocation.check(request["fingerprint"])
+        asked = request["arguments"]
+        lease = self._lease(request["lease"], asked) if request.get("lease") else {}
+        result, buffers = await getattr(self, "op_" + request["operation"])(asked)
+        return {"result": result, **lease}, buffers
+
+    def _lease(self, lease: Json, asked: Json) -> Json:
+        check = self._allocation.issue_lease if lease["issue"] else self._allocation.accept_lease
+        try:
+            return {"lease_expires_at": check(lease["token"])}
+        except RefusalError:
+            # A repeat of work that was accepted must not be told that it never ran.
+            if "run" in asked and self._run(asked).exists():
+                return {}
+            raise
+
+    def _run(self, asked: Json) -> Run:
+        return Run(self._allocation.folder, asked["run"])
+
+    def _unfinished(self) -> list[Run]:
+        runs = (self._run({"run": name}) for name in disk.names(self._allocation.path("runs")))
+        return [run for run in runs if not has_ended(run.state())]
+
+    def status(self) -> Json:
+        return {
+            "root": self._allocation.root,
+            "python": sys.executable,
+            "installer": processes.installer(),
+            "unfinished": len(self._unfinished()),
+        }
+
+    async def op_probe(self, _asked: Json) -> Answer:
+        """Does nothing beyond the guard."""
+        return {}, []
+
+    async def op_adopt_kernel(self, asked: Json) -> Answer:
+        return kernels.adopt(self._allocation, asked["kernel"], asked["kernel_id"]), []
+
+    async def op_submit(self, asked: Json) -> Answer:
+        """Starts a run and polls it, so that short work costs one round trip."""
+        run = self._run(asked)
+        if not run.exists():
+            start = processes.start if "argv" in asked["work"] else kernels.execute
+            start(self._allocation, run, asked["work"])
+        return await self.op_poll({**asked["poll"], "run": run.id})
+
+    async def op_poll(self, asked: Json) -> Answer:
+        run = self._run(asked)
+        if run.exists():
+            kernels.end_unqueued(self._allocation, run)
+        return await pages.poll(self._watch, run, asked)
+
+    async def op_read(self, asked: Json) -> Answer:
+        return await asyncio.to_thread(pages.read, self._run(asked), asked)
+
+    async def op_order(self, asked: Json) -> Answer:
+        """Passes a signal, or the answer to a request, to the run's keeper."""
+        run, order = self._run(asked), asked["order"]
+        if not run.exists():
+            raise RefusalError("run_not_found", "the runtime has no record of this run")
+        state = keepers.settled(run)
+        if not has_ended(state):
+            run.give_order(asked["id"], order)
+        elif state["status"] == "lost" and "signal" in order:
+            # Its keeper is dead, but it may well be running still.
+            orphans = await asyncio.to_thread(descendants.find, run.id, None)
+            descendants.send(orphans, order["signal"])
+        return {"status": state["status"]}, []
+
+    async def op_leave(self, _asked: Json) -> tuple[list[str], list[bytes]]:
+        """Ends our processes on a machine that is to stay, and names our kernels."""
+        for run in self._unfinished():
+            run.give_order("leave", {"signal": "KILL"})
+        return kernels.ids(self._allocation), []
+
+    async def op_inspect(self, asked: Json) -> Answer:
+        from . import machine  # Slow to import, and no part of starting a session.
+
+        arguments = (self._allocation.root, asked["tools"], asked["process_limit"])
+        return await asyncio.to_thread(machine.describe, *arguments), []

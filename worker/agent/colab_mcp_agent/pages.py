@@ -1,0 +1,124 @@
+"""Serves journals by cursor. Reading changes nothing, so any page may be asked for again."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import zlib
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from . import disk, keepers
+from .bell import Bell
+from .refusal import RefusalError
+from .run import JOURNAL_FILES, Run, has_ended
+
+if TYPE_CHECKING:
+    from .disk import Json
+
+    Answer = tuple[Json, list[bytes]]
+
+LOOK_SECONDS = 1.0  # A keeper that is killed rings no bell.
+DEAF_SECONDS = 0.003  # A chatty run must not keep the event loop to itself.
+COMPRESS_FROM = 2048
+SAMPLE_BYTES = 1 << 14
+
+
+class Watch:
+    """Hears this agent's bell, and wakes those that wait on the run that rang it."""
+
+    def __init__(self, bells: str) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiting: dict[str, set[asyncio.Event]] = {}
+        self._bell = Bell(os.path.join(bells, f"{os.getpid()}-{__package__}"))
+        self._listen()
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self._bell.descriptor, self._hear)
+
+    def _hear(self) -> None:
+        self._loop.remove_reader(self._bell.descriptor)
+        self._loop.call_later(DEAF_SECONDS, self._listen)
+        for run_id in self._bell.hear():
+            for event in self._waiting.get(run_id, ()):
+                event.set()
+
+    async def change(self, run_id: str, seconds: float) -> None:
+        event = asyncio.Event()
+        waiting = self._waiting.setdefault(run_id, set())
+        waiting.add(event)
+        timer = self._loop.call_later(seconds, event.set)
+        try:
+            await event.wait()
+        finally:
+            timer.cancel()
+            waiting.discard(event)
+            if not waiting:
+                del self._waiting[run_id]
+
+
+async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
+    """The run's state and the next page of its journal.
+
+    It answers when the run ends, a page is full or `wait` is over. Other news, which is output
+    past the cursor or a state past `revision`, is gathered until `linger` is over.
+    """
+    if asked.get("fence") and not run.exists():
+        # Taking the id stops a request that is still on its way from running after all.
+        message = "it never reached the runtime"
+        ended = {"status": "cancelled", "cause": "never_started", "ended_at": disk.now()}
+        run.create({}, "", message=message, **ended)
+    cursor = asked["cursor"]
+    clock = asyncio.get_running_loop().time
+    began = clock()
+    while True:
+        state, sizes = _look(run)
+        ahead = sum(max(sizes[name] - cursor[name], 0) for name in JOURNAL_FILES)
+        news = ahead > 0 or state["revision"] > asked["revision"]
+        left = began + (min(asked["linger"], asked["wait"]) if news else asked["wait"]) - clock()
+        urgent = has_ended(state) or (news and state.get("request"))
+        if urgent or ahead >= asked["budget"] or left <= 0:
+            break
+        await watch.change(run.id, min(left, LOOK_SECONDS))
+
+    parts = []
+    room = asked["budget"]
+    for name in JOURNAL_FILES:
+        parts.append(_slice(run, name, cursor[name], min(sizes[name] - cursor[name], room)))
+        room -= len(parts[-1])
+    lengths = dict(zip(JOURNAL_FILES, map(len, parts)))
+    return _packed({"state": state, "sizes": sizes, "lengths": lengths}, b"".join(parts))
+
+
+def read(run: Run, asked: Json) -> Answer:
+    """A large piece of one file, for catching up."""
+    if asked["file"] not in JOURNAL_FILES:
+        raise RefusalError("invalid_argument", f"no journal file is named {asked['file']}")
+    return _packed({}, _slice(run, asked["file"], asked["offset"], asked["length"]))
+
+
+def _look(run: Run) -> tuple[Json, dict[str, int]]:
+    try:
+        state = keepers.settled(run)
+    except FileNotFoundError:
+        raise RefusalError("run_not_found", "the runtime has no record of this run") from None
+    sizes = dict.fromkeys(JOURNAL_FILES, 0)
+    for name in reversed(JOURNAL_FILES):
+        with suppress(FileNotFoundError):
+            sizes[name] = os.path.getsize(run.path(name))
+    return state, sizes
+
+
+def _slice(run: Run, name: str, offset: int, length: int) -> bytes:
+    if length <= 0:
+        return b""
+    with open(run.path(name), "rb") as file:
+        file.seek(offset)
+        return file.read(length)
+
+
+def _packed(result: Json, content: bytes) -> Answer:
+    sample = content[:SAMPLE_BYTES]
+    if len(content) >= COMPRESS_FROM and len(zlib.compress(sample, 1)) < 0.7 * len(sample):
+        return {**result, "deflated": True}, [zlib.compress(content, 1)]
+    return result, [content] if content else []

@@ -1,0 +1,159 @@
+"""The keeper of one process: starts it, journals its output and records its end."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+
+from . import disk
+from .bell import Bell
+from .journal import Journal
+from .run import Run
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import psutil
+
+    from .disk import Json
+
+MARKER = "COLAB_MCP_RUN_ID"
+CHUNK_BYTES = 1 << 20
+LOOK_SECONDS = 5.0
+SWEEP_SECONDS = 0.05
+# A child that inherited the pipes, such as `tee`, may still be passing on the last lines.
+DRAIN_SECONDS = 0.5
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def keep(folder: str, orders: Json) -> None:
+    run = Run(os.path.dirname(os.path.dirname(folder)), os.path.basename(folder))
+    spec = run.spec()
+    journal = Journal(run, spec["output_limit"], orders["secrets"])
+    keeper = _Keeper(run, journal)
+    started_at = disk.now()
+    # Said first, so that a run found `queued` is certain not to have begun. The revision stays,
+    # as those who wait for the start want the pid too.
+    disk.write(run.path("state.json"), {**run.state(), "status": "running"})
+    try:
+        child = subprocess.Popen(
+            spec["argv"],
+            cwd=spec["cwd"],
+            env={**orders["environment"], MARKER: run.id},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        message = f"cannot start `{spec['argv'][0]}`: {getattr(error, 'strerror', error)}"
+        figures = journal.close()
+        run.end("failed", started_at=started_at, cause="launch_failed", message=message, **figures)
+        return
+    run.note(started_at=started_at, pid=child.pid)
+    code = keeper.watch(child)
+    status = "succeeded" if code == 0 else "cancelled" if keeper.signalled else "failed"
+    run.end(status, started_at=started_at, pid=child.pid, exit_code=code, **journal.close())
+    keeper.outlast()
+
+
+class _Keeper:
+    def __init__(self, run: Run, journal: Journal) -> None:
+        self._run = run
+        self._journal: Journal | None = journal
+        self._bell = Bell(run.path("bell"))
+        self._pipes: dict[int, str] = {}
+        self._seen: set[str] = set()
+        self._terminated: list[psutil.Process] = []
+        self.signalled = False
+        self._wakeup, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # Ignoring is inherited, and a program that ignores INT could not be interrupted.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        _adopt_orphans()
+
+    def watch(self, child: subprocess.Popen[bytes]) -> int:
+        """Returns the exit code, once all that the process printed is in the journal."""
+        assert child.stdout
+        assert child.stderr
+        self._pipes = {child.stdout.fileno(): "stdout", child.stderr.fileno(): "stderr"}
+        self._obey()
+        while (code := _reap(child.pid)) is None:
+            if not self._pump(LOOK_SECONDS):
+                self._obey()
+        child.returncode = code
+        if self.signalled:
+            from .descendants import Sweep
+
+            sweep = Sweep(self._run.id, self._terminated)
+            while not sweep.is_over():
+                self._pump_for(SWEEP_SECONDS)
+        self._pump(0)
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while self._pipes and time.monotonic() < deadline:
+            self._pump(SWEEP_SECONDS)
+        return code
+
+    def outlast(self) -> None:
+        """A daemon that the process left on purpose would die of a closed pipe."""
+        self._journal = None
+        while self._pipes:
+            self._pump(LOOK_SECONDS)
+            _reap(0)
+
+    def _pump_for(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self._pump(left)
+
+    def _pump(self, seconds: float) -> bool:
+        watched = [*self._pipes, self._wakeup, self._bell.descriptor]
+        ready = select.select(watched, [], [], seconds)[0]
+        for descriptor in ready:
+            chunk = os.read(descriptor, CHUNK_BYTES)
+            if descriptor == self._bell.descriptor:
+                self._obey()
+            elif descriptor in self._pipes and not chunk:
+                del self._pipes[descriptor]
+            elif descriptor in self._pipes and self._journal:
+                self._journal.stream(self._pipes[descriptor], chunk)
+                self._run.announce()
+        return bool(ready)
+
+    def _obey(self) -> None:
+        for order in self._run.new_orders(self._seen):
+            from . import descendants
+
+            self.signalled = True
+            processes = descendants.find(self._run.id, os.getpid())
+            descendants.send(processes, order["signal"])
+            if order["signal"] == "TERM":
+                self._terminated += processes
+
+
+def _reap(main: int) -> int | None:
+    """Collects every child that has ended, and returns the exit code of `main` if it has."""
+    code = None
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == main:
+                code = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        pass  # None is left.
+    return code
+
+
+def _adopt_orphans() -> None:
+    """Keeps a descendant whose parent has exited below us, where it can be found."""
+    if sys.platform == "linux":
+        try:
+            import ctypes
+
+            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        except (ImportError, OSError):
+            return  # The marker in the environment finds nearly all of them too.

@@ -1,0 +1,52 @@
+"""The agent's side of a process: records it, then hands it to a keeper."""
+
+from __future__ import annotations
+
+import base64
+import importlib.util
+import os
+import shutil
+import sys
+from typing import TYPE_CHECKING
+
+from . import keepers
+from .run import Run
+
+if TYPE_CHECKING:
+    from .allocation import Allocation
+    from .disk import Json
+
+# The control kernel set these for a front end, which a process does not have.
+KERNEL_ONLY = ("MPLBACKEND", "JPY_PARENT_PID", "CLICOLOR", "CLICOLOR_FORCE", "FORCE_COLOR")
+
+
+def start(allocation: Allocation, run: Run, asked: Json) -> None:
+    cwd = allocation.directory(asked["cwd"])
+    script = asked.get("script")
+    argv = asked["argv"]
+    if script is not None:
+        argv = [sys.executable, run.path("script", os.path.basename(argv[0])), *argv[1:]]
+    spec = {"argv": argv, "cwd": cwd, "output_limit": asked["output_limit"]}
+    if not run.create(spec, os.path.join("runs", run.id), cwd=allocation.shown(cwd)):
+        return
+    if script is not None:
+        os.mkdir(run.path("script"))
+        with open(argv[1], "wb") as file:
+            file.write(base64.b64decode(script))
+    environment = {
+        "PYTHONUNBUFFERED": "1",  # Or Python would hold its output back until it exits.
+        **{name: value for name, value in os.environ.items() if name not in KERNEL_ONLY},
+        **asked["environment"],
+        **asked["secrets"],
+    }
+    orders = {"environment": environment, "secrets": list(asked["secrets"].values())}
+    with keepers.vacancy(run.folder) as lock:
+        if lock is not None:
+            keepers.launch("process", run.folder, lock, orders)
+
+
+def installer() -> list[str]:
+    """The start of a command that installs packages. An environment made by uv has no pip."""
+    if not importlib.util.find_spec("pip") and (uv := shutil.which("uv")):
+        return [uv, "pip", "install", "--python", sys.executable]
+    return [sys.executable, "-m", "pip", "install"]

@@ -1,0 +1,100 @@
+"""A run's folder. That it exists is the record that its id has been acted on.
+
+`spec.json` says what to do and never changes. `state.json` says how far it has got, and only
+the holder of the keeper's lock writes it. `orders/` holds what was asked of it since.
+"""
+
+from __future__ import annotations
+
+import os
+
+from . import bell, disk
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .disk import Json
+
+JOURNAL_FILES = ("data", "events", "text")
+RESERVE_BYTES = 8192
+
+
+class Run:
+    def __init__(self, private: str, run_id: str) -> None:
+        self.private = private
+        self.id = run_id
+        self.folder = os.path.join(private, "runs", run_id)
+
+    def path(self, *parts: str) -> str:
+        return os.path.join(self.folder, *parts)
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.folder)
+
+    def create(self, spec: Json, keeper: str, **state: object) -> bool:
+        """Records the run, whole or not at all. False if its id was taken."""
+        stage = Run(self.private, f".{self.id}.{os.getpid()}")
+        os.makedirs(stage.path("orders"), exist_ok=True)
+        disk.write(stage.path("spec.json"), spec)
+        first = {"revision": 0, "status": "queued", "keeper": keeper, **state}
+        disk.write(stage.path("state.json"), first)
+        # Given up at the end, so that the end can be recorded on a full disk.
+        with open(stage.path("reserve"), "wb") as reserve:
+            reserve.write(bytes(RESERVE_BYTES))
+        try:
+            os.rename(stage.folder, self.folder)
+        except OSError:
+            if not self.exists():
+                raise
+            return False
+        return True
+
+    def spec(self) -> Json:
+        return self._record("spec.json")
+
+    def state(self) -> Json:
+        return self._record("state.json")
+
+    def _record(self, name: str) -> Json:
+        record = disk.read(self.path(name))
+        if record is None:
+            raise FileNotFoundError(self.path(name))
+        return record
+
+    def update(self, **changes: object) -> None:
+        state = self.state()
+        state.update(changes, revision=state["revision"] + 1)
+        disk.write(self.path("state.json"), state)
+        self.announce()
+
+    def note(self, **changes: object) -> None:
+        """An update that the work can go on without, should the disk be full."""
+        try:
+            self.update(**changes)
+        except OSError:
+            return
+
+    def end(self, status: str, **changes: object) -> None:
+        """Call this after the last write to the journal: readers then take its size as final."""
+        disk.remove(self.path("reserve"))
+        self.update(status=status, ended_at=disk.now(), **changes)
+
+    def announce(self) -> None:
+        """Wakes every agent that waits on this run."""
+        bells = os.path.join(self.private, "bells")
+        for name in disk.names(bells):
+            bell.ring(os.path.join(bells, name), self.id)
+
+    def give_order(self, order_id: str, order: Json) -> None:
+        """An order is named by its id, so one that is sent again is still carried out once."""
+        if not os.path.exists(self.path("orders", order_id)):
+            disk.write(self.path("orders", order_id), order)
+        bell.ring(os.path.join(self.private, self.state()["keeper"], "bell"), self.id)
+
+    def new_orders(self, seen: set[str]) -> list[Json]:
+        fresh = [name for name in disk.names(self.path("orders")) if name not in seen]
+        seen.update(fresh)
+        return [self._record(os.path.join("orders", name)) for name in fresh]
+
+
+def has_ended(state: Json) -> bool:
+    return "ended_at" in state

@@ -82,6 +82,7 @@ codes! {
     OutcomeUnknown = "request_submission_outcome_unknown_response_lost": "Check with colab_run_status before you repeat it.",
     KernelUnreachable = "kernel_unreachable": "The kernel's connection file must be readable from the server's other kernels.",
     KernelRestarted = "kernel_restarted": "Nothing ran. Call again to run on a fresh kernel, and rebuild the variables first.",
+    KernelNeeded = "kernel_not_started": "Nothing ran. Call again.",
     RuntimeIo = "runtime_io_failed": "Check the runtime's disk with colab_inspect.",
     RunNotFound = "run_not_found": "colab_run_status with no id lists the runs.",
 }

@@ -55,6 +55,18 @@ pub fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
         .map_err(|cause| Error::io("write", path, cause))
 }
 
+/// Fails now if [`write_whole`] would fail later, when the content has been paid for.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let absolute = absolute(path);
+    let folder = absolute.ancestors().skip(1).find(|folder| folder.exists());
+    let staged = match folder {
+        _ if path.is_dir() => Err(std::io::ErrorKind::IsADirectory.into()),
+        Some(folder) => tempfile::tempfile_in(folder).map(drop),
+        None => Err(std::io::ErrorKind::NotFound.into()),
+    };
+    staged.map_err(|cause| Error::io("write", path, cause))
+}
+
 fn replace(
     path: &Path,
     content: &[u8],

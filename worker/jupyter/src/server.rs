@@ -24,6 +24,13 @@ pub enum Access {
     Header { name: String, token: Secret },
 }
 
+impl Access {
+    pub fn forget(&mut self) {
+        let (Self::Token(token) | Self::Header { token, .. }) = self;
+        *token = Secret::new("");
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Server {
     pub url: Url,

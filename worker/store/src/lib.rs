@@ -1,0 +1,17 @@
+//! The durable record: SQLite in the state directory, with each run's output
+//! as files beside it. Any number of processes on one host share it.
+
+mod database;
+mod intent;
+mod output;
+mod run;
+mod schema;
+mod session;
+mod tables;
+
+pub use database::{Durability, Store};
+pub use intent::Intent;
+pub use output::{Cursor, JournalFile, Output};
+pub use run::{Exception, Kind, Request, Run, State, Status, Streams};
+pub use session::{KeepAliveHealth, Phase, Refusal, Session, Wish};
+pub use tables::{Record, Tables};

@@ -1,0 +1,177 @@
+//! The connection, and transactions on it.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use base::{Code, Error, Result, files, locked};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+
+use crate::schema::{self, Problem};
+use crate::{Output, Tables};
+
+/// Every write survives the death of the process. This is about the machine's.
+#[derive(Clone, Copy, Debug)]
+pub enum Durability {
+    /// On disk before the call returns: for an intent that we are about to act on.
+    Synced,
+    /// For what can be learnt again from a runtime or a provider.
+    Lazy,
+}
+
+pub struct Store {
+    folder: PathBuf,
+    path: PathBuf,
+    /// Opened on first use and after a failure, so that a repair needs no restart.
+    connection: Mutex<Option<Connection>>,
+}
+
+impl Store {
+    pub fn new(state_dir: &Path) -> Self {
+        let path = state_dir.join("store.sqlite3");
+        Self { folder: state_dir.to_owned(), path, connection: Mutex::new(None) }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// Whether reading would neither create nor migrate the database.
+    pub fn is_current(&self) -> bool {
+        schema::is_current(&self.path)
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
+        self.with_connection(|connection| read(&Tables::new(connection, &self.path)))
+    }
+
+    /// One transaction, which excludes every other writer from its start. An
+    /// error undoes it.
+    pub fn write<T>(
+        &self,
+        durability: Durability,
+        write: impl FnOnce(&Tables) -> Result<T>,
+    ) -> Result<T> {
+        let failed = |cause| sqlite_error(&self.path, cause);
+        let level = match durability {
+            Durability::Synced => "FULL",
+            Durability::Lazy => "NORMAL",
+        };
+        self.with_connection(|connection| {
+            connection.pragma_update(None, "synchronous", level).map_err(failed)?;
+            let transaction = connection
+                .transaction_with_behavior(TransactionBehavior::Immediate)
+                .map_err(failed)?;
+            let value = write(&Tables::new(&transaction, &self.path))?;
+            transaction.commit().map_err(failed)?;
+            Ok(value)
+        })
+    }
+
+    /// The files of a run that is in the store.
+    pub fn output(&self, run: &crate::Run) -> Output {
+        Output::new(self.folder.join("runs").join(&run.id))
+    }
+
+    fn with_connection<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        // Another process may hold the database for a while; calls that do not
+        // need it should not wait for that.
+        tokio::task::block_in_place(|| {
+            let mut slot = locked(&self.connection);
+            let mut connection = slot.take().map_or_else(|| self.open(), Ok)?;
+            let result = work(&mut connection);
+            if !result.as_ref().is_err_and(|error| error.code() == Code::StoreUnreadable) {
+                *slot = Some(connection);
+            }
+            result
+        })
+    }
+
+    fn open(&self) -> Result<Connection> {
+        files::create_private_dir(&self.folder)?;
+        schema::open(&self.folder, &self.path).map_err(|problem| match problem {
+            Problem::Sqlite(cause) => sqlite_error(&self.path, cause),
+            Problem::Io(cause) => Error::io("create", &self.path, cause),
+            Problem::Blank => unreadable(&self.path, "it is empty, or not ours"),
+        })
+    }
+}
+
+pub(crate) fn sqlite_error(path: &Path, cause: rusqlite::Error) -> Error {
+    match cause.sqlite_error_code() {
+        Some(ErrorCode::DiskFull | ErrorCode::DatabaseBusy | ErrorCode::ReadOnly) => {
+            Error::io("write", path, std::io::Error::other(cause))
+        }
+        _ => unreadable(path, cause),
+    }
+}
+
+pub(crate) fn unreadable(path: &Path, cause: impl Display) -> Error {
+    Error::new(Code::StoreUnreadable, format!("cannot read {}: {cause}", path.display()))
+        .with("path", path)
+}
+
+#[cfg(test)]
+mod tests {
+    use base::time;
+    use providers::{Accelerator, Hardware, Owner, Request};
+
+    use super::*;
+    use crate::Intent;
+
+    fn intent() -> Intent {
+        let hardware = Hardware { accelerator: Accelerator::T4, high_memory: false };
+        Intent {
+            key: "key".into(),
+            session_id: "session".into(),
+            provider: "colab".into(),
+            owner: Owner { id: "1".into(), label: "one".into() },
+            request: Request { session: "name".into(), hardware, root: None },
+            asked_at: time::now(),
+            asks: 1,
+        }
+    }
+
+    #[test]
+    fn an_older_worker_keeps_what_a_newer_one_added() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::new(folder.path());
+        store.write(Durability::Synced, |tables| tables.insert(&intent())).unwrap();
+        let newer = Connection::open(&store.path).unwrap();
+        let migration = "PRAGMA user_version = 99; CREATE TABLE later (id);
+            UPDATE intents SET record = json_set(record, '$.later', 7, '$.request.later', 8)";
+        newer.execute_batch(migration).unwrap();
+
+        let older = Store::new(folder.path());
+        older.write(Durability::Lazy, |t| t.update("key", |it: &mut Intent| it.asks = 2)).unwrap();
+        let query =
+            "SELECT json_extract(record, '$.later', '$.request.later', '$.asks') FROM intents";
+        let kept: String = newer.query_row(query, [], |row| row.get(0)).unwrap();
+        assert_eq!((kept.as_str(), schema::is_current(&store.path)), ("[7,8,2]", true));
+    }
+
+    #[test]
+    fn a_failed_transaction_leaves_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::new(folder.path());
+        let failed = store.write(Durability::Lazy, |tables| {
+            tables.insert(&intent())?;
+            Err::<(), _>(Error::invalid("changed my mind"))
+        });
+        assert_eq!(failed.unwrap_err().code(), Code::InvalidArgument);
+        assert!(store.read(|tables| tables.intents()).unwrap().is_empty());
+    }
+
+    #[test]
+    fn a_damaged_or_emptied_file_is_named_and_left_alone() {
+        for content in [&b""[..], &[b'x'; 8192]] {
+            let folder = tempfile::tempdir().unwrap();
+            let store = Store::new(folder.path());
+            std::fs::write(&store.path, content).unwrap();
+            let error = store.read(|tables| tables.sessions()).unwrap_err();
+            assert_eq!(error.code(), Code::StoreUnreadable);
+            assert!(error.message().contains("store.sqlite3"), "{error}");
+            assert_eq!(std::fs::read(&store.path).unwrap(), content);
+        }
+    }
+}

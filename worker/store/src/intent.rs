@@ -1,0 +1,28 @@
+use base::time::Timestamp;
+use providers::{Owner, Request};
+use serde::{Deserialize, Serialize};
+
+use crate::Record;
+
+/// A request for a runtime, stored before the provider is asked and kept until
+/// its outcome is known. While it is here, a runtime may exist under its key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Intent {
+    pub key: String,
+    pub session_id: String,
+    pub provider: String,
+    pub owner: Owner,
+    pub request: Request,
+    pub asked_at: Timestamp,
+    /// A refusal speaks only for the ask that it answers, so it settles the
+    /// intent only if that was the first.
+    pub asks: u32,
+}
+
+impl Record for Intent {
+    const TABLE: &'static str = "intents";
+
+    fn id(&self) -> &str {
+        &self.key
+    }
+}

@@ -1,0 +1,119 @@
+//! The home copy of a run's journal.
+//!
+//! Its files only grow, and hold the same bytes at the same offsets as on the
+//! runtime. So their lengths are the cursor, and any process may copy.
+
+use std::fs::File;
+use std::io::{ErrorKind, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+
+use base::{Error, Result, files};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JournalFile {
+    /// Rich messages, which events point into.
+    Data,
+    /// JSON lines that say what each stretch of the text is.
+    Events,
+    /// All that the run printed, in order.
+    Text,
+}
+
+impl JournalFile {
+    /// The order to copy in: each file is explained by those before it.
+    pub const ALL: [Self; 3] = [Self::Data, Self::Events, Self::Text];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Data => "data",
+            Self::Events => "events",
+            Self::Text => "text",
+        }
+    }
+}
+
+/// A length or an offset for each file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub data: u64,
+    pub events: u64,
+    pub text: u64,
+}
+
+impl std::ops::Index<JournalFile> for Cursor {
+    type Output = u64;
+
+    fn index(&self, file: JournalFile) -> &u64 {
+        match file {
+            JournalFile::Data => &self.data,
+            JournalFile::Events => &self.events,
+            JournalFile::Text => &self.text,
+        }
+    }
+}
+
+impl Cursor {
+    pub fn covers(&self, other: &Self) -> bool {
+        JournalFile::ALL.into_iter().all(|file| self[file] >= other[file])
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    folder: PathBuf,
+}
+
+impl Output {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Measured against the order of copying, so that the events and data
+    /// counted explain all the text counted.
+    pub fn cursor(&self) -> Result<Cursor> {
+        let length = |file: JournalFile| {
+            let path = self.path(file.name());
+            match path.metadata() {
+                Ok(found) => Ok(found.len()),
+                Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(0),
+                Err(cause) => Err(Error::io("read", &path, cause)),
+            }
+        };
+        let text = length(JournalFile::Text)?;
+        let events = length(JournalFile::Events)?;
+        Ok(Cursor { text, events, data: length(JournalFile::Data)? })
+    }
+
+    /// `offset` must not lie past the file's end. Writing a piece again is harmless.
+    pub fn put(&self, file: JournalFile, offset: u64, bytes: &[u8]) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let path = self.path(file.name());
+        let mut file = files::open_private(&path)?;
+        let written = file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(bytes));
+        written.map_err(|cause| Error::io("write", &path, cause))
+    }
+
+    /// Opens a file to read, from `offset`. Ask only for one that has content.
+    pub fn open(&self, file: JournalFile, offset: u64) -> Result<File> {
+        let path = self.path(file.name());
+        let opened =
+            File::open(&path).and_then(|mut file| file.seek(SeekFrom::Start(offset)).map(|_| file));
+        opened.map_err(|cause| Error::io("read", &path, cause))
+    }
+
+    /// Puts the copy on disk, where it must be before the runtime is released.
+    pub fn sync(&self) {
+        for file in JournalFile::ALL {
+            if let Ok(file) = File::options().write(true).open(self.path(file.name())) {
+                let _ = file.sync_data();
+            }
+        }
+    }
+}

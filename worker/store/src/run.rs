@@ -1,0 +1,143 @@
+use base::Error;
+use base::time::{self, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Record;
+
+/// An execution with a history. Runs are never deleted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub id: String,
+    pub kind: Kind,
+    pub session_id: String,
+    pub session: String,
+    /// The folder that the server ran in.
+    pub project: String,
+    pub hardware: String,
+    pub units_per_hour: Option<f64>,
+    /// Given up by a run that is proven never to have started.
+    pub request_id: Option<String>,
+    /// A hash of the work, to tell a repeat from a reused `request_id`.
+    pub digest: String,
+    pub label: Option<String>,
+    pub argv: Vec<String>,
+    /// The values are never stored.
+    pub environment_keys: Vec<String>,
+    pub cells: usize,
+    pub output_limit: u64,
+    pub created_at: Timestamp,
+    /// When the runtime last spoke of it. Unset until it has confirmed the run.
+    pub observed_at: Option<Timestamp>,
+    pub state: State,
+    /// Why the work was turned away before it could start.
+    pub refusal: Option<Error>,
+    /// The link that a person must open before a cell can have their credentials.
+    pub consent_url: Option<String>,
+    /// It has ended, and all of its output that will ever be home is.
+    pub complete: bool,
+    /// The runtime went before the last of the output had been copied.
+    pub output_cut: bool,
+    /// Where the last read of each stream ended.
+    pub read_to: Streams<Option<u64>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Cell,
+    Notebook,
+    Process,
+    /// Added by a newer worker.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Lost,
+    #[serde(other)]
+    Unknown,
+}
+
+/// The keeper's own record of the run, as last copied. Times are the runtime's,
+/// in milliseconds since the epoch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub revision: u64,
+    pub status: Status,
+    pub started_at: Option<i64>,
+    pub ended_at: Option<i64>,
+    /// What ended it, when that was not its own code, as a word and a sentence.
+    pub cause: Option<String>,
+    pub message: Option<String>,
+    /// The run that held the kernel when this one was queued.
+    pub active_run_id: Option<String>,
+    pub cells_done: usize,
+    pub failed_cell: Option<usize>,
+    pub exception: Option<Exception>,
+    pub request: Option<Request>,
+    pub cwd: Option<String>,
+    pub pid: Option<u32>,
+    pub exit_code: Option<i32>,
+    pub total_bytes: Streams<u64>,
+    /// The streams that passed the output limit.
+    pub truncated: Vec<String>,
+    /// Output that the runtime could not write.
+    pub dropped_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exception {
+    pub ename: String,
+    pub evalue: String,
+}
+
+/// A cell's request for the user's credentials, which only a worker can answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub id: i64,
+    pub kind: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Streams<T> {
+    pub stdout: T,
+    pub stderr: T,
+}
+
+impl State {
+    /// The cause of a run that is proven not to have started.
+    pub const NEVER_STARTED: &str = "never_started";
+
+    pub fn has_ended(&self) -> bool {
+        self.ended_at.is_some()
+    }
+
+    pub fn never_started(&self) -> bool {
+        self.cause.as_deref() == Some(Self::NEVER_STARTED)
+    }
+
+    /// Ends a run on the runtime's behalf, when it cannot do so itself.
+    pub fn end(&mut self, status: Status, cause: &str, message: String) {
+        self.status = status;
+        self.ended_at = Some(time::now().as_millisecond());
+        self.cause = Some(cause.to_owned());
+        self.message = Some(message);
+    }
+}
+
+impl Record for Run {
+    const TABLE: &'static str = "runs";
+
+    fn id(&self) -> &str {
+        &self.id
+    }
+}

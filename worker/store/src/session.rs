@@ -1,0 +1,160 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base::time::{self, Timestamp};
+use base::{Code, Error};
+use providers::{Hardware, Owner, Runtime};
+use serde::{Deserialize, Serialize};
+
+use crate::Record;
+
+/// A named runtime, from the wish for it to its release. Ended ones are kept.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Session {
+    /// Random, and also the fingerprint that the runtime holds.
+    pub id: String,
+    pub name: String,
+    pub provider: String,
+    pub owner: Owner,
+    /// The folder that the server ran in.
+    pub project: String,
+    pub wish: Wish,
+    pub phase: Phase,
+    /// What a start is doing now, for whoever waits.
+    pub step: String,
+    /// The hardware of the wish that has been refused so far.
+    pub refusals: Vec<Refusal>,
+    /// Why the start did not succeed.
+    pub failure: Option<Error>,
+    /// A caller has been told how the start ended, so a repeat is a new request.
+    pub reported: bool,
+    pub runtime: Option<Runtime>,
+    pub units_per_hour: Option<f64>,
+    pub control_kernel: Option<String>,
+    pub default_kernel: Option<String>,
+    /// The real path behind `/content`.
+    pub root: Option<String>,
+    pub python: Option<String>,
+    /// The start of a command that installs packages for that Python.
+    pub installer: Vec<String>,
+    pub created_at: Timestamp,
+    pub ready_at: Option<Timestamp>,
+    /// Kept current only where there is an idle limit.
+    pub used_at: Timestamp,
+    /// When the owner's listing first lacked the runtime.
+    pub gone_at: Option<Timestamp>,
+    pub replaced_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+    pub end_reason: Option<String>,
+    /// Stopping must leave the runtime itself alone.
+    pub spare_runtime: bool,
+    /// The runtime was still there when the session ended.
+    pub was_active: bool,
+    pub keepalive: KeepAliveHealth,
+    pub lease_issued_at: Option<Timestamp>,
+    pub lease_expires_at: Option<Timestamp>,
+}
+
+/// What the caller asked for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Wish {
+    /// To be tried in order.
+    pub hardware: Vec<Hardware>,
+    /// The endpoint of a runtime that someone else allocated.
+    pub attach: Option<String>,
+    pub root: Option<PathBuf>,
+    pub packages: Vec<String>,
+    pub setup: Vec<Vec<String>>,
+    /// The names of the secrets that the set-up is given.
+    pub secrets: Vec<String>,
+    pub idle_limit: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Allocating,
+    Connecting,
+    SettingUp,
+    Ready,
+    Stopping,
+    Ended,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refusal {
+    pub accelerator: String,
+    pub code: Code,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KeepAliveHealth {
+    pub tried_at: Option<Timestamp>,
+    pub succeeded_at: Option<Timestamp>,
+    pub error: Option<String>,
+    /// Failures in a row.
+    pub failures: u32,
+}
+
+impl Session {
+    pub fn new(name: String, provider: String, owner: Owner, project: String, wish: Wish) -> Self {
+        let now = time::now();
+        Self {
+            id: base::random_id(),
+            name,
+            provider,
+            owner,
+            project,
+            wish,
+            phase: Phase::Allocating,
+            step: "asking for a runtime".to_owned(),
+            refusals: Vec::new(),
+            failure: None,
+            reported: false,
+            runtime: None,
+            units_per_hour: None,
+            control_kernel: None,
+            default_kernel: None,
+            root: None,
+            python: None,
+            installer: Vec::new(),
+            created_at: now,
+            ready_at: None,
+            used_at: now,
+            gone_at: None,
+            replaced_at: None,
+            ended_at: None,
+            end_reason: None,
+            spare_runtime: false,
+            was_active: false,
+            keepalive: KeepAliveHealth::default(),
+            lease_issued_at: None,
+            lease_expires_at: None,
+        }
+    }
+
+    pub fn endpoint(&self) -> Option<&str> {
+        self.runtime.as_ref().map(|runtime| runtime.endpoint.as_str())
+    }
+
+    pub fn begin_stop(&mut self, reason: &str) {
+        self.end_reason.get_or_insert_with(|| reason.to_owned());
+        self.advance(Phase::Stopping, "releasing the runtime");
+    }
+
+    /// Moves on to `phase`, unless the session is already past it.
+    pub fn advance(&mut self, phase: Phase, step: &str) {
+        if self.phase < phase {
+            self.phase = phase;
+            step.clone_into(&mut self.step);
+        }
+    }
+}
+
+impl Record for Session {
+    const TABLE: &'static str = "sessions";
+
+    fn id(&self) -> &str {
+        &self.id
+    }
+}

@@ -1,0 +1,19 @@
+//! Sessions: named runtimes, and the agent that works for us on each.
+//!
+//! This crate keeps the promise that no runtime leaks, the same way for every
+//! provider. It knows nothing of runs or tools.
+
+mod agent;
+mod allocate;
+mod keepalive;
+mod lease;
+mod presence;
+mod reconcile;
+mod release;
+mod sessions;
+
+pub use agent::{Agent, CallError, DEFAULT_KERNEL, Lane, Operation, Reply};
+pub use allocate::UNANSWERED_FOR;
+pub use lease::Lease;
+pub use reconcile::Survey;
+pub use sessions::{Sessions, usable};

@@ -1,0 +1,218 @@
+//! One socket to the control kernel, shared by any number of requests.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use base::{Code, Error, Result, locked};
+use jupyter::{Message, Socket};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use store::{Phase, Session};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::package;
+
+/// A new kernel on a cold machine is slow to import.
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long after a later message's answer ours may still come.
+const PROBE_GRACE: Duration = Duration::from_secs(2);
+
+/// Who waits for which answer. `None` once the socket has closed.
+type Waiting = Arc<Mutex<Option<HashMap<String, oneshot::Sender<Message>>>>>;
+
+pub struct Connection {
+    outgoing: mpsc::Sender<Message>,
+    waiting: Waiting,
+    /// Set if the way to the kernel drops our message type.
+    comm: OnceLock<String>,
+    reader: AbortOnDropHandle<()>,
+}
+
+pub enum Failure {
+    NotSent,
+    /// It may have arrived.
+    Lost(&'static str),
+}
+
+/// What the agent says of itself on attaching.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Attached {
+    state: String,
+    pub root: String,
+    pub python: String,
+    pub installer: Vec<String>,
+    pub unfinished: usize,
+}
+
+impl Connection {
+    pub fn new(socket: Socket) -> Self {
+        let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
+        let outgoing = socket.sender();
+        let reader = AbortOnDropHandle::new(tokio::spawn(read(socket, waiting.clone())));
+        Self { outgoing, waiting, comm: OnceLock::new(), reader }
+    }
+
+    pub fn is_open(&self) -> bool {
+        locked(&self.waiting).is_some()
+    }
+
+    /// Installs the agent if need be, and finds out how its messages get through.
+    /// With all in place this takes one round trip.
+    pub async fn establish(&self, session: &Session) -> Result<Attached> {
+        let mut with_files = session.phase == Phase::Connecting;
+        loop {
+            // Polled in this order, so the probe is handled after the bootstrap.
+            let (attach, probe) = (self.attach(session, with_files), self.probe(session));
+            tokio::pin!(attach, probe);
+            let (attached, probed) = tokio::select! {
+                biased;
+                attached = &mut attach => (attached?, None),
+                probed = &mut probe => (attach.await?, Some(probed)),
+            };
+            if attached.state == "missing" && !with_files {
+                with_files = true;
+                continue;
+            }
+            let passes = match probed {
+                Some(passes) => passes,
+                None => probe.await,
+            };
+            if !passes {
+                self.open_comm().await?;
+            }
+            return Ok(attached);
+        }
+    }
+
+    /// Runs the bootstrap, which checks the incarnation. It is a real execution.
+    pub async fn attach(&self, session: &Session, with_files: bool) -> Result<Attached> {
+        let content = json!({
+            "code": package::BOOTSTRAP,
+            "silent": false,
+            "store_history": false,
+            "allow_stdin": false,
+            "stop_on_error": false,
+        });
+        let mut request = Message::request("execute_request", content);
+        request.metadata = json!({"colab_mcp": {
+            "package": *package::NAME,
+            "files": with_files.then(package::files),
+            "fingerprint": session.id,
+            "claim": session.phase == Phase::Connecting,
+            "root": session.runtime.as_ref().and_then(|runtime| runtime.root.as_ref()),
+        }});
+        let reply = self.exchange(request.id.clone(), request, ATTACH_TIMEOUT).await?.content;
+        let mut payloads = reply["payload"].as_array().into_iter().flatten();
+        let attached = payloads
+            .find(|payload| payload["source"] == "colab_mcp")
+            .and_then(|payload| Attached::deserialize(payload).ok());
+        match attached {
+            Some(attached) if attached.state == "replaced" => {
+                Err(Error::new(Code::RuntimeReplaced, "the runtime's fingerprint is not ours"))
+            }
+            Some(attached) => Ok(attached),
+            None => {
+                let cause = format!("{}: {}", reply["ename"], reply["evalue"]);
+                Err(Error::new(Code::KernelUnreachable, format!("the agent cannot start: {cause}"))
+                    .with_hint("It needs Python 3.9 or later, ipykernel 6 or later, and a temporary folder that it can write to."))
+            }
+        }
+    }
+
+    /// Sends the agent one request, and returns the message that answers it.
+    /// Cancel-safe: a late answer is dropped.
+    pub async fn ask(&self, mut request: Value, limit: Duration) -> Result<Message, Failure> {
+        let id = base::random_id();
+        request["id"] = id.as_str().into();
+        let message = match self.comm.get() {
+            Some(comm) => Message::request("comm_msg", json!({"comm_id": comm, "data": request})),
+            None => Message::request(&package::NAME, request),
+        };
+        self.exchange(id, message, limit).await
+    }
+
+    /// Whether our message type gets through. The kernel answers in order, so
+    /// the answer to a standard request sent after it means that it did not.
+    async fn probe(&self, session: &Session) -> bool {
+        let request = json!({"operation": "probe", "fingerprint": session.id, "arguments": {}});
+        let overtaken = async {
+            let standard = Message::request("kernel_info_request", json!({}));
+            let _ = self.exchange(standard.id.clone(), standard, ATTACH_TIMEOUT).await;
+            tokio::time::sleep(PROBE_GRACE).await;
+        };
+        tokio::select! {
+            biased;
+            answer = self.ask(request, 2 * ATTACH_TIMEOUT) => answer.is_ok(),
+            () = overtaken => false,
+        }
+    }
+
+    async fn open_comm(&self) -> Result<()> {
+        let id = self.comm.get_or_init(base::random_id);
+        let content = json!({"comm_id": id, "target_name": *package::NAME, "data": {}});
+        let sent = self.outgoing.send(Message::request("comm_open", content)).await;
+        sent.map_err(|_| Failure::NotSent)?;
+        tracing::info!("the runtime's proxy drops our message type; using a comm");
+        Ok(())
+    }
+
+    async fn exchange(
+        &self,
+        id: String,
+        message: Message,
+        limit: Duration,
+    ) -> Result<Message, Failure> {
+        let (sender, answer) = oneshot::channel();
+        match locked(&self.waiting).as_mut() {
+            Some(waiting) => {
+                waiting.retain(|_, waiter| !waiter.is_closed());
+                waiting.insert(id, sender);
+            }
+            None => return Err(Failure::NotSent),
+        }
+        let exchange = async {
+            self.outgoing.send(message).await.map_err(|_| Failure::NotSent)?;
+            answer.await.map_err(|_| Failure::Lost("the connection to the runtime broke"))
+        };
+        tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| {
+            self.reader.abort();
+            locked(&self.waiting).take();
+            Err(Failure::Lost("the runtime stopped answering"))
+        })
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let message = match failure {
+            Failure::NotSent => "the connection to the runtime closed",
+            Failure::Lost(cause) => cause,
+        };
+        Error::new(Code::NotSubmitted, message)
+    }
+}
+
+async fn read(mut socket: Socket, waiting: Waiting) {
+    while let Some(mut message) = socket.receive().await {
+        if message.kind == "comm_msg" {
+            message.content = message.content["data"].take();
+        }
+        let id = match message.kind.as_str() {
+            "colab_mcp_reply" | "comm_msg" => message.content["id"].as_str(),
+            "execute_reply" | "kernel_info_reply" => message.parent.as_deref(),
+            // The socket outlives the kernel, but the agent does not.
+            "status" => match message.content["execution_state"].as_str() {
+                Some("restarting" | "dead") => break,
+                _ => None,
+            },
+            _ => None,
+        };
+        if let Some(waiter) = id.and_then(|id| locked(&waiting).as_mut()?.remove(id)) {
+            let _ = waiter.send(message);
+        }
+    }
+    locked(&waiting).take();
+}

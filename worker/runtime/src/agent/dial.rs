@@ -1,0 +1,102 @@
+//! Reaches a session's agent from nothing: token, control kernel, socket.
+
+use std::time::Duration;
+
+use base::{Code, Error, Result, time};
+use jupyter::{Server, Socket};
+use store::{Durability, Phase, Session};
+
+use super::connection::Connection;
+use crate::{Sessions, usable};
+
+const RENEW_EARLY: Duration = Duration::from_secs(300);
+
+/// Connects with what is stored, and changes none of it.
+pub async fn as_stored(session: &Session) -> Result<Connection> {
+    let socket = connect(session).await.map_err(unreachable)?;
+    let connection = Connection::new(socket);
+    connection.establish(session).await?;
+    Ok(connection)
+}
+
+/// Connects, renewing the token and replacing the control kernel if need be.
+pub async fn dial(sessions: &Sessions, id: &str) -> Result<Connection> {
+    let mut session = usable(sessions.get(id)?)?;
+    let expiry = session.runtime.as_ref().and_then(|runtime| runtime.token_expires_at);
+    if expiry.is_some_and(|expiry| time::until(expiry) < RENEW_EARLY) {
+        // If the provider cannot be asked just now, the old token may still do.
+        session = usable(sessions.look_up(&session).await.unwrap_or(session))?;
+    }
+    let first = match &session.control_kernel {
+        Some(_) => connect(&session).await,
+        None => connect_anew(sessions, &session).await?,
+    };
+    let socket = match first {
+        Ok(socket) => socket,
+        Err(cause) => recover(sessions, &session, cause).await?,
+    };
+
+    let connection = Connection::new(socket);
+    let attached = connection.establish(&session).await?;
+    if session.phase == Phase::Connecting {
+        sessions.update(id, Durability::Lazy, |session| {
+            session.root = Some(attached.root);
+            session.python = Some(attached.python);
+            session.installer = attached.installer;
+        })?;
+    }
+    Ok(connection)
+}
+
+/// An expired token, a missing kernel and a lost machine all fail alike. Only
+/// the provider's listing tells them apart.
+async fn recover(sessions: &Sessions, session: &Session, cause: jupyter::Error) -> Result<Socket> {
+    let session = match sessions.look_up(session).await {
+        Ok(session) => usable(session)?,
+        Err(error) if matches!(error.code(), Code::ProviderUnreachable) => {
+            return Err(unreachable(cause));
+        }
+        Err(error) => return Err(error),
+    };
+    let kernels = server(&session).map_err(unreachable)?.kernels().await.map_err(unreachable)?;
+    let socket = match &session.control_kernel {
+        Some(kernel) if kernels.contains(kernel) => connect(&session).await,
+        _ => connect_anew(sessions, &session).await?,
+    };
+    socket.map_err(unreachable)
+}
+
+/// Starts a control kernel. Of processes that race, all end up on the first stored.
+async fn connect_anew(
+    sessions: &Sessions,
+    known: &Session,
+) -> Result<Result<Socket, jupyter::Error>> {
+    let server = server(known).map_err(unreachable)?;
+    let kernel = match server.start_kernel().await {
+        Ok(kernel) => Some(kernel),
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let session = sessions.update(&known.id, Durability::Lazy, |session| {
+        if session.control_kernel == known.control_kernel {
+            session.control_kernel.clone_from(&kernel);
+        }
+    })?;
+    if let Some(spare) = kernel.filter(|kernel| session.control_kernel.as_ref() != Some(kernel)) {
+        let _ = server.shut_down_kernel(&spare).await;
+    }
+    Ok(connect(&session).await)
+}
+
+async fn connect(session: &Session) -> Result<Socket, jupyter::Error> {
+    let missing = || jupyter::Error::Failed("the session has no control kernel".to_owned());
+    server(session)?.connect(session.control_kernel.as_deref().ok_or_else(missing)?).await
+}
+
+pub fn server(session: &Session) -> Result<&Server, jupyter::Error> {
+    let server = session.runtime.as_ref().map(|runtime| &runtime.server);
+    server.ok_or_else(|| jupyter::Error::Failed("the session has no runtime yet".to_owned()))
+}
+
+pub fn unreachable(cause: jupyter::Error) -> Error {
+    Error::new(Code::NotSubmitted, format!("cannot reach the runtime: {cause}"))
+}

@@ -1,0 +1,159 @@
+//! Calls on a session's agent, over connections that come back by themselves.
+
+mod connection;
+mod dial;
+mod kernel;
+mod operation;
+mod package;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result};
+use serde_json::json;
+use store::Session;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::Instant;
+
+use self::connection::{Connection, Failure};
+pub use self::kernel::DEFAULT_KERNEL;
+pub use self::operation::{CallError, Lane, Operation, Reply};
+use crate::{Sessions, usable};
+
+/// Every operation acts once however often it is sent, so sending again is safe.
+const RETRY_PAUSES: [Duration; 2] = [Duration::ZERO, Duration::from_millis(500)];
+/// Enough large reads to fill a long link, and few enough to bound memory.
+const BULK_IN_FLIGHT: usize = 4;
+
+/// A session's agent, as one process sees it. Cheap to clone.
+#[derive(Clone)]
+pub struct Agent {
+    sessions: Arc<Sessions>,
+    session_id: String,
+    lines: Arc<Lines>,
+}
+
+/// The sockets to one runtime. Bulk has its own, so that it cannot delay a small call.
+pub(crate) struct Lines {
+    small: Mutex<Line>,
+    bulk: Mutex<Line>,
+    bulk_slots: Semaphore,
+}
+
+#[derive(Default)]
+struct Line {
+    connection: Option<Arc<Connection>>,
+    /// Those who queued behind a dial share its failure, instead of each repeating it.
+    failure: Option<(Instant, Error)>,
+}
+
+impl Default for Lines {
+    fn default() -> Self {
+        let bulk_slots = Semaphore::new(BULK_IN_FLIGHT);
+        Self { small: Mutex::default(), bulk: Mutex::default(), bulk_slots }
+    }
+}
+
+impl Agent {
+    pub(crate) fn new(sessions: Arc<Sessions>, session_id: &str, lines: Arc<Lines>) -> Self {
+        Self { sessions, session_id: session_id.to_owned(), lines }
+    }
+
+    /// Carries out an operation, with the incarnation and any lease checked in
+    /// the same message. Warm, that is one round trip.
+    ///
+    /// Dropping the future ends only the wait: the operation may still happen.
+    pub async fn call(&self, operation: &Operation) -> Result<Reply, CallError> {
+        let _slot = match operation.lane {
+            Lane::Bulk => self.lines.bulk_slots.acquire().await.ok(),
+            Lane::Small => None,
+        };
+        let request = json!({
+            "operation": operation.name,
+            "fingerprint": self.session_id,
+            "lease": operation.lease,
+            "arguments": operation.arguments,
+        });
+        let mut pauses = RETRY_PAUSES.into_iter();
+        let mut may_have_arrived = false;
+        loop {
+            let error = match self.connection(operation.lane).await {
+                Ok(connection) => match connection.ask(request.clone(), operation.limit).await {
+                    Ok(answer) => match Reply::parse(answer).map_err(|error| self.noted(error)) {
+                        Ok(reply) => return Ok(reply),
+                        // A new machine cannot speak for what the old one received.
+                        Err(error) if error.code() == Code::RuntimeReplaced => error,
+                        Err(error) => return Err(CallError::Refused(error)),
+                    },
+                    Err(failure) => {
+                        may_have_arrived |= matches!(failure, Failure::Lost(_));
+                        failure.into()
+                    }
+                },
+                Err(error) => error,
+            };
+            match pauses.next().filter(|_| error.code() == Code::NotSubmitted) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None if may_have_arrived => return Err(CallError::Unanswered(error)),
+                None => return Err(CallError::NotSent(error)),
+            }
+        }
+    }
+
+    /// Reads the agent's status by a real execution, which is what Colab counts
+    /// as activity. Returns how many runs it has unfinished.
+    pub(crate) async fn execute_status(&self) -> Result<usize> {
+        let connection = self.connection(Lane::Small).await?;
+        let session = self.sessions.get(&self.session_id)?;
+        let attached = connection.attach(&session, false).await;
+        attached.map(|attached| attached.unfinished).map_err(|error| self.noted(error))
+    }
+
+    pub(crate) async fn connect(&self) -> Result<()> {
+        self.connection(Lane::Small).await.map(drop)
+    }
+
+    /// Connects if that needs no change to the store.
+    pub(crate) async fn warm(&self, session: &Session) -> Result<()> {
+        let connection = Arc::new(dial::as_stored(session).await?);
+        self.lines.small.lock().await.connection.get_or_insert(connection);
+        Ok(())
+    }
+
+    /// Closes the bulk socket unless it is in use. The kernel reports each
+    /// request to every socket, so an idle one costs every small call some bytes.
+    pub async fn rest(&self) {
+        if self.lines.bulk_slots.available_permits() == BULK_IN_FLIGHT {
+            self.lines.bulk.lock().await.connection = None;
+        }
+    }
+
+    async fn connection(&self, lane: Lane) -> Result<Arc<Connection>> {
+        // Another process may have found the runtime gone or replaced.
+        usable(self.sessions.get(&self.session_id)?)?;
+        let asked_at = Instant::now();
+        let mut line = match lane {
+            Lane::Small => self.lines.small.lock().await,
+            Lane::Bulk => self.lines.bulk.lock().await,
+        };
+        if let Some(connection) = line.connection.as_ref().filter(|open| open.is_open()) {
+            return Ok(connection.clone());
+        }
+        if let Some((_, error)) = line.failure.as_ref().filter(|(at, _)| *at > asked_at) {
+            return Err(error.clone());
+        }
+        let dialled = dial::dial(&self.sessions, &self.session_id).await;
+        let dialled = dialled.map(Arc::new).map_err(|error| self.noted(error));
+        line.connection = dialled.as_ref().ok().cloned();
+        line.failure = dialled.as_ref().err().map(|error| (Instant::now(), error.clone()));
+        dialled
+    }
+
+    /// After one mismatch, every later call fails here without reconnecting.
+    fn noted(&self, error: Error) -> Error {
+        if error.code() != Code::RuntimeReplaced {
+            return error;
+        }
+        self.sessions.mark_replaced(&self.session_id).and_then(usable).err().unwrap_or(error)
+    }
+}

@@ -1,0 +1,233 @@
+//! Gets a session its runtime. Each step is stored before it acts, so that any
+//! holder of the lifecycle lock can take over from one that died.
+
+use std::time::Duration;
+
+use base::{Code, Error, Result, time};
+use providers::{AllocateError, Hardware, Provider, Request, Runtime};
+use store::{Durability, Intent, Phase, Refusal, Session};
+use tokio::time::Instant;
+
+use crate::{DEFAULT_KERNEL, Sessions};
+
+/// How long a request that got no answer may still produce a runtime.
+pub const UNANSWERED_FOR: Duration = Duration::from_secs(600);
+/// The pauses before asking again under the same key.
+const ASK_AGAIN: [Duration; 4] =
+    [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(8), Duration::from_secs(20)];
+/// A new runtime's name can take most of a minute to resolve.
+const REACH_WITHIN: Duration = Duration::from_secs(90);
+const REACH_PAUSE: Duration = Duration::from_millis(500);
+
+impl Sessions {
+    /// Takes the session from `Allocating` to `Connecting`, along its wish.
+    /// Dropping the future leaves an intent, which [`Sessions::settle`] follows up.
+    pub async fn allocate(&self, mut session: Session) -> Result<()> {
+        let provider = self.provider(&session.provider)?;
+        if let Some(endpoint) = &session.wish.attach {
+            return self.attach(&session, provider.as_ref(), endpoint).await;
+        }
+        loop {
+            let Some(hardware) = session.wish.hardware.get(session.refusals.len()).cloned() else {
+                return Err(Error::new(Code::NoStock, "all the hardware asked for was refused")
+                    .with("refusals", &session.refusals));
+            };
+            let Some(error) = self.ask_for(&session, provider.as_ref(), &hardware).await? else {
+                return Ok(());
+            };
+            let accelerator = hardware.accelerator.name().to_owned();
+            session = self.update(&session.id, Durability::Synced, |session| {
+                session.refusals.push(Refusal { accelerator, code: error.code() });
+            })?;
+            // Colab also answers "too many" when only this kind of machine is used up.
+            let another_may_do = matches!(
+                error.code(),
+                Code::NotEntitled | Code::NoStock | Code::QuotaSpent | Code::TooManyRuntimes
+            );
+            if !another_may_do || session.refusals.len() == session.wish.hardware.len() {
+                return Err(match session.refusals.len() {
+                    1 => error,
+                    _ => error.with("refusals", &session.refusals),
+                });
+            }
+        }
+    }
+
+    /// Returns the refusal, if that is the answer.
+    async fn ask_for(
+        &self,
+        session: &Session,
+        provider: &dyn Provider,
+        hardware: &Hardware,
+    ) -> Result<Option<Error>> {
+        let report = |step: &str| {
+            let _ = self.update(&session.id, Durability::Lazy, |it| it.step = step.to_owned());
+        };
+        let mut pauses = ASK_AGAIN.into_iter();
+        loop {
+            // Under another account the key would make a second runtime.
+            self.check_owner(&session.provider, &session.owner).await?;
+            let intent = self.intend(session, hardware)?;
+            let found = match provider.allocate(&intent.key, &intent.request, &report).await {
+                Ok(runtime) => runtime,
+                Err(AllocateError::Refused(error)) if intent.asks == 1 => {
+                    self.store.write(Durability::Lazy, |tables| tables.delete(&intent))?;
+                    return Ok(Some(error));
+                }
+                // The refusal may be on account of the very runtime that an earlier ask made.
+                Err(AllocateError::Refused(error)) => {
+                    match provider.find(&intent.key, &intent.request).await {
+                        Ok(Some(runtime)) => runtime,
+                        _ => return Ok(Some(error)),
+                    }
+                }
+                Err(AllocateError::Unanswered(error)) => {
+                    let message = format!("no answer to the request: {}", error.message());
+                    report(&format!("{message}; asking again"));
+                    let unknown = || Error::new(Code::AllocationUnknown, message);
+                    tokio::time::sleep(pauses.next().ok_or_else(unknown)?).await;
+                    continue;
+                }
+            };
+            return self.adopt(&intent, found).map(|()| None);
+        }
+    }
+
+    /// Records that the provider is about to be asked, under the key of any
+    /// earlier ask for the same hardware.
+    fn intend(&self, session: &Session, hardware: &Hardware) -> Result<Intent> {
+        self.store.write(Durability::Synced, |tables| {
+            tables.update(&session.id, |session: &mut Session| {
+                session.step = format!("asking {} for {hardware}", session.provider);
+            })?;
+            let mut intents = tables.intents()?.into_iter();
+            let same =
+                |it: &Intent| it.session_id == session.id && it.request.hardware == *hardware;
+            if let Some(earlier) = intents.find(same) {
+                return tables.update(&earlier.key, |intent: &mut Intent| {
+                    intent.asks += 1;
+                    intent.asked_at = time::now();
+                });
+            }
+            let intent = Intent {
+                key: base::random_id(),
+                session_id: session.id.clone(),
+                provider: session.provider.clone(),
+                owner: session.owner.clone(),
+                request: Request {
+                    session: session.name.clone(),
+                    hardware: hardware.clone(),
+                    root: session.wish.root.clone(),
+                },
+                asked_at: time::now(),
+                asks: 1,
+            };
+            tables.insert(&intent).map(|()| intent)
+        })
+    }
+
+    /// In one transaction, so that the runtime is never without a record.
+    fn adopt(&self, intent: &Intent, runtime: Runtime) -> Result<()> {
+        let rate = self.provider(&intent.provider)?.units_per_hour(&runtime.hardware);
+        self.store.write(Durability::Synced, |tables| {
+            tables.update(&intent.session_id, |session| hand_over(session, runtime, rate))?;
+            tables.delete(intent)
+        })
+    }
+
+    async fn attach(
+        &self,
+        session: &Session,
+        provider: &dyn Provider,
+        endpoint: &str,
+    ) -> Result<()> {
+        let mut listed = provider.list().await?.runtimes.into_iter();
+        let Some(runtime) = listed.find(|runtime| runtime.endpoint == endpoint) else {
+            let message = format!("the account has no runtime with endpoint `{endpoint}`");
+            return Err(Error::new(Code::AssignmentGone, message)
+                .with_hint("colab_capacity lists the runtimes that can be attached."));
+        };
+        let rate = provider.units_per_hour(&runtime.hardware);
+        self.store.write(Durability::Synced, |tables| {
+            let mut tracked = tables.sessions()?.into_iter();
+            if let Some(other) = tracked.find(|other| other.endpoint() == Some(endpoint)) {
+                let message = format!("`{endpoint}` is already session `{}`", other.name);
+                return Err(Error::new(Code::SessionExists, message));
+            }
+            tables.update(&session.id, |session| hand_over(session, runtime, rate)).map(drop)
+        })
+    }
+
+    /// Looks for the runtime of a request whose answer never came, and never
+    /// asks for one. If its session still wants it, it gets it; otherwise it is
+    /// released. The caller holds the session's lifecycle lock.
+    pub async fn settle(&self, key: &str) -> Result<()> {
+        let Some(intent) = self.store.read(|tables| tables.get::<Intent>(key))? else {
+            return Ok(());
+        };
+        // Judged before looking, so that the last look comes after the ten minutes.
+        let expired = time::since(intent.asked_at) > UNANSWERED_FOR;
+        self.check_owner(&intent.provider, &intent.owner).await?;
+        match self.provider(&intent.provider)?.find(key, &intent.request).await? {
+            Some(runtime) => {
+                let session = self.get(&intent.session_id)?;
+                if session.runtime.is_none() && session.phase != Phase::Ended {
+                    return self.adopt(&intent, runtime);
+                }
+                tracing::info!(endpoint = runtime.endpoint, "releasing a runtime that came late");
+                self.release_endpoint(&intent.provider, &intent.owner, &runtime.endpoint).await?;
+            }
+            None if expired => {}
+            None => return Ok(()),
+        }
+        self.store.write(Durability::Lazy, |tables| tables.delete(&intent))
+    }
+
+    /// Takes the session from `Connecting` to `SettingUp`: the agent installed,
+    /// the machine marked as ours, and a kernel starting.
+    pub async fn connect(self: &std::sync::Arc<Self>, session: &Session) -> Result<()> {
+        let agent = self.agent(&session.id);
+        let deadline = Instant::now() + REACH_WITHIN;
+        let mut kernel = None;
+        loop {
+            let attempt = async {
+                // Both kernels take a while to boot, so they do it side by side.
+                let user_kernel = async {
+                    match kernel.take() {
+                        Some(kernel) => Ok(kernel),
+                        None => agent.start_kernel().await,
+                    }
+                };
+                let (connected, started) = tokio::join!(agent.connect(), user_kernel);
+                kernel = started.as_ref().ok().cloned();
+                connected?;
+                agent.adopt_kernel(DEFAULT_KERNEL, started?).await
+            };
+            match attempt.await {
+                Err(error) if is_passing(&error) && Instant::now() < deadline => {
+                    tracing::debug!(exception = %error, "the new runtime does not answer yet");
+                    tokio::time::sleep(REACH_PAUSE).await;
+                }
+                outcome => break outcome?,
+            }
+        }
+        let advance = |session: &mut Session| session.advance(Phase::SettingUp, "setting up");
+        self.update(&session.id, Durability::Lazy, advance).map(drop)
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    matches!(
+        error.code(),
+        Code::NotSubmitted
+            | Code::ProviderUnreachable
+            | Code::ProviderReplyInvalid
+            | Code::RateLimited
+    )
+}
+
+fn hand_over(session: &mut Session, runtime: Runtime, units_per_hour: Option<f64>) {
+    session.runtime = Some(runtime);
+    session.units_per_hour = units_per_hour;
+    session.advance(Phase::Connecting, "connecting to the runtime");
+}

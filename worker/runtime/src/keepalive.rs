@@ -1,0 +1,47 @@
+//! One round of telling a provider that a runtime is still wanted.
+
+use std::sync::Arc;
+
+use base::settings::KeepAlive;
+use base::{Result, time};
+use store::{Durability, Session};
+
+use crate::Sessions;
+
+impl Sessions {
+    /// Pings, records how that went, and returns the session as it then is.
+    pub async fn ping(&self, session: &Session) -> Result<Session> {
+        let Some(endpoint) = session.endpoint() else { return Ok(session.clone()) };
+        let tried_at = time::now();
+        let outcome = self.provider(&session.provider)?.ping(endpoint).await;
+        let session = self.update(&session.id, Durability::Lazy, |session| {
+            let health = &mut session.keepalive;
+            health.tried_at = Some(tried_at);
+            health.error =
+                outcome.as_ref().err().map(|error| base::secret::scrub(&error.to_string()));
+            match outcome {
+                Ok(()) => (health.succeeded_at, health.failures) = (Some(time::now()), 0),
+                Err(_) => health.failures += 1,
+            }
+        })?;
+        if let Some(error) = &session.keepalive.error {
+            tracing::warn!(session = session.name, exception = error, "keep-alive failed");
+        }
+        if session.keepalive.failures < 2 {
+            return Ok(session);
+        }
+        Ok(self.look_up(&session).await.unwrap_or(session))
+    }
+
+    /// Shows the provider that the user's work is running, where pings alone
+    /// would not. Never call it for an idle runtime: we do not fake work.
+    pub async fn show_activity(self: &Arc<Self>, session: &Session) -> Result<()> {
+        if self.settings.keepalive == KeepAlive::Execute
+            && self.provider(&session.provider)?.reclaims_idle()
+        {
+            let unfinished = self.agent(&session.id).execute_status().await?;
+            tracing::debug!(session = session.name, unfinished, "read the runtime's status");
+        }
+        Ok(())
+    }
+}

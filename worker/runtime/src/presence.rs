@@ -1,0 +1,54 @@
+//! Whether a runtime still exists. Only its owner's listing can say that it does not.
+
+use base::{Code, Error, Result, time};
+use providers::{Listing, Owner};
+use store::{Durability, Session};
+
+use crate::Sessions;
+
+impl Sessions {
+    /// Asks the provider, and returns the session with a fresh token or marked gone.
+    pub async fn look_up(&self, session: &Session) -> Result<Session> {
+        let listing = self.provider(&session.provider)?.list().await?;
+        self.compare(session, &listing)
+    }
+
+    /// `session` must have been read before the listing was asked for, or a
+    /// runtime that was allocated in between would seem gone.
+    pub fn compare(&self, session: &Session, listing: &Listing) -> Result<Session> {
+        let Some(endpoint) = session.endpoint() else { return Ok(session.clone()) };
+        let listed = listing.runtimes.iter().find(|runtime| runtime.endpoint == endpoint);
+        if listed.is_none() {
+            same_owner(&session.owner, &listing.owner)
+                .map_err(|e| e.with("session", &session.name))?;
+        }
+        self.update(&session.id, Durability::Lazy, |session| match listed {
+            Some(runtime) => {
+                session.runtime = Some(runtime.clone());
+                session.owner = listing.owner.clone();
+                session.gone_at = None;
+            }
+            None => session.gone_at = session.gone_at.or(Some(time::now())),
+        })
+    }
+
+    pub(crate) fn mark_replaced(&self, id: &str) -> Result<Session> {
+        self.update(id, Durability::Lazy, |session| {
+            session.replaced_at.get_or_insert_with(time::now);
+        })
+    }
+
+    /// Whether this process is signed in as the owner, and so fit to act for it.
+    pub async fn check_owner(&self, provider: &str, owner: &Owner) -> Result<()> {
+        same_owner(owner, &self.provider(provider)?.owner().await?)
+    }
+}
+
+pub(crate) fn same_owner(owner: &Owner, current: &Owner) -> Result<()> {
+    if owner.id == current.id {
+        return Ok(());
+    }
+    let (owner, current) = (&owner.label, &current.label);
+    let message = format!("the runtime belongs to {owner}, but this server acts as {current}");
+    Err(Error::new(Code::AccountMismatch, message))
+}

@@ -1,0 +1,81 @@
+//! Gives runtimes back. A record goes only once the listing confirms it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result};
+use providers::Owner;
+use store::{Phase, Session};
+
+use crate::Sessions;
+use crate::presence::same_owner;
+
+/// The pauses before each look at the listing, which may lag behind a release.
+const CONFIRM: [Duration; 4] =
+    [Duration::ZERO, Duration::from_millis(300), Duration::from_secs(1), Duration::from_secs(3)];
+
+impl Sessions {
+    /// Releases the runtime of a session that is `Stopping`, and returns
+    /// whether it was still there. The caller holds the lifecycle lock.
+    pub async fn release(self: &Arc<Self>, id: &str) -> Result<bool> {
+        // A start that was cut short may have left a runtime that only its key can find.
+        let intents = self.store.read(|tables| tables.intents())?;
+        for intent in intents.iter().filter(|intent| intent.session_id == id) {
+            if let Err(error) = self.settle(&intent.key).await {
+                tracing::warn!(exception = %error, "an unanswered request stays tracked");
+            }
+        }
+        let session = self.get(id)?;
+        debug_assert!(session.phase >= Phase::Stopping);
+        self.release_runtime(&session).await.map_err(|error| held(&session, &error))
+    }
+
+    async fn release_runtime(self: &Arc<Self>, session: &Session) -> Result<bool> {
+        let Some(endpoint) = session.endpoint() else { return Ok(false) };
+        if session.spare_runtime {
+            self.agent(&session.id).leave().await;
+            return Ok(session.gone_at.is_none());
+        }
+        let session = self.look_up(session).await?;
+        if session.gone_at.is_none() {
+            self.release_endpoint(&session.provider, &session.owner, endpoint).await?;
+        }
+        Ok(session.gone_at.is_none())
+    }
+
+    /// Succeeds only when the owner's listing no longer has the endpoint.
+    pub async fn release_endpoint(
+        &self,
+        provider: &str,
+        owner: &Owner,
+        endpoint: &str,
+    ) -> Result<()> {
+        let provider = self.provider(provider)?;
+        let mut answer = Ok(());
+        for (round, pause) in CONFIRM.into_iter().enumerate() {
+            tokio::time::sleep(pause).await;
+            if round == 0 || answer.is_err() {
+                // An error proves nothing either: only the answer may have been lost.
+                answer = provider.release(endpoint).await;
+            }
+            let listing = provider.list().await?;
+            if listing.runtimes.iter().all(|runtime| runtime.endpoint != endpoint) {
+                return same_owner(owner, &listing.owner);
+            }
+        }
+        answer?;
+        Err(Error::new(Code::ReleaseFailed, "the provider agreed, but still lists the runtime"))
+    }
+}
+
+fn held(session: &Session, cause: &Error) -> Error {
+    let error = match cause.code() {
+        // These already say what to do, and calling again alone would not help.
+        Code::AccountMismatch | Code::NotSignedIn | Code::SignInRevoked => cause.clone(),
+        code => {
+            let message = format!("`{}` was not released: {}", session.name, cause.message());
+            Error::new(Code::ReleaseFailed, message).with("cause", code)
+        }
+    };
+    error.with("session", &session.name).with("endpoint", session.endpoint())
+}

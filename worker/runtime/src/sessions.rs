@@ -1,0 +1,115 @@
+//! The shared handle on settings, store, providers and agents.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use base::lock::FileLock;
+use base::{Code, Error, Result, Settings, locked, time};
+use providers::Provider;
+use store::{Durability, Phase, Session, Store};
+
+use crate::agent::{Agent, Lines};
+
+/// Holds only what can be rebuilt: all that matters is in the store.
+pub struct Sessions {
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    /// The folder that this process runs in, which stands for the user's project.
+    pub project: String,
+    providers: Mutex<HashMap<String, Arc<dyn Provider>>>,
+    lines: Mutex<HashMap<String, Arc<Lines>>>,
+}
+
+impl Sessions {
+    /// Opens nothing yet.
+    pub fn new(settings: Arc<Settings>) -> Arc<Self> {
+        Arc::new(Self {
+            store: Store::new(&settings.state_dir),
+            project: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
+            settings,
+            providers: Mutex::default(),
+            lines: Mutex::default(),
+        })
+    }
+
+    pub fn provider(&self, name: &str) -> Result<Arc<dyn Provider>> {
+        let mut providers = locked(&self.providers);
+        if let Some(provider) = providers.get(name) {
+            return Ok(provider.clone());
+        }
+        let provider = providers::open(name, &self.settings)?;
+        providers.insert(name.to_owned(), provider.clone());
+        Ok(provider)
+    }
+
+    pub fn agent(self: &Arc<Self>, session_id: &str) -> Agent {
+        let lines = locked(&self.lines).entry(session_id.to_owned()).or_default().clone();
+        Agent::new(self.clone(), session_id, lines)
+    }
+
+    /// Closes the sockets of the sessions that are no longer tracked.
+    pub fn forget_lines(&self, tracked: &[Session]) {
+        locked(&self.lines).retain(|id, _| tracked.iter().any(|session| session.id == *id));
+    }
+
+    /// Connects to the sessions that are ready, and changes nothing stored.
+    pub async fn warm(self: &Arc<Self>) {
+        let tracked = if self.store.is_current() { self.tracked() } else { Ok(Vec::new()) };
+        let ready = tracked.into_iter().flatten().filter(|session| session.phase == Phase::Ready);
+        let warm = |session: Session| async move {
+            if let Err(error) = self.agent(&session.id).warm(&session).await {
+                tracing::debug!(session = session.name, exception = %error, "not connected early");
+            }
+        };
+        futures_util::future::join_all(ready.filter_map(|ready| usable(ready).ok()).map(warm))
+            .await;
+    }
+
+    pub fn tracked(&self) -> Result<Vec<Session>> {
+        self.store.read(|tables| tables.sessions())
+    }
+
+    pub fn get(&self, id: &str) -> Result<Session> {
+        let session = self.store.read(|tables| tables.get(id))?;
+        session.ok_or_else(|| Error::new(Code::SessionNotFound, format!("no session has id {id}")))
+    }
+
+    pub fn update(
+        &self,
+        id: &str,
+        durability: Durability,
+        change: impl FnOnce(&mut Session),
+    ) -> Result<Session> {
+        self.store.write(durability, |tables| tables.update(id, change))
+    }
+
+    /// Starts the idle clock again.
+    pub fn touch(&self, session: &Session) -> Result<()> {
+        if session.wish.idle_limit.is_some() {
+            self.update(&session.id, Durability::Lazy, |session| session.used_at = time::now())?;
+        }
+        Ok(())
+    }
+
+    /// Only the holder of this lock may allocate or release for the session.
+    pub fn try_lifecycle(&self, session_id: &str) -> Result<Option<FileLock>> {
+        FileLock::try_exclusive(&self.settings.lock_path(&format!("{session_id}.lifecycle")))
+    }
+}
+
+/// The session, if there is any point in trying to reach its runtime.
+pub fn usable(session: Session) -> Result<Session> {
+    let name = &session.name;
+    let error = if session.phase == Phase::Ended {
+        Error::new(Code::AssignmentGone, format!("session `{name}` has been stopped"))
+    } else if session.gone_at.is_some() {
+        let message = format!("the runtime of `{name}` is gone: its provider no longer lists it");
+        Error::new(Code::AssignmentGone, message)
+    } else if session.replaced_at.is_some() {
+        let message = format!("the machine behind `{name}` is no longer the one that we set up");
+        Error::new(Code::RuntimeReplaced, message).with("probable_cause", "runtime_recycled")
+    } else {
+        return Ok(session);
+    };
+    Err(error.with("session", name))
+}

@@ -1,0 +1,20 @@
+//! Runs: cells and processes, started once and copied home.
+//!
+//! This crate keeps the promises that work outlives its watcher and that
+//! nothing runs twice. It knows nothing of tools.
+
+mod consent;
+mod copy;
+mod follower;
+mod registry;
+mod submission;
+mod submit;
+mod text;
+mod transcript;
+mod watch;
+
+pub use registry::Runs;
+pub use submission::{MAX_KEPT_BYTES, Submission, Task};
+pub use text::{Match, Pattern, Text};
+pub use transcript::{Message, Piece, Stream, Transcript};
+pub use watch::{Pace, Progress, Watch};

@@ -1,0 +1,145 @@
+//! Copies a journal home by cursor: small pages with the state, the rest in bulk.
+
+use std::time::Duration;
+
+use base::{Error, Result, time};
+use futures_util::StreamExt;
+use runtime::{CallError, Operation, Reply};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use store::{Cursor, JournalFile, State};
+
+use crate::follower::Follower;
+
+const POLL_SECONDS: f64 = 25.0;
+const PAGE_BYTES: u64 = 64 << 10;
+/// Below this, a few more pages are quicker than opening a second socket.
+const BULK_FROM: u64 = 3 * PAGE_BYTES;
+const CHUNK_BYTES: u64 = 1 << 20;
+const CHUNKS_AHEAD: usize = 4;
+/// The state is read again after this many chunks.
+const CHUNKS_IN_A_ROUND: usize = 64;
+/// A quiet run's `observed_at` is stored no more often than this.
+const OBSERVED_EVERY: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Poll {
+    pub run: String,
+    pub cursor: Cursor,
+    pub revision: u64,
+    pub wait: f64,
+    pub linger: f64,
+    pub budget: u64,
+    pub fence: bool,
+}
+
+impl Poll {
+    pub fn at_once(self) -> Self {
+        Self { wait: 0.0, linger: 0.0, ..self }
+    }
+
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs_f64(self.wait)
+    }
+}
+
+#[derive(Deserialize)]
+struct Page {
+    state: State,
+    /// Of the files on the runtime. Final if the state has ended.
+    sizes: Cursor,
+    /// Of their parts in this page.
+    lengths: Cursor,
+}
+
+fn backlog(home: &Cursor, available: &Cursor) -> u64 {
+    let missing = JournalFile::ALL.map(|file| available[file].saturating_sub(home[file]));
+    missing.into_iter().fold(0, u64::saturating_add)
+}
+
+impl Follower {
+    pub fn next_poll(&self) -> Result<Poll> {
+        let cursor = self.output.cursor()?;
+        let progress = self.progress.borrow();
+        let behind = backlog(&cursor, &progress.available);
+        let poll = Poll {
+            run: self.id.clone(),
+            cursor,
+            revision: progress.run.state.revision,
+            wait: POLL_SECONDS,
+            linger: self.watchers.borrow().linger().as_secs_f64(),
+            // A large backlog stays off the socket that small calls use.
+            budget: if behind >= BULK_FROM { 0 } else { PAGE_BYTES },
+            fence: false,
+        };
+        // After a failure, the watchers should hear at once that it is over.
+        Ok(if behind > 0 || progress.error.is_some() { poll.at_once() } else { poll })
+    }
+
+    pub async fn poll(&self, poll: &Poll) -> Result<()> {
+        let operation = Operation::new("poll", json!(poll)).waiting(poll.duration());
+        let reply = self.agent.call(&operation).await.map_err(CallError::into_cause)?;
+        self.take_page(poll, &reply)
+    }
+
+    pub fn take_page(&self, poll: &Poll, reply: &Reply) -> Result<()> {
+        let Page { mut state, sizes, lengths } = reply.result()?;
+        let mut content = &reply.content[..];
+        for file in JournalFile::ALL {
+            let part = content.split_off(..lengths[file] as usize).ok_or_else(short)?;
+            self.output.put(file, poll.cursor[file], part)?;
+        }
+        let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
+        let known = self.run();
+        let is_stale = known.observed_at.is_none_or(|at| time::since(at) > OBSERVED_EVERY);
+        self.progress.send_modify(|progress| {
+            progress.error = None;
+            progress.available = sizes;
+        });
+        if complete || is_stale || state.revision > known.state.revision {
+            self.update(|run| {
+                run.observed_at = Some(time::now());
+                run.complete = complete;
+                if state.revision >= run.state.revision {
+                    state.cwd = state.cwd.take().or(run.state.cwd.take());
+                    run.state = state;
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Fetches a large backlog, if there is one, and says whether there was.
+    pub async fn catch_up(&self) -> Result<bool> {
+        let (home, available) = (self.output.cursor()?, self.progress.borrow().available);
+        if backlog(&home, &available) < BULK_FROM {
+            return Ok(false);
+        }
+        let chunks = JournalFile::ALL.into_iter().flat_map(|file| {
+            let offsets = (home[file]..available[file]).step_by(CHUNK_BYTES as usize);
+            offsets.map(move |at| (file, at, CHUNK_BYTES.min(available[file] - at)))
+        });
+        let reads: Vec<_> = chunks.take(CHUNKS_IN_A_ROUND).map(|chunk| self.read(chunk)).collect();
+        // In order, so that a file's length stays its cursor.
+        let mut reads = futures_util::stream::iter(reads).buffered(CHUNKS_AHEAD);
+        while let Some(read) = reads.next().await {
+            let (file, offset, reply) = read?;
+            self.output.put(file, offset, &reply.content)?;
+            self.progress.send_modify(|_| {});
+        }
+        Ok(true)
+    }
+
+    async fn read(&self, chunk: (JournalFile, u64, u64)) -> Result<(JournalFile, u64, Reply)> {
+        let (file, offset, length) = chunk;
+        let asked =
+            json!({"run": self.id, "file": file.name(), "offset": offset, "length": length});
+        let reply = self.agent.call(&Operation::new("read", asked).bulk()).await;
+        let reply = reply.map_err(CallError::into_cause)?;
+        if reply.content.len() as u64 == length { Ok((file, offset, reply)) } else { Err(short()) }
+    }
+}
+
+fn short() -> Error {
+    Error::internal("the runtime sent a piece of a journal that is not the length it named")
+}

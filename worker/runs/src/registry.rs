@@ -1,0 +1,157 @@
+//! Starts runs, and keeps one follower for each that this process cares about.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+
+use base::lock::FileLock;
+use base::{Code, Error, Result, files, locked};
+use runtime::{Operation, Sessions, usable};
+use serde::Deserialize;
+use serde_json::json;
+use store::{Durability, Phase, Run, Session, Status};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::follower::Follower;
+use crate::{Pace, Submission, Transcript, Watch};
+
+const SOURCE: &str = "source.json";
+
+type Followers = Mutex<HashMap<String, (Arc<Follower>, AbortOnDropHandle<()>)>>;
+
+pub struct Runs {
+    sessions: Arc<Sessions>,
+    followers: Arc<Followers>,
+}
+
+impl Runs {
+    pub fn new(sessions: Arc<Sessions>) -> Self {
+        Self { sessions, followers: Arc::default() }
+    }
+
+    pub fn get(&self, id: &str) -> Result<Run> {
+        let run = self.sessions.store.read(|tables| tables.get(id))?;
+        run.ok_or_else(|| Error::new(Code::RunNotFound, format!("no run has id `{id}`")))
+    }
+
+    pub fn transcript(&self, run: &Run) -> Result<Transcript> {
+        Transcript::open(self.sessions.store.output(run))
+    }
+
+    /// The code of each cell, as it was sent.
+    pub fn source(&self, run: &Run) -> Vec<String> {
+        let stored = std::fs::read(self.sessions.store.output(run).path(SOURCE));
+        stored.ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+    }
+
+    /// The earlier run that this submission repeats, if there is one. It is
+    /// found even when its session is long gone.
+    pub fn repeated(&self, submission: &Submission, session: Option<&str>) -> Result<Option<Run>> {
+        let Some(id) = &submission.request_id else { return Ok(None) };
+        let earlier = self.sessions.store.read(|tables| tables.run_by_request(id))?;
+        earlier.map(|earlier| submission.repeat_of(earlier, session)).transpose()
+    }
+
+    /// Records the work, then sends it in the background; or joins the run that
+    /// already has its `request_id`. Dropping the watch stops nothing.
+    pub fn start(&self, session: &Session, submission: Submission, pace: Pace) -> Result<Watch> {
+        let run = submission.record(session, &self.sessions.project)?;
+        // Taken before the run can be seen: while it is held, nobody concludes
+        // that the run will never be sent.
+        let sending = FileLock::try_exclusive(&Follower::sending_lock(&self.sessions, &run.id))?;
+        let earlier = self.sessions.store.write(Durability::Synced, |tables| {
+            if let Some(id) = &run.request_id
+                && let Some(earlier) = tables.run_by_request(id)?
+            {
+                return submission.repeat_of(earlier, Some(&session.name)).map(Some);
+            }
+            // Checked here, as a stop or an idle release may have begun since.
+            let now: Session = usable(tables.get(&session.id)?.unwrap_or_else(|| session.clone()))?;
+            if now.phase == Phase::Stopping {
+                return Err(Error::new(
+                    Code::AssignmentGone,
+                    format!("`{}` is stopping", now.name),
+                ));
+            }
+            tables.insert(&run).map(|()| None)
+        });
+        if !matches!(earlier, Ok(None)) {
+            sending.map(FileLock::remove);
+            return earlier.map(|earlier| self.watch(earlier.unwrap_or(run), pace));
+        }
+        if let Err(error) = self.keep_source(&run, submission.cells()) {
+            tracing::warn!(run = run.id, exception = %error, "the run's source was not kept");
+        }
+        Ok(Watch::new(self.follower(run, Some((submission, sending))), pace))
+    }
+
+    pub fn watch(&self, run: Run, pace: Pace) -> Watch {
+        Watch::new(self.follower(run, None), pace)
+    }
+
+    /// Copies the run home until it is complete, with nobody watching.
+    pub fn follow(&self, run: Run) {
+        self.follower(run, None);
+    }
+
+    /// Ends a run whose runtime is no longer there to end it.
+    pub fn close(&self, run: Run, why: &Error) -> Result<Run> {
+        self.follower(run, None).close(why)
+    }
+
+    /// Sends `TERM`, `KILL` or `INT` to a process and all its descendants. Any
+    /// of them interrupts a cell. Returns the status that the run had.
+    pub async fn signal(&self, watch: &mut Watch, signal: &str) -> Result<Status> {
+        #[derive(Deserialize)]
+        struct Found {
+            status: Status,
+        }
+        // It must not overtake the work itself.
+        watch.until(|progress| progress.is_confirmed() || progress.error.is_some()).await;
+        let run = watch.run();
+        // Only a run whose keeper died can be over for us and still be running.
+        if run.state.has_ended() && run.state.cause.as_deref() != Some("process_state_lost") {
+            return Ok(run.state.status);
+        }
+        let order = json!({"run": run.id, "id": base::random_id(), "order": {"signal": signal}});
+        let reply =
+            self.sessions.agent(&run.session_id).call(&Operation::new("order", order)).await;
+        Ok(reply?.result::<Found>()?.status)
+    }
+
+    fn keep_source(&self, run: &Run, cells: &[String]) -> Result<()> {
+        if cells.is_empty() {
+            return Ok(());
+        }
+        let path = self.sessions.store.output(run).path(SOURCE);
+        let cells: Vec<String> = cells.iter().map(|cell| base::secret::scrub(cell)).collect();
+        let written = files::open_private(&path)?.write_all(json!(cells).to_string().as_bytes());
+        written.map_err(|cause| Error::io("write", &path, cause))
+    }
+
+    fn follower(&self, run: Run, unsent: Option<(Submission, Option<FileLock>)>) -> Arc<Follower> {
+        let mut followers = locked(&self.followers);
+        if let Some((follower, _)) = followers.get(&run.id).filter(|_| unsent.is_none()) {
+            return follower.clone();
+        }
+        let (id, complete) = (run.id.clone(), run.complete);
+        // A duty may have seen the run between its insertion and now.
+        let follower = match followers.remove(&id) {
+            Some((follower, _)) => follower,
+            None => Arc::new(Follower::new(self.sessions.clone(), run)),
+        };
+        if !complete {
+            let (task_follower, all) = (follower.clone(), Arc::downgrade(&self.followers));
+            let task = tokio::spawn(async move {
+                if let Some((submission, sending)) = unsent {
+                    task_follower.submit(&submission).await;
+                    sending.map(FileLock::remove);
+                }
+                task_follower.follow().await;
+                all.upgrade().and_then(|all| locked(&all).remove(&task_follower.id));
+            });
+            followers.insert(id, (follower.clone(), AbortOnDropHandle::new(task)));
+        }
+        follower
+    }
+}

@@ -1,0 +1,170 @@
+//! A request for work, and the record that is made of it.
+
+use std::collections::BTreeMap;
+
+use base::{Code, Error, Result, Secret, time};
+use runtime::Lease;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use store::{Kind, Run, Session, State, Streams};
+
+/// How much of each stream is kept, unless the caller sets less.
+pub const MAX_KEPT_BYTES: u64 = 1_000_000_000;
+/// A Jupyter server closes the socket on a message of 10 MiB.
+const MAX_WORK_BYTES: usize = 7 << 20;
+
+#[derive(Clone, Debug)]
+pub enum Task {
+    Cell {
+        kernel: String,
+        code: String,
+    },
+    Notebook {
+        kernel: String,
+        cells: Vec<String>,
+        stop_on_error: bool,
+    },
+    Process {
+        argv: Vec<String>,
+        environment: BTreeMap<String, String>,
+    },
+    /// Python source in base64, to run as the file named by `argv[0]`.
+    Script {
+        argv: Vec<String>,
+        source: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Submission {
+    pub task: Task,
+    pub cwd: String,
+    pub output_limit: u64,
+    pub secrets: BTreeMap<String, Secret>,
+    pub request_id: Option<String>,
+    pub label: Option<String>,
+    pub lease: Option<Lease>,
+}
+
+impl Submission {
+    pub fn new(task: Task) -> Self {
+        Self {
+            task,
+            cwd: "/content".to_owned(),
+            output_limit: MAX_KEPT_BYTES,
+            secrets: BTreeMap::new(),
+            request_id: None,
+            label: None,
+            lease: None,
+        }
+    }
+
+    pub(crate) fn kernel(&self) -> Option<&str> {
+        match &self.task {
+            Task::Cell { kernel, .. } | Task::Notebook { kernel, .. } => Some(kernel),
+            Task::Process { .. } | Task::Script { .. } => None,
+        }
+    }
+
+    pub(crate) fn cells(&self) -> &[String] {
+        match &self.task {
+            Task::Cell { code, .. } => std::slice::from_ref(code),
+            Task::Notebook { cells, .. } => cells,
+            Task::Process { .. } | Task::Script { .. } => &[],
+        }
+    }
+
+    /// The work as the agent takes it.
+    pub(crate) fn work(&self) -> Value {
+        let mut work = self.essence();
+        work["output_limit"] = self.output_limit.into();
+        work["secrets"] = json!(self.secrets);
+        work
+    }
+
+    /// What makes two requests the same work. Stored digests depend on this
+    /// very JSON, so a new key may appear only where it has a value.
+    fn essence(&self) -> Value {
+        let mut essence = match &self.task {
+            Task::Cell { kernel, code } => {
+                json!({"kernel": kernel, "cells": [code], "stop_on_error": true})
+            }
+            Task::Notebook { kernel, cells, stop_on_error } => {
+                json!({"kernel": kernel, "cells": cells, "stop_on_error": stop_on_error})
+            }
+            Task::Process { argv, environment } => {
+                json!({"argv": argv, "environment": environment})
+            }
+            Task::Script { argv, source } => {
+                json!({"argv": argv, "environment": {}, "script": source})
+            }
+        };
+        essence["cwd"] = self.cwd.as_str().into();
+        essence["secrets"] = self.secrets.keys().map(String::as_str).collect();
+        essence
+    }
+
+    /// Refuses work that would not fit in one message.
+    pub fn check_size(&self) -> Result<()> {
+        let size = self.work().to_string().len();
+        if size > MAX_WORK_BYTES {
+            let message =
+                format!("the work is {size} bytes as JSON; the limit is {MAX_WORK_BYTES}");
+            return Err(Error::invalid(message));
+        }
+        Ok(())
+    }
+
+    fn digest(&self) -> String {
+        hex::encode(Sha256::digest(self.essence().to_string()))
+    }
+
+    /// Accepts `earlier`, which has this request's id, only if it is this very work.
+    pub(crate) fn repeat_of(&self, earlier: Run, session: Option<&str>) -> Result<Run> {
+        if earlier.digest == self.digest() && session.is_none_or(|name| name == earlier.session) {
+            return Ok(earlier);
+        }
+        let id = self.request_id.as_deref().unwrap_or_default();
+        let message =
+            format!("request_id `{id}` was used for other work, on `{}`", earlier.session);
+        Err(Error::new(Code::RequestIdConflict, message).with("run_id", earlier.id))
+    }
+
+    pub(crate) fn record(&self, session: &Session, project: &str) -> Result<Run> {
+        self.check_size()?;
+        let (kind, argv, environment_keys) = match &self.task {
+            Task::Cell { .. } => (Kind::Cell, &[][..], Vec::new()),
+            Task::Notebook { .. } => (Kind::Notebook, &[][..], Vec::new()),
+            Task::Process { argv, environment } => {
+                (Kind::Process, &argv[..], environment.keys().cloned().collect())
+            }
+            Task::Script { argv, .. } => (Kind::Process, &argv[..], Vec::new()),
+        };
+        let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
+        Ok(Run {
+            // Short, since agents quote it; 64 bits still never repeat in one store.
+            id: base::random_id().split_off(16),
+            kind,
+            session_id: session.id.clone(),
+            session: session.name.clone(),
+            project: project.to_owned(),
+            hardware: hardware.unwrap_or_default(),
+            units_per_hour: session.units_per_hour,
+            request_id: self.request_id.clone(),
+            digest: self.digest(),
+            label: self.label.as_deref().map(base::secret::scrub),
+            argv: argv.iter().map(|argument| base::secret::scrub(argument)).collect(),
+            environment_keys,
+            cells: self.cells().len(),
+            output_limit: self.output_limit,
+            created_at: time::now(),
+            observed_at: None,
+            state: State { cwd: Some(self.cwd.clone()), ..State::default() },
+            refusal: None,
+            consent_url: None,
+            complete: false,
+            output_cut: false,
+            read_to: Streams::default(),
+        })
+    }
+}

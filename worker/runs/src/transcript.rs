@@ -1,0 +1,184 @@
+//! Reads a run's journal as it stood at one moment, never holding it whole.
+
+use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use base::{Error, Result};
+use serde::Deserialize;
+use serde_json::Value;
+use store::{Cursor, JournalFile, Output, Streams};
+
+use crate::Text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        }
+    }
+
+    pub fn of<T>(self, streams: &mut Streams<T>) -> &mut T {
+        match self {
+            Self::Stdout => &mut streams.stdout,
+            Self::Stderr => &mut streams.stderr,
+        }
+    }
+}
+
+/// One thing that happened. Each comes with its stretch of the text.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    Stream(Stream),
+    Message(Message),
+    Cell { index: usize },
+    CellEnd { execution_count: Option<u64> },
+}
+
+/// A kernel's message other than a stream, with its content left on disk.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub kind: String,
+    pub display_id: Option<String>,
+    /// Of a `clear_output`: not until there is something to show instead.
+    pub wait: bool,
+    data: Range<u64>,
+}
+
+impl Message {
+    pub fn size(&self) -> u64 {
+        self.data.end - self.data.start
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Event {
+    at: u64,
+    kind: String,
+    r#type: String,
+    data: (u64, u64),
+    display: Option<String>,
+    wait: bool,
+    index: usize,
+    execution_count: Option<u64>,
+}
+
+impl Event {
+    /// `None` for a kind that a newer agent added.
+    fn piece(self) -> Option<Piece> {
+        Some(match self.kind.as_str() {
+            "stdout" => Piece::Stream(Stream::Stdout),
+            "stderr" => Piece::Stream(Stream::Stderr),
+            "cell" => Piece::Cell { index: self.index },
+            "cell_end" => Piece::CellEnd { execution_count: self.execution_count },
+            "message" => Piece::Message(Message {
+                kind: self.r#type,
+                display_id: self.display,
+                wait: self.wait,
+                data: self.data.0..self.data.0.saturating_add(self.data.1),
+            }),
+            _ => return None,
+        })
+    }
+}
+
+pub struct Transcript {
+    output: Output,
+    sizes: Cursor,
+}
+
+impl Transcript {
+    pub(crate) fn open(output: Output) -> Result<Self> {
+        Ok(Self { sizes: output.cursor()?, output })
+    }
+
+    /// Visits each piece in order.
+    pub fn each(&self, mut visit: impl FnMut(Piece, Range<u64>) -> Result<()>) -> Result<()> {
+        if self.sizes.events == 0 {
+            return Ok(());
+        }
+        let file = self.output.open(JournalFile::Events, 0)?;
+        let mut events = BufReader::new(file.take(self.sizes.events));
+        let (mut piece, mut start) = (None, 0);
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            events.read_until(b'\n', &mut line).map_err(|cause| self.unreadable(cause))?;
+            // A last line with no end is still being copied.
+            let event = line.ends_with(b"\n").then(|| serde_json::from_slice::<Event>(&line));
+            let event = event.map(|parsed| parsed.unwrap_or_default());
+            let end =
+                event.as_ref().map_or(u64::MAX, |event| event.at).clamp(start, self.sizes.text);
+            if let Some(piece) = piece.take() {
+                visit(piece, start..end)?;
+            }
+            let Some(event) = event else { return Ok(()) };
+            (piece, start) = (event.piece(), end);
+        }
+    }
+
+    /// All that the run printed, in order.
+    pub fn text(&self) -> Text {
+        Text::new(self.output.clone(), std::iter::once(0..self.sizes.text))
+    }
+
+    pub fn stream(&self, wanted: Stream) -> Result<Text> {
+        let mut ranges = Vec::new();
+        self.each(|piece, range| {
+            ranges.extend((piece == Piece::Stream(wanted)).then_some(range));
+            Ok(())
+        })?;
+        Ok(Text::new(self.output.clone(), ranges))
+    }
+
+    pub fn stream_sizes(&self) -> Result<Streams<u64>> {
+        let mut sizes = Streams::default();
+        self.each(|piece, range| {
+            if let Piece::Stream(stream) = piece {
+                *stream.of(&mut sizes) += range.end - range.start;
+            }
+            Ok(())
+        })?;
+        Ok(sizes)
+    }
+
+    /// Where one cell's output lies in the text, if the cell has begun.
+    pub fn cell(&self, wanted: usize) -> Result<Option<Range<u64>>> {
+        let (mut found, mut inside) = (None::<Range<u64>>, false);
+        self.each(|piece, range| {
+            if let Piece::Cell { index } = piece {
+                inside = index == wanted;
+            }
+            if inside {
+                found.get_or_insert(range.clone()).end = range.end;
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    /// A message's content, or null if it cannot be understood.
+    pub fn content(&self, message: &Message) -> Result<Value> {
+        let file = self.output.open(JournalFile::Data, message.data.start)?;
+        let mut json = Vec::new();
+        file.take(message.size()).read_to_end(&mut json).map_err(|cause| self.unreadable(cause))?;
+        Ok(serde_json::from_slice(&json).unwrap_or_default())
+    }
+
+    /// A place for a file that is made from the message, such as its picture.
+    pub fn path_for(&self, message: &Message, extension: &str) -> PathBuf {
+        self.output.path(&format!("output-{}.{extension}", message.data.start))
+    }
+
+    fn unreadable(&self, cause: std::io::Error) -> Error {
+        Error::io("read", &self.output.path(""), cause)
+    }
+}

@@ -1,0 +1,130 @@
+//! A caller's view of a run as it goes on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::time::Timestamp;
+use base::{Error, Result};
+use runtime::Lease;
+use store::{Cursor, Run};
+use tokio::sync::watch;
+
+use crate::follower::Follower;
+
+/// How soon a watcher wants to hear of output. The end is always told at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// Each line matters, as when waiting for a match.
+    Eager,
+    Steady,
+}
+
+/// How many watchers there are at each pace.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Watchers([usize; 2]);
+
+impl Watchers {
+    /// How long the agent may gather output before it answers.
+    pub(crate) fn linger(self) -> Duration {
+        Duration::from_millis(match self.0 {
+            [0, 0] => 2000,
+            [0, _] => 250,
+            _ => 5,
+        })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Progress {
+    pub run: Run,
+    /// Why the runtime cannot be heard just now. Copying goes on regardless.
+    pub error: Option<Error>,
+    /// How much output the runtime last said it had.
+    pub available: Cursor,
+    /// The lease that this process sent with the run, and when it expires.
+    pub(crate) lease: Option<(String, Timestamp)>,
+}
+
+impl Progress {
+    /// When the lease expires, if it is the one that the runtime took this run under.
+    pub fn lease_expiry(&self, lease: &Lease) -> Option<Timestamp> {
+        self.lease.as_ref().filter(|(token, _)| *token == lease.token).map(|(_, expiry)| *expiry)
+    }
+
+    /// The runtime has the run, or never will.
+    pub fn is_confirmed(&self) -> bool {
+        self.run.observed_at.is_some() || self.run.complete
+    }
+}
+
+pub struct Watch {
+    follower: Arc<Follower>,
+    progress: watch::Receiver<Progress>,
+    pace: Pace,
+}
+
+impl Watch {
+    pub(crate) fn new(follower: Arc<Follower>, pace: Pace) -> Self {
+        follower.watchers.send_modify(|watchers| watchers.0[pace as usize] += 1);
+        Self { progress: follower.progress.subscribe(), follower, pace }
+    }
+
+    pub fn progress(&self) -> Progress {
+        self.progress.borrow().clone()
+    }
+
+    pub fn run(&self) -> Run {
+        self.progress.borrow().run.clone()
+    }
+
+    /// Asks the runtime for the state and the next page now, in one round trip.
+    /// A failure shows in [`Progress::error`].
+    pub async fn look(&self) {
+        self.follower.look().await;
+    }
+
+    /// Cancel-safe, like every wait here: the run and its copying go on.
+    pub async fn until(&mut self, reached: impl FnMut(&Progress) -> bool) {
+        // The sender lives as long as the follower that we hold.
+        let _ = self.progress.wait_for(reached).await;
+    }
+
+    /// Waits until the run has ended and its output is home.
+    pub async fn complete(&mut self) {
+        self.until(|progress| progress.run.complete).await;
+    }
+
+    /// Waits for any news since this last returned.
+    pub async fn changed(&mut self) {
+        let _ = self.progress.changed().await;
+    }
+
+    /// Waits until all that the run has printed so far is home and on disk.
+    pub async fn catch_up(&mut self) -> Result<()> {
+        self.look().await;
+        let wanted = self.progress().available;
+        loop {
+            let progress = self.progress.borrow_and_update().clone();
+            match progress.error {
+                _ if progress.run.complete => break,
+                Some(error) => return Err(error),
+                None if self.follower.output.cursor()?.covers(&wanted) => break,
+                None => self.changed().await,
+            }
+        }
+        self.follower.sync().await;
+        Ok(())
+    }
+}
+
+impl Clone for Watch {
+    fn clone(&self) -> Self {
+        Self::new(self.follower.clone(), self.pace)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.follower.watchers.send_modify(|watchers| watchers.0[self.pace as usize] -= 1);
+    }
+}

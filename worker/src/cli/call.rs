@@ -1,0 +1,72 @@
+//! `colab-mcp call`: any tool from a shell.
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Error, Result};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::reply::Rendered;
+use crate::signal::Stop;
+use crate::tools::{self, Call};
+use crate::work::Work;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The tool, with or without `colab_`
+    tool: String,
+    /// Its arguments as a JSON object, or `-` to read them from stdin
+    #[arg(default_value = "{}")]
+    json: String,
+}
+
+pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
+    let json = match args.json.as_str() {
+        "-" => std::io::read_to_string(std::io::stdin())
+            .map_err(|cause| Error::invalid(format!("cannot read stdin: {cause}")))?,
+        _ => args.json,
+    };
+    let arguments = serde_json::from_str(json.trim_start_matches('\u{feff}'))
+        .map_err(|cause| Error::invalid(format!("the arguments are not JSON: {cause}")))?;
+    let name = format!("colab_{}", args.tool.trim_start_matches("colab_"));
+    let rendered = call_tool(&work, &name, arguments).await;
+    // This process is about to go, and the work that it began is not.
+    work.ensure_detached(Duration::ZERO);
+
+    if rendered.is_error {
+        eprintln!("{}", rendered.texts.concat());
+        return Ok(ExitCode::FAILURE);
+    }
+    // A closed pipe means only that the reader has seen enough.
+    let _ = writeln!(std::io::stdout(), "{:#}", result(rendered));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Calls a tool as a client would. Ctrl+C cancels the call.
+pub async fn call_tool(work: &Arc<Work>, name: &str, arguments: Value) -> Rendered {
+    let (cancelled, mut stop) = (CancellationToken::new(), Stop::listen());
+    let (report, mut reports) = mpsc::channel(1);
+    let call = Call::new(work.clone(), cancelled.clone(), CancellationToken::new(), report);
+    let mut answer = std::pin::pin!(tools::call(name, arguments, call));
+    loop {
+        tokio::select! {
+            rendered = &mut answer => return rendered,
+            () = stop.requested() => cancelled.cancel(),
+            Some(line) = reports.recv() => if std::io::stderr().is_terminal() {
+                eprintln!("{line}");
+            },
+        }
+    }
+}
+
+/// A successful reply as one JSON value.
+pub fn result(rendered: Rendered) -> Value {
+    match rendered.structured {
+        Some(mut structured) => structured["result"].take(),
+        None => serde_json::from_str(&rendered.texts.concat()).unwrap_or_default(),
+    }
+}

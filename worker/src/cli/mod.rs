@@ -1,0 +1,112 @@
+//! The subcommands.
+
+mod auth;
+mod call;
+mod run;
+mod save;
+mod status;
+mod terminal;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use base::secret::scrub;
+use base::{Code, Error, Result, Settings};
+use clap::{Parser, Subcommand};
+
+use crate::server;
+use crate::work::{self, Work};
+
+/// Remote compute for coding agents, over MCP
+#[derive(Parser)]
+#[command(name = "colab-mcp", bin_name = "colab-mcp", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Log every step to stderr
+    #[arg(long, global = true)]
+    debug: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve MCP on stdin and stdout
+    Serve,
+    /// Sign in to Google
+    Auth(auth::Args),
+    /// Allocate a runtime, run a notebook or a script on it, and release it
+    Run(run::Args),
+    /// Call a tool, and print its result
+    Call(call::Args),
+    /// Show sessions, runs and burn rate
+    Status,
+    /// Keep runtimes alive and copy their output, until no work is left
+    Keepalive,
+    /// What the supervisor starts
+    #[command(hide = true)]
+    Worker {
+        #[arg(long)]
+        socket: String,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let is_for_people = !matches!(cli.command, Command::Worker { .. } | Command::Keepalive);
+    // JSON lines would break up what a person reads, so they have to be asked for.
+    if !is_for_people || cli.debug || protocol::settings::variable("COLAB_MCP_LOG_LEVEL").is_some()
+    {
+        protocol::log::init(cli.debug, scrub);
+        std::panic::set_hook(Box::new(|panic| tracing::error!(exception = %panic, "panicked")));
+    }
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = runtime.map_err(Error::internal).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(cli.command));
+        // Nothing that is left matters: it is all in the store, or on a runtime.
+        std::mem::forget(runtime);
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        match is_for_people {
+            true => eprintln!("{}", scrub(&format!("error: {error}\nhint: {}", error.hint()))),
+            false => tracing::error!(exception = %error, "exiting"),
+        }
+        ExitCode::FAILURE
+    })
+}
+
+async fn dispatch(command: Command) -> Result<ExitCode> {
+    let work = settings().map(Work::new);
+    match command {
+        Command::Worker { socket } => server::serve(&socket, work).await?,
+        Command::Serve => {
+            return Err(Error::invalid("`serve` belongs to the supervisor")
+                .with_hint("Run `colab-mcp serve`, not `colab-mcp-worker serve`."));
+        }
+        Command::Auth(args) => auth::run(args, work?.settings.clone()).await?,
+        Command::Run(args) => return run::run(args, work?).await,
+        Command::Call(args) => return call::run(args, work?).await,
+        Command::Status => status::run(work?).await?,
+        Command::Keepalive => match work::keep_alive(&work?).await? {
+            true => tracing::info!("no work is left"),
+            false => tracing::info!("another keepalive is running"),
+        },
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn settings() -> Result<Arc<Settings>> {
+    let invalid =
+        |it: protocol::settings::Invalid| Error::new(Code::InvalidSetting, it.to_string());
+    let state_dir = protocol::settings::state_dir().map_err(invalid)?;
+    let wait = protocol::settings::wait().map_err(invalid)?;
+    let settings = Settings::parse(state_dir, wait, &|name| std::env::var(name).ok())?;
+    match settings.providers.iter().find(|name| !providers::NAMES.contains(&name.as_str())) {
+        Some(name) => {
+            let wanted = format!("a list of {}", providers::NAMES.join(", "));
+            Err(base::settings::invalid("PROVIDERS", name, &wanted))
+        }
+        None => Ok(Arc::new(settings)),
+    }
+}

@@ -1,0 +1,228 @@
+//! `colab-mcp run`: allocate, run one file, save its output, release.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result, files};
+use base64::Engine;
+use notebook::Document;
+use providers::{Accelerator, Hardware};
+use runs::{Pace, Submission, Task, Watch};
+use runtime::DEFAULT_KERNEL;
+use store::{Run, Session, Status, Wish};
+
+use super::save;
+use super::terminal::Terminal;
+use crate::signal::Stop;
+use crate::work::{Duties, Role, StartRequest, StopRequest, Work};
+
+/// Should this process be killed, whoever has the duties releases the runtime
+/// this long after the work has ended.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+const LARGEST_FILE: u64 = 1 << 30;
+const TICK: Duration = Duration::from_millis(100);
+const INTERRUPTED: u8 = 130;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A notebook (.ipynb) or a Python script (.py)
+    file: PathBuf,
+    /// colab or local [default: the first in COLAB_MCP_PROVIDERS]
+    #[arg(long)]
+    provider: Option<String>,
+    /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
+    #[arg(long)]
+    gpu: Option<String>,
+    /// Where to save the executed notebook [default: NAME.executed.ipynb], or a script's log
+    #[arg(long)]
+    output: Option<PathBuf>,
+    /// Arguments for the script
+    #[arg(last = true)]
+    arguments: Vec<String>,
+}
+
+struct Job {
+    task: Task,
+    /// With the index of each cell that is run.
+    notebook: Option<(Document, Vec<usize>)>,
+    output: Option<PathBuf>,
+}
+
+pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
+    let job = read(&args)?;
+    let mut terminal = Terminal::new();
+    let duties = Duties::default();
+    duties.take_up(&work, Role::Server);
+    let session = work.begin_start(request(&args, &work)?).await?;
+
+    let outcome = execute(&work, &session, job, &mut terminal).await;
+    terminal.step("releasing the runtime");
+    let released = work.stop(&session, StopRequest::forced("its file had run")).await;
+    duties.hand_over();
+    let code = outcome?;
+    released.map(|_| code)
+}
+
+/// Everything that can be wrong with the files is found before anything is allocated.
+fn read(args: &Args) -> Result<Job> {
+    let path = &args.file;
+    let size = path.metadata().map_err(|cause| Error::io("read", path, cause))?.len();
+    if size > LARGEST_FILE {
+        return Err(Error::invalid(format!("{} is over {LARGEST_FILE} bytes", path.display())));
+    }
+    let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let job = if extension == "ipynb" {
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::new(Code::InvalidNotebook, format!("{}: {cause}", path.display()))
+        };
+        let document = Document::parse(&bytes).map_err(|cause| invalid(&cause))?;
+        let is_python = |name: &String| name.to_lowercase().contains("python");
+        if let Some(language) = document.language().filter(|name| !is_python(name)) {
+            return Err(
+                invalid(&format!("it is in {language}")).with_hint("Only Python can be run.")
+            );
+        }
+        let code = document.code_cells().into_iter().filter(|(_, code)| !code.trim().is_empty());
+        let (indexes, cells) = code.unzip();
+        Job {
+            task: Task::Notebook { kernel: DEFAULT_KERNEL.to_owned(), cells, stop_on_error: true },
+            notebook: Some((document, indexes)),
+            output: args.output.clone().or_else(|| Some(path.with_extension("executed.ipynb"))),
+        }
+    } else if extension == "py" {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let argv = std::iter::once(name).chain(args.arguments.iter().cloned()).collect();
+        let source = base64::engine::general_purpose::STANDARD.encode(bytes);
+        Job { task: Task::Script { argv, source }, notebook: None, output: args.output.clone() }
+    } else {
+        return Err(Error::invalid(format!("{} is neither .ipynb nor .py", path.display())));
+    };
+    if job.notebook.is_some() && !args.arguments.is_empty() {
+        return Err(Error::invalid("a notebook takes no arguments"));
+    }
+    Submission::new(job.task.clone()).check_size()?;
+    job.output
+        .as_deref()
+        .map_or(Ok(()), |output| check_output(output, path, job.notebook.is_some()))?;
+    Ok(job)
+}
+
+fn check_output(output: &Path, input: &Path, may_replace_input: bool) -> Result<()> {
+    if !may_replace_input && output.canonicalize().ok() == input.canonicalize().ok() {
+        return Err(Error::invalid("--output would overwrite the script with its log"));
+    }
+    files::check_writable(output)
+}
+
+fn request(args: &Args, work: &Work) -> Result<StartRequest> {
+    let provider = args.provider.clone().unwrap_or_else(|| work.settings.providers[0].clone());
+    let default = work.sessions.provider(&provider)?.default_hardware();
+    let accelerator =
+        args.gpu.as_deref().map_or(Ok(default.accelerator), Accelerator::requested)?;
+    // On this machine the code simply runs in its own folder, among its files.
+    let folder = files::absolute(&args.file).parent().map(Path::to_owned);
+    let wish = Wish {
+        hardware: vec![Hardware { accelerator, high_memory: false }],
+        root: folder.filter(|_| provider == "local"),
+        idle_limit: Some(ABANDONED_AFTER),
+        ..Wish::default()
+    };
+    let name = format!("run-{}", &base::random_id()[..6]);
+    Ok(StartRequest { name, provider, wish, recall_setup: false })
+}
+
+async fn execute(
+    work: &Arc<Work>,
+    session: &Session,
+    job: Job,
+    terminal: &mut Terminal,
+) -> Result<ExitCode> {
+    let mut stop = Stop::listen();
+    let mut started = std::pin::pin!(work.started(&session.id));
+    let session = loop {
+        terminal.step(&work.sessions.get(&session.id)?.step);
+        tokio::select! {
+            session = &mut started => break session?,
+            () = stop.requested() => return Ok(INTERRUPTED.into()),
+            () = tokio::time::sleep(TICK) => {}
+        }
+    };
+
+    let label = match &job.task {
+        Task::Script { argv, .. } => argv.first().cloned(),
+        _ => job.output.as_ref().map(|path| path.display().to_string()),
+    };
+    let submission = Submission { label, ..Submission::new(job.task) };
+    let mut watch = work.runs.start(&session, submission, Pace::Eager)?;
+    let interrupted = follow(work, &mut watch, &mut stop, terminal).await?;
+    let run = watch.run();
+    if let Some(refusal) = run.refusal.clone().filter(|_| run.state.never_started()) {
+        return Err(refusal);
+    }
+    if let Some(path) = &job.output {
+        let transcript = work.runs.transcript(&run)?;
+        let saved = match job.notebook {
+            Some((document, cells)) => save::notebook(document, &cells, &transcript, path),
+            None => save::log(&transcript, path),
+        };
+        let kept = format!(
+            "The output is kept: colab-mcp call run_output '{{\"run_id\":\"{}\"}}'",
+            run.id
+        );
+        saved.map_err(|error| error.with_hint(kept))?;
+        terminal.say(&format!("saved {}", path.display()));
+    }
+    Ok(if interrupted { INTERRUPTED.into() } else { verdict(&run, terminal) })
+}
+
+/// Shows the output as it comes. One Ctrl+C interrupts the code, and a second
+/// gives up on it. Returns whether there was any.
+async fn follow(
+    work: &Work,
+    watch: &mut Watch,
+    stop: &mut Stop,
+    terminal: &mut Terminal,
+) -> Result<bool> {
+    let (mut shown, mut interrupted) = (0, false);
+    loop {
+        let progress = watch.progress();
+        let run = &progress.run;
+        shown = terminal.show(&work.runs.transcript(run)?, shown)?;
+        terminal.step(&match (&progress.error, run.cells) {
+            _ if run.complete => return Ok(interrupted),
+            (Some(error), _) => format!("still running; {}", error.message()),
+            (None, 0) => "running".to_owned(),
+            (None, cells) => {
+                format!("running cell {} of {cells}", cells.min(run.state.cells_done + 1))
+            }
+        });
+        tokio::select! {
+            () = watch.changed() => {}
+            () = stop.requested() => {
+                if std::mem::replace(&mut interrupted, true) || work.runs.signal(watch, "INT").await.is_err() {
+                    return Ok(true);
+                }
+            }
+        }
+    }
+}
+
+fn verdict(run: &Run, terminal: &mut Terminal) -> ExitCode {
+    let state = &run.state;
+    let cause = match (&state.message, state.failed_cell, state.exit_code) {
+        _ if state.status == Status::Succeeded => return ExitCode::SUCCESS,
+        (Some(message), ..) => message.clone(),
+        (_, Some(cell), _) => {
+            format!("code cell {} of {} raised an exception", cell + 1, run.cells)
+        }
+        (.., code) => format!("exit code {}", code.unwrap_or_default()),
+    };
+    terminal.say(&format!("failed: {cause}"));
+    state
+        .exit_code
+        .and_then(|code| u8::try_from(code).ok())
+        .map_or(ExitCode::FAILURE, ExitCode::from)
+}

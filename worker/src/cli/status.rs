@@ -1,0 +1,78 @@
+//! `colab-mcp status`: sessions, runs and burn rate as tables.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use base::{Error, Result};
+use serde_json::{Value, json};
+
+use super::call::{call_tool, result};
+use crate::work::Work;
+
+const WIDEST_CELL: usize = 60;
+
+pub async fn run(work: Arc<Work>) -> Result<()> {
+    let mut answers = Vec::new();
+    // In this order, so that the burn rate leaves out what the listing finds gone.
+    for tool in ["colab_sessions", "colab_run_status"] {
+        let rendered = call_tool(&work, tool, json!({})).await;
+        if rendered.is_error {
+            let text = rendered.texts.concat();
+            let json = text.split_once(": ").map_or("", |(_, json)| json);
+            return Err(serde_json::from_str(json).unwrap_or_else(|_| Error::internal(&text)));
+        }
+        answers.push(result(rendered));
+    }
+    let sessions = [
+        ("SESSION", "name"),
+        ("PROVIDER", "provider"),
+        ("ACCELERATOR", "accelerator"),
+        ("STATUS", "status"),
+        ("LISTED", "active"),
+        ("KEEP-ALIVE", "keepalive_status"),
+        ("UNITS/H", "units_per_hour"),
+    ];
+    let runs = [
+        ("RUN", "run_id"),
+        ("SESSION", "session"),
+        ("KIND", "kind"),
+        ("STATUS", "status"),
+        ("CREATED", "created_at"),
+        ("SECONDS", "duration_seconds"),
+        ("LABEL", "label"),
+        ("LAST LINE", "last_line"),
+    ];
+    let _ = writeln!(
+        std::io::stdout(),
+        "{}\n{}\nBurn rate: about {} compute units an hour. Detached keepalive: {}.",
+        table(&sessions, &answers[0]).unwrap_or_else(|| "No sessions.\n".to_owned()),
+        table(&runs, &answers[1]["runs"]).unwrap_or_else(|| "No runs.\n".to_owned()),
+        answers[1]["burn_rate"],
+        if work.has_detached()? { "running" } else { "not running" },
+    );
+    Ok(())
+}
+
+fn table(columns: &[(&str, &str)], items: &Value) -> Option<String> {
+    let items = items.as_array().filter(|items| !items.is_empty())?;
+    let mut rows = vec![columns.iter().map(|(title, _)| (*title).to_owned()).collect::<Vec<_>>()];
+    rows.extend(items.iter().map(|item| columns.iter().map(|(_, key)| cell(&item[key])).collect()));
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<usize> = (0..columns.len()).filter_map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    Some(rows.iter().map(line).collect())
+}
+
+/// Labels and output are anyone's text, so nothing in them may steer the terminal.
+fn cell(value: &Value) -> String {
+    let text = match value {
+        Value::Null => "-".to_owned(),
+        Value::Bool(yes) => if *yes { "yes" } else { "no" }.to_owned(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    text.chars().map(|it| if it.is_control() { ' ' } else { it }).take(WIDEST_CELL).collect()
+}

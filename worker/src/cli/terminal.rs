@@ -1,0 +1,81 @@
+//! A run's progress and output, for a person.
+
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use base::Result;
+use base::secret::scrub;
+use indicatif::{ProgressBar, ProgressStyle};
+use runs::{Piece, Stream, Transcript};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+/// Steps go to stderr: a spinner on a terminal, and a line each elsewhere.
+pub struct Terminal {
+    bar: ProgressBar,
+    step: String,
+    /// A spinner would erase the line that the code is still writing.
+    in_mid_line: bool,
+}
+
+impl Terminal {
+    pub fn new() -> Self {
+        Self { bar: ProgressBar::hidden(), step: String::new(), in_mid_line: false }
+    }
+
+    pub fn step(&mut self, step: &str) {
+        if !std::io::stderr().is_terminal() {
+            if step != self.step {
+                self.say(step);
+            }
+        } else if !self.in_mid_line {
+            if self.bar.is_hidden() || self.bar.is_finished() {
+                let style = ProgressStyle::with_template("{spinner} {wide_msg} {elapsed}");
+                self.bar = ProgressBar::new_spinner().with_elapsed(self.bar.elapsed());
+                style.into_iter().for_each(|style| self.bar.set_style(style));
+                self.bar.enable_steady_tick(Duration::from_millis(100));
+            }
+            self.bar.set_message(scrub(step));
+        }
+        step.clone_into(&mut self.step);
+    }
+
+    pub fn say(&mut self, line: &str) {
+        let lead = if std::mem::take(&mut self.in_mid_line) { "\n" } else { "" };
+        self.bar.finish_and_clear();
+        let _ = writeln!(std::io::stderr(), "{lead}colab-mcp: {}", scrub(line));
+    }
+
+    /// Prints the run's text from `shown` on, each part to the stream that it
+    /// was written to. Returns how far that is.
+    pub fn show(&mut self, transcript: &Transcript, mut shown: u64) -> Result<u64> {
+        let text = transcript.text();
+        transcript.each(|piece, range| {
+            let is_error = piece == Piece::Stream(Stream::Stderr)
+                || matches!(&piece, Piece::Message(message) if message.kind == "error");
+            while shown < range.end {
+                let bytes = text.read(shown..range.end.min(shown + CHUNK_BYTES))?;
+                shown += bytes.len() as u64;
+                self.in_mid_line = !bytes.ends_with(b"\n");
+                self.bar.finish_and_clear();
+                let _ = match is_error {
+                    true => print(std::io::stderr(), &bytes),
+                    false => print(std::io::stdout(), &bytes),
+                };
+            }
+            Ok(())
+        })?;
+        Ok(shown)
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+fn print(mut stream: impl Write, bytes: &[u8]) -> std::io::Result<()> {
+    stream.write_all(bytes)?;
+    stream.flush()
+}

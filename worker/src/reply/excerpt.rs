@@ -1,0 +1,88 @@
+//! Picks the part of a long text that a reply has room for.
+
+use std::ops::Range;
+
+use base::Result;
+use notebook::terminal;
+use runs::Text;
+
+use super::size::{Room, largest};
+
+/// The most that is read for one end. Progress bars can fold this into a line.
+const WINDOW: u64 = 2 << 20;
+const MARK_BYTES: usize = 90;
+
+pub struct Excerpt {
+    pub text: String,
+    /// The offsets of what was left out of the middle.
+    pub left_out: Option<Range<u64>>,
+}
+
+/// The start and the end of `range`, as a terminal would leave them.
+pub fn excerpt(text: &Text, range: Range<u64>, room: Room) -> Result<Excerpt> {
+    let whole = page_end(text, range.clone(), room, true)?;
+    if whole >= range.end {
+        return Ok(Excerpt { text: text.shown(range)?, left_out: None });
+    }
+    let room = room.less_framing(MARK_BYTES);
+    let head_end = page_end(text, range.start..whole, room.resized(room.bytes() / 3), true)?;
+    let head = text.shown(range.start..head_end)?;
+    let tail_start = tail_start(text, head_end..range.end, room.less(room.text_size(&head)), true)?;
+    let tail = text.shown(tail_start..range.end)?;
+    let (count, lead) = (tail_start - head_end, if head.ends_with('\n') { "" } else { "\n" });
+    let mark = format!("{lead}[colab-mcp: {count} bytes left out, from offset {head_end}]\n");
+    Ok(Excerpt { text: head + &mark + &tail, left_out: Some(head_end..tail_start) })
+}
+
+/// Where a page that starts `range` must end to fit, never inside a character.
+/// If it is to be `shown` as by a terminal, it ends at a line's end where it can.
+pub fn page_end(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Result<u64> {
+    let most = if shown { WINDOW } else { room.bytes() as u64 + 3 };
+    let bytes = text.read(range.start..range.end.min(range.start.saturating_add(most)))?;
+    let mut length = largest(bytes.len(), |length| {
+        let page = &bytes[..whole_characters(&bytes[..length])];
+        room.holds(&decode(page, shown))
+    });
+    if range.start + (length as u64) < range.end {
+        let line = bytes[..length].iter().rposition(|byte| *byte == b'\n').map(|end| end + 1);
+        let line = line.filter(|line| shown && *line > length / 2);
+        length = line.unwrap_or_else(|| whole_characters(&bytes[..length]));
+        // However small the room, paging must get on: by one character, if need be.
+        let continuing = bytes.iter().skip(1).take(3).take_while(|it| is_continuation(**it));
+        length = length.max(bytes.len().min(1 + continuing.count()));
+    }
+    Ok(range.start + length as u64)
+}
+
+/// Where the longest end of `range` that fits begins.
+pub fn tail_start(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Result<u64> {
+    let bytes = text.read(range.start.max(range.end.saturating_sub(WINDOW))..range.end)?;
+    let fits = |length| room.holds(&decode(&bytes[bytes.len() - length..], shown));
+    let tail = &bytes[bytes.len() - largest(bytes.len(), fits)..];
+    if tail.len() as u64 == range.end - range.start {
+        return Ok(range.start);
+    }
+    let line = tail.iter().position(|byte| *byte == b'\n').map(|end| end + 1);
+    let character = || tail.iter().take_while(|byte| is_continuation(**byte)).count();
+    let skipped = line.filter(|line| *line < tail.len() / 2).unwrap_or_else(character);
+    Ok(range.end - (tail.len() - skipped) as u64)
+}
+
+fn decode(bytes: &[u8], shown: bool) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    if shown { terminal::render(&text) } else { text.into_owned() }
+}
+
+/// The length of `bytes` without a last character that is not all there.
+pub fn whole_characters(bytes: &[u8]) -> usize {
+    let lead = bytes.iter().rev().take(3).position(|byte| !is_continuation(*byte));
+    let start = lead.map_or(bytes.len(), |from_end| bytes.len() - 1 - from_end);
+    match std::str::from_utf8(&bytes[start..]) {
+        Err(error) if error.error_len().is_none() => start,
+        _ => bytes.len(),
+    }
+}
+
+fn is_continuation(byte: u8) -> bool {
+    byte & 0xC0 == 0x80
+}

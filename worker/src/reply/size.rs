@@ -1,0 +1,189 @@
+//! How large a reply is, and how to make any JSON fit.
+
+use serde_json::Value;
+
+/// The space for part of a reply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    /// Bytes on the wire, where the reply is JSON inside a JSON string.
+    Wire(usize),
+    /// Bytes of text, as a caller's own limit counts them.
+    Text(usize),
+}
+
+impl Room {
+    /// 10 KB, less the JSON-RPC envelope.
+    pub const WHOLE_REPLY: Self = Self::Wire(9_700);
+    /// For the fields that describe the output, which are known only after it.
+    const SLACK: usize = 600;
+
+    /// The caller's `limit`, or what `fields` leave of a default reply.
+    pub fn beside(fields: &Value, limit: Option<usize>) -> Self {
+        limit.map_or_else(|| Self::WHOLE_REPLY.less(wire_size(fields) + Self::SLACK), Self::Text)
+    }
+
+    pub fn is_default(self) -> bool {
+        matches!(self, Self::Wire(_))
+    }
+
+    pub fn bytes(self) -> usize {
+        let (Self::Wire(bytes) | Self::Text(bytes)) = self;
+        bytes
+    }
+
+    pub fn resized(self, bytes: usize) -> Self {
+        if self.is_default() { Self::Wire(bytes) } else { Self::Text(bytes) }
+    }
+
+    pub fn less(self, bytes: usize) -> Self {
+        self.resized(self.bytes().saturating_sub(bytes))
+    }
+
+    /// Leaves space for keys and marks, which a caller's limit does not count.
+    pub fn less_framing(self, bytes: usize) -> Self {
+        if self.is_default() { self.less(bytes) } else { self }
+    }
+
+    pub fn text_size(self, text: &str) -> usize {
+        if !self.is_default() {
+            return text.len();
+        }
+        let escaped = text.bytes().map(|byte| match byte {
+            b'"' | b'\\' => 4,
+            b'\n' | b'\r' | b'\t' | 0x08 | 0x0c => 3,
+            0..0x20 => 7,
+            _ => 1,
+        });
+        escaped.sum()
+    }
+
+    pub fn size(self, value: &Value) -> usize {
+        match (self, value) {
+            (Self::Wire(_), value) => wire_size(value),
+            (_, Value::String(text)) => text.len(),
+            (_, Value::Array(items)) => items.iter().map(|item| self.size(item)).sum(),
+            (_, Value::Object(fields)) => fields.values().map(|field| self.size(field)).sum(),
+            _ => 0,
+        }
+    }
+
+    pub fn holds(self, text: &str) -> bool {
+        text.len() <= self.bytes() && self.text_size(text) <= self.bytes()
+    }
+}
+
+fn wire_size(value: &Value) -> usize {
+    let json = value.to_string();
+    json.len() + json.bytes().filter(|byte| matches!(byte, b'"' | b'\\')).count()
+}
+
+/// The largest `n` up to `most` that `fits`, given that all below one that fits do.
+/// It tries small ones first, so the cost follows the answer and not `most`.
+pub fn largest(most: usize, mut fits: impl FnMut(usize) -> bool) -> usize {
+    let (mut good, mut bad) = (0, 1024.min(most));
+    while fits(bad) {
+        if bad == most {
+            return most;
+        }
+        (good, bad) = (bad, most.min(4 * bad));
+    }
+    while bad - good > 1 {
+        let middle = good + (bad - good) / 2;
+        *(if fits(middle) { &mut good } else { &mut bad }) = middle;
+    }
+    good
+}
+
+/// Takes the middle out of the largest strings and arrays until the value fits,
+/// and marks each place. Returns whether it cut anything.
+pub fn shrink(value: &mut Value, room: Room) -> bool {
+    const MARK: usize = 60;
+    let size = room.size(value);
+    if size <= room.bytes() {
+        return false;
+    }
+    let content = room.less_framing(MARK);
+    match value {
+        Value::String(text) if text.len() > MARK => {
+            let half = content.resized(content.bytes() / 2);
+            let head = |n| &text[..text.floor_char_boundary(n)];
+            let tail = |n| &text[text.ceil_char_boundary(text.len() - n)..];
+            let head = head(largest(text.len() / 2, |n| half.holds(head(n))));
+            let tail = tail(largest(text.len() / 2, |n| half.holds(tail(n))));
+            let left_out = text.len() - head.len() - tail.len();
+            *text = format!("{head}[colab-mcp: {left_out} bytes left out]{tail}");
+        }
+        Value::Array(items) => {
+            // Few items are each cut down; of many, those in the middle go.
+            let fair =
+                content.resized((content.bytes() / items.len().max(1)).max(content.bytes() / 4));
+            for item in items.iter_mut() {
+                shrink(item, fair.less_framing(1));
+            }
+            if room.size(&Value::Array(items.clone())) > room.bytes() {
+                let (mut head, mut tail, mut left) = (0, 0, content.bytes());
+                while head + tail < items.len() {
+                    let next = if tail <= head { items.len() - 1 - tail } else { head };
+                    let Some(rest) = left.checked_sub(room.size(&items[next]) + 1) else { break };
+                    left = rest;
+                    *(if tail <= head { &mut tail } else { &mut head }) += 1;
+                }
+                let mark = format!("[colab-mcp: {} items left out]", items.len() - head - tail);
+                items.splice(head..items.len() - tail, [mark.into()]);
+            }
+        }
+        Value::Object(fields) => {
+            let mut sized: Vec<_> = fields.values_mut().map(|it| (room.size(it), it)).collect();
+            sized.sort_by_key(|(size, _)| *size);
+            let keys = size - sized.iter().map(|(size, _)| size).sum::<usize>();
+            let (mut left, count) = (room.less(keys), sized.len());
+            // The small fields stay whole, and the large share what is left.
+            for (done, (_, field)) in sized.into_iter().enumerate() {
+                shrink(field, left.resized(left.bytes() / (count - done)));
+                left = left.less(room.size(field));
+            }
+        }
+        _ => return false,
+    }
+    true
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_wire_size_of_text_is_that_of_json_inside_json() {
+        let text: String = (0..=200u8).map(char::from).chain("é😀".chars()).collect();
+        let twice = Value::from(Value::from(text.as_str()).to_string()).to_string();
+        assert_eq!(Room::Wire(0).text_size(&text), twice.len() - r#""\"\"""#.len());
+    }
+
+    #[test]
+    fn any_reply_is_made_to_fit_and_keeps_its_small_fields() {
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut text = |most: usize| -> String {
+                let length = random.usize(..most);
+                (0..length)
+                    .map(|_| *random.choice(&['a', '"', '\n', '\0', '😀']).unwrap())
+                    .collect()
+            };
+            let lines: Vec<String> = (0..seed * 3).map(|_| text(300)).collect();
+            let mut reply =
+                json!({"id": "r1", "a": text(20_000), "b": {"c": text(9_000), "d": lines}});
+            shrink(&mut reply, Room::WHOLE_REPLY);
+            assert!(wire_size(&reply) <= Room::WHOLE_REPLY.bytes(), "seed {seed}");
+            assert_eq!(reply["id"], "r1", "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_cut_keeps_the_start_and_the_end() {
+        let mut text = Value::from(format!("start{}end", "x".repeat(500)));
+        assert!(shrink(&mut text, Room::Text(10)));
+        assert_eq!(text, "start[colab-mcp: 498 bytes left out]xxend");
+    }
+}

@@ -1,0 +1,166 @@
+//! The MCP server that the supervisor talks to.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use base::{Error, Result};
+use protocol::{Control, Hello};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest,
+    CustomResult, ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams,
+    ProgressNotificationParam, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use tokio::io::{AsyncRead, ReadBuf};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::reply::Rendered;
+use crate::signal::Stop;
+use crate::tools::{self, Call, Effect};
+use crate::work::{Duties, Role, Work};
+
+const INSTRUCTIONS: &str = "Remote compute. colab_start a session, run code with colab_execute \
+    or commands with colab_run_command, and colab_stop it when done: runtimes bill until then. \
+    Work goes on when a wait ends; follow `next` in the reply, and never send it again. \
+    colab_run_status with no id shows what has happened.";
+const LOST_CALL_HINT: &str = "The work may be running. colab_run_status with no id lists the \
+    runs; repeating the call with the same request_id joins it and never runs it twice.";
+const PREPARE_WITHIN: Duration = Duration::from_secs(3);
+
+struct Server {
+    /// With a bad setting the tools are still listed, and each call names it.
+    work: Result<Arc<Work>>,
+    duties: Arc<Duties>,
+    end_waits: CancellationToken,
+}
+
+/// Serves until the supervisor goes or a signal comes.
+pub async fn serve(socket: &str, work: Result<Arc<Work>>) -> Result<()> {
+    let link = protocol::link::connect(socket, &Hello::worker(LOST_CALL_HINT)).await;
+    let (reader, writer) = tokio::io::split(link.map_err(Error::internal)?);
+    let mut stop = Stop::listen();
+    let closed = CancellationToken::new();
+    let duties = Arc::new(Duties::default());
+    let server = Server { work, duties: duties.clone(), end_waits: CancellationToken::new() };
+    let serving = async {
+        let service = server.serve((UntilClosed { reader, closed: closed.clone() }, writer)).await;
+        service.map_err(Error::internal)?.waiting().await.map_err(Error::internal).map(drop)
+    };
+    // Kept alive to the exit: dropping it would cancel the calls, and so their cells.
+    let serving = Box::leak(Box::new(Box::pin(serving)));
+    let outcome = tokio::select! {
+        outcome = serving => outcome,
+        () = closed.cancelled() => Ok(()),
+        () = stop.requested() => Ok(()),
+    };
+    duties.hand_over();
+    outcome
+}
+
+/// Reports the end of input to us and not to rmcp, which would cancel every call.
+/// A client that goes away has not asked for its cells to be interrupted.
+struct UntilClosed<R> {
+    reader: R,
+    closed: CancellationToken,
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for UntilClosed<R> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<std::io::Result<()>> {
+        let room = buffer.remaining();
+        let read = ready!(Pin::new(&mut self.reader).poll_read(context, buffer));
+        if read.is_ok() && (room == 0 || buffer.remaining() < room) {
+            return Poll::Ready(read);
+        }
+        self.closed.cancel();
+        Poll::Pending
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed();
+        ServerConfig::new(capabilities.build())
+            .with_server_info(Implementation::new("colab-mcp", env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
+    }
+
+    async fn list_tools(
+        &self,
+        _request: Option<PaginatedRequestParams>,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let listed = tools::all().iter().map(|tool| {
+            let annotations = ToolAnnotations::new()
+                .read_only(tool.effect == Effect::Reads)
+                .destructive(tool.effect == Effect::Destroys);
+            Tool::new(tool.name, tool.description(), tool.schema()).with_annotations(annotations)
+        });
+        Ok(ListToolsResult::with_all_items(listed.collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let work = match &self.work {
+            Ok(work) => work.clone(),
+            Err(error) => return Ok(result(Rendered::from(Err(error.clone()))).into()),
+        };
+        let (report, mut reports) = mpsc::channel(1);
+        let call = Call::new(work, context.ct.clone(), self.end_waits.clone(), report);
+        let arguments = request.arguments.unwrap_or_default().into();
+        // In a task of its own, as rmcp would leave a panic unanswered.
+        let mut task =
+            tokio::spawn(async move { tools::call(&request.name, arguments, call).await });
+        let mut count = 0.0;
+        let finished = loop {
+            tokio::select! {
+                finished = &mut task => break finished,
+                Some(message) = reports.recv() => if let Some(token) = context.meta.get_progress_token() {
+                    count += 1.0;
+                    let progress = ProgressNotificationParam::new(token, count).with_message(message);
+                    let _ = context.peer.notify_progress(progress).await;
+                },
+            }
+        };
+        Ok(result(finished.unwrap_or_else(|panic| Err(Error::internal(panic)).into())).into())
+    }
+
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        let Some(control) = Control::from_method(&request.method) else {
+            return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
+        };
+        match (control, &self.work) {
+            (Control::Prepare, Ok(work)) => {
+                let _ = tokio::time::timeout(PREPARE_WITHIN, work.sessions.warm()).await;
+            }
+            (Control::Activate, Ok(work)) => self.duties.take_up(work, Role::Server),
+            (Control::Retire, _) => self.duties.lay_down().await,
+            (Control::EndWaits, _) => self.end_waits.cancel(),
+            (Control::Prepare | Control::Activate, Err(_)) => {}
+        }
+        Ok(CustomResult::new(serde_json::json!({})))
+    }
+}
+
+fn result(rendered: Rendered) -> CallToolResult {
+    let texts = rendered.texts.into_iter().map(ContentBlock::text);
+    let images = rendered.images.into_iter().map(|(mime, data)| ContentBlock::image(data, mime));
+    let mut result = CallToolResult::success(texts.chain(images).collect());
+    result.is_error = Some(rendered.is_error);
+    result.structured_content = rendered.structured;
+    result
+}

@@ -1,0 +1,129 @@
+//! Arguments that several tools share.
+
+use std::collections::BTreeMap;
+
+use base::{Code, Error, Result};
+use runs::{Submission, Task};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use store::{Kind, Run};
+
+use super::Call;
+
+const MAX_ARGV_CHARACTERS: usize = 100_000;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Target {
+    /// Session name; optional while there is only one.
+    pub session: Option<String>,
+}
+
+impl Target {
+    pub fn name(&self) -> Option<&str> {
+        self.session.as_deref()
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Wait {
+    /// Seconds to wait (default 50). It bounds only the wait, never the work.
+    #[schemars(range(min = 0.1, max = 21600))]
+    pub timeout: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct NewRun {
+    /// Your key for this work. A repeat with it joins the first run, even after a crash.
+    #[schemars(length(min = 1, max = 200))]
+    request_id: Option<String>,
+    /// A name for the run in listings.
+    #[schemars(length(max = 200))]
+    label: Option<String>,
+    /// Names from COLAB_MCP_SECRETS to set as environment variables. Values are masked in output.
+    #[serde(default)]
+    secrets: Vec<String>,
+}
+
+impl NewRun {
+    pub fn submission(self, call: &Call, task: Task) -> Result<Submission> {
+        Ok(Submission {
+            secrets: call.work.settings.secrets_named(&self.secrets)?,
+            request_id: self.request_id,
+            label: self.label,
+            ..Submission::new(task)
+        })
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Command {
+    /// Program and arguments. No shell is involved; for one, use ["bash","-c","..."].
+    #[schemars(length(min = 1))]
+    argv: Vec<String>,
+    /// An existing folder inside /content, the runtime's root.
+    #[schemars(extend("default" = "/content"))]
+    cwd: String,
+    /// Variables to lay over the runtime's. Use `secrets` for keys.
+    environment: Option<BTreeMap<String, String>>,
+}
+
+impl Command {
+    pub fn submission(self, call: &Call, run: NewRun) -> Result<Submission> {
+        check_argv("argv", &self.argv)?;
+        let environment = self.environment.unwrap_or_default();
+        for (key, value) in &environment {
+            let is_name = !key.is_empty()
+                && !key.starts_with(|first: char| first.is_ascii_digit())
+                && key.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+            if !is_name {
+                return Err(Error::invalid(format!(
+                    "`environment` key `{key}` is not a variable name"
+                )));
+            }
+            refuse_nul(&format!("environment.{key}"), value)?;
+        }
+        refuse_nul("cwd", &self.cwd)?;
+        let task = Task::Process { argv: self.argv, environment };
+        Ok(Submission { cwd: self.cwd, ..run.submission(call, task)? })
+    }
+}
+
+pub fn check_argv(name: &str, argv: &[String]) -> Result<()> {
+    if argv.is_empty() || argv.iter().any(String::is_empty) {
+        return Err(Error::invalid(format!("`{name}` must be one or more non-empty strings")));
+    }
+    let size: usize = argv.iter().map(|argument| argument.chars().count()).sum();
+    if size > MAX_ARGV_CHARACTERS {
+        let message = format!("`{name}` has {size} characters; the limit is {MAX_ARGV_CHARACTERS}");
+        return Err(Error::invalid(message));
+    }
+    argv.iter().try_for_each(|argument| refuse_nul(name, argument))
+}
+
+pub fn refuse_nul(name: &str, text: &str) -> Result<()> {
+    match text.contains('\0') {
+        true => Err(Error::invalid(format!("`{name}` holds a NUL character"))),
+        false => Ok(()),
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Process {
+    /// From colab_process_start or colab_run_command.
+    process_id: String,
+    /// The process's session; optional.
+    session: Option<String>,
+}
+
+impl Process {
+    /// A process is found by its id alone, also after its session has ended.
+    pub fn find(&self, call: &Call) -> Result<Run> {
+        let run = call.work.runs.get(&self.process_id)?;
+        let problem = match &self.session {
+            _ if run.kind != Kind::Process => "is not a process; use colab_run_status".to_owned(),
+            Some(name) if *name != run.session => format!("belongs to session `{}`", run.session),
+            _ => return Ok(run),
+        };
+        Err(Error::new(Code::RunNotFound, format!("run `{}` {problem}", run.id)))
+    }
+}

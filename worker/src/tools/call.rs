@@ -1,0 +1,183 @@
+//! One call of a tool: its waiting, its cancellation and the sessions it may use.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result};
+use providers::Provider;
+use runs::{Pace, Watch};
+use store::{Phase, Run, Session};
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::work::Work;
+
+/// The bound on a tool that only asks a question. Some clients give up at 60 s.
+const LONGEST_QUESTION: Duration = Duration::from_secs(50);
+/// How long a fresh look at a runtime or a provider may hold up an answer.
+pub const LOOK_WITHIN: Duration = Duration::from_secs(5);
+const PROGRESS_EVERY: Duration = Duration::from_secs(1);
+/// Progress that says nothing new still tells a client that we are alive.
+const REPEAT_EVERY: Duration = Duration::from_secs(10);
+
+pub struct Call {
+    pub work: Arc<Work>,
+    began: Instant,
+    cancelled: CancellationToken,
+    /// The worker is being replaced, so every wait must end now.
+    end_waits: CancellationToken,
+    progress: mpsc::Sender<String>,
+}
+
+impl Call {
+    pub fn new(
+        work: Arc<Work>,
+        cancelled: CancellationToken,
+        end_waits: CancellationToken,
+        progress: mpsc::Sender<String>,
+    ) -> Self {
+        Self { work, began: Instant::now(), cancelled, end_waits, progress }
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.began.elapsed()
+    }
+
+    /// A `timeout` argument as a duration.
+    pub fn timeout(&self, seconds: Option<f64>) -> Duration {
+        seconds.map_or(self.work.settings.wait, Duration::from_secs_f64)
+    }
+
+    /// Waits for `future` until `timeout` after the call began, sending what
+    /// `describe` says as progress. `None` means that the wait ended first; the
+    /// future is then dropped, so it must not own the work.
+    pub async fn wait<T>(
+        &self,
+        timeout: Duration,
+        describe: impl Fn() -> String,
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
+        let report = async {
+            let (mut last, mut sent_at) = (String::new(), self.began);
+            loop {
+                tokio::time::sleep(PROGRESS_EVERY).await;
+                let line = base::secret::scrub(&describe());
+                if line != last || sent_at.elapsed() >= REPEAT_EVERY {
+                    let _ = self.progress.try_send(line.chars().take(200).collect());
+                    (last, sent_at) = (line, Instant::now());
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            value = future => Some(value),
+            () = tokio::time::sleep_until(self.began + timeout) => None,
+            () = self.cancelled.cancelled() => None,
+            () = self.end_waits.cancelled() => None,
+            never = report => never,
+        }
+    }
+
+    /// Waits on a run, with its last line as progress.
+    pub async fn wait_on<T>(
+        &self,
+        watch: &Watch,
+        timeout: Duration,
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
+        let describe = || {
+            let run = watch.run();
+            let line = self.work.runs.transcript(&run).and_then(|it| it.text().last_line());
+            line.ok().flatten().unwrap_or_else(|| format!("{:?}", run.state.status).to_lowercase())
+        };
+        self.wait(timeout, describe, future).await
+    }
+
+    pub(super) async fn bounded<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
+        let answer = self.wait(LONGEST_QUESTION, || "waiting for an answer".to_owned(), answer);
+        answer.await.unwrap_or_else(|| {
+            let message = format!("no answer came in {} s", self.elapsed().as_secs());
+            Err(Error::new(Code::ProviderUnreachable, message))
+        })
+    }
+
+    /// Whether a person pressed stop. A later cancellation may be only the
+    /// client's own time limit.
+    pub fn was_stopped(&self) -> bool {
+        self.cancelled.is_cancelled() && self.elapsed() < self.work.settings.wait
+    }
+
+    /// The provider of this name, or the default one, if tools may use it.
+    pub fn provider(&self, name: Option<&str>) -> Result<(String, Arc<dyn Provider>)> {
+        let enabled = &self.work.settings.providers;
+        let name = name.unwrap_or(&enabled[0]);
+        let provider = self.work.sessions.provider(name)?;
+        if !self.may_use(name) {
+            let message =
+                format!("provider `{name}` is not enabled; tools may use {}", enabled.join(", "));
+            return Err(Error::new(Code::ProviderNotEnabled, message));
+        }
+        Ok((name.to_owned(), provider))
+    }
+
+    pub fn may_use(&self, provider: &str) -> bool {
+        self.work.settings.providers.iter().any(|enabled| enabled == provider)
+    }
+
+    /// The tracked session of this name, or the only one.
+    pub fn tracked(&self, name: Option<&str>) -> Result<Session> {
+        let mut tracked = self.work.sessions.tracked()?;
+        let names: Vec<String> = tracked.iter().map(|session| session.name.clone()).collect();
+        tracked
+            .retain(|it| name.map_or_else(|| self.may_use(&it.provider), |name| it.name == name));
+        let error = match (tracked.pop(), name) {
+            (Some(session), _) if tracked.is_empty() => {
+                return self.provider(Some(&session.provider)).map(|_| session);
+            }
+            (Some(_), _) => Error::new(Code::SessionAmbiguous, "several sessions are tracked"),
+            (None, Some(name)) => self.not_found(format!("no session is named `{name}`")),
+            (None, None) => self.not_found("no session is tracked".to_owned()),
+        };
+        Err(error.with("sessions", names))
+    }
+
+    fn not_found(&self, message: String) -> Error {
+        let error = Error::new(Code::SessionNotFound, message);
+        match self.work.settings.providers[0].as_str() {
+            "colab" if !providers::signed_in(&self.work.settings) => {
+                error.with_hint("Run `colab-mcp auth` in a terminal to sign in; then colab_start.")
+            }
+            _ => error,
+        }
+    }
+
+    /// The session, if it can take work now. Asking counts as using it.
+    pub fn ready(&self, name: Option<&str>) -> Result<Session> {
+        let session = runtime::usable(self.tracked(name)?)
+            .map_err(|error| error.with("request_submission", "not_submitted"))?;
+        if session.phase != Phase::Ready {
+            let message = format!("session `{}` is not ready: {}", session.name, session.step);
+            let error = Error::new(Code::SessionNotReady, message);
+            return Err(match session.phase {
+                Phase::Stopping => error.with_hint("Call colab_stop to finish, then start anew."),
+                _ => error,
+            });
+        }
+        self.work.sessions.touch(&session)?;
+        Ok(session)
+    }
+
+    /// Watches the runs, each after one fresh look if that comes in time.
+    pub async fn look_at(&self, runs: Vec<Run>, pace: Pace) -> Vec<Watch> {
+        let watches: Vec<Watch> =
+            runs.into_iter().map(|it| self.work.runs.watch(it, pace)).collect();
+        let looks = futures_util::future::join_all(watches.iter().map(Watch::look));
+        self.wait(LOOK_WITHIN, || "asking the runtime".to_owned(), looks).await;
+        watches
+    }
+
+    pub async fn look(&self, run: Run, pace: Pace) -> Watch {
+        self.look_at(vec![run], pace).await.remove(0)
+    }
+}

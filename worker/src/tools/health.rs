@@ -1,0 +1,41 @@
+use base::Result;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Call, Effect, Tool};
+use crate::reply::Reply;
+use crate::view::add;
+
+/// Whether the server is ready to start a session, with its version and providers. Uses no network.
+#[derive(Deserialize, JsonSchema)]
+pub struct Health {}
+
+impl Tool for Health {
+    const NAME: &str = "colab_health";
+    const EFFECT: Effect = Effect::Reads;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let settings = &call.work.settings;
+        let signed_in = providers::signed_in(settings);
+        let ready = signed_in || settings.providers[0] != "colab";
+        let mut health = json!({
+            "ready": ready,
+            "signed_in": signed_in,
+            "providers": settings.providers,
+            "version": env!("CARGO_PKG_VERSION"),
+            "platform": "cross-platform",
+            "supported_operating_systems": ["Windows", "macOS", "Linux"],
+            "requires_wsl": false,
+            "transport": "stdio",
+            "interactive_auth_allowed": false,
+            "self_repair": {
+                "repository": "the source_root that colab_connector shows",
+                "github_client": "gh-only",
+                "missing_gh": "Ask the user before installing gh or publishing anything.",
+            },
+        });
+        add(&mut health, json!({"next": (!ready).then(|| base::Code::NotSignedIn.hint())}));
+        Ok(Reply::new(health))
+    }
+}

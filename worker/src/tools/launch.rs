@@ -1,0 +1,49 @@
+//! The rules for every tool that starts work: once, whatever the caller repeats.
+
+use std::time::Duration;
+
+use base::{Code, Error, Result};
+use runs::{Pace, Progress, Submission, Watch};
+
+use super::Call;
+use super::arguments::Target;
+use super::call::LOOK_WITHIN;
+
+/// Starts the work or joins the run that has its `request_id`, and waits until
+/// `done` or the timeout. An error means that nothing ran.
+pub async fn launch(
+    call: &Call,
+    target: &Target,
+    submission: Submission,
+    timeout: Duration,
+    pace: Pace,
+    done: fn(&Progress) -> bool,
+) -> Result<Watch> {
+    let runs = &call.work.runs;
+    loop {
+        let earlier = runs.repeated(&submission, target.name())?;
+        let is_repeat = earlier.is_some();
+        let watch = match earlier {
+            Some(earlier) => call.look(earlier, pace).await,
+            None => runs.start(&call.ready(target.name())?, submission.clone(), pace)?,
+        };
+        let mut waiter = watch.clone();
+        call.wait_on(&watch, timeout, waiter.until(|now| now.run.complete || done(now))).await;
+        // However short the timeout, a refusal should reach the call that earned it.
+        let answered = waiter.until(|now| now.is_confirmed() || now.error.is_some());
+        call.wait_on(&watch, LOOK_WITHIN, answered).await;
+
+        let run = watch.run();
+        if !run.state.never_started() {
+            return Ok(watch);
+        }
+        // The earlier call died before it had sent anything, so the id is free again.
+        if !is_repeat {
+            let unsent = || Error::new(Code::NotSubmitted, run.state.message.unwrap_or_default());
+            let error = run.refusal.unwrap_or_else(unsent);
+            return Err(error
+                .with("session", run.session)
+                .with("request_submission", "not_submitted"));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Schemas from argument structs, made plain enough for every client.
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Map, Value, json};
+
+/// The schema that [`super::check`] enforces.
+pub fn accepted<T: JsonSchema>() -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
+/// The one type that a schema has besides null.
+pub fn type_of(schema: &Value) -> &str {
+    let mut types = schema["type"].as_array().into_iter().flatten().chain([&schema["type"]]);
+    types.find_map(|name| name.as_str().filter(|name| *name != "null")).unwrap_or_default()
+}
+
+/// The properties that have no default and cannot be left out.
+pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
+    let names = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    names.filter(|name| schema["properties"][name].get("default").is_none())
+}
+
+/// The doc comment, on one line.
+pub fn description(schema: &Value) -> String {
+    schema["description"].as_str().unwrap_or_default().replace('\n', " ")
+}
+
+/// The schema that is listed: one type for each property and nothing elaborate.
+pub fn published(schema: &Value) -> Map<String, Value> {
+    let mut plain = plain(schema);
+    plain.shift_remove("description");
+    plain.entry("properties").or_insert(json!({}));
+    plain
+}
+
+fn plain(schema: &Value) -> Map<String, Value> {
+    let mut fields = Map::from_iter([("type".to_owned(), type_of(schema).into())]);
+    let mut put = |key: &str, value: Value| fields.insert(key.to_owned(), value);
+    if schema.get("description").is_some() {
+        put("description", (description(schema) + &limits(schema)).into());
+    }
+    if let Some(choices) = schema["enum"].as_array() {
+        put("enum", choices.iter().filter(|choice| !choice.is_null()).cloned().collect());
+    }
+    for key in ["items", "additionalProperties"] {
+        schema
+            .get(key)
+            .filter(|inner| inner.is_object())
+            .map(|inner| put(key, plain(inner).into()));
+    }
+    if let Some(properties) = schema["properties"].as_object() {
+        let each = properties.iter().map(|(name, inner)| (name.clone(), Value::from(plain(inner))));
+        put("properties", each.collect());
+    }
+    if required(schema).next().is_some() {
+        put("required", required(schema).collect());
+    }
+    fields
+}
+
+/// Some clients strip defaults and bounds from a schema, so they are said in words.
+fn limits(schema: &Value) -> String {
+    let mut words = String::new();
+    if let (Some(least), Some(most)) = (schema.get("minimum"), schema.get("maximum")) {
+        words += &format!(" From {least} to {most}.");
+    }
+    for (key, unit) in [("maxItems", "items"), ("maxLength", "bytes")] {
+        words.extend(schema.get(key).map(|most| format!(" At most {most} {unit}.")));
+    }
+    let default =
+        schema.get("default").filter(|default| !default.is_null() && **default != json!([]));
+    words.extend(
+        default.map(|default| format!(" Default {}.", default.to_string().trim_matches('"'))),
+    );
+    words
+}

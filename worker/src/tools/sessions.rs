@@ -1,0 +1,51 @@
+use std::collections::BTreeMap;
+
+use base::{Code, Error, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::call::LOOK_WITHIN;
+use super::{Call, Effect, Tool};
+use crate::reply::Reply;
+use crate::view::{self, add};
+
+/// List the tracked sessions. `active` says whether the provider still lists each; null means
+/// that it could not be asked.
+#[derive(Deserialize, JsonSchema)]
+pub struct Sessions {}
+
+impl Tool for Sessions {
+    const NAME: &str = "colab_sessions";
+    const EFFECT: Effect = Effect::Reads;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let sessions = &call.work.sessions;
+        let mut listings = BTreeMap::new();
+        let mut views = Vec::new();
+        for session in sessions.tracked()? {
+            if !listings.contains_key(&session.provider) {
+                let listing =
+                    within_time(async { sessions.provider(&session.provider)?.list().await });
+                listings.insert(session.provider.clone(), listing.await);
+            }
+            let listing = listings[&session.provider].as_ref().map_err(Error::clone);
+            let compared = listing.and_then(|listing| sessions.compare(&session, listing));
+            let mut view = view::session::full(compared.as_ref().unwrap_or(&session));
+            view["active"] = json!(
+                compared.as_ref().ok().map(|it| it.runtime.is_some() && it.gone_at.is_none())
+            );
+            add(&mut view, json!({"active_error": compared.err()}));
+            views.push(view);
+        }
+        Ok(Reply::new(views.into()))
+    }
+}
+
+/// Bounds a look at a provider's listing.
+pub async fn within_time<T>(lookup: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(LOOK_WITHIN, lookup).await.unwrap_or_else(|_| {
+        let message = format!("the provider's listing did not come in {} s", LOOK_WITHIN.as_secs());
+        Err(Error::new(Code::AssignmentLookupTimedOut, message))
+    })
+}

@@ -1,0 +1,92 @@
+use base::time::Timestamp;
+use runtime::Lease;
+use serde_json::{Value, json};
+use store::{Phase, Session};
+
+use super::{add, units};
+
+/// `pending`, `ready`, `lost`, `stopping` or `stopped`.
+pub fn status(session: &Session) -> &'static str {
+    match session.phase {
+        Phase::Ended => "stopped",
+        Phase::Stopping => "stopping",
+        _ if session.gone_at.is_some() || session.replaced_at.is_some() => "lost",
+        Phase::Ready => "ready",
+        Phase::Allocating | Phase::Connecting | Phase::SettingUp => "pending",
+    }
+}
+
+pub fn keepalive_status(session: &Session) -> &'static str {
+    match &session.keepalive {
+        _ if session.gone_at.is_some() => "lease_lost",
+        health if health.failures > 0 => "degraded",
+        health if health.succeeded_at.is_some() => "healthy",
+        _ => "scheduled",
+    }
+}
+
+pub fn full(session: &Session) -> Value {
+    let runtime = session.runtime.as_ref();
+    let hardware = runtime.map(|runtime| &runtime.hardware);
+    let mut view = json!({
+        "name": session.name,
+        "status": status(session),
+        "provider": session.provider,
+        "url": runtime.map(|runtime| runtime.server.url.as_str().trim_end_matches('/')),
+        "endpoint": session.endpoint(),
+        "variant": hardware.map(|hardware| hardware.accelerator.variant()),
+        "accelerator": hardware.map(|hardware| hardware.accelerator.model()),
+        "high_memory": hardware.map(|hardware| hardware.high_memory),
+        "kernel_id": session.default_kernel,
+        "runtime_fingerprint": session.id,
+        "runtime_replaced_at": session.replaced_at,
+        "runtime_replaced_reason": session.replaced_at.map(|_| "its fingerprint is missing or different"),
+        "keepalive_status": keepalive_status(session),
+        "last_keepalive_at": session.keepalive.succeeded_at,
+        "last_keepalive_error": session.keepalive.error,
+        "consecutive_keepalive_failures": session.keepalive.failures,
+        "operation_lease_issued_at": session.lease_issued_at,
+        "operation_lease_expires_at": session.lease_expires_at,
+    });
+    let wish = &session.wish;
+    let more = json!({
+        "step": (status(session) == "pending").then_some(&session.step),
+        "root": session.root,
+        "python": session.python,
+        "attached": wish.attach.as_ref().map(|_| true),
+        "units_per_hour": session.units_per_hour,
+        "idle_minutes": wish.idle_limit.map(|limit| limit.as_secs_f64() / 60.0),
+    });
+    add(&mut view, more);
+    view
+}
+
+pub fn brief(session: &Session) -> Value {
+    let mut view =
+        json!({"name": session.name, "status": status(session), "provider": session.provider});
+    let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
+    add(&mut view, json!({"hardware": hardware, "units_per_hour": session.units_per_hour}));
+    view
+}
+
+/// The estimated compute units that these sessions spend in an hour.
+pub fn burn_rate(sessions: &[Session]) -> f64 {
+    let billed = sessions.iter().filter(|session| session.gone_at.is_none());
+    units(billed.filter_map(|session| session.units_per_hour).fold(0.0, |sum, rate| sum + rate))
+}
+
+pub fn lease(session: &Session, lease: &Lease, expires_at: Timestamp) -> Value {
+    let mut view = json!({
+        "status": if lease.issue { "stable" } else { "accepted" },
+        "session": session.name,
+        "endpoint": session.endpoint(),
+        "runtime_fingerprint": session.id,
+        "lease_token": lease.token,
+        "lease_expires_at": expires_at,
+    });
+    if lease.issue {
+        let now = base::time::now();
+        add(&mut view, json!({"observations": 1, "observed_at": now, "heartbeat": "background"}));
+    }
+    view
+}

@@ -1,0 +1,142 @@
+//! Background duties: what must go on while no call is being made.
+//!
+//! Every process that could do them competes for each one's lock, so one does
+//! it and another takes over when that one dies.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base::{Result, locked};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Work;
+
+const TICK: Duration = Duration::from_millis(500);
+/// Shorter work ends before a detached process would be of any use.
+const DETACH_AFTER: Duration = Duration::from_secs(2);
+const FIRST_CHECK: Duration = Duration::from_millis(500);
+const SLOWEST_CHECK: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Server,
+    /// `colab-mcp keepalive`, which gives way to any server.
+    Detached,
+}
+
+#[derive(Default)]
+pub struct Duties(Mutex<Option<Running>>);
+
+struct Running {
+    work: Arc<Work>,
+    stop: CancellationToken,
+    task: AbortOnDropHandle<()>,
+}
+
+impl Duties {
+    pub fn take_up(&self, work: &Arc<Work>, role: Role) {
+        locked(&self.0).get_or_insert_with(|| {
+            let stop = CancellationToken::new();
+            let task = tokio::spawn(work.clone().oversee(role, stop.clone()));
+            Running { work: work.clone(), stop, task: AbortOnDropHandle::new(task) }
+        });
+    }
+
+    /// Returns once every lock has been released.
+    pub async fn lay_down(&self) {
+        let Some(running) = locked(&self.0).take() else { return };
+        running.stop.cancel();
+        let _ = running.task.await;
+    }
+
+    /// For a process that is about to exit: leaves what is pending to a detached one.
+    pub fn hand_over(&self) {
+        if let Some(running) = locked(&self.0).as_ref() {
+            running.work.ensure_detached(Duration::ZERO);
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Duty {
+    Session(String),
+    Intent { key: String, session_id: String },
+}
+
+impl Work {
+    /// Keeps one task going for each duty in the store.
+    async fn oversee(self: Arc<Self>, role: Role, stop: CancellationToken) {
+        let (mut tasks, mut begun) = (JoinSet::new(), HashSet::new());
+        let mut last_error = None;
+        loop {
+            let duties = self.duties();
+            if let Some(error) = duties.as_ref().err().filter(|it| last_error.as_ref() != Some(*it))
+            {
+                tracing::warn!(exception = %error, "cannot read the duties");
+            }
+            last_error = duties.as_ref().err().cloned();
+            for duty in duties.into_iter().flatten().filter(|duty| begun.insert(duty.clone())) {
+                tasks.spawn(self.clone().perform(duty, role));
+            }
+            if role == Role::Server && !tasks.is_empty() {
+                self.ensure_detached(DETACH_AFTER);
+            }
+            tokio::select! {
+                () = stop.cancelled() => return tasks.shutdown().await,
+                () = self.news.notified(), if tasks.is_empty() => {}
+                () = tokio::time::sleep(TICK), if !tasks.is_empty() => {}
+            }
+            while let Some(finished) = tasks.try_join_next() {
+                match finished {
+                    Ok(duty) => drop(begun.remove(&duty)),
+                    // Which one panicked is unknown. Locks make a second task harmless.
+                    Err(_) => begun.clear(),
+                }
+            }
+        }
+    }
+
+    fn duties(&self) -> Result<Vec<Duty>> {
+        if !self.sessions.store.exists() {
+            return Ok(Vec::new());
+        }
+        let (sessions, intents) =
+            self.sessions.store.read(|tables| Ok((tables.sessions()?, tables.intents()?)))?;
+        self.sessions.forget_lines(&sessions);
+        let sessions = sessions.into_iter().map(|session| Duty::Session(session.id));
+        let intents = intents.into_iter();
+        let intents = intents.map(|it| Duty::Intent { key: it.key, session_id: it.session_id });
+        Ok(sessions.chain(intents).collect())
+    }
+
+    async fn perform(self: Arc<Self>, duty: Duty, role: Role) -> Duty {
+        let outcome = match &duty {
+            Duty::Session(id) => self.tend(id, role).await,
+            Duty::Intent { key, session_id } => self.follow_up(key, session_id).await,
+        };
+        if let Err(error) = outcome {
+            tracing::warn!(exception = %error, "a duty failed, and will be taken up again");
+            tokio::time::sleep(4 * TICK).await;
+        }
+        duty
+    }
+
+    /// Checks on a request for a runtime until its outcome is known.
+    async fn follow_up(&self, key: &str, session_id: &str) -> Result<()> {
+        let mut pause = FIRST_CHECK;
+        while self.sessions.store.read(|tables| tables.get::<store::Intent>(key))?.is_some() {
+            if let Some(lock) = self.sessions.try_lifecycle(session_id)? {
+                if let Err(error) = self.sessions.settle(key).await {
+                    tracing::warn!(exception = %error, "cannot check on an unanswered request");
+                }
+                drop(lock);
+                pause = (pause * 3 / 2).min(SLOWEST_CHECK);
+            }
+            tokio::time::sleep(pause).await;
+        }
+        Ok(())
+    }
+}

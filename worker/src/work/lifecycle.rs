@@ -1,0 +1,124 @@
+//! Carries a session through its stored phases, from wherever it stands.
+//!
+//! A start or a stop is only a change to the record. The work is done by
+//! whoever holds the session's lifecycle lock, so it survives any one process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result, time};
+use store::{Durability, Phase, Session};
+
+use super::Work;
+
+/// How often to look at a session that another task or process is changing.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mandate {
+    /// A caller is asking now, so a runtime may be allocated.
+    Asked,
+    /// Finishing what a dead process began, which never starts a new bill.
+    Resumed,
+}
+
+impl Work {
+    /// Waits until the session is ready or ended, doing the work if nobody is.
+    /// Dropping the future ends only the wait.
+    pub async fn settled(self: &Arc<Self>, id: &str) -> Result<Session> {
+        loop {
+            let session = self.sessions.get(id)?;
+            if matches!(session.phase, Phase::Ready | Phase::Ended) {
+                return Ok(session);
+            }
+            let Some(lock) = self.sessions.try_lifecycle(id)? else {
+                tokio::time::sleep(LOOK_EVERY).await;
+                continue;
+            };
+            let (work, id) = (self.clone(), id.to_owned());
+            // Deliberately detached: it ends by itself, and must outlast the caller.
+            let task = tokio::spawn(async move {
+                let _lock = lock;
+                work.carry_on(&id, Mandate::Asked).await
+            });
+            task.await.map_err(Error::internal)??;
+        }
+    }
+
+    /// The caller holds the lifecycle lock. After an error the session is still
+    /// tracked, in a phase that can be tried again.
+    pub(super) async fn carry_on(&self, id: &str, mandate: Mandate) -> Result<()> {
+        loop {
+            let session = self.sessions.get(id)?;
+            let step = async {
+                match session.phase {
+                    Phase::Allocating => self.sessions.allocate(session.clone()).await,
+                    Phase::Connecting => self.sessions.connect(&session).await,
+                    _ => self.set_up(&session).await,
+                }
+            };
+            let outcome = match session.phase {
+                Phase::Ready | Phase::Ended => return Ok(()),
+                Phase::Allocating if mandate == Mandate::Resumed => return Ok(()),
+                Phase::Stopping => return self.finish_stop(&session).await,
+                _ => tokio::select! {
+                    outcome = step => outcome,
+                    stopped = self.told_to_stop(id) => stopped,
+                },
+            };
+            match outcome {
+                Ok(()) => {}
+                // Kept, so that a repeat asks under the same key.
+                Err(error) if error.code() == Code::AllocationUnknown => return Err(error),
+                // Another process may have the sign-in or the secrets that this one lacks.
+                Err(error) if mandate == Mandate::Resumed && is_ours(&error) => return Err(error),
+                Err(error) => self.give_up(id, error)?,
+            }
+        }
+    }
+
+    pub(super) fn give_up(&self, id: &str, error: Error) -> Result<()> {
+        let give_up = |session: &mut Session| {
+            if session.phase < Phase::Ready {
+                // We did not allocate an attached runtime, so our failure is no reason to end it.
+                session.spare_runtime = session.wish.attach.is_some();
+                session.failure = Some(error);
+                session.begin_stop("its start failed");
+            }
+        };
+        self.sessions.update(id, Durability::Synced, give_up).map(drop)
+    }
+
+    async fn told_to_stop(&self, id: &str) -> Result<()> {
+        while self.sessions.get(id)?.phase < Phase::Stopping {
+            tokio::time::sleep(2 * LOOK_EVERY).await;
+        }
+        Ok(())
+    }
+
+    async fn finish_stop(&self, session: &Session) -> Result<()> {
+        let was_active = self.sessions.release(&session.id).await?;
+        let why = Error::new(Code::AssignmentGone, "its session was stopped");
+        for run in self.sessions.store.read(|tables| tables.open_runs(&session.id))? {
+            self.runs.close(run, &why)?;
+        }
+        let session = self.sessions.update(&session.id, Durability::Synced, |session| {
+            session.advance(Phase::Ended, "stopped");
+            session.ended_at = Some(time::now());
+            session.was_active = was_active;
+            // Its token is of no more use to anyone.
+            session.runtime.iter_mut().for_each(|runtime| runtime.server.access.forget());
+        })?;
+        tracing::info!(session = session.name, reason = session.end_reason, "session ended");
+        self.wake_duties();
+        Ok(())
+    }
+}
+
+/// Whether the fault lies with this process's settings, and not with the session.
+fn is_ours(error: &Error) -> bool {
+    matches!(
+        error.code(),
+        Code::SecretNotAvailable | Code::NotSignedIn | Code::SignInRevoked | Code::AccountMismatch
+    )
+}

@@ -1,0 +1,44 @@
+//! What takes both sessions and runs: starting, stopping and the duties.
+
+mod detach;
+mod duties;
+mod lifecycle;
+mod setup;
+mod start;
+mod stop;
+mod tend;
+
+use std::sync::Arc;
+
+use base::Settings;
+pub use detach::keep_alive;
+pub use duties::{Duties, Role};
+use runs::Runs;
+use runtime::Sessions;
+pub use start::StartRequest;
+pub use stop::StopRequest;
+use tokio::sync::Notify;
+
+pub struct Work {
+    pub settings: Arc<Settings>,
+    pub sessions: Arc<Sessions>,
+    pub runs: Runs,
+    /// Tells the duties to look at the store. With nothing in it, they do not poll.
+    news: Notify,
+}
+
+impl Work {
+    pub fn new(settings: Arc<Settings>) -> Arc<Self> {
+        let sessions = Sessions::new(settings.clone());
+        Arc::new(Self {
+            runs: Runs::new(sessions.clone()),
+            settings,
+            sessions,
+            news: Notify::new(),
+        })
+    }
+
+    pub fn wake_duties(&self) {
+        self.news.notify_one();
+    }
+}

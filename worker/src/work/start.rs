@@ -1,0 +1,97 @@
+//! Records the wish for a session, or finds the start that it repeats.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result, time};
+use providers::Request;
+use store::{Durability, Phase, Session, Wish};
+
+use super::{StopRequest, Work};
+
+/// How long a failure that no caller has heard is kept for a repeat.
+const FAILURE_KEPT: Duration = Duration::from_secs(600);
+/// How many sessions of one name to look through for a set-up to remember.
+const HISTORY: u32 = 20;
+
+pub struct StartRequest {
+    pub name: String,
+    pub provider: String,
+    pub wish: Wish,
+    /// The caller gave no set-up, so that of the name's last session will do.
+    pub recall_setup: bool,
+}
+
+impl Work {
+    /// Returns the session to wait for with [`Work::started`]. Nothing is allocated yet.
+    pub async fn begin_start(self: &Arc<Self>, request: StartRequest) -> Result<Session> {
+        let StartRequest { name, provider: provider_name, mut wish, recall_setup } = request;
+        let provider = self.sessions.provider(&provider_name)?;
+        for hardware in &wish.hardware {
+            let (session, root) = (name.clone(), wish.root.clone());
+            provider.check(&Request { session, hardware: hardware.clone(), root })?;
+        }
+        let history = self.sessions.store.read(|tables| tables.sessions_named(&name, HISTORY))?;
+        let worked_here =
+            |it: &&Session| it.ready_at.is_some() && it.project == self.sessions.project;
+        if let Some(last) = history.iter().find(worked_here).filter(|_| recall_setup) {
+            wish.packages.clone_from(&last.wish.packages);
+            wish.setup.clone_from(&last.wish.setup);
+            wish.secrets.clone_from(&last.wish.secrets);
+        }
+        self.settings.secrets_named(&wish.secrets)?;
+        let owner = provider.owner().await?;
+        if let Some(gone) =
+            history.first().filter(|it| it.phase != Phase::Ended && it.gone_at.is_some())
+        {
+            self.stop(gone, StopRequest::forced("its runtime was gone")).await?;
+        }
+
+        let new = Session::new(name, provider_name, owner, self.sessions.project.clone(), wish);
+        let session = self.sessions.store.write(Durability::Synced, |tables| {
+            match tables.sessions_named(&new.name, 1)?.pop() {
+                Some(last) if is_repeat(&last, &new) => Ok(last),
+                Some(last) if last.phase != Phase::Ended => Err(in_use(&last)),
+                _ => tables.insert(&new).map(|()| new),
+            }
+        })?;
+        self.wake_duties();
+        Ok(session)
+    }
+
+    /// Waits for a start to end. Dropping the future ends only the wait.
+    pub async fn started(self: &Arc<Self>, id: &str) -> Result<Session> {
+        let settled = self.settled(id).await;
+        let session = self.sessions.update(id, Durability::Lazy, |session| {
+            session.reported = session.phase >= Phase::Ready;
+        })?;
+        let error = match (settled, session.failure) {
+            (Ok(ready), _) if ready.phase == Phase::Ready => return Ok(ready),
+            (Ok(_), Some(failure)) => failure,
+            (Ok(_), None) => Error::new(Code::AssignmentGone, "it was stopped before it was ready"),
+            (Err(held), Some(failure)) => {
+                failure.with("release_error", held.message()).with_hint(Code::ReleaseFailed.hint())
+            }
+            (Err(error), None) => error,
+        };
+        Err(error.with("session", session.name))
+    }
+}
+
+/// A start stays unfinished until some caller has heard how it ended.
+fn is_repeat(last: &Session, new: &Session) -> bool {
+    let failed_lately = last.failure.is_some()
+        && last.ended_at.is_none_or(|ended_at| time::since(ended_at) < FAILURE_KEPT);
+    let unheard = !last.reported && (last.phase <= Phase::Ready || failed_lately);
+    unheard && last.provider == new.provider && last.wish == new.wish
+}
+
+fn in_use(session: &Session) -> Error {
+    let state = match session.phase {
+        Phase::Ready => "exists",
+        Phase::Stopping => "is still being stopped",
+        _ => "is being started with other arguments",
+    };
+    Error::new(Code::SessionExists, format!("session `{}` {state}", session.name))
+        .with("session", &session.name)
+}

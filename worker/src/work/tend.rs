@@ -1,0 +1,201 @@
+//! One session's duty: keep it alive, copy its output, finish what was cut short.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use base::lock::FileLock;
+use base::{Code, Error, Result, time};
+use runtime::UNANSWERED_FOR;
+use store::{Durability, Phase, Session};
+use tokio::time::{Instant, sleep};
+
+use super::lifecycle::Mandate;
+use super::{Role, Work};
+
+const TICK: Duration = Duration::from_millis(250);
+const RETRY_LIFECYCLE: Duration = Duration::from_secs(10);
+/// A cell that ends sooner than this needs no help to keep its runtime.
+const LASTING_WORK: Duration = Duration::from_secs(2);
+
+impl Work {
+    /// Competes for the session's duty until the session ends.
+    pub(super) async fn tend(&self, id: &str, role: Role) -> Result<()> {
+        let path = |name: &str| self.settings.lock_path(&format!("{id}.{name}"));
+        let (duty, claims) = (path("duty"), path("claims"));
+        let contest = async {
+            loop {
+                let fit = self.is_fit(id).await?;
+                // A server that is signed in as the owner says so with a shared
+                // lock. Everyone else does the duty only while no one has.
+                let preferred = fit && role == Role::Server;
+                let claim = if preferred { FileLock::try_shared(&claims)? } else { None };
+                let may_hold =
+                    || Ok(claim.is_some() || FileLock::try_exclusive(&claims)?.is_some());
+                let turn = async {
+                    let _held = loop {
+                        match may_hold()?.then(|| FileLock::try_exclusive(&duty)).transpose()? {
+                            Some(Some(held)) => break held,
+                            _ => sleep(TICK).await,
+                        }
+                    };
+                    tracing::debug!(session = id, "took the session's duty");
+                    tokio::select! {
+                        failed = self.do_duty(id) => failed.map(drop),
+                        outranked = until(|| may_hold().map(|may: bool| !may)) => outranked,
+                    }
+                };
+                if preferred == claim.is_some() {
+                    tokio::select! {
+                        outcome = turn => outcome?,
+                        changed = self.fitness_changes(id, fit) => changed?,
+                    }
+                    tracing::debug!(session = id, "left the session's duty");
+                }
+                sleep(if fit { TICK / 10 } else { 2 * TICK }).await;
+            }
+        };
+        tokio::select! {
+            failed = contest => return failed,
+            ended = until(|| Ok(self.sessions.get(id)?.phase == Phase::Ended)) => ended?,
+        }
+        // The lifecycle lock still guards any request that has had no answer.
+        let intents = self.sessions.store.read(|tables| tables.intents())?;
+        let settled = intents.iter().all(|intent| intent.session_id != id);
+        for file in [duty, claims].into_iter().chain(settled.then(|| path("lifecycle"))) {
+            let _ = std::fs::remove_file(file);
+        }
+        Ok(())
+    }
+
+    /// Whether any process is doing the session's duty.
+    pub fn is_tended(&self, id: &str) -> Result<bool> {
+        Ok(FileLock::try_shared(&self.settings.lock_path(&format!("{id}.duty")))?.is_none())
+    }
+
+    async fn is_fit(&self, id: &str) -> Result<bool> {
+        let session = self.sessions.get(id)?;
+        let checked = self.sessions.check_owner(&session.provider, &session.owner).await;
+        // Nobody would do better without a network.
+        Ok(checked.map_or_else(|error| error.code() == Code::ProviderUnreachable, |()| true))
+    }
+
+    /// Returns when it is time to compete afresh. An unfit process does so every
+    /// round, which gives a fit one its chance.
+    async fn fitness_changes(&self, id: &str, fit: bool) -> Result<()> {
+        loop {
+            sleep(self.settings.keepalive_interval).await;
+            if !fit || !self.is_fit(id).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn do_duty(&self, id: &str) -> Result<Infallible> {
+        tokio::select! {
+            failed = self.keep_pinging(id) => failed,
+            failed = self.keep_active(id) => failed,
+            failed = self.keep_house(id) => failed,
+            failed = self.keep_moving(id) => failed,
+        }
+    }
+
+    /// The schedule is in the store, so a change of holder neither skips nor repeats a ping.
+    async fn keep_pinging(&self, id: &str) -> Result<Infallible> {
+        let interval = self.settings.keepalive_interval;
+        loop {
+            let mut session = self.sessions.get(id)?;
+            let since = time::since(session.keepalive.tried_at.unwrap_or(session.created_at));
+            let has_runtime = session.runtime.is_some() && session.gone_at.is_none();
+            if since < interval || !has_runtime {
+                sleep(if has_runtime { interval - since } else { TICK }).await;
+                continue;
+            }
+            // After a gap, as when no server was running, it may well be gone.
+            if since > 2 * interval && session.phase == Phase::Ready {
+                session = self.sessions.look_up(&session).await.unwrap_or(session);
+            }
+            if session.gone_at.is_none() {
+                self.sessions.ping(&session).await?;
+            }
+        }
+    }
+
+    async fn keep_active(&self, id: &str) -> Result<Infallible> {
+        loop {
+            until(|| {
+                let open = self.sessions.store.read(|tables| tables.open_runs(id))?;
+                let lasting = LASTING_WORK.min(self.settings.keepalive_interval);
+                Ok(open
+                    .iter()
+                    .any(|run| !run.state.has_ended() && time::since(run.created_at) > lasting))
+            })
+            .await?;
+            let next = Instant::now() + self.settings.keepalive_interval;
+            let session = self.sessions.get(id)?;
+            if let Err(error) = self.sessions.show_activity(&session).await {
+                tracing::warn!(session = session.name, exception = %error, "cannot show activity");
+            }
+            tokio::time::sleep_until(next).await;
+        }
+    }
+
+    /// Has every open run copied home, and ends a session that is idle or abandoned.
+    async fn keep_house(&self, id: &str) -> Result<Infallible> {
+        loop {
+            let open = self.sessions.store.read(|tables| tables.open_runs(id))?;
+            let is_quiet = open.is_empty();
+            open.into_iter().for_each(|run| self.runs.follow(run));
+            if is_quiet && is_idle(&self.sessions.get(id)?) {
+                // Checked again where no run can start in between.
+                self.sessions.store.write(Durability::Synced, |tables| {
+                    let is_quiet = tables.open_runs(id)?.is_empty();
+                    tables.update(id, |session: &mut Session| {
+                        if is_quiet && is_idle(session) {
+                            session.begin_stop("it was idle");
+                        }
+                    })
+                })?;
+            }
+            sleep(2 * TICK).await;
+        }
+    }
+
+    /// Finishes a start or a stop that nobody is working on.
+    async fn keep_moving(&self, id: &str) -> Result<Infallible> {
+        loop {
+            until(|| Ok(self.sessions.get(id)?.phase != Phase::Ready)).await?;
+            let mut pause = TICK;
+            if let Some(_lock) = self.sessions.try_lifecycle(id)? {
+                if self.is_abandoned(id)? {
+                    self.give_up(id, Error::new(Code::AllocationUnknown, "nobody asked again"))?;
+                }
+                if let Err(error) = self.carry_on(id, Mandate::Resumed).await {
+                    tracing::warn!(exception = %error, "cannot finish a start or stop yet");
+                    pause = RETRY_LIFECYCLE.min(self.settings.keepalive_interval);
+                }
+            }
+            sleep(pause).await;
+        }
+    }
+
+    /// Whether it is still without a runtime, with no request that could yet bring one.
+    fn is_abandoned(&self, id: &str) -> Result<bool> {
+        let session = self.sessions.get(id)?;
+        let intents = self.sessions.store.read(|tables| tables.intents())?;
+        Ok(session.phase == Phase::Allocating
+            && time::since(session.created_at) > UNANSWERED_FOR
+            && intents.iter().all(|intent| intent.session_id != id))
+    }
+}
+
+fn is_idle(session: &Session) -> bool {
+    let over = |limit| time::since(session.used_at) > limit;
+    session.phase == Phase::Ready && session.wish.idle_limit.is_some_and(over)
+}
+
+async fn until(mut reached: impl FnMut() -> Result<bool>) -> Result<()> {
+    while !reached()? {
+        sleep(TICK).await;
+    }
+    Ok(())
+}

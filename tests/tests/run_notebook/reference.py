@@ -1,0 +1,49 @@
+"""Jupyter's own view of a notebook, printed as format 4 with its lines joined.
+
+Usage: reference.py read|execute PATH
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+
+
+def read(path):
+    # From bytes, json detects UTF-16 and a byte-order mark.
+    stored = json.loads(Path(path).read_bytes())
+    # Unlike `validate`, this repairs nothing first.
+    for error in nbformat.validator.iter_validate(stored):
+        raise error
+    ids = [cell["id"] for cell in stored.get("cells", []) if "id" in cell]
+    assert len(ids) == len(set(ids)), f"repeated ids: {ids}"
+    return nbformat.reads(json.dumps(stored), as_version=4)
+
+
+def execute(path):
+    notebook = nbclient.NotebookClient(read(path), allow_errors=True).execute()
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = merge_adjacent_streams(cell.outputs)
+    return notebook
+
+
+def merge_adjacent_streams(outputs):
+    """As JupyterLab does. nbclient merges none, or else also those far apart."""
+    merged = []
+    for output in outputs:
+        if merged and output.output_type == "stream" and merged[-1].get("name") == output.name:
+            merged[-1].text += output.text
+        else:
+            merged.append(output)
+    return merged
+
+
+if __name__ == "__main__":
+    action, path = sys.argv[1:]
+    notebook = {"read": read, "execute": execute}[action](path)
+    # Metadata may hold NaN, and old outputs lone surrogates, which strict JSON cannot.
+    cells = [{**cell, "metadata": {}} for cell in notebook.cells]
+    sys.stdout.buffer.write(json.dumps(cells, ensure_ascii=False).encode(errors="replace"))

@@ -73,6 +73,7 @@ async def serve(folder: Path, tls_host: str | None) -> None:
         except Exception:
             answer = {"error": traceback.format_exc()}
         print(json.dumps(answer), flush=True)
+    state.link.refuse("both")
 
 
 def main() -> None:

@@ -17,11 +17,12 @@ impl Group {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         #[cfg(unix)]
         command.process_group(0);
+        // In case we are killed. Not SIGKILL: a worker has duties to leave to a detached process.
         #[cfg(target_os = "linux")]
         // SAFETY: prctl is async-signal-safe, and the closure touches no memory.
         unsafe {
             command.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM as libc::c_ulong);
                 Ok(())
             });
         }

@@ -20,9 +20,6 @@ use crate::sources::watch::Watch;
 use crate::worker::{Candidate, Rejection, Worker};
 use crate::{os, stdio};
 
-/// How long workers have to exit after a signal. Claude Code kills us half a second after its first.
-const STOP_LIMIT: Duration = Duration::from_millis(300);
-
 /// How long a client that has closed its input has to read its last answers.
 const FLUSH_LIMIT: Duration = Duration::from_secs(5);
 
@@ -290,19 +287,16 @@ impl Server {
         spawn_blocking(move || prune(&shelves));
     }
 
-    /// Ends the workers, and with them any build or candidate.
+    /// Kills any build or candidate, and gives the workers their usual time to exit.
     async fn shut_down(self, inbox: &mut mpsc::Receiver<Event>) {
         let Self { mut workers, shelves, builds, connector, starting, .. } = self;
         drop((builds, connector, starting));
         workers.values_mut().for_each(Worker::close);
-        let exits = async {
-            while !workers.is_empty() {
-                if let Some(Event::Exited(generation, _)) = inbox.recv().await {
-                    workers.remove(&generation);
-                }
+        while !workers.is_empty() {
+            if let Some(Event::Exited(generation, _)) = inbox.recv().await {
+                workers.remove(&generation);
             }
-        };
-        let _ = timeout(STOP_LIMIT, exits).await;
+        }
         prune(&shelves);
     }
 }

@@ -1,0 +1,300 @@
+//! The `local` provider: its environment, its servers and their end.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use colab_mcp_tests::process::{self, Process, SIGKILL};
+use colab_mcp_tests::{Client, Value, World, checkout, eventually, http, json, python};
+
+fn start(client: &Client, session: &str) -> Value {
+    client.call("colab_start", json!({"session": session, "timeout": 110}))
+}
+
+fn stop(client: &Client, session: &str) {
+    client.call("colab_stop", json!({"session": session}));
+}
+
+/// What a cell prints, trimmed.
+#[track_caller]
+fn printed(client: &Client, session: &str, code: &str) -> String {
+    let result = client.call("colab_execute", json!({"session": session, "code": code}));
+    assert_eq!(result["status"], "succeeded", "{result}");
+    let outputs = result["outputs"].as_array().unwrap().iter();
+    let stdout = outputs.filter(|output| output["name"] == "stdout");
+    stdout.map(|output| output["text"].as_str().unwrap()).collect::<String>().trim().to_owned()
+}
+
+/// All that runs in the world but colab-mcp itself.
+fn runtime_processes(world: &World) -> Vec<Process> {
+    let is_ours = |process: &Process| {
+        let program = Path::new(process.command.split(' ').next().unwrap());
+        program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("colab-mcp"))
+    };
+    world.processes().into_iter().filter(|process| !is_ours(process)).collect()
+}
+
+fn servers(world: &World) -> Vec<Process> {
+    world.processes().into_iter().filter(|process| process.command.contains("serve.py")).collect()
+}
+
+fn entries(folder: PathBuf) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[track_caller]
+fn assert_nothing_left(world: &World) {
+    let left = runtime_processes(world);
+    assert!(left.is_empty(), "{left:#?}");
+    assert_eq!(entries(world.state_dir().join("local/servers")), Vec::<PathBuf>::new());
+    let mut temporary = entries(world.root().join("tmp")).into_iter().flat_map(entries);
+    assert_eq!(temporary.find(|path| path.to_string_lossy().contains("/kernel-")), None);
+}
+
+/// No `COLAB_MCP_PYTHON`, and on `PATH` a Python and maybe uv.
+fn bare_machine(with_uv: bool) -> World {
+    let world = World::local();
+    let bin = world.root().join("bin");
+    symlink(python("current").canonicalize().unwrap(), bin.join("python3")).unwrap();
+    if with_uv {
+        symlink(checkout().join("target/python/uv/bin/uv"), bin.join("uv")).unwrap();
+    }
+    world.unset("COLAB_MCP_PYTHON").allow_package_installs();
+    world.set("PATH", format!("{}:/usr/bin:/bin", bin.display()));
+    world
+}
+
+/// Starts a session however long the installs take.
+fn start_patiently(client: &Client, session: &str) {
+    while start(client, session)["endpoint"].is_null() {}
+}
+
+const PREFIX: &str = "import matplotlib, numpy, pip, sys; print(sys.prefix)";
+
+#[test]
+fn two_servers_make_one_environment_with_uv() {
+    let world = bare_machine(true);
+    let clients = [("a", world.client()), ("b", world.client())];
+    std::thread::scope(|scope| {
+        for (session, client) in &clients {
+            scope.spawn(|| start_patiently(client, session));
+        }
+    });
+    let environment = world.state_dir().join("local/environment");
+    for (session, client) in &clients {
+        assert_eq!(Path::new(&printed(client, session, PREFIX)), environment);
+    }
+    assert!(fs::read_to_string(environment.join("pyvenv.cfg")).unwrap().contains("uv = "));
+    let told =
+        clients.iter().filter(|(_, client)| client.transcript().contains("installing Jupyter"));
+    assert_eq!(told.count(), 1, "one of the two installs, and says so");
+}
+
+#[test]
+fn a_half_made_environment_is_made_again_with_venv() {
+    let world = bare_machine(false);
+    let environment = world.state_dir().join("local/environment");
+    world.write(environment.join("bin/python"), "cut short");
+    let client = world.client();
+    start_patiently(&client, "a");
+    assert_eq!(Path::new(&printed(&client, "a", PREFIX)), environment);
+}
+
+#[test]
+fn a_failed_install_or_launch_gives_its_cause_and_leaves_nothing() {
+    let world = World::local();
+    let fails_with = |cause: &str| {
+        let client = world.client();
+        let error = client.fail("colab_start", json!({"session": "a"}));
+        assert_eq!(error.code, "runtime_launch_failed");
+        assert!(error.message.contains(cause), "{error:?}");
+        assert_eq!(client.call("colab_sessions", json!({})), json!([]));
+        assert_nothing_left(&world);
+    };
+    world.set("COLAB_MCP_PYTHON", "/no/such/python");
+    fails_with("cannot run /no/such/python");
+    world.set("COLAB_MCP_PYTHON", checkout().join("target/python/uv/bin/python"));
+    fails_with("lacks jupyter_server, ipykernel");
+
+    let script = "#!/bin/sh\nseq 100000\necho 'the index is down' >&2\nexit 3\n";
+    let uv = world.write(world.root().join("bin/uv"), script);
+    fs::set_permissions(uv, PermissionsExt::from_mode(0o755)).unwrap();
+    world.unset("COLAB_MCP_PYTHON");
+    fails_with("100000\nthe index is down");
+}
+
+#[test]
+fn hardware_and_a_missing_root_are_refused() {
+    let world = World::local();
+    let client = world.client();
+    for (arguments, code) in [
+        (json!({"session": "a", "gpu": "T4"}), "not_supported"),
+        (json!({"session": "a", "high_memory": true}), "not_supported"),
+        (json!({"session": "a", "root": "absent"}), "path_not_found"),
+    ] {
+        assert_eq!(client.fail("colab_start", arguments).code, code);
+    }
+    assert_nothing_left(&world);
+}
+
+#[test]
+fn sessions_run_side_by_side_and_their_folders_outlive_them() {
+    let world = World::local();
+    let client = world.client();
+    let project = world.write("my project/data.txt", "given").parent().unwrap().to_owned();
+    let odd = "../é $(x)";
+    let starts = [json!({"session": odd}), json!({"session": "b", "root": project})];
+    let calls = starts.map(|arguments| client.start("colab_start", arguments));
+    calls.iter().for_each(|call| drop(call.wait().json()));
+
+    let root =
+        printed(&client, odd, "import os; x = 1; open('kept', 'w').close(); print(os.getcwd())");
+    assert_eq!(Path::new(&root).parent().unwrap(), world.state_dir().join("local/roots"));
+    assert_eq!(printed(&client, "b", "y = open('data.txt').read(); print('x' in dir())"), "False");
+
+    stop(&client, odd);
+    assert_eq!(printed(&client, "b", "print(y)"), "given");
+    start(&client, odd);
+    assert_eq!(printed(&client, odd, "import os; print(os.listdir())"), "['kept']");
+    stop(&client, odd);
+    stop(&client, "b");
+    assert_nothing_left(&world);
+    assert_eq!(entries(project.clone()), [project.join("data.txt")]);
+}
+
+#[test]
+fn the_token_secrets_and_settings_are_out_of_sight() {
+    let world = World::local();
+    world.set("COLAB_MCP_SECRETS", "API_KEY").set("API_KEY", "hunter2-key").set("ORDINARY", "kept");
+    let client = world.client();
+    let url = start(&client, "a")["url"].as_str().unwrap().trim_end_matches('/').to_owned();
+    assert!(url.starts_with("http://127.0.0.1:"), "{url}");
+    assert_eq!(http::get(&format!("{url}/api/kernels")).status, 403);
+
+    // Written to a file, where no masking of replies can hide a leak.
+    let code = "import ipykernel, json, os, shutil
+os.system('echo output of a program')
+seen = dict(os.environ, python=shutil.which('python'), connection=ipykernel.get_connection_file())
+with open('seen', 'w') as file: json.dump(seen, file)
+print(os.path.abspath('seen'))";
+    let path = printed(&client, "a", code);
+    let seen =
+        fs::read_to_string(path.lines().find(|line| line.ends_with("seen")).unwrap()).unwrap();
+    let folder = entries(world.state_dir().join("local/servers")).remove(0);
+    let record: Value = fs::read_to_string(folder.join("record.json")).unwrap().parse().unwrap();
+    let log = fs::read_to_string(folder.join("server.log")).unwrap();
+    let commands = format!("{:?}", world.processes());
+    for text in [&seen, &log, &commands, &client.transcript(), &client.log()] {
+        assert!(!text.contains(record["token"].as_str().unwrap()), "{text}");
+        assert!(!text.contains("hunter2-key"), "{text}");
+    }
+    assert!(!log.contains("output of a program"), "{log}");
+
+    let seen: Value = seen.parse().unwrap();
+    let mut settings: Vec<_> = seen.as_object().unwrap().keys().collect();
+    settings.retain(|name| name.starts_with("COLAB_MCP_"));
+    settings.sort();
+    assert_eq!(settings, ["COLAB_MCP_PRIVATE", "COLAB_MCP_ROOT"]);
+    assert_eq!(seen["ORDINARY"], "kept");
+    assert_eq!(Path::new(seen["python"].as_str().unwrap()), python("current"));
+
+    let connection = Path::new(seen["connection"].as_str().unwrap());
+    assert!(fs::read_to_string(connection).unwrap().contains(r#""transport": "ipc""#));
+    for private in
+        [connection.parent().unwrap(), seen["COLAB_MCP_PRIVATE"].as_str().unwrap().as_ref()]
+    {
+        assert_eq!(private.metadata().unwrap().permissions().mode() & 0o777, 0o700, "{private:?}");
+    }
+}
+
+#[test]
+fn the_users_jupyter_setup_changes_nothing() {
+    let world = World::local();
+    let spec =
+        json!({"argv": ["false"], "display_name": "theirs", "language": "python"}).to_string();
+    for (path, content) in [
+        (".jupyter/jupyter_server_config.py", "c.ServerApp.base_url = '/elsewhere/'"),
+        (".local/share/jupyter/kernels/python3/kernel.json", &spec),
+        (".ipython/profile_default/startup/00.py", "from_profile = 1"),
+    ] {
+        world.write(world.home().join(path), content);
+    }
+    let deep = world.write(format!("{}/file", "deep".repeat(30)), "");
+    world.set("TMPDIR", deep.parent().unwrap()).set("JUPYTER_GATEWAY_URL", "http://127.0.0.1:1");
+    let client = world.client();
+    start(&client, "a");
+    let seen = printed(&client, "a", "import sys; print('from_profile' in dir(), sys.executable)");
+    assert_eq!(seen, format!("False {}", python("current").display()));
+    stop(&client, "a");
+}
+
+/// Leaves sleepers that hide as well as they can, and returns once they run.
+fn scatter_processes(world: &World, client: &Client) {
+    let code = "import os, subprocess
+mark = {'COLAB_TEST_OWNER': os.environ['COLAB_TEST_OWNER']}
+child = subprocess.Popen(['/bin/sleep', '901'], env=mark, start_new_session=True)
+subprocess.run('/bin/sleep 902 >/dev/null 2>&1 &', shell=True, start_new_session=True)
+subprocess.run('/bin/sleep 903 >/dev/null 2>&1 &', shell=True, env=mark)";
+    printed(client, "a", code);
+    let stubborn = json!(["sh", "-c", "trap '' TERM HUP; exec /bin/sleep 904"]);
+    client.call("colab_process_start", json!({"argv": stubborn}));
+    eventually("four sleepers run", || {
+        world.processes().iter().filter(|it| it.command.starts_with("/bin/sleep 90")).count() == 4
+    });
+}
+
+#[test]
+fn a_server_outlives_its_starter_and_stop_leaves_no_process() {
+    let world = World::local();
+    let first = world.client();
+    start(&first, "a");
+    scatter_processes(&world, &first);
+    first.kill();
+
+    let second = world.client();
+    assert_eq!(printed(&second, "a", "print(child.poll())"), "None");
+    stop(&second, "a");
+    assert_nothing_left(&world);
+}
+
+#[test]
+fn a_server_that_died_is_seen_as_gone_and_cleaned_up_after() {
+    let world = World::local();
+    let client = world.client();
+    start(&client, "a");
+    client.call("colab_process_start", json!({"argv": ["sleep", "900"]}));
+    let [server] = &servers(&world)[..] else { panic!("{:#?}", world.processes()) };
+    process::signal(server.pid, SIGKILL);
+
+    eventually("the session shows as inactive", || {
+        client.call("colab_sessions", json!({}))[0]["active"] == false
+    });
+    assert_nothing_left(&world);
+    assert_eq!(client.call("colab_stop", json!({}))["runtime_was_active"], false);
+}
+
+#[test]
+fn a_start_that_is_killed_as_its_server_boots_is_taken_over() {
+    let world = World::local();
+    // An interpreter that dawdles until it is told to go on.
+    let script = "#!/bin/sh\nuntil [ -e \"$GO\" ]; do sleep 0.05; done\nexec \"$REAL\" \"$@\"\n";
+    let slow = world.write("slow-python", script);
+    fs::set_permissions(&slow, PermissionsExt::from_mode(0o755)).unwrap();
+    world.set("COLAB_MCP_PYTHON", slow).set("COLAB_MCP_DETACH", "off");
+    world.set("REAL", python("current")).set("GO", world.work().join("go"));
+
+    let first = world.client();
+    first.start("colab_start", json!({"session": "a"}));
+    eventually("the server is launched", || !servers(&world).is_empty());
+    first.kill();
+
+    let second = world.client();
+    let again = second.start("colab_start", json!({"session": "a", "timeout": 110}));
+    again.wait_for_progress();
+    world.write("go", "");
+    again.wait().json();
+    assert_eq!(printed(&second, "a", "print(1 + 1)"), "2");
+    assert_eq!(servers(&world).len(), 1);
+    stop(&second, "a");
+    assert_nothing_left(&world);
+}

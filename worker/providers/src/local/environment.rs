@@ -15,6 +15,8 @@ use crate::provider::Report;
 
 const PACKAGES: [&str; 6] =
     ["jupyter_server>=2,<3", "ipykernel>=6.17", "psutil", "matplotlib", "numpy", "pip"];
+const FIRST_IMPORTS: &str =
+    "import jupyter_server.serverapp, ipykernel.kernelapp, matplotlib.pyplot";
 const STEP_LIMIT: Duration = Duration::from_secs(20 * 60);
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 const HINT: &str = "Mend the cause and start again, or set COLAB_MCP_PYTHON to an interpreter \
@@ -87,12 +89,12 @@ impl Environment {
         files::write_private(&self.stamp(), PACKAGES.join("\n").as_bytes())
     }
 
-    fn steps(&self) -> Result<[(String, Command); 2]> {
+    fn steps(&self) -> Result<[(String, Command); 3]> {
         let (tool, mut create, mut install);
         if let Some(uv) = programs::find("uv") {
             tool = "uv";
             create = command(&uv, &["venv", "--no-project", "--python", ">=3.9"]);
-            install = command(&uv, &["pip", "install", "--compile-bytecode", "--python"]);
+            install = command(&uv, &["pip", "install", "--python"]);
             install.arg(self.python());
         } else {
             // On Windows `python3` is usually a stub that opens the app store.
@@ -103,13 +105,18 @@ impl Environment {
             })?;
             tool = "venv and pip";
             create = command(&python, &["-m", "venv"]);
-            install = command(self.python(), &["-m", "pip", "install", "--no-input"]);
+            install =
+                command(self.python(), &["-m", "pip", "install", "--no-input", "--no-compile"]);
         }
         create.arg(&self.folder);
         install.args(PACKAGES);
+        // This compiles only the modules that are used, far fewer than an installer would.
+        let mut load = command(self.python(), &["-c", FIRST_IMPORTS]);
+        load.env_remove("PYTHONDONTWRITEBYTECODE");
         Ok([
             (format!("making a Python environment with {tool}"), create),
             ("installing Jupyter, matplotlib and numpy".to_owned(), install),
+            ("loading them for the first time".to_owned(), load),
         ])
     }
 

@@ -390,11 +390,9 @@ fn with_no_id_token_google_is_asked_whose_account_it_is() {
 fn a_token_that_colab_keeps_rejecting_is_replaced_only_once() {
     let world = World::colab();
     let client = world.client();
-    for route in [Route::CcuInfo, Route::Assignments] {
-        world.standin().inject_always(route, Fault::status(401));
-    }
+    let rejections = world.standin().inject_always(Route::CcuInfo, Fault::status(401));
     let error = client.fail("colab_capacity", json!({}));
     assert_eq!(error.code, "sign_in_failed");
     assert!(error.message.contains("permission"), "{error:?}");
-    assert!(world.standin().requests_to(Route::CcuInfo).len() <= 2);
+    assert_eq!((rejections.hits(), world.standin().refreshes()), (2, 2));
 }

@@ -3,10 +3,14 @@
 import json
 import sys
 
+kind, folder = sys.argv[1:]
 orders = json.load(sys.stdin.buffer)
 # Each kind imports only what it needs: a process keeper's start is part of a call's latency.
-if sys.argv[1] == "process":
-    from .process_keeper import keep
+if kind == "process":
+    from . import process_keeper
+
+    process_keeper.keep(folder, orders)
 else:
-    from .kernel_keeper import keep
-keep(sys.argv[2], orders)
+    from . import kernel_keeper
+
+    kernel_keeper.keep(folder)

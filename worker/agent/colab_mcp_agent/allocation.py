@@ -4,13 +4,9 @@ from __future__ import annotations
 
 import os
 import posixpath
-from typing import TYPE_CHECKING
 
 from . import disk
 from .refusal import RefusalError
-
-if TYPE_CHECKING:
-    from .disk import Json
 
 CONTENT = "/content"
 LEASE_MILLISECONDS = 3_600_000

@@ -39,7 +39,7 @@ class KernelLostError(Exception):
         self.cause = cause
 
 
-def keep(folder: str, _orders: Json) -> None:
+def keep(folder: str) -> None:
     _Keeper(KernelFolder(folder)).serve()
 
 
@@ -181,9 +181,11 @@ class _Keeper:
         # Only once it is quiet, so that a kernel's last words are kept.
         if not messages and self._process and not is_alive(self._process):
             raise _died()
+        if self._connect_by and not os.path.exists(self._record["connection_file"]):
+            raise KernelLostError("kernel_died", "the kernel was shut down as it started")
         if self._connect_by and time.monotonic() > self._connect_by:
-            message = f"the kernel did not answer within {CONNECT_SECONDS:.0f} s"
-            raise KernelLostError("kernel_unreachable", message)
+            silent = f"the kernel did not answer within {CONNECT_SECONDS:.0f} s"
+            raise KernelLostError("kernel_unreachable", silent)
         return messages
 
     def _review_queue(self) -> None:

@@ -27,7 +27,7 @@ def adopt(allocation: Allocation, name: str, kernel_id: str) -> Json:
     record = kernel.record()
     if record and not _is_dead(record):
         return {"kernel_id": record["kernel_id"]}
-    file = os.path.join(os.path.dirname(get_connection_file()), f"kernel-{kernel_id}.json")  # type: ignore[no-untyped-call]
+    file = os.path.join(os.path.dirname(get_connection_file()), f"kernel-{kernel_id}.json")
     if not os.access(file, os.R_OK):
         raise RefusalError("kernel_unreachable", f"cannot read the connection file {file}")
     os.makedirs(kernel.folder, exist_ok=True)

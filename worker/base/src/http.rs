@@ -12,6 +12,9 @@ use crate::{Code, Error, Result};
 
 /// Colab's runtime proxy often needs more than 5 s for a first connection.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// Less than it takes to notice that a link has gone silent, so that the retry
+/// does not get a connection that went silent with it.
+const KEEP_IDLE: Duration = Duration::from_secs(15);
 
 /// The client to reach `url` with. Built on first use, as loading the system's
 /// roots would slow every start. It follows no redirect, since our tokens
@@ -36,6 +39,7 @@ fn build(builder: ClientBuilder) -> Result<Client> {
         .http1_only()
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(KEEP_IDLE)
         .build()
         .map_err(|cause| {
             Error::new(Code::InvalidSetting, format!("cannot set up HTTP: {}", describe(cause)))

@@ -8,6 +8,7 @@ use runtime::{CallError, Operation, Reply};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use store::{Cursor, JournalFile, State};
+use tokio::time::Instant;
 
 use crate::follower::Follower;
 
@@ -94,6 +95,7 @@ impl Follower {
         let is_stale = known.observed_at.is_none_or(|at| time::since(at) > OBSERVED_EVERY);
         self.progress.send_modify(|progress| {
             progress.error = None;
+            progress.heard_at = Some(Instant::now());
             progress.available = sizes;
         });
         if complete || is_stale || state.revision > known.state.revision {

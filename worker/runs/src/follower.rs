@@ -45,6 +45,7 @@ impl Follower {
                 run,
                 error: None,
                 available: Cursor::default(),
+                heard_at: None,
                 lease: None,
             }),
         }
@@ -63,6 +64,7 @@ impl Follower {
         let mut bulk_used_at = None;
         let mut answered = None;
         while !self.progress.borrow().run.complete {
+            self.answer_request(&mut answered).await;
             match self.step().await {
                 Ok(used_bulk) => {
                     pause = FIRST_PAUSE;
@@ -78,7 +80,6 @@ impl Follower {
                     pause = (2 * pause).min(LONGEST_PAUSE);
                 }
             }
-            self.answer_request(&mut answered).await;
         }
         if bulk_used_at.is_some() {
             self.agent.rest().await;

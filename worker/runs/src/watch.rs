@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::time::Timestamp;
-use base::{Error, Result};
+use base::{Code, Error, Result};
 use runtime::Lease;
 use store::{Cursor, Run};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::follower::Follower;
 
@@ -41,6 +42,7 @@ pub struct Progress {
     pub error: Option<Error>,
     /// How much output the runtime last said it had.
     pub available: Cursor,
+    pub(crate) heard_at: Option<Instant>,
     /// The lease that this process sent with the run, and when it expires.
     pub(crate) lease: Option<(String, Timestamp)>,
 }
@@ -61,16 +63,23 @@ pub struct Watch {
     follower: Arc<Follower>,
     progress: watch::Receiver<Progress>,
     pace: Pace,
+    looked_at: Option<Instant>,
 }
 
 impl Watch {
     pub(crate) fn new(follower: Arc<Follower>, pace: Pace) -> Self {
         follower.watchers.send_modify(|watchers| watchers.0[pace as usize] += 1);
-        Self { progress: follower.progress.subscribe(), follower, pace }
+        Self { progress: follower.progress.subscribe(), follower, pace, looked_at: None }
     }
 
     pub fn progress(&self) -> Progress {
-        self.progress.borrow().clone()
+        let mut progress = self.progress.borrow().clone();
+        // What we knew before a look that is still unanswered must not pass for news.
+        if self.looked_at > progress.heard_at && !progress.run.complete {
+            let silent = || Error::new(Code::NotSubmitted, "the runtime has not answered yet");
+            progress.error.get_or_insert_with(silent);
+        }
+        progress
     }
 
     pub fn run(&self) -> Run {
@@ -79,7 +88,8 @@ impl Watch {
 
     /// Asks the runtime for the state and the next page now, in one round trip.
     /// A failure shows in [`Progress::error`].
-    pub async fn look(&self) {
+    pub async fn look(&mut self) {
+        self.looked_at = Some(Instant::now());
         self.follower.look().await;
     }
 

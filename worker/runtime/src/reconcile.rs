@@ -28,18 +28,24 @@ impl Sessions {
 
         // A runtime is listed before its start has recorded it. An intent becomes
         // a session's runtime in one step, so reading in this order misses neither.
-        let mut ours = Vec::new();
-        for intent in self.store.read(|tables| tables.intents())? {
-            if intent.provider == provider_name {
-                let found = provider.find(&intent.key, &intent.request).await?;
-                ours.extend(found.map(|runtime| runtime.endpoint));
+        let intents = self.store.read(|tables| tables.intents())?;
+        let mut orphans = listing.runtimes;
+        self.drop_tracked(&mut orphans)?;
+        for intent in intents.iter().filter(|intent| intent.provider == provider_name) {
+            if !orphans.is_empty()
+                && let Some(ours) = provider.find(&intent.key, &intent.request).await?
+            {
+                orphans.retain(|runtime| runtime.endpoint != ours.endpoint);
             }
         }
-        for session in self.tracked()? {
-            ours.extend(session.endpoint().map(str::to_owned).or(session.wish.attach));
-        }
-        let mut orphans = listing.runtimes;
-        orphans.retain(|runtime| !ours.contains(&runtime.endpoint));
         Ok(Survey { owner: listing.owner, sessions, orphans })
+    }
+
+    fn drop_tracked(&self, runtimes: &mut Vec<Runtime>) -> Result<()> {
+        for session in self.tracked()? {
+            let endpoint = session.endpoint().or(session.wish.attach.as_deref());
+            runtimes.retain(|runtime| Some(runtime.endpoint.as_str()) != endpoint);
+        }
+        Ok(())
     }
 }

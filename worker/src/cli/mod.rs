@@ -59,8 +59,11 @@ pub fn main() -> ExitCode {
         protocol::log::init(cli.debug, scrub);
         std::panic::set_hook(Box::new(|panic| tracing::error!(exception = %panic, "panicked")));
     }
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .max_blocking_threads(16)
+        .enable_all()
+        .build();
     let outcome = runtime.map_err(Error::internal).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli.command));
         // Nothing that is left matters: it is all in the store, or on a runtime.

@@ -21,7 +21,7 @@ use crate::work::{Duties, Role, StartRequest, StopRequest, Work};
 /// Should this process be killed, whoever has the duties releases the runtime
 /// this long after the work has ended.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
-const LARGEST_FILE: u64 = 1 << 30;
+const LARGEST_FILE: u64 = Document::MAX_BYTES as u64;
 const TICK: Duration = Duration::from_millis(100);
 const INTERRUPTED: u8 = 130;
 
@@ -78,15 +78,17 @@ fn read(args: &Args) -> Result<Job> {
         let invalid = |cause: &dyn std::fmt::Display| {
             Error::new(Code::InvalidNotebook, format!("{}: {cause}", path.display()))
         };
-        let document = Document::parse(&bytes).map_err(|cause| invalid(&cause))?;
+        let mut document = Document::parse(&bytes).map_err(|cause| invalid(&cause))?;
         let is_python = |name: &String| name.to_lowercase().contains("python");
         if let Some(language) = document.language().filter(|name| !is_python(name)) {
             return Err(
                 invalid(&format!("it is in {language}")).with_hint("Only Python can be run.")
             );
         }
-        let code = document.code_cells().into_iter().filter(|(_, code)| !code.trim().is_empty());
-        let (indexes, cells) = code.unzip();
+        let (blank, code): (Vec<_>, Vec<_>) =
+            document.code_cells().into_iter().partition(|(_, code)| code.trim().is_empty());
+        blank.into_iter().for_each(|(index, _)| document.set_outputs(index, Vec::new(), None));
+        let (indexes, cells) = code.into_iter().unzip();
         Job {
             task: Task::Notebook { kernel: DEFAULT_KERNEL.to_owned(), cells, stop_on_error: true },
             notebook: Some((document, indexes)),

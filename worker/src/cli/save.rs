@@ -28,7 +28,12 @@ pub fn notebook(
                 outputs.apply(current, "stream", json!({"name": stream.name(), "text": printed}));
             }
             Piece::Message(message) => {
-                outputs.apply(current, &message.kind, transcript.content(&message)?);
+                let mut content = transcript.content(&message)?;
+                if content.is_null() {
+                    // Nested too deeply to read, so its plain text has to do.
+                    content = json!({"data": {"text/plain": text.shown(range)?.trim()}});
+                }
+                outputs.apply(current, &message.kind, content);
             }
         }
         Ok(())

@@ -136,20 +136,37 @@ impl Call {
                 return self.provider(Some(&session.provider)).map(|_| session);
             }
             (Some(_), _) => Error::new(Code::SessionAmbiguous, "several sessions are tracked"),
-            (None, Some(name)) => self.not_found(format!("no session is named `{name}`")),
-            (None, None) => self.not_found("no session is tracked".to_owned()),
+            (None, name) => self.not_found(name)?,
         };
         Err(error.with("sessions", names))
     }
 
-    fn not_found(&self, message: String) -> Error {
+    /// The newest session of this name or, with no name, of this project, if it has ended.
+    pub fn ended(&self, name: Option<&str>) -> Result<Option<Session>> {
+        let last = self.work.sessions.store.read(|tables| match name {
+            Some(name) => Ok(tables.sessions_named(name, 1)?.pop()),
+            None => tables.last_session(&self.work.sessions.project),
+        })?;
+        Ok(last.filter(|session| session.phase == Phase::Ended))
+    }
+
+    fn not_found(&self, name: Option<&str>) -> Result<Error> {
+        let mut message = match name {
+            Some(name) => format!("no session is named `{name}`"),
+            None => "no session is tracked".to_owned(),
+        };
+        if let Some(Session { name, ended_at: Some(at), end_reason: Some(why), .. }) =
+            self.ended(name)?
+        {
+            message += &format!("; `{name}` ended at {at} because {why}");
+        }
         let error = Error::new(Code::SessionNotFound, message);
-        match self.work.settings.providers[0].as_str() {
+        Ok(match self.work.settings.providers[0].as_str() {
             "colab" if !providers::signed_in(&self.work.settings) => {
                 error.with_hint("Run `colab-mcp auth` in a terminal to sign in; then colab_start.")
             }
             _ => error,
-        }
+        })
     }
 
     /// The session, if it can take work now. Asking counts as using it.
@@ -170,9 +187,9 @@ impl Call {
 
     /// Watches the runs, each after one fresh look if that comes in time.
     pub async fn look_at(&self, runs: Vec<Run>, pace: Pace) -> Vec<Watch> {
-        let watches: Vec<Watch> =
+        let mut watches: Vec<Watch> =
             runs.into_iter().map(|it| self.work.runs.watch(it, pace)).collect();
-        let looks = futures_util::future::join_all(watches.iter().map(Watch::look));
+        let looks = futures_util::future::join_all(watches.iter_mut().map(Watch::look));
         self.wait(LOOK_WITHIN, || "asking the runtime".to_owned(), looks).await;
         watches
     }

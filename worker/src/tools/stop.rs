@@ -81,13 +81,9 @@ impl Stop {
     /// The tracked session, or else the one that an earlier call has stopped.
     fn session(&self, call: &Call) -> Result<Session> {
         let name = self.target.name();
-        call.tracked(name).or_else(|error| {
-            let last = call.work.sessions.store.read(|tables| match name {
-                Some(name) => Ok(tables.sessions_named(name, 1)?.pop()),
-                None => tables.last_session(&call.work.sessions.project),
-            })?;
-            let ended = last.filter(|session| session.phase == Phase::Ended);
-            ended.filter(|_| error.code() == Code::SessionNotFound).ok_or(error)
+        call.tracked(name).or_else(|error| match error.code() {
+            Code::SessionNotFound => call.ended(name)?.ok_or(error),
+            _ => Err(error),
         })
     }
 }

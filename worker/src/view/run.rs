@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use base::time::{self, Timestamp};
+use base::{Code, Error};
 use runs::Progress;
 use serde_json::{Value, json};
 use store::{Kind, Run, Status};
@@ -65,9 +66,17 @@ pub fn caveats(progress: &Progress) -> Value {
     json!({
         "output_complete": (run.state.has_ended() && (is_partial || !run.complete)).then_some(false),
         "dropped_bytes": Some(run.state.dropped_bytes).filter(|bytes| *bytes > 0),
-        "connection_error": progress.error.as_ref().map(|error| format!("{error}. {}", error.hint())),
+        "connection_error": progress.error.as_ref().map(connection_error),
         "last_observed_at": run.observed_at.filter(|_| is_stale),
     })
+}
+
+fn connection_error(error: &Error) -> String {
+    match error.code() {
+        // Its code and its hint are about a request to start work, which this was not.
+        Code::NotSubmitted => format!("{}. The work goes on if the runtime does.", error.message()),
+        _ => format!("{error}. {}", error.hint()),
+    }
 }
 
 /// The outcome, with what the run was and what it cost.

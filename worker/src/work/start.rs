@@ -41,10 +41,11 @@ impl Work {
         }
         self.settings.secrets_named(&wish.secrets)?;
         let owner = provider.owner().await?;
-        if let Some(gone) =
-            history.first().filter(|it| it.phase != Phase::Ended && it.gone_at.is_some())
-        {
-            self.stop(gone, StopRequest::forced("its runtime was gone")).await?;
+        if let Some(last) = history.first().filter(|last| last.phase == Phase::Ready) {
+            // A name is free again once its runtime is gone, noticed yet or not.
+            if self.sessions.look_up(last).await.is_ok_and(|last| last.gone_at.is_some()) {
+                self.stop(last, StopRequest::forced("its runtime was gone")).await?;
+            }
         }
 
         let new = Session::new(name, provider_name, owner, self.sessions.project.clone(), wish);

@@ -19,6 +19,8 @@ pub enum Durability {
     Lazy,
 }
 
+/// Calls block, for microseconds as a rule. Handing each to another thread would
+/// cost more than that, and hundreds of threads when hundreds of runs are followed.
 pub struct Store {
     folder: PathBuf,
     path: PathBuf,
@@ -74,17 +76,13 @@ impl Store {
     }
 
     fn with_connection<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
-        // Another process may hold the database for a while; calls that do not
-        // need it should not wait for that.
-        tokio::task::block_in_place(|| {
-            let mut slot = locked(&self.connection);
-            let mut connection = slot.take().map_or_else(|| self.open(), Ok)?;
-            let result = work(&mut connection);
-            if !result.as_ref().is_err_and(|error| error.code() == Code::StoreUnreadable) {
-                *slot = Some(connection);
-            }
-            result
-        })
+        let mut slot = locked(&self.connection);
+        let mut connection = slot.take().map_or_else(|| self.open(), Ok)?;
+        let result = work(&mut connection);
+        if !result.as_ref().is_err_and(|error| error.code() == Code::StoreUnreadable) {
+            *slot = Some(connection);
+        }
+        result
     }
 
     fn open(&self) -> Result<Connection> {

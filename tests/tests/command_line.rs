@@ -1,0 +1,75 @@
+//! `call`, `status` and `run` of a script.
+
+use colab_mcp_tests::*;
+
+#[test]
+fn call_and_status_work_with_no_server() {
+    let world = World::colab();
+    let call = |tool: &str, arguments: Value| world.cli(&["call", tool, &arguments.to_string()]);
+    assert!(world.cli(&["status"]).success().stdout.starts_with("No sessions.\n\nNo runs.\n"));
+    call("colab_start", json!({"session": "train"})).success();
+    call("execute", json!({"code": "x = 6", "label": "set\x1b[2J"})).success();
+    let result = call("execute", json!({"code": "x * 7"})).success().json();
+    assert_eq!(result["outputs"][0]["data"]["text/plain"], "42");
+    assert_eq!(world.cli(&["call", "sessions"]).success().json()[0]["name"], "train");
+
+    let status = world.cli(&["status"]).success().stdout;
+    let rows: Vec<Vec<&str>> =
+        status.lines().map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(rows[1][..5], ["train", "colab", "T4", "ready", "yes"], "{status}");
+    assert_eq!(rows[4][..4], [&text(&result["run_id"]), "train", "cell", "succeeded"], "{status}");
+    assert!(
+        status.contains(&format!("about {} compute units", rows[1][6])) && !status.contains('\x1b')
+    );
+
+    assert!(call("execute", json!({})).failure().stderr.starts_with("invalid_argument: {"));
+    assert!(world.cli(&["call", "execute", "{code"]).failure().stderr.contains("not JSON"));
+    call("stop", json!({})).success();
+    assert!(world.standin().assignments().is_empty());
+}
+
+#[test]
+fn run_passes_on_a_scripts_streams_and_exit_code_and_always_releases() {
+    let world = World::colab();
+    let script = "\u{feff}import sys\r\nprint(__name__, sys.argv[1:])\r\nprint('oops', file=sys.stderr)\r\nsys.exit(3)\r\n";
+    world.write("my train.py", script);
+    let finished = world.cli(&[
+        "run",
+        "my train.py",
+        "--gpu",
+        "L4",
+        "--output",
+        "logs/out.txt",
+        "--",
+        "$HOME",
+        "-x",
+    ]);
+    assert_eq!(
+        (finished.status.code(), finished.stdout.as_str()),
+        (Some(3), "__main__ ['$HOME', '-x']\n")
+    );
+    assert!(finished.stderr.contains("oops\n") && finished.stderr.contains("failed: exit code 3"));
+    assert!(std::fs::read_to_string(world.work().join("logs/out.txt")).unwrap().contains("oops\n"));
+    let vms = world.standin().vms();
+    assert_eq!((vms[0].accelerator.as_str(), vms[0].ended.as_deref()), ("L4", Some("released")));
+
+    world.write("slow.py", "import time\nprint('begun')\ntime.sleep(600)");
+    let slow = world.start_cli(&["run", "slow.py"]);
+    slow.wait_for_line("begun");
+    slow.signal(libc::SIGINT);
+    let finished = slow.finish();
+    assert!(finished.status.code() == Some(130) && finished.stderr.contains("KeyboardInterrupt"));
+    assert!(world.standin().assignments().is_empty());
+
+    world.write("notes.txt", "");
+    for (arguments, words) in [
+        (&["run", "absent.py"][..], "absent.py"),
+        (&["run", "notes.txt"], "neither .ipynb nor .py"),
+        (&["run", "slow.py", "--gpu", "K80"], "`K80`"),
+        (&["run", "slow.py", "--output", "slow.py"], "would overwrite"),
+        (&["run", "slow.py", "--output", "notes.txt/log"], "cannot write"),
+    ] {
+        assert!(world.cli(arguments).failure().stderr.contains(words), "{arguments:?}");
+    }
+    assert_eq!(world.standin().vms().len(), 2);
+}

@@ -18,6 +18,7 @@ fn assert_refused(fake: &FakeCheckout, client: &Client, reply: &Reply, cause: &s
         (&json!(false), &json!(true))
     );
     assert_eq!(error.details["error"]["resolution"], error.hint);
+    assert!(reply.size() <= 10_000, "{} bytes", reply.size());
 
     let old = fake.events()[0].0;
     assert_eq!(client.call("who", json!({}))["pid"], old);
@@ -91,13 +92,13 @@ fn real_cargos_errors_are_enough_to_fix_the_build() {
     let place = ["file", "line", "column", "message"].map(|field| errors[0][field].clone());
     assert_eq!(json!(place), json!(["worker/src/main.rs", 2, 22, "mismatched types"]));
     assert!(errors[0]["rendered"].as_str().unwrap().contains("expected `u32`, found `&str`"));
-    assert_eq!(client.call("colab_connector", json!({}))["last_reload"]["compiler_errors"], errors);
+    assert_eq!(client.call("colab_connector", json!({}))["last_reload"]["cause"], "build_failed");
 
     let lines: String = (0..300).map(|line| format!("    let _: u32 = \"{line}\";\n")).collect();
     fake.write("worker/src/main.rs", &format!("fn main() {{\n{lines}}}\n"));
     let many = refused();
     let shown = many["compiler_errors"].as_array().unwrap().len();
-    assert!(shown > 20 && many.to_string().len() < 10_000, "{many}");
+    assert!(shown > 20, "{many}");
     assert_eq!(many["compiler_errors_omitted"], 300 - shown);
 
     let manifest = fs::read_to_string(fake.root.join("worker/Cargo.toml")).unwrap();

@@ -157,8 +157,9 @@ impl Connector {
         let action = order.action.name();
         let exception = (!details.is_empty()).then(|| json!(details).to_string());
         warn!(action, cause, exception, "refused: {message}");
-        let last = json!({"action": action, "reloaded": false, "cause": cause, "message": message});
-        self.last_reload = Some(report::object(last).into_iter().chain(details).collect());
+        // Without the compiler's errors, which would fill every status. A repeat shows them.
+        self.last_reload =
+            Some(json!({"action": action, "reloaded": false, "cause": cause, "message": message}));
         for (ticket, _) in waiters {
             self.reply(Event::ConnectorAnswered { ticket, result: report::refused(now, refusal) });
         }

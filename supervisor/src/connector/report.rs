@@ -85,9 +85,7 @@ pub fn refused(snapshot: &Snapshot, refusal: &Refusal) -> Value {
         "worker_running": snapshot.worker_pid.is_some(),
         "error": {"code": CODE, "message": message, "resolution": hint},
     })));
-    let mut result = error(CODE, message, hint, fields.clone());
-    result["structuredContent"] = json!({"result": fields});
-    result
+    error(CODE, message, hint, fields)
 }
 
 pub fn error(code: &str, message: &str, hint: &str, details: Map<String, Value>) -> Value {
@@ -95,7 +93,7 @@ pub fn error(code: &str, message: &str, hint: &str, details: Map<String, Value>)
     json!({"content": [{"type": "text", "text": text}], "isError": true})
 }
 
-pub fn object(value: Value) -> Map<String, Value> {
+fn object(value: Value) -> Map<String, Value> {
     match value {
         Value::Object(fields) => fields,
         _ => Map::new(),

@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use crate::text::shorten;
 
 /// Errors keep their source excerpt and suggestions until they take this much.
-const DETAILED_BYTES: usize = 4500;
+const DETAILED_BYTES: usize = 5000;
 
 /// Further ones keep their place and message until they take this much; the rest are counted.
-const TOTAL_BYTES: usize = 7000;
+const TOTAL_BYTES: usize = 8500;
 
 #[derive(Default)]
 pub struct Diagnostics {
@@ -37,7 +37,8 @@ impl Diagnostics {
         let mut detailed = brief.clone();
         detailed["rendered"] = shorten(text("rendered").trim_end(), 1800).into();
         for (error, limit) in [(detailed, DETAILED_BYTES), (brief, TOTAL_BYTES)] {
-            let bytes = self.bytes + error.to_string().len();
+            // As it will be sent: JSON, inside a JSON string.
+            let bytes = self.bytes + Value::from(error.to_string()).to_string().len();
             if bytes <= limit {
                 self.bytes = bytes;
                 return self.errors.push(error);

@@ -237,6 +237,10 @@ def relay(rig: Rig) -> Iterator[Figure]:
         client = {"name": "colab-mcp-bench", "version": "1"}
         hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
         list(ask("initialize", hello, 0))
+        # So that both workers do the same after each call.
+        direct.write(b'{"jsonrpc":"2.0","id":"a","method":"supervisor/activate","params":{}}\n')
+        direct.flush()
+        direct.readline()
         health = {"name": "colab_health", "arguments": {}}
         pairs = [[*ask("tools/call", health, 1 + number)] for number in range(100 * rig.samples)]
         without, through = map(statistics.median, zip(*pairs, strict=True))

@@ -202,7 +202,7 @@ fn nothing_runs_twice_when_a_keeper_dies_and_what_is_unknown_is_called_so() {
     let standin = session.world.standin();
     let mut keepers = standin.processes(&standin.vm());
     keepers.retain(|process| process.command.contains(" -m colab_mcp_"));
-    assert_eq!(keepers.len(), 2);
+    assert_eq!(keepers.len(), 3, "two keepers, and the process that forks them");
     keepers.iter().for_each(|keeper| process::signal(keeper.pid, libc::SIGKILL));
 
     assert_has(&session.finished(&running), json!({"status": "unknown", "cause": "keeper_died"}));
@@ -216,6 +216,7 @@ fn nothing_runs_twice_when_a_keeper_dies_and_what_is_unknown_is_called_so() {
     // The orphan can still be ended, and the kernel has kept its variables.
     session.client.call("colab_process_signal", json!({"process_id": spawned}));
     eventually("the orphan has ended", || !process::is_alive(lost["pid"].as_u64().unwrap() as u32));
+    assert_eq!(session.client.call("colab_run_command", json!({"argv": ["true"]}))["exit_code"], 0);
     session.open_gate();
     assert_eq!((session.value("kept"), session.read("arrived")), ("3".into(), "xx".into()));
 }
@@ -260,19 +261,22 @@ fn a_lease_and_the_incarnation_are_checked_with_the_work_that_they_guard() {
         json!({"status": "stable", "observations": 2, "runtime_fingerprint": fingerprint}),
     );
     let newest = (0..7).map(|_| probe()).last().unwrap();
+    for _ in 0..9 {
+        assert_eq!(session.execute("1")["lease"]["status"], "stable");
+    }
     let accepted = client.call("colab_execute", under(&first["lease_token"]));
     assert_has(
         &accepted["lease"],
         json!({"status": "accepted", "lease_token": first["lease_token"]}),
     );
-    assert_eq!(session.execute("1")["lease"]["status"], "stable");
+    probe();
     assert_eq!(
         client.fail("colab_execute", under(&first["lease_token"])).code,
         "operation_lease_stale"
     );
 
     let private =
-        session.world.standin().vm().folder.join(format!("tmp/colab-mcp-{}", text(fingerprint)));
+        session.world.standin().vm().folder.join(format!("tmp/.colab-mcp-{}", text(fingerprint)));
     std::fs::write(
         private.join("leases.json"),
         json!({text(&newest["lease_token"]): 1}).to_string(),

@@ -15,7 +15,8 @@ def _colab_mcp_bootstrap() -> None:
     shell = sys.modules["IPython"].get_ipython()
     given = shell.kernel.get_parent("shell")["metadata"]["colab_mcp"]
     base = os.environ.get("COLAB_MCP_PRIVATE") or tempfile.gettempdir()
-    private = os.path.join(base, "colab-mcp-" + given["fingerprint"])
+    # Hidden, so that it survives `rm -rf /tmp/*`.
+    private = os.path.join(base, ".colab-mcp-" + given["fingerprint"])
     name = given["package"]
     package = os.path.join(private, "agents", name)
 

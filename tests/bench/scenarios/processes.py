@@ -36,22 +36,24 @@ def calls(rig: Rig) -> Iterator[Figure]:
 def until(rig: Rig) -> Iterator[Figure]:
     """From a process printing a line to the end of the wait for it."""
     server = rig.warm_server()
-    # The pause lets the wait begin first; the line carries the time at which it was written.
-    code = (
-        "import time\n"
-        f"time.sleep({0.3 + 3 * rig.round_trip})\n"
-        "print(f'at {time.time()} now', flush=True)\n"
-        "time.sleep(3600)"
-    )
-    delays = []
-    for _ in range(rig.samples):
-        process = server.call("colab_process_start", argv=["python", "-Sc", code]).json[
-            "process_id"
-        ]
-        reply = server.call("colab_process_output", process_id=process, until="now", timeout=30)
-        check(reply.json["matched"], reply.text)
-        delays.append(reply.arrived - float(re.findall(r"at (\S+) now", reply.json["data"])[0]))
-    yield median("matching line to reply", delays, rig.round_trip / 2, rig.round_trip)
+    for name, chatter in (("a quiet log", "pass"), ("100 lines a second", "print('step')")):
+        # The pause lets the wait begin first; the line carries the time at which it was written.
+        code = (
+            "import random, time\n"
+            f"for _ in range({round(30 + 300 * rig.round_trip)} + random.randrange(100)):\n"
+            f"    {chatter}; time.sleep(0.01)\n"
+            "print(f'at {time.time()} now', flush=True)\n"
+            "time.sleep(3600)"
+        )
+        delays = []
+        for _ in range(rig.samples):
+            started = server.call("colab_process_start", argv=["python", "-Sc", code]).json
+            reply = server.call(
+                "colab_process_output", process_id=started["process_id"], until="now", timeout=30
+            )
+            check(reply.json["matched"], reply.text)
+            delays.append(reply.arrived - float(re.findall(r"at (\S+) now", reply.json["data"])[0]))
+        yield median(f"matching line to reply, {name}", delays, rig.round_trip / 2, rig.round_trip)
 
 
 @scenario

@@ -1,16 +1,13 @@
-"""A keeper's entry point. Its orders arrive on stdin, as they may hold secrets."""
+"""The entry point of the agent's own processes: `nursery`, or `kernel FOLDER`."""
 
-import json
 import sys
 
-kind, folder = sys.argv[1:]
-orders = json.load(sys.stdin.buffer)
-# Each kind imports only what it needs: a process keeper's start is part of a call's latency.
-if kind == "process":
-    from . import process_keeper
+# Each imports only what it needs, as the nursery's memory is that of every process keeper.
+if sys.argv[1] == "nursery":
+    from . import nursery
 
-    process_keeper.keep(folder, orders)
+    nursery.serve()
 else:
     from . import kernel_keeper
 
-    kernel_keeper.keep(folder)
+    kernel_keeper.keep(sys.argv[2])

@@ -11,6 +11,7 @@ from .refusal import RefusalError
 CONTENT = "/content"
 LEASE_MILLISECONDS = 3_600_000
 LEASES_KEPT = 8
+PROBED, INCIDENTAL = "leases.json", "incidental-leases.json"
 
 
 class Allocation:
@@ -38,16 +39,17 @@ class Allocation:
             raise RefusalError("runtime_replaced", f"the runtime's fingerprint is {found}")
         self.root = record["root"]
 
-    def issue_lease(self, token: str) -> int:
-        """Returns when the lease expires."""
-        leases = self._leases()
+    def issue_lease(self, token: str, *, is_probe: bool) -> int:
+        """Returns when the lease expires. Those that come with work never push out a probe's."""
+        name = PROBED if is_probe else INCIDENTAL
+        leases = self._leases(name)
         expires_at = leases.setdefault(token, disk.now() + LEASE_MILLISECONDS)
-        disk.write(self.path("leases.json"), dict(list(leases.items())[-LEASES_KEPT:]))
+        disk.write(self.path(name), dict(list(leases.items())[-LEASES_KEPT:]))
         return expires_at
 
     def accept_lease(self, token: str) -> int:
         """Returns when the lease expires."""
-        leases = self._leases()
+        leases = {**self._leases(INCIDENTAL), **self._leases(PROBED)}
         if not leases:
             raise RefusalError("operation_lease_missing", "the runtime holds no lease")
         if token not in leases:
@@ -57,8 +59,8 @@ class Allocation:
             raise RefusalError("operation_lease_expired", "the lease is over an hour old")
         return leases[token]
 
-    def _leases(self) -> dict[str, int]:
-        return disk.read(self.path("leases.json")) or {}
+    def _leases(self, name: str) -> dict[str, int]:
+        return disk.read(self.path(name)) or {}
 
     def resolve(self, path: str) -> str:
         """The real place of a caller's path, in which `/content` means the root."""

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
 
+from .disk import Json
 from .journal import STREAMS, Journal
-
-if TYPE_CHECKING:
-    from .disk import Json
 
 RECORDED = ("execute_result", "display_data", "update_display_data", "clear_output", "error")
 # An interrupt that lands in the kernel's own code ends the execution without a reply.

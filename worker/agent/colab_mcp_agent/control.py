@@ -8,16 +8,14 @@ from __future__ import annotations
 
 import asyncio
 import traceback
-from typing import TYPE_CHECKING, Any, Callable
+from typing import Any, Callable
 
 from .allocation import Allocation
+from .disk import Json
 from .operations import Operations
 from .refusal import RefusalError
 
-if TYPE_CHECKING:
-    from .disk import Json
-
-    Send = Callable[[Json, list[bytes]], object]
+Send = Callable[[Json, list[bytes]], object]
 
 _attached: dict[str, Operations] = {}
 _tasks: set[asyncio.Task[None]] = set()

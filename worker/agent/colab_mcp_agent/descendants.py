@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
+import sys
 import time
 from contextlib import suppress
 
 import psutil
 
-from .process_keeper import MARKER
-
+MARKER = "COLAB_MCP_RUN_ID"
+PR_SET_CHILD_SUBREAPER = 36
 GRACE_SECONDS = 5.0
 # One that is stuck in a driver survives even KILL, and must not hold the run open for ever.
 PATIENCE_SECONDS = 30.0
+
+
+def adopt_orphans() -> None:
+    """Keeps a descendant whose parent has exited below this process, where it can be found."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def find(run_id: str, keeper: int | None) -> list[psutil.Process]:

@@ -6,12 +6,9 @@ import fcntl
 import json
 import os
 import time
+from typing import Any
 
-TYPE_CHECKING = False  # Importing `typing` would slow the start of every keeper.
-if TYPE_CHECKING:
-    from typing import Any
-
-    Json = dict[str, Any]
+Json = dict[str, Any]
 
 
 def now() -> int:

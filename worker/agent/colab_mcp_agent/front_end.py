@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import time
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from .disk import Json
-    from .kernel_link import KernelLink
-    from .run import Run
+from .disk import Json
+from .kernel_link import KernelLink
+from .run import Run
 
 WORKER_SECONDS = 20.0
 NO_WORKER = (

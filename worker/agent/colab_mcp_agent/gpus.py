@@ -8,10 +8,8 @@ import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from .disk import Json
+from .disk import Json
 
 TOOL_SECONDS = 10
 NVIDIA_FIELDS = (

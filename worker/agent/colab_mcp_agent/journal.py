@@ -9,16 +9,12 @@ opposite order never holds a piece that it cannot explain.
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 
 from . import disk
+from .disk import Json
 from .masking import Masker
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
-
-    from .disk import Json
-    from .run import Run
+from .run import Run
 
 STREAMS = ("stdout", "stderr")
 

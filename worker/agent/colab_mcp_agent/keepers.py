@@ -7,18 +7,16 @@ and hands it over, so there is no moment at which a starting keeper looks dead.
 from __future__ import annotations
 
 import os
+import socket
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from . import disk
+from .disk import Json
 from .run import Run, has_ended
-
-if TYPE_CHECKING:
-    from .disk import Json
 
 
 @contextmanager
@@ -32,24 +30,59 @@ def vacancy(folder: str) -> Iterator[int | None]:
             os.close(lock)
 
 
-def launch(kind: str, folder: str, lock: int, orders: Json) -> None:
-    package = os.path.dirname(__file__)
-    # `-S` skips the site's start-up hooks, which are slow on a large installation.
-    command = [sys.executable, "-S", "-m", os.path.basename(package), kind, folder]
-    path = os.pathsep.join([os.path.dirname(package), *filter(None, sys.path)])
+def launch_for_kernel(folder: str, lock: int) -> None:
     with open(os.path.join(folder, "keeper.log"), "wb") as log:
-        keeper = subprocess.Popen(
-            command,
-            cwd=folder,
-            env={**os.environ, "PYTHONPATH": path},
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            pass_fds=[lock],
-            start_new_session=True,
-        )
-    # Feeding it may block, and someone has to reap it.
-    threading.Thread(target=keeper.communicate, args=[disk.encode(orders)], daemon=True).start()
+        _start(["kernel", folder], stdin=subprocess.DEVNULL, stderr=log.fileno(), lock=lock)
+
+
+class Nursery:
+    """The agent's end of the process that forks process keepers."""
+
+    def __init__(self) -> None:
+        self._requests = self._open()
+
+    @staticmethod
+    def _open() -> socket.socket:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            _start(["nursery"], stdin=theirs.fileno(), stderr=subprocess.DEVNULL)
+        return ours
+
+    def launch(self, lock: int, orders: Json) -> None:
+        """The lock stays held while it is on its way through the socket."""
+        theirs, ours = os.pipe()
+        # From a thread, as orders that are larger than the pipe block until they are read.
+        threading.Thread(target=_feed, args=[ours, disk.encode(orders)], daemon=True).start()
+        try:
+            try:
+                socket.send_fds(self._requests, [b"k"], [lock, theirs])
+            except ConnectionError:  # Someone has killed it.
+                self._requests.close()
+                self._requests = self._open()
+                socket.send_fds(self._requests, [b"k"], [lock, theirs])
+        finally:
+            os.close(theirs)
+
+
+def _feed(pipe: int, content: bytes) -> None:
+    with suppress(BrokenPipeError), open(pipe, "wb") as file:
+        file.write(content)
+
+
+def _start(arguments: list[str], *, stdin: int, stderr: int, lock: int | None = None) -> None:
+    agents, package = os.path.split(os.path.dirname(__file__))
+    child = subprocess.Popen(
+        # `-S` skips the site's start-up hooks, which are slow on a large installation.
+        [sys.executable, "-S", "-m", package, *arguments],
+        cwd=agents,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([agents, *filter(None, sys.path)])},
+        stdin=stdin,
+        stdout=subprocess.DEVNULL,
+        stderr=stderr,
+        pass_fds=[] if lock is None else [lock],
+        start_new_session=True,
+    )
+    threading.Thread(target=child.wait, daemon=True).start()
 
 
 def settled(run: Run) -> Json:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
 
 import psutil
 
 from . import disk
 from .descendants import is_alive
+from .disk import Json
 from .run import Run
-
-if TYPE_CHECKING:
-    from .disk import Json
 
 
 class KernelFolder:

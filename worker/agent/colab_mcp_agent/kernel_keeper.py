@@ -6,7 +6,6 @@ import os
 import signal
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import psutil
 
@@ -14,14 +13,12 @@ from . import disk
 from .bell import Bell
 from .cell import Cell
 from .descendants import is_alive
+from .disk import Json
 from .front_end import FrontEnd
 from .journal import Journal
 from .kernel_folder import KernelFolder, birth, kernel_process
 from .kernel_link import KernelLink
-
-if TYPE_CHECKING:
-    from .disk import Json
-    from .run import Run
+from .run import Run
 
 BUSY_SECONDS = 0.03
 IDLE_SECONDS = 2.0

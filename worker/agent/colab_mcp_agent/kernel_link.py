@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING
 
 import zmq
 from jupyter_client.session import Session
 
-if TYPE_CHECKING:
-    from .disk import Json
+from .disk import Json
 
 BATCH = 256  # Messages to take before the keeper looks at its orders again.
 KINDS = {"iopub": zmq.SUB, "shell": zmq.DEALER, "stdin": zmq.DEALER, "control": zmq.DEALER}

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import os
-from typing import TYPE_CHECKING
 
 from ipykernel.connect import get_connection_file
 
 from . import bell, disk, keepers
+from .allocation import Allocation
+from .disk import Json
 from .kernel_folder import KernelFolder, kernel_process
 from .refusal import RefusalError
 from .run import Run, has_ended
-
-if TYPE_CHECKING:
-    from .allocation import Allocation
-    from .disk import Json
 
 
 def adopt(allocation: Allocation, name: str, kernel_id: str) -> Json:
@@ -94,4 +91,4 @@ def _launch(kernel: KernelFolder, lock: int) -> None:
     for run in kernel.queued():
         keepers.abandon(run)
         kernel.dequeue(run)
-    keepers.launch("kernel", kernel.folder, lock, {})
+    keepers.launch_for_kernel(kernel.folder, lock)

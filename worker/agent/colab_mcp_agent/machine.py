@@ -9,14 +9,11 @@ import shutil
 import sys
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import psutil
 
 from . import gpus
-
-if TYPE_CHECKING:
-    from .disk import Json
+from .disk import Json
 
 PACKAGES = (
     *("torch", "tensorflow", "jax", "keras", "transformers", "datasets", "accelerate"),

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import re
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from collections.abc import Iterable
 
 MASK = b"[secret]"
 SHORTEST = 4  # Masking anything shorter would mangle ordinary text and hide nothing.

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from typing import TYPE_CHECKING
 
 from . import descendants, disk, keepers, kernels, pages, processes
+from .allocation import Allocation
+from .disk import Json
+from .pages import Answer
 from .refusal import RefusalError
 from .run import Run, has_ended
-
-if TYPE_CHECKING:
-    from .allocation import Allocation
-    from .disk import Json
-    from .pages import Answer
 
 
 class Operations:
@@ -22,18 +19,22 @@ class Operations:
     def __init__(self, allocation: Allocation) -> None:
         self._allocation = allocation
         self._watch = pages.Watch(allocation.path("bells"))
+        self._nursery = keepers.Nursery()
 
     async def perform(self, request: Json) -> Answer:
         self._allocation.check(request["fingerprint"])
         asked = request["arguments"]
-        lease = self._lease(request["lease"], asked) if request.get("lease") else {}
+        lease = self._lease(request) if request.get("lease") else {}
         result, buffers = await getattr(self, "op_" + request["operation"])(asked)
         return {"result": result, **lease}, buffers
 
-    def _lease(self, lease: Json, asked: Json) -> Json:
-        check = self._allocation.issue_lease if lease["issue"] else self._allocation.accept_lease
+    def _lease(self, request: Json) -> Json:
+        token, asked = request["lease"]["token"], request["arguments"]
+        if request["lease"]["issue"]:
+            is_probe = request["operation"] == "probe"
+            return {"lease_expires_at": self._allocation.issue_lease(token, is_probe=is_probe)}
         try:
-            return {"lease_expires_at": check(lease["token"])}
+            return {"lease_expires_at": self._allocation.accept_lease(token)}
         except RefusalError:
             # A repeat of work that was accepted must not be told that it never ran.
             if "run" in asked and self._run(asked).exists():
@@ -66,8 +67,10 @@ class Operations:
         """Starts a run and polls it, so that short work costs one round trip."""
         run = self._run(asked)
         if not run.exists():
-            start = processes.start if "argv" in asked["work"] else kernels.execute
-            start(self._allocation, run, asked["work"])
+            if "argv" in asked["work"]:
+                processes.start(self._allocation, self._nursery, run, asked["work"])
+            else:
+                kernels.execute(self._allocation, run, asked["work"])
         return await self.op_poll({**asked["poll"], "run": run.id})
 
     async def op_poll(self, asked: Json) -> Answer:
@@ -96,7 +99,7 @@ class Operations:
     async def op_leave(self, _asked: Json) -> tuple[list[str], list[bytes]]:
         """Ends our processes on a machine that is to stay, and names our kernels."""
         for run in self._unfinished():
-            run.give_order("leave", {"signal": "KILL"})
+            run.give_order(f"leave-{run.id}", {"signal": "KILL"})
         return kernels.ids(self._allocation), []
 
     async def op_inspect(self, asked: Json) -> Answer:

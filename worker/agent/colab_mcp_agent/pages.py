@@ -6,17 +6,14 @@ import asyncio
 import os
 import zlib
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from . import disk, keepers
 from .bell import Bell
+from .disk import Json
 from .refusal import RefusalError
 from .run import JOURNAL_FILES, Run, has_ended
 
-if TYPE_CHECKING:
-    from .disk import Json
-
-    Answer = tuple[Json, list[bytes]]
+Answer = tuple[Json, list[bytes]]
 
 LOOK_SECONDS = 1.0  # A keeper that is killed rings no bell.
 DEAF_SECONDS = 0.003  # A chatty run must not keep the event loop to itself.
@@ -61,7 +58,8 @@ async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
     """The run's state and the next page of its journal.
 
     It answers when the run ends, a page is full or `wait` is over. Other news, which is output
-    past the cursor or a state past `revision`, is gathered until `linger` is over.
+    past the cursor or a state past `revision`, is gathered until `linger` is over or the new
+    text holds one of the `cues`.
     """
     if asked.get("fence") and not run.exists():
         # Taking the id stops a request that is still on its way from running after all.
@@ -69,6 +67,7 @@ async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
         ended = {"status": "cancelled", "cause": "never_started", "ended_at": disk.now()}
         run.create({}, "", message=message, **ended)
     cursor = asked["cursor"]
+    cues = [cue.encode() for cue in asked["cues"]]
     clock = asyncio.get_running_loop().time
     began = clock()
     while True:
@@ -79,6 +78,11 @@ async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
         urgent = has_ended(state) or (news and state.get("request"))
         if urgent or ahead >= asked["budget"] or left <= 0:
             break
+        if cues:
+            fresh = _slice(run, "text", cursor["text"], sizes["text"] - cursor["text"])
+            # A change of colour may split a cue.
+            if b"\x1b" in fresh or any(cue in fresh for cue in cues):
+                break
         await watch.change(run.id, min(left, LOOK_SECONDS))
 
     parts = []

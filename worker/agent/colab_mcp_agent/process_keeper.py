@@ -6,30 +6,25 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 
-from . import disk
+import psutil
+
+from . import descendants, disk
 from .bell import Bell
+from .disk import Json
 from .journal import Journal
 from .run import Run
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import psutil
-
-    from .disk import Json
-
-MARKER = "COLAB_MCP_RUN_ID"
 CHUNK_BYTES = 1 << 20
 LOOK_SECONDS = 5.0
 SWEEP_SECONDS = 0.05
 # A child that inherited the pipes, such as `tee`, may still be passing on the last lines.
 DRAIN_SECONDS = 0.5
-PR_SET_CHILD_SUBREAPER = 36
 
 
-def keep(folder: str, orders: Json) -> None:
+def keep(orders: Json) -> None:
+    folder = orders["folder"]
     run = Run(os.path.dirname(os.path.dirname(folder)), os.path.basename(folder))
     spec = run.spec()
     journal = Journal(run, spec["output_limit"], orders["secrets"])
@@ -42,7 +37,7 @@ def keep(folder: str, orders: Json) -> None:
         child = subprocess.Popen(
             spec["argv"],
             cwd=spec["cwd"],
-            env={**orders["environment"], MARKER: run.id},
+            env={**orders["environment"], descendants.MARKER: run.id},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -75,7 +70,7 @@ class _Keeper:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         # Ignoring is inherited, and a program that ignores INT could not be interrupted.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-        _adopt_orphans()
+        descendants.adopt_orphans()
 
     def watch(self, child: subprocess.Popen[bytes]) -> int:
         """Returns the exit code, once all that the process printed is in the journal."""
@@ -88,9 +83,7 @@ class _Keeper:
                 self._obey()
         child.returncode = code
         if self.signalled:
-            from .descendants import Sweep
-
-            sweep = Sweep(self._run.id, self._terminated)
+            sweep = descendants.Sweep(self._run.id, self._terminated)
             while not sweep.is_over():
                 self._pump_for(SWEEP_SECONDS)
         self._pump(0)
@@ -127,8 +120,6 @@ class _Keeper:
 
     def _obey(self) -> None:
         for order in self._run.new_orders(self._seen):
-            from . import descendants
-
             self.signalled = True
             processes = descendants.find(self._run.id, os.getpid())
             descendants.send(processes, order["signal"])
@@ -146,14 +137,3 @@ def _reap(main: int) -> int | None:
     except ChildProcessError:
         pass  # None is left.
     return code
-
-
-def _adopt_orphans() -> None:
-    """Keeps a descendant whose parent has exited below us, where it can be found."""
-    if sys.platform == "linux":
-        try:
-            import ctypes
-
-            ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        except (ImportError, OSError):
-            return  # The marker in the environment finds nearly all of them too.

@@ -7,20 +7,17 @@ import importlib.util
 import os
 import shutil
 import sys
-from typing import TYPE_CHECKING
 
 from . import keepers
+from .allocation import Allocation
+from .disk import Json
 from .run import Run
-
-if TYPE_CHECKING:
-    from .allocation import Allocation
-    from .disk import Json
 
 # The control kernel set these for a front end, which a process does not have.
 KERNEL_ONLY = ("MPLBACKEND", "JPY_PARENT_PID", "CLICOLOR", "CLICOLOR_FORCE", "FORCE_COLOR")
 
 
-def start(allocation: Allocation, run: Run, asked: Json) -> None:
+def start(allocation: Allocation, nursery: keepers.Nursery, run: Run, asked: Json) -> None:
     cwd = allocation.directory(asked["cwd"])
     script = asked.get("script")
     argv = asked["argv"]
@@ -42,7 +39,7 @@ def start(allocation: Allocation, run: Run, asked: Json) -> None:
     orders = {"environment": environment, "secrets": list(asked["secrets"].values())}
     with keepers.vacancy(run.folder) as lock:
         if lock is not None:
-            keepers.launch("process", run.folder, lock, orders)
+            nursery.launch(lock, {**orders, "folder": run.folder})
 
 
 def installer() -> list[str]:

@@ -9,10 +9,7 @@ from __future__ import annotations
 import os
 
 from . import bell, disk
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from .disk import Json
+from .disk import Json
 
 JOURNAL_FILES = ("data", "events", "text")
 RESERVE_BYTES = 8192

@@ -11,6 +11,7 @@ use store::{Cursor, JournalFile, State};
 use tokio::time::Instant;
 
 use crate::follower::Follower;
+use crate::watch::Watchers;
 
 const POLL_SECONDS: f64 = 25.0;
 const PAGE_BYTES: u64 = 64 << 10;
@@ -30,6 +31,7 @@ pub(crate) struct Poll {
     pub revision: u64,
     pub wait: f64,
     pub linger: f64,
+    pub cues: Vec<String>,
     pub budget: u64,
     pub fence: bool,
 }
@@ -37,6 +39,11 @@ pub(crate) struct Poll {
 impl Poll {
     pub fn at_once(self) -> Self {
         Self { wait: 0.0, linger: 0.0, ..self }
+    }
+
+    pub fn serves(&self, watchers: &Watchers) -> bool {
+        self.linger <= watchers.linger().as_secs_f64()
+            && (self.wait == 0.0 || watchers.cues().all(|cue| self.cues.contains(cue)))
     }
 
     pub fn duration(&self) -> Duration {
@@ -69,6 +76,7 @@ impl Follower {
             revision: progress.run.state.revision,
             wait: POLL_SECONDS,
             linger: self.watchers.borrow().linger().as_secs_f64(),
+            cues: self.watchers.borrow().cues().cloned().collect(),
             // A large backlog stays off the socket that small calls use.
             budget: if behind >= BULK_FROM { 0 } else { PAGE_BYTES },
             fence: false,

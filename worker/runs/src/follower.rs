@@ -102,11 +102,10 @@ impl Follower {
             poll = Poll { fence: true, ..poll.at_once() };
         }
         let mut watchers = self.watchers.subscribe();
-        let linger = poll.linger;
         tokio::select! {
             polled = self.poll(&poll) => polled?,
             () = async {
-                let _ = watchers.wait_for(|now| now.linger().as_secs_f64() < linger).await;
+                let _ = watchers.wait_for(|now| !poll.serves(now)).await;
             } => return Ok(false),
         }
         self.catch_up().await

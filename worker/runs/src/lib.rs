@@ -6,6 +6,7 @@
 mod consent;
 mod copy;
 mod follower;
+mod pattern;
 mod registry;
 mod submission;
 mod submit;
@@ -13,8 +14,9 @@ mod text;
 mod transcript;
 mod watch;
 
+pub use pattern::Pattern;
 pub use registry::Runs;
 pub use submission::{MAX_KEPT_BYTES, Submission, Task};
-pub use text::{Match, Pattern, Text};
+pub use text::{Match, Text};
 pub use transcript::{Message, Piece, Stream, Transcript};
 pub use watch::{Pace, Progress, Watch};

@@ -10,6 +10,7 @@ use runtime::{Operation, Sessions, usable};
 use serde::Deserialize;
 use serde_json::json;
 use store::{Durability, Phase, Run, Session, Status};
+use tokio::sync::RwLock;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::follower::Follower;
@@ -22,11 +23,13 @@ type Followers = Mutex<HashMap<String, (Arc<Follower>, AbortOnDropHandle<()>)>>;
 pub struct Runs {
     sessions: Arc<Sessions>,
     followers: Arc<Followers>,
+    /// Shared by the runs that are being sent.
+    sending: Arc<RwLock<()>>,
 }
 
 impl Runs {
     pub fn new(sessions: Arc<Sessions>) -> Self {
-        Self { sessions, followers: Arc::default() }
+        Self { sessions, followers: Arc::default(), sending: Arc::default() }
     }
 
     pub fn get(&self, id: &str) -> Result<Run> {
@@ -67,7 +70,7 @@ impl Runs {
             }
             // Checked here, as a stop or an idle release may have begun since.
             let now: Session = usable(tables.get(&session.id)?.unwrap_or_else(|| session.clone()))?;
-            if now.phase == Phase::Stopping {
+            if now.phase > Phase::Ready {
                 return Err(Error::new(
                     Code::AssignmentGone,
                     format!("`{}` is stopping", now.name),
@@ -92,6 +95,12 @@ impl Runs {
     /// Copies the run home until it is complete, with nobody watching.
     pub fn follow(&self, run: Run) {
         self.follower(run, None);
+    }
+
+    /// Waits until no run of this process is still on its way to its runtime. One
+    /// that we left now would be fenced off, though its caller has its handle.
+    pub async fn finish_sending(&self) {
+        drop(self.sending.write().await);
     }
 
     /// Ends a run whose runtime is no longer there to end it.
@@ -142,8 +151,9 @@ impl Runs {
         };
         if !complete {
             let (task_follower, all) = (follower.clone(), Arc::downgrade(&self.followers));
+            let unsent = unsent.map(|unsent| (unsent, self.sending.clone().try_read_owned()));
             let task = tokio::spawn(async move {
-                if let Some((submission, sending)) = unsent {
+                if let Some(((submission, sending), _counted)) = unsent {
                     task_follower.submit(&submission).await;
                     sending.map(FileLock::remove);
                 }

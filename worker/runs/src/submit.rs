@@ -27,6 +27,8 @@ impl Follower {
             {
                 self.update(|run| run.refusal = Some(error)).map(drop)
             }
+            // So can this, when the work destroys its own record.
+            Err(CallError::Refused(error)) if error.code() == Code::RunNotFound => Err(error),
             Err(CallError::Refused(error)) => self.refuse(error),
             Err(CallError::Unanswered(error)) => Err(error),
         };

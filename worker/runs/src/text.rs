@@ -4,13 +4,12 @@ use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use base::{Error, Result};
-use regex::bytes::{Regex, RegexBuilder};
 use store::{JournalFile, Output};
+
+use crate::Pattern;
 
 /// How much is held at once. A longer line is searched in pieces of this size.
 const WINDOW: u64 = 1 << 20;
-const MAX_PATTERN_BYTES: usize = 1 << 20;
-const ESCAPE: u8 = 0x1b;
 
 pub struct Text {
     output: Output,
@@ -19,10 +18,6 @@ pub struct Text {
     length: u64,
 }
 
-/// A regular expression that is tried on each line.
-#[derive(Clone, Debug)]
-pub struct Pattern(Regex);
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Match {
     pub range: Range<u64>,
@@ -30,22 +25,7 @@ pub struct Match {
     pub line: String,
 }
 
-impl Pattern {
-    /// `argument` names it in the error.
-    pub fn new(argument: &str, pattern: &str) -> Result<Self> {
-        let regex = RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
-        regex.map(Self).map_err(|cause| {
-            Error::invalid(format!("`{argument}` is not a usable regular expression: {cause}"))
-        })
-    }
-
-    /// The caller has seen the line without its colours, so that counts too.
-    fn matches(&self, line: &[u8]) -> bool {
-        self.0.is_match(line) || (line.contains(&ESCAPE) && self.0.is_match(shown(line).as_bytes()))
-    }
-}
-
-fn shown(bytes: &[u8]) -> String {
+pub(crate) fn shown(bytes: &[u8]) -> String {
     notebook::terminal::render(&String::from_utf8_lossy(bytes))
 }
 

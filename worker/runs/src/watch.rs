@@ -13,24 +13,35 @@ use tokio::time::Instant;
 use crate::follower::Follower;
 
 /// How soon a watcher wants to hear of output. The end is always told at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Pace {
-    /// Each line matters, as when waiting for a match.
+    /// Each line matters.
     Eager,
+    /// Output that holds one of these matters. While the rest is gathered the
+    /// poll stays open, so a cue in a busy log is told without a new request.
+    Cued(Vec<String>),
     Steady,
 }
 
-/// How many watchers there are at each pace.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Watchers([usize; 2]);
+/// The pace of each watcher of one run.
+#[derive(Debug, Default)]
+pub(crate) struct Watchers(Vec<Pace>);
 
 impl Watchers {
     /// How long the agent may gather output before it answers.
-    pub(crate) fn linger(self) -> Duration {
-        Duration::from_millis(match self.0 {
-            [0, 0] => 2000,
-            [0, _] => 250,
-            _ => 5,
+    pub(crate) fn linger(&self) -> Duration {
+        let milliseconds = self.0.iter().map(|pace| match pace {
+            Pace::Eager => 5,
+            Pace::Steady => 250,
+            Pace::Cued(_) => 1000,
+        });
+        Duration::from_millis(milliseconds.min().unwrap_or(2000))
+    }
+
+    pub(crate) fn cues(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().flat_map(|pace| match pace {
+            Pace::Cued(cues) => &cues[..],
+            Pace::Eager | Pace::Steady => &[],
         })
     }
 }
@@ -68,7 +79,7 @@ pub struct Watch {
 
 impl Watch {
     pub(crate) fn new(follower: Arc<Follower>, pace: Pace) -> Self {
-        follower.watchers.send_modify(|watchers| watchers.0[pace as usize] += 1);
+        follower.watchers.send_modify(|watchers| watchers.0.push(pace.clone()));
         Self { progress: follower.progress.subscribe(), follower, pace, looked_at: None }
     }
 
@@ -129,12 +140,14 @@ impl Watch {
 
 impl Clone for Watch {
     fn clone(&self) -> Self {
-        Self::new(self.follower.clone(), self.pace)
+        Self::new(self.follower.clone(), self.pace.clone())
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        self.follower.watchers.send_modify(|watchers| watchers.0[self.pace as usize] -= 1);
+        self.follower.watchers.send_modify(|Watchers(paces)| {
+            paces.iter().position(|pace| *pace == self.pace).map(|index| paces.swap_remove(index));
+        });
     }
 }

@@ -1,0 +1,61 @@
+//! A caller's regular expression, tried on each line of output.
+
+use base::{Error, Result};
+use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::hir::literal::{ExtractKind, Extractor};
+
+use crate::Pace;
+use crate::text::shown;
+
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+const MOST_CUES: usize = 32;
+const ESCAPE: u8 = 0x1b;
+
+#[derive(Clone, Debug)]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    /// `argument` names it in the error.
+    pub fn new(argument: &str, pattern: &str) -> Result<Self> {
+        let regex = RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build();
+        regex.map(Self).map_err(|cause| {
+            Error::invalid(format!("`{argument}` is not a usable regular expression: {cause}"))
+        })
+    }
+
+    /// The caller has seen the line without its colours, so that counts too.
+    pub(crate) fn matches(&self, line: &[u8]) -> bool {
+        self.0.is_match(line) || (line.contains(&ESCAPE) && self.0.is_match(shown(line).as_bytes()))
+    }
+
+    /// The pace at which to watch for a match. The runtime is given only plain
+    /// cues: Python's own engine could take for ever on the expression itself.
+    pub fn pace(&self) -> Pace {
+        let cues = [ExtractKind::Prefix, ExtractKind::Suffix].map(|end| self.cues(end));
+        let shortest = |cues: &Vec<String>| cues.iter().map(String::len).min();
+        cues.into_iter().flatten().max_by_key(shortest).map_or(Pace::Eager, Pace::Cued)
+    }
+
+    /// Strings of which every match has one at this end.
+    fn cues(&self, end: ExtractKind) -> Option<Vec<String>> {
+        let parsed = regex_syntax::parse(self.0.as_str()).ok()?;
+        let found = Extractor::new().kind(end).limit_total(MOST_CUES).extract(&parsed);
+        let texts = found.literals()?.iter().map(|it| String::from_utf8(it.as_bytes().into()).ok());
+        texts.map(|text| text.filter(|text| !text.is_empty())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_runtime_is_cued_by_what_every_match_must_hold() {
+        let pace = |pattern| Pattern::new("until", pattern).unwrap().pace();
+        let cued = |cues: &[&str]| Pace::Cued(cues.iter().map(|cue| (*cue).to_owned()).collect());
+        assert_eq!(pace(r"^epoch \d+"), cued(&["epoch "]));
+        assert_eq!(pace(r"\w+ saved"), cued(&[" saved"]));
+        assert_eq!(pace("done|Error"), cued(&["done", "Error"]));
+        assert_eq!([pace(r"\w+"), pace("done|")], [Pace::Eager, Pace::Eager]);
+    }
+}

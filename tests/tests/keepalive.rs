@@ -96,7 +96,7 @@ fn one_process_does_a_duty_and_another_takes_over_when_it_dies() {
     world.sign_in(ACCOUNT);
     let third = world.client();
     eventually("it has given way to a server", || holds(third.log()) && !holds(detached()));
-    assert_eq!(keepalives(&world).len(), 1);
+    eventually("each way of signing in has one keepalive", || keepalives(&world).len() == 2);
 }
 
 #[test]

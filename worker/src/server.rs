@@ -55,7 +55,7 @@ pub async fn serve(socket: &str, work: Result<Arc<Work>>) -> Result<()> {
     let outcome = tokio::select! {
         outcome = serving => outcome,
         () = closed.cancelled() => Ok(()),
-        () = stop.requested() => Ok(()),
+        _ = stop.requested() => Ok(()),
     };
     duties.hand_over();
     outcome

@@ -1,5 +1,15 @@
 //! Requests from outside that this process stop.
 
+use std::task::Poll;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// A person pressed Ctrl+C.
+    Interrupt,
+    /// The terminal closed, or a time limit ran out. That says nothing about the work.
+    Leave,
+}
+
 /// Listens from its creation on, so a signal between two waits is not missed.
 pub struct Stop {
     #[cfg(unix)]
@@ -20,13 +30,14 @@ impl Stop {
         Self { signals: signals.into_iter().flatten().collect() }
     }
 
-    pub async fn requested(&mut self) {
+    pub async fn requested(&mut self) -> Request {
         std::future::poll_fn(|context| {
-            match self.signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready()) {
-                true => std::task::Poll::Ready(()),
-                false => std::task::Poll::Pending,
+            match self.signals.iter_mut().position(|it| it.poll_recv(context).is_ready()) {
+                Some(0) => Poll::Ready(Request::Interrupt),
+                Some(_) => Poll::Ready(Request::Leave),
+                None => Poll::Pending,
             }
         })
-        .await;
+        .await
     }
 }

@@ -26,6 +26,12 @@ pub fn since(earlier: Timestamp) -> Duration {
     between(earlier, now())
 }
 
+/// How far `time` is from now, either way. A schedule uses this, so that setting
+/// the clock back does not suspend it.
+pub fn distance(time: Timestamp) -> Duration {
+    since(time).max(until(time))
+}
+
 pub fn until(later: Timestamp) -> Duration {
     between(now(), later)
 }

@@ -61,9 +61,9 @@ pub trait Provider: Send + Sync {
         Err(Error::new(Code::NotSupported, format!("this provider cannot grant `{kind}`")))
     }
 
-    /// Roughly how many compute units the hardware costs in an hour.
+    /// Roughly how many compute units the hardware costs in an hour, if that is known.
     fn units_per_hour(&self, _hardware: &Hardware) -> Option<f64> {
-        None
+        Some(0.0)
     }
 }
 

@@ -11,9 +11,11 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use crate::reply::Rendered;
-use crate::signal::Stop;
+use crate::signal::{Request, Stop};
 use crate::tools::{self, Call};
-use crate::work::Work;
+use crate::work::{Duties, Role, Work};
+
+const DUTIES_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,9 +35,20 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
     let arguments = serde_json::from_str(json.trim_start_matches('\u{feff}'))
         .map_err(|cause| Error::invalid(format!("the arguments are not JSON: {cause}")))?;
     let name = format!("colab_{}", args.tool.trim_start_matches("colab_"));
-    let rendered = call_tool(&work, &name, arguments).await;
+    let duties = Duties::default();
+    let tend = async {
+        // A quick call has no time to finish a duty, so it begins none.
+        tokio::time::sleep(DUTIES_AFTER).await;
+        duties.take_up(&work, Role::Server);
+        std::future::pending().await
+    };
+    let rendered = tokio::select! {
+        rendered = call_tool(&work, &name, arguments) => rendered,
+        never = tend => never,
+    };
     // This process is about to go, and the work that it began is not.
     work.ensure_detached(Duration::ZERO);
+    work.runs.finish_sending().await;
 
     if rendered.is_error {
         eprintln!("{}", rendered.texts.concat());
@@ -50,12 +63,16 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
 pub async fn call_tool(work: &Arc<Work>, name: &str, arguments: Value) -> Rendered {
     let (cancelled, mut stop) = (CancellationToken::new(), Stop::listen());
     let (report, mut reports) = mpsc::channel(1);
-    let call = Call::new(work.clone(), cancelled.clone(), CancellationToken::new(), report);
+    let end_waits = CancellationToken::new();
+    let call = Call::new(work.clone(), cancelled.clone(), end_waits.clone(), report);
     let mut answer = std::pin::pin!(tools::call(name, arguments, call));
     loop {
         tokio::select! {
             rendered = &mut answer => return rendered,
-            () = stop.requested() => cancelled.cancel(),
+            request = stop.requested() => match request {
+                Request::Interrupt => cancelled.cancel(),
+                Request::Leave => end_waits.cancel(),
+            },
             Some(line) = reports.recv() => if std::io::stderr().is_terminal() {
                 eprintln!("{line}");
             },

@@ -148,7 +148,7 @@ async fn execute(
         terminal.step(&work.sessions.get(&session.id)?.step);
         tokio::select! {
             session = &mut started => break session?,
-            () = stop.requested() => return Ok(INTERRUPTED.into()),
+            _ = stop.requested() => return Ok(INTERRUPTED.into()),
             () = tokio::time::sleep(TICK) => {}
         }
     };
@@ -177,7 +177,11 @@ async fn execute(
         saved.map_err(|error| error.with_hint(kept))?;
         terminal.say(&format!("saved {}", path.display()));
     }
-    Ok(if interrupted { INTERRUPTED.into() } else { verdict(&run, terminal) })
+    if interrupted {
+        terminal.say("interrupted");
+        return Ok(INTERRUPTED.into());
+    }
+    Ok(verdict(&run, terminal))
 }
 
 /// Shows the output as it comes. One Ctrl+C interrupts the code, and a second
@@ -203,7 +207,7 @@ async fn follow(
         });
         tokio::select! {
             () = watch.changed() => {}
-            () = stop.requested() => {
+            _ = stop.requested() => {
                 if std::mem::replace(&mut interrupted, true) || work.runs.signal(watch, "INT").await.is_err() {
                     return Ok(true);
                 }

@@ -118,12 +118,33 @@ pub struct Process {
 impl Process {
     /// A process is found by its id alone, also after its session has ended.
     pub fn find(&self, call: &Call) -> Result<Run> {
-        let run = call.work.runs.get(&self.process_id)?;
-        let problem = match &self.session {
-            _ if run.kind != Kind::Process => "is not a process; use colab_run_status".to_owned(),
-            Some(name) if *name != run.session => format!("belongs to session `{}`", run.session),
-            _ => return Ok(run),
-        };
-        Err(Error::new(Code::RunNotFound, format!("run `{}` {problem}", run.id)))
+        let run = find_run(call, &self.process_id, self.session.as_deref())?;
+        if run.kind == Kind::Process {
+            return Ok(run);
+        }
+        Err(Error::invalid(format!("run `{}` is not a process", run.id))
+            .with_hint("Use colab_run_status, colab_run_output or colab_run_cancel."))
     }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct RunId {
+    /// A run_id or process_id.
+    run_id: String,
+    /// The run's session; optional.
+    session: Option<String>,
+}
+
+impl RunId {
+    pub fn find(&self, call: &Call) -> Result<Run> {
+        find_run(call, &self.run_id, self.session.as_deref())
+    }
+}
+
+pub fn find_run(call: &Call, id: &str, session: Option<&str>) -> Result<Run> {
+    let run = call.work.runs.get(id)?;
+    if session.is_none_or(|name| name == run.session) {
+        return Ok(run);
+    }
+    Err(Error::new(Code::RunNotFound, format!("run `{id}` belongs to session `{}`", run.session)))
 }

@@ -177,7 +177,9 @@ impl Call {
             let message = format!("session `{}` is not ready: {}", session.name, session.step);
             let error = Error::new(Code::SessionNotReady, message);
             return Err(match session.phase {
-                Phase::Stopping => error.with_hint("Call colab_stop to finish, then start anew."),
+                Phase::Saving | Phase::Stopping => {
+                    error.with_hint("Call colab_stop to finish, then start anew.")
+                }
                 _ => error,
             });
         }
@@ -188,7 +190,7 @@ impl Call {
     /// Watches the runs, each after one fresh look if that comes in time.
     pub async fn look_at(&self, runs: Vec<Run>, pace: Pace) -> Vec<Watch> {
         let mut watches: Vec<Watch> =
-            runs.into_iter().map(|it| self.work.runs.watch(it, pace)).collect();
+            runs.into_iter().map(|it| self.work.runs.watch(it, pace.clone())).collect();
         let looks = futures_util::future::join_all(watches.iter_mut().map(Watch::look));
         self.wait(LOOK_WITHIN, || "asking the runtime".to_owned(), looks).await;
         watches

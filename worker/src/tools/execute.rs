@@ -12,9 +12,9 @@ use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::view::{self, add};
 
-/// Run Python in a session's kernel, starting in /content. Variables persist. A busy kernel queues
-/// the cell. If the wait ends first it goes on: follow `next`. For long training prefer
-/// colab_process_start.
+/// Run Python in a session's kernel. It starts in the runtime's root, so use relative paths.
+/// Variables persist. A busy kernel queues the cell. If the wait ends first it goes on: follow
+/// `next`. For long training prefer colab_process_start.
 #[derive(Deserialize, JsonSchema)]
 pub struct Execute {
     /// Python, with IPython's magics.

@@ -24,8 +24,8 @@ pub async fn launch(
         let earlier = runs.repeated(&submission, target.name())?;
         let is_repeat = earlier.is_some();
         let watch = match earlier {
-            Some(earlier) => call.look(earlier, pace).await,
-            None => runs.start(&call.ready(target.name())?, submission.clone(), pace)?,
+            Some(earlier) => call.look(earlier, pace.clone()).await,
+            None => runs.start(&call.ready(target.name())?, submission.clone(), pace.clone())?,
         };
         let mut waiter = watch.clone();
         call.wait_on(&watch, timeout, waiter.until(|now| now.run.complete || done(now))).await;

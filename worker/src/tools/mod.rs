@@ -20,6 +20,7 @@ mod process_signal;
 mod process_start;
 mod process_status;
 mod reconcile;
+mod run_cancel;
 mod run_command;
 mod run_output;
 mod run_status;
@@ -51,6 +52,7 @@ pub fn all() -> &'static [Entry] {
             entry::<run_command::RunCommand>(),
             entry::<run_status::RunStatus>(),
             entry::<run_output::RunOutput>(),
+            entry::<run_cancel::RunCancel>(),
             entry::<process_start::ProcessStart>(),
             entry::<process_status::ProcessStatus>(),
             entry::<process_list::ProcessList>(),
@@ -113,6 +115,8 @@ fn entry<T: Tool>() -> Entry {
 }
 
 pub async fn call(name: &str, arguments: Value, call: Call) -> Rendered {
+    // Another process may have started a session, and this call may be a long one.
+    call.work.wake_duties();
     let outcome = async {
         let Some(tool) = all().iter().find(|tool| tool.name == name) else {
             return Err(Error::new(Code::UnknownTool, format!("no tool is named `{name}`")));

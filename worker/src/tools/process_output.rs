@@ -65,7 +65,7 @@ impl Tool for ProcessOutput {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let pattern = self.until.as_deref().map(|it| Pattern::new("until", it)).transpose()?;
-        let pace = if pattern.is_some() { Pace::Eager } else { Pace::Steady };
+        let pace = pattern.as_ref().map_or(Pace::Steady, Pattern::pace);
         let watch = call.look(self.process.find(call)?, pace).await;
         let text_of = |transcript: &Transcript| self.stream.text(transcript);
         let found =

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use base::Result;
-use runs::Pace;
+use runs::{Pace, Watch};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -39,23 +39,11 @@ impl Tool for ProcessSignal {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let (work, run) = (&call.work, self.process.find(call)?);
-        call.provider(Some(&work.sessions.get(&run.session_id)?.provider))?;
-        let mut watch = work.runs.watch(run, Pace::Steady);
+        let mut watch = call.work.runs.watch(self.process.find(call)?, Pace::Steady);
         let signal = json!(self.signal);
-        let sent =
-            call.bounded(work.runs.signal(&mut watch, signal.as_str().unwrap_or_default())).await;
-        let was_running = match sent {
-            Ok(status) => matches!(status, Status::Queued | Status::Running),
-            // A runtime that has gone is news about the process, not a failure of the call.
-            Err(error) => {
-                watch.look().await;
-                watch.run().complete.then_some(false).ok_or(error)?
-            }
-        };
-        let timeout = call.elapsed() + Duration::from_secs_f64(self.timeout);
-        let mut waiter = watch.clone();
-        call.wait_on(&watch, timeout, waiter.until(|now| now.run.state.has_ended())).await;
+        let (name, timeout) =
+            (signal.as_str().unwrap_or_default(), call.timeout(Some(self.timeout)));
+        let was_running = signal_and_wait(call, &mut watch, name, timeout).await?;
 
         let progress = watch.progress();
         let status = view::process::status(&progress);
@@ -75,4 +63,25 @@ impl Tool for ProcessSignal {
         add(&mut reply, view::process::loss(&progress));
         Ok(Reply::new(reply))
     }
+}
+
+/// Signals a run and waits for its end. Returns whether it had not ended before.
+pub async fn signal_and_wait(
+    call: &Call,
+    watch: &mut Watch,
+    signal: &str,
+    timeout: Duration,
+) -> Result<bool> {
+    call.provider(Some(&call.work.sessions.get(&watch.run().session_id)?.provider))?;
+    let was_running = match call.bounded(call.work.runs.signal(watch, signal)).await {
+        Ok(status) => matches!(status, Status::Queued | Status::Running),
+        // A runtime that has gone is news about the run, not a failure of the call.
+        Err(error) => {
+            call.look(watch.run(), Pace::Steady).await;
+            watch.run().complete.then_some(false).ok_or(error)?
+        }
+    };
+    let mut waiter = watch.clone();
+    call.wait_on(watch, timeout, waiter.until(|now| now.run.state.has_ended())).await;
+    Ok(was_running)
 }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::arguments::RunId;
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, Room, page_end, shrink, tail_start};
 use crate::view::{self, add};
@@ -16,8 +17,8 @@ const MOST_MATCHES: usize = 1000;
 /// runtime is gone. For one stream of a process, byte for byte, use colab_process_output.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunOutput {
-    /// A run_id or process_id.
-    run_id: String,
+    #[serde(flatten)]
+    run: RunId,
     /// Where to start, in bytes: an earlier `next_offset`.
     #[serde(default)]
     offset: u64,
@@ -44,7 +45,7 @@ impl Tool for RunOutput {
     async fn call(self, call: &Call) -> Result<Reply> {
         let runs = &call.work.runs;
         let pattern = self.search.as_deref().map(|it| Pattern::new("search", it)).transpose()?;
-        let progress = call.look(runs.get(&self.run_id)?, Pace::Steady).await.progress();
+        let progress = call.look(self.run.find(call)?, Pace::Steady).await.progress();
         let run = &progress.run;
         let transcript = runs.transcript(run)?;
         let text = transcript.text();

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use store::Run;
 
+use super::arguments::find_run;
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, Room, outputs, shrink};
 use crate::view::{self, add};
@@ -17,13 +18,15 @@ const LISTED: u32 = 30;
 pub struct RunStatus {
     /// A run_id or process_id.
     run_id: Option<String>,
+    /// The run's session; optional.
+    session: Option<String>,
     /// Seconds to wait for the end or a match.
     #[schemars(range(min = 0, max = 21600), extend("default" = 0))]
     timeout: f64,
     /// A regular expression, tried on each line from `offset`. Returns `matched`.
     #[schemars(length(min = 1, max = 1000))]
     until: Option<String>,
-    /// Show only what is new since this earlier `next_offset`.
+    /// Show only what is new since this tool's last `next_offset`. With no id: runs to skip.
     #[serde(default)]
     offset: u64,
 }
@@ -33,10 +36,12 @@ impl Tool for RunStatus {
     const EFFECT: Effect = Effect::Reads;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let Some(id) = &self.run_id else { return overview(call).await };
+        let Some(id) = &self.run_id else {
+            return overview(call, self.offset.try_into().unwrap_or(u32::MAX)).await;
+        };
         let pattern = self.until.as_deref().map(|it| Pattern::new("until", it)).transpose()?;
-        let pace = if pattern.is_some() { Pace::Eager } else { Pace::Steady };
-        let watch = call.look(call.work.runs.get(id)?, pace).await;
+        let pace = pattern.as_ref().map_or(Pace::Steady, Pattern::pace);
+        let watch = call.look(find_run(call, id, self.session.as_deref())?, pace).await;
         let text = |transcript: &Transcript| Ok(transcript.text());
         let found =
             wait_for(call, &watch, self.timeout, pattern.as_ref(), self.offset, text).await?;
@@ -119,12 +124,12 @@ pub fn wait_call(call: &Call, run: &Run, offset: u64) -> String {
     format!("colab_run_status run_id={} timeout={timeout} offset={offset}", run.id)
 }
 
-async fn overview(call: &Call) -> Result<Reply> {
+async fn overview(call: &Call, skip: u32) -> Result<Reply> {
     let (work, project) = (&call.work, &call.work.sessions.project);
-    let recent = work.sessions.store.read(|tables| tables.recent_runs(project, LISTED))?;
+    let recent = work.sessions.store.read(|tables| tables.recent_runs(project, skip, LISTED))?;
     let watches = call.look_at(recent, Pace::Steady).await;
     let sessions = work.sessions.tracked()?;
-    let live = json!({
+    let mut live = json!({
         "sessions": sessions.iter().map(view::session::brief).collect::<Value>(),
         "burn_rate": view::session::burn_rate(&sessions),
     });
@@ -143,7 +148,11 @@ async fn overview(call: &Call) -> Result<Reply> {
         runs.push(view);
     }
     let total = work.sessions.store.read(|tables| tables.count_runs())?;
+    let shown = skip.saturating_add(runs.len() as u32);
     let mut reply = json!({"runs": runs, "total_runs": total});
-    add(&mut reply, live);
+    reply["sessions"] = live["sessions"].take();
+    reply["burn_rate"] = live["burn_rate"].take();
+    let next = (shown < total).then(|| format!("For older runs: colab_run_status offset={shown}"));
+    add(&mut reply, json!({"next": next}));
     Ok(Reply::new(reply))
 }

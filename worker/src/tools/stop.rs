@@ -47,10 +47,7 @@ impl Tool for Stop {
             spare_runtime: !self.release,
             ..StopRequest::new("it was stopped")
         };
-        let step = || match work.sessions.get(&session.id) {
-            Ok(now) if now.phase >= Phase::Stopping => now.step,
-            _ => "copying logs home".to_owned(),
-        };
+        let step = || work.sessions.get(&session.id).map(|now| now.step).unwrap_or_default();
         let timeout = call.timeout(self.wait.timeout);
         let Some(ended) = call.wait(timeout, step, work.stop(&session, request)).await else {
             let next = "Repeat colab_stop to wait for the release.";

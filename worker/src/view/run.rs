@@ -92,7 +92,7 @@ pub fn history(progress: &Progress) -> Value {
         "hardware": run.hardware,
         "created_at": run.created_at,
         "ended_at": ended_at(run),
-        "estimated_units": hours.zip(run.units_per_hour).map(|(hours, rate)| units(hours * rate)),
+        "estimated_units": hours.zip(run.units_per_hour.filter(|rate| *rate > 0.0)).map(|(hours, rate)| units(hours * rate)),
     });
     add(&mut view, more);
     view

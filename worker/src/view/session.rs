@@ -9,7 +9,7 @@ use super::{add, units};
 pub fn status(session: &Session) -> &'static str {
     match session.phase {
         Phase::Ended => "stopped",
-        Phase::Stopping => "stopping",
+        Phase::Saving | Phase::Stopping => "stopping",
         _ if session.gone_at.is_some() || session.replaced_at.is_some() => "lost",
         Phase::Ready => "ready",
         Phase::Allocating | Phase::Connecting | Phase::SettingUp => "pending",
@@ -69,10 +69,11 @@ pub fn brief(session: &Session) -> Value {
     view
 }
 
-/// The estimated compute units that these sessions spend in an hour.
-pub fn burn_rate(sessions: &[Session]) -> f64 {
-    let billed = sessions.iter().filter(|session| session.gone_at.is_none());
-    units(billed.filter_map(|session| session.units_per_hour).fold(0.0, |sum, rate| sum + rate))
+/// The estimated compute units that these sessions spend in an hour, unless the
+/// rate of one is not known.
+pub fn burn_rate(sessions: &[Session]) -> Option<f64> {
+    let mut billed = sessions.iter().filter(|it| it.runtime.is_some() && it.gone_at.is_none());
+    billed.try_fold(0.0, |sum, session| Some(sum + session.units_per_hour?)).map(units)
 }
 
 pub fn lease(session: &Session, lease: &Lease, expires_at: Timestamp) -> Value {

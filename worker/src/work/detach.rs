@@ -1,5 +1,8 @@
 //! `colab-mcp keepalive`: the duties, for when no client is attached.
 
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,16 +13,18 @@ use store::Phase;
 
 use super::{Duties, Role, Work};
 
-const LOCK: &str = "keepalive";
 const LOG: &str = "keepalive.log";
+const LONGEST_LOG: u64 = 1 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// About ten minutes' worth.
+const STORE_FAILURES: u32 = 1200;
 /// Servers try the lock to see whether it is held, so one refusal proves nothing.
 const LOCK_PATIENCE: Duration = Duration::from_millis(300);
 
 /// Does the duties that no server does, until nothing is pending.
 /// Returns false at once if another such process is running.
 pub async fn keep_alive(work: &Arc<Work>) -> Result<bool> {
-    let path = work.settings.lock_path(LOCK);
+    let path = work.detached_lock();
     let duties = Duties::default();
     loop {
         let Ok(lock) = tokio::time::timeout(LOCK_PATIENCE, FileLock::exclusive(&path)).await else {
@@ -27,7 +32,15 @@ pub async fn keep_alive(work: &Arc<Work>) -> Result<bool> {
         };
         let lock = lock?;
         duties.take_up(work, Role::Detached);
-        while work.is_pending(Duration::ZERO)? {
+        let mut failures = 0;
+        loop {
+            // With no client attached, nobody would start another if this one gave up.
+            match work.is_pending(Duration::ZERO) {
+                Ok(false) => break,
+                Ok(true) => failures = 0,
+                Err(_) if failures < STORE_FAILURES => failures += 1,
+                Err(error) => return Err(error),
+            }
             work.wake_duties();
             tokio::time::sleep(LOOK_EVERY).await;
         }
@@ -54,8 +67,15 @@ impl Work {
         }
     }
 
+    /// One for each way of signing in, as a process can look after only its own account.
+    fn detached_lock(&self) -> PathBuf {
+        let (settings, mut hash) = (&self.settings, DefaultHasher::new());
+        (&settings.colab_url, &settings.credentials, settings.auth as u8).hash(&mut hash);
+        settings.lock_path(&format!("keepalive-{:016x}", hash.finish()))
+    }
+
     pub fn has_detached(&self) -> Result<bool> {
-        let path = self.settings.lock_path(LOCK);
+        let path = self.detached_lock();
         Ok(path.exists() && FileLock::try_shared(&path)?.is_none())
     }
 
@@ -64,7 +84,7 @@ impl Work {
         if !self.sessions.store.exists() {
             return Ok(false);
         }
-        let is_old = |at| time::since(at) >= age;
+        let is_old = |at| time::distance(at) >= age;
         self.sessions.store.read(|tables| {
             for session in tables.sessions()? {
                 let pending = match session.phase {
@@ -74,7 +94,7 @@ impl Work {
                         tables.open_runs(&session.id)?.iter().any(|it| is_old(it.created_at))
                     }
                     // A stop is quick, so it is left behind only by a process that exits.
-                    Phase::Stopping => age.is_zero(),
+                    Phase::Saving | Phase::Stopping => age.is_zero(),
                     _ => is_old(session.created_at),
                 };
                 if pending {
@@ -87,8 +107,11 @@ impl Work {
 
     fn spawn_detached(&self) -> Result<()> {
         let path = self.settings.state_dir.join(LOG);
-        let log = files::open_private(&path)?;
-        let spawned = log.set_len(0).and_then(|()| {
+        files::open_private(&path)?;
+        let spawned = File::options().append(true).open(&path).and_then(|log| {
+            if log.metadata()?.len() > LONGEST_LOG {
+                log.set_len(0)?;
+            }
             let mut command = Command::new(std::env::current_exe()?);
             command.arg("keepalive").stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
             base::process::detach(&mut command).spawn()

@@ -60,6 +60,10 @@ impl Work {
             let outcome = match session.phase {
                 Phase::Ready | Phase::Ended => return Ok(()),
                 Phase::Allocating if mandate == Mandate::Resumed => return Ok(()),
+                Phase::Saving => {
+                    self.save(id).await?;
+                    continue;
+                }
                 Phase::Stopping => return self.finish_stop(&session).await,
                 _ => tokio::select! {
                     outcome = step => outcome,
@@ -83,14 +87,14 @@ impl Work {
                 // We did not allocate an attached runtime, so our failure is no reason to end it.
                 session.spare_runtime = session.wish.attach.is_some();
                 session.failure = Some(error);
-                session.begin_stop("its start failed");
+                session.begin_stop("its start failed", true);
             }
         };
         self.sessions.update(id, Durability::Synced, give_up).map(drop)
     }
 
     async fn told_to_stop(&self, id: &str) -> Result<()> {
-        while self.sessions.get(id)?.phase < Phase::Stopping {
+        while self.sessions.get(id)?.phase <= Phase::Ready {
             tokio::time::sleep(2 * LOOK_EVERY).await;
         }
         Ok(())

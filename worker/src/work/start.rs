@@ -90,7 +90,7 @@ fn is_repeat(last: &Session, new: &Session) -> bool {
 fn in_use(session: &Session) -> Error {
     let state = match session.phase {
         Phase::Ready => "exists",
-        Phase::Stopping => "is still being stopped",
+        Phase::Saving | Phase::Stopping => "is still being stopped",
         _ => "is being started with other arguments",
     };
     Error::new(Code::SessionExists, format!("session `{}` {state}", session.name))

@@ -33,28 +33,46 @@ impl StopRequest {
 }
 
 impl Work {
-    /// Returns the ended session. Dropping the future ends only the wait.
+    /// Returns the ended session. The request is stored first, so dropping the
+    /// future, or dying, ends only the wait.
     pub async fn stop(
         self: &Arc<Self>,
         session: &Session,
         request: StopRequest,
     ) -> Result<Session> {
-        let (work, id) = (self.clone(), session.id.clone());
-        // Deliberately detached: a stop that outlasts its caller must still happen.
-        let task = tokio::spawn(async move {
-            if work.sessions.get(&id)?.phase < Phase::Stopping {
-                work.save_logs(&id, request.force).await?;
-                work.sessions.update(&id, Durability::Synced, |session| {
-                    session.spare_runtime = request.spare_runtime;
-                    session.begin_stop(request.reason);
-                })?;
+        self.sessions.update(&session.id, Durability::Synced, |session| {
+            if session.phase <= Phase::Ready {
+                session.spare_runtime = request.spare_runtime;
             }
-            work.settled(&id).await
-        });
-        task.await.map_err(Error::internal)?
+            session.begin_stop(request.reason, request.force);
+        })?;
+        match self.settled(&session.id).await? {
+            Session { phase: Phase::Ready, held: Some(why), .. } => Err(why),
+            ended => Ok(ended),
+        }
     }
 
-    async fn save_logs(&self, session_id: &str, force: bool) -> Result<()> {
+    /// Takes the session from `Saving` to `Stopping`, or back to `Ready`.
+    pub(super) async fn save(&self, id: &str) -> Result<()> {
+        let forced = async {
+            while !self.sessions.get(id)?.force_stop {
+                tokio::time::sleep(FORCED_COPY / 10).await;
+            }
+            tokio::time::sleep(FORCED_COPY).await;
+            Ok(())
+        };
+        let saved = tokio::select! {
+            saved = self.save_logs(id) => saved,
+            forced = forced => forced,
+        };
+        let decide = |session: &mut Session| match saved {
+            Err(why) if !session.force_stop => session.hold(why),
+            _ => session.advance(Phase::Stopping, "releasing the runtime"),
+        };
+        self.sessions.update(id, Durability::Synced, decide).map(drop)
+    }
+
+    async fn save_logs(&self, session_id: &str) -> Result<()> {
         let open = self.sessions.store.read(|tables| tables.open_runs(session_id))?;
         let save = |run: Run| async move {
             let id = run.id.clone();
@@ -65,11 +83,6 @@ impl Work {
                     .with("cause", cause.code())
             })
         };
-        let all = try_join_all(open.into_iter().map(save));
-        if force {
-            let _ = tokio::time::timeout(FORCED_COPY, all).await;
-            return Ok(());
-        }
-        all.await.map(drop)
+        try_join_all(open.into_iter().map(save)).await.map(drop)
     }
 }

@@ -104,7 +104,7 @@ impl Work {
         let interval = self.settings.keepalive_interval;
         loop {
             let mut session = self.sessions.get(id)?;
-            let since = time::since(session.keepalive.tried_at.unwrap_or(session.created_at));
+            let since = time::distance(session.keepalive.tried_at.unwrap_or(session.created_at));
             let has_runtime = session.runtime.is_some() && session.gone_at.is_none();
             if since < interval || !has_runtime {
                 sleep(if has_runtime { interval - since } else { TICK }).await;
@@ -127,7 +127,7 @@ impl Work {
                 let lasting = LASTING_WORK.min(self.settings.keepalive_interval);
                 Ok(open
                     .iter()
-                    .any(|run| !run.state.has_ended() && time::since(run.created_at) > lasting))
+                    .any(|run| !run.state.has_ended() && time::distance(run.created_at) > lasting))
             })
             .await?;
             let next = Instant::now() + self.settings.keepalive_interval;
@@ -151,7 +151,7 @@ impl Work {
                     let is_quiet = tables.open_runs(id)?.is_empty();
                     tables.update(id, |session: &mut Session| {
                         if is_quiet && is_idle(session) {
-                            session.begin_stop("it was idle");
+                            session.begin_stop("it was idle", false);
                         }
                     })
                 })?;

@@ -46,6 +46,10 @@ pub struct Session {
     pub replaced_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub end_reason: Option<String>,
+    /// The stop is to go ahead even if not everything can be brought home.
+    pub force_stop: bool,
+    /// Why the last stop held the runtime.
+    pub held: Option<Error>,
     /// Stopping must leave the runtime itself alone.
     pub spare_runtime: bool,
     /// The runtime was still there when the session ended.
@@ -77,6 +81,8 @@ pub enum Phase {
     Connecting,
     SettingUp,
     Ready,
+    /// A stop is bringing everything home. If it cannot, the session is ready again.
+    Saving,
     Stopping,
     Ended,
 }
@@ -125,6 +131,8 @@ impl Session {
             replaced_at: None,
             ended_at: None,
             end_reason: None,
+            force_stop: false,
+            held: None,
             spare_runtime: false,
             was_active: false,
             keepalive: KeepAliveHealth::default(),
@@ -137,9 +145,19 @@ impl Session {
         self.runtime.as_ref().map(|runtime| runtime.endpoint.as_str())
     }
 
-    pub fn begin_stop(&mut self, reason: &str) {
+    pub fn begin_stop(&mut self, reason: &str, force: bool) {
+        // A start that is given up has no state to go back to.
+        self.force_stop |= force || self.phase < Phase::Ready;
+        self.held = None;
         self.end_reason.get_or_insert_with(|| reason.to_owned());
-        self.advance(Phase::Stopping, "releasing the runtime");
+        self.advance(Phase::Saving, "copying logs home");
+    }
+
+    /// Calls off a stop that could not bring everything home.
+    pub fn hold(&mut self, why: Error) {
+        (self.phase, self.held, self.end_reason) = (Phase::Ready, Some(why), None);
+        self.spare_runtime = false;
+        self.used_at = time::now();
     }
 
     /// Moves on to `phase`, unless the session is already past it.

@@ -92,14 +92,14 @@ impl<'a> Tables<'a> {
         self.select(filter, [session_id])
     }
 
-    /// The newest runs, those of `project` before all others.
-    pub fn recent_runs(&self, project: &str, limit: u32) -> Result<Vec<Run>> {
-        let mut runs: Vec<Run> =
-            self.select("WHERE project = ? ORDER BY rowid DESC LIMIT ?", (project, limit))?;
+    /// A page of the runs, newest first, and those of `project` before all others.
+    pub fn recent_runs(&self, project: &str, skip: u32, limit: u32) -> Result<Vec<Run>> {
+        let here = "WHERE project = ? ORDER BY rowid DESC LIMIT ? OFFSET ?";
+        let mut runs: Vec<Run> = self.select(here, (project, limit, skip))?;
         let room = limit - runs.len() as u32;
-        runs.extend(
-            self.select("WHERE project != ? ORDER BY rowid DESC LIMIT ?", (project, room))?,
-        );
+        let elsewhere = "WHERE project != ?1 AND ?2 > 0 ORDER BY rowid DESC LIMIT ?2
+            OFFSET max(0, ?3 - (SELECT count(*) FROM runs WHERE project = ?1))";
+        runs.extend(self.select(elsewhere, (project, room, skip))?);
         Ok(runs)
     }
 

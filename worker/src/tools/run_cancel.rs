@@ -1,0 +1,48 @@
+use base::Result;
+use runs::Pace;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use store::Kind;
+
+use super::arguments::{RunId, Wait};
+use super::process_signal::signal_and_wait;
+use super::{Call, Effect, Tool};
+use crate::reply::Reply;
+use crate::view::{self, add};
+
+/// Interrupt a cell, take a queued one out of its queue, or end a process with all its
+/// descendants. The kernel keeps its variables. Returns the run once its end is confirmed.
+#[derive(Deserialize, JsonSchema)]
+pub struct RunCancel {
+    #[serde(flatten)]
+    run: RunId,
+    /// Kill what will not stop. For a cell that is its kernel, whose variables are then lost.
+    #[serde(default)]
+    force: bool,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+impl Tool for RunCancel {
+    const NAME: &str = "colab_run_cancel";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let run = self.run.find(call)?;
+        let signal = match run.kind {
+            _ if self.force => "KILL",
+            Kind::Process => "TERM",
+            _ => "INT",
+        };
+        let mut watch = call.work.runs.watch(run, Pace::Steady);
+        signal_and_wait(call, &mut watch, signal, call.timeout(self.wait.timeout)).await?;
+
+        let progress = watch.progress();
+        let mut reply = view::run::history(&progress);
+        let next =
+            format!("If it does not end: colab_run_cancel run_id={} force=true", progress.run.id);
+        add(&mut reply, json!({"next": (!progress.run.state.has_ended()).then_some(next)}));
+        Ok(Reply::new(reply))
+    }
+}

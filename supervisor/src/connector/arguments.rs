@@ -50,7 +50,6 @@ pub fn definition() -> Value {
                         A longer build goes on: repeat the call to join it.",
                 },
             },
-            "additionalProperties": false,
         },
         "annotations": {"readOnlyHint": false, "destructiveHint": false, "openWorldHint": false},
     })

@@ -206,3 +206,47 @@ fn no_request_to_the_front_end_can_hang_a_cell() {
     assert_eq!(session.execute(mount)["status"], "succeeded");
     assert_eq!(session.world.standin().vm().propagated, ["dfs_ephemeral"]);
 }
+
+fn no_cell_can_hang_its_kernel(world: World) {
+    let session = Session::start(world);
+    let cancel = |run: &str, force: bool| {
+        session
+            .client
+            .call("colab_run_cancel", json!({"run_id": run, "force": force, "timeout": 100}))
+    };
+    let closed = session
+        .execute("import os, sys, time\nkept = 1\nwith open('log', 'w') as sys.stdout: pass");
+    assert_has(&closed, json!({"status": "failed", "cause": "no_reply"}));
+    assert_eq!(printed(&session.execute("print(kept)")), "1\n");
+    let forked = session.execute("if os.fork() == 0: sys.exit(0)\ntime.sleep(3); print('parent')");
+    assert!(forked["status"] == "succeeded" && printed(&forked).ends_with("parent\n"), "{forked}");
+    let awaited = session.execute("import asyncio\nawait asyncio.sleep(3)\nprint('awake')");
+    assert_eq!((&awaited["status"], printed(&awaited)), (&json!("succeeded"), "awake\n".into()));
+
+    let asleep = session.begin("open('arrived', 'w').write('x')\nawait asyncio.sleep(6000)");
+    session.wait_at_gate();
+    assert_eq!(cancel(&asleep, false)["status"], "cancelled");
+    assert_eq!(session.value("kept"), "1");
+
+    let thread = "import threading; threading.Thread(target=time.sleep, args=[6000]).start()";
+    let left = session.execute(&format!("{thread}; exit()"));
+    assert_has(&left, json!({"status": "succeeded", "cause": "kernel_exited"}));
+
+    std::fs::remove_file(session.path("arrived")).unwrap();
+    let deaf = session.begin(&format!("import signal; signal.signal(2, signal.SIG_IGN){AT_GATE}"));
+    session.wait_at_gate();
+    let ignored = session.client.call("colab_run_cancel", json!({"run_id": deaf, "timeout": 0.5}));
+    assert!(ignored["status"] == "running" && text(&ignored["next"]).contains("force=true"));
+    assert_has(&cancel(&deaf, true), json!({"status": "cancelled", "cause": "kernel_died"}));
+    assert_eq!(session.value("'kept' in dir()"), "False");
+}
+
+#[test]
+fn no_cell_can_hang_colabs_kernel() {
+    no_cell_can_hang_its_kernel(World::colab());
+}
+
+#[test]
+fn no_cell_can_hang_the_current_kernel() {
+    no_cell_can_hang_its_kernel(World::local());
+}

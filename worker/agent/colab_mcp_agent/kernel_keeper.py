@@ -23,7 +23,7 @@ from .run import Run
 BUSY_SECONDS = 0.03
 IDLE_SECONDS = 2.0
 CONNECT_SECONDS = 90.0
-ERROR_KEYS = ("ename", "evalue")
+EXIT_SECONDS = 5.0
 RUN_PRELUDE = (
     "__import__('builtins').exec(__import__('IPython').get_ipython().kernel"
     ".get_parent('shell')['metadata']['colab_mcp']['source'], {})"
@@ -31,9 +31,10 @@ RUN_PRELUDE = (
 
 
 class KernelLostError(Exception):
-    def __init__(self, cause: str, message: str) -> None:
+    def __init__(self, cause: str, message: str, status: str = "failed") -> None:
         super().__init__(message)
         self.cause = cause
+        self.status = status
 
 
 def keep(folder: str) -> None:
@@ -50,8 +51,6 @@ class _Keeper:
         self._process: psutil.Process | None = None
         self._connect_by: float | None = time.monotonic() + CONNECT_SECONDS
         self._secrets: dict[str, dict[str, str]] = {}
-        # A variable can hold a secret long after the run that was given it.
-        self._masked: set[str] = set()
         self._seen_orders: set[str] = set()
         self._current: Run | None = None
         self._cancelled = False
@@ -71,7 +70,8 @@ class _Keeper:
         except KernelLostError as lost:
             self._link.close()
             queued = self._kernel.queued()
-            self._kernel.amend(dead=True, **({"death_reported": True} if queued else {}))
+            if queued or not self._process:
+                self._kernel.amend(dead=True, death_reported=bool(queued))
             for run in queued:
                 if run.state()["status"] == "queued":
                     run.end("cancelled", cause=lost.cause, message=f"it did not run: {lost}")
@@ -89,7 +89,7 @@ class _Keeper:
             self._link.send("control", "kernel_info_request", {})
             heard = any(message["channel"] == "iopub" for message in self._pump(None, 0.05))
         if self._process is None:
-            self._process = psutil.Process(self._prelude({})["pid"])
+            self._process = psutil.Process(self._prelude(None, {})["pid"])
             self._kernel.amend(pid=self._process.pid, birth=birth(self._process))
         self._connect_by = None
 
@@ -98,70 +98,90 @@ class _Keeper:
         if run.id not in self._secrets:
             return  # It was cancelled just now.
         spec, secrets = run.spec(), self._secrets[run.id]
-        self._masked.update(secrets.values())
         self._current, self._cancelled, self._interrupt_due = run, False, False
         self._front_end = FrontEnd(self._link, run, secrets)
-        journal = Journal(run, spec["output_limit"], self._masked)
+        prepared = self._prelude(spec["cwd"], secrets)
+        journal = Journal(run, spec["output_limit"], prepared.get("masked", ()))
         try:
-            prepared = self._prelude({"cwd": spec["cwd"], "environment": secrets})
-            if "previous" in prepared:
+            if self._cancelled:
+                outcome = {"status": "cancelled", "message": "it was cancelled before its turn"}
+            elif "masked" in prepared:
                 outcome = self._run_cells(run, spec, journal)
             else:
                 message = f"the kernel could not prepare for it: {prepared.get('evalue')}"
                 outcome = {"status": "failed", "cause": "launch_failed", "message": message}
         except KernelLostError as lost:
-            if run.state()["status"] == "running":
-                # Before the end is announced, or the next call would report this death again.
-                self._kernel.amend(dead=True, death_reported=True)
-                run.end("failed", cause=lost.cause, message=str(lost), **journal.close())
+            # Before the end is announced, or the next call would report this death again.
+            self._kernel.amend(dead=True, death_reported=True)
+            status = "cancelled" if self._cancelled else lost.status
+            run.end(status, cause=lost.cause, message=str(lost), **journal.close())
             raise
         run.end(request=None, **outcome, **journal.close())
         self._current, self._front_end = None, FrontEnd(self._link, None, {})
+        self._cancelled = False
         self._forget(run)
-        if prepared.get("previous"):
-            self._prelude({"environment": prepared["previous"]})
+        if secrets:
+            self._prelude(None, {})
 
     def _run_cells(self, run: Run, spec: Json, journal: Journal) -> Json:
+        # Said first, so that a run found `queued` is certain not to have begun.
+        run.update(status="running", started_at=disk.now(), active_run_id=None)
         outcome: Json = {"status": "succeeded"}
-        if not self._cancelled:
-            # Said first, so that a run found `queued` is certain not to have begun.
-            run.update(status="running", started_at=disk.now(), active_run_id=None)
         for index, code in enumerate(spec["cells"]):
             if self._cancelled:
                 return {**outcome, "status": "cancelled"}
             journal.event("cell", index=index)
-            cell = Cell(self._link.execute(code, silent=False), journal)
+            cell = Cell(self._link, self._link.execute(code, silent=False), journal)
             self._follow(cell)
             journal.flush()
             journal.event("cell_end", execution_count=cell.count, ok=cell.succeeded())
             outcome["cells_done"] = index + 1
+            is_last = index + 1 == len(spec["cells"])
             if not cell.succeeded() and outcome["status"] == "succeeded":
-                error = {
-                    key: str(journal.mask(cell.reply.get(key, "")))[:500] for key in ERROR_KEYS
-                }
                 status = "cancelled" if self._cancelled else "failed"
-                outcome.update(status=status, failed_cell=index, exception=error)
-                if spec["stop_on_error"]:
-                    break
-            if index + 1 < len(spec["cells"]):
-                run.note(cells_done=index + 1)
+                outcome.update(status=status, failed_cell=index, **_failure(cell, journal))
+            if (leaving := cell.payload("ask_exit")) and not leaving.get("keepkernel"):
+                self._let_exit()
+                status = outcome["status"] if is_last else "failed"
+                message = "the cell ended its kernel, whose variables are gone"
+                raise KernelLostError("kernel_exited", message, status)
+            if is_last or (not cell.succeeded() and spec["stop_on_error"]):
+                break
+            run.note(cells_done=index + 1)
         return outcome
 
-    def _prelude(self, arguments: Json) -> Json:
+    def _prelude(self, cwd: str | None, secrets: dict[str, str]) -> Json:
         """The prelude's answer, or the reply that says why there is none."""
-        metadata = {"colab_mcp": {**arguments, "source": self._prelude_source}}
-        cell = Cell(self._link.execute(RUN_PRELUDE, silent=True, metadata=metadata), None)
-        self._follow(cell)
-        payloads = cell.reply.get("payload") or ()
-        return next((p for p in payloads if p.get("source") == "colab_mcp"), cell.reply)
+        metadata = {"colab_mcp": {"cwd": cwd, "secrets": secrets, "source": self._prelude_source}}
+        sent = self._link.execute(RUN_PRELUDE, silent=True, metadata=metadata)
+        cell = Cell(self._link, sent, None)
+        # It can wait for long, behind the cell of a keeper that died.
+        while not cell.is_over() and not self._cancelled:
+            self._pump(cell, BUSY_SECONDS)
+        return cell.payload("colab_mcp") or cell.reply
 
     def _follow(self, cell: Cell) -> None:
         while not cell.is_over():
             self._pump(cell, BUSY_SECONDS)
             # Until the cell has begun, the kernel would ignore the signal.
-            if self._interrupt_due and cell.began and not cell.reply and self._process:
+            if self._interrupt_due and cell.began and not cell.reply:
                 self._interrupt_due = False
-                _interrupt(self._process.pid)
+                self._signal(signal.SIGINT)
+                cell.fence()
+
+    def _let_exit(self) -> None:
+        """A kernel that has stopped serving lives on for as long as any thread of it does."""
+        deadline = time.monotonic() + EXIT_SECONDS
+        while self._process and is_alive(self._process) and time.monotonic() < deadline:
+            time.sleep(BUSY_SECONDS)
+        self._signal(signal.SIGKILL)
+
+    def _signal(self, number: int) -> None:
+        """As Jupyter does: to the whole group, so that a `!command` stops too."""
+        if self._process and is_alive(self._process):
+            pid = self._process.pid
+            with suppress(ProcessLookupError):
+                (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, number)
 
     def _pump(self, cell: Cell | None, seconds: float) -> list[Json]:
         messages = self._link.receive(seconds)
@@ -177,7 +197,7 @@ class _Keeper:
         self._front_end.expire()
         # Only once it is quiet, so that a kernel's last words are kept.
         if not messages and self._process and not is_alive(self._process):
-            raise _died()
+            raise _died(killed=self._cancelled)
         if self._connect_by and not os.path.exists(self._record["connection_file"]):
             raise KernelLostError("kernel_died", "the kernel was shut down as it started")
         if self._connect_by and time.monotonic() > self._connect_by:
@@ -195,6 +215,8 @@ class _Keeper:
                     self._front_end.answered(order["request"], order.get("error"))
                 elif self._current and run.id == self._current.id:
                     self._cancelled = self._interrupt_due = True
+                    if order["signal"] == "KILL":
+                        self._signal(signal.SIGKILL)
                 else:
                     run.end("cancelled", message="it was cancelled before its turn")
                     self._forget(run)
@@ -205,12 +227,14 @@ class _Keeper:
         del self._secrets[run.id]
 
 
-def _died() -> KernelLostError:
-    message = "the kernel died, often for want of memory, and its variables are gone"
-    return KernelLostError("kernel_died", message)
+def _died(*, killed: bool = False) -> KernelLostError:
+    how = "was killed" if killed else "died, often for want of memory,"
+    return KernelLostError("kernel_died", f"the kernel {how} and its variables are gone")
 
 
-def _interrupt(pid: int) -> None:
-    """As Jupyter does: to the whole group, so that a `!command` stops too."""
-    with suppress(ProcessLookupError):
-        (os.killpg if os.getpgid(pid) == pid else os.kill)(pid, signal.SIGINT)
+def _failure(cell: Cell, journal: Journal) -> Json:
+    if not cell.reply:
+        message = "the kernel dropped the cell with no reply, as when sys.stdout is left closed"
+        return {"cause": "no_reply", "message": message}
+    keys = ("ename", "evalue")
+    return {"exception": {key: str(journal.mask(cell.reply.get(key, "")))[:500] for key in keys}}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import time
 
 from ipykernel.connect import get_connection_file
 
@@ -28,6 +29,7 @@ def adopt(allocation: Allocation, name: str, kernel_id: str) -> Json:
     if not os.access(file, os.R_OK):
         raise RefusalError("kernel_unreachable", f"cannot read the connection file {file}")
     os.makedirs(kernel.folder, exist_ok=True)
+    _dismiss_keeper(kernel)
     with keepers.vacancy(kernel.folder) as lock:
         if lock is None:
             raise RefusalError("kernel_not_started", "the last kernel's keeper is still at work")
@@ -84,6 +86,16 @@ def _folder(allocation: Allocation, name: str) -> KernelFolder:
 
 def _is_dead(record: Json) -> bool:
     return bool(record.get("dead")) or ("pid" in record and kernel_process(record) is None)
+
+
+def _dismiss_keeper(kernel: KernelFolder) -> None:
+    """An idle keeper looks at its kernel only now and then. This is rare, and brief."""
+    bell.ring(os.path.join(kernel.folder, "bell"), "dead")
+    for _ in range(100):
+        with keepers.vacancy(kernel.folder) as lock:
+            if lock is not None:
+                return
+        time.sleep(0.02)
 
 
 def _launch(kernel: KernelFolder, lock: int) -> None:

@@ -45,6 +45,8 @@ def keep(orders: Json) -> None:
         )
     except (OSError, ValueError) as error:
         message = f"cannot start `{spec['argv'][0]}`: {getattr(error, 'strerror', error)}"
+        if isinstance(error, FileNotFoundError) and " " in spec["argv"][0]:
+            message += "; there is no shell, so give each word as an item of its own"
         figures = journal.close()
         run.end("failed", started_at=started_at, cause="launch_failed", message=message, **figures)
         return

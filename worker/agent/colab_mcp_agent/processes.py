@@ -7,6 +7,7 @@ import importlib.util
 import os
 import shutil
 import sys
+from pathlib import Path
 
 from . import keepers
 from .allocation import Allocation
@@ -19,17 +20,21 @@ KERNEL_ONLY = ("MPLBACKEND", "JPY_PARENT_PID", "CLICOLOR", "CLICOLOR_FORCE", "FO
 
 def start(allocation: Allocation, nursery: keepers.Nursery, run: Run, asked: Json) -> None:
     cwd = allocation.directory(asked["cwd"])
-    script = asked.get("script")
-    argv = asked["argv"]
-    if script is not None:
-        argv = [sys.executable, run.path("script", os.path.basename(argv[0])), *argv[1:]]
+    argv, source = asked["argv"], None
+    if "script" in asked:
+        source, path = base64.b64decode(asked["script"]), Path(cwd, os.path.basename(argv[0]))
+        # Where the very file is at hand, it runs from there, among its neighbours.
+        if path.is_file() and path.read_bytes() == source:
+            source = None
+        else:
+            path = Path(run.path("script", path.name))
+        argv = [sys.executable, str(path), *argv[1:]]
     spec = {"argv": argv, "cwd": cwd, "output_limit": asked["output_limit"]}
     if not run.create(spec, os.path.join("runs", run.id), cwd=allocation.shown(cwd)):
         return
-    if script is not None:
+    if source is not None:
         os.mkdir(run.path("script"))
-        with open(argv[1], "wb") as file:
-            file.write(base64.b64decode(script))
+        Path(argv[1]).write_bytes(source)
     environment = {
         "PYTHONUNBUFFERED": "1",  # Or Python would hold its output back until it exits.
         **{name: value for name, value in os.environ.items() if name not in KERNEL_ONLY},

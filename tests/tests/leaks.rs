@@ -239,3 +239,15 @@ fn a_stop_brings_logs_home_first_and_holds_the_runtime_if_it_cannot() {
     assert_eq!(client.call("colab_stop", json!({"force": true}))["runtime_released"], true);
     assert!(standin.assignments().is_empty());
 }
+
+#[test]
+fn no_runtime_leaks_when_the_listing_lags_behind_it() {
+    let world = World::colab();
+    let (client, standin) = (world.client(), world.standin());
+    let _lagging =
+        standin.inject_always(Route::Assignments, Fault::answer(200, &[], r#"{"assignments":[]}"#));
+    // As when its name does not resolve yet, which makes us consult the listing.
+    standin.inject_times(Route::KernelStart, Fault::status(404), 2);
+    assert_eq!(client.call("colab_start", start())["status"], "ready");
+    stop_leaves_nothing(&client, standin, 1);
+}

@@ -2,7 +2,7 @@
 
 use base::{Code, Error, Result, time};
 use providers::{Listing, Owner};
-use store::{Durability, Session};
+use store::{Durability, Phase, Session};
 
 use crate::Sessions;
 
@@ -28,6 +28,8 @@ impl Sessions {
                 session.owner = listing.owner.clone();
                 session.gone_at = None;
             }
+            // A listing may lag behind a new runtime, and the start has a limit of its own.
+            None if session.phase == Phase::Connecting => {}
             None => session.gone_at = session.gone_at.or(Some(time::now())),
         })
     }

@@ -37,9 +37,8 @@ impl Sessions {
             return Ok(session.gone_at.is_none());
         }
         let session = self.look_up(session).await?;
-        if session.gone_at.is_none() {
-            self.release_endpoint(&session.provider, &session.owner, endpoint).await?;
-        }
+        // Even if it is not listed: a listing may lag behind a new runtime.
+        self.release_endpoint(&session.provider, &session.owner, endpoint).await?;
         Ok(session.gone_at.is_none())
     }
 

@@ -27,12 +27,14 @@ fn fallback_follows_the_callers_list_and_nothing_else() {
     );
     assert_eq!(client.call("colab_run_status", json!({}))["burn_rate"], started["units_per_hour"]);
 
-    standin.set_delivered(Some("NONE"));
+    standin.set_delivered(Some("H100"));
     let other = client.call("colab_start", json!({"session": "t"}));
     assert_has(
         &other,
-        json!({"accelerator": "NONE", "warning": "T4 was asked for, but CPU was delivered."}),
+        json!({"accelerator": "H100", "warning": "T4 was asked for, but H100 was delivered."}),
     );
+    // Its rate is not known, which is not to say that it is free.
+    assert_has(&client.call("colab_run_status", json!({})), json!({"burn_rate": null}));
     let unsure = client.fail("colab_execute", json!({"code": "1"}));
     assert_eq!(
         (unsure.code.as_str(), &unsure.details["sessions"]),

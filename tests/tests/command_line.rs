@@ -17,7 +17,7 @@ fn call_and_status_work_with_no_server() {
     let rows: Vec<Vec<&str>> =
         status.lines().map(|line| line.split_whitespace().collect()).collect();
     assert_eq!(rows[1][..5], ["train", "colab", "T4", "ready", "yes"], "{status}");
-    assert_eq!(rows[4][..4], [&text(&result["run_id"]), "train", "cell", "succeeded"], "{status}");
+    assert_eq!(rows[4][..3], [&text(&result["run_id"]), "train", "succeeded"], "{status}");
     assert!(
         status.contains(&format!("about {} compute units", rows[1][6])) && !status.contains('\x1b')
     );
@@ -72,4 +72,57 @@ fn run_passes_on_a_scripts_streams_and_exit_code_and_always_releases() {
         assert!(world.cli(arguments).failure().stderr.contains(words), "{arguments:?}");
     }
     assert_eq!(world.standin().vms().len(), 2);
+}
+
+#[test]
+fn a_local_script_runs_among_its_own_files() {
+    let world = World::local();
+    world.write("project/helper.py", "answer = 42");
+    world.write(
+        "project/main.py",
+        "import helper\nopen('made', 'w')\nprint(helper.answer, __file__)",
+    );
+    let printed = world.cli(&["run", "project/main.py"]).success().stdout;
+    assert_eq!(printed, format!("42 {}\n", world.work().join("project/main.py").display()));
+    assert!(world.work().join("project/made").exists());
+}
+
+#[test]
+fn work_outlives_a_call_whose_terminal_closes_and_is_kept_alive_meanwhile() {
+    let world = World::colab();
+    world.set("COLAB_MCP_KEEPALIVE_SECONDS", "0.2");
+    let session = Session::start(world.clone());
+    session.client.close();
+    let arguments = json!({"code": AT_GATE, "timeout": 600, "request_id": "r"}).to_string();
+    let call = world.start_cli(&["call", "execute", &arguments]);
+    session.wait_at_gate();
+    let executions = world.standin().executions().len();
+    eventually("its activity is shown", || world.standin().executions().len() > executions + 2);
+    call.signal(libc::SIGHUP);
+    assert_eq!(call.finish().success().json()["status"], "running");
+    session.open_gate();
+    assert_eq!(world.cli(&["call", "execute", &arguments]).json()["status"], "succeeded");
+}
+
+#[test]
+fn work_that_a_call_left_unfinished_is_finished_after_it_exits() {
+    let session = Session::start(World::colab());
+    let (world, standin) = (&session.world, session.world.standin());
+    session.client.close();
+    let call =
+        |tool: &str, arguments: Value| world.start_cli(&["call", tool, &arguments.to_string()]);
+
+    // The runtime is slower to answer than the call is prepared to wait.
+    let held = standin.inject(Route::Socket, Fault::HoldBefore);
+    let execute = call("execute", json!({"code": AT_GATE, "timeout": 0.1}));
+    assert!(execute.wait_for_line("\"status\"").contains("unknown"));
+    held.release();
+    execute.finish().success();
+    session.wait_at_gate();
+
+    let held = standin.inject(Route::Socket, Fault::HoldBefore);
+    let stop = call("stop", json!({"timeout": 0.1})).finish().success().json();
+    assert_eq!(stop["status"], "pending");
+    held.release();
+    eventually("it is released", || standin.assignments().is_empty());
 }

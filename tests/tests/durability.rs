@@ -289,3 +289,23 @@ fn a_lease_and_the_incarnation_are_checked_with_the_work_that_they_guard() {
     assert_eq!(client.fail("colab_execute", under(&Value::Null)).code, "runtime_replaced");
     assert_eq!((session.read("count"), session.path("count2").exists()), ("x".into(), false));
 }
+
+#[test]
+fn nothing_runs_twice_after_work_that_clears_the_temporary_folder() {
+    let session = Session::start(World::colab());
+    let clear = |pattern: &str| {
+        let script = format!("printf x >> count; rm -rf \"$TMPDIR\"/{pattern}");
+        json!({"argv": ["sh", "-c", script], "request_id": pattern})
+    };
+    assert_eq!(session.client.call("colab_run_command", clear("*"))["exit_code"], 0);
+    assert_eq!(session.client.call("colab_run_command", json!({"argv": ["true"]}))["exit_code"], 0);
+
+    // Even work that destroys its own record is never said not to have run.
+    for _ in 0..2 {
+        assert_eq!(
+            session.client.call("colab_run_command", clear(".colab-mcp-*"))["status"],
+            "lost"
+        );
+    }
+    assert_eq!(session.read("count"), "xx");
+}

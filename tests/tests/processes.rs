@@ -159,7 +159,7 @@ fn a_long_list_of_processes_is_paged() {
     assert_eq!(first[0]["process_id"], running);
     assert_has(
         &more,
-        json!({"total": 25, "next": format!("colab_process_list offset={}", first.len())}),
+        json!({"total": 25, "next": format!("colab_process_list session=\"s\" offset={}", first.len())}),
     );
     first.extend(list(json!({"offset": first.len()})));
     let ids =

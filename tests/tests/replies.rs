@@ -133,3 +133,54 @@ print('old'); clear_output(wait=True); shown = display('a', display_id=True); sh
     assert_eq!(reply.blocks("image")[0]["mimeType"], "image/png");
     assert!(reply.result().get("structuredContent").is_none() && reply.text().len() < 2000);
 }
+
+#[test]
+fn many_small_outputs_are_all_shown_and_every_picture_can_be_reached() {
+    let session = Session::start(World::local());
+    let code = "import sys\nfor i in range(50): print('o', i, flush=True); print('e', i, file=sys.stderr, flush=True)";
+    let interleaved = session.execute(code);
+    assert_eq!(
+        printed(&interleaved),
+        (0..50).map(|i| format!("o {i}\ne {i}\n")).collect::<String>()
+    );
+    assert_eq!(interleaved["outputs"][0]["includes_stderr"], true);
+    let shown = session.execute("for i in range(40): display(i)")["outputs"].clone();
+    let texts = shown.as_array().unwrap().iter().map(|it| text(&it["data"]["text/plain"]));
+    assert!(texts.eq((0..40).map(|i| i.to_string())), "{shown}");
+
+    let code = "import PIL.Image\nfrom IPython.display import SVG
+for width in range(1, 41): display(PIL.Image.new('RGB', (width, 1)))
+SVG('<svg xmlns=\"http://www.w3.org/2000/svg\"/>')";
+    let reply = small(&session, "colab_execute", json!({"code": code, "timeout": 100}));
+    assert!(printed(&reply).contains("outputs left out, from offset"), "{reply}");
+    let (mut pictures, mut offset) = (Vec::new(), json!(0));
+    while pictures.len() < 41 {
+        let page = json!({"run_id": reply["run_id"], "offset": offset, "images": "preview"});
+        let page = session.client.reply("colab_run_output", page);
+        assert_eq!(page.blocks("image").len(), (40 - pictures.len()).min(4));
+        pictures.extend(page.json()["pictures"].as_array().unwrap().clone());
+        offset = page.json()["next_offset"].clone();
+    }
+    let svg = std::fs::read_to_string(text(&pictures.pop().unwrap()["path"])).unwrap();
+    assert!(
+        svg.starts_with("<svg")
+            && pictures.iter().map(|it| it["width"].as_u64().unwrap()).eq(1..41)
+    );
+}
+
+#[test]
+fn until_finds_a_line_that_was_unfinished_at_the_offset_and_finds_it_once() {
+    let session = Session::start(World::local());
+    let run = session
+        .spawn(&format!("print('x' * 3000, 'loss 0.', end=''){AT_GATE}print('25', 'y' * 3000)"));
+    let wait = |until: &str, offset: &Value, timeout: f64| {
+        let arguments = json!({"run_id": run, "session": "s", "until": until, "offset": offset, "timeout": timeout});
+        session.client.call("colab_run_status", arguments)
+    };
+    let offset = wait("loss", &json!(0), 100.0)["next_offset"].clone();
+    assert!(text(&wait("loss 0.25", &offset, 0.0)["next"]).ends_with(" until=\"loss 0.25\""));
+    session.open_gate();
+    let line = text(&wait("loss 0.25", &offset, 100.0)["matched_line"]);
+    assert!(line.contains("x loss 0.25 y") && line.len() < 500, "{line}");
+    assert_eq!(wait("loss", &offset, 100.0)["matched"], false);
+}

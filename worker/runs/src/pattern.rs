@@ -9,6 +9,7 @@ use crate::text::shown;
 
 const MAX_COMPILED_BYTES: usize = 1 << 20;
 const MOST_CUES: usize = 32;
+const SHOWN_BYTES: usize = 400;
 const ESCAPE: u8 = 0x1b;
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,17 @@ impl Pattern {
     /// The caller has seen the line without its colours, so that counts too.
     pub(crate) fn matches(&self, line: &[u8]) -> bool {
         self.0.is_match(line) || (line.contains(&ESCAPE) && self.0.is_match(shown(line).as_bytes()))
+    }
+
+    /// A line that matches, or if it is long the part around the match.
+    pub(crate) fn around_match(&self, line: &str) -> String {
+        let found = self.0.find(line.as_bytes()).map_or(0, |found| found.start());
+        let start =
+            found.saturating_sub(SHOWN_BYTES / 3).min(line.len().saturating_sub(SHOWN_BYTES));
+        let (start, end) =
+            (line.floor_char_boundary(start), line.floor_char_boundary(start + SHOWN_BYTES));
+        let dots = |is_cut| if is_cut { "..." } else { "" };
+        format!("{}{}{}", dots(start > 0), &line[start..end], dots(end < line.len()))
     }
 
     /// The pace at which to watch for a match. The runtime is given only plain

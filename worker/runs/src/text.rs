@@ -10,6 +10,7 @@ use crate::Pattern;
 
 /// How much is held at once. A longer line is searched in pieces of this size.
 const WINDOW: u64 = 1 << 20;
+const LONGEST_RESUMED: u64 = 4096;
 
 pub struct Text {
     output: Output,
@@ -21,7 +22,7 @@ pub struct Text {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Match {
     pub range: Range<u64>,
-    /// As a terminal would show it.
+    /// As a terminal would show it; of a long one, the part around the match.
     pub line: String,
 }
 
@@ -98,6 +99,15 @@ impl Text {
         Ok(shown.lines().map(str::trim).rfind(|line| !line.is_empty()).map(str::to_owned))
     }
 
+    /// Where to search from to see all that is new since `offset`. That is the
+    /// start of a line that was unfinished there, unless it had matched already.
+    pub fn resume_at(&self, pattern: &Pattern, offset: u64) -> Result<u64> {
+        let before = self.read(offset.saturating_sub(LONGEST_RESUMED)..offset)?;
+        let begun = before.rsplit(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
+        let is_new = offset <= self.length && !pattern.matches(begun);
+        Ok(if is_new { offset - begun.len() as u64 } else { offset })
+    }
+
     /// The first `limit` matching lines in `range`, and where to search on from.
     /// A carriage return also ends a line, so each state of a progress bar counts.
     /// An unfinished last line is tried, and is tried again by the next search.
@@ -120,7 +130,10 @@ impl Text {
                 let after = from + piece.len() as u64;
                 let text = line.unwrap_or(piece);
                 if !text.is_empty() && pattern.matches(text) {
-                    matches.push(Match { range: from..after, line: shown(text) });
+                    matches.push(Match {
+                        range: from..after,
+                        line: pattern.around_match(&shown(text)),
+                    });
                 } else if line.is_none() && is_last {
                     return Ok((matches, from));
                 }

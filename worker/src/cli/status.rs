@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::call::{call_tool, result};
 use crate::work::Work;
 
-const WIDEST_CELL: usize = 60;
+const WIDEST_CELL: usize = 32;
 
 pub async fn run(work: Arc<Work>) -> Result<()> {
     let mut answers = Vec::new();
@@ -23,6 +23,17 @@ pub async fn run(work: Arc<Work>) -> Result<()> {
         }
         answers.push(result(rendered));
     }
+    for run in answers[1]["runs"].as_array_mut().into_iter().flatten() {
+        let begun = run["created_at"].as_str().and_then(|time| time.get(5..16));
+        run["created_at"] = begun.map(|time| time.replace('T', " ")).into();
+        run["duration_seconds"] =
+            run["duration_seconds"].as_f64().map(|it| it.round() as u64).into();
+        run["last"] = run.get("message").unwrap_or(&run["last_line"]).clone();
+    }
+    let burn_rate = match answers[1]["burn_rate"].as_f64() {
+        Some(rate) => format!("about {rate} compute units an hour"),
+        None => "unknown; `colab-mcp call capacity` shows the account's".to_owned(),
+    };
     let sessions = [
         ("SESSION", "name"),
         ("PROVIDER", "provider"),
@@ -35,19 +46,17 @@ pub async fn run(work: Arc<Work>) -> Result<()> {
     let runs = [
         ("RUN", "run_id"),
         ("SESSION", "session"),
-        ("KIND", "kind"),
         ("STATUS", "status"),
-        ("CREATED", "created_at"),
+        ("BEGUN (UTC)", "created_at"),
         ("SECONDS", "duration_seconds"),
         ("LABEL", "label"),
-        ("LAST LINE", "last_line"),
+        ("LAST", "last"),
     ];
     let _ = writeln!(
         std::io::stdout(),
-        "{}\n{}\nBurn rate: about {} compute units an hour. Detached keepalive: {}.",
+        "{}\n{}\nBurn rate: {burn_rate}.\nDetached keepalive: {}.",
         table(&sessions, &answers[0]).unwrap_or_else(|| "No sessions.\n".to_owned()),
         table(&runs, &answers[1]["runs"]).unwrap_or_else(|| "No runs.\n".to_owned()),
-        answers[1]["burn_rate"],
         if work.has_detached()? { "running" } else { "not running" },
     );
     Ok(())

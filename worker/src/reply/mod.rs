@@ -2,12 +2,15 @@
 //! encoded data in text, and a bounded size.
 
 mod excerpt;
+mod gallery;
+mod layout;
 mod outputs;
 mod picture;
 mod size;
 
 use base::{Error, Result};
 pub use excerpt::{excerpt, page_end, tail_start, whole_characters};
+pub use gallery::{Gallery, MOST_IMAGES, load};
 pub use outputs::outputs;
 use serde_json::{Value, json};
 pub use size::{Room, shrink};

@@ -1,154 +1,74 @@
 //! A run's output as Jupyter output objects, cut to the room in a reply.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
-
-use base::{Result, files};
+use base::Result;
 use notebook::terminal;
-use runs::{Message, Piece, Stream, Transcript};
+use runs::{Message, Stream, Transcript};
 use serde_json::{Value, json};
 
-use super::picture::Picture;
-use super::{Image, Room, excerpt, shrink};
+use super::gallery::{Gallery, load};
+use super::layout::{FRAMING, Item, What, lay_out};
+use super::{Room, excerpt, shrink};
 
 const TRUNCATED: &str = "[colab-mcp: output truncated]";
-/// A larger message is shown by its plain text, without being loaded.
-const LARGEST_LOADED: u64 = 16 << 20;
-const MOST_PICTURES: usize = 4;
-const PICTURE_PIXELS: u32 = 1568;
-const FRAMING: usize = 110;
-/// With less room than this each, outputs are left out and not cut further.
-const SMALLEST_SHARE: usize = 350;
 
 #[derive(Default)]
 pub struct Outputs {
     pub list: Vec<Value>,
-    pub images: Vec<Image>,
+    pub gallery: Gallery,
     /// Where in the run's text the first thing that was left out begins.
     pub cut_at: Option<u64>,
 }
 
-struct Item {
-    what: What,
-    text: Range<u64>,
-}
-
-enum What {
-    Stream(Stream),
-    Message(Message),
-}
-
-/// The first and the last outputs, as a front end would have them by now.
-#[derive(Default)]
-struct Layout {
-    most: usize,
-    items: VecDeque<Item>,
-    /// Where the first output that was dropped from the middle began.
-    gap: Option<u64>,
-    clear_next: bool,
-}
-
-impl Layout {
-    fn take(&mut self, piece: Piece, text: Range<u64>) {
-        match piece {
-            Piece::Stream(stream) if !text.is_empty() => {
-                self.add(Item { what: What::Stream(stream), text })
-            }
-            Piece::Message(message) => match message.kind.as_str() {
-                "clear_output" if message.wait => self.clear_next = true,
-                "clear_output" => self.clear(),
-                "update_display_data" => self.update(&message),
-                _ => self.add(Item { what: What::Message(message), text }),
-            },
-            _ => {}
-        }
-    }
-
-    fn add(&mut self, item: Item) {
-        if self.clear_next {
-            self.clear();
-        }
-        if let (Some(Item { what: What::Stream(last), text }), What::Stream(stream)) =
-            (self.items.back_mut(), &item.what)
-            && last == stream
-            && text.end == item.text.start
-        {
-            text.end = item.text.end;
-            return;
-        }
-        self.items.push_back(item);
-        if self.items.len() > self.most
-            && let Some(dropped) = self.items.remove(self.most / 3)
-        {
-            self.gap.get_or_insert(dropped.text.start);
-        }
-    }
-
-    fn clear(&mut self) {
-        *self = Self { most: self.most, ..Self::default() };
-    }
-
-    fn update(&mut self, update: &Message) {
-        for item in &mut self.items {
-            if let What::Message(shown) = &mut item.what
-                && shown.display_id.is_some()
-                && shown.display_id == update.display_id
-            {
-                let kind = std::mem::take(&mut shown.kind);
-                *shown = update.clone();
-                shown.kind = kind;
-            }
-        }
-    }
-}
-
 /// The outputs from text offset `from` on: the start, the end and any error.
 pub fn outputs(transcript: &Transcript, from: u64, room: Room) -> Result<Outputs> {
-    let mut layout = Layout { most: (room.bytes() / SMALLEST_SHARE).max(6), ..Layout::default() };
-    transcript.each(|piece, text| {
-        if text.end > from || text.start >= from {
-            layout.take(piece, text.start.max(from)..text.end);
-        }
-        Ok(())
-    })?;
-
-    let mut outputs = Outputs { cut_at: layout.gap, ..Outputs::default() };
+    let layout = lay_out(transcript, from, room)?;
+    let mut outputs = Outputs::default();
     outputs.list.resize(layout.items.len(), Value::Null);
     // The error goes first, with up to half the room. Then the small stay whole,
     // and the large share what is left.
     let mut order: Vec<(usize, &Item)> = layout.items.iter().enumerate().collect();
     let is_error = |item: &Item| matches!(&item.what, What::Message(it) if it.kind == "error");
     order.sort_by_key(|(_, item)| (!is_error(item), item.text.end - item.text.start));
-    let (mut left, count) = (room, order.len());
-    let mut pictures = BTreeMap::new();
+    let (mut left, count) = (room.less_framing(2 * FRAMING), order.len());
     for (done, (index, item)) in order.into_iter().enumerate() {
-        let sharers = if is_error(item) { (count - done).min(2) } else { count - done };
-        let share = left.resized(left.bytes() / sharers).less_framing(FRAMING);
-        let (output, shown) = match &item.what {
-            What::Stream(stream) => {
-                let text = outputs.excerpt(transcript, item, share)?;
-                let output = json!({"output_type": "stream", "name": stream.name(), "text": text});
-                (output, text.len())
-            }
-            What::Message(message) => {
-                let (output, picture) = outputs.message(transcript, item, message, share)?;
-                pictures.extend(picture.map(|picture| (index, picture)));
-                if pictures.len() > MOST_PICTURES {
-                    pictures.pop_first();
-                }
-                let shown = room.size(output.get("data").unwrap_or(&output));
-                (output, shown)
-            }
+        let others = count - done - 1;
+        let share = match is_error(item) && others > 0 {
+            true => left.less_framing(others * FRAMING).bytes() / 2,
+            false => left.bytes() / (others + 1),
         };
-        left = left.less(if room.is_default() { room.size(&output) + 1 } else { shown });
+        let share = left.resized(share);
+        let output = match &item.what {
+            What::Stream(name) => {
+                let mut output =
+                    stream(*name, &outputs.excerpt(transcript, item, share.less_framing(FRAMING))?);
+                if name.is_none() {
+                    output["includes_stderr"] = true.into();
+                }
+                output
+            }
+            What::Message(message) => outputs.message(transcript, item, message, share)?,
+        };
+        // A caller's limit counts only what is shown.
+        let shown = ["text", "data"].iter().find_map(|key| output.get(key));
+        left = left.less(room.size(shown.filter(|_| !room.is_default()).unwrap_or(&output)));
+        left = left.less_framing(1);
         outputs.list[index] = output;
     }
 
-    outputs.images.extend(pictures.values().filter_map(|it| it.fitted(PICTURE_PIXELS).ok()));
+    if let Some(gap) = layout.gap {
+        let mark =
+            format!("[colab-mcp: {} outputs left out, from offset {}]\n", gap.count, gap.offset);
+        outputs.list.insert(gap.before_item, stream(Some(Stream::Stderr), &mark));
+        outputs.cut(gap.offset);
+    }
     if outputs.cut_at.is_some() {
-        outputs.list.push(json!({"output_type": "stream", "name": "stderr", "text": TRUNCATED}));
+        outputs.list.push(stream(Some(Stream::Stderr), TRUNCATED));
     }
     Ok(outputs)
+}
+
+fn stream(name: Option<Stream>, text: &str) -> Value {
+    json!({"output_type": "stream", "name": name.unwrap_or(Stream::Stdout).name(), "text": text})
 }
 
 impl Outputs {
@@ -162,73 +82,46 @@ impl Outputs {
         Ok(excerpt.text)
     }
 
-    /// Also returns its picture, if it has one.
     fn message(
         &mut self,
         transcript: &Transcript,
         item: &Item,
         message: &Message,
         room: Room,
-    ) -> Result<(Value, Option<Picture>)> {
-        let mut content = match message.size() {
-            ..=LARGEST_LOADED => transcript.content(message)?,
-            _ => Value::Null,
-        };
+    ) -> Result<Value> {
+        let mut content = load(transcript, message)?;
         if !content.is_object() {
             let text = self.excerpt(transcript, item, room)?;
             content = json!({"data": {"text/plain": text}, "traceback": [text]});
         }
         let mut output = json!({"output_type": message.kind});
-        let mut saved = None;
-        let (key, mut body) = if message.kind == "error" {
+        let (key, mut body): (_, Value) = if message.kind == "error" {
             let shown = |value: &Value| terminal::render(value.as_str().unwrap_or_default());
             output["ename"] = shown(&content["ename"]).into();
             output["evalue"] = shown(&content["evalue"]).into();
             shrink(&mut output["evalue"], room.resized(room.bytes() / 4));
-            let lines = content["traceback"].as_array().into_iter().flatten();
-            ("traceback", lines.map(shown).collect())
+            (
+                "traceback",
+                content["traceback"].as_array().into_iter().flatten().map(shown).collect(),
+            )
         } else {
-            let bundle = content["data"].as_object().map(notebook::readable);
-            let (picture, text) = bundle.map_or((None, None), |it| (it.picture, it.text));
-            if let Some((mime, base64)) = picture {
-                output["picture"] = match save(transcript, message, mime, &base64) {
-                    Ok((picture, description)) => {
-                        saved = Some(picture);
-                        description
-                    }
-                    Err(error) => json!({"error": error.message()}),
-                };
+            let bundle = &content["data"];
+            if let Some(picture) = self.gallery.add(transcript, (message, item.text.start), bundle)
+            {
+                output["picture"] = picture;
             }
             output["metadata"] = json!({});
             if message.kind == "execute_result" {
-                output["execution_count"] = content["execution_count"].take();
+                output["execution_count"] = content["execution_count"].clone();
             }
-            (
-                "data",
-                text.into_iter()
-                    .map(|(mime, text)| (mime, terminal::render(&text)))
-                    .collect::<serde_json::Value>(),
-            )
+            let text = bundle.as_object().and_then(|bundle| notebook::readable(bundle).text);
+            ("data", text.into_iter().map(|(mime, text)| (mime, terminal::render(&text))).collect())
         };
+        output[key] = Value::Null;
         if shrink(&mut body, room.less_framing(room.size(&output))) {
             self.cut(item.text.start);
         }
         output[key] = body;
-        Ok((output, saved))
+        Ok(output)
     }
-}
-
-fn save(
-    transcript: &Transcript,
-    message: &Message,
-    mime: &str,
-    base64: &str,
-) -> Result<(Picture, Value)> {
-    let picture = Picture::decode(mime, base64)?;
-    let path = transcript.path_for(message, picture.extension());
-    if !path.exists() {
-        files::write_private(&path, &picture.original)?;
-    }
-    let description = json!({"path": path, "width": picture.width, "height": picture.height});
-    Ok((picture, description))
 }

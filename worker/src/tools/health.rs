@@ -26,6 +26,7 @@ impl Tool for Health {
             "version": env!("CARGO_PKG_VERSION"),
             "platform": "cross-platform",
             "supported_operating_systems": ["Windows", "macOS", "Linux"],
+            "tested_operating_systems": ["Linux"],
             "requires_wsl": false,
             "transport": "stdio",
             "interactive_auth_allowed": false,

@@ -23,7 +23,7 @@ pub async fn launch(
     loop {
         let earlier = runs.repeated(&submission, target.name())?;
         let is_repeat = earlier.is_some();
-        let watch = match earlier {
+        let mut watch = match earlier {
             Some(earlier) => call.look(earlier, pace.clone()).await,
             None => runs.start(&call.ready(target.name())?, submission.clone(), pace.clone())?,
         };
@@ -32,6 +32,11 @@ pub async fn launch(
         // However short the timeout, a refusal should reach the call that earned it.
         let answered = waiter.until(|now| now.is_confirmed() || now.error.is_some());
         call.wait_on(&watch, LOOK_WITHIN, answered).await;
+
+        if !watch.progress().is_confirmed() {
+            // So that the reply says `unknown`, and why.
+            watch.look().await;
+        }
 
         let run = watch.run();
         if !run.state.never_started() {

@@ -33,7 +33,7 @@ impl Tool for ProcessList {
     const EFFECT: Effect = Effect::Reads;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let session = call.tracked(self.target.name())?;
+        let session = call.tracked_or_ended(self.target.name())?;
         let mut processes =
             call.work.sessions.store.read(|tables| tables.processes(&session.id))?;
         processes.retain(|process| !process.state.never_started());
@@ -56,7 +56,7 @@ impl Tool for ProcessList {
         }
         let shown = self.offset.saturating_add(items.len());
         if shown < total {
-            let next = format!("colab_process_list offset={shown}");
+            let next = format!("colab_process_list session={} offset={shown}", json!(session.name));
             items.push(json!({"left_out": total - shown, "total": total, "next": next}));
         }
         Ok(Reply::within(items.into(), room))

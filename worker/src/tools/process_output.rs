@@ -1,12 +1,12 @@
 use base::Result;
-use runs::{Pace, Pattern, Stream, Text, Transcript};
+use runs::{Stream, Text, Transcript};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use store::{Durability, Run};
 
 use super::arguments::Process;
-use super::run_status::{matched, wait_for};
+use super::run_status::until::Until;
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, Room, page_end, tail_start, whole_characters};
 use crate::view::{self, add};
@@ -20,7 +20,7 @@ pub struct ProcessOutput {
     /// Which stream; `both` is the two in the order written.
     #[schemars(extend("default" = "stdout"))]
     stream: Which,
-    /// Where to start, in bytes: an earlier `next_offset`.
+    /// Where to start, in bytes of this stream: its last `next_offset` from this tool.
     #[serde(default)]
     offset: u64,
     /// Bytes to read, instead of what fits in 10 KB.
@@ -64,12 +64,10 @@ impl Tool for ProcessOutput {
     const EFFECT: Effect = Effect::Reads;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let pattern = self.until.as_deref().map(|it| Pattern::new("until", it)).transpose()?;
-        let pace = pattern.as_ref().map_or(Pace::Steady, Pattern::pace);
-        let watch = call.look(self.process.find(call)?, pace).await;
+        let mut until = Until::new(self.until.as_deref())?;
         let text_of = |transcript: &Transcript| self.stream.text(transcript);
-        let found =
-            wait_for(call, &watch, self.timeout, pattern.as_ref(), self.offset, text_of).await?;
+        let watch =
+            until.wait(call, self.process.find(call)?, self.timeout, self.offset, text_of).await?;
 
         let progress = watch.progress();
         let (run, stream) = (&progress.run, self.stream.only());
@@ -77,9 +75,10 @@ impl Tool for ProcessOutput {
         let mut counted = run.state.total_bytes;
         let counted = stream.map_or(counted.stdout + counted.stderr, |it| *it.of(&mut counted));
         let is_truncated = |name: &String| stream.is_none_or(|stream| stream.name() == name);
+        let stream_name = stream.map_or("both", Stream::name);
         let mut reply = json!({
             "process_id": run.id,
-            "stream": stream.map_or("both", Stream::name),
+            "stream": stream_name,
             "status": view::process::status(&progress),
             "truncated": run.state.truncated.iter().any(is_truncated),
             "stored_bytes": text.len(),
@@ -88,11 +87,11 @@ impl Tool for ProcessOutput {
             "output_limit": run.output_limit,
         });
         add(&mut reply, json!({"exit_code": run.state.exit_code}));
-        add(&mut reply, matched(pattern.as_ref(), found.as_ref()));
+        add(&mut reply, until.fields());
         add(&mut reply, view::run::caveats(&progress));
         add(&mut reply, view::process::loss(&progress));
 
-        let room = Room::beside(&reply, self.limit);
+        let room = Room::beside(&reply, self.limit).less_framing(2 * until.argument().len());
         let (offset, data) = self.page(&text, room, run.complete)?;
         let next_offset = offset + data.len() as u64;
         let more = json!({
@@ -103,6 +102,25 @@ impl Tool for ProcessOutput {
             "data": String::from_utf8_lossy(&data),
         });
         add(&mut reply, more);
+        let read = |offset| {
+            format!(
+                "colab_process_output process_id={} stream={stream_name} offset={offset}",
+                run.id
+            )
+        };
+        let next = match &until.found {
+            // Going on from `next_offset` would find the same line again.
+            Some(found) if found.range.end > next_offset => Some(read(found.range.start)),
+            _ if next_offset < text.len() => Some(read(next_offset)),
+            _ if run.complete => None,
+            _ => Some(format!(
+                "{} timeout={}{}",
+                read(next_offset),
+                call.timeout(None).as_secs_f64(),
+                until.argument()
+            )),
+        };
+        add(&mut reply, json!({"next": next}));
         if let Some(stream) = stream {
             let note = |run: &mut Run| *stream.of(&mut run.read_to) = Some(next_offset);
             call.work

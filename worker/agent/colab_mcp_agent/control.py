@@ -37,9 +37,9 @@ def attach(kernel: Any, private: str, given: Json) -> Json:
 
 
 def _register(kernel: Any, message_type: str, operations: Operations) -> None:
-    def begin(request: Json, send: Send) -> None:
+    def begin(request: Json, message: Json, send: Send) -> None:
         # The kernel handles one message at a time, so a long poll must not hold its handler.
-        task = asyncio.ensure_future(_answer(operations, request, send))
+        task = asyncio.ensure_future(_answer(operations, request, message["buffers"], send))
         _tasks.add(task)
         task.add_done_callback(_tasks.discard)
 
@@ -47,22 +47,22 @@ def _register(kernel: Any, message_type: str, operations: Operations) -> None:
         def send(body: Json, buffers: list[bytes]) -> None:
             kernel.session.send(stream, "colab_mcp_reply", body, ident=sender, buffers=buffers)
 
-        begin(message["content"], send)
+        begin(message["content"], message, send)
 
     def on_comm(comm: Any, _opening: Json) -> None:
         def send(body: Json, buffers: list[bytes]) -> None:
             comm.send(body, buffers=buffers)
 
-        comm.on_msg(lambda message: begin(message["content"]["data"], send))
+        comm.on_msg(lambda message: begin(message["content"]["data"], message, send))
 
     kernel.shell_handlers[message_type] = on_request
     kernel.comm_manager.register_target(message_type, on_comm)
 
 
-async def _answer(operations: Operations, request: Json, send: Send) -> None:
+async def _answer(operations: Operations, request: Json, given: list[bytes], send: Send) -> None:
     buffers: list[bytes] = []
     try:
-        body, buffers = await operations.perform(request)
+        body, buffers = await operations.perform(request, given)
     except RefusalError as refusal:
         body = {"error": refusal.body}
     except OSError as error:

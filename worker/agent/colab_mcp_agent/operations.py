@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import sys
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from . import descendants, disk, keepers, kernels, pages, processes
 from .allocation import Allocation
@@ -11,6 +13,9 @@ from .disk import Json
 from .pages import Answer
 from .refusal import RefusalError
 from .run import Run, has_ended
+
+if TYPE_CHECKING:
+    from .sync_operations import FileOperations
 
 
 class Operations:
@@ -21,12 +26,22 @@ class Operations:
         self._watch = pages.Watch(allocation.path("bells"))
         self._nursery = keepers.Nursery()
 
-    async def perform(self, request: Json) -> Answer:
+    async def perform(self, request: Json, given: list[bytes]) -> Answer:
         self._allocation.check(request["fingerprint"])
         asked = request["arguments"]
         lease = self._lease(request) if request.get("lease") else {}
-        result, buffers = await getattr(self, "op_" + request["operation"])(asked)
+        name = "op_" + request["operation"]
+        if name.startswith("op_sync_"):
+            result, buffers = await getattr(self._files, name)(asked, given)
+        else:
+            result, buffers = await getattr(self, name)(asked)
         return {"result": result, **lease}, buffers
+
+    @cached_property
+    def _files(self) -> FileOperations:
+        from .sync_operations import FileOperations  # No part of starting a session.
+
+        return FileOperations(self._allocation)
 
     def _lease(self, request: Json) -> Json:
         token, asked = request["lease"]["token"], request["arguments"]

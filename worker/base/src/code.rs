@@ -31,6 +31,7 @@ codes! {
     UnknownTool = "unknown_tool": "List the tools to see their names.",
     PathOutsideRoot = "path_outside_root": "Use a path inside /content, the runtime's root.",
     PathNotFound = "path_not_found": "Check the path, or create it first.",
+    LocalPathNotAllowed = "local_path_not_allowed": "Use another local path, or list its folder in COLAB_MCP_LOCAL_ROOTS and restart the client.",
     SecretNotAvailable = "secret_not_available": "Set the variable in the server's environment and list its name in COLAB_MCP_SECRETS.",
     RequestIdConflict = "request_id_conflict": "Use a new request_id for different work.",
 
@@ -85,6 +86,17 @@ codes! {
     KernelNeeded = "kernel_not_started": "Nothing ran. Call again.",
     RuntimeIo = "runtime_io_failed": "Check the runtime's disk with colab_inspect.",
     RunNotFound = "run_not_found": "colab_run_status with no id lists the runs.",
+    ProcessNotFinished = "process_not_finished": "Wait for it with colab_run_status, then call again.",
+
+    // Files
+    SyncConflict = "sync_conflict": "Compare the versions (colab_files reads the runtime's); then repeat with overwrite=true, and `include` to name the files.",
+    EmptySelection = "empty_selection": "Check the folder and the patterns; nothing was changed.",
+    TransferLimit = "transfer_limit_exceeded": "Raise the limit, or select less with `include` or `exclude`; nothing was changed.",
+    TransferFailed = "transfer_failed_staging_preserved": "Repeat the call to resume, or delete the stage with colab_transfer_cleanup.",
+    TransferIncomplete = "transfer_incomplete": "Stop what is writing to those files, or mend their names or permissions; then call again.",
+    DestinationExists = "destination_exists": "Move it aside or use another local path; overwrite=true replaces a file.",
+    DiskFull = "disk_full": "Free some space and repeat the call; no file was replaced.",
+    RuntimeReplyInvalid = "runtime_reply_invalid": "Nothing was published. Code on the runtime may have tampered with the agent; use a new runtime.",
 }
 
 impl std::fmt::Display for Code {

@@ -24,6 +24,16 @@ pub fn remove_folder(path: &Path) -> Result<()> {
     }
 }
 
+/// Deletes a file, a link or a whole folder, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_file() => {
+            std::fs::remove_file(path).map_err(|cause| Error::io("delete", path, cause))
+        }
+        _ => remove_folder(path),
+    }
+}
+
 /// Opens a file to read and write, keeping its content. If it is new, it and
 /// any missing parents are private.
 pub fn open_private(path: &Path) -> Result<File> {

@@ -7,6 +7,7 @@ pub mod files;
 pub mod http;
 pub mod lock;
 pub mod process;
+pub mod roots;
 pub mod secret;
 pub mod settings;
 pub mod time;

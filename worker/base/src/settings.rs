@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use url::Url;
 
+use crate::roots::Roots;
 use crate::{Code, Error, Result, Secret, files, http};
 
 pub const PREFIX: &str = "COLAB_MCP_";
@@ -40,6 +41,12 @@ pub struct Settings {
     pub keepalive_interval: Duration,
     pub idle_release: Option<Duration>,
     pub detach: bool,
+    local_roots: Vec<PathBuf>,
+    /// Where downloads go by default.
+    pub save_dir: PathBuf,
+    /// The pause after an export's first failure.
+    pub export_retry: Duration,
+    pub download_lanes: usize,
     /// The names that tools may pass on, with their values where they are set.
     pub secrets: BTreeMap<String, Option<Secret>>,
 }
@@ -81,7 +88,24 @@ impl Settings {
             ),
             idle_release: variables.number("IDLE_MINUTES", 0.0..=10080.0)?.and_then(idle_limit),
             detach: variables.choice("DETACH", &[("on", true), ("off", false)])?,
+            local_roots: variables.paths("LOCAL_ROOTS"),
+            save_dir: variables
+                .path("SAVE_DIR")
+                .unwrap_or_else(|| files::absolute(Path::new("colab_results"))),
+            export_retry: Duration::from_secs_f64(
+                variables.number("EXPORT_POLL_SECONDS", 0.05..=3600.0)?.unwrap_or(5.0),
+            ),
+            download_lanes: variables.count("PROXY_DOWNLOAD_LANES", 1..=16)?.unwrap_or(4),
         })
+    }
+
+    /// The local folders that tools may use, with links as they are now.
+    pub fn roots(&self) -> Roots {
+        let private =
+            [Some(&self.state_dir), self.credentials.as_ref(), self.oauth_config.as_ref()];
+        let private: Vec<PathBuf> = private.into_iter().flatten().cloned().collect();
+        let (home, project) = (std::env::home_dir(), std::env::current_dir().ok());
+        Roots::new(&self.local_roots, &private, home.as_deref(), project.as_deref())
     }
 
     /// The values of the named secrets.
@@ -126,6 +150,20 @@ impl Variables<'_> {
 
     fn path(&self, name: &str) -> Option<PathBuf> {
         self.text(name).map(|text| files::absolute(Path::new(&text)))
+    }
+
+    /// Separated as in `PATH`.
+    fn paths(&self, name: &str) -> Vec<PathBuf> {
+        let text = self.text(name).unwrap_or_default();
+        let listed = std::env::split_paths(&text).filter(|path| !path.as_os_str().is_empty());
+        listed.map(|path| files::absolute(&path)).collect()
+    }
+
+    fn count(&self, name: &str, range: RangeInclusive<usize>) -> Result<Option<usize>> {
+        let Some(text) = self.text(name) else { return Ok(None) };
+        let wanted = format!("a whole number from {} to {}", range.start(), range.end());
+        let count = text.parse().ok().filter(|count| range.contains(count));
+        count.map(Some).ok_or_else(|| invalid(name, &text, &wanted))
     }
 
     /// The first choice is the default.
@@ -179,6 +217,8 @@ mod tests {
             ("COLAB_MCP_KEEPALIVE_SECONDS", "NaN"),
             ("COLAB_MCP_IDLE_MINUTES", "-1"),
             ("COLAB_MCP_DETACH", "maybe"),
+            ("COLAB_MCP_PROXY_DOWNLOAD_LANES", "1.5"),
+            ("COLAB_MCP_EXPORT_POLL_SECONDS", "0"),
         ] {
             let error = parse(&[(name, value)]).unwrap_err();
             assert_eq!(error.code(), Code::InvalidSetting);

@@ -1,18 +1,23 @@
 //! The HTTP side of a Jupyter server.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use base::Secret;
+use bytes::Bytes;
 use reqwest::header::{self, HeaderValue};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use url::Url;
 
 use crate::Socket;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// A range may be slow to come, as long as it keeps coming.
+const RANGE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// How a server wants its token.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -89,6 +94,33 @@ impl Server {
 
     pub async fn shut_down_kernel(&self, id: &str) -> Result<(), Error> {
         send(self.request(Method::DELETE, &["api", "kernels", id])?).await.map(drop)
+    }
+
+    /// Exactly this part of a file, by its path from the server's root.
+    pub async fn read_range(&self, path: &str, range: Range<u64>) -> Result<Bytes, Error> {
+        let names: Vec<&str> =
+            ["files"].into_iter().chain(path.trim_start_matches('/').split('/')).collect();
+        let request = self
+            .request(Method::GET, &names)?
+            .header(header::RANGE, format!("bytes={}-{}", range.start, range.end - 1))
+            .header(header::ACCEPT_ENCODING, "identity")
+            .timeout(RANGE_TIMEOUT);
+        let stalled = |_| Error::Failed("a download stalled".to_owned());
+        let mut response = timeout(REQUEST_TIMEOUT, send(request)).await.map_err(stalled)??;
+        let length = (range.end - range.start) as usize;
+        let mut content = Vec::with_capacity(length);
+        while content.len() <= length
+            && let Some(chunk) =
+                timeout(REQUEST_TIMEOUT, response.chunk()).await.map_err(stalled)??
+        {
+            content.extend_from_slice(&chunk);
+        }
+        match content.len() == length {
+            true => Ok(content.into()),
+            false => {
+                Err(Error::Failed(format!("a range of {length} bytes came with another length")))
+            }
+        }
     }
 
     /// Opens a kernel's channels.

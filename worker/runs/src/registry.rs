@@ -85,6 +85,7 @@ impl Runs {
         if let Err(error) = self.keep_source(&run, submission.cells()) {
             tracing::warn!(run = run.id, exception = %error, "the run's source was not kept");
         }
+        let submission = Submission { cwd: run.state.cwd.clone(), ..submission };
         Ok(Watch::new(self.follower(run, Some((submission, sending))), pace))
     }
 

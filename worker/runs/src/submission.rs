@@ -6,7 +6,7 @@ use base::{Code, Error, Result, Secret, time};
 use runtime::Lease;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use store::{Kind, Run, Session, State, Streams};
+use store::{Export, Exports, Kind, Run, Session, State, Streams};
 
 /// How much of each stream is kept, unless the caller sets less.
 pub const MAX_KEPT_BYTES: u64 = 1_000_000_000;
@@ -38,25 +38,37 @@ pub enum Task {
 #[derive(Clone, Debug)]
 pub struct Submission {
     pub task: Task,
-    pub cwd: String,
+    /// Unset, the session's `workdir`.
+    pub cwd: Option<String>,
     pub output_limit: u64,
     pub secrets: BTreeMap<String, Secret>,
     pub request_id: Option<String>,
     pub label: Option<String>,
     pub lease: Option<Lease>,
+    pub exports: Vec<Export>,
 }
 
 impl Submission {
     pub fn new(task: Task) -> Self {
         Self {
             task,
-            cwd: "/content".to_owned(),
+            cwd: None,
             output_limit: MAX_KEPT_BYTES,
             secrets: BTreeMap::new(),
             request_id: None,
             label: None,
             lease: None,
+            exports: Vec::new(),
         }
+    }
+
+    fn cwd(&self) -> &str {
+        self.cwd.as_deref().unwrap_or("/content")
+    }
+
+    /// Where it starts, on this session.
+    pub(crate) fn cwd_on(&self, session: &Session) -> String {
+        self.cwd.as_deref().or(session.wish.workdir.as_deref()).unwrap_or(self.cwd()).to_owned()
     }
 
     pub(crate) fn kernel(&self) -> Option<&str> {
@@ -79,6 +91,7 @@ impl Submission {
         let mut work = self.essence();
         work["output_limit"] = self.output_limit.into();
         work["secrets"] = json!(self.secrets);
+        work.as_object_mut().map(|work| work.remove("exports"));
         work
     }
 
@@ -99,7 +112,11 @@ impl Submission {
                 json!({"argv": argv, "environment": {}, "script": source})
             }
         };
-        essence["cwd"] = self.cwd.as_str().into();
+        essence["cwd"] = self.cwd().into();
+        if !self.exports.is_empty() {
+            let place = |it: &Export| json!([it.remote_path, it.local_path, it.exit_codes]);
+            essence["exports"] = self.exports.iter().map(place).collect();
+        }
         essence["secrets"] = self.secrets.keys().map(String::as_str).collect();
         essence
     }
@@ -159,12 +176,13 @@ impl Submission {
             output_limit: self.output_limit,
             created_at: time::now(),
             observed_at: None,
-            state: State { cwd: Some(self.cwd.clone()), ..State::default() },
+            state: State { cwd: Some(self.cwd_on(session)), ..State::default() },
             refusal: None,
             consent_url: None,
             complete: false,
             output_cut: false,
             read_to: Streams::default(),
+            exports: Exports::new(self.exports.clone()),
         })
     }
 }

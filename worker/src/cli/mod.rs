@@ -2,6 +2,7 @@
 
 mod auth;
 mod call;
+mod files;
 mod run;
 mod save;
 mod status;
@@ -34,7 +35,7 @@ enum Command {
     Serve,
     /// Sign in to Google
     Auth(auth::Args),
-    /// Allocate a runtime, run a notebook or a script on it, and release it
+    /// Allocate a runtime, run a notebook or a script on it, bring its results home, and release it
     Run(run::Args),
     /// Call a tool, and print its result
     Call(call::Args),

@@ -1,5 +1,6 @@
-//! `colab-mcp run`: allocate, run one file, save its output, release.
+//! `colab-mcp run`: allocate, run one file, save its output and results, release.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -11,8 +12,9 @@ use notebook::Document;
 use providers::{Accelerator, Hardware};
 use runs::{Pace, Submission, Task, Watch};
 use runtime::DEFAULT_KERNEL;
-use store::{Run, Session, Status, Wish};
+use store::{Durability, Run, Session, Status, Wish};
 
+use super::files::{bring_home, take_along};
 use super::save;
 use super::terminal::Terminal;
 use crate::signal::Stop;
@@ -21,6 +23,8 @@ use crate::work::{Duties, Role, StartRequest, StopRequest, Work};
 /// Should this process be killed, whoever has the duties releases the runtime
 /// this long after the work has ended.
 const ABANDONED_AFTER: Duration = Duration::from_secs(60);
+/// How long a runtime is kept whose results did not come home.
+const HELD_FOR: Duration = Duration::from_secs(30 * 60);
 const LARGEST_FILE: u64 = Document::MAX_BYTES as u64;
 const TICK: Duration = Duration::from_millis(100);
 const INTERRUPTED: u8 = 130;
@@ -38,6 +42,12 @@ pub struct Args {
     /// Where to save the executed notebook [default: NAME.executed.ipynb], or a script's log
     #[arg(long)]
     output: Option<PathBuf>,
+    /// Take the file's folder along, less what .gitignore names
+    #[arg(long)]
+    with_folder: bool,
+    /// Bring home only new files that match; may be repeated [default: all]
+    #[arg(long, value_name = "GLOB")]
+    results: Vec<String>,
     /// Arguments for the script
     #[arg(last = true)]
     arguments: Vec<String>,
@@ -57,12 +67,40 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
     duties.take_up(&work, Role::Server);
     let session = work.begin_start(request(&args, &work)?).await?;
 
-    let outcome = execute(&work, &session, job, &mut terminal).await;
+    let mut sent = None;
+    let outcome = execute(&work, &session, &args, job, &mut sent, &mut terminal).await;
+    // On this machine the code has run among its own files.
+    if let Some(sent) = sent.filter(|_| session.wish.root.is_none()) {
+        let (session, mut stop) = (work.sessions.get(&session.id)?, Stop::listen());
+        let brought = tokio::select! {
+            brought = bring_home(&work, &session, &args.results, sent, &mut terminal) => brought,
+            _ = stop.requested() => Ok(()),
+        };
+        if let Err(error) = brought.or_else(|error| hold(&work, &session, error)) {
+            duties.hand_over();
+            return Err(error);
+        }
+    }
     terminal.step("releasing the runtime");
     let released = work.stop(&session, StopRequest::forced("its file had run")).await;
     duties.hand_over();
     let code = outcome?;
     released.map(|_| code)
+}
+
+/// Keeps the runtime for a while, unless there is nothing left to fetch from it.
+fn hold(work: &Work, session: &Session, cause: Error) -> Result<()> {
+    if matches!(cause.code(), Code::AssignmentGone | Code::RuntimeReplaced) {
+        return Ok(());
+    }
+    work.sessions.update(&session.id, Durability::Synced, |session| {
+        (session.wish.idle_limit, session.used_at) = (Some(HELD_FOR), base::time::now());
+    })?;
+    let (name, minutes) = (&session.name, HELD_FOR.as_secs() / 60);
+    Err(cause.with_hint(format!(
+        "The results are still on session `{name}`, which is kept for {minutes} idle minutes. \
+        Fetch them with `colab-mcp call files`, then `colab-mcp call stop`."
+    )))
 }
 
 /// Everything that can be wrong with the files is found before anything is allocated.
@@ -106,6 +144,7 @@ fn read(args: &Args) -> Result<Job> {
         return Err(Error::invalid("a notebook takes no arguments"));
     }
     Submission::new(job.task.clone()).check_size()?;
+    sync::Filter { include: args.results.clone(), ..Default::default() }.check()?;
     job.output
         .as_deref()
         .map_or(Ok(()), |output| check_output(output, path, job.notebook.is_some()))?;
@@ -136,10 +175,13 @@ fn request(args: &Args, work: &Work) -> Result<StartRequest> {
     Ok(StartRequest { name, provider, wish, recall_setup: false })
 }
 
+/// Once the code has been started, `sent` has the files that it found there.
 async fn execute(
     work: &Arc<Work>,
     session: &Session,
-    job: Job,
+    args: &Args,
+    mut job: Job,
+    sent: &mut Option<HashMap<String, sync::Digest>>,
     terminal: &mut Terminal,
 ) -> Result<ExitCode> {
     let mut stop = Stop::listen();
@@ -157,8 +199,26 @@ async fn execute(
         Task::Script { argv, .. } => argv.first().cloned(),
         _ => job.output.as_ref().map(|path| path.display().to_string()),
     };
+    let mut files = HashMap::new();
+    let file = files::absolute(&args.file);
+    if let Some(folder) = file.parent().filter(|_| args.with_folder && session.wish.root.is_none())
+    {
+        files = tokio::select! {
+            files = take_along(work, &session, folder, terminal) => files?,
+            _ = stop.requested() => return Ok(INTERRUPTED.into()),
+        };
+        // Run from its folder, a script can import the modules beside it.
+        if let (Task::Script { argv, .. }, Some(python)) = (&job.task, &session.python)
+            && files.contains_key(&argv[0])
+        {
+            let program = [python.clone(), format!("./{}", argv[0])];
+            let argv = [&program, &argv[1..]].concat();
+            job.task = Task::Process { argv, environment: Default::default() };
+        }
+    }
     let submission = Submission { label, ..Submission::new(job.task) };
     let mut watch = work.runs.start(&session, submission, Pace::Eager)?;
+    *sent = Some(files);
     let interrupted = follow(work, &mut watch, &mut stop, terminal).await?;
     let run = watch.run();
     if let Some(refusal) = run.refusal.clone().filter(|_| run.state.never_started()) {

@@ -60,9 +60,8 @@ pub struct Command {
     /// Program and arguments. No shell is involved; for one, use ["bash","-c","..."].
     #[schemars(length(min = 1))]
     argv: Vec<String>,
-    /// An existing folder inside /content, the runtime's root.
-    #[schemars(extend("default" = "/content"))]
-    cwd: String,
+    /// An existing folder inside /content, the runtime's root. Default: the session's workdir, else /content.
+    cwd: Option<String>,
     /// Variables to lay over the runtime's. Use `secrets` for keys.
     environment: Option<BTreeMap<String, String>>,
 }
@@ -82,7 +81,7 @@ impl Command {
             }
             refuse_nul(&format!("environment.{key}"), value)?;
         }
-        refuse_nul("cwd", &self.cwd)?;
+        refuse_nul("cwd", self.cwd.as_deref().unwrap_or_default())?;
         let task = Task::Process { argv: self.argv, environment };
         Ok(Submission { cwd: self.cwd, ..run.submission(call, task)? })
     }

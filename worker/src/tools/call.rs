@@ -1,6 +1,7 @@
 //! One call of a tool: its waiting, its cancellation and the sessions it may use.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use base::{Code, Error, Result};
@@ -28,6 +29,7 @@ pub struct Call {
     /// The worker is being replaced, so every wait must end now.
     end_waits: CancellationToken,
     progress: mpsc::Sender<String>,
+    progress_sent: AtomicUsize,
 }
 
 impl Call {
@@ -37,7 +39,18 @@ impl Call {
         end_waits: CancellationToken,
         progress: mpsc::Sender<String>,
     ) -> Self {
-        Self { work, began: Instant::now(), cancelled, end_waits, progress }
+        Self {
+            work,
+            began: Instant::now(),
+            cancelled,
+            end_waits,
+            progress,
+            progress_sent: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn progress_sent(&self) -> usize {
+        self.progress_sent.load(Ordering::Relaxed)
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -64,7 +77,8 @@ impl Call {
                 tokio::time::sleep(PROGRESS_EVERY).await;
                 let line = base::secret::scrub(&describe());
                 if line != last || sent_at.elapsed() >= REPEAT_EVERY {
-                    let _ = self.progress.try_send(line.chars().take(200).collect());
+                    let sent = self.progress.try_send(line.chars().take(200).collect());
+                    self.progress_sent.fetch_add(sent.is_ok().into(), Ordering::Relaxed);
                     (last, sent_at) = (line, Instant::now());
                 }
             }
@@ -139,6 +153,14 @@ impl Call {
             (None, name) => self.not_found(name)?,
         };
         Err(error.with("sessions", names))
+    }
+
+    /// The tracked session, or else the one that was last stopped.
+    pub fn tracked_or_ended(&self, name: Option<&str>) -> Result<Session> {
+        self.tracked(name).or_else(|error| match error.code() {
+            Code::SessionNotFound => self.ended(name)?.ok_or(error),
+            _ => Err(error),
+        })
     }
 
     /// The newest session of this name or, with no name, of this project, if it has ended.

@@ -12,7 +12,7 @@ use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::view::{self, add};
 
-/// Run Python in a session's kernel. It starts in the runtime's root, so use relative paths.
+/// Run Python in a session's kernel. It starts in the workdir or root, so use relative paths.
 /// Variables persist. A busy kernel queues the cell. If the wait ends first it goes on: follow
 /// `next`. For long training prefer colab_process_start.
 #[derive(Deserialize, JsonSchema)]

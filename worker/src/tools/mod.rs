@@ -10,10 +10,13 @@ mod call;
 mod capacity;
 mod check;
 mod execute;
+mod files;
 mod health;
 mod inspect;
 mod keepalive;
 mod launch;
+mod process_export;
+mod process_export_cleanup;
 mod process_list;
 mod process_output;
 mod process_signal;
@@ -28,6 +31,9 @@ mod schema;
 mod sessions;
 mod start;
 mod stop;
+mod transfer;
+mod transfer_cleanup;
+mod workspace_sync;
 
 use std::sync::LazyLock;
 
@@ -58,6 +64,11 @@ pub fn all() -> &'static [Entry] {
             entry::<process_list::ProcessList>(),
             entry::<process_output::ProcessOutput>(),
             entry::<process_signal::ProcessSignal>(),
+            entry::<workspace_sync::WorkspaceSync>(),
+            entry::<files::Files>(),
+            entry::<process_export::ProcessExport>(),
+            entry::<process_export_cleanup::ProcessExportCleanup>(),
+            entry::<transfer_cleanup::TransferCleanup>(),
             entry::<inspect::Inspect>(),
             entry::<keepalive::Keepalive>(),
             entry::<allocation_probe::AllocationProbe>(),

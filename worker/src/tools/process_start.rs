@@ -1,15 +1,20 @@
-use base::{Result, time};
+use std::path::Path;
+
+use base::{Error, Result, time};
 use runs::{Pace, Progress, Submission};
 use runtime::Lease;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use store::Export;
 
 use super::arguments::{Command, NewRun, Target, Wait};
 use super::launch::launch;
+use super::transfer::ExportArguments;
 use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::view::{self, add};
+use crate::work::new_export;
 
 /// Start a command and return at once. It outlives this server, keeps its runtime awake, and its
 /// log is copied home as it runs. Prefer it for training.
@@ -22,6 +27,9 @@ pub struct ProcessStart {
     /// Bytes of each stream to keep; the rest is only counted.
     #[schemars(range(min = 1, max = 1_000_000_000), extend("default" = 10_000_000))]
     output_limit: u64,
+    /// Results to bring home when it exits, with no further call and before any release.
+    #[schemars(length(min = 1, max = 32))]
+    export_on_exit: Option<Vec<Rule>>,
     /// From colab_allocation_probe: refuse to run on any other machine.
     #[schemars(length(max = 200))]
     lease_token: Option<String>,
@@ -31,12 +39,29 @@ pub struct ProcessStart {
     run: NewRun,
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct Rule {
+    #[serde(flatten)]
+    export: ExportArguments,
+    /// Export only after these; null is any.
+    #[schemars(length(min = 1, max = 256), extend("default" = [0]))]
+    exit_codes: Option<Vec<i32>>,
+}
+
 impl Tool for ProcessStart {
     const NAME: &str = "colab_process_start";
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
+        let exports = self.exports(call)?;
+        let warning = exports.iter().find(|export| is_blocked(export)).map(|export| {
+            format!(
+                "{} exists; the export will fail and hold the runtime unless it is moved.",
+                export.local_path
+            )
+        });
         let submission = Submission {
+            exports,
             output_limit: self.output_limit,
             lease: self.lease_token.map(|token| Lease { token, issue: false }),
             ..self.command.submission(call, self.run)?
@@ -51,10 +76,46 @@ impl Tool for ProcessStart {
         add(&mut reply, view::process::loss(&progress));
         let more = json!({
             "run_id": run.id,
+            "warning": warning.filter(|_| !run.state.has_ended()),
             "timings": {"total_seconds": time::seconds(call.elapsed())},
             "next": super::run_status::wait_call(call, run, 0),
         });
         add(&mut reply, more);
         Ok(Reply::new(reply))
     }
+}
+
+impl ProcessStart {
+    fn exports(&self, call: &Call) -> Result<Vec<Export>> {
+        let Some(rules) = &self.export_on_exit else { return Ok(Vec::new()) };
+        // A repeat may come after its session has ended.
+        let name = self.target.name();
+        let session = call.tracked(name).or_else(|error| call.ended(name)?.ok_or(error))?;
+        let mut exports: Vec<Export> = Vec::new();
+        for Rule { export, exit_codes } in rules {
+            let request = export.request(call, &session)?;
+            let overlaps = |other: &Export| {
+                request.local.starts_with(&other.local_path)
+                    || Path::new(&other.local_path).starts_with(&request.local)
+            };
+            if exports.iter().any(overlaps) {
+                let path = request.local.display();
+                return Err(Error::invalid(format!(
+                    "`export_on_exit` has two rules that write {path}"
+                )));
+            }
+            let codes = exit_codes.as_deref().unwrap_or_default();
+            if (1..codes.len()).any(|at| codes[..at].contains(&codes[at])) {
+                return Err(Error::invalid("`exit_codes` must be distinct"));
+            }
+            exports.push(new_export(&request, exit_codes.clone()));
+        }
+        Ok(exports)
+    }
+}
+
+fn is_blocked(export: &Export) -> bool {
+    let path = Path::new(&export.local_path);
+    let has_entries = path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    has_entries || (path.is_file() && export.request["overwrite"] != true)
 }

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use base::{Error, Result, files, settings};
+use base::{Error, Result, settings};
 use providers::{Accelerator, Hardware, Provider};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
@@ -11,7 +11,7 @@ use super::arguments::{Wait, check_argv};
 use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::view::{self, add};
-use crate::work::StartRequest;
+use crate::work::{StartRequest, remote_path};
 
 /// Start a named session on a runtime, which bills until colab_stop. If the reply is `pending`,
 /// repeat the call to join it; that never allocates twice.
@@ -36,6 +36,8 @@ pub struct Start {
     attach: Option<String>,
     /// For local: the folder to serve as /content.
     root: Option<String>,
+    /// A folder inside /content, made now: the default for sync, commands and cells.
+    workdir: Option<String>,
     /// Packages for pip to install. With no `packages` or `setup`, those of this name's last session in this project are used.
     #[schemars(length(max = 500))]
     packages: Option<Vec<String>>,
@@ -101,7 +103,12 @@ impl Start {
         Ok(Wish {
             hardware: self.hardware(provider)?,
             attach: self.attach.clone(),
-            root: self.root.as_deref().map(|root| files::absolute(Path::new(root))),
+            root: self
+                .root
+                .as_deref()
+                .map(|root| call.work.settings.roots().check(Path::new(root)))
+                .transpose()?,
+            workdir: self.workdir.as_deref().map(|folder| remote_path(None, folder)).transpose()?,
             packages,
             setup,
             secrets: self.secrets.clone(),

@@ -10,13 +10,13 @@ use crate::reply::Reply;
 use crate::view::add;
 use crate::work::StopRequest;
 
-/// Copy a session's logs home, then release its runtime. Its files, variables and running work
+/// Copy a session's logs home and finish its due exports, then release its runtime. Its files, variables and running work
 /// are lost; the reply names the runs that it ended. Safe to repeat.
 #[derive(Deserialize, JsonSchema)]
 pub struct Stop {
     #[serde(flatten)]
     target: Target,
-    /// Release even if the logs cannot be copied home.
+    /// Release even if a log or an export cannot be brought home.
     #[serde(default)]
     force: bool,
     /// False, for an attached session: end only our work, and leave the runtime to its owner.

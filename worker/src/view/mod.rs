@@ -3,6 +3,7 @@
 pub mod process;
 pub mod run;
 pub mod session;
+pub mod transfer;
 
 use serde_json::Value;
 

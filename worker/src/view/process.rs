@@ -3,7 +3,7 @@ use runs::{Progress, Transcript};
 use serde_json::{Value, json};
 use store::{Run, Status};
 
-use super::{add, run};
+use super::{add, run, transfer};
 
 /// `running`, `exited` or `lost`; or `unknown` before the runtime has confirmed it.
 pub fn status(progress: &Progress) -> &'static str {
@@ -35,7 +35,7 @@ pub fn record(progress: &Progress) -> Value {
         "output_limit": process.output_limit,
         "status": status(progress),
     });
-    add(&mut view, json!({"label": process.label}));
+    add(&mut view, json!({"label": process.label, "auto_export": transfer::auto_export(process)}));
     if status(progress) == "exited" {
         view["exit_code"] = state.exit_code.into();
         let end = json!({

@@ -89,6 +89,7 @@ pub fn history(progress: &Progress) -> Value {
         "argv": (run.kind == Kind::Process).then(|| argv(run)),
         "cells_done": (run.kind == Kind::Notebook).then_some(run.state.cells_done),
         "cells": (run.kind == Kind::Notebook).then_some(run.cells),
+        "exports": super::transfer::export_states(run),
         "hardware": run.hardware,
         "created_at": run.created_at,
         "ended_at": ended_at(run),

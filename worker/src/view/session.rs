@@ -52,6 +52,7 @@ pub fn full(session: &Session) -> Value {
     let more = json!({
         "step": (status(session) == "pending").then_some(&session.step),
         "root": session.root,
+        "workdir": wish.workdir,
         "python": session.python,
         "attached": wish.attach.as_ref().map(|_| true),
         "units_per_hour": session.units_per_hour,

@@ -79,7 +79,7 @@ impl Work {
         Ok(path.exists() && FileLock::try_shared(&path)?.is_none())
     }
 
-    /// Whether any work, release or unanswered request has needed looking after for `age`.
+    /// Whether any work, export, release or unanswered request has needed looking after for `age`.
     fn is_pending(&self, age: Duration) -> Result<bool> {
         if !self.sessions.store.exists() {
             return Ok(false);
@@ -90,6 +90,14 @@ impl Work {
                 let pending = match session.phase {
                     Phase::Allocating => false,
                     Phase::Ready if session.wish.idle_limit.is_some() => true,
+                    Phase::Ready
+                        if tables
+                            .exporting_runs(&session.id)?
+                            .iter()
+                            .any(|it| is_old(it.created_at)) =>
+                    {
+                        true
+                    }
                     Phase::Ready => {
                         tables.open_runs(&session.id)?.iter().any(|it| is_old(it.created_at))
                     }

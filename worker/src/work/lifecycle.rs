@@ -47,7 +47,7 @@ impl Work {
 
     /// The caller holds the lifecycle lock. After an error the session is still
     /// tracked, in a phase that can be tried again.
-    pub(super) async fn carry_on(&self, id: &str, mandate: Mandate) -> Result<()> {
+    pub(super) async fn carry_on(self: &Arc<Self>, id: &str, mandate: Mandate) -> Result<()> {
         loop {
             let session = self.sessions.get(id)?;
             let step = async {

@@ -1,28 +1,35 @@
-//! What takes both sessions and runs: starting, stopping and the duties.
+//! What takes both sessions and runs: starting, stopping, transfers and the duties.
 
 mod detach;
 mod duties;
+mod exports;
 mod lifecycle;
+mod link;
 mod setup;
 mod start;
 mod stop;
 mod tend;
+mod transfers;
 
 use std::sync::Arc;
 
 use base::Settings;
 pub use detach::keep_alive;
 pub use duties::{Duties, Role};
+pub use exports::{export_request, is_same_place, new_export};
 use runs::Runs;
 use runtime::Sessions;
 pub use start::StartRequest;
 pub use stop::StopRequest;
 use tokio::sync::Notify;
+pub use transfers::{Transferred, remote_path};
 
 pub struct Work {
     pub settings: Arc<Settings>,
     pub sessions: Arc<Sessions>,
     pub runs: Runs,
+    transfers: transfers::Transfers,
+    attempts: exports::Attempts,
     /// Tells the duties to look at the store. With nothing in it, they do not poll.
     news: Notify,
 }
@@ -34,6 +41,8 @@ impl Work {
             runs: Runs::new(sessions.clone()),
             settings,
             sessions,
+            transfers: Default::default(),
+            attempts: Default::default(),
             news: Notify::new(),
         })
     }

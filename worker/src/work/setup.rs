@@ -2,6 +2,7 @@
 
 use base::{Code, Error, Result, time};
 use runs::{Pace, Submission, Task};
+use runtime::Operation;
 use store::{Durability, Phase, Run, Session, Status};
 
 use super::Work;
@@ -12,6 +13,10 @@ impl Work {
     /// Takes the session from `SettingUp` to `Ready`.
     pub(super) async fn set_up(&self, session: &Session) -> Result<()> {
         let wish = &session.wish;
+        if let Some(workdir) = &wish.workdir {
+            let make = Operation::new("sync_make_folder", serde_json::json!({"path": workdir}));
+            self.sessions.agent(&session.id).call(&make).await?;
+        }
         let install = [&session.installer[..], &wish.packages[..]].concat();
         let install =
             (!wish.packages.is_empty()).then_some(("installing packages".to_owned(), install));

@@ -1,4 +1,4 @@
-//! Brings a session's logs home, then has its runtime released.
+//! Brings a session's logs and results home, then has its runtime released.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,11 +12,13 @@ use super::Work;
 
 /// How long a forced stop still tries for the logs.
 const FORCED_COPY: Duration = Duration::from_secs(3);
+/// And how much longer for files that are on their way.
+const FORCED_EXPORT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 pub struct StopRequest {
     pub reason: &'static str,
-    /// Release even if the logs cannot be copied.
+    /// Release even if the logs or the results cannot be brought home.
     pub force: bool,
     /// Only end our own work on the runtime.
     pub spare_runtime: bool,
@@ -25,6 +27,10 @@ pub struct StopRequest {
 impl StopRequest {
     pub fn new(reason: &'static str) -> Self {
         Self { reason, force: false, spare_runtime: false }
+    }
+
+    pub fn exported() -> Self {
+        Self::new("its results had been exported")
     }
 
     pub fn forced(reason: &'static str) -> Self {
@@ -53,23 +59,33 @@ impl Work {
     }
 
     /// Takes the session from `Saving` to `Stopping`, or back to `Ready`.
-    pub(super) async fn save(&self, id: &str) -> Result<()> {
+    pub(super) async fn save(self: &Arc<Self>, id: &str) -> Result<()> {
         let forced = async {
             while !self.sessions.get(id)?.force_stop {
                 tokio::time::sleep(FORCED_COPY / 10).await;
             }
             tokio::time::sleep(FORCED_COPY).await;
+            let _ = tokio::time::timeout(FORCED_EXPORT, self.pulls_finished(id)).await;
             Ok(())
         };
+        let everything = async {
+            // The logs come first, as they tell which processes have ended.
+            self.save_logs(id).await?;
+            self.finish_exports(id).await?;
+            self.pulls_finished(id).await
+        };
         let saved = tokio::select! {
-            saved = self.save_logs(id) => saved,
+            saved = everything => saved,
             forced = forced => forced,
         };
         let decide = |session: &mut Session| match saved {
             Err(why) if !session.force_stop => session.hold(why),
             _ => session.advance(Phase::Stopping, "releasing the runtime"),
         };
-        self.sessions.update(id, Durability::Synced, decide).map(drop)
+        match self.sessions.update(id, Durability::Synced, decide)?.phase {
+            Phase::Ready => Ok(()),
+            _ => self.give_up_exports(id),
+        }
     }
 
     async fn save_logs(&self, session_id: &str) -> Result<()> {

@@ -1,12 +1,14 @@
-//! One session's duty: keep it alive, copy its output, finish what was cut short.
+//! One session's duty: keep it alive, bring its output and results home, finish what was cut short.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use base::lock::FileLock;
 use base::{Code, Error, Result, time};
 use runtime::UNANSWERED_FOR;
-use store::{Durability, Phase, Session};
+use store::{Durability, Phase, Run, Session};
+use sync::Direction;
 use tokio::time::{Instant, sleep};
 
 use super::lifecycle::Mandate;
@@ -19,7 +21,7 @@ const LASTING_WORK: Duration = Duration::from_secs(2);
 
 impl Work {
     /// Competes for the session's duty until the session ends.
-    pub(super) async fn tend(&self, id: &str, role: Role) -> Result<()> {
+    pub(super) async fn tend(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
         let path = |name: &str| self.settings.lock_path(&format!("{id}.{name}"));
         let (duty, claims) = (path("duty"), path("claims"));
         let contest = async {
@@ -61,7 +63,11 @@ impl Work {
         // The lifecycle lock still guards any request that has had no answer.
         let intents = self.sessions.store.read(|tables| tables.intents())?;
         let settled = intents.iter().all(|intent| intent.session_id != id);
-        for file in [duty, claims].into_iter().chain(settled.then(|| path("lifecycle"))) {
+        let [pushes, pulls] =
+            [Direction::Push, Direction::Pull].map(|it| self.transfer_lock(id, it));
+        for file in
+            [duty, claims, pushes, pulls].into_iter().chain(settled.then(|| path("lifecycle")))
+        {
             let _ = std::fs::remove_file(file);
         }
         Ok(())
@@ -90,11 +96,12 @@ impl Work {
         }
     }
 
-    async fn do_duty(&self, id: &str) -> Result<Infallible> {
+    async fn do_duty(self: &Arc<Self>, id: &str) -> Result<Infallible> {
         tokio::select! {
             failed = self.keep_pinging(id) => failed,
             failed = self.keep_active(id) => failed,
             failed = self.keep_house(id) => failed,
+            failed = self.keep_exporting(id) => failed,
             failed = self.keep_moving(id) => failed,
         }
     }
@@ -125,9 +132,9 @@ impl Work {
             until(|| {
                 let open = self.sessions.store.read(|tables| tables.open_runs(id))?;
                 let lasting = LASTING_WORK.min(self.settings.keepalive_interval);
-                Ok(open
-                    .iter()
-                    .any(|run| !run.state.has_ended() && time::distance(run.created_at) > lasting))
+                let is_lasting =
+                    |run: &Run| !run.state.has_ended() && time::distance(run.created_at) > lasting;
+                Ok(open.iter().any(is_lasting) || self.is_transferring(id)?)
             })
             .await?;
             let next = Instant::now() + self.settings.keepalive_interval;
@@ -145,10 +152,11 @@ impl Work {
             let open = self.sessions.store.read(|tables| tables.open_runs(id))?;
             let is_quiet = open.is_empty();
             open.into_iter().for_each(|run| self.runs.follow(run));
-            if is_quiet && is_idle(&self.sessions.get(id)?) {
+            if is_quiet && is_idle(&self.sessions.get(id)?) && !self.is_transferring(id)? {
                 // Checked again where no run can start in between.
                 self.sessions.store.write(Durability::Synced, |tables| {
-                    let is_quiet = tables.open_runs(id)?.is_empty();
+                    let is_quiet =
+                        tables.open_runs(id)?.is_empty() && tables.exporting_runs(id)?.is_empty();
                     tables.update(id, |session: &mut Session| {
                         if is_quiet && is_idle(session) {
                             session.begin_stop("it was idle", false);
@@ -161,7 +169,7 @@ impl Work {
     }
 
     /// Finishes a start or a stop that nobody is working on.
-    async fn keep_moving(&self, id: &str) -> Result<Infallible> {
+    async fn keep_moving(self: &Arc<Self>, id: &str) -> Result<Infallible> {
         loop {
             until(|| Ok(self.sessions.get(id)?.phase != Phase::Ready)).await?;
             let mut pause = TICK;

@@ -2,6 +2,7 @@
 //! as files beside it. Any number of processes on one host share it.
 
 mod database;
+mod export;
 mod intent;
 mod output;
 mod run;
@@ -10,6 +11,7 @@ mod session;
 mod tables;
 
 pub use database::{Durability, Store};
+pub use export::{Export, ExportStatus, ExportTotals, Exports};
 pub use intent::Intent;
 pub use output::{Cursor, JournalFile, Output};
 pub use run::{Exception, Kind, Request, Run, State, Status, Streams};

@@ -2,7 +2,7 @@ use base::Error;
 use base::time::{self, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::Record;
+use crate::{Exports, Record};
 
 /// An execution with a history. Runs are never deleted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,6 +39,8 @@ pub struct Run {
     pub output_cut: bool,
     /// Where the last read of each stream ended.
     pub read_to: Streams<Option<u64>>,
+    #[serde(default)]
+    pub exports: Exports,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -33,6 +33,7 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX runs_by_session ON runs (session_id);
     CREATE INDEX runs_by_project ON runs (project);
     CREATE INDEX open_runs ON runs (session_id) WHERE NOT complete;
+    CREATE INDEX exporting_runs ON runs (session_id) WHERE record ->> '$.exports.open';
 "];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);

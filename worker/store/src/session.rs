@@ -67,6 +67,9 @@ pub struct Wish {
     /// The endpoint of a runtime that someone else allocated.
     pub attach: Option<String>,
     pub root: Option<PathBuf>,
+    /// The default folder of syncs, commands and cells, from `/content`.
+    #[serde(default)]
+    pub workdir: Option<String>,
     pub packages: Vec<String>,
     pub setup: Vec<Vec<String>>,
     /// The names of the secrets that the set-up is given.
@@ -150,7 +153,7 @@ impl Session {
         self.force_stop |= force || self.phase < Phase::Ready;
         self.held = None;
         self.end_reason.get_or_insert_with(|| reason.to_owned());
-        self.advance(Phase::Saving, "copying logs home");
+        self.advance(Phase::Saving, "bringing logs and results home");
     }
 
     /// Calls off a stop that could not bring everything home.

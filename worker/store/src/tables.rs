@@ -86,6 +86,11 @@ impl<'a> Tables<'a> {
         self.select("WHERE session_id = ? AND NOT complete ORDER BY rowid", [session_id])
     }
 
+    /// A session's runs that have an export pending.
+    pub fn exporting_runs(&self, session_id: &str) -> Result<Vec<Run>> {
+        self.select("WHERE session_id = ? AND record ->> '$.exports.open'", [session_id])
+    }
+
     /// A session's processes, oldest first.
     pub fn processes(&self, session_id: &str) -> Result<Vec<Run>> {
         let filter = "WHERE session_id = ? AND record ->> 'kind' = 'process' ORDER BY rowid";

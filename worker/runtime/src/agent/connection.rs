@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use base::{Code, Error, Result, locked};
+use bytes::Bytes;
 use jupyter::{Message, Socket};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -124,14 +125,19 @@ impl Connection {
 
     /// Sends the agent one request, and returns the message that answers it.
     /// Cancel-safe: a late answer is dropped.
-    pub async fn ask(&self, mut request: Value, limit: Duration) -> Result<Message, Failure> {
+    pub async fn ask(
+        &self,
+        mut request: Value,
+        buffers: Vec<Bytes>,
+        limit: Duration,
+    ) -> Result<Message, Failure> {
         let id = base::random_id();
         request["id"] = id.as_str().into();
         let message = match self.comm.get() {
             Some(comm) => Message::request("comm_msg", json!({"comm_id": comm, "data": request})),
             None => Message::request(&package::NAME, request),
         };
-        self.exchange(id, message, limit).await
+        self.exchange(id, Message { buffers, ..message }, limit).await
     }
 
     /// Whether our message type gets through. The kernel answers in order, so
@@ -145,7 +151,7 @@ impl Connection {
         };
         tokio::select! {
             biased;
-            answer = self.ask(request, 2 * ATTACH_TIMEOUT) => answer.is_ok(),
+            answer = self.ask(request, Vec::new(), 2 * ATTACH_TIMEOUT) => answer.is_ok(),
             () = overtaken => false,
         }
     }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod dial;
+mod files;
 mod kernel;
 mod operation;
 mod package;
@@ -78,7 +79,10 @@ impl Agent {
         let mut may_have_arrived = false;
         loop {
             let error = match self.connection(operation.lane).await {
-                Ok(connection) => match connection.ask(request.clone(), operation.limit).await {
+                Ok(connection) => match connection
+                    .ask(request.clone(), operation.buffers.clone(), operation.limit)
+                    .await
+                {
                     Ok(answer) => match Reply::parse(answer).map_err(|error| self.noted(error)) {
                         Ok(reply) => return Ok(reply),
                         // A new machine cannot speak for what the old one received.
@@ -118,6 +122,17 @@ impl Agent {
         let connection = Arc::new(dial::as_stored(session).await?);
         self.lines.small.lock().await.connection.get_or_insert(connection);
         Ok(())
+    }
+
+    /// Opens the bulk socket ahead of its use.
+    pub async fn open_bulk(&self) -> Result<()> {
+        self.connection(Lane::Bulk).await.map(drop)
+    }
+
+    /// Whether a bulk operation would be sent at once.
+    pub fn has_bulk(&self) -> bool {
+        let line = self.lines.bulk.try_lock();
+        line.is_ok_and(|line| line.connection.as_ref().is_some_and(|open| open.is_open()))
     }
 
     /// Closes the bulk socket unless it is in use. The kernel reports each

@@ -27,6 +27,7 @@ pub enum Lane {
 pub struct Operation {
     pub(super) name: &'static str,
     pub(super) arguments: Value,
+    pub(super) buffers: Vec<Bytes>,
     pub(super) lease: Option<Lease>,
     pub(super) lane: Lane,
     pub(super) limit: Duration,
@@ -34,7 +35,18 @@ pub struct Operation {
 
 impl Operation {
     pub fn new(name: &'static str, arguments: Value) -> Self {
-        Self { name, arguments, lease: None, lane: Lane::Small, limit: PATIENCE }
+        Self {
+            name,
+            arguments,
+            buffers: Vec::new(),
+            lease: None,
+            lane: Lane::Small,
+            limit: PATIENCE,
+        }
+    }
+
+    pub fn with_buffers(self, buffers: Vec<Bytes>) -> Self {
+        Self { buffers, ..self }
     }
 
     pub fn leased(self, lease: Option<Lease>) -> Self {

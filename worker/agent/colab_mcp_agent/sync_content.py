@@ -1,0 +1,111 @@
+"""What files hold: their hashes, their blocks' checksums, and their bytes."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+import struct
+import time
+import zlib
+from contextlib import suppress
+from typing import BinaryIO
+
+Stamp = tuple[int, int, int, int]
+# Size, SHA-256 and the run bit.
+Version = tuple[int, str, bool]
+
+CHUNK_BYTES = 1 << 20
+SAMPLE_BYTES = 8 << 10
+STRONG_BYTES = 12
+HASH_TRIES = 3
+HASHES_KEPT = 300_000
+# A file written this recently may be written again without its times moving.
+CLOCK_TICK_NANOSECONDS = 2_000_000_000
+GZIP = 31
+
+_hashes: dict[str, tuple[Stamp, Version]] = {}
+
+
+class ChangingError(Exception):
+    """The file did not hold still for as long as it takes to read."""
+
+
+def open_regular(path: str) -> BinaryIO:
+    """Neither follows a link nor waits on a pipe that has taken a file's place."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError("it is not a regular file")
+    return open(descriptor, "rb", buffering=0)
+
+
+def version(path: str, status: os.stat_result) -> Version:
+    known = _hashes.get(path)
+    if known and known[0] == _stamp(status):
+        return known[1]
+    for _ in range(HASH_TRIES):
+        began, digest, size = time.time_ns(), hashlib.sha256(), 0
+        with open_regular(path) as file:
+            before = os.fstat(file.fileno())
+            while size < before.st_size and (
+                chunk := file.read(min(CHUNK_BYTES, before.st_size - size))
+            ):
+                digest.update(chunk)
+                size += len(chunk)
+            if size != before.st_size or _stamp(os.fstat(file.fileno())) != _stamp(before):
+                continue
+        found = (size, digest.hexdigest(), bool(before.st_mode & stat.S_IXUSR))
+        if before.st_ctime_ns < began - CLOCK_TICK_NANOSECONDS:
+            if len(_hashes) >= HASHES_KEPT:
+                _hashes.clear()
+            _hashes[path] = (_stamp(before), found)
+        return found
+    raise ChangingError
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def signature(path: str, block: int, count: int) -> bytes:
+    """A weak and a strong checksum for each block. What cannot be read matches nothing."""
+    sums = bytearray()
+    with suppress(OSError), open_regular(path) as file:
+        while len(sums) < count * (4 + STRONG_BYTES) and (content := file.read(block)):
+            sums += struct.pack(">I", zlib.adler32(content))
+            sums += hashlib.sha256(content).digest()[:STRONG_BYTES]
+    return bytes(sums.ljust(count * (4 + STRONG_BYTES), b"\0"))
+
+
+def read(path: str, offset: int, length: int) -> bytes:
+    """Always `length` bytes. Zeros stand for what has gone, which then fails its hash."""
+    content = b""
+    with suppress(OSError), open_regular(path) as file:
+        content = os.pread(file.fileno(), length, offset)
+    return content.ljust(length, b"\0")
+
+
+def savings(sample: bytes) -> float:
+    """The share that compression saves."""
+    return max(0.0, 1 - len(zlib.compress(sample, 1)) / max(len(sample), 1))
+
+
+def sample_offsets(size: int) -> range:
+    return range(0, size, max(size // 4 + 1, SAMPLE_BYTES))
+
+
+def pack(content: bytes, least_savings: float | None) -> bytes | None:
+    """The content as gzip, if that saves enough. Less than nothing means always."""
+    if least_savings is None:
+        return None
+    sample = b"".join(content[at : at + SAMPLE_BYTES] for at in sample_offsets(len(content)))
+    if savings(sample) < least_savings:
+        return None
+    packer = zlib.compressobj(1, wbits=GZIP)
+    packed = packer.compress(content) + packer.flush()
+    return packed if least_savings < 0 or len(packed) < len(content) else None
+
+
+def unpack(packed: bytes) -> bytes:
+    return zlib.decompress(packed, GZIP)

@@ -1,0 +1,174 @@
+"""The operations on files. Lists travel as gzipped JSON in a buffer, beside any content.
+
+All that is held here can be rebuilt: a worker that finds it gone starts its round again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+from typing import Any
+
+from . import disk, sync_browse, sync_content, sync_modules, sync_scan
+from .allocation import Allocation
+from .disk import Json
+from .pages import Answer
+from .refusal import RefusalError
+from .sync_stage import Stage
+
+SCANS_KEPT = 8
+# How long a frame waits for the one before it.
+TURN_SECONDS = 120.0
+
+
+class Push:
+    """One round of a push. Its frames are applied once each and in order, however they arrive."""
+
+    def __init__(self, round_id: str, stage: Stage, lock: asyncio.Lock) -> None:
+        self.id, self.stage, self.lock = round_id, stage, lock
+        self.moved = asyncio.Event()
+        self.applied = 0
+        self.failure: Exception | None = None
+        self.outcome: Answer = ({}, [])
+
+    def advance(self, outcome: Answer) -> None:
+        self.applied, self.outcome = self.applied + 1, outcome
+        self.moved.set()
+        self.moved = asyncio.Event()
+
+    def fail(self, failure: Exception) -> None:
+        self.failure = self.failure or failure
+        self.moved.set()
+
+
+class FileOperations:
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation = allocation
+        self._scans: dict[str, asyncio.Future[bytes]] = {}
+        self._pushes: dict[str, Push] = {}
+        self._locks: dict[str, asyncio.Lock] = {}
+
+    async def op_sync_ignores(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        scan = sync_scan.Scan(self._source(asked), asked["rules"])
+        return {}, [_packed(await asyncio.to_thread(scan.ignore_files))]
+
+    async def op_sync_scan(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        """A page of the manifest, which is made when its first page is asked for."""
+        if asked["scan"] not in self._scans:
+            if asked["offset"]:
+                raise _interrupted()
+            scan = sync_scan.Scan(self._source(asked), asked["rules"])
+            limits = (asked["max_files"], asked["max_bytes"])
+            self._scans = dict(list(self._scans.items())[1 - SCANS_KEPT :])
+            work = asyncio.to_thread(lambda: _packed(scan.manifest(*limits)))
+            self._scans[asked["scan"]] = asyncio.ensure_future(work)
+        whole = await self._scans[asked["scan"]]
+        return {"size": len(whole)}, [whole[asked["offset"] : asked["offset"] + asked["length"]]]
+
+    async def op_sync_sign(self, asked: Json, buffers: list[bytes]) -> Answer:
+        root = self._allocation.resolve(asked["folder"])
+        sums = (
+            sync_content.signature(sync_scan.place(root, path), block, count)
+            for path, block, count in _unpacked(buffers[0])
+        )
+        return {}, [await asyncio.to_thread(b"".join, sums)]
+
+    async def op_sync_read(self, asked: Json, buffers: list[bytes]) -> Answer:
+        root = self._allocation.resolve(asked["folder"])
+
+        def read() -> Answer:
+            content = b"".join(
+                sync_content.read(sync_scan.place(root, path), offset, length)
+                for path, offset, length in _unpacked(buffers[0])
+            )
+            packed = sync_content.pack(content, asked["least_savings"])
+            return {"packed": packed is not None}, [packed or content]
+
+        return await asyncio.to_thread(read)
+
+    async def op_sync_look(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """What a push would meet at these paths. A new round ends the one before it."""
+        root = self._allocation.resolve(asked["folder"])
+        if os.path.lexists(root) and not os.path.isdir(root):
+            message = f"`{asked['folder']}` is not a folder"
+            raise RefusalError("invalid_argument", message, path=asked["folder"])
+        key = os.path.join(root, asked["stage"])
+        lock = self._locks.setdefault(key, asyncio.Lock())
+        async with lock:
+            if key not in self._pushes or self._pushes[key].id != asked["round"]:
+                if key in self._pushes:
+                    self._pushes[key].fail(_interrupted())
+                self._pushes[key] = Push(asked["round"], Stage(root, asked["stage"]), lock)
+            stage = self._pushes[key].stage
+
+        def look() -> Answer:
+            folders = {""}
+            paths = _unpacked(buffers[0])
+            found = [(sync_scan.look(root, it, folders), stage.staged(it)) for it in paths]
+            result = {"free_bytes": stage.free_bytes(), "has_stage": os.path.isdir(stage.folder)}
+            return result, [_packed(found)]
+
+        return await asyncio.to_thread(look)
+
+    async def op_sync_write(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """Applies a frame. The last one publishes, so that it costs no round trip of its own."""
+        key = os.path.join(self._allocation.resolve(asked["folder"]), asked["stage"])
+        push, number = self._pushes.get(key), asked["frame"]
+        if push is None or push.id != asked["round"]:
+            raise _interrupted()
+        while not push.failure and push.applied < number:
+            try:
+                await asyncio.wait_for(push.moved.wait(), TURN_SECONDS)
+            except asyncio.TimeoutError:
+                push.fail(_interrupted())
+        async with push.lock:
+            if not push.failure and push.applied == number:
+                try:
+                    push.advance(await asyncio.to_thread(self._apply, push.stage, asked, buffers))
+                except Exception as error:  # The frames behind it fail alike.
+                    push.fail(error)
+        if push.failure and push.applied <= number:
+            raise push.failure
+        return push.outcome if asked["publish"] else ({}, [])
+
+    def _apply(self, stage: Stage, asked: Json, buffers: list[bytes]) -> Answer:
+        content = buffers[1] if len(buffers) > 1 else b""
+        content = sync_content.unpack(content) if asked["packed"] else content
+        stage.write(_unpacked(buffers[0]), content)
+        if not asked["publish"]:
+            return {}, []
+        refused = stage.publish()
+        stale = sync_modules.stale(self._allocation, stage.replaced_sources)
+        return {}, [_packed({"refused": refused, "stale": stale})]
+
+    async def op_sync_list(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        arguments = (self._allocation, asked["path"], asked["offset"], asked["limit"])
+        return await asyncio.to_thread(sync_browse.listing, *arguments), []
+
+    async def op_sync_part(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        arguments = (self._allocation, asked["path"], asked["offset"], asked["limit"])
+        return await asyncio.to_thread(sync_browse.part, *arguments)
+
+    async def op_sync_discard(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        present = await asyncio.to_thread(sync_browse.discard, self._allocation, asked["paths"])
+        return {"present": present}, []
+
+    async def op_sync_make_folder(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        os.makedirs(self._allocation.resolve(asked["path"]), exist_ok=True)
+        return {}, []
+
+    def _source(self, asked: Json) -> str:
+        return sync_browse.existing(self._allocation, asked["folder"])
+
+
+def _interrupted() -> RefusalError:
+    return RefusalError("transfer_failed_staging_preserved", "the runtime lost its place")
+
+
+def _packed(value: object) -> bytes:
+    return sync_content.pack(disk.encode(value), -1) or b""
+
+
+def _unpacked(buffer: bytes) -> Any:
+    return json.loads(sync_content.unpack(buffer))

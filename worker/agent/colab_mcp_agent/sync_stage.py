@@ -1,0 +1,212 @@
+"""Receives a push: builds each file in a stage, verifies it, and then renames it into place.
+
+A part is written from its start to its end, so its length is where a cut transfer goes on.
+"""
+
+from __future__ import annotations
+
+import errno
+import glob
+import hashlib
+import os
+import shutil
+import stat
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from . import disk, sync_content
+from .disk import Json
+from .refusal import RefusalError
+from .sync_scan import place
+
+MARKS = (".colab-mcp-part-", ".colab-mcp-wire-")
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class DestinationChangedError(Exception):
+    """What is there is not what the worker planned for."""
+
+
+class Item(NamedTuple):
+    path: str
+    size: int
+    sha256: str
+    # The hash of the file that it may replace.
+    replaces: str | None
+    executable: bool | None
+
+
+class Stage:
+    def __init__(self, root: str, name: str) -> None:
+        self.root, self.name = root, name
+        self.folder = os.path.join(root, name)
+        self._earlier = {part[:32]: part for part in disk.names(self.folder)}
+        self._hash, self._hashed = hashlib.sha256(), ("", 0)
+        self._verified: list[Item] = []
+        self._removals: list[tuple[str, str]] = []
+        self._modes: list[tuple[str, bool]] = []
+        self._refused: list[tuple[str, str]] = []
+        self.replaced_sources: list[str] = []
+
+    def staged(self, path: str) -> tuple[str, int] | None:
+        """The hash that an earlier attempt was building for this path, and how far it got."""
+        part = self._earlier.get(_key(path)) if self._earlier else None
+        return (part[32:], os.path.getsize(os.path.join(self.folder, part))) if part else None
+
+    def free_bytes(self) -> int:
+        folder = self.root
+        while not os.path.exists(folder):
+            folder = os.path.dirname(folder)
+        return shutil.disk_usage(folder).free
+
+    def write(self, frame: Json, content: bytes) -> None:
+        self._removals += frame["removals"]
+        self._modes += frame["modes"]
+        rest = memoryview(content)
+        try:
+            os.makedirs(self.folder, exist_ok=True)
+            for item, at, steps in frame["pieces"]:
+                rest = self._write_piece(Item(*item), at, steps, rest)
+        except OSError as error:
+            if error.errno not in FULL:
+                raise
+            message = f"the runtime's disk is full: {self.free_bytes()} bytes are free ({error})"
+            raise RefusalError("disk_full", message) from error
+
+    def _write_piece(self, item: Item, at: int, steps: list[Any], rest: memoryview) -> memoryview:
+        part = self._part(item)
+        earlier = self._earlier.pop(_key(item.path), None) if self._earlier else None
+        if earlier and earlier != os.path.basename(part):
+            disk.remove(os.path.join(self.folder, earlier))
+        descriptor = os.open(part, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        with open(descriptor, "r+b") as file:
+            if self._hashed != (part, at):
+                self._hash = hashlib.sha256()
+                if earlier or at:
+                    file.truncate(at)
+                while at and (chunk := file.read(sync_content.CHUNK_BYTES)):
+                    self._hash.update(chunk)
+            file.seek(at)
+            for source, length in steps:
+                for done in range(0, length, sync_content.CHUNK_BYTES):
+                    size = min(sync_content.CHUNK_BYTES, length - done)
+                    if source is None:
+                        piece, rest = rest[:size], rest[size:]
+                    else:
+                        old = place(self.root, item.path)
+                        piece = memoryview(sync_content.read(old, source + done, size))
+                    file.write(piece)
+                    self._hash.update(piece)
+                at += length
+        self._hashed = (part, at)
+        if at == item.size and self._hash.hexdigest() == item.sha256:
+            self._verified.append(item)
+        elif at == item.size:
+            os.unlink(part)
+            self._refused.append((item.path, "changing"))
+        return rest
+
+    def publish(self) -> list[tuple[str, str]]:
+        """Returns the paths that were left as they are, each with the reason."""
+        changes: list[tuple[Any, Any]] = [
+            *((self._remove, removal) for removal in self._removals),
+            *((self._rename, item) for item in self._verified),
+            *((self._set_mode, mode) for mode in self._modes),
+        ]
+        for make, change in changes:
+            try:
+                make(*change)
+            except (DestinationChangedError, sync_content.ChangingError):
+                self._refused.append((change[0], "destination_changed"))
+            except OSError as error:
+                unfit = error.errno in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
+                self._refused.append((change[0], "unfit_name" if unfit else "unwritable"))
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self._verified, self._removals, self._modes = [], [], []
+        return self._refused
+
+    def _remove(self, path: str, sha256: str) -> None:
+        self._expect(self._reach(path), sha256)
+        os.unlink(place(self.root, path))
+        with suppress(OSError):
+            while path := os.path.dirname(path):
+                os.rmdir(place(self.root, path))
+
+    def _rename(self, *fields: Any) -> None:
+        item = Item(*fields)
+        part, target = self._part(item), self._reach(item.path)
+        if item.replaces is None and os.path.isdir(target) and not os.path.islink(target):
+            for folder, _, _ in os.walk(target, topdown=False):
+                with suppress(OSError):
+                    os.rmdir(folder)
+        try:
+            self._replace(part, target, item)
+        except OSError as error:
+            if error.errno != errno.EXDEV:
+                raise
+            # Another file system is mounted inside the folder, as Drive is.
+            beside = os.path.join(os.path.dirname(target), self.name + "-copy")
+            try:
+                shutil.copyfile(part, beside)
+                self._replace(beside, target, item)
+            finally:
+                disk.remove(beside)
+
+    def _replace(self, part: str, target: str, item: Item) -> None:
+        old = self._expect(target, item.replaces)
+        if old or item.executable:
+            os.chmod(part, _mode(old or os.stat(part), item.executable))
+        os.rename(part, target)
+        if old and target.endswith(".py"):
+            self.replaced_sources.append(target)
+            # Python trusts bytecode whose source has the same size and second.
+            folder, name = os.path.split(target)
+            pattern = glob.escape(os.path.join(folder, "__pycache__", name[:-2])) + "*.pyc"
+            for compiled in glob.glob(pattern):
+                with suppress(OSError):
+                    os.unlink(compiled)
+
+    def _set_mode(self, path: str, executable: bool) -> None:
+        target = self._reach(path)
+        status = os.lstat(target)
+        if not stat.S_ISREG(status.st_mode):
+            raise DestinationChangedError
+        os.chmod(target, _mode(status, executable))
+
+    def _reach(self, path: str) -> str:
+        """Makes the folders above a path, and refuses to pass through anything else."""
+        target = self.root
+        *above, name = path.split("/")
+        for folder in above:
+            target += "/" + folder
+            try:
+                if not stat.S_ISDIR(os.lstat(target).st_mode):
+                    raise DestinationChangedError
+            except FileNotFoundError:
+                os.mkdir(target)
+        return f"{target}/{name}"
+
+    def _expect(self, target: str, sha256: str | None) -> os.stat_result | None:
+        try:
+            status = os.lstat(target)
+        except FileNotFoundError:
+            return None
+        if sha256 is None or not stat.S_ISREG(status.st_mode):
+            raise DestinationChangedError
+        if sync_content.version(target, status)[1] != sha256:
+            raise DestinationChangedError
+        return status
+
+    def _part(self, item: Item) -> str:
+        return f"{self.folder}/{_key(item.path)}{item.sha256}"
+
+
+def _key(path: str) -> str:
+    return hashlib.sha256(path.encode()).hexdigest()[:32]
+
+
+def _mode(status: os.stat_result, executable: bool | None) -> int:
+    mode = status.st_mode & 0o777
+    if executable is None:
+        return mode
+    return mode | (mode & 0o444) >> 2 if executable else mode & ~0o111

@@ -1,0 +1,139 @@
+//! The local folders that tools may read and write.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Code, Error, Result, files};
+
+/// Stored with work that goes on later, so that whichever process does it is
+/// bound as the caller was. Every path in here has its links resolved.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Roots {
+    /// If there are any, only these.
+    listed: Vec<PathBuf>,
+    /// Our own files, which no listing opens.
+    private: Vec<PathBuf>,
+    /// With no listing, its hidden entries are closed.
+    home: Option<PathBuf>,
+    /// The working directory, if it lies inside one of those.
+    project: Option<PathBuf>,
+}
+
+impl Roots {
+    /// No bounds, for a path that a person has typed.
+    pub fn anywhere() -> Self {
+        Self::default()
+    }
+
+    pub fn new(
+        listed: &[PathBuf],
+        private: &[PathBuf],
+        home: Option<&Path>,
+        project: Option<&Path>,
+    ) -> Self {
+        let all = |paths: &[PathBuf]| paths.iter().map(|path| resolve(path)).collect();
+        let home = home.map(resolve);
+        let project = project.map(resolve).filter(|it| is_hidden(it, home.as_deref()));
+        Self { listed: all(listed), private: all(private), home, project }
+    }
+
+    /// Where a caller's path really leads, if tools may go there.
+    pub fn check(&self, path: &Path) -> Result<PathBuf> {
+        let real = resolve(path);
+        let problem = match real.to_str() {
+            None => "is not valid UTF-8",
+            Some(_) if self.allows(&real) => return Ok(real),
+            Some(_) if self.private.iter().any(|it| is_inside(&real, it)) => {
+                "is private to colab-mcp"
+            }
+            Some(_) if self.listed.is_empty() => "is in a hidden entry of the home folder",
+            Some(_) => "is outside COLAB_MCP_LOCAL_ROOTS",
+        };
+        Err(Error::new(Code::LocalPathNotAllowed, format!("{} {problem}", real.display())))
+    }
+
+    /// For a path that has no link in it.
+    pub fn allows(&self, real: &Path) -> bool {
+        if self.private.iter().any(|private| is_inside(real, private)) {
+            return false;
+        }
+        match self.listed.is_empty() {
+            true if self.project.as_ref().is_some_and(|project| real.starts_with(project)) => true,
+            true => !is_hidden(real, self.home.as_deref()),
+            false => self.listed.iter().any(|root| real.starts_with(root)),
+        }
+    }
+}
+
+fn is_hidden(real: &Path, home: Option<&Path>) -> bool {
+    let home = home.filter(|home| is_inside(real, home));
+    let entry = home.and_then(|home| real.components().nth(home.components().count()));
+    entry.is_some_and(|entry| entry.as_os_str().as_encoded_bytes().starts_with(b"."))
+}
+
+/// Ignores case, as the file system may.
+fn is_inside(path: &Path, folder: &Path) -> bool {
+    let (path, folder) =
+        (path.as_os_str().as_encoded_bytes(), folder.as_os_str().as_encoded_bytes());
+    let is_separator = |byte: &u8| std::path::is_separator(char::from(*byte));
+    path.split_at_checked(folder.len()).is_some_and(|(start, rest)| {
+        start.eq_ignore_ascii_case(folder)
+            && (rest.first().is_none_or(is_separator) || folder.last().is_some_and(is_separator))
+    })
+}
+
+/// The absolute path with every link followed, also one that leads nowhere yet.
+fn resolve(path: &Path) -> PathBuf {
+    fn follow(path: &Path, links_left: &mut u8) -> PathBuf {
+        let mut real = PathBuf::new();
+        for component in path.components() {
+            match component {
+                Component::ParentDir => drop(real.pop()),
+                component => real.push(component),
+            }
+            if let (Ok(target), 1..) = (real.read_link(), *links_left) {
+                *links_left -= 1;
+                real.pop();
+                real = follow(&real.join(target), links_left);
+            }
+        }
+        real
+    }
+    follow(&files::absolute(path), &mut 64)
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_link_or_dot_dot_leads_out_of_a_listed_root() {
+        let dir = tempfile::tempdir().unwrap();
+        let root = dir.path().join("root");
+        std::fs::create_dir(&root).unwrap();
+        std::os::unix::fs::symlink("../elsewhere", root.join("dangling")).unwrap();
+        let roots = Roots::new(std::slice::from_ref(&root), &[root.join("state")], None, None);
+        assert!(roots.check(&root.join("new/../a")).unwrap().ends_with("root/a"));
+        for path in ["dangling/a", "new/../../a", "../root2", "state/a", "STATE"] {
+            assert_eq!(
+                roots.check(&root.join(path)).unwrap_err().code(),
+                Code::LocalPathNotAllowed
+            );
+        }
+    }
+
+    #[test]
+    fn hidden_entries_of_home_are_closed_but_for_a_project_inside_one() {
+        let home = Some(Path::new("/h"));
+        let allows = |project: &str, path: &str| {
+            Roots::new(&[], &[], home, Some(Path::new(project))).allows(Path::new(path))
+        };
+        assert!(
+            allows("/h", "/h/a/.b") && allows("/h", "/h2/.a") && allows("/h/.a/b", "/h/.a/b/c")
+        );
+        assert!(
+            !allows("/h", "/h/.ssh/id") && !allows("/", "/h/.a") && !allows("/h/.a/b", "/h/.a")
+        );
+    }
+}

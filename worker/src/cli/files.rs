@@ -1,0 +1,113 @@
+//! The files of `colab-mcp run`: the folder that it takes along, and the results that it brings home.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::time::Duration;
+
+use base::roots::Roots;
+use base::{Code, Result};
+use runtime::Lease;
+use store::Session;
+use sync::{Digest, Direction, Filter, Meter, Mode, Report, Request};
+
+use super::terminal::Terminal;
+use crate::view;
+use crate::work::Work;
+
+const TICK: Duration = Duration::from_millis(100);
+/// What Colab itself keeps in `/content`.
+const NOT_RESULTS: [&str; 3] = ["sample_data/**", ".config/**", "drive/**"];
+
+/// Pushes the folder to `/content`, and returns what the runtime then holds.
+pub async fn take_along(
+    work: &Work,
+    session: &Session,
+    folder: &Path,
+    terminal: &mut Terminal,
+) -> Result<HashMap<String, Digest>> {
+    let saved = work.settings.save_dir.strip_prefix(folder).ok().and_then(Path::to_str);
+    let exclude =
+        saved.filter(|it| !it.is_empty()).map(|it| format!("{it}/**")).into_iter().collect();
+    let filter = Filter { fixed: true, exclude, gitignore: true, ..Filter::default() };
+    let request =
+        Request { filter, overwrite: true, ..request(work, session, Direction::Push, folder)? };
+    let report = transfer(work, session, &request, "sending the folder", terminal).await?;
+    terminal.say(&format!("sent {}", summary(&report)));
+    let files = report.moved.into_iter().map(|moved| moved.file).chain(report.same);
+    Ok(files.map(|file| (file.path, file.version.digest)).collect())
+}
+
+/// Pulls what is new in `/content`, or the part of it that matches `wanted`.
+pub async fn bring_home(
+    work: &Work,
+    session: &Session,
+    wanted: &[String],
+    sent: HashMap<String, Digest>,
+    terminal: &mut Terminal,
+) -> Result<()> {
+    // A result may be named by its folder alone.
+    let include: Vec<String> =
+        wanted.iter().flat_map(|it| [it.clone(), format!("{it}/**")]).collect();
+    let exclude = NOT_RESULTS.map(str::to_owned).into();
+    let filter = Filter { fixed: true, include, exclude, gitignore: false };
+    let all = request(work, session, Direction::Pull, &work.settings.save_dir)?;
+    let mut request = Request { filter, unless: sent, dry_run: true, ..all };
+    let plan = match work
+        .transfer(session, &request, Lease::given_or_new(None), &Meter::default())
+        .await
+    {
+        Err(error) if error.code() == Code::EmptySelection => {
+            wanted.iter().for_each(|glob| terminal.say(&format!("no result matches {glob}")));
+            return Ok(());
+        }
+        plan => plan?.report,
+    };
+    // An earlier run's results are never replaced.
+    if plan.left.iter().any(|(_, why)| why.is_conflict()) {
+        request.local.push(&session.name);
+    }
+    request.dry_run = false;
+    let report = transfer(work, session, &request, "bringing the results home", terminal).await?;
+    terminal.say(&format!("saved {} in {}", summary(&report), request.local.display()));
+    Ok(())
+}
+
+fn request(work: &Work, session: &Session, direction: Direction, local: &Path) -> Result<Request> {
+    work.transfer_request(session, (direction, Mode::Copy), local, "/content", Roots::anywhere())
+}
+
+async fn transfer(
+    work: &Work,
+    session: &Session,
+    request: &Request,
+    step: &str,
+    terminal: &mut Terminal,
+) -> Result<Report> {
+    let meter = Meter::default();
+    let mut transfer =
+        std::pin::pin!(work.transfer(session, request, Lease::given_or_new(None), &meter));
+    let report = loop {
+        let progress = meter.read();
+        terminal.measure(step, progress.staged_bytes, progress.total_bytes);
+        if let Ok(done) = tokio::time::timeout(TICK, &mut transfer).await {
+            break done?.report;
+        }
+    };
+    for skipped in report.skipped.iter().filter(|it| it.rule.starts_with("always: ")) {
+        let examples: Vec<_> =
+            skipped.examples.iter().filter(|it| !it.contains("__pycache__")).collect();
+        if !examples.is_empty() {
+            terminal.say(&format!("left out {examples:?}"));
+        }
+    }
+    for (path, why) in report.left.iter().take(20) {
+        terminal.say(&format!("left out {path:?}: {}", serde_json::json!(why)));
+    }
+    view::transfer::failure(&report).map_or(Ok(report), Err)
+}
+
+fn summary(report: &Report) -> String {
+    let count = report.moved.len() + report.same.len();
+    let files = if count == 1 { "file" } else { "files" };
+    format!("{count} {files} ({})", indicatif::HumanBytes(report.total_bytes))
+}

@@ -1,0 +1,130 @@
+use base::{Code, Error, Result};
+use runs::Pace;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use store::{Export, ExportStatus, Phase, Run, Session};
+
+use super::arguments::{Process, Wait};
+use super::transfer::{self, ExportArguments};
+use super::{Call, Effect, Tool};
+use crate::reply::Reply;
+use crate::view::{self, add};
+use crate::work::{StopRequest, is_same_place, new_export};
+
+/// Bring a finished process's file or folder home, all or nothing, and optionally release the
+/// runtime after that. A failure is a result with `exported:false`; a repeat resumes. Prefer
+/// colab_process_start's export_on_exit, which needs no call.
+#[derive(Deserialize, JsonSchema)]
+pub struct ProcessExport {
+    #[serde(flatten)]
+    process: Process,
+    #[serde(flatten)]
+    export: ExportArguments,
+    /// Stop the session once it is home.
+    #[serde(default)]
+    release_on_success: bool,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+impl Tool for ProcessExport {
+    const NAME: &str = "colab_process_export";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let work = &call.work;
+        let progress = call.look(self.process.find(call)?, Pace::Steady).await.progress();
+        let (run, session) =
+            (work.runs.get(&progress.run.id)?, work.sessions.get(&progress.run.session_id)?);
+        call.provider(Some(&session.provider))?;
+        let request = self.export.request(call, &session)?;
+        let asked = Export {
+            automatic: false,
+            release: self.release_on_success,
+            ..new_export(&request, None)
+        };
+        let mut reply = json!({
+            "process_id": run.id,
+            "session": session.name,
+            "exported": false,
+            "disposition": "held",
+            "runtime_released": false,
+        });
+        let failed = |mut reply: Value, error: Value, recoverable: Value| {
+            let known = view::process::record(&progress);
+            let more = json!({"error": error, "last_known_process": known, "recoverable_export": recoverable});
+            add(&mut reply, more);
+            Ok(Reply::new(reply))
+        };
+        if !run.state.has_ended() {
+            let error = Error::new(Code::ProcessNotFinished, "the process is still running");
+            return failed(reply, view::transfer::error(&error), Value::Null);
+        }
+
+        let (index, done) = match finished_earlier(&run, &session, &asked) {
+            Some(index) => (index, None),
+            None => {
+                let index = work.ask_export(&run.id, asked)?;
+                let attempt = work.attempt_export(&run.id, index);
+                let Some(done) =
+                    transfer::watch(call, &self.wait, &attempt.meter, attempt.finished()).await
+                else {
+                    add(&mut reply, transfer::pending(call, &attempt.meter));
+                    return Ok(Reply::new(reply));
+                };
+                (index, done?)
+            }
+        };
+        let export = work.runs.get(&run.id)?.exports.all()[index].clone();
+        if export.status != ExportStatus::Exported {
+            let cause =
+                export.error.clone().unwrap_or_else(|| Error::internal("it was asked for again"));
+            return failed(
+                reply,
+                because(Code::LogsNotHome, &cause),
+                view::transfer::recoverable(&export),
+            );
+        }
+        let transfer = match done {
+            Some(done) => view::transfer::outcome(&session, &request, &done, call.elapsed())?,
+            None => json!(export.totals),
+        };
+        add(
+            &mut reply,
+            json!({"exported": true, "local_path": export.local_path, "transfer": transfer}),
+        );
+        if self.release_on_success {
+            add(&mut reply, self.release(call, &session).await);
+        }
+        Ok(Reply::new(reply))
+    }
+}
+
+impl ProcessExport {
+    async fn release(&self, call: &Call, session: &Session) -> Value {
+        let stop = call.work.stop(session, StopRequest::exported());
+        let step = || "releasing the runtime".to_owned();
+        match call.wait(call.timeout(self.wait.timeout), step, stop).await {
+            Some(Ok(ended)) => json!({
+                "disposition": "released",
+                "runtime_released": true,
+                "release": {"stopped": ended.name, "runtime_was_active": ended.was_active},
+            }),
+            Some(Err(cause)) => json!({"error": because(Code::ReleaseFailed, &cause)}),
+            None => {
+                json!({"status": "pending", "next": "Call colab_stop to wait for the release."})
+            }
+        }
+    }
+}
+
+/// The same export, if it is home and its runtime can no longer be asked.
+fn finished_earlier(run: &Run, session: &Session, asked: &Export) -> Option<usize> {
+    let is_home = |it: &Export| it.status == ExportStatus::Exported && is_same_place(it, asked);
+    run.exports.all().iter().position(is_home).filter(|_| session.phase >= Phase::Stopping)
+}
+
+fn because(code: Code, cause: &Error) -> Value {
+    json!({"code": code, "message": cause.message(), "cause": cause.code(), "hint": cause.hint()})
+}

@@ -1,0 +1,150 @@
+//! What the tools that move files share: their limits, and their wait.
+
+use std::path::Path;
+
+use base::{Error, Result};
+use runtime::Lease;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use store::Session;
+use sync::{Direction, Limits, Meter, Mode, Request};
+
+use super::Call;
+use super::arguments::{Wait, refuse_nul};
+use crate::view::{self, add};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Compression {
+    Auto,
+    Gzip,
+    None,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Packing {
+    /// Files in the selection.
+    #[schemars(range(min = 1, max = 100_000), extend("default" = 10_000))]
+    max_files: usize,
+    /// auto compresses where a sample shows that it pays.
+    #[schemars(extend("default" = "auto"))]
+    compression: Compression,
+    /// Least to send for auto.
+    #[schemars(range(min = 0, max = 10_000_000_000_u64), extend("default" = 1_048_576))]
+    compression_min_bytes: u64,
+    /// Least share to save for auto.
+    #[schemars(range(min = 0, max = 1), extend("default" = 0.1))]
+    compression_min_savings: f64,
+}
+
+impl Packing {
+    pub fn limits(&self, chunk_size: usize, max_total_bytes: u64) -> Result<Limits> {
+        if self.compression_min_savings >= 1.0 {
+            return Err(Error::invalid("`compression_min_savings` must be less than 1"));
+        }
+        Ok(Limits {
+            chunk_size,
+            max_total_bytes,
+            max_files: self.max_files,
+            compression: match self.compression {
+                Compression::Auto => sync::Compression::Auto,
+                Compression::Gzip => sync::Compression::Gzip,
+                Compression::None => sync::Compression::None,
+            },
+            compression_min_bytes: self.compression_min_bytes,
+            compression_min_savings: self.compression_min_savings,
+        })
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ExportPlace {
+    /// A file or folder inside /content.
+    #[schemars(length(min = 1))]
+    remote_path: String,
+    /// What it becomes here. An existing folder is never replaced.
+    #[schemars(length(min = 1))]
+    local_path: String,
+}
+
+impl ExportPlace {
+    pub fn request(&self, call: &Call, session: &Session) -> Result<Request> {
+        let kind = (Direction::Pull, Mode::Export);
+        request(call, session, kind, &self.local_path, &self.remote_path)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ExportArguments {
+    #[serde(flatten)]
+    place: ExportPlace,
+    /// Replace an existing file.
+    #[serde(default)]
+    overwrite: bool,
+    /// Bytes in a message.
+    #[schemars(range(min = 1, max = 2_000_000), extend("default" = 524_288))]
+    chunk_size: usize,
+    /// Bytes in the selection; raise it for a model.
+    #[schemars(range(min = 1, max = 10_000_000_000_u64), extend("default" = 100_000_000))]
+    max_total_bytes: u64,
+    #[serde(flatten)]
+    packing: Packing,
+}
+
+impl ExportArguments {
+    pub fn request(&self, call: &Call, session: &Session) -> Result<Request> {
+        let limits = self.packing.limits(self.chunk_size, self.max_total_bytes)?;
+        let request = self.place.request(call, session)?;
+        request.roots.check(&request.stage_beside())?;
+        Ok(Request { overwrite: self.overwrite, limits, ..request })
+    }
+}
+
+/// A request that is bound by the folders that tools may use.
+pub fn request(
+    call: &Call,
+    session: &Session,
+    kind: (Direction, Mode),
+    local: &str,
+    remote: &str,
+) -> Result<Request> {
+    refuse_nul("a local path", local)?;
+    call.work.transfer_request(session, kind, Path::new(local), remote, call.work.settings.roots())
+}
+
+/// Starts or joins the transfer. The reply has a `status` only if the wait ended first.
+pub async fn carry_out(
+    call: &Call,
+    session: &Session,
+    request: &Request,
+    lease: Lease,
+    wait: &Wait,
+) -> Result<Value> {
+    let transfer = call.work.join_transfer(session, request.clone(), lease);
+    let meter = transfer.running.meter.clone();
+    match watch(call, wait, &meter, call.work.hear(&transfer)).await {
+        Some(done) => view::transfer::outcome(session, request, &*done?, call.elapsed()),
+        None => {
+            call.work.leave_transfer(transfer);
+            Ok(pending(call, &meter))
+        }
+    }
+}
+
+pub async fn watch<T>(
+    call: &Call,
+    wait: &Wait,
+    meter: &Meter,
+    end: impl Future<Output = T>,
+) -> Option<T> {
+    let describe = || view::transfer::progress(meter, call.elapsed()).to_string();
+    call.wait(call.timeout(wait.timeout), describe, end).await
+}
+
+pub fn pending(call: &Call, meter: &Meter) -> Value {
+    let mut reply = json!({"status": "pending"});
+    add(&mut reply, view::transfer::progress(meter, call.elapsed()));
+    add(&mut reply, json!({"next": "Repeat this call with the same arguments to wait for it."}));
+    reply
+}

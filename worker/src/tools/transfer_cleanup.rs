@@ -1,0 +1,81 @@
+use std::path::Path;
+
+use base::{Error, Result, files};
+use runtime::{Lease, Operation};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::arguments::Target;
+use super::{Call, Effect, Tool};
+use crate::reply::Reply;
+use crate::view;
+use crate::work::remote_path;
+
+/// Delete the stages of transfers that you will not repeat. A repeat resumes from its stage, and
+/// then removes it.
+#[derive(Deserialize, JsonSchema)]
+pub struct TransferCleanup {
+    /// Each a `staging_path` from an error, or a stage that colab_files lists.
+    #[schemars(length(min = 1, max = 1000))]
+    staging_paths: Vec<String>,
+    #[serde(flatten)]
+    target: Target,
+    /// From colab_allocation_probe: refuse to run on any other machine.
+    #[schemars(length(max = 200))]
+    lease_token: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Discarded {
+    present: Vec<bool>,
+}
+
+impl Tool for TransferCleanup {
+    const NAME: &str = "colab_transfer_cleanup";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        if let Some(path) = self.staging_paths.iter().find(|it| !sync::is_stage(Path::new(it))) {
+            let marks = "`.colab-mcp-part-` or `.colab-mcp-wire-`";
+            return Err(Error::invalid(format!("`{path}` is no stage: its name lacks {marks}")));
+        }
+        let (mut remote, mut local) = (Vec::new(), Vec::new());
+        for given in &self.staging_paths {
+            let path = Path::new(given);
+            match (remote_path(None, given), path.parent(), path.file_name()) {
+                (Ok(inside), ..) => remote.push(inside),
+                // A pull's stage is on this machine. A link is removed, not what it leads to.
+                (_, Some(folder), Some(name))
+                    if path.is_absolute() && !path.starts_with("/content") =>
+                {
+                    local.push(call.work.settings.roots().check(folder)?.join(name));
+                }
+                (Err(error), ..) => return Err(error),
+            }
+        }
+
+        let (mut found, mut reply) = (Vec::new(), json!({}));
+        if !remote.is_empty() {
+            let session = call.ready(self.target.name())?;
+            let lease = Lease::given_or_new(self.lease_token);
+            let discard = Operation::new("sync_discard", json!({"paths": remote}));
+            let agent = call.work.sessions.agent(&session.id);
+            let answer = agent.call(&discard.leased(Some(lease.clone()))).await?;
+            found.extend(remote.into_iter().zip(answer.result::<Discarded>()?.present));
+            if let Some(expiry) = answer.lease_expires_at {
+                call.work.sessions.record_lease(&session.id, &lease, expiry)?;
+                reply["lease"] = view::session::lease(&session, &lease, expiry);
+            }
+        }
+        for path in local {
+            found.push((path.to_string_lossy().into_owned(), path.symlink_metadata().is_ok()));
+            files::remove(&path)?;
+        }
+        for (name, wanted) in [("removed", true), ("already_missing", false)] {
+            reply[name] =
+                found.iter().filter(|it| it.1 == wanted).map(|it| it.0.as_str()).collect();
+        }
+        Ok(Reply::new(reply))
+    }
+}

@@ -1,0 +1,121 @@
+use base::{Code, Error, Result};
+use runtime::Lease;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use sync::{Filter, Mode, Request};
+
+use super::arguments::{Target, Wait};
+use super::transfer::{self, Packing};
+use super::{Call, Effect, Tool};
+use crate::reply::Reply;
+use crate::view::add;
+
+const DEFAULT_FOLDER: &str = "/content/workspace";
+
+/// Push a local folder to the runtime, or pull one home. Only changed blocks move, and each file
+/// is replaced whole. A file changed on both sides is left, and the call ends with sync_conflict.
+/// .git, environments, caches, .env, *.key and *.pem never move. If `pending`, repeat the call.
+#[derive(Deserialize, JsonSchema)]
+pub struct WorkspaceSync {
+    /// push is from here to the runtime.
+    direction: Direction,
+    /// The folder on this machine.
+    #[schemars(length(min = 1))]
+    local_folder: String,
+    /// Default: the session's workdir, else /content/workspace.
+    remote_folder: Option<String>,
+    #[serde(flatten)]
+    target: Target,
+    /// Only files that match a glob: `*.py` at any depth, `src/**` from the top. Overrides gitignore.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    include: Vec<String>,
+    /// Globs of files and folders to leave out.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    exclude: Vec<String>,
+    /// Obey the source's .gitignore files.
+    #[serde(default)]
+    gitignore: bool,
+    /// Also replace files that changed at the destination.
+    #[serde(default)]
+    overwrite: bool,
+    /// Delete what the source deleted, if it was synced before and is unchanged since.
+    #[serde(default)]
+    delete: bool,
+    /// Only say what would happen.
+    #[serde(default)]
+    dry_run: bool,
+    #[serde(flatten)]
+    wait: Wait,
+    /// Bytes in a message.
+    #[schemars(range(min = 1, max = 2_000_000), extend("default" = 2_000_000))]
+    chunk_size: usize,
+    /// Bytes in the selection.
+    #[schemars(range(min = 1, max = 10_000_000_000_u64), extend("default" = 1_000_000_000))]
+    max_total_bytes: u64,
+    #[serde(flatten)]
+    packing: Packing,
+    /// auto and kernel are the same; webrtc is not available.
+    #[schemars(extend("default" = "auto"))]
+    transport: Transport,
+    /// From colab_allocation_probe: refuse to run on any other machine.
+    #[schemars(length(max = 200))]
+    lease_token: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Direction {
+    Push,
+    Pull,
+}
+
+#[derive(Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Transport {
+    Auto,
+    Kernel,
+    Webrtc,
+}
+
+impl Tool for WorkspaceSync {
+    const NAME: &str = "colab_workspace_sync";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        if self.transport == Transport::Webrtc {
+            return Err(Error::new(Code::NotSupported, "there is no WebRTC transport")
+                .with_hint("Leave `transport` out."));
+        }
+        let Self { include, exclude, gitignore, overwrite, delete, dry_run, .. } = self;
+        let filter = Filter { fixed: true, include, exclude, gitignore };
+        let limits = self.packing.limits(self.chunk_size, self.max_total_bytes)?;
+        let direction = match self.direction {
+            Direction::Push => sync::Direction::Push,
+            Direction::Pull => sync::Direction::Pull,
+        };
+        let session = call.ready(self.target.name())?;
+        let remote = self.remote_folder.as_deref().or(session.wish.workdir.as_deref());
+        let (kind, remote) = ((direction, Mode::Sync), remote.unwrap_or(DEFAULT_FOLDER));
+        let folders = transfer::request(call, &session, kind, &self.local_folder, remote)?;
+        let request = Request { filter, limits, overwrite, delete, dry_run, ..folders };
+
+        let lease = Lease::given_or_new(self.lease_token);
+        let mut reply = transfer::carry_out(call, &session, &request, lease, &self.wait).await?;
+        let is_done_push = direction == sync::Direction::Push && reply.get("status").is_none();
+        let more = json!({
+            "direction": direction,
+            "local_folder": request.local,
+            "remote_folder": request.remote,
+            "mode": "content_hash_incremental",
+            "deletes_destination_extras": delete,
+            "strategy": is_done_push.then_some("verified_bundle_delta"),
+            "progress_events_emitted": is_done_push.then(|| call.progress_sent()),
+            "staging_cleanup": is_done_push.then_some("removed"),
+        });
+        add(&mut reply, more);
+        Ok(Reply::new(reply))
+    }
+}

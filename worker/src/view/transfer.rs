@@ -1,0 +1,261 @@
+//! Transfers and exports.
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use base::{Code, Error, Result, files, time};
+use serde_json::{Value, json};
+use store::{Export, ExportStatus, Run, Session};
+use sync::{Direction, File, Meter, Moved, Reason, Report, Request, Stale};
+
+use super::add;
+use crate::reply::Room;
+use crate::work::{Transferred, export_request};
+
+/// A list's name, the bytes that a reply gives it, its length and its entries.
+type List<'a> = (&'static str, usize, usize, Box<dyn Iterator<Item = Value> + 'a>);
+
+/// The message of a progress notification.
+pub fn progress(meter: &Meter, elapsed: Duration) -> Value {
+    let progress = meter.read();
+    json!({
+        "phase": if progress.transfer_id.is_some() { "bundle_transfer" } else { "comparing" },
+        "transfer_id": progress.transfer_id,
+        "bytes_sent": progress.staged_bytes,
+        "total_bytes": progress.total_bytes,
+        "chunk_number": progress.frames,
+        "elapsed_seconds": time::seconds(elapsed),
+        "resumed": progress.resumed_bytes > 0,
+    })
+}
+
+/// The result of a transfer, or the error that it ends with though the other files moved.
+pub fn outcome(
+    session: &Session,
+    request: &Request,
+    done: &Transferred,
+    elapsed: Duration,
+) -> Result<Value> {
+    let report = &done.report;
+    let seconds = |seconds| time::seconds(Duration::from_secs_f64(seconds));
+    let mut view = json!({
+        "total_bytes": report.total_bytes,
+        "wire_bytes": report.wire_bytes,
+        "compression": report.compression(),
+        "data_transport": report.transport(),
+        "transport_data_seconds": seconds(report.data_seconds),
+        "transfer_id": report.progress.transfer_id,
+    });
+    let mut is_cut = false;
+    for (name, mut room, count, entries) in lists(request, report) {
+        let fits = |entry: &Value| {
+            let rest = room.checked_sub(Room::WHOLE_REPLY.size(entry) + 1);
+            rest.map(|rest| room = rest).is_some()
+        };
+        let shown: Vec<Value> = entries.take_while(fits).collect();
+        is_cut |= shown.len() < count;
+        if count > 0 || name.starts_with("files_") {
+            view[name] = shown.into();
+            view[format!("{name}_count")] = count.into();
+        }
+    }
+    let more = json!({
+        "full_lists": is_cut.then(|| keep_lists(request, report).ok()),
+        "resumed_bytes": Some(report.progress.resumed_bytes).filter(|bytes| *bytes > 0),
+        "dry_run": request.dry_run.then_some(true),
+        "lease": done.lease.as_ref().map(|(lease, expiry)| super::session::lease(session, lease, *expiry)),
+        "timings": {
+            "manifest_seconds": seconds(report.scan_seconds),
+            "data_transfer_seconds": seconds(report.data_seconds),
+            "total_seconds": time::seconds(elapsed),
+        },
+    });
+    add(&mut view, more);
+    if request.direction == Direction::Push {
+        add(&mut view, stale(&report.stale));
+    }
+    match failure(report).filter(|_| !request.dry_run) {
+        Some(error) => {
+            Err(fields(view).fold(error, |error, (name, value)| error.with(&name, value)))
+        }
+        None => Ok(view),
+    }
+}
+
+fn fields(view: Value) -> impl Iterator<Item = (String, Value)> {
+    if let Value::Object(fields) = view { fields } else { Default::default() }.into_iter()
+}
+
+pub fn failure(report: &Report) -> Option<Error> {
+    let count = |is: fn(Reason) -> bool| report.left.iter().filter(|(_, why)| is(*why)).count();
+    let (code, what) = match (count(Reason::is_conflict), count(Reason::is_failure)) {
+        (0, 0) => return None,
+        (0, failed) => {
+            (Code::TransferIncomplete, format!("{failed} could not be read or written whole"))
+        }
+        (conflicts, _) => {
+            (Code::SyncConflict, format!("{conflicts} in conflict stayed as they are"))
+        }
+    };
+    Some(Error::new(code, format!("of the files, {} moved and {what}", report.moved.len())))
+}
+
+fn lists<'a>(request: &'a Request, report: &'a Report) -> Vec<List<'a>> {
+    let place = move |file: &File| {
+        let (local, remote) = match report.single {
+            true => (request.local.clone(), request.remote.clone()),
+            false => (request.local.join(&file.path), format!("{}/{}", request.remote, file.path)),
+        };
+        json!({"local_path": local, "remote_path": remote, "sha256": file.version.digest})
+    };
+    let moved = move |moved: &Moved| {
+        let (mut view, size) = (place(&moved.file), moved.file.version.size);
+        add(&mut view, json!({"size": size, "compression": moved.compression()}));
+        if request.direction == Direction::Pull && !request.dry_run {
+            let ratio = (1000.0 * moved.wire_bytes as f64 / size.max(1) as f64).round() / 1000.0;
+            let wire = json!({
+                "content_bytes": size,
+                "wire_bytes": moved.wire_bytes,
+                "wire_ratio": ratio,
+                "transport": moved.transport,
+            });
+            add(&mut view, wire);
+        }
+        view
+    };
+    let paths = |name, paths: &'a [String]| -> List<'a> {
+        (name, 500, paths.len(), Box::new(paths.iter().map(|path| json!(path))))
+    };
+    let left = |name, conflict| -> List<'a> {
+        let entries = report.left.iter().filter(move |(_, why)| why.is_conflict() == conflict);
+        let views = entries.clone().map(|(path, why)| json!({"path": path, "reason": why}));
+        (name, 900, entries.count(), Box::new(views))
+    };
+    vec![
+        ("files_transferred", 3000, report.moved.len(), Box::new(report.moved.iter().map(moved))),
+        ("files_skipped", 1500, report.same.len(), Box::new(report.same.iter().map(place))),
+        left("conflicts", true),
+        left("left_out", false),
+        paths("changed_at_destination", &report.kept),
+        paths("deleted", &report.deleted),
+        paths("run_bits_changed", &report.run_bits_changed),
+        (
+            "skipped",
+            1500,
+            report.skipped.len(),
+            Box::new(report.skipped.iter().map(|it| json!(it))),
+        ),
+    ]
+}
+
+/// Writes every entry as a line of JSON, in place of the last such file for these folders.
+fn keep_lists(request: &Request, report: &Report) -> Result<PathBuf> {
+    let path = request.lock_path().with_extension("jsonl");
+    let file = files::open_private(&path)?;
+    let write = || {
+        file.set_len(0)?;
+        let mut out = BufWriter::new(&file);
+        for (name, _, _, entries) in lists(request, report) {
+            entries.into_iter().try_for_each(|entry| writeln!(out, "{{\"{name}\":{entry}}}"))?;
+        }
+        out.flush()
+    };
+    tokio::task::block_in_place(write).map_err(|cause| Error::io("write", &path, cause))?;
+    Ok(path)
+}
+
+fn stale(Stale { modules, busy_kernels }: &Stale) -> Value {
+    let mut names: Vec<&String> = modules.iter().map(|(_, module)| module).collect();
+    let mut kernels: Vec<&String> = modules.iter().map(|(kernel, _)| kernel).collect();
+    for list in [&mut names, &mut kernels] {
+        list.sort();
+        list.dedup();
+    }
+    let remedy = names.first().map(|first| {
+        format!(
+            "Kernels {kernels:?} still run the old code. With colab_execute, reload each module, as in \
+            `import importlib, sys; importlib.reload(sys.modules[{first:?}])`, and repeat any \
+            `from ... import`; or use a new `kernel`."
+        )
+    });
+    json!({
+        "stale_modules": names,
+        "stale_modules_remedy": remedy,
+        "kernels_not_checked": (!busy_kernels.is_empty()).then_some(busy_kernels),
+    })
+}
+
+/// What is left of a failed export, and the two ways on.
+pub fn recoverable(export: &Export) -> Value {
+    let stage = export_request(export).map(|request| request.stage_beside()).ok();
+    json!({
+        "staging_path": stage,
+        "staging_exists": stage.as_deref().is_some_and(Path::exists),
+        "resume": "Repeat colab_process_export with the same paths.",
+        "cleanup": "Call colab_process_export_cleanup with the same paths.",
+    })
+}
+
+pub fn error(error: &Error) -> Value {
+    json!({"code": error.code(), "message": error.message(), "hint": error.hint()})
+}
+
+/// A process's `export_on_exit` rules and what became of them, or null.
+pub fn auto_export(run: &Run) -> Value {
+    let exports: Vec<&Export> = run.exports.all().iter().filter(|it| it.automatic).collect();
+    let any = |status| exports.iter().any(|export| export.status == status);
+    let is_failing = |it: &&Export| it.status == ExportStatus::Pending && it.error.is_some();
+    let status = match any(ExportStatus::Pending) {
+        _ if exports.is_empty() => return Value::Null,
+        true if exports.iter().any(is_failing) => "degraded",
+        true => "watching",
+        false if any(ExportStatus::Held) => "held",
+        false => "completed",
+    };
+    let (mut rules, mut results) = (Vec::new(), json!({}));
+    for (index, export) in exports.iter().enumerate() {
+        let id = format!("export-{index}");
+        rules.push(json!({
+            "rule_id": id,
+            "remote_path": export.remote_path,
+            "local_path": export.local_path,
+            "exit_codes": export.exit_codes,
+            "overwrite": export.request["overwrite"],
+        }));
+        add(&mut results, json!({id: rule_result(export)}));
+    }
+    let mut view = json!({"status": status, "rules": rules, "results": results, "configured_at": run.created_at});
+    let more = json!({
+        "exit_code": run.state.exit_code,
+        "last_error": exports.iter().find_map(|export| export.error.as_ref()).map(error),
+        "last_attempt_at": exports.iter().filter_map(|export| export.attempted_at).max(),
+    });
+    add(&mut view, more);
+    view
+}
+
+/// Where a run's results are or are to go, or null.
+pub fn export_states(run: &Run) -> Option<Vec<Value>> {
+    let state = |it: &Export| json!({"local_path": it.local_path, "status": it.status});
+    Some(run.exports.all().iter().map(state).collect::<Vec<_>>()).filter(|all| !all.is_empty())
+}
+
+fn rule_result(export: &Export) -> Value {
+    match (export.status, &export.error) {
+        (ExportStatus::Exported, _) => {
+            let mut view = json!({"status": "exported", "local_path": export.local_path});
+            add(&mut view, json!(export.totals));
+            view
+        }
+        (ExportStatus::Skipped, _) => {
+            json!({"status": "skipped", "reason": "exit_code_not_matched"})
+        }
+        (ExportStatus::Held, why) => json!({"status": "held", "error": why.as_ref().map(error)}),
+        (ExportStatus::Pending, Some(cause)) => {
+            let (error, recoverable) = (error(cause), recoverable(export));
+            json!({"status": "degraded", "error": error, "recoverable_export": recoverable})
+        }
+        (ExportStatus::Pending, None) => Value::Null,
+    }
+}

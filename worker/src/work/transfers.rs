@@ -1,0 +1,230 @@
+//! Transfers as work: they outlast the call that began them, a repeat joins
+//! them, and they keep their runtime from being released under them.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base::lock::FileLock;
+use base::roots::Roots;
+use base::time::Timestamp;
+use base::{Code, Error, Result, locked};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use runtime::Lease;
+use store::Session;
+use sync::{Direction, Filter, Limits, Meter, Mode, Report, Request};
+
+use super::Work;
+use super::link::KernelLink;
+
+const CONTENT: &str = "/content";
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// How long a result that no caller has heard waits for a repeat.
+const UNHEARD_KEPT: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+pub struct Transferred {
+    pub report: Report,
+    pub lease: Option<(Lease, Timestamp)>,
+}
+
+/// A handle on a task that goes on without it.
+#[derive(Clone)]
+pub struct Running<T: Clone> {
+    pub meter: Meter,
+    outcome: Shared<BoxFuture<'static, Result<T>>>,
+}
+
+#[derive(Clone)]
+pub struct Transfer {
+    pub running: Running<Arc<Transferred>>,
+    key: String,
+    /// It ends with a pass that began after an earlier call's.
+    is_repeat: bool,
+}
+
+/// Those whose result nobody has heard, by their request.
+#[derive(Default)]
+pub struct Transfers(Mutex<HashMap<String, Transfer>>);
+
+impl<T: Clone + Send + Sync + 'static> Running<T> {
+    pub(super) fn spawn(
+        meter: Meter,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Self {
+        let task = tokio::spawn(work);
+        let outcome = task.map(|ended| ended.map_err(Error::internal)?).boxed().shared();
+        Self { meter, outcome }
+    }
+
+    /// Cancel-safe: the task goes on.
+    pub async fn finished(&self) -> Result<T> {
+        self.outcome.clone().await
+    }
+}
+
+impl Work {
+    /// A transfer of everything, within the widest limits, that replaces nothing.
+    pub fn transfer_request(
+        &self,
+        session: &Session,
+        (direction, mode): (Direction, Mode),
+        local: &Path,
+        remote: &str,
+        roots: Roots,
+    ) -> Result<Request> {
+        Ok(Request {
+            direction,
+            mode,
+            local: roots.check(local)?,
+            remote: remote_path(session.root.as_deref(), remote)?,
+            filter: Filter::default(),
+            limits: Limits::default(),
+            overwrite: false,
+            delete: false,
+            dry_run: false,
+            unless: HashMap::new(),
+            roots,
+            state: self.settings.state_dir.join("sync"),
+            disk: match (session.provider.as_str(), &session.root) {
+                ("local", Some(root)) => root.clone(),
+                _ => session.id.clone(),
+            },
+            allocation: session.id.clone(),
+        })
+    }
+
+    /// Starts the transfer, or joins the same one. Files may have been edited
+    /// since that began, so the first to join adds a pass of its own.
+    pub fn join_transfer(
+        self: &Arc<Self>,
+        session: &Session,
+        request: Request,
+        lease: Lease,
+    ) -> Transfer {
+        let key = format!("{request:?}");
+        let mut unheard = locked(&self.transfers.0);
+        let earlier = unheard.get(&key).cloned();
+        let has_ended = |it: &Transfer| it.running.finished().now_or_never().is_some();
+        let is_under_way = earlier.as_ref().is_some_and(|earlier| !has_ended(earlier));
+        if let Some(earlier) = earlier.as_ref().filter(|it| it.is_repeat && is_under_way) {
+            return earlier.clone();
+        }
+        let meter = earlier.as_ref().map(|it| it.running.meter.clone()).unwrap_or_default();
+        let (work, session, is_repeat) = (self.clone(), session.clone(), earlier.is_some());
+        let running = Running::spawn(meter.clone(), async move {
+            let earlier = match earlier {
+                Some(earlier) if is_under_way => Some(earlier.running.finished().await?),
+                Some(earlier) => earlier.running.finished().await.ok(),
+                None => None,
+            };
+            let mut done = work.transfer(&session, &request, lease, &meter).await?;
+            if let Some(earlier) = earlier.filter(|_| !request.dry_run) {
+                done.report = done.report.after(Arc::unwrap_or_clone(earlier).report);
+            }
+            Ok(Arc::new(done))
+        });
+        let transfer = Transfer { running, key: key.clone(), is_repeat };
+        unheard.insert(key, transfer.clone());
+        transfer
+    }
+
+    /// Waits for the result, which the next call with the same request then does not join.
+    pub async fn hear(&self, transfer: &Transfer) -> Result<Arc<Transferred>> {
+        let outcome = transfer.running.finished().await;
+        let is_same = |it: &Transfer| it.running.outcome.ptr_eq(&transfer.running.outcome);
+        locked(&self.transfers.0).retain(|key, it| *key != transfer.key || !is_same(it));
+        outcome
+    }
+
+    /// For a caller that has stopped waiting.
+    pub fn leave_transfer(self: &Arc<Self>, transfer: Transfer) {
+        let work = self.clone();
+        tokio::spawn(async move {
+            let _ = transfer.running.finished().await;
+            tokio::time::sleep(UNHEARD_KEPT).await;
+            let _ = work.hear(&transfer).await;
+        });
+    }
+
+    /// Dropping the future leaves a stage, which a repeat resumes.
+    pub async fn transfer(
+        &self,
+        session: &Session,
+        request: &Request,
+        lease: Lease,
+        meter: &Meter,
+    ) -> Result<Transferred> {
+        let path = self.transfer_lock(&session.id, request.direction);
+        let _in_use = loop {
+            match FileLock::try_shared(&path)? {
+                Some(lock) => break lock,
+                None => tokio::time::sleep(LOOK_EVERY / 10).await,
+            }
+        };
+        let link = Arc::new(KernelLink::new(&self.sessions, session, lease.clone()));
+        let report = sync::transfer(request, link.clone(), meter).await;
+        self.sessions.touch(session)?;
+        let report = report.map_err(|error| error.with("session", &session.name))?;
+        let expiry = link.lease_expires_at();
+        expiry.map_or(Ok(()), |expiry| self.sessions.record_lease(&session.id, &lease, expiry))?;
+        Ok(Transferred { report, lease: expiry.map(|expiry| (lease, expiry)) })
+    }
+
+    /// Whether any process is moving this session's files.
+    pub(super) fn is_transferring(&self, session_id: &str) -> Result<bool> {
+        Ok(self.is_moving(session_id, Direction::Pull)?
+            || self.is_moving(session_id, Direction::Push)?)
+    }
+
+    /// Waits until no files are on their way home.
+    pub(super) async fn pulls_finished(&self, session_id: &str) -> Result<()> {
+        while self.is_moving(session_id, Direction::Pull)? {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        Ok(())
+    }
+
+    pub(super) fn transfer_lock(
+        &self,
+        session_id: &str,
+        direction: Direction,
+    ) -> std::path::PathBuf {
+        let name = if direction == Direction::Push { "pushes" } else { "pulls" };
+        self.settings.lock_path(&format!("{session_id}.{name}"))
+    }
+
+    fn is_moving(&self, session_id: &str, direction: Direction) -> Result<bool> {
+        let path = self.transfer_lock(session_id, direction);
+        Ok(path.exists() && FileLock::try_exclusive(&path)?.is_none())
+    }
+}
+
+/// A caller's path on a runtime, from `/content` and with no `.` or `..`. The
+/// agent checks it again, with its links resolved.
+pub fn remote_path(root: Option<&str>, given: &str) -> Result<String> {
+    if given.contains('\0') {
+        return Err(Error::invalid("a path holds a NUL character"));
+    }
+    let outside = || {
+        let message = format!("`{given}` leads outside {CONTENT}");
+        Error::new(Code::PathOutsideRoot, message).with("path", given)
+    };
+    let below =
+        |root: &str| given.strip_prefix(root).filter(|it| it.is_empty() || it.starts_with('/'));
+    let relative = match given.starts_with('/') {
+        true => below(CONTENT).or_else(|| below(root?)).ok_or_else(outside)?,
+        false => given,
+    };
+    let mut names = Vec::new();
+    for name in relative.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => drop(names.pop().ok_or_else(outside)?),
+            name => names.push(name),
+        }
+    }
+    Ok(names.iter().fold(CONTENT.to_owned(), |path, name| path + "/" + name))
+}

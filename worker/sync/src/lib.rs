@@ -1,0 +1,34 @@
+//! Moves files between this machine and a runtime: scan, plan, stage, verify, publish.
+//!
+//! This crate keeps the promise that a file is whole or absent, and trusts
+//! nothing that a runtime says. It reaches one only through a [`Transport`],
+//! and knows nothing of sessions, the store or tools.
+
+mod delta;
+mod engine;
+mod frames;
+mod glob;
+mod hashes;
+mod manifest;
+mod names;
+mod os;
+mod pack;
+mod plan;
+mod publish;
+mod pull;
+mod push;
+mod record;
+mod remote;
+mod report;
+mod request;
+mod scan;
+mod selection;
+mod stage;
+mod transport;
+
+pub use engine::transfer;
+pub use manifest::{Digest, File, Reason, Skipped, Version};
+pub use report::{Meter, Moved, Progress, Report, Stale};
+pub use request::{Compression, Direction, Limits, Mode, Request, is_stage};
+pub use selection::Filter;
+pub use transport::{Answer, Message, Transport};

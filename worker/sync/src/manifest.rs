@@ -1,0 +1,169 @@
+//! What each side holds.
+
+use std::fmt;
+
+use base::{Code, Error, Result};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use sha2::{Digest as _, Sha256};
+
+/// A SHA-256, which is hex wherever it is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    pub fn of(content: impl AsRef<[u8]>) -> Self {
+        Self(Sha256::digest(content).into())
+    }
+
+    /// 16 hex digits that stand for these parts.
+    pub(crate) fn short(parts: &[&str]) -> String {
+        hex::encode(&Self::of(parts.join("\0")).0[..8])
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = [0; 64];
+        hex::encode_to_slice(self.0, &mut text).map_err(|_| fmt::Error)?;
+        f.write_str(str::from_utf8(&text).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(String::deserialize(deserializer)?, &mut bytes)
+            .map_err(serde::de::Error::custom)?;
+        Ok(Self(bytes))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub struct Version {
+    pub size: u64,
+    pub digest: Digest,
+    /// Unknown on Windows.
+    pub executable: Option<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct File {
+    /// Relative, with `/` between its names.
+    pub path: String,
+    pub version: Version,
+    /// The share that compression saved on a sample, for a large file on a runtime.
+    pub(crate) savings: f32,
+}
+
+/// What stands at a path in the destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Found {
+    Missing,
+    File(Version),
+    /// With how many files it holds, at any depth.
+    Folder(usize),
+    /// The path's first so many names lead to a file, which has this hash.
+    Behind(usize, Digest),
+    /// A link or a special file, at the path or above it.
+    Other,
+    Unreadable,
+}
+
+impl Found {
+    pub fn digest(&self) -> Option<Digest> {
+        match self {
+            Self::File(version) => Some(version.digest),
+            _ => None,
+        }
+    }
+}
+
+/// Why a path was left as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Symlink,
+    SpecialFile,
+    NotUtf8,
+    /// The destination's file system cannot hold the name.
+    UnfitName,
+    CaseClash,
+    LocalRoots,
+
+    /// The source changed each time that it was read.
+    Changing,
+    Unreadable,
+    Unwritable,
+    /// The destination changed between the plan and the rename.
+    DestinationChanged,
+
+    ChangedOnBothSides,
+    DiffersWithNoRecord,
+    /// A folder, a link or a file stands where the other side has another kind.
+    InTheWay,
+}
+
+impl Reason {
+    pub fn is_conflict(self) -> bool {
+        use Reason::*;
+        matches!(self, DestinationChanged | ChangedOnBothSides | DiffersWithNoRecord | InTheWay)
+    }
+
+    /// Whether a file that should have moved did not.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Changing | Self::Unreadable | Self::Unwritable)
+    }
+
+    /// Whether no content is lost by leaving it out.
+    pub(crate) fn is_harmless(self) -> bool {
+        matches!(self, Self::Symlink | Self::SpecialFile)
+    }
+}
+
+/// What one rule kept out. A folder counts once, and ends with `/`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Skipped<Rule = String> {
+    pub rule: Rule,
+    pub count: u64,
+    pub examples: Vec<String>,
+}
+
+/// A source, as one scan saw it.
+#[derive(Default)]
+pub struct Manifest {
+    /// By path.
+    pub files: Vec<File>,
+    pub skipped: Vec<Skipped>,
+    pub left: Vec<(String, Reason)>,
+}
+
+impl Manifest {
+    pub fn total_bytes(&self) -> u64 {
+        self.files.iter().fold(0, |sum, file| sum.saturating_add(file.version.size))
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.files.binary_search_by(|file| file.path.as_str().cmp(path)).is_ok()
+    }
+}
+
+/// The folders above a path, outermost first.
+pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(at, _)| &path[..at])
+}
+
+/// Whether the path can only lead downwards.
+pub fn is_plain(path: &str) -> bool {
+    path.split('/').all(|name| !matches!(name, "" | "." | "..") && !name.contains('\0'))
+}
+
+pub fn untrustworthy(what: impl fmt::Display) -> Error {
+    Error::new(Code::RuntimeReplyInvalid, format!("the runtime's answer was refused: {what}"))
+}

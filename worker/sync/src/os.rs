@@ -1,0 +1,102 @@
+//! What differs between operating systems.
+
+use std::fs::{File, Metadata, OpenOptions, Permissions};
+use std::io;
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+#[cfg(unix)]
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+
+/// What changes whenever a file does, within the resolution of the clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub inode: u64,
+    pub size: u64,
+    pub modified: Duration,
+    /// Unlike `modified`, no program can set it back.
+    pub changed: Duration,
+}
+
+pub fn stamp(metadata: &Metadata) -> Stamp {
+    let modified = metadata.modified().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+    let modified = modified.unwrap_or_default();
+    #[cfg(unix)]
+    let (inode, changed) =
+        (metadata.ino(), Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32));
+    #[cfg(not(unix))]
+    let (inode, changed) = (0, modified);
+    Stamp { inode, size: metadata.len(), modified, changed }
+}
+
+#[cfg(unix)]
+pub fn is_executable(metadata: &Metadata) -> Option<bool> {
+    Some(metadata.mode() & 0o100 != 0)
+}
+
+#[cfg(not(unix))]
+pub fn is_executable(_metadata: &Metadata) -> Option<bool> {
+    None
+}
+
+/// The file's permissions, with the run bit set for whoever may read it, or cleared.
+#[cfg(unix)]
+pub fn permissions(metadata: &Metadata, executable: Option<bool>) -> Permissions {
+    let mode = metadata.mode() & 0o777;
+    Permissions::from_mode(match executable {
+        Some(true) => mode | (mode & 0o444) >> 2,
+        Some(false) => mode & !0o111,
+        None => mode,
+    })
+}
+
+#[cfg(not(unix))]
+pub fn permissions(metadata: &Metadata, _executable: Option<bool>) -> Permissions {
+    metadata.permissions()
+}
+
+/// Neither follows a link nor waits on a pipe that has taken a file's place.
+pub fn open(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
+    #[cfg(unix)]
+    options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    options.open(path)
+}
+
+pub fn open_to_read(path: &Path) -> io::Result<File> {
+    open(File::options().read(true), path)
+}
+
+/// The space for files at a path that need not exist yet.
+#[cfg(unix)]
+pub fn free_bytes(path: &Path) -> Option<u64> {
+    use std::os::fd::AsRawFd;
+
+    let folder = path.ancestors().find_map(|folder| File::open(folder).ok())?;
+    // SAFETY: `statvfs` is plain data, and the descriptor is open for the whole call.
+    let found = unsafe {
+        let mut found: libc::statvfs = std::mem::zeroed();
+        (libc::fstatvfs(folder.as_raw_fd(), &mut found) == 0).then_some(found)
+    };
+    // Some network file systems report no size at all.
+    let found = found.filter(|found| found.f_blocks > 0)?;
+    u64::try_from(u128::from(found.f_bavail) * u128::from(found.f_frsize)).ok()
+}
+
+#[cfg(not(unix))]
+pub fn free_bytes(_path: &Path) -> Option<u64> {
+    None
+}
+
+/// Puts files on disk. Many are quicker by flushing their whole file system.
+pub fn flush(paths: &[std::path::PathBuf]) -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if paths.len() > 64 {
+        let file = File::open(&paths[0])?;
+        // SAFETY: the descriptor is open for the whole call.
+        return match unsafe { libc::syncfs(std::os::fd::AsRawFd::as_raw_fd(&file)) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        };
+    }
+    paths.iter().try_for_each(|path| open(File::options().write(true), path)?.sync_data())
+}

@@ -1,0 +1,47 @@
+//! Compression, where a sample shows that it pays.
+
+use std::io::{BufReader, Read, Write};
+
+use base::{Error, Result};
+use bytes::Bytes;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::manifest::untrustworthy;
+
+const SAMPLE_BYTES: usize = 8 << 10;
+/// No list of ours is this large; the runtime is not trusted to agree.
+const LARGEST_LIST: u64 = 64 << 20;
+
+/// The content as gzip, if that saves enough. Less than nothing means always.
+pub fn pack(content: &[u8], least_savings: Option<f64>) -> Option<Vec<u8>> {
+    let least = least_savings.filter(|_| !content.is_empty())?;
+    let parts = content.chunks((content.len() / 4 + 1).max(SAMPLE_BYTES));
+    let sample =
+        parts.map(|part| &part[..part.len().min(SAMPLE_BYTES)]).collect::<Vec<_>>().concat();
+    let pays = least < 0.0 || 1.0 - gzip(&sample).len() as f64 / sample.len() as f64 >= least;
+    pays.then(|| gzip(content)).filter(|packed| least < 0.0 || packed.len() < content.len())
+}
+
+/// Stops one byte past `length`, which is enough to tell that there is too much.
+pub fn unpack(packed: &[u8], length: u64) -> Result<Bytes> {
+    let mut content = Vec::with_capacity(length as usize + 1);
+    GzDecoder::new(packed).take(length + 1).read_to_end(&mut content).map_err(untrustworthy)?;
+    Ok(content.into())
+}
+
+pub fn pack_list(list: &impl Serialize) -> Result<Bytes> {
+    Ok(gzip(&serde_json::to_vec(list).map_err(Error::internal)?).into())
+}
+
+pub fn unpack_list<T: DeserializeOwned>(packed: &[u8]) -> Result<T> {
+    let reader = BufReader::new(GzDecoder::new(packed).take(LARGEST_LIST));
+    serde_json::from_reader(reader).map_err(untrustworthy)
+}
+
+fn gzip(content: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::new(2));
+    encoder.write_all(content).and_then(|()| encoder.finish()).expect("a vector takes any write")
+}

@@ -1,0 +1,179 @@
+//! Decides what moves, from both sides and the record. Pure.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use crate::manifest::{Digest, File, Found, Reason, Version, ancestors};
+use crate::record::{Base, Bases};
+use crate::request::Direction;
+
+pub struct Sides<'a> {
+    pub direction: Direction,
+    pub overwrite: bool,
+    pub delete: bool,
+    pub source: &'a [File],
+    /// What the destination has at each of the source's paths.
+    pub found: &'a [Found],
+    /// The recorded paths that the source no longer has, in order, and what is at each.
+    pub gone: Vec<(&'a str, Found)>,
+    pub bases: &'a Bases,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Send<'a> {
+    pub file: &'a File,
+    /// The only content that it may take the place of.
+    pub replaces: Option<Version>,
+    /// Unset, the destination keeps its run bit.
+    pub executable: Option<bool>,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan<'a> {
+    pub sends: Vec<Send<'a>>,
+    /// Files to delete, if they still have this hash.
+    pub removals: BTreeMap<&'a str, Digest>,
+    /// Files whose run bit alone is to change.
+    pub modes: Vec<(&'a str, bool)>,
+    pub same: Vec<&'a File>,
+    /// Changed only at the destination.
+    pub kept: Vec<&'a str>,
+    pub left: Vec<(&'a str, Reason)>,
+    /// Gone from both sides.
+    pub forgotten: Vec<&'a str>,
+}
+
+pub fn plan<'a>(sides: &Sides<'a>) -> Plan<'a> {
+    let mut plan = Plan::default();
+    for (file, found) in sides.source.iter().zip(sides.found) {
+        sides.place(file, *found, &mut plan);
+    }
+    let deleting = sides.delete && !sides.gone.is_empty();
+    let respelled = if deleting { sides.by_lower_case() } else { HashMap::new() };
+    for &(path, found) in &sides.gone {
+        match found {
+            Found::File(_) if !deleting || plan.removals.contains_key(path) => {}
+            // Where case is ignored, this is the very file that the source has by its new name.
+            Found::File(old) if respelled.get(&path.to_lowercase()) == Some(&old.digest) => {}
+            Found::File(old) if !sides.is_unchanged(path, old.digest) => plan.kept.push(path),
+            Found::File(old) if !sides.bases[path].inherited => {
+                plan.removals.insert(path, old.digest);
+            }
+            Found::File(_) | Found::Other | Found::Unreadable => {}
+            Found::Missing | Found::Folder(_) | Found::Behind(..) => plan.forgotten.push(path),
+        }
+    }
+    plan
+}
+
+impl<'a> Sides<'a> {
+    fn place(&self, file: &'a File, found: Found, plan: &mut Plan<'a>) {
+        let (path, new) = (file.path.as_str(), file.version);
+        let base = self.base(path, Some(new.digest), found.digest());
+        let fresh = Send { file, replaces: None, executable: new.executable };
+        match found {
+            Found::Missing => plan.sends.push(fresh),
+            Found::File(old) => {
+                let agreed = self.bases.get(path).and_then(|base| base.executable);
+                let executable =
+                    new.executable.filter(|_| self.overwrite || new.executable != agreed);
+                if old.digest == new.digest {
+                    let differs = |wanted: &bool| old.executable == Some(!wanted);
+                    plan.modes.extend(executable.filter(differs).map(|wanted| (path, wanted)));
+                    plan.same.push(file);
+                } else if self.overwrite || base == Some(old.digest) {
+                    plan.sends.push(Send { file, replaces: Some(old), executable });
+                } else if base == Some(new.digest) {
+                    plan.kept.push(path);
+                } else if base.is_some() {
+                    plan.left.push((path, Reason::ChangedOnBothSides));
+                } else {
+                    plan.left.push((path, Reason::DiffersWithNoRecord));
+                }
+            }
+            Found::Unreadable => plan.left.push((path, Reason::Unreadable)),
+            _ if base == Some(new.digest) && !self.overwrite => plan.kept.push(path),
+            _ => match self.obstacles(path, found) {
+                Some(obstacles) => {
+                    plan.removals.extend(obstacles);
+                    plan.sends.push(fresh);
+                }
+                None => plan.left.push((path, Reason::InTheWay)),
+            },
+        }
+    }
+
+    /// The files to remove where a file has become a folder or a folder a
+    /// file, if all of them may go. A folder with unknown files never does.
+    fn obstacles(&self, path: &'a str, found: Found) -> Option<Vec<(&'a str, Digest)>> {
+        let may_go = |path, digest| self.overwrite || self.is_unchanged(path, digest);
+        match found {
+            Found::Behind(depth, digest) => {
+                let blocker = ancestors(path).nth(depth.checked_sub(1)?)?;
+                may_go(blocker, digest).then(|| vec![(blocker, digest)])
+            }
+            Found::Folder(count) => {
+                let prefix = format!("{path}/");
+                let from = self.gone.partition_point(|(path, _)| *path < prefix.as_str());
+                let inside = self.gone[from..].iter().take_while(|it| it.0.starts_with(&prefix));
+                let files = inside.filter_map(|(path, found)| Some((*path, found.digest()?)));
+                let going: Vec<_> = files.filter(|(path, digest)| may_go(path, *digest)).collect();
+                (going.len() == count).then_some(going)
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether the destination still has what was agreed, at a path that the source lacks.
+    fn is_unchanged(&self, path: &str, digest: Digest) -> bool {
+        self.base(path, None, Some(digest)) == Some(digest)
+    }
+
+    /// What both sides last held. After a cut, the side that was being written tells.
+    fn base(&self, path: &str, source: Option<Digest>, found: Option<Digest>) -> Option<Digest> {
+        let base = self.bases.get(path)?;
+        let Some((direction, sent)) = base.sending else { return base.digest };
+        let written = if direction == self.direction { found } else { source };
+        written.filter(|written| *written == sent || Some(*written) == base.digest)
+    }
+
+    fn by_lower_case(&self) -> HashMap<String, Digest> {
+        let both = self.source.iter().zip(self.found);
+        both.filter_map(|(file, found)| Some((file.path.to_lowercase(), found.digest()?))).collect()
+    }
+
+    /// The record to store before anything is published.
+    pub fn before(&self, plan: &Plan<'a>) -> Vec<(&'a str, Option<Base>)> {
+        let sending = |send: &Send<'a>| {
+            let (path, new) = (send.file.path.as_str(), send.file.version.digest);
+            let base = Base {
+                digest: self.base(path, Some(new), send.replaces.map(|old| old.digest)),
+                sending: Some((self.direction, new)),
+                ..self.bases.get(path).copied().unwrap_or_default()
+            };
+            (path, Some(base))
+        };
+        plan.sends.iter().map(sending).collect()
+    }
+
+    /// The record to store once the plan has been carried out, but for `refused`.
+    pub fn after(&self, plan: &Plan<'a>, refused: &HashSet<&str>) -> Vec<(&'a str, Option<Base>)> {
+        let agreed = |file: &'a File| {
+            let Version { digest, executable, .. } = file.version;
+            let base = Base { digest: Some(digest), executable, ..Base::default() };
+            (file.path.as_str(), Some(base))
+        };
+        let same = plan.same.iter().copied().map(agreed);
+        let news = same.filter(|(path, base)| self.bases.get(*path) != base.as_ref());
+        let gone = plan.removals.keys().chain(&plan.forgotten).map(|path| (*path, None));
+        let all = news.chain(plan.sends.iter().map(|send| agreed(send.file))).chain(gone);
+        // A refusal is certain, so what was known before still holds.
+        let settle = |(path, base)| match refused.contains(path) {
+            true => (path, self.bases.get(path).copied()),
+            false => (path, base),
+        };
+        all.map(settle).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;

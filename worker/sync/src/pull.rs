@@ -1,0 +1,296 @@
+//! One round of a pull, a download or an export.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use base::{Code, Error, Result, files};
+use bytes::Bytes;
+use tokio::task::block_in_place;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::engine::{self, Round, Tally};
+use crate::frames::{Frame, Frames, Item};
+use crate::hashes::Hashes;
+use crate::manifest::{Manifest, Reason};
+use crate::pack::pack_list;
+use crate::plan::{self, Plan};
+use crate::publish::{Destination, remove_empty};
+use crate::remote::{IN_FLIGHT, Source, interrupted};
+use crate::report::Report;
+use crate::request::{Mode, Request};
+use crate::selection::Selection;
+use crate::stage::{Stage, write_error};
+use crate::{names, os, scan};
+
+/// Marks the failure of an HTTP range, which the socket may yet make up for.
+pub const BY_RANGE: &str = "by_range";
+const RANGES_FROM: u64 = 4 << 20;
+const RANGE_TRANSPORTS: [&str; 2] =
+    ["authenticated_files_proxy", "authenticated_files_proxy_parallel"];
+
+type Fetch = AbortOnDropHandle<Result<(Bytes, Option<u64>)>>;
+
+pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
+    let (request, remote) = (round.request, &round.remote);
+    let bases = round.bases();
+    if bases.is_empty() && !request.dry_run {
+        remote.transport.prepare();
+    }
+    let mut selection = Selection::new(&request.filter, Vec::new())?;
+    if request.filter.reads_ignore_files() {
+        selection = Selection::new(&request.filter, remote.ignore_files(&selection).await?)?;
+    }
+    let mut source = remote.scan(&selection, &request.limits).await?;
+    let root = block_in_place(|| localise(request, &mut source))?;
+    let (manifest, single) = (&source.manifest, source.single);
+    let paths = round.paths(manifest, &selection, &bases)?;
+    let found = block_in_place(|| scan::look(&root, &paths, hashes));
+    let sides = round.sides(manifest, &paths, &found, &bases);
+    let plan = plan::plan(&sides);
+    let mut tally = Tally::new(&plan);
+    let is_whole_folder = request.mode == Mode::Export && !single;
+    if request.mode == Mode::Export {
+        block_in_place(|| check_export(request, manifest, &plan, is_whole_folder))?;
+    }
+    if request.dry_run {
+        return Ok(Report { single, ..round.report(manifest, &plan, tally, Vec::new()) });
+    }
+
+    let is_beside = single || is_whole_folder;
+    let mut stage =
+        Stage::new(if is_beside { request.stage_beside() } else { root.join(&remote.stage) })?;
+    let mut items = engine::items(&plan);
+    let mut refused = Vec::new();
+    if !items.is_empty() {
+        request.roots.check(&stage.folder)?;
+        block_in_place(|| stage.resume(&mut items))?;
+        round.begin(
+            &items,
+            stage.folder.to_string_lossy().into(),
+            os::free_bytes(&stage.folder),
+        )?;
+        fs::create_dir_all(&stage.folder).map_err(|cause| write_error(&stage.folder, cause))?;
+        tally.wire_bytes += round.compare(&mut items, &root, single).await?;
+        choose_routes(round, &mut items);
+        refused = receive(round, &source, &root, &items, &mut stage, &mut tally).await?;
+        round.record(sides.before(&plan)).await?;
+    }
+    drop(items);
+    block_in_place(|| {
+        flush(request, &plan, &stage, &refused)?;
+        let is_partial = manifest.left.iter().any(|(_, why)| *why == Reason::Changing);
+        match is_whole_folder {
+            true if is_partial || !refused.is_empty() => Ok(()),
+            true => publish_whole(&root, &plan, &stage, hashes, &mut refused),
+            false => publish_each(&root, &plan, &stage, hashes, &mut refused),
+        }
+    })?;
+    round.record(sides.after(&plan, &engine::paths_of(&refused))).await?;
+    Ok(Report { single, ..round.report(manifest, &plan, tally, refused) })
+}
+
+/// Takes out what may not or cannot be written here, and returns the folder
+/// that the manifest's paths start from.
+fn localise(request: &Request, source: &mut Source) -> Result<PathBuf> {
+    let Manifest { files, left, .. } = &mut source.manifest;
+    let mut root = request.local.clone();
+    if source.single {
+        let name = request.local.file_name().and_then(|name| name.to_str());
+        let Some(name) = name.filter(|_| request.mode != Mode::Sync) else {
+            return Err(Error::new(
+                Code::PathNotFound,
+                format!("`{}` is not a folder", request.remote),
+            )
+            .with_hint("To fetch one file, use colab_files with action=download."));
+        };
+        files.iter_mut().for_each(|file| name.clone_into(&mut file.path));
+        root.pop();
+    } else if root.exists() && !root.is_dir() {
+        let message = format!("{} is a file, and the source is a folder", root.display());
+        return Err(Error::new(Code::DestinationExists, message));
+    }
+    files.retain(|file| request.unless.get(&file.path) != Some(&file.version.digest));
+    left.extend(names::take_unfit(files, cfg!(windows), || names::ignores_case(&root)));
+    let barred = files.extract_if(.., |file| !request.roots.allows(&root.join(&file.path)));
+    left.extend(barred.map(|file| (file.path, Reason::LocalRoots)));
+    Ok(root)
+}
+
+/// An export is all or nothing, since its runtime may be released on its word.
+fn check_export(request: &Request, source: &Manifest, plan: &Plan, is_folder: bool) -> Result<()> {
+    let is_lost = |why: Reason| !why.is_harmless() && why != Reason::Changing;
+    if let Some((path, why)) = source.left.iter().find(|(_, why)| is_lost(*why)) {
+        return Err(not_exported(path, *why));
+    }
+    let local = request.local.display();
+    let has_files = || scan::count_files(&request.local).is_ok_and(|count| count > 0);
+    let problem = if is_folder && plan.same.len() < source.files.len() && has_files() {
+        format!("{local} is a folder with other content, and an export never replaces one")
+    } else if !plan.left.is_empty() {
+        format!("{local} exists with other content")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(Code::DestinationExists, problem))
+}
+
+pub fn not_exported(path: &str, why: Reason) -> Error {
+    let message = format!("{path:?} cannot be exported: {}", serde_json::json!(why));
+    Error::new(Code::TransferIncomplete, message).with("reason", why)
+}
+
+/// Large files go by HTTP ranges, unless a delta or compression saves more.
+fn choose_routes(round: &Round, items: &mut [Item]) {
+    let least_savings = round.request.limits.least_savings(items.iter().map(Item::missing).sum());
+    for item in items {
+        let file = item.send.file;
+        item.by_range = round.lanes > 0
+            && file.version.size >= RANGES_FROM
+            && item.steps.iter().all(|step| step.0.is_none())
+            && least_savings.is_none_or(|least| f64::from(file.savings) <= least);
+    }
+}
+
+/// Fills the stage, and returns the files that failed their hash.
+async fn receive(
+    round: &Round<'_>,
+    source: &Source,
+    root: &Path,
+    items: &[Item<'_>],
+    stage: &mut Stage,
+    tally: &mut Tally,
+) -> Result<Vec<(String, Reason)>> {
+    let least_savings = round.request.limits.least_savings(items.iter().map(Item::missing).sum());
+    let mut frames = Frames::new(items, round.frame_bytes()).peekable();
+    let mut under_way: VecDeque<(Frame, Fetch)> = VecDeque::new();
+    let mut refused = Vec::new();
+    let mut arrived: Option<(Frame, Bytes)> = None;
+    loop {
+        // The link is kept busy before the disk is.
+        let window = |frame: &Frame| if frame.by_range { round.lanes } else { IN_FLIGHT };
+        while let Some(frame) = frames.next_if(|frame| under_way.len() < window(frame)) {
+            let fetch = fetch(round, source, items, &frame, least_savings)?;
+            under_way.push_back((frame, fetch));
+        }
+        if let Some((frame, content)) = arrived.take() {
+            let mut content = &content[..];
+            block_in_place(|| {
+                for piece in &frame.pieces {
+                    let file = items[piece.item].send.file;
+                    if stage.write(file, piece, &root.join(&file.path), &mut content)?
+                        == Some(false)
+                    {
+                        refused.push((file.path.clone(), Reason::Changing));
+                    }
+                }
+                Ok::<_, Error>(())
+            })?;
+        }
+        let Some((frame, fetch)) = under_way.pop_front() else { return Ok(refused) };
+        let (content, packed) = fetch.await.map_err(Error::internal)??;
+        let transport = match frame.by_range {
+            true => RANGE_TRANSPORTS[usize::from(round.lanes > 1)],
+            false => round.remote.transport.name(),
+        };
+        tally.count(&frame, packed, transport, round.meter);
+        arrived = Some((frame, content));
+    }
+}
+
+fn fetch(
+    round: &Round,
+    source: &Source,
+    items: &[Item],
+    frame: &Frame,
+    least_savings: Option<f64>,
+) -> Result<Fetch> {
+    let mut ranges = Vec::new();
+    for piece in &frame.pieces {
+        let path = if source.single { "" } else { &items[piece.item].send.file.path };
+        ranges.extend(piece.ranges().map(|(at, length)| (path, at, length)));
+    }
+    let (remote, length) = (round.remote.clone(), frame.content_bytes());
+    Ok(AbortOnDropHandle::new(match ranges[..] {
+        [] => tokio::spawn(async { Ok((Bytes::new(), None)) }),
+        [(path, at, _)] if frame.by_range => {
+            let real =
+                if source.single { source.real.clone() } else { format!("{}/{path}", source.real) };
+            tokio::spawn(async move {
+                let content = remote.transport.range(&real, at..at + length).await;
+                Ok((content.map_err(|cause| interrupted(&cause).with(BY_RANGE, true))?, None))
+            })
+        }
+        _ => {
+            let list = pack_list(&ranges)?;
+            tokio::spawn(async move { remote.read(list, length, least_savings).await })
+        }
+    }))
+}
+
+/// A power cut must cost neither a file that is replaced nor one whose runtime is about to go.
+fn flush(
+    request: &Request,
+    plan: &Plan,
+    stage: &Stage,
+    refused: &[(String, Reason)],
+) -> Result<()> {
+    let refused = engine::paths_of(refused);
+    let staged = plan.sends.iter().filter(|send| !refused.contains(send.file.path.as_str()));
+    let precious = staged.filter(|send| send.replaces.is_some() || request.mode == Mode::Export);
+    let parts: Vec<PathBuf> = precious.map(|send| stage.part(send.file)).collect();
+    os::flush(&parts).map_err(|cause| write_error(&stage.folder, cause))
+}
+
+fn publish_each(
+    root: &Path,
+    plan: &Plan,
+    stage: &Stage,
+    hashes: &mut Hashes,
+    refused: &mut Vec<(String, Reason)>,
+) -> Result<()> {
+    apply(Destination { root, hashes }, plan, stage, refused);
+    files::remove(&stage.folder)
+}
+
+/// Builds the folder inside the stage, and publishes it by one rename.
+fn publish_whole(
+    root: &Path,
+    plan: &Plan,
+    stage: &Stage,
+    hashes: &mut Hashes,
+    refused: &mut Vec<(String, Reason)>,
+) -> Result<()> {
+    if plan.sends.is_empty() {
+        return files::remove(&stage.folder);
+    }
+    let tree = stage.folder.join("tree");
+    fs::create_dir(&tree).map_err(|cause| write_error(&tree, cause))?;
+    apply(Destination { root: &tree, hashes }, plan, stage, refused);
+    if !refused.is_empty() {
+        return Ok(());
+    }
+    if root.is_dir() {
+        remove_empty(root).map_err(|cause| Error::io("replace", root, cause))?;
+    }
+    fs::rename(&tree, root).map_err(|cause| write_error(root, cause))?;
+    files::remove(&stage.folder)
+}
+
+fn apply(mut to: Destination, plan: &Plan, stage: &Stage, refused: &mut Vec<(String, Reason)>) {
+    let mut newly = Vec::new();
+    let mut note = |path: &str, made: Result<(), Reason>| {
+        newly.extend(made.err().map(|reason| (path.to_owned(), reason)));
+    };
+    let unverified = engine::paths_of(refused);
+    for (path, digest) in &plan.removals {
+        note(path, to.remove(path, *digest));
+    }
+    for send in plan.sends.iter().filter(|send| !unverified.contains(send.file.path.as_str())) {
+        note(&send.file.path, to.rename(&stage.part(send.file), send));
+    }
+    for (path, executable) in &plan.modes {
+        note(path, to.set_mode(path, *executable));
+    }
+    refused.append(&mut newly);
+}

@@ -1,0 +1,233 @@
+//! The agent's operations, typed. Nothing that comes back is taken on trust.
+
+use std::sync::Arc;
+
+use base::{Code, Error, Result};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::task::block_in_place;
+
+use crate::delta::SUM_BYTES;
+use crate::manifest::{Digest, File, Found, Manifest, Reason, Skipped};
+use crate::manifest::{ancestors, is_plain, untrustworthy};
+use crate::pack::{pack_list, unpack, unpack_list};
+use crate::report::Stale;
+use crate::request::Limits;
+use crate::selection::Selection;
+use crate::transport::{Answer, Message, Transport};
+
+/// Enough messages to fill a long link, and few enough to bound memory.
+pub const IN_FLIGHT: usize = 4;
+const LARGEST_MANIFEST: usize = 32 << 20;
+/// What looking at a path costs, beside the path.
+const LOOK_BYTES: usize = 60;
+
+/// A folder on the runtime, for one round of a transfer.
+#[derive(Clone)]
+pub struct Remote {
+    pub transport: Arc<dyn Transport>,
+    pub folder: String,
+    pub stage: String,
+    pub round: String,
+    /// The most that a list may weigh in one message.
+    pub page: usize,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    real: String,
+    single: bool,
+    files: Vec<File>,
+    skipped: Vec<Skipped<usize>>,
+    left: Vec<(String, Reason)>,
+}
+
+pub struct Source {
+    pub manifest: Manifest,
+    /// Its real path on the runtime.
+    pub real: String,
+    /// It is one file, whose path is empty.
+    pub single: bool,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Destination {
+    pub free_bytes: u64,
+    pub has_stage: bool,
+    #[serde(skip)]
+    pub found: Vec<Found>,
+    /// By index: the hash that an earlier attempt was building, and how far it got.
+    #[serde(skip)]
+    pub staged: Vec<(usize, (Digest, u64))>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Published {
+    pub refused: Vec<(String, Reason)>,
+    pub stale: Stale,
+}
+
+impl Remote {
+    pub async fn ignore_files(&self, within: &Selection) -> Result<Vec<(String, String)>> {
+        let rules = json!({"rules": within.for_runtime()});
+        unpack_list(&self.call("sync_ignores", rules, Vec::new(), 0).await?.content)
+    }
+
+    pub async fn scan(&self, selection: &Selection, limits: &Limits) -> Result<Source> {
+        let page = |offset: usize| {
+            let arguments = json!({
+                "scan": self.round,
+                "rules": selection.for_runtime(),
+                "max_files": limits.max_files,
+                "max_bytes": limits.max_total_bytes,
+                "offset": offset,
+                "length": self.page,
+            });
+            self.call("sync_scan", arguments, Vec::new(), offset.min(self.page))
+        };
+        let first = page(0).await?;
+        let size = parse::<usize>(&first.result["size"])?;
+        if size > LARGEST_MANIFEST {
+            return Err(untrustworthy(format!("its list of files has {size} bytes")));
+        }
+        let mut packed = first.content.to_vec();
+        let rest: Vec<_> = (self.page..size).step_by(self.page).map(page).collect();
+        let mut rest = stream::iter(rest).buffered(IN_FLIGHT);
+        while let Some(next) = rest.try_next().await? {
+            packed.extend(next.content.iter().take(self.page));
+        }
+        block_in_place(|| checked(unpack_list(&packed)?, selection, limits))
+    }
+
+    /// Also opens the round on the runtime.
+    pub async fn look(&self, paths: &[&str]) -> Result<Destination> {
+        let weight = |path: &&str| path.len() + LOOK_BYTES;
+        let look = |page: &'_ [&'_ str]| {
+            let (count, weight, list) =
+                (page.len(), page.iter().map(weight).sum(), pack_list(&page));
+            async move {
+                Ok::<_, Error>((
+                    count,
+                    self.call("sync_look", json!({}), vec![list?], weight).await?,
+                ))
+            }
+        };
+        let looks: Vec<_> = pages(paths, self.page, weight).map(look).collect();
+        let mut answers = stream::iter(looks).buffered(IN_FLIGHT);
+        let mut all = Destination::default();
+        while let Some((count, answer)) = answers.try_next().await? {
+            let page: Vec<(Found, Option<(Digest, u64)>)> = unpack_list(&answer.content)?;
+            if page.len() != count {
+                return Err(untrustworthy(format!("it described {} of {count} paths", page.len())));
+            }
+            for (found, staged) in page {
+                all.staged.extend(staged.map(|staged| (all.found.len(), staged)));
+                all.found.push(found);
+            }
+            all = Destination { found: all.found, staged: all.staged, ..parse(&answer.result)? };
+        }
+        Ok(all)
+    }
+
+    /// The checksums of each file's first so many blocks, given as path, block size and count.
+    pub async fn sign(&self, files: &[(&str, u64, u64)]) -> Result<Bytes> {
+        let length = files.iter().map(|(_, _, count)| count * SUM_BYTES as u64).sum();
+        let list = vec![pack_list(&files)?];
+        exactly(self.call("sync_sign", json!({}), list, length as usize).await?.content, length)
+    }
+
+    /// The content of the ranges in `list`, and its size on the wire if it was compressed.
+    pub async fn read(
+        &self,
+        list: Bytes,
+        length: u64,
+        least_savings: Option<f64>,
+    ) -> Result<(Bytes, Option<u64>)> {
+        let arguments = json!({"least_savings": least_savings});
+        let Answer { result, content } =
+            self.call("sync_read", arguments, vec![list], length as usize).await?;
+        match result["packed"] == true {
+            true => Ok((exactly(unpack(&content, length)?, length)?, Some(content.len() as u64))),
+            false => Ok((exactly(content, length)?, None)),
+        }
+    }
+
+    pub async fn write(&self, arguments: Value, buffers: Vec<Bytes>) -> Result<Option<Published>> {
+        let (publish, weight) =
+            (arguments["publish"] == true, buffers.iter().map(Bytes::len).sum());
+        let answer = self.call("sync_write", arguments, buffers, weight).await?;
+        publish.then(|| unpack_list(&answer.content)).transpose()
+    }
+
+    async fn call(
+        &self,
+        operation: &'static str,
+        mut arguments: Value,
+        buffers: Vec<Bytes>,
+        weight: usize,
+    ) -> Result<Answer> {
+        arguments["folder"] = self.folder.as_str().into();
+        arguments["stage"] = self.stage.as_str().into();
+        arguments["round"] = self.round.as_str().into();
+        self.transport.call(Message { operation, arguments, buffers, weight }).await
+    }
+}
+
+/// Runs of items that weigh no more than `limit` together, or are one item.
+pub fn pages<T>(
+    mut items: &[T],
+    limit: usize,
+    weight: impl Fn(&T) -> usize,
+) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || {
+        let mut total = 0;
+        let fitting = items.iter().take_while(|item| {
+            total += weight(item);
+            total <= limit
+        });
+        items.split_off(..fitting.count().max(1))
+    })
+}
+
+/// Refuses a manifest that an honest agent could not have made.
+fn checked(listing: Listing, selection: &Selection, limits: &Limits) -> Result<Source> {
+    let Listing { real, single, mut files, skipped, left } = listing;
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    let named = |it: Skipped<usize>| Skipped {
+        rule: selection.name(it.rule),
+        count: it.count,
+        examples: it.examples,
+    };
+    let manifest = Manifest { files, skipped: skipped.into_iter().map(named).collect(), left };
+    limits.check("", manifest.files.len(), manifest.total_bytes())?;
+    for (index, File { path, .. }) in manifest.files.iter().enumerate() {
+        let is_sound = match single {
+            true => path.is_empty(),
+            false => is_plain(path) && selection.admits(path),
+        };
+        let is_repeat = index > 0 && manifest.files[index - 1].path == *path;
+        if !is_sound || is_repeat || ancestors(path).any(|above| manifest.has(above)) {
+            return Err(untrustworthy(format!("it lists the path {path:?}")));
+        }
+    }
+    Ok(Source { manifest, real, single })
+}
+
+fn exactly(content: Bytes, length: u64) -> Result<Bytes> {
+    match content.len() as u64 {
+        found if found == length => Ok(content),
+        found if found > length => Err(untrustworthy(format!("it sent more than {length} bytes"))),
+        found => Err(untrustworthy(format!("it sent {found} of {length} bytes"))),
+    }
+}
+
+fn parse<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    T::deserialize(value).map_err(untrustworthy)
+}
+
+pub fn interrupted(cause: &Error) -> Error {
+    Error::new(Code::TransferFailed, cause.message())
+}

@@ -1,0 +1,117 @@
+//! How far a transfer has got, and what it did.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+
+use base::locked;
+use serde::Deserialize;
+
+use crate::manifest::{File, Reason, Skipped};
+
+#[derive(Clone, Debug, Default)]
+pub struct Progress {
+    /// Set once there is something to move. It derives from that and from where it goes.
+    pub transfer_id: Option<String>,
+    pub staging_path: Option<String>,
+    /// Of the files that move: how much is staged, and how much there is.
+    pub staged_bytes: u64,
+    pub total_bytes: u64,
+    /// What an earlier attempt had staged.
+    pub resumed_bytes: u64,
+    pub frames: u64,
+}
+
+/// A transfer's progress, for any task to read.
+#[derive(Clone, Default)]
+pub struct Meter(Arc<Mutex<Progress>>);
+
+impl Meter {
+    pub fn read(&self) -> Progress {
+        locked(&self.0).clone()
+    }
+
+    pub(crate) fn update(&self, change: impl FnOnce(&mut Progress)) {
+        change(&mut locked(&self.0));
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Moved {
+    pub file: File,
+    /// Its share of the frames that carried it.
+    pub wire_bytes: u64,
+    pub compressed: bool,
+    pub transport: &'static str,
+}
+
+/// Modules that were imported from files that a push replaced.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Stale {
+    /// By kernel and module.
+    pub modules: Vec<(String, String)>,
+    /// Kernels that could not be asked.
+    pub busy_kernels: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    /// The source was one file, which `moved` or `same` has by its local name.
+    pub single: bool,
+    pub moved: Vec<Moved>,
+    pub same: Vec<File>,
+    pub deleted: Vec<String>,
+    pub run_bits_changed: Vec<String>,
+    /// Changed only at the destination.
+    pub kept: Vec<String>,
+    pub left: Vec<(String, Reason)>,
+    pub skipped: Vec<Skipped>,
+    pub stale: Stale,
+    /// Of the whole selection.
+    pub total_bytes: u64,
+    /// Content and block checksums.
+    pub wire_bytes: u64,
+    pub scan_seconds: f64,
+    pub data_seconds: f64,
+    pub progress: Progress,
+}
+
+impl Moved {
+    pub fn compression(&self) -> &'static str {
+        if self.compressed { "gzip" } else { "none" }
+    }
+}
+
+impl Report {
+    pub fn compression(&self) -> &'static str {
+        common(self.moved.iter().map(Moved::compression))
+    }
+
+    pub fn transport(&self) -> &'static str {
+        common(self.moved.iter().map(|moved| moved.transport))
+    }
+
+    /// This pass and an earlier one over the same folders, as if they had been one.
+    pub fn after(mut self, mut earlier: Self) -> Self {
+        let again: HashSet<&str> = self.moved.iter().map(|it| it.file.path.as_str()).collect();
+        earlier.moved.retain(|it| !again.contains(it.file.path.as_str()));
+        let moved: HashSet<&str> = earlier.moved.iter().map(|it| it.file.path.as_str()).collect();
+        self.same.retain(|file| !moved.contains(file.path.as_str()));
+        self.moved.append(&mut earlier.moved);
+        self.deleted.append(&mut earlier.deleted);
+        self.run_bits_changed.append(&mut earlier.run_bits_changed);
+        self.stale.modules.append(&mut earlier.stale.modules);
+        self.stale.busy_kernels.append(&mut earlier.stale.busy_kernels);
+        self.wire_bytes += earlier.wire_bytes;
+        self.scan_seconds += earlier.scan_seconds;
+        self.data_seconds += earlier.data_seconds;
+        if earlier.progress.transfer_id.is_some() {
+            self.progress = earlier.progress;
+        }
+        self
+    }
+}
+
+fn common(mut names: impl Iterator<Item = &'static str>) -> &'static str {
+    let first = names.next().unwrap_or("none");
+    if names.all(|name| name == first) { first } else { "mixed" }
+}

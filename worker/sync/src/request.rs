@@ -1,0 +1,139 @@
+//! What a caller asks to have moved.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use base::roots::Roots;
+use base::{Code, Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::manifest::Digest;
+use crate::selection::Filter;
+
+const STAGE_MARKS: [&str; 2] = [".colab-mcp-part-", ".colab-mcp-wire-"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Push,
+    Pull,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    /// A folder, file by file, with a record of what both sides held.
+    Sync,
+    /// A file or a folder, file by file, with no record.
+    Copy,
+    /// A file or a folder, all of it or none, by one rename.
+    Export,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Compression {
+    Auto,
+    Gzip,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    pub chunk_size: usize,
+    pub max_total_bytes: u64,
+    pub max_files: usize,
+    pub compression: Compression,
+    pub compression_min_bytes: u64,
+    pub compression_min_savings: f64,
+}
+
+/// The widest that a caller may ask for.
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            chunk_size: 2_000_000,
+            max_total_bytes: 10_000_000_000,
+            max_files: 100_000,
+            compression: Compression::Auto,
+            compression_min_bytes: 1 << 20,
+            compression_min_savings: 0.1,
+        }
+    }
+}
+
+impl Limits {
+    pub(crate) fn check(&self, at_least: &str, files: usize, bytes: u64) -> Result<()> {
+        let excess = if files > self.max_files {
+            format!("{at_least}{files} files; `max_files` is {}", self.max_files)
+        } else if bytes > self.max_total_bytes {
+            format!("{bytes} bytes; `max_total_bytes` is {}", self.max_total_bytes)
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(Code::TransferLimit, format!("the selection has {excess}")))
+    }
+
+    /// What compression must save to be used, in a transfer of this many bytes.
+    pub(crate) fn least_savings(&self, bytes: u64) -> Option<f64> {
+        match self.compression {
+            Compression::Gzip => Some(-1.0),
+            Compression::Auto if bytes >= self.compression_min_bytes => {
+                Some(self.compression_min_savings)
+            }
+            Compression::Auto | Compression::None => None,
+        }
+    }
+}
+
+/// An export is stored as one of these, so a new field needs `#[serde(default)]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub direction: Direction,
+    pub mode: Mode,
+    /// Absolute, with its links resolved.
+    pub local: PathBuf,
+    /// From `/content`, with no `.` or `..`.
+    pub remote: String,
+    pub filter: Filter,
+    pub limits: Limits,
+    pub overwrite: bool,
+    pub delete: bool,
+    pub dry_run: bool,
+    /// Files not to pull while they have this content.
+    pub unless: HashMap<String, Digest>,
+    /// The local folders that the caller may use.
+    pub roots: Roots,
+    /// Our own folder for records and hashes.
+    pub state: PathBuf,
+    /// Names the runtime's files, which may outlast its `allocation`.
+    pub disk: String,
+    pub allocation: String,
+}
+
+impl Request {
+    /// The same for every attempt, so that each finds what the last one staged.
+    pub(crate) fn stage_name(&self) -> String {
+        let id = Digest::short(&[&self.local.to_string_lossy(), &self.remote]);
+        format!("{}{id}", STAGE_MARKS[0])
+    }
+
+    /// The stage of an export, or of a single file: beside it, as a rename is
+    /// atomic only within one file system.
+    pub fn stage_beside(&self) -> PathBuf {
+        self.local.parent().unwrap_or(&self.local).join(self.stage_name())
+    }
+
+    /// Held by whoever uses the stage.
+    pub fn lock_path(&self) -> PathBuf {
+        let owner = if self.direction == Direction::Push { &self.disk } else { "" };
+        self.state.join(format!("{}.lock", Digest::short(&[&self.stage_name(), owner])))
+    }
+}
+
+/// Whether the path's last name marks it as a stage.
+pub fn is_stage(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    STAGE_MARKS.iter().any(|mark| name.contains(mark))
+}

@@ -1,0 +1,201 @@
+//! Which paths take part. A folder is judged with a `/` at its end, and the
+//! first rule that matches decides.
+
+use base::{Error, Result};
+use regex::{RegexSet, RegexSetBuilder};
+use serde::{Deserialize, Serialize};
+
+use crate::glob::{ANY_FOLDERS, literal, translate};
+use crate::manifest::ancestors;
+
+/// Never synced, at any depth and in any case of letters.
+const FIXED: [&str; 12] = [
+    ".git",
+    ".venv/",
+    "venv/",
+    "node_modules/",
+    "__pycache__/",
+    ".pytest_cache/",
+    ".mypy_cache/",
+    ".ruff_cache/",
+    ".env",
+    ".env.*",
+    "*.key",
+    "*.pem",
+];
+const STAGES: &str = ".colab-mcp-part-*";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Filter {
+    /// Leave out version control, environments, caches and keys.
+    pub fixed: bool,
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    pub gitignore: bool,
+}
+
+struct Rule {
+    regex: String,
+    /// The rule as a reply names it, if it is one that skips.
+    skips: Option<String>,
+}
+
+pub struct Selection {
+    rules: Vec<Rule>,
+    set: RegexSet,
+}
+
+impl Filter {
+    /// Refuses a pattern that cannot be used.
+    pub fn check(&self) -> Result<()> {
+        Selection::new(self, Vec::new()).map(drop)
+    }
+
+    /// Whether the source's `.gitignore` files have a say. `include` overrides them.
+    pub(crate) fn reads_ignore_files(&self) -> bool {
+        self.gitignore && self.include.is_empty()
+    }
+}
+
+impl Selection {
+    /// `ignore_files` are the source's `.gitignore` files, by path and text.
+    pub fn new(filter: &Filter, mut ignore_files: Vec<(String, String)>) -> Result<Self> {
+        let mut rules = Vec::new();
+        for glob in FIXED.iter().filter(|_| filter.fixed).chain([&STAGES]) {
+            let (name, end) = glob.strip_suffix('/').map_or((*glob, "/?"), |name| (name, "/"));
+            let regex = format!("{ANY_FOLDERS}(?i:{}){end}", translate(name));
+            rules.push(Rule { regex, skips: Some(format!("always: {glob}")) });
+        }
+        for glob in &filter.exclude {
+            let (regex, _) = pattern("exclude", glob)?;
+            rules.push(Rule { regex: regex + "/?", skips: Some(format!("exclude: {glob}")) });
+        }
+        for glob in &filter.include {
+            let (regex, folders) = pattern("include", glob)?;
+            rules.extend([regex, folders].map(|regex| Rule { regex, skips: None }));
+        }
+        if !filter.include.is_empty() {
+            rules.push(Rule { regex: ".*".to_owned(), skips: Some("not in include".to_owned()) });
+        }
+        // A deeper file overrides a higher one, and a later line an earlier one.
+        ignore_files.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
+        for (path, text) in &ignore_files {
+            let lines = text.trim_start_matches('\u{feff}').lines().rev();
+            rules.extend(lines.filter_map(|line| ignore_rule(path, line)));
+        }
+        let whole = rules.iter().map(|rule| format!("^(?:{})$", rule.regex));
+        let set =
+            RegexSetBuilder::new(whole).dot_matches_new_line(true).size_limit(64 << 20).build();
+        let set =
+            set.map_err(|cause| Error::invalid(format!("the patterns are unusable: {cause}")))?;
+        Ok(Self { rules, set })
+    }
+
+    /// The rule that skips this very path, whatever is above it.
+    pub fn skipping(&self, path: &str) -> Option<usize> {
+        let first = self.set.is_match(path).then(|| self.set.matches(path))?.into_iter().next();
+        first.filter(|rule| self.rules[*rule].skips.is_some())
+    }
+
+    /// Whether a scan would come to this file.
+    pub fn admits(&self, path: &str) -> bool {
+        let folders = ancestors(path).map(|folder| &path[..=folder.len()]);
+        folders.chain([path]).all(|path| self.skipping(path).is_none())
+    }
+
+    pub fn name(&self, rule: usize) -> String {
+        self.rules.get(rule).and_then(|rule| rule.skips.clone()).unwrap_or_default()
+    }
+
+    /// Each rule's expression, and whether it keeps.
+    pub fn for_runtime(&self) -> Vec<(&str, bool)> {
+        self.rules.iter().map(|rule| (rule.regex.as_str(), rule.skips.is_none())).collect()
+    }
+}
+
+/// A caller's pattern, and the folders in which it can match.
+fn pattern(argument: &str, given: &str) -> Result<(String, String)> {
+    let mut glob = given.replace('\\', "/");
+    if glob.ends_with('/') {
+        glob += "**";
+    }
+    let names: Vec<&str> = glob.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+    if names.is_empty() || names.contains(&"..") {
+        let message = format!("`{argument}` has the pattern `{given}`, which is empty or has `..`");
+        return Err(Error::invalid(message));
+    }
+    let regex = translate(&names.join("/"));
+    Ok(match names[..] {
+        [top, .., "**"] if top != "**" => (regex, format!("{}/{ANY_FOLDERS}", translate(top))),
+        _ if names[0] == "**" => (regex, ".*/".to_owned()),
+        _ => (format!("{ANY_FOLDERS}{regex}"), ".*/".to_owned()),
+    })
+}
+
+fn ignore_rule(file: &str, line: &str) -> Option<Rule> {
+    let line = if line.ends_with("\\ ") { line } else { line.trim_end_matches(' ') };
+    let (keeps, glob) = line.strip_prefix('!').map_or((false, line), |glob| (true, glob));
+    let (end, glob) = glob.strip_suffix('/').map_or(("/?", glob), |glob| ("/", glob));
+    if glob.is_empty() || line.starts_with('#') {
+        return None;
+    }
+    let folder = literal(file.strip_suffix(".gitignore")?);
+    let depth = if glob.contains('/') { "" } else { ANY_FOLDERS };
+    let mut regex = translate(glob.trim_start_matches('/'));
+    // `data/*` and `data/**` leave the folder itself, so that `!` can bring part of it back.
+    if glob.ends_with("/*") || glob.ends_with("/**") || matches!(glob, "*" | "**") {
+        regex.pop();
+        regex.push('+');
+    }
+    let skips = (!keeps).then(|| format!("{file}: {line}"));
+    Some(Rule { regex: format!("{folder}{depth}{regex}{end}"), skips })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn check(selection: &Selection, admitted: &[&str], skipped: &[&str]) {
+        admitted.iter().for_each(|path| assert!(selection.admits(path), "{path} is skipped"));
+        skipped.iter().for_each(|path| assert!(!selection.admits(path), "{path} is admitted"));
+    }
+
+    fn including(glob: &str) -> Selection {
+        let filter = Filter { fixed: true, include: vec![glob.into()], ..Filter::default() };
+        Selection::new(&filter, Vec::new()).unwrap()
+    }
+
+    #[test]
+    fn the_fixed_exclusions_hold_at_any_depth_and_over_include() {
+        let skipped = ["a.key", "x/.git/config", "x/y/venv/a", ".GIT/hooks/a", "x/.env.local"];
+        check(&including("**"), &["venv", "a.keys", ".environment", "x/.gitignore"], &skipped);
+    }
+
+    #[test]
+    fn patterns_mean_what_the_manual_says() {
+        check(&including("*.py"), &["a.py", "x/y/a\n.py"], &["a.pyc", "a.PY", "a.py/b"]);
+        check(&including("src/*.py"), &["src/a.py", "x/src/a.py"], &["src/x/a.py", "xsrc/a.py"]);
+        check(&including("/out\\**"), &["out/a", "out/x/a"], &["x/out/a", "out"]);
+        check(&including("**/out/**"), &["out/a", "x/y/out/z/a"], &["out", "xout/a"]);
+        check(&including("a/**/?.[!a-c]"), &["a/é.d", "a/x/y/b.-"], &["a/b.b", "a/bb.d"]);
+        check(&including("a[(+.txt"), &["a[(+.txt"], &["a(.txt"]);
+        for bad in ["", "../x", "a/../b"] {
+            let filter = Filter { exclude: vec![bad.into()], ..Filter::default() };
+            assert!(Selection::new(&filter, Vec::new()).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn ignore_files_are_read_as_git_reads_them() {
+        let top = "\u{feff}*.log\r\n# note\n/top\nbuild/\ndata/*\n!data/keep\n\\#x\n";
+        let files = [(".gitignore", top), ("s+b/.gitignore", "!b.log\nonly")];
+        let files = files.map(|(path, text)| (path.to_owned(), text.to_owned()));
+        check(
+            &Selection::new(&Filter::default(), files.into()).unwrap(),
+            &["x/top", "build", "data/keep", "s+b/x/b.log", "only", "# note"],
+            &["a.log", "top/a", "x/build/a", "data/a", "data/x/keep", "s+b/x/only", "#x", "b.log"],
+        );
+    }
+}

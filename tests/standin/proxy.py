@@ -160,6 +160,8 @@ class Socket(Proxy, WebSocketHandler):
         assert self.upstream
         while (message := await self.upstream.read_message()) is not None:
             await self.flowing.wait()
+            if self.refuses(message):
+                return
             with contextlib.suppress(WebSocketClosedError):
                 await self.write_message(message, binary=isinstance(message, bytes))
         if self.upstream.close_code is None:
@@ -168,6 +170,8 @@ class Socket(Proxy, WebSocketHandler):
             self.close(self.upstream.close_code, self.upstream.close_reason)
 
     async def on_message(self, message: str | bytes) -> None:
+        if self.refuses(message):
+            return
         text = _json_part(message)
         fault = self.state.faults.take("message", text)
         if fault is None:
@@ -198,6 +202,13 @@ class Socket(Proxy, WebSocketHandler):
             with contextlib.suppress(WebSocketClosedError):
                 await self.upstream.write_message(message, binary=isinstance(message, bytes))
         return Answer(200)
+
+    def refuses(self, message: str | bytes) -> bool:
+        """Closes the socket on a message that is over the limit, if there is one."""
+        limit = self.state.settings.largest_message
+        if too_big := limit is not None and len(message) > limit:
+            self.close(1009, "message too big")
+        return too_big
 
     def hang_up(self) -> None:
         """Closes the connection with no closing handshake."""

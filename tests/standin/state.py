@@ -45,6 +45,7 @@ class Settings:
     delivered: str | None = None
     balance: float = 42.5
     drop_custom_messages: bool = False
+    largest_message: int | None = None
 
 
 @dataclass

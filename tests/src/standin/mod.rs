@@ -275,6 +275,11 @@ impl StandIn {
         self.ask("grant_consent", json!({"endpoint": endpoint}))
     }
 
+    /// Makes the proxies close a socket on a larger message, either way.
+    pub fn limit_messages(&self, bytes: Option<usize>) {
+        self.configure(json!({"largest_message": bytes}));
+    }
+
     /// Makes the proxies swallow messages of types that Jupyter does not define.
     pub fn drop_custom_messages(&self, drop: bool) {
         self.configure(json!({"drop_custom_messages": drop}));

@@ -1,0 +1,136 @@
+//! Moving files: sync, download, export, and what `colab-mcp run` brings home.
+
+mod browse;
+mod cli;
+mod cuts;
+mod exports;
+mod guards;
+mod sync;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use colab_mcp_tests::{Client, ToolError, Value, World, json};
+
+const SYNC: &str = "colab_workspace_sync";
+const MIB: usize = 1 << 20;
+
+/// One session on a stand-in, and a project folder on each side of it.
+struct Pair {
+    world: World,
+    client: Client,
+    local: PathBuf,
+    remote: PathBuf,
+}
+
+impl Pair {
+    fn new() -> Self {
+        Self::in_world(World::colab(), json!({}))
+    }
+
+    fn in_world(world: World, start: Value) -> Self {
+        world.set("COLAB_MCP_WAIT_SECONDS", "110");
+        let client = world.client();
+        client.call("colab_start", with(json!({"session": "s"}), start));
+        let (local, remote) =
+            (world.work().join("p"), world.standin().vm().content.join("workspace"));
+        fs::create_dir_all(&local).unwrap();
+        Self { world, client, local, remote }
+    }
+
+    /// The source and the destination of a direction.
+    fn ends(&self, direction: &str) -> (&Path, &Path) {
+        match direction {
+            "push" => (&self.local, &self.remote),
+            _ => (&self.remote, &self.local),
+        }
+    }
+
+    #[track_caller]
+    fn sync(&self, direction: &str, more: Value) -> Value {
+        self.client.call(SYNC, arguments(direction, more))
+    }
+
+    #[track_caller]
+    fn refuse(&self, direction: &str, more: Value) -> ToolError {
+        self.client.fail(SYNC, arguments(direction, more))
+    }
+
+    #[track_caller]
+    fn assert_equal(&self) {
+        let (local, remote) = (tree(&self.local), tree(&self.remote));
+        assert_eq!(Vec::from_iter(local.keys()), Vec::from_iter(remote.keys()));
+        assert!(local == remote, "the two sides have the same names and different content");
+    }
+}
+
+fn arguments(direction: &str, more: Value) -> Value {
+    with(json!({"direction": direction, "local_folder": "p"}), more)
+}
+
+fn with(mut object: Value, more: Value) -> Value {
+    object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    object
+}
+
+fn write(folder: &Path, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+    let path = folder.join(path);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, content).unwrap();
+}
+
+#[track_caller]
+fn text(folder: &Path, path: &str) -> String {
+    fs::read_to_string(folder.join(path)).unwrap()
+}
+
+/// Every regular file under a folder, stages included.
+fn tree(root: &Path) -> BTreeMap<String, Vec<u8>> {
+    let (mut files, mut folders) = (BTreeMap::new(), vec![root.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            let (path, kind) = (entry.path(), entry.file_type().unwrap());
+            if kind.is_dir() {
+                folders.push(path);
+            } else if let Some(content) = kind.is_file().then(|| fs::read(&path).ok()).flatten() {
+                files.insert(path.strip_prefix(root).unwrap().to_string_lossy().into(), content);
+            }
+        }
+    }
+    files
+}
+
+fn names(root: &Path) -> Vec<String> {
+    tree(root).into_keys().collect()
+}
+
+/// Bytes that do not compress.
+fn noise(seed: u64, size: usize) -> Vec<u8> {
+    let mut state = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15) | 1;
+    let mut bytes = vec![0; size.next_multiple_of(8)];
+    for word in bytes.as_chunks_mut().0 {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        *word = state.to_le_bytes();
+    }
+    bytes.truncate(size);
+    bytes
+}
+
+#[track_caller]
+fn number(value: &Value) -> usize {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is not a number")) as usize
+}
+
+/// A list of paths with reasons, as sorted `path: reason` lines.
+#[track_caller]
+fn reasons(list: &Value) -> Vec<String> {
+    let line = |it: &Value| {
+        format!("{}: {}", it["path"].as_str().unwrap(), it["reason"].as_str().unwrap())
+    };
+    let mut lines: Vec<String> = list.as_array().into_iter().flatten().map(line).collect();
+    lines.sort();
+    lines
+}

@@ -26,12 +26,19 @@ pub type Scrub = fn(&str) -> String;
 /// Crates not named `colab_mcp*` log only warnings and errors, since below that they quote whole
 /// requests.
 pub fn init(debug: bool, scrub: Scrub) {
+    // One write, so that the lines of several processes do not interleave. A closed stderr is no
+    // reason to stop serving.
+    init_with(debug, scrub, |line| drop(std::io::stderr().write_all(line.as_bytes())));
+}
+
+/// As [`init`], but each line is given to `write`.
+pub fn init_with(debug: bool, scrub: Scrub, write: fn(String)) {
     let given = settings::variable(LOG_LEVEL).map(|text| text.to_string_lossy().into_owned());
     let named = given.as_deref().map_or(Some(LevelFilter::INFO), parse_level);
     let level = if debug { LevelFilter::DEBUG } else { named.unwrap_or(LevelFilter::INFO) };
     let filter =
         Targets::new().with_target("colab_mcp", level).with_default(level.min(LevelFilter::WARN));
-    let subscriber = tracing_subscriber::registry().with(JsonLines { scrub }).with(filter);
+    let subscriber = tracing_subscriber::registry().with(JsonLines { scrub, write }).with(filter);
     if tracing::subscriber::set_global_default(subscriber).is_ok() && named.is_none() {
         tracing::warn!(value = given, "{LOG_LEVEL} must be DEBUG, INFO, WARNING or ERROR");
     }
@@ -49,13 +56,12 @@ fn parse_level(text: &str) -> Option<LevelFilter> {
 
 struct JsonLines {
     scrub: Scrub,
+    write: fn(String),
 }
 
 impl<S: Subscriber> Layer<S> for JsonLines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        // One write, so that the lines of several processes do not interleave. A closed stderr
-        // is no reason to stop serving.
-        let _ = std::io::stderr().write_all(line(event, self.scrub).as_bytes());
+        (self.write)(line(event, self.scrub));
     }
 }
 

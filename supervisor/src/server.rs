@@ -17,7 +17,7 @@ use crate::connector::{self, Action, Connector, Output, Snapshot};
 use crate::relay::{Effect, Event, Generation, Relay};
 use crate::reload::{self, Proven, Refusal};
 use crate::sources::watch::Watch;
-use crate::worker::{Candidate, Rejection, Worker};
+use crate::worker::{Candidate, Flaw, Rejection, Worker};
 use crate::{os, stdio};
 
 /// How long a client that has closed its input has to read its last answers.
@@ -138,7 +138,11 @@ impl Server {
                 debug!(generation, pid, "the worker {}", exit.cause);
                 let failure = (self.relay.active() == Some(generation)).then(|| {
                     let recovery = self.builds.failed(self.serving_since.elapsed());
-                    self.recover(format!("the worker {}", exit.cause), recovery)
+                    self.recover(
+                        format!("the worker {}", exit.cause),
+                        exit.stderr.clone(),
+                        recovery,
+                    )
                 });
                 self.step(event);
                 // A crash alone is no failure to start: lists of tools can wait for the next worker.
@@ -207,19 +211,19 @@ impl Server {
         self.starting = None;
         match started {
             Ok(candidate) => self.switch(candidate, Duration::ZERO),
-            Err(rejection) => {
-                let recovery = match rejection {
-                    Rejection::Missing(_) => self.builds.missing(),
+            Err(Rejection { flaw, message, stderr }) => {
+                let recovery = match flaw {
+                    Flaw::Missing => self.builds.missing(),
                     _ => self.builds.failed(Duration::ZERO),
                 };
-                let failure = self.recover(rejection.message().to_owned(), recovery);
+                let failure = self.recover(message, stderr, recovery);
                 self.step(failure);
             }
         }
     }
 
     /// Acts on a failure, and returns it as the relay would be told of it.
-    fn recover(&mut self, reason: String, recovery: Recovery) -> Event {
+    fn recover(&mut self, reason: String, stderr: Option<String>, recovery: Recovery) -> Event {
         let (after, action) = match recovery {
             Recovery::Retry { after } => (Some(after), "started it again"),
             Recovery::FallBack => (Some(Duration::ZERO), "went back to the previous build"),
@@ -227,7 +231,8 @@ impl Server {
         };
         error!(recovery = action, "{reason}");
         let at = format!("{:.0}", jiff::Timestamp::now());
-        self.last_failure = Some(json!({"message": reason, "at": at, "recovery": action}));
+        self.last_failure =
+            Some(json!({"message": reason, "at": at, "recovery": action, "worker_stderr": stderr}));
         if let Some(after) = after {
             self.start_worker(after);
         }

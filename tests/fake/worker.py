@@ -68,6 +68,7 @@ class Worker:
         if f"hang at {method}" == FAULT:
             hang()
         if f"exit at {method}" == FAULT:
+            os.write(2, f"{NAME} cannot bear {method}".encode())
             os._exit(3)
         if f"garbage at {method}" == FAULT:
             self.link.sendall(b"Segmentation fault\n")
@@ -88,6 +89,8 @@ class Worker:
         names = ["colab_health", "colab_stop", "who", "hold", "scribble", NAME]
         if FAULT == "no stop":
             names.remove("colab_stop")
+        if FAULT == "long twins":
+            names += ["x" * 50_000] * 2
         if FAULT == "own connector":
             names.append("colab_connector")
         return {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in names]}
@@ -133,7 +136,10 @@ def main(arguments: list[str]) -> None:
         sys.exit(7 if arguments == ["fail"] else 0)
     record("started")
     print("a worker's stdout must not reach the client", flush=True)
-    if FAULT == "exit":
+    if FAULT in ("chatter", "chatter and exit"):
+        sys.stderr.write(('"\x1b' * 40 + "\n") * 50_000)
+    if FAULT in ("exit", "chatter and exit"):
+        print(f"{NAME} cannot start", file=sys.stderr)
         sys.exit(3)
     if FAULT == "hang":
         hang()

@@ -3,7 +3,7 @@
 use std::fs;
 
 use colab_mcp_tests::fake::FakeCheckout;
-use colab_mcp_tests::{Client, Reply, ToolError, Value, json};
+use colab_mcp_tests::{Client, Reply, ToolError, Value, eventually, json};
 
 #[track_caller]
 fn assert_refused(fake: &FakeCheckout, client: &Client, reply: &Reply, cause: &str) -> ToolError {
@@ -62,6 +62,20 @@ fn connection_outlives_each_kind_of_broken_candidate() {
         ("unhealthy", "candidate_unhealthy", "the store is damaged"),
         ("protocol", "protocol_mismatch", "version 99 and the supervisor speaks 1"),
     ]);
+}
+
+#[test]
+fn a_refusal_ends_with_what_the_candidate_printed() {
+    let fake = FakeCheckout::built();
+    let client = fake.client();
+    for (fault, last_words) in
+        [("exit", "second cannot start"), ("exit at tools/list", "second cannot bear tools/list")]
+    {
+        fake.edit("second", fault);
+        let error = assert_refused(&fake, &client, &reload(&client, json!({})), "candidate_exited");
+        assert_eq!(error.details["worker_stderr"], last_words);
+        eventually("it is in the log too", || client.log().contains(last_words));
+    }
 }
 
 #[test]

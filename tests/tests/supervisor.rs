@@ -199,6 +199,22 @@ fn the_log_is_json_lines_at_the_level_asked_for() {
 }
 
 #[test]
+fn a_log_that_nobody_reads_holds_up_nothing() {
+    let fake = FakeCheckout::unbuilt();
+    fake.edit("first", "chatter");
+    fake.build();
+    // Opened for reading too, so that it fills up and never breaks.
+    let mut shell = fake.world.command("sh");
+    shell.args(["-c", "mkfifo log && exec \"$0\" serve 2<>log"]).arg(&fake.supervisor);
+    let client = Client::spawn(&fake.world, shell, Era::Initialize);
+    client.open();
+    assert_eq!(client.call("colab_connector", json!({"action": "reload"}))["generation"], 2);
+    assert_eq!(client.call("who", json!({}))["name"], "first");
+    client.close();
+    fake.assert_only_left(&[]);
+}
+
+#[test]
 fn other_subcommands_are_the_workers() {
     let fake = FakeCheckout::built().install();
     fake.edit("second", "");

@@ -74,6 +74,10 @@ fn a_new_build_that_keeps_crashing_gives_way_to_the_last_good_one() {
         (status["active_source_fingerprint"] == good).then_some(status)
     });
     assert_eq!(status["last_worker_failure"]["recovery"], "went back to the previous build");
+    assert_eq!(
+        status["last_worker_failure"]["worker_stderr"],
+        "second cannot bear supervisor/activate"
+    );
     assert_eq!(status["reload_available"], true);
     assert_eq!(client.call("who", json!({}))["name"], "first");
     assert_eq!(fake.count("started"), 5);
@@ -94,7 +98,9 @@ fn connection_outlives_a_worker_that_never_starts_and_the_connector_repairs_it()
     let error = client.fail("who", json!({}));
     assert!(error.code == "worker_unavailable" && error.message.contains("code 3"), "{error:?}");
     assert_eq!(error.details["request_submission"], "not_submitted");
-    assert_eq!(client.call("colab_connector", json!({}))["worker_running"], false);
+    let status = client.call("colab_connector", json!({}));
+    assert_eq!(status["worker_running"], false);
+    assert_eq!(status["last_worker_failure"]["worker_stderr"], "broken cannot start");
 
     fake.edit("repaired", "");
     let reloaded = client.call("colab_connector", json!({"action": "reload"}));

@@ -91,6 +91,8 @@ pub struct Exit {
     pub code: Option<i32>,
     /// How many of the lines sent to it the worker may have read. The rest it never saw.
     pub lines_read: u64,
+    /// The end of what it wrote there.
+    pub stderr: Option<String>,
 }
 
 struct Call {

@@ -266,7 +266,7 @@ impl Relay {
 
     fn close(&mut self, worker: Generation) {
         let cause = "was stopped at the end of its drain".to_owned();
-        self.forget(worker, &Exit { cause, code: None, lines_read: u64::MAX });
+        self.forget(worker, &Exit { cause, code: None, lines_read: u64::MAX, stderr: None });
         self.effects.push(Effect::Close(worker));
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use crate::sources::cargo::Failure;
-use crate::worker::Rejection;
+use crate::worker::{Flaw, Rejection};
 
 const FIX: &str = "Fix the worker's sources and reload again.";
 
@@ -124,24 +124,22 @@ impl From<Failure> for Refusal {
 
 impl From<Rejection> for Refusal {
     fn from(rejection: Rejection) -> Self {
-        let (cause, hint) = match rejection {
-            Rejection::Missing(_) | Rejection::NotStarted(_) => (
+        let (cause, hint) = match rejection.flaw {
+            Flaw::Missing | Flaw::NotStarted => (
                 "candidate_not_started",
                 "Reload with a checkout as `source_root`, or install colab-mcp again.",
             ),
-            Rejection::Exited(_) => (
-                "candidate_exited",
-                "What it printed is in the server's log; `colab-mcp call colab_health` may show it too.",
-            ),
-            Rejection::Hung(_) => ("candidate_hung", FIX),
-            Rejection::Garbage(_) => ("candidate_wrote_garbage", FIX),
-            Rejection::Protocol(_) => (
+            Flaw::Exited => ("candidate_exited", FIX),
+            Flaw::Hung => ("candidate_hung", FIX),
+            Flaw::Garbage => ("candidate_wrote_garbage", FIX),
+            Flaw::Protocol => (
                 "protocol_mismatch",
                 "Build both binaries, then ask the user to restart the client.",
             ),
-            Rejection::Tools(_) => ("bad_tool_list", FIX),
-            Rejection::Unhealthy(_) => ("candidate_unhealthy", FIX),
+            Flaw::Tools => ("bad_tool_list", FIX),
+            Flaw::Unhealthy => ("candidate_unhealthy", FIX),
         };
-        Self::new(cause, rejection.message(), hint)
+        let details = rejection.stderr.map(|stderr| json!({"worker_stderr": stderr}));
+        Self::new(cause, rejection.message, hint).with(details.unwrap_or_default())
     }
 }

@@ -1,7 +1,6 @@
 //! A worker that has been started but does not serve yet.
 
 use std::io;
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +11,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::time::timeout;
 
+use super::process::Process;
 use super::socket::Socket;
 use super::{describe_exit, read_message};
 use crate::builds::Build;
 use crate::message::{Body, Message, Outcome};
-use crate::os::Group;
 use crate::relay::{HANDSHAKE_VERSION, Profile};
 use crate::text::shorten;
 
@@ -32,22 +31,36 @@ const MAX_TOOL_PAGES: usize = 100;
 pub struct Candidate {
     pub build: Arc<Build>,
     pub profile: Profile,
-    pub(super) process: Group,
+    pub(super) process: Process,
     pub(super) link: Link,
     requests: u64,
 }
 
 /// Why a candidate may not serve. Its process is gone.
-#[derive(Debug, PartialEq)]
-pub enum Rejection {
-    Missing(String),
-    NotStarted(String),
-    Exited(String),
-    Hung(String),
-    Garbage(String),
-    Protocol(String),
-    Tools(String),
-    Unhealthy(String),
+#[derive(Debug)]
+pub struct Rejection {
+    pub flaw: Flaw,
+    pub message: String,
+    /// The end of what it wrote there.
+    pub stderr: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    Missing,
+    NotStarted,
+    Exited,
+    Hung,
+    Garbage,
+    Protocol,
+    Tools,
+    Unhealthy,
+}
+
+impl Flaw {
+    fn because(self, message: String) -> Rejection {
+        Rejection { flaw: self, message, stderr: None }
+    }
 }
 
 enum Fault {
@@ -67,36 +80,22 @@ impl From<Rejection> for Fault {
     }
 }
 
-impl Rejection {
-    pub fn message(&self) -> &str {
-        match self {
-            Self::Missing(message)
-            | Self::NotStarted(message)
-            | Self::Exited(message)
-            | Self::Hung(message)
-            | Self::Garbage(message)
-            | Self::Protocol(message)
-            | Self::Tools(message)
-            | Self::Unhealthy(message) => message,
-        }
-    }
-}
-
 impl Candidate {
     /// Starts the process, exchanges protocol versions and initializes it.
     pub async fn start(build: Arc<Build>, debug: bool) -> Result<Self, Rejection> {
         let socket = Socket::bind()
-            .map_err(|error| Rejection::NotStarted(format!("cannot make a socket: {error}")))?;
+            .map_err(|error| Flaw::NotStarted.because(format!("cannot make a socket: {error}")))?;
         let mut process = spawn(&build, &socket.name, debug)?;
         let connected = within(STEP_LIMIT, "connect and say hello", async {
             let mut link = tokio::select! {
                 biased;
                 link = socket.accept() => link?,
-                _ = process.child.wait() => Err(io::Error::from(io::ErrorKind::UnexpectedEof))?,
+                _ = process.wait() => Err(io::Error::from(io::ErrorKind::UnexpectedEof))?,
             };
             let ours = Hello::supervisor();
             let theirs = link::exchange(&mut link, &ours).await?;
-            Hello::agree(&ours, &theirs).map_err(|error| Rejection::Protocol(error.to_string()))?;
+            Hello::agree(&ours, &theirs)
+                .map_err(|error| Flaw::Protocol.because(error.to_string()))?;
             Ok((link, theirs))
         });
         let (link, hello) = match connected.await {
@@ -134,14 +133,14 @@ impl Candidate {
             "clientInfo": {"name": "colab-mcp", "version": env!("CARGO_PKG_VERSION")},
         });
         self.profile.info = self.request("initialize", params).await?.map_err(|error| {
-            Rejection::Unhealthy(format!("the worker refused `initialize`: {error}"))
+            Flaw::Unhealthy.because(format!("the worker refused `initialize`: {error}"))
         })?;
         let initialized = Body::new("notifications/initialized", json!({})).notification();
         Ok(self.link.write_all(initialized.as_bytes()).await?)
     }
 
     async fn check_tools(&mut self) -> Result<usize, Fault> {
-        let refuse = |problem: String| Rejection::Tools(format!("the worker {problem}"));
+        let refuse = |problem: String| Flaw::Tools.because(format!("the worker {problem}"));
         let mut names = Vec::new();
         let mut params = json!({});
         for _ in 0..MAX_TOOL_PAGES {
@@ -190,7 +189,7 @@ impl Candidate {
             },
             Err(error) => error,
         };
-        Err(Rejection::Unhealthy(format!("the worker failed {HEALTH_TOOL}: {problem}")))?
+        Err(Flaw::Unhealthy.because(format!("the worker failed {HEALTH_TOOL}: {problem}")))?
     }
 
     /// The result, or the text of the worker's error.
@@ -219,15 +218,15 @@ impl Candidate {
     }
 }
 
-fn spawn(build: &Build, socket: &str, debug: bool) -> Result<Group, Rejection> {
+fn spawn(build: &Build, socket: &str, debug: bool) -> Result<Process, Rejection> {
     let mut command = Command::from(crate::builds::worker_command(build.path()));
     command.args(["worker", "--socket", socket]).args(debug.then_some("--debug"));
-    Group::spawn(command.stdin(Stdio::null()).stdout(Stdio::null())).map_err(|error| {
+    Process::spawn(&mut command).map_err(|error| {
         let path = build.path().display();
         if build.path().exists() {
-            Rejection::NotStarted(format!("cannot start {path}: {error}"))
+            Flaw::NotStarted.because(format!("cannot start {path}: {error}"))
         } else {
-            Rejection::Missing(format!("there is no worker binary at {path}"))
+            Flaw::Missing.because(format!("there is no worker binary at {path}"))
         }
     })
 }
@@ -238,25 +237,22 @@ async fn within<T>(
     step: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
     let hung =
-        || Rejection::Hung(format!("the worker did not {action} within {} s", limit.as_secs()));
+        || Flaw::Hung.because(format!("the worker did not {action} within {} s", limit.as_secs()));
     timeout(limit, step).await.map_err(|_| hung())?
 }
 
-async fn reject(process: &mut Group, fault: Fault) -> Rejection {
+async fn reject(process: &mut Process, fault: Fault) -> Rejection {
     let rejection = match fault {
         Fault::Rejected(rejection) => rejection,
         Fault::Link(error) if error.kind() == io::ErrorKind::InvalidData => {
-            Rejection::Garbage(format!("the worker wrote garbage: {error}"))
+            Flaw::Garbage.because(format!("the worker wrote garbage: {error}"))
         }
-        Fault::Link(error) => match timeout(Duration::from_secs(2), process.child.wait()).await {
-            Ok(status) => {
-                Rejection::Exited(format!("the worker {} while starting", describe_exit(&status)))
-            }
-            Err(_) => {
-                Rejection::Exited(format!("the worker closed its socket while starting: {error}"))
-            }
+        Fault::Link(error) => match timeout(Duration::from_secs(2), process.wait()).await {
+            Ok(status) => Flaw::Exited
+                .because(format!("the worker {} while starting", describe_exit(&status))),
+            Err(_) => Flaw::Exited
+                .because(format!("the worker closed its socket while starting: {error}")),
         },
     };
-    let _ = process.end().await;
-    rejection
+    Rejection { stderr: process.end().await, ..rejection }
 }

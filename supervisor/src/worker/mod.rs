@@ -1,6 +1,7 @@
 //! Worker processes: starting one, checking it, and carrying its lines.
 
 mod candidate;
+mod process;
 mod pump;
 mod socket;
 
@@ -9,7 +10,7 @@ use std::process::ExitStatus;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-pub use self::candidate::{Candidate, Rejection};
+pub use self::candidate::{Candidate, Flaw, Rejection};
 pub use self::pump::Worker;
 use crate::message::Message;
 use crate::os;

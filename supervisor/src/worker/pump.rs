@@ -9,9 +9,10 @@ use tokio::io::{AsyncWriteExt, BufReader, ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
+use super::process::Process;
 use super::{Candidate, describe_exit, read_message};
 use crate::builds::Build;
-use crate::os::{self, Group};
+use crate::os;
 use crate::relay::{Event, Exit, Generation};
 
 /// How long a worker has to exit once its socket is closed.
@@ -36,7 +37,7 @@ impl Worker {
         let (lines, outbox) = mpsc::unbounded_channel();
         let (open, closed) = oneshot::channel();
         let Candidate { build, process, link, .. } = candidate;
-        let pid = process.pid;
+        let pid = process.pid();
         tokio::spawn(async move {
             let exit = pump(process, link, outbox, closed, generation, &events).await;
             let _ = events.send(Event::Exited(generation, exit)).await;
@@ -63,7 +64,7 @@ struct Written {
 }
 
 async fn pump(
-    mut process: Group,
+    mut process: Process,
     link: Link,
     outbox: mpsc::UnboundedReceiver<String>,
     closed: oneshot::Receiver<()>,
@@ -78,7 +79,7 @@ async fn pump(
         _ = closed => Ok(()),
         // The socket normally ends first, after the last answers. A child could hold it open.
         () = async {
-            let _ = process.child.wait().await;
+            let _ = process.wait().await;
             sleep(EXIT_LIMIT).await;
         } => Ok(()),
     };
@@ -90,25 +91,17 @@ async fn pump(
     let last_unread = cfg!(target_os = "linux") && was_reset && !written.partial;
     let lines_read = written.lines.saturating_sub(last_unread.into());
 
-    let exit = match ending {
+    let (cause, code) = match ending {
         // There is no telling which call that line was meant to answer.
-        Err(error) if error.kind() == io::ErrorKind::InvalidData => Exit {
-            cause: format!("was stopped for writing garbage ({error})"),
-            code: None,
-            lines_read,
-        },
-        _ => match timeout(EXIT_LIMIT, process.child.wait()).await {
-            Ok(status) => {
-                let cause = describe_exit(&status);
-                Exit { cause, code: status.ok().and_then(os::return_code), lines_read }
-            }
-            Err(_) => {
-                Exit { cause: "was killed after its socket closed".into(), code: None, lines_read }
-            }
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            (format!("was stopped for writing garbage ({error})"), None)
+        }
+        _ => match timeout(EXIT_LIMIT, process.wait()).await {
+            Ok(status) => (describe_exit(&status), status.ok().and_then(os::return_code)),
+            Err(_) => ("was killed after its socket closed".into(), None),
         },
     };
-    let _ = process.end().await;
-    exit
+    Exit { cause, code, lines_read, stderr: process.end().await }
 }
 
 async fn read(

@@ -57,7 +57,12 @@ impl Bench {
     }
 
     fn crash(&mut self, worker: Generation, lines_read: u64) -> Vec<Seen> {
-        let exit = Exit { cause: "was killed by signal 9".into(), code: Some(-9), lines_read };
+        let exit = Exit {
+            cause: "was killed by signal 9".into(),
+            code: Some(-9),
+            lines_read,
+            stderr: None,
+        };
         self.step(Event::Exited(worker, exit))
     }
 

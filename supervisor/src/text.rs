@@ -16,6 +16,12 @@ pub fn tail(text: &str, limit: usize) -> String {
     format!("...{}", &text[text.ceil_char_boundary(text.len() - limit)..])
 }
 
+/// The first and last quarters of `text`.
+pub fn halve(text: &str) -> String {
+    let quarter = text.len() / 4;
+    shorten(text, quarter) + &text[text.ceil_char_boundary(text.len() - quarter)..]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -24,6 +30,7 @@ mod tests {
     fn a_cut_never_splits_a_character() {
         assert_eq!(shorten("aéb", 2), "a...");
         assert_eq!(tail("aéb", 2), "...b");
+        assert_eq!(halve("aé----éb"), "a...b");
         assert_eq!((shorten("aéb", 4), tail("aéb", 4)), ("aéb".into(), "aéb".into()));
     }
 }

@@ -79,6 +79,30 @@ fn a_refusal_ends_with_what_the_candidate_printed() {
 }
 
 #[test]
+fn nothing_that_a_worker_says_makes_the_connectors_reply_large() {
+    let fake = FakeCheckout::built();
+    let client = fake.client();
+    let refused = |fault, cause| {
+        fake.edit("second", fault);
+        assert_refused(&fake, &client, &reload(&client, json!({})), cause)
+    };
+    let printed = refused("chatter and exit", "candidate_exited").details["worker_stderr"].clone();
+    assert!(printed.as_str().unwrap().ends_with("second cannot start"), "{printed}");
+    assert!(refused("long twins", "bad_tool_list").message.contains("a second tool named xxx"));
+
+    fake.edit("second", "chatter");
+    reload(&client, json!({})).json();
+    client.kill_worker();
+    client.call("who", json!({}));
+    fake.edit("third", "long twins");
+    reload(&client, json!({})).error();
+    let status = client.reply("colab_connector", json!({}));
+    assert!(status.size() <= 10_000, "{} bytes", status.size());
+    assert!(status.json()["last_worker_failure"]["worker_stderr"].is_string());
+    assert_eq!(status.json()["last_reload"]["cause"], "bad_tool_list");
+}
+
+#[test]
 fn connection_outlives_a_candidate_that_hangs_before_connecting() {
     assert_candidates_refused(&[("hang", "candidate_hung", "did not connect")]);
 }

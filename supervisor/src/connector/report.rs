@@ -9,6 +9,13 @@ use serde_json::{Map, Value, json};
 use crate::builds::Build;
 use crate::reload::Refusal;
 use crate::sources::{self, git};
+use crate::text::halve;
+
+/// Leaves room in a 10 KB reply for the JSON-RPC around it.
+const MAX_RESULT_BYTES: usize = 9800;
+
+/// Longer than any fingerprint, code or hint.
+const NEVER_CUT: usize = 200;
 
 const RELOAD_SCOPE: &str = "The worker, its dependencies and the agent. A change to the supervisor, \
     or one that drops its protocol version, needs a client restart.";
@@ -65,10 +72,12 @@ pub fn status(snapshot: &Snapshot, root: Option<PathBuf>, extra: Value) -> Value
     for (name, value) in object(extra).into_iter().filter(|(_, value)| !value.is_null()) {
         status[name] = value;
     }
-    json!({
-        "content": [{"type": "text", "text": status.to_string()}],
-        "structuredContent": {"result": status},
-        "isError": false,
+    fit(status, |status| {
+        json!({
+            "content": [{"type": "text", "text": status.to_string()}],
+            "structuredContent": {"result": status},
+            "isError": false,
+        })
     })
 }
 
@@ -89,8 +98,35 @@ pub fn refused(snapshot: &Snapshot, refusal: &Refusal) -> Value {
 }
 
 pub fn error(code: &str, message: &str, hint: &str, details: Map<String, Value>) -> Value {
-    let text = tool_error::text(code, message, hint, details);
-    json!({"content": [{"type": "text", "text": text}], "isError": true})
+    fit(json!({"message": message, "details": details}), |parts| {
+        let message = parts["message"].as_str().unwrap_or_default();
+        let text = tool_error::text(code, message, hint, object(parts["details"].clone()));
+        json!({"content": [{"type": "text", "text": text}], "isError": true})
+    })
+}
+
+/// Halves the longest text in `fields` until their result fits a reply. It measures the result,
+/// since other programs' text grows several times over when escaped as JSON inside JSON.
+fn fit(mut fields: Value, render: impl Fn(&Value) -> Value) -> Value {
+    loop {
+        let result = render(&fields);
+        match longest_text(&mut fields) {
+            Some(text) if text.len() > NEVER_CUT && result.to_string().len() > MAX_RESULT_BYTES => {
+                *text = halve(text);
+            }
+            _ => return result,
+        }
+    }
+}
+
+fn longest_text(value: &mut Value) -> Option<&mut String> {
+    let inside: Vec<_> = match value {
+        Value::String(text) => return Some(text),
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(fields) => fields.values_mut().collect(),
+        _ => return None,
+    };
+    inside.into_iter().filter_map(longest_text).max_by_key(|text| text.len())
 }
 
 fn object(value: Value) -> Map<String, Value> {

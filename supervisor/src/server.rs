@@ -33,6 +33,7 @@ pub struct Options {
 type Starting = Pin<Box<dyn Future<Output = Result<Candidate, Rejection>>>>;
 
 struct Server {
+    home: Arc<Home>,
     relay: Relay,
     connector: Connector,
     builds: Lineage<Arc<Build>>,
@@ -54,7 +55,7 @@ struct Server {
 }
 
 pub async fn serve(options: Options, debug: bool) -> io::Result<()> {
-    let home = Home::find()?;
+    let home = Arc::new(Home::find()?);
     let mut stop = pin!(os::stop_requested()?);
     let (events, mut inbox) = mpsc::channel(64);
     let (client, mut output_ended) = stdio::write();
@@ -64,6 +65,7 @@ pub async fn serve(options: Options, debug: bool) -> io::Result<()> {
     });
 
     let mut server = Server {
+        home: home.clone(),
         relay: Relay::new(Instant::now(), connector::definition()),
         connector: Connector::new(home.checkout.clone(), debug),
         builds: Lineage::new(Arc::new(home.first_build())),
@@ -275,6 +277,7 @@ impl Server {
         let active = self.relay.active();
         let draining = self.workers.iter().filter(|(generation, _)| Some(**generation) != active);
         Snapshot {
+            home: self.home.clone(),
             generation: self.generation,
             worker_pid: active
                 .and_then(|active| self.workers.get(&active))

@@ -34,10 +34,7 @@ fn refresh(home: &Home, root: &Path) -> Result<(), String> {
         return Ok(());
     }
 
-    let folder =
-        home.sibling.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
-    let Some(mut cargo) = cargo::command(root, if folder == "debug" { "dev" } else { &folder })
-    else {
+    let Some(mut cargo) = cargo::command(root, &home.profile()) else {
         if current_at.is_none() {
             return Err(
                 "the worker has not been built, and cargo was not found\nhint: install Rust".into(),

@@ -176,6 +176,44 @@ fn rollbacks_return_through_earlier_builds_without_cargo() {
 }
 
 #[test]
+fn status_says_when_a_client_restart_would_undo_a_repair_or_has() {
+    let note = |client: &Client, action| {
+        connector(client, action)["restart_note"].as_str().unwrap_or_default().to_owned()
+    };
+    // A reload builds the very file that a supervisor of the dev profile starts.
+    let mut fake = FakeCheckout::built();
+    let client = fake.client();
+    assert_eq!(note(&client, "status"), "");
+    fake.edit("second", "");
+    assert_eq!(note(&client, "reload"), "");
+    assert!(note(&client, "rollback").contains("`cargo build --profile dev`"));
+    client.close();
+
+    let (debug, release) = (fake.root.join("target/debug"), fake.root.join("target/release"));
+    fs::rename(&debug, &release).unwrap();
+    fake.supervisor = release.join("colab-mcp");
+    let client = fake.client();
+    fake.edit("repaired", "");
+    assert!(note(&client, "reload").contains("`cargo build --profile release`"));
+    let restarted = fake.client();
+    assert_eq!(serving(&restarted), "second");
+    assert!(note(&restarted, "status").contains("may lack an earlier repair"));
+
+    fake.build();
+    fs::rename(debug.join("colab-mcp-worker"), release.join("colab-mcp-worker")).unwrap();
+    assert_eq!(note(&client, "status"), "");
+    let restarted = fake.client();
+    assert_eq!((serving(&restarted), note(&restarted, "status")), (json!("repaired"), "".into()));
+
+    let fake = FakeCheckout::built().install();
+    fake.world.set("COLAB_MCP_HOT_RELOAD_ROOT", &fake.root);
+    let client = fake.client();
+    assert_eq!(note(&client, "status"), "");
+    fake.edit("repaired", "");
+    assert!(note(&client, "reload").contains("installed/colab-mcp-worker"));
+}
+
+#[test]
 fn old_binaries_are_pruned_but_not_one_that_another_server_may_need() {
     let fake = FakeCheckout::built();
     let (other, client) = (fake.client(), fake.client());

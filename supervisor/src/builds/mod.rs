@@ -47,6 +47,18 @@ impl Home {
         Build { binary, fingerprint: OnceLock::new(), found_in }
     }
 
+    /// The cargo profile that builds the sibling, in a checkout.
+    pub fn profile(&self) -> String {
+        let folder = self.sibling.parent().and_then(Path::file_name).unwrap_or_default();
+        if folder == "debug" { "dev".to_owned() } else { folder.to_string_lossy().into_owned() }
+    }
+
+    /// Whether the sibling is this build's file, or the one that it was linked or copied from.
+    pub fn sibling_is(&self, build: &Build) -> bool {
+        let mark = |path: &Path| fs::metadata(path).map(|file| (file.len(), file.modified().ok()));
+        mark(&self.sibling).ok() == mark(build.path()).ok()
+    }
+
     /// When the sibling was last known to match the sources. `None` if it does not exist.
     pub fn sibling_current_at(&self) -> Option<SystemTime> {
         let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();

@@ -36,7 +36,7 @@ impl Shelf {
         Self { folder }
     }
 
-    /// Copies `source` in, under its SHA-256.
+    /// Copies `source` in, under its SHA-256. The copy keeps its time, as a link does.
     pub fn copy(&self, source: &Path) -> io::Result<Binary> {
         // One descriptor for both passes, in case another cargo replaces the file between them.
         let mut source = File::open(source)?;
@@ -45,7 +45,9 @@ impl Shelf {
             let mut copy = File::create(&staged)?;
             source.rewind()?;
             io::copy(&mut source, &mut copy)?;
-            copy.set_permissions(source.metadata()?.permissions())?;
+            let original = source.metadata()?;
+            copy.set_permissions(original.permissions())?;
+            copy.set_modified(original.modified()?)?;
             drop(copy);
             fs::rename(staged, path)
         })

@@ -1,14 +1,14 @@
 //! `colab_connector`'s results.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use protocol::tool_error;
 use serde_json::{Map, Value, json};
 
-use crate::builds::Build;
+use crate::builds::{Build, Home};
 use crate::reload::Refusal;
-use crate::sources::{self, git};
+use crate::sources::{self, Scan, git};
 use crate::text::halve;
 
 /// Leaves room in a 10 KB reply for the JSON-RPC around it.
@@ -23,6 +23,7 @@ const RELOAD_SCOPE: &str = "The worker, its dependencies and the agent. A change
 /// The server at one moment.
 #[derive(Clone)]
 pub struct Snapshot {
+    pub home: Arc<Home>,
     pub generation: u64,
     pub worker_pid: Option<u32>,
     pub draining_pids: Vec<u32>,
@@ -36,9 +37,7 @@ pub struct Snapshot {
 pub fn status(snapshot: &Snapshot, root: Option<PathBuf>, extra: Value) -> Value {
     let active = snapshot.build.fingerprint();
     let available = match &root {
-        Some(root) => {
-            sources::scan(root).map(|scan| scan.fingerprint).map_err(|error| error.to_string())
-        }
+        Some(root) => sources::scan(root).map_err(|error| error.to_string()),
         None => {
             Err("this copy has no checkout; to build one, pass it to reload as `source_root`"
                 .into())
@@ -57,12 +56,17 @@ pub fn status(snapshot: &Snapshot, root: Option<PathBuf>, extra: Value) -> Value
         "source_commit": head.as_ref().map(|head| &head.commit),
         "source_dirty": head.as_ref().map(|head| head.dirty),
         "active_source_fingerprint": active,
-        "available_source_fingerprint": available.as_ref().ok(),
-        "reload_available": available.as_ref().is_ok_and(|available| Some(available.as_str()) != active),
+        "available_source_fingerprint": available.as_ref().ok().map(|scan| &scan.fingerprint),
+        "reload_available": available.as_ref().is_ok_and(|scan| Some(scan.fingerprint.as_str()) != active),
         "rollback_available": snapshot.can_roll_back,
         "preserves_remote_assignments": true,
         "reload_scope": RELOAD_SCOPE,
     });
+    if let (Some(root), Ok(scan)) = (&root, &available)
+        && let Some(note) = restart_note(snapshot, root, scan)
+    {
+        status["restart_note"] = note.into();
+    }
     if let Err(error) = available {
         status["available_source_error"] = error.into();
     }
@@ -78,6 +82,33 @@ pub fn status(snapshot: &Snapshot, root: Option<PathBuf>, extra: Value) -> Value
             "structuredContent": {"result": status},
             "isError": false,
         })
+    })
+}
+
+/// A client restart starts the worker beside the supervisor, whatever was reloaded before. This
+/// says so where it would undo a repair, or may have.
+fn restart_note(
+    Snapshot { home, build, .. }: &Snapshot,
+    root: &Path,
+    scan: &Scan,
+) -> Option<String> {
+    let in_checkout = home.checkout.as_deref() == Some(root);
+    let sibling = home.sibling.display();
+    if home.sibling_is(build) {
+        return (in_checkout && home.sibling.exists() && build.fingerprint().is_none()).then(|| {
+            format!("{sibling} is older than its sources, so it may lack an earlier repair. Reload to build them.")
+        });
+    }
+    let both_match_the_sources = in_checkout
+        && home.sibling_current_at() >= Some(scan.newest)
+        && build.fingerprint() == Some(&scan.fingerprint);
+    let remedy = if in_checkout {
+        format!("`cargo build --profile {}` in source_root", home.profile())
+    } else {
+        "`cargo build --release` in source_root, and put the new worker in that file's place".into()
+    };
+    (!both_match_the_sources).then(|| {
+        format!("A client restart will start {sibling}, which is not this build. Once the sources are right, run {remedy}.")
     })
 }
 

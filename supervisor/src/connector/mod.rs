@@ -185,11 +185,18 @@ impl Connector {
                     .spawn(async move { Event::ConnectorProgress { ticket, seconds, message } });
             }
         }
+        let next = match job.order.action {
+            Action::Reload => "again with the same arguments to go on waiting",
+            Action::Rollback => {
+                "with action `status` until `last_reload` says how it ended. A rollback after that \
+                 goes one build further back"
+            }
+        };
         let extra = json!({
             "status": "running",
             "reloaded": false,
             "reload_in_progress": job.describe(),
-            "next": format!("Call {CONNECTOR_TOOL} again with the same arguments to go on waiting."),
+            "next": format!("Call {CONNECTOR_TOOL} {next}."),
         });
         for (ticket, _) in over {
             self.report(ticket, snapshot.clone(), extra.clone());
@@ -209,6 +216,7 @@ impl Connector {
                 let progress = Rc::<Progress>::default();
                 let work =
                     Box::pin(reload::run(self.plan(&order, builds)?, progress.clone(), self.debug));
+                self.last_reload = None;
                 let began = Instant::now();
                 let next_progress = began + PROGRESS_EVERY;
                 Job {

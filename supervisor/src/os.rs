@@ -1,7 +1,9 @@
-//! What differs between operating systems: process groups, signals and a parent's death.
+//! What differs between operating systems: process groups, signals, a parent's death, file times.
 
-use std::io;
+use std::path::Path;
 use std::process::ExitStatus;
+use std::time::SystemTime;
+use std::{fs, io};
 
 use tokio::process::{Child, Command};
 
@@ -61,6 +63,34 @@ pub fn return_code(status: ExitStatus) -> Option<i32> {
         return Some(-signal);
     }
     status.code()
+}
+
+/// When a file was last written or, on Unix, moved into place or given another time.
+pub fn changed_at(file: &fs::Metadata) -> io::Result<SystemTime> {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        let since = std::time::Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
+        Ok(file.modified()?.max(SystemTime::UNIX_EPOCH + since))
+    }
+    #[cfg(not(unix))]
+    file.modified()
+}
+
+/// Dates a file now, by its file system's clock, which on a network may not be ours.
+pub fn touch(path: &Path) -> io::Result<()> {
+    #[cfg(unix)]
+    {
+        use std::os::fd::AsRawFd;
+        let file = fs::File::open(path)?;
+        // SAFETY: the descriptor is open, and a null pointer asks for the present time.
+        match unsafe { libc::futimens(file.as_raw_fd(), std::ptr::null()) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+    #[cfg(not(unix))]
+    fs::File::options().write(true).open(path)?.set_modified(SystemTime::now())
 }
 
 /// Replaces this process with `command`, as nearly as the system allows. Returns only on failure.

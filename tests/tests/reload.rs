@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime};
 
 use colab_mcp_tests::fake::FakeCheckout;
 use colab_mcp_tests::process::{self, SIGSTOP};
@@ -211,6 +212,38 @@ fn status_says_when_a_client_restart_would_undo_a_repair_or_has() {
     assert_eq!(note(&client, "status"), "");
     fake.edit("repaired", "");
     assert!(note(&client, "reload").contains("installed/colab-mcp-worker"));
+}
+
+#[test]
+fn a_source_put_back_with_its_old_time_is_built_by_real_cargo() {
+    let fake = FakeCheckout::built();
+    fake.world.allow_cargo();
+    fake.write("worker/src/main.rs", include_str!("../fake/launcher.rs"));
+    let (source, backup) = (fake.root.join("worker/worker.py"), fake.root.join("backup"));
+    fs::copy(&source, &backup).unwrap();
+    let yesterday = SystemTime::now() - Duration::from_secs(86_400);
+    fs::File::open(&backup).unwrap().set_modified(yesterday).unwrap();
+    let client = fake.client();
+    let reload = || client.call("colab_connector", json!({"action": "reload", "timeout": 600}));
+    fake.edit("experiment", "");
+    reload();
+
+    fs::rename(backup, source).unwrap();
+    assert_eq!(connector(&fake.client(), "status")["reload_available"], true);
+    reload();
+    assert_eq!(serving(&client), "first");
+}
+
+#[test]
+fn a_rollback_that_outlasts_the_wait_is_not_to_be_repeated() {
+    let fake = FakeCheckout::unbuilt();
+    fake.edit("first", "hang at supervisor/prepare");
+    fake.build();
+    let client = fake.client();
+    fake.edit("second", "");
+    connector(&client, "reload");
+    let running = client.call("colab_connector", json!({"action": "rollback", "timeout": 0.1}));
+    assert!(running["next"].as_str().unwrap().contains("action `status`"), "{running}");
 }
 
 #[test]

@@ -94,7 +94,7 @@ impl Build {
     }
 
     /// The first call may read the sources: a binary that we did not build is taken to match
-    /// them if, by cargo's own rule, none is newer than it.
+    /// them if none has changed since it was built.
     pub fn fingerprint(&self) -> Option<&str> {
         let infer = || {
             let (root, current_at) = self.found_in.as_ref()?;

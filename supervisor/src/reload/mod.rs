@@ -76,6 +76,12 @@ async fn obtain(sources: Sources, progress: &Progress) -> Result<(Arc<Build>, bo
         })
         .await?;
     }
+    if let Some(built) = cargo::last_built(&root) {
+        let root = root.clone();
+        blocking(move || sources::touch_restored(&root, built))
+            .await
+            .map_err(|error| Refusal::unreadable_sources(&error))?;
+    }
     let before = scan(&root).await?;
     progress.fingerprint.get_or_init(|| before.fingerprint.clone());
     if let Some(expected) = expected_fingerprint.filter(|expected| *expected != before.fingerprint)

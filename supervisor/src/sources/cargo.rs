@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::SystemTime;
 use std::{env, io};
 
 use protocol::WORKER_PACKAGE;
@@ -46,6 +47,12 @@ pub fn command(root: &Path, profile: &str) -> Option<Command> {
         }
     }
     Some(command)
+}
+
+/// When [`build`] last made a binary in this checkout.
+pub fn last_built(root: &Path) -> Option<SystemTime> {
+    let binary = root.join("target/debug").join(WORKER_PACKAGE);
+    binary.with_extension(env::consts::EXE_EXTENSION).metadata().ok()?.modified().ok()
 }
 
 /// Builds with the dev profile, which is quickest after an edit, and returns the binary's path.

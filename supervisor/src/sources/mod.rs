@@ -7,10 +7,15 @@ pub mod watch;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, io};
 
 use sha2::{Digest, Sha256};
+
+use crate::os;
+
+/// An editor that saves by renaming leaves a file's two times up to this far apart.
+const ONE_SAVE: Duration = Duration::from_millis(100);
 
 const LOCKFILE: &str = "Cargo.lock";
 
@@ -31,6 +36,7 @@ pub struct Scan {
     pub fingerprint: String,
     /// The same without the lockfile, which a build may itself rewrite.
     pub without_lockfile: String,
+    /// When a source last changed.
     pub newest: SystemTime,
 }
 
@@ -43,7 +49,7 @@ pub fn scan(root: &Path) -> io::Result<Scan> {
     let mut newest = UNIX_EPOCH;
     for (file, _) in files(root)? {
         // The time is read last, so that it is never older than the content.
-        let read = |path: &Path| Ok((fs::read(path)?, fs::metadata(path)?.modified()?));
+        let read = |path: &Path| Ok((fs::read(path)?, os::changed_at(&fs::metadata(path)?)?));
         let Some((content, modified)) = unless_gone(&root.join(&file), read)? else { continue };
         let name: Vec<_> = file.iter().map(OsStr::as_encoded_bytes).collect();
         let entry = [name.join(&b'/').as_slice(), b"\0", &Sha256::digest(content)].concat();
@@ -60,9 +66,21 @@ pub fn scan(root: &Path) -> io::Result<Scan> {
     })
 }
 
-/// As [`Scan::newest`], without reading any file.
+/// The newest source's time, as cargo sees it. It reads no file.
 pub fn newest(root: &Path) -> io::Result<SystemTime> {
     Ok(files(root)?.into_iter().map(|(_, modified)| modified).max().unwrap_or(UNIX_EPOCH))
+}
+
+/// Cargo goes by modification times, so it overlooks a file that was put back from a backup, and
+/// would call the old binary current. This dates such files now, if they came after `built`.
+pub fn touch_restored(root: &Path, built: SystemTime) -> io::Result<()> {
+    for (file, modified) in files(root)? {
+        unless_gone(&root.join(file), |path| {
+            let changed = os::changed_at(&fs::metadata(path)?)?;
+            if changed >= built && changed > modified + ONE_SAVE { os::touch(path) } else { Ok(()) }
+        })?;
+    }
+    Ok(())
 }
 
 /// Whether a path, relative to the root, is or could hold a source.

@@ -134,6 +134,7 @@ fn a_late_cancellation_or_a_leaving_client_ends_only_the_wait() {
     let mut session = Session::start(world);
     let arguments = |id| json!({"code": AT_GATE, "timeout": 600, "request_id": id});
     let call = session.client.start("colab_execute", arguments("late"));
+    session.wait_at_gate();
     // The first progress comes after a second, and so after the wait that is set.
     call.wait_for_progress();
     call.cancel();

@@ -154,13 +154,12 @@ fn no_runtime_leaks_when_two_servers_start_one_name() {
 fn no_runtime_leaks_when_a_release_fails_or_only_pretends() {
     let session = Session::start(World::colab());
     let (client, standin) = (&session.client, session.world.standin());
-    for fault in [Fault::status(500), Fault::status(204)] {
-        let injected = standin.inject_always(Route::UnassignPost, fault);
+    let faults = [500, 204].map(|it| standin.inject_always(Route::UnassignPost, Fault::status(it)));
+    for injected in faults {
         let held = client.fail("colab_stop", json!({"timeout": 100}));
         assert_eq!(held.code, "release_failed_runtime_held");
         assert_has(&tracked(client)[0], json!({"status": "stopping", "active": true}));
-        // The next fault is in place before this one goes, so no retry gets between them.
-        standin.inject(Route::UnassignPost, Fault::status(500));
+        assert!(injected.hits() > 0);
         injected.release();
     }
     eventually("a retry has released it", || standin.assignments().is_empty());

@@ -191,6 +191,20 @@ fn a_file_is_whole_or_absent_when_either_side_changes_under_a_transfer() {
 }
 
 #[test]
+fn a_file_is_whole_or_absent_when_its_stage_is_deleted_under_a_push() {
+    let pair = Pair::new();
+    write(&pair.local, "big", noise(1, 8 * MIB));
+    let held = hold(&pair, "push");
+    let call = pair.client.start(SYNC, arguments("push", json!({})));
+    held.wait_until_hit();
+    eventually("all before the held frame is staged", || staged(&pair.remote) >= 4 * MIB);
+    fs::remove_dir_all(&pair.remote).unwrap();
+    held.release();
+    call.wait().json();
+    pair.assert_equal();
+}
+
+#[test]
 fn a_transfer_goes_on_when_the_proxy_refuses_large_frames_or_ranges() {
     let pair = Pair::new();
     let standin = pair.world.standin();

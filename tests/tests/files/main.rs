@@ -5,6 +5,7 @@ mod cli;
 mod cuts;
 mod exports;
 mod guards;
+mod history;
 mod sync;
 
 use std::collections::BTreeMap;

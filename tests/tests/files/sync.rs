@@ -284,3 +284,21 @@ fn after_a_runtime_is_replaced_a_push_sends_all_and_a_pull_deletes_nothing() {
     assert_eq!(pair.sync("push", json!({}))["files_transferred_count"], 2);
     assert!(tree(&remote) == tree(&pair.local));
 }
+
+#[test]
+fn a_local_root_keeps_its_record_across_sessions_and_is_not_copied_into_itself() {
+    let world = World::local();
+    let (client, root) = (world.client(), world.work().join("p"));
+    let start = || client.call("colab_start", json!({"session": "s", "root": "p", "timeout": 110}));
+    ["edited", "deleted"].iter().for_each(|name| write(&root, name, "1"));
+    start();
+    client.call(SYNC, arguments("push", json!({})));
+    client.call("colab_stop", json!({}));
+
+    write(&root, "edited", "2");
+    fs::remove_file(root.join("deleted")).unwrap();
+    start();
+    client.call(SYNC, arguments("push", json!({"delete": true})));
+    assert_eq!(names(&root), ["edited", "workspace/deleted", "workspace/edited"]);
+    assert_eq!(text(&root, "workspace/edited"), "2");
+}

@@ -29,9 +29,16 @@ class Operations:
     async def perform(self, request: Json, given: list[bytes]) -> Answer:
         self._allocation.check(request["fingerprint"])
         asked = request["arguments"]
-        lease = self._lease(request) if request.get("lease") else {}
         name = "op_" + request["operation"]
-        if name.startswith("op_sync_"):
+        moves_files = name.startswith("op_sync_")
+        try:
+            lease = self._lease(request) if request.get("lease") else {}
+        except OSError:
+            # A disk too full for a new lease must not keep its files from being fetched or deleted.
+            if not (moves_files and request["lease"]["issue"]):
+                raise
+            lease = {}
+        if moves_files:
             result, buffers = await getattr(self._files, name)(asked, given)
         else:
             result, buffers = await getattr(self, name)(asked)

@@ -46,6 +46,7 @@ class Stage:
         self._removals: list[tuple[str, str]] = []
         self._modes: list[tuple[str, bool]] = []
         self._refused: list[tuple[str, str]] = []
+        self._folders: set[str] = set()
         self.replaced_sources: list[str] = []
 
     def staged(self, path: str) -> tuple[str, int] | None:
@@ -80,7 +81,8 @@ class Stage:
             disk.remove(os.path.join(self.folder, earlier))
         descriptor = os.open(part, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         with open(descriptor, "r+b") as file:
-            if self._hashed != (part, at):
+            # Anything on the runtime may have deleted the stage since the last piece.
+            if self._hashed != (part, at) or os.fstat(descriptor).st_size != at:
                 self._hash = hashlib.sha256()
                 if earlier or at:
                     file.truncate(at)
@@ -116,7 +118,7 @@ class Stage:
         for make, change in changes:
             try:
                 make(*change)
-            except (DestinationChangedError, sync_content.ChangingError):
+            except (DestinationChangedError, sync_content.ChangingError, FileNotFoundError):
                 self._refused.append((change[0], "destination_changed"))
             except OSError as error:
                 unfit = error.errno in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
@@ -126,8 +128,9 @@ class Stage:
         return self._refused
 
     def _remove(self, path: str, sha256: str) -> None:
-        self._expect(self._reach(path), sha256)
-        os.unlink(place(self.root, path))
+        if self._expect(self._reach(path), sha256):
+            os.unlink(place(self.root, path))
+        self._folders.clear()
         with suppress(OSError):
             while path := os.path.dirname(path):
                 os.rmdir(place(self.root, path))
@@ -135,10 +138,6 @@ class Stage:
     def _rename(self, *fields: Any) -> None:
         item = Item(*fields)
         part, target = self._part(item), self._reach(item.path)
-        if item.replaces is None and os.path.isdir(target) and not os.path.islink(target):
-            for folder, _, _ in os.walk(target, topdown=False):
-                with suppress(OSError):
-                    os.rmdir(folder)
         try:
             self._replace(part, target, item)
         except OSError as error:
@@ -175,21 +174,26 @@ class Stage:
 
     def _reach(self, path: str) -> str:
         """Makes the folders above a path, and refuses to pass through anything else."""
+        above = os.path.dirname(path)
+        if above in self._folders or not above:
+            return place(self.root, path)
         target = self.root
-        *above, name = path.split("/")
-        for folder in above:
+        for folder in above.split("/"):
             target += "/" + folder
             try:
                 if not stat.S_ISDIR(os.lstat(target).st_mode):
                     raise DestinationChangedError
             except FileNotFoundError:
                 os.mkdir(target)
-        return f"{target}/{name}"
+        self._folders.add(above)
+        return place(self.root, path)
 
     def _expect(self, target: str, sha256: str | None) -> os.stat_result | None:
         try:
             status = os.lstat(target)
         except FileNotFoundError:
+            return None
+        if stat.S_ISDIR(status.st_mode) and _remove_empty(target):
             return None
         if sha256 is None or not stat.S_ISREG(status.st_mode):
             raise DestinationChangedError
@@ -199,6 +203,16 @@ class Stage:
 
     def _part(self, item: Item) -> str:
         return f"{self.folder}/{_key(item.path)}{item.sha256}"
+
+
+def _remove_empty(root: str) -> bool:
+    """Removes a tree of folders, unless there is a file in it."""
+    try:
+        for folder, _, _ in os.walk(root, topdown=False):
+            os.rmdir(folder)
+    except OSError:
+        return False
+    return True
 
 
 def _key(path: str) -> str:

@@ -25,10 +25,8 @@ pub async fn take_along(
     folder: &Path,
     terminal: &mut Terminal,
 ) -> Result<HashMap<String, Digest>> {
-    let saved = work.settings.save_dir.strip_prefix(folder).ok().and_then(Path::to_str);
-    let exclude =
-        saved.filter(|it| !it.is_empty()).map(|it| format!("{it}/**")).into_iter().collect();
-    let filter = Filter { fixed: true, exclude, gitignore: true, ..Filter::default() };
+    let filter = Filter { fixed: true, gitignore: true, ..Filter::default() };
+    let filter = filter.around(folder, &work.settings.save_dir);
     let request =
         Request { filter, overwrite: true, ..request(work, session, Direction::Push, folder)? };
     let report = transfer(work, session, &request, "sending the folder", terminal).await?;
@@ -49,7 +47,7 @@ pub async fn bring_home(
     let include: Vec<String> =
         wanted.iter().flat_map(|it| [it.clone(), format!("{it}/**")]).collect();
     let exclude = NOT_RESULTS.map(str::to_owned).into();
-    let filter = Filter { fixed: true, include, exclude, gitignore: false };
+    let filter = Filter { fixed: true, include, exclude, ..Filter::default() };
     let all = request(work, session, Direction::Pull, &work.settings.save_dir)?;
     let mut request = Request { filter, unless: sent, dry_run: true, ..all };
     let plan = match work

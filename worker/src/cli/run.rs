@@ -69,35 +69,38 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
 
     let mut sent = None;
     let outcome = execute(&work, &session, &args, job, &mut sent, &mut terminal).await;
+    let mut brought = Ok(());
     // On this machine the code has run among its own files.
     if let Some(sent) = sent.filter(|_| session.wish.root.is_none()) {
         let (session, mut stop) = (work.sessions.get(&session.id)?, Stop::listen());
-        let brought = tokio::select! {
+        brought = tokio::select! {
             brought = bring_home(&work, &session, &args.results, sent, &mut terminal) => brought,
-            _ = stop.requested() => Ok(()),
+            _ = stop.requested() => Err(Error::new(Code::TransferFailed, "it was interrupted")),
         };
-        if let Err(error) = brought.or_else(|error| hold(&work, &session, error)) {
-            duties.hand_over();
-            return Err(error);
-        }
     }
-    terminal.step("releasing the runtime");
-    let released = work.stop(&session, StopRequest::forced("its file had run")).await;
+    let is_gone =
+        |error: &Error| matches!(error.code(), Code::AssignmentGone | Code::RuntimeReplaced);
+    let released = match &brought {
+        Err(cause) if !is_gone(cause) => Err(hold(&work, &session, cause.clone())?),
+        _ => {
+            terminal.step("releasing the runtime");
+            work.stop(&session, StopRequest::forced("its file had run")).await
+        }
+    };
     duties.hand_over();
     let code = outcome?;
-    released.map(|_| code)
+    released?;
+    // A run that was lost with its runtime has said so already.
+    if code == ExitCode::SUCCESS { brought.map(|()| code) } else { Ok(code) }
 }
 
-/// Keeps the runtime for a while, unless there is nothing left to fetch from it.
-fn hold(work: &Work, session: &Session, cause: Error) -> Result<()> {
-    if matches!(cause.code(), Code::AssignmentGone | Code::RuntimeReplaced) {
-        return Ok(());
-    }
+/// Keeps the runtime for a while, and returns the error that says so.
+fn hold(work: &Work, session: &Session, cause: Error) -> Result<Error> {
     work.sessions.update(&session.id, Durability::Synced, |session| {
         (session.wish.idle_limit, session.used_at) = (Some(HELD_FOR), base::time::now());
     })?;
     let (name, minutes) = (&session.name, HELD_FOR.as_secs() / 60);
-    Err(cause.with_hint(format!(
+    Ok(cause.with_hint(format!(
         "The results are still on session `{name}`, which is kept for {minutes} idle minutes. \
         Fetch them with `colab-mcp call files`, then `colab-mcp call stop`."
     )))

@@ -49,6 +49,12 @@ impl Call {
         }
     }
 
+    /// Sends progress, unless the last is still on its way.
+    pub fn report(&self, line: &str) {
+        let sent = self.progress.try_send(line.chars().take(200).collect());
+        self.progress_sent.fetch_add(sent.is_ok().into(), Ordering::Relaxed);
+    }
+
     pub fn progress_sent(&self) -> usize {
         self.progress_sent.load(Ordering::Relaxed)
     }
@@ -77,8 +83,7 @@ impl Call {
                 tokio::time::sleep(PROGRESS_EVERY).await;
                 let line = base::secret::scrub(&describe());
                 if line != last || sent_at.elapsed() >= REPEAT_EVERY {
-                    let sent = self.progress.try_send(line.chars().take(200).collect());
-                    self.progress_sent.fetch_add(sent.is_ok().into(), Ordering::Relaxed);
+                    self.report(&line);
                     (last, sent_at) = (line, Instant::now());
                 }
             }

@@ -1,6 +1,7 @@
 //! What the tools that move files share: their limits, and their wait.
 
 use std::path::Path;
+use std::time::Duration;
 
 use base::{Error, Result};
 use runtime::Lease;
@@ -13,6 +14,8 @@ use sync::{Direction, Limits, Meter, Mode, Request};
 use super::Call;
 use super::arguments::{Wait, refuse_nul};
 use crate::view::{self, add};
+
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -139,7 +142,19 @@ pub async fn watch<T>(
     end: impl Future<Output = T>,
 ) -> Option<T> {
     let describe = || view::transfer::progress(meter, call.elapsed()).to_string();
-    call.wait(call.timeout(wait.timeout), describe, end).await
+    // The first bytes are told of at once, however short the transfer.
+    let announce = async {
+        while meter.read().frames == 0 {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        call.report(&describe());
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        ended = call.wait(call.timeout(wait.timeout), describe, end) => ended,
+        never = announce => never,
+    }
 }
 
 pub fn pending(call: &Call, meter: &Meter) -> Value {

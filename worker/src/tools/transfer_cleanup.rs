@@ -43,15 +43,13 @@ impl Tool for TransferCleanup {
         let (mut remote, mut local) = (Vec::new(), Vec::new());
         for given in &self.staging_paths {
             let path = Path::new(given);
-            match (remote_path(None, given), path.parent(), path.file_name()) {
-                (Ok(inside), ..) => remote.push(inside),
-                // A pull's stage is on this machine. A link is removed, not what it leads to.
-                (_, Some(folder), Some(name))
-                    if path.is_absolute() && !path.starts_with("/content") =>
-                {
-                    local.push(call.work.settings.roots().check(folder)?.join(name));
+            let is_local = path.is_absolute() && !path.starts_with("/content");
+            match path.parent().zip(path.file_name()).filter(|_| is_local) {
+                // A pull's stage. Its own name is not resolved, so a link is removed and not followed.
+                Some((folder, name)) => {
+                    local.push(call.work.settings.roots().check(folder)?.join(name))
                 }
-                (Err(error), ..) => return Err(error),
+                None => remote.push(remote_path(None, given)?),
             }
         }
 

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use base::{Code, Error, Result};
 use runtime::Lease;
 use schemars::JsonSchema;
@@ -90,7 +92,7 @@ impl Tool for WorkspaceSync {
                 .with_hint("Leave `transport` out."));
         }
         let Self { include, exclude, gitignore, overwrite, delete, dry_run, .. } = self;
-        let filter = Filter { fixed: true, include, exclude, gitignore };
+        let mut filter = Filter { fixed: true, include, exclude, gitignore, destination: None };
         let limits = self.packing.limits(self.chunk_size, self.max_total_bytes)?;
         let direction = match self.direction {
             Direction::Push => sync::Direction::Push,
@@ -100,6 +102,13 @@ impl Tool for WorkspaceSync {
         let remote = self.remote_folder.as_deref().or(session.wish.workdir.as_deref());
         let (kind, remote) = ((direction, Mode::Sync), remote.unwrap_or(DEFAULT_FOLDER));
         let folders = transfer::request(call, &session, kind, &self.local_folder, remote)?;
+        if let ("local", Some(root)) = (session.provider.as_str(), &session.root) {
+            let real = PathBuf::from(folders.remote.replacen("/content", root, 1));
+            filter = match direction {
+                sync::Direction::Push => filter.around(&folders.local, &real),
+                sync::Direction::Pull => filter.around(&real, &folders.local),
+            };
+        }
         let request = Request { filter, limits, overwrite, delete, dry_run, ..folders };
 
         let lease = Lease::given_or_new(self.lease_token);

@@ -149,16 +149,14 @@ fn lists<'a>(request: &'a Request, report: &'a Report) -> Vec<List<'a>> {
     ]
 }
 
-/// Writes every entry as a line of JSON, in place of the last such file for these folders.
+/// Writes the lists in full, in place of the last such file for these folders.
 fn keep_lists(request: &Request, report: &Report) -> Result<PathBuf> {
     let path = request.lock_path().with_extension("jsonl");
     let file = files::open_private(&path)?;
     let write = || {
         file.set_len(0)?;
         let mut out = BufWriter::new(&file);
-        for (name, _, _, entries) in lists(request, report) {
-            entries.into_iter().try_for_each(|entry| writeln!(out, "{{\"{name}\":{entry}}}"))?;
-        }
+        report.write_lists(&mut out)?;
         out.flush()
     };
     tokio::task::block_in_place(write).map_err(|cause| Error::io("write", &path, cause))?;

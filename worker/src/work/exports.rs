@@ -220,6 +220,7 @@ fn note(export: &mut Export, outcome: &Result<Transferred>) {
                 compression: report.compression().to_owned(),
                 files_transferred: report.moved.len(),
                 files_skipped: report.same.len(),
+                left_out_count: report.left.len(),
             });
         }
         Err(error) if is_final(error) || !export.automatic => export.hold(error.clone()),

@@ -21,8 +21,9 @@ const DIAL_FROM_BYTES: usize = 512 << 10;
 /// Opening the bulk socket takes three round trips. This much may go by the
 /// other one meanwhile, which is all of a small transfer.
 const HEAD_START_BYTES: usize = 3 << 20;
-/// The agent may be hashing gigabytes. A dead socket is noticed much sooner, by its pings.
-const PATIENCE: Duration = Duration::from_secs(1800);
+/// A dead socket is noticed much sooner than either, by its pings.
+const PATIENCE: Duration = Duration::from_secs(100);
+const SLOW_PATIENCE: Duration = Duration::from_secs(900);
 /// The next transfer often follows soon.
 const KEEP_BULK_FOR: Duration = Duration::from_secs(30);
 
@@ -81,12 +82,13 @@ impl Transport for KernelLink {
     }
 
     async fn call(&self, message: Message) -> Result<Answer> {
+        let patience = if message.is_slow { SLOW_PATIENCE } else { PATIENCE };
         let lease = locked(&self.lease).clone();
         let mut operation = Operation::new(message.operation, message.arguments);
         if self.needs_bulk(message.weight) {
             operation = operation.bulk();
         }
-        let operation = operation.with_buffers(message.buffers).leased(lease).waiting(PATIENCE);
+        let operation = operation.with_buffers(message.buffers).leased(lease).waiting(patience);
         let reply =
             self.agent.call(&operation).await.map_err(|error| match error.into_cause() {
                 cut if cut.code() == Code::NotSubmitted => {

@@ -52,6 +52,8 @@ pub struct ExportTotals {
     pub compression: String,
     pub files_transferred: usize,
     pub files_skipped: usize,
+    /// Links and special files.
+    pub left_out_count: usize,
 }
 
 impl Exports {

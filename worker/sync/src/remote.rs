@@ -172,7 +172,8 @@ impl Remote {
         arguments["folder"] = self.folder.as_str().into();
         arguments["stage"] = self.stage.as_str().into();
         arguments["round"] = self.round.as_str().into();
-        self.transport.call(Message { operation, arguments, buffers, weight }).await
+        let is_slow = operation != "sync_read" && arguments["publish"] != false;
+        self.transport.call(Message { operation, arguments, buffers, weight, is_slow }).await
     }
 }
 

@@ -1,12 +1,13 @@
 //! How far a transfer has got, and what it did.
 
 use std::collections::HashSet;
+use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
 use base::locked;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::manifest::{File, Reason, Skipped};
+use crate::manifest::{Digest, File, Reason, Skipped};
 
 #[derive(Clone, Debug, Default)]
 pub struct Progress {
@@ -88,6 +89,38 @@ impl Report {
 
     pub fn transport(&self) -> &'static str {
         common(self.moved.iter().map(|moved| moved.transport))
+    }
+
+    /// Writes every path as a line of JSON, with the name of the list that a reply has it in.
+    pub fn write_lists(&self, mut out: &mut dyn Write) -> io::Result<()> {
+        #[derive(Serialize)]
+        struct Line<'a> {
+            list: &'a str,
+            path: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            sha256: Option<Digest>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            reason: Option<Reason>,
+        }
+        let mut line = |list, path: &str, sha256, reason| {
+            serde_json::to_writer(&mut out, &Line { list, path, sha256, reason })?;
+            out.write_all(b"\n")
+        };
+        let moved = self.moved.iter().map(|moved| ("files_transferred", &moved.file));
+        for (list, file) in moved.chain(self.same.iter().map(|file| ("files_skipped", file))) {
+            line(list, &file.path, Some(file.version.digest), None)?;
+        }
+        for (path, why) in &self.left {
+            line(if why.is_conflict() { "conflicts" } else { "left_out" }, path, None, Some(*why))?;
+        }
+        for (list, paths) in [
+            ("changed_at_destination", &self.kept),
+            ("deleted", &self.deleted),
+            ("run_bits_changed", &self.run_bits_changed),
+        ] {
+            paths.iter().try_for_each(|path| line(list, path, None, None))?;
+        }
+        Ok(())
     }
 
     /// This pass and an earlier one over the same folders, as if they had been one.

@@ -1,6 +1,8 @@
 //! Which paths take part. A folder is judged with a `/` at its end, and the
 //! first rule that matches decides.
 
+use std::path::{MAIN_SEPARATOR, Path};
+
 use base::{Error, Result};
 use regex::{RegexSet, RegexSetBuilder};
 use serde::{Deserialize, Serialize};
@@ -33,6 +35,8 @@ pub struct Filter {
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     pub gitignore: bool,
+    /// The path of the destination, if it lies inside the source.
+    pub destination: Option<String>,
 }
 
 struct Rule {
@@ -47,6 +51,13 @@ pub struct Selection {
 }
 
 impl Filter {
+    /// Keeps a destination on the source's own disk from being copied into itself.
+    pub fn around(self, source: &Path, destination: &Path) -> Self {
+        let inside = destination.strip_prefix(source).ok().and_then(Path::to_str);
+        let inside = inside.filter(|path| !path.is_empty());
+        Self { destination: inside.map(|path| path.replace(MAIN_SEPARATOR, "/")), ..self }
+    }
+
     /// Refuses a pattern that cannot be used.
     pub fn check(&self) -> Result<()> {
         Selection::new(self, Vec::new()).map(drop)
@@ -66,6 +77,10 @@ impl Selection {
             let (name, end) = glob.strip_suffix('/').map_or((*glob, "/?"), |name| (name, "/"));
             let regex = format!("{ANY_FOLDERS}(?i:{}){end}", translate(name));
             rules.push(Rule { regex, skips: Some(format!("always: {glob}")) });
+        }
+        if let Some(folder) = &filter.destination {
+            let skips = Some("the destination itself".to_owned());
+            rules.push(Rule { regex: literal(folder) + "/", skips });
         }
         for glob in &filter.exclude {
             let (regex, _) = pattern("exclude", glob)?;

@@ -14,6 +14,8 @@ pub struct Message {
     pub buffers: Vec<Bytes>,
     /// About how many bytes it moves, there and back.
     pub weight: usize,
+    /// The agent may have to hash or rename a whole tree before it answers.
+    pub is_slow: bool,
 }
 
 pub struct Answer {

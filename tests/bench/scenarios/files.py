@@ -1,0 +1,165 @@
+"""Syncing folders, with rsync over the same link beside it."""
+
+import filecmp
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from ..client import Reply, check, peak_bytes
+from ..figures import MIB, Figure, median
+from ..rig import Rig
+from ..rsync import Rsync
+from . import scenario
+
+DIRECTIONS = ("push", "pull")
+PATIENCE_SECONDS = 900
+
+
+class Folders:
+    """A server that has not moved a file yet, and a folder on each side for one direction."""
+
+    def __init__(self, rig: Rig, direction: str) -> None:
+        self.rig, self.direction = rig, direction
+        self.server = rig.warm_server()
+        self.local = rig.folder / "work" / direction
+        remote = Path(rig.steer("vms")[-1]["content"]) / "workspace"
+        self.source, self.destination = (self.local, remote)[:: 1 if direction == "push" else -1]
+        self.source.mkdir()
+
+    def arguments(self) -> dict[str, object]:
+        places = {"direction": self.direction, "local_folder": str(self.local)}
+        return {
+            **places,
+            "max_files": 10**5,
+            "max_total_bytes": 10**10,
+            "timeout": PATIENCE_SECONDS,
+        }
+
+    def sync(self) -> Reply:
+        reply = self.server.call("colab_workspace_sync", **self.arguments())
+        self.verify()
+        return reply
+
+    def verify(self) -> None:
+        for path in self.source.rglob("*"):
+            copy = self.destination / path.relative_to(self.source)
+            check(path.is_dir() or filecmp.cmp(path, copy, shallow=False), f"{copy} differs")
+
+    def beside(self, rsync: Rsync) -> str:
+        """The same change, by rsync."""
+        if self.direction == "push":
+            return rsync.compare("push", self.source)
+        shutil.copytree(self.source, rsync.served, dirs_exist_ok=True)
+        return rsync.compare("pull", self.rig.folder / "work" / "by-rsync")
+
+    def close(self) -> None:
+        self.server.call("colab_stop")
+        self.server.close()
+        shutil.rmtree(self.local)
+
+
+def each_way(rig: Rig) -> Iterator[Folders]:
+    for direction in DIRECTIONS:
+        folders = Folders(rig, direction)
+        yield folders
+        folders.close()
+
+
+def write_tree(folder: Path, count: int, size: int, start: int = 0) -> None:
+    for number in range(start, start + count):
+        path = folder / f"{number // 100}" / f"{number}.bin"
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(os.urandom(size))
+
+
+@scenario
+def large(rig: Rig) -> Iterator[Figure]:
+    """64 MiB of random bytes, then an edit and an insertion in them."""
+    size, rsync = 64 * MIB, Rsync(rig)
+    limit = size / rig.bytes_per_second
+    for folders in each_way(rig):
+        way, content = folders.direction, bytearray(os.urandom(size))
+        (folders.source / "model").write_bytes(content)
+        seconds, target = folders.sync().seconds, 1.024 * limit + 5 * rig.round_trip
+        yield Figure(f"{way} 64 MiB", seconds, "s", limit, target, folders.beside(rsync))
+        for change, at, replaced in (("edit", 20_000_001, MIB), ("insertion", 1_001, 0)):
+            content[at : at + replaced] = os.urandom(MIB)
+            (folders.source / "model").write_bytes(content)
+            before = rig.wire_bytes()
+            seconds = folders.sync().seconds
+            moved, note = rig.wire_bytes() - before, f"{seconds:.2f} s; {folders.beside(rsync)}"
+            yield Figure(f"{way} a 1 MiB {change}", moved, "MB", MIB, 0.03 * size, note)
+
+
+@scenario
+def small(rig: Rig) -> Iterator[Figure]:
+    """1,000 files of 4 KB, then the same unchanged."""
+    count, size, rsync = 1000, 4000, Rsync(rig)
+    transfer = count * size / rig.bytes_per_second
+    for folders in each_way(rig):
+        way = folders.direction
+        write_tree(folders.source, count, size)
+        seconds, limit = folders.sync().seconds, transfer + 2 * rig.round_trip
+        target = transfer + 4.8 * rig.round_trip
+        yield Figure(f"{way} 1,000 files", seconds, "s", limit, target, folders.beside(rsync))
+        again = [folders.sync().seconds for _ in range(rig.samples)]
+        figure = median(f"{way} them unchanged", again, rig.round_trip, 2 * rig.round_trip)
+        yield replace(figure, note=f"{figure.note}; {folders.beside(rsync)}")
+
+
+@scenario
+def beside(rig: Rig) -> Iterator[Figure]:
+    """Small calls while 64 MiB move."""
+    for folders in each_way(rig):
+        (folders.source / "model").write_bytes(os.urandom(64 * MIB))
+        moving = folders.server.start("colab_workspace_sync", **folders.arguments())
+        timings = []
+        while not moving.done():
+            timings.append(folders.server.call("colab_execute", code="0").seconds)
+        check(moving.result().json["wire_bytes"], "nothing moved")
+        folders.verify()
+        name = f"a cell beside a {folders.direction}"
+        yield median(name, timings, rig.round_trip, 1.5 * rig.round_trip)
+
+
+@scenario
+def huge_file(rig: Rig) -> Iterator[Figure]:
+    """A file of 512 MiB and one of 2 GiB, on a link with no limit."""
+    rig.steer("set_link", round_trip=0, megabits=None)
+    for folders in each_way(rig):
+        seconds = []
+        for name, mebibytes in (("quarter", 512), ("whole", 2048)):
+            with (folders.source / name).open("wb") as file:
+                file.writelines(os.urandom(MIB) for _ in range(mebibytes))
+            seconds.append(folders.sync().seconds)
+            for side in (folders.source, folders.destination):
+                (side / name).unlink()
+        yield from growth(folders, "2 GiB", *seconds)
+
+
+@scenario
+def huge_tree(rig: Rig) -> Iterator[Figure]:
+    """A tree of 25,000 files and one of 100,000, on a link with no limit."""
+    rig.steer("set_link", round_trip=0, megabits=None)
+    for folders in each_way(rig):
+        seconds = []
+        for start, count in ((0, 25_000), (25_000, 100_000)):
+            for side in (folders.source, folders.destination):
+                shutil.rmtree(side, ignore_errors=True)
+                side.mkdir()
+            write_tree(folders.source, count, 200, start)
+            seconds.append(folders.sync().seconds)
+        time.sleep(2)  # Until their hashes may be remembered.
+        folders.sync()
+        yield Figure(f"{folders.direction} 100,000 unchanged", folders.sync().seconds, "s")
+        yield from growth(folders, "100,000 files", *seconds)
+
+
+def growth(folders: Folders, what: str, quarter: float, whole: float) -> Iterator[Figure]:
+    name, note = f"{folders.direction} {what}", f"a quarter of it takes {quarter:.2f} s"
+    yield Figure(name, whole, "s", None, 6 * quarter, note)
+    peak = peak_bytes(folders.server.worker_pid())
+    yield Figure(f"the worker's peak, to {name}", peak, "MiB", None, 150 * MIB)

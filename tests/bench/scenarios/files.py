@@ -24,14 +24,19 @@ class Folders:
     def __init__(self, rig: Rig, direction: str) -> None:
         self.rig, self.direction = rig, direction
         self.server = rig.warm_server()
-        self.local = rig.folder / "work" / direction
-        remote = Path(rig.steer("vms")[-1]["content"]) / "workspace"
-        self.source, self.destination = (self.local, remote)[:: 1 if direction == "push" else -1]
+        self.use("first")
+
+    def use(self, name: str) -> None:
+        """Goes on with a new pair of folders."""
+        self.name, self.local = name, self.rig.folder / "work" / f"{self.direction}-{name}"
+        ends = (self.local, Path(self.rig.steer("vms")[-1]["content"]) / name)
+        self.source, self.destination = ends if self.direction == "push" else ends[::-1]
         self.source.mkdir()
 
     def arguments(self) -> dict[str, object]:
-        places = {"direction": self.direction, "local_folder": str(self.local)}
+        places = {"local_folder": str(self.local), "remote_folder": self.name}
         return {
+            "direction": self.direction,
             **places,
             "max_files": 10**5,
             "max_total_bytes": 10**10,
@@ -58,7 +63,6 @@ class Folders:
     def close(self) -> None:
         self.server.call("colab_stop")
         self.server.close()
-        shutil.rmtree(self.local)
 
 
 def each_way(rig: Rig) -> Iterator[Folders]:
@@ -68,8 +72,8 @@ def each_way(rig: Rig) -> Iterator[Folders]:
         folders.close()
 
 
-def write_tree(folder: Path, count: int, size: int, start: int = 0) -> None:
-    for number in range(start, start + count):
+def write_tree(folder: Path, count: int, size: int) -> None:
+    for number in range(count):
         path = folder / f"{number // 100}" / f"{number}.bin"
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(os.urandom(size))
@@ -146,15 +150,16 @@ def huge_tree(rig: Rig) -> Iterator[Figure]:
     rig.steer("set_link", round_trip=0, megabits=None)
     for folders in each_way(rig):
         seconds = []
-        for start, count in ((0, 25_000), (25_000, 100_000)):
-            for side in (folders.source, folders.destination):
-                shutil.rmtree(side, ignore_errors=True)
-                side.mkdir()
-            write_tree(folders.source, count, 200, start)
+        for count in (25_000, 100_000):
+            # Not the same folders emptied: ext4 is slow to create files where many were deleted.
+            folders.use(str(count))
+            write_tree(folders.source, count, 200)
             seconds.append(folders.sync().seconds)
         time.sleep(2)  # Until their hashes may be remembered.
-        folders.sync()
-        yield Figure(f"{folders.direction} 100,000 unchanged", folders.sync().seconds, "s")
+        again = [
+            folders.server.call("colab_workspace_sync", **folders.arguments()) for _ in range(2)
+        ]
+        yield Figure(f"{folders.direction} 100,000 unchanged", again[-1].seconds, "s")
         yield from growth(folders, "100,000 files", *seconds)
 
 

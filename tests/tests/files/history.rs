@@ -38,7 +38,8 @@ fn a_file_is_whole_or_absent_and_no_edit_is_lost_in_any_history() {
                     at..content.len().min(at + roll(4, 256)),
                     noise(1000 * seed + step as u64, 200),
                 );
-                clear(side, path).iter().for_each(|old| drop(wanted.remove(old)));
+                let replaced = clear(side, path);
+                wanted.retain(|content| !replaced.contains(content));
                 if roll(5, 4) > 0 {
                     write(side, path, &content);
                     ever.insert(content.clone());

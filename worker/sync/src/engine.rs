@@ -48,6 +48,8 @@ pub async fn transfer(
     let outcome = rounds(request, transport, meter, &mut hashes).await;
     block_in_place(|| {
         hashes.save();
+        drop(hashes);
+        os::return_memory();
         record::prune(&request.state);
     });
     outcome.map_err(|error| with_stage(error, meter))

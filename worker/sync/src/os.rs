@@ -87,6 +87,16 @@ pub fn free_bytes(_path: &Path) -> Option<u64> {
     None
 }
 
+/// glibc keeps what each thread has freed for that thread, and a transfer
+/// moves between threads, so the lists of a large tree would add up.
+pub fn return_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it takes no pointer, and may be called at any time.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Puts files on disk. Many are quicker by flushing their whole file system.
 pub fn flush(paths: &[std::path::PathBuf]) -> io::Result<()> {
     #[cfg(target_os = "linux")]

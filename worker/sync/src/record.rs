@@ -3,7 +3,8 @@
 //! Losing it loses nothing: files that differ are then reported as conflicts.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
 use crate::manifest::Digest;
+use crate::os;
 use crate::request::{Direction, Request};
 
 const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -90,13 +92,16 @@ impl Record {
                     None => stored.files.remove(&path),
                 };
             }
-            replace(&self.file, |out| Ok(serde_json::to_writer(out, &stored)?))
+            let written = replace(&self.file, |out| Ok(serde_json::to_writer(out, &stored)?));
+            drop(stored);
+            os::return_memory();
+            written
         })
     }
 
     fn read(&self) -> Stored {
-        let bytes = std::fs::read(&self.file).unwrap_or_default();
-        let mut stored: Stored = serde_json::from_slice(&bytes).unwrap_or_default();
+        let parse = |file| serde_json::from_reader(BufReader::new(file)).ok();
+        let mut stored: Stored = File::open(&self.file).ok().and_then(parse).unwrap_or_default();
         if stored.allocation != self.allocation {
             stored.files.values_mut().for_each(|base| base.inherited = true);
             stored.allocation.clone_from(&self.allocation);

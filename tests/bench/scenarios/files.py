@@ -3,9 +3,11 @@
 import filecmp
 import os
 import shutil
+import statistics
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..client import Reply, check, peak_bytes
@@ -116,17 +118,28 @@ def small(rig: Rig) -> Iterator[Figure]:
 
 @scenario
 def beside(rig: Rig) -> Iterator[Figure]:
-    """Small calls while 64 MiB move."""
+    """Small calls while 64 MiB move, and the same calls on an idle link."""
     for folders in each_way(rig):
+        server = folders.server
+        process = server.call("colab_process_start", argv=["sleep", "3600"]).json["process_id"]
+        calls = {
+            "a process's status": partial(server.call, "colab_process_status", process_id=process),
+            "a cell": partial(server.call, "colab_execute", code="0"),
+        }
+        idle = {name: [call().seconds for _ in range(rig.samples)] for name, call in calls.items()}
         (folders.source / "model").write_bytes(os.urandom(64 * MIB))
-        moving = folders.server.start("colab_workspace_sync", **folders.arguments())
-        timings = []
+        moving = server.start("colab_workspace_sync", **folders.arguments())
+        timings: dict[str, list[float]] = {name: [] for name in calls}
         while not moving.done():
-            timings.append(folders.server.call("colab_execute", code="0").seconds)
+            for name, call in calls.items():
+                timings[name].append(call().seconds)
         check(moving.result().json["wire_bytes"], "nothing moved")
         folders.verify()
-        name = f"a cell beside a {folders.direction}"
-        yield median(name, timings, rig.round_trip, 1.5 * rig.round_trip)
+        for name, seconds in timings.items():
+            title = f"{name} beside a {folders.direction}"
+            figure = median(title, seconds, rig.round_trip, 1.5 * rig.round_trip)
+            alone = statistics.median(idle[name]) * 1e3
+            yield replace(figure, note=f"{figure.note}; {alone:.1f} ms with no transfer")
 
 
 @scenario

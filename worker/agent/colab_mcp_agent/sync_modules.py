@@ -19,7 +19,7 @@ ANSWER_SECONDS = 5.0
 def stale(allocation: Allocation, files: list[str]) -> Json:
     """A kernel that is running a cell cannot be asked, and is named instead."""
     modules, busy = [], []
-    for name in disk.names(allocation.path("kernels")) if files else ():
+    for name in disk.names(allocation.path("kernels")):
         kernel = KernelFolder(allocation.path("kernels", name))
         record = kernel.record()
         if not record or "pid" not in record or not kernel_process(record):

@@ -10,7 +10,7 @@ import json
 import os
 from typing import Any
 
-from . import disk, sync_browse, sync_content, sync_modules, sync_scan
+from . import disk, sync_browse, sync_content, sync_scan
 from .allocation import Allocation
 from .disk import Json
 from .pages import Answer
@@ -138,8 +138,11 @@ class FileOperations:
         stage.write(_unpacked(buffers[0]), content)
         if not asked["publish"]:
             return {}, []
-        refused = stage.publish()
-        stale = sync_modules.stale(self._allocation, stage.replaced_sources)
+        refused, stale = stage.publish(), None
+        if stage.replaced_sources:
+            from . import sync_modules  # Slow to import, and seldom needed.
+
+            stale = sync_modules.stale(self._allocation, stage.replaced_sources)
         return {}, [_packed({"refused": refused, "stale": stale})]
 
     async def op_sync_list(self, asked: Json, _buffers: list[bytes]) -> Answer:

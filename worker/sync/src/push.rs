@@ -76,7 +76,7 @@ pub async fn push(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     };
     drop(items);
     round.record(sides.after(&plan, &engine::paths_of(&refused))).await?;
-    Ok(Report { stale, ..round.report(&source, &plan, tally, refused) })
+    Ok(Report { stale: stale.unwrap_or_default(), ..round.report(&source, &plan, tally, refused) })
 }
 
 async fn send(

@@ -67,7 +67,7 @@ pub struct Destination {
 #[derive(Default, Deserialize)]
 pub struct Published {
     pub refused: Vec<(String, Reason)>,
-    pub stale: Stale,
+    pub stale: Option<Stale>,
 }
 
 impl Remote {

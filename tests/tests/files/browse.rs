@@ -67,3 +67,17 @@ fn files_are_listed_read_and_downloaded_in_bounded_parts() {
     assert_eq!(text(&saved, "log"), "\0\x01");
     assert!(tree(&pair.remote) == before);
 }
+
+#[test]
+fn a_download_plants_no_git_hook_and_turns_no_folder_into_a_file() {
+    let pair = Pair::new();
+    let download = |path| json!({"action": "download", "path": path, "local_path": "p"});
+    for name in [".git/hooks/pre-commit", "sub/.GIT", "id.key"] {
+        write(&pair.remote, name, "x");
+    }
+    let refused = pair.client.fail("colab_files", download("workspace/id.key"));
+    assert!(refused.code == "destination_exists" && pair.local.is_dir(), "{refused:?}");
+    let reply = pair.client.call("colab_files", download("workspace"));
+    assert_eq!(names(&pair.local), ["id.key"]);
+    assert_eq!(reply["skipped"][0]["rule"], "always: .git");
+}

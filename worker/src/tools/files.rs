@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use store::Session;
-use sync::{Direction, Mode, Request};
+use sync::{Direction, Filter, Mode, Request};
 
 use super::arguments::{Target, Wait};
 use super::{Call, Effect, Tool, transfer};
@@ -142,7 +142,8 @@ impl Files {
         let default = || call.work.settings.save_dir.join(name).to_string_lossy().into_owned();
         let local = self.local_path.clone().unwrap_or_else(default);
         let whole = transfer::request(call, session, (Direction::Pull, Mode::Copy), &local, path)?;
-        let request = Request { overwrite: self.overwrite, ..whole };
+        let filter = Filter { no_git: true, ..Filter::default() };
+        let request = Request { filter, overwrite: self.overwrite, ..whole };
         let lease = Lease::given_or_new(None);
         let reply = transfer::carry_out(call, session, &request, lease, &self.wait).await;
         let mut reply = reply.map_err(|error| match error.code() {

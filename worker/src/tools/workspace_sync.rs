@@ -92,7 +92,7 @@ impl Tool for WorkspaceSync {
                 .with_hint("Leave `transport` out."));
         }
         let Self { include, exclude, gitignore, overwrite, delete, dry_run, .. } = self;
-        let mut filter = Filter { fixed: true, include, exclude, gitignore, destination: None };
+        let mut filter = Filter { fixed: true, include, exclude, gitignore, ..Filter::default() };
         let limits = self.packing.limits(self.chunk_size, self.max_total_bytes)?;
         let direction = match self.direction {
             Direction::Push => sync::Direction::Push,

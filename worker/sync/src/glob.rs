@@ -4,6 +4,17 @@
 /// Any number of folders, or none.
 pub const ANY_FOLDERS: &str = "(?:.*/)?";
 
+const NAMED_CLASSES: [(&str, &str); 8] = [
+    ("[:alnum:]", "0-9A-Za-z"),
+    ("[:alpha:]", "A-Za-z"),
+    ("[:blank:]", r"\t\x20"),
+    ("[:digit:]", "0-9"),
+    ("[:lower:]", "a-z"),
+    ("[:space:]", r"\t-\r\x20"),
+    ("[:upper:]", "A-Z"),
+    ("[:xdigit:]", "0-9A-Fa-f"),
+];
+
 /// `*`, `?` and `[..]` stay within a name. `**` as a whole name is any number of them.
 pub fn translate(glob: &str) -> String {
     let mut regex = String::new();
@@ -52,11 +63,17 @@ fn class(glob: &[char]) -> Option<(String, &[char])> {
         ['!' | '^', rest @ ..] => ("[^/", rest),
         _ => ("[", glob),
     };
-    let end = 1 + glob.get(1..)?.iter().position(|it| *it == ']')?;
-    let (mut class, mut members) = (opening.to_owned(), &glob[..end]);
+    let (mut class, mut members) = (opening.to_owned(), glob);
     loop {
+        let is_next = |name: &str| members.iter().copied().take(name.len()).eq(name.chars());
+        let named = NAMED_CLASSES.iter().find(|(name, _)| is_next(name));
         members = match members {
-            [low, '-', high, rest @ ..] if low <= high => {
+            [']', rest @ ..] if members.len() < glob.len() => return Some((class + "]", rest)),
+            _ if let Some((name, set)) = named => {
+                class += set;
+                &members[name.len()..]
+            }
+            [low, '-', high, rest @ ..] if low <= high && *high != ']' => {
                 class += &format!("{}-{}", escaped(*low), escaped(*high));
                 rest
             }
@@ -64,7 +81,7 @@ fn class(glob: &[char]) -> Option<(String, &[char])> {
                 class += &escaped(*one);
                 rest
             }
-            [] => return Some((class + "]", &glob[end + 1..])),
+            [] => return None,
         };
     }
 }

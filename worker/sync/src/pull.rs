@@ -104,6 +104,11 @@ fn localise(request: &Request, source: &mut Source) -> Result<PathBuf> {
             )
             .with_hint("To fetch one file, use colab_files with action=download."));
         };
+        if request.mode == Mode::Copy && root.is_dir() {
+            let message = format!("{} is a folder, and the source is a file", root.display());
+            return Err(Error::new(Code::DestinationExists, message)
+                .with_hint("End `local_path` with the name that the file is to have."));
+        }
         files.iter_mut().for_each(|file| name.clone_into(&mut file.path));
         root.pop();
     } else if root.exists() && !root.is_dir() {

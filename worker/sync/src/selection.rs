@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use crate::glob::{ANY_FOLDERS, literal, translate};
 use crate::manifest::ancestors;
 
+const GIT: &str = ".git";
 /// Never synced, at any depth and in any case of letters.
 const FIXED: [&str; 12] = [
-    ".git",
+    GIT,
     ".venv/",
     "venv/",
     "node_modules/",
@@ -32,6 +33,8 @@ const STAGES: &str = ".colab-mcp-part-*";
 pub struct Filter {
     /// Leave out version control, environments, caches and keys.
     pub fixed: bool,
+    /// Of those, leave out only `.git`, whose hooks and settings Git would run.
+    pub no_git: bool,
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     pub gitignore: bool,
@@ -73,7 +76,8 @@ impl Selection {
     /// `ignore_files` are the source's `.gitignore` files, by path and text.
     pub fn new(filter: &Filter, mut ignore_files: Vec<(String, String)>) -> Result<Self> {
         let mut rules = Vec::new();
-        for glob in FIXED.iter().filter(|_| filter.fixed).chain([&STAGES]) {
+        let applies = |glob: &&&str| filter.fixed || (filter.no_git && **glob == GIT);
+        for glob in FIXED.iter().filter(applies).chain([&STAGES]) {
             let (name, end) = glob.strip_suffix('/').map_or((*glob, "/?"), |name| (name, "/"));
             let regex = format!("{ANY_FOLDERS}(?i:{}){end}", translate(name));
             rules.push(Rule { regex, skips: Some(format!("always: {glob}")) });
@@ -149,7 +153,8 @@ fn pattern(argument: &str, given: &str) -> Result<(String, String)> {
 }
 
 fn ignore_rule(file: &str, line: &str) -> Option<Rule> {
-    let line = if line.ends_with("\\ ") { line } else { line.trim_end_matches(' ') };
+    let trimmed = line.trim_end_matches(' ');
+    let line = line.get(..=trimmed.len()).filter(|_| trimmed.ends_with('\\')).unwrap_or(trimmed);
     let (keeps, glob) = line.strip_prefix('!').map_or((false, line), |glob| (true, glob));
     let (end, glob) = glob.strip_suffix('/').map_or(("/?", glob), |glob| ("/", glob));
     if glob.is_empty() || line.starts_with('#') {
@@ -200,6 +205,16 @@ mod tests {
             let filter = Filter { exclude: vec![bad.into()], ..Filter::default() };
             assert!(Selection::new(&filter, Vec::new()).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn an_ignore_file_may_have_named_classes_and_escaped_spaces() {
+        let text = "[[:digit:]_].ck  \nsp\\   \n[]a-]x\n[![:alpha:]]y";
+        check(
+            &Selection::new(&Filter::default(), vec![(".gitignore".into(), text.into())]).unwrap(),
+            &["d.ck", "sp", "sp  ", "bx", "Ay"],
+            &["1.ck", "_.ck", "sp ", "]x", "-x", "1y"],
+        );
     }
 
     #[test]

@@ -221,3 +221,34 @@ fn a_transfer_goes_on_when_the_proxy_refuses_large_frames_or_ranges() {
     assert_eq!(pair.sync("pull", json!({}))["data_transport"], "kernel_websocket");
     pair.assert_equal();
 }
+
+#[test]
+fn a_repeat_sees_what_changed_after_an_earlier_repeat_had_looked() {
+    let pair = Pair::new();
+    let standin = pair.world.standin();
+    for name in ["first", "second"] {
+        write(&pair.remote, name, "x");
+        let held = standin.inject_on_message("sync_read", Fault::HoldBefore);
+        assert_eq!(pair.sync("pull", json!({"timeout": 0.1}))["status"], "pending");
+        held.wait_until_hit();
+        if name == "second" {
+            write(&pair.remote, "last", "x");
+            // A pass that began less than a second ago is joined as it is.
+            std::thread::sleep(Duration::from_secs(1));
+            assert_eq!(pair.sync("pull", json!({"timeout": 0.1}))["status"], "pending");
+        }
+        held.release();
+        eventually("the file is home", || pair.local.join(name).exists());
+    }
+    eventually("the last file is home", || pair.local.join("last").exists());
+    assert_eq!(pair.sync("pull", json!({}))["files_transferred_count"], 3);
+}
+
+#[test]
+fn ranges_that_bring_other_bytes_give_way_to_the_socket() {
+    let pair = one_lane();
+    write(&pair.remote, "model", noise(1, 4 * MIB));
+    pair.world.standin().inject(Route::Runtime, Fault::answer(206, &[], &"x".repeat(MIB)));
+    assert_eq!(pair.sync("pull", json!({}))["data_transport"], "kernel_websocket");
+    pair.assert_equal();
+}

@@ -3,8 +3,8 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use base::lock::FileLock;
 use base::roots::Roots;
@@ -23,6 +23,9 @@ const CONTENT: &str = "/content";
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// How long a result that no caller has heard waits for a repeat.
 const UNHEARD_KEPT: Duration = Duration::from_secs(600);
+/// A repeat's pass that is this young serves the next repeat too, or else a
+/// caller whose wait is shorter than a round trip would never hear an end.
+const FRESH_FOR: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct Transferred {
@@ -43,6 +46,8 @@ pub struct Transfer {
     key: String,
     /// It ends with a pass that began after an earlier call's.
     is_repeat: bool,
+    /// When its own pass first looked at the files.
+    began: Arc<OnceLock<Instant>>,
 }
 
 /// Those whose result nobody has heard, by their request.
@@ -97,7 +102,7 @@ impl Work {
     }
 
     /// Starts the transfer, or joins the same one. Files may have been edited
-    /// since that began, so the first to join adds a pass of its own.
+    /// since that began, so a call adds a pass unless one is still to come.
     pub fn join_transfer(
         self: &Arc<Self>,
         session: &Session,
@@ -109,24 +114,32 @@ impl Work {
         let earlier = unheard.get(&key).cloned();
         let has_ended = |it: &Transfer| it.running.finished().now_or_never().is_some();
         let is_under_way = earlier.as_ref().is_some_and(|earlier| !has_ended(earlier));
-        if let Some(earlier) = earlier.as_ref().filter(|it| it.is_repeat && is_under_way) {
+        let is_fresh = |it: &&Transfer| {
+            it.is_repeat && it.began.get().is_none_or(|at| at.elapsed() < FRESH_FOR)
+        };
+        if let Some(earlier) = earlier.as_ref().filter(|_| is_under_way).filter(is_fresh) {
             return earlier.clone();
         }
         let meter = earlier.as_ref().map(|it| it.running.meter.clone()).unwrap_or_default();
         let (work, session, is_repeat) = (self.clone(), session.clone(), earlier.is_some());
+        let began = Arc::new(OnceLock::new());
+        let beginning = began.clone();
         let running = Running::spawn(meter.clone(), async move {
+            // No release may slip in between two passes.
+            let _in_use = work.mark_moving(&session.id, request.direction).await?;
             let earlier = match earlier {
                 Some(earlier) if is_under_way => Some(earlier.running.finished().await?),
                 Some(earlier) => earlier.running.finished().await.ok(),
                 None => None,
             };
+            beginning.get_or_init(Instant::now);
             let mut done = work.transfer(&session, &request, lease, &meter).await?;
             if let Some(earlier) = earlier.filter(|_| !request.dry_run) {
                 done.report = done.report.after(Arc::unwrap_or_clone(earlier).report);
             }
             Ok(Arc::new(done))
         });
-        let transfer = Transfer { running, key: key.clone(), is_repeat };
+        let transfer = Transfer { running, key: key.clone(), is_repeat, began };
         unheard.insert(key, transfer.clone());
         transfer
     }
@@ -157,13 +170,7 @@ impl Work {
         lease: Lease,
         meter: &Meter,
     ) -> Result<Transferred> {
-        let path = self.transfer_lock(&session.id, request.direction);
-        let _in_use = loop {
-            match FileLock::try_shared(&path)? {
-                Some(lock) => break lock,
-                None => tokio::time::sleep(LOOK_EVERY / 10).await,
-            }
-        };
+        let _in_use = self.mark_moving(&session.id, request.direction).await?;
         let link = Arc::new(KernelLink::new(&self.sessions, session, lease.clone()));
         let report = sync::transfer(request, link.clone(), meter).await;
         self.sessions.touch(session)?;
@@ -196,7 +203,17 @@ impl Work {
         self.settings.lock_path(&format!("{session_id}.{name}"))
     }
 
-    fn is_moving(&self, session_id: &str, direction: Direction) -> Result<bool> {
+    async fn mark_moving(&self, session_id: &str, direction: Direction) -> Result<FileLock> {
+        let path = self.transfer_lock(session_id, direction);
+        loop {
+            match FileLock::try_shared(&path)? {
+                Some(lock) => return Ok(lock),
+                None => tokio::time::sleep(LOOK_EVERY / 10).await,
+            }
+        }
+    }
+
+    pub(super) fn is_moving(&self, session_id: &str, direction: Direction) -> Result<bool> {
         let path = self.transfer_lock(session_id, direction);
         Ok(path.exists() && FileLock::try_exclusive(&path)?.is_none())
     }

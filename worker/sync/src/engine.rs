@@ -85,6 +85,8 @@ async fn rounds(
                 {
                     return all_or_nothing(request, earlier);
                 }
+                // A hash also fails if a proxy serves ranges of something else.
+                lanes = 0;
             }
             Err(error) if error.code() != Code::TransferFailed => return Err(error),
             Err(error) => {

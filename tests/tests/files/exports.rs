@@ -190,3 +190,57 @@ fn a_called_export_is_all_or_nothing_and_releases_only_after_it() {
     assert_eq!(names(&pair.local), ["out/a", "out/id.key", "taken/other"]);
     assert!(standin.assignments().is_empty());
 }
+
+#[test]
+fn a_rule_that_fails_on_its_limit_is_settled_by_a_call_with_a_wider_one() {
+    let pair = Pair::new();
+    go(&pair);
+    let place = json!({"remote_path": "out", "local_path": "p/out"});
+    let rule = with(place.clone(), json!({"max_total_bytes": 2}));
+    let process = start(&pair, "mkdir out; echo model > out/a; ln -s a out/last", json!([rule]));
+    export_becomes(&pair, &process, "degraded");
+    let more = json!({"process_id": process["process_id"], "release_on_success": true});
+    let done = pair.client.call(EXPORT, with(place, more));
+    assert_eq!(done["disposition"], "released", "{done}");
+    let results = &export_becomes(&pair, &process, "completed")["results"];
+    assert_eq!(results["export-0"]["left_out_count"], 1);
+    assert_eq!(text(&pair.local, "out/a"), "model\n");
+}
+
+#[test]
+fn a_repeat_can_call_off_the_release_of_an_export_under_way() {
+    let pair = Pair::new();
+    let standin = pair.world.standin();
+    write(&pair.remote, "model", noise(1, 5 * MIB));
+    let process =
+        pair.client.call("colab_run_command", json!({"argv": ["true"]}))["process_id"].take();
+    let place = json!({"process_id": process, "remote_path": "workspace", "local_path": "p"});
+    let held = standin.inject_always(Route::Runtime, Fault::HoldBefore);
+    for release in [true, false] {
+        let more = json!({"release_on_success": release, "timeout": 1});
+        assert_eq!(pair.client.call(EXPORT, with(place.clone(), more))["status"], "pending");
+        held.wait_until_hit();
+    }
+    held.release();
+    assert_eq!(pair.client.call(EXPORT, place)["exported"], true);
+    assert_eq!(pair.client.call("colab_run_command", json!({"argv": ["true"]}))["exit_code"], 0);
+}
+
+#[test]
+fn a_process_that_ends_while_a_stop_waits_for_files_has_its_export_honoured() {
+    let pair = Pair::new();
+    let standin = pair.world.standin();
+    write(&pair.local, "late", "mine");
+    let late = start(&pair, "echo 1 > r", json!([{"remote_path": "r", "local_path": "p/late"}]));
+    write(&pair.remote, "model", noise(1, 5 * MIB));
+    let held = standin.inject_always(Route::Runtime, Fault::HoldBefore);
+    assert_eq!(pair.sync("pull", json!({"timeout": 0.1}))["status"], "pending");
+    held.wait_until_hit();
+    assert_eq!(pair.client.call("colab_stop", json!({"timeout": 2}))["status"], "pending");
+    let stop = pair.client.start("colab_stop", json!({}));
+    go(&pair);
+    export_becomes(&pair, &late, "degraded");
+    held.release();
+    assert_eq!(stop.wait().error().code, "export_failed_runtime_held");
+    assert!(pair.local.join("model").exists() && standin.assignments().len() == 1);
+}

@@ -119,10 +119,10 @@ impl ProcessExport {
     }
 }
 
-/// The same export, if it is home and its runtime can no longer be asked.
+/// The same export, if it is home and its runtime is going or gone.
 fn finished_earlier(run: &Run, session: &Session, asked: &Export) -> Option<usize> {
     let is_home = |it: &Export| it.status == ExportStatus::Exported && is_same_place(it, asked);
-    run.exports.all().iter().position(is_home).filter(|_| session.phase >= Phase::Stopping)
+    run.exports.all().iter().position(is_home).filter(|_| session.phase > Phase::Ready)
 }
 
 fn because(code: Code, cause: &Error) -> Value {

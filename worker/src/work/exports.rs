@@ -11,7 +11,7 @@ use base::{Code, Error, Result, files, locked, time};
 use futures_util::future::join_all;
 use runtime::Lease;
 use serde::Deserialize;
-use store::{Durability, Export, ExportStatus, ExportTotals, Run, Status};
+use store::{Durability, Export, ExportStatus, ExportTotals, Run, Session, Status};
 use sync::{Meter, Request};
 
 use super::transfers::{Running, Transferred};
@@ -102,15 +102,25 @@ impl Work {
             outcome = self.transfer(&session, &request, lease, meter) => outcome,
             abandoned = self.abandoned(run_id, index) => return abandoned.map(|()| None),
         };
-        self.change_exports(run_id, |all| note(&mut all[index], &outcome))?;
+        // One transaction, so that no crash leaves the results home and the release forgotten.
+        let releases = self.sessions.store.write(Durability::Synced, |tables| {
+            let change = |run: &mut Run| run.exports.change(|all| note(all, index, &outcome));
+            let run = tables.update(run_id, change)?;
+            let releases = outcome.is_ok() && run.exports.all()[index].release;
+            if releases {
+                let reason = StopRequest::exported().reason;
+                tables.update(&session.id, |it: &mut Session| it.begin_stop(reason, false))?;
+            }
+            Ok(releases)
+        })?;
         match &outcome {
             Ok(_) => lock.remove(),
             Err(error) => tracing::warn!(run = run_id, exception = %error, "an export failed"),
         }
-        if outcome.is_ok() && export.release {
+        if releases {
             let work = self.clone();
             // Deliberately detached: the release is due even if the caller has gone.
-            tokio::spawn(async move { work.stop(&session, StopRequest::exported()).await });
+            tokio::spawn(async move { work.settled(&session.id).await });
         }
         Ok(outcome.ok().map(Arc::new))
     }
@@ -186,7 +196,7 @@ impl Work {
         Ok(())
     }
 
-    fn due_exports(&self, session_id: &str) -> Result<Vec<(String, usize, Export)>> {
+    pub(super) fn due_exports(&self, session_id: &str) -> Result<Vec<(String, usize, Export)>> {
         let runs = self.sessions.store.read(|tables| tables.exporting_runs(session_id))?;
         let ended = runs.iter().filter(|run| run.state.has_ended());
         let due = ended.flat_map(|run| {
@@ -209,20 +219,32 @@ fn is_final(error: &Error) -> bool {
     matches!(error.code(), Code::AssignmentGone | Code::RuntimeReplaced)
 }
 
-fn note(export: &mut Export, outcome: &Result<Transferred>) {
+fn note(all: &mut [Export], index: usize, outcome: &Result<Transferred>) {
+    let export = &mut all[index];
     export.attempted_at = Some(time::now());
     match outcome {
         Ok(Transferred { report, .. }) => {
-            (export.status, export.error) = (ExportStatus::Exported, None);
-            export.totals = Some(ExportTotals {
+            let totals = ExportTotals {
                 total_bytes: report.total_bytes,
                 wire_bytes: report.wire_bytes,
                 compression: report.compression().to_owned(),
                 files_transferred: report.moved.len(),
                 files_skipped: report.same.len(),
                 left_out_count: report.left.len(),
-            });
+            };
+            // A rule that fails on its own limits is settled by a call with wider ones.
+            let done = export.clone();
+            let is_settled = |it: &Export| {
+                it.status == ExportStatus::Pending && it.failures > 0 && is_same_place(it, &done)
+            };
+            for (at, export) in all.iter_mut().enumerate() {
+                if at == index || is_settled(export) {
+                    (export.status, export.error) = (ExportStatus::Exported, None);
+                    export.totals = Some(totals.clone());
+                }
+            }
         }
+        Err(_) if export.status != ExportStatus::Pending => {}
         Err(error) if is_final(error) || !export.automatic => export.hold(error.clone()),
         Err(error) => (export.failures, export.error) = (export.failures + 1, Some(error.clone())),
     }

@@ -7,6 +7,7 @@ use base::{Code, Error, Result};
 use futures_util::future::try_join_all;
 use runs::Pace;
 use store::{Durability, Phase, Run, Session};
+use sync::Direction;
 
 use super::Work;
 
@@ -69,10 +70,15 @@ impl Work {
             Ok(())
         };
         let everything = async {
-            // The logs come first, as they tell which processes have ended.
-            self.save_logs(id).await?;
-            self.finish_exports(id).await?;
-            self.pulls_finished(id).await
+            // The logs tell which processes have ended, and more may end while files move.
+            loop {
+                self.save_logs(id).await?;
+                if self.due_exports(id)?.is_empty() && !self.is_moving(id, Direction::Pull)? {
+                    return Ok(());
+                }
+                self.finish_exports(id).await?;
+                self.pulls_finished(id).await?;
+            }
         };
         let saved = tokio::select! {
             saved = everything => saved,

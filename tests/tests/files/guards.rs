@@ -149,11 +149,23 @@ fn a_file_is_whole_or_absent_on_a_full_disk_on_either_side() {
     {
         client.call(SYNC, call.clone());
         write(&world.work().join(source), "model", noise(1, 5 * MIB));
-        let error = client.fail(SYNC, call);
+        let error = client.fail(SYNC, call.clone());
         assert!(error.code == "disk_full" && error.message.contains(whose), "{error:?}");
         assert!(
             number(&error.details["needed_bytes"]) == 5 * MIB
                 && number(&error.details["free_bytes"]) < 4 * MIB
+        );
+
+        // Each of these takes a page, so they pass that check and fill the disk midway.
+        write(&world.work().join(source), "model", "new");
+        (0..1100).for_each(|n| write(&world.work().join(source), format!("tiny/{n}"), "x"));
+        let error = client.fail(SYNC, call);
+        assert_eq!(error.code, "disk_full", "{error:?}");
+        assert!(error.message.contains(&format!("{whose} disk is full: 0 bytes")), "{error:?}");
+        let stage = json!({"staging_paths": [error.details["staging_path"]]});
+        assert_eq!(
+            client.call("colab_transfer_cleanup", stage.clone())["removed"],
+            stage["staging_paths"]
         );
     }
     let kept = json!({"argv": ["cat", "small/pushed/model", "small/pulled/model"]});

@@ -56,6 +56,8 @@ fn run_passes_on_a_scripts_streams_and_exit_code_and_always_releases() {
     world.write("slow.py", "import time\nprint('begun')\ntime.sleep(600)");
     let slow = world.start_cli(&["run", "slow.py"]);
     slow.wait_for_line("begun");
+    // Had the closing of its terminal counted, Ctrl+C would be the second request, and not wait.
+    slow.signal(libc::SIGHUP);
     slow.signal(libc::SIGINT);
     let finished = slow.finish();
     assert!(finished.status.code() == Some(130) && finished.stderr.contains("KeyboardInterrupt"));

@@ -260,7 +260,7 @@ fn a_lease_and_the_incarnation_are_checked_with_the_work_that_they_guard() {
         &first,
         json!({"status": "stable", "observations": 2, "runtime_fingerprint": fingerprint}),
     );
-    let newest = (0..7).map(|_| probe()).last().unwrap();
+    let newest = (0..7).map(|_| probe()).collect::<Vec<_>>().remove(6);
     for _ in 0..9 {
         assert_eq!(session.execute("1")["lease"]["status"], "stable");
     }

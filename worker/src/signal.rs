@@ -6,8 +6,10 @@ use std::task::Poll;
 pub enum Request {
     /// A person pressed Ctrl+C.
     Interrupt,
-    /// The terminal closed, or a time limit ran out. That says nothing about the work.
-    Leave,
+    /// Another program wants this one gone, perhaps for a time limit of its own.
+    Terminate,
+    /// The terminal closed.
+    HangUp,
 }
 
 /// Listens from its creation on, so a signal between two waits is not missed.
@@ -30,11 +32,17 @@ impl Stop {
         Self { signals: signals.into_iter().flatten().collect() }
     }
 
+    /// Waits for a request that is meant. A dropped ssh connection is none.
+    pub async fn insisted(&mut self) {
+        while self.requested().await == Request::HangUp {}
+    }
+
     pub async fn requested(&mut self) -> Request {
         std::future::poll_fn(|context| {
             match self.signals.iter_mut().position(|it| it.poll_recv(context).is_ready()) {
                 Some(0) => Poll::Ready(Request::Interrupt),
-                Some(_) => Poll::Ready(Request::Leave),
+                Some(1) => Poll::Ready(Request::Terminate),
+                Some(_) => Poll::Ready(Request::HangUp),
                 None => Poll::Pending,
             }
         })

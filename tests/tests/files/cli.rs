@@ -28,6 +28,11 @@ fn run_brings_results_home_before_it_releases_and_replaces_none() {
     assert_eq!([text(&saved, &all[0]), text(&saved, &all[1])], ["1", "2"]);
     assert!(world.standin().assignments().is_empty());
 
+    let typo = world.cli(&["run", "job/main.py", "--with-folder", "--results", "oot"]).failure();
+    assert!(typo.stderr.contains("no result matches oot"), "{}", typo.stderr);
+    assert_eq!(text(&world.standin().vm().content, "out/model"), "2");
+    world.cli(&["call", "stop"]).success();
+
     world.set("COLAB_MCP_SAVE_DIR", "plain.py");
     let failed = world.cli(&["run", "plain.py"]).failure();
     assert!(failed.stderr.contains("The results are still on session"), "{}", failed.stderr);

@@ -57,6 +57,23 @@ def _register(kernel: Any, message_type: str, operations: Operations) -> None:
 
     kernel.shell_handlers[message_type] = on_request
     kernel.comm_manager.register_target(message_type, on_comm)
+    _keep_quiet(kernel, message_type)
+
+
+def _keep_quiet(kernel: Any, message_type: str) -> None:
+    """Stops the kernel from announcing `busy` and `idle` around our requests.
+
+    They would go to every socket, and make a runtime that is only asked look active. Worse, a
+    Jupyter server holds the answer back until the first is acknowledged (Nagle's algorithm).
+    """
+    publish = getattr(kernel, "_publish_status", None)
+
+    def unless_ours(status: str, channel: str, parent: Json | None = None) -> None:
+        request = parent or kernel.get_parent(channel)
+        if publish and request.get("header", {}).get("msg_type") != message_type:
+            publish(status, channel, parent)
+
+    kernel._publish_status = unless_ours
 
 
 async def _answer(operations: Operations, request: Json, given: list[bytes], send: Send) -> None:

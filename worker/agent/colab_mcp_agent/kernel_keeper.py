@@ -52,6 +52,8 @@ class _Keeper:
         self._connect_by: float | None = time.monotonic() + CONNECT_SECONDS
         self._secrets: dict[str, dict[str, str]] = {}
         self._seen_orders: set[str] = set()
+        # The last prelude's answer, for as long as another would change nothing.
+        self._prepared: Json = {}
         self._current: Run | None = None
         self._cancelled = False
         self._interrupt_due = False
@@ -100,7 +102,9 @@ class _Keeper:
         spec, secrets = run.spec(), self._secrets[run.id]
         self._current, self._cancelled, self._interrupt_due = run, False, False
         self._front_end = FrontEnd(self._link, run, secrets)
-        prepared = self._prelude(spec["cwd"], secrets)
+        prepared = self._prepared
+        if secrets or not prepared or not self._is_in(spec["cwd"]):
+            prepared = self._prelude(spec["cwd"], secrets)
         journal = Journal(run, spec["output_limit"], prepared.get("masked", ()))
         try:
             if self._cancelled:
@@ -133,6 +137,8 @@ class _Keeper:
             journal.event("cell", index=index)
             cell = Cell(self._link, self._link.execute(code, silent=False), journal)
             self._follow(cell)
+            if not cell.reply:
+                self._prepared = {}
             journal.flush()
             journal.event("cell_end", execution_count=cell.count, ok=cell.succeeded())
             outcome["cells_done"] = index + 1
@@ -158,7 +164,14 @@ class _Keeper:
         # It can wait for long, behind the cell of a keeper that died.
         while not cell.is_over() and not self._cancelled:
             self._pump(cell, BUSY_SECONDS)
-        return cell.payload("colab_mcp") or cell.reply
+        self._prepared = cell.payload("colab_mcp") or {}
+        return self._prepared or cell.reply
+
+    def _is_in(self, folder: str) -> bool:
+        """Whether the kernel is known to be in this folder, which only Linux tells cheaply."""
+        with suppress(OSError):
+            return os.path.samefile(f"/proc/{self._process and self._process.pid}/cwd", folder)
+        return False
 
     def _follow(self, cell: Cell) -> None:
         while not cell.is_over():

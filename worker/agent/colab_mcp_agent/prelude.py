@@ -12,7 +12,12 @@ from typing import Any
 def main() -> None:
     shell = sys.modules["IPython"].get_ipython()
     given = shell.kernel.get_parent("shell")["metadata"]["colab_mcp"]
-    first: dict[str, Any] = {"stdout": sys.stdout, "stderr": sys.stderr, "shadowed": {}, "secrets": set()}
+    first: dict[str, Any] = {
+        "stdout": sys.stdout,
+        "stderr": sys.stderr,
+        "shadowed": {},
+        "secrets": set(),
+    }
     kept = vars(shell.kernel).setdefault("_colab_mcp", first)
 
     for name in ("stdout", "stderr"):

@@ -3,7 +3,7 @@
 macro_rules! codes {
     ($($variant:ident = $name:literal: $hint:literal,)*) => {
         /// What went wrong, in the terms that a caller would act on.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
         pub enum Code {
             $(#[serde(rename = $name)] $variant,)*
         }
@@ -102,5 +102,24 @@ codes! {
 impl std::fmt::Display for Code {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.as_str())
+    }
+}
+
+/// Errors are stored, so this may meet a code that only a newer worker has.
+impl<'de> serde::Deserialize<'de> for Code {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Ok(Self::ALL.iter().copied().find(|code| code.as_str() == name).unwrap_or(Self::Internal))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_from_a_newer_worker_can_still_be_read() {
+        let codes: [Code; 2] = serde_json::from_str(r#"["no_stock", "yet_to_come"]"#).unwrap();
+        assert_eq!(codes, [Code::NoStock, Code::Internal]);
     }
 }

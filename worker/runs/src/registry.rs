@@ -79,7 +79,7 @@ impl Runs {
             tables.insert(&run).map(|()| None)
         });
         if !matches!(earlier, Ok(None)) {
-            sending.map(FileLock::remove);
+            sending.into_iter().for_each(FileLock::remove);
             return earlier.map(|earlier| self.watch(earlier.unwrap_or(run), pace));
         }
         if let Err(error) = self.keep_source(&run, submission.cells()) {
@@ -156,7 +156,7 @@ impl Runs {
             let task = tokio::spawn(async move {
                 if let Some(((submission, sending), _counted)) = unsent {
                     task_follower.submit(&submission).await;
-                    sending.map(FileLock::remove);
+                    sending.into_iter().for_each(FileLock::remove);
                 }
                 task_follower.follow().await;
                 all.upgrade().and_then(|all| locked(&all).remove(&task_follower.id));

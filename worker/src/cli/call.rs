@@ -71,7 +71,7 @@ pub async fn call_tool(work: &Arc<Work>, name: &str, arguments: Value) -> Render
             rendered = &mut answer => return rendered,
             request = stop.requested() => match request {
                 Request::Interrupt => cancelled.cancel(),
-                Request::Leave => end_waits.cancel(),
+                Request::Terminate | Request::HangUp => end_waits.cancel(),
             },
             Some(line) = reports.recv() => if std::io::stderr().is_terminal() {
                 eprintln!("{line}");

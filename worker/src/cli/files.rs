@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use base::roots::Roots;
-use base::{Code, Result};
+use base::{Code, Error, Result};
 use runtime::Lease;
 use store::Session;
 use sync::{Digest, Direction, Filter, Meter, Mode, Report, Request};
@@ -55,8 +55,12 @@ pub async fn bring_home(
         .await
     {
         Err(error) if error.code() == Code::EmptySelection => {
-            wanted.iter().for_each(|glob| terminal.say(&format!("no result matches {glob}")));
-            return Ok(());
+            let unmatched = format!("no result matches {}", wanted.join(" or "));
+            return if wanted.is_empty() {
+                Ok(())
+            } else {
+                Err(Error::new(error.code(), unmatched))
+            };
         }
         plan => plan?.report,
     };

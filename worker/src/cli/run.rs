@@ -1,5 +1,7 @@
 //! `colab-mcp run`: allocate, run one file, save its output and results, release.
 
+mod job;
+
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -7,25 +9,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Code, Error, Result, files};
-use base64::Engine;
-use notebook::Document;
 use providers::{Accelerator, Hardware};
 use runs::{Pace, Submission, Task, Watch};
-use runtime::DEFAULT_KERNEL;
-use store::{Durability, Run, Session, Status, Wish};
+use store::{Run, Session, Status, Wish};
 
+use self::job::Job;
 use super::files::{bring_home, take_along};
 use super::save;
 use super::terminal::Terminal;
 use crate::signal::Stop;
 use crate::work::{Duties, Role, StartRequest, StopRequest, Work};
 
-/// Should this process be killed, whoever has the duties releases the runtime
-/// this long after the work has ended.
-const ABANDONED_AFTER: Duration = Duration::from_secs(60);
-/// How long a runtime is kept whose results did not come home.
+/// How long a runtime is kept whose results did not come home, or whose `run` was killed.
 const HELD_FOR: Duration = Duration::from_secs(30 * 60);
-const LARGEST_FILE: u64 = Document::MAX_BYTES as u64;
 const TICK: Duration = Duration::from_millis(100);
 const INTERRUPTED: u8 = 130;
 
@@ -53,15 +49,8 @@ pub struct Args {
     arguments: Vec<String>,
 }
 
-struct Job {
-    task: Task,
-    /// With the index of each cell that is run.
-    notebook: Option<(Document, Vec<usize>)>,
-    output: Option<PathBuf>,
-}
-
 pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
-    let job = read(&args)?;
+    let job = job::read(&args)?;
     let mut terminal = Terminal::new();
     let duties = Duties::default();
     duties.take_up(&work, Role::Server);
@@ -75,13 +64,17 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
         let (session, mut stop) = (work.sessions.get(&session.id)?, Stop::listen());
         brought = tokio::select! {
             brought = bring_home(&work, &session, &args.results, sent, &mut terminal) => brought,
-            _ = stop.requested() => Err(Error::new(Code::TransferFailed, "it was interrupted")),
+            () = stop.insisted() => Err(Error::new(Code::TransferFailed, "it was interrupted")),
         };
     }
     let is_gone =
         |error: &Error| matches!(error.code(), Code::AssignmentGone | Code::RuntimeReplaced);
+    let succeeded = outcome.as_ref().is_ok_and(|code| *code == ExitCode::SUCCESS);
     let released = match &brought {
-        Err(cause) if !is_gone(cause) => Err(hold(&work, &session, cause.clone())?),
+        // Code that failed may well have left nothing. After a success, the pattern is suspect.
+        Err(cause) if !is_gone(cause) && (cause.code() != Code::EmptySelection || succeeded) => {
+            Err(hold(&work, &session, cause.clone())?)
+        }
         _ => {
             terminal.step("releasing the runtime");
             work.stop(&session, StopRequest::forced("its file had run")).await
@@ -96,69 +89,12 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
 
 /// Keeps the runtime for a while, and returns the error that says so.
 fn hold(work: &Work, session: &Session, cause: Error) -> Result<Error> {
-    work.sessions.update(&session.id, Durability::Synced, |session| {
-        (session.wish.idle_limit, session.used_at) = (Some(HELD_FOR), base::time::now());
-    })?;
+    work.sessions.touch(session)?;
     let (name, minutes) = (&session.name, HELD_FOR.as_secs() / 60);
     Ok(cause.with_hint(format!(
         "The results are still on session `{name}`, which is kept for {minutes} idle minutes. \
         Fetch them with `colab-mcp call files`, then `colab-mcp call stop`."
     )))
-}
-
-/// Everything that can be wrong with the files is found before anything is allocated.
-fn read(args: &Args) -> Result<Job> {
-    let path = &args.file;
-    let size = path.metadata().map_err(|cause| Error::io("read", path, cause))?.len();
-    if size > LARGEST_FILE {
-        return Err(Error::invalid(format!("{} is over {LARGEST_FILE} bytes", path.display())));
-    }
-    let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let job = if extension == "ipynb" {
-        let invalid = |cause: &dyn std::fmt::Display| {
-            Error::new(Code::InvalidNotebook, format!("{}: {cause}", path.display()))
-        };
-        let mut document = Document::parse(&bytes).map_err(|cause| invalid(&cause))?;
-        let is_python = |name: &String| name.to_lowercase().contains("python");
-        if let Some(language) = document.language().filter(|name| !is_python(name)) {
-            return Err(
-                invalid(&format!("it is in {language}")).with_hint("Only Python can be run.")
-            );
-        }
-        let (blank, code): (Vec<_>, Vec<_>) =
-            document.code_cells().into_iter().partition(|(_, code)| code.trim().is_empty());
-        blank.into_iter().for_each(|(index, _)| document.set_outputs(index, Vec::new(), None));
-        let (indexes, cells) = code.into_iter().unzip();
-        Job {
-            task: Task::Notebook { kernel: DEFAULT_KERNEL.to_owned(), cells, stop_on_error: true },
-            notebook: Some((document, indexes)),
-            output: args.output.clone().or_else(|| Some(path.with_extension("executed.ipynb"))),
-        }
-    } else if extension == "py" {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let argv = std::iter::once(name).chain(args.arguments.iter().cloned()).collect();
-        let source = base64::engine::general_purpose::STANDARD.encode(bytes);
-        Job { task: Task::Script { argv, source }, notebook: None, output: args.output.clone() }
-    } else {
-        return Err(Error::invalid(format!("{} is neither .ipynb nor .py", path.display())));
-    };
-    if job.notebook.is_some() && !args.arguments.is_empty() {
-        return Err(Error::invalid("a notebook takes no arguments"));
-    }
-    Submission::new(job.task.clone()).check_size()?;
-    sync::Filter { include: args.results.clone(), ..Default::default() }.check()?;
-    job.output
-        .as_deref()
-        .map_or(Ok(()), |output| check_output(output, path, job.notebook.is_some()))?;
-    Ok(job)
-}
-
-fn check_output(output: &Path, input: &Path, may_replace_input: bool) -> Result<()> {
-    if !may_replace_input && output.canonicalize().ok() == input.canonicalize().ok() {
-        return Err(Error::invalid("--output would overwrite the script with its log"));
-    }
-    files::check_writable(output)
 }
 
 fn request(args: &Args, work: &Work) -> Result<StartRequest> {
@@ -171,7 +107,7 @@ fn request(args: &Args, work: &Work) -> Result<StartRequest> {
     let wish = Wish {
         hardware: vec![Hardware { accelerator, high_memory: false }],
         root: folder.filter(|_| provider == "local"),
-        idle_limit: Some(ABANDONED_AFTER),
+        idle_limit: Some(HELD_FOR),
         ..Wish::default()
     };
     let name = format!("run-{}", &base::random_id()[..6]);
@@ -193,7 +129,7 @@ async fn execute(
         terminal.step(&work.sessions.get(&session.id)?.step);
         tokio::select! {
             session = &mut started => break session?,
-            _ = stop.requested() => return Ok(INTERRUPTED.into()),
+            () = stop.insisted() => return Ok(INTERRUPTED.into()),
             () = tokio::time::sleep(TICK) => {}
         }
     };
@@ -208,7 +144,7 @@ async fn execute(
     {
         files = tokio::select! {
             files = take_along(work, &session, folder, terminal) => files?,
-            _ = stop.requested() => return Ok(INTERRUPTED.into()),
+            () = stop.insisted() => return Ok(INTERRUPTED.into()),
         };
         // Run from its folder, a script can import the modules beside it.
         if let (Task::Script { argv, .. }, Some(python)) = (&job.task, &session.python)
@@ -270,7 +206,7 @@ async fn follow(
         });
         tokio::select! {
             () = watch.changed() => {}
-            _ = stop.requested() => {
+            () = stop.insisted() => {
                 if std::mem::replace(&mut interrupted, true) || work.runs.signal(watch, "INT").await.is_err() {
                     return Ok(true);
                 }

@@ -5,6 +5,7 @@ mod duties;
 mod exports;
 mod lifecycle;
 mod link;
+mod post;
 mod setup;
 mod start;
 mod stop;

@@ -4,99 +4,21 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::lock::FileLock;
 use base::{Code, Error, Result, time};
 use runtime::UNANSWERED_FOR;
 use store::{Durability, Phase, Run, Session};
-use sync::Direction;
 use tokio::time::{Instant, sleep};
 
+use super::Work;
 use super::lifecycle::Mandate;
-use super::{Role, Work};
 
-const TICK: Duration = Duration::from_millis(250);
+pub(super) const TICK: Duration = Duration::from_millis(250);
 const RETRY_LIFECYCLE: Duration = Duration::from_secs(10);
 /// A cell that ends sooner than this needs no help to keep its runtime.
 const LASTING_WORK: Duration = Duration::from_secs(2);
 
 impl Work {
-    /// Competes for the session's duty until the session ends.
-    pub(super) async fn tend(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
-        let path = |name: &str| self.settings.lock_path(&format!("{id}.{name}"));
-        let (duty, claims) = (path("duty"), path("claims"));
-        let contest = async {
-            loop {
-                let fit = self.is_fit(id).await?;
-                // A server that is signed in as the owner says so with a shared
-                // lock. Everyone else does the duty only while no one has.
-                let preferred = fit && role == Role::Server;
-                let claim = if preferred { FileLock::try_shared(&claims)? } else { None };
-                let may_hold =
-                    || Ok(claim.is_some() || FileLock::try_exclusive(&claims)?.is_some());
-                let turn = async {
-                    let _held = loop {
-                        match may_hold()?.then(|| FileLock::try_exclusive(&duty)).transpose()? {
-                            Some(Some(held)) => break held,
-                            _ => sleep(TICK).await,
-                        }
-                    };
-                    tracing::debug!(session = id, "took the session's duty");
-                    tokio::select! {
-                        failed = self.do_duty(id) => failed.map(drop),
-                        outranked = until(|| may_hold().map(|may: bool| !may)) => outranked,
-                    }
-                };
-                if preferred == claim.is_some() {
-                    tokio::select! {
-                        outcome = turn => outcome?,
-                        changed = self.fitness_changes(id, fit) => changed?,
-                    }
-                    tracing::debug!(session = id, "left the session's duty");
-                }
-                sleep(if fit { TICK / 10 } else { 2 * TICK }).await;
-            }
-        };
-        tokio::select! {
-            failed = contest => return failed,
-            ended = until(|| Ok(self.sessions.get(id)?.phase == Phase::Ended)) => ended?,
-        }
-        // The lifecycle lock still guards any request that has had no answer.
-        let intents = self.sessions.store.read(|tables| tables.intents())?;
-        let settled = intents.iter().all(|intent| intent.session_id != id);
-        let [pushes, pulls] =
-            [Direction::Push, Direction::Pull].map(|it| self.transfer_lock(id, it));
-        for file in
-            [duty, claims, pushes, pulls].into_iter().chain(settled.then(|| path("lifecycle")))
-        {
-            let _ = std::fs::remove_file(file);
-        }
-        Ok(())
-    }
-
-    /// Whether any process is doing the session's duty.
-    pub fn is_tended(&self, id: &str) -> Result<bool> {
-        Ok(FileLock::try_shared(&self.settings.lock_path(&format!("{id}.duty")))?.is_none())
-    }
-
-    async fn is_fit(&self, id: &str) -> Result<bool> {
-        let session = self.sessions.get(id)?;
-        let checked = self.sessions.check_owner(&session.provider, &session.owner).await;
-        // Nobody would do better without a network.
-        Ok(checked.map_or_else(|error| error.code() == Code::ProviderUnreachable, |()| true))
-    }
-
-    /// Returns when it is time to compete afresh. An unfit process does so every
-    /// round, which gives a fit one its chance.
-    async fn fitness_changes(&self, id: &str, fit: bool) -> Result<()> {
-        loop {
-            sleep(self.settings.keepalive_interval).await;
-            if !fit || !self.is_fit(id).await? {
-                return Ok(());
-            }
-        }
-    }
-
-    async fn do_duty(self: &Arc<Self>, id: &str) -> Result<Infallible> {
+    pub(super) async fn do_duty(self: &Arc<Self>, id: &str) -> Result<Infallible> {
         tokio::select! {
             failed = self.keep_pinging(id) => failed,
             failed = self.keep_active(id) => failed,
@@ -201,7 +123,7 @@ fn is_idle(session: &Session) -> bool {
     session.phase == Phase::Ready && session.wish.idle_limit.is_some_and(over)
 }
 
-async fn until(mut reached: impl FnMut() -> Result<bool>) -> Result<()> {
+pub(super) async fn until(mut reached: impl FnMut() -> Result<bool>) -> Result<()> {
     while !reached()? {
         sleep(TICK).await;
     }

@@ -10,6 +10,7 @@ import asyncio
 import traceback
 from typing import Any, Callable
 
+from . import kernels
 from .allocation import Allocation
 from .disk import Json
 from .operations import Operations
@@ -30,6 +31,9 @@ def attach(kernel: Any, private: str, given: Json) -> Json:
         allocation.check(given["fingerprint"])
     except RefusalError:
         return {"state": "replaced"}
+    # Done here and not by a request, which saves a new session a round trip.
+    for name, kernel_id in given["kernels"] if given["claim"] else ():
+        kernels.adopt(allocation, name, kernel_id)
     if private not in _attached:
         _attached[private] = Operations(allocation)
         _register(kernel, given["package"], _attached[private])

@@ -8,7 +8,7 @@ use providers::{AllocateError, Hardware, Provider, Request, Runtime};
 use store::{Durability, Intent, Phase, Refusal, Session};
 use tokio::time::Instant;
 
-use crate::{DEFAULT_KERNEL, Sessions};
+use crate::Sessions;
 
 /// How long a request that got no answer may still produce a runtime.
 pub const UNANSWERED_FOR: Duration = Duration::from_secs(600);
@@ -188,22 +188,8 @@ impl Sessions {
     pub async fn connect(self: &std::sync::Arc<Self>, session: &Session) -> Result<()> {
         let agent = self.agent(&session.id);
         let deadline = Instant::now() + REACH_WITHIN;
-        let mut kernel = None;
         loop {
-            let attempt = async {
-                // Both kernels take a while to boot, so they do it side by side.
-                let user_kernel = async {
-                    match kernel.take() {
-                        Some(kernel) => Ok(kernel),
-                        None => agent.start_kernel().await,
-                    }
-                };
-                let (connected, started) = tokio::join!(agent.connect(), user_kernel);
-                kernel = started.as_ref().ok().cloned();
-                connected?;
-                agent.adopt_kernel(DEFAULT_KERNEL, started?).await
-            };
-            match attempt.await {
+            match agent.connect().await {
                 Err(error) if is_passing(&error) && Instant::now() < deadline => {
                     tracing::debug!(exception = %error, "the new runtime does not answer yet");
                     tokio::time::sleep(REACH_PAUSE).await;

@@ -13,7 +13,7 @@ use store::{Phase, Session};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::package;
+use super::{DEFAULT_KERNEL, package};
 
 /// A new kernel on a cold machine is slow to import.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(60);
@@ -103,6 +103,7 @@ impl Connection {
             "files": with_files.then(package::files),
             "fingerprint": session.id,
             "claim": session.phase == Phase::Connecting,
+            "kernels": session.default_kernel.iter().map(|id| [DEFAULT_KERNEL, id]).collect::<Vec<_>>(),
             "root": session.runtime.as_ref().and_then(|runtime| runtime.root.as_ref()),
         }});
         let reply = self.exchange(request.id.clone(), request, ATTACH_TIMEOUT).await?.content;

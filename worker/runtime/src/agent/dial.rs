@@ -36,7 +36,7 @@ pub async fn dial(sessions: &Sessions, id: &str) -> Result<Connection> {
         Err(cause) => recover(sessions, &session, cause).await?,
     };
 
-    let connection = Connection::new(socket);
+    let (connection, session) = (Connection::new(socket), sessions.get(id)?);
     let attached = connection.establish(&session).await?;
     if session.phase == Phase::Connecting {
         sessions.update(id, Durability::Lazy, |session| {
@@ -72,7 +72,14 @@ async fn connect_anew(
     known: &Session,
 ) -> Result<Result<Socket, jupyter::Error>> {
     let server = server(known).map_err(unreachable)?;
-    let kernel = match server.start_kernel().await {
+    // A new session needs the user's kernel too, and both take a while to boot.
+    let is_new = known.phase == Phase::Connecting && known.default_kernel.is_none();
+    let users = async { if is_new { server.start_kernel().await.ok() } else { None } };
+    let (control, users) = tokio::join!(server.start_kernel(), users);
+    if users.is_some() {
+        sessions.update(&known.id, Durability::Lazy, |session| session.default_kernel = users)?;
+    }
+    let kernel = match control {
         Ok(kernel) => Some(kernel),
         Err(cause) => return Ok(Err(cause)),
     };

@@ -26,7 +26,7 @@ impl Agent {
         self.adopt_kernel(name, kernel).await
     }
 
-    pub(crate) async fn start_kernel(&self) -> Result<String> {
+    async fn start_kernel(&self) -> Result<String> {
         let session = usable(self.sessions.get(&self.session_id)?)?;
         match server(&session).map_err(unreachable)?.start_kernel().await {
             // An open socket outlives its token, so this may be the first sign of the expiry.
@@ -38,7 +38,7 @@ impl Agent {
         }
     }
 
-    pub(crate) async fn adopt_kernel(&self, name: &str, kernel: String) -> Result<()> {
+    async fn adopt_kernel(&self, name: &str, kernel: String) -> Result<()> {
         let adopt = Operation::new("adopt_kernel", json!({"kernel": name, "kernel_id": kernel}));
         let (outcome, spare) = match self.call(&adopt).await {
             Ok(reply) => {

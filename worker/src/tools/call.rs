@@ -169,7 +169,7 @@ impl Call {
     }
 
     /// The newest session of this name or, with no name, of this project, if it has ended.
-    pub fn ended(&self, name: Option<&str>) -> Result<Option<Session>> {
+    fn ended(&self, name: Option<&str>) -> Result<Option<Session>> {
         let last = self.work.sessions.store.read(|tables| match name {
             Some(name) => Ok(tables.sessions_named(name, 1)?.pop()),
             None => tables.last_session(&self.work.sessions.project),

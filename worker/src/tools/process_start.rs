@@ -90,7 +90,7 @@ impl ProcessStart {
         let Some(rules) = &self.export_on_exit else { return Ok(Vec::new()) };
         // A repeat may come after its session has ended.
         let name = self.target.name();
-        let session = call.tracked(name).or_else(|error| call.ended(name)?.ok_or(error))?;
+        let session = call.tracked_or_ended(name)?;
         let mut exports: Vec<Export> = Vec::new();
         for Rule { export, exit_codes } in rules {
             let request = export.request(call, &session)?;

@@ -1,8 +1,8 @@
-use base::{Code, Error, Result};
+use base::{Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use store::{Phase, Session};
+use store::Phase;
 
 use super::arguments::{Target, Wait};
 use super::{Call, Effect, Tool};
@@ -32,7 +32,7 @@ impl Tool for Stop {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let work = &call.work;
-        let session = self.session(call)?;
+        let session = call.tracked_or_ended(self.target.name())?;
         if session.phase == Phase::Ended {
             let mut reply = json!({"stopped": session.name, "runtime_was_active": false});
             add(&mut reply, json!({"already_stopped": session.end_reason}));
@@ -71,16 +71,5 @@ impl Tool for Stop {
             "runtime_released": ended.was_active && !ended.spare_runtime,
             "ended_runs": ended_runs,
         })))
-    }
-}
-
-impl Stop {
-    /// The tracked session, or else the one that an earlier call has stopped.
-    fn session(&self, call: &Call) -> Result<Session> {
-        let name = self.target.name();
-        call.tracked(name).or_else(|error| match error.code() {
-            Code::SessionNotFound => call.ended(name)?.ok_or(error),
-            _ => Err(error),
-        })
     }
 }

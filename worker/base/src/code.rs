@@ -35,6 +35,14 @@ codes! {
     SecretNotAvailable = "secret_not_available": "Set the variable in the server's environment and list its name in COLAB_MCP_SECRETS.",
     RequestIdConflict = "request_id_conflict": "Use a new request_id for different work.",
 
+    // Notebooks
+    CellNotFound = "cell_not_found": "colab_notebook_read lists the cells; nothing was changed.",
+    SourceConflict = "source_conflict": "Make the edit again from the cell's current source; nothing was changed.",
+    PatchMismatch = "patch_mismatch": "Give an `old` that occurs exactly once in the cell; nothing was changed.",
+    NotebookChanged = "notebook_changed": "Another program keeps writing the file; call again once it has finished.",
+    NotPaused = "notebook_not_paused": "colab_paused_notebooks lists what can be resumed.",
+    CheckpointConflict = "checkpoint_conflict": "Use another checkpoint_name for a different loop.",
+
     // This machine
     StoreUnreadable = "store_unreadable": "Restore the file or move it aside; then colab_reconcile lists the runtimes that are still alive.",
     LocalIo = "local_io_failed": "Check the path, its permissions and the free disk space.",
@@ -61,6 +69,13 @@ codes! {
     AllocationUnknown = "allocation_outcome_unknown": "Call colab_start again; a runtime from the unanswered request is found and used or released.",
     LaunchFailed = "runtime_launch_failed": "Mend the cause in the message, then call colab_start again.",
     ReleaseFailed = "release_failed_runtime_held": "The runtime is still tracked and may bill; call colab_stop again.",
+    SlurmRefused = "slurm_refused": "Mend the `slurm` options; colab_capacity lists the partitions.",
+    SshFailed = "ssh_failed": "Make `ssh HOST true` work with no prompt, then call again; nothing was forgotten.",
+    JupyterTokenRefused = "jupyter_token_refused": "Call colab_start again with the server's current token.",
+    JupyterLoginPage = "jupyter_login_page": "Use a URL that takes a token; on a hub, your own server's URL with an API token.",
+    JupyterTunnelDown = "jupyter_tunnel_down": "Start the server or its tunnel again, and give colab_start the new `url`.",
+    JupyterNotFound = "jupyter_not_found": "Give the URL that the Jupyter server printed when it started.",
+    CertificateRefused = "certificate_refused": "Add the server's certificate authority to the system's, or name it in SSL_CERT_FILE.",
 
     // Sessions
     SessionNotFound = "session_not_found": "colab_sessions lists the tracked sessions; colab_start makes one.",
@@ -84,6 +99,8 @@ codes! {
     KernelUnreachable = "kernel_unreachable": "The kernel's connection file must be readable from the server's other kernels.",
     KernelRestarted = "kernel_restarted": "Nothing ran. Call again to run on a fresh kernel, and rebuild the variables first.",
     KernelNeeded = "kernel_not_started": "Nothing ran. Call again.",
+    KernelNotFound = "kernel_not_found": "colab_kernel action=list names the kernels.",
+    KernelBusy = "kernel_busy": "Wait for the run that holds it, or end that with colab_run_cancel.",
     RuntimeIo = "runtime_io_failed": "Check the runtime's disk with colab_inspect.",
     RunNotFound = "run_not_found": "colab_run_status with no id lists the runs.",
     ProcessNotFinished = "process_not_finished": "Wait for it with colab_run_status, then call again.",

@@ -1,5 +1,9 @@
 //! The `COLAB_MCP_` variables, parsed once.
 
+mod jupyter;
+mod retention;
+mod slurm;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -7,6 +11,9 @@ use std::time::Duration;
 
 use url::Url;
 
+pub use self::jupyter::Jupyter;
+pub use self::retention::Retention;
+pub use self::slurm::Slurm;
 use crate::roots::Roots;
 use crate::{Code, Error, Result, Secret, files, http};
 
@@ -47,6 +54,11 @@ pub struct Settings {
     /// The pause after an export's first failure.
     pub export_retry: Duration,
     pub download_lanes: usize,
+    /// How many runtimes jobs may hold at once.
+    pub max_runtimes: usize,
+    pub jupyter: Jupyter,
+    pub slurm: Slurm,
+    pub retention: Retention,
     /// The names that tools may pass on, with their values where they are set.
     pub secrets: BTreeMap<String, Option<Secret>>,
 }
@@ -96,6 +108,10 @@ impl Settings {
                 variables.number("EXPORT_POLL_SECONDS", 0.05..=3600.0)?.unwrap_or(5.0),
             ),
             download_lanes: variables.count("PROXY_DOWNLOAD_LANES", 1..=16)?.unwrap_or(4),
+            max_runtimes: variables.count("MAX_RUNTIMES", 1..=1000)?.unwrap_or(2),
+            jupyter: Jupyter::parse(&variables)?,
+            slurm: Slurm::parse(&variables)?,
+            retention: Retention::parse(&variables)?,
         })
     }
 

@@ -82,6 +82,28 @@ pub struct Request {
     pub hardware: Hardware,
     /// An absolute local folder to serve as `/content`.
     pub root: Option<PathBuf>,
+    /// The folder that the server ran in.
+    #[serde(default)]
+    pub project: PathBuf,
+    #[serde(default)]
+    pub options: Options,
+}
+
+/// What only one provider understands. The others refuse it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub slurm: Option<crate::slurm::Options>,
+    pub jupyter: Option<crate::jupyter::Address>,
+}
+
+/// Why a provider took a runtime away.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    /// One word, such as `walltime`.
+    pub cause: String,
+    pub message: String,
+    pub log_tail: Option<String>,
 }
 
 #[derive(Debug)]
@@ -103,6 +125,26 @@ pub struct Runtime {
     pub token_expires_at: Option<Timestamp>,
     /// The runtime's root, unless `COLAB_MCP_ROOT` is set in its kernels.
     pub root: Option<String>,
+    #[serde(default)]
+    pub traits: Traits,
+}
+
+/// What the layers above may rely on, so that none of them asks which provider it is on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traits {
+    /// When the provider will take it back, if that is known.
+    pub ends_at: Option<Timestamp>,
+    /// The server's `/files` route serves the whole disk.
+    pub serves_files: bool,
+    /// The root folder outlives the allocation.
+    pub keeps_root: bool,
+    /// Someone else started it, so a stop ends only our own work on it.
+    pub borrowed: bool,
+    /// Only a caller vouches for its address, so it is given no secret.
+    pub unvouched: bool,
+    /// The interpreter of the user's kernels, if it is not the server's own.
+    pub python: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -29,7 +29,13 @@ impl Machine {
 
     fn request(&self) -> Request {
         let hardware = self.provider().default_hardware();
-        Request { session: "test".to_owned(), hardware, root: None }
+        Request {
+            session: "test".to_owned(),
+            hardware,
+            root: None,
+            project: Default::default(),
+            options: Default::default(),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ mod copy;
 mod follower;
 mod pattern;
 mod registry;
+mod replay;
 mod submission;
 mod submit;
 mod text;
@@ -16,6 +17,7 @@ mod watch;
 
 pub use pattern::Pattern;
 pub use registry::Runs;
+pub use replay::{CellOutputs, Replay};
 pub use submission::{MAX_KEPT_BYTES, Submission, Task};
 pub use text::{Match, Text};
 pub use transcript::{Message, Piece, Stream, Transcript};

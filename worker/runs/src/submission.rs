@@ -23,6 +23,8 @@ pub enum Task {
         kernel: String,
         cells: Vec<String>,
         stop_on_error: bool,
+        /// The cells whose exception is expected, and so is no failure.
+        may_raise: Vec<usize>,
     },
     Process {
         argv: Vec<String>,
@@ -46,6 +48,9 @@ pub struct Submission {
     pub label: Option<String>,
     pub lease: Option<Lease>,
     pub exports: Vec<Export>,
+    pub notebook: Option<store::notebook::NotebookRun>,
+    /// What makes a repeat the same request, where that is not the work itself.
+    pub identity: Option<Value>,
 }
 
 impl Submission {
@@ -59,6 +64,8 @@ impl Submission {
             label: None,
             lease: None,
             exports: Vec::new(),
+            notebook: None,
+            identity: None,
         }
     }
 
@@ -102,8 +109,8 @@ impl Submission {
             Task::Cell { kernel, code } => {
                 json!({"kernel": kernel, "cells": [code], "stop_on_error": true})
             }
-            Task::Notebook { kernel, cells, stop_on_error } => {
-                json!({"kernel": kernel, "cells": cells, "stop_on_error": stop_on_error})
+            Task::Notebook { kernel, cells, stop_on_error, may_raise } => {
+                json!({"kernel": kernel, "cells": cells, "stop_on_error": stop_on_error, "may_raise": may_raise})
             }
             Task::Process { argv, environment } => {
                 json!({"argv": argv, "environment": environment})
@@ -133,7 +140,8 @@ impl Submission {
     }
 
     fn digest(&self) -> String {
-        hex::encode(Sha256::digest(self.essence().to_string()))
+        let identity = self.identity.clone().unwrap_or_else(|| self.essence());
+        hex::encode(Sha256::digest(identity.to_string()))
     }
 
     /// Accepts `earlier`, which has this request's id, only if it is this very work.
@@ -183,6 +191,11 @@ impl Submission {
             output_cut: false,
             read_to: Streams::default(),
             exports: Exports::new(self.exports.clone()),
+            notebook: self.notebook.clone(),
+            chunked: None,
+            job: None,
+            part_of: session.job.clone(),
+            pruned_at: None,
         })
     }
 }

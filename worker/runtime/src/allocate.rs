@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use base::{Code, Error, Result, time};
-use providers::{AllocateError, Hardware, Provider, Request, Runtime};
+use providers::{AllocateError, Hardware, Provider, Runtime};
 use store::{Durability, Intent, Phase, Refusal, Session};
 use tokio::time::Instant;
 
@@ -114,11 +114,7 @@ impl Sessions {
                 session_id: session.id.clone(),
                 provider: session.provider.clone(),
                 owner: session.owner.clone(),
-                request: Request {
-                    session: session.name.clone(),
-                    hardware: hardware.clone(),
-                    root: session.wish.root.clone(),
-                },
+                request: session.wish.request(&session.name, &session.project, hardware),
                 asked_at: time::now(),
                 asks: 1,
             };

@@ -9,12 +9,22 @@ mod arguments;
 mod call;
 mod capacity;
 mod check;
+mod create_notebook;
 mod execute;
+mod execute_notebook;
 mod files;
 mod health;
 mod inspect;
+mod job_start;
 mod keepalive;
+mod kernel;
 mod launch;
+mod machine;
+mod notebook_edit;
+mod notebook_read;
+mod notebook_run;
+mod pause_notebook;
+mod paused_notebooks;
 mod process_export;
 mod process_export_cleanup;
 mod process_list;
@@ -23,12 +33,16 @@ mod process_signal;
 mod process_start;
 mod process_status;
 mod reconcile;
+mod resume_notebook;
 mod run_cancel;
+mod run_chunked;
 mod run_command;
 mod run_output;
 mod run_status;
 mod schema;
+mod selectors;
 mod sessions;
+mod slurm;
 mod start;
 mod stop;
 mod transfer;
@@ -69,6 +83,17 @@ pub fn all() -> &'static [Entry] {
             entry::<process_export::ProcessExport>(),
             entry::<process_export_cleanup::ProcessExportCleanup>(),
             entry::<transfer_cleanup::TransferCleanup>(),
+            entry::<create_notebook::CreateNotebook>(),
+            entry::<notebook_read::NotebookRead>(),
+            entry::<notebook_edit::NotebookEdit>(),
+            entry::<notebook_run::NotebookRun>(),
+            entry::<execute_notebook::ExecuteNotebook>(),
+            entry::<pause_notebook::PauseNotebook>(),
+            entry::<resume_notebook::ResumeNotebook>(),
+            entry::<paused_notebooks::PausedNotebooks>(),
+            entry::<run_chunked::RunChunked>(),
+            entry::<kernel::Kernel>(),
+            entry::<job_start::JobStart>(),
             entry::<inspect::Inspect>(),
             entry::<keepalive::Keepalive>(),
             entry::<allocation_probe::AllocationProbe>(),

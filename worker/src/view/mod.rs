@@ -1,5 +1,8 @@
 //! Stored records as tools and subcommands show them.
 
+pub mod chunked;
+pub mod job;
+pub mod notebook;
 pub mod process;
 pub mod run;
 pub mod session;

@@ -53,6 +53,9 @@ pub fn outcome(progress: &Progress) -> Value {
         "duration_seconds": duration(run).map(time::seconds),
     });
     add(&mut view, more);
+    for details in [super::notebook::details, super::chunked::details, super::job::details] {
+        add(&mut view, details(run));
+    }
     add(&mut view, caveats(progress));
     view
 }

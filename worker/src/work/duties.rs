@@ -63,6 +63,7 @@ impl Duties {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Duty {
     Session(String),
+    Notebook(String),
     Intent { key: String, session_id: String },
 }
 
@@ -81,6 +82,7 @@ impl Work {
             for duty in duties.into_iter().flatten().filter(|duty| begun.insert(duty.clone())) {
                 tasks.spawn(self.clone().perform(duty, role));
             }
+            self.prune_if_due();
             if role == Role::Server && !tasks.is_empty() {
                 self.ensure_detached(DETACH_AFTER);
             }
@@ -103,18 +105,21 @@ impl Work {
         if !self.sessions.store.exists() {
             return Ok(Vec::new());
         }
-        let (sessions, intents) =
-            self.sessions.store.read(|tables| Ok((tables.sessions()?, tables.intents()?)))?;
+        let (sessions, intents, notebooks) = self.sessions.store.read(|tables| {
+            Ok((tables.sessions()?, tables.intents()?, tables.unsaved_notebooks()?))
+        })?;
         self.sessions.forget_lines(&sessions);
         let sessions = sessions.into_iter().map(|session| Duty::Session(session.id));
         let intents = intents.into_iter();
         let intents = intents.map(|it| Duty::Intent { key: it.key, session_id: it.session_id });
-        Ok(sessions.chain(intents).collect())
+        let notebooks = notebooks.into_iter().map(|run| Duty::Notebook(run.id));
+        Ok(sessions.chain(intents).chain(notebooks).collect())
     }
 
     async fn perform(self: Arc<Self>, duty: Duty, role: Role) -> Duty {
         let outcome = match &duty {
             Duty::Session(id) => self.tend(id, role).await,
+            Duty::Notebook(id) => self.keep_saving(id).await,
             Duty::Intent { key, session_id } => self.follow_up(key, session_id).await,
         };
         if let Err(error) = outcome {

@@ -39,8 +39,7 @@ pub struct KernelLink {
 
 impl KernelLink {
     pub fn new(sessions: &Arc<Sessions>, session: &Session, lease: Lease) -> Self {
-        // Only Colab's server is known to serve the whole disk.
-        let serves_files = session.provider == "colab";
+        let serves_files = session.traits().serves_files;
         Self {
             agent: sessions.agent(&session.id),
             lanes: if serves_files { sessions.settings.download_lanes } else { 0 },

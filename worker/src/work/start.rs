@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Code, Error, Result, time};
-use providers::Request;
 use store::{Durability, Phase, Session, Wish};
 
 use super::{StopRequest, Work};
@@ -28,8 +27,7 @@ impl Work {
         let StartRequest { name, provider: provider_name, mut wish, recall_setup } = request;
         let provider = self.sessions.provider(&provider_name)?;
         for hardware in &wish.hardware {
-            let (session, root) = (name.clone(), wish.root.clone());
-            provider.check(&Request { session, hardware: hardware.clone(), root })?;
+            provider.check(&wish.request(&name, &self.sessions.project, hardware))?;
         }
         let history = self.sessions.store.read(|tables| tables.sessions_named(&name, HISTORY))?;
         let worked_here =

@@ -93,8 +93,8 @@ impl Work {
             unless: HashMap::new(),
             roots,
             state: self.settings.state_dir.join("sync"),
-            disk: match (session.provider.as_str(), &session.root) {
-                ("local", Some(root)) => root.clone(),
+            disk: match (session.traits().keeps_root, &session.root) {
+                (true, Some(root)) => format!("{}:{root}", session.owner.id),
                 _ => session.id.clone(),
             },
             allocation: session.id.clone(),

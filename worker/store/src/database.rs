@@ -124,7 +124,13 @@ mod tests {
             session_id: "session".into(),
             provider: "colab".into(),
             owner: Owner { id: "1".into(), label: "one".into() },
-            request: Request { session: "name".into(), hardware, root: None },
+            request: Request {
+                session: "name".into(),
+                hardware,
+                root: None,
+                project: Default::default(),
+                options: Default::default(),
+            },
             asked_at: time::now(),
             asks: 1,
         }

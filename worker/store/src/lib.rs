@@ -1,9 +1,13 @@
 //! The durable record: SQLite in the state directory, with each run's output
 //! as files beside it. Any number of processes on one host share it.
 
+pub mod chunked;
 mod database;
 mod export;
+pub mod history;
 mod intent;
+pub mod job;
+pub mod notebook;
 mod output;
 mod run;
 mod schema;

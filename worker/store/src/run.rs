@@ -41,6 +41,18 @@ pub struct Run {
     pub read_to: Streams<Option<u64>>,
     #[serde(default)]
     pub exports: Exports,
+    #[serde(default)]
+    pub notebook: Option<crate::notebook::NotebookRun>,
+    #[serde(default)]
+    pub chunked: Option<crate::chunked::Chunked>,
+    #[serde(default)]
+    pub job: Option<Box<crate::job::Job>>,
+    /// The job that it is an attempt or a set-up step of.
+    #[serde(default)]
+    pub part_of: Option<String>,
+    /// When its output was deleted for its age or for room.
+    #[serde(default)]
+    pub pruned_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,7 +60,9 @@ pub struct Run {
 pub enum Kind {
     Cell,
     Notebook,
+    Chunked,
     Process,
+    Job,
     /// Added by a newer worker.
     #[serde(other)]
     Other,

@@ -34,6 +34,13 @@ const MIGRATIONS: &[&str] = &["
     CREATE INDEX runs_by_project ON runs (project);
     CREATE INDEX open_runs ON runs (session_id) WHERE NOT complete;
     CREATE INDEX exporting_runs ON runs (session_id) WHERE record ->> '$.exports.open';
+    CREATE INDEX unsaved_notebooks ON runs (session_id) WHERE record ->> '$.notebook.unsaved';
+    CREATE INDEX runs_by_notebook ON runs (record ->> '$.notebook.path')
+        WHERE record ->> '$.notebook.path' IS NOT NULL;
+    CREATE INDEX runs_by_checkpoint ON runs (record ->> '$.chunked.name')
+        WHERE record ->> '$.chunked.name' IS NOT NULL;
+
+    CREATE TABLE pauses (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 "];
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);

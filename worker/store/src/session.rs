@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use base::time::{self, Timestamp};
 use base::{Code, Error};
-use providers::{Hardware, Owner, Runtime};
+use providers::{Hardware, Loss, Options, Owner, Request, Runtime, Traits};
 use serde::{Deserialize, Serialize};
 
 use crate::Record;
@@ -43,6 +43,12 @@ pub struct Session {
     pub used_at: Timestamp,
     /// When the owner's listing first lacked the runtime.
     pub gone_at: Option<Timestamp>,
+    /// Why it went, if the provider can tell.
+    #[serde(default)]
+    pub loss: Option<Loss>,
+    /// The job that it is an attempt of, which alone starts and stops it.
+    #[serde(default)]
+    pub job: Option<String>,
     pub replaced_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub end_reason: Option<String>,
@@ -75,6 +81,21 @@ pub struct Wish {
     /// The names of the secrets that the set-up is given.
     pub secrets: Vec<String>,
     pub idle_limit: Option<Duration>,
+    #[serde(default)]
+    pub options: Options,
+}
+
+impl Wish {
+    /// What a provider is asked, for one of the kinds of hardware.
+    pub fn request(&self, session: &str, project: &str, hardware: &Hardware) -> Request {
+        Request {
+            session: session.to_owned(),
+            hardware: hardware.clone(),
+            root: self.root.clone(),
+            project: project.into(),
+            options: self.options.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -131,6 +152,8 @@ impl Session {
             ready_at: None,
             used_at: now,
             gone_at: None,
+            loss: None,
+            job: None,
             replaced_at: None,
             ended_at: None,
             end_reason: None,
@@ -146,6 +169,10 @@ impl Session {
 
     pub fn endpoint(&self) -> Option<&str> {
         self.runtime.as_ref().map(|runtime| runtime.endpoint.as_str())
+    }
+
+    pub fn traits(&self) -> Traits {
+        self.runtime.as_ref().map(|runtime| runtime.traits.clone()).unwrap_or_default()
     }
 
     pub fn begin_stop(&mut self, reason: &str, force: bool) {

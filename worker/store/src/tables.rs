@@ -18,8 +18,8 @@ pub trait Record: Serialize + DeserializeOwned {
 }
 
 pub struct Tables<'a> {
-    connection: &'a Connection,
-    path: &'a Path,
+    pub(crate) connection: &'a Connection,
+    pub(crate) path: &'a Path,
 }
 
 impl<'a> Tables<'a> {
@@ -113,11 +113,15 @@ impl<'a> Tables<'a> {
         count.map_err(|cause| sqlite_error(self.path, cause))
     }
 
-    fn select<T: Record>(&self, filter: &'static str, params: impl Params) -> Result<Vec<T>> {
+    pub(crate) fn select<T: Record>(
+        &self,
+        filter: &'static str,
+        params: impl Params,
+    ) -> Result<Vec<T>> {
         self.rows(T::TABLE, filter, params)
     }
 
-    fn rows<T: DeserializeOwned>(
+    pub(crate) fn rows<T: DeserializeOwned>(
         &self,
         table: &'static str,
         filter: &'static str,
@@ -132,7 +136,7 @@ impl<'a> Tables<'a> {
         rows.map(|row| parse(row.map_err(failed)?)).collect()
     }
 
-    fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
+    pub(crate) fn execute(&self, sql: &str, params: impl Params) -> Result<()> {
         let done = self.connection.prepare_cached(sql).and_then(|mut sql| sql.execute(params));
         done.map(drop).map_err(|cause| sqlite_error(self.path, cause))
     }

@@ -81,6 +81,7 @@ impl Assignment {
         let lifetime = number(&proxy.token_expires_in_seconds)
             .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         Ok(Runtime {
+            traits: crate::Traits { serves_files: true, ..Default::default() },
             endpoint: endpoint.to_owned(),
             hardware: self.hardware(),
             server: Server {

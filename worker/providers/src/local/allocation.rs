@@ -204,6 +204,7 @@ impl<'a> Allocation<'a> {
         let record = self.record()?;
         let url = format!("http://127.0.0.1:{port}/").parse();
         Ok(Runtime {
+            traits: crate::Traits { keeps_root: true, ..Default::default() },
             endpoint: self.endpoint(),
             hardware: CPU,
             server: Server {

@@ -44,7 +44,12 @@ pub fn read(args: &Args) -> Result<Job> {
         blank.into_iter().for_each(|(index, _)| document.set_outputs(index, Vec::new(), None));
         let (indexes, cells) = code.into_iter().unzip();
         Job {
-            task: Task::Notebook { kernel: DEFAULT_KERNEL.to_owned(), cells, stop_on_error: true },
+            task: Task::Notebook {
+                kernel: DEFAULT_KERNEL.to_owned(),
+                cells,
+                stop_on_error: true,
+                may_raise: Vec::new(),
+            },
             notebook: Some((document, indexes)),
             output: args.output.clone().or_else(|| Some(path.with_extension("executed.ipynb"))),
         }

@@ -1,0 +1,71 @@
+//! The hardware and set-up options, which a session and a job share.
+
+use base::Result;
+use providers::{Accelerator, Hardware, Options, Provider};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer};
+use store::Wish;
+
+use super::arguments::check_argv;
+use super::slurm::Slurm;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Machine {
+    /// One that colab_health lists. Default: the first.
+    pub provider: Option<String>,
+    /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1. Default T4 on Colab, CPU elsewhere.
+    #[serde(default, deserialize_with = "null_is_cpu")]
+    pub gpu: Option<String>,
+    /// Accelerators to try in order if `gpu` is refused. Nothing else is ever tried.
+    #[serde(default)]
+    #[schemars(length(max = 8))]
+    pub fallback: Vec<String>,
+    /// Ask for the high-memory shape.
+    #[serde(default)]
+    high_memory: bool,
+    /// For slurm. Remembered for this project.
+    slurm: Option<Slurm>,
+    /// For pip to install.
+    #[schemars(length(max = 500))]
+    packages: Option<Vec<String>>,
+    /// Commands to run after that, each an argv list. A failure releases the runtime.
+    #[schemars(length(max = 50))]
+    setup: Option<Vec<Vec<String>>>,
+}
+
+fn null_is_cpu<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.or_else(|| Some("CPU".to_owned())))
+}
+
+impl Machine {
+    pub fn has_setup(&self) -> bool {
+        self.packages.is_some() || self.setup.is_some()
+    }
+
+    pub fn wish(&self, provider: &dyn Provider) -> Result<Wish> {
+        let packages = self.packages.clone().unwrap_or_default();
+        let setup = self.setup.clone().unwrap_or_default();
+        if !packages.is_empty() {
+            check_argv("packages", &packages)?;
+        }
+        setup.iter().try_for_each(|argv| check_argv("setup", argv))?;
+        let slurm = self.slurm.clone().map(Slurm::options).transpose()?;
+        let options = Options { slurm, ..Options::default() };
+        Ok(Wish { hardware: self.hardware(provider)?, packages, setup, options, ..Wish::default() })
+    }
+
+    fn hardware(&self, provider: &dyn Provider) -> Result<Vec<Hardware>> {
+        let default = || Ok(provider.default_hardware().accelerator);
+        let first = self.gpu.as_deref().map_or_else(default, Accelerator::requested);
+        let mut wanted = Vec::new();
+        for accelerator in
+            std::iter::once(first).chain(self.fallback.iter().map(|it| Accelerator::requested(it)))
+        {
+            let hardware = Hardware { accelerator: accelerator?, high_memory: self.high_memory };
+            if !wanted.contains(&hardware) {
+                wanted.push(hardware);
+            }
+        }
+        Ok(wanted)
+    }
+}

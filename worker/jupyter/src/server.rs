@@ -73,6 +73,10 @@ struct Kernel {
 }
 
 impl Server {
+    pub fn new(url: Url, access: Access) -> Self {
+        Self { url, access }
+    }
+
     /// Succeeds if the server answers and accepts the token.
     pub async fn check(&self) -> Result<(), Error> {
         self.kernels().await.map(drop)

@@ -3,7 +3,6 @@
 //! The folder is made before the server and removed after it, so listing the
 //! folders finds every server, whichever process was killed at whichever step.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -17,10 +16,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::hold::Hold;
-use super::{CPU, log};
+use super::{CPU, SERVE, is_withheld, log};
 use crate::Runtime;
 
-const SERVE: &str = include_str!("serve.py");
 const REAP: &str = include_str!("reap.py");
 const ENDPOINT_PREFIX: &str = "local-";
 const POLL: Duration = Duration::from_millis(10);
@@ -78,7 +76,7 @@ impl<'a> Allocation<'a> {
     }
 
     /// Starts the server. It never yields, so it cannot be dropped halfway.
-    pub fn launch(&self, python: &Path, root: &Path, _gate: &Gate) -> Result<()> {
+    pub fn launch(&self, python: &Path, root: &Path, project: &Path, _gate: &Gate) -> Result<()> {
         let record = Record {
             token: Secret::new(base::random_id() + &base::random_id()),
             python: python.to_owned(),
@@ -96,7 +94,8 @@ impl<'a> Allocation<'a> {
             .ok_or_else(|| Error::internal("a local server was launched twice"))?;
 
         let mut command = self.python(python);
-        command.arg(script).arg(self.folder.join("port")).arg(&record.sockets).current_dir(root);
+        command.arg(script).arg(self.folder.join("port")).current_dir(root);
+        command.arg("--sockets").arg(&record.sockets).arg("--project").arg(project);
         command
             .env("COLAB_MCP_SERVER_TOKEN", record.token.expose())
             .env("COLAB_MCP_ROOT", root)
@@ -207,10 +206,10 @@ impl<'a> Allocation<'a> {
             traits: crate::Traits { keeps_root: true, ..Default::default() },
             endpoint: self.endpoint(),
             hardware: CPU,
-            server: Server {
-                url: url.map_err(|cause| damaged(&self.folder.join("port"), cause))?,
-                access: Access::Token(record.token),
-            },
+            server: Server::new(
+                url.map_err(|cause| damaged(&self.folder.join("port"), cause))?,
+                Access::Token(record.token),
+            ),
             token_expires_at: None,
             root: Some(record.root.to_string_lossy().into_owned()),
         })
@@ -250,16 +249,6 @@ fn home(settings: &Settings) -> PathBuf {
 
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     Error::new(Code::LocalIo, format!("{} is damaged: {cause}", path.display()))
-}
-
-/// Whether a variable of ours is kept from the server and its kernels.
-fn is_withheld(name: &OsStr, settings: &Settings) -> bool {
-    let name = name.to_string_lossy();
-    settings.secrets.contains_key(name.as_ref())
-        || name.starts_with(base::settings::PREFIX)
-        // These could send kernels to a gateway, or plots to a window.
-        || name.starts_with("JUPYTER_")
-        || name == "MPLBACKEND"
 }
 
 /// A name that nobody can guess and take first. A socket's whole path must fit

@@ -13,8 +13,15 @@ use super::log;
 use crate::programs;
 use crate::provider::Report;
 
-const PACKAGES: [&str; 6] =
-    ["jupyter_server>=2,<3", "ipykernel>=6.17", "psutil", "matplotlib", "numpy", "pip"];
+pub const PACKAGES: [&str; 7] = [
+    "jupyter_server>=2,<3",
+    "jupyterlab>=4,<5",
+    "ipykernel>=6.17",
+    "psutil",
+    "matplotlib",
+    "numpy",
+    "pip",
+];
 const FIRST_IMPORTS: &str =
     "import jupyter_server.serverapp, ipykernel.kernelapp, matplotlib.pyplot";
 const STEP_LIMIT: Duration = Duration::from_secs(20 * 60);
@@ -38,10 +45,18 @@ impl Environment {
     /// Makes the environment unless it is whole, and returns its interpreter.
     /// A dropped future ends the installer; the next call starts over.
     pub async fn ensure(&self, report: Report<'_>) -> Result<PathBuf> {
+        if self.is_whole() && self.is_current() {
+            return Ok(self.python());
+        }
+        let hold = self.lock(report).await?;
         if !self.is_whole() {
-            let hold = self.lock(report).await?;
-            if !self.is_whole() {
-                self.make(&hold, report).await?;
+            let steps = self.steps()?;
+            files::remove_folder(&self.folder)?;
+            self.make(steps, &hold, report).await?;
+        } else if !self.is_current() {
+            // Sessions may be running in it, so it is only added to. Offline, it serves as it is.
+            if let Err(error) = self.make(self.steps()?.into_iter().skip(1), &hold, report).await {
+                tracing::warn!(%error, "cannot bring the Python environment up to date");
             }
         }
         Ok(self.python())
@@ -50,6 +65,10 @@ impl Environment {
     /// The interpreter is a link, which breaks when its Python is uninstalled.
     fn is_whole(&self) -> bool {
         self.stamp().exists() && self.python().exists()
+    }
+
+    fn is_current(&self) -> bool {
+        std::fs::read_to_string(self.stamp()).is_ok_and(|made| made == PACKAGES.join("\n"))
     }
 
     fn stamp(&self) -> PathBuf {
@@ -76,9 +95,12 @@ impl Environment {
         }
     }
 
-    async fn make(&self, hold: &Hold, report: Report<'_>) -> Result<()> {
-        let steps = self.steps()?;
-        files::remove_folder(&self.folder)?;
+    async fn make(
+        &self,
+        steps: impl IntoIterator<Item = (String, Command)>,
+        hold: &Hold,
+        report: Report<'_>,
+    ) -> Result<()> {
         files::write_private(&self.folder.with_extension("log"), b"")?;
         for (doing, command) in steps {
             report(&doing);
@@ -115,7 +137,7 @@ impl Environment {
         load.env_remove("PYTHONDONTWRITEBYTECODE");
         Ok([
             (format!("making a Python environment with {tool}"), create),
-            ("installing Jupyter, matplotlib and numpy".to_owned(), install),
+            ("installing JupyterLab, matplotlib and numpy".to_owned(), install),
             ("loading them for the first time".to_owned(), load),
         ])
     }

@@ -3,8 +3,9 @@
 mod allocation;
 mod environment;
 mod hold;
-mod log;
+pub(crate) mod log;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,11 +15,14 @@ use sha2::{Digest, Sha256};
 
 use self::allocation::Allocation;
 use self::environment::Environment;
+pub(crate) use self::environment::PACKAGES;
 use crate::provider::Report;
 use crate::{
     Accelerator, AllocateError, Capacity, Hardware, Listing, Owner, Provider, Request, Runtime,
 };
 
+/// The launcher of every server that we start, here or on a cluster.
+pub(crate) const SERVE: &str = include_str!("serve.py");
 const CPU: Hardware = Hardware { accelerator: Accelerator::NONE, high_memory: false };
 
 pub struct Local {
@@ -49,7 +53,7 @@ impl Local {
         let gate = allocation.gate().await?;
         if !allocation.is_alive(&gate)? {
             allocation.clear(&gate).await?;
-            allocation.launch(&python, &root, &gate)?;
+            allocation.launch(&python, &root, &request.project, &gate)?;
         }
         Ok(())
     }
@@ -156,16 +160,26 @@ fn home(settings: &Settings) -> PathBuf {
     settings.state_dir.join("local")
 }
 
-fn environment(settings: &Settings) -> Environment {
+pub(crate) fn environment(settings: &Settings) -> Environment {
     Environment::at(home(settings).join("environment"))
 }
 
 /// A name that a person can recognise, and that differs for every session,
 /// also on a file system that ignores case.
-fn folder_name(session: &str) -> String {
+pub(crate) fn folder_name(session: &str) -> String {
     let plain = |letter: char| if letter.is_ascii_alphanumeric() { letter } else { '_' };
     let readable: String = session.chars().take(40).map(plain).collect();
     format!("{readable}-{}", hex::encode(&Sha256::digest(session)[..6]))
+}
+
+/// Whether a variable of ours is kept from the server and its kernels.
+pub(crate) fn is_withheld(name: &OsStr, settings: &Settings) -> bool {
+    let name = name.to_string_lossy();
+    settings.secrets.contains_key(name.as_ref())
+        || name.starts_with(base::settings::PREFIX)
+        // These could send kernels to a gateway, or plots to a window.
+        || name.starts_with("JUPYTER_")
+        || name == "MPLBACKEND"
 }
 
 #[cfg(test)]

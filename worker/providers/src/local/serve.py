@@ -1,20 +1,29 @@
-"""A Jupyter server for one allocation of the local provider.
+"""The Jupyter server of one allocation, on this machine or on a cluster's node.
 
-Usage: serve.py PORT_FILE SOCKET_FOLDER
-
-The token arrives in COLAB_MCP_SERVER_TOKEN. Standard input is a locked file,
+The token arrives in COLAB_MCP_SERVER_TOKEN. Standard input may be a locked file,
 and the lock being held is what tells others that this server is alive.
 """
 
 from __future__ import annotations
 
+import argparse
+import atexit
 import importlib.util
 import os
+import shutil
 import socket
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
+# A socket's whole path must fit in 104 bytes, of which Jupyter's file name takes 50.
+LONGEST_SOCKET_PARENT = 24
+CAN_HOST_THE_AGENT = (
+    "import importlib.util, sys\n"
+    "sys.exit(sys.version_info < (3, 9) or not importlib.util.find_spec('ipykernel'))"
+)
 
 
 def keep_descriptors_from_kernels() -> None:
@@ -37,12 +46,12 @@ def require_packages() -> None:
         sys.exit(f"{sys.executable} lacks {', '.join(missing)}")
 
 
-def listen(port_file: Path) -> socket.socket:
+def listen(address: str, port_file: Path) -> socket.socket:
     """Takes a free port for good, so that nobody can get it in between.
 
     Connections wait in its backlog while Jupyter loads.
     """
-    listener = socket.create_server((LOOPBACK, 0), backlog=128)
+    listener = socket.create_server((address, 0), backlog=128)
     listener.setblocking(False)
     staged = port_file.with_suffix(".staged")
     staged.write_text(str(listener.getsockname()[1]))
@@ -50,29 +59,57 @@ def listen(port_file: Path) -> socket.socket:
     return listener
 
 
-def activate_interpreter() -> None:
+def make_socket_folder() -> str:
+    parent = tempfile.gettempdir()
+    if os.name != "nt" and len(parent) > LONGEST_SOCKET_PARENT:
+        parent = "/tmp"
+    folder = tempfile.mkdtemp(prefix="colab-mcp-", dir=parent)
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def project_python(folders: list[str]) -> Path | None:
+    """The interpreter of the first `.venv` in these folders that can run a kernel."""
+    for folder in folders:
+        python = Path(folder, ".venv", "Scripts/python.exe" if os.name == "nt" else "bin/python")
+        try:
+            subprocess.run([python, "-c", CAN_HOST_THE_AGENT], check=True, timeout=60)
+        except (OSError, subprocess.SubprocessError):
+            continue
+        return python
+    return None
+
+
+def activate(python: Path) -> None:
     """Makes `python` and `pip` in a command mean the kernels' own."""
-    folder = str(Path(sys.executable).parent)
-    os.environ["PATH"] = os.pathsep.join([folder, os.environ.get("PATH") or os.defpath])
-    if sys.prefix == sys.base_prefix:
-        os.environ.pop("VIRTUAL_ENV", None)
+    os.environ["PATH"] = os.pathsep.join([str(python.parent), os.environ.get("PATH") or os.defpath])
+    if (python.parent.parent / "pyvenv.cfg").exists():
+        os.environ["VIRTUAL_ENV"] = str(python.parent.parent)
     else:
-        os.environ["VIRTUAL_ENV"] = sys.prefix
+        os.environ.pop("VIRTUAL_ENV", None)
+    if python != Path(sys.executable):
+        # An environment made by uv has no pip, and can borrow ours.
+        os.environ["COLAB_MCP_SERVER_PYTHON"] = sys.executable
 
 
-def serve(listener: socket.socket, token: str, sockets: str) -> None:
+def serve(listener: socket.socket, token: str, python: Path) -> None:
     # jsonschema spends a second building this optional grammar, which we never use.
     sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
 
-    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
     from jupyter_server.serverapp import ServerApp
     from traitlets.config import Config
 
     class OwnKernelOnly(KernelSpecManager):
-        """With no folder to search, the one kernel is this interpreter's."""
+        """With no folder to search, the one kernel is the chosen interpreter's."""
 
         def _kernel_dirs_default(self) -> list[str]:
             return []
+
+        def _get_kernel_spec_by_name(self, kernel_name: str, resource_dir: str) -> KernelSpec:
+            spec = super()._get_kernel_spec_by_name(kernel_name, resource_dir)
+            spec.argv = [str(python), *spec.argv[1:]]
+            return spec
 
     class Server(ServerApp):
         def migrate_config(self) -> None:
@@ -97,31 +134,44 @@ def serve(listener: socket.socket, token: str, sockets: str) -> None:
     # Output is read from journals, so a replay buffer would only grow.
     config.MappingKernelManager.buffer_offline_messages = False
     config.ZMQChannelsWebsocketConnection.limit_rate = False
+    address, port = listener.getsockname()
     config.ServerApp.update(
+        # A node is reached under names that it cannot know. The token guards it.
+        allow_remote_access=address != LOOPBACK,
         allow_root=True,
         cookie_secret=os.urandom(32),
-        ip=LOOPBACK,
+        ip=address,
         kernel_spec_manager_class=OwnKernelOnly,
         log_level="WARN",
         no_browser_open_file=True,
         open_browser=False,
-        port=listener.getsockname()[1],
+        port=port,
         root_dir=os.environ["COLAB_MCP_ROOT"],
         terminals_enabled=False,
     )
-    os.environ["JUPYTER_RUNTIME_DIR"] = sockets
     server = Server.instance(config=config)
     server.initialize(argv=[], find_extensions=False)
     server.start()
 
 
-def main(port_file: str, sockets: str) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("port_file", type=Path)
+    parser.add_argument("--sockets", help="a short, private folder for the kernels' sockets")
+    parser.add_argument("--bind", default=LOOPBACK)
+    parser.add_argument("--project", help="where to look for a .venv if the root has none")
+    given = parser.parse_args()
+
     token = os.environ.pop("COLAB_MCP_SERVER_TOKEN")
     keep_descriptors_from_kernels()
     require_packages()
-    activate_interpreter()
-    serve(listen(Path(port_file)), token, sockets)
+    listener = listen(given.bind, given.port_file)
+    os.environ["JUPYTER_RUNTIME_DIR"] = given.sockets or make_socket_folder()
+    folders = [os.environ["COLAB_MCP_ROOT"], *filter(None, [given.project])]
+    python = project_python(folders) or Path(sys.executable)
+    activate(python)
+    serve(listener, token, python)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

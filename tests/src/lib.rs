@@ -14,9 +14,11 @@
 
 mod binaries;
 mod client;
+mod cluster;
 pub mod copy;
 pub mod fake;
 pub mod http;
+mod network;
 pub mod process;
 mod program;
 mod python;
@@ -32,6 +34,7 @@ use std::path::Path;
 
 pub use binaries::{Binaries, binaries};
 pub use client::{Call, Client, Era};
+pub use cluster::Cluster;
 pub use program::{Finished, Program};
 pub use python::{optional_python, python};
 pub use reply::{Reply, ToolError};
@@ -44,6 +47,16 @@ pub use world::World;
 /// The root of the checkout under test.
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Reports that the running test cannot run here. Under `CI=true` that fails it.
+pub fn skip(reason: &str) {
+    use std::io::Write;
+
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{reason}");
+    // `eprintln!` would be captured, and hidden, in a passing test.
+    let thread = std::thread::current();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test"));
 }
 
 /// Locks a mutex even if an assertion failed while it was held, so that

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{env, fs, io::Write, thread};
 
+use crate::network::Network;
 use crate::process::{self, OWNER, Process};
 use crate::tripwire::Tripwire;
 use crate::{ACCOUNT, Client, Era, Finished, Program, StandIn, binaries, lock, python, scratch};
@@ -26,16 +27,23 @@ struct Inner {
     root: PathBuf,
     variables: Mutex<BTreeMap<OsString, OsString>>,
     tripwire: Tripwire,
+    /// Only a world with a cluster has one of its own.
+    network: Option<Network>,
     standin: OnceLock<StandIn>,
 }
 
 impl World {
     /// Default settings, signed out, and nothing that answers for Colab.
     pub fn signed_out() -> Self {
+        Self::on(None)
+    }
+
+    pub(crate) fn on(network: Option<Network>) -> Self {
         let world = Self(Arc::new(Inner {
             root: scratch::folder("w"),
             variables: Mutex::default(),
-            tripwire: Tripwire::start(),
+            tripwire: network.as_ref().map_or_else(Tripwire::start, |it| it.run(Tripwire::start)),
+            network,
             standin: OnceLock::new(),
         }));
         let (bin, tmp) = (world.root().join("bin"), world.root().join("tmp"));
@@ -160,7 +168,16 @@ impl World {
         let mut command = Command::new(program);
         command.env_clear().envs(&*lock(&self.0.variables));
         command.current_dir(self.work()).process_group(0);
+        self.0.network.iter().for_each(|network| network.hold(&mut command));
         command
+    }
+
+    /// Does something on this world's network, such as a request to a cluster's node.
+    pub fn on_network<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        match &self.0.network {
+            Some(network) => network.run(work),
+            None => work(),
+        }
     }
 
     /// `colab-mcp` with these arguments, not yet started.

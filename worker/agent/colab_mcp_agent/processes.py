@@ -49,6 +49,9 @@ def start(allocation: Allocation, nursery: keepers.Nursery, run: Run, asked: Jso
 
 def installer() -> list[str]:
     """The start of a command that installs packages. An environment made by uv has no pip."""
-    if not importlib.util.find_spec("pip") and (uv := shutil.which("uv")):
-        return [uv, "pip", "install", "--python", sys.executable]
+    if not importlib.util.find_spec("pip"):
+        if uv := shutil.which("uv"):
+            return [uv, "pip", "install", "--python", sys.executable]
+        if lender := os.environ.get("COLAB_MCP_SERVER_PYTHON"):
+            return [lender, "-m", "pip", "--python", sys.executable, "install"]
     return [sys.executable, "-m", "pip", "install"]

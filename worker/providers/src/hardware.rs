@@ -16,6 +16,8 @@ pub struct Accelerator(Cow<'static, str>);
 
 impl Accelerator {
     pub const NONE: Self = Self(Cow::Borrowed("NONE"));
+    /// Asked for where the caller names none and the provider's own options decide.
+    pub const ANY: Self = Self(Cow::Borrowed("ANY"));
     pub const T4: Self = Self(Cow::Borrowed("T4"));
 
     /// The names that a caller may ask for.
@@ -65,6 +67,14 @@ impl Accelerator {
 pub struct Hardware {
     pub accelerator: Accelerator,
     pub high_memory: bool,
+}
+
+impl Hardware {
+    /// Whether `given` is all that was asked for.
+    pub fn is_met_by(&self, given: &Self) -> bool {
+        [&given.accelerator, &Accelerator::ANY].contains(&&self.accelerator)
+            && (given.high_memory || !self.high_memory)
+    }
 }
 
 impl fmt::Display for Hardware {

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use base::time::Timestamp;
 use base::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use uuid::Uuid;
 
 use crate::Hardware;
@@ -23,6 +24,16 @@ pub trait Provider: Send + Sync {
     /// Refuses a request that this provider can never meet, with no I/O.
     fn check(&self, request: &Request) -> Result<()>;
 
+    /// False if it can only attach to servers that someone else started.
+    fn allocates(&self) -> bool {
+        true
+    }
+
+    /// The request's options with every default filled in, so that they mean the same later.
+    fn pin_options(&self, request: &Request) -> Result<Options> {
+        Ok(request.options.clone())
+    }
+
     /// The account or machine that an allocation would now be made under.
     async fn owner(&self) -> Result<Owner>;
 
@@ -39,12 +50,46 @@ pub trait Provider: Send + Sync {
     /// The runtime that `allocate` made for this key, if any. Never makes one.
     async fn find(&self, key: &str, request: &Request) -> Result<Option<Runtime>>;
 
+    /// Whether a request may wait here long after whoever made it has gone.
+    fn has_queue(&self) -> bool {
+        false
+    }
+
+    /// Whether a request under this key stands in a queue, or has come out of
+    /// it. If so, `allocate` with the key only waits, for however long it takes.
+    async fn has_queued(&self, _key: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Takes a request out of the queue, and releases whatever it has brought.
+    /// True means that nothing can come of the key any more.
+    async fn withdraw(&self, _key: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Every runtime of the current owner, with fresh credentials. Absence from
     /// here is the only proof that one is gone, so a doubtful answer is an error.
     async fn list(&self) -> Result<Listing>;
 
     /// Releases a runtime. Success means only that the request was accepted.
     async fn release(&self, endpoint: &str) -> Result<()>;
+
+    /// Whether the provider has begun to take a runtime back. One that ends the
+    /// processes first makes work look as if it had ended by itself.
+    async fn is_revoking(&self, _endpoint: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Why a runtime that the last listing lacked was taken, if that is known. No I/O.
+    fn loss(&self, _endpoint: &str) -> Option<Loss> {
+        None
+    }
+
+    /// Points a borrowed runtime at the address in `options`. With `keep` false
+    /// it only works out what the runtime would be.
+    async fn readdress(&self, _endpoint: &str, _options: &Options, _keep: bool) -> Result<Runtime> {
+        Err(Error::new(Code::NotSupported, "this provider's runtimes have no address to change"))
+    }
 
     async fn capacity(&self) -> Result<Capacity>;
 
@@ -97,6 +142,22 @@ pub struct Options {
     pub jupyter: Option<crate::jupyter::Address>,
 }
 
+impl Options {
+    /// Refuses what is meant for any provider but this one.
+    pub(crate) fn only_for(&self, provider: &str) -> Result<()> {
+        let given = [
+            (self.slurm.is_some(), "slurm", "`slurm` is"),
+            (self.jupyter.is_some(), "jupyter", "`url` and `token` are"),
+        ];
+        match given.into_iter().find(|(is_given, owner, _)| *is_given && *owner != provider) {
+            Some((_, owner, what)) => {
+                Err(Error::invalid(format!("{what} for the {owner} provider, not for {provider}")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
 /// Why a provider took a runtime away.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Loss {
@@ -143,8 +204,8 @@ pub struct Traits {
     pub borrowed: bool,
     /// Only a caller vouches for its address, so it is given no secret.
     pub unvouched: bool,
-    /// The interpreter of the user's kernels, if it is not the server's own.
-    pub python: Option<String>,
+    /// What the provider has to say about it, shown to callers as it is.
+    pub details: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -176,6 +237,9 @@ pub struct Capacity {
     pub free_units: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub free_units_refill_at: Option<Timestamp>,
+    /// What only this provider has, shown to callers as it is.
+    #[serde(flatten)]
+    pub details: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -53,6 +53,33 @@ impl Sessions {
         }
     }
 
+    /// Whether the session's request stands in its provider's queue, so that
+    /// [`Sessions::allocate`] would only wait for it and start no new bill.
+    pub async fn is_queued(&self, session: &Session) -> Result<bool> {
+        let hardware = session.wish.hardware.get(session.refusals.len());
+        let intents = self.store.read(|tables| tables.intents())?;
+        let is_current =
+            |it: &&Intent| it.session_id == session.id && Some(&it.request.hardware) == hardware;
+        match intents.iter().find(is_current) {
+            Some(intent) => self.provider(&intent.provider)?.has_queued(&intent.key).await,
+            None => Ok(false),
+        }
+    }
+
+    /// Returns whether the provider has taken the request back for good.
+    pub(crate) async fn withdraw(&self, intent: &Intent) -> Result<bool> {
+        let provider = self.provider(&intent.provider)?;
+        if !provider.has_queue() {
+            return Ok(false);
+        }
+        self.check_owner(&intent.provider, &intent.owner).await?;
+        let is_over = provider.withdraw(&intent.key).await?;
+        if is_over {
+            self.store.write(Durability::Lazy, |tables| tables.delete(intent))?;
+        }
+        Ok(is_over)
+    }
+
     /// Returns the refusal, if that is the answer.
     async fn ask_for(
         &self,
@@ -74,6 +101,10 @@ impl Sessions {
                     self.store.write(Durability::Lazy, |tables| tables.delete(&intent))?;
                     return Ok(Some(error));
                 }
+                // A provider that was not reached cannot speak for what an earlier ask did.
+                Err(AllocateError::Refused(error)) if error.code() == Code::SshFailed => {
+                    return Err(unknown(&error));
+                }
                 // The refusal may be on account of the very runtime that an earlier ask made.
                 Err(AllocateError::Refused(error)) => {
                     match provider.find(&intent.key, &intent.request).await {
@@ -82,10 +113,9 @@ impl Sessions {
                     }
                 }
                 Err(AllocateError::Unanswered(error)) => {
-                    let message = format!("no answer to the request: {}", error.message());
-                    report(&format!("{message}; asking again"));
-                    let unknown = || Error::new(Code::AllocationUnknown, message);
-                    tokio::time::sleep(pauses.next().ok_or_else(unknown)?).await;
+                    let error = unknown(&error);
+                    report(&format!("{}; asking again", error.message()));
+                    tokio::time::sleep(pauses.next().ok_or(error)?).await;
                     continue;
                 }
             };
@@ -164,16 +194,21 @@ impl Sessions {
         // Judged before looking, so that the last look comes after the ten minutes.
         let expired = time::since(intent.asked_at) > UNANSWERED_FOR;
         self.check_owner(&intent.provider, &intent.owner).await?;
-        match self.provider(&intent.provider)?.find(key, &intent.request).await? {
+        let provider = self.provider(&intent.provider)?;
+        let session = self.get(&intent.session_id)?;
+        let is_wanted = session.runtime.is_none() && session.phase != Phase::Ended;
+        if !is_wanted && self.withdraw(&intent).await? {
+            return Ok(());
+        }
+        match provider.find(key, &intent.request).await? {
             Some(runtime) => {
-                let session = self.get(&intent.session_id)?;
-                if session.runtime.is_none() && session.phase != Phase::Ended {
+                if is_wanted {
                     return self.adopt(&intent, runtime);
                 }
                 tracing::info!(endpoint = runtime.endpoint, "releasing a runtime that came late");
                 self.release_endpoint(&intent.provider, &intent.owner, &runtime.endpoint).await?;
             }
-            None if expired => {}
+            None if expired && !provider.has_queued(key).await? => {}
             None => return Ok(()),
         }
         self.store.write(Durability::Lazy, |tables| tables.delete(&intent))
@@ -196,6 +231,10 @@ impl Sessions {
         let advance = |session: &mut Session| session.advance(Phase::SettingUp, "setting up");
         self.update(&session.id, Durability::Lazy, advance).map(drop)
     }
+}
+
+fn unknown(cause: &Error) -> Error {
+    Error::new(Code::AllocationUnknown, format!("no answer to the request: {}", cause.message()))
 }
 
 fn is_passing(error: &Error) -> bool {

@@ -13,7 +13,8 @@ impl Sessions {
     pub async fn ping(&self, session: &Session) -> Result<Session> {
         let Some(endpoint) = session.endpoint() else { return Ok(session.clone()) };
         let tried_at = time::now();
-        let outcome = self.provider(&session.provider)?.ping(endpoint).await;
+        let provider = self.provider(&session.provider)?;
+        let outcome = provider.ping(endpoint).await;
         let session = self.update(&session.id, Durability::Lazy, |session| {
             let health = &mut session.keepalive;
             health.tried_at = Some(tried_at);
@@ -27,7 +28,7 @@ impl Sessions {
         if let Some(error) = &session.keepalive.error {
             tracing::warn!(session = session.name, exception = error, "keep-alive failed");
         }
-        if session.keepalive.failures < 2 {
+        if session.keepalive.failures < 2 && provider.loss(endpoint).is_none() {
             return Ok(session);
         }
         Ok(self.look_up(&session).await.unwrap_or(session))

@@ -1,10 +1,14 @@
 //! Whether a runtime still exists. Only its owner's listing can say that it does not.
 
+use std::time::Duration;
+
 use base::{Code, Error, Result, time};
 use providers::{Listing, Owner};
 use store::{Durability, Phase, Session};
 
-use crate::Sessions;
+use crate::{Sessions, usable};
+
+const ASK_WITHIN: Duration = Duration::from_secs(15);
 
 impl Sessions {
     /// Asks the provider, and returns the session with a fresh token or marked gone.
@@ -22,16 +26,35 @@ impl Sessions {
             same_owner(&session.owner, &listing.owner)
                 .map_err(|e| e.with("session", &session.name))?;
         }
+        let loss = self.provider(&session.provider)?.loss(endpoint);
         self.update(&session.id, Durability::Lazy, |session| match listed {
             Some(runtime) => {
                 session.runtime = Some(runtime.clone());
                 session.owner = listing.owner.clone();
-                session.gone_at = None;
+                (session.gone_at, session.loss) = (None, None);
             }
             // A listing may lag behind a new runtime, and the start has a limit of its own.
-            None if session.phase == Phase::Connecting => {}
-            None => session.gone_at = session.gone_at.or(Some(time::now())),
+            None if session.phase == Phase::Connecting && loss.is_none() => {}
+            None => {
+                session.gone_at.get_or_insert_with(time::now);
+                session.loss = session.loss.take().or(loss);
+            }
         })
+    }
+
+    /// Fails if the provider is taking the runtime back, which may be why work
+    /// on it has just ended. The error is final once the runtime is gone.
+    pub async fn check_not_revoked(&self, id: &str) -> Result<()> {
+        let session = self.get(id)?;
+        let Some(endpoint) = session.endpoint() else { return Ok(()) };
+        let provider = self.provider(&session.provider)?;
+        // A provider that cannot be asked must not keep a result from its caller.
+        let asked = tokio::time::timeout(ASK_WITHIN, provider.is_revoking(endpoint)).await;
+        if !matches!(asked, Ok(Ok(true))) {
+            return Ok(());
+        }
+        usable(self.look_up(&session).await?)?;
+        Err(Error::new(Code::NotSubmitted, "the provider is taking the runtime back"))
     }
 
     pub(crate) fn mark_replaced(&self, id: &str) -> Result<Session> {

@@ -19,15 +19,23 @@ impl Sessions {
     /// whether it was still there. The caller holds the lifecycle lock.
     pub async fn release(self: &Arc<Self>, id: &str) -> Result<bool> {
         // A start that was cut short may have left a runtime that only its key can find.
+        let mut was_queued = false;
         let intents = self.store.read(|tables| tables.intents())?;
         for intent in intents.iter().filter(|intent| intent.session_id == id) {
+            // One that waits in a queue is certain to bring a runtime, so failing here holds the stop.
+            match self.withdraw(intent).await {
+                Ok(true) => was_queued = true,
+                Ok(false) => {}
+                Err(error) => return Err(held(&self.get(id)?, &error)),
+            }
             if let Err(error) = self.settle(&intent.key).await {
                 tracing::warn!(exception = %error, "an unanswered request stays tracked");
             }
         }
         let session = self.get(id)?;
         debug_assert!(session.phase >= Phase::Stopping);
-        self.release_runtime(&session).await.map_err(|error| held(&session, &error))
+        let was_active = self.release_runtime(&session).await;
+        Ok(was_active.map_err(|error| held(&session, &error))? || was_queued)
     }
 
     async fn release_runtime(self: &Arc<Self>, session: &Session) -> Result<bool> {
@@ -35,6 +43,9 @@ impl Sessions {
         if session.spare_runtime {
             self.agent(&session.id).leave().await;
             return Ok(session.gone_at.is_none());
+        }
+        if session.traits().borrowed {
+            self.agent(&session.id).leave().await;
         }
         let session = self.look_up(session).await?;
         // Even if it is not listed: a listing may lag behind a new runtime.

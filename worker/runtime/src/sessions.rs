@@ -102,6 +102,11 @@ pub fn usable(session: Session) -> Result<Session> {
     let name = &session.name;
     let error = if session.phase == Phase::Ended {
         Error::new(Code::AssignmentGone, format!("session `{name}` has been stopped"))
+    } else if let Some(loss) = &session.loss {
+        let message = format!("the runtime of `{name}` is gone: {}", loss.message);
+        Error::new(Code::AssignmentGone, message)
+            .with("cause", &loss.cause)
+            .with("log_tail", &loss.log_tail)
     } else if session.gone_at.is_some() {
         let message = format!("the runtime of `{name}` is gone: its provider no longer lists it");
         Error::new(Code::AssignmentGone, message)

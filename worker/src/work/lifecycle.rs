@@ -59,7 +59,12 @@ impl Work {
             };
             let outcome = match session.phase {
                 Phase::Ready | Phase::Ended => return Ok(()),
-                Phase::Allocating if mandate == Mandate::Resumed => return Ok(()),
+                Phase::Allocating
+                    if mandate == Mandate::Resumed
+                        && !self.sessions.is_queued(&session).await? =>
+                {
+                    return Ok(());
+                }
                 Phase::Saving => {
                     self.save(id).await?;
                     continue;
@@ -74,11 +79,23 @@ impl Work {
                 Ok(()) => {}
                 // Kept, so that a repeat asks under the same key.
                 Err(error) if error.code() == Code::AllocationUnknown => return Err(error),
+                // A place in a queue is not given up because a laptop is off the network.
+                Err(error) if self.may_be_queued(&session, &error)? => return Err(error),
                 // Another process may have the sign-in or the secrets that this one lacks.
                 Err(error) if mandate == Mandate::Resumed && is_ours(&error) => return Err(error),
                 Err(error) => self.give_up(id, error)?,
             }
         }
+    }
+
+    fn may_be_queued(&self, session: &Session, error: &Error) -> Result<bool> {
+        if !matches!(error.code(), Code::SshFailed | Code::ProviderUnreachable) {
+            return Ok(false);
+        }
+        let intents = self.sessions.store.read(|tables| tables.intents())?;
+        let has_asked = intents.iter().any(|intent| intent.session_id == session.id);
+        Ok(self.sessions.provider(&session.provider)?.has_queue()
+            && (has_asked || session.runtime.is_some()))
     }
 
     pub(super) fn give_up(&self, id: &str, error: Error) -> Result<()> {

@@ -49,6 +49,7 @@ impl Provider for Colab {
     }
 
     fn check(&self, request: &Request) -> Result<()> {
+        request.options.only_for("colab")?;
         match request.root {
             None => Ok(()),
             Some(_) => {

@@ -84,10 +84,7 @@ impl Assignment {
             traits: crate::Traits { serves_files: true, ..Default::default() },
             endpoint: endpoint.to_owned(),
             hardware: self.hardware(),
-            server: Server {
-                url,
-                access: Access::Header { name: PROXY_TOKEN_HEADER.to_owned(), token },
-            },
+            server: Server::new(url, Access::Header { name: PROXY_TOKEN_HEADER.to_owned(), token }),
             token_expires_at: Some(time::from_now(lifetime.unwrap_or(ASSUMED_LIFETIME))),
             root: Some("/content".to_owned()),
         })
@@ -144,6 +141,7 @@ pub fn capacity(info: &Value) -> Capacity {
         free_units: number(&free["remainingTokens"]).map(|thousandths| thousandths / 1000.0),
         free_units_refill_at: refill
             .and_then(|seconds| Timestamp::from_second(seconds as i64).ok()),
+        ..Capacity::default()
     }
 }
 

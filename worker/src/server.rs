@@ -1,5 +1,7 @@
 //! The MCP server that the supervisor talks to.
 
+mod status;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -9,8 +11,10 @@ use base::{Error, Result};
 use protocol::{Control, Hello};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest,
-    CustomResult, ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+    CustomResult, ErrorCode, Implementation, ListResourcesResult, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, ReadResourceRequestParams,
+    ReadResourceResponse, ReadResourceResult, ServerCapabilities, ServerConfig, Tool,
+    ToolAnnotations,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -86,7 +90,10 @@ impl<R: AsyncRead + Unpin> AsyncRead for UntilClosed<R> {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed();
+        let capabilities = ServerCapabilities::builder()
+            .enable_resources()
+            .enable_tools()
+            .enable_tool_list_changed();
         ServerConfig::new(capabilities.build())
             .with_server_info(Implementation::new("colab-mcp", env!("CARGO_PKG_VERSION")))
             .with_instructions(INSTRUCTIONS)
@@ -133,6 +140,31 @@ impl ServerHandler for Server {
             }
         };
         Ok(result(finished.unwrap_or_else(|panic| Err(Error::internal(panic)).into())).into())
+    }
+
+    async fn list_resources(
+        &self,
+        _request: Option<PaginatedRequestParams>,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        Ok(ListResourcesResult::with_all_items(vec![status::resource()]))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        if request.uri != status::URI {
+            let message = format!("the only resource is {}", status::URI);
+            return Err(ErrorData::resource_not_found(message, None));
+        }
+        let work = self.work.clone();
+        // In a task of its own, like a call.
+        let read = tokio::spawn(async move { status::read(work.as_deref().map_err(Error::clone)) });
+        let read = read.await.unwrap_or_else(|panic| status::read(Err(Error::internal(panic))));
+        let contents = read.map_err(|text| ErrorData::internal_error(text, None))?;
+        Ok(ReadResourceResult::new(vec![contents]).into())
     }
 
     async fn on_custom_request(

@@ -1,111 +1,164 @@
 //! The most useful thing in a MIME bundle that a model can read.
 
-use std::sync::LazyLock;
+mod chart;
+mod encoded;
+mod widget;
 
-use regex::{Captures, Regex};
 use serde_json::{Map, Value};
 
+pub use self::encoded::without_encoded_data;
+pub use self::widget::{WIDGET_VIEW, widget_text};
 use crate::{html, mime};
 
-const PICTURES: [&str; 2] = ["image/png", "image/jpeg"];
-const PLAIN: &str = "text/plain";
-/// What may stand in for an object's repr, best first.
-const RICH: [&str; 5] =
-    ["text/markdown", "application/json", "text/latex", "text/html", "image/svg+xml"];
+type Bundle = Map<String, Value>;
 
-const ENCODED: &str = "[encoded data]";
-/// Anything shorter may be a hash or a key that the reader asked for.
-const SHORTEST_BASE64: usize = 200;
+const PICTURES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const PLAIN: &str = "text/plain";
+const MARKDOWN: &str = "text/markdown";
+const HTML: &str = "text/html";
+const SVG: &str = "image/svg+xml";
+const SCRIPTS: [&str; 2] = ["application/javascript", "text/javascript"];
+/// What may stand in for an object's repr, best first.
+const RICH: [&str; 5] = [MARKDOWN, "application/json", "text/latex", HTML, SVG];
+const SCRIPT_BYTES: usize = 300;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Readable {
-    /// `image/png` or `image/jpeg`, and the picture in base64.
+    /// The type of a raster picture, and the picture in base64.
     pub picture: Option<(&'static str, String)>,
     /// The type that the text came from, and the text, free of encoded data.
     pub text: Option<(String, String)>,
+    /// What only a person or a program can open. There is none beside a picture.
+    pub file: Option<OutputFile>,
 }
 
-/// Picks a picture and a text from the `data` of a result or a display.
-pub fn readable(bundle: &Map<String, Value>) -> Readable {
-    let picture = PICTURES.into_iter().find_map(|mime| {
-        let encoded = mime::text(bundle.get(mime)?);
-        (!encoded.is_empty()).then(|| (mime, encoded.into_owned()))
-    });
-    let read = |mime: &str| {
-        let text = as_text(mime, bundle.get(mime)?);
-        (!text.trim().is_empty()).then(|| (mime.to_owned(), without_encoded_data(text)))
-    };
-    let text = match read(PLAIN) {
-        Some(plain) if !is_bare_repr(&plain.1) => Some(plain),
-        repr => RICH.into_iter().find_map(read).or(repr),
-    };
-    if text.is_some() || picture.is_some() {
-        return Readable { picture, text };
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OutputFile {
+    pub mime: String,
+    pub content: String,
+    pub is_base64: bool,
+}
+
+impl OutputFile {
+    /// Letters and digits only, as the type is whatever the kernel said.
+    pub fn extension(&self) -> &str {
+        let subtype = self.mime.split_once('/').map_or("", |(_, subtype)| subtype);
+        match (self.mime.as_str(), subtype.trim_start_matches("x-")) {
+            (SVG, _) => "svg",
+            ("audio/mpeg", _) => "mp3",
+            ("video/quicktime", _) => "mov",
+            (_, subtype) if subtype.ends_with("json") => "json",
+            (_, name) if name.len() <= 8 && is_word(name) => name,
+            _ => "bin",
+        }
     }
-    let others = || bundle.keys().filter(|mime| *mime != PLAIN);
-    let text = others()
-        .filter(|mime| mime.starts_with("text/") || mime::is_json(mime))
-        .find_map(|mime| read(mime))
-        .or_else(|| others().next().map(|mime| (mime.clone(), format!("[{mime} output]"))));
-    Readable { picture, text }
 }
 
-fn as_text(mime: &str, value: &Value) -> String {
-    match mime {
-        "text/html" | "image/svg+xml" => html::to_text(&mime::text(value)),
+fn is_word(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
+/// Picks a picture or a file, and a text, from the `data` of a result or a display.
+pub fn readable(bundle: &Bundle) -> Readable {
+    let picture = picture(bundle);
+    let file = if picture.is_none() { file(bundle) } else { None };
+    let mut text = text(bundle);
+    if text.is_none() && picture.is_none() {
+        let other = bundle.keys().find(|mime| *mime != PLAIN);
+        text = other.map(|mime| (mime.clone(), format!("[{mime} output]")));
+    }
+    Readable { picture, text, file }
+}
+
+fn picture(bundle: &Bundle) -> Option<(&'static str, String)> {
+    let sent = PICTURES.into_iter().find_map(|mime| Some((mime, filled(bundle, mime)?)));
+    sent.or_else(|| {
+        embedded(bundle, |mime, base64| {
+            Some((PICTURES.into_iter().find(|known| *known == mime)?, base64.to_owned()))
+        })
+    })
+}
+
+fn file(bundle: &Bundle) -> Option<OutputFile> {
+    let file =
+        |mime: &str, content, is_base64| OutputFile { mime: mime.into(), content, is_base64 };
+    let sent = |mime: &str, is_base64| Some(file(mime, filled(bundle, mime)?, is_base64));
+    let mut types = bundle.keys();
+    // Such as a map or a chart, which a browser would draw.
+    let page = || {
+        let page = sent(HTML, false)?;
+        let is_active = ["<script", "<iframe", "<svg"].iter().any(|it| page.content.contains(it));
+        (is_active && html::to_text(&page.content).is_empty()).then_some(page)
+    };
+    sent(SVG, false)
+        .or_else(|| types.clone().filter(|it| is_binary(it)).find_map(|it| sent(it, true)))
+        .or_else(|| sent(types.find(|it| chart::is_chart(it))?, false))
+        .or_else(|| embedded(bundle, |mime, base64| Some(file(mime, base64.to_owned(), true))))
+        .or_else(page)
+}
+
+fn is_binary(mime: &str) -> bool {
+    let kinds = ["audio/", "video/", "image/", "application/pdf", "application/octet-stream"];
+    mime != SVG && kinds.iter().any(|kind| mime.starts_with(kind))
+}
+
+/// The first `data:` URI that `take` wants. IPython's `Audio` and `Video` send
+/// their content so. An icon beside a table is not what the output is about.
+fn embedded<T>(bundle: &Bundle, take: impl Fn(&str, &str) -> Option<T>) -> Option<T> {
+    if read(bundle, PLAIN).is_some_and(|(_, plain)| !is_bare_repr(&plain)) {
+        return None;
+    }
+    [HTML, MARKDOWN].into_iter().find_map(|markup| {
+        let markup = mime::text(bundle.get(markup)?);
+        let mut media =
+            encoded::embedded(&markup).filter(|(mime, _)| is_binary(mime) || *mime == SVG);
+        media.find_map(|(mime, base64)| take(mime, base64))
+    })
+}
+
+fn text(bundle: &Bundle) -> Option<(String, String)> {
+    let read = |mime: &str| read(bundle, mime);
+    // A chart's plain text says only that it could not be drawn.
+    if let Some(chart) = bundle.keys().filter(|it| chart::is_chart(it)).find_map(|it| read(it)) {
+        return Some(chart);
+    }
+    let unfamiliar = || {
+        let is_text = |mime: &&String| mime.starts_with("text/") || mime::is_json(mime);
+        let is_new = |mime: &&String| ![PLAIN, WIDGET_VIEW].contains(&mime.as_str());
+        bundle.keys().filter(is_text).filter(is_new).find_map(|mime| read(mime))
+    };
+    match read(PLAIN) {
+        // pandas folds a wide table into blocks of columns, which parts each row.
+        Some(plain) if plain.1.contains("  \\\n") => read(HTML).or(Some(plain)),
+        Some(plain) if !is_bare_repr(&plain.1) => Some(plain),
+        repr => RICH.into_iter().chain(SCRIPTS).find_map(read).or_else(unfamiliar).or(repr),
+    }
+}
+
+fn read(bundle: &Bundle, mime: &str) -> Option<(String, String)> {
+    let value = bundle.get(mime)?;
+    let text = match mime {
+        HTML | SVG => html::to_text(&mime::text(value)),
+        _ if SCRIPTS.contains(&mime) => script(mime::text(value).trim()),
+        _ if chart::is_chart(mime) => chart::outline(value),
         _ if mime::is_json(mime) && !value.is_string() => value.to_string(),
         _ => mime::text(value).into_owned(),
-    }
+    };
+    (!text.trim().is_empty()).then(|| (mime.to_owned(), without_encoded_data(text)))
+}
+
+fn filled(bundle: &Bundle, mime: &str) -> Option<String> {
+    Some(mime::text(bundle.get(mime)?).into_owned()).filter(|content| !content.is_empty())
+}
+
+fn script(code: &str) -> String {
+    let start = &code[..code.floor_char_boundary(SCRIPT_BYTES)];
+    let more = if start.len() < code.len() { "..." } else { "" };
+    format!("// Not run, as there is no browser.\n{start}{more}")
 }
 
 /// Such as `<IPython.core.display.HTML object>` or `<Styler at 0x7f3a>`.
 fn is_bare_repr(text: &str) -> bool {
     let text = text.trim();
     text.starts_with('<') && text.ends_with('>') && !text.contains('\n')
-}
-
-fn without_encoded_data(mut text: String) -> String {
-    static DATA_URI: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r#"(?x) (?-u:\b) data: [a-z]+ / [a-zA-Z0-9.+-]+ (?: ; [a-zA-Z0-9=-]+ )*?
-               (?: ;base64, \x20? (?: [A-Za-z0-9+/]{60,} (?: \r?\n | \\n ) )* [A-Za-z0-9+/=%]*
-                 | , [^\t\n\r\x20"')]* )"#,
-        )
-    });
-    static SVG_PATH: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r#"(?-u:\b)(d=\\?["'])[Mm][ 0-9.-][0-9.,+ \t\r\n\\nMLHVCSQTAZmlhvcsqtaze-]{8,}"#)
-    });
-    // On one line, or wrapped as by `base64.encodebytes`.
-    static BASE64: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?xm) [A-Za-z0-9+/]{60,} (?: (?: \r?\n | \\n ) [A-Za-z0-9+/]{60,} )*
-              (?: ={1,2} | (?: \r?\n | \\n ) [A-Za-z0-9+/]+ (?: ={1,2} | $ ) )?",
-        )
-    });
-
-    // The guards spare a short result the cost of compiling the patterns.
-    if text.contains("data:") {
-        text = DATA_URI.replace_all(&text, ENCODED).into_owned();
-    }
-    if text.contains("<path") {
-        text = SVG_PATH.replace_all(&text, format!("${{1}}{ENCODED}")).into_owned();
-    }
-    if text.len() >= SHORTEST_BASE64 {
-        let hide = |run: &Captures| if is_base64(&run[0]) { ENCODED } else { &run[0] }.to_owned();
-        text = BASE64.replace_all(&text, hide).into_owned();
-    }
-    text
-}
-
-/// Tells base64 from a long number, a hex digest, a gene or a list of paths.
-fn is_base64(run: &str) -> bool {
-    let count = |class: fn(&u8) -> bool| run.bytes().filter(class).count();
-    run.len() >= SHORTEST_BASE64
-        && count(u8::is_ascii_uppercase) > run.len() / 5
-        && count(u8::is_ascii_lowercase) > 0
-        && count(u8::is_ascii_digit) > 0
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the patterns are constants, and tested")
 }

@@ -1,4 +1,4 @@
-use colab_mcp_notebook::{Readable, readable};
+use colab_mcp_notebook::{Readable, WIDGET_VIEW, readable, widget_text};
 use serde_json::{Value, json};
 
 const REPR: &str = "<IPython.core.display.HTML object>";
@@ -45,13 +45,74 @@ fn a_picture_is_given_apart_from_the_text() {
     assert_eq!(figure.picture, Some(("image/png", "iVBO".into())));
     assert_eq!(figure.text, Some(("text/plain".into(), "<Figure>".into())));
     let bare = read(json!({"image/jpeg": ["/9", "j/"]}));
-    assert_eq!(bare, Readable { picture: Some(("image/jpeg", "/9j/".into())), text: None });
+    assert_eq!(
+        bare,
+        Readable { picture: Some(("image/jpeg", "/9j/".into())), ..Readable::default() }
+    );
 }
 
 #[test]
 fn an_unfamiliar_type_is_read_if_it_is_text_and_named_if_not() {
     assert_eq!(text(json!({"text/csv": "a,b"})), "a,b");
     assert_eq!(text(json!({"application/pdf": "JVBERi0x"})), "[application/pdf output]");
+}
+
+#[test]
+fn a_file_is_named_by_its_type_unless_that_is_no_plain_word() {
+    for (mime, extension) in [
+        ("audio/x-wav", "wav"),
+        ("audio/mpeg", "mp3"),
+        ("image/bmp", "bmp"),
+        ("application/vnd.vega.v5.json", "json"),
+        ("video/../../a", "bin"),
+        ("audio/", "bin"),
+    ] {
+        assert_eq!(read(json!({mime: "QUJD"})).file.unwrap().extension(), extension);
+    }
+}
+
+#[test]
+fn what_only_decorates_a_table_is_no_picture_and_no_file() {
+    let html = "<table><td>1</table><img src='data:image/png;base64,iVBO'><script>go()</script>";
+    let table = read(json!({"text/plain": "a\n1", "text/html": html}));
+    assert_eq!((table.picture, table.file), (None, None));
+}
+
+#[test]
+fn a_chart_is_outlined_without_its_styling() {
+    let plotly = json!({
+        "data": [{"name": "loss", "x": Vec::from_iter(0..100), "y": {"dtype": "i2", "bdata": "AQD+/w=="}}],
+        "layout": {"template": {"colorway": ["red"]}, "title": "Training"},
+    });
+    assert_eq!(
+        text(json!({"application/vnd.plotly.v1+json": plotly, "text/html": "<b>x</b>"})),
+        r#"{"data":[{"name":"loss","x":[0,1,2,"... 100 in all, from 0 to 99 ...",97,98,99],"y":[1,-2]}],"layout":{"title":"Training"}}"#
+    );
+    let altair = json!({
+        "text/plain": "<VegaLite 5 object>\n\nIf you see this message...",
+        "application/vnd.vegalite.v5.json": r#"{"config": {}, "mark": "bar"}"#,
+    });
+    assert_eq!(text(altair), r#"{"mark":"bar"}"#);
+}
+
+#[test]
+fn a_saved_widget_shows_its_last_state_even_if_it_holds_itself() {
+    let model = |name: &str, state: Value| json!({"model_name": name, "state": state});
+    let children =
+        ["label", "bar", "log", "key", "box", "gone"].map(|id| format!("IPY_MODEL_{id}"));
+    let models = json!({
+        "box": model("HBoxModel", json!({"children": children})),
+        "label": model("HTMLModel", json!({"value": "100%&nbsp;done"})),
+        "bar": model("FloatProgressModel", json!({"value": 3, "max": 3.0})),
+        "log": model("OutputModel", json!({"outputs": [{"text": ["a\n", "b\n"]}]})),
+        "key": model("PasswordModel", json!({"description": "Key:", "value": "private"})),
+    });
+    let view = json!({WIDGET_VIEW: {"model_id": "box"}});
+    for saved in [json!({"state": models}), models] {
+        let widgets = json!({"application/vnd.jupyter.widget-state+json": saved});
+        assert_eq!(widget_text(&view, &widgets).unwrap(), "100% done\n[3 of 3]\na\nb\nKey:");
+    }
+    assert_eq!(widget_text(&view, &json!({})), None);
 }
 
 #[test]

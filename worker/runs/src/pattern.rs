@@ -29,6 +29,12 @@ impl Pattern {
         self.0.is_match(line) || (line.contains(&ESCAPE) && self.0.is_match(shown(line).as_bytes()))
     }
 
+    /// The lines of `text` that match, each shown as by [`Self::around_match`].
+    pub fn lines(&self, text: &str) -> impl Iterator<Item = String> {
+        let matching = text.lines().map(str::as_bytes).filter(|line| self.matches(line));
+        matching.map(|line| self.around_match(&shown(line)))
+    }
+
     /// A line that matches, or if it is long the part around the match.
     pub(crate) fn around_match(&self, line: &str) -> String {
         let found = self.0.find(line.as_bytes()).map_or(0, |found| found.start());

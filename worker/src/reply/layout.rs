@@ -18,9 +18,22 @@ const RICH_FROM: u64 = 200;
 /// With more changes between the streams than this, they are shown as one.
 const MOST_SWITCHES: usize = 16;
 
+/// The part of a run to lay out.
+#[derive(Clone, Default)]
+pub struct Scope {
+    /// An offset in the run's text.
+    pub from: u64,
+    /// Counted among the run's own cells.
+    pub cell: Option<usize>,
+    /// By their indexes, which are those that a notebook would give them.
+    pub outputs: Option<Range<usize>>,
+}
+
 pub struct Item {
     pub what: What,
     pub text: Range<u64>,
+    pub index: usize,
+    pub cell: usize,
 }
 
 pub enum What {
@@ -30,125 +43,189 @@ pub enum What {
 }
 
 /// What was left out of the middle.
-#[derive(Clone, Copy)]
 pub struct Gap {
     pub before_item: usize,
-    pub count: usize,
+    pub outputs: Range<usize>,
     pub offset: u64,
 }
 
-#[derive(Default)]
 pub struct Layout {
     pub items: Vec<Item>,
     pub gap: Option<Gap>,
+    /// Of all the outputs, whatever [`Scope::outputs`] says.
+    pub count: usize,
+}
+
+/// The least room in which an output with so much text is worth showing.
+pub fn least_room(text: u64, is_rich: bool) -> usize {
+    FRAMING + if is_rich { SMALLEST_CUT } else { SMALLEST_CUT.min(2 * text) } as usize
 }
 
 impl Item {
+    pub fn text_bytes(&self) -> u64 {
+        self.text.end - self.text.start
+    }
+
     fn least_room(&self) -> usize {
-        let text = self.text.end - self.text.start;
-        let is_rich = matches!(&self.what, What::Message(it) if it.size() > text + RICH_FROM);
-        FRAMING + if is_rich { SMALLEST_CUT } else { SMALLEST_CUT.min(2 * text) } as usize
+        let text = self.text_bytes();
+        least_room(text, matches!(&self.what, What::Message(it) if it.size() > text + RICH_FROM))
     }
 }
 
-/// Lays out the outputs from text offset `from` on, in memory bounded by `room`.
-pub fn lay_out(transcript: &Transcript, from: u64, room: Room) -> Result<Layout> {
+/// The room for the outputs themselves, beside the marks of what was left out.
+pub fn room_for_items(room: Room) -> usize {
+    if room.is_default() {
+        room.bytes().saturating_sub(4 * FRAMING)
+    } else {
+        room.bytes().max(2000)
+    }
+}
+
+/// Lays out the outputs in `scope`, in memory bounded by `room`.
+pub fn lay_out(transcript: &Transcript, scope: &Scope, room: Room) -> Result<Layout> {
     let attempt = |interleave: bool| {
-        let mut draft = Draft {
-            room: room.less_framing(4 * FRAMING).bytes().max(2000),
-            interleave,
-            ..Draft::default()
-        };
+        let (scope, room) = (scope.clone(), room_for_items(room));
+        let mut draft = Draft { scope, room, interleave, ..Draft::default() };
         transcript.each(|piece, text| {
-            if text.end > from || text.start >= from {
-                draft.take(piece, text.start.max(from)..text.end);
-            }
+            draft.take(piece, text);
             Ok(())
         })?;
+        draft.place_newest();
         Ok::<_, base::Error>(draft)
     };
     let mut draft = attempt(false)?;
-    if draft.switches > MOST_SWITCHES && (room.is_default() || draft.gap.is_some()) {
+    let is_crowded = draft.switches > MOST_SWITCHES && (room.is_default() || draft.gap.is_some());
+    if is_crowded && scope.outputs.is_none() {
         draft = attempt(true)?;
     }
-    Ok(Layout { gap: draft.gap, items: draft.head.into_iter().chain(draft.tail).collect() })
+    let items = draft.head.into_iter().chain(draft.tail).collect();
+    Ok(Layout { items, gap: draft.gap, count: draft.count })
 }
 
 #[derive(Default)]
 struct Draft {
+    scope: Scope,
     room: usize,
     interleave: bool,
     /// The first outputs, up to a third of the room. All later ones pass through `tail`.
     head: Vec<Item>,
     tail: VecDeque<Item>,
+    /// In neither yet, as more of its stream may follow.
+    newest: Option<Item>,
     used: usize,
     gap: Option<Gap>,
+    count: usize,
     switches: usize,
+    cell: usize,
+    first_of_cell: usize,
     clear_next: bool,
 }
 
 impl Draft {
     fn take(&mut self, piece: Piece, text: Range<u64>) {
+        let from = self.scope.from;
+        let is_new = text.end > from || text.start >= from;
+        let is_wanted = is_new && self.scope.cell.is_none_or(|cell| cell == self.cell);
+        let text = text.start.max(from)..text.end;
         match piece {
-            Piece::Stream(stream) if !text.is_empty() => {
-                self.add(Item { what: What::Stream(Some(stream)), text });
+            Piece::Cell { index, .. } => {
+                self.place_newest();
+                (self.cell, self.first_of_cell, self.clear_next) = (index, self.count, false);
             }
+            // From any cell, as a later one can update an earlier one's display.
+            Piece::Message(mut update) if is_new && update.kind == "update_display_data" => {
+                // One who has read past a display still wants its news: it may be a progress table.
+                if !self.update(&update) && is_wanted && from > 0 {
+                    update.kind = "display_data".to_owned();
+                    self.add(What::Message(update), text);
+                }
+            }
+            _ if !is_wanted => {}
+            Piece::Stream(stream) if !text.is_empty() => self.add(What::Stream(Some(stream)), text),
             Piece::Message(message) => match message.kind.as_str() {
                 "clear_output" if message.wait => self.clear_next = true,
-                "clear_output" => self.clear(),
-                "update_display_data" => self.update(&message),
-                _ => self.add(Item { what: What::Message(message), text }),
+                "clear_output" => self.clear_cell(),
+                "display_data" | "execute_result" | "error" => {
+                    self.update(&message);
+                    self.add(What::Message(message), text);
+                }
+                _ => {}
             },
             _ => {}
         }
     }
 
-    fn add(&mut self, item: Item) {
+    fn add(&mut self, what: What, text: Range<u64>) {
         if self.clear_next {
-            self.clear();
+            self.clear_cell();
         }
-        if let Some(last) = self.tail.back_mut().or(self.head.last_mut())
-            && let (What::Stream(before), What::Stream(stream)) = (&last.what, &item.what)
-            && last.text.end == item.text.start
+        if let Some(last) = &mut self.newest
+            && let (What::Stream(before), What::Stream(stream)) = (&last.what, &what)
+            && last.text.end == text.start
         {
             let merged = before.filter(|_| before == stream);
             if merged.is_some() || self.interleave {
-                self.used -= last.least_room();
-                (last.what, last.text.end) = (What::Stream(merged), item.text.end);
-                self.used += last.least_room();
+                (last.what, last.text.end) = (What::Stream(merged), text.end);
                 return;
             }
             self.switches += 1;
         }
+        self.place_newest();
+        self.newest = Some(Item { what, text, index: self.count, cell: self.cell });
+        self.count += 1;
+    }
+
+    fn place_newest(&mut self) {
+        let wanted = self.scope.outputs.as_ref();
+        let is_wanted = |item: &Item| wanted.is_none_or(|wanted| wanted.contains(&item.index));
+        let Some(item) = self.newest.take().filter(is_wanted) else { return };
         self.used += item.least_room();
-        if self.tail.is_empty() && self.used <= self.room / 3 {
+        if self.tail.is_empty() && self.gap.is_none() && self.used <= self.room / 3 {
             return self.head.push(item);
         }
         self.tail.push_back(item);
         while self.used > self.room && self.tail.len() > 1 {
             let Some(dropped) = self.tail.pop_front() else { break };
             self.used -= dropped.least_room();
-            let first = Gap { before_item: self.head.len(), count: 0, offset: dropped.text.start };
-            self.gap.get_or_insert(first).count += 1;
+            let (index, offset) = (dropped.index, dropped.text.start);
+            let first = Gap { before_item: self.head.len(), outputs: index..index, offset };
+            self.gap.get_or_insert(first).outputs.end = index + 1;
         }
     }
 
-    fn clear(&mut self) {
-        *self = Self { room: self.room, interleave: self.interleave, ..Self::default() };
+    fn clear_cell(&mut self) {
+        let first = self.first_of_cell;
+        (self.newest, self.count, self.clear_next) = (None, first, false);
+        self.head.retain(|item| item.index < first);
+        self.tail.retain(|item| item.index < first);
+        self.gap.take_if(|gap| gap.outputs.start >= first);
+        self.gap.iter_mut().for_each(|gap| gap.outputs.end = gap.outputs.end.min(first));
+        self.count_room();
+        if first == 0 {
+            self.switches = 0;
+        }
     }
 
-    fn update(&mut self, update: &Message) {
-        for item in self.head.iter_mut().chain(&mut self.tail) {
-            let before = item.least_room();
+    /// Returns whether any output shows that display.
+    fn update(&mut self, update: &Message) -> bool {
+        if update.display_id.is_none() {
+            return false;
+        }
+        let mut is_shown = false;
+        for item in self.head.iter_mut().chain(&mut self.tail).chain(&mut self.newest) {
             if let What::Message(shown) = &mut item.what
-                && shown.display_id.is_some()
                 && shown.display_id == update.display_id
             {
                 let kind = std::mem::take(&mut shown.kind);
                 *shown = update.clone();
-                shown.kind = kind;
-                self.used = self.used - before + item.least_room();
+                (shown.kind, is_shown) = (kind, true);
             }
         }
+        self.count_room();
+        is_shown
+    }
+
+    fn count_room(&mut self) {
+        self.used = self.head.iter().chain(&self.tail).map(Item::least_room).sum();
     }
 }

@@ -4,14 +4,20 @@
 mod excerpt;
 mod gallery;
 mod layout;
+mod output;
 mod outputs;
+mod page;
 mod picture;
+mod saved;
 mod size;
 
 use base::{Error, Result};
 pub use excerpt::{excerpt, page_end, tail_start, whole_characters};
-pub use gallery::{Gallery, MOST_IMAGES, load};
-pub use outputs::outputs;
+pub use gallery::{Gallery, LONGEST_SIDE, Size, load};
+pub use layout::Scope;
+pub use outputs::{Style, count_outputs, outputs};
+pub use page::{displays, page};
+pub use saved::Saved;
 use serde_json::{Value, json};
 pub use size::{Room, shrink};
 

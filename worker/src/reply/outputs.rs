@@ -1,15 +1,20 @@
 //! A run's output as Jupyter output objects, cut to the room in a reply.
 
+use std::ops::Range;
+
 use base::Result;
-use notebook::terminal;
 use runs::{Message, Stream, Transcript};
 use serde_json::{Value, json};
 
 use super::gallery::{Gallery, load};
-use super::layout::{FRAMING, Item, What, lay_out};
-use super::{Room, excerpt, shrink};
+use super::layout::{FRAMING, Item, Scope, What, lay_out};
+use super::output::{self, stream};
+use super::{Room, excerpt};
+use crate::view::add;
 
 const TRUNCATED: &str = "[colab-mcp: output truncated]";
+/// For an output's index and its cell's.
+pub(super) const LABEL_BYTES: usize = 35;
 
 #[derive(Default)]
 pub struct Outputs {
@@ -17,61 +22,78 @@ pub struct Outputs {
     pub gallery: Gallery,
     /// Where in the run's text the first thing that was left out begins.
     pub cut_at: Option<u64>,
+    /// The indexes of those that had no room at all.
+    pub left_out: Option<Range<usize>>,
 }
 
-/// The outputs from text offset `from` on: the start, the end and any error.
-pub fn outputs(transcript: &Transcript, from: u64, room: Room) -> Result<Outputs> {
-    let layout = lay_out(transcript, from, room)?;
+/// How a run's outputs are shown.
+#[derive(Default)]
+pub struct Style<'a> {
+    pub metadata_only: bool,
+    /// What to call each of the run's cells, if outputs are to name theirs.
+    pub cells: &'a [Option<usize>],
+}
+
+/// The outputs in `scope`: the start, the end and any error.
+pub fn outputs(
+    transcript: &Transcript,
+    scope: &Scope,
+    style: &Style,
+    room: Room,
+) -> Result<Outputs> {
+    let layout = lay_out(transcript, scope, room)?;
     let mut outputs = Outputs::default();
-    outputs.list.resize(layout.items.len(), Value::Null);
-    // The error goes first, with up to half the room. Then the small stay whole,
-    // and the large share what is left.
-    let mut order: Vec<(usize, &Item)> = layout.items.iter().enumerate().collect();
     let is_error = |item: &Item| matches!(&item.what, What::Message(it) if it.kind == "error");
-    order.sort_by_key(|(_, item)| (!is_error(item), item.text.end - item.text.start));
-    let (mut left, count) = (room.less_framing(2 * FRAMING), order.len());
-    for (done, (index, item)) in order.into_iter().enumerate() {
-        let others = count - done - 1;
-        let share = match is_error(item) && others > 0 {
-            true => left.less_framing(others * FRAMING).bytes() / 2,
-            false => left.bytes() / (others + 1),
+    let sizes = layout.items.iter().map(|item| (is_error(item), item.text_bytes()));
+    outputs.list = output::share(sizes, room, |place, room| {
+        let item = &layout.items[place];
+        let index = scope.outputs.as_ref().map(|_| item.index);
+        let cell = style.cells.get(item.cell).copied().flatten();
+        let room = room.less_framing(index.or(cell).map_or(0, |_| LABEL_BYTES));
+        let mut output = match &item.what {
+            _ if style.metadata_only => metadata(transcript, item)?,
+            What::Stream(name) => outputs.stream(transcript, item, *name, room)?,
+            What::Message(message) => outputs.message(transcript, item, message, room)?,
         };
-        let share = left.resized(share);
-        let output = match &item.what {
-            What::Stream(name) => {
-                let mut output =
-                    stream(*name, &outputs.excerpt(transcript, item, share.less_framing(FRAMING))?);
-                if name.is_none() {
-                    output["includes_stderr"] = true.into();
-                }
-                output
-            }
-            What::Message(message) => outputs.message(transcript, item, message, share)?,
-        };
-        // A caller's limit counts only what is shown.
-        let shown = ["text", "data"].iter().find_map(|key| output.get(key));
-        left = left.less(room.size(shown.filter(|_| !room.is_default()).unwrap_or(&output)));
-        left = left.less_framing(1);
-        outputs.list[index] = output;
-    }
+        add(&mut output, json!({"index": index, "cell": cell}));
+        Ok::<_, base::Error>(output)
+    })?;
 
-    if let Some(gap) = layout.gap {
-        let mark =
-            format!("[colab-mcp: {} outputs left out, from offset {}]\n", gap.count, gap.offset);
-        outputs.list.insert(gap.before_item, stream(Some(Stream::Stderr), &mark));
-        outputs.cut(gap.offset);
+    let Some(gap) = layout.gap else { return Ok(outputs.marked(scope)) };
+    if scope.outputs.is_none() {
+        let (count, offset) = (gap.outputs.len(), gap.offset);
+        let mark = format!("[colab-mcp: {count} outputs left out, from offset {offset}]\n");
+        outputs.list.insert(gap.before_item, stream("stderr", &mark));
     }
-    if outputs.cut_at.is_some() {
-        outputs.list.push(stream(Some(Stream::Stderr), TRUNCATED));
-    }
-    Ok(outputs)
+    outputs.cut(gap.offset);
+    outputs.left_out = Some(gap.outputs);
+    Ok(outputs.marked(scope))
 }
 
-fn stream(name: Option<Stream>, text: &str) -> Value {
-    json!({"output_type": "stream", "name": name.unwrap_or(Stream::Stdout).name(), "text": text})
+/// How many outputs there are in `scope`, with none of them loaded.
+pub fn count_outputs(transcript: &Transcript, scope: &Scope) -> Result<usize> {
+    let none = Scope { outputs: Some(0..0), ..scope.clone() };
+    Ok(lay_out(transcript, &none, Room::Wire(0))?.count)
+}
+
+fn metadata(transcript: &Transcript, item: &Item) -> Result<Value> {
+    Ok(match &item.what {
+        What::Stream(name) => {
+            output::stream_metadata(name.unwrap_or(Stream::Stdout).name(), item.text_bytes())
+        }
+        What::Message(it) => output::metadata(&it.kind, &load(transcript, it)?, it.size()),
+    })
 }
 
 impl Outputs {
+    /// Outputs that were asked for by index have no marks among them.
+    fn marked(mut self, scope: &Scope) -> Self {
+        if self.cut_at.is_some() && scope.outputs.is_none() {
+            self.list.push(stream("stderr", TRUNCATED));
+        }
+        self
+    }
+
     fn cut(&mut self, at: u64) {
         self.cut_at = Some(self.cut_at.map_or(at, |earlier| earlier.min(at)));
     }
@@ -80,6 +102,19 @@ impl Outputs {
         let excerpt = excerpt(&transcript.text(), item.text.clone(), room)?;
         excerpt.left_out.inspect(|left_out| self.cut(left_out.start));
         Ok(excerpt.text)
+    }
+
+    fn stream(
+        &mut self,
+        transcript: &Transcript,
+        item: &Item,
+        name: Option<Stream>,
+        room: Room,
+    ) -> Result<Value> {
+        let text = self.excerpt(transcript, item, room.less_framing(FRAMING))?;
+        let mut output = stream(name.unwrap_or(Stream::Stdout).name(), &text);
+        add(&mut output, json!({"includes_stderr": name.is_none().then_some(true)}));
+        Ok(output)
     }
 
     fn message(
@@ -94,34 +129,16 @@ impl Outputs {
             let text = self.excerpt(transcript, item, room)?;
             content = json!({"data": {"text/plain": text}, "traceback": [text]});
         }
-        let mut output = json!({"output_type": message.kind});
-        let (key, mut body): (_, Value) = if message.kind == "error" {
-            let shown = |value: &Value| terminal::render(value.as_str().unwrap_or_default());
-            output["ename"] = shown(&content["ename"]).into();
-            output["evalue"] = shown(&content["evalue"]).into();
-            shrink(&mut output["evalue"], room.resized(room.bytes() / 4));
-            (
-                "traceback",
-                content["traceback"].as_array().into_iter().flatten().map(shown).collect(),
-            )
+        let (output, was_cut) = if message.kind == "error" {
+            output::error(&content, room)
         } else {
-            let bundle = &content["data"];
-            if let Some(picture) = self.gallery.add(transcript, (message, item.text.start), bundle)
-            {
-                output["picture"] = picture;
-            }
-            output["metadata"] = json!({});
-            if message.kind == "execute_result" {
-                output["execution_count"] = content["execution_count"].clone();
-            }
-            let text = bundle.as_object().and_then(|bundle| notebook::readable(bundle).text);
-            ("data", text.into_iter().map(|(mime, text)| (mime, terminal::render(&text))).collect())
+            let place = (message, item.index as u64);
+            let shown = self.gallery.add_message(transcript, place, &content["data"]);
+            output::rich(&message.kind, &content, shown, room)
         };
-        output[key] = Value::Null;
-        if shrink(&mut body, room.less_framing(room.size(&output))) {
+        if was_cut {
             self.cut(item.text.start);
         }
-        output[key] = body;
         Ok(output)
     }
 }

@@ -19,10 +19,20 @@ const MAX_DECODED_BYTES: u64 = 256 << 20;
 const MAX_JPEG_SIDE: u32 = 65_535;
 const JPEG_QUALITY: u8 = 85;
 
-/// A PNG or JPEG file whose header has been read.
+const FORMATS: [ImageFormat; 4] =
+    [ImageFormat::Png, ImageFormat::Jpeg, ImageFormat::Gif, ImageFormat::WebP];
+
+/// Takes base64 as kernels write it: perhaps wrapped, perhaps unpadded.
+pub fn decode_base64(mime: &str, base64: &str) -> Result<Vec<u8>> {
+    let digits: String = base64.split_ascii_whitespace().collect();
+    let decoded = STANDARD_NO_PAD.decode(digits.trim_end_matches('='));
+    decoded.map_err(|cause| Error::invalid(format!("the {mime} output is not base64: {cause}")))
+}
+
+/// A PNG, JPEG, GIF or WebP file whose header has been read.
 #[derive(Debug)]
 pub struct Picture {
-    pub mime: &'static str,
+    format: ImageFormat,
     pub original: Vec<u8>,
     pub width: u32,
     pub height: u32,
@@ -33,31 +43,31 @@ impl Picture {
     /// is told to, and a model's API rejects a mislabelled picture.
     pub fn decode(mime: &str, base64: &str) -> Result<Self> {
         let bad = |cause: String| Error::invalid(format!("the {mime} output {cause}"));
-        let digits: String = base64.split_ascii_whitespace().collect();
-        let original = STANDARD_NO_PAD
-            .decode(digits.trim_end_matches('='))
-            .map_err(|cause| bad(format!("is not base64: {cause}")))?;
-        let (format, mime) = match image::guess_format(&original) {
-            Ok(ImageFormat::Png) => (ImageFormat::Png, PNG),
-            Ok(ImageFormat::Jpeg) => (ImageFormat::Jpeg, JPEG),
-            _ => return Err(bad("is neither a PNG nor a JPEG picture".into())),
-        };
+        let original = decode_base64(mime, base64)?;
+        let format = image::guess_format(&original).ok().filter(|it| FORMATS.contains(it));
+        let format = format.ok_or_else(|| bad("is not a PNG, JPEG, GIF or WebP picture".into()))?;
         let (width, height) = ImageReader::with_format(Cursor::new(&original), format)
             .into_dimensions()
             .map_err(|cause| bad(format!("has a damaged header: {cause}")))?;
-        Ok(Self { mime, original, width, height })
+        Ok(Self { format, original, width, height })
     }
 
     pub fn extension(&self) -> &'static str {
-        if self.mime == PNG { "png" } else { "jpg" }
+        self.format.extensions_str()[0]
+    }
+
+    pub fn untouched(&self) -> (&'static str, String) {
+        (self.format.to_mime_type(), STANDARD.encode(&self.original))
     }
 
     /// The picture's type and base64, with no side over `max_dimension` and at
     /// most 1 MB long. Scaling blocks for as long as a large picture needs.
     pub fn fitted(&self, max_dimension: u32) -> Result<(&'static str, String)> {
         let longest = self.width.max(self.height);
-        if longest <= max_dimension && self.original.len() <= MAX_FITTED_BYTES {
-            return Ok((self.mime, STANDARD.encode(&self.original)));
+        // Some models refuse an animation, so of the others the first frame is sent.
+        let is_still = matches!(self.format, ImageFormat::Png | ImageFormat::Jpeg);
+        if is_still && longest <= max_dimension && self.original.len() <= MAX_FITTED_BYTES {
+            return Ok(self.untouched());
         }
         let mut pixels = self.pixels()?;
         let mut side = longest.min(max_dimension).clamp(1, MAX_JPEG_SIDE);
@@ -65,7 +75,7 @@ impl Picture {
             pixels = pixels.thumbnail(side, side);
         }
         // A plot is sharpest as PNG, and usually small enough too.
-        if self.mime == PNG {
+        if self.format != ImageFormat::Jpeg {
             let mut png = Cursor::new(Vec::new());
             pixels.write_to(&mut png, ImageFormat::Png).map_err(Error::internal)?;
             if png.get_ref().len() <= MAX_FITTED_BYTES {
@@ -90,8 +100,7 @@ impl Picture {
     fn pixels(&self) -> Result<DynamicImage> {
         let Self { width, height, .. } = self;
         let damaged = |cause| Error::invalid(format!("the picture is damaged: {cause}"));
-        let format = if self.mime == PNG { ImageFormat::Png } else { ImageFormat::Jpeg };
-        let reader = ImageReader::with_format(Cursor::new(&self.original), format);
+        let reader = ImageReader::with_format(Cursor::new(&self.original), self.format);
         let mut decoder = reader.into_decoder().map_err(damaged)?;
         if decoder.total_bytes() > MAX_DECODED_BYTES {
             let limit = MAX_DECODED_BYTES >> 20;
@@ -145,7 +154,7 @@ mod tests {
         let (mime, base64) = picture(bytes).fitted(max_dimension).unwrap();
         assert!(base64.len() <= 1_000_000, "{} characters", base64.len());
         let fitted = Picture::decode(mime, &base64).unwrap();
-        assert_eq!(fitted.mime, mime);
+        assert_eq!(fitted.untouched().0, mime);
         fitted
     }
 
@@ -163,7 +172,7 @@ mod tests {
     #[test]
     fn the_bytes_decide_the_type() {
         let picture = picture(&grey(8, 8, ImageFormat::Jpeg));
-        assert_eq!((picture.mime, picture.extension()), (JPEG, "jpg"));
+        assert_eq!((picture.untouched().0, picture.extension()), (JPEG, "jpg"));
     }
 
     #[test]
@@ -171,7 +180,7 @@ mod tests {
         for (format, mime) in [(ImageFormat::Png, PNG), (ImageFormat::Jpeg, JPEG)] {
             for (from, to) in [((200, 100), (50, 25)), ((60, 300), (10, 50)), ((900, 1), (50, 1))] {
                 let small = fitted(&grey(from.0, from.1, format), 50);
-                assert_eq!((small.mime, (small.width, small.height)), (mime, to));
+                assert_eq!((small.untouched().0, (small.width, small.height)), (mime, to));
             }
         }
     }
@@ -184,7 +193,7 @@ mod tests {
             _ => (hasher.hash_one((x, y)) as u32 | 0xff).to_be_bytes().into(),
         });
         let light = fitted(&file(noise, ImageFormat::Png), 2000);
-        assert_eq!(light.mime, JPEG);
+        assert_eq!(light.format, ImageFormat::Jpeg);
         assert!((600..1200).contains(&light.width), "{}", light.width);
         assert!((light.width * 5).abs_diff(light.height * 6) <= 6);
         assert_eq!(light.pixels().unwrap().into_rgb8()[(0, 0)].0, [255; 3]);
@@ -204,7 +213,7 @@ mod tests {
         let cause = |base64: &str| Picture::decode(PNG, base64).unwrap_err().message().to_owned();
         let png = grey(200, 200, ImageFormat::Png);
         assert!(cause("<svg/>").contains("is not base64"));
-        assert!(cause(&STANDARD.encode("GIF89a")).contains("neither a PNG nor a JPEG"));
+        assert!(cause(&STANDARD.encode("%PDF-1.7")).contains("is not a PNG, JPEG"));
         assert!(cause(&STANDARD.encode(&png[..12])).contains("damaged header"));
         let cut = picture(&png[..png.len() / 2]).fitted(50).unwrap_err();
         assert!(cut.message().starts_with("the picture is damaged"));

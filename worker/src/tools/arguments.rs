@@ -1,10 +1,11 @@
 //! Arguments that several tools share.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use base::{Code, Error, Result};
 use runs::{Submission, Task};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 use store::{Kind, Run};
 
@@ -14,7 +15,7 @@ const MAX_ARGV_CHARACTERS: usize = 100_000;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Target {
-    /// Session name; optional while there is only one.
+    /// Optional if there is only one.
     pub session: Option<String>,
 }
 
@@ -26,22 +27,67 @@ impl Target {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Wait {
-    /// Seconds to wait (default 50). It bounds only the wait, never the work.
+    /// Seconds to wait (default 50); work goes on.
     #[schemars(range(min = 0.1, max = 21600))]
     pub timeout: Option<f64>,
 }
 
+/// A notebook's cell. It is published as a string, so an index may come as one.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged)]
+pub enum CellName {
+    Index(i64),
+    /// An id, or if no cell has that id, perhaps an index.
+    Text(String),
+}
+
+impl CellName {
+    pub fn id(&self) -> Option<&str> {
+        match self {
+            Self::Index(_) => None,
+            Self::Text(text) => Some(text),
+        }
+    }
+
+    /// A negative one counts from the end.
+    pub fn index(&self) -> Option<i64> {
+        match self {
+            Self::Index(index) => Some(*index),
+            Self::Text(text) => text.trim().parse().ok(),
+        }
+    }
+}
+
+impl std::fmt::Display for CellName {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Index(index) => index.fmt(formatter),
+            Self::Text(text) => text.fmt(formatter),
+        }
+    }
+}
+
+impl JsonSchema for CellName {
+    fn schema_name() -> Cow<'static, str> {
+        "CellName".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "integer"]})
+    }
+}
+
 #[derive(Deserialize, JsonSchema)]
 pub struct NewRun {
-    /// Your key for this work. A repeat with it joins the first run, even after a crash.
+    /// Your key: a repeat with it joins the first run.
     #[schemars(length(min = 1, max = 200))]
-    request_id: Option<String>,
-    /// A name for the run in listings.
+    pub request_id: Option<String>,
+    /// A name for listings.
     #[schemars(length(max = 200))]
-    label: Option<String>,
-    /// Names from COLAB_MCP_SECRETS to set as environment variables. Values are masked in output.
+    pub label: Option<String>,
+    /// Names from COLAB_MCP_SECRETS to put in the environment, masked in output.
     #[serde(default)]
-    secrets: Vec<String>,
+    pub secrets: Vec<String>,
 }
 
 impl NewRun {
@@ -57,12 +103,12 @@ impl NewRun {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Command {
-    /// Program and arguments. No shell is involved; for one, use ["bash","-c","..."].
+    /// Program and arguments; no shell, unless you run bash -c.
     #[schemars(length(min = 1))]
     argv: Vec<String>,
-    /// An existing folder inside /content, the runtime's root. Default: the session's workdir, else /content.
+    /// An existing folder in /content, the runtime's root. Default: the workdir, else /content.
     cwd: Option<String>,
-    /// Variables to lay over the runtime's. Use `secrets` for keys.
+    /// Variables to add. Use `secrets` for keys.
     environment: Option<BTreeMap<String, String>>,
 }
 
@@ -70,21 +116,26 @@ impl Command {
     pub fn submission(self, call: &Call, run: NewRun) -> Result<Submission> {
         check_argv("argv", &self.argv)?;
         let environment = self.environment.unwrap_or_default();
-        for (key, value) in &environment {
-            let is_name = !key.is_empty()
-                && !key.starts_with(|first: char| first.is_ascii_digit())
-                && key.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
-            if !is_name {
-                return Err(Error::invalid(format!(
-                    "`environment` key `{key}` is not a variable name"
-                )));
-            }
-            refuse_nul(&format!("environment.{key}"), value)?;
-        }
+        check_environment(&environment)?;
         refuse_nul("cwd", self.cwd.as_deref().unwrap_or_default())?;
         let task = Task::Process { argv: self.argv, environment };
         Ok(Submission { cwd: self.cwd, ..run.submission(call, task)? })
     }
+}
+
+pub fn check_environment(environment: &BTreeMap<String, String>) -> Result<()> {
+    for (key, value) in environment {
+        let is_name = !key.is_empty()
+            && !key.starts_with(|first: char| first.is_ascii_digit())
+            && key.chars().all(|it| it.is_ascii_alphanumeric() || it == '_');
+        if !is_name {
+            return Err(Error::invalid(format!(
+                "`environment` key `{key}` is not a variable name"
+            )));
+        }
+        refuse_nul(&format!("environment.{key}"), value)?;
+    }
+    Ok(())
 }
 
 pub fn check_argv(name: &str, argv: &[String]) -> Result<()> {
@@ -108,9 +159,9 @@ pub fn refuse_nul(name: &str, text: &str) -> Result<()> {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Process {
-    /// From colab_process_start or colab_run_command.
+    /// The run_id of a process.
     process_id: String,
-    /// The process's session; optional.
+    /// Optional.
     session: Option<String>,
 }
 
@@ -130,7 +181,7 @@ impl Process {
 pub struct RunId {
     /// A run_id or process_id.
     run_id: String,
-    /// The run's session; optional.
+    /// Optional.
     session: Option<String>,
 }
 

@@ -6,7 +6,7 @@
 use base::{Error, Result};
 use serde_json::{Map, Value};
 
-use super::schema::{required, type_of};
+use super::schema::{required, type_of, types};
 
 pub fn arguments(schema: &Value, arguments: Value) -> Result<Value> {
     match arguments {
@@ -18,7 +18,10 @@ pub fn arguments(schema: &Value, arguments: Value) -> Result<Value> {
 }
 
 fn value(schema: &Value, given: Value, name: &str) -> Result<Value> {
-    let wanted = type_of(schema);
+    let wanted = match given {
+        Value::Number(_) if types(schema).any(|it| it == "integer") => "integer",
+        _ => type_of(schema),
+    };
     let given = match given {
         Value::String(text) if wanted != "string" => {
             serde_json::from_str(&text).unwrap_or(text.into())
@@ -37,6 +40,10 @@ fn value(schema: &Value, given: Value, name: &str) -> Result<Value> {
             counted(schema, items.len(), ["minItems", "maxItems", "items"], name)?;
             let check = |(index, item)| value(&schema["items"], item, &format!("{name}[{index}]"));
             items.into_iter().enumerate().map(check).collect()
+        }
+        // Free-form: its values are the user's data, so none is reinterpreted.
+        ("object", Value::Object(fields)) if schema["additionalProperties"] == true => {
+            Ok(fields.into())
         }
         ("object", Value::Object(fields)) => object(schema, fields, &format!("{name}.")),
         (wanted, given) => {
@@ -60,7 +67,7 @@ fn object(schema: &Value, given: Map<String, Value>, prefix: &str) -> Result<Val
         };
         if !given.is_null() || any_key.is_some() {
             checked.insert(key, value(inner, given, &name)?);
-        } else if inner["type"].is_array() {
+        } else if types(inner).any(|it| it == "null") {
             // Kept, for the argument to which null means something.
             checked.insert(key, given);
         }

@@ -64,10 +64,9 @@ impl Tool for ProcessOutput {
     const EFFECT: Effect = Effect::Reads;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let mut until = Until::new(self.until.as_deref())?;
+        let mut until = Until::new(self.until.as_deref(), self.offset)?;
         let text_of = |transcript: &Transcript| self.stream.text(transcript);
-        let watch =
-            until.wait(call, self.process.find(call)?, self.timeout, self.offset, text_of).await?;
+        let watch = until.wait(call, self.process.find(call)?, self.timeout, text_of).await?;
 
         let progress = watch.progress();
         let (run, stream) = (&progress.run, self.stream.only());

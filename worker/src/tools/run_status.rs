@@ -1,17 +1,19 @@
+mod cells;
 mod overview;
+mod several;
 pub mod until;
 
-use base::Result;
+use base::{Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use store::Run;
+use store::{Run, Status};
 
-use self::overview::overview;
+use self::overview::{Overview, since};
 use self::until::Until;
 use super::arguments::find_run;
 use super::{Call, Effect, Tool};
-use crate::reply::{Reply, Room, outputs};
+use crate::reply::{Reply, Room, Scope, Style, outputs};
 use crate::view::{self, add};
 
 /// One run's status and output, after waiting for its end or for a matching line. With no id:
@@ -20,7 +22,11 @@ use crate::view::{self, add};
 pub struct RunStatus {
     /// A run_id or process_id.
     run_id: Option<String>,
-    /// The run's session; optional.
+    /// Several: waits for the first to end or match.
+    #[schemars(length(max = 50))]
+    #[serde(default)]
+    run_ids: Vec<String>,
+    /// Only runs of this session.
     session: Option<String>,
     /// Seconds to wait for the end or a match.
     #[schemars(range(min = 0, max = 21600), extend("default" = 0))]
@@ -31,24 +37,70 @@ pub struct RunStatus {
     /// Show only what is new since this tool's last `next_offset`. With no id: runs to skip.
     #[serde(default)]
     offset: u64,
+    /// List each cell's state.
+    #[serde(default)]
+    include_cells: bool,
+    /// Cells to skip in that list.
+    cell_offset: Option<usize>,
+    /// With no id: only these.
+    #[schemars(extend("enum" = STATUSES), with = "Option<String>")]
+    status: Option<Status>,
+    /// With no id: runs active since an ISO time, or for a span like 12h.
+    since: Option<String>,
 }
+
+const STATUSES: [&str; 7] =
+    ["queued", "running", "succeeded", "failed", "cancelled", "lost", "unknown"];
 
 impl Tool for RunStatus {
     const NAME: &str = "colab_run_status";
     const EFFECT: Effect = Effect::Reads;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let Some(id) = &self.run_id else {
-            return overview(call, self.offset.try_into().unwrap_or(u32::MAX)).await;
-        };
-        let mut until = Until::new(self.until.as_deref())?;
-        let run = find_run(call, id, self.session.as_deref())?;
-        let watch = until.wait(call, run, self.timeout, self.offset, |it| Ok(it.text())).await?;
+        let wants_cells = self.include_cells || self.cell_offset.is_some();
+        let session = self.session.as_deref();
+        if self.run_id.is_none() && self.run_ids.is_empty() {
+            refuse("until", self.until.is_some(), "needs `run_id` or `run_ids`")?;
+            refuse("include_cells", wants_cells, "needs `run_id`")?;
+            let since = self.since.as_deref().map(since).transpose()?;
+            let skip = self.offset.try_into().unwrap_or(u32::MAX);
+            return Overview { session, status: self.status, since, skip }.show(call).await;
+        }
+        for (name, is_given) in [("status", self.status.is_some()), ("since", self.since.is_some())]
+        {
+            refuse(name, is_given, "filters the list of runs, so it cannot go with an id")?;
+        }
+        let mut until = Until::new(self.until.as_deref(), self.offset)?;
+        let mut runs: Vec<Run> = Vec::new();
+        for id in self.run_id.iter().chain(&self.run_ids) {
+            if runs.iter().all(|run| run.id != *id) {
+                runs.push(find_run(call, id, session)?);
+            }
+        }
+        if !self.run_ids.is_empty() {
+            refuse("offset", self.offset > 0, "is for one run, so it cannot go with `run_ids`")?;
+            refuse("include_cells", wants_cells, "is for one run, so it cannot go with `run_ids`")?;
+            return several::show(call, runs, &until, self.timeout).await;
+        }
+        let watch = until.wait(call, runs.remove(0), self.timeout, |it| Ok(it.text())).await?;
 
-        let progress = watch.progress();
+        let progress = call.work.with_notebook_saved(watch.progress()).await;
         let mut reply = view::run::history(&progress);
         add(&mut reply, until.fields());
+        if wants_cells {
+            // The outputs keep a third, so that a failure still comes with its traceback.
+            let room = Room::beside(&reply, None).less(2 * until.argument().len());
+            let room = room.resized(room.bytes() * 2 / 3);
+            add(&mut reply, cells::show(call, &progress, self.cell_offset, room)?);
+        }
         outputs_and_next(call, reply, &progress.run, self.offset, None, &until.argument())
+    }
+}
+
+fn refuse(name: &str, is_given: bool, why: &str) -> Result<()> {
+    match is_given {
+        true => Err(Error::invalid(format!("`{name}` {why}")).with("argument", name)),
+        false => Ok(()),
     }
 }
 
@@ -73,7 +125,11 @@ fn outputs_and_next(
 ) -> Result<Reply> {
     let transcript = call.work.runs.transcript(run)?;
     let room = Room::beside(&reply, limit).less_framing(2 * until.len());
-    let outputs = tokio::task::block_in_place(|| outputs(&transcript, from, room))?;
+    let scope = Scope { from, ..Scope::default() };
+    let style = Style { cells: view::run::cell_indexes(run), ..Style::default() };
+    let (images, outputs) = tokio::task::block_in_place(|| {
+        outputs(&transcript, &scope, &style, room).map(|it| (it.gallery.images(), it))
+    })?;
     let end = transcript.text().len();
     let page = outputs.cut_at.map(|at| format!("colab_run_output run_id={} offset={at}", run.id));
     reply["outputs"] = outputs.list.into();
@@ -84,7 +140,7 @@ fn outputs_and_next(
         }
     };
     add(&mut reply, more);
-    Ok(Reply::within(reply, room).with_images(outputs.gallery.images()))
+    Ok(Reply::within(reply, room).with_images(images))
 }
 
 /// The call that waits on for a run, and shows its output from `offset`.

@@ -10,10 +10,15 @@ pub fn accepted<T: JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-/// The one type that a schema has besides null.
+/// The type that is published: the first besides null.
 pub fn type_of(schema: &Value) -> &str {
-    let mut types = schema["type"].as_array().into_iter().flatten().chain([&schema["type"]]);
-    types.find_map(|name| name.as_str().filter(|name| *name != "null")).unwrap_or_default()
+    types(schema).find(|name| *name != "null").unwrap_or_default()
+}
+
+/// Every type that is accepted.
+pub fn types(schema: &Value) -> impl Iterator<Item = &str> {
+    let listed = schema["type"].as_array().into_iter().flatten();
+    listed.chain([&schema["type"]]).filter_map(Value::as_str)
 }
 
 /// The properties that have no default and cannot be left out.
@@ -67,7 +72,7 @@ fn limits(schema: &Value) -> String {
         words += &format!(" From {least} to {most}.");
     }
     for (key, unit) in [("maxItems", "items"), ("maxLength", "bytes")] {
-        words.extend(schema.get(key).map(|most| format!(" At most {most} {unit}.")));
+        words.extend(schema.get(key).map(|most| format!(" Max {most} {unit}.")));
     }
     let default =
         schema.get("default").filter(|default| !default.is_null() && **default != json!([]));

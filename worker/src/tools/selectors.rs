@@ -1,17 +1,53 @@
 //! The output selectors, which a notebook's cells and a run's share.
 
-use base::Result;
-use serde_json::Value;
+use std::ops::Range;
+use std::path::Path;
 
-use crate::reply::{Gallery, Room};
+use base::{Error, Result};
+use runs::Transcript;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-#[derive(serde::Deserialize, schemars::JsonSchema)]
-pub struct Selectors {}
+use crate::reply::{self, Gallery, Image, LONGEST_SIDE, Room, Saved, Scope, Size, Style};
+use crate::view::add;
+
+/// For the fields around the list of outputs.
+const FRAMING: usize = 120;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Selectors {
+    /// First output to show, from 0; negative counts from the end.
+    start_output: Option<i64>,
+    /// Last output to show.
+    end_output: Option<i64>,
+    /// Only the outputs' types and sizes.
+    #[serde(default)]
+    metadata_only: bool,
+    /// Show up to 4 pictures. Default none; files are listed either way.
+    images: Option<Images>,
+    /// Pixels for preview (default 1568).
+    #[schemars(range(min = 1, max = 8000))]
+    max_image_dimension: Option<u32>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Images {
+    None,
+    Preview,
+    Original,
+}
 
 impl Selectors {
     /// Whether the caller gave any.
     pub fn is_given(&self) -> bool {
-        false
+        self.picks_outputs() || self.size().is_some()
+    }
+
+    /// Whether the caller asked for outputs one by one, and not only about pictures.
+    pub fn picks_outputs(&self) -> bool {
+        self.start_output.is_some() || self.end_output.is_some() || self.metadata_only
     }
 
     /// One cell's Jupyter outputs, as the fields of a reply, within `room`. Pictures
@@ -19,15 +55,64 @@ impl Selectors {
     pub fn show(
         &self,
         outputs: &[Value],
-        _room: Room,
-        _gallery: &mut Gallery,
-        _pictures: &std::path::Path,
+        room: Room,
+        gallery: &mut Gallery,
+        pictures: &Path,
     ) -> Result<Value> {
-        Ok(serde_json::json!({"output_count": outputs.len()}))
+        let (wanted, metadata_only) = (self.wanted(outputs.len())?, self.metadata_only);
+        let saved = Saved { outputs, wanted, metadata_only, folder: pictures };
+        let (shown, left_out) = saved.show(room.less_framing(FRAMING), gallery);
+        Ok(fields(outputs.len(), shown, left_out))
+    }
+
+    /// The same for a run or one of its cells, loading only what is shown.
+    /// `cells` is as in [`Style`].
+    pub fn show_run(
+        &self,
+        transcript: &Transcript,
+        (cell, cells): (Option<usize>, &[Option<usize>]),
+        room: Room,
+    ) -> Result<(Value, Gallery)> {
+        let mut scope = Scope { cell, ..Scope::default() };
+        let count = reply::count_outputs(transcript, &scope)?;
+        scope.outputs = Some(self.wanted(count)?);
+        let style = Style { metadata_only: self.metadata_only, cells };
+        let shown = reply::outputs(transcript, &scope, &style, room.less_framing(FRAMING))?;
+        let mut fields = fields(count, shown.list, shown.left_out);
+        add(&mut fields, json!({"cut_at_offset": shown.cut_at.filter(|_| !self.metadata_only)}));
+        Ok((fields, shown.gallery))
     }
 
     /// The image blocks of the reply.
-    pub fn images(&self, gallery: Gallery) -> Vec<crate::reply::Image> {
-        gallery.images()
+    pub fn images(&self, gallery: Gallery) -> Vec<Image> {
+        self.size().map(|size| gallery.images_of(size)).unwrap_or_default()
     }
+
+    fn size(&self) -> Option<Size> {
+        match (self.images, self.max_image_dimension) {
+            (None, None) | (Some(Images::None), _) => None,
+            (Some(Images::Original), _) => Some(Size::Original),
+            (_, side) => Some(Size::Within(side.unwrap_or(LONGEST_SIDE))),
+        }
+    }
+
+    /// As with a slice, a range may reach past the outputs: cells have different numbers.
+    fn wanted(&self, count: usize) -> Result<Range<usize>> {
+        let (start, end) = (self.start_output.unwrap_or(0), self.end_output.unwrap_or(-1));
+        if start > end && (start < 0) == (end < 0) {
+            let message = format!("`start_output` is {start}, which is after `end_output`, {end}");
+            return Err(Error::invalid(message).with("argument", "start_output"));
+        }
+        let count = count as i64;
+        let place = |index: i64| if index < 0 { index + count } else { index };
+        let start = place(start).clamp(0, count);
+        Ok(start as usize..place(end).saturating_add(1).clamp(start, count) as usize)
+    }
+}
+
+fn fields(count: usize, outputs: Vec<Value>, left_out: Option<Range<usize>>) -> Value {
+    let mut fields = json!({"output_count": count, "outputs": outputs});
+    let left_out = left_out.map(|it| json!({"start_output": it.start, "end_output": it.end - 1}));
+    add(&mut fields, json!({"outputs_left_out": left_out}));
+    fields
 }

@@ -49,6 +49,7 @@ pub fn record(progress: &Progress) -> Value {
         });
         add(&mut view, end);
     }
+    add(&mut view, json!({"warning": state.memory_warning}));
     add(&mut view, run::caveats(progress));
     view
 }

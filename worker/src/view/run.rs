@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use base::time::{self, Timestamp};
-use base::{Code, Error};
-use runs::Progress;
+use base::{Code, Error, Result};
+use runs::{Progress, Transcript};
 use serde_json::{Value, json};
 use store::{Kind, Run, Status};
 
@@ -44,12 +44,14 @@ pub fn outcome(progress: &Progress) -> Value {
     let more = json!({
         "label": run.label,
         "active_run_id": state.active_run_id.as_ref().filter(|_| state.status == Status::Queued),
+        "active_run_label": state.active_run_label.as_ref().filter(|_| state.status == Status::Queued),
         "exit_code": state.exit_code,
         "exception": state.exception,
-        "failed_cell": state.failed_cell.filter(|_| run.kind == Kind::Notebook),
+        "failed_cell": state.failed_cell.filter(|_| run.kind == Kind::Notebook && run.notebook.is_none()),
         "cause": state.cause,
         "message": state.message,
         "consent_url": run.consent_url,
+        "warning": state.memory_warning,
         "duration_seconds": duration(run).map(time::seconds),
     });
     add(&mut view, more);
@@ -63,11 +65,16 @@ pub fn outcome(progress: &Progress) -> Value {
 /// What limits our knowledge of the run, if anything does.
 pub fn caveats(progress: &Progress) -> Value {
     let run = &progress.run;
-    let is_partial =
-        run.output_cut || run.state.dropped_bytes > 0 || !run.state.truncated.is_empty();
+    let is_partial = run.output_cut
+        || run.state.dropped_bytes > 0
+        || !run.state.truncated.is_empty()
+        || run.pruned_at.is_some();
     let is_stale = progress.error.is_some() || run.output_cut;
     json!({
         "output_complete": (run.state.has_ended() && (is_partial || !run.complete)).then_some(false),
+        "output_pruned": run.pruned_at.map(|at| format!(
+            "Its output was deleted at {at}, under COLAB_MCP_KEEP_OUTPUT_DAYS or COLAB_MCP_KEEP_OUTPUT_GB."
+        )),
         "dropped_bytes": Some(run.state.dropped_bytes).filter(|bytes| *bytes > 0),
         "connection_error": progress.error.as_ref().map(connection_error),
         "last_observed_at": run.observed_at.filter(|_| is_stale),
@@ -87,9 +94,11 @@ pub fn history(progress: &Progress) -> Value {
     let run = &progress.run;
     let hours = duration(run).map(|duration| duration.as_secs_f64() / 3600.0);
     let mut view = outcome(progress);
-    let more = json!({
+    let mut more = json!({
         "kind": run.kind,
-        "argv": (run.kind == Kind::Process).then(|| argv(run)),
+        "argv": matches!(run.kind, Kind::Process | Kind::Job).then(|| argv(run)),
+        "started_code_cells": (run.kind == Kind::Notebook).then(|| run.state.started_cells()),
+        "completed_code_cells": (run.kind == Kind::Notebook).then_some(run.state.cells_done),
         "cells_done": (run.kind == Kind::Notebook).then_some(run.state.cells_done),
         "cells": (run.kind == Kind::Notebook).then_some(run.cells),
         "exports": super::transfer::export_states(run),
@@ -98,6 +107,100 @@ pub fn history(progress: &Progress) -> Value {
         "ended_at": ended_at(run),
         "estimated_units": hours.zip(run.units_per_hour.filter(|rate| *rate > 0.0)).map(|(hours, rate)| units(hours * rate)),
     });
+    // A kind's own details know better: a job has paid for several runtimes.
+    if let Value::Object(more) = &mut more {
+        more.retain(|key, _| view.get(key).is_none());
+    }
     add(&mut view, more);
     view
+}
+
+/// A run in a list.
+pub fn row(progress: &Progress, transcript: &Transcript) -> Result<Value> {
+    let (mut row, of_job) = (history(progress), super::job::details(&progress.run));
+    if let Value::Object(fields) = &mut row {
+        fields.retain(|key, _| !key.ends_with("_code_cells") && of_job.get(key).is_none());
+    }
+    add(&mut row, super::job::brief(&progress.run));
+    add(&mut row, json!({"last_line": transcript.text().last_line()?}));
+    Ok(row)
+}
+
+/// Makes a row fit: long values are shortened, and then the fields that matter least go.
+pub fn fit_row(row: &mut Value, room: Room) {
+    /// Most wanted first. The fields that are not named go before any of these.
+    const KEPT: &[&str] = &[
+        "run_id",
+        "status",
+        "matched",
+        "label",
+        "exit_code",
+        "cause",
+        "exception",
+        "failed_cell",
+        "matched_line",
+        "waiting",
+        "save_error",
+        "last_line",
+        "output_pruned",
+        "connection_error",
+        "progress_pct",
+        "output_dir",
+        "output_path",
+        "exports",
+        "duration_seconds",
+        "estimated_units",
+        "hardware",
+        "ended_at",
+        "created_at",
+        "session",
+        "kind",
+        "message",
+    ];
+    let rank = |key: &str| KEPT.iter().position(|kept| *kept == key).unwrap_or(KEPT.len());
+    if room.size(row) <= room.bytes() {
+        return;
+    }
+    let longest = room.resized((room.bytes() / 4).max(100));
+    for key in [
+        "argv",
+        "label",
+        "exception",
+        "message",
+        "matched_line",
+        "last_line",
+        "waiting",
+        "save_error",
+        "exports",
+    ] {
+        row.get_mut(key).map(|value| shrink(value, longest));
+    }
+    while room.size(row) > room.bytes()
+        && let Value::Object(fields) = row
+        && let Some(least) = fields.keys().filter(|it| rank(it) > 2).max_by_key(|it| rank(it))
+    {
+        let least = least.clone();
+        fields.shift_remove(&least);
+    }
+}
+
+/// How many runs have each status.
+pub fn counts(counts: impl IntoIterator<Item = (Status, u32)>) -> Value {
+    let mut all = json!({});
+    for (status, count) in counts {
+        let total = &mut all[json!(status).as_str().unwrap_or_default()];
+        *total = (total.as_u64().unwrap_or(0) + u64::from(count)).into();
+    }
+    all
+}
+
+/// For each place in a notebook run's queue, the cell's index in the notebook
+/// when the run began. Injected parameters have none. Empty for other runs.
+pub fn cell_indexes(run: &Run) -> &[Option<usize>] {
+    run.notebook.as_ref().map_or(&[], |notebook| &notebook.indexes)
+}
+
+/// The index that callers know a cell by. Without a notebook, it is its place.
+pub fn cell_index(run: &Run, place: usize) -> Option<usize> {
+    cell_indexes(run).get(place).copied().unwrap_or(Some(place))
 }

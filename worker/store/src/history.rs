@@ -1,1 +1,125 @@
-//! Queries over past runs.
+//! Queries over past runs. Those that count or sort read only an index.
+
+use base::Result;
+use base::time::Timestamp;
+use rusqlite::{Params, Row};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::database::sqlite_error;
+use crate::{Run, Status, Tables};
+
+/// Which runs to list. Those that are part of a job never are.
+#[derive(Default)]
+pub struct Filter<'a> {
+    pub session: Option<&'a str>,
+    pub status: Option<Status>,
+    /// Those that had not ended by then.
+    pub since: Option<Timestamp>,
+}
+
+/// The rows that a [`Filter`], as the first three parameters, lets through.
+macro_rules! filtered {
+    () => {
+        "FROM runs INDEXED BY listed_runs WHERE part_of IS NULL
+            AND (?1 IS NULL OR session = ?1) AND (?2 IS NULL OR status = ?2) AND last_active >= ?3"
+    };
+}
+
+impl Filter<'_> {
+    fn parameters(&self) -> (Option<&str>, Option<String>, i64) {
+        let status = json!(self.status).as_str().map(str::to_owned);
+        (self.session, status, self.since.map_or(i64::MIN, |since| since.as_millisecond()))
+    }
+}
+
+/// A run whose output may be deleted.
+pub struct Prunable {
+    pub id: String,
+    /// In milliseconds since the epoch.
+    pub ended_at: i64,
+}
+
+/// The runs whose output nothing is waiting for.
+macro_rules! prunable {
+    () => {
+        "FROM runs WHERE complete AND pruned_at IS NULL
+            AND id NOT IN (SELECT id FROM runs WHERE record ->> '$.notebook.unsaved')
+            AND NOT EXISTS (SELECT 1 FROM runs job WHERE job.id = runs.part_of AND NOT job.complete)"
+    };
+}
+
+impl Tables<'_> {
+    /// A page of the runs: those of `project` before all others, and within each
+    /// the unfinished, then those that ended last.
+    pub fn recent_runs(
+        &self,
+        filter: &Filter,
+        project: &str,
+        skip: u32,
+        limit: u32,
+    ) -> Result<Vec<Run>> {
+        let (session, status, since) = filter.parameters();
+        let page = concat!(
+            "WHERE rowid IN (SELECT rowid ",
+            filtered!(),
+            " ORDER BY project != ?4, last_active DESC, rowid DESC LIMIT ?5 OFFSET ?6)
+            ORDER BY project != ?4, last_active DESC, rowid DESC"
+        );
+        self.select(page, (session, status, since, project, limit, skip))
+    }
+
+    pub fn count_runs(&self, filter: &Filter) -> Result<Vec<(Status, u32)>> {
+        let counts = concat!("SELECT status, count(*) ", filtered!(), " GROUP BY status");
+        self.query(counts, filter.parameters(), |row| {
+            let status = Status::deserialize(Value::String(row.get(0)?));
+            Ok((status.unwrap_or(Status::Unknown), row.get(1)?))
+        })
+    }
+
+    /// The runs that are unfinished or not yet all home, oldest first, less a job's own.
+    pub fn live_runs(&self) -> Result<Vec<Run>> {
+        let live = "INDEXED BY open_runs WHERE NOT complete AND part_of IS NULL ORDER BY rowid";
+        self.select(live, [])
+    }
+
+    /// The last run of each notebook that a session has run.
+    pub fn notebooks_of(&self, session_id: &str) -> Result<Vec<Run>> {
+        let last = "WHERE rowid IN (SELECT max(rowid) FROM runs WHERE session_id = ?
+            AND record ->> '$.notebook.path' IS NOT NULL GROUP BY record ->> '$.notebook.path')";
+        self.select(last, [session_id])
+    }
+
+    /// Newest first.
+    pub fn prunable_runs(&self) -> Result<Vec<Prunable>> {
+        let all = concat!("SELECT id, last_active ", prunable!(), " ORDER BY last_active DESC");
+        self.query(all, [], |row| Ok(Prunable { id: row.get(0)?, ended_at: row.get(1)? }))
+    }
+
+    /// Marks a run as pruned, unless something has come to wait for its output.
+    pub fn mark_pruned(&self, id: &str, at: Timestamp) -> Result<()> {
+        let still = concat!("SELECT 1 ", prunable!(), " AND id = ?");
+        if !self.query(still, [id], |_| Ok(()))?.is_empty() {
+            self.update(id, |run: &mut Run| run.pruned_at = Some(at))?;
+        }
+        Ok(())
+    }
+
+    /// The ids of the runs that were marked at the time that the last one was.
+    pub fn last_pruned(&self) -> Result<Vec<String>> {
+        let last = "SELECT id FROM runs WHERE pruned_at =
+            (SELECT max(pruned_at) FROM runs WHERE pruned_at IS NOT NULL)";
+        self.query(last, [], |row| row.get(0))
+    }
+
+    fn query<T>(
+        &self,
+        sql: &'static str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let statement = self.connection.prepare_cached(sql);
+        let rows = statement.and_then(|mut statement| statement.query_map(params, read)?.collect());
+        rows.map_err(|cause| sqlite_error(self.path, cause))
+    }
+}

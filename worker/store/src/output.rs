@@ -3,7 +3,7 @@
 //! Its files only grow, and hold the same bytes at the same offsets as on the
 //! runtime. So their lengths are the cursor, and any process may copy.
 
-use std::fs::File;
+use std::fs::{DirEntry, File};
 use std::io::{ErrorKind, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 
@@ -106,6 +106,29 @@ impl Output {
         let opened =
             File::open(&path).and_then(|mut file| file.seek(SeekFrom::Start(offset)).map(|_| file));
         opened.map_err(|cause| Error::io("read", &path, cause))
+    }
+
+    /// The size of the output.
+    pub fn bytes(&self) -> u64 {
+        let sizes = self.files().filter_map(|file| file.metadata().ok());
+        sizes.map(|found| found.len()).sum()
+    }
+
+    /// Deletes the output, and leaves what else is kept of the run.
+    pub fn delete(&self) -> Result<()> {
+        self.files().try_for_each(|file| files::remove(&file.path()))?;
+        // Fails, as it should, unless the folder is empty now.
+        let _ = std::fs::remove_dir(&self.folder);
+        Ok(())
+    }
+
+    /// The journal, and the pictures and files that were taken out of it.
+    fn files(&self) -> impl Iterator<Item = DirEntry> {
+        let is_output = |name: &str| {
+            name.starts_with("output-") || JournalFile::ALL.iter().any(|file| file.name() == name)
+        };
+        let all = self.folder.read_dir().into_iter().flatten().flatten();
+        all.filter(move |file| file.file_name().to_str().is_some_and(is_output))
     }
 
     /// Puts the copy on disk, where it must be before the runtime is released.

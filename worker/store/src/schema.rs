@@ -27,11 +27,19 @@ const MIGRATIONS: &[&str] = &["
         session_id TEXT AS (record ->> 'session_id') STORED,
         request_id TEXT AS (record ->> 'request_id') STORED,
         project TEXT AS (record ->> 'project') STORED,
-        complete INTEGER AS (record ->> 'complete') STORED
+        complete INTEGER AS (record ->> 'complete') STORED,
+        session TEXT AS (record ->> 'session') STORED,
+        status TEXT AS (record ->> '$.state.status') STORED,
+        -- When it ended, in milliseconds; until then, later than any time.
+        last_active INTEGER AS (ifnull(record ->> '$.state.ended_at', 1 << 62)) STORED,
+        part_of TEXT AS (record ->> 'part_of') STORED,
+        pruned_at TEXT AS (record ->> 'pruned_at') STORED
     );
     CREATE UNIQUE INDEX runs_by_request ON runs (request_id);
     CREATE INDEX runs_by_session ON runs (session_id);
-    CREATE INDEX runs_by_project ON runs (project);
+    CREATE INDEX listed_runs ON runs (status, last_active DESC, project, session)
+        WHERE part_of IS NULL;
+    CREATE INDEX pruned_runs ON runs (pruned_at) WHERE pruned_at IS NOT NULL;
     CREATE INDEX open_runs ON runs (session_id) WHERE NOT complete;
     CREATE INDEX exporting_runs ON runs (session_id) WHERE record ->> '$.exports.open';
     CREATE INDEX unsaved_notebooks ON runs (session_id) WHERE record ->> '$.notebook.unsaved';

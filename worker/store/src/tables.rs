@@ -97,22 +97,6 @@ impl<'a> Tables<'a> {
         self.select(filter, [session_id])
     }
 
-    /// A page of the runs, newest first, and those of `project` before all others.
-    pub fn recent_runs(&self, project: &str, skip: u32, limit: u32) -> Result<Vec<Run>> {
-        let here = "WHERE project = ? ORDER BY rowid DESC LIMIT ? OFFSET ?";
-        let mut runs: Vec<Run> = self.select(here, (project, limit, skip))?;
-        let room = limit - runs.len() as u32;
-        let elsewhere = "WHERE project != ?1 AND ?2 > 0 ORDER BY rowid DESC LIMIT ?2
-            OFFSET max(0, ?3 - (SELECT count(*) FROM runs WHERE project = ?1))";
-        runs.extend(self.select(elsewhere, (project, room, skip))?);
-        Ok(runs)
-    }
-
-    pub fn count_runs(&self) -> Result<u32> {
-        let count = self.connection.query_row("SELECT count(*) FROM runs", [], |row| row.get(0));
-        count.map_err(|cause| sqlite_error(self.path, cause))
-    }
-
     pub(crate) fn select<T: Record>(
         &self,
         filter: &'static str,

@@ -1,8 +1,11 @@
 //! What has been going on: recent runs, live sessions and their cost.
 
-use base::Result;
-use runs::{Pace, Watch};
+use base::time::{self, Timestamp};
+use base::{Error, Result};
+use runs::{Pace, Progress, Watch};
 use serde_json::{Value, json};
+use store::Status;
+use store::history::Filter;
 
 use crate::reply::{Reply, Room, shrink};
 use crate::tools::Call;
@@ -10,36 +13,132 @@ use crate::view::{self, add};
 
 /// More than ever fit in a reply.
 const LISTED: u32 = 40;
+const LARGEST_ROW: Room = Room::Wire(900);
+const LARGEST_SESSION_LIST: Room = Room::Wire(4000);
 
-pub async fn overview(call: &Call, skip: u32) -> Result<Reply> {
-    let (work, project) = (&call.work, &call.work.sessions.project);
-    let recent = work.sessions.store.read(|tables| tables.recent_runs(project, skip, LISTED))?;
-    let watches = call.look_at(recent, Pace::Steady).await;
-    let sessions = work.sessions.tracked()?;
-    let mut live = json!({
-        "sessions": sessions.iter().map(view::session::brief).collect::<Value>(),
-        "burn_rate": view::session::burn_rate(&sessions),
-    });
-    let mut room = Room::beside(&live, None);
-    let mut runs = Vec::new();
-    for progress in watches.iter().map(Watch::progress) {
-        let mut view = view::run::history(&progress);
-        let last_line = work.runs.transcript(&progress.run)?.text().last_line()?;
-        let elsewhere = Some(&progress.run.project).filter(|folder| *folder != project);
-        add(&mut view, json!({"last_line": last_line, "project": elsewhere}));
-        shrink(&mut view, Room::Wire(900));
-        if room.size(&view) >= room.bytes() {
-            break;
+pub struct Overview<'a> {
+    pub session: Option<&'a str>,
+    pub status: Option<Status>,
+    pub since: Option<Timestamp>,
+    pub skip: u32,
+}
+
+impl Overview<'_> {
+    pub async fn show(&self, call: &Call) -> Result<Reply> {
+        let (work, project) = (&call.work, &call.work.sessions.project);
+        let filter = Filter { session: self.session, status: self.status, since: self.since };
+        let recent = self.recent(call, &filter).await?;
+        let counts = work.sessions.store.read(|tables| tables.count_runs(&filter))?;
+        let total: u32 = counts.iter().map(|(_, count)| count).sum();
+        let sessions = work.sessions.tracked()?;
+        let mut reply = json!({
+            "runs": null,
+            "total_runs": total,
+            "counts": view::run::counts(counts),
+            "sessions": sessions.iter().map(view::session::brief).collect::<Value>(),
+            "burn_rate": view::session::burn_rate(&sessions),
+        });
+        shrink(&mut reply["sessions"], LARGEST_SESSION_LIST);
+
+        let mut room = Room::beside(&reply, None);
+        let mut rows = Vec::new();
+        for progress in &recent {
+            let mut row = view::run::row(progress, &work.runs.transcript(&progress.run)?)?;
+            let elsewhere = Some(&progress.run.project).filter(|folder| *folder != project);
+            add(&mut row, json!({"project": elsewhere}));
+            view::run::fit_row(&mut row, LARGEST_ROW);
+            let size = room.size(&row);
+            if size >= room.bytes() {
+                break;
+            }
+            room = room.less(size + 1);
+            rows.push(row);
         }
-        room = room.less(room.size(&view) + 1);
-        runs.push(view);
+        let shown = self.skip.saturating_add(rows.len() as u32);
+        reply["runs"] = rows.into();
+        add(&mut reply, json!({"next": (shown < total).then(|| self.next(shown))}));
+        Ok(Reply::new(reply))
     }
-    let total = work.sessions.store.read(|tables| tables.count_runs())?;
-    let shown = skip.saturating_add(runs.len() as u32);
-    let mut reply = json!({"runs": runs, "total_runs": total});
-    reply["sessions"] = live["sessions"].take();
-    reply["burn_rate"] = live["burn_rate"].take();
-    let next = (shown < total).then(|| format!("For older runs: colab_run_status offset={shown}"));
-    add(&mut reply, json!({"next": next}));
-    Ok(Reply::new(reply))
+
+    /// A page of runs, after a fresh look at the unfinished ones.
+    async fn recent(&self, call: &Call, filter: &Filter<'_>) -> Result<Vec<Progress>> {
+        let (store, project) = (&call.work.sessions.store, &call.work.sessions.project);
+        let page = || store.read(|tables| tables.recent_runs(filter, project, self.skip, LISTED));
+        let runs = page()?;
+        let stored: Vec<Status> = runs.iter().map(|run| run.state.status).collect();
+        let watches = call.look_at(runs, Pace::Steady).await;
+        let seen: Vec<Progress> = watches.iter().map(Watch::progress).collect();
+        if seen.iter().map(|it| it.run.state.status).eq(stored) {
+            return Ok(seen);
+        }
+        // The news may have moved a run, or taken it out of the filter.
+        let watch = |run| call.work.runs.watch(run, Pace::Steady).progress();
+        let known =
+            |run: store::Run| seen.iter().find(|it| it.run.id == run.id).cloned().ok_or(run);
+        Ok(page()?.into_iter().map(|run| known(run).unwrap_or_else(watch)).collect())
+    }
+
+    /// With `since` as a time, so that the later pages are of the same runs.
+    fn next(&self, offset: u32) -> String {
+        let filters = json!({"session": self.session, "status": self.status, "since": self.since});
+        let given = filters.as_object().into_iter().flatten().filter(|(_, it)| !it.is_null());
+        let filters: String = given.map(|(name, value)| format!(" {name}={value}")).collect();
+        format!("For older runs: colab_run_status offset={offset}{filters}")
+    }
+}
+
+/// An ISO time, which is UTC unless it says otherwise, or a span back from now.
+pub fn since(text: &str) -> Result<Timestamp> {
+    let text = text.trim();
+    let forms = ["", "Z", "T00:00Z"].map(|end| format!("{text}{end}"));
+    let time = forms.iter().find_map(|form| form.parse().ok());
+    let ago = || Some(time::now().as_millisecond().saturating_sub((span(text)? * 1000.0) as i64));
+    time.or_else(|| ago().map(time::from_millis)).ok_or_else(|| {
+        let wanted = "a time like 2030-01-31T22:00Z or 2030-01-31, or a span like 90m, 12h or 2d";
+        Error::invalid(format!("`since` must be {wanted}")).with("argument", "since")
+    })
+}
+
+/// The seconds in `12h`, `1h30m` or `2 days ago`.
+fn span(text: &str) -> Option<f64> {
+    let text = text.to_ascii_lowercase();
+    let mut rest = text.trim_end_matches("ago").trim();
+    let mut seconds = None;
+    while !rest.is_empty() {
+        let (number, after) = rest.split_at(rest.find(|it: char| it.is_ascii_alphabetic())?);
+        let (unit, after) =
+            after.split_at(after.find(|it: char| !it.is_ascii_alphabetic()).unwrap_or(after.len()));
+        let unit = match unit {
+            "s" | "sec" | "second" | "seconds" => 1.0,
+            "m" | "min" | "minute" | "minutes" => 60.0,
+            "h" | "hr" | "hour" | "hours" => 3600.0,
+            "d" | "day" | "days" => 86_400.0,
+            "w" | "week" | "weeks" => 604_800.0,
+            _ => return None,
+        };
+        let number = number.trim().parse::<f64>().ok().filter(|number| *number >= 0.0)?;
+        (seconds, rest) = (Some(seconds.unwrap_or(0.0) + number * unit), after);
+    }
+    seconds
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn since_is_a_time_or_a_span() {
+        for (text, time) in [
+            ("2030-01-31T22:00:05+02:00", "2030-01-31T20:00:05Z"),
+            ("2030-01-31 22:00", "2030-01-31T22:00:00Z"),
+            ("2030-01-31", "2030-01-31T00:00:00Z"),
+        ] {
+            assert_eq!(since(text).unwrap().to_string(), time);
+        }
+        let spans = ["12h", "1h 30m", "1.5 Days ago", "0s"].map(span);
+        assert_eq!(spans, [43_200.0, 5400.0, 129_600.0, 0.0].map(Some));
+        for bad in ["", "12", "h", "-1h", "3 months", "yesterday", "1h 5", "2030-13-01", "1é"] {
+            assert!(since(bad).is_err(), "{bad}");
+        }
+    }
 }

@@ -7,55 +7,71 @@ use store::Run;
 
 use crate::tools::Call;
 
+/// The wait for one run.
+#[derive(Clone)]
 pub struct Until {
     /// As the caller wrote it, and compiled.
     pattern: Option<(String, Pattern)>,
+    /// The offset up to which no line matches.
+    searched: u64,
     pub found: Option<Match>,
 }
 
 impl Until {
-    pub fn new(until: Option<&str>) -> Result<Self> {
+    pub fn new(until: Option<&str>, offset: u64) -> Result<Self> {
         let compile = |until: &str| Pattern::new("until", until).map(|it| (until.to_owned(), it));
-        Ok(Self { pattern: until.map(compile).transpose()?, found: None })
+        Ok(Self { pattern: until.map(compile).transpose()?, searched: offset, found: None })
     }
 
-    /// Looks at the run, then waits until it is complete or a line of `text`
-    /// from `offset` on matches.
+    pub fn pace(&self) -> Pace {
+        self.pattern.as_ref().map_or(Pace::Steady, |(_, pattern)| pattern.pace())
+    }
+
+    /// Looks at the run, then waits until it is complete or a line of `text` matches.
     pub async fn wait(
         &mut self,
         call: &Call,
         run: Run,
         timeout: f64,
-        offset: u64,
         text: impl Fn(&Transcript) -> Result<Text>,
     ) -> Result<Watch> {
-        let pattern = self.pattern.as_ref().map(|(_, pattern)| pattern);
-        let watch = call.look(run, pattern.map_or(Pace::Steady, Pattern::pace)).await;
-        let (mut waiter, mut searched) = (watch.clone(), offset);
-        let search = async {
-            loop {
-                // Read first, so that a complete run's text is searched to its end.
-                let run = waiter.run();
-                if let Some(pattern) = pattern {
-                    let text = text(&call.work.runs.transcript(&run)?)?;
-                    let range = text.resume_at(pattern, searched)?..text.len();
-                    let (mut matches, next) =
-                        tokio::task::block_in_place(|| text.search(pattern, range, 1))?;
-                    if let Some(found) = matches.pop() {
-                        return Ok(Some(found));
-                    }
-                    searched = searched.max(next);
-                }
-                if run.complete {
-                    return Ok(None);
-                }
-                waiter.changed().await;
-            }
-        };
-        let found: Option<Result<_>> =
-            call.wait_on(&watch, call.timeout(Some(timeout)), search).await;
-        self.found = found.unwrap_or(Ok(None))?;
+        let watch = call.look(run, self.pace()).await;
+        let reached = self.reached(call, watch.clone(), text);
+        call.wait_on(&watch, call.timeout(Some(timeout)), reached).await.transpose()?;
         Ok(watch)
+    }
+
+    /// Cancel-safe: a later search goes on from where this one got to.
+    pub async fn reached(
+        &mut self,
+        call: &Call,
+        mut watch: Watch,
+        text: impl Fn(&Transcript) -> Result<Text>,
+    ) -> Result<()> {
+        loop {
+            // Read first, so that a complete run's text is searched to its end.
+            let run = watch.run();
+            self.search(call, &run, &text)?;
+            if run.complete || self.found.is_some() {
+                return Ok(());
+            }
+            watch.changed().await;
+        }
+    }
+
+    /// Tries the lines that have come since the last search.
+    pub fn search(
+        &mut self,
+        call: &Call,
+        run: &Run,
+        text: impl Fn(&Transcript) -> Result<Text>,
+    ) -> Result<()> {
+        let (Some((_, pattern)), None) = (&self.pattern, &self.found) else { return Ok(()) };
+        let text = text(&call.work.runs.transcript(run)?)?;
+        let range = text.resume_at(pattern, self.searched)?..text.len();
+        let (mut matches, next) = tokio::task::block_in_place(|| text.search(pattern, range, 1))?;
+        (self.found, self.searched) = (matches.pop(), self.searched.max(next));
+        Ok(())
     }
 
     /// The fields that report on the pattern, if there was one.

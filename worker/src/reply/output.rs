@@ -1,0 +1,99 @@
+//! One output in a reply, whether it comes from a run's journal or a notebook's file.
+
+use notebook::terminal;
+use serde_json::{Value, json};
+
+use super::gallery::Shown;
+use super::layout::FRAMING;
+use super::picture::Picture;
+use super::{Room, shrink};
+use crate::view::add;
+
+pub fn stream(name: &str, text: &str) -> Value {
+    json!({"output_type": "stream", "name": name, "text": text})
+}
+
+/// A string, or as a notebook's file has it, a list of lines.
+pub fn joined(text: &Value) -> String {
+    match text {
+        Value::Array(lines) => lines.iter().filter_map(Value::as_str).collect(),
+        text => text.as_str().unwrap_or_default().to_owned(),
+    }
+}
+
+/// An error within `room`, and whether it was cut.
+pub fn error(content: &Value, room: Room) -> (Value, bool) {
+    let shown = |value: &Value| terminal::render(&joined(value));
+    let mut output = json!({"output_type": "error"});
+    for key in ["ename", "evalue"] {
+        output[key] = shown(&content[key]).into();
+        shrink(&mut output[key], room.resized(room.bytes() / 4));
+    }
+    let traceback = content["traceback"].as_array().into_iter().flatten().map(shown).collect();
+    fill(output, "traceback", traceback, room)
+}
+
+/// A result or a display within `room`, and whether it was cut.
+pub fn rich(kind: &str, content: &Value, shown: Shown, room: Room) -> (Value, bool) {
+    let mut output = json!({"output_type": kind});
+    add(&mut output, json!({"picture": shown.picture, "file": shown.file, "metadata": {}}));
+    if kind == "execute_result" {
+        output["execution_count"] = content["execution_count"].clone();
+    }
+    fill(output, "data", shown.text.into_iter().collect(), room)
+}
+
+fn fill(mut output: Value, key: &str, mut body: Value, room: Room) -> (Value, bool) {
+    output[key] = Value::Null;
+    let was_cut = shrink(&mut body, room.less_framing(room.size(&output)));
+    output[key] = body;
+    (output, was_cut)
+}
+
+/// What an output other than a stream is, without its content.
+pub fn metadata(kind: &str, content: &Value, bytes: u64) -> Value {
+    let bundle = content["data"].as_object();
+    let picture = bundle.and_then(|bundle| notebook::readable(bundle).picture);
+    let picture = picture.and_then(|(mime, base64)| Picture::decode(mime, &base64).ok());
+    let mut described = json!({"output_type": kind, "bytes": bytes});
+    let more = json!({
+        "ename": content["ename"],
+        "mime_types": bundle.map(|bundle| Vec::from_iter(bundle.keys())),
+        "picture": picture.map(|it| json!({"width": it.width, "height": it.height})),
+    });
+    add(&mut described, more);
+    described
+}
+
+pub fn stream_metadata(name: &str, bytes: u64) -> Value {
+    json!({"output_type": "stream", "name": name, "bytes": bytes})
+}
+
+/// Divides `room` among outputs, each given as whether it is an error and its
+/// size, and has `show` render the one at an index within its share. An error
+/// goes first, with up to half. Then the small stay whole, and the large share
+/// what is left.
+pub fn share<E>(
+    sizes: impl Iterator<Item = (bool, u64)>,
+    room: Room,
+    mut show: impl FnMut(usize, Room) -> Result<Value, E>,
+) -> Result<Vec<Value>, E> {
+    let mut order: Vec<_> = sizes.enumerate().collect();
+    order.sort_by_key(|(_, (is_error, size))| (!is_error, *size));
+    let mut outputs = vec![Value::Null; order.len()];
+    let mut left = room.less_framing(2 * FRAMING);
+    for (done, (index, (is_error, _))) in order.into_iter().enumerate() {
+        let others = outputs.len() - done - 1;
+        let share = match is_error && others > 0 {
+            true => left.less_framing(others * FRAMING).bytes() / 2,
+            false => left.bytes() / (others + 1),
+        };
+        let output = show(index, left.resized(share))?;
+        // A caller's limit counts only what is shown.
+        let shown = ["text", "data"].iter().find_map(|key| output.get(key));
+        left = left.less(room.size(shown.filter(|_| !room.is_default()).unwrap_or(&output)));
+        left = left.less_framing(1);
+        outputs[index] = output;
+    }
+    Ok(outputs)
+}

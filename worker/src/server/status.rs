@@ -1,0 +1,62 @@
+//! The server's status as an MCP resource. It is read from the store, with no network.
+
+use base::Result;
+use rmcp::model::{Resource, ResourceContents};
+use runs::Pace;
+use serde_json::{Value, json};
+use store::Session;
+
+use crate::reply::{Rendered, Reply};
+use crate::view::{self, add};
+use crate::work::Work;
+
+pub const URI: &str = "colab-mcp://server/status";
+const MIME: &str = "application/json";
+
+pub fn resource() -> Resource {
+    Resource::new(URI, "status")
+        .with_description("Sessions with their kernels and notebooks, live runs and burn rate.")
+        .with_mime_type(MIME)
+}
+
+/// Masked and bounded like a tool's reply. An error is a tool's error text.
+pub fn read(work: Result<&Work>) -> Result<ResourceContents, String> {
+    let rendered = Rendered::from(work.and_then(status).map(Reply::new));
+    match rendered.texts.concat() {
+        text if rendered.is_error => Err(text),
+        text => Ok(ResourceContents::text(text, URI).with_mime_type(MIME)),
+    }
+}
+
+fn status(work: &Work) -> Result<Value> {
+    let sessions = work.sessions.tracked()?;
+    let mut runs = Vec::new();
+    for run in work.sessions.store.read(|tables| tables.live_runs())? {
+        let transcript = work.runs.transcript(&run)?;
+        runs.push(view::run::row(&work.runs.watch(run, Pace::Steady).progress(), &transcript)?);
+    }
+    Ok(json!({
+        "server": {"version": env!("CARGO_PKG_VERSION"), "providers": work.settings.providers},
+        "active_sessions": sessions.len(),
+        "sessions": sessions.iter().map(|it| session(work, it)).collect::<Result<Value>>()?,
+        "runs": runs,
+        "burn_rate": view::session::burn_rate(&sessions),
+    }))
+}
+
+fn session(work: &Work, session: &Session) -> Result<Value> {
+    let runs = work.sessions.store.read(|tables| tables.notebooks_of(&session.id))?;
+    let notebooks = runs.iter().filter_map(|run| {
+        let notebook = run.notebook.as_ref()?;
+        let path = notebook.source.as_ref().unwrap_or(&notebook.path);
+        Some(json!({"notebook_path": path, "kernel": notebook.kernel, "last_run_id": run.id}))
+    });
+    let mut view = view::session::brief(session);
+    let more = json!({
+        "keepalive_status": view::session::keepalive_status(session),
+        "kernel_id": session.default_kernel,
+        "notebooks": notebooks.collect::<Value>(),
+    });
+    add(&mut view, more);
+    Ok(view)
+}

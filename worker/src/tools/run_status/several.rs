@@ -1,0 +1,68 @@
+//! Several runs at once, as in a sweep. Following `next` until there is none sees each end.
+
+use base::Result;
+use futures_util::future::select_all;
+use runs::{Progress, Transcript};
+use serde_json::{Value, json};
+use store::Run;
+
+use super::until::Until;
+use crate::reply::{Reply, Room};
+use crate::tools::Call;
+use crate::view::{self, add};
+
+/// Waits until one of the runs is complete or has a matching line.
+pub async fn show(call: &Call, runs: Vec<Run>, until: &Until, timeout: f64) -> Result<Reply> {
+    let watches = call.look_at(runs, until.pace()).await;
+    let mut untils = vec![until.clone(); watches.len()];
+    let text = |transcript: &Transcript| Ok(transcript.text());
+    let each = untils.iter_mut().zip(&watches);
+    let first = select_all(each.map(|(it, watch)| Box::pin(it.reached(call, watch.clone(), text))));
+    let describe = || format!("waiting for the first of {} runs", watches.len());
+    let reached = call.wait(call.timeout(Some(timeout)), describe, async { first.await.0 }).await;
+    reached.transpose()?;
+
+    let mut all = Vec::new();
+    for (watch, until) in watches.iter().zip(&mut untils) {
+        let mut progress = watch.progress();
+        if progress.run.complete {
+            progress = call.work.with_notebook_saved(progress).await;
+        }
+        until.search(call, &progress.run, text)?;
+        all.push((progress, &*until));
+    }
+    let counts = view::run::counts(all.iter().map(|(it, _)| (view::run::status(it), 1)));
+    let mut reply = json!({"counts": counts, "runs": null});
+    add(&mut reply, json!({"next": next(call, &all)}));
+    reply["runs"] = rows(call, &all, Room::beside(&reply, None))?.into();
+    Ok(Reply::new(reply))
+}
+
+/// Names the runs that have yet to match; when all have, those that have yet to end.
+fn next(call: &Call, all: &[(Progress, &Until)]) -> Option<String> {
+    let mut going: Vec<_> = all.iter().filter(|(progress, _)| !progress.run.complete).collect();
+    if going.iter().any(|(_, until)| until.found.is_none()) {
+        going.retain(|(_, until)| until.found.is_none());
+    }
+    let until = going.first()?.1.argument();
+    let ids: Value = going.iter().map(|(progress, _)| progress.run.id.as_str()).collect();
+    let timeout = call.work.settings.wait.as_secs_f64();
+    Some(format!("colab_run_status run_ids={ids} timeout={timeout}{until}"))
+}
+
+/// Every run has a row. The short ones stay whole, and the long share what is left.
+fn rows(call: &Call, all: &[(Progress, &Until)], mut room: Room) -> Result<Vec<Value>> {
+    let mut rows = Vec::new();
+    for (progress, until) in all {
+        let mut row = view::run::row(progress, &call.work.runs.transcript(&progress.run)?)?;
+        add(&mut row, until.fields());
+        rows.push(row);
+    }
+    let mut by_size: Vec<&mut Value> = rows.iter_mut().collect();
+    by_size.sort_by_cached_key(|row| room.size(row));
+    for (done, row) in by_size.into_iter().enumerate() {
+        view::run::fit_row(row, room.resized(room.bytes() / (all.len() - done)).less(1));
+        room = room.less(room.size(row) + 1);
+    }
+    Ok(rows)
+}

@@ -1,5 +1,5 @@
-//! Notebook documents and Jupyter's output model. Everything here is a pure
-//! function of its input: no files, no sockets, no clock.
+//! Notebook documents and Jupyter's output model. Nothing here touches a file
+//! or a socket.
 
 mod document;
 mod html;
@@ -9,6 +9,6 @@ mod readable;
 mod stream;
 pub mod terminal;
 
-pub use document::{Document, ParseError};
+pub use document::{Cell, CellType, Document, KnownCell, ParseError, diff, source_hash};
 pub use outputs::Outputs;
-pub use readable::{Readable, readable};
+pub use readable::*;

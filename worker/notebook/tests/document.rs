@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use colab_mcp_notebook::Document;
+use colab_mcp_notebook::{CellType, Document};
 use serde_json::{Value, json};
 
 /// As Jupyter writes it, with spellings that a parse and a dump would change.
@@ -259,6 +259,8 @@ fn size_and_nesting_are_limited() {
     for depth in [Document::MAX_DEPTH, 1_000_000] {
         assert!(error(nested(depth)).ends_with("deeper than the limit of 256 levels"));
     }
+    let cells = r#"{"cell_type":"raw"},"#.repeat(Document::MAX_CELLS);
+    assert!(error(format!(r#"{{"cells":[{cells}{{}}]}}"#)).ends_with("than the limit of 100000"));
     assert!(error(vec![0; Document::MAX_BYTES + 1]).contains("over the limit of 512 MiB"));
 }
 
@@ -282,4 +284,89 @@ fn a_mangled_file_is_refused_or_survives_a_run() {
         assert_eq!(again, Ok(cells), "seed {seed}");
     }
     assert!(accepted > 100, "only {accepted} mangled files parsed");
+}
+
+#[test]
+fn a_new_source_keeps_the_spelling_of_all_that_it_shares_with_the_old() {
+    for (old, new, expected) in [
+        (r#"["\u0061\n", "b\n", "\u0063"]"#, "a\nB\nc", r#"["\u0061\n", "B\n", "\u0063"]"#),
+        (r#"["a\n", "\u0062\n", "c"]"#, "A\n1\nb\nC", r#"["A\n", "1\n", "\u0062\n", "C"]"#),
+        (r#"["a\nb\n", "c\f", "d\n", "e"]"#, "a\nb\nc\x0cd\nE", r#"["a\nb\n", "c\f", "d\n", "E"]"#),
+        (r#"["\u0061"]"#, "a\nb", r#"["\u0061\n", "b"]"#),
+        (r#"["a\n", "b"]"#, "a", r#"["a"]"#),
+        (r#"["a\n", "b"]"#, "", "[]"),
+        (r#""\ud83d 1 \ud83d\ude00\/""#, "\u{fffd} \"2 😀/", r#""\ud83d \"2 \ud83d\ude00\/""#),
+    ] {
+        let file = |source| {
+            let cell = format!(r#"{{"cell_type": "raw", "metadata": {{}}, "source": {source}}}"#);
+            format!(
+                r#"{{"cells": [{cell}], "metadata": {{}}, "nbformat": 4, "nbformat_minor": 0}}"#
+            )
+        };
+        let mut document = parse(file(old));
+        document.set_source(0, new);
+        assert_eq!(String::from_utf8(document.to_bytes()).unwrap(), file(expected));
+    }
+}
+
+#[test]
+fn metadata_is_set_beside_what_is_there() {
+    let mut document = parse(JUPYTER);
+    document.set_metadata("a", &json!(1));
+    document.set_cell_metadata(0, "tags", &json!(["t"]));
+    document.set_cell_metadata(1, "z", &json!(2));
+    let expected = JUPYTER
+        .replace(r#"{"widgets""#, r#"{"a": 1, "widgets""#)
+        .replace(r#""metadata": {},"#, "\"metadata\": {\n    \"tags\": [\n     \"t\"\n    ]\n   },")
+        .replace("[1.50, 1e-07, 1E400, 123456789012345678901234567890]", "2");
+    assert_eq!(String::from_utf8(document.to_bytes()).unwrap(), expected);
+    assert!(document.cells()[0].has_tag("t"));
+    let state = json!({"state": ["NaN", "Infinity", "-Infinity", -1]});
+    assert_eq!(document.metadata("widgets").unwrap(), state);
+}
+
+#[test]
+fn any_edits_in_any_style_read_back_as_they_were_made() {
+    let old = r#"{"nbformat": 3, "worksheets": [{"cells": []}, {"cells": [{"cell_type": "heading",
+        "level": 1, "source": ["a", "b"]}]}, {"cells": [{"cell_type": "code", "input": ["c", "d"]}]}]}"#;
+    let files = [JUPYTER, old, r#"{"cells": [ ]}"#, r#"{"worksheets": []}"#];
+    let words = ["a", "b\n", "\n", "\r\n", "\r", "\x0c", "é😀", "\"", "\\", "NaN", "{", "\u{2028}"];
+    let types = [CellType::Code, CellType::Markdown, CellType::Raw];
+    let summary = |document: &Document| {
+        let cells = document.cells().iter();
+        let each = cells.map(|it| json!([it.id(), it.cell_type(), it.source(), it.history()]));
+        each.collect::<Vec<_>>()
+    };
+    for seed in 0..400 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut bytes = rng.choice(STYLES).unwrap()(rng.choice(files).unwrap());
+        let mut document = Document::parse(&bytes).unwrap();
+        for _ in 0..12 {
+            let text: String = (0..rng.usize(..6)).map(|_| rng.choice(words).unwrap()).collect();
+            let (count, kind) = (document.cells().len(), rng.choice(types).unwrap());
+            match (rng.choice(0..count), rng.u8(..8)) {
+                (None, _) | (_, 0) => document.insert(rng.usize(..=count), kind, &text),
+                (Some(at), 1) => document.remove(at),
+                (Some(at), 2) => document.move_cell(at, rng.usize(..count)),
+                (Some(at), 3) => document.set_cell_type(at, kind),
+                (Some(at), 4) if document.cells()[at].is_code() => {
+                    document.set_outputs(at, outputs(), Some(1));
+                    assert_eq!(document.cells()[at].outputs(), outputs(), "seed {seed}");
+                    document.preserve(at, "now");
+                }
+                (Some(at), _) => {
+                    let mut source = document.cells()[at].source().to_owned();
+                    let [a, b] =
+                        [(); 2].map(|()| source.floor_char_boundary(rng.usize(..=source.len())));
+                    source.replace_range(a.min(b)..a.max(b), &text);
+                    document.set_source(at, &source);
+                }
+            }
+            bytes = document.to_bytes();
+            let mut again = Document::parse(&bytes).unwrap();
+            again.recall(&document.known_cells());
+            assert_eq!(summary(&again), summary(&document), "seed {seed}");
+            assert_eq!(again.to_bytes(), bytes, "seed {seed}");
+        }
+    }
 }

@@ -1,17 +1,125 @@
-use super::{Call, Effect, Tool};
+mod outline;
+mod whole;
 
-/// Placeholder.
-#[derive(serde::Deserialize, schemars::JsonSchema)]
+use base::{Error, Result};
+use notebook::{Cell, Document};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::arguments::CellName;
+use super::selectors::Selectors;
+use super::{Call, Effect, Tool};
+use crate::reply::{Gallery, Reply, Room};
+use crate::view::add;
+use crate::work::notebook_file::find_cell;
+use outline::Search;
+use whole::Whole;
+
+/// Read a local notebook: a paged outline, named cells in full, or a search. Needs no runtime.
+#[derive(Deserialize, JsonSchema)]
 pub struct NotebookRead {
-    /// Placeholder.
-    _path: Option<String>,
+    /// A local .ipynb.
+    path: String,
+    /// Ids, indexes (-1 is last) or ranges such as "2..5".
+    cells: Option<Vec<CellName>>,
+    /// A `next_offset`.
+    offset: Option<usize>,
+    /// Text or a regular expression to find in sources.
+    #[schemars(length(min = 1, max = 1000))]
+    search: Option<String>,
+    /// Also show, or search, outputs.
+    outputs: Option<bool>,
+    /// Also show versions kept by preserve_history.
+    #[serde(default)]
+    include_history: bool,
+    #[serde(flatten)]
+    selectors: Selectors,
+}
+
+/// The cells that fit in a reply, and the offset of the rest.
+#[derive(Default)]
+struct Page {
+    cells: Vec<Value>,
+    next_offset: Option<usize>,
 }
 
 impl Tool for NotebookRead {
     const NAME: &str = "colab_notebook_read";
     const EFFECT: Effect = Effect::Reads;
 
-    async fn call(self, _call: &Call) -> base::Result<crate::reply::Reply> {
-        unimplemented!()
+    async fn call(self, call: &Call) -> Result<Reply> {
+        tokio::task::block_in_place(|| self.read(call))
     }
+}
+
+impl NotebookRead {
+    fn read(&self, call: &Call) -> Result<Reply> {
+        let path = call.work.notebook_path(&self.path)?;
+        let outputs = self.outputs.unwrap_or(self.selectors.is_given());
+        let search = self.search.as_deref().map(|it| Search::new(it, outputs)).transpose()?;
+        let document = call.work.read_notebook(&path)?;
+        let (all, named) = (document.cells(), self.cells.as_deref().unwrap_or_default());
+        let mut reply = json!({"path": path, "nbformat": document.version()});
+        add(&mut reply, json!({"language": document.language(), "cell_count": all.len()}));
+
+        let indexes =
+            if named.is_empty() { (0..all.len()).collect() } else { select(&document, named)? };
+        let cells = indexes.into_iter().map(|index| (index, &all[index]));
+        let (offset, room) = (self.offset.unwrap_or(0), Room::beside(&reply, None));
+        let mut gallery =
+            Gallery::with_widgets(outputs.then(|| document.metadata("widgets")).flatten());
+        let page = match &search {
+            Some(search) => outline::page(cells, offset, room, |cell| search.matches(cell)),
+            None if named.is_empty() && !outputs && !self.include_history => {
+                outline::page(cells, offset, room, |cell| Some(outline::glance(cell)))
+            }
+            None => {
+                let whole = Whole {
+                    selectors: outputs.then_some(&self.selectors),
+                    history: self.include_history,
+                    gallery: &mut gallery,
+                    pictures: &call.work.notebook_pictures(&path),
+                };
+                whole.page(cells, offset, room)?
+            }
+        };
+        let next = page.next_offset.map(|it| format!("Repeat the call with offset={it} for more."));
+        add(
+            &mut reply,
+            json!({"cells": page.cells, "next_offset": page.next_offset, "next": next}),
+        );
+        Ok(Reply::new(reply).with_images(self.selectors.images(gallery)))
+    }
+}
+
+/// The named cells' indexes, in the order given and each once.
+fn select(document: &Document, names: &[CellName]) -> Result<Vec<usize>> {
+    let (mut indexes, mut seen) = (Vec::new(), vec![false; document.cells().len()]);
+    let find = |name: &CellName| find_cell(document, name.id(), name.index());
+    for name in names {
+        // No id has a dot.
+        let range = match name.id().and_then(|text| text.split_once("..")) {
+            None => find(name).map(|index| index..=index)?,
+            Some((first, last)) => {
+                let end = |text: &str| find(&CellName::Text(text.trim().to_owned()));
+                end(first)?..=end(last)?
+            }
+        };
+        if range.is_empty() {
+            return Err(Error::invalid(format!("the range `{name}` in `cells` runs backwards")));
+        }
+        indexes.extend(range.filter(|index| !std::mem::replace(&mut seen[*index], true)));
+    }
+    Ok(indexes)
+}
+
+/// What it takes to edit a cell.
+pub(super) fn heading(index: usize, cell: &Cell) -> Value {
+    json!({
+        "id": cell.id(),
+        "index": index,
+        "cell_type": cell.cell_type(),
+        "source_hash": cell.source_hash(),
+    })
 }

@@ -1,5 +1,7 @@
 //! From a file's bytes to text, and back to the same encoding.
 
+use std::borrow::Cow;
+
 use super::ParseError;
 
 const BOM: char = '\u{feff}';
@@ -20,8 +22,8 @@ enum Form {
 
 impl Encoding {
     /// The text, without its byte-order mark, and how it was encoded.
-    pub fn decode(bytes: &[u8]) -> Result<(String, Self), ParseError> {
-        let (form, mut text) = match bytes {
+    pub fn decode(bytes: &[u8]) -> Result<(Cow<'_, str>, Self), ParseError> {
+        let (form, text) = match bytes {
             [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
                 return Err(ParseError::new("the file is in UTF-32; save it as UTF-8"));
             }
@@ -30,9 +32,10 @@ impl Encoding {
             _ => (Form::Utf8, utf8(bytes)?),
         };
         let bom = text.starts_with(BOM);
-        if bom {
-            text.remove(0);
-        }
+        let text = match text {
+            Cow::Borrowed(text) => text.strip_prefix(BOM).unwrap_or(text).into(),
+            Cow::Owned(text) => text.strip_prefix(BOM).unwrap_or(&text).to_owned().into(),
+        };
         Ok((text, Self { form, bom }))
     }
 
@@ -48,8 +51,8 @@ impl Encoding {
     }
 }
 
-fn utf8(bytes: &[u8]) -> Result<String, ParseError> {
-    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+fn utf8(bytes: &[u8]) -> Result<Cow<'_, str>, ParseError> {
+    str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| {
         let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
         if error.error_len().is_none() {
             return ParseError::truncated(&valid);
@@ -60,7 +63,7 @@ fn utf8(bytes: &[u8]) -> Result<String, ParseError> {
     })
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, ParseError> {
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'_, str>, ParseError> {
     let (pairs, odd_byte) = bytes.as_chunks();
     let mut text = String::with_capacity(pairs.len());
     let mut chars = char::decode_utf16(pairs.iter().copied().map(unit));
@@ -71,5 +74,5 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, ParseError> {
             Err(_) => return Err(ParseError::at(&text, text.len(), "this is not valid UTF-16")),
         }
     }
-    if odd_byte.is_empty() { Ok(text) } else { Err(ParseError::truncated(&text)) }
+    if odd_byte.is_empty() { Ok(text.into()) } else { Err(ParseError::truncated(&text)) }
 }

@@ -2,7 +2,6 @@
 
 use serde_json::{Map, Value, json};
 
-use super::write::Changes;
 use crate::mime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,11 +24,17 @@ const V3_NAMES: [(&str, &str); 9] = [
 ];
 
 impl Format {
-    pub fn code_key(self) -> &'static str {
-        match self {
-            Self::V3 => "input",
-            Self::V4 => "source",
-        }
+    pub fn major(self) -> u64 {
+        if self == Self::V3 { 3 } else { 4 }
+    }
+
+    /// How far below the notebook's own members a list of cells is.
+    pub fn depth_of_cells(self) -> usize {
+        if self == Self::V3 { 2 } else { 0 }
+    }
+
+    pub fn source_key(self, is_code: bool) -> &'static str {
+        if self == Self::V3 && is_code { "input" } else { "source" }
     }
 
     pub fn count_key(self) -> &'static str {
@@ -40,13 +45,13 @@ impl Format {
     }
 
     /// The members that the notebook itself must have, each with its blank value.
-    pub fn required_of_root(self) -> Changes {
-        let major = if self == Self::V3 { 3 } else { 4 };
-        [("metadata", json!({})), ("nbformat", json!(major)), ("nbformat_minor", json!(0))].into()
+    pub fn required_of_root(self) -> Vec<(&'static str, Value)> {
+        let major = json!(self.major());
+        vec![("metadata", json!({})), ("nbformat", major), ("nbformat_minor", json!(0))]
     }
 
     /// Likewise for a cell, its id aside.
-    pub fn required_of_cell(self, is_code: bool) -> Changes {
+    pub fn required_of_cell(self, is_code: bool) -> Vec<(&'static str, Value)> {
         let (metadata, outputs) = (("metadata", json!({})), ("outputs", json!([])));
         let source = ("source", json!([]));
         match (self, is_code) {
@@ -57,26 +62,88 @@ impl Format {
         }
     }
 
-    pub fn join(self, lines: &[String]) -> String {
-        // The first writers of format 3 left the line ends out.
-        let bare = self == Self::V3 && lines.first().is_some_and(|l| !l.ends_with(['\n', '\r']));
-        lines.join(if bare { "\n" } else { "" })
+    /// The members that only a cell of the other kind may have.
+    pub fn forbidden_of_cell(self, is_code: bool) -> &'static [&'static str] {
+        match (self, is_code) {
+            (Self::V3, false) => &["collapsed", "input", "language", "outputs", "prompt_number"],
+            (Self::V3, true) => &["source"],
+            (Self::V4, false) => &["execution_count", "outputs"],
+            (Self::V4, true) => &["attachments"],
+        }
     }
 
-    /// A format 4 output as this format stores it.
-    pub fn stored(self, mut output: Value) -> Value {
+    /// The first writers of format 3 left the line ends out.
+    pub fn is_bare(self, lines: &[String]) -> bool {
+        self == Self::V3 && lines.first().is_some_and(|line| !line.ends_with(['\n', '\r']))
+    }
+
+    pub fn join(self, lines: &[String]) -> String {
+        lines.join(if self.is_bare(lines) { "\n" } else { "" })
+    }
+
+    /// Breaks where Python's `str.splitlines` does, so that Jupyter's next save changes
+    /// nothing. In format 3 a first line with any other end would be taken as bare.
+    pub fn lines(self, text: &str) -> impl Iterator<Item = &str> {
+        let is_break = move |c| match c {
+            '\n' | '\r' => true,
+            '\x0b' | '\x0c' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}' => {
+                self == Self::V4
+            }
+            _ => false,
+        };
+        let breaks =
+            text.match_indices(is_break).filter(|(at, _)| !text[*at..].starts_with("\r\n"));
+        let ends = breaks.map(|(at, found)| at + found.len()).chain([text.len()]);
+        let lines = ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end]));
+        lines.filter(|line| !line.is_empty())
+    }
+
+    /// Whether Jupyter stores the text under these keys of a cell as a list of lines.
+    pub fn is_lines(self, keys: &[&str]) -> bool {
+        let is_text = |mime: &str| {
+            mime.starts_with("text/") || ["application/javascript", "image/svg+xml"].contains(&mime)
+        };
+        match (self, keys) {
+            (_, ["source"] | ["outputs", "text"]) => true,
+            (Self::V3, ["outputs", name]) => is_text(long_name(name).unwrap_or(name)),
+            (Self::V4, ["outputs", "data", mime]) => is_text(mime),
+            _ => false,
+        }
+    }
+
+    /// A stored output in format 4, with its lists of lines joined.
+    pub fn loaded(self, output: Value) -> Value {
+        let mut output = match (self, output) {
+            (Self::V3, Value::Object(output)) => upgrade(output).into(),
+            (_, output) => output,
+        };
         if let Some(text) = output.get_mut("text") {
-            split_lines(text);
+            self.join_lines(text);
         }
         if let Some(Value::Object(data)) = output.get_mut("data") {
             for (mime, value) in data {
-                if mime.starts_with("text/")
-                    || ["application/javascript", "image/svg+xml"].contains(&mime.as_str())
-                {
-                    split_lines(value);
+                if self == Self::V3 || !mime::is_json(mime) {
+                    self.join_lines(value);
+                }
+                if let (Self::V3, true, Some(text)) = (self, mime::is_json(mime), value.as_str()) {
+                    *value = serde_json::from_str(text).unwrap_or_else(|_| text.into());
                 }
             }
         }
+        output
+    }
+
+    fn join_lines(self, value: &mut Value) {
+        if let Value::Array(items) = value
+            && items.iter().all(Value::is_string)
+        {
+            let lines = items.drain(..).filter_map(|line| serde_json::from_value(line).ok());
+            *value = self.join(&lines.collect::<Vec<String>>()).into();
+        }
+    }
+
+    /// A format 4 output as this format names its parts.
+    pub fn stored(self, output: Value) -> Value {
         match (self, output) {
             (Self::V3, Value::Object(output)) => downgrade(output).into(),
             (_, output) => output,
@@ -84,23 +151,28 @@ impl Format {
     }
 }
 
-/// Breaks where Python's `str.splitlines` does, so that Jupyter's next save changes nothing.
-fn split_lines(value: &mut Value) {
-    let Value::String(text) = value else { return };
-    let is_break =
-        |c| matches!(c, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}');
-    let mut lines = Vec::new();
-    let mut start = 0;
-    for (at, found) in text.match_indices(is_break) {
-        if !text[at..].starts_with("\r\n") {
-            lines.push(Value::from(&text[start..at + found.len()]));
-            start = at + found.len();
-        }
+fn upgrade(old: Map<String, Value>) -> Map<String, Value> {
+    let is_stream = old.get("output_type").is_some_and(|kind| kind == "stream");
+    let (mut output, mut data) = (Map::new(), Map::new());
+    for (key, value) in old {
+        let long = long_name(&key);
+        let (key, value) = match (key.as_str(), value) {
+            ("output_type", kind) if kind == "pyout" => ("output_type", "execute_result".into()),
+            ("output_type", kind) if kind == "pyerr" => ("output_type", "error".into()),
+            ("prompt_number", count) => ("execution_count", count),
+            ("stream", name) => ("name", name),
+            (mime, value) if !is_stream && (long.is_some() || is_v3_mime(mime)) => {
+                data.insert(long.unwrap_or(mime).to_owned(), value);
+                continue;
+            }
+            same => same,
+        };
+        output.insert(key.to_owned(), value);
     }
-    if start < text.len() {
-        lines.push(text[start..].into());
+    if !data.is_empty() {
+        output.insert("data".to_owned(), data.into());
     }
-    *value = lines.into();
+    output
 }
 
 fn downgrade(output: Map<String, Value>) -> Map<String, Value> {
@@ -128,6 +200,10 @@ fn downgrade(output: Map<String, Value>) -> Map<String, Value> {
         old.insert(key.to_owned(), value);
     }
     old
+}
+
+fn long_name(name: &str) -> Option<&'static str> {
+    V3_NAMES.iter().find(|(_, short)| *short == name).map(|(long, _)| *long)
 }
 
 fn v3_name(mime: String) -> String {

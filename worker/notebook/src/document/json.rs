@@ -7,16 +7,16 @@ use std::ops::Range;
 
 use serde::Deserializer as _;
 use serde::de::{MapAccess, Visitor};
-use serde_json::Deserializer;
 use serde_json::value::RawValue;
+use serde_json::{Deserializer, Value};
 
 use super::{Document, ParseError};
 
 pub(super) type Span = Range<usize>;
 
-/// A text that is known to be one JSON object, in Python's dialect.
+/// A text that is known to be JSON, in Python's dialect.
 pub(super) struct Json<'a> {
-    text: &'a str,
+    pub text: &'a str,
     /// The same text, place for place, in standard JSON.
     strict: Cow<'a, str>,
 }
@@ -40,6 +40,15 @@ impl Object {
     pub fn get(&self, name: &str) -> Option<&Span> {
         self.members.iter().rev().find(|member| member.name == name).map(|member| &member.value)
     }
+
+    /// Moves every place from `from` on.
+    pub fn shift(&mut self, from: usize, by: isize) {
+        let spans = self.members.iter_mut().flat_map(|it| [&mut it.key, &mut it.value]);
+        let places = spans.flat_map(|span| [&mut span.start, &mut span.end]);
+        for place in places.chain([&mut self.start]).filter(|place| **place >= from) {
+            *place = place.wrapping_add_signed(by);
+        }
+    }
 }
 
 impl<'a> Json<'a> {
@@ -57,11 +66,19 @@ impl<'a> Json<'a> {
         }
     }
 
+    /// For a value within a text that has been checked.
+    pub fn of(text: &'a str) -> Self {
+        let has = |word: &str| memchr::memmem::find(text.as_bytes(), word.as_bytes()).is_some();
+        let masked = (has("NaN") || has("Infinity")).then(|| standardize(text).ok()).flatten();
+        Self { text, strict: masked.map_or(text.into(), |(strict, _)| strict) }
+    }
+
     pub fn error(&self, offset: usize, cause: impl Into<String>) -> ParseError {
         ParseError::at(self.text, offset, cause)
     }
 
     pub fn object(&self, span: &Span) -> Option<Object> {
+        self.text[span.clone()].trim_ascii_start().starts_with('{').then_some(())?;
         self.read_object(span).ok()
     }
 
@@ -70,9 +87,8 @@ impl<'a> Json<'a> {
         Some(items.into_iter().map(|item| self.span_of(item)).collect())
     }
 
-    /// A lone surrogate, which Python writes and Rust cannot hold, reads as U+FFFD.
     pub fn string(&self, span: &Span) -> Option<String> {
-        Deserializer::from_str(&self.strict[span.clone()]).deserialize_bytes(LossyString).ok()
+        string(&self.text[span.clone()])
     }
 
     pub fn integer(&self, span: &Span) -> Option<u64> {
@@ -94,6 +110,32 @@ impl<'a> Json<'a> {
         let start = raw.get().as_ptr().addr() - self.strict.as_ptr().addr();
         start..start + raw.get().len()
     }
+}
+
+/// A lone surrogate, which Python writes and Rust cannot hold, reads as U+FFFD.
+pub(super) fn string(raw: &str) -> Option<String> {
+    Deserializer::from_str(raw).deserialize_bytes(LossyString).ok()
+}
+
+/// Any checked value. A number that JSON or a float cannot hold reads as its spelling.
+pub(super) fn value(raw: &str) -> Value {
+    fn lenient(raw: &str, levels_left: u8) -> Value {
+        serde_json::from_str(raw).unwrap_or_else(|_| {
+            let (json, whole) = (Json::of(raw), 0..raw.len());
+            let inner = |span: Span| lenient(&raw[span], levels_left - 1);
+            match raw.as_bytes()[0] {
+                b'[' | b'{' if levels_left == 0 => "[colab-mcp: nested too deeply]".into(),
+                b'[' => json.array(&whole).into_iter().flatten().map(inner).collect(),
+                b'{' => {
+                    let members = json.object(&whole).into_iter().flat_map(|it| it.members);
+                    members.map(|member| (member.name, inner(member.value))).collect()
+                }
+                _ => string(raw).unwrap_or_else(|| raw.to_owned()).into(),
+            }
+        })
+    }
+    // Each level that holds an oddity is read again.
+    lenient(raw, 16)
 }
 
 /// Bounds the nesting, and puts an empty object of the same length for each of

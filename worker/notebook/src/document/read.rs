@@ -2,8 +2,8 @@
 
 use super::format::Format;
 use super::json::{Json, Object, Span};
-use super::write::Changes;
-use super::{Cell, ParseError};
+use super::piece::Piece;
+use super::{Cell, Document, ParseError};
 
 /// The format and its minor version.
 pub(super) fn version(json: &Json, root: &Object) -> Result<(Format, u64), ParseError> {
@@ -29,70 +29,56 @@ pub(super) fn version(json: &Json, root: &Object) -> Result<(Format, u64), Parse
     Ok((format, number("nbformat_minor")?.unwrap_or(0)))
 }
 
-pub(super) fn cells(json: &Json, root: &Object, format: Format) -> Result<Vec<Cell>, ParseError> {
-    let mut spans = Vec::new();
-    match format {
-        Format::V4 => spans = list(json, root, "cells")?,
-        Format::V3 => {
-            for sheet in list(json, root, "worksheets")? {
-                spans.extend(list(json, &object(json, &sheet, "a worksheet")?, "cells")?);
-            }
-        }
+/// The places of the lists of cells.
+pub(super) fn sheets(json: &Json, root: &Object, format: Format) -> Result<Vec<Span>, ParseError> {
+    if format == Format::V4 {
+        return Ok(vec![member(json, root, "cells")?]);
     }
-    spans.iter().enumerate().map(|(index, span)| cell(json, span, index, format)).collect()
+    let sheets = items(json, &member(json, root, "worksheets")?, "worksheets")?;
+    sheets.iter().map(|it| member(json, &object(json, it, "a worksheet")?, "cells")).collect()
 }
 
-/// The kernel's language, from the first place that names it.
-pub(super) fn language(json: &Json, root: &Object, cells: &[Cell]) -> Option<String> {
-    let child = |object: &Object, name| json.object(object.get(name)?);
-    let word = |object: &Object, name| json.string(object.get(name)?).filter(|s| !s.is_empty());
-    let declared = child(root, "metadata").and_then(|metadata| {
-        let field = |parent, name| word(&child(&metadata, parent)?, name);
-        field("kernelspec", "language")
-            .or_else(|| {
-                // Colab names only the kernel, and keeps a stale `language_info`
-                // when the runtime is switched to R.
-                field("kernelspec", "name").filter(|name| name == "ir").map(|_| "r".to_owned())
-            })
-            .or_else(|| field("language_info", "name"))
-            .or_else(|| word(&metadata, "language"))
-    });
-    let of_v3_cell = || cells.iter().find_map(|cell| word(&cell.object, "language"));
-    declared.or_else(of_v3_cell).map(|language| language.to_lowercase())
+pub(super) fn items(json: &Json, list: &Span, name: &str) -> Result<Vec<Span>, ParseError> {
+    json.array(list).ok_or_else(|| json.error(list.start, format!("`{name}` must be a list")))
 }
 
-fn cell(json: &Json, span: &Span, index: usize, format: Format) -> Result<Cell, ParseError> {
+pub(super) fn cell(
+    json: &Json,
+    span: &Span,
+    (sheet, index): (usize, usize),
+    format: Format,
+    step: &str,
+) -> Result<Cell, ParseError> {
+    if index == Document::MAX_CELLS {
+        return Err(json.error(span.start, format!("more cells than the limit of {index}")));
+    }
     let object = object(json, span, "a cell")?;
-    let Some(kind) = object.get("cell_type").and_then(|span| json.string(span)) else {
-        return Err(json.error(span.start, format!("cell {index} has no `cell_type`")));
-    };
-    let code = (kind == "code").then(|| source(json, &object, index, format)).transpose()?;
-    let id = object.get("id").and_then(|span| json.string(span));
-    Ok(Cell { object, id, code, changes: Changes::new() })
-}
-
-fn source(json: &Json, cell: &Object, index: usize, format: Format) -> Result<String, ParseError> {
-    let key = format.code_key();
-    let Some(span) = cell.get(key) else {
-        return Err(json.error(cell.start, format!("cell {index} has no `{key}`")));
-    };
+    let lacks = |key| json.error(span.start, format!("cell {index} has no `{key}`"));
+    let kind = object.get("cell_type").and_then(|span| json.string(span));
+    let kind = kind.ok_or_else(|| lacks("cell_type"))?;
+    let key = format.source_key(kind == "code");
     let text = |span: &Span| {
         let cause = || format!("the `{key}` of cell {index} must be text or a list of lines");
         json.string(span).ok_or_else(|| json.error(span.start, cause()))
     };
-    match json.array(span) {
-        Some(lines) => Ok(format.join(&lines.iter().map(text).collect::<Result<Vec<_>, _>>()?)),
-        None => text(span),
-    }
+    let source = match object.get(key).map(|span| (span, json.array(span))) {
+        Some((_, Some(lines))) => {
+            format.join(&lines.iter().map(text).collect::<Result<Vec<_>, _>>()?)
+        }
+        Some((span, None)) => text(span)?,
+        None if kind == "code" => return Err(lacks(key)),
+        None => String::new(),
+    };
+    let mut cell = Cell::new(Piece::cut(json.text, span, object, step), format, kind, source);
+    cell.sheet = sheet;
+    Ok(cell)
 }
 
 fn object(json: &Json, span: &Span, what: &str) -> Result<Object, ParseError> {
     json.object(span).ok_or_else(|| json.error(span.start, format!("{what} must be an object")))
 }
 
-fn list(json: &Json, parent: &Object, name: &str) -> Result<Vec<Span>, ParseError> {
-    let Some(span) = parent.get(name) else {
-        return Err(json.error(parent.start, format!("this is not a notebook: it has no `{name}`")));
-    };
-    json.array(span).ok_or_else(|| json.error(span.start, format!("`{name}` must be a list")))
+fn member(json: &Json, parent: &Object, name: &str) -> Result<Span, ParseError> {
+    let cause = || format!("this is not a notebook: it has no `{name}`");
+    parent.get(name).cloned().ok_or_else(|| json.error(parent.start, cause()))
 }

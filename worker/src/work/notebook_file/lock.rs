@@ -1,0 +1,75 @@
+//! One writer of a notebook at a time, with no lock file in the user's folder.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use base::lock::FileLock;
+use base::{Code, Error, Result};
+use tokio::time::Instant;
+
+const RETRY: Duration = Duration::from_millis(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+/// A lock in the state directory, which works everywhere, and one on the notebook
+/// itself, which servers with another state directory see too.
+pub struct Lock {
+    notebook: Option<File>,
+    _ours: FileLock,
+}
+
+impl Lock {
+    /// Cancel-safe, as no thread blocks on it.
+    pub async fn wait(ours: &Path, notebook: &Path) -> Result<Self> {
+        let deadline = Instant::now() + LONGEST_WAIT;
+        while Instant::now() < deadline {
+            match Self::attempt(ours, Some(notebook))? {
+                Some(lock) => return Ok(lock),
+                None => tokio::time::sleep(RETRY).await,
+            }
+        }
+        let (path, seconds) = (notebook.display(), LONGEST_WAIT.as_secs());
+        let message = format!("another program has kept {path} locked for {seconds} s");
+        Err(Error::new(Code::NotebookChanged, message))
+    }
+
+    /// `None` means that someone holds it.
+    pub fn attempt(ours: &Path, notebook: Option<&Path>) -> Result<Option<Self>> {
+        let Some(ours) = FileLock::try_exclusive(ours)? else { return Ok(None) };
+        let mut lock = Self { notebook: None, _ours: ours };
+        let Some(path) = notebook.filter(|path| path.is_file()) else { return Ok(Some(lock)) };
+        // This also refuses a read-only notebook, which a rename would replace.
+        let file = match File::options().write(true).open(path) {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(|cause| Error::io("write", path, cause))?,
+        };
+        Ok(lock.hold(file, path).then_some(lock))
+    }
+
+    #[cfg(unix)]
+    fn hold(&mut self, file: File, path: &Path) -> bool {
+        use std::os::unix::fs::MetadataExt;
+
+        // Any other failure is a file system without locks.
+        if let Err(std::fs::TryLockError::WouldBlock) = file.try_lock() {
+            return false;
+        }
+        // The last holder may have put another file in its place.
+        let identity = |found: std::fs::Metadata| (found.dev(), found.ino());
+        let held = self.notebook.insert(file).metadata().map(identity).ok();
+        held == path.metadata().map(identity).ok()
+    }
+
+    /// Here a lock on the notebook would shut out its readers, and the rename.
+    #[cfg(not(unix))]
+    fn hold(&mut self, _file: File, _path: &Path) -> bool {
+        true
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough: a child between fork and exec shares the lock.
+        let _ = self.notebook.as_ref().map(File::unlock);
+    }
+}

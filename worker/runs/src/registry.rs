@@ -18,6 +18,8 @@ use crate::{Pace, Submission, Transcript, Watch};
 
 const SOURCE: &str = "source.json";
 
+/// A file's name and content.
+type Attachment = (&'static str, Vec<u8>);
 type Followers = Mutex<HashMap<String, (Arc<Follower>, AbortOnDropHandle<()>)>>;
 
 pub struct Runs {
@@ -58,7 +60,23 @@ impl Runs {
     /// Records the work, then sends it in the background; or joins the run that
     /// already has its `request_id`. Dropping the watch stops nothing.
     pub fn start(&self, session: &Session, submission: Submission, pace: Pace) -> Result<Watch> {
+        self.start_with(session, submission, &[], pace)
+    }
+
+    /// Likewise, with files that are beside the run before anyone can see it.
+    pub fn start_with(
+        &self,
+        session: &Session,
+        submission: Submission,
+        attachments: &[Attachment],
+        pace: Pace,
+    ) -> Result<Watch> {
         let run = submission.record(session, &self.sessions.project)?;
+        let output = self.sessions.store.output(&run);
+        let discard = || drop(files::remove_folder(&output.path("")));
+        for (name, content) in attachments {
+            files::write_private(&output.path(name), content).inspect_err(|_| discard())?;
+        }
         // Taken before the run can be seen: while it is held, nobody concludes
         // that the run will never be sent.
         let sending = FileLock::try_exclusive(&Follower::sending_lock(&self.sessions, &run.id))?;
@@ -79,6 +97,7 @@ impl Runs {
             tables.insert(&run).map(|()| None)
         });
         if !matches!(earlier, Ok(None)) {
+            discard();
             sending.into_iter().for_each(FileLock::remove);
             return earlier.map(|earlier| self.watch(earlier.unwrap_or(run), pace));
         }

@@ -11,13 +11,15 @@ use std::time::Duration;
 use base::{Code, Error, Result, files};
 use providers::{Accelerator, Hardware};
 use runs::{Pace, Submission, Task, Watch};
+use runtime::DEFAULT_KERNEL;
 use store::{Run, Session, Status, Wish};
 
-use self::job::Job;
+use self::job::{Job, Program};
 use super::files::{bring_home, take_along};
 use super::save;
 use super::terminal::Terminal;
 use crate::signal::Stop;
+use crate::work::notebooks::blank_task;
 use crate::work::{Duties, Role, StartRequest, StopRequest, Work};
 
 /// How long a runtime is kept whose results did not come home, or whose `run` was killed.
@@ -50,7 +52,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
-    let job = job::read(&args)?;
+    let job = job::read(&args, &work)?;
     let mut terminal = Terminal::new();
     let duties = Duties::default();
     duties.take_up(&work, Role::Server);
@@ -119,7 +121,7 @@ async fn execute(
     work: &Arc<Work>,
     session: &Session,
     args: &Args,
-    mut job: Job,
+    job: Job,
     sent: &mut Option<HashMap<String, sync::Digest>>,
     terminal: &mut Terminal,
 ) -> Result<ExitCode> {
@@ -134,10 +136,6 @@ async fn execute(
         }
     };
 
-    let label = match &job.task {
-        Task::Script { argv, .. } => argv.first().cloned(),
-        _ => job.output.as_ref().map(|path| path.display().to_string()),
-    };
     let mut files = HashMap::new();
     let file = files::absolute(&args.file);
     if let Some(folder) = file.parent().filter(|_| args.with_folder && session.wish.root.is_none())
@@ -146,17 +144,8 @@ async fn execute(
             files = take_along(work, &session, folder, terminal) => files?,
             () = stop.insisted() => return Ok(INTERRUPTED.into()),
         };
-        // Run from its folder, a script can import the modules beside it.
-        if let (Task::Script { argv, .. }, Some(python)) = (&job.task, &session.python)
-            && files.contains_key(&argv[0])
-        {
-            let program = [python.clone(), format!("./{}", argv[0])];
-            let argv = [&program, &argv[1..]].concat();
-            job.task = Task::Process { argv, environment: Default::default() };
-        }
     }
-    let submission = Submission { label, ..Submission::new(job.task) };
-    let mut watch = work.runs.start(&session, submission, Pace::Eager)?;
+    let mut watch = start(work, &session, job.program, &files)?;
     *sent = Some(files);
     let interrupted = follow(work, &mut watch, &mut stop, terminal).await?;
     let run = watch.run();
@@ -164,11 +153,7 @@ async fn execute(
         return Err(refusal);
     }
     if let Some(path) = &job.output {
-        let transcript = work.runs.transcript(&run)?;
-        let saved = match job.notebook {
-            Some((document, cells)) => save::notebook(document, &cells, &transcript, path),
-            None => save::log(&transcript, path),
-        };
+        let saved = save::output(work, &run, path).await;
         let kept = format!(
             "The output is kept: colab-mcp call run_output '{{\"run_id\":\"{}\"}}'",
             run.id
@@ -181,6 +166,33 @@ async fn execute(
         return Ok(INTERRUPTED.into());
     }
     Ok(verdict(&run, terminal))
+}
+
+/// `files` are those that were taken along.
+fn start(
+    work: &Work,
+    session: &Session,
+    program: Program,
+    files: &HashMap<String, sync::Digest>,
+) -> Result<Watch> {
+    let mut task = match program {
+        Program::Notebook(plan) => {
+            let request = Submission::new(blank_task());
+            return work.start_notebook(session, &plan, Some(DEFAULT_KERNEL), request, Pace::Eager);
+        }
+        Program::Script(task) => task,
+    };
+    let mut label = None;
+    if let Task::Script { argv, .. } = &task {
+        label = argv.first().cloned();
+        // Run from its folder, a script can import the modules beside it.
+        if let Some(python) = session.python.as_ref().filter(|_| files.contains_key(&argv[0])) {
+            let program = [python.clone(), format!("./{}", argv[0])];
+            let argv = [&program, &argv[1..]].concat();
+            task = Task::Process { argv, environment: Default::default() };
+        }
+    }
+    work.runs.start(session, Submission { label, ..Submission::new(task) }, Pace::Eager)
 }
 
 /// Shows the output as it comes. One Ctrl+C interrupts the code, and a second

@@ -19,13 +19,28 @@ pub async fn launch(
     pace: Pace,
     done: fn(&Progress) -> bool,
 ) -> Result<Watch> {
+    let start =
+        || call.work.runs.start(&call.ready(target.name())?, submission.clone(), pace.clone());
+    launch_with(call, target, &submission, start, timeout, pace.clone(), done).await
+}
+
+/// Likewise, for work that is put together only once `request` proves to be no repeat.
+pub async fn launch_with(
+    call: &Call,
+    target: &Target,
+    request: &Submission,
+    mut start: impl FnMut() -> Result<Watch>,
+    timeout: Duration,
+    pace: Pace,
+    done: fn(&Progress) -> bool,
+) -> Result<Watch> {
     let runs = &call.work.runs;
     loop {
-        let earlier = runs.repeated(&submission, target.name())?;
+        let earlier = runs.repeated(request, target.name())?;
         let is_repeat = earlier.is_some();
         let mut watch = match earlier {
             Some(earlier) => call.look(earlier, pace.clone()).await,
-            None => runs.start(&call.ready(target.name())?, submission.clone(), pace.clone())?,
+            None => start()?,
         };
         let mut waiter = watch.clone();
         call.wait_on(&watch, timeout, waiter.until(|now| now.run.complete || done(now))).await;

@@ -1,17 +1,65 @@
-use super::{Call, Effect, Tool};
+use base::{Code, Error, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use store::Phase;
 
-/// Placeholder.
-#[derive(serde::Deserialize, schemars::JsonSchema)]
+use super::arguments::Wait;
+use super::stop::{ended_runs, pending, refuse_if_of_job, stop_within, was_released};
+use super::{Call, Effect, Tool};
+use crate::reply::Reply;
+use crate::view::{self, add};
+use crate::work::StopRequest;
+
+/// colab_stop, but remember the notebook, hardware and set-up for colab_resume_notebook.
+/// Variables and the runtime's files are lost.
+#[derive(Deserialize, JsonSchema)]
 pub struct PauseNotebook {
-    /// Placeholder.
-    _path: Option<String>,
+    /// The session to release.
+    session: String,
+    /// An existing local .ipynb.
+    notebook_path: String,
+    #[serde(flatten)]
+    wait: Wait,
 }
 
 impl Tool for PauseNotebook {
     const NAME: &str = "colab_pause_notebook";
     const EFFECT: Effect = Effect::Destroys;
 
-    async fn call(self, _call: &Call) -> base::Result<crate::reply::Reply> {
-        unimplemented!()
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let work = &call.work;
+        let path = work.notebook_path(&self.notebook_path)?;
+        if !path.is_file() {
+            return Err(Error::new(Code::PathNotFound, format!("{} is no file", path.display())));
+        }
+        let session = call.tracked_or_ended(Some(&self.session))?;
+        let is_repeat = work.pauses()?.iter().any(|(_, stopped)| stopped.id == session.id);
+        refuse_if_of_job(&session)?;
+        if session.phase < Phase::Ready || (session.phase == Phase::Ended && !is_repeat) {
+            // This says why there is nothing to pause.
+            call.ready(Some(&self.session))?;
+        }
+
+        let pause = work.record_pause(&session, path)?;
+        let request = StopRequest::new("it was paused");
+        let ended = match stop_within(call, &session, request, self.wait.timeout).await {
+            Ok(Some(ended)) => ended,
+            Ok(None) => return pending(call, &session, Self::NAME),
+            Err(error) => {
+                if work.sessions.get(&session.id)?.phase == Phase::Ready {
+                    work.replace_pause(&pause, None)?;
+                }
+                return Err(error);
+            }
+        };
+        let mut reply = view::notebook::pause(&pause, &ended);
+        let more = json!({
+            "state": "paused",
+            "runtime_released": was_released(&ended),
+            "ended_runs": ended_runs(call, &pause.open_runs)?,
+        });
+        add(&mut reply, more);
+        Ok(Reply::new(reply))
     }
 }

@@ -1,17 +1,22 @@
-use super::{Call, Effect, Tool};
+use base::Result;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-/// Placeholder.
-#[derive(serde::Deserialize, schemars::JsonSchema)]
-pub struct PausedNotebooks {
-    /// Placeholder.
-    _path: Option<String>,
-}
+use super::{Call, Effect, Tool};
+use crate::reply::Reply;
+use crate::view;
+
+/// List what colab_resume_notebook can resume.
+#[derive(Deserialize, JsonSchema)]
+pub struct PausedNotebooks {}
 
 impl Tool for PausedNotebooks {
     const NAME: &str = "colab_paused_notebooks";
     const EFFECT: Effect = Effect::Reads;
 
-    async fn call(self, _call: &Call) -> base::Result<crate::reply::Reply> {
-        unimplemented!()
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let pauses = call.work.pauses()?.into_iter().filter(|(pause, _)| !pause.is_over);
+        let views = pauses.map(|(pause, stopped)| view::notebook::pause(&pause, &stopped));
+        Ok(Reply::new(views.collect()))
     }
 }

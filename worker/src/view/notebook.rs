@@ -1,4 +1,43 @@
+use serde_json::{Value, json};
+use store::notebook::{NotebookRun, Pause};
+use store::{Run, Session};
+
 /// What only this kind of run has to show; null for any other.
-pub fn details(_run: &store::Run) -> serde_json::Value {
-    serde_json::Value::Null
+pub fn details(run: &Run) -> Value {
+    let Some(notebook) = &run.notebook else { return Value::Null };
+    let index = |place: usize| notebook.indexes.get(place).copied().flatten();
+    let indexes = |places: &[usize]| {
+        (!places.is_empty()).then(|| places.iter().filter_map(|it| index(*it)).collect::<Vec<_>>())
+    };
+    let saved = notebook.saved.as_ref();
+    json!({
+        "notebook_path": notebook.source.as_ref().unwrap_or(&notebook.path),
+        "output_path": notebook.path,
+        "kernel": notebook.kernel,
+        "current_cell": run.state.current_cell().and_then(index),
+        "failed_cell": run.state.failed_cell.and_then(index),
+        "failed_cell_id": notebook.failed_cell_id,
+        "outputs_saved": !notebook.unsaved && saved.is_some() && notebook.save_error.is_none(),
+        "source_mismatch": saved.and_then(|saved| indexes(&saved.mismatched)),
+        "superseded": saved.and_then(|saved| indexes(&saved.superseded)),
+        "save_error": save_error(run, notebook),
+    })
+}
+
+pub fn save_error(run: &Run, notebook: &NotebookRun) -> Option<String> {
+    let (error, id) = (notebook.save_error.as_ref()?, &run.id);
+    Some(format!("{error}. The outputs are kept; colab_run_status run_id={id} saves them again."))
+}
+
+/// `session` is the one that was stopped.
+pub fn pause(pause: &Pause, session: &Session) -> Value {
+    let accelerator = session.runtime.as_ref().map(|runtime| &runtime.hardware.accelerator);
+    json!({
+        "session": pause.name,
+        "notebook_path": pause.notebook_path,
+        "accelerator": accelerator.map(|it| it.model()),
+        "variant": accelerator.map(|it| it.variant()),
+        "provider": session.provider,
+        "paused_at": session.ended_at,
+    })
 }

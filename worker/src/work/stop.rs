@@ -53,7 +53,12 @@ impl Work {
             }
             session.begin_stop(request.reason, request.force);
         })?;
-        match self.settled(&session.id).await? {
+        let settled = self.settled(&session.id).await?;
+        // Their outputs are home, so the runtime need not bill while files are written.
+        if let Err(error) = self.save_notebooks(&session.id).await {
+            tracing::warn!(exception = %error, "cannot save a stopped session's notebooks yet");
+        }
+        match settled {
             Session { phase: Phase::Ready, held: Some(why), .. } => Err(why),
             ended => Ok(ended),
         }
@@ -70,6 +75,7 @@ impl Work {
             Ok(())
         };
         let everything = async {
+            self.sessions.check_can_leave(id).await?;
             // The logs tell which processes have ended, and more may end while files move.
             loop {
                 self.save_logs(id).await?;

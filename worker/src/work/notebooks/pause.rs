@@ -1,0 +1,83 @@
+//! A pause is a stop, with a record of what to ask for again.
+
+use std::path::PathBuf;
+
+use base::{Code, Error, Result};
+use store::notebook::Pause;
+use store::{Durability, Phase, Session, Wish};
+
+use crate::work::Work;
+
+impl Work {
+    /// Stored before the session is stopped, so that no crash leaves it gone and forgotten.
+    pub fn record_pause(&self, session: &Session, notebook_path: PathBuf) -> Result<Pause> {
+        self.sessions.store.write(Durability::Synced, |tables| {
+            let open = tables.open_runs(&session.id)?.into_iter().map(|run| run.id);
+            let mut pause = Pause {
+                name: session.name.clone(),
+                session_id: session.id.clone(),
+                notebook_path,
+                wish: same_again(session),
+                open_runs: open.collect(),
+                resumed_as: None,
+                is_over: false,
+            };
+            if let Some(last) = tables.get::<Pause>(&pause.name)? {
+                if last.session_id == session.id && session.phase > Phase::Ready {
+                    pause.open_runs.clone_from(&last.open_runs);
+                }
+                tables.delete(&last)?;
+            }
+            tables.insert(&pause).map(|()| pause)
+        })
+    }
+
+    /// Each with the session that it stopped. One whose stop was held is not among them.
+    pub fn pauses(&self) -> Result<Vec<(Pause, Session)>> {
+        let mut pauses = Vec::new();
+        for pause in self.sessions.store.read(|tables| tables.pauses())? {
+            let stopped = self.sessions.get(&pause.session_id)?;
+            pauses.extend((stopped.phase > Phase::Ready).then_some((pause, stopped)));
+        }
+        Ok(pauses)
+    }
+
+    /// The pause of this name, the session that it stopped, and any that a resume has alive.
+    pub fn paused(&self, name: &str) -> Result<(Pause, Session, Option<Session>)> {
+        let not_paused = || Error::new(Code::NotPaused, format!("session `{name}` is not paused"));
+        let found = self.pauses()?.into_iter().find(|(pause, _)| pause.name == name);
+        let (pause, stopped) = found.ok_or_else(not_paused)?;
+        let resumed = pause.resumed_as.as_deref().map(|id| self.sessions.get(id)).transpose()?;
+        let resumed = resumed.filter(|it| it.phase <= Phase::Ready && it.gone_at.is_none());
+        if pause.is_over && resumed.is_none() {
+            self.replace_pause(&pause, None)?;
+            return Err(not_paused());
+        }
+        Ok((pause, stopped, resumed))
+    }
+
+    /// Changes or removes the record, unless it has gone or a later pause has its place.
+    pub fn replace_pause(&self, pause: &Pause, new: Option<&Pause>) -> Result<()> {
+        self.sessions.store.write(Durability::Synced, |tables| {
+            let stored = tables.get::<Pause>(&pause.name)?;
+            match (stored.filter(|it| it.session_id == pause.session_id), new) {
+                (None, _) => Ok(()),
+                (Some(stored), None) => tables.delete(&stored),
+                (Some(_), Some(new)) => {
+                    tables.update(&pause.name, |it: &mut Pause| it.clone_from(new)).map(drop)
+                }
+            }
+        })
+    }
+}
+
+/// The session's wish, with the hardware that it was given first in line.
+fn same_again(session: &Session) -> Wish {
+    let mut wish = Wish { attach: None, ..session.wish.clone() };
+    match wish.hardware.get_mut(..=session.refusals.len()) {
+        Some(tried) => tried.rotate_right(1),
+        // An attached runtime was taken as it was.
+        None => wish.hardware.extend(session.runtime.iter().map(|it| it.hardware.clone())),
+    }
+    wish
+}

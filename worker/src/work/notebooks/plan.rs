@@ -1,0 +1,219 @@
+//! From a notebook and a selection to the queue that its kernel's keeper is sent.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use base::roots::Roots;
+use base::{Code, Error, Result, files};
+use notebook::{CellType, Document, source_hash};
+use runs::{Pace, Submission, Task, Watch};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use store::Session;
+use store::notebook::NotebookRun;
+
+use super::parameters::{self, Parameters};
+use super::save::mask;
+use super::snapshot::{BLANK_COPY, CodeCells, Mark, SNAPSHOT, Snapshot};
+use crate::work::Work;
+
+const DEFAULTS: &str = "parameters";
+const INJECTED: &str = "injected-parameters";
+const SKIPPED: &str = "skip-execution";
+const MAY_RAISE: &str = "raises-exception";
+/// What the tools that take a kernel's name accept.
+const LONGEST_KERNEL_NAME: usize = 200;
+
+pub enum Selection {
+    Whole,
+    Range(RangeInclusive<usize>),
+    /// In this order, and even if tagged to be skipped.
+    Named(Vec<usize>),
+}
+
+/// What to run, and where its outputs go.
+pub struct Request<'a> {
+    pub source: &'a Path,
+    /// The same as `source`, or a copy to make.
+    pub output: &'a Path,
+    pub parameters: &'a Parameters,
+    pub stop_on_error: bool,
+    pub roots: Roots,
+}
+
+pub struct Plan {
+    source: PathBuf,
+    output: PathBuf,
+    steps: Vec<Step>,
+    stop_on_error: bool,
+    /// The files to keep beside the run.
+    attachments: Vec<(&'static str, Vec<u8>)>,
+    pub warning: Option<String>,
+}
+
+struct Step {
+    /// In the source. Injected parameters have none.
+    index: Option<usize>,
+    code: String,
+    may_raise: bool,
+}
+
+impl Plan {
+    /// Finds all that is wrong with the files, and changes none.
+    pub fn new(request: Request, mut document: Document, selection: &Selection) -> Result<Self> {
+        let Request { source, output, parameters, stop_on_error, roots } = request;
+        parameters::check(parameters)?;
+        if let Some(language) = document.language().filter(|name| !name.contains("python")) {
+            let message = format!("{}: it is in {language}", source.display());
+            return Err(
+                Error::new(Code::InvalidNotebook, message).with_hint("Only Python can be run.")
+            );
+        }
+        files::check_writable(output)?;
+
+        let is_copy = source != output;
+        let mut steps = select(&document, selection);
+        if is_copy {
+            let indexes = steps.iter().filter_map(|step| step.index);
+            indexes.for_each(|index| document.set_outputs(index, Vec::new(), None));
+        }
+        steps.retain(|step| !step.code.trim().is_empty());
+        let warning = unused(&document, parameters);
+        let marks = mark(&mut document, &mut steps, parameters, is_copy);
+
+        let snapshot = Snapshot { marks, is_whole: matches!(selection, Selection::Whole), roots };
+        let mut attachments = vec![(SNAPSHOT, json!(snapshot).to_string().into_bytes())];
+        attachments.extend(is_copy.then(|| (BLANK_COPY, document.to_bytes())));
+        let (source, output) = (source.to_owned(), output.to_owned());
+        let plan = Self { source, output, steps, stop_on_error, attachments, warning };
+        Submission::new(plan.task("")).check_size().map(|()| plan)
+    }
+
+    fn task(&self, kernel: &str) -> Task {
+        let raising = self.steps.iter().enumerate().filter(|(_, step)| step.may_raise);
+        Task::Notebook {
+            kernel: kernel.to_owned(),
+            cells: self.steps.iter().map(|step| step.code.clone()).collect(),
+            stop_on_error: self.stop_on_error,
+            may_raise: raising.map(|(place, _)| place).collect(),
+        }
+    }
+}
+
+impl Work {
+    /// Starts the plan on `kernel`, or on the notebook's own. `request` gives all but the task.
+    pub fn start_notebook(
+        &self,
+        session: &Session,
+        plan: &Plan,
+        kernel: Option<&str>,
+        request: Submission,
+        pace: Pace,
+    ) -> Result<Watch> {
+        let kernel = kernel.map_or_else(|| kernel_name(&plan.source, session), str::to_owned);
+        let name = plan.source.file_name().map(|name| name.to_string_lossy().into_owned());
+        let submission = Submission {
+            task: plan.task(&kernel),
+            label: request.label.clone().or(name),
+            notebook: Some(NotebookRun {
+                unsaved: true,
+                path: plan.output.clone(),
+                source: Some(plan.source.clone()).filter(|source| *source != plan.output),
+                kernel,
+                indexes: plan.steps.iter().map(|step| step.index).collect(),
+                ..NotebookRun::default()
+            }),
+            ..request
+        };
+        self.runs.start_with(session, submission, &plan.attachments, pace)
+    }
+}
+
+/// The task of a request whose notebook has not been read: a repeat never needs it.
+pub fn blank_task() -> Task {
+    Task::Cell { kernel: String::new(), code: String::new() }
+}
+
+/// The notebook's path, from the folder that the session was started in if it is inside that.
+fn kernel_name(notebook: &Path, session: &Session) -> String {
+    let name = notebook.strip_prefix(&session.project).unwrap_or(notebook).to_string_lossy();
+    if name.len() <= LONGEST_KERNEL_NAME {
+        return name.into_owned();
+    }
+    let hash = hex::encode(&Sha256::digest(name.as_bytes())[..8]);
+    let tail = name.ceil_char_boundary(name.len() + hash.len() + 1 - LONGEST_KERNEL_NAME);
+    format!("{hash}-{}", &name[tail..])
+}
+
+fn select(document: &Document, selection: &Selection) -> Vec<Step> {
+    let cells = document.cells();
+    let unskipped = (0..cells.len()).filter(|index| !cells[*index].has_tag(SKIPPED));
+    let indexes = match selection {
+        Selection::Whole => unskipped.collect(),
+        Selection::Range(range) => unskipped.filter(|index| range.contains(index)).collect(),
+        Selection::Named(indexes) => indexes.clone(),
+    };
+    let code = indexes.into_iter().filter(|index| cells[*index].is_code());
+    let step = |index: usize| Step {
+        index: Some(index),
+        code: cells[index].source().to_owned(),
+        may_raise: cells[index].has_tag(MAY_RAISE),
+    };
+    code.map(step).collect()
+}
+
+/// Puts any parameters among the steps, and into a copy; then marks each step's cell.
+///
+/// The source itself never gains them, or they would silently be the next run's defaults.
+fn mark(
+    document: &mut Document,
+    steps: &mut Vec<Step>,
+    parameters: &Parameters,
+    is_copy: bool,
+) -> Vec<Mark> {
+    if parameters.is_empty() {
+        let cells = CodeCells::of(document);
+        return steps.iter().filter_map(|step| step.index).map(|it| cells.mark(it)).collect();
+    }
+    let tagged = |tag| document.cells().iter().position(|cell| cell.is_code() && cell.has_tag(tag));
+    let (defaults, stale) = (tagged(DEFAULTS), tagged(INJECTED));
+    let is_overridden = |step: &Step| step.index == defaults || step.index == stale;
+    let place = steps.iter().rposition(is_overridden).map_or(0, |last| last + 1);
+    let code = parameters::source(parameters);
+    steps.insert(place, Step { index: None, code, may_raise: false });
+    steps.retain(|step| step.index.is_none() || step.index != stale);
+
+    let mut shown = parameters.clone();
+    shown.values_mut().for_each(mask);
+    let shown = parameters::source(&shown);
+    let at = stale.or(defaults.map(|index| index + 1)).unwrap_or(0);
+    if is_copy {
+        if stale.is_some() {
+            document.set_source(at, &shown);
+            document.set_outputs(at, Vec::new(), None);
+        } else {
+            document.insert(at, CellType::Code, &shown);
+            document.set_cell_metadata(at, "tags", &json!([INJECTED]));
+        }
+    }
+    let cells = CodeCells::of(document);
+    let shifted = |index| index + usize::from(is_copy && stale.is_none() && index >= at);
+    let marks = steps.iter().map(|step| match step.index {
+        Some(index) => cells.mark(shifted(index)),
+        None if is_copy => cells.mark(at),
+        None => Mark { id: INJECTED.to_owned(), source_hash: source_hash(&shown), twin: None },
+    });
+    marks.collect()
+}
+
+/// A parameter that no cell names is most likely misspelt.
+fn unused(document: &Document, parameters: &Parameters) -> Option<String> {
+    let is_used = |name: &str| {
+        let mut code =
+            document.cells().iter().filter(|cell| cell.is_code() && !cell.has_tag(INJECTED));
+        code.any(|cell| parameters::is_mentioned(name, cell.source()))
+    };
+    let unused: Vec<&str> =
+        parameters.keys().map(String::as_str).filter(|it| !is_used(it)).collect();
+    (!unused.is_empty()).then(|| format!("No cell mentions {}.", unused.join(", ")))
+}

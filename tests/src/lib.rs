@@ -35,6 +35,7 @@ use std::path::Path;
 pub use binaries::{Binaries, binaries};
 pub use client::{Call, Client, Era};
 pub use cluster::Cluster;
+pub use network::Network;
 pub use program::{Finished, Program};
 pub use python::{optional_python, python};
 pub use reply::{Reply, ToolError};

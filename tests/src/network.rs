@@ -7,7 +7,7 @@ use std::process::Command;
 use std::{io, thread};
 
 /// A namespace belongs to a thread, so the test's own thread never enters this one.
-pub(crate) struct Network(File);
+pub struct Network(File);
 
 impl Network {
     /// Needs root.

@@ -17,7 +17,7 @@ use base::{Error, Result, Settings};
 pub use hardware::{Accelerator, Hardware};
 pub use provider::{
     AllocateError, Capacity, Consent, Listing, Loss, Options, Owner, Provider, Request, Runtime,
-    Traits,
+    Traits, was_not_reached,
 };
 
 pub const NAMES: &[&str] = &["colab", "local", "slurm", "jupyter"];

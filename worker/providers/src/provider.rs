@@ -112,6 +112,11 @@ pub trait Provider: Send + Sync {
     }
 }
 
+/// Whether the error is about the way to the provider, and so says nothing of a runtime.
+pub fn was_not_reached(error: &Error) -> bool {
+    matches!(error.code(), Code::ProviderUnreachable | Code::SshFailed)
+}
+
 /// Takes a line for the person who waits.
 pub(crate) type Report<'r> = &'r (dyn for<'a> Fn(&'a str) + Send + Sync);
 

@@ -102,7 +102,9 @@ impl Sessions {
                     return Ok(Some(error));
                 }
                 // A provider that was not reached cannot speak for what an earlier ask did.
-                Err(AllocateError::Refused(error)) if error.code() == Code::SshFailed => {
+                Err(AllocateError::Refused(error))
+                    if provider.has_queue() && providers::was_not_reached(&error) =>
+                {
                     return Err(unknown(&error));
                 }
                 // The refusal may be on account of the very runtime that an earlier ask made.

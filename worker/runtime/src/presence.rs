@@ -46,6 +46,9 @@ impl Sessions {
     /// on it has just ended. The error is final once the runtime is gone.
     pub async fn check_not_revoked(&self, id: &str) -> Result<()> {
         let session = self.get(id)?;
+        if session.phase >= Phase::Stopping {
+            return Err(Error::new(Code::AssignmentGone, "its session was stopped"));
+        }
         let Some(endpoint) = session.endpoint() else { return Ok(()) };
         let provider = self.provider(&session.provider)?;
         // A provider that cannot be asked must not keep a result from its caller.

@@ -40,12 +40,12 @@ impl Sessions {
 
     async fn release_runtime(self: &Arc<Self>, session: &Session) -> Result<bool> {
         let Some(endpoint) = session.endpoint() else { return Ok(false) };
-        if session.spare_runtime {
-            self.agent(&session.id).leave().await;
-            return Ok(session.gone_at.is_none());
+        if session.spare_runtime || session.traits().borrowed {
+            self.agent(&session.id).hand_back().await;
         }
-        if session.traits().borrowed {
-            self.agent(&session.id).leave().await;
+        // Releasing a borrowed server only drops our record of it.
+        if session.spare_runtime && !session.traits().borrowed {
+            return Ok(session.gone_at.is_none());
         }
         let session = self.look_up(session).await?;
         // Even if it is not listed: a listing may lag behind a new runtime.

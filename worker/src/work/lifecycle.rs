@@ -89,7 +89,7 @@ impl Work {
     }
 
     fn may_be_queued(&self, session: &Session, error: &Error) -> Result<bool> {
-        if !matches!(error.code(), Code::SshFailed | Code::ProviderUnreachable) {
+        if !providers::was_not_reached(error) {
             return Ok(false);
         }
         let intents = self.sessions.store.read(|tables| tables.intents())?;
@@ -127,8 +127,7 @@ impl Work {
             session.advance(Phase::Ended, "stopped");
             session.ended_at = Some(time::now());
             session.was_active = was_active;
-            // Its token is of no more use to anyone.
-            session.runtime.iter_mut().for_each(|runtime| runtime.server.access.forget());
+            session.forget_tokens();
         })?;
         tracing::info!(session = session.name, reason = session.end_reason, "session ended");
         self.wake_duties();

@@ -1,0 +1,32 @@
+"""The worker, as seen through standard input and output."""
+
+import json
+import os
+import select
+import sys
+from typing import Any
+
+# A login shell may print anything before we start.
+MARK = "colab-mcp "
+
+
+class RefusalError(Exception):
+    """A failure, under one of the worker's error codes."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def tell(**news: Any) -> None:
+    try:
+        sys.stdout.write(f"\n{MARK}{json.dumps(news)}\n")
+        sys.stdout.flush()
+    except BrokenPipeError:
+        pass  # What has been begun is still finished.
+
+
+def pause(seconds: float) -> None:
+    """Sleeps, and exits if the worker has hung up. Call it only where stopping is safe."""
+    if select.select([0], [], [], seconds)[0]:
+        os._exit(0)

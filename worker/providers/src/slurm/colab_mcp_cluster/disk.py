@@ -1,0 +1,57 @@
+"""Records and locks on a file system that the nodes share."""
+
+import fcntl
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+TAIL_BYTES = 2000
+
+
+def read(path: str) -> Any:
+    """The record, or None if there is none."""
+    try:
+        with open(path, encoding="utf-8") as file:
+            return json.load(file)
+    except FileNotFoundError:
+        return None
+
+
+def write(path: str, record: Any) -> None:
+    """Whole or not at all, and for this user alone."""
+    descriptor, stage = tempfile.mkstemp(dir=os.path.dirname(path))
+    with open(descriptor, "w", encoding="utf-8") as file:
+        json.dump(record, file)
+    os.replace(stage, path)
+
+
+def names(folder: str) -> "list[str]":
+    """Unlike a look for one file, a listing makes NFS notice what another node has written."""
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []
+
+
+def tail(path: str) -> str:
+    with suppress(OSError), open(path, "rb") as file:
+        start = file.seek(max(0, os.path.getsize(path) - TAIL_BYTES))
+        text = file.read(TAIL_BYTES).decode(errors="replace")
+        return (text.split("\n", 1)[-1] if start else text).strip()
+    return ""
+
+
+@contextmanager
+def locked(path: str) -> "Iterator[int]":
+    """Gives the descriptor, for children that must keep the lock should this process die."""
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        # Lustre may be mounted with no locks. The worker's own still keep a key to one asker.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,81 @@
+"""The Python environment that servers run in. It is made on the login node, which has a network."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+from typing import Any
+
+from . import caller, disk
+from .caller import RefusalError
+
+PYTHONS = ["python3"] + [f"python3.{minor}" for minor in range(14, 8, -1)]
+PROBE = "import os, sys; assert sys.version_info >= (3, 9); print(os.path.realpath(sys.executable))"
+STEP_SECONDS = 20 * 60
+
+
+def ensure(home: str, code: str, asked: Any) -> str:
+    """Returns the interpreter. Each base Python gets an environment, as modules may choose one."""
+    loaded = ["bash", os.path.join(code, "batch.sh"), *asked["options"]["modules"], "--"]
+    uv, base = shutil.which("uv"), _base_python(loaded)
+    if base is None:
+        # Some modules load only on a compute node. The job will tell.
+        loaded, base = [], _base_python([])
+    if not (uv or base):
+        message = "the cluster has neither uv nor Python 3.9 or later on PATH; load a module for it"
+        raise RefusalError("runtime_launch_failed", message)
+    recipe = "\n".join([base or "uv", *asked["packages"]])
+    folder = os.path.join(home, "environments", hashlib.sha256(recipe.encode()).hexdigest()[:12])
+    python, stamp = os.path.join(folder, "bin", "python"), os.path.join(folder, ".complete")
+    if uv:
+        create = [uv, "venv", "--no-project", "--python", base or ">=3.9", folder]
+        install = [uv, "pip", "install", "--python", python]
+    else:
+        create = [str(base), "-m", "venv", folder]
+        install = [python, "-m", "pip", "install", "--no-input", "--no-compile"]
+    steps = [
+        ("making a Python environment on the cluster", create),
+        ("installing JupyterLab, matplotlib and numpy there", install + asked["packages"]),
+        ("loading them for the first time", [python, "-c", asked["first_imports"]]),
+    ]
+    os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
+    with disk.locked(folder + ".lock") as lock:
+        if not (os.path.exists(stamp) and os.path.exists(python)):
+            shutil.rmtree(folder, ignore_errors=True)
+            for doing, argv in steps:
+                caller.tell(step=doing)
+                _run(doing, loaded + argv, folder + ".log", lock)
+            disk.write(stamp, recipe)
+    return python
+
+
+def _base_python(loaded: "list[str]") -> "str | None":
+    for name in PYTHONS:
+        try:
+            argv = [*loaded, name, "-c", PROBE]
+            said = subprocess.check_output(
+                argv, stdin=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            )
+        except (OSError, subprocess.CalledProcessError):
+            continue
+        return os.fsdecode(said.splitlines()[-1])
+    return None
+
+
+def _run(doing: str, argv: "list[str]", log_path: str, lock: int) -> None:
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    with open(log_path, "wb") as log:
+        try:
+            subprocess.check_call(
+                argv,
+                cwd=os.path.dirname(log_path),
+                env={**variables, "NO_COLOR": "1"},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[lock],
+                timeout=STEP_SECONDS,
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            message = f"{doing} failed: {disk.tail(log_path) or error}"
+            raise RefusalError("runtime_launch_failed", message) from None

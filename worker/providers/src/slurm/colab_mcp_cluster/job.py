@@ -1,0 +1,135 @@
+"""One job's folder, which is made before the job and outlasts it. Each record is written once.
+
+orders    what the node is to run; that it exists says that sbatch has been called
+id        Slurm's id, from sbatch, the queue or the node
+server    from the node, as the job starts: its name and the token
+port      from the node, once the server listens
+place     the node's address and accelerator
+released  we have asked for the job's end
+ended     Slurm has confirmed its end, or it never was
+"""
+
+import os
+import re
+import shutil
+import time
+from contextlib import suppress
+from typing import Any
+
+from . import disk, slurm
+
+# Each final state, with the cause that callers are given and the words for it.
+ENDINGS = {
+    "TIMEOUT": ("walltime", "reached its time limit"),
+    "DEADLINE": ("walltime", "reached its deadline"),
+    "PREEMPTED": ("preemption", "was preempted"),
+    "OUT_OF_MEMORY": ("out_of_memory", "ran out of memory"),
+    "NODE_FAIL": ("node_failure", "lost a node"),
+    "BOOT_FAIL": ("node_failure", "had a node that did not boot"),
+    "CANCELLED": ("cancelled", "was cancelled"),
+    "FAILED": ("job_failed", "failed"),
+    "COMPLETED": ("job_failed", "ended, as its Jupyter server exited"),
+}
+FORGOTTEN = ("runtime_lost", "is no longer known to Slurm")
+# For when Slurm has forgotten the job, or calls a kill for memory a plain failure.
+LAST_WORDS = {
+    "DUE TO TIME LIMIT": "TIMEOUT",
+    "DUE TO PREEMPTION": "PREEMPTED",
+    "DUE TO NODE FAILURE": "NODE_FAIL",
+    "[Ee]xceeded (job )?memory limit|oom.kill": "OUT_OF_MEMORY",
+}
+KEPT_SECONDS = 14 * 86400
+
+
+class Job:
+    def __init__(self, home: str, key: str) -> None:
+        self.key = key
+        self.name = slurm.JOB_PREFIX + key
+        self.folder = os.path.join(home, "jobs", key)
+
+    def path(self, name: str) -> str:
+        return os.path.join(self.folder, name)
+
+    def read(self, name: str) -> Any:
+        return disk.read(self.path(name))
+
+    def write(self, name: str, record: Any) -> None:
+        disk.write(self.path(name), record)
+
+    def has(self, name: str) -> bool:
+        return name in disk.names(self.folder)
+
+    def lock(self) -> Any:
+        """Held to submit and to cancel."""
+        os.makedirs(self.folder, 0o700, exist_ok=True)
+        return disk.locked(self.path("lock"))
+
+    def judge(self, listing: Any) -> Any:
+        """Records the job's end if that is certain, and returns its row if it has one."""
+        row = listing["rows"].get(self.name)
+        if row and not self.has("id"):
+            self.write("id", row["id"])
+        job = self.read("id")
+        if job is None or self.has("ended"):
+            return row
+        state = row["state"] if row else slurm.recorded_state(job, self.name)
+        if state in ENDINGS or (not row and slurm.is_forgotten(job, self.name)):
+            self._lose(job, state, row["reason"] if row else "None")
+        return row
+
+    def _lose(self, job: str, state: str, reason: str) -> None:
+        log = disk.tail(self.path("log"))
+        if state not in LAST_WORDS.values():
+            state = next((it for words, it in LAST_WORDS.items() if re.search(words, log)), state)
+        cause, what = ENDINGS.get(state, FORGOTTEN)
+        # Only a failure's reason is about the end: others keep the one that they waited for.
+        why = f" ({reason})" if state == "FAILED" and reason != "None" else ""
+        self.end(cause, f"Slurm job {job} {what}{why}", log)
+
+    def end(self, cause: str, message: str, log: str = "") -> None:
+        self.write("ended", {"cause": cause, "message": message, "log_tail": log or None})
+        with suppress(FileNotFoundError):
+            os.remove(self.path("server"))  # Its token is of no more use.
+
+    def runtime(self, row: Any) -> Any:
+        """What it takes to reach the server, or None if none listens."""
+        if not self.has("port"):
+            return None
+        server, orders = self.read("server"), self.read("orders")
+        if server is None or self.has("ended"):
+            return None
+        ends_at = row["ends_at"] if row else server["started_at"] + orders["seconds"]
+        return {
+            **(self.read("place") or self._locate(server)),
+            "key": self.key,
+            "job_id": self.read("id"),
+            "port": self.read("port"),
+            "token": server["token"],
+            "nodes": server["nodes"],
+            "seconds_left": ends_at and max(0, ends_at - time.time()),
+            "root": orders["root"],
+            "options": orders["options"],
+            "log": self.path("log"),
+        }
+
+    def _locate(self, server: Any) -> Any:
+        """A node's name need not be a host name."""
+        node = slurm.run("scontrol", "show", "node", server["node"]).output
+        model = re.search(r"gpu:([^:,(]*[a-zA-Z][^:,(]*):", slurm.field("Gres", node))
+        place = {
+            "address": slurm.field("NodeAddr", node) or server["host"],
+            "accelerator": (model.group(1) if model else "GPU") if server["has_gpu"] else "CPU",
+        }
+        if node:
+            self.write("place", place)
+        return place
+
+    def prune(self) -> None:
+        with suppress(OSError):
+            if time.time() - os.path.getmtime(self.path("ended")) > KEPT_SECONDS:
+                shutil.rmtree(self.folder)
+
+
+def every(home: str) -> "list[Job]":
+    keys = disk.names(os.path.join(home, "jobs"))
+    return [Job(home, key) for key in keys if re.fullmatch("[0-9a-f]{32}", key)]

@@ -1,0 +1,111 @@
+"""The operations of the slurm provider, each run as a process of its own on the login node."""
+
+import getpass
+import os
+import shutil
+import time
+from typing import Any
+
+from . import caller, slurm, submit
+from .caller import RefusalError
+from .job import Job, every
+
+# Slurm gives a job's processes 30 s to end, by default.
+CANCEL_SECONDS = 45
+# A listing that has only just been made will do for the next question.
+FRESH_SECONDS = 0.5
+ENDING = ("COMPLETING", "STAGE_OUT")
+
+
+def answer(home: str, code: str, request: Any) -> None:
+    caller.tell(begun=True)
+    try:
+        operation = getattr(Operations(home, code), "op_" + request["operation"])
+        caller.tell(result=operation(**request["arguments"]))
+    except RefusalError as refusal:
+        caller.tell(error={"code": refusal.code, "message": str(refusal)})
+    except OSError as error:
+        caller.tell(error={"code": "provider_unreachable", "message": f"on the cluster: {error}"})
+    # A thread may still be waiting on Slurm.
+    os._exit(0)
+
+
+class Operations:
+    def __init__(self, home: str, code: str) -> None:
+        self._home = home
+        self._code = code
+        self._queue = slurm.Queue(home)
+
+    def op_identify(self) -> Any:
+        if not shutil.which("sbatch"):
+            raise RefusalError("not_supported", "Slurm's `sbatch` is not on PATH")
+        cluster = slurm.field("ClusterName", slurm.ask("scontrol", "show", "config"))
+        if not cluster:
+            raise RefusalError("provider_unreachable", "scontrol did not name the cluster")
+        return {"account": f"{getpass.getuser()}@{cluster}", "home": os.path.realpath(self._home)}
+
+    def op_partitions(self) -> str:
+        return slurm.ask("sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%D|%c|%m|%G")
+
+    def op_allocate(self, key: str, **asked: Any) -> Any:
+        job = Job(self._home, key)
+        submit.submit(self._home, self._code, job, asked)
+        if not job.has("ended"):
+            caller.tell(queued=True)
+        return submit.Wait(self._home, job).until_ready()
+
+    def op_find(self, key: str) -> Any:
+        job = Job(self._home, key)
+        return {"queued": job.has("orders"), "runtime": job.runtime(None)}
+
+    def op_list(self, age: float) -> Any:
+        """A job stays in the list until its end is certain."""
+        jobs = every(self._home)
+        served = [job for job in jobs if job.has("port") and not job.has("ended")]
+        runtimes = []
+        if served:
+            listing = self._queue.since(time.time() - max(age, FRESH_SECONDS))
+            runtimes = list(filter(None, (job.runtime(job.judge(listing)) for job in served)))
+            if listing["error"] and runtimes:
+                raise RefusalError("provider_unreachable", listing["error"])
+        lost = [job for job in jobs if job.has("ended") and not job.has("released")]
+        losses = {job.key: job.read("ended") for job in lost if job.has("port")}
+        for job in jobs:
+            job.prune()
+        return {"runtimes": runtimes, "losses": losses}
+
+    def op_is_ending(self, key: str) -> bool:
+        job = Job(self._home, key)
+        row = None if job.has("ended") else job.judge(self._queue.since(time.time()))
+        return job.has("ended") or bool(row and row["state"] in ENDING)
+
+    def op_cancel(self, key: str) -> None:
+        """Returns only once the job is certain to be over, or never to be submitted."""
+        job = Job(self._home, key)
+        with job.lock():
+            if not job.has("orders"):
+                job.end("cancelled", "the request was withdrawn")
+        if job.has("ended"):
+            return
+        job.write("released", True)
+        # By name, which needs no id and cannot hit a job that has been given ours since.
+        said = slurm.run("scancel", f"--user={os.getuid()}", f"--name={job.name}")
+        if not said.succeeded:
+            os.remove(job.path("released"))
+        deadline = time.monotonic() + CANCEL_SECONDS
+        while True:
+            listing = self._queue.since(time.time())
+            row = job.judge(listing)
+            if job.has("ended"):
+                return
+            if not said.succeeded or listing["error"]:
+                cause = listing["error"] if said.succeeded else said.complaint
+                raise RefusalError("provider_unreachable", cause)
+            if not job.has("id"):
+                job.end("cancelled", "the request was withdrawn")
+                return
+            if time.monotonic() > deadline:
+                state = row["state"].lower() if row else "in an unknown state"
+                message = f"Slurm job {job.read('id')} was cancelled, but is still {state}"
+                raise RefusalError("release_failed_runtime_held", message)
+            caller.pause(0)

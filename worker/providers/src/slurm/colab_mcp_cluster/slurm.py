@@ -1,0 +1,124 @@
+"""Slurm's commands, and the one listing of the queue that all our processes share."""
+
+import os
+import re
+import subprocess
+import time
+from typing import Any, NamedTuple
+
+from . import disk
+from .caller import RefusalError
+
+JOB_PREFIX = "colab-mcp-"
+LISTING_GAP_SECONDS = 2.0
+COMMAND_SECONDS = 60
+# These would filter a listing or change a job. SBATCH_ACCOUNT and its like are the user's defaults.
+STEERING = re.compile("SQUEUE_|SCANCEL_|SACCT_|SINFO_|SBATCH_(ARRAY_INX|WAIT|GRES|GPUS|MEM_|ERROR)")
+CONNECTION = re.compile("SLURM_(CONF|JWT|CLUSTERS)")
+
+
+class Said(NamedTuple):
+    succeeded: bool
+    output: str
+    complaint: str
+
+
+def environment() -> "dict[str, str]":
+    def is_kept(name: str) -> bool:
+        # The server may itself run in a job, whose shape the new one must not inherit.
+        is_outer = "SLURM_JOB_ID" in os.environ and name.startswith(("SLURM_", "SRUN_"))
+        return bool(CONNECTION.match(name)) or not (is_outer or STEERING.match(name))
+
+    return {name: value for name, value in os.environ.items() if is_kept(name)}
+
+
+def run(*argv: str, lock: "int | None" = None, **variables: str) -> Said:
+    try:
+        child = subprocess.Popen(
+            argv,
+            env={**environment(), **variables},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=[] if lock is None else [lock],
+        )
+    except OSError as error:
+        return Said(False, "", f"cannot run {argv[0]}: {error.strerror}")
+    try:
+        output, complaint = child.communicate(timeout=COMMAND_SECONDS)
+    except subprocess.TimeoutExpired:
+        child.kill()
+        return Said(False, "", f"{argv[0]} timed out")
+    words = complaint.decode(errors="replace").strip() or f"{argv[0]} exited {child.returncode}"
+    return Said(child.returncode == 0, output.decode(errors="replace"), words[-disk.TAIL_BYTES :])
+
+
+def ask(*argv: str) -> str:
+    said = run(*argv)
+    if not said.succeeded:
+        raise RefusalError("provider_unreachable", said.complaint)
+    return said.output
+
+
+def field(name: str, text: str) -> str:
+    """A value in what `scontrol show` prints."""
+    found = re.search(rf"(?:^|\s){name} *= *(\S+)", text)
+    return found.group(1) if found else ""
+
+
+class Queue:
+    """A listing has `began`, `ended`, `error`, and our jobs by name in `rows`."""
+
+    def __init__(self, home: str) -> None:
+        self._path = os.path.join(home, "queue.json")
+
+    def last(self) -> Any:
+        return disk.read(self._path) or {"began": 0, "ended": 0, "rows": {}, "error": None}
+
+    def since(self, moment: float) -> Any:
+        """A listing that began no earlier than this, made now if nobody has."""
+        with disk.locked(self._path + ".lock"):
+            last = self.last()
+            # One from the future was made before the clock was set back.
+            if moment <= last["began"] <= time.time() + LISTING_GAP_SECONDS:
+                return last
+            wait = last["ended"] + LISTING_GAP_SECONDS - time.time()
+            time.sleep(min(max(wait, 0), LISTING_GAP_SECONDS))
+            # Counted even if this process does not live to hear the answer.
+            disk.write(self._path, {**last, "ended": time.time()})
+            listing = _list()
+            disk.write(self._path, listing)
+            return listing
+
+
+def _list() -> Any:
+    began = time.time()
+    whose = ("--all", "--states=all", f"--user={os.getuid()}")
+    said = run("squeue", "--noheader", *whose, "--format=%j|%i|%T|%e|%r", SLURM_TIME_FORMAT="%s")
+    rows = {}
+    for line in said.output.splitlines():
+        if line.startswith(JOB_PREFIX) and line.count("|") >= 4:
+            name, job, state, end, reason = line.split("|", 4)
+            ends_at = int(end) if end.isdigit() else None
+            rows[name] = {"id": job, "state": state, "ends_at": ends_at, "reason": reason}
+    error = None if said.succeeded else said.complaint
+    return {"began": began, "ended": time.time(), "rows": rows, "error": error}
+
+
+def recorded_state(job: str, name: str) -> str:
+    """What the accounts say of a job, or failing them the completion log."""
+    for source in ("--allocations", "--completion"):
+        columns = ("--noheader", "--parsable2", "--format=JobName,State")
+        said = run("sacct", source, f"--jobs={job}", *columns)
+        for line in reversed(said.output.splitlines()):
+            if line.startswith(name + "|"):
+                return line[len(name) + 1 :].split(" ")[0]  # As in "CANCELLED by 1000".
+    return ""
+
+
+def is_forgotten(job: str, name: str) -> bool:
+    """Whether Slurm calls the id invalid, or has given it to another job."""
+    said = run("scontrol", "show", "job", job)
+    if said.succeeded:
+        return field("JobName", said.output) not in ("", name)
+    return "Invalid job id" in said.complaint

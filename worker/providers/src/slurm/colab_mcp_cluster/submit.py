@@ -1,0 +1,159 @@
+"""Submits a job at most once, and waits for its server."""
+
+import os
+import re
+import threading
+import time
+from typing import Any
+
+from . import caller, disk, environment, slurm
+from .caller import RefusalError
+from .job import Job
+
+# Any other failure of sbatch may have come after the job was queued.
+REJECTED = re.compile(r"^(sbatch: (error|unrecognized|invalid)|cannot run sbatch)", re.MULTILINE)
+IN_DOUBT = re.compile("timed out|socket|transmitted|receive|send|communication", re.IGNORECASE)
+# Far longer than the controller keeps a request waiting.
+DOUBT_SECONDS = 300
+READY_SECONDS = 120
+SLOWEST_LISTING_SECONDS = 60
+
+
+def submit(home: str, code: str, job: Job, asked: Any) -> None:
+    if job.has("orders") or job.has("ended"):
+        return
+    root = _root(home, asked)
+    python = asked["python"] or environment.ensure(home, code, asked)
+    modules = asked["options"]["modules"]
+    with job.lock() as lock:
+        if job.has("orders") or job.has("ended"):
+            return
+        caller.pause(0)
+        orders = {name: asked[name] for name in ("options", "seconds", "project")}
+        job.write("orders", {**orders, "root": root, "asked_at": time.time()})
+        said = slurm.run(
+            "sbatch",
+            "--parsable",
+            f"--job-name={job.name}",
+            f"--chdir={code}",
+            f"--output={job.path('log').replace('%', '%%')}",
+            "--export=ALL",
+            # A second run would be a blank machine under the first one's name.
+            "--no-requeue",
+            *asked["flags"],
+            os.path.join(code, "batch.sh"),
+            *modules,
+            "--",
+            *(python, "-m", "colab_mcp_cluster.node", home, job.key),
+            lock=lock,
+        )
+        number = re.search(r"^(\d+)(;.*)?$", said.output, re.MULTILINE)
+        if number:
+            job.write("id", number.group(1))
+            return
+        job.judge(slurm.Queue(home).since(time.time()))
+        # Slurm keeps a record even of some jobs that it rejects.
+        if job.has("id") and not job.has("ended"):
+            return
+        if REJECTED.search(said.complaint) and not IN_DOUBT.search(said.complaint):
+            job.end("refused", said.complaint)
+        else:
+            job.write("doubt", said.complaint)
+
+
+def _root(home: str, asked: Any) -> str:
+    root: str = asked["root"] or os.path.join(home, "roots", asked["root_name"])
+    if not asked["root"]:
+        os.makedirs(root, 0o700, exist_ok=True)
+    if not os.path.isdir(root):
+        raise RefusalError("path_not_found", f"root {root} is not a folder on the cluster")
+    return root
+
+
+class Wait:
+    """The job's start is seen in its folder, so the queue may be asked ever more rarely."""
+
+    def __init__(self, home: str, job: Job) -> None:
+        self._queue = slurm.Queue(home)
+        self._job = job
+        self._began = time.time()
+        self._row: Any = None
+        self._step = ""
+        self._failure: Any = None
+
+    def until_ready(self) -> Any:
+        job, told, running_since = self._job, "", None
+        # From a thread, as a busy controller may take many seconds to answer.
+        threading.Thread(target=self._follow_queue, daemon=True).start()
+        while not job.has("ended"):
+            if self._failure:
+                raise self._failure
+            runtime = job.runtime(None)
+            if runtime:
+                return runtime
+            state = self._row and self._row["state"]
+            if state == "RUNNING" or (job.has("server") and state != "SUSPENDED"):
+                running_since = running_since or time.monotonic()
+            else:
+                running_since = None
+            if running_since and time.monotonic() - running_since > READY_SECONDS:
+                message = f"Slurm job {job.read('id')} ran {READY_SECONDS} s and started no server"
+                raise _launch_failed(message, disk.tail(job.path("log")))
+            if self._step != told:
+                told = self._step
+                caller.tell(step=told)
+            caller.pause(0.05 if running_since or time.time() - self._began < 10 else 0.25)
+        ended = job.read("ended")
+        if ended["cause"] == "refused":
+            raise RefusalError("slurm_refused", ended["message"])
+        raise _launch_failed(ended["message"] + " before it was ready", ended["log_tail"])
+
+    def _follow_queue(self) -> None:
+        try:
+            self._step = self._describe(None)
+            time.sleep(0.5)
+            heard = self._began
+            while True:
+                self._rest(heard)
+                listing = self._queue.since(heard)
+                heard = listing["began"] + 0.001
+                self._row = self._job.judge(listing)
+                self._step = self._describe(listing["error"])
+                self._settle_doubt(listing)
+        except Exception as error:
+            self._failure = error
+
+    def _rest(self, heard: float) -> None:
+        """Returns when a listing is due, or another process has made one."""
+        while heard != self._began and self._queue.last()["began"] < heard:
+            has_run = self._job.has("log")
+            gap = 0 if has_run else min((heard - self._began) / 2, SLOWEST_LISTING_SECONDS)
+            if abs(time.time() - heard) > max(gap, slurm.LISTING_GAP_SECONDS):
+                return
+            time.sleep(0.5)
+
+    def _describe(self, error: "str | None") -> str:
+        number, row = self._job.read("id"), self._row
+        if number is None:
+            doubt = self._job.read("doubt") or "it gave no answer"
+            return f"looking for the job, which sbatch may have queued ({doubt})"
+        if error:
+            return f"Slurm job {number} is in an unknown state: {error}"
+        if not row:
+            return f"Slurm job {number} has been submitted"
+        why = "" if row["reason"] == "None" else f" ({row['reason']})"
+        return f"Slurm job {number} is {row['state'].lower()}{why}"
+
+    def _settle_doubt(self, listing: Any) -> None:
+        job = self._job
+        if job.has("id") or job.has("ended") or listing["error"]:
+            return
+        if listing["began"] - job.read("orders")["asked_at"] > DOUBT_SECONDS:
+            # Should it turn up after all, the job sees this and exits.
+            job.end("refused", f"sbatch queued no job: {job.read('doubt') or 'it did not finish'}")
+
+
+def _launch_failed(message: str, log: "str | None") -> RefusalError:
+    return RefusalError(
+        "runtime_launch_failed", message + (f"; its log ends:\n{log}" if log else "")
+    )

@@ -1,0 +1,209 @@
+//! Calls on the Python that works for us on the login node.
+//!
+//! The command is always the same. The code and every value go by standard
+//! input, so no shell, here or behind ssh, ever sees one.
+
+use std::process::{Command, Stdio};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use base::{Code, Error, Result, Settings};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::OnceCell;
+
+use super::ssh::Ssh;
+use crate::{local, programs};
+
+const START: &str = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))";
+const INSTALL: &str = include_str!("install.py");
+const MARK: &[u8] = b"colab-mcp ";
+const SSH_FAILED: i32 = 255;
+const COMPLAINT_BYTES: usize = 2000;
+const EXIT_WITHIN: Duration = Duration::from_secs(5);
+/// More than the commands behind any one operation may take.
+const ANSWER_WITHIN: Duration = Duration::from_secs(240);
+
+macro_rules! sources {
+    ($($path:literal),*) => {
+        json!({"serve.py": local::SERVE, $($path: include_str!($path)),*})
+    };
+}
+
+/// Our files on the cluster, and the name of this version of them.
+static CODE: LazyLock<(Value, String)> = LazyLock::new(|| {
+    let sources = sources![
+        "batch.sh",
+        "colab_mcp_cluster/__init__.py",
+        "colab_mcp_cluster/caller.py",
+        "colab_mcp_cluster/disk.py",
+        "colab_mcp_cluster/environment.py",
+        "colab_mcp_cluster/job.py",
+        "colab_mcp_cluster/login.py",
+        "colab_mcp_cluster/node.py",
+        "colab_mcp_cluster/slurm.py",
+        "colab_mcp_cluster/submit.py"
+    ];
+    let version = hex::encode(&Sha256::digest(sources.to_string())[..8]);
+    (sources, version)
+});
+
+/// What an operation says before its result.
+pub enum News {
+    /// Until this, nothing has been done.
+    Begun,
+    Step(String),
+    /// Slurm has the job, or may have.
+    Queued,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    Begun(serde::de::IgnoredAny),
+    Step(String),
+    Queued(serde::de::IgnoredAny),
+    Result(Value),
+    Error { code: Code, message: String },
+}
+
+pub struct Login {
+    settings: Arc<Settings>,
+    ssh: OnceCell<Ssh>,
+}
+
+impl Login {
+    pub fn new(settings: &Arc<Settings>) -> Self {
+        Self { settings: settings.clone(), ssh: OnceCell::new() }
+    }
+
+    /// The way to the login node, unless this is it.
+    pub async fn ssh(&self) -> Result<Option<&Ssh>> {
+        let Some(host) = &self.settings.slurm.host else { return Ok(None) };
+        let sockets = self.settings.state_dir.join("ssh");
+        self.ssh.get_or_try_init(|| Ssh::configure(host, &sockets)).await.map(Some)
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, operation: &str, arguments: Value) -> Result<T> {
+        let answer = tokio::time::timeout(ANSWER_WITHIN, self.call(operation, arguments, |_| {}));
+        answer.await.map_err(|_| unreachable("the login node did not answer"))?
+    }
+
+    /// Dropping the future closes the operation's input, and it exits where that is safe.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        arguments: Value,
+        mut hear: impl FnMut(News) + Send,
+    ) -> Result<T> {
+        let ssh = self.ssh().await?;
+        let mut command = tokio::process::Command::from(self.command(ssh)?);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child =
+            command.spawn().map_err(|cause| unreachable(&format!("cannot run: {cause}")))?;
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((mut input, output), errors) = pipes.ok_or_else(|| Error::internal("no pipes"))?;
+        let complaint = tokio::spawn(tail(errors));
+
+        // If this fails the child has ended, and says why.
+        let _ = input.write_all(self.request(operation, arguments).as_bytes()).await;
+        let mut lines = BufReader::new(output).split(b'\n');
+        while let Ok(Some(line)) = lines.next_segment().await {
+            match line.strip_prefix(MARK).and_then(|json| serde_json::from_slice(json).ok()) {
+                Some(Line::Begun(_)) => hear(News::Begun),
+                Some(Line::Step(step)) => hear(News::Step(step)),
+                Some(Line::Queued(_)) => hear(News::Queued),
+                Some(Line::Error { code, message }) => return Err(refusal(code, &message)),
+                Some(Line::Result(result)) => {
+                    // The cause could quote the result, and with it a token.
+                    return serde_json::from_value(result).map_err(|_| {
+                        Error::new(Code::ProviderReplyInvalid, "the login node's answer is damaged")
+                    });
+                }
+                None => {}
+            }
+        }
+        drop(input);
+        let ended =
+            tokio::time::timeout(EXIT_WITHIN, async { (child.wait().await, complaint.await) });
+        let (status, complaint) = match ended.await {
+            Ok((Ok(status), Ok(complaint))) if !complaint.is_empty() => (status.code(), complaint),
+            Ok((Ok(status), _)) => (status.code(), status.to_string()),
+            _ => (None, "it hung up".to_owned()),
+        };
+        Err(match ssh {
+            Some(ssh) if matches!(status, None | Some(SSH_FAILED)) => ssh.failed(&complaint),
+            _ => unreachable(&format!("python3 on the login node gave no answer: {complaint}")),
+        })
+    }
+
+    fn command(&self, ssh: Option<&Ssh>) -> Result<Command> {
+        let mut command = match ssh {
+            Some(ssh) => {
+                let mut command = ssh.command(&[]);
+                // Many sites put Slurm and `module` within reach of a login shell only.
+                command.arg(format!("bash -lc 'exec python3 -I -S -c \"{START}\"'"));
+                command
+            }
+            None => {
+                let python = programs::find("python3").or_else(|| self.settings.python.clone());
+                let missing = || refusal(Code::NotSupported, "`python3` is not on PATH");
+                let mut command = Command::new(python.ok_or_else(missing)?);
+                base::process::detach(command.args(["-I", "-S", "-c", START]));
+                command
+            }
+        };
+        // A job inherits this environment, and the controller keeps a copy.
+        for (name, _) in std::env::vars_os().filter(|it| local::is_withheld(&it.0, &self.settings))
+        {
+            command.env_remove(name);
+        }
+        Ok(command)
+    }
+
+    fn request(&self, operation: &str, arguments: Value) -> String {
+        let slurm = &self.settings.slurm;
+        let home = match (&slurm.folder, &slurm.host) {
+            (Some(folder), _) => folder.clone(),
+            (None, Some(_)) => "~/.colab-mcp".to_owned(),
+            (None, None) => self.settings.state_dir.join("slurm").to_string_lossy().into_owned(),
+        };
+        let (sources, version) = &*CODE;
+        let request = json!({
+            "home": home,
+            "sources": sources,
+            "version": version,
+            "operation": operation,
+            "arguments": arguments,
+        });
+        format!("{}\n{request}\n", json!(INSTALL))
+    }
+}
+
+async fn tail(mut stream: impl AsyncRead + Unpin) -> String {
+    let mut kept = Vec::new();
+    while stream.read_buf(&mut kept).await.is_ok_and(|length| length > 0) {
+        kept.drain(..kept.len().saturating_sub(COMPLAINT_BYTES));
+    }
+    String::from_utf8_lossy(&kept).trim().to_owned()
+}
+
+fn unreachable(message: &str) -> Error {
+    refusal(Code::ProviderUnreachable, message)
+}
+
+fn refusal(code: Code, message: &str) -> Error {
+    let error = Error::new(code, base::secret::scrub(message));
+    match code {
+        Code::NotSupported => {
+            error.with_hint("Run on a login node, or name one in COLAB_MCP_SLURM_HOST.")
+        }
+        Code::ProviderUnreachable => {
+            error.with_hint("Call again once `squeue` works there; nothing was forgotten.")
+        }
+        _ => error,
+    }
+}

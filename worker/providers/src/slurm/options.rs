@@ -1,0 +1,213 @@
+//! What a job asks Slurm for: the caller's word, then the project's, then the settings.
+
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use base::settings::Slurm as Rules;
+use base::{Code, Error, Result, Settings, files};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{Accelerator, Request};
+
+const MOST_MODULES: usize = 100;
+const NO_GRES: &str = "none";
+
+/// An empty name asks for the cluster's own default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    pub partition: Option<String>,
+    pub gres: Option<String>,
+    pub cpus: Option<u64>,
+    pub mem_mb: Option<u64>,
+    pub nodes: Option<u64>,
+    pub time_limit: Option<String>,
+    pub account: Option<String>,
+    pub qos: Option<String>,
+    pub modules: Option<Vec<String>>,
+    /// The defaults have been filled in, so these are not all the caller's own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
+}
+
+impl Options {
+    pub fn check(&self) -> Result<()> {
+        let bad = |name: &str, value: &str, wanted: &str| {
+            let value: String = value.chars().take(80).collect();
+            Err(Error::invalid(format!("`slurm.{name}` is `{value}`; it must be {wanted}")))
+        };
+        let modules = self.modules.as_deref().unwrap_or_default();
+        if modules.len() > MOST_MODULES {
+            return Err(Error::invalid(format!("`slurm.modules` has over {MOST_MODULES} items")));
+        }
+        for (name, value) in self.names().chain(modules.iter().map(|it| ("modules", it.as_str()))) {
+            if !Rules::is_word(value) {
+                return bad(name, value, Rules::WORD);
+            }
+        }
+        let counts: [(_, _, RangeInclusive<usize>); 3] = [
+            ("cpus", self.cpus, Rules::CPUS),
+            ("mem_mb", self.mem_mb, Rules::MEM_MB),
+            ("nodes", self.nodes, Rules::NODES),
+        ];
+        for (name, count, range) in counts {
+            let (least, most) = (*range.start() as u64, *range.end() as u64);
+            if let Some(count) = count.filter(|count| !(least..=most).contains(count)) {
+                return bad(name, &count.to_string(), &format!("from {least} to {most}"));
+            }
+        }
+        match &self.time_limit {
+            Some(text) if Rules::walltime(text).is_none() => bad("time_limit", text, Rules::TIME),
+            _ => Ok(()),
+        }
+    }
+
+    /// The options that are names and are not left to the cluster, as sbatch calls them.
+    fn names(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let gres = self.gres.as_deref().filter(|gres| !gres.eq_ignore_ascii_case(NO_GRES));
+        let all = [
+            ("partition", self.partition.as_deref()),
+            ("gres", gres),
+            ("account", self.account.as_deref()),
+            ("qos", self.qos.as_deref()),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value.filter(|it| !it.is_empty())?)))
+    }
+
+    /// One task on each node, so that a bare `srun` runs once on each.
+    pub(super) fn flags(&self) -> Vec<String> {
+        let names = self.names().map(|(name, value)| format!("--{name}={value}"));
+        let counts = [("cpus-per-task", self.cpus), ("mem", self.mem_mb), ("nodes", self.nodes)];
+        let counts = counts.into_iter().filter_map(|(name, it)| Some(format!("--{name}={}", it?)));
+        let time = self.time_limit.iter().map(|limit| format!("--time={limit}"));
+        names.chain(counts).chain(time).chain(["--ntasks-per-node=1".to_owned()]).collect()
+    }
+
+    pub(super) fn seconds(&self) -> Option<u64> {
+        Some(Rules::walltime(self.time_limit.as_deref()?)?.as_secs())
+    }
+
+    fn or(self, other: Self) -> Self {
+        Self {
+            partition: self.partition.or(other.partition),
+            gres: self.gres.or(other.gres),
+            cpus: self.cpus.or(other.cpus),
+            mem_mb: self.mem_mb.or(other.mem_mb),
+            nodes: self.nodes.or(other.nodes),
+            time_limit: self.time_limit.or(other.time_limit),
+            account: self.account.or(other.account),
+            qos: self.qos.or(other.qos),
+            modules: self.modules.or(other.modules),
+            pinned: self.pinned,
+        }
+    }
+
+    /// Every option set, whatever the hardware.
+    pub(super) fn filled(given: Self, project: &Path, settings: &Settings) -> Result<Self> {
+        let rules = &settings.slurm;
+        let defaults = Self {
+            partition: Some(rules.partition.clone().unwrap_or_default()),
+            gres: Some(rules.gres.clone().unwrap_or_else(|| NO_GRES.to_owned())),
+            cpus: Some(rules.cpus),
+            mem_mb: Some(rules.mem_mb),
+            nodes: Some(1),
+            time_limit: Some(rules.time_limit.clone()),
+            account: Some(String::new()),
+            qos: Some(String::new()),
+            modules: Some(rules.modules.clone()),
+            pinned: false,
+        };
+        Ok(given.or(recall(&memory(project, settings))?).or(defaults))
+    }
+
+    /// What to submit for this request.
+    pub(super) fn for_request(request: &Request, settings: &Settings) -> Result<Self> {
+        let given = request.options.slurm.clone().unwrap_or_default();
+        given.check()?;
+        let is_explicit = given.gres.is_some() && !given.pinned;
+        let filled = Self::filled(given, &request.project, settings)?;
+        let (gres, wanted) =
+            (filled.gres.as_deref().unwrap_or_default(), &request.hardware.accelerator);
+        let gres = match fitted(gres, wanted) {
+            None => gres.to_owned(),
+            Some(fitted) if !is_explicit => fitted,
+            Some(_) => {
+                let message = format!("`gpu` is {}, but `slurm.gres` is `{gres}`", wanted.name());
+                return Err(Error::invalid(message).with_hint("Give only one of the two."));
+            }
+        };
+        Ok(Self { gres: Some(gres), pinned: false, ..filled })
+    }
+
+    /// Keeps what the caller gave for the project's next start.
+    pub(super) fn remember(request: &Request, settings: &Settings) -> Result<()> {
+        let Some(given) = request.options.slurm.clone().filter(|it| !it.pinned) else {
+            return Ok(());
+        };
+        let path = memory(&request.project, settings);
+        let json = serde_json::to_vec(&given.or(recall(&path)?)).map_err(Error::internal)?;
+        files::write_private(&path, &json)
+    }
+}
+
+/// The `gres` that gives this accelerator, if `gres` itself would not.
+fn fitted(gres: &str, wanted: &Accelerator) -> Option<String> {
+    let (gpus, others): (Vec<&str>, Vec<&str>) =
+        gres.split(',').partition(|item| item.split(':').next() == Some("gpu"));
+    let model = wanted.model().to_ascii_lowercase();
+    let names_model = |item: &&str| item.to_ascii_lowercase().contains(&model);
+    let gpu = match wanted {
+        _ if *wanted == Accelerator::ANY || gpus.iter().any(names_model) => return None,
+        _ if *wanted == Accelerator::NONE && gpus.is_empty() => return None,
+        _ if *wanted == Accelerator::NONE => None,
+        _ => {
+            let count = gpus.first().and_then(|item| item.rsplit(':').next()?.parse::<u32>().ok());
+            Some(format!("gpu:{model}:{}", count.unwrap_or(1)))
+        }
+    };
+    let others =
+        others.into_iter().filter(|it| !it.is_empty() && !it.eq_ignore_ascii_case(NO_GRES));
+    let items: Vec<&str> = gpu.as_deref().into_iter().chain(others).collect();
+    Some(if items.is_empty() { NO_GRES.to_owned() } else { items.join(",") })
+}
+
+/// A project may use several clusters, whose partitions have nothing in common.
+fn memory(project: &Path, settings: &Settings) -> PathBuf {
+    let host = settings.slurm.host.as_deref().unwrap_or_default();
+    let name = Sha256::digest(format!("{host}\n{}", project.display()));
+    settings.state_dir.join("slurm/projects").join(hex::encode(&name[..8]) + ".json")
+}
+
+fn recall(path: &Path) -> Result<Options> {
+    let json = match std::fs::read(path) {
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(Options::default()),
+        read => read.map_err(|cause| Error::io("read", path, cause))?,
+    };
+    let options = serde_json::from_slice::<Options>(&json).ok().filter(|it| it.check().is_ok());
+    options.ok_or_else(|| {
+        Error::new(Code::LocalIo, format!("{} is damaged", path.display()))
+            .with_hint("Delete it; it only holds this project's last `slurm` options.")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_accelerator_changes_only_the_gpus_of_a_gres() {
+        for (gres, wanted, expected) in [
+            ("gpu:2", "ANY", None),
+            ("none", "CPU", None),
+            ("gpu:nvidia_a100_80gb:4", "A100", None),
+            ("gpu:1", "CPU", Some("none")),
+            ("gpu:a100:2,lscratch:10", "CPU", Some("lscratch:10")),
+            ("gpu:a100:2,lscratch:10", "H100", Some("gpu:h100:2,lscratch:10")),
+            ("none", "T4", Some("gpu:t4:1")),
+        ] {
+            let fitted = fitted(gres, &Accelerator::reported(wanted));
+            assert_eq!(fitted.as_deref(), expected, "{gres} for {wanted}");
+        }
+    }
+}

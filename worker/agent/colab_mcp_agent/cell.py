@@ -1,14 +1,12 @@
-"""Follows one execution through the kernel's messages, and journals what it outputs."""
+"""Follows one execution through the kernel's messages, to know when it is over and how."""
 
 from __future__ import annotations
 
 import time
 
 from .disk import Json
-from .journal import STREAMS, Journal
 from .kernel_link import KernelLink
 
-RECORDED = ("execute_result", "display_data", "update_display_data", "clear_output", "error")
 FENCE_AFTER_SECONDS = 2.0
 # Output travels on another socket than the fence's reply, and may be a little behind it.
 SETTLE_SECONDS = 0.5
@@ -21,39 +19,34 @@ class Cell:
     So one that lasts is followed by a fence: a request that is answered only after it.
     """
 
-    def __init__(self, link: KernelLink, message_id: str, journal: Journal | None) -> None:
+    def __init__(self, link: KernelLink, message_id: str) -> None:
         self._link = link
-        self._id = message_id
-        self._journal = journal
-        self._sent_at = self._heard_at = time.monotonic()
+        self.id = message_id
+        self.sent_at = time.monotonic()
         self._is_idle = False
         self._fences: list[str] = []
-        self._is_fenced = False
+        # When a fence was first heard of, on each channel.
+        self._fenced_at: dict[str, float] = {}
         self.reply: Json = {}
+        self.is_heard = False
         self.began = False
         self.count: int | None = None
 
     def take(self, message: Json) -> None:
         kind, content = message["header"]["msg_type"], message["content"]
         parent = message["parent_header"].get("msg_id")
-        if parent in self._fences and message["channel"] == "shell":
-            self._is_fenced, self._heard_at = True, time.monotonic()
-        if parent != self._id or not isinstance(content, dict):
+        if parent in self._fences:
+            self._fenced_at.setdefault(message["channel"], time.monotonic())
+        if parent != self.id:
             return
-        self._heard_at = time.monotonic()
+        self.is_heard = True
         if kind == "status":
             self._is_idle = content.get("execution_state") == "idle"
         elif kind == "execute_reply":
             self.reply = content
-            if page := self.payload("page"):  # The answer to `name?`
-                self._record("display_data", {"data": page.get("data"), "metadata": {}})
         elif kind == "execute_input":
-            self.began, self.count = True, content.get("execution_count")
-        elif kind == "stream" and self._journal:
-            name = content["name"] if content.get("name") in STREAMS else "stdout"
-            self._journal.stream(name, str(content.get("text", "")).encode("utf-8", "replace"))
-        elif kind in RECORDED:
-            self._record(kind, content)
+            count = content.get("execution_count")
+            self.began, self.count = True, count if isinstance(count, int) else None
 
     def fence(self) -> None:
         """This also wakes a kernel that sleeps in an `await`, so that it sees a signal."""
@@ -63,30 +56,18 @@ class Cell:
         now = time.monotonic()
         if self.reply and self._is_idle:
             return True
-        if not self._fences and now - self._sent_at >= FENCE_AFTER_SECONDS:
+        if not self._fences and now - self.sent_at >= FENCE_AFTER_SECONDS:
             self.fence()
-        # With a reply, `idle` is most likely only behind a large output.
-        patience = PATIENCE_SECONDS if self.reply else SETTLE_SECONDS
-        return self._is_fenced and now - self._heard_at >= patience
+        if "shell" not in self._fenced_at:
+            return False
+        # The fence's `busy` is published behind all of the cell's output, however large.
+        patience = SETTLE_SECONDS if "iopub" in self._fenced_at else PATIENCE_SECONDS
+        return now - max(self._fenced_at.values()) >= patience
 
     def succeeded(self) -> bool:
         return self.reply.get("status") == "ok"
 
     def payload(self, source: str) -> Json | None:
         payloads = self.reply.get("payload") or ()
-        return next((it for it in payloads if it.get("source") == source), None)
-
-    def _record(self, kind: str, content: Json) -> None:
-        if self._journal:
-            self._journal.message(kind, content, _plain(kind, content))
-
-
-def _plain(kind: str, content: Json) -> str:
-    if kind == "error":
-        lines = content.get("traceback") or [f"{content.get('ename')}: {content.get('evalue')}"]
-        return "\n".join(map(str, lines)) if isinstance(lines, list) else str(lines)
-    data = content.get("data")
-    if kind == "update_display_data" or not isinstance(data, dict):
-        return ""
-    # Never empty, so that every output has an offset of its own to page to.
-    return str(data.get("text/plain") or f"<{', '.join(data)}>")
+        ours = (it for it in payloads if isinstance(it, dict) and it.get("source") == source)
+        return next(ours, None)

@@ -1,4 +1,4 @@
-"""Answers what Colab's library asks of a browser, since a cell left unanswered would hang."""
+"""Answers what a cell asks of a browser or a keyboard, since a cell left unanswered would hang."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from .kernel_link import KernelLink
 from .run import Run
 
 WORKER_SECONDS = 20.0
+END_OF_INPUT = "\x04"
 NO_WORKER = (
     "colab-mcp: Google's consent must pass through the colab-mcp server, and none answered. "
     "Run this cell again while one is connected."
@@ -23,6 +24,10 @@ class FrontEnd:
         self._passed_on: dict[int, float] = {}
 
     def asked(self, message: Json) -> None:
+        if message["header"]["msg_type"] == "input_request":
+            # Only code that overrides `allow_stdin` gets this far.
+            self._link.send("stdin", "input_reply", {"value": END_OF_INPUT})
+            return
         number = message["metadata"].get("colab_msg_id")
         kind = message["metadata"].get("colab_request_type")
         request = message["content"].get("request")

@@ -54,21 +54,25 @@ class Journal:
     def stream(self, name: str, chunk: bytes) -> None:
         self._keep(name, self._maskers[name].feed(chunk))
 
-    def message(self, kind: str, content: Json, plain: str) -> None:
-        """Records a kernel's message, and `plain` as its part of the text."""
+    def message(self, kind: str, content: Json, plain: str, **layout: object) -> None:
+        """Records a kernel's message, and `plain` as its part of the text.
+
+        `layout` goes in the event, so that a reader can lay outputs out without loading any.
+        """
+        layout = {name: value for name, value in layout.items() if value}
+        if self.record("message", content, type=kind, **layout) and plain:
+            lead = "" if self._at_line_start else "\n"
+            self._write(f"{lead}{self.mask(plain)}\n".encode("utf-8", "replace"))
+
+    def record(self, kind: str, content: Json, **fields: object) -> bool:
+        """An event that points at `content`. False if either is not on disk."""
         record = disk.encode(self.mask(content))
         start = self._data.size
         fits = start + len(record) <= self._limit and self._flush_events()
         if not fits or self._data.append(record) < len(record):
             self._dropped += len(record)
-            return
-        # Repeated here so that a reader can lay outputs out without loading any.
-        display = (content.get("transient") or {}).get("display_id")
-        layout = {"display": display and str(display), "wait": bool(content.get("wait"))}
-        layout = {name: value for name, value in layout.items() if value}
-        if self.event("message", type=kind, data=[start, len(record)], **layout) and plain:
-            lead = "" if self._at_line_start else "\n"
-            self._write(f"{lead}{self.mask(plain)}\n".encode("utf-8", "replace"))
+            return False
+        return self.event(kind, data=[start, len(record)], **fields)
 
     def event(self, kind: str, **fields: object) -> bool:
         """False if the event is not on disk yet; it will be before any later text."""

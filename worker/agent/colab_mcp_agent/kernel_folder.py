@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
 
 import psutil
 
 from . import disk
 from .descendants import is_alive
 from .disk import Json
-from .run import Run
+from .run import Run, has_ended
 
 
 class KernelFolder:
@@ -29,8 +30,19 @@ class KernelFolder:
         self.set_record({**(self.record() or {}), **changes})
 
     def queued(self) -> list[Run]:
-        """The runs that have not ended, first the one whose turn it is."""
+        """First the run whose turn it is."""
         return [Run(self.private, name.partition("-")[2]) for name in disk.names(self._queue)]
+
+    def unfinished(self) -> list[Run]:
+        """A run stays in the queue for a moment after its end."""
+        return [run for run in self.queued() if not has_ended(run.state())]
+
+    def setup_mark(self, loop: str) -> str:
+        """A file that exists while the kernel holds what this loop's set-up made."""
+        return os.path.join(self.folder, "set-up", loop)
+
+    def forget_setups(self) -> None:
+        shutil.rmtree(os.path.join(self.folder, "set-up"), ignore_errors=True)
 
     def enqueue(self, run: Run, secrets: Json) -> None:
         entries = disk.names(self._queue)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import threading
 import time
 
 from ipykernel.connect import get_connection_file
@@ -15,46 +16,57 @@ from .kernel_folder import KernelFolder, kernel_process
 from .refusal import RefusalError
 from .run import Run, has_ended
 
+SPEC = ("cells", "stop_on_error", "may_raise", "loop", "output_limit", "title")
+# Keeps a run from being queued while a thread is ending its kernel.
+TURN = threading.Lock()
+
 
 def adopt(allocation: Allocation, name: str, kernel_id: str) -> Json:
     """Gives the name a new kernel, unless it has a live one.
 
     Of two workers that race, the answer tells the loser to shut its kernel down.
     """
-    kernel = _folder(allocation, name)
+    kernel = folder(allocation, name)
     record = kernel.record()
-    if record and not _is_dead(record):
+    if record and not is_dead(record):
         return {"kernel_id": record["kernel_id"]}
     file = os.path.join(os.path.dirname(get_connection_file()), f"kernel-{kernel_id}.json")
     if not os.access(file, os.R_OK):
         raise RefusalError("kernel_unreachable", f"cannot read the connection file {file}")
     os.makedirs(kernel.folder, exist_ok=True)
-    _dismiss_keeper(kernel)
+    dismiss_keeper(kernel)
     with keepers.vacancy(kernel.folder) as lock:
         if lock is None:
             raise RefusalError("kernel_not_started", "the last kernel's keeper is still at work")
+        kernel.forget_setups()
         kernel.set_record({"name": name, "kernel_id": kernel_id, "connection_file": file})
         _launch(kernel, lock)
     return {"kernel_id": kernel_id, "replaced": record and record["kernel_id"]}
 
 
 def execute(allocation: Allocation, run: Run, asked: Json) -> None:
+    # If a cell has deleted the root, no call could be made to create it again.
+    os.makedirs(allocation.root, exist_ok=True)
+    with TURN:
+        _enqueue(allocation, run, asked)
+
+
+def _enqueue(allocation: Allocation, run: Run, asked: Json) -> None:
     cwd = allocation.directory(asked["cwd"])
-    kernel = _folder(allocation, asked["kernel"])
+    kernel = folder(allocation, asked["kernel"])
     record = kernel.record()
-    if record and _is_dead(record) and not record.get("death_reported"):
+    if record and is_dead(record) and not record.get("death_reported"):
         kernel.amend(death_reported=True)
-        raise RefusalError("kernel_restarted", "the kernel has ended, and its variables are gone")
-    if not record or _is_dead(record):
+        raise RefusalError("kernel_restarted", death(record))
+    if not record or is_dead(record):
         raise RefusalError("kernel_not_started", "no live kernel has this name")
     with keepers.vacancy(kernel.folder) as lock:
         if lock is not None:
             _launch(kernel, lock)
 
-    ahead = [other.id for other in kernel.queued() if not has_ended(other.state())]
-    spec = {key: asked[key] for key in ("cells", "stop_on_error", "output_limit")}
+    spec = {key: asked[key] for key in SPEC if key in asked}
     keeper = os.path.relpath(kernel.folder, allocation.folder)
-    if not run.create({**spec, "cwd": cwd}, keeper, active_run_id=next(iter(ahead), None)):
+    if not run.create({**spec, "cwd": cwd}, keeper, **behind(kernel.unfinished())):
         return
     try:
         kernel.enqueue(run, asked["secrets"])
@@ -74,21 +86,36 @@ def end_unqueued(allocation: Allocation, run: Run) -> None:
         run.end("cancelled", cause="never_started", message="the agent died before queueing it")
 
 
+def behind(runs: list[Run]) -> Json:
+    """What a caller waits for, if these are in the queue."""
+    if not runs:
+        return {}
+    return {"active_run_id": runs[0].id, "active_run_label": runs[0].spec().get("title")}
+
+
+def death(record: Json) -> str:
+    return str(record.get("death") or "the kernel has ended, and its variables are gone")
+
+
 def ids(allocation: Allocation) -> list[str]:
-    names = disk.names(allocation.path("kernels"))
-    records = (KernelFolder(allocation.path("kernels", name)).record() for name in names)
+    records = (kernel.record() for kernel in folders(allocation))
     return [record["kernel_id"] for record in records if record]
 
 
-def _folder(allocation: Allocation, name: str) -> KernelFolder:
+def folders(allocation: Allocation) -> list[KernelFolder]:
+    names = disk.names(allocation.path("kernels"))
+    return [KernelFolder(allocation.path("kernels", name)) for name in names]
+
+
+def folder(allocation: Allocation, name: str) -> KernelFolder:
     return KernelFolder(allocation.path("kernels", hashlib.sha256(name.encode()).hexdigest()[:16]))
 
 
-def _is_dead(record: Json) -> bool:
+def is_dead(record: Json) -> bool:
     return bool(record.get("dead")) or ("pid" in record and kernel_process(record) is None)
 
 
-def _dismiss_keeper(kernel: KernelFolder) -> None:
+def dismiss_keeper(kernel: KernelFolder) -> None:
     """An idle keeper looks at its kernel only now and then. This is rare, and brief."""
     bell.ring(os.path.join(kernel.folder, "bell"), "dead")
     for _ in range(100):

@@ -12,8 +12,9 @@ from contextlib import suppress
 
 import psutil
 
-from . import gpus
+from . import gpus, memory
 from .disk import Json
+from .memory import GIB
 
 PACKAGES = (
     *("torch", "tensorflow", "jax", "keras", "transformers", "datasets", "accelerate"),
@@ -22,8 +23,6 @@ PACKAGES = (
 )
 OTHER_BUILDS = ("", "-headless", "-cpu")
 COMMAND_CHARACTERS = 120
-GIB = 1 << 30
-LOW_SHARE = 0.1
 
 
 def describe(root: str, tools: list[str], process_limit: int) -> Json:
@@ -38,8 +37,13 @@ def describe(root: str, tools: list[str], process_limit: int) -> Json:
             "platform": platform.platform(),
         },
         "python": {"version": platform.python_version(), "executable": sys.executable},
-        "cpu": {"logical_count": os.cpu_count(), "model": _cpu(), "load": psutil.getloadavg()[0]},
-        "memory": _memory(),
+        "cpu": {
+            "logical_count": os.cpu_count(),
+            "usable_count": _usable_cpus(),
+            "model": _cpu(),
+            "load": round(psutil.getloadavg()[0], 2),
+        },
+        "memory": memory.figures(),
         "disk": {
             "path": root,
             "total_bytes": space.total,
@@ -57,38 +61,22 @@ def describe(root: str, tools: list[str], process_limit: int) -> Json:
 
 
 def warnings(report: Json) -> list[str]:
-    memory, space = report["memory"], report["disk"]
-    # Name, free, total, and the amount that is plenty whatever its share.
+    main, space = report["memory"], report["disk"]
     stocks = [
-        ("Memory", memory["available_bytes"], memory["total_bytes"], 16 * GIB),
+        ("Memory", main["available_bytes"], main["total_bytes"], memory.PLENTY),
         ("Disk space", space["free_bytes"], space["total_bytes"], 20 * GIB),
     ]
     for gpu in report["gpu"]:
         if gpu["vram_total_mib"] and gpu["vram_free_mib"] is not None:
             free, total = (gpu[key] * gpus.MIB for key in ("vram_free_mib", "vram_total_mib"))
-            stocks.append((f"Memory of GPU {gpu['index']}", free, total, 16 * GIB))
-    return [
-        f"{name} is low: {free / GIB:.1f} of {total / GIB:.1f} GiB free."
-        for name, free, total, plenty in stocks
-        if free < min(max(LOW_SHARE * total, GIB / 2), plenty)
-    ]
+            stocks.append((f"Memory of GPU {gpu['index']}", free, total, memory.PLENTY))
+    return list(filter(None, (memory.shortage(*stock) for stock in stocks)))
 
 
-def _memory() -> Json:
-    memory = psutil.virtual_memory()
-    total, available = memory.total, memory.available
-    # In a container the limit that kills is the cgroup's, not the host's.
-    with suppress(OSError, ValueError, KeyError):
-        limit, used = int(_cgroup("memory.max")), int(_cgroup("memory.current"))
-        figures = dict(line.split() for line in _cgroup("memory.stat").splitlines())
-        reclaimable = int(figures["inactive_file"]) + int(figures["active_file"])
-        total, available = min(total, limit), min(available, limit - used + reclaimable)
-    return {"total_bytes": total, "available_bytes": available}
-
-
-def _cgroup(name: str) -> str:
-    with open(os.path.join("/sys/fs/cgroup", name), encoding="ascii") as file:
-        return file.read()
+def _usable_cpus() -> int | None:
+    """A Slurm job is confined to some of its node's."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count()
 
 
 def _cpu() -> str:

@@ -17,6 +17,9 @@ from .run import Run, has_ended
 if TYPE_CHECKING:
     from .sync_operations import FileOperations
 
+ACTIONS_REMEMBERED = 32
+LEAVE_SECONDS, LEAVE_LOOKS = 5.0, 250
+
 
 class Operations:
     """Each `op_` method may be repeated with the same arguments, and then acts only once."""
@@ -25,6 +28,7 @@ class Operations:
         self._allocation = allocation
         self._watch = pages.Watch(allocation.path("bells"))
         self._nursery = keepers.Nursery()
+        self._actions: dict[str, asyncio.Future[Json]] = {}
 
     async def perform(self, request: Json, given: list[bytes]) -> Answer:
         self._allocation.check(request["fingerprint"])
@@ -85,6 +89,17 @@ class Operations:
     async def op_adopt_kernel(self, asked: Json) -> Answer:
         return kernels.adopt(self._allocation, asked["kernel"], asked["kernel_id"]), []
 
+    async def op_kernel(self, asked: Json) -> Answer:
+        from . import kernel_actions  # No part of starting a session.
+
+        # A repeat must not strike the next run, or the kernel that has replaced this one.
+        if asked["id"] not in self._actions:
+            arguments = (self._allocation, asked["action"], asked["kernel"], asked["id"])
+            action = asyncio.ensure_future(asyncio.to_thread(kernel_actions.perform, *arguments))
+            self._actions = dict([*self._actions.items()][-ACTIONS_REMEMBERED:])
+            self._actions[asked["id"]] = action
+        return await self._actions[asked["id"]], []
+
     async def op_submit(self, asked: Json) -> Answer:
         """Starts a run and polls it, so that short work costs one round trip."""
         run = self._run(asked)
@@ -122,6 +137,10 @@ class Operations:
         """Ends our processes on a machine that is to stay, and names our kernels."""
         for run in self._unfinished():
             run.give_order(f"leave-{run.id}", {"signal": "KILL"})
+        for _ in range(LEAVE_LOOKS):
+            if all(has_ended(keepers.settled(run)) for run in self._unfinished()):
+                break
+            await asyncio.sleep(LEAVE_SECONDS / LEAVE_LOOKS)
         return kernels.ids(self._allocation), []
 
     async def op_inspect(self, asked: Json) -> Answer:

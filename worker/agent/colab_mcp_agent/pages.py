@@ -7,7 +7,7 @@ import os
 import zlib
 from contextlib import suppress
 
-from . import disk, keepers
+from . import disk, keepers, memory
 from .bell import Bell
 from .disk import Json
 from .refusal import RefusalError
@@ -19,6 +19,7 @@ LOOK_SECONDS = 1.0  # A keeper that is killed rings no bell.
 DEAF_SECONDS = 0.003  # A chatty run must not keep the event loop to itself.
 COMPRESS_FROM = 2048
 SAMPLE_BYTES = 1 << 14
+FRESH_MILLISECONDS = 10_000
 
 
 class Watch:
@@ -85,6 +86,10 @@ async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
                 break
         await watch.change(run.id, min(left, LOOK_SECONDS))
 
+    # The memory of now says nothing about a run that ended a while ago.
+    is_fresh = not has_ended(state) or disk.now() - state["ended_at"] < FRESH_MILLISECONDS
+    if is_fresh and (warning := memory.warning()):
+        state["memory_warning"] = warning
     parts = []
     room = asked["budget"]
     for name in JOURNAL_FILES:

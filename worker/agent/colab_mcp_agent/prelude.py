@@ -8,6 +8,38 @@ import os
 import sys
 from typing import Any
 
+POSIX_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+
+
+def guard(shell: Any) -> None:
+    """Closes the ways in which a cell could leave its kernel alive and never answering."""
+    own_pid = os.getpid()
+
+    def end_fork(result: Any) -> None:
+        # A child that went back to the event loop would take events that are its parent's.
+        if os.getpid() != own_pid:
+            error = result.error_in_exec
+            code = error.code if isinstance(error, SystemExit) else int(error is not None)
+            try:
+                sys.stdout.flush()
+                sys.stderr.flush()
+            finally:
+                os._exit(code if isinstance(code, int) else int(code is not None))
+
+    def announce_exit(change: Any) -> None:
+        # `exit()` says so in its reply, but `kernel.do_shutdown()` does not.
+        if change["new"]:
+            shell.payload_manager.write_payload({"source": "ask_exit", "keepkernel": False})
+
+    shell.events.register("post_run_cell", end_fork)
+    shell.observe(announce_exit, "exit_now")
+
+    # A `!command` gets a terminal that nobody types on, where `pip uninstall` would ask for ever.
+    module: Any = sys.modules.get("ipykernel.zmqshell")
+    system = getattr(module, "system", None)
+    if system and os.path.basename(os.environ.get("SHELL", "sh")) in POSIX_SHELLS:
+        module.system = lambda command: system("exec </dev/null; " + command)
+
 
 def main() -> None:
     shell = sys.modules["IPython"].get_ipython()
@@ -19,6 +51,8 @@ def main() -> None:
         "secrets": set(),
     }
     kept = vars(shell.kernel).setdefault("_colab_mcp", first)
+    if kept is first:
+        guard(shell)
 
     for name in ("stdout", "stderr"):
         try:

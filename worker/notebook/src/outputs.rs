@@ -54,7 +54,10 @@ impl Outputs {
     pub fn apply(&mut self, cell: usize, msg_type: &str, content: Value) {
         let Value::Object(mut content) = content else { return };
         match msg_type {
-            "stream" => self.stream(cell, &content),
+            "stream" => {
+                let name = content.get("name").and_then(Value::as_str).unwrap_or("stdout");
+                self.print(cell, name, &field(&content, "text"));
+            }
             "display_data" => {
                 let shown = self.show(content);
                 self.next_in(cell).push(Output::Display(shown));
@@ -85,16 +88,15 @@ impl Outputs {
         area.outputs.into_iter().map(|output| self.saved(output)).collect()
     }
 
-    fn stream(&mut self, cell: usize, content: &Map<String, Value>) {
-        let name = content.get("name").and_then(Value::as_str).unwrap_or("stdout");
-        let more = field(content, "text");
+    /// Takes in the text of a `stream` message.
+    pub fn print(&mut self, cell: usize, name: &str, more: &str) {
         let outputs = self.next_in(cell);
         match outputs.last_mut() {
-            Some(Output::Stream { name: last, text }) if last == name => text.push(&more),
+            Some(Output::Stream { name: last, text }) if last == name => text.push(more),
             _ if more.is_empty() => {}
             _ => {
                 let mut text = StreamText::default();
-                text.push(&more);
+                text.push(more);
                 outputs.push(Output::Stream { name: name.to_owned(), text });
             }
         }

@@ -1,6 +1,10 @@
 //! The text of a stream output, folded as JupyterLab folds it before saving.
 //! Unlike in a terminal, a backspace deletes and escape sequences are kept.
 
+/// A notebook must stay small enough to open, so a longer stream loses its middle.
+const HEAD_BYTES: usize = 32 << 20;
+const TAIL_BYTES: usize = 1 << 20;
+
 /// The cursor is the gap between `before` and `after`, so an edit costs only
 /// what was written since the last one, however the text is cut into messages.
 #[derive(Debug, Default)]
@@ -8,10 +12,30 @@ pub(crate) struct StreamText {
     before: String,
     /// What a carriage return left to be overwritten, last character first.
     after: Vec<char>,
+    /// Where in `before` text was taken out, and how many bytes.
+    gap: Option<(usize, usize)>,
 }
 
 impl StreamText {
     pub fn push(&mut self, text: &str) {
+        self.fold(text);
+        if self.before.len() > HEAD_BYTES + 2 * TAIL_BYTES {
+            let (start, left_out) = self.gap.unwrap_or_else(|| (self.line_start(HEAD_BYTES), 0));
+            let end = self.line_start(self.before.len() - TAIL_BYTES).max(start);
+            // The line end keeps the cursor from going back past the gap.
+            self.before.replace_range(start..end, "\n");
+            self.gap = Some((start, left_out + end - start - usize::from(self.gap.is_some())));
+        }
+    }
+
+    /// The first that is near `from`; failing that, the first character.
+    fn line_start(&self, from: usize) -> usize {
+        let near = &self.before.as_bytes()[from..from + TAIL_BYTES / 2];
+        let line = near.iter().position(|byte| *byte == b'\n').map(|at| from + at + 1);
+        line.or_else(|| (from..).find(|at| self.before.is_char_boundary(*at))).unwrap_or(from)
+    }
+
+    fn fold(&mut self, text: &str) {
         if self.after.is_empty() && !text.contains('\r') && !text.contains('\x08') {
             self.before.push_str(text);
             return;
@@ -40,6 +64,10 @@ impl StreamText {
 
     pub fn finish(mut self) -> String {
         self.move_to_end();
+        if let Some((at, bytes)) = self.gap {
+            let note = format!("[colab-mcp: {bytes} bytes left out; colab_run_output has them]");
+            self.before.insert_str(at, &note);
+        }
         self.before
     }
 

@@ -125,3 +125,15 @@ fn sloppy_content_still_gives_valid_outputs() {
     ];
     assert_eq!(outputs.take(0), valid);
 }
+
+#[test]
+fn a_stream_too_long_for_a_notebook_keeps_its_ends_and_counts_the_rest() {
+    let piece = format!("{}\n", "é".repeat(511)).repeat(1024);
+    let pieces = std::iter::repeat_n(piece.as_str(), 40);
+    let saved = folded(["first\n"].into_iter().chain(pieces).chain(["lost\rlast\n"]));
+    let text = saved[0]["text"].as_str().unwrap();
+    assert!(text.starts_with("first\n") && text.ends_with("é\nlast\n") && text.len() < 35 << 20);
+    let note = text.lines().find(|line| line.starts_with("[colab-mcp: ")).unwrap();
+    let left_out: usize = note.split(' ').nth(1).unwrap().parse().unwrap();
+    assert_eq!(text.len() - note.len() - 1 + left_out, 40 * piece.len() + 11);
+}

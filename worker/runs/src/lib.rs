@@ -3,6 +3,7 @@
 //! This crate keeps the promises that work outlives its watcher and that
 //! nothing runs twice. It knows nothing of tools.
 
+mod cells;
 mod consent;
 mod copy;
 mod follower;
@@ -15,9 +16,10 @@ mod text;
 mod transcript;
 mod watch;
 
+pub use cells::CellSummary;
 pub use pattern::Pattern;
 pub use registry::Runs;
-pub use replay::{CellOutputs, Replay};
+pub use replay::{CellOutputs, NextInput, Replay};
 pub use submission::{MAX_KEPT_BYTES, Submission, Task};
 pub use text::{Match, Text};
 pub use transcript::{Message, Piece, Stream, Transcript};

@@ -1,16 +1,27 @@
 //! A run's journal, turned into what a notebook holds.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
 use base::Result;
 use notebook::Outputs;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use store::{Exception, Status};
 
-use crate::{Piece, Transcript};
+use crate::cells::Summaries;
+use crate::transcript::Event;
+use crate::{CellSummary, Text, Transcript};
+
+const WIDGET_STATE: &str = "application/vnd.jupyter.widget-state+json";
+/// A stream is read in pieces, so that the only whole copy is the output itself.
+const PIECE_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Replay {
     /// One for each cell of the run; `None` for one that has not begun.
     pub cells: Vec<Option<CellOutputs>>,
-    /// For the notebook's `metadata.widgets`.
+    /// For the notebook's `metadata.widgets`: the models that this run made, changed or showed.
     pub widgets: Option<Value>,
 }
 
@@ -22,45 +33,130 @@ pub struct CellOutputs {
     pub started_at: Option<i64>,
     pub ended_at: Option<i64>,
     pub has_ended: bool,
+    pub status: Status,
+    pub exception: Option<Exception>,
+    pub next_input: Option<NextInput>,
+}
+
+/// Source that a cell hands to its front end, as `%load` does.
+#[derive(Clone, Debug, Deserialize, PartialEq)]
+pub struct NextInput {
+    pub text: String,
+    /// In place of the cell's own source, and not as a new cell after it.
+    pub replace: bool,
 }
 
 impl Transcript {
     pub fn replay(&self, cells: usize) -> Result<Replay> {
-        let (mut outputs, mut all) = (Outputs::default(), vec![None::<CellOutputs>; cells]);
-        let (text, mut current) = (self.text(), 0);
-        self.each(|piece, range| {
-            match piece {
-                Piece::Cell { index } => {
-                    current = index;
-                    all.get_mut(index).into_iter().for_each(|it| *it = Some(Default::default()));
+        let mut player = Player {
+            transcript: self,
+            text: self.text(),
+            summaries: Summaries::new(cells),
+            outputs: Outputs::default(),
+            area: 0,
+            widget_areas: HashMap::new(),
+            models: Map::new(),
+            next_inputs: HashMap::new(),
+        };
+        self.events(|event, range| player.take(event, range))?;
+        Ok(player.finish())
+    }
+}
+
+struct Player<'a> {
+    transcript: &'a Transcript,
+    text: Text,
+    summaries: Summaries,
+    outputs: Outputs,
+    /// Where output goes now: a cell's index or, past those, an Output widget's.
+    area: usize,
+    widget_areas: HashMap<String, usize>,
+    models: Map<String, Value>,
+    next_inputs: HashMap<usize, NextInput>,
+}
+
+impl Player<'_> {
+    fn take(&mut self, event: Event, range: Range<u64>) -> Result<()> {
+        self.summaries.take(&event, &range);
+        match event.kind.as_str() {
+            "cell" | "place" => {
+                let next = self.summaries.cells.len() + self.widget_areas.len();
+                let area = event.widget.map(|id| *self.widget_areas.entry(id).or_insert(next));
+                self.area = area.unwrap_or(event.index);
+            }
+            name @ ("stdout" | "stderr") => self.stream(name, range)?,
+            "message" if !event.unsaved => {
+                let message = event.message();
+                let mut content = self.transcript.content(&message)?;
+                if content.is_null() {
+                    // Nested too deeply to read, so its plain text has to do.
+                    content = json!({"data": {"text/plain": self.text.shown(range)?.trim()}});
                 }
-                Piece::CellEnd { execution_count } => {
-                    if let Some(Some(cell)) = all.get_mut(current) {
-                        (cell.execution_count, cell.has_ended) = (execution_count, true);
-                    }
-                }
-                Piece::Stream(stream) => {
-                    let printed = String::from_utf8_lossy(&text.read(range)?).into_owned();
-                    outputs.apply(
-                        current,
-                        "stream",
-                        json!({"name": stream.name(), "text": printed}),
-                    );
-                }
-                Piece::Message(message) => {
-                    let mut content = self.content(&message)?;
-                    if content.is_null() {
-                        // Nested too deeply to read, so its plain text has to do.
-                        content = json!({"data": {"text/plain": text.shown(range)?.trim()}});
-                    }
-                    outputs.apply(current, &message.kind, content);
+                self.outputs.apply(self.area, &message.kind, content);
+            }
+            "widget_clear" => {
+                self.outputs.apply(self.area, "clear_output", json!({"wait": event.wait}));
+            }
+            "widgets" => {
+                if let Value::Object(models) = self.transcript.content(&event.message())? {
+                    self.models.extend(models);
                 }
             }
-            Ok(())
-        })?;
-        for (index, cell) in all.iter_mut().enumerate() {
-            cell.iter_mut().for_each(|cell| cell.outputs = outputs.take(index));
+            "next_input" => {
+                let (cell, content) = (event.index, self.transcript.content(&event.message())?);
+                self.next_inputs.extend(NextInput::deserialize(content).map(|it| (cell, it)));
+            }
+            _ => {}
         }
-        Ok(Replay { cells: all, widgets: None })
+        Ok(())
+    }
+
+    fn stream(&mut self, name: &str, mut range: Range<u64>) -> Result<()> {
+        while !range.is_empty() {
+            let mut piece =
+                self.text.read(range.start..range.end.min(range.start + PIECE_BYTES))?;
+            if range.start + (piece.len() as u64) < range.end {
+                // The last character may go on in the next piece.
+                let last_start = piece.iter().rposition(|byte| byte & 0xC0 != 0x80);
+                piece.truncate(last_start.filter(|start| *start > 0).unwrap_or(piece.len()));
+            }
+            if piece.is_empty() {
+                break; // The file was pruned under us.
+            }
+            range.start += piece.len() as u64;
+            self.outputs.print(self.area, name, &String::from_utf8_lossy(&piece));
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Replay {
+        let summaries = std::mem::take(&mut self.summaries.cells).into_iter().enumerate();
+        let cells = summaries.map(|(index, cell)| Some(self.cell(index, cell?))).collect();
+        for (id, area) in self.widget_areas {
+            let model = self.models.get_mut(&id);
+            if let Some(Value::Array(held)) = model.and_then(|it| it.pointer_mut("/state/outputs"))
+            {
+                held.extend(self.outputs.take(area));
+            }
+        }
+        let widgets = (!self.models.is_empty()).then(|| {
+            let mut saved = json!({"state": null, "version_major": 2, "version_minor": 0});
+            saved["state"] = self.models.into();
+            Value::Object([(WIDGET_STATE.to_owned(), saved)].into_iter().collect())
+        });
+        Replay { cells, widgets }
+    }
+
+    fn cell(&mut self, index: usize, summary: CellSummary) -> CellOutputs {
+        CellOutputs {
+            outputs: self.outputs.take(index),
+            execution_count: summary.execution_count,
+            started_at: summary.started_at,
+            ended_at: summary.ended_at,
+            has_ended: summary.status != Status::Running,
+            status: summary.status,
+            exception: summary.exception,
+            next_input: self.next_inputs.remove(&index),
+        }
     }
 }

@@ -6,12 +6,14 @@ use base::{Code, Error, Result, Secret, time};
 use runtime::Lease;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use store::chunked::Chunked;
 use store::{Export, Exports, Kind, Run, Session, State, Streams};
 
 /// How much of each stream is kept, unless the caller sets less.
 pub const MAX_KEPT_BYTES: u64 = 1_000_000_000;
 /// A Jupyter server closes the socket on a message of 10 MiB.
 const MAX_WORK_BYTES: usize = 7 << 20;
+const TITLE_CHARACTERS: usize = 80;
 
 #[derive(Clone, Debug)]
 pub enum Task {
@@ -25,6 +27,12 @@ pub enum Task {
         stop_on_error: bool,
         /// The cells whose exception is expected, and so is no failure.
         may_raise: Vec<usize>,
+    },
+    /// `cells` are the set-up and the loop's body.
+    Chunked {
+        kernel: String,
+        cells: [String; 2],
+        plan: Chunked,
     },
     Process {
         argv: Vec<String>,
@@ -80,7 +88,9 @@ impl Submission {
 
     pub(crate) fn kernel(&self) -> Option<&str> {
         match &self.task {
-            Task::Cell { kernel, .. } | Task::Notebook { kernel, .. } => Some(kernel),
+            Task::Cell { kernel, .. }
+            | Task::Notebook { kernel, .. }
+            | Task::Chunked { kernel, .. } => Some(kernel),
             Task::Process { .. } | Task::Script { .. } => None,
         }
     }
@@ -89,6 +99,7 @@ impl Submission {
         match &self.task {
             Task::Cell { code, .. } => std::slice::from_ref(code),
             Task::Notebook { cells, .. } => cells,
+            Task::Chunked { cells, .. } => cells,
             Task::Process { .. } | Task::Script { .. } => &[],
         }
     }
@@ -98,8 +109,31 @@ impl Submission {
         let mut work = self.essence();
         work["output_limit"] = self.output_limit.into();
         work["secrets"] = json!(self.secrets);
+        if self.kernel().is_some() {
+            work["title"] = self.title().into();
+        }
         work.as_object_mut().map(|work| work.remove("exports"));
         work
+    }
+
+    /// How the work is named to those who queue behind it.
+    fn title(&self) -> String {
+        let name = match (&self.label, &self.notebook, &self.task) {
+            (Some(label), ..) => label,
+            (_, Some(notebook), _) => {
+                notebook.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+            }
+            (.., Task::Chunked { plan, .. }) => &plan.name,
+            _ => self.cells().first().map_or("", String::as_str),
+        };
+        let name = base::secret::scrub(name);
+        name.trim_start()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .take(TITLE_CHARACTERS)
+            .collect()
     }
 
     /// What makes two requests the same work. Stored digests depend on this
@@ -111,6 +145,9 @@ impl Submission {
             }
             Task::Notebook { kernel, cells, stop_on_error, may_raise } => {
                 json!({"kernel": kernel, "cells": cells, "stop_on_error": stop_on_error, "may_raise": may_raise})
+            }
+            Task::Chunked { kernel, cells, plan } => {
+                json!({"kernel": kernel, "cells": cells, "loop": plan})
             }
             Task::Process { argv, environment } => {
                 json!({"argv": argv, "environment": environment})
@@ -155,11 +192,12 @@ impl Submission {
         Err(Error::new(Code::RequestIdConflict, message).with("run_id", earlier.id))
     }
 
-    pub(crate) fn record(&self, session: &Session, project: &str) -> Result<Run> {
+    pub fn record(&self, session: &Session, project: &str) -> Result<Run> {
         self.check_size()?;
         let (kind, argv, environment_keys) = match &self.task {
             Task::Cell { .. } => (Kind::Cell, &[][..], Vec::new()),
             Task::Notebook { .. } => (Kind::Notebook, &[][..], Vec::new()),
+            Task::Chunked { .. } => (Kind::Chunked, &[][..], Vec::new()),
             Task::Process { argv, environment } => {
                 (Kind::Process, &argv[..], environment.keys().cloned().collect())
             }
@@ -192,7 +230,10 @@ impl Submission {
             read_to: Streams::default(),
             exports: Exports::new(self.exports.clone()),
             notebook: self.notebook.clone(),
-            chunked: None,
+            chunked: match &self.task {
+                Task::Chunked { plan, .. } => Some(plan.clone()),
+                _ => None,
+            },
             job: None,
             part_of: session.job.clone(),
             pruned_at: None,

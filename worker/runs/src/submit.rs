@@ -59,7 +59,7 @@ impl Follower {
             let recorded = self.sessions.record_lease(&self.run().session_id, lease, expiry);
             recorded.map_err(CallError::Unanswered)?;
         }
-        self.take_page(&poll, &reply).map_err(CallError::Unanswered)
+        self.take_page(&poll, &reply).await.map_err(CallError::Unanswered)
     }
 
     fn refuse(&self, error: Error) -> Result<()> {

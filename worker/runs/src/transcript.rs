@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use base::{Error, Result};
 use serde::Deserialize;
 use serde_json::Value;
-use store::{Cursor, JournalFile, Output, Streams};
+use store::{Cursor, Exception, JournalFile, Output, Status, Streams};
 
 use crate::Text;
 
@@ -58,33 +58,46 @@ impl Message {
     }
 }
 
+/// A line of the journal's `events`. Each kind has only some of the fields.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Event {
+pub(crate) struct Event {
     at: u64,
-    kind: String,
+    pub kind: String,
     r#type: String,
     data: (u64, u64),
     display: Option<String>,
-    wait: bool,
-    index: usize,
-    execution_count: Option<u64>,
+    pub wait: bool,
+    /// A message that is for replies, and no part of a notebook.
+    pub unsaved: bool,
+    pub index: usize,
+    pub widget: Option<String>,
+    pub execution_count: Option<u64>,
+    pub time: Option<i64>,
+    /// All that an older keeper says of a cell's end.
+    pub ok: bool,
+    pub status: Option<Status>,
+    pub exception: Option<Exception>,
 }
 
 impl Event {
-    /// `None` for a kind that a newer agent added.
+    pub fn message(self) -> Message {
+        Message {
+            kind: self.r#type,
+            display_id: self.display,
+            wait: self.wait,
+            data: self.data.0..self.data.0.saturating_add(self.data.1),
+        }
+    }
+
+    /// `None` for a kind that only a notebook needs, or that a newer agent added.
     fn piece(self) -> Option<Piece> {
         Some(match self.kind.as_str() {
             "stdout" => Piece::Stream(Stream::Stdout),
             "stderr" => Piece::Stream(Stream::Stderr),
             "cell" => Piece::Cell { index: self.index },
             "cell_end" => Piece::CellEnd { execution_count: self.execution_count },
-            "message" => Piece::Message(Message {
-                kind: self.r#type,
-                display_id: self.display,
-                wait: self.wait,
-                data: self.data.0..self.data.0.saturating_add(self.data.1),
-            }),
+            "message" => Piece::Message(self.message()),
             _ => return None,
         })
     }
@@ -102,12 +115,19 @@ impl Transcript {
 
     /// Visits each piece in order.
     pub fn each(&self, mut visit: impl FnMut(Piece, Range<u64>) -> Result<()>) -> Result<()> {
+        self.events(|event, range| event.piece().map_or(Ok(()), |piece| visit(piece, range)))
+    }
+
+    pub(crate) fn events(
+        &self,
+        mut visit: impl FnMut(Event, Range<u64>) -> Result<()>,
+    ) -> Result<()> {
         if self.sizes.events == 0 {
             return Ok(());
         }
         let file = self.output.open(JournalFile::Events, 0)?;
         let mut events = BufReader::new(file.take(self.sizes.events));
-        let (mut piece, mut start) = (None, 0);
+        let (mut last, mut start) = (None, 0);
         let mut line = Vec::new();
         loop {
             line.clear();
@@ -117,11 +137,11 @@ impl Transcript {
             let event = event.map(|parsed| parsed.unwrap_or_default());
             let end =
                 event.as_ref().map_or(u64::MAX, |event| event.at).clamp(start, self.sizes.text);
-            if let Some(piece) = piece.take() {
-                visit(piece, start..end)?;
+            if let Some(last) = last.take() {
+                visit(last, start..end)?;
             }
             let Some(event) = event else { return Ok(()) };
-            (piece, start) = (event.piece(), end);
+            (last, start) = (Some(event), end);
         }
     }
 

@@ -23,7 +23,7 @@ pub struct Execute {
     #[serde(flatten)]
     target: Target,
     /// A kernel with variables of its own, started on first use.
-    #[schemars(length(min = 1, max = 200), extend("default" = DEFAULT_KERNEL))]
+    #[schemars(length(min = 1, max = 4096), extend("default" = DEFAULT_KERNEL))]
     kernel: String,
     #[serde(flatten)]
     wait: Wait,

@@ -1,17 +1,152 @@
-use super::{Call, Effect, Tool};
+use std::time::Duration;
 
-/// Placeholder.
-#[derive(serde::Deserialize, schemars::JsonSchema)]
+use base::lock::FileLock;
+use base::{Code, Error, Result};
+use runs::{Pace, Submission, Task, Watch};
+use runtime::DEFAULT_KERNEL;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use store::Run;
+use store::chunked::Chunked;
+
+use super::arguments::{NewRun, Target, Wait};
+use super::launch::launch;
+use super::run_status::with_outputs;
+use super::{Call, Effect, Tool};
+use crate::reply::Reply;
+use crate::view::{self, add};
+
+/// Run loop_code for each i in range(n_iterations), in checkpointed batches. A repeat joins or
+/// resumes it, even on a new runtime. checkpoint_name alone reads progress.
+#[derive(Deserialize, JsonSchema)]
 pub struct RunChunked {
-    /// Placeholder.
-    _path: Option<String>,
+    /// Run once per kernel.
+    #[serde(default)]
+    setup_code: String,
+    /// Uses `i`.
+    loop_code: Option<String>,
+    /// How many.
+    #[schemars(range(min = 1))]
+    n_iterations: Option<u64>,
+    /// A failed batch reruns whole.
+    #[schemars(range(min = 1), extend("default" = 10))]
+    batch_size: u64,
+    /// Default: from the code.
+    #[schemars(length(min = 1, max = 200))]
+    checkpoint_name: Option<String>,
+    /// As in colab_execute.
+    #[schemars(length(min = 1, max = 200))]
+    kernel: Option<String>,
+    #[serde(flatten)]
+    target: Target,
+    #[serde(flatten)]
+    wait: Wait,
+    #[serde(flatten)]
+    run: NewRun,
 }
 
 impl Tool for RunChunked {
     const NAME: &str = "colab_run_chunked";
     const EFFECT: Effect = Effect::Destroys;
 
-    async fn call(self, _call: &Call) -> base::Result<crate::reply::Reply> {
-        unimplemented!()
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let (body, iterations) = match (self.loop_code, self.n_iterations, &self.checkpoint_name) {
+            (Some(body), Some(iterations), _) if !body.trim().is_empty() => (body, iterations),
+            (None, None, Some(name)) if self.setup_code.is_empty() => {
+                return read(call, name).await;
+            }
+            _ => {
+                let message = "give `loop_code` and `n_iterations`, or `checkpoint_name` alone";
+                return Err(Error::invalid(message));
+            }
+        };
+        let key = short_hash(&json!([self.setup_code, body, iterations]).to_string());
+        let name = self.checkpoint_name.unwrap_or_else(|| format!("loop-{key}"));
+        let plan = Chunked { name, key, iterations, batch_size: self.batch_size, first: 0 };
+        let kernel = self.kernel.unwrap_or_else(|| DEFAULT_KERNEL.to_owned());
+        let task = Task::Chunked { kernel, cells: [self.setup_code, body], plan: plan.clone() };
+        let submission = Submission {
+            identity: Some(json!({"checkpoint": plan.name, "loop": plan.key})),
+            ..self.run.submission(call, task)?
+        };
+        submission.check_size()?;
+
+        let (watch, mut more) = take_up(call, &self.target, submission, &plan).await?;
+        let mut waiter = watch.clone();
+        let describe = || view::chunked::progress_line(&watch.run()).unwrap_or("queued".into());
+        call.wait(call.timeout(self.wait.timeout), describe, waiter.complete()).await;
+
+        let progress = watch.progress();
+        let mut reply = view::run::outcome(&progress);
+        add(&mut reply, more.take());
+        with_outputs(call, reply, &progress.run, 0, None)
     }
+}
+
+/// Joins the loop's run, or starts one where the last left off. The value says
+/// what a caller might not expect.
+async fn take_up(
+    call: &Call,
+    target: &Target,
+    mut submission: Submission,
+    plan: &Chunked,
+) -> Result<(Watch, serde_json::Value)> {
+    // Or two servers could both find the loop stopped, and both resume it.
+    let lock = call.work.settings.lock_path(&format!("{}.checkpoint", short_hash(&plan.name)));
+    let _turn = FileLock::exclusive(&lock).await?;
+    if let Some(last) = last_run(call, &plan.name).await? {
+        let run = last.run();
+        let earlier = run.chunked.as_ref().unwrap_or(plan);
+        let (completed, is_going) = (earlier.completed(&run), !run.state.has_ended());
+        // A loop that never finished a batch has no checkpoint to lose, so it can be mended.
+        if earlier.key != plan.key && (is_going || completed > 0) {
+            return Err(conflict(&run, earlier));
+        }
+        if is_going || earlier.is_finished(&run) {
+            return Ok((last, json!({"already_finished": (!is_going).then_some(true)})));
+        }
+        if let Task::Chunked { plan, .. } = &mut submission.task {
+            plan.first = completed;
+        }
+    }
+    let start = || launch(call, target, submission.clone(), Duration::ZERO, Pace::Steady, |_| true);
+    match start().await {
+        // The remedy is to call again with set-up, which is this very call.
+        Err(error) if error.code() == Code::KernelRestarted => {
+            Ok((start().await?, json!({"kernel_restarted": true})))
+        }
+        started => Ok((started?, json!({}))),
+    }
+}
+
+async fn last_run(call: &Call, name: &str) -> Result<Option<Watch>> {
+    match call.work.sessions.store.read(|tables| tables.checkpoint(name))? {
+        Some(run) => Ok(Some(call.look(run, Pace::Steady).await)),
+        None => Ok(None),
+    }
+}
+
+async fn read(call: &Call, name: &str) -> Result<Reply> {
+    let mut reply = json!({"checkpoint_name": name, "exists": false});
+    if let Some(last) = last_run(call, name).await? {
+        reply["exists"] = true.into();
+        add(&mut reply, view::run::history(&last.progress()));
+    }
+    Ok(Reply::new(reply))
+}
+
+fn conflict(run: &Run, earlier: &Chunked) -> Error {
+    let message = format!(
+        "checkpoint `{}` belongs to a loop with other code or another count, at {} of {}",
+        earlier.name,
+        earlier.completed(run),
+        earlier.iterations,
+    );
+    Error::new(Code::CheckpointConflict, message).with("run_id", &run.id)
+}
+
+fn short_hash(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
 }

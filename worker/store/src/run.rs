@@ -94,9 +94,17 @@ pub struct State {
     /// What ended it, when that was not its own code, as a word and a sentence.
     pub cause: Option<String>,
     pub message: Option<String>,
-    /// The run that held the kernel when this one was queued.
+    /// The run that holds the kernel while this one is queued, and its label or first line.
     pub active_run_id: Option<String>,
+    pub active_run_label: Option<String>,
+    /// The cells that the kernel has acknowledged, and those that it has finished, however.
+    pub cells_started: usize,
     pub cells_done: usize,
+    /// Of a chunked loop: where its last finished batch ended, and whether set-up was run.
+    pub iterations_done: Option<u64>,
+    pub setup_ran: bool,
+    /// Set if the runtime's memory was low when it last spoke of the run.
+    pub memory_warning: Option<String>,
     pub failed_cell: Option<usize>,
     pub exception: Option<Exception>,
     pub request: Option<Request>,
@@ -135,6 +143,16 @@ impl State {
 
     pub fn has_ended(&self) -> bool {
         self.ended_at.is_some()
+    }
+
+    /// An older keeper counts only the cells that are done.
+    pub fn started_cells(&self) -> usize {
+        self.cells_started.max(self.cells_done)
+    }
+
+    /// The place in the run of the cell that has the kernel.
+    pub fn current_cell(&self) -> Option<usize> {
+        (self.status == Status::Running).then_some(self.cells_done)
     }
 
     pub fn never_started(&self) -> bool {

@@ -1,9 +1,11 @@
 //! User kernels. We start them through the Jupyter server but never open a
 //! socket to one: once that closed, the server would buffer all later output.
 
+use std::time::Duration;
+
 use base::{Code, Result};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use store::Durability;
 
 use super::dial::{server, unreachable};
@@ -12,6 +14,8 @@ use crate::usable;
 
 /// The kernel of a call that names none.
 pub const DEFAULT_KERNEL: &str = "default";
+/// The agent gives a kernel about this long to start and then to answer.
+const SLOW_KERNEL: Duration = Duration::from_secs(25);
 
 #[derive(Deserialize)]
 struct Adopted {
@@ -24,6 +28,25 @@ impl Agent {
     pub async fn provide_kernel(&self, name: &str) -> Result<()> {
         let kernel = self.start_kernel().await?;
         self.adopt_kernel(name, kernel).await
+    }
+
+    /// Carries out one of `colab_kernel`'s actions, outside the kernel's queue.
+    pub async fn on_kernel(&self, action: Value, name: &str) -> Result<Value> {
+        let asked = json!({"action": action, "kernel": name, "id": base::random_id()});
+        let reply = self.call(&Operation::new("kernel", asked).waiting(SLOW_KERNEL)).await;
+        Ok(reply.map_err(CallError::into_cause)?.result::<Map<_, _>>()?.into())
+    }
+
+    /// Has the server forget a kernel that the agent has ended, or it would start a blank one.
+    pub async fn discard_kernel(&self, id: &str) -> Result<()> {
+        let session = self.sessions.update(&self.session_id, Durability::Lazy, |session| {
+            session.default_kernel.take_if(|default| default == id);
+        })?;
+        // If this fails, the name's next kernel or the session's end tries again.
+        if let Ok(server) = server(&session) {
+            let _ = server.shut_down_kernel(id).await;
+        }
+        Ok(())
     }
 
     async fn start_kernel(&self) -> Result<String> {

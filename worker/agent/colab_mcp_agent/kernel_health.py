@@ -1,0 +1,62 @@
+"""A kernel's process: how to signal it and end it, and how it died."""
+
+from __future__ import annotations
+
+import os
+import signal
+import time
+from contextlib import suppress
+
+import psutil
+
+from .descendants import is_alive
+
+EXIT_SECONDS = 5.0
+EXIT_CODE_FIELD = 52  # Of /proc/PID/stat, where a zombie's wait status can be read.
+
+
+class KernelLostError(Exception):
+    def __init__(self, cause: str, message: str, status: str = "failed") -> None:
+        super().__init__(message)
+        self.cause = cause
+        self.status = status
+
+
+def send(process: psutil.Process | None, number: int) -> None:
+    """As Jupyter does: to the whole group, so that a `!command` stops too."""
+    if process and is_alive(process):
+        with suppress(ProcessLookupError):
+            (os.killpg if os.getpgid(process.pid) == process.pid else os.kill)(process.pid, number)
+
+
+def let_exit(process: psutil.Process | None) -> None:
+    """A kernel that has stopped serving lives on for as long as any thread of it does."""
+    deadline = time.monotonic() + EXIT_SECONDS
+    while process and is_alive(process) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    send(process, signal.SIGKILL)
+
+
+def is_stopped(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() == psutil.STATUS_STOPPED
+    return False
+
+
+def died(pid: int, *, killed: bool = False) -> KernelLostError:
+    how = "was killed" if killed else _manner(pid)
+    return KernelLostError("kernel_died", f"the kernel {how} and its variables are gone")
+
+
+def _manner(pid: int) -> str:
+    """Known only on Linux, and only until the Jupyter server has reaped the process."""
+    with suppress(OSError, IndexError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
+        fields = file.read().rpartition(b")")[2].split()  # These begin with the third.
+        if fields[0] == b"Z":
+            code = os.waitstatus_to_exitcode(int(fields[EXIT_CODE_FIELD - 3]))
+            if code == -signal.SIGKILL:
+                return "was killed by SIGKILL, as happens when memory runs out,"
+            if code < 0:
+                return f"died of {signal.Signals(-code).name}"
+            return f"exited with status {code}"
+    return "died, often for want of memory,"

@@ -1,0 +1,145 @@
+"""What a keeper does for one run: its cells in order, or its loop in batches."""
+
+from __future__ import annotations
+
+import os
+from typing import Protocol
+
+from . import disk
+from .cell import Cell
+from .disk import Json
+from .kernel_folder import KernelFolder
+from .kernel_health import KernelLostError
+from .recorder import Recorder
+from .run import Run
+
+NO_REPLY = "the kernel dropped the cell with no reply, as when sys.stdout is left closed"
+NO_LOOP = "the kernel did not run the body as a loop; restart it with colab_kernel"
+SETUP, BODY = 0, 1
+
+
+class Keeper(Protocol):
+    is_cancelled: bool
+
+    def execute(self, code: str, batch: range | None = None) -> Cell:
+        """Runs a user's code to its end."""
+
+    def ask(self, script: str, given: Json) -> Json:
+        """Runs a file of ours in the kernel."""
+
+
+class Work:
+    """Gathers the run's last state in `outcome`, which is true even if the kernel is lost."""
+
+    def __init__(self, keeper: Keeper, run: Run, recorder: Recorder) -> None:
+        self._keeper = keeper
+        self._run = run
+        self._recorder = recorder
+        self._open: int | None = None
+        self.outcome: Json = {"status": "succeeded"}
+
+    def carry_out(self, spec: Json, kernel: KernelFolder) -> None:
+        try:
+            if "loop" in spec:
+                self._loop(spec["cells"], spec["loop"], kernel)
+            else:
+                self._cells(spec["cells"], spec["stop_on_error"], spec.get("may_raise", []))
+        except KernelLostError:
+            self._fail({})
+            self._end("cancelled" if self._keeper.is_cancelled else "failed")
+            raise
+
+    def _cells(self, cells: list[str], stop_on_error: bool, may_raise: list[int]) -> None:
+        for index, code in enumerate(cells):
+            if self._is_cancelled():
+                return
+            self._begin(index)
+            cell = self._keeper.execute(code)
+            is_well = self._finish(cell, may_raise=index in may_raise)
+            self._heed_exit(cell, is_last=index + 1 == len(cells))
+            if stop_on_error and not is_well:
+                return
+
+    def _loop(self, cells: list[str], loop: Json, kernel: KernelFolder) -> None:
+        mark = kernel.setup_mark(loop["key"])
+        if cells[SETUP].strip() and not os.path.exists(mark):
+            self._begin(SETUP)
+            self._note(setup_ran=True)
+            cell = self._keeper.execute(cells[SETUP])
+            is_well = self._finish(cell)
+            self._heed_exit(cell, is_last=False)
+            if not is_well:
+                return
+            os.makedirs(os.path.dirname(mark), exist_ok=True)
+            disk.write(mark, {})
+        self._note(cells_done=BODY)
+        self._keeper.ask("loop_body.py", {})
+        self._begin(BODY)
+        done, total = loop["first"], loop["iterations"]
+        while done < total and not self._is_cancelled():
+            batch = range(done, min(done + loop["batch_size"], total))
+            cell = self._keeper.execute(cells[BODY], batch)
+            reached = cell.payload("colab_mcp_batch")
+            if not cell.succeeded():
+                self._finish(cell)
+                return
+            if not reached:
+                self._fail({"cause": "launch_failed", "message": NO_LOOP})
+                break
+            done = self.outcome["iterations_done"] = reached["begun"] + 1
+            try:
+                self._run.update(iterations_done=done)
+            except OSError as error:  # Its last state can still be written, from the reserve.
+                message = f"its checkpoint could not be written: {error}"
+                self._fail({"cause": "runtime_io_failed", "message": message})
+                break
+            if not reached["exhausted"]:
+                self.outcome["message"] = f"`break` ended the loop at i = {done - 1}"
+                break
+            self._heed_exit(cell, is_last=done == total)
+        self.outcome["cells_done"] = BODY + 1
+        self._end(self.outcome["status"])
+
+    def _is_cancelled(self) -> bool:
+        if self._keeper.is_cancelled:
+            self.outcome["status"] = "cancelled"
+        return self._keeper.is_cancelled
+
+    def _begin(self, index: int) -> None:
+        self._open = index
+        self._recorder.begin(index)
+
+    def _finish(self, cell: Cell, *, may_raise: bool = False) -> bool:
+        """Ends the open cell, and says whether all is well with it."""
+        assert self._open is not None
+        raised = bool(cell.reply) and not cell.succeeded()
+        exception = self._recorder.exception(cell) if raised else None
+        status, done = "succeeded", self._open + 1
+        if not cell.succeeded() and not (raised and may_raise and not self._keeper.is_cancelled):
+            self._fail(
+                {"exception": exception} if raised else {"cause": "no_reply", "message": NO_REPLY}
+            )
+            status = "cancelled" if self._is_cancelled() else "failed"
+        self._end(status, exception)
+        self._note(cells_done=done)
+        return status == "succeeded"
+
+    def _fail(self, why: Json) -> None:
+        """The first failure is the run's."""
+        if self._open is not None and self.outcome["status"] == "succeeded":
+            self.outcome.update(status="failed", failed_cell=self._open, **why)
+
+    def _end(self, status: str, exception: Json | None = None) -> None:
+        if self._open is not None:
+            self._open = None
+            self._recorder.end(status, exception)
+
+    def _note(self, **changes: object) -> None:
+        self.outcome.update(changes)
+        self._run.note(**changes)
+
+    def _heed_exit(self, cell: Cell, *, is_last: bool) -> None:
+        if (leaving := cell.payload("ask_exit")) and not leaving.get("keepkernel"):
+            status = self.outcome["status"] if is_last else "failed"
+            message = "the cell ended its kernel, whose variables are gone"
+            raise KernelLostError("kernel_exited", message, status)

@@ -1,0 +1,50 @@
+"""Run in a user's kernel, as the prelude is: lets a cell be the body of a loop over `i`.
+
+The body is sent as an ordinary cell, with its batch in the request's metadata, and is put inside
+the loop only once IPython has parsed it. So magics, `await` and tracebacks are as in any cell.
+"""
+
+import ast
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+LOOP = "for i in __import__('IPython').get_ipython().kernel._colab_mcp['looper'].batch(): pass"
+
+
+class Looper:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._last_request = None
+        self._batch = range(0)
+
+    def visit(self, module: ast.Module) -> ast.Module:
+        request = self._shell.kernel.get_parent("shell")
+        bounds = request.get("metadata", {}).get("colab_mcp_batch")
+        # A magic such as %time brings its own statement here too.
+        if not bounds or request["header"]["msg_id"] == self._last_request:
+            return module
+        self._last_request, self._batch = request["header"]["msg_id"], range(*bounds)
+        looped: Any = ast.parse(LOOP)
+        looped.body[0].body += module.body
+        module.body = looped.body
+        return module
+
+    def batch(self) -> Iterator[int]:
+        """The reply will say how far it got, which `break` can make less than all."""
+        reached = {"source": "colab_mcp_batch", "exhausted": False}
+        self._shell.payload_manager.write_payload(reached)
+        for number in self._batch:
+            reached["begun"] = number
+            yield number
+        reached["exhausted"] = True
+
+
+def main() -> None:
+    shell = sys.modules["IPython"].get_ipython()
+    looper = shell.kernel._colab_mcp.setdefault("looper", Looper(shell))
+    if looper not in shell.ast_transformers:
+        shell.ast_transformers.append(looper)
+
+
+main()

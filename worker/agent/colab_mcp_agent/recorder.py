@@ -1,0 +1,133 @@
+"""Journals what a run's cells output, and says where in a notebook each piece belongs."""
+
+from __future__ import annotations
+
+import time
+
+from . import disk
+from .cell import Cell
+from .disk import Json
+from .journal import STREAMS, Journal
+from .widgets import Widgets
+
+RECORDED = ("execute_result", "display_data", "update_display_data", "clear_output", "error")
+WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
+REDRAW_SECONDS = 1.0
+
+
+class Recorder:
+    def __init__(self, journal: Journal, widgets: Widgets, session: str) -> None:
+        """`session` is the keeper's own name in message headers."""
+        self._journal = journal
+        self._widgets = widgets
+        self._session = session
+        self._index = 0
+        self._indexes: dict[str, int] = {}
+        self._place: tuple[int, str | None] = (0, None)
+        # The widgets on show, each with its display id and its text as last journalled.
+        self._views: dict[str, tuple[str, str]] = {}
+        self._drawn_at = 0.0
+
+    def begin(self, index: int) -> None:
+        self._index, self._place = index, (index, None)
+        self._journal.event("cell", index=index, time=disk.now())
+
+    def expect(self, cell: Cell) -> None:
+        self._indexes[cell.id] = self._index
+
+    def acknowledge(self, cell: Cell) -> None:
+        self._journal.event("cell_began", execution_count=cell.count)
+
+    def take(self, message: Json) -> None:
+        kind, content = message["header"]["msg_type"], message["content"]
+        parent = message["parent_header"]
+        if (kind != "stream" and kind not in RECORDED) or parent.get("session") != self._session:
+            return
+        # A thread may speak for an earlier cell. If that cell's run is over, this one hears it.
+        index = self._indexes.get(parent["msg_id"], self._index)
+        widget = self._widgets.capturer(parent["msg_id"])
+        self._move(index, widget)
+        if kind == "stream":
+            name = content["name"] if content.get("name") in STREAMS else "stdout"
+            self._journal.stream(name, str(content.get("text", "")).encode("utf-8", "replace"))
+        elif kind == "clear_output" and widget:
+            # As a message it would clear the whole cell from a reply.
+            self._widgets.clear(widget)
+            self._journal.event("widget_clear", wait=bool(content.get("wait")))
+        else:
+            display = _within(content, "transient", "display_id")
+            if model := _within(content, "data", WIDGET_VIEW, "model_id"):
+                display = display or model
+                self._views[model] = (display, "")
+                self._widgets.show(model)
+            wait = bool(content.get("wait"))
+            self._journal.message(kind, content, _plain(kind, content), display=display, wait=wait)
+
+    def remark(self, text: str) -> None:
+        """Words of our own, for replies only."""
+        self._say("display_data", f"[colab-mcp: {text}]")
+
+    def redraw_if_due(self) -> bool:
+        is_due = bool(self._views) and time.monotonic() - self._drawn_at >= REDRAW_SECONDS
+        if is_due:
+            self._redraw()
+        return is_due
+
+    def conclude(self, cell: Cell) -> None:
+        """Adds what came in the reply, which belongs after all other output."""
+        if page := cell.payload("page"):  # The answer to `name?`
+            self._move(self._index, None)
+            content: Json = {"data": page.get("data"), "metadata": {}}
+            self._journal.message("display_data", content, _plain("display_data", content))
+        if offer := cell.payload("set_next_input"):
+            offer = {"text": str(offer.get("text", "")), "replace": bool(offer.get("replace"))}
+            self._journal.record("next_input", offer, index=self._index)
+            self._say("display_data", offer["text"])
+
+    def end(self, status: str, exception: Json | None) -> None:
+        self._journal.flush()
+        self._redraw()
+        if models := self._widgets.take_changed():
+            self._journal.record("widgets", models)
+        fields = {"status": status, "ok": status == "succeeded", "exception": exception}
+        self._journal.event("cell_end", time=disk.now(), **fields)
+
+    def exception(self, cell: Cell) -> Json:
+        masked = {key: self._journal.mask(cell.reply.get(key, "")) for key in ("ename", "evalue")}
+        return {key: str(value)[:500] for key, value in masked.items()}
+
+    def _move(self, index: int, widget: str | None) -> None:
+        if self._place != (index, widget):
+            self._place = (index, widget)
+            self._journal.event("place", index=index, widget=widget)
+
+    def _redraw(self) -> None:
+        """A widget's own plain text is frozen at its birth, so a progress bar would stay at 0."""
+        self._drawn_at = time.monotonic()
+        for model, (display, last) in list(self._views.items()):
+            if (text := self._widgets.text(model)) != last and text:
+                self._views[model] = (display, text)
+                self._say("update_display_data", text, display)
+            if not self._widgets.is_open(model):
+                del self._views[model]
+
+    def _say(self, kind: str, text: str, display: str | None = None) -> None:
+        content = {"data": {"text/plain": text}, "metadata": {}}
+        self._journal.message(kind, content, text, display=display, unsaved=True)
+
+
+def _within(content: object, *keys: str) -> str | None:
+    for key in keys:
+        content = content.get(key) if isinstance(content, dict) else None
+    return str(content) if content else None
+
+
+def _plain(kind: str, content: Json) -> str:
+    if kind == "error":
+        lines = content.get("traceback") or [f"{content.get('ename')}: {content.get('evalue')}"]
+        return "\n".join(map(str, lines)) if isinstance(lines, list) else str(lines)
+    data = content.get("data")
+    if kind == "update_display_data" or not isinstance(data, dict):
+        return ""
+    # Never empty, so that every output has an offset of its own to page to.
+    return str(data.get("text/plain") or f"<{', '.join(data)}>")

@@ -4,11 +4,15 @@ Usage: reference.py read|execute PATH
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 
 import nbclient
 import nbformat
+
+WIDGET_STATE = "application/vnd.jupyter.widget-state+json"
+MODEL_ID = re.compile(r"[0-9a-f]{32}")
 
 
 def read(path):
@@ -41,9 +45,26 @@ def merge_adjacent_streams(outputs):
     return merged
 
 
+def widgets(notebook):
+    """The models that the outputs show, directly or not, in the order that they are met."""
+    state = notebook.metadata.get("widgets", {}).get(WIDGET_STATE, {}).get("state", {})
+    met = MODEL_ID.findall(json.dumps(notebook.cells, sort_keys=True))
+    models = {}
+    for model in met:
+        if model in state and model not in models:
+            models[model] = state[model]
+            met.extend(MODEL_ID.findall(json.dumps(state[model], sort_keys=True)))
+    return models
+
+
 if __name__ == "__main__":
     action, path = sys.argv[1:]
     notebook = {"read": read, "execute": execute}[action](path)
+    models = widgets(notebook)
     # Metadata may hold NaN, and old outputs lone surrogates, which strict JSON cannot.
     cells = [{**cell, "metadata": {}} for cell in notebook.cells]
-    sys.stdout.buffer.write(json.dumps(cells, ensure_ascii=False).encode(errors="replace"))
+    text = json.dumps({"cells": cells, "widgets": models}, ensure_ascii=False)
+    # Each kernel makes up its own ids.
+    for number, model in enumerate(models):
+        text = text.replace(model, f"model-{number}")
+    sys.stdout.buffer.write(text.encode(errors="replace"))

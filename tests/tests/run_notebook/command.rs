@@ -1,26 +1,13 @@
-//! `colab-mcp run` on notebooks, judged by Jupyter's own `nbformat` and `nbclient`.
+//! `colab-mcp run` on notebooks.
 
 use std::fs;
 
 use colab_mcp_tests::{Finished, Program, Value, World, checkout, json, python};
 
+use crate::{code, notebook, reference, stream};
+
 const INPUT: &str = "my notebook é.ipynb";
 const OUTPUT: &str = "executed.ipynb";
-
-fn code(source: &str) -> Value {
-    json!({
-        "cell_type": "code", "execution_count": null, "metadata": {}, "outputs": [],
-        "source": source.split_inclusive('\n').collect::<Vec<_>>(),
-    })
-}
-
-fn notebook(cells: impl IntoIterator<Item = Value>) -> Value {
-    json!({"cells": Value::from_iter(cells), "metadata": {}, "nbformat": 4, "nbformat_minor": 4})
-}
-
-fn stream(name: &str, text: &str) -> Value {
-    json!({"output_type": "stream", "name": name, "text": text})
-}
 
 fn run(world: &World, file: impl AsRef<[u8]>) -> Finished {
     let input = world.write(INPUT, &file);
@@ -33,16 +20,8 @@ fn written(world: &World) -> Vec<u8> {
     fs::read(world.work().join(OUTPUT)).unwrap()
 }
 
-/// The code cells as Jupyter has them after `action`. An invalid notebook fails the test.
-fn reference(world: &World, action: &str, path: &str) -> Vec<Value> {
-    let mut command = world.command(python("current"));
-    command.arg(checkout().join("tests/tests/run_notebook/reference.py")).args([action, path]);
-    let cells = Program::start(world, command).finish().success().json();
-    cells.as_array().unwrap().iter().filter(|cell| cell["cell_type"] == "code").cloned().collect()
-}
-
 fn executed(world: &World) -> Vec<Value> {
-    reference(world, "read", OUTPUT)
+    reference(world, "read", OUTPUT).0
 }
 
 #[test]
@@ -63,45 +42,6 @@ fn the_example_learns_and_plots_its_loss() {
     assert!(percent("final accuracy: ") > 95.0, "{printed}");
     let mut plots = outputs.iter().filter_map(|output| output["data"]["image/png"].as_str());
     assert!(plots.next().expect("a plot").starts_with("iVBORw0KGgo"));
-}
-
-#[test]
-fn outputs_are_those_that_nbclient_saves() {
-    let sources = [
-        "import sys\nfrom IPython.display import *",
-        "print('é 😀', flush=True)\nprint('\\x1b[31mred', flush=True)\n\
-         print('warning', file=sys.stderr, flush=True)\nprint('no line end', end='')",
-        "6 * 7",
-        "",
-        "6 * 7;",
-        "display(HTML('<b>a</b>\\n<i>b</i>'), Markdown('*a*'), Latex('$a$'), JSON({'a': [1.5]}))\n\
-         display(SVG('<svg>\\n</svg>'), Javascript('1'))",
-        "display({'application/x.y+json': {'b': None}}, raw=True, metadata={'isolated': True})",
-        "shown = display('first', display_id=True)\ndisplay('beside it')",
-        "shown.display('second')",
-        "shown.update(HTML('last'))",
-        "print('gone', flush=True)\nclear_output()\nprint('kept')",
-        "for n in range(3):\n    display(n)\n    clear_output(wait=True)",
-        "import pandas\npandas.DataFrame({'loss': [0.5, None]})",
-        "import matplotlib.pyplot as plt\nplt.plot([1, 4, 9]);",
-        "for n in range(20_000):\n    print(n)",
-        "print('before', flush=True)\n{}['missing']",
-    ];
-    let world = World::local();
-    // Its first import may announce that it builds a font cache.
-    let mut warm_up = world.command(python("current"));
-    warm_up.args(["-c", "import matplotlib.pyplot"]);
-    Program::start(&world, warm_up).finish().success();
-
-    run(&world, notebook(sources.map(code)).to_string()).failure();
-    let (ours, theirs) = (executed(&world), reference(&world, "execute", INPUT));
-    assert_eq!((ours.len(), theirs.len()), (sources.len(), sources.len()));
-    for (ours, theirs) in ours.iter().zip(&theirs) {
-        assert_eq!(ours, theirs);
-    }
-    assert_eq!(ours[7]["outputs"][0]["data"]["text/html"], "last");
-    assert!(ours[13]["outputs"][0]["data"]["image/png"].is_string());
-    assert_eq!(ours[15]["outputs"][1]["ename"], "KeyError");
 }
 
 #[test]

@@ -1,0 +1,112 @@
+//! Pausing and resuming.
+
+use colab_mcp_tests::*;
+
+use crate::{code, run, shown, write};
+
+const SET_UP: [&str; 3] = ["sh", "-c", "printf x >> set-up"];
+
+fn paused(client: &Client) -> Value {
+    client.call("colab_paused_notebooks", json!({}))
+}
+
+#[test]
+fn a_pause_saves_and_releases_and_a_resume_replays_the_session() {
+    let world = World::colab();
+    let client = world.client();
+    world.standin().set_out_of_stock(&["A100"]);
+    let start = json!({
+        "session": "s", "gpu": "A100", "fallback": ["L4"], "setup": [SET_UP], "workdir": "project",
+        "timeout": 100,
+    });
+    let started = client.call("colab_start", start);
+    let mut session = Session { client, world: world.clone(), started };
+    let standin = world.standin();
+    let report = "import os; print(open('set-up').read(), 'kept' in dir(), os.path.exists('made'))";
+    let long =
+        "kept = open('made', 'w'); print('training', flush=True); import time; time.sleep(999)";
+    write(&world, "n.ipynb", [code(report), code(long)]);
+    let id = text(&run(&session, "n.ipynb", json!({"timeout": 0.1}))["run_id"]);
+    session
+        .client
+        .call("colab_run_status", json!({"run_id": id, "until": "training", "timeout": 100}));
+
+    let pause = |path| json!({"session": "s", "notebook_path": path});
+    assert_eq!(
+        session.client.fail("colab_pause_notebook", pause("absent.ipynb")).code,
+        "path_not_found"
+    );
+    assert_eq!((standin.assignments().len(), paused(&session.client)), (1, json!([])));
+    let record = json!({
+        "session": "s", "notebook_path": world.work().join("n.ipynb"), "accelerator": "L4", "variant": "GPU",
+    });
+    // The second is a repeat.
+    for _ in 0..2 {
+        let reply = session.client.call("colab_pause_notebook", pause("n.ipynb"));
+        assert_has(&reply, record.clone());
+        assert_has(&reply, json!({"state": "paused", "runtime_released": true}));
+        assert_eq!(reply["ended_runs"][0]["run_id"], id);
+        assert_eq!(shown(&world, "n.ipynb"), ["x False False\n", "training\n"]);
+        assert_eq!(standin.assignments().len(), 0);
+    }
+    session.restart();
+    let client = &session.client;
+    assert_has(&paused(client)[0], record.clone());
+
+    // A resume that fails keeps the record, and one that cannot run allocates nothing.
+    let resume = json!({"session": "s", "execute_notebook": true, "timeout": 100});
+    standin.set_out_of_stock(&["A100", "L4"]);
+    assert_eq!(client.fail("colab_resume_notebook", resume.clone()).code, "no_stock");
+    standin.set_out_of_stock(&[]);
+    world.write("n.ipynb", "{");
+    assert_eq!(client.fail("colab_resume_notebook", resume.clone()).code, "invalid_notebook");
+    assert_has(&paused(client)[0], record);
+    assert_eq!(standin.assignments().len(), 0);
+
+    // Repeats join the start, and then the run.
+    write(&world, "n.ipynb", [code(report), code(AT_GATE)]);
+    let brief = json!({"session": "s", "execute_notebook": true, "timeout": 0.1});
+    let running = eventually_some("the notebook runs", || {
+        Some(client.call("colab_resume_notebook", brief.clone()))
+            .filter(|it| it["state"] == "resumed")
+    });
+    assert_eq!(paused(client), json!([]));
+    let folder = std::path::Path::new(running["session"]["root"].as_str().unwrap()).join("project");
+    world.write(folder.join("gate"), "");
+    let reply = client.call("colab_resume_notebook", resume.clone());
+    assert_has(&reply, json!({"state": "resumed", "fresh_runtime": true}));
+    assert_has(&reply["session"], json!({"name": "s", "accelerator": "L4", "status": "ready"}));
+    let execution = json!({"run_id": running["execution"]["run_id"], "executed_cells": 2});
+    assert_has(&reply["execution"], execution);
+    assert_eq!(reply["replayed"]["setup"], json!([SET_UP]));
+    assert_eq!(reply["ended_runs"][0]["run_id"], id);
+    let lost = reply["lost"].to_string();
+    assert!(lost.contains("variables") && lost.contains("files"), "{lost}");
+    assert_eq!(shown(&world, "n.resumed.ipynb"), ["x False False\n", ""]);
+    assert_eq!(std::fs::read_to_string(folder.join("arrived")).unwrap(), "x");
+    assert_eq!(standin.assignments().len(), 1);
+    assert_eq!(client.fail("colab_resume_notebook", resume).code, "notebook_not_paused");
+}
+
+#[test]
+fn a_local_session_resumes_among_its_files() {
+    let session = Session::start(World::local());
+    let client = &session.client;
+    write(&session.world, "n.ipynb", []);
+    session.execute("open('kept', 'w').write('x')");
+    let pause = json!({"session": "s", "notebook_path": "n.ipynb"});
+    client.call("colab_pause_notebook", pause.clone());
+
+    let reply = client.call("colab_resume_notebook", json!({"session": "s", "timeout": 100}));
+    assert_eq!(reply["session"]["provider"], "local");
+    assert!(
+        reply.get("execution").is_none() && !reply["lost"].to_string().contains("files"),
+        "{reply}"
+    );
+    assert_eq!(session.value("open('kept').read()"), "'x'");
+    assert_eq!(paused(client), json!([]));
+
+    client.call("colab_stop", json!({}));
+    assert_eq!(client.fail("colab_pause_notebook", pause).code, "session_not_found");
+    assert_eq!(paused(client), json!([]));
+}

@@ -42,7 +42,7 @@ def open_regular(path: str) -> BinaryIO:
 
 def version(path: str, status: os.stat_result) -> Version:
     known = _hashes.get(path)
-    if known and known[0] == _stamp(status):
+    if known and known[0] == stamp(status):
         return known[1]
     for _ in range(HASH_TRIES):
         began, digest, size = time.time_ns(), hashlib.sha256(), 0
@@ -53,18 +53,18 @@ def version(path: str, status: os.stat_result) -> Version:
             ):
                 digest.update(chunk)
                 size += len(chunk)
-            if size != before.st_size or _stamp(os.fstat(file.fileno())) != _stamp(before):
+            if size != before.st_size or stamp(os.fstat(file.fileno())) != stamp(before):
                 continue
         found = (size, digest.hexdigest(), bool(before.st_mode & stat.S_IXUSR))
         if before.st_ctime_ns < began - CLOCK_TICK_NANOSECONDS:
             if len(_hashes) >= HASHES_KEPT:
                 _hashes.clear()
-            _hashes[path] = (_stamp(before), found)
+            _hashes[path] = (stamp(before), found)
         return found
     raise ChangingError
 
 
-def _stamp(status: os.stat_result) -> Stamp:
+def stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

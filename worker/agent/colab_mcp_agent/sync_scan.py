@@ -56,6 +56,10 @@ class Scan:
             if os.path.basename(path) == ".gitignore" and (size := min(status.st_size, 1 << 20))
         ]
 
+    def entries(self) -> tuple[dict[str, os.stat_result], list[tuple[str, str]]]:
+        """The regular files, unread, and each path that was left out, with the reason."""
+        return dict(self._selected(MOST_COUNTED - 1)), self._left
+
     def _selected(self, max_files: int) -> list[tuple[str, os.stat_result]]:
         found = [file for _, file in zip(range(MOST_COUNTED), self._walk())]
         if len(found) > max_files:

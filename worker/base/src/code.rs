@@ -41,6 +41,7 @@ codes! {
     PatchMismatch = "patch_mismatch": "Give an `old` that occurs exactly once in the cell; nothing was changed.",
     NotebookChanged = "notebook_changed": "Another program keeps writing the file; call again once it has finished.",
     NotPaused = "notebook_not_paused": "colab_paused_notebooks lists what can be resumed.",
+    CheckpointMissing = "checkpoint_not_available": "Put the files back as the earlier job left them, or start without resume_from.",
     CheckpointConflict = "checkpoint_conflict": "Use another checkpoint_name for a different loop.",
 
     // This machine
@@ -110,6 +111,7 @@ codes! {
     EmptySelection = "empty_selection": "Check the folder and the patterns; nothing was changed.",
     TransferLimit = "transfer_limit_exceeded": "Raise the limit, or select less with `include` or `exclude`; nothing was changed.",
     TransferFailed = "transfer_failed_staging_preserved": "Repeat the call to resume, or delete the stage with colab_transfer_cleanup.",
+    WebrtcFailed = "webrtc_failed": "What was staged is kept: repeat the call, with transport=\"kernel\" if this network allows no peer channel.",
     TransferIncomplete = "transfer_incomplete": "Stop what is writing to those files, or mend their names or permissions; then call again.",
     DestinationExists = "destination_exists": "Move it aside or use another local path; overwrite=true replaces a file.",
     DiskFull = "disk_full": "Free some space and repeat the call; no file was replaced.",

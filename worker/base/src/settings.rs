@@ -3,6 +3,7 @@
 mod jupyter;
 mod retention;
 mod slurm;
+mod webrtc;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -14,6 +15,7 @@ use url::Url;
 pub use self::jupyter::Jupyter;
 pub use self::retention::Retention;
 pub use self::slurm::Slurm;
+pub use self::webrtc::*;
 use crate::roots::Roots;
 use crate::{Code, Error, Result, Secret, files, http};
 
@@ -56,9 +58,12 @@ pub struct Settings {
     pub download_lanes: usize,
     /// How many runtimes jobs may hold at once.
     pub max_runtimes: usize,
+    /// How long a job keeps a runtime whose results cannot be brought home.
+    pub job_hold: Duration,
     pub jupyter: Jupyter,
     pub slurm: Slurm,
     pub retention: Retention,
+    pub webrtc: Webrtc,
     /// The names that tools may pass on, with their values where they are set.
     pub secrets: BTreeMap<String, Option<Secret>>,
 }
@@ -109,6 +114,10 @@ impl Settings {
             ),
             download_lanes: variables.count("PROXY_DOWNLOAD_LANES", 1..=16)?.unwrap_or(4),
             max_runtimes: variables.count("MAX_RUNTIMES", 1..=1000)?.unwrap_or(2),
+            job_hold: Duration::from_secs_f64(
+                60.0 * variables.number("JOB_HOLD_MINUTES", 0.0..=10080.0)?.unwrap_or(30.0),
+            ),
+            webrtc: Webrtc::parse(&variables)?,
             jupyter: Jupyter::parse(&variables)?,
             slurm: Slurm::parse(&variables)?,
             retention: Retention::parse(&variables)?,

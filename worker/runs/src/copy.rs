@@ -23,6 +23,7 @@ const CHUNKS_AHEAD: usize = 4;
 const CHUNKS_IN_A_ROUND: usize = 64;
 /// A quiet run's `observed_at` is stored no more often than this.
 const OBSERVED_EVERY: Duration = Duration::from_secs(5);
+const LONG_ENOUGH_TO_CATCH_MILLISECONDS: i64 = 1000;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Poll {
@@ -65,6 +66,18 @@ fn backlog(home: &Cursor, available: &Cursor) -> u64 {
     missing.into_iter().fold(0, u64::saturating_add)
 }
 
+/// Whether this end could be the work of a provider that signals every process
+/// before it takes the runtime. Asking costs time, which quick work is spared.
+fn may_be_revoked(state: &State) -> bool {
+    let lasted = state.ended_at.zip(state.started_at).map(|(ended, started)| ended - started);
+    let died = ["kernel_died", "keeper_died", "process_state_lost", State::NEVER_STARTED];
+    state.cause.as_deref().is_some_and(|cause| died.contains(&cause))
+        || state.exit_code.is_some_and(|code| {
+            // A program may catch the signal, and exit as it likes.
+            !(0..128).contains(&code) || lasted > Some(LONG_ENOUGH_TO_CATCH_MILLISECONDS)
+        })
+}
+
 impl Follower {
     pub fn next_poll(&self) -> Result<Poll> {
         let cursor = self.output.cursor()?;
@@ -88,18 +101,21 @@ impl Follower {
     pub async fn poll(&self, poll: &Poll) -> Result<()> {
         let operation = Operation::new("poll", json!(poll)).waiting(poll.duration());
         let reply = self.agent.call(&operation).await.map_err(CallError::into_cause)?;
-        self.take_page(poll, &reply)
+        self.take_page(poll, &reply).await
     }
 
-    pub fn take_page(&self, poll: &Poll, reply: &Reply) -> Result<()> {
+    pub async fn take_page(&self, poll: &Poll, reply: &Reply) -> Result<()> {
         let Page { mut state, sizes, lengths } = reply.result()?;
         let mut content = &reply.content[..];
         for file in JournalFile::ALL {
             let part = content.split_off(..lengths[file] as usize).ok_or_else(short)?;
             self.output.put(file, poll.cursor[file], part)?;
         }
-        let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
         let known = self.run();
+        if state.has_ended() && !known.state.has_ended() && may_be_revoked(&state) {
+            self.sessions.check_not_revoked(&known.session_id).await?;
+        }
+        let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
         let is_stale = known.observed_at.is_none_or(|at| time::since(at) > OBSERVED_EVERY);
         self.progress.send_modify(|progress| {
             progress.error = None;

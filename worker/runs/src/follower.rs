@@ -1,5 +1,7 @@
 //! Follows one run until it is complete, through whatever the link does.
 
+mod job;
+
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -60,6 +62,9 @@ impl Follower {
     }
 
     pub async fn follow(&self) {
+        if self.is_job() {
+            return self.follow_job().await;
+        }
         let mut pause = FIRST_PAUSE;
         let mut bulk_used_at = None;
         let mut answered = None;
@@ -112,6 +117,9 @@ impl Follower {
     }
 
     pub async fn look(&self) {
+        if self.is_job() {
+            return self.look_at_job();
+        }
         let progress = self.progress.borrow().clone();
         if progress.run.complete || !progress.is_confirmed() {
             return;
@@ -142,10 +150,18 @@ impl Follower {
 
     /// Ends the run here, since the runtime no longer can.
     pub fn close(&self, why: &Error) -> Result<Run> {
-        let stopped = self.sessions.get(&self.run().session_id)?.phase >= Phase::Stopping;
+        let session = self.sessions.get(&self.run().session_id)?;
+        let stopped = session.phase >= Phase::Stopping;
+        let loss = session.loss.map(|loss| {
+            let tail = loss.log_tail.map(|tail| format!("\nThe runtime's log ends:\n{tail}"));
+            (loss.cause, loss.message + &tail.unwrap_or_default())
+        });
         let (status, cause, message) = match why.code() {
             Code::RunNotFound => (Status::Lost, "process_state_lost", why.message()),
             Code::RuntimeReplaced => (Status::Lost, "runtime_replaced", why.message()),
+            _ if let Some((cause, message)) = &loss => {
+                (Status::Lost, cause.as_str(), message.as_str())
+            }
             _ if stopped => (Status::Cancelled, "session_stopped", "its session was stopped"),
             _ => (Status::Lost, "runtime_lost", why.message()),
         };

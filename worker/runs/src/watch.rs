@@ -21,6 +21,8 @@ pub enum Pace {
     /// poll stays open, so a cue in a busy log is told without a new request.
     Cued(Vec<String>),
     Steady,
+    /// Only the end matters.
+    Unwatched,
 }
 
 /// The pace of each watcher of one run.
@@ -28,12 +30,17 @@ pub enum Pace {
 pub(crate) struct Watchers(Vec<Pace>);
 
 impl Watchers {
+    pub(crate) fn want_output(&self) -> bool {
+        self.0.iter().any(|pace| *pace != Pace::Unwatched)
+    }
+
     /// How long the agent may gather output before it answers.
     pub(crate) fn linger(&self) -> Duration {
         let milliseconds = self.0.iter().map(|pace| match pace {
             Pace::Eager => 5,
             Pace::Steady => 250,
             Pace::Cued(_) => 1000,
+            Pace::Unwatched => 2000,
         });
         Duration::from_millis(milliseconds.min().unwrap_or(2000))
     }
@@ -41,7 +48,7 @@ impl Watchers {
     pub(crate) fn cues(&self) -> impl Iterator<Item = &String> {
         self.0.iter().flat_map(|pace| match pace {
             Pace::Cued(cues) => &cues[..],
-            Pace::Eager | Pace::Steady => &[],
+            Pace::Eager | Pace::Steady | Pace::Unwatched => &[],
         })
     }
 }

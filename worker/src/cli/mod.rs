@@ -3,8 +3,10 @@
 mod auth;
 mod call;
 mod files;
+mod job;
 mod run;
 mod save;
+mod session;
 mod status;
 mod terminal;
 
@@ -35,14 +37,26 @@ enum Command {
     Serve,
     /// Sign in to Google
     Auth(auth::Args),
+    /// Start a session, showing each step; a repeat joins the same start
+    Start(Box<session::StartArgs>),
+    /// Bring a session's logs and results home, and release its runtime
+    Stop(session::StopArgs),
+    /// Print a link to a session's JupyterLab
+    Open(session::OpenArgs),
     /// Allocate a runtime, run a notebook or a script on it, bring its results home, and release it
     Run(run::Args),
+    /// Submit, follow or cancel a job, which survives the loss of its runtime
+    #[command(subcommand)]
+    Job(job::Command),
     /// Call a tool, and print its result
     Call(call::Args),
     /// Show sessions, runs and burn rate
     Status,
     /// Keep runtimes alive and copy their output, until no work is left
     Keepalive,
+    /// What the slurm provider starts, to reach a node through ssh
+    #[command(hide = true)]
+    Tunnel { orders: String },
     /// What the supervisor starts
     #[command(hide = true)]
     Worker {
@@ -89,7 +103,12 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
                 .with_hint("Run `colab-mcp serve`, not `colab-mcp-worker serve`."));
         }
         Command::Auth(args) => auth::run(args, work?.settings.clone()).await?,
+        Command::Start(args) => return session::start(*args, &work?.settings).await,
+        Command::Stop(args) => return session::stop(args, &work?.settings).await,
+        Command::Open(args) => return session::open(args, &work?.settings).await,
+        Command::Tunnel { orders } => providers::slurm::serve_tunnel(&orders).await?,
         Command::Run(args) => return run::run(args, work?).await,
+        Command::Job(command) => return job::run(command, &work?.settings).await,
         Command::Call(args) => return call::run(args, work?).await,
         Command::Status => status::run(work?).await?,
         Command::Keepalive => match work::keep_alive(&work?).await? {

@@ -107,6 +107,9 @@ impl Call {
     ) -> Option<T> {
         let describe = || {
             let run = watch.run();
+            if let Some(waiting) = run.job.as_deref().and_then(crate::view::job::waiting) {
+                return format!("waiting: {waiting}");
+            }
             let line = self.work.runs.transcript(&run).and_then(|it| it.text().last_line());
             line.ok().flatten().unwrap_or_else(|| format!("{:?}", run.state.status).to_lowercase())
         };
@@ -148,8 +151,9 @@ impl Call {
     pub fn tracked(&self, name: Option<&str>) -> Result<Session> {
         let mut tracked = self.work.sessions.tracked()?;
         let names: Vec<String> = tracked.iter().map(|session| session.name.clone()).collect();
-        tracked
-            .retain(|it| name.map_or_else(|| self.may_use(&it.provider), |name| it.name == name));
+        // A job's session is reached only by its name.
+        let is_meant = |it: &Session| self.may_use(&it.provider) && it.job.is_none();
+        tracked.retain(|it| name.map_or_else(|| is_meant(it), |name| it.name == name));
         let error = match (tracked.pop(), name) {
             (Some(session), _) if tracked.is_empty() => {
                 return self.provider(Some(&session.provider)).map(|_| session);

@@ -1,17 +1,159 @@
-use super::{Call, Effect, Tool};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
 
-/// Placeholder.
-#[derive(serde::Deserialize, schemars::JsonSchema)]
+use base::{Code, Error, Result};
+use runs::{Pace, Progress, Task};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use store::job::Stage;
+use store::{Status, Wish};
+use sync::local::Snapshot;
+
+use super::arguments::{NewRun, check_argv, check_environment};
+use super::machine::Machine;
+use super::run_status::with_outputs;
+use super::{Call, Effect, Tool};
+use crate::reply::{Reply, Room, shrink};
+use crate::view::{self, add};
+use crate::work::job::{JobRequest, Submitted};
+
+/// A job that has a slot takes it well within this.
+const TAKES_A_SLOT_IN: Duration = Duration::from_millis(500);
+
+/// Hand over a whole run: allocates, sends `source`, runs `argv` in it, restarts from the last
+/// checkpoint if the runtime is lost, brings results home, releases. Needs no session and goes on
+/// with the client closed. Prefer it for unattended training.
+#[derive(Deserialize, JsonSchema)]
 pub struct JobStart {
-    /// Placeholder.
-    _path: Option<String>,
+    /// Program and arguments; no shell. $COLAB_MCP_ATTEMPT counts from 1.
+    #[schemars(length(min = 1))]
+    argv: Vec<String>,
+    /// A local folder, snapshotted now.
+    source: Option<PathBuf>,
+    /// Globs: send only these.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    include: Vec<String>,
+    /// Globs not to send.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    exclude: Vec<String>,
+    /// Variables to set.
+    #[serde(default)]
+    environment: BTreeMap<String, String>,
+    /// Paths or globs that the program resumes from, copied home as a set while none is being written.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    checkpoints: Vec<String>,
+    /// Paths or globs to bring home at the end.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    artifacts: Vec<String>,
+    /// Local folder for both. Default colab_results/job-ID.
+    output_dir: Option<PathBuf>,
+    /// Between copies.
+    #[schemars(range(min = 0.1, max = 86400), extend("default" = 60))]
+    checkpoint_seconds: f64,
+    /// An earlier job's run_id: start from its checkpoint.
+    resume_from: Option<String>,
+    /// After lost runtimes. The program's own failure is never retried.
+    #[schemars(range(min = 0, max = 1000), extend("default" = 3))]
+    max_restarts: usize,
+    /// Of runtime in all; then it saves and stops.
+    #[schemars(range(min = 0.0001, max = 8760), extend("default" = 12))]
+    max_hours: f64,
+    #[serde(flatten)]
+    machine: Machine,
+    #[serde(flatten)]
+    run: NewRun,
+    /// Seconds to wait for its end. Unset: until it runs or queues.
+    #[schemars(range(min = 0, max = 21600))]
+    timeout: Option<f64>,
 }
 
 impl Tool for JobStart {
     const NAME: &str = "colab_job_start";
     const EFFECT: Effect = Effect::Destroys;
 
-    async fn call(self, _call: &Call) -> base::Result<crate::reply::Reply> {
-        unimplemented!()
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let timeout = self.timeout;
+        let submit = call.work.submit_job(self.request(call)?);
+        // Until the snapshot is whole there is no handle to give, so no timeout ends this.
+        let submitted =
+            call.wait(Duration::from_secs(21600), || "copying the source".to_owned(), submit);
+        let unsubmitted =
+            || Error::new(Code::NotSubmitted, "the call ended before the job was stored");
+        let Submitted { run, snapshot } = submitted.await.ok_or_else(unsubmitted)??;
+
+        let watch = call.work.runs.watch(run, Pace::Steady);
+        let mut waiter = watch.clone();
+        let wait = async {
+            if timeout.is_some() {
+                return waiter.complete().await;
+            }
+            let _ =
+                tokio::time::timeout(TAKES_A_SLOT_IN, waiter.until(|now| !is_queued(now))).await;
+            waiter.until(|now| now.run.state.status != Status::Queued || is_queued(now)).await;
+        };
+        call.wait_on(&watch, call.timeout(timeout), wait).await;
+
+        let progress = watch.progress();
+        let mut reply = view::run::history(&progress);
+        add(&mut reply, json!({"source": snapshot.map(|it| described(&it))}));
+        with_outputs(call, reply, &progress.run, 0, None)
     }
+}
+
+fn is_queued(progress: &Progress) -> bool {
+    progress.run.job.as_ref().is_some_and(|job| job.stage == Stage::Queued)
+}
+
+impl JobStart {
+    fn request(self, call: &Call) -> Result<JobRequest> {
+        check_argv("argv", &self.argv)?;
+        check_environment(&self.environment)?;
+        if self.source.is_none() && !(self.include.is_empty() && self.exclude.is_empty()) {
+            return Err(Error::invalid(
+                "`include` and `exclude` select from `source`, which is not given",
+            ));
+        }
+        let (provider_name, provider) = call.provider(self.machine.provider.as_deref())?;
+        let task = Task::Process { argv: self.argv.clone(), environment: self.environment.clone() };
+        let submission = self.run.submission(call, task)?;
+        let secrets = submission.secrets.keys().cloned().collect();
+        let wish = Wish { secrets, ..self.machine.wish(provider.as_ref())? };
+        Ok(JobRequest {
+            submission,
+            argv: self.argv,
+            environment: self.environment,
+            source: self.source,
+            include: self.include,
+            exclude: self.exclude,
+            checkpoints: self.checkpoints,
+            artifacts: self.artifacts,
+            output_dir: self.output_dir,
+            checkpoint_every: Duration::from_secs_f64(self.checkpoint_seconds),
+            resume_from: self.resume_from,
+            max_restarts: self.max_restarts,
+            max_time: Duration::from_secs_f64(self.max_hours * 3600.0),
+            provider: provider_name,
+            wish,
+            roots: call.work.settings.roots(),
+        })
+    }
+}
+
+fn described(snapshot: &Snapshot) -> Value {
+    let mut view = json!({"files": snapshot.files, "bytes": snapshot.bytes});
+    let left_out =
+        snapshot.left.iter().take(20).map(|(path, why)| json!({"path": path, "reason": why}));
+    let more = json!({
+        "skipped": Some(&snapshot.skipped).filter(|skipped| !skipped.is_empty()),
+        "left_out": (!snapshot.left.is_empty()).then(|| left_out.collect::<Value>()),
+    });
+    add(&mut view, more);
+    shrink(&mut view, Room::Wire(1500));
+    view
 }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use store::Kind;
+use store::job::Cancel;
 
 use super::arguments::{RunId, Wait};
 use super::process_signal::signal_and_wait;
@@ -11,8 +12,8 @@ use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::view::{self, add};
 
-/// Interrupt a cell, take a queued one out of its queue, or end a process with all its
-/// descendants. The kernel keeps its variables. Returns the run once its end is confirmed.
+/// Interrupt or unqueue a cell (variables stay), end a process with all its descendants, or stop a
+/// job, which saves and releases. Returns the run once its end is confirmed.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunCancel {
     #[serde(flatten)]
@@ -35,10 +36,17 @@ impl Tool for RunCancel {
             Kind::Process => "TERM",
             _ => "INT",
         };
-        let mut watch = call.work.runs.watch(run, Pace::Steady);
-        signal_and_wait(call, &mut watch, signal, call.timeout(self.wait.timeout)).await?;
+        let timeout = call.timeout(self.wait.timeout);
+        let mut watch = call.work.runs.watch(run.clone(), Pace::Steady);
+        if run.kind == Kind::Job {
+            call.work
+                .cancel_job(&run.id, if self.force { Cancel::Forced } else { Cancel::Gentle })?;
+            call.wait_on(&watch, timeout, watch.clone().complete()).await;
+        } else {
+            signal_and_wait(call, &mut watch, signal, timeout).await?;
+        }
 
-        let progress = watch.progress();
+        let progress = call.work.with_notebook_saved(watch.progress()).await;
         let mut reply = view::run::history(&progress);
         let next =
             format!("If it does not end: colab_run_cancel run_id={} force=true", progress.run.id);

@@ -1,4 +1,79 @@
-/// What only this kind of run has to show; null for any other.
-pub fn details(_run: &store::Run) -> serde_json::Value {
-    serde_json::Value::Null
+use base::time;
+use serde_json::{Value, json};
+use store::Run;
+use store::job::{Job, Stage};
+
+use super::{add, units};
+
+/// A job that was restarted more often shows its last attempts.
+const MOST_ATTEMPTS: usize = 10;
+
+/// What only a job has to show; null for any other run.
+pub fn details(run: &Run) -> Value {
+    let Some(job) = &run.job else { return Value::Null };
+    let attempts =
+        job.attempts.iter().enumerate().skip(job.attempts.len().saturating_sub(MOST_ATTEMPTS));
+    let attempts = attempts.map(|(index, attempt)| {
+        let mut view = json!({"attempt": index + 1});
+        let more = json!({
+            "hardware": attempt.hardware,
+            "process_id": attempt.run_id,
+            "began_at": attempt.began_at,
+            "ended_at": attempt.ended_at,
+            "lost": attempt.loss,
+        });
+        add(&mut view, more);
+        view
+    });
+    let checkpoint = job.checkpoint.as_ref();
+    let artifacts = Some(&job.results).filter(|results| results.artifact_files > 0);
+    let mut view = brief(run);
+    let more = json!({
+        "attempts": attempts.collect::<Value>(),
+        "resumed_from": job.resumed_from,
+        "checkpoint": checkpoint.map(|it| json!({"files": it.files, "bytes": it.bytes})),
+        "checkpoint_warning": job.checkpoint_warning.as_ref().map(|why| format!("The newest files are not the checkpoint yet: {why}.")),
+        "artifacts": artifacts.map(|it| json!({"files": it.artifact_files, "bytes": it.artifact_bytes})),
+        "warnings": Some(&job.results.warnings).filter(|warnings| !warnings.is_empty()),
+    });
+    add(&mut view, more);
+    view
+}
+
+/// The least that says where a job stands, for a list of many; null for any other run.
+pub fn brief(run: &Run) -> Value {
+    let Some(job) = &run.job else { return Value::Null };
+    let is_open = job.stage != Stage::Ended;
+    let hours = |attempt: &store::job::Attempt| attempt.time(time::now()).as_secs_f64() / 3600.0;
+    let spent: f64 =
+        job.attempts.iter().filter_map(|it| Some(hours(it) * it.units_per_hour?)).sum();
+    let has_results = job.checkpoint.is_some() || job.results.artifact_files > 0;
+    let mut view = json!({});
+    let more = json!({
+        "stage": is_open.then_some(job.stage),
+        "waiting": waiting(job).filter(|_| is_open),
+        "held_until": jobs::give_up_at(job).filter(|_| job.stage == Stage::Saving),
+        "attempt": Some(job.attempts.len()).filter(|count| *count > 0),
+        "last_checkpoint_at": job.checkpoint.as_ref().map(|checkpoint| checkpoint.taken_at),
+        "estimated_units": (spent > 0.0).then(|| units(spent)),
+        "output_dir": (is_open || has_results).then_some(&job.output_dir),
+    });
+    add(&mut view, more);
+    view
+}
+
+/// What keeps a job from going on, if anything does.
+pub fn waiting(job: &Job) -> Option<String> {
+    Some(match (job.stage, &job.setback, &job.refused) {
+        (Stage::Saving, Some(setback), _) => {
+            format!("its runtime is held, as its results are not all home: {}", setback.message)
+        }
+        (_, Some(setback), _) => format!("{}; trying again", setback.message),
+        (Stage::Queued, _, Some(refused)) => {
+            format!("{}; asking again at {}", refused.message, refused.retry_at)
+        }
+        (Stage::Queued, _, None) => "for its turn under COLAB_MCP_MAX_RUNTIMES".to_owned(),
+        _ if job.halt.is_some() => "for the program to stop".to_owned(),
+        _ => return job.detail.clone(),
+    })
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use base::lock::FileLock;
 use base::{Error, Result, files, time};
-use store::Phase;
+use store::{Phase, Store};
 
 use super::{Duties, Role, Work};
 
@@ -32,7 +32,7 @@ pub async fn keep_alive(work: &Arc<Work>) -> Result<bool> {
         };
         let lock = lock?;
         duties.take_up(work, Role::Detached);
-        let mut failures = 0;
+        let (mut failures, mut changes) = (0, work.sessions.store.changes(Store::ANY));
         loop {
             // With no client attached, nobody would start another if this one gave up.
             match work.is_pending(Duration::ZERO) {
@@ -43,6 +43,9 @@ pub async fn keep_alive(work: &Arc<Work>) -> Result<bool> {
             }
             work.wake_duties();
             tokio::time::sleep(LOOK_EVERY).await;
+            if failures == 0 {
+                changes.next().await;
+            }
         }
         duties.lay_down().await;
         drop(lock);
@@ -67,10 +70,17 @@ impl Work {
         }
     }
 
-    /// One for each way of signing in, as a process can look after only its own account.
+    /// One for each way of signing in and each set of secrets, as a process can look
+    /// after only what it has the means for.
     fn detached_lock(&self) -> PathBuf {
         let (settings, mut hash) = (&self.settings, DefaultHasher::new());
         (&settings.colab_url, &settings.credentials, settings.auth as u8).hash(&mut hash);
+        (&settings.slurm.host, &settings.slurm.folder).hash(&mut hash);
+        settings
+            .secrets
+            .iter()
+            .filter(|(_, value)| value.is_some())
+            .for_each(|(name, _)| name.hash(&mut hash));
         settings.lock_path(&format!("keepalive-{:016x}", hash.finish()))
     }
 
@@ -86,6 +96,12 @@ impl Work {
         }
         let is_old = |at| time::distance(at) >= age;
         self.sessions.store.read(|tables| {
+            let is_unsaved = |run: &store::Run| is_old(run.created_at);
+            if !tables.open_job_ids()?.is_empty()
+                || tables.unsaved_notebooks()?.iter().any(is_unsaved)
+            {
+                return Ok(true);
+            }
             for session in tables.sessions()? {
                 let pending = match session.phase {
                     Phase::Allocating => false,

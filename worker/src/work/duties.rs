@@ -8,13 +8,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base::{Result, locked};
+use store::{Changes, Store};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Work;
 
-const TICK: Duration = Duration::from_millis(500);
+const TICK: Duration = Duration::from_secs(1);
 /// Shorter work ends before a detached process would be of any use.
 const DETACH_AFTER: Duration = Duration::from_secs(2);
 const FIRST_CHECK: Duration = Duration::from_millis(500);
@@ -64,6 +65,7 @@ impl Duties {
 enum Duty {
     Session(String),
     Notebook(String),
+    Job(String),
     Intent { key: String, session_id: String },
 }
 
@@ -71,7 +73,7 @@ impl Work {
     /// Keeps one task going for each duty in the store.
     async fn oversee(self: Arc<Self>, role: Role, stop: CancellationToken) {
         let (mut tasks, mut begun) = (JoinSet::new(), HashSet::new());
-        let mut last_error = None;
+        let (mut last_error, mut changes) = (None, None::<Changes>);
         loop {
             let duties = self.duties();
             if let Some(error) = duties.as_ref().err().filter(|it| last_error.as_ref() != Some(*it))
@@ -83,20 +85,33 @@ impl Work {
                 tasks.spawn(self.clone().perform(duty, role));
             }
             self.prune_if_due();
-            if role == Role::Server && !tasks.is_empty() {
-                self.ensure_detached(DETACH_AFTER);
-            }
+            // With no duty, nothing polls.
+            let subscribe = || self.sessions.store.changes(Store::ANY);
+            changes = (!tasks.is_empty()).then(|| changes.unwrap_or_else(subscribe));
+            let news = async {
+                let Some(changes) = &mut changes else { return self.news.notified().await };
+                // A busy store is not read again for each write.
+                tokio::time::sleep(TICK / 4).await;
+                loop {
+                    if role == Role::Server {
+                        self.ensure_detached(DETACH_AFTER);
+                    }
+                    if tokio::time::timeout(TICK, changes.next()).await.is_ok() {
+                        return;
+                    }
+                }
+            };
             tokio::select! {
                 () = stop.cancelled() => return tasks.shutdown().await,
-                () = self.news.notified(), if tasks.is_empty() => {}
-                () = tokio::time::sleep(TICK), if !tasks.is_empty() => {}
-            }
-            while let Some(finished) = tasks.try_join_next() {
-                match finished {
+                () = news => {}
+                Some(finished) = tasks.join_next() => match finished {
                     Ok(duty) => drop(begun.remove(&duty)),
                     // Which one panicked is unknown. Locks make a second task harmless.
-                    Err(_) => begun.clear(),
-                }
+                    Err(_) => {
+                        begun.clear();
+                        tokio::time::sleep(TICK).await;
+                    }
+                },
             }
         }
     }
@@ -105,27 +120,32 @@ impl Work {
         if !self.sessions.store.exists() {
             return Ok(Vec::new());
         }
-        let (sessions, intents, notebooks) = self.sessions.store.read(|tables| {
-            Ok((tables.sessions()?, tables.intents()?, tables.unsaved_notebooks()?))
+        let (mut duties, sessions) = self.sessions.store.read(|tables| {
+            let intents = tables.intents()?.into_iter();
+            let intents = intents.map(|it| Duty::Intent { key: it.key, session_id: it.session_id });
+            let notebooks =
+                tables.unsaved_notebooks()?.into_iter().map(|run| Duty::Notebook(run.id));
+            let jobs = tables.open_job_ids()?.into_iter().map(Duty::Job);
+            Ok((intents.chain(notebooks).chain(jobs).collect::<Vec<_>>(), tables.sessions()?))
         })?;
         self.sessions.forget_lines(&sessions);
-        let sessions = sessions.into_iter().map(|session| Duty::Session(session.id));
-        let intents = intents.into_iter();
-        let intents = intents.map(|it| Duty::Intent { key: it.key, session_id: it.session_id });
-        let notebooks = notebooks.into_iter().map(|run| Duty::Notebook(run.id));
-        Ok(sessions.chain(intents).chain(notebooks).collect())
+        duties.extend(sessions.into_iter().map(|session| Duty::Session(session.id)));
+        Ok(duties)
     }
 
     async fn perform(self: Arc<Self>, duty: Duty, role: Role) -> Duty {
         let outcome = match &duty {
             Duty::Session(id) => self.tend(id, role).await,
+            Duty::Job(id) => self.tend_job(id, role).await,
             Duty::Notebook(id) => self.keep_saving(id).await,
             Duty::Intent { key, session_id } => self.follow_up(key, session_id).await,
         };
         if let Err(error) = outcome {
             tracing::warn!(exception = %error, "a duty failed, and will be taken up again");
-            tokio::time::sleep(4 * TICK).await;
+            tokio::time::sleep(2 * TICK).await;
         }
+        // One that is still in the store is begun again, but not at once.
+        tokio::time::sleep(TICK / 4).await;
         duty
     }
 

@@ -150,8 +150,14 @@ impl Work {
 
     /// The session's duty: tries each export when it is due, and a failed one ever less often.
     pub(super) async fn keep_exporting(self: &Arc<Self>, session_id: &str) -> Result<Infallible> {
+        let mut changes = self.sessions.store.changes(session_id);
         loop {
-            for (run_id, index, export) in self.due_exports(session_id)? {
+            let due = self.due_exports(session_id)?;
+            if due.is_empty() {
+                changes.next().await;
+                continue;
+            }
+            for (run_id, index, export) in due {
                 let doublings = export.failures.saturating_sub(1).min(16);
                 let first = self.settings.export_retry;
                 let pause = (first * (1 << doublings)).min(SLOWEST_RETRY.max(first));

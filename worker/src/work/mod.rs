@@ -3,6 +3,7 @@
 mod detach;
 mod duties;
 mod exports;
+pub mod job;
 mod lifecycle;
 mod link;
 pub mod notebook_file;

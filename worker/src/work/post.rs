@@ -1,110 +1,131 @@
-//! Which process does a session's duty.
+//! Which process does the duty of a session or a job.
 //!
-//! It is the holder of the `duty` lock. A server that is signed in as the owner
-//! also holds the shared `claims` lock, and every other process gives way to that.
+//! It is the holder of the `duty` lock. A server that is fit for it also holds
+//! the shared `claims` lock, and every other process gives way to that.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base::lock::FileLock;
-use base::{Code, Result};
-use store::Phase;
-use sync::Direction;
-use tokio::time::sleep;
+use base::{Code, Result, time};
+use providers::Owner;
+use tokio::time::{Instant, sleep};
 
-use super::tend::{TICK, until};
 use super::{Role, Work};
 
+/// A newcomer has most often come to take over, so at first it looks at the locks this often.
+const EAGER: Duration = Duration::from_millis(100);
+const EAGER_FOR: Duration = Duration::from_secs(5);
+/// How long an unfit process stands back, so that a fit one can step in.
+const STAND_BACK: Duration = Duration::from_millis(1500);
+
+/// A duty, and what a process needs to be fit for it.
+pub(super) struct Post<'a> {
+    pub id: &'a str,
+    pub provider: &'a str,
+    pub owner: &'a Owner,
+    pub secrets: &'a [String],
+}
+
 impl Work {
-    /// Competes for the session's duty until the session ends.
-    pub(super) async fn tend(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
-        tokio::select! {
-            failed = self.compete(id, role) => failed.map(drop),
-            ended = until(|| Ok(self.sessions.get(id)?.phase == Phase::Ended)) => {
-                ended.and_then(|()| self.remove_locks(id))
-            }
-        }
-    }
-
-    /// Whether any process is doing the session's duty.
-    pub fn is_tended(&self, id: &str) -> Result<bool> {
-        Ok(FileLock::try_shared(&self.session_lock(id, "duty"))?.is_none())
-    }
-
-    async fn compete(self: &Arc<Self>, id: &str, role: Role) -> Result<Infallible> {
+    /// Competes for the post for ever, and runs `duty` whenever it holds it.
+    pub(super) async fn compete<F: Future<Output = Result<Infallible>>>(
+        self: &Arc<Self>,
+        post: &Post<'_>,
+        role: Role,
+        duty: impl Fn() -> F,
+    ) -> Result<Infallible> {
         loop {
-            let fit = self.is_fit(id).await?;
-            let mut claim = None;
-            if fit && role == Role::Server {
+            let fit = self.is_fit(post).await;
+            let claim = match fit && role == Role::Server {
                 // The others take it alone for an instant, to see whether anyone claims.
-                until(|| {
-                    claim = FileLock::try_shared(&self.session_lock(id, "claims"))?;
-                    Ok(claim.is_some())
-                })
-                .await?;
-            }
+                true => {
+                    Some(seek(|| FileLock::try_shared(&self.lock_of(post.id, "claims"))).await?)
+                }
+                false => None,
+            };
             tokio::select! {
-                outranked = self.take_turn(id, claim.is_some()) => outranked?,
-                changed = self.fitness_changes(id, fit) => changed?,
+                outranked = self.take_turn(post.id, claim.is_some(), &duty) => outranked?,
+                () = self.fitness_changes(post, fit) => {}
             }
-            tracing::debug!(session = id, "left the session's duty");
+            tracing::debug!(session = post.id, "left the session's duty");
             if !fit {
-                sleep(2 * TICK).await;
+                sleep(STAND_BACK).await;
             }
         }
+    }
+
+    /// Whether any process is doing the duty of this session or job.
+    pub fn is_tended(&self, id: &str) -> Result<bool> {
+        Ok(FileLock::try_shared(&self.lock_of(id, "duty"))?.is_none())
     }
 
     /// Waits for the duty, and does it until another process has the better claim.
-    async fn take_turn(self: &Arc<Self>, id: &str, has_claim: bool) -> Result<()> {
-        let claims = self.session_lock(id, "claims");
-        let is_outranked = || Ok(!has_claim && FileLock::try_exclusive(&claims)?.is_none());
-        let _held = loop {
-            if !is_outranked()?
-                && let Some(held) = FileLock::try_exclusive(&self.session_lock(id, "duty"))?
-            {
-                break held;
-            }
-            sleep(TICK).await;
-        };
+    async fn take_turn<F: Future<Output = Result<Infallible>>>(
+        &self,
+        id: &str,
+        has_claim: bool,
+        duty: impl Fn() -> F,
+    ) -> Result<()> {
+        let (claims, lock) = (self.lock_of(id, "claims"), self.lock_of(id, "duty"));
+        let is_outranked =
+            || Ok::<_, base::Error>(!has_claim && FileLock::try_exclusive(&claims)?.is_none());
+        let _held =
+            seek(|| if is_outranked()? { Ok(None) } else { FileLock::try_exclusive(&lock) })
+                .await?;
         tracing::debug!(session = id, "took the session's duty");
         tokio::select! {
-            failed = self.do_duty(id) => failed.map(drop),
-            outranked = until(is_outranked) => outranked,
+            failed = duty() => failed.map(drop),
+            outranked = seek(|| Ok(is_outranked()?.then_some(()))), if !has_claim => outranked,
         }
     }
 
-    async fn is_fit(&self, id: &str) -> Result<bool> {
-        let session = self.sessions.get(id)?;
-        let checked = self.sessions.check_owner(&session.provider, &session.owner).await;
+    async fn is_fit(&self, post: &Post<'_>) -> bool {
+        let checked = self.sessions.check_owner(post.provider, post.owner).await;
         // Nobody would do better without a network.
-        Ok(checked.map_or_else(|error| error.code() == Code::ProviderUnreachable, |()| true))
+        checked.map_or_else(|error| is_offline(&error), |()| true)
+            && self.settings.secrets_named(post.secrets).is_ok()
     }
 
     /// Returns when it is time to compete afresh. An unfit process does so every
     /// round, which gives a fit one its chance.
-    async fn fitness_changes(&self, id: &str, fit: bool) -> Result<()> {
+    async fn fitness_changes(&self, post: &Post<'_>, fit: bool) {
         loop {
             sleep(self.settings.keepalive_interval).await;
-            if !fit || !self.is_fit(id).await? {
-                return Ok(());
+            if !fit || !self.is_fit(post).await {
+                return;
             }
         }
     }
 
-    fn remove_locks(&self, id: &str) -> Result<()> {
-        let mut files = ["duty", "claims"].map(|name| self.session_lock(id, name)).to_vec();
-        files.extend([Direction::Push, Direction::Pull].map(|it| self.transfer_lock(id, it)));
-        // The lifecycle lock still guards any request that has had no answer.
-        let intents = self.sessions.store.read(|tables| tables.intents())?;
-        if intents.iter().all(|intent| intent.session_id != id) {
-            files.push(self.session_lock(id, "lifecycle"));
-        }
-        files.into_iter().for_each(|file| drop(std::fs::remove_file(file)));
-        Ok(())
+    /// Deletes the lock files of a post that is over.
+    pub(super) fn remove_post(&self, id: &str) {
+        ["duty", "claims"]
+            .into_iter()
+            .for_each(|name| drop(std::fs::remove_file(self.lock_of(id, name))));
     }
 
-    fn session_lock(&self, id: &str, name: &str) -> PathBuf {
+    pub(super) fn lock_of(&self, id: &str, name: &str) -> PathBuf {
         self.settings.lock_path(&format!("{id}.{name}"))
+    }
+}
+
+/// Whether the provider could not be heard, which says nothing of its runtimes.
+pub(super) fn is_offline(error: &base::Error) -> bool {
+    matches!(error.code(), Code::ProviderUnreachable | Code::SshFailed)
+}
+
+/// Polls a lock. All do so on the same beat, so that many duties cost one wake-up.
+async fn seek<T>(mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look()? {
+            return Ok(found);
+        }
+        let to_the_second =
+            Duration::from_millis(1000 - time::now().as_millisecond().rem_euclid(1000) as u64);
+        sleep(if began.elapsed() < EAGER_FOR { EAGER } else { to_the_second }).await;
     }
 }

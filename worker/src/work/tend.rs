@@ -7,18 +7,53 @@ use std::time::Duration;
 use base::{Code, Error, Result, time};
 use runtime::UNANSWERED_FOR;
 use store::{Durability, Phase, Run, Session};
+use sync::Direction;
 use tokio::time::{Instant, sleep};
 
-use super::Work;
 use super::lifecycle::Mandate;
+use super::post::Post;
+use super::{Role, Work};
 
-pub(super) const TICK: Duration = Duration::from_millis(250);
+const TICK: Duration = Duration::from_millis(250);
 const RETRY_LIFECYCLE: Duration = Duration::from_secs(10);
 /// A cell that ends sooner than this needs no help to keep its runtime.
 const LASTING_WORK: Duration = Duration::from_secs(2);
 
 impl Work {
-    pub(super) async fn do_duty(self: &Arc<Self>, id: &str) -> Result<Infallible> {
+    /// Competes for the session's duty until the session ends.
+    pub(super) async fn tend(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
+        let session = self.sessions.get(id)?;
+        let post = Post { id, provider: &session.provider, owner: &session.owner, secrets: &[] };
+        tokio::select! {
+            failed = self.compete(&post, role, || self.do_duty(id)) => failed.map(drop),
+            ended = self.until(id, |it| it.phase == Phase::Ended) => {
+                ended.and_then(|()| self.remove_locks(id))
+            }
+        }
+    }
+
+    async fn until(&self, id: &str, reached: impl Fn(&Session) -> bool) -> Result<()> {
+        let mut changes = self.sessions.store.changes(id);
+        while !reached(&self.sessions.get(id)?) {
+            changes.next().await;
+        }
+        Ok(())
+    }
+
+    fn remove_locks(&self, id: &str) -> Result<()> {
+        self.remove_post(id);
+        let mut files =
+            [Direction::Push, Direction::Pull].map(|it| self.transfer_lock(id, it)).to_vec();
+        // The lifecycle lock still guards any request that has had no answer.
+        let intents = self.sessions.store.read(|tables| tables.intents())?;
+        if intents.iter().all(|intent| intent.session_id != id) {
+            files.push(self.lock_of(id, "lifecycle"));
+        }
+        files.into_iter().for_each(|file| drop(std::fs::remove_file(file)));
+        Ok(())
+    }
+
+    async fn do_duty(self: &Arc<Self>, id: &str) -> Result<Infallible> {
         tokio::select! {
             failed = self.keep_pinging(id) => failed,
             failed = self.keep_active(id) => failed,
@@ -35,8 +70,11 @@ impl Work {
             let mut session = self.sessions.get(id)?;
             let since = time::distance(session.keepalive.tried_at.unwrap_or(session.created_at));
             let has_runtime = session.runtime.is_some() && session.gone_at.is_none();
-            if since < interval || !has_runtime {
-                sleep(if has_runtime { interval - since } else { TICK }).await;
+            if !has_runtime {
+                self.until(id, |it| it.runtime.is_some() && it.gone_at.is_none()).await?;
+                continue;
+            } else if since < interval {
+                sleep(interval - since).await;
                 continue;
             }
             // After a gap, as when no server was running, it may well be gone.
@@ -50,15 +88,15 @@ impl Work {
     }
 
     async fn keep_active(&self, id: &str) -> Result<Infallible> {
+        let lasting = LASTING_WORK.min(self.settings.keepalive_interval);
         loop {
-            until(|| {
-                let open = self.sessions.store.read(|tables| tables.open_runs(id))?;
-                let lasting = LASTING_WORK.min(self.settings.keepalive_interval);
-                let is_lasting =
-                    |run: &Run| !run.state.has_ended() && time::distance(run.created_at) > lasting;
-                Ok(open.iter().any(is_lasting) || self.is_transferring(id)?)
-            })
-            .await?;
+            let open = self.sessions.store.read(|tables| tables.open_runs(id))?;
+            let is_lasting =
+                |run: &Run| !run.state.has_ended() && time::distance(run.created_at) > lasting;
+            if !open.iter().any(is_lasting) && !self.is_transferring(id)? {
+                sleep(lasting / 2).await;
+                continue;
+            }
             let next = Instant::now() + self.settings.keepalive_interval;
             let session = self.sessions.get(id)?;
             if let Err(error) = self.sessions.show_activity(&session).await {
@@ -70,11 +108,12 @@ impl Work {
 
     /// Has every open run copied home, and ends a session that is idle or abandoned.
     async fn keep_house(&self, id: &str) -> Result<Infallible> {
+        let mut changes = self.sessions.store.changes(id);
         loop {
             let open = self.sessions.store.read(|tables| tables.open_runs(id))?;
-            let is_quiet = open.is_empty();
+            let (is_quiet, session) = (open.is_empty(), self.sessions.get(id)?);
             open.into_iter().for_each(|run| self.runs.follow(run));
-            if is_quiet && is_idle(&self.sessions.get(id)?) && !self.is_transferring(id)? {
+            if is_quiet && is_idle(&session) && !self.is_transferring(id)? {
                 // Checked again where no run can start in between.
                 self.sessions.store.write(Durability::Synced, |tables| {
                     let is_quiet =
@@ -86,14 +125,17 @@ impl Work {
                     })
                 })?;
             }
-            sleep(2 * TICK).await;
+            match session.wish.idle_limit.filter(|_| is_quiet) {
+                Some(_) => changes.within(4 * TICK).await,
+                None => changes.next().await,
+            }
         }
     }
 
     /// Finishes a start or a stop that nobody is working on.
     async fn keep_moving(self: &Arc<Self>, id: &str) -> Result<Infallible> {
         loop {
-            until(|| Ok(self.sessions.get(id)?.phase != Phase::Ready)).await?;
+            self.until(id, |it| it.phase != Phase::Ready).await?;
             let mut pause = TICK;
             if let Some(_lock) = self.sessions.try_lifecycle(id)? {
                 if self.is_abandoned(id)? {
@@ -121,11 +163,4 @@ impl Work {
 fn is_idle(session: &Session) -> bool {
     let over = |limit| time::since(session.used_at) > limit;
     session.phase == Phase::Ready && session.wish.idle_limit.is_some_and(over)
-}
-
-pub(super) async fn until(mut reached: impl FnMut() -> Result<bool>) -> Result<()> {
-    while !reached()? {
-        sleep(TICK).await;
-    }
-    Ok(())
 }

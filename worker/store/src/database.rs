@@ -2,11 +2,12 @@
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use base::{Code, Error, Result, files, locked};
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 
+use crate::changes::{Changes, Poller};
 use crate::schema::{self, Problem};
 use crate::{Output, Tables};
 
@@ -26,12 +27,23 @@ pub struct Store {
     path: PathBuf,
     /// Opened on first use and after a failure, so that a repair needs no restart.
     connection: Mutex<Option<Connection>>,
+    poller: Arc<Poller>,
 }
 
 impl Store {
+    /// The key of a subscription to every live record.
+    pub const ANY: &str = "*";
+
     pub fn new(state_dir: &Path) -> Self {
         let path = state_dir.join("store.sqlite3");
-        Self { folder: state_dir.to_owned(), path, connection: Mutex::new(None) }
+        let poller = Poller::new(path.clone());
+        Self { folder: state_dir.to_owned(), path, connection: Mutex::new(None), poller }
+    }
+
+    /// Wakes when any process changes the session with this id, its intents or
+    /// its unfinished runs; or the job with this id.
+    pub fn changes(&self, key: &str) -> Changes {
+        self.poller.subscribe(key)
     }
 
     pub fn exists(&self) -> bool {
@@ -66,13 +78,18 @@ impl Store {
                 .map_err(failed)?;
             let value = write(&Tables::new(&transaction, &self.path))?;
             transaction.commit().map_err(failed)?;
+            self.poller.written.notify_one();
             Ok(value)
         })
     }
 
     /// The files of a run that is in the store.
     pub fn output(&self, run: &crate::Run) -> Output {
-        Output::new(self.folder.join("runs").join(&run.id))
+        self.output_of(&run.id)
+    }
+
+    pub fn output_of(&self, run_id: &str) -> Output {
+        Output::new(self.folder.join("runs").join(run_id))
     }
 
     fn with_connection<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {

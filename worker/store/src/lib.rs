@@ -1,6 +1,7 @@
 //! The durable record: SQLite in the state directory, with each run's output
 //! as files beside it. Any number of processes on one host share it.
 
+mod changes;
 pub mod chunked;
 mod database;
 mod export;
@@ -14,6 +15,7 @@ mod schema;
 mod session;
 mod tables;
 
+pub use changes::Changes;
 pub use database::{Durability, Store};
 pub use export::{Export, ExportStatus, ExportTotals, Exports};
 pub use intent::Intent;

@@ -9,6 +9,7 @@ mod engine;
 mod frames;
 mod glob;
 mod hashes;
+pub mod local;
 mod manifest;
 mod names;
 mod os;

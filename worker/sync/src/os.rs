@@ -108,5 +108,8 @@ pub fn flush(paths: &[std::path::PathBuf]) -> io::Result<()> {
             _ => Err(io::Error::last_os_error()),
         };
     }
-    paths.iter().try_for_each(|path| open(File::options().write(true), path)?.sync_data())
+    paths.iter().try_for_each(|path| {
+        // Windows flushes only what is open for writing, which a read-only file cannot be.
+        open(File::options().read(true).write(cfg!(windows)), path)?.sync_data()
+    })
 }

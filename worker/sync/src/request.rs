@@ -64,6 +64,11 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// For results that are already paid for, so that only the count of files bounds them.
+    pub fn unlimited() -> Self {
+        Self { max_total_bytes: 1 << 50, max_files: 199_999, ..Self::default() }
+    }
+
     pub(crate) fn check(&self, at_least: &str, files: usize, bytes: u64) -> Result<()> {
         let excess = if files > self.max_files {
             format!("{at_least}{files} files; `max_files` is {}", self.max_files)

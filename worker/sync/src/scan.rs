@@ -18,11 +18,11 @@ const EXAMPLES: usize = 5;
 const MOST_COUNTED: usize = 200_000;
 
 #[derive(Default)]
-struct Walk {
+pub struct Walk {
     /// By path and size.
-    files: Vec<(String, u64)>,
-    skipped: BTreeMap<usize, Skipped>,
-    left: Vec<(String, Reason)>,
+    pub files: Vec<(String, u64)>,
+    pub skipped: BTreeMap<usize, Skipped>,
+    pub left: Vec<(String, Reason)>,
 }
 
 /// Limits are checked before anything is hashed.
@@ -33,9 +33,7 @@ pub fn scan(
     limits: &Limits,
     hashes: &mut Hashes,
 ) -> Result<Manifest> {
-    let Walk { files: mut listed, skipped, mut left } = walk(root, selection, roots)?;
-    let at_least = if listed.len() >= MOST_COUNTED { "at least " } else { "" };
-    limits.check(at_least, listed.len(), listed.iter().map(|(_, size)| size).sum())?;
+    let Walk { files: mut listed, skipped, mut left } = walk(root, selection, roots, limits)?;
     listed.sort();
     let mut files = Vec::with_capacity(listed.len());
     for (path, _) in listed {
@@ -66,8 +64,11 @@ pub fn ignore_files(
     walk_where(root, within, roots, &wanted)?.files.into_iter().map(read).collect()
 }
 
-fn walk(root: &Path, selection: &Selection, roots: &Roots) -> Result<Walk> {
-    walk_where(root, selection, roots, &|_| true)
+pub fn walk(root: &Path, selection: &Selection, roots: &Roots, limits: &Limits) -> Result<Walk> {
+    let walk = walk_where(root, selection, roots, &|_| true)?;
+    let at_least = if walk.files.len() >= MOST_COUNTED { "at least " } else { "" };
+    limits.check(at_least, walk.files.len(), walk.files.iter().map(|(_, size)| size).sum())?;
+    Ok(walk)
 }
 
 fn walk_where(

@@ -38,8 +38,13 @@ pub struct Filter {
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     pub gitignore: bool,
-    /// The path of the destination, if it lies inside the source.
-    pub destination: Option<String>,
+    /// Paths or globs from the top; one that names a folder takes all in it.
+    /// A bare name with a wildcard matches at any depth.
+    pub places: Vec<String>,
+    /// Of the same kind, to leave out.
+    pub not_places: Vec<String>,
+    /// The paths of destinations that lie inside the source.
+    pub destinations: Vec<String>,
 }
 
 struct Rule {
@@ -55,15 +60,26 @@ pub struct Selection {
 
 impl Filter {
     /// Keeps a destination on the source's own disk from being copied into itself.
-    pub fn around(self, source: &Path, destination: &Path) -> Self {
+    pub fn around(mut self, source: &Path, destination: &Path) -> Self {
         let inside = destination.strip_prefix(source).ok().and_then(Path::to_str);
         let inside = inside.filter(|path| !path.is_empty());
-        Self { destination: inside.map(|path| path.replace(MAIN_SEPARATOR, "/")), ..self }
+        self.destinations.extend(inside.map(|path| path.replace(MAIN_SEPARATOR, "/")));
+        self
     }
 
     /// Refuses a pattern that cannot be used.
     pub fn check(&self) -> Result<()> {
         Selection::new(self, Vec::new()).map(drop)
+    }
+
+    /// Whether a scan would come to any of these files.
+    pub fn admits_any<'a>(&self, mut paths: impl Iterator<Item = &'a String>) -> Result<bool> {
+        Selection::new(self, Vec::new()).map(|selection| paths.any(|path| selection.admits(path)))
+    }
+
+    /// The rules as the agent takes them.
+    pub fn rules(&self) -> Result<serde_json::Value> {
+        Selection::new(self, Vec::new()).map(|it| serde_json::json!(it.for_runtime()))
     }
 
     /// Whether the source's `.gitignore` files have a say. `include` overrides them.
@@ -82,7 +98,7 @@ impl Selection {
             let regex = format!("{ANY_FOLDERS}(?i:{}){end}", translate(name));
             rules.push(Rule { regex, skips: Some(format!("always: {glob}")) });
         }
-        if let Some(folder) = &filter.destination {
+        for folder in &filter.destinations {
             let skips = Some("the destination itself".to_owned());
             rules.push(Rule { regex: literal(folder) + "/", skips });
         }
@@ -90,11 +106,18 @@ impl Selection {
             let (regex, _) = pattern("exclude", glob)?;
             rules.push(Rule { regex: regex + "/?", skips: Some(format!("exclude: {glob}")) });
         }
+        for glob in &filter.not_places {
+            let regex = place(glob)?.swap_remove(0);
+            rules.push(Rule { regex, skips: Some(format!("not sent: {glob}")) });
+        }
+        for glob in &filter.places {
+            rules.extend(place(glob)?.into_iter().map(|regex| Rule { regex, skips: None }));
+        }
         for glob in &filter.include {
             let (regex, folders) = pattern("include", glob)?;
             rules.extend([regex, folders].map(|regex| Rule { regex, skips: None }));
         }
-        if !filter.include.is_empty() {
+        if !filter.include.is_empty() || !filter.places.is_empty() {
             rules.push(Rule { regex: ".*".to_owned(), skips: Some("not in include".to_owned()) });
         }
         // A deeper file overrides a higher one, and a later line an earlier one.
@@ -152,6 +175,21 @@ fn pattern(argument: &str, given: &str) -> Result<(String, String)> {
     })
 }
 
+/// What a place matches, then the folders on the way to it.
+fn place(given: &str) -> Result<Vec<String>> {
+    let glob = given.replace('\\', "/");
+    let names: Vec<&str> = glob.split('/').filter(|name| !matches!(*name, "" | ".")).collect();
+    if names.is_empty() || names.contains(&"..") || glob.starts_with(['/', '~']) {
+        return Err(Error::invalid(format!(
+            "`{given}` is not a path or glob inside the job's folder"
+        )));
+    }
+    let anywhere = matches!(names[..], [name] if name.contains(['*', '?', '[']));
+    let names = if anywhere { vec!["**", names[0]] } else { names };
+    let above = (1..names.len()).map(|count| translate(&names[..count].join("/")) + "/");
+    Ok(std::iter::once(translate(&names.join("/")) + "(?:/.*)?").chain(above).collect())
+}
+
 fn ignore_rule(file: &str, line: &str) -> Option<Rule> {
     let trimmed = line.trim_end_matches(' ');
     let line = line.get(..=trimmed.len()).filter(|_| trimmed.ends_with('\\')).unwrap_or(trimmed);
@@ -204,6 +242,25 @@ mod tests {
         for bad in ["", "../x", "a/../b"] {
             let filter = Filter { exclude: vec![bad.into()], ..Filter::default() };
             assert!(Selection::new(&filter, Vec::new()).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_place_starts_at_the_top_unless_it_is_a_bare_wildcard() {
+        let at = |glob: &str| {
+            Selection::new(&Filter { places: vec![glob.into()], ..Filter::default() }, vec![])
+                .unwrap()
+        };
+        check(&at("./ckpt/"), &["ckpt", "ckpt/a/b"], &["x/ckpt/a", "ckpt2"]);
+        check(&at("*.pt"), &["a.pt", "x/y/a.pt"], &["a.pth", "x/b"]);
+        check(&at("out/step-*"), &["out/step-1", "out/step-2/a"], &["out/log", "x/out/step-1"]);
+        check(&at("out/**/*.bin"), &["out/a.bin", "out/x/y/a.bin"], &["a.bin", "out/x/a"]);
+        assert!(at("out/model.pt").skipping("data/").is_some());
+        for bad in ["", ".", "../x", "/content/x", "~/x"] {
+            assert!(
+                Filter { places: vec![bad.into()], ..Filter::default() }.check().is_err(),
+                "{bad}"
+            );
         }
     }
 

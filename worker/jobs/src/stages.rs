@@ -1,0 +1,257 @@
+//! The changes of stage that follow from the facts and the clock alone.
+
+use std::time::Duration;
+
+use base::time::{Timestamp, between};
+use store::Status;
+use store::job::{Attempt, Cancel, Halt, Job, Setback, Stage, Verdict};
+
+use crate::{Facts, Process, StartFailure};
+
+/// The first and the longest pause after a provider's refusal.
+const STOCK_PAUSES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(300));
+/// Longer than any one try takes to fail.
+const LONGEST_GAP: Duration = Duration::from_secs(3600);
+
+/// Gives a queued job its next attempt. Store it with the session, in one transaction.
+pub fn admit(job: &mut Job, session_id: &str) {
+    job.attempts.push(Attempt { session_id: session_id.to_owned(), ..Attempt::default() });
+    enter(job, Stage::Starting);
+}
+
+/// Takes the job as far as it goes with nothing done.
+pub fn advance(job: &mut Job, facts: &Facts, now: Timestamp) {
+    note(job, facts, now);
+    loop {
+        let stage = job.stage;
+        match stage {
+            Stage::Queued => queued(job, now),
+            Stage::Starting | Stage::Preparing => starting(job, facts, now),
+            Stage::Running => running(job, facts, now),
+            Stage::Saving => saving(job, facts, now),
+            Stage::Releasing if facts.runtime.is_released => released(job, now),
+            Stage::Releasing | Stage::Ended => {}
+        }
+        if job.stage == stage {
+            return;
+        }
+    }
+}
+
+/// How long it has held runtimes.
+pub fn time_used(job: &Job, now: Timestamp) -> Duration {
+    job.attempts.iter().map(|attempt| attempt.time(now)).sum()
+}
+
+/// When the stage's setback will have lasted too long, if the stage can give up.
+pub fn give_up_at(job: &Job) -> Option<Timestamp> {
+    let can = (Stage::Preparing..=Stage::Saving).contains(&job.stage);
+    let setback = job.setback.as_ref().filter(|_| can)?;
+    let hold = if job.cancel == Some(Cancel::Forced) { Duration::ZERO } else { job.limits.hold };
+    Some(later(setback.first_at, hold))
+}
+
+/// When it reaches `max_hours`, while that can still stop it.
+pub(crate) fn deadline(job: &Job) -> Option<Timestamp> {
+    let can_stop = job.stage <= Stage::Running && job.halt.is_none();
+    let began_at = job.attempt().filter(|_| can_stop)?.began_at?;
+    Some(later(began_at, job.limits.max_time.saturating_sub(time_used(job, began_at))))
+}
+
+fn note(job: &mut Job, facts: &Facts, now: Timestamp) {
+    job.detail.clone_from(&facts.detail);
+    let holds_slot = job.holds_slot();
+    let Some(attempt) = job.attempts.last_mut().filter(|_| holds_slot) else { return };
+    if let Some((hardware, rate)) = &facts.runtime.delivered {
+        (attempt.hardware, attempt.units_per_hour) = (Some(hardware.clone()), *rate);
+        attempt.began_at.get_or_insert(now);
+    }
+    if let Some(process) = facts.process.as_ref().filter(|it| it.seen_at.is_some()) {
+        attempt.run_id = Some(process.id.clone());
+    }
+}
+
+fn queued(job: &mut Job, now: Timestamp) {
+    let waited =
+        |it: &&Setback| it.count > 1 && between(it.first_at, it.retry_at) > job.limits.max_time;
+    if let Some(refused) = job.refused.as_ref().filter(waited) {
+        let message = format!("no runtime came within `max_hours`: {}", refused.message);
+        job.verdict = Some(verdict(Status::Failed, "no_runtime", message));
+    }
+    job.verdict = called_off(job, now).or(job.verdict.take());
+    if job.verdict.is_some() {
+        enter(job, Stage::Ended);
+    }
+}
+
+/// Until the program is sent, there is nothing to save.
+fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
+    let runtime = &facts.runtime;
+    match (&runtime.failure, &runtime.loss) {
+        (Some(StartFailure::Refused(message)), _) => {
+            back_off(&mut job.refused, message, STOCK_PAUSES, now);
+        }
+        (Some(StartFailure::Final { cause, message, run_id }), _) => {
+            job.verdict = Some(verdict(Status::Failed, cause, message.clone()));
+            job.attempts.last_mut().into_iter().for_each(|it| it.run_id.clone_from(run_id));
+        }
+        (_, Some((cause, message))) => lose(job, cause, message, now),
+        (Some(StartFailure::Lost(message)), _) => lose(job, "runtime_lost", message, now),
+        _ if runtime.is_stopping => job.verdict = Some(stopped()),
+        _ if let Some(verdict) = called_off(job, now) => job.verdict = Some(verdict),
+        _ if let Some(why) = given_up(job, now) => {
+            job.verdict = Some(verdict(Status::Failed, "start_failed", why));
+        }
+        _ if runtime.is_ready && job.stage == Stage::Starting => {
+            job.refused = None;
+            return enter(job, Stage::Preparing);
+        }
+        _ => return,
+    }
+    enter(job, Stage::Releasing);
+}
+
+fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
+    let Some(process) = &facts.process else { return starting(job, facts, now) };
+    let state = &process.state;
+    if state.status == Status::Lost || (!state.has_ended() && facts.runtime.loss.is_some()) {
+        let own = state.cause.clone().zip(state.message.clone());
+        let (cause, message) = own.or(facts.runtime.loss.clone()).unwrap_or_default();
+        // Time that we were away for may not have been billed, and must not use up the job's.
+        lose(job, &cause, &message, process.seen_at.unwrap_or(now));
+        enter(job, Stage::Releasing);
+    } else if state.has_ended() {
+        job.verdict = Some(ending(job, process, now));
+        enter(job, Stage::Saving);
+    } else if facts.runtime.is_stopping {
+        job.verdict = Some(stopped());
+        enter(job, Stage::Releasing);
+    } else if let Some(why) = job.halt.as_ref().and(given_up(job, now)) {
+        job.verdict = called_off(job, now);
+        job.results.warnings.push(format!("Its runtime was released unsaved: {why}."));
+        enter(job, Stage::Releasing);
+    } else if job.halt.is_none() && called_off(job, now).is_some() {
+        job.halt = Some(Halt::default());
+        job.setback = None;
+    } else if job.halt.is_none() && process.seen_at.is_some() {
+        job.setback = None;
+    }
+}
+
+fn ending(job: &Job, process: &Process, now: Timestamp) -> Verdict {
+    let state = &process.state;
+    let (status, exit_code) = (state.status, state.exit_code);
+    // A program that saves and exits cleanly when it is told to stop has not finished.
+    let was_halted = job.halt.as_ref().is_some_and(|halt| match status {
+        Status::Cancelled => true,
+        _ => halt.terminated_at.is_some(),
+    });
+    match called_off(job, now).filter(|_| was_halted) {
+        Some(verdict) => Verdict { exit_code, ..verdict },
+        None => Verdict {
+            status,
+            exit_code,
+            cause: state.cause.clone(),
+            message: state.message.clone(),
+        },
+    }
+}
+
+fn saving(job: &mut Job, facts: &Facts, now: Timestamp) {
+    let ending = job.verdict.as_ref().map(|it| (it.status, it.exit_code));
+    let why = match (&facts.runtime.loss, given_up(job, now)) {
+        // A machine that is going kills its programs first, which is no failure of theirs.
+        (Some((cause, message)), _)
+            if matches!(ending, Some((Status::Succeeded, _) | (Status::Failed, Some(..0)))) =>
+        {
+            job.verdict = None;
+            let seen_at = facts.process.as_ref().and_then(|process| process.seen_at);
+            lose(job, cause, message, seen_at.unwrap_or(now));
+            return enter(job, Stage::Releasing);
+        }
+        (Some((_, message)), _) => message.clone(),
+        (None, Some(why)) => why,
+        (None, None) if facts.runtime.is_stopping => "its session was stopped".to_owned(),
+        (None, None) => return,
+    };
+    let message = format!("its results were not all brought home: {why}");
+    match &mut job.verdict {
+        Some(ending) if ending.status == Status::Succeeded => {
+            *ending = Verdict {
+                exit_code: Some(0),
+                ..verdict(Status::Failed, "results_not_delivered", message)
+            };
+        }
+        _ => job.results.warnings.push(format!("Note that {message}.")),
+    }
+    enter(job, Stage::Releasing);
+}
+
+fn released(job: &mut Job, now: Timestamp) {
+    job.attempts.pop_if(|attempt| attempt.began_at.is_none() && attempt.loss.is_none());
+    if let Some(attempt) = job.attempts.last_mut() {
+        attempt.ended_at.get_or_insert(now);
+    }
+    enter(job, if job.verdict.is_some() { Stage::Ended } else { Stage::Queued });
+}
+
+fn lose(job: &mut Job, cause: &str, message: &str, at: Timestamp) {
+    if let Some(attempt) = job.attempts.last_mut() {
+        (attempt.loss, attempt.ended_at) = (Some(cause.to_owned()), Some(at));
+    }
+    job.refused = None;
+    let (restarts, most) = (job.attempts.len() - 1, job.limits.max_restarts);
+    if restarts >= most && job.cancel.is_none() {
+        let message = format!("`max_restarts` ({most}) is used up, and {message}");
+        job.verdict = Some(verdict(Status::Lost, cause, message));
+    }
+}
+
+/// The verdict on a job that is not to go on.
+fn called_off(job: &Job, now: Timestamp) -> Option<Verdict> {
+    if job.cancel.is_some() {
+        return Some(verdict(Status::Cancelled, "cancelled", "it was cancelled".to_owned()));
+    }
+    let hours = job.limits.max_time.as_secs_f64() / 3600.0;
+    let message =
+        || format!("it held runtimes for `max_hours` ({hours}); resume_from goes on from here");
+    (time_used(job, now) >= job.limits.max_time)
+        .then(|| verdict(Status::Failed, "max_hours", message()))
+}
+
+/// Only a try that failed after the limit counts, so a machine that slept through it tries again.
+fn given_up(job: &Job, now: Timestamp) -> Option<String> {
+    let (limit, setback) = (give_up_at(job)?, job.setback.as_ref()?);
+    (now >= limit && setback.tried_at >= limit).then(|| setback.message.clone())
+}
+
+fn stopped() -> Verdict {
+    verdict(Status::Cancelled, "session_stopped", "its session was stopped".to_owned())
+}
+
+fn verdict(status: Status, cause: &str, message: String) -> Verdict {
+    Verdict { status, cause: Some(cause.to_owned()), message: Some(message), exit_code: None }
+}
+
+pub(crate) fn enter(job: &mut Job, stage: Stage) {
+    (job.stage, job.setback, job.halt, job.detail) = (stage, None, None, None);
+}
+
+/// Notes one more failure, and doubles the pause before the next try.
+pub(crate) fn back_off(
+    setback: &mut Option<Setback>,
+    message: &str,
+    (first, longest): (Duration, Duration),
+    now: Timestamp,
+) {
+    // After a gap, as when this machine slept, the clock of a hold starts again.
+    let earlier = setback.take().filter(|it| between(it.retry_at, now) < LONGEST_GAP);
+    let (first_at, count) = earlier.map_or((now, 0), |it| (it.first_at, it.count));
+    let retry_at = later(now, (first * (1 << count.min(16))).min(longest));
+    let message = message.to_owned();
+    *setback = Some(Setback { message, first_at, count: count + 1, tried_at: now, retry_at });
+}
+
+pub(crate) fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}

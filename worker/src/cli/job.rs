@@ -1,0 +1,203 @@
+//! `colab-mcp job`: submit, follow or cancel a job, by hand.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use base::{Error, Result, Settings};
+use runs::Pace;
+use serde::Serialize;
+use serde_json::{Value, json};
+use store::job::{Cancel, Job, Stage};
+use store::{Run, Status};
+
+use super::session::person::{
+    MachineArgs, call, drop_unset, for_a_person, for_the_command_line, print,
+};
+use super::terminal::Terminal;
+use crate::signal::Stop;
+use crate::view;
+use crate::work::{Duties, Role, Work};
+
+const INTERRUPTED: u8 = 130;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Hand over a program, and print the job's id. It goes on when this command ends
+    Submit(Box<Submit>),
+    /// Show a job's log until it ends. Exits with 0 only if it succeeded
+    Follow { id: String },
+    /// Stop a job's program, bring home what there is, and release its runtime
+    Cancel {
+        id: String,
+        /// Kill the program, and release even if its results cannot be brought home
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+/// The fields are `colab_job_start`'s arguments.
+#[derive(clap::Args, Serialize)]
+pub struct Submit {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    argv: Vec<String>,
+    /// A folder to snapshot, and to run in
+    #[arg(long, value_name = "FOLDER")]
+    source: Option<PathBuf>,
+    /// Send only the files that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+    /// Do not send the files that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// What the program resumes from; may be repeated
+    #[arg(long = "checkpoint", value_name = "PATH")]
+    checkpoints: Vec<String>,
+    /// What to bring home at the end; may be repeated
+    #[arg(long = "artifact", value_name = "PATH")]
+    artifacts: Vec<String>,
+    /// Where both go [default: colab_results/job-ID]
+    #[arg(long, value_name = "FOLDER")]
+    output_dir: Option<PathBuf>,
+    /// Between copies of the checkpoints [default: 60]
+    #[arg(long, value_name = "SECONDS")]
+    checkpoint_seconds: Option<f64>,
+    /// Start from an earlier job's checkpoint
+    #[arg(long, value_name = "ID")]
+    resume_from: Option<String>,
+    /// How many lost runtimes to replace [default: 3]
+    #[arg(long, value_name = "COUNT")]
+    max_restarts: Option<u32>,
+    /// The most runtime to hold in all [default: 12]
+    #[arg(long, value_name = "HOURS")]
+    max_hours: Option<f64>,
+    /// A variable to set; may be repeated
+    #[arg(long = "env", value_name = "NAME=VALUE", value_parser = variable)]
+    #[serde(skip)]
+    environment: Vec<(String, String)>,
+    /// A name from COLAB_MCP_SECRETS to pass on; may be repeated
+    #[arg(long = "secret", value_name = "NAME")]
+    secrets: Vec<String>,
+    /// A name for listings
+    #[arg(long)]
+    label: Option<String>,
+    /// Your key for this job: a repeat with it submits no second one
+    #[arg(long, value_name = "KEY")]
+    request_id: Option<String>,
+    /// Also follow it
+    #[arg(long, short)]
+    #[serde(skip)]
+    follow: bool,
+    #[command(flatten)]
+    #[serde(flatten)]
+    machine: MachineArgs,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+pub async fn run(command: Command, settings: &Settings) -> Result<ExitCode> {
+    let work = for_a_person(settings);
+    match command {
+        Command::Submit(args) => submit(&work, &args).await,
+        Command::Follow { id } => follow(&work, job(&work, &id)?, 0, Status::Succeeded).await,
+        Command::Cancel { id, force } => {
+            let run = job(&work, &id)?;
+            work.cancel_job(&run.id, if force { Cancel::Forced } else { Cancel::Gentle })?;
+            let (shown, status) = (work.runs.transcript(&run)?.text().len(), run.state.status);
+            follow(&work, run.clone(), shown, if run.complete { status } else { Status::Cancelled })
+                .await
+        }
+    }
+    .map_err(for_the_command_line)
+}
+
+async fn submit(work: &Arc<Work>, args: &Submit) -> Result<ExitCode> {
+    let mut arguments = serde_json::to_value(args).map_err(Error::internal)?;
+    drop_unset(&mut arguments);
+    arguments["environment"] = json!(BTreeMap::from_iter(args.environment.iter().cloned()));
+    arguments["timeout"] = json!(0);
+    let reply = call(work, "colab_job_start", arguments).await?;
+    let (id, mut terminal) = (reply["run_id"].as_str().unwrap_or_default(), Terminal::new());
+    if let Value::Number(files) = &reply["source"]["files"] {
+        terminal.say(&format!("took a snapshot of {files} files"));
+    }
+    for left_out in reply["source"]["left_out"].as_array().into_iter().flatten() {
+        terminal.say(&format!("left out {}: {}", left_out["path"], left_out["reason"]));
+    }
+    if args.follow {
+        terminal.say(&format!("job {id} is submitted"));
+        return follow(work, job(work, id)?, 0, Status::Succeeded).await;
+    }
+    terminal.say(&match work.settings.detach {
+        true => format!("submitted; see it with `colab-mcp job follow {id}`"),
+        false => "submitted; it waits for a server, `job follow` or `keepalive`".to_owned(),
+    });
+    print(id)
+}
+
+fn job(work: &Work, id: &str) -> Result<Run> {
+    let run = work.runs.get(id.trim_start_matches("job-"));
+    let run = run.map_err(|error| error.with_hint("`colab-mcp status` lists the runs."))?;
+    run.job
+        .is_some()
+        .then_some(run)
+        .ok_or_else(|| Error::invalid(format!("run `{id}` is not a job")))
+}
+
+/// Shows the log from `shown` on, and does the job's duty if nobody else does.
+async fn follow(work: &Arc<Work>, run: Run, mut shown: u64, hoped: Status) -> Result<ExitCode> {
+    let (mut terminal, mut stop, duties) = (Terminal::new(), Stop::listen(), Duties::default());
+    duties.take_up(work, Role::Server);
+    let mut watch = work.runs.watch(run, Pace::Steady);
+    let run = loop {
+        let run = watch.run();
+        shown = terminal.show(&work.runs.transcript(&run)?, shown)?;
+        match run.job.as_deref() {
+            Some(job) if !run.complete => terminal.step(&step(job)),
+            _ => break run,
+        }
+        tokio::select! {
+            () = watch.changed() => {}
+            _ = stop.requested() => {
+                terminal.say(&format!("no longer following; `colab-mcp job cancel {}` ends it", run.id));
+                duties.hand_over();
+                return Ok(INTERRUPTED.into());
+            }
+        }
+    };
+    duties.hand_over();
+    report(&run, &mut terminal);
+    Ok(if run.state.status == hoped { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn step(job: &Job) -> String {
+    let stage = match job.stage {
+        Stage::Queued => "queued",
+        Stage::Starting => "starting a runtime",
+        Stage::Preparing => "sending the files",
+        Stage::Running => "running",
+        Stage::Saving => "bringing the results home",
+        Stage::Releasing | Stage::Ended => "releasing the runtime",
+    };
+    view::job::waiting(job)
+        .map_or_else(|| stage.to_owned(), |why| format!("{stage}; waiting: {why}"))
+}
+
+fn report(run: &Run, terminal: &mut Terminal) {
+    let (state, details) = (&run.state, view::job::details(run));
+    for warning in details["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+        terminal.say(warning);
+    }
+    if let Some(folder) = details["output_dir"].as_str() {
+        terminal.say(&format!("results are in {folder}"));
+    }
+    let exit = state.exit_code.filter(|code| *code != 0).map(|code| format!("exit code {code}"));
+    let why = state.message.clone().or(exit).map(|why| format!(": {why}")).unwrap_or_default();
+    let status = format!("{:?}", state.status).to_lowercase();
+    terminal.say(&format!("job {} {status}{why}", run.id));
+}

@@ -1,0 +1,203 @@
+//! The actions that give a job a runtime, run its program there, and give the runtime back.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use base::roots::Roots;
+use base::{Code, Error, Result, time};
+use jobs::{Action, Outcome};
+use runs::{Pace, Submission, Task, Watch};
+use runtime::Lease;
+use store::job::{Job, Stage};
+use store::{Durability, Run, Session, Store, Tables};
+use sync::{Direction, Filter, Limits, Meter, Mode, Report, Request};
+
+use super::checkpoints::Program;
+use super::{Driver, change_job};
+use crate::work::StopRequest;
+use crate::work::post::is_offline;
+
+/// The program's working directory.
+pub const WORKDIR: &str = "/content/job";
+/// An older job that had the claim to a free slot may lose its process, which changes no record.
+const LOOK_FOR_A_SLOT: Duration = Duration::from_secs(10);
+
+impl Driver {
+    pub(super) async fn perform(&self, action: Action, job: Job) -> Outcome {
+        let Err(error) = self.attempt(action, &job).await else { return Outcome::Done };
+        tracing::debug!(job = self.id, ?action, exception = %error, "a job's step failed");
+        let message = base::secret::scrub(error.message());
+        // Only the provider's listing tells a lost runtime from a lost network.
+        let is_ours = error.code() == Code::CheckpointMissing;
+        match self.session(&job).ok().flatten().filter(|_| !is_ours) {
+            Some(session) => match self.work.sessions.look_up(&session).await {
+                Err(cause) if is_offline(&cause) => Outcome::Offline(message),
+                _ => Outcome::Failed(message),
+            },
+            None => Outcome::Failed(message),
+        }
+    }
+
+    async fn attempt(&self, action: Action, job: &Job) -> Result<()> {
+        let Some(session) = self.session(job)? else { return self.admit().await };
+        match action {
+            Action::Admit => Ok(()),
+            Action::Start => self.work.settled(&session.id).await.map(drop),
+            Action::Prepare => self.prepare(job, &session).await,
+            Action::Launch => self.launch(job, &session).await,
+            Action::Checkpoint => self.take_checkpoint(&session).await,
+            Action::Terminate => {
+                // While it lives, it can still be seen whether its files are whole.
+                let _ = self.freeze(&session, Program::Running).await;
+                self.signal(job, "TERM").await
+            }
+            Action::Kill => self.signal(job, "KILL").await,
+            Action::Save => self.save(job, &session).await,
+            Action::Release => self
+                .work
+                .stop(&session, StopRequest::forced("its job was done with it"))
+                .await
+                .map(drop),
+        }
+    }
+
+    /// Waits for a slot, and stores the attempt together with its session.
+    async fn admit(&self) -> Result<()> {
+        let (sessions, plan) = (&self.work.sessions, &self.plan);
+        let mut changes = sessions.store.changes(Store::ANY);
+        loop {
+            if sessions.store.read(|tables| self.has_slot(tables))? {
+                // A runtime that this process could not use must not be asked for.
+                self.work.settings.secrets_named(&plan.wish.secrets)?;
+                sessions.check_owner(&plan.provider, &plan.owner).await?;
+                let run = self.work.runs.get(&self.id)?;
+                let (provider, owner) = (plan.provider.clone(), plan.owner.clone());
+                let new =
+                    Session::new(run.session, provider, owner, run.project, plan.wish.clone());
+                let session = Session { job: Some(self.id.clone()), reported: true, ..new };
+                let admitted = sessions.store.write(Durability::Synced, |tables| {
+                    if !self.has_slot(tables)? {
+                        return Ok(false);
+                    }
+                    tables.insert(&session)?;
+                    change_job(tables, &self.id, |job| jobs::admit(job, &session.id)).map(|_| true)
+                })?;
+                if admitted {
+                    return Ok(());
+                }
+            }
+            changes.within(LOOK_FOR_A_SLOT).await;
+        }
+    }
+
+    /// Whether a slot is left once each older job that could take one has had it.
+    fn has_slot(&self, tables: &Tables) -> Result<bool> {
+        let free = self.work.settings.max_runtimes.saturating_sub(tables.job_runtimes()?);
+        if free == 0 {
+            return Ok(false);
+        }
+        let is_ready = |run: &&Run| {
+            let wants = |job: &Job| {
+                let is_due = job.refused.as_ref().is_none_or(|it| it.retry_at <= time::now());
+                let is_between = job.stage == Stage::Releasing && job.verdict.is_none();
+                (job.stage == Stage::Queued || is_between) && job.setback.is_none() && is_due
+            };
+            run.job.as_deref().is_some_and(wants) && self.work.is_tended(&run.id) == Ok(true)
+        };
+        let open = tables.open_jobs()?;
+        Ok(open.iter().take_while(|run| run.id != self.id).filter(is_ready).count() < free)
+    }
+
+    async fn prepare(&self, job: &Job, session: &Session) -> Result<()> {
+        let set = self.current_set()?;
+        // Where the folder outlives a runtime, the last attempt may have left half a set in it.
+        self.reset(session, job.attempts.len() > 1 || set.is_some(), set.as_ref()).await?;
+        // An inherited checkpoint belongs in this job's `output_dir` too. A failure is met again later.
+        let _ = self.deliver_checkpoint(false);
+        let source = async {
+            // The restored set must not be mixed with files of the same kind from the source.
+            let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
+            let filter = Filter { not_places, ..Filter::default() };
+            match self.plan.has_source {
+                true => self.push(session, &self.folder.source(), filter).await,
+                false => Ok(()),
+            }
+        };
+        let restore = async {
+            match &set {
+                Some(set) => {
+                    self.push(session, &self.folder.set(&set.id()), Filter::default()).await
+                }
+                None => Ok(()),
+            }
+        };
+        tokio::try_join!(source, restore).map(drop)
+    }
+
+    async fn push(&self, session: &Session, folder: &Path, filter: Filter) -> Result<()> {
+        let may_be_empty = !filter.not_places.is_empty();
+        match self.transfer(session, Direction::Push, folder, WORKDIR, filter).await {
+            Err(error) if error.code() == Code::EmptySelection && may_be_empty => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Between the runtime and a folder of our own. Anything left behind is an error.
+    pub(super) async fn transfer(
+        &self,
+        session: &Session,
+        direction: Direction,
+        local: &Path,
+        remote: &str,
+        filter: Filter,
+    ) -> Result<Report> {
+        let kind = (direction, Mode::Copy);
+        let whole = self.work.transfer_request(session, kind, local, remote, Roots::anywhere())?;
+        let (limits, state) = (Limits::unlimited(), self.folder.sync_state());
+        let request = Request { filter, limits, state, overwrite: true, ..whole };
+        let (lease, meter) = (Lease::given_or_new(None), Meter::default());
+        let report = self.work.transfer(session, &request, lease, &meter).await?.report;
+        match report.left.iter().find(|(_, why)| why.is_failure() || why.is_conflict()) {
+            Some((path, why)) => {
+                let message = format!("{path:?} cannot be moved: {}", serde_json::json!(why));
+                Err(Error::new(Code::TransferIncomplete, message))
+            }
+            None => Ok(report),
+        }
+    }
+
+    async fn launch(&self, job: &Job, session: &Session) -> Result<()> {
+        let ours = [
+            ("COLAB_MCP_JOB_ID", self.id.clone()),
+            ("COLAB_MCP_ATTEMPT", job.attempts.len().to_string()),
+            ("COLAB_MCP_CHECKPOINT_STATE", super::checkpoints::state_file(session)),
+        ];
+        let mut environment = BTreeMap::clone(&self.plan.environment);
+        environment.extend(ours.map(|(name, value)| (name.to_owned(), value)));
+        let submission = Submission {
+            request_id: Some(self.request_id(job)),
+            label: Some(format!("attempt {} of job {}", job.attempts.len(), self.id)),
+            secrets: self.work.settings.secrets_named(&self.plan.wish.secrets)?,
+            ..Submission::new(Task::Process { argv: self.plan.argv.clone(), environment })
+        };
+        let mut watch = self.work.runs.start(session, submission, Pace::Steady)?;
+        watch.until(|now| now.is_confirmed()).await;
+        let run = watch.run();
+        match run.state.never_started() {
+            true => Err(Error::new(Code::NotSubmitted, run.state.message.unwrap_or_default())),
+            false => Ok(()),
+        }
+    }
+
+    async fn signal(&self, job: &Job, signal: &str) -> Result<()> {
+        match self.watch(job)? {
+            Some(mut watch) => self.work.runs.signal(&mut watch, signal).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn watch(&self, job: &Job) -> Result<Option<Watch>> {
+        Ok(self.process(job)?.map(|run| self.work.runs.watch(run, Pace::Steady)))
+    }
+}

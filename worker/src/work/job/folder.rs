@@ -1,0 +1,163 @@
+//! A job's private folder in the state directory.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use base::{Error, Result, Settings, files};
+use providers::Owner;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use store::job::Job;
+use store::{Run, Wish};
+use sync::Digest;
+use sync::local::Listing;
+
+const PLAN: &str = "plan.json";
+const DELIVERED: &str = "delivered.json";
+
+/// What a job is to run. It holds the values of variables, so it goes when the job ends.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub argv: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub checkpoints: Vec<String>,
+    pub artifacts: Vec<String>,
+    pub has_source: bool,
+    pub provider: String,
+    pub owner: Owner,
+    pub wish: Wish,
+}
+
+/// One version of a job's checkpoints.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Set {
+    pub files: Listing,
+    /// Symbolic links, which are made again on a new runtime.
+    pub links: BTreeMap<String, String>,
+    /// What selected the files.
+    pub places: Vec<String>,
+}
+
+impl Set {
+    /// The agent works out the same.
+    pub fn id(&self) -> String {
+        let entries = self.files.iter().map(|(path, digest)| format!("{path}\0{digest}\0"));
+        Digest::of(entries.collect::<String>()).to_string()
+    }
+}
+
+#[derive(Clone)]
+pub struct Folder(PathBuf);
+
+impl Folder {
+    pub fn all(settings: &Settings) -> PathBuf {
+        settings.state_dir.join("jobs")
+    }
+
+    pub fn of(settings: &Settings, id: &str) -> Self {
+        Self(Self::all(settings).join(id))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn source(&self) -> PathBuf {
+        self.0.join("source")
+    }
+
+    /// Where a set arrives. It becomes a good one by one rename.
+    pub fn incoming(&self) -> PathBuf {
+        self.0.join("incoming")
+    }
+
+    pub fn set(&self, id: &str) -> PathBuf {
+        self.0.join("sets").join(id)
+    }
+
+    pub fn artifacts(&self) -> PathBuf {
+        self.0.join("artifacts")
+    }
+
+    pub fn sync_state(&self) -> PathBuf {
+        self.0.join("sync")
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
+        read(&self.0.join(PLAN))
+    }
+
+    pub fn write_plan(&self, plan: &Plan) -> Result<()> {
+        write(&self.0.join(PLAN), plan)
+    }
+
+    pub fn read_set(&self, id: &str) -> Result<Set> {
+        read(&self.set(id).with_extension("json"))
+    }
+
+    pub fn write_set(&self, set: &Set) -> Result<()> {
+        write(&self.set(&set.id()).with_extension("json"), set)
+    }
+
+    /// The sets whose files may be in `output_dir`. There is one, unless a delivery was cut.
+    pub fn delivered(&self) -> Vec<Listing> {
+        read(&self.0.join(DELIVERED)).unwrap_or_default()
+    }
+
+    pub fn write_delivered(&self, sets: &[Listing]) -> Result<()> {
+        write(&self.0.join(DELIVERED), &sets)
+    }
+
+    /// Call it only once the store names the set that is to stay.
+    pub fn drop_other_sets(&self, id: &str) -> Result<()> {
+        let entries = std::fs::read_dir(self.0.join("sets")).into_iter().flatten().flatten();
+        let mut others =
+            entries.map(|it| it.path()).filter(|it| it.file_stem() != Some(id.as_ref()));
+        others.try_for_each(|path| files::remove(&path))
+    }
+
+    pub fn is_tidy(&self) -> bool {
+        !self.0.join(PLAN).exists()
+    }
+
+    /// The folders with results that `output_dir` does not have.
+    pub fn undelivered(&self, job: &Job) -> Vec<PathBuf> {
+        let is_delivered =
+            |id: &str| self.read_set(id).is_ok_and(|it| self.delivered() == [it.files]);
+        let checkpoint = job.checkpoint.as_ref().filter(|checkpoint| !is_delivered(&checkpoint.id));
+        let folders = checkpoint.map(|it| self.set(&it.id)).into_iter().chain([self.artifacts()]);
+        let has_files = |folder: &PathBuf| {
+            let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+            entries.any(|entry| !sync::is_stage(&entry.path()))
+        };
+        folders.filter(has_files).collect()
+    }
+
+    /// For a job that has ended: leaves the list of its last checkpoint, for
+    /// `resume_from`, and any result that did not reach `output_dir`.
+    pub fn tidy(&self, run: &Run) {
+        let Some(job) = &run.job else { return };
+        let set = job.checkpoint.as_ref().map(|checkpoint| self.set(&checkpoint.id));
+        let (spent, kept) = (
+            [self.source(), self.incoming(), self.artifacts(), self.sync_state()],
+            self.undelivered(job),
+        );
+        let spent = spent.into_iter().chain(set).filter(|path| !kept.contains(path));
+        for path in spent.chain([DELIVERED, PLAN].map(|name| self.0.join(name))) {
+            if let Err(error) = files::remove(&path) {
+                tracing::warn!(exception = %error, "cannot tidy up after a job");
+            }
+        }
+        // It goes only if nothing is left in it.
+        let _ = std::fs::remove_dir(&self.0);
+    }
+}
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let parsed = std::fs::read(path).and_then(|json| Ok(serde_json::from_slice(&json)?));
+    parsed.map_err(|cause| Error::io("read", path, cause))
+}
+
+pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
+    files::write_private(path, &serde_json::to_vec(value).map_err(Error::internal)?)
+}

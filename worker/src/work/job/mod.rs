@@ -1,0 +1,202 @@
+//! Jobs: carries out what the state machine of the `jobs` crate decides, by way
+//! of sessions, transfers and processes.
+
+mod attempt;
+mod checkpoints;
+mod folder;
+mod log;
+mod results;
+mod submit;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Error, Result, time};
+use futures_util::future::{BoxFuture, OptionFuture};
+use jobs::{Action, Facts, Outcome, Process, Runtime};
+use runs::{Pace, Watch};
+use store::job::{Cancel, Job, Stage};
+use store::{Changes, Durability, Phase, Run, Session, Status, Tables};
+
+use self::folder::Folder;
+pub use self::folder::Plan;
+pub use self::submit::{JobRequest, Submitted};
+use super::post::Post;
+use super::{Role, Work};
+
+/// A timer stands still while this machine sleeps, so none is trusted for longer.
+const LONGEST_NAP: Duration = Duration::from_secs(20);
+
+/// One job, in the hands of the process that has its duty.
+struct Driver {
+    work: Arc<Work>,
+    id: String,
+    plan: Plan,
+    folder: Folder,
+}
+
+impl Work {
+    /// Competes for the job's duty until the job ends.
+    pub(super) async fn tend_job(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
+        let mut watch = self.runs.watch(self.runs.get(id)?, Pace::Unwatched);
+        let folder = Folder::of(&self.settings, id);
+        let compete = async {
+            let driver = Driver {
+                work: self.clone(),
+                id: id.to_owned(),
+                plan: folder.plan()?,
+                folder: folder.clone(),
+            };
+            let Plan { provider, owner, wish, .. } = &driver.plan;
+            let post = Post { id, provider, owner, secrets: &wish.secrets };
+            self.compete(&post, role, || driver.drive()).await
+        };
+        tokio::select! {
+            biased;
+            () = watch.complete() => Ok(self.remove_post(id)),
+            failed = compete => failed.map(drop),
+        }
+    }
+
+    /// Stores the wish, which the job's duty carries out.
+    pub fn cancel_job(&self, id: &str, how: Cancel) -> Result<()> {
+        self.change_job(id, |job| {
+            if job.stage != Stage::Ended {
+                job.cancel = job.cancel.max(Some(how));
+                // The caller may have mended what was in the way.
+                job.setback.iter_mut().for_each(|setback| setback.retry_at = time::now());
+            }
+        })?;
+        self.wake_duties();
+        self.ensure_detached(Duration::ZERO);
+        Ok(())
+    }
+
+    fn change_job(&self, id: &str, change: impl FnOnce(&mut Job)) -> Result<Run> {
+        self.sessions.store.write(Durability::Synced, |tables| change_job(tables, id, change))
+    }
+}
+
+impl Driver {
+    /// Dropping the future, or an action, is as safe as a crash.
+    async fn drive(&self) -> Result<Infallible> {
+        let store = &self.work.sessions.store;
+        let mut own_changes = store.changes(&self.id);
+        let mut session_changes: Option<(String, Changes)> = None;
+        let mut process: Option<Watch> = None;
+        let mut under_way: Option<(Action, BoxFuture<Outcome>)> = None;
+        loop {
+            let stored = self.job()?;
+            let session_id = stored.attempt().map(|attempt| &attempt.session_id);
+            if session_id != session_changes.as_ref().map(|(id, _)| id) {
+                session_changes = session_id.map(|id| (id.clone(), store.changes(id)));
+            }
+            let facts = self.facts(&stored, &mut process)?;
+            let now = time::now();
+            let mut job = stored.clone();
+            jobs::advance(&mut job, &facts, now);
+            self.extend_log(&job);
+            if job != stored {
+                // On the record as it is by then, which a caller may have cancelled.
+                let run = self.work.change_job(&self.id, |job| {
+                    jobs::advance(job, &facts, now);
+                    if job.stage == Stage::Ended {
+                        job.results.warnings.extend(self.folder.undelivered(job).iter().map(
+                            |it| {
+                                format!(
+                                    "Results that did not reach `output_dir` are in {}.",
+                                    it.display()
+                                )
+                            },
+                        ));
+                    }
+                })?;
+                if run.complete {
+                    self.folder.tidy(&run);
+                    tracing::info!(job = self.id, status = ?run.state.status, "job ended");
+                }
+                continue;
+            }
+            let next = jobs::next(&job, &facts, now);
+            if next.action != under_way.as_ref().map(|(action, _)| *action) {
+                under_way =
+                    next.action.map(|action| (action, Box::pin(self.perform(action, job)) as _));
+            }
+            let nap = next.wake_at.map_or(LONGEST_NAP, time::until).min(LONGEST_NAP);
+            let finished = tokio::select! {
+                Some(outcome) = OptionFuture::from(under_way.as_mut().map(|it| &mut it.1)) => Some(outcome),
+                Some(()) = OptionFuture::from(session_changes.as_mut().map(|it| it.1.next())) => None,
+                Some(()) = OptionFuture::from(process.as_mut().map(Watch::changed)) => None,
+                () = own_changes.next() => None,
+                () = tokio::time::sleep(nap) => None,
+            };
+            if let Some(outcome) = finished
+                && let Some((action, _)) = under_way.take()
+            {
+                let record =
+                    |job: &mut Job| jobs::record(job, &facts, action, outcome, time::now());
+                self.work.change_job(&self.id, record)?;
+            }
+        }
+    }
+
+    /// Also keeps `watch` on the attempt's process.
+    fn facts(&self, job: &Job, watch: &mut Option<Watch>) -> Result<Facts> {
+        let Some(session) = self.session(job)? else {
+            *watch = None;
+            return Ok(Facts::default());
+        };
+        let process = self.process(job)?;
+        if process.as_ref().map(|run| run.id.clone()) != watch.as_ref().map(|it| it.run().id) {
+            *watch = process.clone().map(|run| self.work.runs.watch(run, Pace::Cued(Vec::new())));
+        }
+        let setup = session.failure.as_ref().and_then(|it| it.detail("run_id")?.as_str());
+        let setup = setup.map(|id| self.work.runs.get(id)).transpose()?;
+        let detail = match watch.as_ref().and_then(|watch| watch.progress().error) {
+            Some(_) => Some("its runtime does not answer, and has not been found gone".to_owned()),
+            None => (session.phase < Phase::Ready).then(|| session.step.clone()),
+        };
+        let runtime = Runtime::of(&session, setup.as_ref());
+        Ok(Facts { runtime, process: process.as_ref().map(Process::of), detail })
+    }
+
+    fn job(&self) -> Result<Job> {
+        let job = self.work.runs.get(&self.id)?.job;
+        job.map(|job| *job).ok_or_else(|| Error::internal(format!("run {} is no job", self.id)))
+    }
+
+    fn session(&self, job: &Job) -> Result<Option<Session>> {
+        job.attempt().map(|attempt| self.work.sessions.get(&attempt.session_id)).transpose()
+    }
+
+    fn process(&self, job: &Job) -> Result<Option<Run>> {
+        self.work.sessions.store.read(|tables| tables.run_by_request(&self.request_id(job)))
+    }
+
+    /// Whoever takes the job over joins the attempt's process by this, and does not repeat it.
+    fn request_id(&self, job: &Job) -> String {
+        format!("job:{}", job.attempt().map_or(&self.id, |attempt| &attempt.session_id))
+    }
+}
+
+/// Changes a job, and keeps what every run has in step with it.
+fn change_job(tables: &Tables, id: &str, change: impl FnOnce(&mut Job)) -> Result<Run> {
+    tables.update(id, |run: &mut Run| {
+        let Some(job) = run.job.as_deref_mut().filter(|_| !run.complete) else { return };
+        change(job);
+        let (state, now) = (&mut run.state, time::now().as_millisecond());
+        if let Some(hardware) = job.attempts.iter().rev().find_map(|it| it.hardware.as_ref()) {
+            run.hardware.clone_from(hardware);
+        }
+        if job.attempts.iter().any(|attempt| attempt.run_id.is_some()) {
+            state.status = Status::Running;
+            state.started_at.get_or_insert(now);
+        }
+        if let Some(verdict) = job.verdict.clone().filter(|_| job.stage == Stage::Ended) {
+            (state.status, state.exit_code) = (verdict.status, verdict.exit_code);
+            (state.cause, state.message) = (verdict.cause, verdict.message);
+            (state.ended_at, run.complete) = (Some(now), true);
+        }
+    })
+}

@@ -1,0 +1,205 @@
+//! Copies between folders of this machine, by the rules of a transfer.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use base::roots::Roots;
+use base::{Code, Error, Result, files};
+
+use crate::hashes::Hashes;
+use crate::manifest::{Digest, File, Found, Reason, Skipped, Version};
+use crate::plan::Send;
+use crate::publish::Destination;
+use crate::request::Limits;
+use crate::selection::{Filter, Selection};
+use crate::stage::write_error;
+use crate::{os, scan};
+
+const TRIES: usize = 3;
+
+/// The hash of each file in a set, by path.
+pub type Listing = BTreeMap<String, Digest>;
+
+pub struct Snapshot {
+    pub files: usize,
+    pub bytes: u64,
+    pub skipped: Vec<Skipped>,
+    pub left: Vec<(String, Reason)>,
+}
+
+/// Copies a selection into a new folder. No file is taken while it changes.
+pub fn snapshot(source: &Path, filter: &Filter, roots: &Roots, into: &Path) -> Result<Snapshot> {
+    let selection = Selection::new(filter, Vec::new())?;
+    let walk = scan::walk(source, &selection, roots, &Limits::default())?;
+    let skipped: Vec<_> = walk.skipped.into_values().collect();
+    if walk.files.is_empty() {
+        let message = format!("{} has no file to send", source.display());
+        return Err(Error::new(Code::EmptySelection, message).with("skipped", skipped));
+    }
+    let mut bytes = 0;
+    for (path, _) in &walk.files {
+        let (from, to) = (source.join(path), into.join(path));
+        make_parent(&to)?;
+        let copy = || {
+            let before = os::stamp(&from.symlink_metadata()?);
+            // An earlier try's copy may be read-only.
+            let _ = fs::remove_file(&to);
+            let size = fs::copy(&from, &to)?;
+            Ok::<_, io::Error>((os::stamp(&from.symlink_metadata()?) == before).then_some(size))
+        };
+        let copied = (0..TRIES).find_map(|_| copy().transpose()).ok_or_else(|| {
+            Error::new(Code::TransferIncomplete, format!("{} keeps changing", from.display()))
+        });
+        bytes += copied?.map_err(|cause| Error::io("copy", &from, cause))?;
+    }
+    flush(into, walk.files.iter().map(|(path, _)| path))?;
+    Ok(Snapshot { files: walk.files.len(), bytes, skipped, left: walk.left })
+}
+
+/// Gives `to` each file of the set that it lacks, for a transfer to use as its base.
+/// Transfers replace files and never write into them, so a link is safe.
+pub fn lend(from: &Path, set: &Listing, to: &Path) -> Result<()> {
+    for path in set.keys() {
+        let target = to.join(path);
+        // A file that cannot be lent, as one stands where its folder was, is only fetched whole.
+        if target.symlink_metadata().is_err() && make_parent(&target).is_ok() {
+            let _ = link_or_copy(&from.join(path), &target);
+        }
+    }
+    Ok(())
+}
+
+/// Leaves exactly the set in a folder of our own, and puts it on disk.
+pub fn keep_only(folder: &Path, set: &Listing) -> Result<()> {
+    let (all, unlimited) = (Selection::new(&Filter::default(), Vec::new())?, Limits::unlimited());
+    let walk = scan::walk(folder, &all, &Roots::anywhere(), &unlimited)?;
+    let mut extra = walk.files.iter().filter(|(path, _)| !set.contains_key(path));
+    extra.try_for_each(|(path, _)| files::remove(&folder.join(path)))?;
+    flush(folder, set.keys())
+}
+
+/// Puts a set of files into a folder that a person also uses.
+pub struct Delivery<'a> {
+    pub from: &'a Path,
+    pub set: &'a Listing,
+    pub to: &'a Path,
+    /// Earlier sets of ours. Their files are replaced, or removed, if nobody has changed them.
+    pub ours: &'a [Listing],
+    /// Any other file in the way gets this after its name.
+    pub aside: &'a str,
+    /// `from` is about to be deleted, so the two may share their files.
+    pub may_link: bool,
+    /// A file for remembering hashes.
+    pub hashes: PathBuf,
+}
+
+impl Delivery<'_> {
+    /// Stages and verifies every file before it changes any. Returns the new
+    /// paths of what was in the way. A repeat finishes what a cut left.
+    pub fn carry_out(&self) -> Result<Vec<PathBuf>> {
+        fs::create_dir_all(self.to).map_err(|cause| write_error(self.to, cause))?;
+        let stage = self.to.join(format!(".colab-mcp-part-{}", Digest::short(&[self.aside])));
+        let mut hashes = Hashes::load(self.hashes.clone());
+        let outcome = files::remove(&stage).and_then(|()| self.through(&stage, &mut hashes));
+        hashes.save();
+        files::remove(&stage).and(outcome)
+    }
+
+    fn through(&self, stage: &Path, hashes: &mut Hashes) -> Result<Vec<PathBuf>> {
+        let paths: Vec<&str> = self.set.keys().map(String::as_str).collect();
+        let found = scan::look(self.to, &paths, hashes);
+        let differing =
+            self.set.iter().zip(found).filter(|((_, new), old)| old.digest() != Some(**new));
+        let mut staged = Vec::new();
+        for ((path, digest), _) in differing {
+            staged.push(File {
+                path: path.clone(),
+                version: self.stage(path, *digest, stage, hashes)?,
+                savings: 0.0,
+            });
+        }
+        flush(stage, staged.iter().map(|file| &file.path))?;
+
+        let mut destination = Destination { root: self.to, hashes };
+        let dropped = self.ours.iter().flatten().filter(|(path, _)| !self.set.contains_key(*path));
+        for (path, digest) in dropped.filter(|(path, _)| self.to.join(path).is_file()) {
+            // One that has been changed is no longer ours to remove.
+            let _ = destination.remove(path, *digest);
+        }
+        let mut set_aside = Vec::new();
+        for file in &staged {
+            let is_ours =
+                |old: &Version| self.ours.iter().any(|it| it.get(&file.path) == Some(&old.digest));
+            let replaces = match scan::look(self.to, &[&file.path], destination.hashes)[0] {
+                Found::Missing => None,
+                Found::File(old) if is_ours(&old) => Some(old),
+                _ => self.move_aside(&file.path).map(|path| set_aside.push(path)).map(|()| None)?,
+            };
+            let send = Send { file, replaces, executable: file.version.executable };
+            destination
+                .rename(&stage.join(&file.path), &send)
+                .map_err(|why| self.refused(&file.path, why))?;
+        }
+        Ok(set_aside)
+    }
+
+    fn stage(
+        &self,
+        path: &str,
+        digest: Digest,
+        stage: &Path,
+        hashes: &mut Hashes,
+    ) -> Result<Version> {
+        let (from, part) = (self.from.join(path), stage.join(path));
+        make_parent(&part)?;
+        let copied = if self.may_link {
+            link_or_copy(&from, &part)
+        } else {
+            fs::copy(&from, &part).map(drop)
+        };
+        match copied.and_then(|()| hashes.version(&part, &part.metadata()?)) {
+            Ok(Some(version)) if version.digest == digest => Ok(version),
+            Err(cause) if cause.kind() != ErrorKind::NotFound => Err(write_error(&part, cause)),
+            _ => Err(Error::new(
+                Code::PathNotFound,
+                format!("{} is missing or changed", from.display()),
+            )),
+        }
+    }
+
+    fn move_aside(&self, path: &str) -> Result<PathBuf> {
+        let mut above = crate::manifest::ancestors(path).map(|folder| self.to.join(folder));
+        // A link to a folder was put there on purpose, and may lead anywhere.
+        if above.any(|folder| folder.symlink_metadata().is_ok_and(|found| !found.is_dir())) {
+            return Err(self.refused(path, Reason::InTheWay));
+        }
+        let names = (1..).map(|count| match count {
+            1 => self.to.join(format!("{path}{}", self.aside)),
+            _ => self.to.join(format!("{path}{}-{count}", self.aside)),
+        });
+        let free =
+            names.into_iter().find(|name| name.symlink_metadata().is_err()).unwrap_or_default();
+        let old = self.to.join(path);
+        fs::rename(&old, &free).map(|()| free).map_err(|cause| Error::io("move", &old, cause))
+    }
+
+    fn refused(&self, path: &str, why: Reason) -> Error {
+        let (path, why) = (self.to.join(path), serde_json::json!(why));
+        Error::new(Code::TransferIncomplete, format!("cannot write {}: {why}", path.display()))
+    }
+}
+
+fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
+    fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))
+}
+
+fn make_parent(path: &Path) -> Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path)).map_err(|cause| write_error(path, cause))
+}
+
+fn flush<'a>(folder: &Path, paths: impl Iterator<Item = &'a String>) -> Result<()> {
+    let paths: Vec<PathBuf> = paths.map(|path| folder.join(path)).collect();
+    os::flush(&paths).map_err(|cause| write_error(folder, cause))
+}

@@ -10,10 +10,11 @@ import json
 import os
 from typing import Any
 
-from . import disk, sync_browse, sync_content, sync_scan
+from . import disk, sync_browse, sync_checkpoints, sync_content, sync_scan
 from .allocation import Allocation
 from .disk import Json
 from .pages import Answer
+from .peers import Peers
 from .refusal import RefusalError
 from .sync_stage import Stage
 
@@ -48,6 +49,7 @@ class FileOperations:
         self._scans: dict[str, asyncio.Future[bytes]] = {}
         self._pushes: dict[str, Push] = {}
         self._locks: dict[str, asyncio.Lock] = {}
+        self._peers = Peers(allocation)
 
     async def op_sync_ignores(self, asked: Json, _buffers: list[bytes]) -> Answer:
         scan = sync_scan.Scan(self._source(asked), asked["rules"])
@@ -96,6 +98,7 @@ class FileOperations:
         key = os.path.join(root, asked["stage"])
         lock = self._locks.setdefault(key, asyncio.Lock())
         async with lock:
+            await self._peers.leave(asked["stage"])
             if key not in self._pushes or self._pushes[key].id != asked["round"]:
                 if key in self._pushes:
                     self._pushes[key].fail(_interrupted())
@@ -160,6 +163,23 @@ class FileOperations:
     async def op_sync_make_folder(self, asked: Json, _buffers: list[bytes]) -> Answer:
         os.makedirs(self._allocation.resolve(asked["path"]), exist_ok=True)
         return {}, []
+
+    async def op_sync_freeze(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return await asyncio.to_thread(sync_checkpoints.freeze, self._allocation, asked), []
+
+    async def op_sync_reset(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return await asyncio.to_thread(sync_checkpoints.reset, self._allocation, asked), []
+
+    async def op_sync_peer_start(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """The buffer says what to install, if there is no aiortc."""
+        await self._peers.start(asked, bytes(buffers[0]))
+        return {}, []
+
+    async def op_sync_peer_answer(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return {"answers": await self._peers.answer(asked)}, []
+
+    async def op_sync_peer_stop(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return {"last_words": await self._peers.stop(asked["peer"])}, []
 
     def _source(self, asked: Json) -> str:
         return sync_browse.existing(self._allocation, asked["folder"])

@@ -124,7 +124,18 @@ pub async fn carry_out(
     lease: Lease,
     wait: &Wait,
 ) -> Result<Value> {
-    let transfer = call.work.join_transfer(session, request.clone(), lease);
+    carry_out_by(false, call, session, request, lease, wait).await
+}
+
+pub async fn carry_out_by(
+    by_webrtc: bool,
+    call: &Call,
+    session: &Session,
+    request: &Request,
+    lease: Lease,
+    wait: &Wait,
+) -> Result<Value> {
+    let transfer = call.work.join_transfer(session, request.clone(), lease, by_webrtc);
     let meter = transfer.running.meter.clone();
     match watch(call, wait, &meter, call.work.hear(&transfer)).await {
         Some(done) => view::transfer::outcome(session, request, &*done?, call.elapsed()),

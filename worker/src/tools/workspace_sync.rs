@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use base::{Code, Error, Result};
+use base::Result;
 use runtime::Lease;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -59,7 +59,7 @@ pub struct WorkspaceSync {
     max_total_bytes: u64,
     #[serde(flatten)]
     packing: Packing,
-    /// auto and kernel are the same; webrtc is not available.
+    /// auto is kernel. webrtc: a direct channel, never a fallback.
     #[schemars(extend("default" = "auto"))]
     transport: Transport,
     /// From colab_allocation_probe: refuse to run on any other machine.
@@ -87,10 +87,6 @@ impl Tool for WorkspaceSync {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        if self.transport == Transport::Webrtc {
-            return Err(Error::new(Code::NotSupported, "there is no WebRTC transport")
-                .with_hint("Leave `transport` out."));
-        }
         let Self { include, exclude, gitignore, overwrite, delete, dry_run, .. } = self;
         let mut filter = Filter { fixed: true, include, exclude, gitignore, ..Filter::default() };
         let limits = self.packing.limits(self.chunk_size, self.max_total_bytes)?;
@@ -112,7 +108,9 @@ impl Tool for WorkspaceSync {
         let request = Request { filter, limits, overwrite, delete, dry_run, ..folders };
 
         let lease = Lease::given_or_new(self.lease_token);
-        let mut reply = transfer::carry_out(call, &session, &request, lease, &self.wait).await?;
+        let by_webrtc = self.transport == Transport::Webrtc;
+        let mut reply =
+            transfer::carry_out_by(by_webrtc, call, &session, &request, lease, &self.wait).await?;
         let is_done_push = direction == sync::Direction::Push && reply.get("status").is_none();
         let more = json!({
             "direction": direction,

@@ -63,6 +63,11 @@ pub fn outcome(
     let more = json!({
         "full_lists": is_cut.then(|| keep_lists(request, report).ok()),
         "resumed_bytes": Some(report.progress.resumed_bytes).filter(|bytes| *bytes > 0),
+        "webrtc": done.peer.map(|peer| json!({
+            "path": if peer.is_relayed { "relay" } else { "direct" },
+            "lanes": peer.lanes,
+            "setup_seconds": time::seconds(peer.setup),
+        })),
         "dry_run": request.dry_run.then_some(true),
         "lease": done.lease.as_ref().map(|(lease, expiry)| super::session::lease(session, lease, *expiry)),
         "timings": {

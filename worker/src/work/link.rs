@@ -1,6 +1,8 @@
 //! The transport that every runtime has: the control kernel's sockets, and on
 //! Colab the server's `/files` route.
 
+mod webrtc;
+
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -10,9 +12,11 @@ use async_trait::async_trait;
 use base::time::Timestamp;
 use base::{Code, Error, Result, locked};
 use bytes::Bytes;
-use runtime::{Agent, Lease, Operation, Sessions};
+use runtime::{Agent, Lease, Operation, Reply, Sessions};
 use store::Session;
 use sync::{Answer, Message, Transport};
+
+pub use self::webrtc::{PeerLink, PeerPath};
 
 /// A lighter message delays no other, and so needs no socket of its own.
 const LIGHT_BYTES: usize = 16 << 10;
@@ -54,6 +58,15 @@ impl KernelLink {
         self.lease_expires_at.get().copied()
     }
 
+    async fn ask(&self, operation: &Operation) -> Result<Reply> {
+        self.agent.call(operation).await.map_err(|error| match error.into_cause() {
+            cut if cut.code() == Code::NotSubmitted => {
+                Error::new(Code::TransferFailed, cut.message())
+            }
+            other => other,
+        })
+    }
+
     fn needs_bulk(&self, weight: usize) -> bool {
         if self.agent.has_bulk() {
             return weight > LIGHT_BYTES;
@@ -88,13 +101,7 @@ impl Transport for KernelLink {
             operation = operation.bulk();
         }
         let operation = operation.with_buffers(message.buffers).leased(lease).waiting(patience);
-        let reply =
-            self.agent.call(&operation).await.map_err(|error| match error.into_cause() {
-                cut if cut.code() == Code::NotSubmitted => {
-                    Error::new(Code::TransferFailed, cut.message())
-                }
-                other => other,
-            })?;
+        let reply = self.ask(&operation).await?;
         if let Some(expiry) = reply.lease_expires_at {
             self.lease_expires_at.get_or_init(|| expiry);
             locked(&self.lease).take();

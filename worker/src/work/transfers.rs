@@ -14,10 +14,10 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use runtime::Lease;
 use store::Session;
-use sync::{Direction, Filter, Limits, Meter, Mode, Report, Request};
+use sync::{Direction, Filter, Limits, Meter, Mode, Report, Request, Transport};
 
 use super::Work;
-use super::link::KernelLink;
+use super::link::{KernelLink, PeerLink, PeerPath};
 
 const CONTENT: &str = "/content";
 const LOOK_EVERY: Duration = Duration::from_millis(50);
@@ -31,6 +31,8 @@ const FRESH_FOR: Duration = Duration::from_secs(1);
 pub struct Transferred {
     pub report: Report,
     pub lease: Option<(Lease, Timestamp)>,
+    /// If content went by WebRTC.
+    pub peer: Option<PeerPath>,
 }
 
 /// A handle on a task that goes on without it.
@@ -108,8 +110,9 @@ impl Work {
         session: &Session,
         request: Request,
         lease: Lease,
+        by_webrtc: bool,
     ) -> Transfer {
-        let key = format!("{request:?}");
+        let key = format!("{request:?} {by_webrtc}");
         let mut unheard = locked(&self.transfers.0);
         let earlier = unheard.get(&key).cloned();
         let has_ended = |it: &Transfer| it.running.finished().now_or_never().is_some();
@@ -133,8 +136,9 @@ impl Work {
                 None => None,
             };
             beginning.get_or_init(Instant::now);
-            let mut done = work.transfer(&session, &request, lease, &meter).await?;
+            let mut done = work.transfer_by(by_webrtc, &session, &request, lease, &meter).await?;
             if let Some(earlier) = earlier.filter(|_| !request.dry_run) {
+                done.peer = done.peer.or(earlier.peer);
                 done.report = done.report.after(Arc::unwrap_or_clone(earlier).report);
             }
             Ok(Arc::new(done))
@@ -170,14 +174,31 @@ impl Work {
         lease: Lease,
         meter: &Meter,
     ) -> Result<Transferred> {
+        self.transfer_by(false, session, request, lease, meter).await
+    }
+
+    async fn transfer_by(
+        &self,
+        by_webrtc: bool,
+        session: &Session,
+        request: &Request,
+        lease: Lease,
+        meter: &Meter,
+    ) -> Result<Transferred> {
         let _in_use = self.mark_moving(&session.id, request.direction).await?;
         let link = Arc::new(KernelLink::new(&self.sessions, session, lease.clone()));
-        let report = sync::transfer(request, link.clone(), meter).await;
+        let peer = by_webrtc.then(|| {
+            let (settings, lease) = (&self.settings.webrtc, lease.clone());
+            Arc::new(PeerLink::new(link.clone(), settings, &session.id, lease, request.direction))
+        });
+        let transport = peer.clone().map_or(link.clone() as Arc<dyn Transport>, |peer| peer);
+        let report = sync::transfer(request, transport, meter).await;
         self.sessions.touch(session)?;
         let report = report.map_err(|error| error.with("session", &session.name))?;
         let expiry = link.lease_expires_at();
         expiry.map_or(Ok(()), |expiry| self.sessions.record_lease(&session.id, &lease, expiry))?;
-        Ok(Transferred { report, lease: expiry.map(|expiry| (lease, expiry)) })
+        let peer = peer.and_then(|peer| peer.path());
+        Ok(Transferred { report, lease: expiry.map(|expiry| (lease, expiry)), peer })
     }
 
     /// Whether any process is moving this session's files.

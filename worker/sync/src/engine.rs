@@ -266,6 +266,11 @@ impl Round<'_> {
         Ok(cost)
     }
 
+    /// Readies the transport for what [`Self::compare`] has left to send.
+    pub async fn open(&self, items: &[Item<'_>]) -> Result<()> {
+        self.remote.transport.open(&self.remote.stage, items.iter().map(Item::missing).sum()).await
+    }
+
     /// The report of a plan that has been carried out, but for what was refused.
     pub fn report(
         &self,

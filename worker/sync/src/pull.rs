@@ -16,7 +16,7 @@ use crate::manifest::{Manifest, Reason};
 use crate::pack::pack_list;
 use crate::plan::{self, Plan};
 use crate::publish::{Destination, remove_empty};
-use crate::remote::{IN_FLIGHT, Source, interrupted};
+use crate::remote::{Source, interrupted};
 use crate::report::Report;
 use crate::request::{Mode, Request};
 use crate::selection::Selection;
@@ -70,10 +70,12 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
             stage.folder.to_string_lossy().into(),
             os::free_bytes(&stage.folder),
         )?;
-        fs::create_dir_all(&stage.folder).map_err(|cause| write_error(&stage.folder, cause))?;
         tally.wire_bytes += round.compare(&mut items, &root, single).await?;
+        round.open(&items).await?;
+        fs::create_dir_all(&stage.folder).map_err(|cause| write_error(&stage.folder, cause))?;
         choose_routes(round, &mut items);
         refused = receive(round, &source, &root, &items, &mut stage, &mut tally).await?;
+        remote.transport.close().await?;
         round.record(sides.before(&plan)).await?;
     }
     drop(items);
@@ -169,11 +171,11 @@ async fn receive(
     let least_savings = round.request.limits.least_savings(items.iter().map(Item::missing).sum());
     let mut frames = Frames::new(items, round.frame_bytes()).peekable();
     let mut under_way: VecDeque<(Frame, Fetch)> = VecDeque::new();
-    let mut refused = Vec::new();
+    let (mut refused, in_flight) = (Vec::new(), round.remote.transport.in_flight());
     let mut arrived: Option<(Frame, Bytes)> = None;
     loop {
         // The link is kept busy before the disk is.
-        let window = |frame: &Frame| if frame.by_range { round.lanes } else { IN_FLIGHT };
+        let window = |frame: &Frame| if frame.by_range { round.lanes } else { in_flight };
         while let Some(frame) = frames.next_if(|frame| under_way.len() < window(frame)) {
             let fetch = fetch(round, source, items, &frame, least_savings)?;
             under_way.push_back((frame, fetch));

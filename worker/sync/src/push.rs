@@ -15,7 +15,7 @@ use crate::hashes::Hashes;
 use crate::manifest::Digest;
 use crate::pack::{pack, pack_list};
 use crate::plan::{self, Plan};
-use crate::remote::{IN_FLIGHT, Published, pages};
+use crate::remote::{Published, pages};
 use crate::report::Report;
 use crate::selection::Selection;
 use crate::{os, scan, stage};
@@ -67,6 +67,7 @@ pub async fn push(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
         let stage = format!("{}/{}", request.remote, round.remote.stage);
         round.begin(&items, stage, Some(destination.free_bytes))?;
         tally.wire_bytes += round.compare(&mut items, root, false).await?;
+        round.open(&items).await?;
         round.record(sides.before(&plan)).await?;
     }
     let is_idle = items.is_empty() && plan.removals.is_empty() && plan.modes.is_empty();
@@ -76,6 +77,7 @@ pub async fn push(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     };
     drop(items);
     round.record(sides.after(&plan, &engine::paths_of(&refused))).await?;
+    round.remote.transport.close().await?;
     Ok(Report { stale: stale.unwrap_or_default(), ..round.report(&source, &plan, tally, refused) })
 }
 
@@ -104,14 +106,19 @@ async fn send(
     let (mut upcoming, mut number) = (next_part(), 0);
     let mut under_way = FuturesOrdered::new();
     loop {
-        while under_way.len() < IN_FLIGHT
+        while under_way.len() < remote.transport.in_flight()
             && let Some((frame, head)) = upcoming.take()
         {
             upcoming = next_part();
             let (buffers, packed) =
                 block_in_place(|| fill(round, items, &frame, head, least_savings))?;
-            let arguments =
-                json!({"frame": number, "packed": packed.is_some(), "publish": upcoming.is_none()});
+            let arguments = json!({
+                "frame": number,
+                "packed": packed.is_some(),
+                "publish": upcoming.is_none(),
+                // All the frames of a round must go the same way.
+                "builds": !items.is_empty(),
+            });
             number += 1;
             under_way
                 .push_back(async move { (frame, packed, remote.write(arguments, buffers).await) });

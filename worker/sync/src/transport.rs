@@ -7,6 +7,8 @@ use base::Result;
 use bytes::Bytes;
 use serde_json::Value;
 
+use crate::remote::IN_FLIGHT;
+
 /// One of the agent's operations on files. Each is safe to repeat.
 pub struct Message {
     pub operation: &'static str,
@@ -16,6 +18,13 @@ pub struct Message {
     pub weight: usize,
     /// The agent may have to hash or rename a whole tree before it answers.
     pub is_slow: bool,
+}
+
+impl Message {
+    /// Whether it carries the content of files, or asks for it.
+    pub fn has_content(&self) -> bool {
+        self.operation == "sync_read" || self.arguments["builds"] == true
+    }
 }
 
 pub struct Answer {
@@ -30,6 +39,21 @@ pub trait Transport: Send + Sync {
 
     /// Much data is likely to follow.
     fn prepare(&self);
+
+    /// This many bytes of content are about to move, into the stage of this name.
+    async fn open(&self, _stage: &str, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// They have moved. After an error, a pull publishes nothing.
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// How many frames to keep under way.
+    fn in_flight(&self) -> usize {
+        IN_FLIGHT
+    }
 
     /// Messages may overtake one another. A broken link is `Code::TransferFailed`.
     async fn call(&self, message: Message) -> Result<Answer>;

@@ -1,0 +1,102 @@
+//! Transfers that are cut, killed or robbed of their lease half-way.
+
+use colab_mcp_tests::process::{self, SIGKILL};
+use colab_mcp_tests::{Call, eventually};
+
+use super::*;
+
+const SIZE: usize = 16 * MIB;
+
+fn staged(pair: &Pair, direction: &str) -> usize {
+    let stages = named(&pair.ends(direction).1, ".colab-mcp-part-");
+    let parts = stages.iter().flat_map(|stage| named(stage, ""));
+    parts.map(|part| fs::metadata(part).map_or(0, |it| it.len() as usize)).sum()
+}
+
+/// Starts to move a new file over a slow link, and waits until some of it is staged.
+fn begin<'a>(pair: &'a Pair, direction: &str, name: &str, more: Value) -> (Call<'a>, Vec<u8>) {
+    let content = pair.create(direction, name, SIZE);
+    pair.net.throttle(true);
+    let call = pair.client.start(SYNC, arguments(direction, more));
+    eventually("part of it is staged", || staged(pair, direction) >= MIB);
+    assert_eq!(pair.peers().len(), 1);
+    (call, content)
+}
+
+#[track_caller]
+fn resume(pair: &Pair, direction: &str, name: &str, content: Vec<u8>, transport: &str) {
+    assert!(pair.arrived(direction, name).is_none(), "it was published");
+    let kept = staged(pair, direction);
+    let reply = pair.sync(direction, json!({"transport": transport}));
+    let (resumed, wire) = (number(&reply["resumed_bytes"]), number(&reply["wire_bytes"]));
+    assert!(resumed >= kept.max(MIB) && resumed + wire == SIZE, "{reply}");
+    assert_eq!(reply.get("webrtc").is_some(), transport == "webrtc", "{reply}");
+    assert!(pair.arrived(direction, name) == Some(content));
+    assert!(staged(pair, direction) == 0 && pair.peers().is_empty());
+}
+
+#[test]
+fn a_file_is_whole_or_absent_when_the_link_is_cut_and_either_transport_resumes() {
+    with_pair(|pair| {
+        for (direction, transport) in [("push", "kernel"), ("pull", "webrtc")] {
+            let (call, content) = begin(&pair, direction, direction, json!({}));
+            pair.net.forward(false);
+            let error = call.wait().error();
+            assert_stage(&error, "transfer");
+            assert_eq!(error.details["safe_to_resume"], true);
+            assert!(pair.peers().is_empty());
+            pair.net.forward(true);
+            pair.net.throttle(false);
+            resume(&pair, direction, direction, content, transport);
+        }
+    });
+}
+
+#[test]
+fn the_runtimes_process_does_not_outlive_a_killed_server_and_its_own_death_is_reported() {
+    with_pair(|mut pair| {
+        // A resumed push ends the process that could still write to its stage.
+        for (direction, is_left_alone) in [("push", false), ("pull", true)] {
+            let (_, content) = begin(&pair, direction, direction, json!({}));
+            pair.client.kill();
+            pair.net.throttle(false);
+            if is_left_alone {
+                eventually("the runtime's process ends", || pair.peers().is_empty());
+            }
+            pair.client = pair.world.client();
+            resume(&pair, direction, direction, content, "webrtc");
+        }
+
+        let (call, content) = begin(&pair, "pull", "third", json!({}));
+        process::signal(pair.peers()[0].pid, SIGKILL);
+        let error = call.wait().error();
+        assert_stage(&error, "transfer");
+        assert_eq!(error.details["runtime_said"], "it was killed by signal 9");
+        pair.net.throttle(false);
+        resume(&pair, "pull", "third", content, "kernel");
+    });
+}
+
+#[test]
+fn a_lease_is_checked_before_and_after_and_nothing_is_published_without_it() {
+    with_pair(|pair| {
+        let probe = || pair.client.call("colab_allocation_probe", json!({}))["lease_token"].take();
+        for direction in ["push", "pull"] {
+            let lease = json!({"lease_token": probe()});
+            let (call, _) = begin(&pair, direction, direction, lease.clone());
+            // A runtime keeps only its newest eight.
+            (0..8).for_each(|_| drop(probe()));
+            pair.net.throttle(false);
+            assert_eq!(call.wait().error().code, "operation_lease_stale");
+            assert!(pair.arrived(direction, direction).is_none() && staged(&pair, direction) > 0);
+            eventually("the runtime's process ends", || pair.peers().is_empty());
+
+            let error = pair.client.fail(SYNC, arguments(direction, lease));
+            assert!(
+                error.code == "operation_lease_stale" && error.details["staging_path"].is_null()
+            );
+            pair.sync(direction, json!({"lease_token": probe()}));
+            assert!(pair.arrived(direction, direction).is_some());
+        }
+    });
+}

@@ -1,0 +1,156 @@
+//! The task that owns the lanes, and the handle by which requests reach it.
+//!
+//! A message starts with a number in four bytes, which its answer repeats.
+
+use std::collections::{HashMap, VecDeque};
+use std::future::poll_fn;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Interval, MissedTickBehavior};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::lane::{Lane, Phase};
+use crate::stripes::{Cutter, Joiner};
+use crate::{CONNECTING, Result};
+
+/// The protocols' shortest timer is ten times this.
+const TICK: Duration = Duration::from_millis(10);
+/// Steps between two chances for other tasks to run.
+const STEPS_IN_A_TURN: usize = 64;
+
+type Request = (Vec<Bytes>, oneshot::Sender<Bytes>);
+
+/// Dropping it closes the connections.
+pub struct Channel {
+    /// Whether a TURN server carries any lane.
+    pub is_relayed: bool,
+    requests: mpsc::Sender<Request>,
+    failure: Arc<OnceLock<String>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Channel {
+    pub(crate) async fn open(lanes: Vec<Lane>) -> Result<Self> {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (requests, inbox) = mpsc::channel(1);
+        let (cutter, joiner, waiting) = Default::default();
+        let mut driver = Driver { lanes, ticks, inbox, cutter, joiner, waiting, number: 0 };
+        driver.connect().await?;
+
+        let is_relayed = driver.lanes.iter().any(|lane| lane.is_relayed);
+        let failure = Arc::new(OnceLock::new());
+        let reason = failure.clone();
+        let task = tokio::spawn(async move {
+            if let Err(cause) = driver.run(|_| false).await {
+                // Before the driver is dropped, which is what wakes those who wait.
+                reason.get_or_init(|| cause);
+            }
+        });
+        Ok(Self { is_relayed, requests, failure, _task: AbortOnDropHandle::new(task) })
+    }
+
+    /// Sends these parts as one message, and waits for its answer. The caller bounds
+    /// memory by how many it has under way. After an error the channel is of no use.
+    pub fn exchange(&self, parts: Vec<Bytes>) -> BoxFuture<'_, Result<Bytes>> {
+        async move {
+            let (sender, answer) = oneshot::channel();
+            let _ = self.requests.send((parts, sender)).await;
+            let failure = || self.failure.get().map_or("the channel failed", String::as_str);
+            answer.await.map_err(|_| failure().to_owned())
+        }
+        .boxed()
+    }
+}
+
+struct Driver {
+    lanes: Vec<Lane>,
+    ticks: Interval,
+    inbox: mpsc::Receiver<Request>,
+    cutter: Cutter,
+    joiner: Joiner,
+    waiting: HashMap<u32, oneshot::Sender<Bytes>>,
+    number: u32,
+}
+
+impl Driver {
+    async fn connect(&mut self) -> Result<()> {
+        let opening = self.run(|driver| driver.phase() == Phase::Open);
+        if let Ok(Ok(())) = tokio::time::timeout(CONNECTING, opening).await {
+            return Ok(());
+        }
+        Err(match self.phase() {
+            Phase::Searching => format!("no path was found in {} s", CONNECTING.as_secs()),
+            // `rtc` does not say why.
+            Phase::Handshaking | Phase::Open => {
+                "a path was found, but the handshake on it failed, \
+                as it does when a certificate lacks the fingerprint that was signalled"
+                    .into()
+            }
+        })
+    }
+
+    /// That of the lane that is furthest behind.
+    fn phase(&self) -> Phase {
+        self.lanes.iter().map(|lane| lane.phase).min().unwrap_or(Phase::Searching)
+    }
+
+    async fn run(&mut self, is_done: fn(&Self) -> bool) -> Result<()> {
+        // Tokio's own budget would stop the sends that follow a receive.
+        let turns = poll_fn(|cx| {
+            for _ in 0..STEPS_IN_A_TURN {
+                let has_moved = self.step(cx)?;
+                if is_done(self) {
+                    return Poll::Ready(Ok(()));
+                } else if !has_moved {
+                    return Poll::Pending;
+                }
+            }
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        });
+        tokio::task::coop::unconstrained(turns).await
+    }
+
+    /// Says whether anything happened. If not, `cx` is woken when something does.
+    fn step(&mut self, cx: &mut Context) -> Result<bool> {
+        let (now, is_tick) = (Instant::now(), self.ticks.poll_tick(cx).is_ready());
+        let mut is_due = is_tick;
+        if let Poll::Ready(Some((parts, answer))) = self.inbox.poll_recv(cx) {
+            self.number = self.number.wrapping_add(1);
+            self.waiting.insert(self.number, answer);
+            let mut parts = VecDeque::from(parts);
+            parts.push_front(Bytes::copy_from_slice(&self.number.to_be_bytes()));
+            self.cutter.push(parts);
+            is_due = true;
+        }
+        let mut has_moved = is_due;
+        for lane in &mut self.lanes {
+            if !lane.receive(cx) && !is_due {
+                continue;
+            }
+            has_moved = true;
+            while let Some(segment) = lane.next_segment(now) {
+                for mut answer in self.joiner.add(segment)? {
+                    let waiter = answer.try_get_u32().ok().and_then(|it| self.waiting.remove(&it));
+                    let _ = waiter.ok_or("the other side answered no request")?.send(answer);
+                }
+            }
+            lane.observe(now)?;
+            if is_tick {
+                lane.tick(now)?;
+            }
+            lane.fill(now, &mut self.cutter)?;
+            while lane.transmit(now, cx) {
+                lane.fill(now, &mut self.cutter)?;
+            }
+        }
+        Ok(has_moved)
+    }
+}

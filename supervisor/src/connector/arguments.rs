@@ -16,11 +16,10 @@ const DRAIN_BOUNDS: RangeInclusive<f64> = 1.0..=3600.0;
 pub fn definition() -> Value {
     json!({
         "name": CONNECTOR_TOOL,
-        "description": "Inspect or repair this server itself, without closing the connection. \
-            After you edit the worker's sources, `reload` builds them, checks the new worker and \
-            switches to it; a failure leaves the old one serving and returns the compiler's errors. \
-            `rollback` returns to the build before. Sessions, kernel variables and runs are untouched. \
-            It answers even when every other tool is down.",
+        "description": "Inspect or repair this server, even when every other tool is down. \
+            `reload` builds the worker's edited sources and switches to them; a failure leaves the \
+            old worker serving and returns the errors. `rollback` returns to the build before. \
+            The connection, sessions, variables and runs are untouched.",
         "inputSchema": {
             "type": "object",
             "properties": {
@@ -41,8 +40,8 @@ pub fn definition() -> Value {
                 },
                 "drain_timeout_seconds": {
                     "type": "number",
-                    "description": "How long the old worker's calls may go on before they are answered \
-                        with their handles. New calls never wait for this. Default 300, from 1 to 3600.",
+                    "description": "How long the old worker's calls may go on before they return \
+                        their handles. Default 300, from 1 to 3600.",
                 },
                 "timeout": {
                     "type": "number",

@@ -11,6 +11,8 @@ use super::Room;
 
 /// The keys around one output.
 pub const FRAMING: usize = 110;
+/// For an output's index and its cell's.
+pub const LABELS: usize = 35;
 /// With less room than this each, outputs are left out and not cut further.
 const SMALLEST_CUT: u64 = 250;
 /// A message that is this much larger than its text has a picture or a table to describe.
@@ -66,9 +68,13 @@ impl Item {
         self.text.end - self.text.start
     }
 
-    fn least_room(&self) -> usize {
+    fn least_room(&self, labels: usize) -> usize {
         let text = self.text_bytes();
-        least_room(text, matches!(&self.what, What::Message(it) if it.size() > text + RICH_FROM))
+        labels
+            + least_room(
+                text,
+                matches!(&self.what, What::Message(it) if it.size() > text + RICH_FROM),
+            )
     }
 }
 
@@ -81,11 +87,16 @@ pub fn room_for_items(room: Room) -> usize {
     }
 }
 
-/// Lays out the outputs in `scope`, in memory bounded by `room`.
-pub fn lay_out(transcript: &Transcript, scope: &Scope, room: Room) -> Result<Layout> {
+/// Lays out the outputs in `scope`, in memory bounded by `room`. Each takes `labels` more of it.
+pub fn lay_out(
+    transcript: &Transcript,
+    scope: &Scope,
+    room: Room,
+    labels: usize,
+) -> Result<Layout> {
     let attempt = |interleave: bool| {
         let (scope, room) = (scope.clone(), room_for_items(room));
-        let mut draft = Draft { scope, room, interleave, ..Draft::default() };
+        let mut draft = Draft { scope, room, labels, interleave, ..Draft::default() };
         transcript.each(|piece, text| {
             draft.take(piece, text);
             Ok(())
@@ -106,6 +117,7 @@ pub fn lay_out(transcript: &Transcript, scope: &Scope, room: Room) -> Result<Lay
 struct Draft {
     scope: Scope,
     room: usize,
+    labels: usize,
     interleave: bool,
     /// The first outputs, up to a third of the room. All later ones pass through `tail`.
     head: Vec<Item>,
@@ -179,14 +191,14 @@ impl Draft {
         let wanted = self.scope.outputs.as_ref();
         let is_wanted = |item: &Item| wanted.is_none_or(|wanted| wanted.contains(&item.index));
         let Some(item) = self.newest.take().filter(is_wanted) else { return };
-        self.used += item.least_room();
+        self.used += item.least_room(self.labels);
         if self.tail.is_empty() && self.gap.is_none() && self.used <= self.room / 3 {
             return self.head.push(item);
         }
         self.tail.push_back(item);
         while self.used > self.room && self.tail.len() > 1 {
             let Some(dropped) = self.tail.pop_front() else { break };
-            self.used -= dropped.least_room();
+            self.used -= dropped.least_room(self.labels);
             let (index, offset) = (dropped.index, dropped.text.start);
             let first = Gap { before_item: self.head.len(), outputs: index..index, offset };
             self.gap.get_or_insert(first).outputs.end = index + 1;
@@ -226,6 +238,6 @@ impl Draft {
     }
 
     fn count_room(&mut self) {
-        self.used = self.head.iter().chain(&self.tail).map(Item::least_room).sum();
+        self.used = self.head.iter().chain(&self.tail).map(|it| it.least_room(self.labels)).sum();
     }
 }

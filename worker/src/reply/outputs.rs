@@ -7,14 +7,12 @@ use runs::{Message, Stream, Transcript};
 use serde_json::{Value, json};
 
 use super::gallery::{Gallery, load};
-use super::layout::{FRAMING, Item, Scope, What, lay_out};
+use super::layout::{FRAMING, Item, LABELS, Scope, What, lay_out};
 use super::output::{self, stream};
 use super::{Room, excerpt};
 use crate::view::add;
 
 const TRUNCATED: &str = "[colab-mcp: output truncated]";
-/// For an output's index and its cell's.
-pub(super) const LABEL_BYTES: usize = 35;
 
 #[derive(Default)]
 pub struct Outputs {
@@ -41,7 +39,8 @@ pub fn outputs(
     style: &Style,
     room: Room,
 ) -> Result<Outputs> {
-    let layout = lay_out(transcript, scope, room)?;
+    let labels = if scope.outputs.is_some() || !style.cells.is_empty() { LABELS } else { 0 };
+    let layout = lay_out(transcript, scope, room, labels)?;
     let mut outputs = Outputs::default();
     let is_error = |item: &Item| matches!(&item.what, What::Message(it) if it.kind == "error");
     let sizes = layout.items.iter().map(|item| (is_error(item), item.text_bytes()));
@@ -49,7 +48,7 @@ pub fn outputs(
         let item = &layout.items[place];
         let index = scope.outputs.as_ref().map(|_| item.index);
         let cell = style.cells.get(item.cell).copied().flatten();
-        let room = room.less_framing(index.or(cell).map_or(0, |_| LABEL_BYTES));
+        let room = room.less_framing(labels);
         let mut output = match &item.what {
             _ if style.metadata_only => metadata(transcript, item)?,
             What::Stream(name) => outputs.stream(transcript, item, *name, room)?,
@@ -73,7 +72,7 @@ pub fn outputs(
 /// How many outputs there are in `scope`, with none of them loaded.
 pub fn count_outputs(transcript: &Transcript, scope: &Scope) -> Result<usize> {
     let none = Scope { outputs: Some(0..0), ..scope.clone() };
-    Ok(lay_out(transcript, &none, Room::Wire(0))?.count)
+    Ok(lay_out(transcript, &none, Room::Wire(0), 0)?.count)
 }
 
 fn metadata(transcript: &Transcript, item: &Item) -> Result<Value> {

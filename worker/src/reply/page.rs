@@ -1,7 +1,7 @@
 //! A page of a run's text. The journal has only the plain form of a rich output,
 //! so the most readable form of its latest state is put in its place.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
 
 use base::Result;
@@ -27,21 +27,31 @@ pub struct Page {
     pub cut_at: Option<u64>,
 }
 
-/// The results and displays that reach into `range`, each as it was last updated.
-pub fn displays(transcript: &Transcript, range: &Range<u64>) -> Result<Vec<(Message, Range<u64>)>> {
-    let mut found: Vec<(Message, Range<u64>)> = Vec::new();
+/// The first `most` results and displays that reach into `range`, each as it was last updated.
+pub fn displays(
+    transcript: &Transcript,
+    range: &Range<u64>,
+    most: usize,
+) -> Result<Vec<(Message, Range<u64>)>> {
+    let (mut found, mut latest) = (Vec::new(), HashMap::new());
     transcript.each(|piece, place| {
         let Piece::Message(message) = piece else { return Ok(()) };
-        if message.display_id.is_some() {
-            let same = found.iter_mut().filter(|(it, _)| it.display_id == message.display_id);
-            same.for_each(|(shown, _)| *shown = message.clone());
+        let is_wanted = matches!(message.kind.as_str(), "display_data" | "execute_result")
+            && place.start.max(range.start) < place.end.min(range.end)
+            && found.len() < most;
+        if let Some(id) = message.display_id.clone()
+            && (is_wanted || latest.contains_key(&id))
+        {
+            latest.insert(id, message.clone());
         }
-        let is_display = matches!(message.kind.as_str(), "display_data" | "execute_result");
-        if is_display && place.start.max(range.start) < place.end.min(range.end) {
-            found.push((message, place));
-        }
+        found.extend(is_wanted.then_some((message, place)));
         Ok(())
     })?;
+    for (message, _) in &mut found {
+        if let Some(update) = message.display_id.as_ref().and_then(|id| latest.get(id)) {
+            *message = update.clone();
+        }
+    }
     Ok(found)
 }
 
@@ -62,7 +72,7 @@ pub fn page(
     let spare = room.less(room.text_size(&text.shown(range.clone())?));
     let (mut page, mut at, mut left) = (Page::default(), range.start, room);
     let (mut spare, mut saved) = (spare, VecDeque::new());
-    for (message, place) in displays(transcript, &range)? {
+    for (message, place) in displays(transcript, &range, usize::MAX)? {
         let start = place.start.max(at);
         if !from_end {
             let is_full = saved.len() == MOST_IMAGES;

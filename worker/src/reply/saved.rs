@@ -8,9 +8,8 @@ use notebook::terminal;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::layout::{FRAMING, least_room, room_for_items};
+use super::layout::{FRAMING, LABELS, least_room, room_for_items};
 use super::output::{self, joined};
-use super::outputs::LABEL_BYTES;
 use super::{Gallery, Room, shrink};
 
 pub struct Saved<'a> {
@@ -30,7 +29,7 @@ impl Saved<'_> {
         let first_place = gallery.places(self.outputs.len());
         let sizes = kept.iter().map(|it| (self.kind(*it) == "error", self.text_bytes(*it)));
         let Ok(shown) = output::share(sizes, room, |place, room| {
-            let (index, room) = (kept[place], room.less_framing(LABEL_BYTES));
+            let (index, room) = (kept[place], room.less_framing(LABELS));
             let mut output = match self.metadata_only {
                 true => self.metadata(index),
                 false => self.output(index, room, gallery, first_place),
@@ -48,7 +47,7 @@ impl Saved<'_> {
             let index = if from_end { gap.end - 1 } else { gap.start };
             let types = self.outputs[index]["data"].as_object().into_iter().flatten();
             let is_rich = types.into_iter().any(|(mime, _)| mime != "text/plain");
-            let least = least_room(self.text_bytes(index), is_rich);
+            let least = LABELS + least_room(self.text_bytes(index), is_rich);
             if least > room && gap != self.wanted {
                 break;
             }

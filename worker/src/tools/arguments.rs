@@ -15,7 +15,7 @@ const MAX_ARGV_CHARACTERS: usize = 100_000;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Target {
-    /// Optional if there is only one.
+    /// Optional if only one.
     pub session: Option<String>,
 }
 
@@ -79,13 +79,13 @@ impl JsonSchema for CellName {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct NewRun {
-    /// Your key: a repeat with it joins the first run.
+    /// A repeat with this key joins the first run.
     #[schemars(length(min = 1, max = 200))]
     pub request_id: Option<String>,
-    /// A name for listings.
+    /// Shown in lists.
     #[schemars(length(max = 200))]
     pub label: Option<String>,
-    /// Names from COLAB_MCP_SECRETS to put in the environment, masked in output.
+    /// COLAB_MCP_SECRETS names to set as variables, masked.
     #[serde(default)]
     pub secrets: Vec<String>,
 }
@@ -159,7 +159,7 @@ pub fn refuse_nul(name: &str, text: &str) -> Result<()> {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Process {
-    /// The run_id of a process.
+    /// Its run_id.
     process_id: String,
     /// Optional.
     session: Option<String>,

@@ -20,7 +20,7 @@ pub struct ProcessOutput {
     /// Which stream; `both` is the two in the order written.
     #[schemars(extend("default" = "stdout"))]
     stream: Which,
-    /// Where to start, in bytes of this stream: its last `next_offset` from this tool.
+    /// In bytes of this stream: its last `next_offset` from this tool.
     #[serde(default)]
     offset: u64,
     /// Bytes to read, instead of what fits in 10 KB.
@@ -32,7 +32,7 @@ pub struct ProcessOutput {
     /// Seconds to wait for the exit or a match.
     #[schemars(range(min = 0, max = 21600), extend("default" = 0))]
     timeout: f64,
-    /// A regular expression, tried on each line from `offset`. Returns `matched`.
+    /// A regex to wait for in a line from `offset` on.
     #[schemars(length(min = 1, max = 1000))]
     until: Option<String>,
 }

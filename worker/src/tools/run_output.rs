@@ -29,7 +29,7 @@ pub struct RunOutput {
     /// Only the last so many lines.
     #[schemars(range(min = 1, max = 1_000_000))]
     tail: Option<u64>,
-    /// A regular expression: return the lines that match.
+    /// A regex: return the lines that match.
     #[schemars(length(min = 1, max = 1000))]
     search: Option<String>,
     /// Only this cell: its id, or its index in the notebook as it was run.

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use store::{Run, Status};
 
 use self::overview::{Overview, since};
+use self::several::Several;
 use self::until::Until;
 use super::arguments::find_run;
 use super::{Call, Effect, Tool};
@@ -26,15 +27,18 @@ pub struct RunStatus {
     #[schemars(length(max = 50))]
     #[serde(default)]
     run_ids: Vec<String>,
+    /// With run_ids: wait for every one.
+    #[serde(default)]
+    all: bool,
     /// Only runs of this session.
     session: Option<String>,
     /// Seconds to wait for the end or a match.
     #[schemars(range(min = 0, max = 21600), extend("default" = 0))]
     timeout: f64,
-    /// A regular expression, tried on each line from `offset`. Returns `matched`.
+    /// A regex to wait for in a line from `offset` on.
     #[schemars(length(min = 1, max = 1000))]
     until: Option<String>,
-    /// Show only what is new since this tool's last `next_offset`. With no id: runs to skip.
+    /// The last `next_offset`, to see only what is new. With no id: runs to skip.
     #[serde(default)]
     offset: u64,
     /// List each cell's state.
@@ -80,7 +84,7 @@ impl Tool for RunStatus {
         if !self.run_ids.is_empty() {
             refuse("offset", self.offset > 0, "is for one run, so it cannot go with `run_ids`")?;
             refuse("include_cells", wants_cells, "is for one run, so it cannot go with `run_ids`")?;
-            return several::show(call, runs, &until, self.timeout).await;
+            return Several { until, all: self.all }.show(call, runs, self.timeout).await;
         }
         let watch = until.wait(call, runs.remove(0), self.timeout, |it| Ok(it.text())).await?;
 

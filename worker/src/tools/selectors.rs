@@ -17,14 +17,14 @@ const FRAMING: usize = 120;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Selectors {
-    /// First output to show, from 0; negative counts from the end.
+    /// From 0; negative counts from the end.
     start_output: Option<i64>,
-    /// Last output to show.
+    /// Inclusive.
     end_output: Option<i64>,
     /// Only the outputs' types and sizes.
     #[serde(default)]
     metadata_only: bool,
-    /// Show up to 4 pictures. Default none; files are listed either way.
+    /// Show up to 4 pictures. Default none.
     images: Option<Images>,
     /// Pixels for preview (default 1568).
     #[schemars(range(min = 1, max = 8000))]

@@ -123,3 +123,38 @@ impl Tables<'_> {
         rows.map_err(|cause| sqlite_error(self.path, cause))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Durability, Store};
+
+    #[test]
+    fn output_that_something_waits_for_is_not_prunable_and_a_job_is_counted_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let checked = Store::new(folder.path()).write(Durability::Lazy, |tables| {
+            for (ended_at, (id, mut record)) in [
+                ("old", json!({"complete": true})),
+                ("live", json!({"complete": false})),
+                ("unsaved", json!({"complete": true, "notebook": {"unsaved": true}})),
+                ("saved", json!({"complete": true, "notebook": {"unsaved": false}})),
+                ("of live", json!({"complete": true, "part_of": "live"})),
+                ("of old", json!({"complete": true, "part_of": "old"})),
+                ("pruned", json!({"complete": true, "pruned_at": "2030-01-01T00:00:00Z"})),
+            ]
+            .into_iter()
+            .enumerate()
+            {
+                record["state"] = json!({"status": "failed", "ended_at": ended_at});
+                tables.execute("INSERT INTO runs VALUES (?, ?)", [id, &record.to_string()])?;
+            }
+            let prunable = tables.prunable_runs()?.into_iter().map(|run| run.id);
+            assert_eq!(Vec::from_iter(prunable), ["of old", "saved", "old"]);
+            tables.mark_pruned("of live", base::time::now())?;
+            assert_eq!(tables.last_pruned()?, ["pruned"]);
+            assert_eq!(tables.count_runs(&Filter::default())?, [(Status::Failed, 5)]);
+            Ok(())
+        });
+        checked.unwrap();
+    }
+}

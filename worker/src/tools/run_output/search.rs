@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use crate::reply::{Room, displays, load};
 
 const MOST_MATCHES: usize = 1000;
+/// Each has to be loaded, so one call looks through no more than this.
+const MOST_DISPLAYS: usize = 5000;
 
 /// As many matches as fit, and the offset to search on from.
 pub fn search(
@@ -21,8 +23,9 @@ pub fn search(
     let mut next_offset = if plain.len() < MOST_MATCHES { range.end } else { searched };
     let mut matches: Vec<_> = plain.into_iter().map(|it| (it.range.start, it.line)).collect();
     let mut rich_found = 0;
-    for (message, place) in displays(transcript, &(range.start..next_offset))? {
-        if rich_found >= MOST_MATCHES {
+    let displays = displays(transcript, &(range.start..next_offset), MOST_DISPLAYS + 1)?;
+    for (searched, (message, place)) in displays.into_iter().enumerate() {
+        if rich_found >= MOST_MATCHES || searched == MOST_DISPLAYS {
             next_offset = place.start;
             matches.retain(|(offset, _)| *offset < next_offset);
             break;

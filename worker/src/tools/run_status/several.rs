@@ -1,7 +1,7 @@
 //! Several runs at once, as in a sweep. Following `next` until there is none sees each end.
 
 use base::Result;
-use futures_util::future::select_all;
+use futures_util::stream::{FuturesUnordered, StreamExt, TryStreamExt};
 use runs::{Progress, Transcript};
 use serde_json::{Value, json};
 use store::Run;
@@ -11,49 +11,62 @@ use crate::reply::{Reply, Room};
 use crate::tools::Call;
 use crate::view::{self, add};
 
-/// Waits until one of the runs is complete or has a matching line.
-pub async fn show(call: &Call, runs: Vec<Run>, until: &Until, timeout: f64) -> Result<Reply> {
-    let watches = call.look_at(runs, until.pace()).await;
-    let mut untils = vec![until.clone(); watches.len()];
-    let text = |transcript: &Transcript| Ok(transcript.text());
-    let each = untils.iter_mut().zip(&watches);
-    let first = select_all(each.map(|(it, watch)| Box::pin(it.reached(call, watch.clone(), text))));
-    let describe = || format!("waiting for the first of {} runs", watches.len());
-    let reached = call.wait(call.timeout(Some(timeout)), describe, async { first.await.0 }).await;
-    reached.transpose()?;
-
-    let mut all = Vec::new();
-    for (watch, until) in watches.iter().zip(&mut untils) {
-        let mut progress = watch.progress();
-        if progress.run.complete {
-            progress = call.work.with_notebook_saved(progress).await;
-        }
-        until.search(call, &progress.run, text)?;
-        all.push((progress, &*until));
-    }
-    let counts = view::run::counts(all.iter().map(|(it, _)| (view::run::status(it), 1)));
-    let mut reply = json!({"counts": counts, "runs": null});
-    add(&mut reply, json!({"next": next(call, &all)}));
-    reply["runs"] = rows(call, &all, Room::beside(&reply, None))?.into();
-    Ok(Reply::new(reply))
+pub struct Several {
+    pub until: Until,
+    /// Wait for every run, and not only for the first.
+    pub all: bool,
 }
 
-/// Names the runs that have yet to match; when all have, those that have yet to end.
-fn next(call: &Call, all: &[(Progress, &Until)]) -> Option<String> {
-    let mut going: Vec<_> = all.iter().filter(|(progress, _)| !progress.run.complete).collect();
-    if going.iter().any(|(_, until)| until.found.is_none()) {
-        going.retain(|(_, until)| until.found.is_none());
+impl Several {
+    /// Waits until a run is complete or has a matching line.
+    pub async fn show(&self, call: &Call, runs: Vec<Run>, timeout: f64) -> Result<Reply> {
+        let watches = call.look_at(runs, self.until.pace()).await;
+        let mut untils = vec![self.until.clone(); watches.len()];
+        let text = |transcript: &Transcript| Ok(transcript.text());
+        let each = untils.iter_mut().zip(&watches);
+        let waits: FuturesUnordered<_> =
+            each.map(|(until, watch)| until.reached(call, watch.clone(), text)).collect();
+        let reached = waits.take(if self.all { watches.len() } else { 1 }).try_collect::<()>();
+        let describe = || {
+            let ended = watches.iter().filter(|watch| watch.run().complete).count();
+            format!("{ended} of {} runs have ended", watches.len())
+        };
+        call.wait(call.timeout(Some(timeout)), describe, reached).await.transpose()?;
+
+        let mut seen = Vec::new();
+        for (watch, until) in watches.iter().zip(&mut untils) {
+            let mut progress = watch.progress();
+            if progress.run.complete {
+                progress = call.work.with_notebook_saved(progress).await;
+            }
+            until.search(call, &progress.run, text)?;
+            seen.push((progress, &*until));
+        }
+        let counts = view::run::counts(seen.iter().map(|(it, _)| (view::run::status(it), 1)));
+        let mut reply = json!({"counts": counts, "runs": null});
+        add(&mut reply, json!({"next": self.next(call, &seen)}));
+        reply["runs"] = rows(call, &seen, Room::beside(&reply, None))?.into();
+        Ok(Reply::new(reply))
     }
-    let until = going.first()?.1.argument();
-    let ids: Value = going.iter().map(|(progress, _)| progress.run.id.as_str()).collect();
-    let timeout = call.work.settings.wait.as_secs_f64();
-    Some(format!("colab_run_status run_ids={ids} timeout={timeout}{until}"))
+
+    /// Names the runs that have yet to match; when all have, those that have yet to end.
+    fn next(&self, call: &Call, seen: &[(Progress, &Until)]) -> Option<String> {
+        let mut going: Vec<_> = seen.iter().filter(|(it, _)| !it.run.complete).collect();
+        if going.iter().any(|(_, until)| until.found.is_none()) {
+            going.retain(|(_, until)| until.found.is_none());
+        }
+        let until = going.first()?.1.argument();
+        let ids: Value = going.iter().map(|(progress, _)| progress.run.id.as_str()).collect();
+        let all = if self.all { " all=true" } else { "" };
+        let timeout = call.work.settings.wait.as_secs_f64();
+        Some(format!("colab_run_status run_ids={ids}{all} timeout={timeout}{until}"))
+    }
 }
 
 /// Every run has a row. The short ones stay whole, and the long share what is left.
-fn rows(call: &Call, all: &[(Progress, &Until)], mut room: Room) -> Result<Vec<Value>> {
+fn rows(call: &Call, seen: &[(Progress, &Until)], mut room: Room) -> Result<Vec<Value>> {
     let mut rows = Vec::new();
-    for (progress, until) in all {
+    for (progress, until) in seen {
         let mut row = view::run::row(progress, &call.work.runs.transcript(&progress.run)?)?;
         add(&mut row, until.fields());
         rows.push(row);
@@ -61,7 +74,7 @@ fn rows(call: &Call, all: &[(Progress, &Until)], mut room: Room) -> Result<Vec<V
     let mut by_size: Vec<&mut Value> = rows.iter_mut().collect();
     by_size.sort_by_cached_key(|row| room.size(row));
     for (done, row) in by_size.into_iter().enumerate() {
-        view::run::fit_row(row, room.resized(room.bytes() / (all.len() - done)).less(1));
+        view::run::fit_row(row, room.resized(room.bytes() / (seen.len() - done)).less(1));
         room = room.less(room.size(row) + 1);
     }
     Ok(rows)

@@ -77,6 +77,9 @@ pub fn write_unless_changed(path: &Path, content: &[u8], expected: Option<&[u8]>
         if !holds(&target, expected)? {
             return Ok(false);
         }
+        // Those who lock the file must not build on a version that may be taken back.
+        #[cfg(target_os = "linux")]
+        let _ = staged.as_file().try_lock();
         if !exchange(staged.path(), &target) {
             return Ok(staged.persist(target).map(|_| true)?);
         }
@@ -84,7 +87,7 @@ pub fn write_unless_changed(path: &Path, content: &[u8], expected: Option<&[u8]>
         if holds(staged.path(), expected).unwrap_or(false) {
             return Ok(true);
         }
-        match holds(&target, content)? {
+        match holds(&target, content).unwrap_or(true) {
             true => Ok(staged.persist(target).map(|_| false)?),
             // The other writer has already saved again, and that is its latest.
             false => Ok(false),

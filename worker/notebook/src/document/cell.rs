@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::format::Format;
-use super::json::Json;
+use super::json::{self, Json, Member};
 use super::piece::Piece;
 use super::source;
 
@@ -97,8 +97,17 @@ impl Cell {
 
     /// The outputs in format 4, with each text in one string, as a kernel sends them.
     pub fn outputs(&self) -> Vec<Value> {
-        let stored = list(self.piece.value(&["outputs"]));
-        stored.into_iter().map(|output| self.format.loaded(output)).collect()
+        let raw = self.piece.raw(&["outputs"]).unwrap_or_default();
+        let json = Json::of(raw);
+        let member = |Member { name, value, .. }| {
+            let is_printed = self.format == Format::V4 && name == "text";
+            let printed = is_printed.then(|| json::joined(&raw[value.clone()])).flatten();
+            (name, printed.map_or_else(|| json::value(&raw[value]), Value::from))
+        };
+        let spans = json.array(&(0..raw.len())).unwrap_or_default();
+        let outputs =
+            spans.iter().map(|span| json.object(span).into_iter().flat_map(|it| it.members));
+        outputs.map(|members| self.format.loaded(members.map(member).collect())).collect()
     }
 
     /// How many outputs it has, and the name of the exception among them, without loading any.
@@ -140,6 +149,8 @@ impl Cell {
     }
 
     pub(super) fn set_outputs(&mut self, outputs: Vec<Value>, execution_count: Option<u64>) {
+        // The old outputs go first, so that the two are never in memory together.
+        self.piece.set_raw("outputs", "[]");
         self.piece.set(&[self.format.count_key()], &execution_count.into());
         let stored = outputs.into_iter().map(|output| self.format.stored(output));
         let raw =

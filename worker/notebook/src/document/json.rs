@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::Deserializer as _;
-use serde::de::{MapAccess, Visitor};
+use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Value};
 
@@ -115,6 +115,11 @@ impl<'a> Json<'a> {
 /// A lone surrogate, which Python writes and Rust cannot hold, reads as U+FFFD.
 pub(super) fn string(raw: &str) -> Option<String> {
     Deserializer::from_str(raw).deserialize_bytes(LossyString).ok()
+}
+
+/// A list of strings as one, with no more than a line held beside it.
+pub(super) fn joined(raw: &str) -> Option<String> {
+    Deserializer::from_str(raw).deserialize_seq(Joined).ok().flatten()
 }
 
 /// Any checked value. A number that JSON or a float cannot hold reads as its spelling.
@@ -226,6 +231,21 @@ impl<'de> Visitor<'de> for Pairs {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         std::iter::from_fn(|| map.next_entry().transpose()).collect()
+    }
+}
+
+struct Joined;
+
+impl<'de> Visitor<'de> for Joined {
+    type Value = Option<String>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut lines: A) -> Result<Self::Value, A::Error> {
+        let raws = std::iter::from_fn(|| lines.next_element::<&RawValue>().transpose());
+        raws.map(|raw| raw.map(|raw| string(raw.get()))).collect()
     }
 }
 

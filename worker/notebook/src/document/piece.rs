@@ -83,7 +83,8 @@ impl Piece {
     pub fn set_raw(&mut self, name: &str, raw: &str) {
         if let Some(old) = self.object.get(name).cloned() {
             self.object.shift(old.end, raw.len() as isize - old.len() as isize);
-            return self.text.replace_range(old, raw);
+            self.text = [&self.text[..old.start], raw, &self.text[old.end..]].concat();
+            return;
         }
         let (layout, members) = (self.layout(), &self.object.members);
         let (member, comma) = (layout.key(name) + raw, layout.comma(0));
@@ -124,7 +125,7 @@ impl Piece {
     }
 
     fn splice(&mut self, span: Span, new: &str) {
-        self.text.replace_range(span, new);
-        *self = Self::new(std::mem::take(&mut self.text), &self.step);
+        let text = [&self.text[..span.start], new, &self.text[span.end..]].concat();
+        *self = Self::new(text, &self.step);
     }
 }

@@ -1,6 +1,7 @@
 //! One writer of a notebook at a time, with no lock file in the user's folder.
 
 use std::fs::File;
+use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
@@ -38,9 +39,8 @@ impl Lock {
         let Some(ours) = FileLock::try_exclusive(ours)? else { return Ok(None) };
         let mut lock = Self { notebook: None, _ours: ours };
         let Some(path) = notebook.filter(|path| path.is_file()) else { return Ok(Some(lock)) };
-        // This also refuses a read-only notebook, which a rename would replace.
-        let file = match File::options().write(true).open(path) {
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        let file = match open_to_write(path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             other => other.map_err(|cause| Error::io("write", path, cause))?,
         };
         Ok(lock.hold(file, path).then_some(lock))
@@ -65,6 +65,14 @@ impl Lock {
     fn hold(&mut self, _file: File, _path: &Path) -> bool {
         true
     }
+}
+
+/// Refuses a read-only notebook, even to root. A rename would replace it.
+fn open_to_write(path: &Path) -> std::io::Result<File> {
+    if path.metadata()?.permissions().readonly() {
+        return Err(std::io::Error::new(ErrorKind::PermissionDenied, "it is read-only"));
+    }
+    File::options().write(true).open(path)
 }
 
 impl Drop for Lock {

@@ -7,6 +7,8 @@ drops unknown types the same request may come inside a comm, whose answers every
 from __future__ import annotations
 
 import asyncio
+import atexit
+import shutil
 import traceback
 from typing import Any, Callable
 
@@ -36,12 +38,16 @@ def attach(kernel: Any, private: str, given: Json) -> Json:
         kernels.adopt(allocation, name, kernel_id)
     if private not in _attached:
         _attached[private] = Operations(allocation)
-        _register(kernel, given["package"], _attached[private])
+        _register(kernel, given["package"], _attached[private], allocation)
     return {"state": "ready", **_attached[private].status()}
 
 
-def _register(kernel: Any, message_type: str, operations: Operations) -> None:
+def _register(
+    kernel: Any, message_type: str, operations: Operations, allocation: Allocation
+) -> None:
     def begin(request: Json, message: Json, send: Send) -> None:
+        if request.get("operation") == "leave":
+            atexit.register(_clear, allocation)
         # The kernel handles one message at a time, so a long poll must not hold its handler.
         task = asyncio.ensure_future(_answer(operations, request, message["buffers"], send))
         _tasks.add(task)
@@ -62,6 +68,13 @@ def _register(kernel: Any, message_type: str, operations: Operations) -> None:
     kernel.shell_handlers[message_type] = on_request
     kernel.comm_manager.register_target(message_type, on_comm)
     _keep_quiet(kernel, message_type)
+
+
+def _clear(allocation: Allocation) -> None:
+    """Leaves nothing on a machine that is to stay. This kernel is the last of ours to end."""
+    for kernel in kernels.folders(allocation):
+        kernels.dismiss_keeper(kernel)
+    shutil.rmtree(allocation.folder, ignore_errors=True)
 
 
 def _keep_quiet(kernel: Any, message_type: str) -> None:

@@ -1,6 +1,8 @@
 //! The one HTTP client. WebSockets are upgraded through it, so both honour
 //! `HTTPS_PROXY`, `NO_PROXY` and the system's roots.
 
+mod link;
+
 use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -8,6 +10,7 @@ use std::time::Duration;
 use reqwest::{Client, ClientBuilder, redirect};
 use url::{Host, Url};
 
+pub use self::link::{Link, token};
 use crate::{Code, Error, Result};
 
 /// Colab's runtime proxy often needs more than 5 s for a first connection.
@@ -20,14 +23,18 @@ const KEEP_IDLE: Duration = Duration::from_secs(15);
 /// roots would slow every start. It follows no redirect, since our tokens
 /// travel in headers that a redirect would carry to another host.
 pub fn client(url: &Url) -> Result<&'static Client> {
-    static DIRECT: OnceLock<Result<Client>> = OnceLock::new();
     static GENERAL: OnceLock<Result<Client>> = OnceLock::new();
-    let client = if url.scheme() == "http" && is_loopback(url) {
+    if url.scheme() == "http" && is_loopback(url) {
         // A proxy would read the token, and could not reach our loopback anyway.
-        DIRECT.get_or_init(|| build(Client::builder().no_proxy().tls_certs_only([])))
-    } else {
-        GENERAL.get_or_init(|| build(Client::builder()))
-    };
+        return direct_client();
+    }
+    GENERAL.get_or_init(|| build(Client::builder())).as_ref().map_err(Error::clone)
+}
+
+/// The client for plain HTTP that must not go through a proxy.
+pub fn direct_client() -> Result<&'static Client> {
+    static DIRECT: OnceLock<Result<Client>> = OnceLock::new();
+    let client = DIRECT.get_or_init(|| build(Client::builder().no_proxy().tls_certs_only([])));
     client.as_ref().map_err(Error::clone)
 }
 

@@ -1,6 +1,7 @@
 //! A client for a Jupyter server: its kernels over HTTP, and a kernel's
 //! channels over a WebSocket. It knows nothing of who provides the server.
 
+mod examine;
 mod frame;
 mod server;
 mod socket;

@@ -1,5 +1,6 @@
 //! The HTTP side of a Jupyter server.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
@@ -30,6 +31,11 @@ pub enum Access {
 }
 
 impl Access {
+    pub fn token(&self) -> &Secret {
+        let (Self::Token(token) | Self::Header { token, .. }) = self;
+        token
+    }
+
     pub fn forget(&mut self) {
         let (Self::Token(token) | Self::Header { token, .. }) = self;
         *token = Secret::new("");
@@ -40,6 +46,12 @@ impl Access {
 pub struct Server {
     pub url: Url,
     pub access: Access,
+    /// The kind of kernel to start. Unset, the server's default.
+    #[serde(default)]
+    pub kernelspec: Option<String>,
+    /// It speaks plain HTTP on our own network, so no proxy is to be used.
+    #[serde(default)]
+    pub direct: bool,
 }
 
 #[derive(Debug)]
@@ -68,13 +80,13 @@ impl From<reqwest::Error> for Error {
 }
 
 #[derive(Deserialize)]
-struct Kernel {
-    id: String,
+pub(crate) struct Kernel {
+    pub id: String,
 }
 
 impl Server {
     pub fn new(url: Url, access: Access) -> Self {
-        Self { url, access }
+        Self { url, access, kernelspec: None, direct: false }
     }
 
     /// Succeeds if the server answers and accepts the token.
@@ -89,10 +101,11 @@ impl Server {
         Ok(kernels.into_iter().map(|kernel| kernel.id).collect())
     }
 
-    /// Starts a kernel of the server's default kind and returns its id.
+    /// Starts a kernel and returns its id.
     pub async fn start_kernel(&self) -> Result<String, Error> {
         let request = self.request(Method::POST, &["api", "kernels"])?;
-        let response = send(request.json(&serde_json::json!({}))).await?;
+        let kind: BTreeMap<_, _> = self.kernelspec.iter().map(|name| ("name", name)).collect();
+        let response = send(request.json(&kind)).await?;
         Ok(response.json::<Kernel>().await?.id)
     }
 
@@ -147,21 +160,31 @@ impl Server {
         Ok(Socket::new(response.upgrade().await?, session).await)
     }
 
-    fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Error> {
+    pub(crate) fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Error> {
         let mut url = self.url.clone();
         url.path_segments_mut()
             .map_err(|()| Error::Failed("the server's URL cannot have a path".to_owned()))?
             .pop_if_empty()
             .extend(path);
+        let client =
+            if self.direct { base::http::direct_client() } else { base::http::client(&url) };
+        let client = client.map_err(|error| Error::Failed(error.to_string()))?;
+        let mut request = client.request(method.clone(), url).timeout(REQUEST_TIMEOUT);
+        if matches!(self.access, Access::Token(_)) && method != Method::GET {
+            // A server that has no token wants a cookie and a header that agree.
+            let proof = base::random_id();
+            request = request.header(header::COOKIE, format!("_xsrf={proof}"));
+            request = request.header("x-xsrftoken", proof);
+        }
         let (name, value) = match &self.access {
+            Access::Token(token) if token.expose().is_empty() => return Ok(request),
             Access::Token(token) => ("authorization", format!("token {}", token.expose())),
             Access::Header { name, token } => (name.as_str(), token.expose().to_owned()),
         };
         let mut value = HeaderValue::try_from(value)
             .map_err(|_| Error::Failed("the server's token is not valid in a header".to_owned()))?;
         value.set_sensitive(true);
-        let client = base::http::client(&url).map_err(|error| Error::Failed(error.to_string()))?;
-        Ok(client.request(method, url).header(name, value).timeout(REQUEST_TIMEOUT))
+        Ok(request.header(name, value))
     }
 }
 

@@ -1,9 +1,11 @@
 use std::collections::BTreeMap;
 
 use base::{Code, Error, Result};
+use futures_util::future::join_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
+use store::Session;
 
 use super::call::LOOK_WITHIN;
 use super::{Call, Effect, Tool};
@@ -31,15 +33,24 @@ impl Tool for Sessions {
             }
             let listing = listings[&session.provider].as_ref().map_err(Error::clone);
             let compared = listing.and_then(|listing| sessions.compare(&session, listing));
-            let mut view = view::session::full(compared.as_ref().unwrap_or(&session));
-            view["active"] = json!(
-                compared.as_ref().ok().map(|it| it.runtime.is_some() && it.gone_at.is_none())
-            );
-            add(&mut view, json!({"active_error": compared.err()}));
-            views.push(view);
+            views.push(describe(session, compared));
         }
-        Ok(Reply::new(views.into()))
+        Ok(Reply::new(join_all(views).await.into()))
     }
+}
+
+async fn describe(session: Session, compared: Result<Session>) -> Value {
+    let mut view = view::session::full(compared.as_ref().unwrap_or(&session));
+    let active = match compared.map(|it| (it.gone_at, it.runtime)) {
+        // A borrowed server is listed for as long as we use it, so only its answer says more.
+        Ok((None, Some(runtime))) if runtime.traits.borrowed => {
+            within_time(runtime.server.examine()).await.map(|_| true)
+        }
+        listed => listed.map(|(gone_at, runtime)| runtime.is_some() && gone_at.is_none()),
+    };
+    view["active"] = json!(active.as_ref().ok());
+    add(&mut view, json!({"active_error": active.err()}));
+    view
 }
 
 /// Bounds a look at a provider's listing.

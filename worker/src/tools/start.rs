@@ -1,7 +1,8 @@
 use std::path::Path;
 
 use base::{Error, Result, settings};
-use providers::{Hardware, Provider};
+use providers::jupyter::Address;
+use providers::{Hardware, Options, Provider};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -13,6 +14,8 @@ use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::view::{self, add};
 use crate::work::{StartRequest, remote_path};
+
+const IN_THE_CLEAR: &str = "This is plain HTTP: anyone on the way can read the token and the work.";
 
 /// Start a named session on a runtime, which bills until colab_stop. If the reply is `pending`,
 /// repeat the call to join it; that never allocates twice. With no `packages` or `setup`, those of
@@ -26,8 +29,12 @@ pub struct Start {
     machine: Machine,
     /// An endpoint from colab_capacity: use that runtime instead of allocating one.
     attach: Option<String>,
-    /// For local: the folder to serve as /content.
+    /// For local and slurm: the folder to serve as /content.
     root: Option<String>,
+    /// For jupyter: the server's link as pasted. On an existing session, points it anew and keeps its work.
+    url: Option<String>,
+    /// That server's token, unless `url` has it.
+    token: Option<String>,
     /// A folder inside /content, made now: the default for sync, commands and cells.
     workdir: Option<String>,
     /// Names from COLAB_MCP_SECRETS for `packages` and `setup`.
@@ -47,9 +54,12 @@ impl Tool for Start {
     async fn call(self, call: &Call) -> Result<Reply> {
         let work = &call.work;
         let timeout = call.timeout(self.wait.timeout);
-        let (provider_name, provider) = call.provider(self.machine.provider.as_deref())?;
+        let address = Address::parse(self.url.as_deref(), self.token.as_deref())?;
+        let implied = address.as_ref().map(|_| Address::PROVIDER);
+        let (provider_name, provider) =
+            call.provider(self.machine.provider.as_deref().or(implied))?;
         let request = StartRequest {
-            wish: self.wish(call, provider.as_ref())?,
+            wish: self.wish(call, provider.as_ref(), address)?,
             recall_setup: !self.machine.has_setup() && self.attach.is_none(),
             name: self.session,
             provider: provider_name,
@@ -70,7 +80,7 @@ impl Tool for Start {
 }
 
 impl Start {
-    fn wish(&self, call: &Call, provider: &dyn Provider) -> Result<Wish> {
+    fn wish(&self, call: &Call, provider: &dyn Provider, address: Option<Address>) -> Result<Wish> {
         if self.session.trim().is_empty() || self.session.contains(char::is_control) {
             return Err(Error::invalid("`session` must be visible text on one line"));
         }
@@ -94,6 +104,7 @@ impl Start {
             workdir: self.workdir.as_deref().map(|folder| remote_path(None, folder)).transpose()?,
             secrets: self.secrets.clone(),
             idle_limit: self.idle_minutes.map_or(idle_default, settings::idle_limit),
+            options: Options { jupyter: address, ..wish.options },
             ..wish
         })
     }
@@ -103,14 +114,17 @@ fn started(session: &Session) -> serde_json::Value {
     let wish = &session.wish;
     let asked = wish.hardware.get(session.refusals.len());
     let given = session.runtime.as_ref().map(|runtime| &runtime.hardware);
-    let differs = |(asked, given): &(&Hardware, &Hardware)| {
-        asked.accelerator != given.accelerator || (asked.high_memory && !given.high_memory)
-    };
+    let differs = |(asked, given): &(&Hardware, &Hardware)| !asked.is_met_by(given);
+    let other_hardware = asked.zip(given).filter(differs);
+    let in_the_clear = session.runtime.as_ref().filter(|runtime| {
+        runtime.traits.borrowed && !base::http::is_confidential(&runtime.server.url)
+    });
+    let warning = other_hardware
+        .map(|(asked, given)| format!("{asked} was asked for, but {given} was delivered."))
+        .or(in_the_clear.map(|_| IN_THE_CLEAR.to_owned()));
     let mut reply = view::session::full(session);
     let more = json!({
-        "warning": asked.zip(given).filter(differs).map(|(asked, given)| {
-            format!("{asked} was asked for, but {given} was delivered.")
-        }),
+        "warning": warning,
         "refusals": (!session.refusals.is_empty()).then_some(&session.refusals),
         "packages": (!wish.packages.is_empty()).then_some(&wish.packages),
         "setup": (!wish.setup.is_empty()).then_some(&wish.setup),

@@ -1,4 +1,4 @@
-use base::time::Timestamp;
+use base::time::{self, Timestamp};
 use runtime::Lease;
 use serde_json::{Value, json};
 use store::{Phase, Session};
@@ -59,7 +59,16 @@ pub fn full(session: &Session) -> Value {
         "idle_minutes": wish.idle_limit.map(|limit| limit.as_secs_f64() / 60.0),
     });
     add(&mut view, more);
+    add(&mut view, json!({"ends_at": session.traits().ends_at, "loss": session.loss}));
+    add(&mut view, json!({"seconds_left": seconds_left(session)}));
+    add(&mut view, session.traits().details.into());
     view
+}
+
+/// Until the provider takes a live runtime back, if it has said when.
+pub fn seconds_left(session: &Session) -> Option<u64> {
+    let is_live = session.gone_at.is_none() && session.phase != Phase::Ended;
+    session.traits().ends_at.filter(|_| is_live).map(|end| time::until(end).as_secs())
 }
 
 pub fn brief(session: &Session) -> Value {
@@ -67,6 +76,8 @@ pub fn brief(session: &Session) -> Value {
         json!({"name": session.name, "status": status(session), "provider": session.provider});
     let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
     add(&mut view, json!({"hardware": hardware, "units_per_hour": session.units_per_hour}));
+    let cause = session.loss.as_ref().map(|loss| &loss.cause);
+    add(&mut view, json!({"seconds_left": seconds_left(session), "cause": cause}));
     view
 }
 
@@ -87,7 +98,7 @@ pub fn lease(session: &Session, lease: &Lease, expires_at: Timestamp) -> Value {
         "lease_expires_at": expires_at,
     });
     if lease.issue {
-        let now = base::time::now();
+        let now = time::now();
         add(&mut view, json!({"observations": 1, "observed_at": now, "heartbeat": "background"}));
     }
     view

@@ -29,6 +29,9 @@ impl Work {
         for hardware in &wish.hardware {
             provider.check(&wish.request(&name, &self.sessions.project, hardware))?;
         }
+        if let Some(session) = self.to_readdress(&name, &provider_name, &wish)? {
+            return self.sessions.readdress(&session, &wish.options).await;
+        }
         let history = self.sessions.store.read(|tables| tables.sessions_named(&name, HISTORY))?;
         let worked_here =
             |it: &&Session| it.ready_at.is_some() && it.project == self.sessions.project;
@@ -50,12 +53,30 @@ impl Work {
         let session = self.sessions.store.write(Durability::Synced, |tables| {
             match tables.sessions_named(&new.name, 1)?.pop() {
                 Some(last) if is_repeat(&last, &new) => Ok(last),
-                Some(last) if last.phase != Phase::Ended => Err(in_use(&last)),
+                Some(last) if last.phase != Phase::Ended => Err(in_use(&last, &new)),
                 _ => tables.insert(&new).map(|()| new),
             }
         })?;
         self.wake_duties();
         Ok(session)
+    }
+
+    /// The session that this request gives a new address, if it is such a request.
+    fn to_readdress(&self, name: &str, provider: &str, wish: &Wish) -> Result<Option<Session>> {
+        let has_machine = |it: &Session| matches!(it.phase, Phase::SettingUp | Phase::Ready);
+        let last = self.sessions.store.read(|tables| tables.sessions_named(name, 1))?.pop();
+        let last = last.filter(|it| it.provider == provider && has_machine(it));
+        let Some(last) = last.filter(|_| wish.options.jupyter.is_some()) else { return Ok(None) };
+        let had = &last.wish;
+        let asks_no_more = (wish.packages.is_empty() || wish.packages == had.packages)
+            && (wish.setup.is_empty() || wish.setup == had.setup)
+            && (wish.workdir.is_none() || wish.workdir == had.workdir)
+            && [None, had.idle_limit, self.settings.idle_release].contains(&wish.idle_limit);
+        if asks_no_more {
+            return Ok(Some(last));
+        }
+        let message = format!("session `{name}` exists, and only its `url` and `token` can change");
+        Err(Error::new(Code::SessionExists, message).with("session", name))
     }
 
     /// Waits for a start to end. Dropping the future ends only the wait.
@@ -85,12 +106,14 @@ fn is_repeat(last: &Session, new: &Session) -> bool {
     unheard && last.provider == new.provider && last.wish == new.wish
 }
 
-fn in_use(session: &Session) -> Error {
+fn in_use(session: &Session, new: &Session) -> Error {
     let state = match session.phase {
         Phase::Ready => "exists",
         Phase::Saving | Phase::Stopping => "is still being stopped",
         _ => "is being started with other arguments",
     };
+    let is_same = session.provider == new.provider && session.wish == new.wish;
     Error::new(Code::SessionExists, format!("session `{}` {state}", session.name))
         .with("session", &session.name)
+        .with("same_arguments", is_same)
 }

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use base::time::{self, Timestamp};
 use base::{Code, Error};
+use providers::jupyter::Address;
 use providers::{Hardware, Loss, Options, Owner, Request, Runtime, Traits};
 use serde::{Deserialize, Serialize};
 
@@ -173,6 +174,12 @@ impl Session {
 
     pub fn traits(&self) -> Traits {
         self.runtime.as_ref().map(|runtime| runtime.traits.clone()).unwrap_or_default()
+    }
+
+    /// Drops the tokens of a session that has ended: they are of no more use to it.
+    pub fn forget_tokens(&mut self) {
+        self.runtime.iter_mut().for_each(|runtime| runtime.server.access.forget());
+        self.wish.options.jupyter.iter_mut().for_each(Address::forget_token);
     }
 
     pub fn begin_stop(&mut self, reason: &str, force: bool) {

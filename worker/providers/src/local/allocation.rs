@@ -4,7 +4,6 @@
 //! folders finds every server, whichever process was killed at whichever step.
 
 use std::fs::File;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -55,13 +54,7 @@ impl<'a> Allocation<'a> {
 
     /// Every allocation that has a folder, alive or not.
     pub fn all(settings: &'a Settings) -> Result<Vec<Self>> {
-        let home = home(settings);
-        let entries = home.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
-        let entries = match entries {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
-            other => other.map_err(|cause| Error::io("list", &home, cause))?,
-        };
-        let names = entries.iter().filter_map(|entry| entry.file_name().into_string().ok());
+        let names = super::names_in(&home(settings))?.into_iter();
         Ok(names.filter_map(|name| Self::for_key(settings, &name).ok()).collect())
     }
 

@@ -22,8 +22,8 @@ pub const PACKAGES: [&str; 7] = [
     "numpy",
     "pip",
 ];
-const FIRST_IMPORTS: &str =
-    "import jupyter_server.serverapp, ipykernel.kernelapp, matplotlib.pyplot";
+pub const FIRST_IMPORTS: &str =
+    "import jupyter_server.serverapp, jupyterlab.labapp, ipykernel.kernelapp, matplotlib.pyplot";
 const STEP_LIMIT: Duration = Duration::from_secs(20 * 60);
 const LOCK_RETRY: Duration = Duration::from_millis(100);
 const HINT: &str = "Mend the cause and start again, or set COLAB_MCP_PYTHON to an interpreter \

@@ -6,7 +6,8 @@ mod hold;
 pub(crate) mod log;
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use self::allocation::Allocation;
 use self::environment::Environment;
-pub(crate) use self::environment::PACKAGES;
+pub(crate) use self::environment::{FIRST_IMPORTS, PACKAGES};
 use crate::provider::Report;
 use crate::{
     Accelerator, AllocateError, Capacity, Hardware, Listing, Owner, Provider, Request, Runtime,
@@ -81,7 +82,7 @@ impl Provider for Local {
 
     fn check(&self, request: &Request) -> Result<()> {
         if request.hardware == CPU {
-            return Ok(());
+            return request.options.only_for("local");
         }
         let message = format!("the local provider cannot allocate {}", request.hardware);
         Err(Error::new(Code::NotSupported, message).with_hint(
@@ -162,6 +163,15 @@ fn home(settings: &Settings) -> PathBuf {
 
 pub(crate) fn environment(settings: &Settings) -> Environment {
     Environment::at(home(settings).join("environment"))
+}
+
+/// The names in a folder of records, which is made with the first of them.
+pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let entries = match folder.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
+        other => other.map_err(|cause| Error::io("list", folder, cause))?,
+    };
+    Ok(entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect())
 }
 
 /// A name that a person can recognise, and that differs for every session,

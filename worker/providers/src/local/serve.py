@@ -121,6 +121,9 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
         def write_server_info_file(self) -> None:
             """Keeps the token out of the folder that kernels are told about."""
 
+        def write_browser_open_files(self) -> None:
+            """These hold the token too."""
+
         def _find_http_port(self) -> None:
             """The port is ours already."""
 
@@ -134,6 +137,7 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
     # Output is read from journals, so a replay buffer would only grow.
     config.MappingKernelManager.buffer_offline_messages = False
     config.ZMQChannelsWebsocketConnection.limit_rate = False
+    has_lab = importlib.util.find_spec("jupyterlab") is not None
     address, port = listener.getsockname()
     config.ServerApp.update(
         # A node is reached under names that it cannot know. The token guards it.
@@ -143,12 +147,18 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
         ip=address,
         kernel_spec_manager_class=OwnKernelOnly,
         log_level="WARN",
-        no_browser_open_file=True,
         open_browser=False,
         port=port,
         root_dir=os.environ["COLAB_MCP_ROOT"],
-        terminals_enabled=False,
+        terminals_enabled=has_lab,
     )
+    if has_lab:
+        config.ServerApp.jpserver_extensions = {
+            "jupyterlab": True,
+            "jupyter_server_terminals": True,
+            "notebook_shim": True,
+        }
+        config.LabApp.update(extension_manager="readonly", log_level="WARN")
     server = Server.instance(config=config)
     server.initialize(argv=[], find_extensions=False)
     server.start()

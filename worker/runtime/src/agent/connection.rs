@@ -29,6 +29,10 @@ pub struct Connection {
     /// Set if the way to the kernel drops our message type.
     comm: OnceLock<String>,
     reader: AbortOnDropHandle<()>,
+    /// The server that it was opened to. A borrowed runtime can be given another.
+    url: Option<String>,
+    /// Whether secrets may go this way, whatever has become of the session since.
+    pub is_vouched: bool,
 }
 
 pub enum Failure {
@@ -49,11 +53,23 @@ pub struct Attached {
 }
 
 impl Connection {
-    pub fn new(socket: Socket) -> Self {
+    pub fn new(socket: Socket, session: &Session) -> Self {
         let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
         let outgoing = socket.sender();
         let reader = AbortOnDropHandle::new(tokio::spawn(read(socket, waiting.clone())));
-        Self { outgoing, waiting, comm: OnceLock::new(), reader }
+        let (url, is_vouched) = (url(session).map(str::to_owned), !session.traits().unvouched);
+        Self { outgoing, waiting, comm: OnceLock::new(), reader, url, is_vouched }
+    }
+
+    /// Whether the session is still at the address, and the standing, that this was opened for.
+    pub fn serves(&self, session: &Session) -> bool {
+        self.url.as_deref() == url(session) && self.is_vouched != session.traits().unvouched
+    }
+
+    /// Fails all who wait on it.
+    pub fn close(&self) {
+        self.reader.abort();
+        locked(&self.waiting).take();
     }
 
     pub fn is_open(&self) -> bool {
@@ -185,8 +201,7 @@ impl Connection {
             answer.await.map_err(|_| Failure::Lost("the connection to the runtime broke"))
         };
         tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| {
-            self.reader.abort();
-            locked(&self.waiting).take();
+            self.close();
             Err(Failure::Lost("the runtime stopped answering"))
         })
     }
@@ -200,6 +215,10 @@ impl From<Failure> for Error {
         };
         Error::new(Code::NotSubmitted, message)
     }
+}
+
+pub fn url(session: &Session) -> Option<&str> {
+    session.runtime.as_ref().map(|runtime| runtime.server.url.as_str())
 }
 
 async fn read(mut socket: Socket, waiting: Waiting) {

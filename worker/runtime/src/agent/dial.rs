@@ -3,25 +3,52 @@
 use std::time::Duration;
 
 use base::{Code, Error, Result, time};
-use jupyter::{Server, Socket};
+use jupyter::Server;
 use store::{Durability, Phase, Session};
 
-use super::connection::Connection;
+use super::connection::{Connection, url};
 use crate::{Sessions, usable};
 
 const RENEW_EARLY: Duration = Duration::from_secs(300);
+const LOOK_FOR_A_MOVE: Duration = Duration::from_millis(250);
 
 /// Connects with what is stored, and changes none of it.
 pub async fn as_stored(session: &Session) -> Result<Connection> {
-    let socket = connect(session).await.map_err(unreachable)?;
-    let connection = Connection::new(socket);
+    let connection = connect(session).await.map_err(unreachable)?;
     connection.establish(session).await?;
     Ok(connection)
 }
 
 /// Connects, renewing the token and replacing the control kernel if need be.
-pub async fn dial(sessions: &Sessions, id: &str) -> Result<Connection> {
-    let mut session = usable(sessions.get(id)?)?;
+pub async fn dial(sessions: &Sessions, id: &str, is_leaving: bool) -> Result<Connection> {
+    loop {
+        let session = usable(sessions.get(id)?)?;
+        // A dead tunnel may hang, and must not keep callers from the new one.
+        tokio::select! {
+            dialled = dial_once(sessions, session.clone(), is_leaving) => return dialled,
+            moved = moved(sessions, &session), if session.traits().borrowed => moved?,
+        }
+    }
+}
+
+async fn moved(sessions: &Sessions, from: &Session) -> Result<()> {
+    while url(&sessions.get(&from.id)?) == url(from) {
+        tokio::time::sleep(LOOK_FOR_A_MOVE).await;
+    }
+    Ok(())
+}
+
+async fn dial_once(
+    sessions: &Sessions,
+    mut session: Session,
+    is_leaving: bool,
+) -> Result<Connection> {
+    let id = &session.id.clone();
+    // A follower that came back now would start a kernel that nobody is left to shut down.
+    let is_staying = session.spare_runtime || session.traits().borrowed;
+    if session.phase == Phase::Stopping && is_staying && !is_leaving {
+        return Err(Error::new(Code::AssignmentGone, "its session was stopped"));
+    }
     let expiry = session.runtime.as_ref().and_then(|runtime| runtime.token_expires_at);
     if expiry.is_some_and(|expiry| time::until(expiry) < RENEW_EARLY) {
         // If the provider cannot be asked just now, the old token may still do.
@@ -31,12 +58,12 @@ pub async fn dial(sessions: &Sessions, id: &str) -> Result<Connection> {
         Some(_) => connect(&session).await,
         None => connect_anew(sessions, &session).await?,
     };
-    let socket = match first {
-        Ok(socket) => socket,
+    let connection = match first {
+        Ok(connection) => connection,
         Err(cause) => recover(sessions, &session, cause).await?,
     };
 
-    let (connection, session) = (Connection::new(socket), sessions.get(id)?);
+    let session = sessions.get(id)?;
     let attached = connection.establish(&session).await?;
     if session.phase == Phase::Connecting {
         sessions.update(id, Durability::Lazy, |session| {
@@ -50,7 +77,11 @@ pub async fn dial(sessions: &Sessions, id: &str) -> Result<Connection> {
 
 /// An expired token, a missing kernel and a lost machine all fail alike. Only
 /// the provider's listing tells them apart.
-async fn recover(sessions: &Sessions, session: &Session, cause: jupyter::Error) -> Result<Socket> {
+async fn recover(
+    sessions: &Sessions,
+    session: &Session,
+    cause: jupyter::Error,
+) -> Result<Connection> {
     let session = match sessions.look_up(session).await {
         Ok(session) => usable(session)?,
         Err(error) if matches!(error.code(), Code::ProviderUnreachable) => {
@@ -58,19 +89,24 @@ async fn recover(sessions: &Sessions, session: &Session, cause: jupyter::Error) 
         }
         Err(error) => return Err(error),
     };
-    let kernels = server(&session).map_err(unreachable)?.kernels().await.map_err(unreachable)?;
-    let socket = match &session.control_kernel {
+    let (server, is_borrowed) = (server(&session).map_err(unreachable)?, session.traits().borrowed);
+    // No provider can speak for a borrowed server, so its caller has to know what to mend.
+    let kernels = match is_borrowed {
+        true => server.examine().await?,
+        false => server.kernels().await.map_err(unreachable)?,
+    };
+    let connection = match &session.control_kernel {
         Some(kernel) if kernels.contains(kernel) => connect(&session).await,
         _ => connect_anew(sessions, &session).await?,
     };
-    socket.map_err(unreachable)
+    connection.map_err(if is_borrowed { no_socket } else { unreachable })
 }
 
 /// Starts a control kernel. Of processes that race, all end up on the first stored.
 async fn connect_anew(
     sessions: &Sessions,
     known: &Session,
-) -> Result<Result<Socket, jupyter::Error>> {
+) -> Result<Result<Connection, jupyter::Error>> {
     let server = server(known).map_err(unreachable)?;
     // A new session needs the user's kernel too, and both take a while to boot.
     let is_new = known.phase == Phase::Connecting && known.default_kernel.is_none();
@@ -94,14 +130,22 @@ async fn connect_anew(
     Ok(connect(&session).await)
 }
 
-async fn connect(session: &Session) -> Result<Socket, jupyter::Error> {
+async fn connect(session: &Session) -> Result<Connection, jupyter::Error> {
     let missing = || jupyter::Error::Failed("the session has no control kernel".to_owned());
-    server(session)?.connect(session.control_kernel.as_deref().ok_or_else(missing)?).await
+    let kernel = session.control_kernel.as_deref().ok_or_else(missing)?;
+    Ok(Connection::new(server(session)?.connect(kernel).await?, session))
 }
 
 pub fn server(session: &Session) -> Result<&Server, jupyter::Error> {
     let server = session.runtime.as_ref().map(|runtime| &runtime.server);
     server.ok_or_else(|| jupyter::Error::Failed("the session has no runtime yet".to_owned()))
+}
+
+/// For a borrowed server that has just answered a plain request.
+pub fn no_socket(cause: jupyter::Error) -> Error {
+    let message = format!("the server answers, but gives no connection to a kernel: {cause}");
+    Error::new(Code::JupyterTunnelDown, message)
+        .with_hint("Its tunnel or proxy must pass WebSockets, and its Python kernel must start.")
 }
 
 pub fn unreachable(cause: jupyter::Error) -> Error {

@@ -1,5 +1,6 @@
 //! Calls on a session's agent, over connections that come back by themselves.
 
+mod borrowed;
 mod connection;
 mod dial;
 mod files;
@@ -78,7 +79,9 @@ impl Agent {
         let mut pauses = RETRY_PAUSES.into_iter();
         let mut may_have_arrived = false;
         loop {
-            let error = match self.connection(operation.lane).await {
+            let error = match self.connection_for(operation.lane, operation.name == "leave").await {
+                // Every secret leaves through here, so no tool can forget this.
+                Ok(connection) if !connection.is_vouched && operation.has_secrets() => no_secrets(),
                 Ok(connection) => match connection
                     .ask(request.clone(), operation.buffers.clone(), operation.limit)
                     .await
@@ -144,20 +147,29 @@ impl Agent {
     }
 
     async fn connection(&self, lane: Lane) -> Result<Arc<Connection>> {
+        self.connection_for(lane, false).await
+    }
+
+    async fn connection_for(&self, lane: Lane, is_leaving: bool) -> Result<Arc<Connection>> {
         // Another process may have found the runtime gone or replaced.
-        usable(self.sessions.get(&self.session_id)?)?;
+        let session = usable(self.sessions.get(&self.session_id)?)?;
         let asked_at = Instant::now();
         let mut line = match lane {
             Lane::Small => self.lines.small.lock().await,
             Lane::Bulk => self.lines.bulk.lock().await,
         };
-        if let Some(connection) = line.connection.as_ref().filter(|open| open.is_open()) {
-            return Ok(connection.clone());
+        match line.connection.as_ref().filter(|open| open.is_open()) {
+            Some(connection) if connection.serves(&session) => return Ok(connection.clone()),
+            // Those who wait on the old address ask again at the new one.
+            Some(connection) => connection.close(),
+            None => {}
         }
-        if let Some((_, error)) = line.failure.as_ref().filter(|(at, _)| *at > asked_at) {
+        if let Some((_, error)) =
+            line.failure.as_ref().filter(|(at, _)| *at > asked_at && !is_leaving)
+        {
             return Err(error.clone());
         }
-        let dialled = dial::dial(&self.sessions, &self.session_id).await;
+        let dialled = dial::dial(&self.sessions, &self.session_id, is_leaving).await;
         let dialled = dialled.map(Arc::new).map_err(|error| self.noted(error));
         line.connection = dialled.as_ref().ok().cloned();
         line.failure = dialled.as_ref().err().map(|error| (Instant::now(), error.clone()));
@@ -171,4 +183,13 @@ impl Agent {
         }
         self.sessions.mark_replaced(&self.session_id).and_then(usable).err().unwrap_or(error)
     }
+}
+
+/// The refusal to give secrets to a server that only a caller vouches for.
+fn no_secrets() -> Error {
+    let message = "secrets never go to a server whose URL was given only as an argument";
+    Error::new(Code::SecretNotAvailable, message).with_hint(format!(
+        "Leave `secrets` out, or have the user set {}JUPYTER_URL to this server.",
+        base::settings::PREFIX
+    ))
 }

@@ -58,6 +58,12 @@ impl Operation {
         Self { limit: self.limit + wait, ..self }
     }
 
+    /// Secrets travel as `secrets`, among the arguments or in their `work`.
+    pub(super) fn has_secrets(&self) -> bool {
+        let given = [&self.arguments["secrets"], &self.arguments["work"]["secrets"]];
+        given.iter().any(|secrets| secrets.as_object().is_some_and(|named| !named.is_empty()))
+    }
+
     pub fn bulk(self) -> Self {
         Self { lane: Lane::Bulk, limit: BULK_PATIENCE, ..self }
     }

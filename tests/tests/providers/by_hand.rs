@@ -1,0 +1,77 @@
+//! `colab-mcp start`, `stop` and `open`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use colab_mcp_tests::process::SIGINT;
+use colab_mcp_tests::{World, json, python};
+
+use crate::servers::{Jupyter, TOKEN};
+
+#[test]
+fn a_person_starts_joins_and_stops_a_session_on_an_unlisted_provider() {
+    let world = World::local();
+    let script = "#!/bin/sh\nuntil [ -e \"$GO\" ]; do sleep 0.05; done\nexec \"$REAL\" \"$@\"\n";
+    let slow = world.write("slow-python", script);
+    fs::set_permissions(&slow, PermissionsExt::from_mode(0o755)).unwrap();
+    world.set("COLAB_MCP_PYTHON", slow).unset("COLAB_MCP_PROVIDERS");
+    world.set("REAL", python("current")).set("GO", world.work().join("go"));
+    let start = ["start", "mine", "--provider", "local", "--workdir", "w"];
+
+    let first = world.start_cli(&start);
+    first.wait_for_line("starting a Jupyter server");
+    first.signal(SIGINT);
+    assert_eq!(first.wait().status.code(), Some(130));
+    let second = world.start_cli(&start);
+    world.write("go", "");
+    let ready = second.finish().success();
+    assert!(ready.stderr.contains("connecting to the runtime"), "{ready:?}");
+    assert!(ready.stdout.contains(python("current").to_str().unwrap()), "{ready:?}");
+    assert_eq!(world.cli(&start).success().stdout, ready.stdout);
+    assert_eq!(world.processes().iter().filter(|it| it.command.contains("serve.py")).count(), 1);
+    assert!(world.cli(&start[..4]).failure().stderr.contains("session_exists"));
+    assert!(world.cli(&["open"]).failure().stderr.contains("has no JupyterLab"));
+
+    assert!(world.cli(&["stop"]).success().stdout.contains("`mine` is stopped"));
+    assert!(world.processes().iter().all(|it| !it.command.contains("serve.py")));
+    world.cli(&["stop", "mine"]).success();
+    let misplaced = world.cli(&["start", "--provider", "local", "--partition", "gpu"]).failure();
+    assert!(misplaced.stderr.contains("for the slurm provider"), "{misplaced:?}");
+}
+
+#[test]
+fn hardware_options_reach_the_provider() {
+    let world = World::colab();
+    world.standin().set_out_of_stock(&["L4"]);
+    let ready = world.cli(&["start", "--gpu", "L4", "--fallback", "T4"]).success();
+    assert!(ready.stdout.contains("T4"), "{ready:?}");
+    assert!(world.cli(&["open"]).failure().stderr.contains("not_supported"));
+    world.cli(&["stop"]).success();
+    assert!(world.standin().assignments().is_empty());
+}
+
+#[test]
+fn slurm_options_reach_the_job_and_its_time_left_is_shown() {
+    let Some(world) = World::slurm() else { return };
+    let options = ["--partition", "gpu", "--gres", "gpu:1", "--cpus", "2", "--time", "30:00"];
+    let ready = world.cli(&[&["start"], &options[..]].concat()).success();
+    assert!(ready.stdout.contains("ends_at"), "{ready:?}");
+    let job = world.cluster().run(&["squeue", "-h", "-o", "%P %C %l"]);
+    assert_eq!(job.trim(), "gpu 2 30:00");
+    let left = world.client().call("colab_sessions", json!({}))[0]["seconds_left"].as_u64();
+    assert!(left.is_some_and(|seconds| (1200..=1800).contains(&seconds)), "{left:?}");
+    world.cli(&["stop"]).success();
+}
+
+#[test]
+fn a_link_can_come_from_stdin_and_its_token_is_not_shown() {
+    let world = World::signed_out();
+    let server = Jupyter::start(&world, &[]);
+    let mut start = world.start_cli(&["start", "--url", "-", "--debug"]);
+    start.type_line(&format!("{}lab?token={TOKEN}", server.url));
+    let ready = start.finish().success();
+    assert!(!format!("{ready:?}").contains(TOKEN), "{ready:?}");
+    assert_eq!(server.kernels().len(), 2);
+    world.cli(&["stop"]).success();
+    assert_eq!(server.kernels().len(), 0);
+}

@@ -1,0 +1,150 @@
+//! `colab-mcp start`, `stop` and `open`: a session, by hand.
+
+pub(super) mod person;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Error, Result, Settings};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use self::person::{
+    MachineArgs, asking, call, drop_unset, for_a_person, for_the_command_line, print,
+};
+use super::terminal::Terminal;
+use crate::signal::Stop;
+use crate::work::{Duties, Role, Work};
+
+const TICK: Duration = Duration::from_millis(25);
+const INTERRUPTED: u8 = 130;
+
+/// The fields are `colab_start`'s arguments.
+#[derive(clap::Args, Serialize)]
+pub struct StartArgs {
+    /// The session's name
+    #[arg(default_value = "default")]
+    session: String,
+    /// The folder to serve as /content, on local or slurm
+    #[arg(long)]
+    root: Option<PathBuf>,
+    /// A folder inside /content: the default for sync, commands and cells
+    #[arg(long)]
+    workdir: Option<String>,
+    /// Release the runtime after this long with no work
+    #[arg(long, value_name = "MINUTES")]
+    idle_minutes: Option<f64>,
+    /// A Jupyter server's link. `-` reads it from stdin, which keeps its token out of `ps`
+    #[arg(long)]
+    url: Option<String>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    machine: MachineArgs,
+}
+
+#[derive(clap::Args, Serialize)]
+pub struct StopArgs {
+    /// The session's name; optional while there is only one
+    session: Option<String>,
+    /// Stop even if logs or results cannot be brought home
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(clap::Args)]
+pub struct OpenArgs {
+    /// The session's name; optional while there is only one
+    session: Option<String>,
+}
+
+pub async fn start(mut args: StartArgs, settings: &Settings) -> Result<ExitCode> {
+    if args.url.as_deref() == Some("-") {
+        let line = std::io::stdin().lines().next().transpose();
+        let line = line.map_err(|cause| Error::invalid(format!("cannot read stdin: {cause}")))?;
+        args.url = Some(line.ok_or_else(|| Error::invalid("stdin holds no link"))?);
+    }
+    let work = for_a_person(settings);
+    let started = match follow(&work, "colab_start", &args, &args.session).await {
+        Ok(Some(started)) => started,
+        Ok(None) => return Ok(INTERRUPTED.into()),
+        Err(error) if error.detail("same_arguments") == Some(&Value::Bool(true)) => {
+            crate::view::session::full(&asking(&work).ready(Some(&args.session))?)
+        }
+        Err(error) => return Err(error),
+    };
+    let mut lines = vec![format!("session `{}` is ready", args.session)];
+    let fields = ["provider", "accelerator", "url", "root", "python", "ends_at", "warning"];
+    for (name, value) in fields.iter().filter_map(|name| Some((name, started[name].as_str()?))) {
+        if value != "NONE" {
+            lines.push(format!("  {name:<12}{value}"));
+        }
+    }
+    print(&base::secret::scrub(&lines.join("\n")))
+}
+
+pub async fn stop(args: StopArgs, settings: &Settings) -> Result<ExitCode> {
+    let work = for_a_person(settings);
+    let name = asking(&work).tracked_or_ended(args.session.as_deref())?.name;
+    let args = StopArgs { session: Some(name.clone()), ..args };
+    let Some(stopped) = follow(&work, "colab_stop", &args, &name).await? else {
+        return Ok(INTERRUPTED.into());
+    };
+    let mut lines = vec![format!("session `{name}` is stopped")];
+    for run in stopped["ended_runs"].as_array().into_iter().flatten() {
+        let words = ["kind", "run_id", "label"].iter().filter_map(|name| run[name].as_str());
+        lines.push(format!("  ended {}", words.collect::<Vec<_>>().join(" ")));
+    }
+    print(&lines.join("\n"))
+}
+
+/// Only prints the link: a browser started from here would have the token in its command line.
+pub async fn open(args: OpenArgs, settings: &Settings) -> Result<ExitCode> {
+    let work = for_a_person(settings);
+    let session = asking(&work).ready(args.session.as_deref())?;
+    let session = runtime::usable(work.sessions.look_up(&session).await?)?;
+    let runtime = session.runtime.ok_or_else(|| Error::internal("ready with no runtime"))?;
+    print(runtime.server.browser_link().await?.as_str())
+}
+
+/// Calls a tool until it is done, showing the session's steps. `None` if a signal ended the wait.
+async fn follow(
+    work: &Arc<Work>,
+    tool: &str,
+    args: &impl Serialize,
+    session: &str,
+) -> Result<Option<Value>> {
+    let mut arguments = serde_json::to_value(args).map_err(Error::internal)?;
+    drop_unset(&mut arguments);
+    arguments["timeout"] = json!(3600);
+    let (mut terminal, mut stop, duties) = (Terminal::new(), Stop::listen(), Duties::default());
+    duties.take_up(work, Role::Server);
+    let done = async {
+        loop {
+            let result = call(work, tool, arguments.clone()).await?;
+            if result["status"] != "pending" {
+                return Ok(Some(result));
+            }
+        }
+    };
+    let show_steps = async {
+        loop {
+            tokio::time::sleep(TICK).await;
+            let tracked = work.sessions.tracked()?.into_iter().find(|it| it.name == session);
+            if let Some(now) = tracked.filter(|it| it.phase != store::Phase::Ready) {
+                terminal.step(&now.step);
+            }
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = done => outcome,
+        failed = show_steps => failed,
+        _ = stop.requested() => Ok(None),
+    };
+    if matches!(outcome, Ok(None)) {
+        terminal.say("no longer waiting; the same command joins it, and `colab-mcp stop` ends it");
+    }
+    duties.hand_over();
+    outcome.map_err(for_the_command_line)
+}

@@ -1,0 +1,120 @@
+//! Tools as a person calls them: with options for arguments, and any provider.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use base::{Code, Error, Result, Settings};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::tools::{self, Call};
+use crate::work::Work;
+
+/// The hardware and set-up options, under the names that tools give them.
+#[derive(clap::Args, Serialize)]
+pub struct MachineArgs {
+    /// colab, local, slurm or jupyter [default: the first in COLAB_MCP_PROVIDERS]
+    #[arg(long)]
+    provider: Option<String>,
+    /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
+    #[arg(long)]
+    gpu: Option<String>,
+    /// Accelerators to try in order if that one is refused
+    #[arg(long, value_delimiter = ',', value_name = "GPU,...")]
+    fallback: Vec<String>,
+    /// Ask for the high-memory shape
+    #[arg(long)]
+    high_memory: bool,
+    /// For pip to install; may be repeated
+    #[arg(long = "package", value_name = "PACKAGE")]
+    packages: Vec<String>,
+    #[command(flatten)]
+    slurm: SlurmArgs,
+}
+
+#[derive(clap::Args, Serialize)]
+#[command(next_help_heading = "Slurm options, remembered for this project")]
+struct SlurmArgs {
+    /// The partition to queue in
+    #[arg(long)]
+    partition: Option<String>,
+    /// Generic resources, such as gpu:a100:2
+    #[arg(long)]
+    gres: Option<String>,
+    /// CPUs on each node
+    #[arg(long)]
+    cpus: Option<u32>,
+    /// Memory on each node, in MB
+    #[arg(long)]
+    mem_mb: Option<u64>,
+    /// How many nodes
+    #[arg(long)]
+    nodes: Option<u32>,
+    /// The walltime, such as 4:00:00
+    #[arg(long, visible_alias = "time")]
+    time_limit: Option<String>,
+    /// The account to charge
+    #[arg(long)]
+    account: Option<String>,
+    /// The quality of service
+    #[arg(long)]
+    qos: Option<String>,
+    /// An environment module to load; may be repeated
+    #[arg(long = "module", value_name = "MODULE")]
+    modules: Vec<String>,
+}
+
+/// `COLAB_MCP_PROVIDERS` confines tools, not people. It still names the default.
+pub fn for_a_person(settings: &Settings) -> Arc<Work> {
+    let mut settings = settings.clone();
+    settings.providers.extend(providers::NAMES.iter().map(|name| (*name).to_owned()));
+    Work::new(Arc::new(settings))
+}
+
+pub fn asking(work: &Arc<Work>) -> Call {
+    Call::new(work.clone(), Default::default(), Default::default(), mpsc::channel(1).0)
+}
+
+pub async fn call(work: &Arc<Work>, tool: &str, arguments: Value) -> Result<Value> {
+    let rendered = tools::call(tool, arguments, asking(work)).await;
+    if !rendered.is_error {
+        return Ok(crate::cli::call::result(rendered));
+    }
+    let text = rendered.texts.concat();
+    let json = text.split_once(": ").map_or("", |(_code, json)| json);
+    Err(serde_json::from_str(json).unwrap_or_else(|_| Error::internal(&text)))
+}
+
+/// An option that was not given must not reach the tool: a null `gpu` means CPU.
+pub fn drop_unset(arguments: &mut Value) {
+    if let Value::Object(fields) = arguments {
+        fields.values_mut().for_each(drop_unset);
+        fields.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
+    }
+}
+
+/// The error with its log, and with a hint that names subcommands in place of tools.
+pub fn for_the_command_line(error: Error) -> Error {
+    let hint = [
+        ("Call colab_", "Run colab_"),
+        ("call colab_", "run colab_"),
+        ("colab_start", "`colab-mcp start`"),
+        ("colab_stop", "`colab-mcp stop`"),
+        ("force=true", "--force"),
+    ]
+    .iter()
+    .fold(error.hint().to_owned(), |hint, (tool, command)| hint.replace(tool, command));
+    match error.detail("log_tail").and_then(Value::as_str) {
+        Some(tail) => Error::new(error.code(), format!("{}\n{tail}", error.message())),
+        None => error,
+    }
+    .with_hint(hint)
+}
+
+pub fn print(text: &str) -> Result<ExitCode> {
+    writeln!(std::io::stdout(), "{text}")
+        .map_err(|cause| Error::new(Code::LocalIo, format!("cannot write to stdout: {cause}")))?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -66,6 +66,16 @@ fn preemption_ends_runs_as_lost() {
     doomed.assert_lost("preemption", "DUE TO PREEMPTION");
 }
 
+/// Only `srun` is signalled at first, and the runtime goes on answering.
+#[test]
+fn preemption_with_a_grace_time_ends_runs_as_lost() {
+    let Some(world) = World::slurm() else { return };
+    world.cluster().run(&["scontrol", "update", "PartitionName=cpu", "GraceTime=5"]);
+    let doomed = Doomed::start(&world, json!({}));
+    world.cluster().fill("urgent");
+    doomed.assert_lost("preemption", "CANCELLED");
+}
+
 #[test]
 fn the_failure_of_any_node_ends_runs_as_lost() {
     let Some(world) = World::slurm() else { return };

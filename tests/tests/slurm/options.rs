@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use colab_mcp_tests::{World, assert_has, checkout, eventually, json, text};
+use colab_mcp_tests::{World, assert_has, checkout, eventually, json, process, python, text};
 
 use crate::{assert_token_is_private, job_of, shell, start};
 
@@ -100,8 +100,10 @@ fn options_reach_the_job_and_are_remembered_for_the_project() {
 
 /// The example in the manual, as it stands there.
 #[test]
-fn srun_spans_two_nodes() {
+fn srun_spans_two_nodes_in_the_projects_environment() {
     let Some(world) = World::slurm() else { return };
+    let venv = world.work().join(".venv");
+    std::os::unix::fs::symlink(python("colab").ancestors().nth(2).unwrap(), &venv).unwrap();
     let client = world.client();
     let manual = fs::read_to_string(checkout().join("docs/slurm.md")).unwrap();
     let example = manual.split("## Several nodes").nth(1).unwrap().split("```").nth(1).unwrap();
@@ -115,4 +117,15 @@ fn srun_spans_two_nodes() {
     let mut lines: Vec<&str> = printed.lines().collect();
     lines.sort_unstable();
     assert_eq!(lines, ["rank 0 of 2 on n1", "rank 1 of 2 on n2"], "{last}");
+    let interpreters = shell(&client, "two", "srun which python");
+    assert_eq!(interpreters, format!("{0}/bin/python\n{0}/bin/python", venv.display()));
+
+    // With its server dead the job is of no use, and must not hold the nodes.
+    let mut servers = world.processes();
+    servers.retain(|process| process.command.contains("serve.py"));
+    process::signal(servers[0].pid, process::SIGKILL);
+    eventually("the job has ended", || world.cluster().jobs("failed").len() == 1);
+    eventually("its cause is told", || {
+        client.fail("colab_execute", json!({"code": "1"})).details["cause"] == "job_failed"
+    });
 }

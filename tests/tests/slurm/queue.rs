@@ -66,9 +66,32 @@ fn waiting_sessions_share_one_squeue_and_a_stop_cancels_the_job() {
     let waiting = clients[0].start("colab_start", json!({"session": "c", "timeout": 600}));
     cluster.run(&["scancel", &cluster.jobs("pending")[0]]);
     let error = waiting.wait().error();
-    assert!(error.message.contains("was cancelled before it was ready"), "{}", error.message);
+    assert!(error.message.contains("was cancelled"), "{}", error.message);
 
     let times = fs::read_to_string(calls).unwrap();
     let times: Vec<f64> = times.lines().map(|line| line.parse().unwrap()).collect();
     assert!(times.len() > 3 && times.windows(2).all(|two| two[1] - two[0] >= 2.0), "{times:?}");
+}
+
+#[test]
+fn the_readiness_clock_starts_when_the_job_runs() {
+    let Some(world) = World::slurm() else { return };
+    let cluster = world.cluster();
+    let blocker = cluster.fill("cpu");
+    cluster.wrap("stuck-python", "echo still loading; exec sleep 600");
+    world.set("COLAB_MCP_PYTHON", "stuck-python").set("COLAB_MCP_SLURM_READY_SECONDS", "1");
+    let client = world.client();
+    wait_for_step(&client, "s", "is pending");
+    let reply = client.call("colab_start", json!({"session": "s", "timeout": 3}));
+    assert_eq!((&reply["status"], cluster.jobs("pending").len()), (&json!("pending"), 1));
+
+    cluster.run(&["scancel", &blocker]);
+    let error = client.fail("colab_start", json!({"session": "s", "timeout": 600}));
+    assert_eq!(error.code, "runtime_launch_failed");
+    assert!(
+        error.message.ends_with("no server; its log ends:\nstill loading"),
+        "{}",
+        error.message
+    );
+    assert_eq!(cluster.jobs("cancelled").len(), 1);
 }

@@ -60,8 +60,11 @@ impl Sessions {
         let intents = self.store.read(|tables| tables.intents())?;
         let is_current =
             |it: &&Intent| it.session_id == session.id && Some(&it.request.hardware) == hardware;
-        match intents.iter().find(is_current) {
-            Some(intent) => self.provider(&intent.provider)?.has_queued(&intent.key).await,
+        let provider = self.provider(&session.provider)?;
+        match intents.iter().find(is_current).filter(|_| provider.has_queue()) {
+            Some(intent) if provider.has_queued(&intent.key).await? => Ok(true),
+            // An error, so that the caller pauses before it asks the provider again.
+            Some(_) => Err(Error::new(Code::AllocationUnknown, "the request is not in the queue")),
             None => Ok(false),
         }
     }

@@ -11,8 +11,8 @@ use store::{Durability, Phase, Session};
 
 use super::Work;
 
-/// How often to look at a session that another task or process is changing.
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// How often to see whether whoever was changing a session has let go of it.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mandate {
@@ -26,13 +26,14 @@ impl Work {
     /// Waits until the session is ready or ended, doing the work if nobody is.
     /// Dropping the future ends only the wait.
     pub async fn settled(self: &Arc<Self>, id: &str) -> Result<Session> {
+        let mut changes = self.sessions.store.changes(id);
         loop {
             let session = self.sessions.get(id)?;
             if matches!(session.phase, Phase::Ready | Phase::Ended) {
                 return Ok(session);
             }
             let Some(lock) = self.sessions.try_lifecycle(id)? else {
-                tokio::time::sleep(LOOK_EVERY).await;
+                changes.within(LOOK_EVERY).await;
                 continue;
             };
             let (work, id) = (self.clone(), id.to_owned());
@@ -79,7 +80,7 @@ impl Work {
                 Ok(()) => {}
                 // Kept, so that a repeat asks under the same key.
                 Err(error) if error.code() == Code::AllocationUnknown => return Err(error),
-                // A place in a queue is not given up because a laptop is off the network.
+                // A place in a queue is not given up because this process cannot reach it.
                 Err(error) if self.may_be_queued(&session, &error)? => return Err(error),
                 // Another process may have the sign-in or the secrets that this one lacks.
                 Err(error) if mandate == Mandate::Resumed && is_ours(&error) => return Err(error),
@@ -89,7 +90,7 @@ impl Work {
     }
 
     fn may_be_queued(&self, session: &Session, error: &Error) -> Result<bool> {
-        if !providers::was_not_reached(error) {
+        if !providers::was_not_reached(error) && error.code() != Code::AccountMismatch {
             return Ok(false);
         }
         let intents = self.sessions.store.read(|tables| tables.intents())?;
@@ -111,8 +112,9 @@ impl Work {
     }
 
     async fn told_to_stop(&self, id: &str) -> Result<()> {
+        let mut changes = self.sessions.store.changes(id);
         while self.sessions.get(id)?.phase <= Phase::Ready {
-            tokio::time::sleep(2 * LOOK_EVERY).await;
+            changes.next().await;
         }
         Ok(())
     }

@@ -20,6 +20,8 @@ pub struct Slurm {
     pub mem_mb: u64,
     pub time_limit: String,
     pub modules: Vec<String>,
+    /// How long a job may run before its server listens.
+    pub ready_seconds: usize,
 }
 
 impl Slurm {
@@ -53,6 +55,7 @@ impl Slurm {
             cpus: variables.count("SLURM_CPUS", Self::CPUS)?.unwrap_or(4) as u64,
             mem_mb: variables.count("SLURM_MEM", Self::MEM_MB)?.unwrap_or(32_000) as u64,
             time_limit,
+            ready_seconds: variables.count("SLURM_READY_SECONDS", 1..=3600)?.unwrap_or(120),
             modules: modules.map(|name| check("SLURM_MODULES", name)).collect::<Result<_>>()?,
         })
     }

@@ -81,6 +81,7 @@ impl Slurm {
             "flags": options.flags(),
             "seconds": options.seconds(),
             "options": options,
+            "ready_seconds": self.settings.slurm.ready_seconds,
             "root": request.root.as_ref().map(|root| root.to_string_lossy()),
             "root_name": local::folder_name(&request.session),
             "project": is_here.then(|| request.project.to_string_lossy()),

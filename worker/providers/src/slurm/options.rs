@@ -156,7 +156,8 @@ fn fitted(gres: &str, wanted: &Accelerator) -> Option<String> {
     let (gpus, others): (Vec<&str>, Vec<&str>) =
         gres.split(',').partition(|item| item.split(':').next() == Some("gpu"));
     let model = wanted.model().to_ascii_lowercase();
-    let names_model = |item: &&str| item.to_ascii_lowercase().contains(&model);
+    let names_model =
+        |item: &&str| item.split([':', '_', '-']).any(|word| word.eq_ignore_ascii_case(&model));
     let gpu = match wanted {
         _ if *wanted == Accelerator::ANY || gpus.iter().any(names_model) => return None,
         _ if *wanted == Accelerator::NONE && gpus.is_empty() => return None,
@@ -204,6 +205,7 @@ mod tests {
             ("gpu:1", "CPU", Some("none")),
             ("gpu:a100:2,lscratch:10", "CPU", Some("lscratch:10")),
             ("gpu:a100:2,lscratch:10", "H100", Some("gpu:h100:2,lscratch:10")),
+            ("gpu:l40:1", "L4", Some("gpu:l4:1")),
             ("none", "T4", Some("gpu:t4:1")),
         ] {
             let fitted = fitted(gres, &Accelerator::reported(wanted));

@@ -84,6 +84,8 @@ class Job:
         cause, what = ENDINGS.get(state, FORGOTTEN)
         # Only a failure's reason is about the end: others keep the one that they waited for.
         why = f" ({reason})" if state == "FAILED" and reason != "None" else ""
+        if state == "FAILED" and not self.has("log"):
+            why += f" and left no log; its node may not share {os.path.dirname(self.folder)}"
         self.end(cause, f"Slurm job {job} {what}{why}", log)
 
     def end(self, cause: str, message: str, log: str = "") -> None:

@@ -8,13 +8,12 @@ from typing import Any
 
 from . import caller, slurm, submit
 from .caller import RefusalError
-from .job import Job, every
+from .job import ENDINGS, Job, every
 
 # Slurm gives a job's processes 30 s to end, by default.
 CANCEL_SECONDS = 45
 # A listing that has only just been made will do for the next question.
 FRESH_SECONDS = 0.5
-ENDING = ("COMPLETING", "STAGE_OUT")
 
 
 def answer(home: str, code: str, request: Any) -> None:
@@ -52,7 +51,7 @@ class Operations:
         submit.submit(self._home, self._code, job, asked)
         if not job.has("ended"):
             caller.tell(queued=True)
-        return submit.Wait(self._home, job).until_ready()
+        return submit.Wait(self._home, job).until_ready(asked["ready_seconds"])
 
     def op_find(self, key: str) -> Any:
         job = Job(self._home, key)
@@ -75,9 +74,14 @@ class Operations:
         return {"runtimes": runtimes, "losses": losses}
 
     def op_is_ending(self, key: str) -> bool:
+        """Slurm marks a job before it signals. The answer must be new, so the queue's won't do."""
         job = Job(self._home, key)
-        row = None if job.has("ended") else job.judge(self._queue.since(time.time()))
-        return job.has("ended") or bool(row and row["state"] in ENDING)
+        if job.has("ended"):
+            return True
+        shown = slurm.ask("scontrol", "show", "job", str(job.read("id")))
+        # During a preemption's grace time the job runs on, but its steps have been signalled.
+        is_preempted = slurm.field("PreemptTime", shown) not in ("", "None")
+        return is_preempted or slurm.field("JobState", shown) in ("COMPLETING", *ENDINGS)
 
     def op_cancel(self, key: str) -> None:
         """Returns only once the job is certain to be over, or never to be submitted."""

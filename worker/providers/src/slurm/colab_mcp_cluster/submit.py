@@ -15,7 +15,6 @@ REJECTED = re.compile(r"^(sbatch: (error|unrecognized|invalid)|cannot run sbatch
 IN_DOUBT = re.compile("timed out|socket|transmitted|receive|send|communication", re.IGNORECASE)
 # Far longer than the controller keeps a request waiting.
 DOUBT_SECONDS = 300
-READY_SECONDS = 120
 SLOWEST_LISTING_SECONDS = 60
 
 
@@ -81,7 +80,8 @@ class Wait:
         self._step = ""
         self._failure: Any = None
 
-    def until_ready(self) -> Any:
+    def until_ready(self, limit: int) -> Any:
+        """The limit counts only the seconds for which the job has run."""
         job, told, running_since = self._job, "", None
         # From a thread, as a busy controller may take many seconds to answer.
         threading.Thread(target=self._follow_queue, daemon=True).start()
@@ -96,8 +96,8 @@ class Wait:
                 running_since = running_since or time.monotonic()
             else:
                 running_since = None
-            if running_since and time.monotonic() - running_since > READY_SECONDS:
-                message = f"Slurm job {job.read('id')} ran {READY_SECONDS} s and started no server"
+            if running_since and time.monotonic() - running_since > limit:
+                message = f"Slurm job {job.read('id')} ran {limit} s and started no server"
                 raise _launch_failed(message, disk.tail(job.path("log")))
             if self._step != told:
                 told = self._step
@@ -106,7 +106,9 @@ class Wait:
         ended = job.read("ended")
         if ended["cause"] == "refused":
             raise RefusalError("slurm_refused", ended["message"])
-        raise _launch_failed(ended["message"] + " before it was ready", ended["log_tail"])
+        raise _launch_failed(
+            "the job ended before it was ready: " + ended["message"], ended["log_tail"]
+        )
 
     def _follow_queue(self) -> None:
         try:

@@ -114,22 +114,22 @@ impl Work {
         let output = self.sessions.store.output(run);
         let snapshot = Snapshot::load(&output)?;
         let path = snapshot.roots.check(&notebook.path)?;
-        let mut replay = block_in_place(|| self.runs.transcript(run)?.replay(run.cells))?;
-        replay.cells.iter_mut().flatten().flat_map(|cell| &mut cell.outputs).for_each(mask);
-        replay.widgets.iter_mut().for_each(mask);
         let later = self.later_claims(run)?;
 
         let is_first = notebook.saved.is_none() && later.is_empty();
         let blank = (notebook.source.is_some() && (is_first || !path.exists()))
             .then(|| block_in_place(|| read_blank(&output.path(BLANK_COPY))))
             .transpose()?;
-        let change = |document: &mut Document| {
+        // Made before the file is locked, and given away, as a copy of it may be large.
+        let mut ready = Some(block_in_place(|| self.masked_replay(run))?);
+        let mut change = |document: &mut Document| {
+            let replay = ready.take().map_or_else(|| self.masked_replay(run), Ok)?;
             if let Some(blank) = blank.as_ref().filter(|_| is_first) {
                 start_copy(document, blank, &snapshot);
             }
-            Ok(Saved { cursor, ..merge(document, &snapshot, &replay, &later) })
+            Ok(Saved { cursor, ..merge(document, &snapshot, replay, &later) })
         };
-        match (self.change_notebook(&path, blank.as_ref(), change).await, &blank) {
+        match (self.change_notebook(&path, blank.as_ref(), &mut change).await, &blank) {
             // A copy replaces even what is no notebook, such as an empty file.
             (Err(error), Some(blank)) if is_first && error.code() == Code::InvalidNotebook => {
                 self.write_notebook(&path, blank).await?;
@@ -137,6 +137,13 @@ impl Work {
             }
             (outcome, _) => outcome,
         }
+    }
+
+    fn masked_replay(&self, run: &Run) -> Result<Replay> {
+        let mut replay = self.runs.transcript(run)?.replay(run.cells)?;
+        let outputs = replay.cells.iter_mut().flatten().flat_map(|cell| &mut cell.outputs);
+        outputs.chain(&mut replay.widgets).for_each(mask);
+        Ok(replay)
     }
 
     /// For each later run that has saved into the same file, the cells that it has written.
@@ -204,31 +211,31 @@ fn start_copy(document: &mut Document, blank: &Document, snapshot: &Snapshot) {
 fn merge(
     document: &mut Document,
     snapshot: &Snapshot,
-    replay: &Replay,
+    replay: Replay,
     later: &[Vec<Mark>],
 ) -> Saved {
     let cells = CodeCells::of(document);
     let claimed: HashSet<usize> = later.iter().flat_map(|it| cells.find(it)).flatten().collect();
     let found = cells.find(&snapshot.marks);
     let mut saved = Saved::default();
-    for (place, (cell, index)) in replay.cells.iter().zip(found).enumerate() {
+    for (place, (cell, index)) in replay.cells.into_iter().zip(found).enumerate() {
         let Some(cell) = cell else { continue };
         saved.cells = place + 1;
         match index {
             None if snapshot.marks[place].twin.is_none() => {}
             None => saved.mismatched.push(place),
             Some(index) if claimed.contains(&index) => saved.superseded.push(place),
-            Some(index) => document.set_outputs(index, cell.outputs.clone(), cell.execution_count),
+            Some(index) => document.set_outputs(index, cell.outputs, cell.execution_count),
         }
     }
-    if let Some(widgets) = &replay.widgets {
+    if let Some(widgets) = replay.widgets {
         // Only once every cell is this run's is no earlier widget still on show.
         let owns_all = snapshot.is_whole
             && saved.cells == snapshot.marks.len()
             && saved.mismatched.is_empty()
             && saved.superseded.is_empty();
         let earlier = document.metadata("widgets").filter(|_| !owns_all);
-        document.set_metadata("widgets", &with_earlier(widgets.clone(), earlier));
+        document.set_metadata("widgets", &with_earlier(widgets, earlier));
     }
     saved
 }

@@ -12,11 +12,14 @@ mod piece;
 mod read;
 mod source;
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 pub use cell::{Cell, CellType, source_hash};
 pub use diff::diff;
 use encoding::Encoding;
+pub use encoding::Original;
 pub use error::ParseError;
 use format::Format;
 use ids::Ids;
@@ -83,7 +86,14 @@ impl Document {
     /// Reads UTF-8 or UTF-16, with or without a byte-order mark.
     pub fn parse(bytes: &[u8]) -> Result<Self, ParseError> {
         Self::check_size(bytes.len() as u64)?;
+        Self::load(bytes.to_vec()).map(|(document, _)| document)
+    }
+
+    /// As [`parse`](Self::parse), with no second copy of a file that may be large.
+    pub fn load(bytes: Vec<u8>) -> Result<(Self, Original), ParseError> {
+        Self::check_size(bytes.len() as u64)?;
         let (text, encoding) = Encoding::decode(bytes)?;
+        let text = Arc::new(text);
         let (json, root) = Json::parse(&text)?;
         let (format, minor) = read::version(&json, &root)?;
         let step = Layout::of(&text, &root, "").indent().to_owned();
@@ -92,7 +102,8 @@ impl Document {
         for list in read::sheets(&json, &root, format)? {
             let items = read::items(&json, &list, "cells")?;
             for span in &items {
-                cells.push(read::cell(&json, span, (sheets.len(), cells.len()), format, &step)?);
+                let cut = |object| Piece::cut(&text, span, object, &step);
+                cells.push(read::cell(&json, span, (sheets.len(), cells.len()), format, cut)?);
             }
             sheets.push(List::of(&text, &list, &items));
             frame.extend([&text[copied..list.start], "[]"]);
@@ -100,7 +111,9 @@ impl Document {
         }
         let frame = Piece::new(frame + &text[copied..], &step);
         let ids = Ids::assign(&mut cells, &[]);
-        Ok(Self { encoding, format, minor, frame, sheets, cells, ids, completed: false })
+        let document =
+            Self { encoding, format, minor, frame, sheets, cells, ids, completed: false };
+        Ok((document, Original { text, encoding }))
     }
 
     pub fn check_size(bytes: u64) -> Result<(), ParseError> {

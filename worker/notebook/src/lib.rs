@@ -9,6 +9,6 @@ mod readable;
 mod stream;
 pub mod terminal;
 
-pub use document::{Cell, CellType, Document, KnownCell, ParseError, diff, source_hash};
+pub use document::{Cell, CellType, Document, KnownCell, Original, ParseError, diff, source_hash};
 pub use outputs::Outputs;
 pub use readable::*;

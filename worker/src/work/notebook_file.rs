@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base::{Code, Error, Result, files};
-use notebook::{Document, KnownCell, ParseError};
+use notebook::{Document, KnownCell, Original, ParseError};
 use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
 
@@ -18,6 +18,9 @@ use lock::Lock;
 const ATTEMPTS: usize = 10;
 /// How long a damaged file must rest before it is not just half saved.
 const SETTLE: Duration = Duration::from_millis(50);
+/// In the state directory, with a folder for each notebook.
+const FOLDER: &str = "notebooks";
+const PICTURES: &str = "pictures";
 
 /// The index of the cell with this id, or else at this index, or `cell_not_found`.
 pub fn find_cell(document: &Document, id: Option<&str>, index: Option<i64>) -> Result<usize> {
@@ -46,12 +49,14 @@ impl Work {
 
     /// It blocks, and never writes to the notebook.
     pub fn read_notebook(&self, path: &Path) -> Result<Document> {
-        let (bytes, mut document) = load(path)?.ok_or_else(|| not_found(path))?;
+        let (mut document, original) = load(path)?.ok_or_else(|| not_found(path))?;
         let known = self.recall(path, &mut document);
         if document.known_cells() != known {
             // A change that is under way, or was made meanwhile, has the later word.
             let lock = Lock::attempt(&self.lock_path(path), None);
-            if matches!(lock, Ok(Some(_))) && std::fs::read(path).is_ok_and(|now| now == bytes) {
+            if matches!(lock, Ok(Some(_)))
+                && std::fs::read(path).is_ok_and(|now| now == *original.bytes())
+            {
                 self.remember(path, &document, &known);
             }
         }
@@ -101,7 +106,19 @@ impl Work {
 
     /// Where the pictures in a notebook's outputs are saved as files.
     pub fn notebook_pictures(&self, path: &Path) -> PathBuf {
-        self.notebook_folder(path).join("pictures")
+        self.notebook_folder(path).join(PICTURES)
+    }
+
+    /// Deletes the pictures that were saved longer ago than this. A read saves them again.
+    pub(super) fn prune_pictures(&self, older_than: Duration) {
+        let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
+        let notebooks = entries(self.settings.state_dir.join(FOLDER));
+        for picture in notebooks.flat_map(|notebook| entries(notebook.path().join(PICTURES))) {
+            let saved = picture.metadata().and_then(|found| found.modified());
+            if saved.is_ok_and(|saved| saved.elapsed().is_ok_and(|age| age > older_than)) {
+                let _ = std::fs::remove_file(picture.path());
+            }
+        }
     }
 
     /// `None` means that another program wrote the file first.
@@ -111,16 +128,17 @@ impl Work {
         absent: Option<&Document>,
         change: &mut impl FnMut(&mut Document) -> Result<T>,
     ) -> Result<Option<T>> {
-        let (old, mut document, known) = match load(path)? {
-            Some((bytes, mut document)) => {
+        let (original, mut document, known) = match load(path)? {
+            Some((mut document, original)) => {
                 let known = self.recall(path, &mut document);
-                (Some(bytes), document, known)
+                (Some(original), document, known)
             }
             None => (None, absent.ok_or_else(|| not_found(path))?.clone(), self.known(path)),
         };
         let outcome = change(&mut document)?;
-        let new = encode(path, &document)?;
-        if old.as_ref() != Some(&new) && !files::write_unless_changed(path, &new, old.as_deref())? {
+        let (old, new) = (original.as_ref().map(Original::bytes), encode(path, &document)?);
+        if old.as_deref() != Some(&new) && !files::write_unless_changed(path, &new, old.as_deref())?
+        {
             return Ok(None);
         }
         self.remember(path, &document, &known);
@@ -159,7 +177,7 @@ impl Work {
     }
 
     fn notebook_folder(&self, path: &Path) -> PathBuf {
-        self.settings.state_dir.join("notebooks").join(key(path))
+        self.settings.state_dir.join(FOLDER).join(key(path))
     }
 
     fn lock_path(&self, path: &Path) -> PathBuf {
@@ -171,22 +189,22 @@ fn key(path: &Path) -> String {
     hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..12])
 }
 
-/// The file's bytes and what they say, if it is there.
-fn load(path: &Path) -> Result<Option<(Vec<u8>, Document)>> {
-    let mut damaged: Option<(Vec<u8>, ParseError)> = None;
-    for _ in 0..ATTEMPTS {
-        let Some(bytes) = read(path)? else { return Ok(None) };
-        if damaged.as_ref().is_some_and(|(before, _)| *before == bytes) {
-            break;
-        }
-        match Document::parse(&bytes) {
-            Ok(document) => return Ok(Some((bytes, document))),
-            // Jupyter and VS Code save in place, so it may be whole in a moment.
-            Err(cause) => damaged = Some((bytes, cause)),
-        }
+/// The file and what it says, if it is there.
+fn load(path: &Path) -> Result<Option<(Document, Original)>> {
+    let stamp = || path.metadata().ok().map(|found| (found.len(), found.modified().ok()));
+    let mut attempts = 1..ATTEMPTS;
+    loop {
+        let before = stamp();
+        let cause = match read(path)?.map(Document::load).transpose() {
+            Ok(loaded) => return Ok(loaded),
+            Err(cause) => cause,
+        };
+        // Jupyter and VS Code save in place, so it may be whole in a moment.
         std::thread::sleep(SETTLE);
+        if stamp() == before || attempts.next().is_none() {
+            return Err(invalid(path, &cause));
+        }
     }
-    damaged.map_or(Ok(None), |(_, cause)| Err(invalid(path, &cause)))
 }
 
 fn read(path: &Path) -> Result<Option<Vec<u8>>> {

@@ -101,7 +101,7 @@ impl Cell {
         let json = Json::of(raw);
         let member = |Member { name, value, .. }| {
             let is_printed = self.format == Format::V4 && name == "text";
-            let printed = is_printed.then(|| json::joined(&raw[value.clone()])).flatten();
+            let printed = is_printed.then(|| json.joined(&value)).flatten();
             (name, printed.map_or_else(|| json::value(&raw[value]), Value::from))
         };
         let spans = json.array(&(0..raw.len())).unwrap_or_default();

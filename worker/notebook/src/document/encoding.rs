@@ -1,6 +1,7 @@
 //! From a file's bytes to text, and back to the same encoding.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use super::ParseError;
 
@@ -20,22 +21,37 @@ enum Form {
     Utf16Be,
 }
 
+/// A file as it was read. A document's unchanged cells share its text.
+#[derive(Clone, Debug)]
+pub struct Original {
+    pub(super) text: Arc<String>,
+    pub(super) encoding: Encoding,
+}
+
+impl Original {
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        match self.encoding {
+            Encoding { form: Form::Utf8, bom: false } => self.text.as_bytes().into(),
+            encoding => encoding.encode(self.text.to_string()).into(),
+        }
+    }
+}
+
 impl Encoding {
     /// The text, without its byte-order mark, and how it was encoded.
-    pub fn decode(bytes: &[u8]) -> Result<(Cow<'_, str>, Self), ParseError> {
-        let (form, text) = match bytes {
+    pub fn decode(bytes: Vec<u8>) -> Result<(String, Self), ParseError> {
+        let (form, mut text) = match bytes[..] {
             [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
                 return Err(ParseError::new("the file is in UTF-32; save it as UTF-8"));
             }
-            [0xff, 0xfe, ..] | [b'{', 0, ..] => (Form::Utf16Le, utf16(bytes, u16::from_le_bytes)?),
-            [0xfe, 0xff, ..] | [0, b'{', ..] => (Form::Utf16Be, utf16(bytes, u16::from_be_bytes)?),
+            [0xff, 0xfe, ..] | [b'{', 0, ..] => (Form::Utf16Le, utf16(&bytes, u16::from_le_bytes)?),
+            [0xfe, 0xff, ..] | [0, b'{', ..] => (Form::Utf16Be, utf16(&bytes, u16::from_be_bytes)?),
             _ => (Form::Utf8, utf8(bytes)?),
         };
         let bom = text.starts_with(BOM);
-        let text = match text {
-            Cow::Borrowed(text) => text.strip_prefix(BOM).unwrap_or(text).into(),
-            Cow::Owned(text) => text.strip_prefix(BOM).unwrap_or(&text).to_owned().into(),
-        };
+        if bom {
+            text.remove(0);
+        }
         Ok((text, Self { form, bom }))
     }
 
@@ -51,8 +67,9 @@ impl Encoding {
     }
 }
 
-fn utf8(bytes: &[u8]) -> Result<Cow<'_, str>, ParseError> {
-    str::from_utf8(bytes).map(Cow::Borrowed).map_err(|error| {
+fn utf8(bytes: Vec<u8>) -> Result<String, ParseError> {
+    String::from_utf8(bytes).map_err(|refused| {
+        let (bytes, error) = (refused.as_bytes(), refused.utf8_error());
         let valid = String::from_utf8_lossy(&bytes[..error.valid_up_to()]);
         if error.error_len().is_none() {
             return ParseError::truncated(&valid);
@@ -63,7 +80,7 @@ fn utf8(bytes: &[u8]) -> Result<Cow<'_, str>, ParseError> {
     })
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'_, str>, ParseError> {
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, ParseError> {
     let (pairs, odd_byte) = bytes.as_chunks();
     let mut text = String::with_capacity(pairs.len());
     let mut chars = char::decode_utf16(pairs.iter().copied().map(unit));
@@ -74,5 +91,5 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Cow<'_, str>, ParseEr
             Err(_) => return Err(ParseError::at(&text, text.len(), "this is not valid UTF-16")),
         }
     }
-    if odd_byte.is_empty() { Ok(text.into()) } else { Err(ParseError::truncated(&text)) }
+    if odd_byte.is_empty() { Ok(text) } else { Err(ParseError::truncated(&text)) }
 }

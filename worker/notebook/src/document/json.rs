@@ -2,23 +2,26 @@
 //! converted nor, later, rewritten.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
 use serde::Deserializer as _;
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::{IgnoredAny, Visitor};
 use serde_json::{Deserializer, Value};
 
 use super::{Document, ParseError};
 
 pub(super) type Span = Range<usize>;
 
+/// The end of a list or object this long is noted, so that it is crossed only once.
+const LONG: usize = 4096;
+
 /// A text that is known to be JSON, in Python's dialect.
 pub(super) struct Json<'a> {
-    pub text: &'a str,
-    /// The same text, place for place, in standard JSON.
-    strict: Cow<'a, str>,
+    text: &'a str,
+    /// Where long values end, by their start.
+    ends: HashMap<usize, usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -58,19 +61,18 @@ impl<'a> Json<'a> {
         if !text[start..].starts_with('{') {
             return Err(merge_marker(text).unwrap_or_else(|| not_an_object(text, start)));
         }
-        let (strict, unclosed) = standardize(text)?;
-        let json = Self { text, strict };
-        match json.read_object(&(0..text.len())) {
-            Ok(root) => Ok((json, Object { start, ..root })),
-            Err(error) => Err(merge_marker(text).unwrap_or_else(|| syntax(text, &error, unclosed))),
+        let Survey { strict, ends, unclosed } = survey(text)?;
+        if let Err(error) = serde_json::from_str::<IgnoredAny>(&strict) {
+            return Err(merge_marker(text).unwrap_or_else(|| syntax(text, &error, unclosed)));
         }
+        let json = Self { text, ends };
+        let root = json.object(&(start..text.len())).ok_or_else(|| not_an_object(text, start))?;
+        Ok((json, root))
     }
 
     /// For a value within a text that has been checked.
     pub fn of(text: &'a str) -> Self {
-        let has = |word: &str| memchr::memmem::find(text.as_bytes(), word.as_bytes()).is_some();
-        let masked = (has("NaN") || has("Infinity")).then(|| standardize(text).ok()).flatten();
-        Self { text, strict: masked.map_or(text.into(), |(strict, _)| strict) }
+        Self { text, ends: HashMap::new() }
     }
 
     pub fn error(&self, offset: usize, cause: impl Into<String>) -> ParseError {
@@ -78,13 +80,21 @@ impl<'a> Json<'a> {
     }
 
     pub fn object(&self, span: &Span) -> Option<Object> {
-        self.text[span.clone()].trim_ascii_start().starts_with('{').then_some(())?;
-        self.read_object(span).ok()
+        let mut parts = self.parts(span, b'{')?;
+        let members = std::iter::from_fn(|| {
+            let (key, value) = (parts.next()?, parts.next()?);
+            Some(Member { name: self.string(&key).unwrap_or_default(), key, value })
+        });
+        Some(Object { start: span.start, members: members.collect() })
     }
 
     pub fn array(&self, span: &Span) -> Option<Vec<Span>> {
-        let items: Vec<&RawValue> = serde_json::from_str(&self.strict[span.clone()]).ok()?;
-        Some(items.into_iter().map(|item| self.span_of(item)).collect())
+        self.parts(span, b'[').map(Iterator::collect)
+    }
+
+    /// A list of strings as one, with no more than a line held beside it.
+    pub fn joined(&self, span: &Span) -> Option<String> {
+        self.parts(span, b'[')?.map(|line| self.string(&line)).collect()
     }
 
     pub fn string(&self, span: &Span) -> Option<String> {
@@ -92,34 +102,42 @@ impl<'a> Json<'a> {
     }
 
     pub fn integer(&self, span: &Span) -> Option<u64> {
-        self.strict[span.clone()].parse().ok()
+        self.text[span.clone()].parse().ok()
     }
 
-    fn read_object(&self, span: &Span) -> serde_json::Result<Object> {
-        let mut reader = Deserializer::from_str(&self.strict[span.clone()]);
-        let pairs = reader.deserialize_map(Pairs)?;
-        reader.end()?;
-        let members = pairs.into_iter().map(|(key, value)| {
-            let (key, value) = (self.span_of(key), self.span_of(value));
-            Member { name: self.string(&key).unwrap_or_default(), key, value }
-        });
-        Ok(Object { start: span.start, members: members.collect() })
+    /// A list's items, or an object's keys and values, if the value opens with this bracket.
+    fn parts(&self, span: &Span, open: u8) -> Option<impl Iterator<Item = Span>> {
+        let bytes = self.text.as_bytes();
+        let mut at = span.start + self.text[span.clone()].find(|c: char| !c.is_whitespace())?;
+        (bytes[at] == open).then(|| at += 1)?;
+        Some(std::iter::from_fn(move || {
+            while matches!(bytes[at], b',' | b':' | b' ' | b'\t' | b'\r' | b'\n') {
+                at += 1;
+            }
+            let start = Some(at).filter(|at| !matches!(bytes[*at], b']' | b'}'))?;
+            at = self.ends.get(&start).copied().unwrap_or_else(|| value_end(bytes, start));
+            Some(start..at)
+        }))
     }
+}
 
-    fn span_of(&self, raw: &RawValue) -> Span {
-        let start = raw.get().as_ptr().addr() - self.strict.as_ptr().addr();
-        start..start + raw.get().len()
+fn value_end(bytes: &[u8], mut at: usize) -> usize {
+    let mut depth = 0;
+    loop {
+        match bytes[at] {
+            b',' | b']' | b'}' | b':' | b' ' | b'\t' | b'\r' | b'\n' if depth == 0 => return at,
+            b'"' => at = closing_quote(bytes, at + 1),
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth -= 1,
+            _ => {}
+        }
+        at += 1;
     }
 }
 
 /// A lone surrogate, which Python writes and Rust cannot hold, reads as U+FFFD.
 pub(super) fn string(raw: &str) -> Option<String> {
     Deserializer::from_str(raw).deserialize_bytes(LossyString).ok()
-}
-
-/// A list of strings as one, with no more than a line held beside it.
-pub(super) fn joined(raw: &str) -> Option<String> {
-    Deserializer::from_str(raw).deserialize_seq(Joined).ok().flatten()
 }
 
 /// Any checked value. A number that JSON or a float cannot hold reads as its spelling.
@@ -143,22 +161,33 @@ pub(super) fn value(raw: &str) -> Value {
     lenient(raw, 16)
 }
 
-/// Bounds the nesting, and puts an empty object of the same length for each of
-/// Python's non-finite numbers. Also says whether a bracket is left open.
-fn standardize(text: &str) -> Result<(Cow<'_, str>, bool), ParseError> {
+/// What one pass finds in a text that may not be JSON.
+struct Survey<'a> {
+    /// The text with an empty object of the same length for each of Python's non-finite numbers.
+    strict: Cow<'a, str>,
+    ends: HashMap<usize, usize>,
+    unclosed: bool,
+}
+
+/// Also bounds the nesting.
+fn survey(text: &str) -> Result<Survey<'_>, ParseError> {
     let bytes = text.as_bytes();
-    let mut strict = Cow::Borrowed(text);
-    let (mut at, mut depth) = (0, 0_usize);
-    while let Some(byte) = bytes.get(at) {
-        match byte {
+    let (mut strict, mut ends) = (Cow::Borrowed(text), HashMap::new());
+    let (mut at, mut open) = (0, Vec::new());
+    while at < bytes.len() {
+        match bytes[at] {
             b'"' => at = closing_quote(bytes, at + 1),
-            b'{' | b'[' if depth == Document::MAX_DEPTH => {
-                let cause = format!("values nest deeper than the limit of {depth} levels");
+            b'{' | b'[' if open.len() == Document::MAX_DEPTH => {
+                let cause = format!("values nest deeper than the limit of {} levels", open.len());
                 // Both sides of a conflict may open brackets that only one closes.
                 return Err(merge_marker(text).unwrap_or_else(|| ParseError::at(text, at, cause)));
             }
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth = depth.saturating_sub(1),
+            b'{' | b'[' => open.push(at),
+            b'}' | b']' => {
+                if let Some(start) = open.pop().filter(|start| at - start >= LONG) {
+                    ends.insert(start, at + 1);
+                }
+            }
             b'N' | b'I' | b'-' => {
                 let words = [("NaN", "{ }"), ("Infinity", "{      }"), ("-Infinity", "{       }")];
                 if let Some((word, mask)) = words.iter().find(|w| text[at..].starts_with(w.0)) {
@@ -170,7 +199,7 @@ fn standardize(text: &str) -> Result<(Cow<'_, str>, bool), ParseError> {
         }
         at += 1;
     }
-    Ok((strict, depth > 0))
+    Ok(Survey { strict, ends, unclosed: !open.is_empty() })
 }
 
 fn closing_quote(bytes: &[u8], mut at: usize) -> usize {
@@ -218,35 +247,6 @@ fn syntax(text: &str, error: &serde_json::Error, unclosed: bool) -> ParseError {
     let message = error.to_string();
     let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
     ParseError::at(text, offset, format!("invalid JSON: {cause}"))
-}
-
-struct Pairs;
-
-impl<'de> Visitor<'de> for Pairs {
-    type Value = Vec<(&'de RawValue, &'de RawValue)>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        std::iter::from_fn(|| map.next_entry().transpose()).collect()
-    }
-}
-
-struct Joined;
-
-impl<'de> Visitor<'de> for Joined {
-    type Value = Option<String>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut lines: A) -> Result<Self::Value, A::Error> {
-        let raws = std::iter::from_fn(|| lines.next_element::<&RawValue>().transpose());
-        raws.map(|raw| raw.map(|raw| string(raw.get()))).collect()
-    }
 }
 
 struct LossyString;

@@ -1,5 +1,7 @@
 //! The text of one JSON object, changed a member at a time with all else left as it is.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::json::{Json, Object, Span};
@@ -8,7 +10,9 @@ use super::layout::{Layout, List};
 /// It always has a member. A path names a member, then one of that member's, and so on.
 #[derive(Clone, Debug)]
 pub(super) struct Piece {
-    text: String,
+    /// Its text is at `span` in here, and the places in `object` count from there.
+    file: Arc<String>,
+    span: Span,
     object: Object,
     /// The indentation that each level of the file adds.
     step: String,
@@ -18,17 +22,17 @@ impl Piece {
     /// From text that is known to be an object.
     pub fn new(text: String, step: &str) -> Self {
         let object = Json::of(&text).object(&(0..text.len())).expect("the text is an object");
-        Self { text, object, step: step.to_owned() }
+        Self { span: 0..text.len(), file: text.into(), object, step: step.to_owned() }
     }
 
     /// From an object that was found at `span` of a file.
-    pub fn cut(file: &str, span: &Span, mut object: Object, step: &str) -> Self {
+    pub fn cut(file: &Arc<String>, span: &Span, mut object: Object, step: &str) -> Self {
         object.shift(0, -(span.start as isize));
-        Self { text: file[span.clone()].to_owned(), object, step: step.to_owned() }
+        Self { file: file.clone(), span: span.clone(), object, step: step.to_owned() }
     }
 
     pub fn text(&self) -> &str {
-        &self.text
+        &self.file[self.span.clone()]
     }
 
     pub fn object(&self) -> &Object {
@@ -36,12 +40,12 @@ impl Piece {
     }
 
     pub fn layout(&self) -> Layout<'_> {
-        Layout::of(&self.text, &self.object, &self.step)
+        Layout::of(self.text(), &self.object, &self.step)
     }
 
     /// A value as it is spelled.
     pub fn raw(&self, path: &[&str]) -> Option<&str> {
-        let outer = &self.text[self.object.get(path[0])?.clone()];
+        let outer = &self.text()[self.object.get(path[0])?.clone()];
         path[1..].iter().try_fold(outer, |raw, name| {
             Some(&raw[Json::of(raw).object(&(0..raw.len()))?.get(name)?.clone()])
         })
@@ -83,7 +87,8 @@ impl Piece {
     pub fn set_raw(&mut self, name: &str, raw: &str) {
         if let Some(old) = self.object.get(name).cloned() {
             self.object.shift(old.end, raw.len() as isize - old.len() as isize);
-            self.text = [&self.text[..old.start], raw, &self.text[old.end..]].concat();
+            let text = self.spliced(old, raw);
+            (self.span, self.file) = (0..text.len(), text.into());
             return;
         }
         let (layout, members) = (self.layout(), &self.object.members);
@@ -118,14 +123,17 @@ impl Piece {
                 let text = old.filter(is_filled).map_or_else(begun, str::to_owned);
                 let mut inner = Self::new(text, &self.step);
                 inner.change(&path[1..], edit);
-                inner.text
+                inner.text().to_owned()
             }
         };
         self.set_raw(name, &raw);
     }
 
     fn splice(&mut self, span: Span, new: &str) {
-        let text = [&self.text[..span.start], new, &self.text[span.end..]].concat();
-        *self = Self::new(text, &self.step);
+        *self = Self::new(self.spliced(span, new), &self.step);
+    }
+
+    fn spliced(&self, span: Span, new: &str) -> String {
+        [&self.text()[..span.start], new, &self.text()[span.end..]].concat()
     }
 }

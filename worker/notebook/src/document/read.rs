@@ -47,7 +47,7 @@ pub(super) fn cell(
     span: &Span,
     (sheet, index): (usize, usize),
     format: Format,
-    step: &str,
+    cut: impl FnOnce(Object) -> Piece,
 ) -> Result<Cell, ParseError> {
     if index == Document::MAX_CELLS {
         return Err(json.error(span.start, format!("more cells than the limit of {index}")));
@@ -69,7 +69,7 @@ pub(super) fn cell(
         None if kind == "code" => return Err(lacks(key)),
         None => String::new(),
     };
-    let mut cell = Cell::new(Piece::cut(json.text, span, object, step), format, kind, source);
+    let mut cell = Cell::new(cut(object), format, kind, source);
     cell.sheet = sheet;
     Ok(cell)
 }

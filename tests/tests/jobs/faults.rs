@@ -30,7 +30,7 @@ fn a_lost_network_is_not_a_lost_runtime() {
     pull.wait_until_hit();
     go_offline();
     pull.release();
-    bench.when(&job, "held", |it| it["held_until"].is_string());
+    bench.when(&job, "held", |it| it["waiting"].to_string().contains("is held"));
     standin.accept_connections();
     assert_has(&bench.finished(&job), json!({"status": "succeeded", "attempt": 1}));
     assert_eq!((bench.home("model").unwrap().as_str(), bench.assert_released()), ("weights", 1));

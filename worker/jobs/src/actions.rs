@@ -91,7 +91,7 @@ pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: Outcome, no
         (_, Outcome::Failed(message)) => back_off(&mut job.setback, &message, PAUSES, now),
         (_, Outcome::Offline(message)) => {
             back_off(&mut job.setback, &message, PAUSES, now);
-            job.setback.iter_mut().for_each(|setback| setback.first_at = now);
+            job.setback.iter_mut().for_each(|setback| setback.was_offline = true);
         }
         (Action::Checkpoint, Outcome::Done) => looked(job, facts, None, now),
         (Action::Save, Outcome::Done) => {

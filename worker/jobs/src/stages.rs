@@ -47,8 +47,10 @@ pub fn time_used(job: &Job, now: Timestamp) -> Duration {
 pub fn give_up_at(job: &Job) -> Option<Timestamp> {
     let can = (Stage::Preparing..=Stage::Saving).contains(&job.stage);
     let setback = job.setback.as_ref().filter(|_| can)?;
-    let hold = if job.cancel == Some(Cancel::Forced) { Duration::ZERO } else { job.limits.hold };
-    Some(later(setback.first_at, hold))
+    match job.cancel {
+        Some(Cancel::Forced) => Some(setback.first_at),
+        _ => (!setback.was_offline).then(|| later(setback.first_at, job.limits.hold)),
+    }
 }
 
 /// When it reaches `max_hours`, while that can still stop it.
@@ -99,7 +101,7 @@ fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
         (Some(StartFailure::Lost(message)), _) => lose(job, "runtime_lost", message, now),
         _ if runtime.is_stopping => job.verdict = Some(stopped()),
         _ if let Some(verdict) = called_off(job, now) => job.verdict = Some(verdict),
-        _ if let Some(why) = given_up(job, now) => {
+        _ if let Some(why) = given_up(job) => {
             job.verdict = Some(verdict(Status::Failed, "start_failed", why));
         }
         _ if runtime.is_ready && job.stage == Stage::Starting => {
@@ -126,7 +128,7 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
     } else if facts.runtime.is_stopping {
         job.verdict = Some(stopped());
         enter(job, Stage::Releasing);
-    } else if let Some(why) = job.halt.as_ref().and(given_up(job, now)) {
+    } else if let Some(why) = job.halt.as_ref().and(given_up(job)) {
         job.verdict = called_off(job, now);
         job.results.warnings.push(format!("Its runtime was released unsaved: {why}."));
         enter(job, Stage::Releasing);
@@ -159,7 +161,7 @@ fn ending(job: &Job, process: &Process, now: Timestamp) -> Verdict {
 
 fn saving(job: &mut Job, facts: &Facts, now: Timestamp) {
     let ending = job.verdict.as_ref().map(|it| (it.status, it.exit_code));
-    let why = match (&facts.runtime.loss, given_up(job, now)) {
+    let why = match (&facts.runtime.loss, given_up(job)) {
         // A machine that is going kills its programs first, which is no failure of theirs.
         (Some((cause, message)), _)
             if matches!(ending, Some((Status::Succeeded, _) | (Status::Failed, Some(..0)))) =>
@@ -220,9 +222,9 @@ fn called_off(job: &Job, now: Timestamp) -> Option<Verdict> {
 }
 
 /// Only a try that failed after the limit counts, so a machine that slept through it tries again.
-fn given_up(job: &Job, now: Timestamp) -> Option<String> {
+fn given_up(job: &Job) -> Option<String> {
     let (limit, setback) = (give_up_at(job)?, job.setback.as_ref()?);
-    (now >= limit && setback.tried_at >= limit).then(|| setback.message.clone())
+    (setback.tried_at >= limit).then(|| setback.message.clone())
 }
 
 fn stopped() -> Verdict {
@@ -246,10 +248,18 @@ pub(crate) fn back_off(
 ) {
     // After a gap, as when this machine slept, the clock of a hold starts again.
     let earlier = setback.take().filter(|it| between(it.retry_at, now) < LONGEST_GAP);
-    let (first_at, count) = earlier.map_or((now, 0), |it| (it.first_at, it.count));
+    let count = earlier.as_ref().map_or(0, |it| it.count);
+    let first_at = earlier.filter(|it| !it.was_offline).map_or(now, |it| it.first_at);
     let retry_at = later(now, (first * (1 << count.min(16))).min(longest));
     let message = message.to_owned();
-    *setback = Some(Setback { message, first_at, count: count + 1, tried_at: now, retry_at });
+    *setback = Some(Setback {
+        message,
+        first_at,
+        count: count + 1,
+        tried_at: now,
+        retry_at,
+        was_offline: false,
+    });
 }
 
 pub(crate) fn later(time: Timestamp, by: Duration) -> Timestamp {

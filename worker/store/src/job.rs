@@ -71,6 +71,8 @@ pub struct Setback {
     pub count: u32,
     pub tried_at: Timestamp,
     pub retry_at: Timestamp,
+    /// The provider could not be heard either.
+    pub was_offline: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

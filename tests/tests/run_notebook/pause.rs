@@ -2,6 +2,7 @@
 
 use colab_mcp_tests::*;
 
+use crate::servers::{self, Jupyter, TOKEN};
 use crate::{code, run, shown, write};
 
 const SET_UP: [&str; 3] = ["sh", "-c", "printf x >> set-up"];
@@ -109,4 +110,45 @@ fn a_local_session_resumes_among_its_files() {
     client.call("colab_stop", json!({}));
     assert_eq!(client.fail("colab_pause_notebook", pause).code, "session_not_found");
     assert_eq!(paused(client), json!([]));
+}
+
+#[test]
+fn a_slurm_session_resumes_with_its_options() {
+    let Some(world) = World::slurm() else { return };
+    let client = world.client();
+    let slurm = json!({"partition": "cpu", "cpus": 3, "time_limit": "0:37:00"});
+    client.call("colab_start", json!({"session": "s", "slurm": slurm, "timeout": 100}));
+    let first = world.cluster().job();
+    write(&world, "n.ipynb", []);
+    client.call("colab_pause_notebook", json!({"session": "s", "notebook_path": "n.ipynb"}));
+    assert_eq!(world.cluster().jobs("running"), [""; 0]);
+
+    client.call("colab_resume_notebook", json!({"session": "s", "timeout": 100}));
+    let second = world.cluster().job();
+    assert_ne!(first, second);
+    let asked = world.cluster().run(&["squeue", "-h", "-j", &second, "-o", "%P %c %l"]);
+    assert_eq!(asked.trim(), "cpu 3 37:00");
+}
+
+#[test]
+fn a_borrowed_server_outlives_a_pause_and_is_joined_again_with_its_token() {
+    let world = servers::world();
+    let (server, client) = (Jupyter::start(&world, &[]), world.client());
+    let start = json!({"session": "s", "url": server.url, "token": TOKEN, "timeout": 100});
+    client.call("colab_start", start.clone());
+    write(&world, "n.ipynb", [code("print('again')")]);
+    let reply =
+        client.call("colab_pause_notebook", json!({"session": "s", "notebook_path": "n.ipynb"}));
+    assert_has(&reply, json!({"state": "paused", "runtime_released": false}));
+
+    // Its name has been taken meanwhile.
+    let resume = json!({"session": "s", "execute_notebook": true, "timeout": 100});
+    client.call("colab_start", start);
+    assert_eq!(client.fail("colab_resume_notebook", resume.clone()).code, "session_exists");
+    client.call("colab_stop", json!({}));
+
+    assert_eq!(paused(&client)[0]["provider"], "jupyter");
+    assert_eq!(client.call("colab_resume_notebook", resume)["execution"]["status"], "succeeded");
+    assert_eq!(shown(&world, "n.resumed.ipynb"), ["again\n"]);
+    assert!(!client.transcript().contains(TOKEN));
 }

@@ -242,3 +242,20 @@ fn a_run_that_is_cut_short_saves_what_it_had() {
     assert_eq!(stopped["ended_runs"][0]["output_path"], json!(world.work().join("o.ipynb")));
     assert_eq!(shown(world, "o.ipynb"), ["a\n", ""]);
 }
+
+#[test]
+fn what_came_home_is_saved_when_the_runtime_is_lost() {
+    let session = Session::start(World::colab());
+    let world = &session.world;
+    write(world, "n.ipynb", [gated("a"), stale("print('never')")]);
+    let pristine = load(world, "n.ipynb");
+    let id = begin(&session, "n.ipynb", json!({}));
+    eventually("the first line is saved", || shown(world, "n.ipynb")[0] == "a\n");
+    // As an editor does that had the file open from before the run.
+    world.write("n.ipynb", pristine.to_string());
+    world.standin().reclaim(&text(&session.started["endpoint"]));
+
+    let status = session.finished(&id);
+    assert_has(&status, json!({"status": "lost", "outputs_saved": true, "output_complete": false}));
+    assert_eq!(shown(world, "n.ipynb"), ["a\n", "stale"]);
+}

@@ -158,8 +158,9 @@ async fn execute(
             "The output is kept: colab-mcp call run_output '{{\"run_id\":\"{}\"}}'",
             run.id
         );
-        saved.map_err(|error| error.with_hint(kept))?;
-        terminal.say(&format!("saved {}", path.display()));
+        if saved.map_err(|error| error.with_hint(kept))? {
+            terminal.say(&format!("saved {}", path.display()));
+        }
     }
     if interrupted {
         terminal.say("interrupted");

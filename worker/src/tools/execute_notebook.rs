@@ -14,12 +14,12 @@ use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::work::notebooks::{Selection, blank_task};
 
-/// Run a whole notebook into a copy, on colab_execute's kernel. Prefer colab_notebook_run.
+/// Run into a copy, on the default kernel. Prefer colab_notebook_run.
 #[derive(Deserialize, JsonSchema)]
 pub struct ExecuteNotebook {
     /// A local .ipynb.
     source: String,
-    /// The .ipynb to create or replace.
+    /// Created or replaced.
     output: String,
     #[serde(flatten)]
     target: Target,
@@ -31,7 +31,7 @@ pub struct ExecuteNotebook {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Waits {
-    /// Also end the wait if one cell takes this long.
+    /// Wait per cell.
     #[schemars(range(min = 0.1, max = 21600), extend("default" = 900))]
     cell_timeout: f64,
     #[serde(flatten)]

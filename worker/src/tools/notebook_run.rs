@@ -18,24 +18,23 @@ use crate::view::{self, add};
 use crate::work::notebook_file::find_cell;
 use crate::work::notebooks::{Parameters, Plan, Request, Selection, blank_task};
 
-/// Run a local notebook's code cells on its own kernel, in the session's workdir. Variables
-/// persist. Outputs are saved into the file as they come; the run goes on with no client attached.
+/// Run a notebook on its own kernel, whose variables persist, saving outputs as they come.
 #[derive(Deserialize, JsonSchema)]
 pub struct NotebookRun {
     /// A local .ipynb.
     path: String,
-    /// Ids or indexes, run in this order. Default: all.
+    /// Ids or indexes, in order. Default all.
     #[schemars(length(min = 1))]
     cells: Option<Vec<CellName>>,
-    /// Instead of cells: the first to run.
+    /// First cell of a range.
     start: Option<CellName>,
-    /// The last to run, inclusive.
+    /// Last, inclusive.
     end: Option<CellName>,
-    /// Save into this copy, not into path.
+    /// Save into this copy instead.
     output: Option<String>,
-    /// Variables to set after the cell tagged `parameters`, as papermill does.
+    /// Variables to inject, as papermill does.
     parameters: Option<Parameters>,
-    /// Stop at the first cell that raises.
+    /// End at an exception.
     #[schemars(extend("default" = true))]
     stop_on_error: bool,
     #[serde(flatten)]

@@ -11,13 +11,12 @@ use crate::reply::Reply;
 use crate::view::{self, add};
 use crate::work::StopRequest;
 
-/// colab_stop, but remember the notebook, hardware and set-up for colab_resume_notebook.
-/// Variables and the runtime's files are lost.
+/// colab_stop, remembered for colab_resume_notebook. Variables and files are lost.
 #[derive(Deserialize, JsonSchema)]
 pub struct PauseNotebook {
-    /// The session to release.
+    /// To release.
     session: String,
-    /// An existing local .ipynb.
+    /// A local .ipynb.
     notebook_path: String,
     #[serde(flatten)]
     wait: Wait,

@@ -6,7 +6,7 @@ use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::view;
 
-/// List what colab_resume_notebook can resume.
+/// List paused sessions.
 #[derive(Deserialize, JsonSchema)]
 pub struct PausedNotebooks {}
 

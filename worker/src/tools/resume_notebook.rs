@@ -1,4 +1,4 @@
-use base::{Error, Result};
+use base::{Code, Error, Result};
 use runs::Submission;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -17,20 +17,19 @@ use crate::view::{self, add};
 use crate::work::StartRequest;
 use crate::work::notebooks::blank_task;
 
-/// Start a paused session on a fresh runtime with its hardware and set-up, and say what was
-/// lost. A repeat joins it.
+/// Start a paused session anew, with its hardware and set-up. A repeat joins.
 #[derive(Deserialize, JsonSchema)]
 pub struct ResumeNotebook {
-    /// The paused session.
+    /// Its name.
     session: String,
-    /// Then run the notebook, as colab_execute_notebook does.
+    /// Then run it.
     #[serde(default)]
     execute_notebook: bool,
-    /// Default: <stem>.resumed.ipynb.
+    /// Default <stem>.resumed.ipynb.
     output_path: Option<String>,
     #[serde(flatten)]
     waits: Waits,
-    /// For the notebook, from COLAB_MCP_SECRETS.
+    /// For the run.
     #[serde(default)]
     secrets: Vec<String>,
 }
@@ -73,7 +72,9 @@ impl Tool for ResumeNotebook {
         }
         let id = match resumed {
             Some(resumed) => resumed.id,
-            None => call.bounded(work.begin_start(start_request(&pause, &stopped))).await?.id,
+            None => {
+                call.bounded(work.begin_start(start_request(call, &pause, &stopped)?)).await?.id
+            }
         };
         pause.resumed_as = Some(id.clone());
         work.replace_pause(&pause, Some(&pause))?;
@@ -90,7 +91,8 @@ impl Tool for ResumeNotebook {
         let target = Target { session: Some(self.session) };
         let ran = launch.run(call, &target, request, Value::Null, whole).await;
         let (run, execution) = ran.map_err(with_session_started)?;
-        pause.is_over = true;
+        // The wish may hold a token, which is of no more use.
+        (pause.is_over, pause.wish) = (true, Default::default());
         work.replace_pause(&pause, Some(&pause).filter(|_| !run.complete))?;
         let next = match run.complete {
             true => format!("colab_run_status run_id={} shows its outputs.", run.id),
@@ -110,13 +112,18 @@ impl ResumeNotebook {
     }
 }
 
-fn start_request(pause: &Pause, stopped: &Session) -> StartRequest {
-    StartRequest {
+fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartRequest> {
+    // A start with an address would point a namesake at that server, and not refuse.
+    let is_taken = call.tracked(Some(&pause.name)).is_ok_and(|namesake| namesake.reported);
+    if is_taken && pause.wish.options.jupyter.is_some() {
+        return Err(Error::new(Code::SessionExists, format!("session `{}` exists", pause.name)));
+    }
+    Ok(StartRequest {
         name: pause.name.clone(),
         provider: stopped.provider.clone(),
         wish: pause.wish.clone(),
         recall_setup: false,
-    }
+    })
 }
 
 fn with_session_started(error: Error) -> Error {

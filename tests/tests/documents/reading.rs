@@ -104,7 +104,7 @@ fn secrets_in_a_notebook_stay_out_of_replies_also_where_text_is_cut() {
     world.set("COLAB_MCP_SECRETS", "KEY").set("KEY", secret);
     let desk = Desk::of(world);
     let source = format!("{}{}", "x".repeat(60), secret.repeat(3000));
-    desk.save(BOOK, 5, &[ran("a", &source, secret)]);
+    desk.save(BOOK, 5, &[ran("a", &source, &source)]);
     for arguments in [json!({}), json!({"outputs": true}), json!({"search": "x+", "outputs": true})]
     {
         assert!(!desk.read_all(BOOK, arguments).is_empty());

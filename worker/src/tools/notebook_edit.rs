@@ -18,12 +18,14 @@ use apply::Batch;
 pub struct NotebookEdit {
     /// A local .ipynb.
     path: String,
+    /// Each sees the result of those before.
     #[schemars(length(min = 1, max = 1000))]
     edits: Vec<Edit>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct Edit {
+    /// What to do.
     op: Op,
     /// Id or index. insert: the cell to follow. clear_outputs: default all.
     cell: Option<CellName>,

@@ -7,7 +7,7 @@ use runs::Pattern;
 use serde_json::{Value, json};
 
 use super::{Page, heading};
-use crate::reply::{Room, shrink};
+use crate::reply::{self, Room, shrink};
 use crate::view::add;
 
 const PREVIEW_CHARACTERS: usize = 70;
@@ -60,6 +60,7 @@ pub fn facts(cell: &Cell) -> Value {
     let mut labels = json!({});
     add(&mut labels, json!({"error": exception, "tags": names(cell.tags())}));
     add(&mut labels, json!({"attachments": names(cell.attachments())}));
+    reply::scrub(&mut labels);
     shrink(&mut labels, LABELS);
     let mut facts = json!({
         "execution_count": cell.execution_count(),

@@ -11,7 +11,7 @@ use notebook::Cell;
 use serde_json::{Value, json};
 
 use super::{Page, heading, outline};
-use crate::reply::{Gallery, Room};
+use crate::reply::{self, Gallery, Room};
 use crate::tools::selectors::Selectors;
 use crate::view::add;
 
@@ -79,7 +79,7 @@ impl Whole<'_> {
         (room, sharers): (Room, usize),
         is_first: bool,
     ) -> Result<Option<(Value, usize)>> {
-        let (mut view, outputs) = self.describe(part, from == 0);
+        let (mut view, mut outputs) = self.describe(part, from == 0);
         let room = room.less(room.size(&heading(part.index, part.cell)) + FRAMING);
         let rest = &part.source[from..];
         let spare = room.less(room.size(&view) + room.text_size(rest)).bytes();
@@ -90,6 +90,7 @@ impl Whole<'_> {
         if let Some(selectors) = self.selectors.filter(|_| from == 0 && view["cell_type"] == "code")
         {
             let share = room.resized((spare / sharers).max(LEAST_FOR_OUTPUTS));
+            outputs.iter_mut().for_each(reply::scrub);
             shown = selectors.show(&outputs, share, self.gallery, self.pictures)?;
         }
         let left = room.less(room.size(&view) + room.size(&shown));

@@ -172,7 +172,8 @@ fn a_dead_kernel_fails_its_queue_and_is_never_swapped_silently() {
     // A death that no run has reported is reported by the next call, which runs nothing.
     let pid = session.value("import os; os.getpid()").parse().unwrap();
     process::signal(pid, libc::SIGKILL);
-    eventually("the kernel is dead", || !process::is_alive(pid));
+    let kernels = || session.client.call("colab_kernel", json!({"action": "list"}));
+    eventually("the kernel is dead", || kernels()["kernels"][0]["status"] == "dead");
     let error = session.client.fail("colab_execute", json!({"code": "open('ran', 'w')"}));
     assert_eq!(error.code, "kernel_restarted");
     assert_eq!(session.value("'os' in dir()"), "False");

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import json
 import os
+import threading
 import time
 from typing import Any
 
 Json = dict[str, Any]
+
+AT_FDCWD, RENAME_EXCHANGE = -100, 2
+_renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)  # Only Linux has it.
 
 
 def now() -> int:
@@ -33,10 +38,15 @@ def read(path: str) -> Json | None:
 def write(path: str, record: Json) -> None:
     """Replaces a record in one step. Names that start with a dot are stages."""
     folder, name = os.path.split(path)
-    stage = os.path.join(folder, f".{name}.{os.getpid()}")
+    stage = os.path.join(folder, f".{name}.{os.getpid()}.{threading.get_ident()}")
     with open(os.open(stage, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
         file.write(encode(record))
-    os.replace(stage, path)
+    # ext4 writes a file out before it may replace another. A swap is as atomic, and far quicker.
+    places = (AT_FDCWD, os.fsencode(stage), AT_FDCWD, os.fsencode(path))
+    if _renameat2 and _renameat2(*places, RENAME_EXCHANGE) == 0:
+        os.unlink(stage)
+    else:  # The record is new, or this file system cannot swap.
+        os.replace(stage, path)
 
 
 def names(folder: str) -> list[str]:

@@ -47,6 +47,7 @@ class Journal:
         self._maskers = {name: Masker(secrets) for name in STREAMS}
         self._totals = dict.fromkeys(STREAMS, 0)
         self._dropped = 0
+        self._announced = 0
         self._unwritten_events = b""
         self._current = ""
         self._at_line_start = True
@@ -80,6 +81,12 @@ class Journal:
         event = {"at": self._text.size, "kind": kind, **fields}
         self._unwritten_events += disk.encode(event) + b"\n"
         return self._flush_events()
+
+    def announce(self) -> None:
+        """Wakes those that wait on the run, if there is output that they were not told of."""
+        if (size := self._data.size + self._text.size) > self._announced:
+            self._announced = size
+            self._run.announce()
 
     def mask(self, value: object) -> object:
         return self._maskers["stdout"].mask(value)

@@ -75,8 +75,8 @@ def _in_namespace(kernel: KernelFolder, action: str) -> Json:
     """If a run holds the kernel, the answer only names it."""
     record = _started(kernel)
     if kernels.is_dead(record):
-        kernel.amend(death_reported=True)
-        raise RefusalError("kernel_restarted", kernels.death(record))
+        nothing: Json = {"variables": []} if action == "variables" else {"variables_cleared": 0}
+        return {**nothing, "status": _describe(kernel)["status"], "message": kernels.death(record)}
     if runs := kernel.unfinished():
         return kernels.behind(runs)
     before = _resident(record) if "pid" in record else 0
@@ -117,13 +117,12 @@ def _await_end(run: Run) -> str:
 def _end(kernel: KernelFolder, reason: Json, order_id: str) -> Json:
     """Cancels the queue and ends the process, so that neither depends on the caller's next step."""
     record = _started(kernel)
-    gone = {"dead": True, "death_reported": True, "dismissed": True}
     with kernels.TURN:
         runs = kernel.unfinished()
-        kernel.amend(**gone)
+        kernel.amend(dead=True, death_reported=True, dismissed=True)
     # From the back, or the next would start as the first ends.
     for run in reversed(runs):
-        run.give_order(order_id, {"signal": "INT", "reason": reason})
+        run.give_order(f"{order_id}-{run.id}", {"signal": "INT", "reason": reason})
     if "pid" in record and (process := kernel_process(record)):
         # Asked first, so that it flushes its files and runs its exit handlers.
         with suppress(OSError), closing(KernelLink(record["connection_file"])) as link:

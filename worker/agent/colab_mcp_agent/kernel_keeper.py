@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import time
@@ -18,13 +19,14 @@ from .front_end import FrontEnd
 from .journal import Journal
 from .kernel_folder import KernelFolder, birth, kernel_process
 from .kernel_health import KernelLostError
-from .kernel_link import KernelLink
+from .kernel_link import KernelLink, connection_info
 from .kernel_work import Work
 from .recorder import Recorder
 from .run import Run
 from .widgets import Widgets
 
 BUSY_SECONDS = 0.03
+QUICK_SECONDS = 0.05
 IDLE_SECONDS = 2.0
 CONNECT_SECONDS = 90.0
 STOPPED_SECONDS = 2.0
@@ -172,10 +174,19 @@ class _Keeper:
         self._await_turn(cell, may_give_up=False)
         while not cell.began and not cell.is_over():
             self._pump(cell, BUSY_SECONDS)
-        if cell.began:
-            self._recorder.acknowledge(cell)
-            self._current.note(cells_started=self._current.state().get("cells_done", 0) + 1)
-        while not cell.is_over():
+        if not cell.began:
+            return
+        self._recorder.acknowledge(cell)
+        try:
+            # That a quick cell is done says that it started, which saves a write for each.
+            self._see_out(cell, until=cell.sent_at + QUICK_SECONDS)
+        finally:
+            if not cell.is_over():
+                self._current.note(cells_started=self._current.state().get("cells_done", 0) + 1)
+        self._see_out(cell, until=math.inf)
+
+    def _see_out(self, cell: Cell, until: float) -> None:
+        while not cell.is_over() and time.monotonic() < until:
             # Until the cell had begun, the kernel would have ignored the signal.
             if self._interrupt_due and not cell.reply:
                 self._interrupt_due = False
@@ -225,16 +236,15 @@ class _Keeper:
                 self._recorder.take(message)
             if cell:
                 cell.take(message)
-        drew = self._recorder and self._recorder.redraw_if_due()
-        if (messages or drew) and self._current:
-            self._current.announce()
+        if self._recorder:
+            self._recorder.publish()
         if self._bell.hear():
             self._review_queue()
         self._front_end.expire()
         # Only once it is quiet, so that a kernel's last words are kept.
         if not messages and self._process:
             self._examine(self._process)
-        if self._connect_by and not os.path.exists(self._record["connection_file"]):
+        if self._connect_by and not connection_info(self._record["connection_file"]):
             raise KernelLostError("kernel_died", "the kernel was shut down as it started")
         if self._connect_by and time.monotonic() > self._connect_by:
             silent = f"the kernel did not answer within {CONNECT_SECONDS:.0f} s"

@@ -6,6 +6,7 @@ import hmac
 import json
 import os
 import time
+from contextlib import suppress
 
 import zmq
 from jupyter_client.session import Session
@@ -16,6 +17,7 @@ BATCH = 256  # Messages to take before the keeper looks at its orders again.
 KINDS = {"iopub": zmq.SUB, "shell": zmq.DEALER, "stdin": zmq.DEALER, "control": zmq.DEALER}
 DELIMITER = b"<IDS|MSG>"
 PARTS = ("header", "parent_header", "metadata", "content")
+REWRITE_SECONDS = 2.0
 DYING_SECONDS = 0.01
 LONGEST_INTEGER = 300  # In digits. A double holds no more, and so no JSON reader but Python's does.
 RUN_SCRIPT = (
@@ -29,10 +31,22 @@ DECODER = json.JSONDecoder(
 )
 
 
+def connection_info(path: str) -> Json | None:
+    """None if the file stays unreadable. A starting kernel deletes it and writes it anew."""
+    deadline = time.monotonic() + REWRITE_SECONDS
+    while True:
+        with suppress(OSError, ValueError), open(path, encoding="utf-8") as file:
+            info: Json = json.load(file)
+            return info
+        if time.monotonic() > deadline:
+            return None
+        time.sleep(0.01)
+
+
 class KernelLink:
     def __init__(self, connection_file: str, bell: int | None = None) -> None:
-        with open(connection_file, encoding="utf-8") as file:
-            info = json.load(file)
+        if (info := connection_info(connection_file)) is None:
+            raise OSError(f"cannot read the connection file {connection_file}")
         self._session = Session(key=info["key"].encode(), signature_scheme=info["signature_scheme"])
         self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
         self._poller = zmq.Poller()

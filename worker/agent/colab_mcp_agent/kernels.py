@@ -13,6 +13,7 @@ from . import bell, disk, keepers
 from .allocation import Allocation
 from .disk import Json
 from .kernel_folder import KernelFolder, kernel_process
+from .kernel_link import connection_info
 from .refusal import RefusalError
 from .run import Run, has_ended
 
@@ -31,7 +32,7 @@ def adopt(allocation: Allocation, name: str, kernel_id: str) -> Json:
     if record and not is_dead(record):
         return {"kernel_id": record["kernel_id"]}
     file = os.path.join(os.path.dirname(get_connection_file()), f"kernel-{kernel_id}.json")
-    if not os.access(file, os.R_OK):
+    if not connection_info(file):
         raise RefusalError("kernel_unreachable", f"cannot read the connection file {file}")
     os.makedirs(kernel.folder, exist_ok=True)
     dismiss_keeper(kernel)

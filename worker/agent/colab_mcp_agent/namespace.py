@@ -5,6 +5,7 @@ It calls no method of a user's class, since any of them may be slow or have effe
 
 import ctypes
 import gc
+import re
 import sys
 import time
 import types
@@ -14,6 +15,7 @@ from typing import Any, Optional
 SIZED = (list, tuple, dict, set, frozenset, str, bytes, bytearray, range)
 ARRAYS = ("numpy", "pandas", "polars", "scipy", "torch", "tensorflow", "jax", "jaxlib", "cupy")
 DEFINITIONS = (types.ModuleType, types.FunctionType, type)
+RESULT = re.compile(r"_{1,3}|_\d+")
 MOST_LISTED = 1000
 LONGEST_NAME = 200
 
@@ -79,6 +81,8 @@ def free_memory(shell: Any) -> dict[str, Any]:
         shell.user_ns.pop(name, None)
     # Past results and the last traceback hold on to objects too.
     shell.displayhook.flush()
+    for name in [name for name in shell.user_ns_hidden if RESULT.fullmatch(name)]:
+        shell.user_ns_hidden[name] = None
     shell.last_execution_result = None
     for name in ("last_exc", "last_value", "last_traceback", "last_type"):
         vars(sys).pop(name, None)

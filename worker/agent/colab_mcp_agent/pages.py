@@ -16,7 +16,7 @@ from .run import JOURNAL_FILES, Run, has_ended
 Answer = tuple[Json, list[bytes]]
 
 LOOK_SECONDS = 1.0  # A keeper that is killed rings no bell.
-DEAF_SECONDS = 0.003  # A chatty run must not keep the event loop to itself.
+DEAF_SECONDS = 0.001  # A chatty run must not keep the event loop to itself.
 COMPRESS_FROM = 2048
 SAMPLE_BYTES = 1 << 14
 FRESH_MILLISECONDS = 10_000

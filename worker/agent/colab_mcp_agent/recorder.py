@@ -67,11 +67,10 @@ class Recorder:
         """Words of our own, for replies only."""
         self._say("display_data", f"[colab-mcp: {text}]")
 
-    def redraw_if_due(self) -> bool:
-        is_due = bool(self._views) and time.monotonic() - self._drawn_at >= REDRAW_SECONDS
-        if is_due:
+    def publish(self) -> None:
+        if self._views and time.monotonic() - self._drawn_at >= REDRAW_SECONDS:
             self._redraw()
-        return is_due
+        self._journal.announce()
 
     def conclude(self, cell: Cell) -> None:
         """Adds what came in the reply, which belongs after all other output."""

@@ -6,7 +6,7 @@ use runs::{Pace, Submission, Task, Watch};
 use runtime::DEFAULT_KERNEL;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use store::Run;
 use store::chunked::Chunked;
@@ -23,8 +23,7 @@ use crate::view::{self, add};
 #[derive(Deserialize, JsonSchema)]
 pub struct RunChunked {
     /// Run once per kernel.
-    #[serde(default)]
-    setup_code: String,
+    setup_code: Option<String>,
     /// Uses `i`.
     loop_code: Option<String>,
     /// How many.
@@ -37,7 +36,7 @@ pub struct RunChunked {
     #[schemars(length(min = 1, max = 200))]
     checkpoint_name: Option<String>,
     /// As in colab_execute.
-    #[schemars(length(min = 1, max = 200))]
+    #[schemars(length(min = 1, max = 4096))]
     kernel: Option<String>,
     #[serde(flatten)]
     target: Target,
@@ -52,9 +51,10 @@ impl Tool for RunChunked {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
+        let setup = self.setup_code.unwrap_or_default();
         let (body, iterations) = match (self.loop_code, self.n_iterations, &self.checkpoint_name) {
             (Some(body), Some(iterations), _) if !body.trim().is_empty() => (body, iterations),
-            (None, None, Some(name)) if self.setup_code.is_empty() => {
+            (None, None, Some(name)) if setup.is_empty() => {
                 return read(call, name).await;
             }
             _ => {
@@ -62,25 +62,25 @@ impl Tool for RunChunked {
                 return Err(Error::invalid(message));
             }
         };
-        let key = short_hash(&json!([self.setup_code, body, iterations]).to_string());
+        let key = short_hash(&json!([setup, body, iterations]).to_string());
         let name = self.checkpoint_name.unwrap_or_else(|| format!("loop-{key}"));
         let plan = Chunked { name, key, iterations, batch_size: self.batch_size, first: 0 };
         let kernel = self.kernel.unwrap_or_else(|| DEFAULT_KERNEL.to_owned());
-        let task = Task::Chunked { kernel, cells: [self.setup_code, body], plan: plan.clone() };
+        let task = Task::Chunked { kernel, cells: [setup, body], plan: plan.clone() };
         let submission = Submission {
             identity: Some(json!({"checkpoint": plan.name, "loop": plan.key})),
             ..self.run.submission(call, task)?
         };
         submission.check_size()?;
 
-        let (watch, mut more) = take_up(call, &self.target, submission, &plan).await?;
+        let (watch, more) = take_up(call, &self.target, submission, &plan).await?;
         let mut waiter = watch.clone();
         let describe = || view::chunked::progress_line(&watch.run()).unwrap_or("queued".into());
         call.wait(call.timeout(self.wait.timeout), describe, waiter.complete()).await;
 
         let progress = watch.progress();
         let mut reply = view::run::outcome(&progress);
-        add(&mut reply, more.take());
+        add(&mut reply, more);
         with_outputs(call, reply, &progress.run, 0, None)
     }
 }
@@ -92,7 +92,7 @@ async fn take_up(
     target: &Target,
     mut submission: Submission,
     plan: &Chunked,
-) -> Result<(Watch, serde_json::Value)> {
+) -> Result<(Watch, Value)> {
     // Or two servers could both find the loop stopped, and both resume it.
     let lock = call.work.settings.lock_path(&format!("{}.checkpoint", short_hash(&plan.name)));
     let _turn = FileLock::exclusive(&lock).await?;

@@ -145,7 +145,7 @@ impl State {
         self.ended_at.is_some()
     }
 
-    /// An older keeper counts only the cells that are done.
+    /// A keeper notes a cell's start only if the cell lasts.
     pub fn started_cells(&self) -> usize {
         self.cells_started.max(self.cells_done)
     }

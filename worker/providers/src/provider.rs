@@ -29,6 +29,16 @@ pub trait Provider: Send + Sync {
         true
     }
 
+    /// Whether its runtimes see all of this machine's files, under the same paths.
+    fn shares_disk(&self) -> bool {
+        false
+    }
+
+    /// Whether a person has yet to sign in before it can allocate. Uses no network.
+    fn needs_sign_in(&self) -> bool {
+        false
+    }
+
     /// The request's options with every default filled in, so that they mean the same later.
     fn pin_options(&self, request: &Request) -> Result<Options> {
         Ok(request.options.clone())

@@ -7,7 +7,7 @@ use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::view::add;
 
-/// The hardware that the account may ask for, its balance and burn rate in compute units, and
+/// The hardware that the account may ask for, its balance and burn rate, Slurm's partitions, and
 /// the runtimes that colab_start can `attach` to.
 #[derive(Deserialize, JsonSchema)]
 pub struct Capacity {

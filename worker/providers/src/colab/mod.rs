@@ -58,6 +58,10 @@ impl Provider for Colab {
         }
     }
 
+    fn needs_sign_in(&self) -> bool {
+        !crate::signed_in(&self.settings)
+    }
+
     async fn owner(&self) -> Result<Owner> {
         Ok(Access::current(&self.settings).await?.owner)
     }

@@ -31,7 +31,7 @@ const INTERRUPTED: u8 = 130;
 pub struct Args {
     /// A notebook (.ipynb) or a Python script (.py)
     file: PathBuf,
-    /// colab or local [default: the first in COLAB_MCP_PROVIDERS]
+    /// colab, local, slurm or jupyter [default: the first in COLAB_MCP_PROVIDERS]
     #[arg(long)]
     provider: Option<String>,
     /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
@@ -101,14 +101,15 @@ fn hold(work: &Work, session: &Session, cause: Error) -> Result<Error> {
 
 fn request(args: &Args, work: &Work) -> Result<StartRequest> {
     let provider = args.provider.clone().unwrap_or_else(|| work.settings.providers[0].clone());
-    let default = work.sessions.provider(&provider)?.default_hardware();
+    let chosen = work.sessions.provider(&provider)?;
+    let default = chosen.default_hardware();
     let accelerator =
         args.gpu.as_deref().map_or(Ok(default.accelerator), Accelerator::requested)?;
     // On this machine the code simply runs in its own folder, among its files.
     let folder = files::absolute(&args.file).parent().map(Path::to_owned);
     let wish = Wish {
         hardware: vec![Hardware { accelerator, high_memory: false }],
-        root: folder.filter(|_| provider == "local"),
+        root: folder.filter(|_| chosen.shares_disk()),
         idle_limit: Some(HELD_FOR),
         ..Wish::default()
     };

@@ -51,13 +51,24 @@ fn old_output_is_pruned_by_size_and_by_age_and_its_run_stays() {
         client.call("colab_run_output", json!({"run_id": runs[0], "include_source": true}));
     assert_has(&source, json!({"source": [code], "text": "", "eof": true}));
 
+    let svg =
+        json!({"output_type": "display_data", "metadata": {}, "data": {"image/svg+xml": "<svg/>"}});
+    let cell = json!({"cell_type": "code", "metadata": {}, "source": "", "execution_count": 1, "outputs": [svg]});
+    let notebook = json!({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [cell]});
+    world.write("a.ipynb", notebook.to_string());
+    let read = client
+        .call("colab_notebook_read", json!({"path": "a.ipynb", "cells": [0], "start_output": 0}));
+    let cached = std::path::PathBuf::from(text(&read["cells"][0]["outputs"][0]["picture"]["path"]));
+
     // The newest has room whatever its size, until it is too old.
     world.set("COLAB_MCP_KEEP_OUTPUT_GB", "0.000001");
     session.restart();
     eventually("the third is pruned", || !has_text(&world, &runs[2]));
     assert_eq!(session.output(&runs[3]).len(), 100_001);
+    assert!(cached.exists());
     world.set("COLAB_MCP_KEEP_OUTPUT_GB", "0").set("COLAB_MCP_KEEP_OUTPUT_DAYS", "0.00001");
     session.restart();
     eventually("the fourth is pruned", || !has_text(&world, &runs[3]));
+    eventually("a notebook's saved picture is pruned", || !cached.exists());
     assert_eq!(session.output(&live).len(), 500_001);
 }

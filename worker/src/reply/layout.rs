@@ -147,7 +147,8 @@ impl Draft {
             // From any cell, as a later one can update an earlier one's display.
             Piece::Message(mut update) if is_new && update.kind == "update_display_data" => {
                 // One who has read past a display still wants its news: it may be a progress table.
-                if !self.update(&update) && is_wanted && from > 0 {
+                let is_shown = self.update(&update);
+                if !is_shown && is_wanted && from > 0 {
                     update.kind = "display_data".to_owned();
                     self.add(What::Message(update), text);
                 }

@@ -95,7 +95,7 @@ fn safe(mut body: Value, bounded: bool) -> Value {
     body
 }
 
-fn scrub(value: &mut Value) {
+pub fn scrub(value: &mut Value) {
     match value {
         Value::String(text) => *text = base::secret::scrub(text),
         Value::Array(items) => items.iter_mut().for_each(scrub),

@@ -1,14 +1,14 @@
 //! A page of a run's text. The journal has only the plain form of a rich output,
 //! so the most readable form of its latest state is put in its place.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::ops::Range;
 
 use base::Result;
 use runs::{Message, Piece, Transcript};
 use serde_json::Value;
 
-use super::gallery::{Gallery, MOST_IMAGES, load};
+use super::gallery::{Gallery, MOST_IMAGES, Shown, load};
 use super::{Room, page_end, shrink, tail_start};
 
 const FILE_LIST_BYTES: usize = 240 * MOST_IMAGES;
@@ -63,78 +63,86 @@ pub fn page(
     from_end: bool,
     room: Room,
 ) -> Result<Page> {
-    let (text, room) = (transcript.text(), room.less_framing(FILE_LIST_BYTES));
+    let lists = if from_end { 2 * FILE_LIST_BYTES } else { FILE_LIST_BYTES };
+    let (text, room) = (transcript.text(), room.less_framing(lists));
     match from_end {
         true => range.start = tail_start(&text, range.clone(), room, true)?,
         false => range.end = page_end(&text, range.clone(), room, true)?,
     }
-    // A tail must reach the end, so rich forms get only what the plain text leaves.
-    let spare = room.less(room.text_size(&text.shown(range.clone())?));
+    // A tail must reach the end, so its rich forms get only what the plain text leaves.
+    let mut spare = room.less(room.text_size(&text.shown(range.clone())?));
     let (mut page, mut at, mut left) = (Page::default(), range.start, room);
-    let (mut spare, mut saved) = (spare, VecDeque::new());
     for (message, place) in displays(transcript, &range, usize::MAX)? {
         let start = place.start.max(at);
-        if !from_end {
-            let is_full = saved.len() == MOST_IMAGES;
-            if is_full || (at < start && !left.holds(&text.shown(at..start)?)) {
-                range.end = start;
-                break;
-            }
+        let before = text.shown(at..start)?;
+        if !from_end
+            && (page.pictures.len() + page.files.len() == MOST_IMAGES || !left.holds(&before))
+        {
+            range.end = start;
+            break;
         }
-        left = page.push(text.shown(at..start)?, left);
-        at = start;
+        (left, at) = (page.push(&before, left), start);
 
-        let end = place.end.min(range.end);
-        let plain = text.shown(start..end)?;
+        let part = start..place.end.min(range.end);
+        let plain = text.shown(part.clone())?;
         let content = if start == place.start { load(transcript, &message)? } else { Value::Null };
         let shown = page.gallery.add_message(transcript, (&message, start), &content["data"]);
-        let is_whole = (start..end) == place;
-        let rich = shown.text.filter(|(mime, _)| is_whole || mime != "text/plain");
-        let (mut form, end) = match rich {
-            Some((_, rich)) if rich.trim() != plain.trim() => {
-                let lead = if plain.starts_with('\n') { "\n" } else { "" };
-                (format!("{lead}{}\n", rich.trim_end()), place.end)
-            }
-            _ => (notebook::without_encoded_data(plain.clone()), end),
+        let (mut form, end) = match better_form(&shown, &plain, part == place) {
+            Some(form) => (form, place.end),
+            None => (notebook::without_encoded_data(plain.clone()), part.end),
         };
         let share =
             if from_end { spare.resized(spare.bytes() + room.text_size(&plain)) } else { left };
-        if !share.holds(&form) && !from_end && at > range.start {
+        if !share.holds(&form) && !from_end && start > range.start {
+            // It has the next page to itself.
             page.gallery.truncate(start);
             range.end = start;
             break;
         } else if !share.holds(&form) && form != plain {
             page.cut_at.get_or_insert(start);
-            let mut cut = Value::from(form);
-            shrink(&mut cut, share);
-            let cut = cut.as_str().filter(|_| share.bytes() >= SMALLEST_CUT);
-            form = cut.map_or(plain, str::to_owned);
+            form = cut(form, share).unwrap_or(plain);
         }
         spare = share.less(room.text_size(&form));
-        left = page.push(form, left);
-        (at, range.end) = (end, range.end.max(end));
-        if let Some(file) = shown.picture.map(|it| (true, it)).or(shown.file.map(|it| (false, it)))
-        {
-            saved.push_back((file, start));
-            saved.drain(..saved.len().saturating_sub(MOST_IMAGES));
-        }
+        (left, at, range.end) = (page.push(&form, left), end, range.end.max(end));
+        page.list(shown, start);
     }
     if !from_end && at > range.start {
         range.end =
             if left.bytes() == 0 { at } else { page_end(&text, at..range.end, left, true)? };
     }
-    page.push(text.shown(at..range.end)?, left);
-    for ((is_picture, mut file), offset) in saved {
-        file["offset"] = offset.into();
-        if is_picture { &mut page.pictures } else { &mut page.files }.push(file);
-    }
+    page.push(&text.shown(at..range.end)?, left);
     Ok(Page { range, ..page })
+}
+
+/// What to show in place of `plain`, if anything. A long plain text that the page
+/// holds only a part of is left to be paged.
+fn better_form(shown: &Shown, plain: &str, is_whole: bool) -> Option<String> {
+    let (mime, text) = shown.text.as_ref()?;
+    let lead = if plain.starts_with('\n') { "\n" } else { "" };
+    let is_better = (is_whole || mime != "text/plain") && text.trim() != plain.trim();
+    is_better.then(|| format!("{lead}{}\n", text.trim_end()))
+}
+
+fn cut(form: String, room: Room) -> Option<String> {
+    let mut form = Value::from(form);
+    shrink(&mut form, room);
+    form.as_str().filter(|_| room.bytes() >= SMALLEST_CUT).map(str::to_owned)
 }
 
 impl Page {
     /// Returns the room that is left.
-    fn push(&mut self, text: String, room: Room) -> Room {
-        self.text += &text;
-        room.less(room.text_size(&text))
+    fn push(&mut self, text: &str, room: Room) -> Room {
+        self.text += text;
+        room.less(room.text_size(text))
+    }
+
+    /// Of a tail's pictures and files, the last few stay.
+    fn list(&mut self, shown: Shown, offset: u64) {
+        for (list, file) in [(&mut self.pictures, shown.picture), (&mut self.files, shown.file)] {
+            let Some(mut file) = file else { continue };
+            file["offset"] = offset.into();
+            list.push(file);
+            list.drain(..list.len().saturating_sub(MOST_IMAGES));
+        }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use store::{Kind, Run, Status};
 
 use super::{add, units};
-use crate::reply::{Room, shrink};
+use crate::reply::{Room, scrub, shrink};
 
 /// A run that was sent and never confirmed cannot be called queued.
 pub fn status(progress: &Progress) -> Status {
@@ -149,10 +149,12 @@ pub fn fit_row(row: &mut Value, room: Room) {
         "output_path",
         "exports",
         "duration_seconds",
+        "project",
         "estimated_units",
         "hardware",
         "ended_at",
         "created_at",
+        "argv",
         "session",
         "kind",
         "message",
@@ -161,6 +163,8 @@ pub fn fit_row(row: &mut Value, room: Room) {
     if room.size(row) <= room.bytes() {
         return;
     }
+    // Half a secret would not be recognised later.
+    scrub(row);
     let longest = room.resized((room.bytes() / 4).max(100));
     for key in [
         "argv",

@@ -66,6 +66,9 @@ impl Work {
             })?;
             self.delete_marked()?;
         }
+        if let Some(age) = self.settings.retention.age {
+            self.prune_pictures(age);
+        }
         Ok(())
     }
 

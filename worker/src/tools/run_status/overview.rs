@@ -4,8 +4,8 @@ use base::time::{self, Timestamp};
 use base::{Error, Result};
 use runs::{Pace, Progress, Watch};
 use serde_json::{Value, json};
-use store::Status;
 use store::history::Filter;
+use store::{Run, Status};
 
 use crate::reply::{Reply, Room, shrink};
 use crate::tools::Call;
@@ -72,10 +72,11 @@ impl Overview<'_> {
             return Ok(seen);
         }
         // The news may have moved a run, or taken it out of the filter.
-        let watch = |run| call.work.runs.watch(run, Pace::Steady).progress();
-        let known =
-            |run: store::Run| seen.iter().find(|it| it.run.id == run.id).cloned().ok_or(run);
-        Ok(page()?.into_iter().map(|run| known(run).unwrap_or_else(watch)).collect())
+        let progress = |run: Run| match seen.iter().find(|it| it.run.id == run.id) {
+            Some(known) => known.clone(),
+            None => call.work.runs.watch(run, Pace::Steady).progress(),
+        };
+        Ok(page()?.into_iter().map(progress).collect())
     }
 
     /// With `since` as a time, so that the later pages are of the same runs.

@@ -53,7 +53,8 @@ def keep(orders: Json) -> None:
     run.note(started_at=started_at, pid=child.pid)
     code = keeper.watch(child)
     status = "succeeded" if code == 0 else "cancelled" if keeper.signalled else "failed"
-    run.end(status, started_at=started_at, pid=child.pid, exit_code=code, **journal.close())
+    ending = {"exit_code": code, "signalled": keeper.signalled, **journal.close()}
+    run.end(status, started_at=started_at, pid=child.pid, **ending)
     keeper.outlast()
 
 

@@ -84,8 +84,25 @@ impl Work {
                 Err(error) if self.may_be_queued(&session, &error)? => return Err(error),
                 // Another process may have the sign-in or the secrets that this one lacks.
                 Err(error) if mandate == Mandate::Resumed && is_ours(&error) => return Err(error),
+                // A job tries again, and has limits of its own.
+                Err(error) if session.job.is_some() && self.may_recover(&session, &error).await => {
+                    return Err(error);
+                }
                 Err(error) => self.give_up(id, error)?,
             }
+        }
+    }
+
+    /// Whether a start that has its runtime failed only for this process's settings or network.
+    async fn may_recover(&self, session: &Session, error: &Error) -> bool {
+        let is_unheard = providers::was_not_reached(error)
+            || matches!(error.code(), Code::NotSubmitted | Code::OutcomeUnknown);
+        match session.phase {
+            Phase::SettingUp => is_ours(error) || is_unheard,
+            Phase::Connecting => {
+                is_ours(error) || (is_unheard && self.sessions.look_up(session).await.is_err())
+            }
+            _ => false,
         }
     }
 

@@ -111,6 +111,8 @@ pub struct State {
     pub cwd: Option<String>,
     pub pid: Option<u32>,
     pub exit_code: Option<i32>,
+    /// The process was sent a signal by us before it ended.
+    pub signalled: bool,
     pub total_bytes: Streams<u64>,
     /// The streams that passed the output limit.
     pub truncated: Vec<String>,

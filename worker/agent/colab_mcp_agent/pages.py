@@ -115,6 +115,8 @@ def _look(run: Run) -> tuple[Json, dict[str, int]]:
     for name in reversed(JOURNAL_FILES):
         with suppress(FileNotFoundError):
             sizes[name] = os.path.getsize(run.path(name))
+    if state["status"] == "queued" and any(sizes.values()):
+        state = {**state, "status": "running"}  # It began between the two looks.
     return state, sizes
 
 

@@ -170,6 +170,12 @@ class FileOperations:
     async def op_sync_reset(self, asked: Json, _buffers: list[bytes]) -> Answer:
         return await asyncio.to_thread(sync_checkpoints.reset, self._allocation, asked), []
 
+    async def op_sync_restore(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return await asyncio.to_thread(sync_checkpoints.restore, self._allocation, asked), []
+
+    async def op_sync_targets(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return await asyncio.to_thread(sync_checkpoints.targets, self._allocation, asked), []
+
     async def op_sync_peer_start(self, asked: Json, buffers: list[bytes]) -> Answer:
         """The buffer says what to install, if there is no aiortc."""
         await self._peers.start(asked, bytes(buffers[0]))

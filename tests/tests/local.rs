@@ -1,11 +1,14 @@
 //! The `local` provider: its environment, its servers and their end.
 
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use colab_mcp_tests::process::{self, Process, SIGKILL};
-use colab_mcp_tests::{Client, Value, World, checkout, eventually, http, json, python};
+use colab_mcp_tests::{
+    Client, Program, Value, World, checkout, eventually, eventually_some, http, json, python, text,
+};
 
 fn start(client: &Client, session: &str) -> Value {
     client.call("colab_start", json!({"session": session, "timeout": 110}))
@@ -66,7 +69,7 @@ fn bare_machine(with_uv: bool) -> World {
 
 /// Starts a session however long the installs take.
 fn start_patiently(client: &Client, session: &str) {
-    while start(client, session)["endpoint"].is_null() {}
+    while start(client, session)["status"] != "ready" {}
 }
 
 const PREFIX: &str = "import matplotlib, numpy, pip, sys; print(sys.prefix)";
@@ -88,6 +91,22 @@ fn two_servers_make_one_environment_with_uv() {
     let told =
         clients.iter().filter(|(_, client)| client.transcript().contains("installing Jupyter"));
     assert_eq!(told.count(), 1, "one of the two installs, and says so");
+
+    let opened = world.cli(&["open", "a", "--debug"]).success();
+    let (page, token) = opened.stdout.trim().split_once("?token=").unwrap();
+    assert!(http::get(opened.stdout.trim()).body.contains("JupyterLab"));
+    assert_eq!(http::get(page).status, 302, "without the token, the login page");
+    let logs = entries(world.state_dir().join("local/servers")).into_iter();
+    let logs: String = logs.map(|it| fs::read_to_string(it.join("server.log")).unwrap()).collect();
+    assert!(!logs.contains(token) && !opened.stderr.contains(token));
+
+    // An environment that an older version made is added to, not made again.
+    let theirs = world.write(environment.join("installed-by-a-user"), "");
+    let stamp = fs::read_to_string(environment.join(".complete")).unwrap();
+    world.write(environment.join(".complete"), "jupyter_server");
+    start_patiently(&clients[0].1, "c");
+    assert_eq!(fs::read_to_string(environment.join(".complete")).unwrap(), stamp);
+    assert!(theirs.exists());
 }
 
 #[test]
@@ -297,4 +316,110 @@ fn a_start_that_is_killed_as_its_server_boots_is_taken_over() {
     assert_eq!(servers(&world).len(), 1);
     stop(&second, "a");
     assert_nothing_left(&world);
+}
+
+/// A `.venv` with no pip, as uv makes them, that has ipykernel or nothing.
+fn make_venv(world: &World, folder: &Path, with_ipykernel: bool) -> PathBuf {
+    let venv = folder.join(".venv");
+    let mut make = world.command(python("current"));
+    assert!(make.args(["-m", "venv", "--without-pip"]).arg(&venv).status().unwrap().success());
+    let packages = |venv: &Path| entries(venv.join("lib")).remove(0).join("site-packages");
+    for package in entries(packages(&checkout().join("target/python/current"))) {
+        let name = package.file_name().unwrap();
+        if with_ipykernel && !name.to_string_lossy().starts_with("pip") {
+            symlink(&package, packages(&venv).join(name)).unwrap();
+        }
+    }
+    venv.join("bin/python")
+}
+
+#[test]
+fn kernels_commands_and_packages_use_the_projects_venv() {
+    let world = World::local();
+    let in_project = make_venv(&world, &world.work(), true);
+    let in_root = make_venv(&world, &world.work().join("own"), true);
+    make_venv(&world, &world.work().join("bare"), false);
+    let client = world.client();
+    let start_in = |root: &str, packages: Value| {
+        let wish = json!({"session": root, "root": root, "packages": packages, "timeout": 110});
+        client.call("colab_start", wish)["python"].clone()
+    };
+    assert_eq!(start_in("bare", json!([])), json!(in_project));
+
+    let pack = "import os, sys, zipfile
+with zipfile.ZipFile('tiny-1-py3-none-any.whl', 'w') as wheel:
+    wheel.writestr('tiny.py', '')
+    wheel.writestr('tiny-1.dist-info/METADATA', 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n')
+    wheel.writestr('tiny-1.dist-info/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n')
+    wheel.writestr('tiny-1.dist-info/RECORD', '')
+print(os.path.abspath(wheel.filename))";
+    let wheel = printed(&client, "bare", pack);
+    assert_eq!(start_in("own", json!(["--no-index", wheel])), json!(in_root));
+    let installed = printed(&client, "own", "import tiny; print(tiny.__file__)");
+    assert!(Path::new(&installed).starts_with(world.work().join("own/.venv")), "{installed}");
+    let argv = json!(["python", "-c", "import sys, tiny; print(sys.executable, end='')"]);
+    let ran = client.call("colab_run_command", json!({"session": "own", "argv": argv}));
+    assert_eq!(ran["stdout"], json!(in_root));
+}
+
+#[test]
+fn a_closed_browser_tab_leaves_the_server_no_output_to_hold() {
+    let world = World::local();
+    let client = world.client();
+    let started = start(&client, "a");
+    let folder = entries(world.state_dir().join("local/servers")).remove(0);
+    let record: Value = fs::read_to_string(folder.join("record.json")).unwrap().parse().unwrap();
+    // Prints all that a tab is told up to the answer to its first question.
+    let tab = "import asyncio, json, os, tornado.websocket
+async def main():
+    socket = await tornado.websocket.websocket_connect(os.environ['LINK'])
+    header = dict(msg_id='q', msg_type='kernel_info_request', session='tab', version='5.3')
+    ask = dict(header=header, parent_header={}, metadata={}, content={}, channel='shell')
+    await socket.write_message(json.dumps(ask))
+    while json.loads(told := await socket.read_message())['msg_type'] != 'kernel_info_reply':
+        print(told)
+asyncio.run(main())";
+    let (url, kernel) = (text(&started["url"]).replace("http", "ws"), text(&started["kernel_id"]));
+    let token = text(&record["token"]);
+    let link = format!("{url}/api/kernels/{kernel}/channels?session_id=tab&token={token}");
+    let visit = || {
+        let seen = world.command(python("current")).args(["-c", tab]).env("LINK", &link).output();
+        let seen = seen.unwrap();
+        assert!(seen.status.success(), "{seen:?}");
+        String::from_utf8(seen.stdout).unwrap()
+    };
+    visit();
+    let described = format!("{}/api/kernels/{kernel}?token={token}", text(&started["url"]));
+    eventually("the tab has closed", || http::get(&described).json()["connections"] == 0);
+    printed(&client, "a", "print('while nobody looked')");
+    assert!(!visit().contains("while nobody looked"));
+}
+
+#[test]
+fn a_dead_servers_port_and_pids_may_be_anothers_by_now() {
+    let world = World::local();
+    let client = world.client();
+    let url = text(&start(&client, "a")["url"]);
+    printed(&client, "a", "0");
+    runtime_processes(&world).iter().for_each(|it| process::signal(it.pid, SIGKILL));
+    let address = url.trim_start_matches("http://");
+    let _squatter = eventually_some("the port is free", || TcpListener::bind(address).ok());
+
+    // Only the kernel's pid is stored anywhere.
+    let mut sleep = world.command("sleep");
+    sleep.arg("900");
+    let bystander = Program::start(&world, sleep);
+    let private = entries(world.state_dir().join("local/servers")).remove(0).join("private");
+    let file = entries(entries(private).remove(0).join("kernels")).remove(0).join("kernel.json");
+    let mut kernel: Value = fs::read_to_string(&file).unwrap().parse().unwrap();
+    assert!(kernel["pid"].is_u64(), "{kernel}");
+    kernel["pid"] = bystander.pid().into();
+    fs::write(file, kernel.to_string()).unwrap();
+
+    world.set("JUPYTER_PORT", url.rsplit(':').next().unwrap());
+    let client = world.client();
+    assert_ne!(start(&client, "a")["url"], url);
+    assert_eq!(printed(&client, "a", "print(1 + 1)"), "2");
+    stop(&client, "a");
+    assert!(process::is_alive(bystander.pid()));
 }

@@ -75,3 +75,20 @@ fn a_link_can_come_from_stdin_and_its_token_is_not_shown() {
     world.cli(&["stop"]).success();
     assert_eq!(server.kernels().len(), 0);
 }
+
+#[test]
+fn a_run_on_a_borrowed_server_brings_home_only_what_it_made() {
+    let world = World::signed_out();
+    let server = Jupyter::start(&world, &[]);
+    world.set("COLAB_MCP_JUPYTER_URL", format!("{}?token={TOKEN}", server.url));
+    world.write(server.folder.join("root/theirs.txt"), "");
+    world.write("make.py", "open('made.txt', 'w').write('new')");
+    world.cli(&["run", "make.py", "--provider", "jupyter"]).success();
+    let results = fs::read_dir(world.work().join("colab_results")).unwrap().flatten();
+    let mut home: Vec<_> = results.map(|entry| entry.path()).collect();
+    while let Some(folder) = home.pop_if(|path| path.is_dir()) {
+        home.extend(fs::read_dir(folder).unwrap().flatten().map(|entry| entry.path()));
+    }
+    let names: Vec<_> = home.iter().filter_map(|path| path.file_name()).collect();
+    assert_eq!((names, server.kernels().len()), (vec!["made.txt".as_ref()], 0));
+}

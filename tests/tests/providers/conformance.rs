@@ -28,6 +28,12 @@ fn on_slurm() {
 }
 
 #[test]
+fn on_slurm_through_ssh() {
+    let Some(world) = World::slurm_over_ssh() else { return };
+    conform(&world);
+}
+
+#[test]
 fn on_jupyter() {
     let world = servers::world();
     let server = Jupyter::start(&world, &[]);
@@ -74,10 +80,11 @@ fn processes_run_and_are_signalled(session: &Session) {
 
 /// A process that has said who it is and sleeps.
 fn sleeper(session: &Session) -> (String, u32) {
-    let id = session.spawn("import os, time; print(os.getpid()); time.sleep(900)");
-    let wait = json!({"process_id": id, "until": "\\d\\n", "timeout": 100});
-    session.client.call("colab_process_output", wait);
-    let pid = session.output(&id).trim().parse().unwrap();
+    let id = session.spawn("import os, time; print(os.getpid(), 'sleeps'); time.sleep(900)");
+    let wait = json!({"process_id": id, "until": "\\d+ sleeps", "timeout": 100});
+    let said = session.client.call("colab_process_output", wait);
+    assert_eq!(said["matched"], true, "{said}");
+    let pid = session.output(&id).split(' ').next().unwrap().parse().unwrap();
     (id, pid)
 }
 
@@ -132,7 +139,7 @@ fn stop_ends_the_work_and_keeps_its_output(session: &Session) {
     assert_eq!(stopped["ended_runs"][0]["run_id"], sleeper, "{stopped}");
     eventually("the work has ended", || !process::is_alive(pid) && !process::is_alive(kernel));
     assert_has(&session.finished(&sleeper), json!({"status": "cancelled"}));
-    assert_eq!(session.output(&sleeper), format!("{pid}\n"));
+    assert_eq!(session.output(&sleeper), format!("{pid} sleeps\n"));
     assert_eq!(session.client.call("colab_sessions", json!({})), json!([]));
     let left = session.client.call("colab_reconcile", json!({}));
     assert_has(&left, json!({"orphan_endpoints": [], "errors": []}));

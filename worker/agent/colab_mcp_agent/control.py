@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import os
 import shutil
+import sys
 import traceback
 from typing import Any, Callable
 
@@ -68,6 +70,8 @@ def _register(
     kernel.shell_handlers[message_type] = on_request
     kernel.comm_manager.register_target(message_type, on_comm)
     _keep_quiet(kernel, message_type)
+    # The kernel flushes both after every request, each time waiting for another thread.
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
 
 
 def _clear(allocation: Allocation) -> None:

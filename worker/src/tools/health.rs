@@ -18,7 +18,7 @@ impl Tool for Health {
     async fn call(self, call: &Call) -> Result<Reply> {
         let settings = &call.work.settings;
         let signed_in = providers::signed_in(settings);
-        let ready = signed_in || settings.providers[0] != "colab";
+        let ready = !call.provider(None)?.1.needs_sign_in();
         let mut health = json!({
             "ready": ready,
             "signed_in": signed_in,

@@ -35,6 +35,11 @@ impl Work {
             let mut watch = self.runs.start(session, submission, Pace::Steady)?;
             watch.complete().await;
             let run = watch.run();
+            // The command is not at fault, and whoever asked may well try again.
+            if run.state.never_started() {
+                let unsent = Error::new(Code::NotSubmitted, run.state.message.unwrap_or_default());
+                return Err(run.refusal.unwrap_or(unsent));
+            }
             if run.state.status != Status::Succeeded {
                 return Err(self.setup_failure(&step, run)?);
             }

@@ -90,6 +90,10 @@ impl Provider for Local {
         ))
     }
 
+    fn shares_disk(&self) -> bool {
+        true
+    }
+
     /// Not the host's name, which on a laptop changes with the network.
     async fn owner(&self) -> Result<Owner> {
         Ok(Owner { id: "local".to_owned(), label: "this machine".to_owned() })

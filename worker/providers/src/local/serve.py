@@ -108,7 +108,8 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
 
         def _get_kernel_spec_by_name(self, kernel_name: str, resource_dir: str) -> KernelSpec:
             spec = super()._get_kernel_spec_by_name(kernel_name, resource_dir)
-            spec.argv = [str(python), *spec.argv[1:]]
+            # On disk, the history would cost every cell an fsync, and die with the allocation.
+            spec.argv = [str(python), *spec.argv[1:], "--HistoryManager.hist_file=:memory:"]
             return spec
 
     class Server(ServerApp):

@@ -230,6 +230,7 @@ async fn read(mut socket: Socket, waiting: Waiting) {
             "colab_mcp_reply" | "comm_msg" => message.content["id"].as_str(),
             "execute_reply" | "kernel_info_reply" => message.parent.as_deref(),
             // The socket outlives the kernel, but the agent does not.
+            "shutdown_reply" => break,
             "status" => match message.content["execution_state"].as_str() {
                 Some("restarting" | "dead") => break,
                 _ => None,

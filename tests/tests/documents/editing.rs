@@ -207,6 +207,17 @@ fn a_patch_typed_with_lf_fits_a_cell_with_crlf() {
     desk.save(BOOK, 4, &[code("a\r\nb\r\nc")]);
     desk.edit(BOOK, json!([{"op": "patch", "cell": 0, "old": "a\nb", "new": "a\n1\n2"}]));
     assert_eq!(desk.sources(BOOK), ["a\r\n1\r\n2\r\nc"]);
+
+    for (old, new, expected) in [
+        ("é\nb", "x\ny", "x\r\ny\nc\r\nd"),
+        ("b\nc\nd", "x\ny", "é\r\nx\ny"),
+        ("\r\nd", "", "é\r\nb\nc"),
+        ("c", "x", "é\r\nb\nx\r\nd"),
+    ] {
+        desk.save(BOOK, 4, &[code("é\r\nb\nc\r\nd")]);
+        desk.edit(BOOK, json!([{"op": "patch", "cell": 0, "old": old, "new": new}]));
+        assert_eq!(desk.sources(BOOK), [expected], "mixed line ends, {old:?}");
+    }
 }
 
 #[test]

@@ -191,3 +191,43 @@ fn a_number_is_always_an_index_and_text_is_first_an_id() {
         ["second", "first", "first", "second"]
     );
 }
+
+#[test]
+fn a_cell_with_no_id_keeps_its_own_when_a_twin_comes_goes_or_changes() {
+    let desk = Desk::new();
+    let saved = |sources: &[&str]| {
+        desk.save(BOOK, 4, &sources.iter().map(|it| code(it)).collect::<Vec<_>>());
+        desk.ids(BOOK)
+    };
+    let ids = saved(&["a", "twin", "b", "twin", "twin"]);
+    assert_eq!(saved(&["twin", "a", "twin", "b", "twin", "twin"])[1..], ids);
+    assert_eq!(saved(&["a", "edited", "b", "twin", "twin"])[2..], ids[2..]);
+    assert_eq!(saved(&["a", "edited", "b", "filled", "twin"])[2..], ids[2..]);
+}
+
+#[test]
+fn where_ids_are_numbers_a_repeated_delete_does_not_take_the_next_cell() {
+    let desk = Desk::new();
+    desk.save(BOOK, 5, &["0", "1", "2"].map(|id| ran(id, id, "")));
+    let delete = json!([{"op": "delete", "cell": "1"}]);
+    desk.edit(BOOK, delete.clone());
+    assert_eq!(desk.refuse(BOOK, delete).code, "cell_not_found");
+    desk.edit(BOOK, json!([{"op": "delete", "cell": 1}]));
+    assert_eq!(desk.sources(BOOK), ["0"]);
+}
+
+#[test]
+fn a_picture_pasted_by_colab_is_left_out_of_replies_and_kept_in_the_file() {
+    let desk = Desk::new();
+    let source = format!("Title\n![](data:image/png;base64,{})\nEnd", "QUJD".repeat(50_000));
+    desk.save(BOOK, 0, &[json!({"cell_type": "markdown", "metadata": {}, "source": source})]);
+    let shown = "Title\n![](data:image/png;base64,[colab-mcp: 200000 bytes left out])\nEnd";
+    assert_eq!(desk.sources(BOOK), [shown]);
+    assert_eq!(desk.read_all(BOOK, json!({"search": "png"})).len(), 1);
+    let copied = json!([{"op": "replace", "cell": 0, "source": shown.replace("End", "Fin")}]);
+    assert!(desk.refuse(BOOK, copied).message.contains("only stands for"));
+    desk.refuse(BOOK, json!([{"op": "patch", "cell": 0, "old": "absent", "new": ""}]));
+    desk.edit(BOOK, json!([{"op": "patch", "cell": 0, "old": "End", "new": "Fin"}]));
+    assert_eq!(desk.json(BOOK)["cells"][0]["source"], source.replace("End", "Fin"));
+    assert!(!desk.client.transcript().contains("QUJD"));
+}

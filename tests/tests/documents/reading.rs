@@ -46,6 +46,9 @@ fn named_cells_come_whole_however_long_they_are() {
     let part = &desk.read(BOOK, json!({"cells": [1], "offset": 14}))["cells"][0];
     assert_has(part, json!({"source_offset": 14, "source_bytes": long.len()}));
 
+    let range = |range: &str| desk.read(BOOK, json!({"cells": [range]}))["cells"].clone();
+    assert_eq!([range("4.."), range("..0")], [range("4"), range("0")]);
+
     let fail = |cells: Value| desk.client.fail(READ, json!({"path": BOOK, "cells": cells})).code;
     assert_eq!([json!([5]), json!(["x"]), json!(["0..9"])].map(fail), ["cell_not_found"; 3]);
     assert_eq!(fail(json!(["3..1"])), "invalid_argument");
@@ -64,6 +67,9 @@ fn a_search_takes_code_as_it_stands_or_a_regular_expression() {
     let steps = search("step");
     assert_eq!((steps.len(), &steps[199]["match_count"]), (200, &json!(30)));
     assert_eq!(desk.read_all(BOOK, json!({"search": "step", "cells": ["fit..c1"]})).len(), 2);
+
+    let two_lines = json!({"path": BOOK, "search": "x = 1\nmodel"});
+    assert!(desk.client.fail(READ, two_lines).message.contains("one line at a time"));
 
     assert!(search("loss nan").is_empty());
     let found = desk.read_all(BOOK, json!({"search": "loss nan|KeyError: ", "outputs": true}));
@@ -98,6 +104,37 @@ fn outputs_come_on_request_and_pictures_never_as_text() {
 }
 
 #[test]
+fn a_search_finds_what_is_shown_of_an_output() {
+    let desk = Desk::new();
+    let data = json!({"text/plain": "<IPython.core.display.HTML object>", "text/html": "<table><tr><th>Validation Loss</th></tr></table>"});
+    let table = json!({"output_type": "display_data", "metadata": {}, "data": data});
+    desk.save(BOOK, 5, &[with(code("train()"), json!({"id": "a", "outputs": [table]}))]);
+    let found = desk.read_all(BOOK, json!({"search": "Validation", "outputs": true}));
+    assert_eq!(column(&found, "id"), ["a"]);
+}
+
+#[test]
+fn a_long_output_that_is_asked_for_alone_is_paged_whole() {
+    let desk = Desk::new();
+    let printed: String = (0..3000).map(|n| format!("\"é😀\" {n}\n")).collect();
+    let long_source = "step()\n".repeat(3000);
+    desk.save(
+        BOOK,
+        5,
+        &[ran("a", "a()", &printed), ran("b", &long_source, &printed), ran("c", "", "C")],
+    );
+    let glance = desk.read(BOOK, json!({"cells": ["a"], "outputs": true}));
+    assert!(glance["next"].as_str().unwrap().contains("start_output"), "{glance}");
+    let pages = |id| desk.read_all(BOOK, json!({"cells": [id], "start_output": -1}));
+    for id in ["a", "b"] {
+        let outputs = pages(id).into_iter().map(|page| page["outputs"][0].clone());
+        let parts: Vec<_> = outputs.filter(|it| it["text_bytes"] == printed.len()).collect();
+        assert_eq!(column(&parts, "text").concat(), printed, "{id}");
+    }
+    assert_eq!(pages("c").len(), 1);
+}
+
+#[test]
 fn secrets_in_a_notebook_stay_out_of_replies_also_where_text_is_cut() {
     let secret = "sk-0123456789-abcdefghij";
     let world = World::signed_out();
@@ -109,6 +146,8 @@ fn secrets_in_a_notebook_stay_out_of_replies_also_where_text_is_cut() {
     {
         assert!(!desk.read_all(BOOK, arguments).is_empty());
     }
+    let masked = json!([{"op": "replace", "cell": "a", "source": "key = '[secret]'"}]);
+    assert!(desk.refuse(BOOK, masked).message.contains("only stands for"));
     desk.edit(BOOK, json!([{"op": "patch", "cell": "a", "old": "xs", "new": "x s"}]));
     assert!(desk.text(BOOK).contains(&format!("x {secret}")));
     assert!(

@@ -1,4 +1,6 @@
 mod outline;
+mod output;
+pub(super) mod source;
 mod whole;
 
 use base::{Error, Result};
@@ -15,6 +17,9 @@ use crate::view::add;
 use crate::work::notebook_file::find_cell;
 use outline::Search;
 use whole::Whole;
+
+const HOW_TO_PAGE: &str =
+    "To page through an output, name its cell, and give its index as start_output and end_output.";
 
 /// Read a local notebook: a paged outline, named cells in full, or a search. Needs no runtime.
 #[derive(Deserialize, JsonSchema)]
@@ -63,9 +68,9 @@ impl NotebookRead {
         let mut reply = json!({"path": path, "nbformat": document.version()});
         add(&mut reply, json!({"language": document.language(), "cell_count": all.len()}));
 
-        let indexes =
+        let indexes: Vec<usize> =
             if named.is_empty() { (0..all.len()).collect() } else { select(&document, named)? };
-        let cells = indexes.into_iter().map(|index| (index, &all[index]));
+        let cells = indexes.iter().map(|&index| (index, &all[index]));
         let (offset, room) = (self.offset.unwrap_or(0), Room::beside(&reply, None));
         let mut gallery =
             Gallery::with_widgets(outputs.then(|| document.metadata("widgets")).flatten());
@@ -75,16 +80,21 @@ impl NotebookRead {
                 outline::page(cells, offset, room, |cell| Some(outline::glance(cell)))
             }
             None => {
-                let whole = Whole {
+                let mut whole = Whole {
                     selectors: outputs.then_some(&self.selectors),
                     history: self.include_history,
                     gallery: &mut gallery,
                     pictures: &call.work.notebook_pictures(&path),
                 };
-                whole.page(cells, offset, room)?
+                match indexes[..] {
+                    [index] => whole.page_of_one((index, &all[index]), offset, room)?,
+                    _ => whole.page(cells, offset, room)?,
+                }
             }
         };
         let next = page.next_offset.map(|it| format!("Repeat the call with offset={it} for more."));
+        let is_cut = || page.cells.iter().any(|cell| output::is_cut(&cell["outputs"]));
+        let next = next.or_else(|| is_cut().then(|| HOW_TO_PAGE.to_owned()));
         add(
             &mut reply,
             json!({"cells": page.cells, "next_offset": page.next_offset, "next": next}),
@@ -102,8 +112,11 @@ fn select(document: &Document, names: &[CellName]) -> Result<Vec<usize>> {
         let range = match name.id().and_then(|text| text.split_once("..")) {
             None => find(name).map(|index| index..=index)?,
             Some((first, last)) => {
-                let end = |text: &str| find(&CellName::Text(text.trim().to_owned()));
-                end(first)?..=end(last)?
+                let end = |text: &str, open| match text.trim() {
+                    "" => find(&CellName::Index(open)),
+                    text => find(&CellName::Text(text.to_owned())),
+                };
+                end(first, 0)?..=end(last, -1)?
             }
         };
         if range.is_empty() {

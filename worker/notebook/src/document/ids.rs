@@ -4,10 +4,16 @@
 //! such cells are recognised instead: by their source, or else by their place.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use similar::algorithms::{Capture, diff_slices_deadline};
+use similar::{Algorithm, DiffOp};
 
 use super::{Cell, source_hash};
+
+/// After this, cells with the same source are told apart only by their order.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 /// A cell as it was last seen.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,8 +30,12 @@ impl Ids {
     pub fn assign(cells: &mut [Cell], known: &[KnownCell]) -> Self {
         let mut ids = unique_ids(cells);
         let mut taken = Self(ids.iter().flatten().cloned().collect());
-        taken.recall_by_source(cells, &mut ids, known);
-        taken.recall_by_place(&mut ids, known);
+        if !known.is_empty() {
+            let hashes: Vec<String> = cells.iter().map(Cell::source_hash).collect();
+            taken.recall_by_neighbours(&hashes, &mut ids, known);
+            taken.recall_by_source(&hashes, &mut ids, known);
+            taken.recall_by_place(&mut ids, known);
+        }
         // The first holder of a repeated id keeps it.
         for (cell, id) in cells.iter().zip(&mut ids).filter(|(_, id)| id.is_none()) {
             *id = stored_id(cell).and_then(|id| taken.take(&id));
@@ -66,9 +76,25 @@ impl Ids {
         (is_valid(id) && self.0.insert(id.to_owned())).then(|| id.to_owned())
     }
 
+    /// Cells that a diff finds unchanged. So one keeps its id when a twin comes, goes or changes.
+    fn recall_by_neighbours(
+        &mut self,
+        hashes: &[String],
+        ids: &mut [Option<String>],
+        known: &[KnownCell],
+    ) {
+        let before: Vec<String> = known.iter().map(|cell| cell.source_hash.clone()).collect();
+        let (mut diff, deadline) = (Capture::new(), Some(Instant::now() + PATIENCE));
+        let Ok(()) = diff_slices_deadline(Algorithm::Myers, &mut diff, &before, hashes, deadline);
+        for step in diff.ops().iter().filter(|step| matches!(step, DiffOp::Equal { .. })) {
+            let pairs = ids[step.new_range()].iter_mut().zip(&known[step.old_range()]);
+            pairs.filter(|(id, _)| id.is_none()).for_each(|(id, it)| *id = self.take(&it.id));
+        }
+    }
+
     fn recall_by_source(
         &mut self,
-        cells: &[Cell],
+        hashes: &[String],
         ids: &mut [Option<String>],
         known: &[KnownCell],
     ) {
@@ -76,8 +102,8 @@ impl Ids {
         for cell in known.iter().filter(|cell| !self.0.contains(&cell.id)) {
             by_source.entry(&cell.source_hash).or_default().push_back(&cell.id);
         }
-        for (cell, id) in cells.iter().zip(ids).filter(|(_, id)| id.is_none()) {
-            let same = by_source.get_mut(cell.source_hash().as_str());
+        for (hash, id) in hashes.iter().zip(ids).filter(|(_, id)| id.is_none()) {
+            let same = by_source.get_mut(hash.as_str());
             *id = same.and_then(VecDeque::pop_front).and_then(|id| self.take(id));
         }
     }

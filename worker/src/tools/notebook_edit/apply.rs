@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use base::secret::scrub;
 use base::{Code, Error, Result, time};
 use notebook::{Cell, CellType, Document};
 use serde_json::{Value, json};
 
 use super::{Edit, Op};
 use crate::tools::arguments::CellName;
+use crate::tools::notebook_read::heading;
+use crate::tools::notebook_read::source::{copied_mark, shown};
 use crate::view::add;
 use crate::work::notebook_file::find_cell;
 
@@ -90,6 +91,13 @@ impl<'a> Batch<'a> {
                 let message = format!("cell {index} no longer has the expected source");
                 Err(with_source(Error::new(Code::SourceConflict, message), cell))
             }
+            None if could_be_a_lost_id(self.document, name, cell) => {
+                let message =
+                    format!("no cell has the id `{name}`, and other ids here are numbers");
+                let hint =
+                    format!("If you mean the cell at that index, its id is `{}`.", cell.id());
+                Err(Error::new(Code::CellNotFound, message).with_hint(hint))
+            }
             _ => Ok(index),
         }
     }
@@ -114,6 +122,11 @@ impl<'a> Batch<'a> {
             edit.cell_type.map(CellType::from).filter(|it| it.name() != cell.cell_type());
         if cell.source() == source && new_type.is_none() {
             return Ok(());
+        }
+        if let Some(mark) = copied_mark(cell.source(), source).filter(|_| edit.op == Op::Replace) {
+            let message =
+                format!("`source` has `{mark}`, which only stands for part of cell {index}");
+            return Err(Error::invalid(message).with_hint("Use patch, which keeps that part."));
         }
         if new_type == Some(CellType::Code) && !cell.attachments().is_empty() {
             let message = format!("cell {index} has attachments, which a code cell cannot keep");
@@ -148,7 +161,7 @@ impl<'a> Batch<'a> {
             self.undescribed += 1;
         } else {
             // A secret of several lines would not be recognised with a mark before each.
-            self.diff.extend([header, "\n".into(), notebook::diff(&scrub(old), &scrub(new))]);
+            self.diff.extend([header, "\n".into(), notebook::diff(&shown(old), &shown(new))]);
         }
     }
 
@@ -164,7 +177,7 @@ impl<'a> Batch<'a> {
         let cells = self.document.cells();
         let indexes: HashMap<&str, usize> = cells.iter().map(Cell::id).zip(0..).collect();
         let touched = self.touched.iter().map(|id| match indexes.get(id.as_str()) {
-            Some(&index) => crate::tools::notebook_read::heading(index, &cells[index]),
+            Some(&index) => heading(index, &cells[index]),
             None => json!({"id": id, "deleted": true}),
         });
         let mut view = json!({"changed": !self.diff.is_empty(), "cell_count": cells.len()});
@@ -174,6 +187,13 @@ impl<'a> Batch<'a> {
         add(&mut view, json!({"cells": touched.collect::<Value>(), "diff": self.diff}));
         view
     }
+}
+
+/// nbstripout numbers the ids. There, a repeated delete must not take the next cell by its index.
+fn could_be_a_lost_id(document: &Document, name: &CellName, found: &Cell) -> bool {
+    let is_count = |text: &str| text.parse::<u16>().is_ok_and(|it| it.to_string() == text);
+    name.id().is_some_and(|text| text != found.id() && is_count(text))
+        && document.cells().iter().any(|cell| is_count(cell.id()))
 }
 
 /// One of `count` places, from the end if `index` is negative.
@@ -187,16 +207,22 @@ fn place(index: i64, count: usize) -> Result<usize> {
 /// The cell's source with its one `old` replaced.
 fn patched(cell: &Cell, old: &str, new: &str) -> Result<String> {
     let source = cell.source();
-    // Editors on Windows leave CRLF inside cells, which a caller neither sees nor types.
-    let is_crlf = source.contains('\n') && !source.replace("\r\n", "").contains('\n');
-    let [old, new] = [old, new].map(|text| match is_crlf {
-        true => text.replace("\r\n", "\n").replace('\n', "\r\n"),
-        false => text.to_owned(),
-    });
-    let problem = match (source.find(&old), source.rfind(&old)) {
-        (Some(first), Some(last)) if first == last => return Ok(source.replacen(&old, &new, 1)),
+    // Editors on Windows leave CRLF inside cells, which a caller does not type.
+    let plain = source.replace("\r\n", "\n");
+    let old = old.replace("\r\n", "\n");
+    let problem = match (plain.find(&old), plain.rfind(&old)) {
+        (Some(first), Some(last)) if first == last => {
+            let [start, end] = [first, first + old.len()].map(|at| with_returns(source, at));
+            let is_crlf =
+                |text: &str| text.contains('\n') && !text.replace("\r\n", "").contains('\n');
+            let new = match is_crlf(source) || is_crlf(&source[start..end]) {
+                true => new.replace("\r\n", "\n").replace('\n', "\r\n"),
+                false => new.to_owned(),
+            };
+            return Ok([&source[..start], &new, &source[end..]].concat());
+        }
         (Some(first), Some(last)) => {
-            let [first, last] = [first, last].map(|at| 1 + source[..at].matches('\n').count());
+            let [first, last] = [first, last].map(|at| 1 + plain[..at].matches('\n').count());
             format!("occurs more than once, first in line {first} and last in line {last}")
         }
         _ => "is not in the cell".to_owned(),
@@ -204,7 +230,12 @@ fn patched(cell: &Cell, old: &str, new: &str) -> Result<String> {
     Err(with_source(Error::new(Code::PatchMismatch, format!("`old` {problem}")), cell))
 }
 
+/// The place in `source` that is at `at` when each CRLF counts as one byte.
+fn with_returns(source: &str, at: usize) -> usize {
+    source.match_indices("\r\n").fold(at, |at, (found, _)| at + usize::from(found < at))
+}
+
 fn with_source(error: Error, cell: &Cell) -> Error {
     let error = error.with("id", cell.id()).with("source_hash", cell.source_hash());
-    error.with("current_source", cell.source())
+    error.with("current_source", shown(cell.source()))
 }

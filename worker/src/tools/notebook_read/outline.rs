@@ -1,12 +1,11 @@
 //! Cells in brief: the outline, and what a search finds.
 
-use base::Result;
-use base::secret::scrub;
+use base::{Error, Result};
 use notebook::Cell;
 use runs::Pattern;
 use serde_json::{Value, json};
 
-use super::{Page, heading};
+use super::{Page, heading, output, source};
 use crate::reply::{self, Room, shrink};
 use crate::view::add;
 
@@ -40,8 +39,7 @@ pub fn page<'a>(
 
 /// A cell's first line, its length and its [`facts`].
 pub fn glance(cell: &Cell) -> Value {
-    // Masked before it is cut, since half a secret would not be recognised.
-    let source = scrub(cell.source());
+    let source = source::shown(cell.source());
     let line = source.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
     let preview = match line.char_indices().nth(PREVIEW_CHARACTERS) {
         Some((end, _)) => format!("{}...", &line[..end]),
@@ -79,6 +77,10 @@ pub struct Search {
 impl Search {
     /// Code is full of brackets and dots, so the text also matches as it stands.
     pub fn new(text: &str, in_outputs: bool) -> Result<Self> {
+        if text.contains('\n') {
+            let message = "`search` has a line break, but it is tried on one line at a time";
+            return Err(Error::invalid(message).with("argument", "search"));
+        }
         let literal = regex::escape(text);
         let either = Pattern::new("search", text)
             .and_then(|_| Pattern::new("search", &format!("{literal}|{text}")));
@@ -89,7 +91,7 @@ impl Search {
     pub fn matches(&self, cell: &Cell) -> Option<Value> {
         let (mut matches, mut count) = (Vec::new(), 0);
         let mut look = |text: &str, output: Option<usize>| {
-            for (line, number) in scrub(text).lines().zip(1..) {
+            for (line, number) in text.lines().zip(1..) {
                 let Some(text) = self.pattern.lines(line).next() else { continue };
                 count += 1;
                 if count <= MATCHES_PER_CELL {
@@ -99,25 +101,9 @@ impl Search {
                 }
             }
         };
-        look(cell.source(), None);
+        look(&source::shown(cell.source()), None);
         let outputs = if self.in_outputs { cell.outputs() } else { Vec::new() };
-        outputs.iter().enumerate().for_each(|(at, output)| look(&text_of(output), Some(at)));
+        outputs.into_iter().enumerate().for_each(|(at, it)| look(&output::text(it), Some(at)));
         (count > 0).then(|| json!({"match_count": count, "matches": matches}))
     }
-}
-
-fn text_of(output: &Value) -> String {
-    let data = &output["data"];
-    let traceback = output["traceback"].as_array().filter(|lines| !lines.is_empty());
-    let parts = match traceback {
-        Some(lines) => lines.iter().collect(),
-        None => vec![
-            &output["ename"],
-            &output["evalue"],
-            &output["text"],
-            &data["text/markdown"],
-            &data["text/plain"],
-        ],
-    };
-    parts.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
 }

@@ -2,15 +2,15 @@
 //!
 //! An offset counts the bytes of all the sources to be shown, and one more after
 //! each. So one number pages through many cells, a long one and its history.
+//! The text of an output that was asked for alone follows its cell's source.
 
 use std::path::Path;
 
 use base::Result;
-use base::secret::scrub;
 use notebook::Cell;
 use serde_json::{Value, json};
 
-use super::{Page, heading, outline};
+use super::{Page, heading, outline, output, source};
 use crate::reply::{self, Gallery, Room};
 use crate::tools::selectors::Selectors;
 use crate::view::add;
@@ -33,13 +33,35 @@ struct Part<'a> {
     index: usize,
     cell: &'a Cell,
     version: Option<Value>,
-    /// Masked before it is cut, since half a secret would not be recognised.
     source: String,
 }
 
 impl Whole<'_> {
+    /// One cell. If one output is asked for and has to be cut, later pages have all of it.
+    pub fn page_of_one(mut self, cell: (usize, &Cell), offset: usize, room: Room) -> Result<Page> {
+        let mut page = self.page([cell].into_iter(), offset, room)?;
+        let is_picked = self.selectors.is_some_and(Selectors::picks_outputs);
+        if !is_picked || self.history || page.next_offset.is_some() {
+            return Ok(page);
+        }
+        let cut = match offset {
+            0 => lone_cut_output(&page),
+            _ => {
+                let mut unseen = Whole { gallery: &mut Gallery::default(), ..self };
+                lone_cut_output(&unseen.page([cell].into_iter(), 0, room)?)
+            }
+        };
+        let start = source::shown(cell.1.source()).len() + 1;
+        match cut {
+            Some(at) if offset >= start => page = output::page(cell, at, start, offset, room),
+            Some(_) => page.next_offset = Some(start),
+            None => {}
+        }
+        Ok(page)
+    }
+
     pub fn page<'c>(
-        mut self,
+        &mut self,
         cells: impl ExactSizeIterator<Item = (usize, &'c Cell)>,
         offset: usize,
         mut room: Room,
@@ -121,14 +143,22 @@ impl Whole<'_> {
     }
 }
 
+/// The index of the page's only output, if it was cut.
+fn lone_cut_output(page: &Page) -> Option<usize> {
+    let [shown] = &page.cells.first()?["outputs"].as_array()?[..] else { return None };
+    shown["index"].as_u64().filter(|_| output::is_cut(shown)).map(|index| index as usize)
+}
+
 /// The cell, then its versions from the newest.
 fn parts(index: usize, cell: &Cell, versions: Vec<Value>) -> impl Iterator<Item = Part<'_>> {
     let earlier = versions.into_iter().enumerate().rev().map(move |(number, mut version)| {
         version["version"] = number.into();
-        let source = scrub(version["source"].as_str().unwrap_or_default());
+        let source = source::shown(version["source"].as_str().unwrap_or_default());
         Part { index, cell, version: Some(version), source }
     });
-    [Part { index, cell, version: None, source: scrub(cell.source()) }].into_iter().chain(earlier)
+    [Part { index, cell, version: None, source: source::shown(cell.source()) }]
+        .into_iter()
+        .chain(earlier)
 }
 
 /// A version goes under its cell, whose heading is repeated on a new page.
@@ -145,7 +175,7 @@ fn place(cells: &mut Vec<Value>, part: &Part, view: Value) {
 }
 
 /// How much of `text` fits: whole lines, unless one is very long.
-fn fitting(text: &str, room: Room) -> usize {
+pub fn fitting(text: &str, room: Room) -> usize {
     let mut used = 0;
     let over = text.char_indices().find(|(at, character)| {
         used += room.text_size(character.encode_utf8(&mut [0; 4]));

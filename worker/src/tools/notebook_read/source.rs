@@ -1,0 +1,36 @@
+//! A cell's source as replies show it.
+
+use std::sync::LazyLock;
+
+use base::secret::{MASK, scrub};
+use regex::{Captures, Regex};
+
+/// A shorter one costs less to show than to explain.
+const LONGEST_ENCODED: usize = 1000;
+
+/// With secrets masked and encoded data left out: Colab pastes a whole picture
+/// into a cell's text. Cut only this, since half of either would not be recognised.
+pub fn shown(source: &str) -> String {
+    static ENCODED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(";base64,([A-Za-z0-9+/=]+)").expect("it is well formed"));
+    let fold = |found: &Captures| match found[1].len() {
+        ..=LONGEST_ENCODED => found[0].to_owned(),
+        bytes => format!(";base64,[colab-mcp: {bytes} bytes left out]"),
+    };
+    let masked = scrub(source);
+    if masked.contains(";base64,") { ENCODED.replace_all(&masked, fold).into() } else { masked }
+}
+
+/// A mark in `new` that a reply had put in place of part of `old`.
+pub fn copied_mark<'a>(old: &str, new: &'a str) -> Option<&'a str> {
+    static LEFT_OUT: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\[colab-mcp: [0-9]+ bytes left out\]").expect("it is well formed")
+    });
+    let masks = |text: &str| text.matches(MASK).count();
+    if masks(new) > masks(old) && masks(&scrub(old)) > masks(old) {
+        return Some(MASK);
+    }
+    let mark =
+        LEFT_OUT.find(new).filter(|_| old.len() > LONGEST_ENCODED && !LEFT_OUT.is_match(old));
+    mark.map(|mark| mark.as_str())
+}

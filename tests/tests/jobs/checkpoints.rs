@@ -48,8 +48,10 @@ say = lambda word: write(os.environ['COLAB_MCP_CHECKPOINT_STATE'], word)
 if attempt == 1:
     say('saving'); shutil.rmtree('ckpt/step-0')
     write('ckpt/step-1/weights', 'w1'); write('ckpt/step-1/optimiser', 'o1'); write('ckpt/index', '1')
+    os.utime('ckpt/index', (5, 5))
     os.symlink(os.path.abspath('ckpt/step-1'), 'ckpt/latest'); say('saved'); gate('saved')
     say('saving'); write('ckpt/index', '2'); write('ckpt/step-2/weights', 'w2'); gate('half')
+assert os.path.getmtime('ckpt/index') == 5
 print(sorted(os.listdir('ckpt')), read('ckpt/index'), read('ckpt/latest/weights'), read('ckpt/latest/optimiser'))
 os.unlink('ckpt/latest'); shutil.rmtree('ckpt/step-1'); write('ckpt/step-3/weights', 'w3')";
     let job = bench.submit(code, json!({"source": "project", "checkpoints": ["ckpt"]}));
@@ -59,15 +61,11 @@ os.unlink('ckpt/latest'); shutil.rmtree('ckpt/step-1'); write('ckpt/step-3/weigh
     bench.when(&job, "seen to be saving", |it| {
         it["checkpoint_warning"].to_string().contains("finished saving")
     });
-    let servers = bench
-        .world
-        .processes()
-        .into_iter()
-        .filter(|it| it.command.contains("serve.py") || it.command.contains("jupyter_server"));
-    assert!(servers.inspect(|server| signal(server.pid, SIGKILL)).count() > 0);
+    kill_the_server(&bench);
 
     let status = bench.finished(&job);
     assert_has(&status, json!({"status": "succeeded", "attempt": 2}));
+    assert_eq!(bench.home("unverified/ckpt/step-2/weights").unwrap(), "w2");
     assert!(printed(&status).ends_with("['index', 'latest', 'step-1'] 1 w1 o1\n"), "{status}");
     assert_eq!(
         (bench.home("ckpt/step-3/weights").unwrap().as_str(), bench.home("ckpt/step-1/weights")),
@@ -106,4 +104,59 @@ save('1'); gate('first'); save('2'); gate('second')";
     assert_has(&cancelled, json!({"status": "cancelled", "exit_code": -9}));
     assert_eq!(cancelled.get("warnings"), None);
     bench.assert_released();
+}
+
+#[test]
+fn a_checkpoint_that_outlived_its_runtime_unseen_is_resumed_from() {
+    let bench = Bench::in_world(World::local());
+    let code = "
+if attempt == 1: write('state', 'eight hours'); write(os.environ['COLAB_MCP_CHECKPOINT_STATE'], 'saved'); gate('saved')
+print(read('state'))";
+    let job = bench.submit(code, json!({"checkpoints": ["state"], "checkpoint_seconds": 86400}));
+    bench.reach("saved");
+    bench.when(&job, "running", |it| it["status"] == "running");
+    kill_the_server(&bench);
+    let status = bench.finished(&job);
+    assert!(printed(&status).ends_with("---\neight hours\n"), "{status}");
+}
+
+#[test]
+fn the_users_own_files_stay_and_links_bring_what_they_lead_to() {
+    let bench = Bench::new();
+    bench.world.write("out/ckpt/mine.pt", "the user's");
+    let code = "
+gate('sent'); os.unlink('ckpt/mine.pt')
+write('runs/7.pt', 'seven'); os.symlink('../runs/7.pt', 'ckpt/last.pt')
+write('runs/best[1].pt', 'best'); write('runs/other.pt', ''); os.symlink('runs/best[1].pt', 'best.pt')";
+    let arguments = json!({"source": "out", "checkpoints": ["ckpt"], "artifacts": ["best.pt"]});
+    let job = bench.submit(code, arguments.clone());
+    let twin = bench.client.fail("colab_job_start", bench.arguments(code, arguments));
+    assert_eq!(twin.code, "destination_exists");
+    bench.when(&job, "checkpointed", |it| it["checkpoint"].is_object());
+    bench.open("sent");
+    assert_eq!(bench.finished(&job)["status"], "succeeded");
+    let home =
+        ["ckpt/mine.pt", "runs/7.pt", "runs/best[1].pt", "runs/other.pt"].map(|it| bench.home(it));
+    assert_eq!(json!(home), json!(["the user's", "seven", "best", null]));
+
+    let mistyped = bench.submit(
+        "write('.profile', 'x'); gate('end')",
+        json!({"checkpoints": ["ckpts"], "artifacts": [".profile"], "output_dir": "~"}),
+    );
+    bench.when(&mistyped, "warned", |it| {
+        it["checkpoint_warning"] == "No file matches `checkpoints` yet."
+    });
+    bench.open("end");
+    bench.when(&mistyped, "held", |it| it["held_until"].is_string());
+    let ended = bench.client.call("colab_run_cancel", json!({"run_id": mistyped, "force": true}));
+    assert_eq!(ended["cause"], "results_not_delivered");
+    assert!(!bench.world.home().join(".profile").exists());
+}
+
+/// The Jupyter server of a `local` runtime.
+fn kill_the_server(bench: &Bench) {
+    let is_server =
+        |command: &str| command.contains("serve.py") || command.contains("jupyter_server");
+    let servers = bench.world.processes().into_iter().filter(|it| is_server(&it.command));
+    assert!(servers.inspect(|server| signal(server.pid, SIGKILL)).count() > 0);
 }

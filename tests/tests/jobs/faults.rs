@@ -11,14 +11,20 @@ fn a_lost_network_is_not_a_lost_runtime() {
     world.set("COLAB_MCP_JOB_HOLD_MINUTES", "0");
     let bench = Bench::in_world(world);
     let standin = bench.world.standin();
-    let job =
-        bench.submit("gate('work'); write('model', 'weights')", json!({"artifacts": ["model"]}));
-    bench.reach("work");
-    bench.when(&job, "running", |it| it["status"] == "running");
     let go_offline = || {
         standin.refuse_connections(Side::Both);
         standin.cut_sockets();
     };
+    let setup = standin.inject_on_message("sync_make_folder", Fault::HoldAfter);
+    let arguments = json!({"artifacts": ["model"], "setup": [["true"]]});
+    let job = bench.submit("gate('work'); write('model', 'weights')", arguments);
+    setup.wait_until_hit();
+    go_offline();
+    setup.release();
+    bench.when(&job, "set back", |it| it["waiting"].to_string().contains("trying again"));
+    standin.accept_connections();
+    bench.reach("work");
+    bench.when(&job, "running", |it| it["status"] == "running");
     go_offline();
     let unheard =
         bench.when(&job, "unheard", |it| it["waiting"].to_string().contains("does not answer"));

@@ -8,6 +8,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import time
 from contextlib import suppress
@@ -25,6 +26,9 @@ QUIET_SECONDS = 2.0
 # A file written this recently could be written again without its times moving.
 TICK_SECONDS = 0.05
 LOOK_SECONDS = 0.1
+# The times of a larger set would not fit in a message.
+MOST_TIMES = 20_000
+MODIFIED, CHANGED = 2, 3  # Places in a stamp.
 STATE_FILE = "checkpoint-state"
 
 
@@ -60,7 +64,7 @@ def freeze(allocation: Allocation, asked: Json) -> Json:
 
 
 def reset(allocation: Allocation, asked: Json) -> Json:
-    """Deletes our own folder and what `rules` select, then makes the `links` of a restored set."""
+    """Empties our own folder, and deletes what `rules` select."""
     root, ours = allocation.resolve(asked["folder"]), allocation.resolve(asked["ours"])
     shutil.rmtree(ours, ignore_errors=True)
     os.makedirs(ours, exist_ok=True)
@@ -71,12 +75,26 @@ def reset(allocation: Allocation, asked: Json) -> Json:
             os.unlink(os.path.join(root, path))
             # A program may take the newest folder for the newest checkpoint.
             _remove_empty(root, os.path.dirname(path))
+    return {}
+
+
+def restore(allocation: Allocation, asked: Json) -> Json:
+    """Gives a restored set its links, and its times, by which a program may pick the newest."""
+    root = allocation.resolve(asked["folder"])
+    for path, modified in asked["times"].items():
+        os.utime(allocation.resolve(os.path.join(root, path)), ns=(modified, modified))
     for path, target in asked["links"].items():
         folder = allocation.resolve(os.path.join(root, os.path.dirname(path)))
         os.makedirs(folder, exist_ok=True)
         with suppress(FileExistsError):
             os.symlink(target, os.path.join(folder, os.path.basename(path)))
     return {}
+
+
+def targets(allocation: Allocation, asked: Json) -> Json:
+    """The places inside the folder that the selected links lead to."""
+    root = allocation.resolve(asked["folder"])
+    return {"places": sorted(_targets(root, _find(root, asked["rules"]).links))}
 
 
 class Copy:
@@ -93,7 +111,10 @@ class Copy:
         digests, whole = self._index["digests"], hashlib.sha256()
         for path in sorted(digests, key=str.encode):
             whole.update(f"{path}\0{digests[path]}\0".encode())
-        return {"id": whole.hexdigest() if digests else None, "links": self._index["links"]}
+        described = {"id": whole.hexdigest() if digests else None, "links": self._index["links"]}
+        if described["id"] != self._asked["home"] and len(digests) <= MOST_TIMES:
+            described["times"] = {path: it[MODIFIED] for path, it in self._index["stamps"].items()}
+        return described
 
     def update(self) -> None:
         found = _find(self._root, self._asked["rules"])
@@ -123,10 +144,10 @@ class Copy:
             if declared is None:
                 raise UnsettledError("the program may have been cut off while it wrote them")
             return
-        newest = max(found.stamps, key=lambda path: found.stamps[path][-1])
+        newest = max(found.stamps, key=lambda path: found.stamps[path][CHANGED])
         is_one_file = list(found.stamps) == [self._asked["only"]]
         quiet = TICK_SECONDS if declared or is_one_file else QUIET_SECONDS
-        if abs(time.time() - found.stamps[newest][-1] / 1e9) < quiet:
+        if abs(time.time() - found.stamps[newest][CHANGED] / 1e9) < quiet:
             raise UnsettledError(f"`{newest}` was written less than {quiet:g} s ago")
         if not declared and (path := _open_for_writing(self._root, found.stamps)):
             raise UnsettledError(f"`{path}` is open for writing")
@@ -180,7 +201,22 @@ def _find(root: str, rules: list[tuple[str, bool]]) -> Found:
             if target.startswith(root + "/"):
                 target = os.path.relpath(target, os.path.join(root, os.path.dirname(path)))
             links[path] = target
+    # A link such as `last.ckpt` is worth nothing without what it leads to.
+    if places := _targets(root, links):
+        rules = [rule for place in places for rule in _rules_for(place)]
+        files.update(Scan(root, [*rules, (".*", False)]).entries()[0])
     return Found({path: list(sync_content.stamp(it)) for path, it in files.items()}, links)
+
+
+def _targets(root: str, links: dict[str, str]) -> set[str]:
+    reals = (os.path.realpath(os.path.join(root, path)) for path in links)
+    return {os.path.relpath(real, root) for real in reals if real.startswith(root + "/")}
+
+
+def _rules_for(place: str) -> list[tuple[str, bool]]:
+    names = place.split("/")
+    above = (re.escape("/".join(names[:count])) + "/" for count in range(1, len(names)))
+    return [(rule, True) for rule in (re.escape(place) + "(?:/.*)?", *above)]
 
 
 def _open_for_writing(root: str, paths: dict[str, list[int]]) -> str | None:

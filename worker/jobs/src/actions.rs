@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use base::time::Timestamp;
-use store::job::{Cancel, Job, Stage};
+use store::job::{Cancel, Halt, Job, Stage};
 
 use crate::Facts;
-use crate::stages::{back_off, deadline, enter, later};
+use crate::stages::{GRACE, back_off, deadline, enter, later};
 
 /// The first and the longest pause before an action that failed is tried again.
 const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
-/// How long a program has to save and exit once it is told to.
-const GRACE: Duration = Duration::from_secs(30);
 /// How soon to look again at checkpoints that were being written, or could not be fetched.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 /// A last checkpoint is taken this long before a runtime's known end.
@@ -40,9 +38,9 @@ pub enum Action {
 pub enum Outcome {
     Done,
     Failed(String),
-    /// It failed, and the provider does not answer either. That is no reason to give
-    /// up: the runtime could not be released, and may be well once we are back.
-    Offline(String),
+    /// It failed, but that is no reason to give up: it made progress first, or the
+    /// provider cannot be asked either, so that the runtime could not even be released.
+    Excused(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +64,7 @@ pub fn next(job: &Job, facts: &Facts, now: Timestamp) -> Next {
         Stage::Running if !is_confirmed && job.halt.is_none() => (Some(Action::Launch), retry_at),
         Stage::Running => match &job.halt {
             None => (job.checkpoint_due.map(|_| Action::Checkpoint), job.checkpoint_due),
-            Some(halt) if halt.killed => (None, None),
+            Some(Halt { killed_at: Some(at), .. }) => (None, Some(later(*at, GRACE))),
             Some(_) if job.cancel == Some(Cancel::Forced) => (Some(Action::Kill), retry_at),
             Some(halt) => match halt.terminated_at {
                 Some(at) => (Some(Action::Kill), retry_at.max(Some(later(at, GRACE)))),
@@ -85,13 +83,13 @@ pub fn next(job: &Job, facts: &Facts, now: Timestamp) -> Next {
 /// Notes how an action went. The job is still in the stage that named it.
 pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: Outcome, now: Timestamp) {
     match (action, outcome) {
-        (Action::Checkpoint, Outcome::Failed(message) | Outcome::Offline(message)) => {
+        (Action::Checkpoint, Outcome::Failed(message) | Outcome::Excused(message)) => {
             looked(job, facts, Some(message), now);
         }
         (_, Outcome::Failed(message)) => back_off(&mut job.setback, &message, PAUSES, now),
-        (_, Outcome::Offline(message)) => {
+        (_, Outcome::Excused(message)) => {
             back_off(&mut job.setback, &message, PAUSES, now);
-            job.setback.iter_mut().for_each(|setback| setback.was_offline = true);
+            job.setback.iter_mut().for_each(|setback| setback.is_excused = true);
         }
         (Action::Checkpoint, Outcome::Done) => looked(job, facts, None, now),
         (Action::Save, Outcome::Done) => {
@@ -105,7 +103,7 @@ pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: Outcome, no
         (Action::Terminate | Action::Kill, Outcome::Done) => {
             let halt = job.halt.get_or_insert_default();
             halt.terminated_at.get_or_insert(now);
-            (halt.killed, job.setback) = (action == Action::Kill, None);
+            (halt.killed_at, job.setback) = ((action == Action::Kill).then_some(now), None);
         }
         // What these did shows in the facts.
         (_, Outcome::Done) => job.setback = None,

@@ -25,6 +25,8 @@ pub struct Runtime {
     /// Why the provider no longer has the machine, as a word and a sentence.
     pub loss: Option<(String, String)>,
     pub failure: Option<StartFailure>,
+    /// When the provider last answered for it.
+    pub pinged_at: Option<Timestamp>,
     /// When the provider will take it back.
     pub ends_at: Option<Timestamp>,
 }
@@ -67,6 +69,7 @@ impl Runtime {
             is_released: session.phase == Phase::Ended,
             loss,
             failure: session.failure.as_ref().map(|error| StartFailure::of(error, session, setup)),
+            pinged_at: session.keepalive.succeeded_at,
             ends_at: session.traits().ends_at,
         }
     }

@@ -8,8 +8,11 @@ use store::job::{Attempt, Cancel, Halt, Job, Setback, Stage, Verdict};
 
 use crate::{Facts, Process, StartFailure};
 
+const MAX_HOURS: &str = "max_hours";
 /// The first and the longest pause after a provider's refusal.
 const STOCK_PAUSES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(300));
+/// How long a program has to end once it is told to, and again once it is killed.
+pub(crate) const GRACE: Duration = Duration::from_secs(30);
 /// Longer than any one try takes to fail.
 const LONGEST_GAP: Duration = Duration::from_secs(3600);
 
@@ -28,8 +31,8 @@ pub fn advance(job: &mut Job, facts: &Facts, now: Timestamp) {
             Stage::Queued => queued(job, now),
             Stage::Starting | Stage::Preparing => starting(job, facts, now),
             Stage::Running => running(job, facts, now),
-            Stage::Saving => saving(job, facts, now),
-            Stage::Releasing if facts.runtime.is_released => released(job, now),
+            Stage::Saving => saving(job, facts),
+            Stage::Releasing if facts.runtime.is_released => released(job, facts, now),
             Stage::Releasing | Stage::Ended => {}
         }
         if job.stage == stage {
@@ -45,11 +48,11 @@ pub fn time_used(job: &Job, now: Timestamp) -> Duration {
 
 /// When the stage's setback will have lasted too long, if the stage can give up.
 pub fn give_up_at(job: &Job) -> Option<Timestamp> {
-    let can = (Stage::Preparing..=Stage::Saving).contains(&job.stage);
+    let can = job.stage <= Stage::Saving && job.attempt().is_some_and(|it| it.began_at.is_some());
     let setback = job.setback.as_ref().filter(|_| can)?;
     match job.cancel {
         Some(Cancel::Forced) => Some(setback.first_at),
-        _ => (!setback.was_offline).then(|| later(setback.first_at, job.limits.hold)),
+        _ => (!setback.is_excused).then(|| later(setback.first_at, job.limits.hold)),
     }
 }
 
@@ -97,8 +100,10 @@ fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
             job.verdict = Some(verdict(Status::Failed, cause, message.clone()));
             job.attempts.last_mut().into_iter().for_each(|it| it.run_id.clone_from(run_id));
         }
-        (_, Some((cause, message))) => lose(job, cause, message, now),
-        (Some(StartFailure::Lost(message)), _) => lose(job, "runtime_lost", message, now),
+        (_, Some((cause, message))) => lose(job, cause, message, last_heard(job, facts)),
+        (Some(StartFailure::Lost(message)), _) => {
+            lose(job, "runtime_lost", message, last_heard(job, facts))
+        }
         _ if runtime.is_stopping => job.verdict = Some(stopped()),
         _ if let Some(verdict) = called_off(job, now) => job.verdict = Some(verdict),
         _ if let Some(why) = given_up(job) => {
@@ -119,11 +124,19 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
     if state.status == Status::Lost || (!state.has_ended() && facts.runtime.loss.is_some()) {
         let own = state.cause.clone().zip(state.message.clone());
         let (cause, message) = own.or(facts.runtime.loss.clone()).unwrap_or_default();
-        // Time that we were away for may not have been billed, and must not use up the job's.
-        lose(job, &cause, &message, process.seen_at.unwrap_or(now));
+        lose(job, &cause, &message, last_heard(job, facts));
         enter(job, Stage::Releasing);
     } else if state.has_ended() {
         job.verdict = Some(ending(job, process, now));
+        enter(job, Stage::Saving);
+    } else if job
+        .halt
+        .as_ref()
+        .and_then(|it| it.killed_at)
+        .is_some_and(|at| now >= later(at, GRACE))
+    {
+        // A process that hangs in the kernel outlasts even that, and its runtime must not.
+        job.verdict = called_off(job, now);
         enter(job, Stage::Saving);
     } else if facts.runtime.is_stopping {
         job.verdict = Some(stopped());
@@ -144,11 +157,7 @@ fn ending(job: &Job, process: &Process, now: Timestamp) -> Verdict {
     let state = &process.state;
     let (status, exit_code) = (state.status, state.exit_code);
     // A program that saves and exits cleanly when it is told to stop has not finished.
-    let was_halted = job.halt.as_ref().is_some_and(|halt| match status {
-        Status::Cancelled => true,
-        _ => halt.terminated_at.is_some(),
-    });
-    match called_off(job, now).filter(|_| was_halted) {
+    match called_off(job, now).filter(|_| state.signalled) {
         Some(verdict) => Verdict { exit_code, ..verdict },
         None => Verdict {
             status,
@@ -159,16 +168,21 @@ fn ending(job: &Job, process: &Process, now: Timestamp) -> Verdict {
     }
 }
 
-fn saving(job: &mut Job, facts: &Facts, now: Timestamp) {
+fn saving(job: &mut Job, facts: &Facts) {
     let ending = job.verdict.as_ref().map(|it| (it.status, it.exit_code));
-    let why = match (&facts.runtime.loss, given_up(job)) {
-        // A machine that is going kills its programs first, which is no failure of theirs.
+    // A machine that is going kills its programs first, which is no failure of theirs.
+    let was_killed = matches!(ending, Some((Status::Failed, Some(..0))));
+    let loss = facts
+        .runtime
+        .loss
+        .as_ref()
+        .filter(|_| was_killed || (job.has_results && !job.results.fetched));
+    let why = match (loss, given_up(job)) {
         (Some((cause, message)), _)
-            if matches!(ending, Some((Status::Succeeded, _) | (Status::Failed, Some(..0)))) =>
+            if was_killed || matches!(ending, Some((Status::Succeeded, _))) =>
         {
             job.verdict = None;
-            let seen_at = facts.process.as_ref().and_then(|process| process.seen_at);
-            lose(job, cause, message, seen_at.unwrap_or(now));
+            lose(job, cause, message, last_heard(job, facts));
             return enter(job, Stage::Releasing);
         }
         (Some((_, message)), _) => message.clone(),
@@ -189,7 +203,15 @@ fn saving(job: &mut Job, facts: &Facts, now: Timestamp) {
     enter(job, Stage::Releasing);
 }
 
-fn released(job: &mut Job, now: Timestamp) {
+fn released(job: &mut Job, facts: &Facts, now: Timestamp) {
+    // The release is the first to look, if this machine slept from before the program was sent.
+    let is_late = job.verdict.as_ref().is_some_and(|it| it.cause.as_deref() == Some(MAX_HOURS));
+    if let Some((cause, message)) =
+        facts.runtime.loss.as_ref().filter(|_| is_late && facts.process.is_none())
+    {
+        job.verdict = None;
+        lose(job, cause, message, last_heard(job, facts));
+    }
     job.attempts.pop_if(|attempt| attempt.began_at.is_none() && attempt.loss.is_none());
     if let Some(attempt) = job.attempts.last_mut() {
         attempt.ended_at.get_or_insert(now);
@@ -197,11 +219,19 @@ fn released(job: &mut Job, now: Timestamp) {
     enter(job, if job.verdict.is_some() { Stage::Ended } else { Stage::Queued });
 }
 
+/// Time that we were away for may not have been billed, and must not use up the job's.
+fn last_heard(job: &Job, facts: &Facts) -> Timestamp {
+    let seen_at = facts.process.as_ref().and_then(|process| process.seen_at);
+    let began_at = job.attempts.last().and_then(|attempt| attempt.began_at);
+    seen_at.max(facts.runtime.pinged_at).max(began_at).unwrap_or_default()
+}
+
 fn lose(job: &mut Job, cause: &str, message: &str, at: Timestamp) {
     if let Some(attempt) = job.attempts.last_mut() {
-        (attempt.loss, attempt.ended_at) = (Some(cause.to_owned()), Some(at));
+        (attempt.loss, attempt.ended_at) = (Some(cause.to_owned()), attempt.began_at.and(Some(at)));
     }
     job.refused = None;
+    job.results.fetched = false;
     let (restarts, most) = (job.attempts.len() - 1, job.limits.max_restarts);
     if restarts >= most && job.cancel.is_none() {
         let message = format!("`max_restarts` ({most}) is used up, and {message}");
@@ -218,7 +248,7 @@ fn called_off(job: &Job, now: Timestamp) -> Option<Verdict> {
     let message =
         || format!("it held runtimes for `max_hours` ({hours}); resume_from goes on from here");
     (time_used(job, now) >= job.limits.max_time)
-        .then(|| verdict(Status::Failed, "max_hours", message()))
+        .then(|| verdict(Status::Failed, MAX_HOURS, message()))
 }
 
 /// Only a try that failed after the limit counts, so a machine that slept through it tries again.
@@ -249,7 +279,7 @@ pub(crate) fn back_off(
     // After a gap, as when this machine slept, the clock of a hold starts again.
     let earlier = setback.take().filter(|it| between(it.retry_at, now) < LONGEST_GAP);
     let count = earlier.as_ref().map_or(0, |it| it.count);
-    let first_at = earlier.filter(|it| !it.was_offline).map_or(now, |it| it.first_at);
+    let first_at = earlier.filter(|it| !it.is_excused).map_or(now, |it| it.first_at);
     let retry_at = later(now, (first * (1 << count.min(16))).min(longest));
     let message = message.to_owned();
     *setback = Some(Setback {
@@ -258,7 +288,7 @@ pub(crate) fn back_off(
         count: count + 1,
         tried_at: now,
         retry_at,
-        was_offline: false,
+        is_excused: false,
     });
 }
 

@@ -32,9 +32,11 @@ enum Fault {
     Unwritable,
     /// The program exits with 1.
     Crash,
+    /// It hangs, where no signal reaches it.
+    Hang,
 }
 
-const FAULTS: [Fault; 11] = {
+const FAULTS: [Fault; 12] = {
     use Fault::*;
     [
         DieBefore,
@@ -48,6 +50,7 @@ const FAULTS: [Fault; 11] = {
         ForceCancel,
         Unwritable,
         Crash,
+        Hang,
     ]
 };
 
@@ -56,6 +59,7 @@ const FAULTS: [Fault; 11] = {
 struct Attempt {
     is_alive: bool,
     is_doomed: bool,
+    is_stuck: bool,
     restored: Option<u32>,
     progress: u32,
     exit_code: Option<i32>,
@@ -85,7 +89,7 @@ impl World {
         let limits = Limits { checkpoint_every, max_restarts, max_time, hold };
         Self {
             now: Timestamp::UNIX_EPOCH,
-            job: Job { limits, ..Job::default() },
+            job: Job { limits, has_results: true, ..Job::default() },
             attempts: Vec::new(),
             checkpoint: 0,
             has_artifacts: false,
@@ -99,7 +103,7 @@ impl World {
 
     /// Returns how many steps the job took.
     fn run(&mut self, mut fault_at: impl FnMut(usize) -> Option<Fault>) -> usize {
-        for step in 0..25_000 {
+        for step in 0..5000 {
             if self.job.stage == Stage::Ended {
                 self.check_the_end();
                 return step;
@@ -132,7 +136,7 @@ impl World {
         let Some(action) = next.action.filter(|_| fault != Some(Fault::DieBefore)) else { return };
         let outcome = match self.offline_steps {
             0 => self.perform(action),
-            _ => Outcome::Offline("no network".into()),
+            _ => Outcome::Excused("no network".into()),
         };
         if fault != Some(Fault::DieAfter) {
             jobs::record(&mut self.job, &facts, action, outcome, self.now);
@@ -143,7 +147,7 @@ impl World {
         self.now += STEP;
         let Some(attempt) = self.attempts.last_mut().filter(|it| it.is_alive) else { return };
         attempt.is_alive = !attempt.is_doomed;
-        if attempt.launches > 0 && attempt.exit_code.is_none() {
+        if attempt.launches > 0 && attempt.exit_code.is_none() && !attempt.is_stuck {
             attempt.progress += 1;
             attempt.exit_code = (attempt.progress >= PROGRAM_LENGTH).then_some(0);
         }
@@ -159,6 +163,7 @@ impl World {
             Fault::KillThenReclaim if is_running => {
                 (attempt.exit_code, attempt.is_doomed) = (Some(-9), true)
             }
+            Fault::Hang => attempt.is_stuck = true,
             Fault::Crash if is_running => attempt.exit_code = Some(1),
             // Both last longer than a runtime is held for its results.
             Fault::Offline => self.offline_steps = 40,
@@ -191,6 +196,7 @@ impl World {
             process.state = State {
                 status,
                 exit_code: attempt.exit_code,
+                signalled: attempt.was_signalled,
                 ended_at: Some(0),
                 ..State::default()
             };
@@ -233,10 +239,12 @@ impl World {
                 attempt.facts.process =
                     Some(Process { id: "run".into(), state, seen_at: Some(self.now) });
             }
+            Action::Terminate | Action::Kill if attempt.is_stuck => {}
             Action::Terminate if attempt.progress.is_multiple_of(2) => {} // It does not listen.
             Action::Terminate | Action::Kill => {
                 attempt.was_signalled |= attempt.exit_code.is_none();
-                attempt.exit_code.get_or_insert(-15);
+                // Some programs leave cleanly when they are told to.
+                attempt.exit_code.get_or_insert(if attempt.progress % 4 == 1 { 0 } else { -15 });
             }
             Action::Checkpoint => self.checkpoint = attempt.progress,
             Action::Save if self.is_unwritable => return Outcome::Failed("disk full".into()),
@@ -271,7 +279,9 @@ impl World {
 
         let exit_code = self.attempts.last().and_then(|attempt| attempt.exit_code);
         let is_true = match (verdict.status, verdict.cause.as_deref()) {
-            (Status::Succeeded, _) => exit_code == Some(0) && self.has_artifacts,
+            (Status::Succeeded, _) => {
+                self.has_artifacts && self.attempts.last().unwrap().progress >= PROGRAM_LENGTH
+            }
             (Status::Cancelled, _) => job.cancel.is_some(),
             (Status::Lost, _) => was_taken && delivered == job.limits.max_restarts + 1,
             (Status::Failed, None) => exit_code == Some(1) || job.cancel == Some(Cancel::Forced),
@@ -295,7 +305,7 @@ impl World {
     }
 }
 
-const AMPLE: Duration = Duration::from_secs(100_000);
+const AMPLE: Duration = Duration::from_secs(3000);
 
 #[test]
 fn any_two_faults_at_any_two_steps_leave_a_true_end_and_no_runtime() {
@@ -348,4 +358,18 @@ fn a_program_that_finished_while_this_machine_slept_past_its_limit_has_succeeded
     let mut world = World::new(3, 60 * STEP);
     world.run(|step| (step == 10).then_some(Fault::Sleep));
     assert_eq!((world.status(), world.attempts.len()), (Status::Succeeded, 1));
+}
+
+#[test]
+fn a_runtime_that_went_while_this_machine_slept_before_the_launch_does_not_use_up_the_time() {
+    let mut world = World::new(3, 60 * STEP);
+    (0..3).for_each(|_| world.step(None));
+    assert_eq!(world.job.stage, Stage::Starting);
+    world.strike(Fault::Reclaim);
+    world.strike(Fault::Sleep);
+    // The limit is met before anything has asked the provider.
+    let facts = world.attempts[0].facts.clone();
+    jobs::advance(&mut world.job, &facts, world.now);
+    world.run(|_| None);
+    assert_eq!((world.status(), world.attempts.len()), (Status::Succeeded, 2));
 }

@@ -117,10 +117,12 @@ impl Follower {
         }
         let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
         let is_stale = known.observed_at.is_none_or(|at| time::since(at) > OBSERVED_EVERY);
-        self.progress.send_modify(|progress| {
+        // Nobody is woken yet, or they would see this output with the state before it.
+        self.progress.send_if_modified(|progress| {
             progress.error = None;
             progress.heard_at = Some(Instant::now());
             progress.available = sizes;
+            false
         });
         if complete || is_stale || state.revision > known.state.revision {
             self.update(|run| {
@@ -132,6 +134,7 @@ impl Follower {
                 }
             })?;
         }
+        self.progress.send_modify(|_| {});
         Ok(())
     }
 

@@ -192,8 +192,8 @@ impl Call {
             message += &format!("; `{name}` ended at {at} because {why}");
         }
         let error = Error::new(Code::SessionNotFound, message);
-        Ok(match self.work.settings.providers[0].as_str() {
-            "colab" if !providers::signed_in(&self.work.settings) => {
+        Ok(match self.provider(None)?.1.needs_sign_in() {
+            true => {
                 error.with_hint("Run `colab-mcp auth` in a terminal to sign in; then colab_start.")
             }
             _ => error,

@@ -32,7 +32,7 @@ pub fn details(run: &Run) -> Value {
         "attempts": attempts.collect::<Value>(),
         "resumed_from": job.resumed_from,
         "checkpoint": checkpoint.map(|it| json!({"files": it.files, "bytes": it.bytes})),
-        "checkpoint_warning": job.checkpoint_warning.as_ref().map(|why| format!("The newest files are not the checkpoint yet: {why}.")),
+        "checkpoint_warning": checkpoint_warning(job),
         "artifacts": artifacts.map(|it| json!({"files": it.artifact_files, "bytes": it.artifact_bytes})),
         "warnings": Some(&job.results.warnings).filter(|warnings| !warnings.is_empty()),
     });
@@ -60,6 +60,16 @@ pub fn brief(run: &Run) -> Value {
     });
     add(&mut view, more);
     view
+}
+
+fn checkpoint_warning(job: &Job) -> Option<String> {
+    let (every, attempt) = (job.limits.checkpoint_every?, job.attempt()?);
+    let has_looked = job.stage == Stage::Running && attempt.time(time::now()) > 2 * every;
+    match &job.checkpoint_warning {
+        Some(why) => Some(format!("The newest files are not the checkpoint yet: {why}.")),
+        None => (has_looked && job.checkpoint.is_none())
+            .then(|| "No file matches `checkpoints` yet.".to_owned()),
+    }
 }
 
 /// What keeps a job from going on, if anything does.

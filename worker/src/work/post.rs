@@ -113,7 +113,7 @@ impl Work {
 }
 
 /// Whether the provider could not be heard, which says nothing of its runtimes.
-pub(super) fn is_offline(error: &base::Error) -> bool {
+fn is_offline(error: &base::Error) -> bool {
     matches!(error.code(), Code::ProviderUnreachable | Code::SshFailed)
 }
 

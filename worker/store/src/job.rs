@@ -16,6 +16,8 @@ use crate::{Run, Status, Tables};
 pub struct Job {
     pub limits: Limits,
     pub output_dir: String,
+    /// It names checkpoints or artifacts.
+    pub has_results: bool,
     pub resumed_from: Option<String>,
     pub stage: Stage,
     /// What the stage is waiting for.
@@ -71,8 +73,8 @@ pub struct Setback {
     pub count: u32,
     pub tried_at: Timestamp,
     pub retry_at: Timestamp,
-    /// The provider could not be heard either.
-    pub was_offline: bool,
+    /// It was no fault of the runtime or of the results, so it does not count.
+    pub is_excused: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +90,8 @@ pub struct Attempt {
     pub run_id: Option<String>,
     /// Why its runtime went, if that is how it ended.
     pub loss: Option<String>,
+    /// What the attempt before it left on a disk that they share has been looked at.
+    pub salvaged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -101,7 +105,7 @@ pub enum Cancel {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Halt {
     pub terminated_at: Option<Timestamp>,
-    pub killed: bool,
+    pub killed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -117,6 +121,8 @@ pub struct Checkpoint {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Results {
+    /// All of them are on this machine, if not yet in `output_dir`.
+    pub fetched: bool,
     pub artifact_files: usize,
     pub artifact_bytes: u64,
     pub warnings: Vec<String>,

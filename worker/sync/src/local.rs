@@ -81,6 +81,7 @@ pub fn keep_only(folder: &Path, set: &Listing) -> Result<()> {
 }
 
 /// Puts a set of files into a folder that a person also uses.
+#[derive(Clone)]
 pub struct Delivery<'a> {
     pub from: &'a Path,
     pub set: &'a Listing,
@@ -88,7 +89,7 @@ pub struct Delivery<'a> {
     /// Earlier sets of ours. Their files are replaced, or removed, if nobody has changed them.
     pub ours: &'a [Listing],
     /// Any other file in the way gets this after its name.
-    pub aside: &'a str,
+    pub aside: String,
     /// `from` is about to be deleted, so the two may share their files.
     pub may_link: bool,
     /// A file for remembering hashes.
@@ -96,11 +97,26 @@ pub struct Delivery<'a> {
 }
 
 impl Delivery<'_> {
+    /// The files that will be ours afterwards. One that a person already has there stays theirs.
+    pub fn claim(&self) -> Listing {
+        let paths: Vec<&str> = self.set.keys().map(String::as_str).collect();
+        let found = scan::look(self.to, &paths, &mut Hashes::load(self.hashes.clone()));
+        let claimed =
+            self.set.iter().zip(found).filter(|((path, new), old)| {
+                old.digest() != Some(**new) || self.is_ours(path, **new)
+            });
+        claimed.map(|((path, digest), _)| (path.clone(), *digest)).collect()
+    }
+
+    fn is_ours(&self, path: &str, digest: Digest) -> bool {
+        self.ours.iter().any(|set| set.get(path) == Some(&digest))
+    }
+
     /// Stages and verifies every file before it changes any. Returns the new
     /// paths of what was in the way. A repeat finishes what a cut left.
     pub fn carry_out(&self) -> Result<Vec<PathBuf>> {
         fs::create_dir_all(self.to).map_err(|cause| write_error(self.to, cause))?;
-        let stage = self.to.join(format!(".colab-mcp-part-{}", Digest::short(&[self.aside])));
+        let stage = self.to.join(format!(".colab-mcp-part-{}", Digest::short(&[&self.aside])));
         let mut hashes = Hashes::load(self.hashes.clone());
         let outcome = files::remove(&stage).and_then(|()| self.through(&stage, &mut hashes));
         hashes.save();
@@ -130,11 +146,9 @@ impl Delivery<'_> {
         }
         let mut set_aside = Vec::new();
         for file in &staged {
-            let is_ours =
-                |old: &Version| self.ours.iter().any(|it| it.get(&file.path) == Some(&old.digest));
             let replaces = match scan::look(self.to, &[&file.path], destination.hashes)[0] {
                 Found::Missing => None,
-                Found::File(old) if is_ours(&old) => Some(old),
+                Found::File(old) if self.is_ours(&file.path, old.digest) => Some(old),
                 _ => self.move_aside(&file.path).map(|path| set_aside.push(path)).map(|()| None)?,
             };
             let send = Send { file, replaces, executable: file.version.executable };

@@ -77,6 +77,12 @@ impl Filter {
         Selection::new(self, Vec::new()).map(|selection| paths.any(|path| selection.admits(path)))
     }
 
+    /// The place that is exactly this path.
+    pub fn literal(path: &str) -> String {
+        let plain = |it: char| if "*?[".contains(it) { format!("[{it}]") } else { it.to_string() };
+        format!("./{}", path.chars().map(plain).collect::<String>())
+    }
+
     /// The rules as the agent takes them.
     pub fn rules(&self) -> Result<serde_json::Value> {
         Selection::new(self, Vec::new()).map(|it| serde_json::json!(it.for_runtime()))

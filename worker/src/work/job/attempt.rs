@@ -16,7 +16,6 @@ use sync::{Direction, Filter, Limits, Meter, Mode, Report, Request};
 use super::checkpoints::Program;
 use super::{Driver, change_job};
 use crate::work::StopRequest;
-use crate::work::post::is_offline;
 
 /// The program's working directory.
 pub const WORKDIR: &str = "/content/job";
@@ -32,7 +31,8 @@ impl Driver {
         let is_ours = error.code() == Code::CheckpointMissing;
         match self.session(&job).ok().flatten().filter(|_| !is_ours) {
             Some(session) => match self.work.sessions.look_up(&session).await {
-                Err(cause) if is_offline(&cause) => Outcome::Offline(message),
+                Err(_) => Outcome::Excused(message),
+                Ok(_) if made_progress(&error) => Outcome::Excused(message),
                 _ => Outcome::Failed(message),
             },
             None => Outcome::Failed(message),
@@ -110,9 +110,16 @@ impl Driver {
     }
 
     async fn prepare(&self, job: &Job, session: &Session) -> Result<()> {
+        if let [.., last, this] = &job.attempts[..]
+            && last.run_id.is_some()
+            && !this.salvaged
+            && session.traits().keeps_root
+        {
+            self.salvage(session).await?;
+        }
         let set = self.current_set()?;
         // Where the folder outlives a runtime, the last attempt may have left half a set in it.
-        self.reset(session, job.attempts.len() > 1 || set.is_some(), set.as_ref()).await?;
+        self.reset(session, job.attempts.len() > 1 || set.is_some()).await?;
         // An inherited checkpoint belongs in this job's `output_dir` too. A failure is met again later.
         let _ = self.deliver_checkpoint(false);
         let source = async {
@@ -125,12 +132,9 @@ impl Driver {
             }
         };
         let restore = async {
-            match &set {
-                Some(set) => {
-                    self.push(session, &self.folder.set(&set.id()), Filter::default()).await
-                }
-                None => Ok(()),
-            }
+            let Some(set) = &set else { return Ok(()) };
+            self.push(session, &self.folder.set(&set.id()), Filter::default()).await?;
+            self.finish_restoring(session, set).await
         };
         tokio::try_join!(source, restore).map(drop)
     }
@@ -200,4 +204,9 @@ impl Driver {
     pub(super) fn watch(&self, job: &Job) -> Result<Option<Watch>> {
         Ok(self.process(job)?.map(|run| self.work.runs.watch(run, Pace::Steady)))
     }
+}
+
+fn made_progress(error: &Error) -> bool {
+    error.code() == Code::TransferFailed
+        && error.detail("chunks_completed").is_some_and(|count| *count != 0)
 }

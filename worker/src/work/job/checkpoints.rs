@@ -10,14 +10,14 @@ use runtime::{CallError, Operation};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use store::Session;
-use store::job::Checkpoint;
-use sync::local::{self, Listing};
+use store::job::{Checkpoint, Job};
+use sync::local::{self, Delivery, Listing};
 use sync::{Direction, Filter, Report};
 use tokio::task::block_in_place;
 
 use super::Driver;
 use super::attempt::WORKDIR;
-use super::folder::Set;
+use super::folder::{Delivered, Set};
 
 /// Our own folder on the runtime, beside the program's.
 const OURS: &str = ".colab-mcp-job";
@@ -40,8 +40,10 @@ pub enum Program {
 pub struct Frozen {
     id: Option<String>,
     links: BTreeMap<String, String>,
+    #[serde(default)]
+    times: BTreeMap<String, i64>,
     /// Why that is not the very newest.
-    pub unsettled: Option<String>,
+    unsettled: Option<String>,
 }
 
 /// The file in which a program may say that it is saving.
@@ -73,27 +75,67 @@ impl Driver {
             [place] => Some(place.trim_start_matches("./")),
             _ => None,
         };
+        let home = self.job()?.checkpoint.map(|checkpoint| checkpoint.id);
         let wait = if program == Program::Running { SETTLE_SECONDS } else { 0.0 };
-        let arguments = json!({"rules": self.filter().rules()?, "program": program, "wait": wait, "only": only});
+        let arguments = json!({"rules": self.filter().rules()?, "program": program, "wait": wait, "only": only, "home": home});
         self.ask(session, "sync_freeze", arguments).await
     }
 
     /// Empties our folder on the runtime. `clear` also deletes the checkpoints there.
-    pub(super) async fn reset(
-        &self,
-        session: &Session,
-        clear: bool,
-        restored: Option<&Set>,
-    ) -> Result<()> {
+    pub(super) async fn reset(&self, session: &Session, clear: bool) -> Result<()> {
         let clear = clear && !self.plan.checkpoints.is_empty();
         let rules = clear.then(|| self.filter().rules()).transpose()?;
-        let links = restored.map(|set| set.links.clone()).unwrap_or_default();
-        self.ask::<Value>(session, "sync_reset", json!({"rules": rules, "links": links}))
-            .await
-            .map(drop)
+        self.ask::<Value>(session, "sync_reset", json!({"rules": rules})).await.map(drop)
     }
 
-    async fn ask<T: serde::de::DeserializeOwned>(
+    pub(super) async fn finish_restoring(&self, session: &Session, set: &Set) -> Result<()> {
+        let arguments = json!({"links": set.links, "times": set.times});
+        self.ask::<Value>(session, "sync_restore", arguments).await.map(drop)
+    }
+
+    /// Brings home what the last attempt saved after our last look, before it is deleted.
+    pub(super) async fn salvage(&self, session: &Session) -> Result<()> {
+        self.take_last_checkpoint(session, Program::Broken, false).await?;
+        let note =
+            |job: &mut Job| job.attempts.last_mut().into_iter().for_each(|it| it.salvaged = true);
+        self.work.change_job(&self.id, note).map(drop)
+    }
+
+    /// For a program that has ended. Files that may be half written never replace a
+    /// good set; `may_adopt` lets them stand in where there is none.
+    pub(super) async fn take_last_checkpoint(
+        &self,
+        session: &Session,
+        program: Program,
+        may_adopt: bool,
+    ) -> Result<()> {
+        let frozen = self.freeze(session, program).await?;
+        self.fetch(session, &frozen).await?;
+        let Some(why) = frozen.unsettled else { return Ok(()) };
+        let (set, bytes) = match self.pull_set(session, WORKDIR, self.filter()).await {
+            Err(error) if error.code() == Code::EmptySelection => return Ok(()),
+            pulled => pulled?,
+        };
+        let warning = match self.current_set()? {
+            Some(good)
+                if set.files.iter().all(|(path, digest)| good.files.get(path) == Some(digest)) =>
+            {
+                return Ok(());
+            }
+            None if may_adopt => {
+                self.adopt(&set, bytes)?;
+                format!("The checkpoint is unverified, as {why}.")
+            }
+            _ => {
+                let aside = self.output_dir()?.join("unverified");
+                self.deliver(&self.delivery(&self.folder.incoming(), &set.files, &aside, true))?;
+                format!("Files newer than the checkpoint are in {}, as {why}.", aside.display())
+            }
+        };
+        self.warn([warning])
+    }
+
+    pub(super) async fn ask<T: serde::de::DeserializeOwned>(
         &self,
         session: &Session,
         operation: &'static str,
@@ -114,7 +156,7 @@ impl Driver {
     }
 
     /// Makes the frozen set the good one, unless it is already.
-    pub(super) async fn fetch(&self, session: &Session, frozen: &Frozen) -> Result<()> {
+    async fn fetch(&self, session: &Session, frozen: &Frozen) -> Result<()> {
         let (Some(id), good) = (&frozen.id, self.current_set()?) else { return Ok(()) };
         let links = frozen.links.clone();
         if let Some(good) = good.filter(|good| good.id() == *id) {
@@ -129,26 +171,7 @@ impl Driver {
             let message = "the files that arrived are not the set that the runtime had frozen";
             return Err(Error::new(Code::TransferIncomplete, message));
         }
-        self.adopt(&Set { links, ..set }, bytes)
-    }
-
-    /// For a program that broke off: its files as they lie, which may be half written.
-    /// They never replace a good set.
-    pub(super) async fn fetch_unverified(&self, session: &Session, why: &str) -> Result<()> {
-        let (set, bytes) = self.pull_set(session, WORKDIR, self.filter()).await?;
-        let warning = match self.current_set()? {
-            Some(good) if good.files == set.files => return Ok(()),
-            Some(_) => {
-                let aside = self.output_dir()?.join("unverified");
-                self.deliver(&self.folder.incoming(), &set.files, &aside, &[], true)?;
-                format!("Files newer than the checkpoint are in {}, as {why}.", aside.display())
-            }
-            None => {
-                self.adopt(&set, bytes)?;
-                format!("The checkpoint is unverified, as {why}.")
-            }
-        };
-        self.warn([warning])
+        self.adopt(&Set { links, times: frozen.times.clone(), ..set }, bytes)
     }
 
     /// Fills the incoming folder with exactly what the runtime has. Only what differs
@@ -195,17 +218,19 @@ impl Driver {
     /// Copies the good set to `output_dir`. `again` also looks at one that was copied before.
     pub(super) fn deliver_checkpoint(&self, again: bool) -> Result<()> {
         let Some(set) = self.current_set()? else { return Ok(()) };
-        let mut ours = self.folder.delivered();
-        if !again && matches!(&ours[..], [only] if *only == set.files) {
+        let (id, Delivered { id: last, mut ours }) = (set.id(), self.folder.delivered());
+        if !again && last.as_ref() == Some(&id) {
             return Ok(());
         }
-        // A cut leaves files of both sets, and an empty entry says that it is unfinished.
-        ours.retain(|it| *it != set.files && !it.is_empty());
-        ours.extend([set.files.clone(), Listing::new()]);
-        self.folder.write_delivered(&ours)?;
-        let from = self.folder.set(&set.id());
-        self.deliver(&from, &set.files, &self.output_dir()?, &ours, false)?;
-        self.folder.write_delivered(&[set.files])
+        let (from, to) = (self.folder.set(&id), self.output_dir()?);
+        let delivery = self.delivery(&from, &set.files, &to, false);
+        let claimed = block_in_place(|| Delivery { ours: &ours, ..delivery.clone() }.claim());
+        // Noted first, as a cut leaves files of both sets.
+        ours.retain(|it| *it != claimed);
+        ours.push(claimed.clone());
+        self.folder.write_delivered(&Delivered { id: None, ours: ours.clone() })?;
+        self.deliver(&Delivery { ours: &ours, ..delivery })?;
+        self.folder.write_delivered(&Delivered { id: Some(id), ours: vec![claimed] })
     }
 
     pub(super) fn output_dir(&self) -> Result<PathBuf> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use base::roots::Roots;
 use base::{Error, Result, Settings, files};
 use providers::Owner;
 use serde::de::DeserializeOwned;
@@ -26,6 +27,8 @@ pub struct Plan {
     pub provider: String,
     pub owner: Owner,
     pub wish: Wish,
+    /// The local folders that the caller may use.
+    pub roots: Roots,
 }
 
 /// One version of a job's checkpoints.
@@ -34,8 +37,19 @@ pub struct Set {
     pub files: Listing,
     /// Symbolic links, which are made again on a new runtime.
     pub links: BTreeMap<String, String>,
+    /// When each file was written, in nanoseconds since the epoch.
+    pub times: BTreeMap<String, i64>,
     /// What selected the files.
     pub places: Vec<String>,
+}
+
+/// What a job has put in `output_dir` as its checkpoint.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Delivered {
+    /// The set that is there whole.
+    pub id: Option<String>,
+    /// The files that it wrote, and so may replace.
+    pub ours: Vec<Listing>,
 }
 
 impl Set {
@@ -99,13 +113,17 @@ impl Folder {
         write(&self.set(&set.id()).with_extension("json"), set)
     }
 
-    /// The sets whose files may be in `output_dir`. There is one, unless a delivery was cut.
-    pub fn delivered(&self) -> Vec<Listing> {
+    pub fn delivered(&self) -> Delivered {
         read(&self.0.join(DELIVERED)).unwrap_or_default()
     }
 
-    pub fn write_delivered(&self, sets: &[Listing]) -> Result<()> {
-        write(&self.0.join(DELIVERED), &sets)
+    pub fn write_delivered(&self, delivered: &Delivered) -> Result<()> {
+        write(&self.0.join(DELIVERED), delivered)
+    }
+
+    /// The artifacts that have been fetched, with their size.
+    pub fn fetched(&self) -> PathBuf {
+        self.sync_state().join("artifacts.json")
     }
 
     /// Call it only once the store names the set that is to stay.
@@ -122,9 +140,8 @@ impl Folder {
 
     /// The folders with results that `output_dir` does not have.
     pub fn undelivered(&self, job: &Job) -> Vec<PathBuf> {
-        let is_delivered =
-            |id: &str| self.read_set(id).is_ok_and(|it| self.delivered() == [it.files]);
-        let checkpoint = job.checkpoint.as_ref().filter(|checkpoint| !is_delivered(&checkpoint.id));
+        let delivered = self.delivered().id;
+        let checkpoint = job.checkpoint.as_ref().filter(|it| delivered.as_ref() != Some(&it.id));
         let folders = checkpoint.map(|it| self.set(&it.id)).into_iter().chain([self.artifacts()]);
         let has_files = |folder: &PathBuf| {
             let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
@@ -143,7 +160,7 @@ impl Folder {
             self.undelivered(job),
         );
         let spent = spent.into_iter().chain(set).filter(|path| !kept.contains(path));
-        for path in spent.chain([DELIVERED, PLAN].map(|name| self.0.join(name))) {
+        for path in spent.chain([self.0.join(PLAN)]) {
             if let Err(error) = files::remove(&path) {
                 tracing::warn!(exception = %error, "cannot tidy up after a job");
             }

@@ -3,29 +3,42 @@
 use std::path::Path;
 
 use base::{Code, Result, files};
+use serde::Deserialize;
+use serde_json::json;
 use store::Session;
 use store::job::Job;
 use sync::local::{Delivery, Listing};
 use sync::{Direction, Filter};
 
-use super::Driver;
 use super::attempt::WORKDIR;
 use super::checkpoints::{Program, listing};
+use super::{Driver, folder};
 
 const MOST_WARNINGS: usize = 10;
+
+/// What the links among the artifacts lead to, which comes in their place.
+#[derive(Deserialize)]
+struct Linked {
+    places: Vec<String>,
+}
 
 impl Driver {
     /// Succeeds only when all of it is on this machine's disk.
     pub(super) async fn save(&self, job: &Job, session: &Session) -> Result<()> {
         let exited_cleanly = job.verdict.as_ref().is_some_and(|it| it.exit_code == Some(0));
-        let checkpoint = async {
-            let program = if exited_cleanly { Program::Finished } else { Program::Broken };
-            let frozen = self.freeze(session, program).await?;
-            self.fetch(session, &frozen).await?;
-            match &frozen.unsettled {
-                Some(why) => self.fetch_unverified(session, why).await,
-                None => Ok(()),
+        let fetch = async {
+            if job.results.fetched {
+                return Ok(());
             }
+            let program = if exited_cleanly { Program::Finished } else { Program::Broken };
+            // One that fails must not keep the other from coming.
+            let (checkpoint, artifacts) = tokio::join!(
+                self.take_last_checkpoint(session, program, true),
+                self.pull_artifacts(session)
+            );
+            folder::write(&self.folder.fetched(), &artifacts?)?;
+            checkpoint?;
+            self.work.change_job(&self.id, |job| job.results.fetched = true).map(drop)
         };
         let log = async {
             match self.watch(job)? {
@@ -33,14 +46,14 @@ impl Driver {
                 None => Ok(()),
             }
         };
-        // One that fails must not keep the others from coming.
-        let (checkpoint, artifacts, log) =
-            tokio::join!(checkpoint, self.pull_artifacts(session), log);
-        let delivered = self.deliver_checkpoint(true);
-        let artifacts = artifacts.and_then(|it| self.deliver_artifacts(it, exited_cleanly));
-        checkpoint.and(delivered).and(artifacts).and(log)?;
+        let (fetched, log) = tokio::join!(fetch, log);
+        let delivered = [self.deliver_checkpoint(true), self.deliver_artifacts(exited_cleanly)];
+        [fetched, log].into_iter().chain(delivered).try_for_each(|outcome| outcome)?;
+        if !self.plan.checkpoints.is_empty() && self.current_set()?.is_none() {
+            self.warn(["No file matches `checkpoints`.".to_owned()])?;
+        }
         if session.traits().keeps_root && !self.plan.checkpoints.is_empty() {
-            let _ = self.reset(session, false, None).await;
+            let _ = self.reset(session, false).await;
         }
         Ok(())
     }
@@ -51,7 +64,10 @@ impl Driver {
         }
         // A file that is both comes as a checkpoint, or it could replace a good one.
         let (places, not_places) = (self.plan.artifacts.clone(), self.plan.checkpoints.clone());
-        let filter = Filter { no_git: true, places, not_places, ..Filter::default() };
+        let mut filter = Filter { no_git: true, places, not_places, ..Filter::default() };
+        let linked: Linked =
+            self.ask(session, "sync_targets", json!({"rules": filter.rules()?})).await?;
+        filter.places.extend(linked.places.iter().map(|path| Filter::literal(path)));
         match self
             .transfer(session, Direction::Pull, &self.folder.artifacts(), WORKDIR, filter)
             .await
@@ -70,10 +86,11 @@ impl Driver {
         }
     }
 
-    fn deliver_artifacts(&self, (set, bytes): (Listing, u64), are_due: bool) -> Result<()> {
+    fn deliver_artifacts(&self, are_due: bool) -> Result<()> {
         let from = self.folder.artifacts();
+        let (set, bytes): (Listing, u64) = folder::read(&self.folder.fetched())?;
         if !set.is_empty() {
-            self.deliver(&from, &set, &self.output_dir()?, &[], true)?;
+            self.deliver(&self.delivery(&from, &set, &self.output_dir()?, true))?;
         }
         let checkpoint = self.current_set()?.unwrap_or_default().files;
         for place in self.plan.artifacts.iter().filter(|_| are_due) {
@@ -88,17 +105,24 @@ impl Driver {
         files::remove(&from)
     }
 
-    pub(super) fn deliver(
+    pub(super) fn delivery<'a>(
         &self,
-        from: &Path,
-        set: &Listing,
-        to: &Path,
-        ours: &[Listing],
+        from: &'a Path,
+        set: &'a Listing,
+        to: &'a Path,
         may_link: bool,
-    ) -> Result<()> {
+    ) -> Delivery<'a> {
         let (aside, hashes) =
-            (&format!(".before-{}", self.id), self.folder.sync_state().join("delivered"));
-        let delivery = Delivery { from, set, to, ours, aside, may_link, hashes };
+            (format!(".before-{}", self.id), self.folder.sync_state().join("delivered"));
+        Delivery { from, set, to, ours: &[], aside, may_link, hashes }
+    }
+
+    pub(super) fn deliver(&self, delivery: &Delivery) -> Result<()> {
+        // `output_dir` is allowed, but not every place in it need be.
+        delivery
+            .set
+            .keys()
+            .try_for_each(|path| self.plan.roots.check(&delivery.to.join(path)).map(drop))?;
         let set_aside = tokio::task::block_in_place(|| delivery.carry_out())?;
         let moved =
             |path: &std::path::PathBuf| format!("What was in the way is now {}.", path.display());

@@ -122,6 +122,7 @@ impl Work {
             provider: request.provider.clone(),
             owner: provider.owner().await?,
             wish,
+            roots: request.roots.clone(),
         })
     }
 
@@ -140,7 +141,9 @@ impl Work {
         let earlier = request.resume_from.as_deref();
         let checkpoint =
             earlier.map(|id| self.inherit(id, folder, plan, &output_dir)).transpose()?;
-        if !plan.checkpoints.is_empty() || !plan.artifacts.is_empty() {
+        let has_results = !plan.checkpoints.is_empty() || !plan.artifacts.is_empty();
+        if has_results {
+            self.check_unshared(plan, &output_dir)?;
             files::check_writable(&output_dir.join(&run.session))?;
         }
         let snapshot = request
@@ -157,9 +160,32 @@ impl Work {
         };
         let (output_dir, resumed_from) =
             (output_dir.to_string_lossy().into(), request.resume_from.clone());
-        run.job =
-            Some(Box::new(Job { limits, output_dir, resumed_from, checkpoint, ..Job::default() }));
+        run.job = Some(Box::new(Job {
+            limits,
+            has_results,
+            output_dir,
+            resumed_from,
+            checkpoint,
+            ..Job::default()
+        }));
         Ok(snapshot)
+    }
+
+    /// Two jobs would each keep moving the other's checkpoint out of the way.
+    fn check_unshared(&self, plan: &Plan, output_dir: &Path) -> Result<()> {
+        for other in self.sessions.store.read(|tables| tables.open_jobs())? {
+            if other.job.is_some_and(|job| Path::new(&job.output_dir) == output_dir)
+                && let Ok(theirs) = Folder::of(&self.settings, &other.id).plan()
+                && let Some(place) =
+                    theirs.checkpoints.iter().find(|it| plan.checkpoints.contains(it))
+            {
+                let message =
+                    format!("job {} is keeping `{place}` in {}", other.id, output_dir.display());
+                return Err(Error::new(Code::DestinationExists, message)
+                    .with_hint("Give each job an `output_dir` of its own, or leave it out."));
+            }
+        }
+        Ok(())
     }
 
     fn snapshot(
@@ -207,7 +233,7 @@ impl Work {
             set: &set.files,
             to: &folder.set(&checkpoint.id),
             ours: &[],
-            aside: "",
+            aside: String::new(),
             may_link: private.is_some(),
             hashes: folder.sync_state().join("inherited"),
         };
@@ -217,7 +243,7 @@ impl Work {
         })?;
         folder.write_set(&set)?;
         if output_dir == Path::new(&earlier.output_dir) {
-            folder.write_delivered(std::slice::from_ref(&set.files))?;
+            folder.write_delivered(&theirs.delivered())?;
         }
         if plan.checkpoints.is_empty() {
             plan.checkpoints = set.places;

@@ -35,7 +35,7 @@ pub async fn take_along(
     Ok(files.map(|file| (file.path, file.version.digest)).collect())
 }
 
-/// Pulls what is new in `/content`, or the part of it that matches `wanted`.
+/// Pulls what is new in the folder that the code ran in, or the part of it that matches `wanted`.
 pub async fn bring_home(
     work: &Work,
     session: &Session,
@@ -75,7 +75,8 @@ pub async fn bring_home(
 }
 
 fn request(work: &Work, session: &Session, direction: Direction, local: &Path) -> Result<Request> {
-    work.transfer_request(session, (direction, Mode::Copy), local, "/content", Roots::anywhere())
+    let remote = session.wish.workdir.as_deref().unwrap_or("/content");
+    work.transfer_request(session, (direction, Mode::Copy), local, remote, Roots::anywhere())
 }
 
 async fn transfer(

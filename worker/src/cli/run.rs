@@ -107,13 +107,15 @@ fn request(args: &Args, work: &Work) -> Result<StartRequest> {
         args.gpu.as_deref().map_or(Ok(default.accelerator), Accelerator::requested)?;
     // On this machine the code simply runs in its own folder, among its files.
     let folder = files::absolute(&args.file).parent().map(Path::to_owned);
+    let name = format!("run-{}", &base::random_id()[..6]);
     let wish = Wish {
         hardware: vec![Hardware { accelerator, high_memory: false }],
         root: folder.filter(|_| chosen.shares_disk()),
+        // A borrowed server's root holds its owner's files, which are not ours to replace or bring home.
+        workdir: (!chosen.allocates()).then(|| format!("/content/{name}")),
         idle_limit: Some(HELD_FOR),
         ..Wish::default()
     };
-    let name = format!("run-{}", &base::random_id()[..6]);
     Ok(StartRequest { name, provider, wish, recall_setup: false })
 }
 

@@ -26,6 +26,9 @@ pub fn details(run: &Run) -> Value {
 
 pub fn save_error(run: &Run, notebook: &NotebookRun) -> Option<String> {
     let (error, id) = (notebook.save_error.as_ref()?, &run.id);
+    if run.pruned_at.is_some() {
+        return Some(format!("{error}. The outputs have since been pruned."));
+    }
     Some(format!("{error}. The outputs are kept; colab_run_status run_id={id} saves them again."))
 }
 

@@ -27,7 +27,7 @@ def figures(membership: str = "/proc/self/cgroup", groups: str = "/sys/fs/cgroup
             limit = int(_read(folder, limit_file))
             if limit >= host.total:
                 continue
-            stat = dict(line.split() for line in _read(folder, "memory.stat").splitlines())
+            stat = _table(folder, "memory.stat")
             reclaimable = sum(int(stat[cache.format(it)]) for it in ("active", "inactive"))
             left = max(limit - int(_read(folder, use_file)) + reclaimable, 0)
             total, available = min(total, limit), min(available, left)
@@ -48,6 +48,16 @@ def shortage(name: str, free: int, total: int, plenty: int) -> str | None:
     return f"{name} is low: {free / GIB:.1f} of {total / GIB:.1f} GiB free."
 
 
+def kills(membership: str = "/proc/self/cgroup", groups: str = "/sys/fs/cgroup") -> int:
+    """How many processes of this one's cgroup have been killed for memory; 0 if unknown."""
+    count = 0
+    for folder, version in _groups(membership, groups):  # The innermost has the last word.
+        name = "memory.events" if version is VERSION_2 else "memory.oom_control"
+        with suppress(OSError, ValueError, KeyError):
+            count = int(_table(folder, name)["oom_kill"])
+    return count
+
+
 def _groups(membership: str, groups: str) -> Iterator[tuple[str, tuple[str, str, str]]]:
     """This process's memory group and all above it, since any of them may set the limit."""
     with suppress(OSError, ValueError):
@@ -59,6 +69,10 @@ def _groups(membership: str, groups: str) -> Iterator[tuple[str, tuple[str, str,
             names = [name for name in path.split("/") if name]
             for depth in range(len(names) + 1):
                 yield os.path.join(top, *names[:depth]), VERSION_1 if controllers else VERSION_2
+
+
+def _table(folder: str, name: str) -> dict[str, str]:
+    return dict(line.split() for line in _read(folder, name).splitlines())
 
 
 def _read(*parts: str) -> str:

@@ -218,7 +218,8 @@ fn a_run_that_is_cut_short_saves_what_it_had() {
     eventually("it is saved", || shown(world, "n.ipynb") == ["a\nKeyboardInterrupt", "stale"]);
 
     // By colab_run_cancel, before its turn and in it.
-    (fresh(), again());
+    fresh();
+    again();
     let first = begin(&session, "n.ipynb", json!({}));
     let output = world.write("o.ipynb", "an earlier result");
     let queued = run(&session, "n.ipynb", json!({"output": "o.ipynb", "timeout": 0.1}));
@@ -231,7 +232,8 @@ fn a_run_that_is_cut_short_saves_what_it_had() {
     assert_eq!(fs::read_to_string(output).unwrap(), "an earlier result");
 
     // `cell_timeout` ends only the wait; colab_stop ends the run.
-    (fresh(), again());
+    fresh();
+    again();
     let arguments =
         json!({"source": "n.ipynb", "output": "o.ipynb", "cell_timeout": 0.2, "timeout": 600});
     let reply = client.call("colab_execute_notebook", arguments);

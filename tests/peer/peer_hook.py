@@ -39,12 +39,22 @@ def lie_about(whose):
     aiortc.RTCPeerConnection.setRemoteDescription = tampered
 
 
+def take_old_roles():
+    """Who opens SCTP, as aiortc 1.13 has it. That is the last one for Python 3.9."""
+    import aiortc
+
+    is_server = property(lambda sctp: sctp.transport.transport.role != "controlling")
+    aiortc.RTCSctpTransport.is_server = is_server
+
+
 if sys.orig_argv[-1].endswith(".peer_process"):
     try:
         orders = json.loads((Path.home() / "peer.json").read_text())
         enter(orders["namespace"])
         if "wrong_fingerprint" in orders:
             lie_about(orders["wrong_fingerprint"])
+        if "old_roles" in orders:
+            take_old_roles()
     except Exception as error:
         # `site` would only print it, and the test would pass on the wrong network.
         print(f"peer_hook: {error!r}", file=sys.stderr, flush=True)

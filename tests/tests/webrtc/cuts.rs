@@ -77,6 +77,22 @@ fn the_runtimes_process_does_not_outlive_a_killed_server_and_its_own_death_is_re
     });
 }
 
+/// aioice waits half a second for each, which a full queue on a slow link outlasts.
+#[test]
+fn a_transfer_goes_on_while_the_answers_to_consent_checks_are_late() {
+    with_pair(|pair| {
+        let content = pair.create("push", "slow", 12 * MIB);
+        pair.net.router.sh("tc qdisc add dev runtime root tbf rate 2mbit burst 32k limit 100k");
+        let call = pair.client.start(SYNC, arguments("push", json!({})));
+        eventually("part of it is staged", || staged(&pair, "push") > 0);
+        // A STUN binding response starts with these two bytes.
+        pair.net.home.sh("nft 'table ip late { chain leaving {
+            type filter hook output priority 0; meta l4proto udp @th,64,16 0x0101 drop; }; }'");
+        assert_eq!(call.wait().json()["data_transport"], "webrtc");
+        assert!(pair.arrived("push", "slow") == Some(content));
+    });
+}
+
 #[test]
 fn a_lease_is_checked_before_and_after_and_nothing_is_published_without_it() {
     with_pair(|pair| {

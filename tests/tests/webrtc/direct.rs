@@ -40,6 +40,15 @@ fn content_goes_by_the_channel_alone_with_deltas_conflicts_and_progress() {
                 fs::remove_file(folder.join("both")).unwrap();
             }
         }
+        pair.client
+            .call("colab_execute", json!({"code": "import sys; sys.path.append('workspace')"}));
+        fs::write(pair.ends("pull").0.join("model.py"), "").unwrap();
+        pair.client.call("colab_execute", json!({"code": "import model"}));
+        fs::write(pair.ends("push").0.join("model.py"), "size = 2").unwrap();
+        assert_eq!(
+            pair.sync("push", json!({"overwrite": true}))["stale_modules"],
+            json!(["model"])
+        );
         let private = named(&pair.vm.folder.join("tmp"), ".colab-mcp-").remove(0);
         assert_eq!(named(&private, "aiortc"), [] as [PathBuf; 0], "it was there to be used");
 
@@ -63,8 +72,8 @@ fn a_certificate_that_was_not_signalled_is_refused_by_either_side() {
             let error = pair.fail_at("connecting");
             assert!(error.message.contains("fingerprint"), "{whose}: {error:?}");
         }
-        pair.order(json!({}));
-        pair.carry("push", "honest", 1000);
+        pair.order(json!({"old_roles": true}));
+        pair.carry("push", "honest-and-old", 1000);
     });
 }
 

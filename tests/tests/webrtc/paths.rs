@@ -22,7 +22,8 @@ fn stun_finds_the_way_through_a_nat() {
         pair.net.start_turn(&pair.world);
         // Only a packet for home's public address opens a path.
         pair.net.router.sh(&format!(
-            "nft 'table ip nat {{
+            "ip route add 192.0.2.9 dev home
+            nft 'table ip nat {{
                 chain arriving {{ type nat hook prerouting priority -100; ip daddr 192.0.2.9 dnat to {HOME}; }}
                 chain to_the_server {{ type nat hook input priority 100; ip saddr {HOME} snat to 192.0.2.9; }}
                 chain passing {{ type filter hook forward priority 0; policy drop; ct status dnat accept; }}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import importlib
+import math
 import struct
 import time
 from collections import deque
@@ -26,7 +27,7 @@ SILENCE_SECONDS = 20.0
 # Longer than the worker tries for, so that the verdict is the worker's.
 CONNECTING_SECONDS = 30.0
 CLOSING_SECONDS = 1.0
-OLDEST_AIORTC = (1, 9)
+OLDEST_AIORTC = (1, 13)
 
 
 class Channel:
@@ -56,6 +57,10 @@ class Channel:
         # A burst must not overflow the socket while Python is busy. The system may grant less.
         turn: Any = importlib.import_module("aioice.turn")
         turn.UDP_SOCKET_BUFFER_SIZE = 2 * asked["window"]
+        # aioice takes an answer that is half a second late for none, and so hangs up on a slow link
+        # whose queue we have filled. The worker's heartbeat is its consent, and runs out sooner.
+        ice: Any = importlib.import_module("aioice.ice")
+        ice.CONSENT_FAILURES = math.inf
         lanes = (self._add_lane(offer, servers, asked["window"]) for offer in asked["offers"])
         answers = await asyncio.gather(*lanes)
         self._deadline = time.monotonic() + CONNECTING_SECONDS

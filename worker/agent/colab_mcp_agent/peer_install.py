@@ -34,12 +34,13 @@ def library(allocation: Allocation, pins: bytes) -> str:
 def _install(stage: str, pins: bytes) -> None:
     with open(os.path.join(stage, "pins.txt"), "wb") as file:
         file.write(pins)
+    inherited = {name: it for name, it in os.environ.items() if name not in processes.KERNEL_ONLY}
     try:
         done = subprocess.run(
             [*processes.installer(), *FLAGS, "--target", "library", "-r", "pins.txt"],
             cwd=stage,
             # pip refuses `--target` beside a configured `--user`.
-            env={**os.environ, "PIP_USER": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
+            env={**inherited, "PIP_USER": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=INSTALL_SECONDS,

@@ -25,7 +25,7 @@ from .refusal import RefusalError
 from .sync_operations import FileOperations
 
 # How long the worker may take to send its offers.
-OFFER_SECONDS = 60.0
+OFFER_SECONDS = 30.0
 LONGEST_ORDER_BYTES = 4 << 20
 
 

@@ -82,18 +82,14 @@ struct Driver {
 impl Driver {
     async fn connect(&mut self) -> Result<()> {
         let opening = self.run(|driver| driver.phase() == Phase::Open);
-        if let Ok(Ok(())) = tokio::time::timeout(CONNECTING, opening).await {
-            return Ok(());
-        }
-        Err(match self.phase() {
-            Phase::Searching => format!("no path was found in {} s", CONNECTING.as_secs()),
+        match (tokio::time::timeout(CONNECTING, opening).await, self.phase()) {
             // `rtc` does not say why.
-            Phase::Handshaking | Phase::Open => {
-                "a path was found, but the handshake on it failed, \
+            (_, Phase::Handshaking) => Err("a path was found, but the handshake on it failed, \
                 as it does when a certificate lacks the fingerprint that was signalled"
-                    .into()
-            }
-        })
+                .into()),
+            (Ok(outcome), _) => outcome,
+            (Err(_), _) => Err(format!("no path was found in {} s", CONNECTING.as_secs())),
+        }
     }
 
     /// That of the lane that is furthest behind.

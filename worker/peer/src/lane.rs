@@ -89,7 +89,9 @@ impl Lane {
             heard_at: now,
             spoke_at: now,
         };
-        Ok((lane, offer.sdp))
+        // An older aiortc expects the side that controls ICE to open SCTP, and `rtc` opens it
+        // as the DTLS client. So we are both.
+        Ok((lane, offer.sdp.replace("a=setup:actpass", "a=setup:active")))
     }
 
     /// From here on, only a certificate with the answer's fingerprint is accepted.

@@ -10,7 +10,7 @@ use crate::{Channel, Result, Server, describe};
 /// What all lanes may have unacknowledged: about what aiortc can take in during a
 /// long round trip. More would only overflow a queue on the way.
 const WINDOW_BYTES: usize = 2 << 20;
-const LEAST_LANE_WINDOW_BYTES: usize = 512 << 10;
+const LEAST_LANE_WINDOW_BYTES: usize = 256 << 10;
 
 /// Its futures are boxed, so that their code is compiled here and not in each reload.
 pub struct Offer {

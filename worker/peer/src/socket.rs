@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
@@ -21,7 +21,10 @@ const SYSTEM_BUFFER_BYTES: usize = 4 << 20;
 const BACKLOG_DATAGRAMS: usize = 4096;
 const LARGEST_DATAGRAM: usize = 2048;
 
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
+/// Made once, as it reads all the system's roots.
+static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(connector);
+
+trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 pub struct Socket {
@@ -54,7 +57,7 @@ impl Socket {
         let stream: Box<dyn Duplex> = match tls {
             true => {
                 let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-                Box::new(connector().map_err(io::Error::other)?.connect(name, tcp).await?)
+                Box::new(TLS.clone().map_err(io::Error::other)?.connect(name, tcp).await?)
             }
             false => Box::new(tcp),
         };
@@ -93,14 +96,16 @@ impl Socket {
     /// An error means that the connection has ended.
     pub fn poll_receive(&mut self, cx: &mut Context) -> Poll<io::Result<(SocketAddr, BytesMut)>> {
         match &mut self.wire {
-            Wire::Udp(socket) => loop {
+            Wire::Udp(socket) => {
                 let mut room = [0; LARGEST_DATAGRAM];
                 let mut room = ReadBuf::new(&mut room);
-                // Windows reports here that an earlier datagram was refused.
-                if let Ok(from) = ready!(socket.poll_recv_from(cx, &mut room)) {
-                    return Poll::Ready(Ok((from, room.filled().into())));
-                }
-            },
+                let Ok(from) = ready!(socket.poll_recv_from(cx, &mut room)) else {
+                    // Windows reports here that an earlier datagram was refused.
+                    cx.waker().wake_by_ref();
+                    return Poll::Pending;
+                };
+                Poll::Ready(Ok((from, room.filled().into())))
+            }
             Wire::Stream { frames, server } => {
                 let frame = ready!(frames.poll_next_unpin(cx));
                 let frame = frame.unwrap_or_else(|| Err(io::Error::other("it hung up")));
@@ -111,7 +116,7 @@ impl Socket {
 }
 
 fn connector() -> Result<TlsConnector, rustls::Error> {
-    #[expect(deprecated, reason = "the other provider needs cmake")]
+    #[allow(deprecated, reason = "the provider that replaces it needs cmake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = rustls::ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?

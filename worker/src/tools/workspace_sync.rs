@@ -98,7 +98,9 @@ impl Tool for WorkspaceSync {
         let remote = self.remote_folder.as_deref().or(session.wish.workdir.as_deref());
         let (kind, remote) = ((direction, Mode::Sync), remote.unwrap_or(DEFAULT_FOLDER));
         let folders = transfer::request(call, &session, kind, &self.local_folder, remote)?;
-        if let ("local", Some(root)) = (session.provider.as_str(), &session.root) {
+        if let Some(root) = &session.root
+            && call.work.sessions.provider(&session.provider)?.shares_disk()
+        {
             let real = PathBuf::from(folders.remote.replacen("/content", root, 1));
             filter = match direction {
                 sync::Direction::Push => filter.around(&folders.local, &real),

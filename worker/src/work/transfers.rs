@@ -189,7 +189,7 @@ impl Work {
         let link = Arc::new(KernelLink::new(&self.sessions, session, lease.clone()));
         let peer = by_webrtc.then(|| {
             let (settings, lease) = (&self.settings.webrtc, lease.clone());
-            Arc::new(PeerLink::new(link.clone(), settings, &session.id, lease, request.direction))
+            Arc::new(PeerLink::new(link.clone(), settings, session, lease, request.direction))
         });
         let transport = peer.clone().map_or(link.clone() as Arc<dyn Transport>, |peer| peer);
         let report = sync::transfer(request, transport, meter).await;

@@ -65,7 +65,9 @@ fn servers(text: &str) -> Result<Vec<IceServer>, String> {
             Value::Array(urls) if (1..=MOST).contains(&urls.len()) => &urls[..],
             url @ Value::String(_) => std::slice::from_ref(url),
             _ => {
-                return Err(format!("entry {number} needs `urls`, a string or 1 to {MOST} of them"));
+                return Err(format!(
+                    "entry {number} needs `urls`, a string or 1 to {MOST} of them"
+                ));
             }
         };
         for (url, place) in urls.iter().zip(1..) {

@@ -15,6 +15,7 @@ use peer::{Channel, Offer};
 use runtime::{Lease, Operation, Reply};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use store::Session;
 use sync::{Answer, Direction, Message, Transport};
 use tokio::sync::OnceCell;
 use tokio::time::timeout;
@@ -43,6 +44,7 @@ pub struct PeerLink {
     kernel: Arc<KernelLink>,
     settings: Webrtc,
     fingerprint: String,
+    is_unvouched: bool,
     lease: Lease,
     direction: Direction,
     /// The runtime's process, from when it is asked for until it is told to end.
@@ -57,13 +59,25 @@ impl PeerLink {
     pub fn new(
         kernel: Arc<KernelLink>,
         settings: &Webrtc,
-        session_id: &str,
+        session: &Session,
         lease: Lease,
         direction: Direction,
     ) -> Self {
-        let (settings, fingerprint) = (settings.clone(), session_id.to_owned());
+        let (settings, fingerprint) = (settings.clone(), session.id.clone());
+        let is_unvouched = session.traits().unvouched;
         let (process, channel, path, failure) = Default::default();
-        Self { kernel, settings, fingerprint, lease, direction, process, channel, path, failure }
+        Self {
+            kernel,
+            settings,
+            fingerprint,
+            is_unvouched,
+            lease,
+            direction,
+            process,
+            channel,
+            path,
+            failure,
+        }
     }
 
     /// None if no content moved.
@@ -82,22 +96,17 @@ impl PeerLink {
         let servers: Vec<_> = self.settings.servers.iter().map(for_our_side).collect();
         let offer = Offer::gather(&servers, lanes).await.map_err(failed("gathering"))?;
         let offers = json!({"peer": id, "offers": offer.descriptions, "window": offer.window});
-        let answers = match self.signal(offers.clone(), true).await {
-            // This server may be told no secret, and our own relay may well be enough.
-            Err(error) if error.code() == Code::SecretNotAvailable => {
-                self.signal(offers, false).await
-            }
-            answers => answers,
-        };
-        offer.connect(answers.map_err(at("gathering"))?).await.map_err(failed("connecting"))
+        let answers = self.signal(offers).await.map_err(at("gathering"))?;
+        offer.connect(answers).await.map_err(failed("connecting"))
     }
 
     /// Trades the offers for the runtime's answers.
-    async fn signal(&self, mut arguments: Value, with_relays: bool) -> Result<Vec<String>> {
+    async fn signal(&self, mut arguments: Value) -> Result<Vec<String>> {
         let (mut servers, mut secrets) = (Vec::new(), json!({}));
         for IceServer { url, relay, .. } in &self.settings.servers {
             match relay {
-                Some(_) if !with_relays => continue,
+                // It may be told no secret, and our own relay may well be enough.
+                Some(_) if self.is_unvouched => continue,
                 Some(relay) => secrets[url] = json!([relay.username, relay.credential]),
                 None => {}
             }

@@ -124,6 +124,11 @@ def raw(mime, value): display({mime: value}, raw=True)",
             "0 | 0 | 1 | 2 | 3 | 4 | 5 | 6 | 7 | 8 | 9",
         ),
         ("HTML('<table><tr><td>f1<td>0.9</table>')", "text/html", "f1 | 0.9"),
+        (
+            "HTML('View <a href=https://example.org/7>run</a> <a href=#top>up</a>')",
+            "text/html",
+            "View run (https://example.org/7) up",
+        ),
         ("Markdown('**done**')", "text/markdown", "**done**"),
         ("Math('x^2')", "text/latex", "x^2"),
         ("JSON({'lr': 0.1})", "application/json", r#"{"lr":0.1}"#),
@@ -169,6 +174,10 @@ def raw(mime, value): display({mime: value}, raw=True)",
     }
     let (_, _, run) = show("base64.b64encode(np.random.default_rng(0).bytes(3000))");
     assert_eq!(session.output(&text(&run)), "b'[encoded data]'\n");
+    let row =
+        &small(client, "colab_run_status", json!({"run_ids": [run], "until": "b"}))["runs"][0];
+    assert_eq!(row["last_line"], "b'[encoded data]'");
+    assert_eq!(row["matched_line"], "b'[encoded data]...");
 }
 
 #[test]
@@ -199,6 +208,53 @@ shown = display(table(1), display_id=True); print('began', flush=True){AT_GATE}s
     let found = small(client, OUTPUT, json!({"run_id": run, "search": "step 1500 |ended"}));
     assert_eq!(each(&found["matches"], "line"), json!(["step 1500 | 0.5", "ended"]));
     let many = small(client, OUTPUT, json!({"run_id": run, "search": "step|ended"}));
+    assert!(text(&many["hint"]).contains("offset 0 has more matches"), "{many}");
     let rest = json!({"run_id": run, "search": "step|ended", "offset": many["next_offset"]});
     assert_eq!(each(&small(client, OUTPUT, rest)["matches"], "line"), json!(["ended"]));
+}
+
+#[test]
+fn an_error_among_the_outputs_left_out_keeps_its_traceback() {
+    let session = Session::start(World::local());
+    let client = &session.client;
+    let many = "for i in range(100): display(i)";
+    write_notebook(&session.world, "a.ipynb", &[many, "{}['lr']", many]);
+    let run = json!({"path": "a.ipynb", "stop_on_error": false, "timeout": 100});
+    let reply = small(client, "colab_notebook_run", run);
+    let outputs = items(&reply["outputs"]);
+    let error = outputs.iter().find(|it| it["ename"] == "KeyError").expect("the error is shown");
+    assert!(error["cell"] == 1 && error["traceback"].to_string().contains("----> 1"), "{error}");
+    let shown = outputs.iter().filter(|it| it["output_type"] == "display_data").count();
+    assert!(printed(&reply).contains(&format!(" {} outputs left out", 200 - shown)), "{reply}");
+
+    let stopped = small(client, "colab_notebook_run", json!({"path": "a.ipynb", "timeout": 100}));
+    let page = |cell| small(client, OUTPUT, json!({"run_id": stopped["run_id"], "cell": cell}));
+    assert!(page(1)["hint"].is_null() && text(&page(2)["hint"]).contains("not reached"));
+}
+
+#[test]
+fn reading_on_from_the_end_of_a_live_run_loses_no_line_or_character() {
+    let session = Session::start(World::local());
+    let client = &session.client;
+    let code = format!(
+        "import os; os.write(1, b'one\\nloss \\xc2'){AT_GATE}os.write(1, b'\\xb5 0.1\\n'); print('step\\n' * 5000)"
+    );
+    let run = session.spawn(&code);
+    eventually("the start is home", || session.output(&run).contains("loss"));
+    let page = small(client, OUTPUT, json!({"run_id": run}));
+    let status = small(client, "colab_run_status", json!({"run_id": run}));
+    assert_eq!(status["next_offset"], page["next_offset"]);
+    let search = |from: &Value| {
+        small(client, OUTPUT, json!({"run_id": run, "search": "loss µ", "offset": from}))
+    };
+    let early = search(&json!(0));
+    assert_has(&early, json!({"matches": [], "more_available": false}));
+    session.open_gate();
+    session.finished(&run);
+
+    assert_eq!(each(&search(&early["next_offset"])["matches"], "line"), json!(["loss µ 0.1"]));
+    let rest = small(client, OUTPUT, json!({"run_id": run, "offset": page["next_offset"]}));
+    assert!((text(&page["text"]) + &text(&rest["text"])).starts_with("one\nloss µ 0.1\n"));
+    let tail = |lines: u32| small(client, OUTPUT, json!({"run_id": run, "tail": lines}));
+    assert!(tail(3)["hint"].is_null() && text(&tail(9999)["hint"]).ends_with("at offset 0."));
 }

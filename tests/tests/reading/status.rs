@@ -193,3 +193,53 @@ fn the_status_resource_is_read_in_both_eras_and_across_a_reload() {
         assert!(text(&unknown.rpc_error()["message"]).contains(RESOURCE));
     }
 }
+
+#[test]
+fn a_line_that_comes_while_the_reply_is_made_is_not_skipped_by_next() {
+    let session = Session::start(World::local());
+    let (client, world) = (&session.client, &session.world);
+    let run = json!({"path": "a.ipynb", "timeout": 100});
+    write_notebook(world, "a.ipynb", &["1"]);
+    client.call("colab_notebook_run", run.clone());
+    // While another process saves the notebook, a reply stalls after its wait has ended.
+    let locks = world.state_dir().join("locks").read_dir().unwrap().map(|it| it.unwrap().path());
+    let saving = locks.filter(|it| it.extension().is_some_and(|it| it == "saving")).last();
+    let saving = std::fs::File::open(saving.unwrap()).unwrap();
+    saving.lock().unwrap();
+
+    let code = format!("print('a', flush=True){AT_GATE}print('needle'); time.sleep(600)");
+    write_notebook(world, "a.ipynb", &[&code]);
+    let running = client.start("colab_notebook_run", run);
+    session.wait_at_gate();
+    let id = text(&small(client, STATUS, json!({}))["runs"][0]["run_id"]);
+    eventually("there is something to save", || session.output(&id) == "a\n");
+    let waiting = client.start(STATUS, json!({"run_id": id, "until": "needle"}));
+    assert_eq!(session.output(&id), "a\n");
+    session.open_gate();
+    eventually("the line is home", || session.output(&id).contains("needle"));
+    drop(saving);
+    let reply = waiting.wait().json();
+    assert!(printed(&reply).contains("needle") && reply["matched"] == true, "{reply}");
+    client.call("colab_run_cancel", json!({"run_id": id}));
+    running.wait();
+}
+
+#[test]
+fn a_job_is_one_row_that_says_where_its_results_are_and_which_are_missing() {
+    let world = World::local();
+    let client = world.client();
+    world.write("source/train.sh", "echo weights > model; echo 'loss 0.1'");
+    let job = json!({
+        "source": "source", "argv": ["sh", "train.sh"], "artifacts": ["model", "metrics.json"],
+        "label": "train", "timeout": 100,
+    });
+    let id = client.call("colab_job_start", job)["run_id"].clone();
+    let waited = small(&client, STATUS, json!({"run_ids": [id], "timeout": 100}));
+    let overview = small(&client, STATUS, json!({"since": "12h"}));
+    assert_has(&overview, json!({"total_runs": 1, "sessions": []}));
+    for row in [&waited["runs"][0], &overview["runs"][0]] {
+        assert_has(row, json!({"kind": "job", "status": "succeeded", "last_line": "loss 0.1"}));
+        assert!(std::path::Path::new(&text(&row["output_dir"])).join("model").exists());
+        assert!(row["warnings"].to_string().contains("metrics.json"), "{row}");
+    }
+}

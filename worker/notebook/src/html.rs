@@ -36,6 +36,12 @@ pub(crate) fn to_text(html: &str) -> String {
     let mut page = Page::default();
     for token in Tokenizer::new_with_emitter(html, emitter).flatten() {
         match token {
+            Token::StartTag(tag) if tag.name.as_slice() == b"a" => {
+                let href = tag.attributes.iter().find(|(name, _)| name.as_slice() == b"href");
+                let href = href.map(|(_, address)| String::from_utf8_lossy(address).into_owned());
+                page.link =
+                    href.filter(|it| it.starts_with("http")).map(|it| (page.text.len(), it));
+            }
             Token::StartTag(tag) => page.open(&tag.name, tag.self_closing),
             Token::EndTag(tag) => page.close(&tag.name),
             Token::String(text) => page.write(&String::from_utf8_lossy(&text)),
@@ -51,6 +57,8 @@ struct Page {
     hidden: usize,
     preformatted: usize,
     cells_in_row: usize,
+    /// Where the open link's text begins, and its address.
+    link: Option<(usize, String)>,
 }
 
 impl Page {
@@ -78,7 +86,13 @@ impl Page {
         if BLOCKS.contains(&name) {
             self.end_line();
         }
-        if name == b"pre" {
+        if let Some((start, address)) = self.link.take_if(|_| name == b"a") {
+            // Such as the page of a tracked experiment, which is given in no other form.
+            let words = self.text.get(start..).unwrap_or_default().trim();
+            if !words.is_empty() && words != address {
+                self.write(&format!(" ({address})"));
+            }
+        } else if name == b"pre" {
             self.preformatted = self.preformatted.saturating_sub(1);
         } else if HIDDEN.contains(&name) {
             self.hidden = self.hidden.saturating_sub(1);

@@ -43,7 +43,8 @@ impl Pattern {
         let (start, end) =
             (line.floor_char_boundary(start), line.floor_char_boundary(start + SHOWN_BYTES));
         let dots = |is_cut| if is_cut { "..." } else { "" };
-        format!("{}{}{}", dots(start > 0), &line[start..end], dots(end < line.len()))
+        let part = notebook::without_encoded_data(line[start..end].to_owned());
+        format!("{}{part}{}", dots(start > 0), dots(end < line.len()))
     }
 
     /// The pace at which to watch for a match. The runtime is given only plain

@@ -96,7 +96,8 @@ impl Text {
     /// The last line that shows anything.
     pub fn last_line(&self) -> Result<Option<String>> {
         let shown = self.shown(self.length.saturating_sub(4096)..self.length)?;
-        Ok(shown.lines().map(str::trim).rfind(|line| !line.is_empty()).map(str::to_owned))
+        let line = shown.lines().map(str::trim).rfind(|line| !line.is_empty());
+        Ok(line.map(|line| notebook::without_encoded_data(line.to_owned())))
     }
 
     /// Where to search from to see all that is new since `offset`. That is the

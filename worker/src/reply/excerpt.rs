@@ -68,6 +68,15 @@ pub fn tail_start(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Re
     Ok(range.end - (tail.len() - skipped) as u64)
 }
 
+/// The end of a text, or if it may grow, of its last whole character.
+pub fn settled_end(text: &Text, is_complete: bool) -> Result<u64> {
+    if is_complete {
+        return Ok(text.len());
+    }
+    let start = text.len().saturating_sub(3);
+    Ok(start + whole_characters(&text.read(start..text.len())?) as u64)
+}
+
 fn decode(bytes: &[u8], shown: bool) -> String {
     let text = String::from_utf8_lossy(bytes);
     if shown { terminal::render(&text) } else { text.into_owned() }

@@ -15,6 +15,8 @@ pub const FRAMING: usize = 110;
 pub const LABELS: usize = 35;
 /// With less room than this each, outputs are left out and not cut further.
 const SMALLEST_CUT: u64 = 250;
+/// For the traceback of an error that is kept from among the outputs left out.
+const ERROR_ROOM: usize = 1500;
 /// A message that is this much larger than its text has a picture or a table to describe.
 const RICH_FROM: u64 = 200;
 /// With more changes between the streams than this, they are shown as one.
@@ -49,6 +51,8 @@ pub struct Gap {
     pub before_item: usize,
     pub outputs: Range<usize>,
     pub offset: u64,
+    /// The first error among them is shown all the same, as the item after the gap.
+    pub spares_error: bool,
 }
 
 pub struct Layout {
@@ -66,6 +70,10 @@ pub fn least_room(text: u64, is_rich: bool) -> usize {
 impl Item {
     pub fn text_bytes(&self) -> u64 {
         self.text.end - self.text.start
+    }
+
+    pub fn is_error(&self) -> bool {
+        matches!(&self.what, What::Message(it) if it.kind == "error")
     }
 
     fn least_room(&self, labels: usize) -> usize {
@@ -109,8 +117,9 @@ pub fn lay_out(
     if is_crowded && scope.outputs.is_none() {
         draft = attempt(true)?;
     }
-    let items = draft.head.into_iter().chain(draft.tail).collect();
-    Ok(Layout { items, gap: draft.gap, count: draft.count })
+    let gap = draft.gap.map(|gap| Gap { spares_error: draft.spared.is_some(), ..gap });
+    let items = draft.head.into_iter().chain(draft.spared).chain(draft.tail).collect();
+    Ok(Layout { items, gap, count: draft.count })
 }
 
 #[derive(Default)]
@@ -122,6 +131,8 @@ struct Draft {
     /// The first outputs, up to a third of the room. All later ones pass through `tail`.
     head: Vec<Item>,
     tail: VecDeque<Item>,
+    /// The first error that fell out of `tail`, as in a notebook that runs on after one.
+    spared: Option<Item>,
     /// In neither yet, as more of its stream may follow.
     newest: Option<Item>,
     used: usize,
@@ -201,8 +212,12 @@ impl Draft {
             let Some(dropped) = self.tail.pop_front() else { break };
             self.used -= dropped.least_room(self.labels);
             let (index, offset) = (dropped.index, dropped.text.start);
-            let first = Gap { before_item: self.head.len(), outputs: index..index, offset };
+            let (before_item, outputs) = (self.head.len(), index..index);
+            let first = Gap { before_item, outputs, offset, spares_error: false };
             self.gap.get_or_insert(first).outputs.end = index + 1;
+            if dropped.is_error() && self.spared.is_none() && self.scope.outputs.is_none() {
+                (self.spared, self.used) = (Some(dropped), self.used + ERROR_ROOM);
+            }
         }
     }
 
@@ -211,6 +226,7 @@ impl Draft {
         (self.newest, self.count, self.clear_next) = (None, first, false);
         self.head.retain(|item| item.index < first);
         self.tail.retain(|item| item.index < first);
+        self.spared.take_if(|item| item.index >= first);
         self.gap.take_if(|gap| gap.outputs.start >= first);
         self.gap.iter_mut().for_each(|gap| gap.outputs.end = gap.outputs.end.min(first));
         self.count_room();
@@ -240,5 +256,6 @@ impl Draft {
 
     fn count_room(&mut self) {
         self.used = self.head.iter().chain(&self.tail).map(|it| it.least_room(self.labels)).sum();
+        self.used += if self.spared.is_some() { ERROR_ROOM } else { 0 };
     }
 }

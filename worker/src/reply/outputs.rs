@@ -42,8 +42,7 @@ pub fn outputs(
     let labels = if scope.outputs.is_some() || !style.cells.is_empty() { LABELS } else { 0 };
     let layout = lay_out(transcript, scope, room, labels)?;
     let mut outputs = Outputs::default();
-    let is_error = |item: &Item| matches!(&item.what, What::Message(it) if it.kind == "error");
-    let sizes = layout.items.iter().map(|item| (is_error(item), item.text_bytes()));
+    let sizes = layout.items.iter().map(|item| (item.is_error(), item.text_bytes()));
     outputs.list = output::share(sizes, room, |place, room| {
         let item = &layout.items[place];
         let index = scope.outputs.as_ref().map(|_| item.index);
@@ -60,7 +59,7 @@ pub fn outputs(
 
     let Some(gap) = layout.gap else { return Ok(outputs.marked(scope)) };
     if scope.outputs.is_none() {
-        let (count, offset) = (gap.outputs.len(), gap.offset);
+        let (count, offset) = (gap.outputs.len() - usize::from(gap.spares_error), gap.offset);
         let mark = format!("[colab-mcp: {count} outputs left out, from offset {offset}]\n");
         outputs.list.insert(gap.before_item, stream("stderr", &mark));
     }

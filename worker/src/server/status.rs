@@ -33,7 +33,9 @@ fn status(work: &Work) -> Result<Value> {
     let mut runs = Vec::new();
     for run in work.sessions.store.read(|tables| tables.live_runs())? {
         let transcript = work.runs.transcript(&run)?;
-        runs.push(view::run::row(&work.runs.watch(run, Pace::Steady).progress(), &transcript)?);
+        let mut row = view::run::row(&work.runs.watch(run, Pace::Steady).progress(), &transcript)?;
+        view::run::fit_row(&mut row, view::run::LARGEST_ROW);
+        runs.push(row);
     }
     Ok(json!({
         "server": {"version": env!("CARGO_PKG_VERSION"), "providers": work.settings.providers},

@@ -5,13 +5,13 @@ use runs::{Pace, Pattern};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use store::Run;
+use store::{Kind, Run};
 
 use self::search::search;
 use super::arguments::{CellName, RunId};
 use super::selectors::Selectors;
 use super::{Call, Effect, Tool};
-use crate::reply::{Gallery, Reply, Room, page, shrink};
+use crate::reply::{Gallery, Reply, Room, page, settled_end, shrink};
 use crate::view::{self, add};
 
 /// Page through or search all that a run printed, as a terminal would show it. Works after the
@@ -60,6 +60,9 @@ impl Tool for RunOutput {
 
         let mut reply = json!({"run_id": run.id, "status": view::run::status(&progress)});
         add(&mut reply, json!({"cell": place.and_then(|it| view::run::cell_index(run, it))}));
+        if run.kind == Kind::Notebook && place.is_some_and(|it| it >= run.state.started_cells()) {
+            reply["hint"] = "The run has not reached that cell.".into();
+        }
         add(&mut reply, view::run::caveats(&progress));
         if self.include_source {
             let cells = call.work.runs.source(run);
@@ -92,36 +95,49 @@ impl RunOutput {
             return self.selectors.show_run(&transcript, (place, cells), room);
         }
         let text = transcript.text();
+        let end = settled_end(&text, run.complete)?;
         let mut range = match place {
-            None => 0..text.len(),
+            None => 0..end,
             Some(place) => transcript.cell(place)?.unwrap_or_default(),
         };
+        range.end = range.end.min(end).max(range.start);
         range.start = self.offset.clamp(range.start, range.end);
         if let Some(lines) = self.tail {
             range.start = range.start.max(text.start_of_tail(range.end, lines)?);
         }
-        let (mut fields, next_offset, gallery) = if let Some(pattern) = pattern {
-            let (matches, next_offset) = search(&transcript, pattern, range.clone(), room)?;
-            (json!({"matches": matches}), next_offset, Gallery::default())
+        let mut open_line = None;
+        let (mut fields, read_to, gallery) = if let Some(pattern) = pattern {
+            let found = search(&transcript, pattern, range.clone(), room)?;
+            open_line = found.open_line.filter(|_| !run.complete);
+            let mut fields = json!({"matches": found.matches});
+            let hint = found.cut_at.map(|at| {
+                format!("The output at offset {at} has more matches. Narrow `search`, or read it.")
+            });
+            add(&mut fields, json!({"hint": hint}));
+            (fields, found.next_offset, Gallery::default())
         } else {
             let page = page(&transcript, range.clone(), self.tail.is_some(), room)?;
             let mut fields = json!({"offset": page.range.start, "text": page.text});
             let any = |files: Vec<Value>| Some(files).filter(|files| !files.is_empty());
-            let more = json!({
-                "pictures": any(page.pictures),
-                "files": any(page.files),
-                "hint": page.cut_at.map(|at| format!(
+            let hint = match page.cut_at {
+                _ if page.range.start > range.start => Some(format!(
+                    "Only the last of those lines fit. The first is at offset {}.",
+                    range.start
+                )),
+                Some(at) => Some(format!(
                     "The output at offset {at} was cut. Read from there with a larger `limit`."
                 )),
-            });
-            add(&mut fields, more);
+                None => None,
+            };
+            let (pictures, files) = (any(page.pictures), any(page.files));
+            add(&mut fields, json!({"pictures": pictures, "files": files, "hint": hint}));
             (fields, page.range.end, page.gallery)
         };
         let more = json!({
-            "next_offset": next_offset,
+            "next_offset": open_line.unwrap_or(read_to),
             "total_bytes": text.len(),
-            "more_available": next_offset < range.end,
-            "eof": run.complete && next_offset >= range.end,
+            "more_available": read_to < range.end,
+            "eof": run.complete && read_to >= range.end,
         });
         add(&mut fields, more);
         Ok((fields, gallery))

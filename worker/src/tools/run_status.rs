@@ -4,6 +4,7 @@ mod several;
 pub mod until;
 
 use base::{Error, Result};
+use runs::Transcript;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,7 +15,7 @@ use self::several::Several;
 use self::until::Until;
 use super::arguments::find_run;
 use super::{Call, Effect, Tool};
-use crate::reply::{Reply, Room, Scope, Style, outputs};
+use crate::reply::{Reply, Room, Scope, Style, outputs, settled_end};
 use crate::view::{self, add};
 
 /// One run's status and output, after waiting for its end or for a matching line. With no id:
@@ -89,6 +90,9 @@ impl Tool for RunStatus {
         let watch = until.wait(call, runs.remove(0), self.timeout, |it| Ok(it.text())).await?;
 
         let progress = call.work.with_notebook_saved(watch.progress()).await;
+        // `next` skips all that this shows, so what came since the wait must be searched too.
+        let transcript = call.work.runs.transcript(&progress.run)?;
+        until.search_in(&transcript.text())?;
         let mut reply = view::run::history(&progress);
         add(&mut reply, until.fields());
         if wants_cells {
@@ -97,7 +101,8 @@ impl Tool for RunStatus {
             let room = room.resized(room.bytes() * 2 / 3);
             add(&mut reply, cells::show(call, &progress, self.cell_offset, room)?);
         }
-        outputs_and_next(call, reply, &progress.run, self.offset, None, &until.argument())
+        let run = (&progress.run, &transcript);
+        outputs_and_next(call, reply, run, self.offset, None, &until.argument())
     }
 }
 
@@ -116,25 +121,24 @@ pub fn with_outputs(
     from: u64,
     limit: Option<usize>,
 ) -> Result<Reply> {
-    outputs_and_next(call, reply, run, from, limit, "")
+    outputs_and_next(call, reply, (run, &call.work.runs.transcript(run)?), from, limit, "")
 }
 
 fn outputs_and_next(
     call: &Call,
     mut reply: Value,
-    run: &Run,
+    (run, transcript): (&Run, &Transcript),
     from: u64,
     limit: Option<usize>,
     until: &str,
 ) -> Result<Reply> {
-    let transcript = call.work.runs.transcript(run)?;
     let room = Room::beside(&reply, limit).less_framing(2 * until.len());
     let scope = Scope { from, ..Scope::default() };
     let style = Style { cells: view::run::cell_indexes(run), ..Style::default() };
     let (images, outputs) = tokio::task::block_in_place(|| {
-        outputs(&transcript, &scope, &style, room).map(|it| (it.gallery.images(), it))
+        outputs(transcript, &scope, &style, room).map(|it| (it.gallery.images(), it))
     })?;
-    let end = transcript.text().len();
+    let end = settled_end(&transcript.text(), run.complete)?;
     let page = outputs.cut_at.map(|at| format!("colab_run_output run_id={} offset={at}", run.id));
     reply["outputs"] = outputs.list.into();
     let more = match run.complete {

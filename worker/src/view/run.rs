@@ -9,6 +9,9 @@ use store::{Kind, Run, Status};
 use super::{add, units};
 use crate::reply::{Room, scrub, shrink};
 
+/// For one run among many.
+pub const LARGEST_ROW: Room = Room::Wire(900);
+
 /// A run that was sent and never confirmed cannot be called queued.
 pub fn status(progress: &Progress) -> Status {
     match progress.error {
@@ -119,7 +122,9 @@ pub fn history(progress: &Progress) -> Value {
 pub fn row(progress: &Progress, transcript: &Transcript) -> Result<Value> {
     let (mut row, of_job) = (history(progress), super::job::details(&progress.run));
     if let Value::Object(fields) = &mut row {
-        fields.retain(|key, _| !key.ends_with("_code_cells") && of_job.get(key).is_none());
+        // A job that succeeded may have left results behind.
+        let is_detail = |key: &str| of_job.get(key).is_some() && !key.contains("warning");
+        fields.retain(|key, _| !key.ends_with("_code_cells") && !is_detail(key));
     }
     add(&mut row, super::job::brief(&progress.run));
     add(&mut row, json!({"last_line": transcript.text().last_line()?}));
@@ -141,6 +146,8 @@ pub fn fit_row(row: &mut Value, room: Room) {
         "matched_line",
         "waiting",
         "save_error",
+        "warnings",
+        "checkpoint_warning",
         "last_line",
         "output_pruned",
         "connection_error",
@@ -175,6 +182,8 @@ pub fn fit_row(row: &mut Value, room: Room) {
         "last_line",
         "waiting",
         "save_error",
+        "warnings",
+        "checkpoint_warning",
         "exports",
     ] {
         row.get_mut(key).map(|value| shrink(value, longest));

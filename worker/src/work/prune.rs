@@ -58,13 +58,17 @@ impl Work {
         stamped.map_err(|cause| Error::io("write", &stamp, cause))?;
 
         // A run is marked before its files go, so the last pass may have died between the two.
-        self.delete_marked()?;
+        self.delete(&self.sessions.store.read(|tables| tables.last_pruned())?);
         for batch in self.expired()?.chunks(BATCH) {
             let now = time::now();
-            self.sessions.store.write(Durability::Synced, |tables| {
-                batch.iter().try_for_each(|id| tables.mark_pruned(id, now))
+            let marked = self.sessions.store.write(Durability::Synced, |tables| {
+                let mut marked = Vec::new();
+                for id in batch {
+                    marked.extend(tables.mark_pruned(id, now)?.then(|| id.clone()));
+                }
+                Ok(marked)
             })?;
-            self.delete_marked()?;
+            self.delete(&marked);
         }
         if let Some(age) = self.settings.retention.age {
             self.prune_pictures(age);
@@ -92,13 +96,11 @@ impl Work {
         Ok(expired)
     }
 
-    fn delete_marked(&self) -> Result<()> {
-        let store = &self.sessions.store;
-        for id in store.read(|tables| tables.last_pruned())? {
-            if let Err(error) = store.output_of(&id).delete() {
+    fn delete(&self, marked: &[String]) {
+        for id in marked {
+            if let Err(error) = self.sessions.store.output_of(id).delete() {
                 tracing::warn!(run = id, exception = %error, "cannot delete old output");
             }
         }
-        Ok(())
     }
 }

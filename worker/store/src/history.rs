@@ -97,18 +97,21 @@ impl Tables<'_> {
     }
 
     /// Marks a run as pruned, unless something has come to wait for its output.
-    pub fn mark_pruned(&self, id: &str, at: Timestamp) -> Result<()> {
+    /// Returns whether it did.
+    pub fn mark_pruned(&self, id: &str, at: Timestamp) -> Result<bool> {
         let still = concat!("SELECT 1 ", prunable!(), " AND id = ?");
-        if !self.query(still, [id], |_| Ok(()))?.is_empty() {
+        let is_prunable = !self.query(still, [id], |_| Ok(()))?.is_empty();
+        if is_prunable {
             self.update(id, |run: &mut Run| run.pruned_at = Some(at))?;
         }
-        Ok(())
+        Ok(is_prunable)
     }
 
-    /// The ids of the runs that were marked at the time that the last one was.
+    /// The ids of the runs that were marked in the same second as the last one.
+    /// As text, times sort only to the second: `05.7Z` comes after `05.75Z`.
     pub fn last_pruned(&self) -> Result<Vec<String>> {
-        let last = "SELECT id FROM runs WHERE pruned_at =
-            (SELECT max(pruned_at) FROM runs WHERE pruned_at IS NOT NULL)";
+        let last = "SELECT id FROM runs WHERE pruned_at >=
+            (SELECT substr(max(pruned_at), 1, 19) FROM runs WHERE pruned_at IS NOT NULL)";
         self.query(last, [], |row| row.get(0))
     }
 
@@ -138,9 +141,12 @@ mod tests {
                 ("live", json!({"complete": false})),
                 ("unsaved", json!({"complete": true, "notebook": {"unsaved": true}})),
                 ("saved", json!({"complete": true, "notebook": {"unsaved": false}})),
+                ("given up", json!({"complete": true, "notebook": {"failures": 8}})),
                 ("of live", json!({"complete": true, "part_of": "live"})),
                 ("of old", json!({"complete": true, "part_of": "old"})),
-                ("pruned", json!({"complete": true, "pruned_at": "2030-01-01T00:00:00Z"})),
+                ("pruned", json!({"complete": true, "pruned_at": "2030-01-01T00:00:05.7Z"})),
+                ("last", json!({"complete": true, "pruned_at": "2030-01-01T00:00:05.75Z"})),
+                ("before", json!({"complete": true, "pruned_at": "2030-01-01T00:00:04Z"})),
             ]
             .into_iter()
             .enumerate()
@@ -149,10 +155,10 @@ mod tests {
                 tables.execute("INSERT INTO runs VALUES (?, ?)", [id, &record.to_string()])?;
             }
             let prunable = tables.prunable_runs()?.into_iter().map(|run| run.id);
-            assert_eq!(Vec::from_iter(prunable), ["of old", "saved", "old"]);
-            tables.mark_pruned("of live", base::time::now())?;
-            assert_eq!(tables.last_pruned()?, ["pruned"]);
-            assert_eq!(tables.count_runs(&Filter::default())?, [(Status::Failed, 5)]);
+            assert_eq!(Vec::from_iter(prunable), ["of old", "given up", "saved", "old"]);
+            assert!(!tables.mark_pruned("of live", base::time::now())?);
+            assert_eq!(tables.last_pruned()?, ["last", "pruned"]);
+            assert_eq!(tables.count_runs(&Filter::default())?, [(Status::Failed, 8)]);
             Ok(())
         });
         checked.unwrap();

@@ -12,13 +12,23 @@ const MOST_MATCHES: usize = 1000;
 /// Each has to be loaded, so one call looks through no more than this.
 const MOST_DISPLAYS: usize = 5000;
 
-/// As many matches as fit, and the offset to search on from.
+#[derive(Default)]
+pub struct Found {
+    pub matches: Vec<Value>,
+    pub next_offset: u64,
+    /// Where the search ended in an unfinished line, which may match once there is more of it.
+    pub open_line: Option<u64>,
+    /// The offset of a rich output whose matches did not all fit.
+    pub cut_at: Option<u64>,
+}
+
+/// As many matches as fit.
 pub fn search(
     transcript: &Transcript,
     pattern: &Pattern,
     range: Range<u64>,
     mut room: Room,
-) -> Result<(Vec<Value>, u64)> {
+) -> Result<Found> {
     let (plain, searched) = transcript.text().search(pattern, range.clone(), MOST_MATCHES)?;
     let mut next_offset = if plain.len() < MOST_MATCHES { range.end } else { searched };
     let mut matches: Vec<_> = plain.into_iter().map(|it| (it.range.start, it.line)).collect();
@@ -47,17 +57,19 @@ pub fn search(
 
     let mut shown: Vec<Value> = Vec::new();
     for (offset, line) in &matches {
-        let entry = json!({"offset": offset, "line": notebook::without_encoded_data(line.clone())});
+        let entry = json!({"offset": offset, "line": line});
         if room.size(&entry) >= room.bytes() && !shown.is_empty() {
             // The lines of one rich output share an offset, and paging must get past it.
             if *offset == matches[0].0 {
-                return Ok((shown, offset + 1));
+                let (next_offset, cut_at) = (offset + 1, Some(*offset));
+                return Ok(Found { matches: shown, next_offset, cut_at, open_line: None });
             }
             shown.retain(|entry| entry["offset"] != *offset);
-            return Ok((shown, *offset));
+            return Ok(Found { matches: shown, next_offset: *offset, ..Found::default() });
         }
         room = room.less(room.size(&entry) + 1);
         shown.push(entry);
     }
-    Ok((shown, next_offset))
+    let open_line = (next_offset == range.end).then_some(searched);
+    Ok(Found { matches: shown, next_offset, open_line, cut_at: None })
 }

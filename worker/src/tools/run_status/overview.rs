@@ -13,7 +13,6 @@ use crate::view::{self, add};
 
 /// More than ever fit in a reply.
 const LISTED: u32 = 40;
-const LARGEST_ROW: Room = Room::Wire(900);
 const LARGEST_SESSION_LIST: Room = Room::Wire(4000);
 
 pub struct Overview<'a> {
@@ -46,7 +45,7 @@ impl Overview<'_> {
             let mut row = view::run::row(progress, &work.runs.transcript(&progress.run)?)?;
             let elsewhere = Some(&progress.run.project).filter(|folder| *folder != project);
             add(&mut row, json!({"project": elsewhere}));
-            view::run::fit_row(&mut row, LARGEST_ROW);
+            view::run::fit_row(&mut row, view::run::LARGEST_ROW);
             let size = room.size(&row);
             if size >= room.bytes() {
                 break;

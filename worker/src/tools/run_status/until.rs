@@ -66,8 +66,14 @@ impl Until {
         run: &Run,
         text: impl Fn(&Transcript) -> Result<Text>,
     ) -> Result<()> {
+        match self.pattern {
+            Some(_) => self.search_in(&text(&call.work.runs.transcript(run)?)?),
+            None => Ok(()),
+        }
+    }
+
+    pub fn search_in(&mut self, text: &Text) -> Result<()> {
         let (Some((_, pattern)), None) = (&self.pattern, &self.found) else { return Ok(()) };
-        let text = text(&call.work.runs.transcript(run)?)?;
         let range = text.resume_at(pattern, self.searched)?..text.len();
         let (mut matches, next) = tokio::task::block_in_place(|| text.search(pattern, range, 1))?;
         (self.found, self.searched) = (matches.pop(), self.searched.max(next));

@@ -83,7 +83,9 @@ pub fn loss(progress: &Progress) -> Value {
         Some("runtime_replaced") => ("runtime_replaced", "runtime_recycled"),
         Some("runtime_lost") => ("runtime_replaced", "runtime_reclaimed"),
         Some("session_stopped") => ("process_state_lost", "session_stopped"),
-        _ => ("process_state_lost", "keeper_or_record_lost"),
+        Some("process_state_lost") | None => ("process_state_lost", "keeper_or_record_lost"),
+        // The provider's own word for why it took the runtime.
+        Some(cause) => ("runtime_replaced", cause),
     };
     let mut last_known = record(progress);
     last_known["status"] = "running".into();

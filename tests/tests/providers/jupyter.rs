@@ -137,7 +137,9 @@ fn a_new_url_finds_the_running_work_and_a_wrong_one_changes_nothing() {
     let session = attach(&world, &format!("{}/?token={TOKEN}", first.url));
     let client = &session.client;
     let run = session.begin(&format!("kept = 42{AT_GATE}print('through')"));
-    session.wait_at_gate();
+    let is_running =
+        || client.call("colab_run_status", json!({"run_id": run}))["status"] == "running";
+    eventually("the cell is known to run", is_running);
 
     drop(first);
     let listed = &client.call("colab_sessions", json!({}))[0];
@@ -149,10 +151,7 @@ fn a_new_url_finds_the_running_work_and_a_wrong_one_changes_nothing() {
     assert_eq!((wrong.code.as_str(), other.kernels()), ("runtime_replaced", Vec::new()));
     let more = json!({"session": "s", "url": server.url, "packages": ["numpy"]});
     assert_eq!(client.fail("colab_start", more).code, "session_exists");
-    assert_has(
-        &client.call("colab_run_status", json!({"run_id": run})),
-        json!({"status": "running"}),
-    );
+    assert!(is_running());
 
     // This one dies in silence, and another server is told of the third.
     let second = Tunnel::open(&world, &server, &[]);

@@ -21,8 +21,8 @@ LOOPBACK = "127.0.0.1"
 # A socket's whole path must fit in 104 bytes, of which Jupyter's file name takes 50.
 LONGEST_SOCKET_PARENT = 24
 CAN_HOST_THE_AGENT = (
-    "import importlib.util, sys\n"
-    "sys.exit(sys.version_info < (3, 9) or not importlib.util.find_spec('ipykernel'))"
+    "import sys; from importlib.util import find_spec\n"
+    "sys.exit(not (sys.version_info >= (3, 9) and find_spec('ipykernel') and find_spec('psutil')))"
 )
 
 

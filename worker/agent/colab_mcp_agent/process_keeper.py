@@ -10,7 +10,7 @@ import time
 
 import psutil
 
-from . import descendants, disk
+from . import descendants, disk, memory
 from .bell import Bell
 from .disk import Json
 from .journal import Journal
@@ -21,6 +21,8 @@ LOOK_SECONDS = 5.0
 SWEEP_SECONDS = 0.05
 # A child that inherited the pipes, such as `tee`, may still be passing on the last lines.
 DRAIN_SECONDS = 0.5
+# Of a process that was killed, and of a shell whose command was.
+KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 def keep(orders: Json) -> None:
@@ -29,7 +31,7 @@ def keep(orders: Json) -> None:
     spec = run.spec()
     journal = Journal(run, spec["output_limit"], orders["secrets"])
     keeper = _Keeper(run, journal)
-    started_at = disk.now()
+    started_at, kills = disk.now(), memory.kills()
     # Said first, so that a run found `queued` is certain not to have begun. The revision stays,
     # as those who wait for the start want the pid too.
     disk.write(run.path("state.json"), {**run.state(), "status": "running"})
@@ -54,6 +56,8 @@ def keep(orders: Json) -> None:
     code = keeper.watch(child)
     status = "succeeded" if code == 0 else "cancelled" if keeper.signalled else "failed"
     ending = {"exit_code": code, "signalled": keeper.signalled, **journal.close()}
+    if status == "failed" and code in KILLED and memory.kills() > kills:
+        ending.update(cause="out_of_memory", message="it was killed as memory ran out")
     run.end(status, started_at=started_at, pid=child.pid, **ending)
     keeper.outlast()
 

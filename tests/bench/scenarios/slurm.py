@@ -54,13 +54,13 @@ class Cluster:
 def time_to_ready(rig: Rig, cluster: Cluster) -> float:
     """After a wait long enough for the looks at the queue to have slowed."""
     server, blocker = cluster.server(), cluster.fill()
-    earlier = set(rig.folder.glob("slurm/jobs/*/log"))
+    earlier = set(rig.folder.glob("slurm/clusters/*/jobs/*/log"))
     start = server.start("colab_start", session="s", timeout=300)
     time.sleep(10)
     cluster.run("scancel", blocker)
 
     def logs() -> set[os.PathLike[str]]:
-        return set(rig.folder.glob("slurm/jobs/*/log")) - earlier
+        return set(rig.folder.glob("slurm/clusters/*/jobs/*/log")) - earlier
 
     # Slurm creates the log just before it runs the batch script.
     wait_until("the job starts", logs)

@@ -43,6 +43,8 @@ impl Doomed {
             assert_has(&run, json!({"status": "lost", "cause": cause}));
             assert!(run.to_string().contains(logged), "{run}");
         }
+        let process = self.client.call("colab_process_status", json!({"process_id": self.runs[1]}));
+        assert_eq!(process["diagnostic"]["probable_cause"], cause, "{process}");
         let error = self.client.fail("colab_execute", json!({"code": "1"}));
         assert_has(&error.details, json!({"code": "assignment_no_longer_exists", "cause": cause}));
         assert!(text(&error.details["log_tail"]).contains(logged), "{}", error.details);

@@ -23,6 +23,9 @@ fn work_survives_a_cut_and_the_tunnel_comes_back() {
     let Some(world) = World::slurm_over_ssh() else { return };
     world.set("COLAB_MCP_SLURM_DIR", "~/odd $(dir) 'x' \"y\"");
     let cluster = world.cluster();
+    let profile = cluster.remote_home().join(".bash_profile");
+    let mut profile = fs::File::options().append(true).open(profile).unwrap();
+    writeln!(profile, "printf 'Press Enter: '; read -r answer").unwrap();
     let mut session = Session::start(world.clone());
     assert!(session.path("").starts_with(cluster.remote_home().join("odd $(dir) 'x' \"y\"")));
     assert!(text(&session.started["url"]).starts_with("http://127.0.0.1:"));
@@ -88,6 +91,26 @@ fn the_users_own_connection_is_used_and_a_cut_keeps_the_place_in_the_queue() {
 }
 
 #[test]
+fn a_login_node_that_forbids_forwarding_gets_no_job() {
+    let Some(world) = World::slurm_over_ssh() else { return };
+    let cluster = world.cluster();
+    let append = |path: std::path::PathBuf, line: &str| {
+        writeln!(fs::File::options().append(true).open(path)?, "{line}")
+    };
+    append(cluster.folder().join("sshd_config"), "AllowTcpForwarding no").unwrap();
+    cluster.stop_sshd();
+    cluster.start_sshd();
+    // Through our shared connection, and then with none, where ssh has other words for it.
+    for line in ["LogLevel QUIET".into(), format!("ControlPath {}/no", world.root().display())] {
+        append(cluster.ssh_config(), &line).unwrap();
+        let error = world.client().fail("colab_start", json!({"session": "s", "timeout": 600}));
+        assert_eq!(error.code, "not_supported");
+        assert!(error.message.contains("login forbids TCP forwarding"), "{}", error.message);
+    }
+    assert_eq!(cluster.jobs("all"), [""; 0]);
+}
+
+#[test]
 fn the_environment_is_made_on_the_cluster() {
     let Some(world) = World::slurm_over_ssh() else { return };
     world.unset("COLAB_MCP_PYTHON");
@@ -103,6 +126,6 @@ fn the_environment_is_made_on_the_cluster() {
     let asked = json!({"session": "s", "timeout": 100});
     while client.call("colab_start", asked.clone())["status"] == "pending" {}
     let prefix = shell(&client, "s", "python -c 'import jupyterlab, sys; print(sys.prefix)'");
-    let environments = world.cluster().remote_home().join(".colab-mcp/environments");
+    let environments = world.cluster().remote_home().join(".colab-mcp/clusters/test/environments");
     assert_eq!(std::path::Path::new(&prefix).parent(), Some(environments.as_path()));
 }

@@ -58,6 +58,16 @@ pub enum News {
     Step(String),
     /// Slurm has the job, or may have.
     Queued,
+    /// On this port of the login node's loopback.
+    Listening(u16),
+}
+
+/// Who we are there.
+#[derive(Deserialize)]
+pub struct Identity {
+    pub user: String,
+    pub cluster: String,
+    pub home: String,
 }
 
 #[derive(Deserialize)]
@@ -66,6 +76,7 @@ enum Line {
     Begun(serde::de::IgnoredAny),
     Step(String),
     Queued(serde::de::IgnoredAny),
+    Listening(u16),
     Result(Value),
     Error { code: Code, message: String },
 }
@@ -73,11 +84,14 @@ enum Line {
 pub struct Login {
     settings: Arc<Settings>,
     ssh: OnceCell<Ssh>,
+    identity: OnceCell<Identity>,
+    forwards: OnceCell<()>,
 }
 
 impl Login {
     pub fn new(settings: &Arc<Settings>) -> Self {
-        Self { settings: settings.clone(), ssh: OnceCell::new() }
+        let (ssh, identity, forwards) = Default::default();
+        Self { settings: settings.clone(), ssh, identity, forwards }
     }
 
     /// The way to the login node, unless this is it.
@@ -87,14 +101,47 @@ impl Login {
         self.ssh.get_or_try_init(|| Ssh::configure(host, &sockets)).await.map(Some)
     }
 
+    pub async fn identity(&self) -> Result<&Identity> {
+        let identify = || in_time(self.exchange("", "identify", json!({}), |_| {}));
+        self.identity.get_or_try_init(identify).await
+    }
+
+    /// Fails only if the login node plainly refuses to forward to a port that is open.
+    pub async fn check_forwarding(&self) -> Result<()> {
+        let Some(ssh) = self.ssh().await? else { return Ok(()) };
+        let probe = || async {
+            let (tell, mut ports) = tokio::sync::mpsc::unbounded_channel();
+            let hear = |news| {
+                if let News::Listening(port) = news {
+                    let _ = tell.send(port);
+                }
+            };
+            let forward = async { ssh.refusal_to_forward(ports.recv().await?).await };
+            tokio::select! {
+                _ = in_time(self.call::<()>("listen", json!({}), hear)) => Ok(()),
+                refusal = forward => refusal.map_or(Ok(()), Err),
+            }
+        };
+        self.forwards.get_or_try_init(probe).await.copied()
+    }
+
     pub async fn ask<T: DeserializeOwned>(&self, operation: &str, arguments: Value) -> Result<T> {
-        let answer = tokio::time::timeout(ANSWER_WITHIN, self.call(operation, arguments, |_| {}));
-        answer.await.map_err(|_| unreachable("the login node did not answer"))?
+        in_time(self.call(operation, arguments, |_| {})).await
     }
 
     /// Dropping the future closes the operation's input, and it exits where that is safe.
     pub async fn call<T: DeserializeOwned>(
         &self,
+        operation: &str,
+        arguments: Value,
+        hear: impl FnMut(News) + Send,
+    ) -> Result<T> {
+        self.exchange(&self.identity().await?.cluster, operation, arguments, hear).await
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        cluster: &str,
         operation: &str,
         arguments: Value,
         mut hear: impl FnMut(News) + Send,
@@ -109,13 +156,14 @@ impl Login {
         let complaint = tokio::spawn(tail(errors));
 
         // If this fails the child has ended, and says why.
-        let _ = input.write_all(self.request(operation, arguments).as_bytes()).await;
+        let _ = input.write_all(self.request(cluster, operation, arguments).as_bytes()).await;
         let mut lines = BufReader::new(output).split(b'\n');
         while let Ok(Some(line)) = lines.next_segment().await {
             match line.strip_prefix(MARK).and_then(|json| serde_json::from_slice(json).ok()) {
                 Some(Line::Begun(_)) => hear(News::Begun),
                 Some(Line::Step(step)) => hear(News::Step(step)),
                 Some(Line::Queued(_)) => hear(News::Queued),
+                Some(Line::Listening(port)) => hear(News::Listening(port)),
                 Some(Line::Error { code, message }) => return Err(refusal(code, &message)),
                 Some(Line::Result(result)) => {
                     // The cause could quote the result, and with it a token.
@@ -145,7 +193,10 @@ impl Login {
             Some(ssh) => {
                 let mut command = ssh.command(&[]);
                 // Many sites put Slurm and `module` within reach of a login shell only.
-                command.arg(format!("bash -lc 'exec python3 -I -S -c \"{START}\"'"));
+                // Its profile may read input or start another shell, so ours is kept from it.
+                let login = r#"exec bash -lc "$0" 7<&0 </dev/null"#;
+                let python = format!(r#"exec python3 -I -S -c "{START}" <&7 7<&-"#);
+                command.arg(format!("exec sh -c '{login}' '{python}'"));
                 command
             }
             None => {
@@ -164,7 +215,7 @@ impl Login {
         Ok(command)
     }
 
-    fn request(&self, operation: &str, arguments: Value) -> String {
+    fn request(&self, cluster: &str, operation: &str, arguments: Value) -> String {
         let slurm = &self.settings.slurm;
         let home = match (&slurm.folder, &slurm.host) {
             (Some(folder), _) => folder.clone(),
@@ -174,6 +225,7 @@ impl Login {
         let (sources, version) = &*CODE;
         let request = json!({
             "home": home,
+            "cluster": cluster,
             "sources": sources,
             "version": version,
             "operation": operation,
@@ -181,6 +233,11 @@ impl Login {
         });
         format!("{}\n{request}\n", json!(INSTALL))
     }
+}
+
+async fn in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
+    let answer = tokio::time::timeout(ANSWER_WITHIN, answer);
+    answer.await.map_err(|_| unreachable("the login node did not answer"))?
 }
 
 async fn tail(mut stream: impl AsyncRead + Unpin) -> String {

@@ -20,9 +20,8 @@ use base::{Code, Error, Result, Secret, Settings, locked, time};
 use jupyter::{Access, Server};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tokio::sync::OnceCell;
 
-use self::login::{Login, News};
+use self::login::{Identity, Login, News};
 pub use self::options::Options;
 use self::tunnel::Tunnel;
 pub use self::tunnel::serve_tunnel;
@@ -38,13 +37,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub(crate) fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
     let (login, settings) = (Login::new(settings), settings.clone());
-    Arc::new(Slurm { settings, login, owner: OnceCell::new(), losses: Mutex::default() })
+    Arc::new(Slurm { settings, login, losses: Mutex::default() })
 }
 
 struct Slurm {
     settings: Arc<Settings>,
     login: Login,
-    owner: OnceCell<Owner>,
     /// By key, from the last listing.
     losses: Mutex<HashMap<String, Loss>>,
 }
@@ -103,6 +101,7 @@ impl Slurm {
             let hear = |news| match news {
                 News::Begun => (has_begun, pause) = (true, FIRST_PAUSE),
                 News::Step(step) => report(&step),
+                News::Listening(_) => {}
                 News::Queued if is_queued => {}
                 News::Queued => {
                     is_queued = true;
@@ -224,19 +223,11 @@ impl Provider for Slurm {
     }
 
     async fn owner(&self) -> Result<Owner> {
-        #[derive(Deserialize)]
-        struct Identity {
-            account: String,
-            home: String,
-        }
-        let identify = || async {
-            let Identity { account, home } = self.login.ask("identify", json!({})).await?;
-            // Clusters' names are far from unique, and a listing covers only one folder's jobs.
-            let via = self.settings.slurm.host.as_ref().map(|host| format!("{host}:"));
-            let label = format!("{account} ({}{home})", via.unwrap_or_default());
-            Ok(Owner { id: label.clone(), label })
-        };
-        self.owner.get_or_try_init(identify).await.cloned()
+        let Identity { user, cluster, home } = self.login.identity().await?;
+        // Clusters' names are far from unique, and a listing covers only one folder's jobs.
+        let via = self.settings.slurm.host.as_ref().map(|host| format!("{host}:"));
+        let label = format!("{user}@{cluster} ({}{home})", via.unwrap_or_default());
+        Ok(Owner { id: label.clone(), label })
     }
 
     async fn allocate(
@@ -246,6 +237,7 @@ impl Provider for Slurm {
         report: &(dyn for<'a> Fn(&'a str) + Send + Sync),
     ) -> Result<Runtime, AllocateError> {
         let orders = self.orders(key, request).map_err(AllocateError::Refused)?;
+        self.login.check_forwarding().await.map_err(AllocateError::Refused)?;
         match self.submit_and_wait(&orders, request, report).await {
             Ok(served) => self.runtime(served).await.map_err(AllocateError::Unanswered),
             Err(AllocateError::Refused(error)) if error.code() == Code::LaunchFailed => {

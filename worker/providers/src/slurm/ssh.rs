@@ -20,6 +20,8 @@ const FIXED: [&str; 7] = [
 ];
 /// A socket's path must fit in 104 bytes, and ssh adds 17 while it makes one.
 const LONGEST_SOCKET: usize = 86;
+/// What ssh says of a forward that is not allowed, by itself and through a shared connection.
+const FORBIDDEN: [&str; 2] = ["administratively prohibited", "refused by peer"];
 const CONFIG_WITHIN: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +61,20 @@ impl Ssh {
         command.env("SSH_ASKPASS_REQUIRE", "never");
         base::process::detach(&mut command);
         command
+    }
+
+    /// Tries a forward to an open port of the host's own loopback.
+    pub async fn refusal_to_forward(&self, port: u16) -> Option<Error> {
+        let command = self.command(&["-o", "LogLevel=INFO", "-W", &format!("127.0.0.1:{port}")]);
+        let mut command = tokio::process::Command::from(command);
+        let said = command.stdin(Stdio::null()).kill_on_drop(true).output().await.ok()?;
+        let said = String::from_utf8_lossy(&said.stderr);
+        FORBIDDEN.iter().any(|words| said.contains(words)).then(|| {
+            let message = format!("{} forbids TCP forwarding, so no job was submitted", self.host);
+            Error::new(Code::NotSupported, message).with_hint(
+                "Run colab-mcp on the login node, or ask the site to allow local forwarding.",
+            )
+        })
     }
 
     pub fn failed(&self, cause: &str) -> Error {

@@ -26,7 +26,7 @@ def tell(**news: Any) -> None:
         pass  # What has been begun is still finished.
 
 
-def pause(seconds: float) -> None:
+def pause(seconds: float, *wakers: int) -> None:
     """Sleeps, and exits if the worker has hung up. Call it only where stopping is safe."""
-    if select.select([0], [], [], seconds)[0]:
+    if 0 in select.select([0, *wakers], [], [], seconds)[0]:
         os._exit(0)

@@ -23,9 +23,13 @@ def read(path: str) -> Any:
 def write(path: str, record: Any) -> None:
     """Whole or not at all, and for this user alone."""
     descriptor, stage = tempfile.mkstemp(dir=os.path.dirname(path))
-    with open(descriptor, "w", encoding="utf-8") as file:
-        json.dump(record, file)
-    os.replace(stage, path)
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            json.dump(record, file)
+        os.replace(stage, path)
+    except OSError:
+        os.remove(stage)
+        raise
 
 
 def names(folder: str) -> "list[str]":
@@ -47,6 +51,7 @@ def tail(path: str) -> str:
 @contextmanager
 def locked(path: str) -> "Iterator[int]":
     """Gives the descriptor, for children that must keep the lock should this process die."""
+    os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         # Lustre may be mounted with no locks. The worker's own still keep a key to one asker.

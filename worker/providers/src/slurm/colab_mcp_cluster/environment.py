@@ -14,7 +14,7 @@ PROBE = "import os, sys; assert sys.version_info >= (3, 9); print(os.path.realpa
 STEP_SECONDS = 20 * 60
 
 
-def ensure(home: str, code: str, asked: Any) -> str:
+def ensure(site: str, code: str, asked: Any) -> str:
     """Returns the interpreter. Each base Python gets an environment, as modules may choose one."""
     loaded = ["bash", os.path.join(code, "batch.sh"), *asked["options"]["modules"], "--"]
     uv, base = shutil.which("uv"), _base_python(loaded)
@@ -25,7 +25,7 @@ def ensure(home: str, code: str, asked: Any) -> str:
         message = "the cluster has neither uv nor Python 3.9 or later on PATH; load a module for it"
         raise RefusalError("runtime_launch_failed", message)
     recipe = "\n".join([base or "uv", *asked["packages"]])
-    folder = os.path.join(home, "environments", hashlib.sha256(recipe.encode()).hexdigest()[:12])
+    folder = os.path.join(site, "environments", hashlib.sha256(recipe.encode()).hexdigest()[:12])
     python, stamp = os.path.join(folder, "bin", "python"), os.path.join(folder, ".complete")
     if uv:
         create = [uv, "venv", "--no-project", "--python", base or ">=3.9", folder]
@@ -38,7 +38,6 @@ def ensure(home: str, code: str, asked: Any) -> str:
         ("installing JupyterLab, matplotlib and numpy there", install + asked["packages"]),
         ("loading them for the first time", [python, "-c", asked["first_imports"]]),
     ]
-    os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
     with disk.locked(folder + ".lock") as lock:
         if not (os.path.exists(stamp) and os.path.exists(python)):
             shutil.rmtree(folder, ignore_errors=True)

@@ -38,14 +38,16 @@ LAST_WORDS = {
     "DUE TO NODE FAILURE": "NODE_FAIL",
     "[Ee]xceeded (job )?memory limit|oom.kill": "OUT_OF_MEMORY",
 }
+WAITING = ("PENDING", "REQUEUED", "REQUEUE_HOLD")
 KEPT_SECONDS = 14 * 86400
 
 
 class Job:
-    def __init__(self, home: str, key: str) -> None:
+    def __init__(self, site: str, key: str) -> None:
+        self.site = site
         self.key = key
         self.name = slurm.JOB_PREFIX + key
-        self.folder = os.path.join(home, "jobs", key)
+        self.folder = os.path.join(site, "jobs", key)
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -61,8 +63,15 @@ class Job:
 
     def lock(self) -> Any:
         """Held to submit and to cancel."""
-        os.makedirs(self.folder, 0o700, exist_ok=True)
         return disk.locked(self.path("lock"))
+
+    def cancel(self) -> slurm.Said:
+        """By name, which needs no id and cannot hit a job that has been given ours since."""
+        said = slurm.run("scancel", f"--user={os.getuid()}", f"--name={self.name}")
+        job = self.read("id")
+        if said.succeeded and job and slurm.renamed_state(job, self.key):
+            return slurm.run("scancel", job)
+        return said
 
     def judge(self, listing: Any) -> Any:
         """Records the job's end if that is certain, and returns its row if it has one."""
@@ -73,9 +82,16 @@ class Job:
         if job is None or self.has("ended"):
             return row
         state = row["state"] if row else slurm.recorded_state(job, self.name)
-        if state in ENDINGS or (not row and slurm.is_forgotten(job, self.name)):
+        state = state or slurm.renamed_state(job, self.key)
+        if state in WAITING and self.has("server") and self._is_requeued(job):
+            self.cancel()
+        if state in ENDINGS or (not row and slurm.is_forgotten(job, self.key)):
             self._lose(job, state, row["reason"] if row else "None")
         return row
+
+    def _is_requeued(self, job: str) -> bool:
+        """A site may overrule --no-requeue. Asked anew, as a listing may predate the start."""
+        return slurm.field("JobState", slurm.run("scontrol", "show", "job", job).output) in WAITING
 
     def _lose(self, job: str, state: str, reason: str) -> None:
         log = disk.tail(self.path("log"))
@@ -132,6 +148,6 @@ class Job:
                 shutil.rmtree(self.folder)
 
 
-def every(home: str) -> "list[Job]":
-    keys = disk.names(os.path.join(home, "jobs"))
-    return [Job(home, key) for key in keys if re.fullmatch("[0-9a-f]{32}", key)]
+def every(site: str) -> "list[Job]":
+    keys = disk.names(os.path.join(site, "jobs"))
+    return [Job(site, key) for key in keys if re.fullmatch("[0-9a-f]{32}", key)]

@@ -3,7 +3,9 @@
 import getpass
 import os
 import shutil
+import socket
 import time
+from contextlib import suppress
 from typing import Any
 
 from . import caller, slurm, submit
@@ -14,12 +16,15 @@ from .job import ENDINGS, Job, every
 CANCEL_SECONDS = 45
 # A listing that has only just been made will do for the next question.
 FRESH_SECONDS = 0.5
+LISTEN_SECONDS = 20
 
 
 def answer(home: str, code: str, request: Any) -> None:
     caller.tell(begun=True)
     try:
-        operation = getattr(Operations(home, code), "op_" + request["operation"])
+        operation = getattr(
+            Operations(home, code, request["cluster"]), "op_" + request["operation"]
+        )
         caller.tell(result=operation(**request["arguments"]))
     except RefusalError as refusal:
         caller.tell(error={"code": refusal.code, "message": str(refusal)})
@@ -30,10 +35,12 @@ def answer(home: str, code: str, request: Any) -> None:
 
 
 class Operations:
-    def __init__(self, home: str, code: str) -> None:
+    def __init__(self, home: str, code: str, cluster: str) -> None:
         self._home = home
         self._code = code
-        self._queue = slurm.Queue(home)
+        # Clusters may share a home, and each would call the others' jobs unknown.
+        self._site = os.path.join(home, "clusters", cluster)
+        self._queue = slurm.Queue(self._site)
 
     def op_identify(self) -> Any:
         if not shutil.which("sbatch"):
@@ -41,25 +48,33 @@ class Operations:
         cluster = slurm.field("ClusterName", slurm.ask("scontrol", "show", "config"))
         if not cluster:
             raise RefusalError("provider_unreachable", "scontrol did not name the cluster")
-        return {"account": f"{getpass.getuser()}@{cluster}", "home": os.path.realpath(self._home)}
+        return {"user": getpass.getuser(), "cluster": cluster, "home": os.path.realpath(self._home)}
+
+    def op_listen(self) -> None:
+        """Offers a port that is certain to be open, and returns once it has been reached."""
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
+            listener.listen(1)
+            caller.tell(listening=listener.getsockname()[1])
+            caller.pause(LISTEN_SECONDS, listener.fileno())
 
     def op_partitions(self) -> str:
         return slurm.ask("sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%D|%c|%m|%G")
 
     def op_allocate(self, key: str, **asked: Any) -> Any:
-        job = Job(self._home, key)
+        job = Job(self._site, key)
         submit.submit(self._home, self._code, job, asked)
         if not job.has("ended"):
             caller.tell(queued=True)
-        return submit.Wait(self._home, job).until_ready(asked["ready_seconds"])
+        return submit.Wait(job).until_ready(asked["ready_seconds"])
 
     def op_find(self, key: str) -> Any:
-        job = Job(self._home, key)
+        job = Job(self._site, key)
         return {"queued": job.has("orders"), "runtime": job.runtime(None)}
 
     def op_list(self, age: float) -> Any:
         """A job stays in the list until its end is certain."""
-        jobs = every(self._home)
+        jobs = every(self._site)
         served = [job for job in jobs if job.has("port") and not job.has("ended")]
         runtimes = []
         if served:
@@ -75,7 +90,7 @@ class Operations:
 
     def op_is_ending(self, key: str) -> bool:
         """Slurm marks a job before it signals. The answer must be new, so the queue's won't do."""
-        job = Job(self._home, key)
+        job = Job(self._site, key)
         if job.has("ended"):
             return True
         shown = slurm.ask("scontrol", "show", "job", str(job.read("id")))
@@ -85,17 +100,18 @@ class Operations:
 
     def op_cancel(self, key: str) -> None:
         """Returns only once the job is certain to be over, or never to be submitted."""
-        job = Job(self._home, key)
+        job = Job(self._site, key)
         with job.lock():
             if not job.has("orders"):
                 job.end("cancelled", "the request was withdrawn")
         if job.has("ended"):
             return
-        job.write("released", True)
-        # By name, which needs no id and cannot hit a job that has been given ours since.
-        said = slurm.run("scancel", f"--user={os.getuid()}", f"--name={job.name}")
+        with suppress(OSError):  # A full quota must not keep the job running.
+            job.write("released", True)
+        said = job.cancel()
         if not said.succeeded:
-            os.remove(job.path("released"))
+            with suppress(OSError):
+                os.remove(job.path("released"))
         deadline = time.monotonic() + CANCEL_SECONDS
         while True:
             listing = self._queue.since(time.time())

@@ -1,6 +1,6 @@
 """The job itself: starts the Jupyter server, and is the ancestor of all that runs on the node.
 
-Usage: python -m colab_mcp_cluster.node HOME KEY
+Usage: python -m colab_mcp_cluster.node SITE KEY
 """
 
 import ctypes
@@ -16,6 +16,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from . import disk
 from .job import Job
 
 PR_SET_CHILD_SUBREAPER = 36
@@ -27,10 +28,12 @@ LONGEST_SCRATCH_PARENT = 24
 WAKING = {signal.SIGTERM, signal.SIGCHLD}
 
 
-def main(home: str, key: str) -> None:
-    job = Job(home, key)
+def main(site: str, key: str) -> None:
+    job = Job(site, key)
     if job.has("ended") or not job.has("orders"):
         sys.exit("nobody is waiting for this job")
+    if job.has("server"):
+        sys.exit("the job was requeued, and a second run would be a blank machine")
     job.write("id", os.environ["SLURM_JOB_ID"])
     # Without cgroups Slurm knows a job's processes only as descendants, and keepers detach.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -91,8 +94,16 @@ def watch(job: Job, server: int) -> None:
         woken = signal.sigtimedwait(WAKING, LOOK_SECONDS if deadline is None else 1)
         if woken and woken.si_signo == signal.SIGTERM and deadline is None:
             deadline = time.monotonic() + (0 if job.has("released") else GRACE_SECONDS)
-        elif not woken and not os.path.isdir(job.folder):
-            sys.exit("the job's folder is gone, so nobody could find it to release it")
+        elif not woken and is_abandoned(job):
+            sys.exit("the job's record is closed or gone, so nobody would release it")
+
+
+def is_abandoned(job: Job) -> bool:
+    try:
+        names = disk.names(job.folder)
+    except OSError:  # A file server that is away for a while must not end the work.
+        return False
+    return "ended" in names or not names
 
 
 def end_descendants() -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from . import disk
@@ -13,7 +14,10 @@ JOB_PREFIX = "colab-mcp-"
 LISTING_GAP_SECONDS = 2.0
 COMMAND_SECONDS = 60
 # These would filter a listing or change a job. SBATCH_ACCOUNT and its like are the user's defaults.
-STEERING = re.compile("SQUEUE_|SCANCEL_|SACCT_|SINFO_|SBATCH_(ARRAY_INX|WAIT|GRES|GPUS|MEM_|ERROR)")
+STEERING = re.compile(
+    "SQUEUE_|SCANCEL_|SACCT_|SINFO_"
+    "|SBATCH_(ARRAY_INX|WAIT|GRES|GPUS|CPUS_PER_GPU|TRES_PER_TASK|MEM_|ERROR|SIGNAL)"
+)
 CONNECTION = re.compile("SLURM_(CONF|JWT|CLUSTERS)")
 
 
@@ -29,7 +33,11 @@ def environment() -> "dict[str, str]":
         is_outer = "SLURM_JOB_ID" in os.environ and name.startswith(("SLURM_", "SRUN_"))
         return bool(CONNECTION.match(name)) or not (is_outer or STEERING.match(name))
 
-    return {name: value for name, value in os.environ.items() if is_kept(name)}
+    kept = {name: value for name, value in os.environ.items() if is_kept(name)}
+    # Only sbatch reads the first, and the other commands would look for its job elsewhere.
+    if kept.get("SBATCH_CLUSTERS"):
+        kept["SLURM_CLUSTERS"] = kept["SBATCH_CLUSTERS"]
+    return kept
 
 
 def run(*argv: str, lock: "int | None" = None, **variables: str) -> Said:
@@ -69,11 +77,14 @@ def field(name: str, text: str) -> str:
 class Queue:
     """A listing has `began`, `ended`, `error`, and our jobs by name in `rows`."""
 
-    def __init__(self, home: str) -> None:
-        self._path = os.path.join(home, "queue.json")
+    def __init__(self, site: str) -> None:
+        self._path = os.path.join(site, "queue.json")
 
     def last(self) -> Any:
-        return disk.read(self._path) or {"began": 0, "ended": 0, "rows": {}, "error": None}
+        listing = None
+        with suppress(ValueError):  # A crash of the login node may leave the file empty.
+            listing = disk.read(self._path)
+        return listing or {"began": 0, "ended": 0, "rows": {}, "error": None}
 
     def since(self, moment: float) -> Any:
         """A listing that began no earlier than this, made now if nobody has."""
@@ -116,9 +127,16 @@ def recorded_state(job: str, name: str) -> str:
     return ""
 
 
-def is_forgotten(job: str, name: str) -> bool:
+def renamed_state(job: str, key: str) -> str:
+    """The job's state, if it is ours under another name. Its log's path still has the key."""
+    shown = run("scontrol", "show", "job", job).output
+    is_renamed = key in shown and field("JobName", shown) != JOB_PREFIX + key
+    return field("JobState", shown) if is_renamed else ""
+
+
+def is_forgotten(job: str, key: str) -> bool:
     """Whether Slurm calls the id invalid, or has given it to another job."""
     said = run("scontrol", "show", "job", job)
     if said.succeeded:
-        return field("JobName", said.output) not in ("", name)
+        return bool(field("JobName", said.output)) and key not in said.output
     return "Invalid job id" in said.complaint

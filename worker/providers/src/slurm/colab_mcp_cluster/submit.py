@@ -22,7 +22,7 @@ def submit(home: str, code: str, job: Job, asked: Any) -> None:
     if job.has("orders") or job.has("ended"):
         return
     root = _root(home, asked)
-    python = asked["python"] or environment.ensure(home, code, asked)
+    python = asked["python"] or environment.ensure(job.site, code, asked)
     modules = asked["options"]["modules"]
     with job.lock() as lock:
         if job.has("orders") or job.has("ended"):
@@ -36,6 +36,7 @@ def submit(home: str, code: str, job: Job, asked: Any) -> None:
             f"--job-name={job.name}",
             f"--chdir={code}",
             f"--output={job.path('log').replace('%', '%%')}",
+            "--open-mode=append",
             "--export=ALL",
             # A second run would be a blank machine under the first one's name.
             "--no-requeue",
@@ -43,18 +44,19 @@ def submit(home: str, code: str, job: Job, asked: Any) -> None:
             os.path.join(code, "batch.sh"),
             *modules,
             "--",
-            *(python, "-m", "colab_mcp_cluster.node", home, job.key),
+            *(python, "-m", "colab_mcp_cluster.node", job.site, job.key),
             lock=lock,
         )
         number = re.search(r"^(\d+)(;.*)?$", said.output, re.MULTILINE)
         if number:
             job.write("id", number.group(1))
             return
-        job.judge(slurm.Queue(home).since(time.time()))
+        job.judge(slurm.Queue(job.site).since(time.time()))
         # Slurm keeps a record even of some jobs that it rejects.
         if job.has("id") and not job.has("ended"):
             return
         if REJECTED.search(said.complaint) and not IN_DOUBT.search(said.complaint):
+            job.cancel()  # In case the words mislead, and the queue was silent.
             job.end("refused", said.complaint)
         else:
             job.write("doubt", said.complaint)
@@ -72,8 +74,8 @@ def _root(home: str, asked: Any) -> str:
 class Wait:
     """The job's start is seen in its folder, so the queue may be asked ever more rarely."""
 
-    def __init__(self, home: str, job: Job) -> None:
-        self._queue = slurm.Queue(home)
+    def __init__(self, job: Job) -> None:
+        self._queue = slurm.Queue(job.site)
         self._job = job
         self._began = time.time()
         self._row: Any = None
@@ -150,7 +152,9 @@ class Wait:
         job = self._job
         if job.has("id") or job.has("ended") or listing["error"]:
             return
-        if listing["began"] - job.read("orders")["asked_at"] > DOUBT_SECONDS:
+        is_overdue = listing["began"] - job.read("orders")["asked_at"] > DOUBT_SECONDS
+        # A queue with no row may only be silent, so its word alone does not end the search.
+        if is_overdue and job.cancel().succeeded:
             # Should it turn up after all, the job sees this and exits.
             job.end("refused", f"sbatch queued no job: {job.read('doubt') or 'it did not finish'}")
 

@@ -1,5 +1,7 @@
 //! Jupyter's output model: from a kernel's messages to the outputs of cells.
 
+pub(crate) mod content;
+
 use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
@@ -7,18 +9,30 @@ use serde_json::{Map, Value, json};
 use crate::mime;
 use crate::stream::StreamText;
 
+/// What an output costs before it holds anything, once it is a `Value`.
+const OUTPUT_BYTES: usize = 512;
+/// Once there is no room, each cell may still have this much of a reserve, an eighth as
+/// large as the room. So one cell's flood does not cost the later ones their results.
+const SHARE_BYTES: usize = 64 << 10;
+
 /// The outputs of the cells that share a kernel, as a front end would hold them.
-#[derive(Debug, Default)]
+/// Those that it has no room for become a note.
+#[derive(Debug)]
 pub struct Outputs {
     cells: HashMap<usize, Area>,
     /// All outputs with one display id show the same thing, so it is held once.
     displays: HashMap<String, Display>,
+    /// In bytes of memory, as `take` will give them.
+    held: usize,
+    room: usize,
 }
 
 #[derive(Debug, Default)]
 struct Area {
     outputs: Vec<Output>,
     clear_before_next: bool,
+    /// What it has had of the reserve.
+    borrowed: usize,
 }
 
 #[derive(Debug)]
@@ -27,6 +41,7 @@ enum Output {
     Display(Shown),
     Result { shown: Shown, execution_count: Option<u64> },
     Error(Value),
+    LeftOut,
 }
 
 #[derive(Debug)]
@@ -46,9 +61,40 @@ struct Display {
 struct Bundle {
     data: Map<String, Value>,
     metadata: Map<String, Value>,
+    weight: usize,
+}
+
+impl Default for Outputs {
+    fn default() -> Self {
+        Self::within(Self::ROOM)
+    }
 }
 
 impl Outputs {
+    /// Saving takes a few times this, and the notebook must stay small enough to open.
+    pub const ROOM: usize = 128 << 20;
+
+    pub fn within(room: usize) -> Self {
+        Self { cells: HashMap::new(), displays: HashMap::new(), held: 0, room }
+    }
+
+    /// A message's content, for `apply` and a notebook only, as it keeps integers past 64
+    /// bits in a form of its own. Null if it is not understood, and `None` if it is too large.
+    pub fn read(&self, json: &[u8]) -> Option<Value> {
+        content::read(json, self.room)
+    }
+
+    /// Counts what is held beside the outputs, such as a widget, in place of its `old` self.
+    /// False if there is no room for it.
+    pub fn exchange(&mut self, old: Option<&Value>, new: &Value) -> bool {
+        let held = self.held - old.map_or(0, content::weight) + content::weight(new);
+        let fits = held <= self.room.max(self.held);
+        if fits {
+            self.held = held;
+        }
+        fits
+    }
+
     /// Takes in one message that the kernel sent on behalf of `cell`. Types
     /// that leave no output are ignored.
     pub fn apply(&mut self, cell: usize, msg_type: &str, content: Value) {
@@ -59,22 +105,33 @@ impl Outputs {
                 self.print(cell, name, &field(&content, "text"));
             }
             "display_data" => {
-                let shown = self.show(content);
-                self.next_in(cell).push(Output::Display(shown));
+                if let Some(shown) = self.show(cell, content) {
+                    self.area(cell).outputs.push(Output::Display(shown));
+                }
             }
             "execute_result" => {
                 let execution_count = content.get("execution_count").and_then(Value::as_u64);
-                let shown = self.show(content);
-                self.next_in(cell).push(Output::Result { shown, execution_count });
+                if let Some(shown) = self.show(cell, content) {
+                    self.area(cell).outputs.push(Output::Result { shown, execution_count });
+                }
             }
-            "error" => self.next_in(cell).push(Output::Error(error(&content))),
+            "error" => {
+                let error = error(&content);
+                // Why a cell failed matters more than all that it printed.
+                self.next_in(cell).borrowed = 0;
+                if self.admit(cell, content::weight(&error)) {
+                    self.area(cell).outputs.push(Output::Error(error));
+                }
+            }
             "update_display_data" => {
-                if let Some(shown) = display_id(&content).and_then(|id| self.displays.get_mut(id)) {
-                    shown.bundle = Bundle::take_from(&mut content);
+                let bundle = Bundle::take_from(&mut content);
+                if let Some(id) = display_id(&content).filter(|id| self.displays.contains_key(*id))
+                {
+                    self.update(cell, id, bundle, 0);
                 }
             }
             "clear_output" if content.get("wait") == Some(&Value::Bool(true)) => {
-                self.cells.entry(cell).or_default().clear_before_next = true;
+                self.area(cell).clear_before_next = true;
             }
             "clear_output" => self.clear(cell),
             _ => {}
@@ -90,42 +147,90 @@ impl Outputs {
 
     /// Takes in the text of a `stream` message.
     pub fn print(&mut self, cell: usize, name: &str, more: &str) {
-        let outputs = self.next_in(cell);
-        match outputs.last_mut() {
-            Some(Output::Stream { name: last, text }) if last == name => text.push(more),
-            _ if more.is_empty() => {}
-            _ => {
-                let mut text = StreamText::default();
-                text.push(more);
-                outputs.push(Output::Stream { name: name.to_owned(), text });
-            }
+        let last = self.next_in(cell).outputs.last();
+        let goes_on = matches!(last, Some(Output::Stream { name: last, .. }) if last == name);
+        if more.is_empty() || !self.admit(cell, more.len() + if goes_on { 0 } else { OUTPUT_BYTES })
+        {
+            return;
+        }
+        let outputs = &mut self.area(cell).outputs;
+        if !goes_on {
+            outputs.push(Output::Stream { name: name.to_owned(), text: StreamText::default() });
+        }
+        if let Some(Output::Stream { text, .. }) = outputs.last_mut() {
+            let unfolded = text.len() + more.len();
+            text.push(more);
+            let kept = text.len();
+            self.held = self.held + kept - unfolded;
         }
     }
 
-    /// The list that the cell's next output goes on, after any clearing that waited for it.
-    fn next_in(&mut self, cell: usize) -> &mut Vec<Output> {
+    /// Notes that an output of this cell was too large to keep.
+    pub fn leave_out(&mut self, cell: usize) {
+        let outputs = &mut self.next_in(cell).outputs;
+        if !matches!(outputs.last(), Some(Output::LeftOut)) {
+            outputs.push(Output::LeftOut);
+        }
+    }
+
+    /// Counts `bytes` as held if there is room for them, and leaves a note if not.
+    fn admit(&mut self, cell: usize, bytes: usize) -> bool {
+        let (held, room) = (self.held + bytes, self.room);
+        if bytes > 0 && held > room {
+            let area = self.area(cell);
+            if area.borrowed + bytes > SHARE_BYTES || held > room + room / 8 {
+                self.leave_out(cell);
+                return false;
+            }
+            area.borrowed += bytes;
+        }
+        self.held = held;
+        true
+    }
+
+    fn area(&mut self, cell: usize) -> &mut Area {
+        self.cells.entry(cell).or_default()
+    }
+
+    /// Where the cell's next output goes, after any clearing that waited for it.
+    fn next_in(&mut self, cell: usize) -> &mut Area {
         if self.cells.get(&cell).is_some_and(|area| area.clear_before_next) {
             self.clear(cell);
         }
-        &mut self.cells.entry(cell).or_default().outputs
+        self.area(cell)
     }
 
     fn clear(&mut self, cell: usize) {
         for output in self.cells.remove(&cell).unwrap_or_default().outputs {
-            if let Output::Display(shown) | Output::Result { shown, .. } = output {
-                self.release(shown);
-            }
+            self.held -= match output {
+                Output::Stream { text, .. } => OUTPUT_BYTES + text.len(),
+                Output::Display(shown) | Output::Result { shown, .. } => self.release(shown).weight,
+                Output::Error(error) => content::weight(&error),
+                Output::LeftOut => 0,
+            };
         }
     }
 
     /// Showing an id again also updates the earlier outputs that have it.
-    fn show(&mut self, mut content: Map<String, Value>) -> Shown {
+    fn show(&mut self, cell: usize, mut content: Map<String, Value>) -> Option<Shown> {
+        self.next_in(cell);
         let bundle = Bundle::take_from(&mut content);
-        let Some(id) = display_id(&content) else { return Shown::Fixed(bundle) };
-        let display = self.displays.entry(id.to_owned()).or_default();
-        display.bundle = bundle;
-        display.uses += 1;
-        Shown::Updatable { display_id: id.to_owned() }
+        let Some(id) = display_id(&content) else {
+            return self.admit(cell, bundle.weight).then_some(Shown::Fixed(bundle));
+        };
+        self.update(cell, id, bundle, 1).then(|| Shown::Updatable { display_id: id.to_owned() })
+    }
+
+    /// Gives a display its new content and `more` uses. Each use will be a copy in the notebook.
+    fn update(&mut self, cell: usize, id: &str, bundle: Bundle, more: usize) -> bool {
+        let (old, uses) = self.displays.get(id).map_or((0, 0), |it| (it.bundle.weight, it.uses));
+        let (old, new) = (old * uses, bundle.weight * (uses + more));
+        let fits = self.admit(cell, new.saturating_sub(old));
+        if fits {
+            self.held -= old.saturating_sub(new);
+            self.displays.insert(id.to_owned(), Display { bundle, uses: uses + more });
+        }
+        fits
     }
 
     /// What an output shows as it leaves. A display goes with its last output.
@@ -156,6 +261,11 @@ impl Outputs {
                 saved
             }
             Output::Error(saved) => saved,
+            Output::LeftOut => {
+                let text = "[colab-mcp: output left out, as there is too much for a notebook; \
+                    colab_run_output has it]\n";
+                json!({"output_type": "stream", "name": "stderr", "text": text})
+            }
         }
     }
 }
@@ -169,11 +279,14 @@ impl Bundle {
         let mut data = object("data");
         data.retain(|mime, value| mime::is_json(mime) || !value.is_null());
         for (mime, value) in &mut data {
-            if !mime::is_json(mime) && !value.is_string() {
-                *value = mime::text(value).into();
+            if !mime::is_json(mime) && content::is_not_text(value) {
+                *value = text(value).into();
             }
         }
-        Self { data, metadata: object("metadata") }
+        let metadata = object("metadata");
+        let members = data.iter().chain(&metadata);
+        let weight: usize = members.map(|(key, value)| key.len() + content::weight(value)).sum();
+        Self { data, metadata, weight: OUTPUT_BYTES + weight }
     }
 
     fn saved_as(self, output_type: &str) -> Value {
@@ -181,6 +294,16 @@ impl Bundle {
         saved["data"] = self.data.into();
         saved["metadata"] = self.metadata.into();
         saved
+    }
+}
+
+/// As `mime::text`, for a value that may hold integers past 64 bits.
+fn text(value: &Value) -> String {
+    let is_line = |line| !content::is_not_text(line);
+    match value {
+        Value::Null => String::new(),
+        Value::Array(lines) if lines.iter().all(is_line) => mime::text(value).into_owned(),
+        other => content::spelled(other),
     }
 }
 

@@ -62,6 +62,10 @@ impl StreamText {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.before.len() + self.after.len()
+    }
+
     pub fn finish(mut self) -> String {
         self.move_to_end();
         if let Some((at, bytes)) = self.gap {

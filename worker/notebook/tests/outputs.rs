@@ -137,3 +137,59 @@ fn a_stream_too_long_for_a_notebook_keeps_its_ends_and_counts_the_rest() {
     let left_out: usize = note.split(' ').nth(1).unwrap().parse().unwrap();
     assert_eq!(text.len() - note.len() - 1 + left_out, 40 * piece.len() + 11);
 }
+
+#[test]
+fn a_flood_is_cut_to_the_room_and_costs_no_other_cell_its_result() {
+    const ROOM: usize = 4 << 20;
+    let large = "x".repeat(100_000);
+    let floods = [
+        ("display_data", json!({"data": {"text/plain": large}})),
+        ("display_data", with_id("shared", &large)),
+        ("execute_result", json!({"data": {"application/json": vec![0; 2000]}})),
+        ("stream", json!({"name": "stdout", "text": large})),
+    ];
+    for (kind, content) in floods {
+        let mut outputs = Outputs::within(ROOM);
+        (0..200).for_each(|_| outputs.apply(0, kind, content.clone()));
+        outputs.apply(0, "error", json!({"ename": "MemoryError"}));
+        outputs.apply(1, "display_data", display("result"));
+        let kept = outputs.take(0);
+        assert!(json!(kept).to_string().len() < ROOM * 9 / 8, "{kind}");
+        let [_, .., note, error] = &kept[..] else { panic!("too little of {kind}") };
+        assert!(note["text"].as_str().unwrap().contains("left out"), "{kind}");
+        assert_eq!(error["ename"], "MemoryError");
+        assert_eq!(outputs.take(1), [display("result")]);
+    }
+}
+
+#[test]
+fn what_is_cleared_updated_or_overwritten_takes_no_room() {
+    let (mut outputs, frame) = (Outputs::within(1 << 20), "x".repeat(100_000));
+    outputs.apply(1, "display_data", with_id("a", ""));
+    for _ in 0..30 {
+        outputs.apply(0, "clear_output", json!({"wait": true}));
+        outputs.apply(0, "display_data", display(&frame));
+        print(&mut outputs, "stdout", &frame);
+        outputs.apply(1, "update_display_data", with_id("a", &frame));
+        outputs.print(2, "stdout", &format!("\r{frame}"));
+    }
+    assert_eq!(outputs.take(0), [display(&frame), stream("stdout", &frame)]);
+    assert_eq!(outputs.take(1), [display(&frame)]);
+    assert_eq!(outputs.take(2), [stream("stdout", &frame)]);
+}
+
+#[test]
+fn a_message_is_weighed_before_it_is_read_and_only_wide_integers_are_respelled() {
+    let mut outputs = Outputs::within(100_000);
+    assert_eq!(outputs.read(json!(vec![0; 10_000]).to_string().as_bytes()), None);
+    let (wide, commas) = ("18446744073709551616", ",".repeat(10_000));
+    let usual = format!(
+        r#"["{commas}", "\"{wide}", "\\", {wide}.5, 0.{wide}, {wide}e1, true, {}, {}]"#,
+        u64::MAX,
+        i64::MIN
+    );
+    assert_eq!(outputs.read(usual.as_bytes()), serde_json::from_str(&usual).ok());
+    let sloppy = format!(r#"{{"data": {{"text/plain": [-{wide}]}}}}"#);
+    outputs.apply(0, "display_data", outputs.read(sloppy.as_bytes()).unwrap());
+    assert_eq!(outputs.take(0), [display(&format!("[-{wide}]"))]);
+}

@@ -19,7 +19,7 @@ mod watch;
 pub use cells::CellSummary;
 pub use pattern::Pattern;
 pub use registry::Runs;
-pub use replay::{CellOutputs, NextInput, Replay};
+pub use replay::{CellOutputs, Replay};
 pub use submission::{MAX_KEPT_BYTES, Submission, Task};
 pub use text::{Match, Text};
 pub use transcript::{Message, Piece, Stream, Transcript};

@@ -5,12 +5,11 @@ use std::ops::Range;
 
 use base::Result;
 use notebook::Outputs;
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use store::{Exception, Status};
 
 use crate::cells::Summaries;
-use crate::transcript::Event;
+use crate::transcript::{Event, Message};
 use crate::{CellSummary, Text, Transcript};
 
 const WIDGET_STATE: &str = "application/vnd.jupyter.widget-state+json";
@@ -35,15 +34,6 @@ pub struct CellOutputs {
     pub has_ended: bool,
     pub status: Status,
     pub exception: Option<Exception>,
-    pub next_input: Option<NextInput>,
-}
-
-/// Source that a cell hands to its front end, as `%load` does.
-#[derive(Clone, Debug, Deserialize, PartialEq)]
-pub struct NextInput {
-    pub text: String,
-    /// In place of the cell's own source, and not as a new cell after it.
-    pub replace: bool,
 }
 
 impl Transcript {
@@ -56,7 +46,6 @@ impl Transcript {
             area: 0,
             widget_areas: HashMap::new(),
             models: Map::new(),
-            next_inputs: HashMap::new(),
         };
         self.events(|event, range| player.take(event, range))?;
         Ok(player.finish())
@@ -72,7 +61,6 @@ struct Player<'a> {
     area: usize,
     widget_areas: HashMap<String, usize>,
     models: Map<String, Value>,
-    next_inputs: HashMap<usize, NextInput>,
 }
 
 impl Player<'_> {
@@ -87,7 +75,10 @@ impl Player<'_> {
             name @ ("stdout" | "stderr") => self.stream(name, range)?,
             "message" if !event.unsaved => {
                 let message = event.message();
-                let mut content = self.transcript.content(&message)?;
+                let Some(mut content) = self.content(&message)? else {
+                    self.outputs.leave_out(self.area);
+                    return Ok(());
+                };
                 if content.is_null() {
                     // Nested too deeply to read, so its plain text has to do.
                     content = json!({"data": {"text/plain": self.text.shown(range)?.trim()}});
@@ -98,17 +89,25 @@ impl Player<'_> {
                 self.outputs.apply(self.area, "clear_output", json!({"wait": event.wait}));
             }
             "widgets" => {
-                if let Value::Object(models) = self.transcript.content(&event.message())? {
-                    self.models.extend(models);
+                if let Some(Value::Object(models)) = self.content(&event.message())? {
+                    for (id, model) in models {
+                        if self.outputs.exchange(self.models.get(&id), &model) {
+                            self.models.insert(id, model);
+                        }
+                    }
                 }
-            }
-            "next_input" => {
-                let (cell, content) = (event.index, self.transcript.content(&event.message())?);
-                self.next_inputs.extend(NextInput::deserialize(content).map(|it| (cell, it)));
             }
             _ => {}
         }
         Ok(())
+    }
+
+    /// `None` if it is too large for a notebook.
+    fn content(&self, message: &Message) -> Result<Option<Value>> {
+        if message.size() > Outputs::ROOM as u64 {
+            return Ok(None);
+        }
+        Ok(self.outputs.read(&self.transcript.json(message)?))
     }
 
     fn stream(&mut self, name: &str, mut range: Range<u64>) -> Result<()> {
@@ -156,7 +155,6 @@ impl Player<'_> {
             has_ended: summary.status != Status::Running,
             status: summary.status,
             exception: summary.exception,
-            next_input: self.next_inputs.remove(&index),
         }
     }
 }

@@ -187,10 +187,14 @@ impl Transcript {
 
     /// A message's content, or null if it cannot be understood.
     pub fn content(&self, message: &Message) -> Result<Value> {
+        Ok(serde_json::from_slice(&self.json(message)?).unwrap_or_default())
+    }
+
+    pub(crate) fn json(&self, message: &Message) -> Result<Vec<u8>> {
         let file = self.output.open(JournalFile::Data, message.data.start)?;
         let mut json = Vec::new();
         file.take(message.size()).read_to_end(&mut json).map_err(|cause| self.unreadable(cause))?;
-        Ok(serde_json::from_slice(&json).unwrap_or_default())
+        Ok(json)
     }
 
     /// A place for a file that is made from the message, such as its picture.

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::mime;
+use crate::outputs::content::spelled;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Format {
@@ -190,7 +191,7 @@ fn downgrade(output: Map<String, Value>) -> Map<String, Value> {
             ("data", Value::Object(data)) => {
                 // All is text in format 3, and only a well-formed type has a place.
                 for (mime, value) in data.into_iter().filter(|(mime, _)| is_v3_mime(mime)) {
-                    let value = if mime::is_json(&mime) { value.to_string().into() } else { value };
+                    let value = if mime::is_json(&mime) { spelled(&value).into() } else { value };
                     old.insert(v3_name(mime), value);
                 }
                 continue;

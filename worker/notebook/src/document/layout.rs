@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::format::Format;
 use super::json::{Object, Span};
+use crate::outputs::content::wide_integer;
 
 /// The white space of one object, which has at least one member. A `depth` is
 /// counted from its members.
@@ -95,7 +96,10 @@ impl<'a> Layout<'a> {
                     keys.pop();
                 });
             }
-            scalar => write!(out, "{scalar}").expect("a String takes any text"),
+            scalar => match wide_integer(scalar) {
+                Some(digits) => out.push_str(digits),
+                None => write!(out, "{scalar}").expect("a String takes any text"),
+            },
         }
     }
 

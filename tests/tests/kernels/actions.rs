@@ -144,6 +144,20 @@ timer = asyncio.get_running_loop().call_later(1, block)";
         (&ended["outputs"][0]["data"]["text/plain"], ended.get("message")),
         (&json!("True"), None)
     );
+
+    // Nor does it free anything once a run has come after it.
+    for file in ["arrived", "gate"] {
+        std::fs::remove_file(session.path(file)).unwrap();
+    }
+    session.execute(block);
+    session.wait_at_gate();
+    let freeing = session.client.start("colab_kernel", json!({"action": "free_memory"}));
+    kernel(&session, "list");
+    let run = session.begin("while not os.path.exists('last'): time.sleep(0.01)\ntimer");
+    session.open_gate();
+    assert_eq!(freeing.wait().error().code, "kernel_busy");
+    std::fs::write(session.path("last"), "").unwrap();
+    assert_eq!(session.finished(&run)["status"], "succeeded");
 }
 
 /// The runtime sees a `/proc/meminfo` of the test's, in a mount namespace of its own.

@@ -97,6 +97,60 @@ fn a_loop_outlives_its_server_is_joined_by_any_other_and_resumes_on_a_new_runtim
     assert_eq!(session.read("log"), "S 4 5 6 7 8 ");
 }
 
+#[test]
+fn a_checkpoint_belongs_to_its_project_and_a_set_up_to_the_last_loop() {
+    let session = Session::start(World::colab());
+    let named = |name: &str| {
+        json!({"setup_code": format!("model = '{name}'"), "n_iterations": 2, "batch_size": 1,
+            "loop_code": "if i: open('mended')\nprint(model, end='')", "timeout": 100})
+    };
+    let mut first = named("a");
+    first["request_id"] = json!("first");
+    assert_mentions(&run(&session, first)["resume"], "new request_id");
+    assert_has(&run(&session, named("b")), json!({"status": "failed", "completed": 1}));
+    set(&session, "mended", true);
+    assert_eq!(printed(&run(&session, named("a"))), "a");
+
+    let other = session.world.root().join("other");
+    std::fs::create_dir(&other).unwrap();
+    let mut call = session.world.colab_mcp(&["call", "colab_run_chunked", &named("a").to_string()]);
+    let reply: Value =
+        serde_json::from_slice(&call.current_dir(other).output().unwrap().stdout).unwrap();
+    assert_eq!(printed(&reply), "aa");
+    assert_mentions(&reply["checkpoint_note"], "is separate");
+    let own = run(&session, named("a"));
+    assert!(own["already_finished"] == true && own["run_id"] != reply["run_id"], "{own}");
+}
+
+/// A `!command` that is interrupted raises nothing.
+fn what_an_interrupt_cut_short_is_not_done(session: &Session) {
+    let cancel = |run: &Value| {
+        session.wait_at_gate();
+        set(session, "arrived", false);
+        session.client.call("colab_run_cancel", json!({"run_id": run, "timeout": 100}))
+    };
+    let waits = "!echo x > arrived; exec sleep 6000";
+    let cell = cancel(&json!(session.begin(waits)));
+    assert_has(&cell, json!({"status": "cancelled"}));
+    assert_mentions(&cell["message"], "only part");
+    for (setup, body) in [
+        // The rest of the batch would wait too.
+        ("", format!("if i > 1:\n    {waits}")),
+        // Here Python never sees the signal.
+        ("import os", format!("if i == 3: os.system('{}')", &waits[1..])),
+        (waits, "i".to_owned()),
+    ] {
+        let arguments = json!({
+            "setup_code": setup, "loop_code": body, "n_iterations": 4, "batch_size": 2, "timeout": 0.1,
+        });
+        let completed = if setup == waits { 0 } else { 2 };
+        for _ in 0..2 {
+            let cancelled = cancel(&run(session, arguments.clone())["run_id"]);
+            assert_has(&cancelled, json!({"status": "cancelled", "completed": completed}));
+        }
+    }
+}
+
 fn a_body_is_a_cell(world: World) {
     let session = Session::start(world);
     let of = |body: &str| {
@@ -122,6 +176,7 @@ fn a_body_is_a_cell(world: World) {
     named["setup_code"] = json!("1");
     assert_has(&run(&session, named), json!({"completed": 3, "setup_ran": true}));
 
+    what_an_interrupt_cut_short_is_not_done(&session);
     set(&session, "held", true);
     let held = run(&session, arguments("held", 0.1));
     session.wait_at_gate();

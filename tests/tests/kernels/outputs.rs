@@ -73,3 +73,42 @@ fn widgets_payloads_and_late_output_reach_the_reply_and_the_notebook() {
     assert_eq!(model("OutputModel")["state"]["outputs"], held);
     assert_eq!(model("ImageModel")["buffers"][0]["data"], "YWJj");
 }
+
+#[test]
+fn secrets_stay_out_of_widgets_the_pager_and_loops() {
+    let world = World::local();
+    world.set("COLAB_MCP_SECRETS", "KEY").set("KEY", "hunter2&0123456789");
+    let session = Session::start(world);
+    let code = "import html, ipywidgets, os
+key = os.environ['KEY']
+deep = key
+for _ in range(1200): deep = [deep]
+display(ipywidgets.Label('.' * 3990 + key))
+display({'text/plain': html.escape(key)}, raw=True)
+display({'application/json': deep, 'text/plain': 'deep'}, raw=True)
+key?";
+    let arguments = json!({"code": code, "secrets": ["KEY"], "timeout": 100});
+    let shown = session.client.call("colab_execute", arguments);
+    assert_eq!(shown["status"], "succeeded", "{shown}");
+    let arguments = json!({"loop_code": "print(key[9 * i:][:9], end='', flush=True)",
+        "n_iterations": 2, "batch_size": 1, "timeout": 100});
+    assert_eq!(printed(&session.client.call("colab_run_chunked", arguments)), "[secret]");
+    let whole = session.client.call("colab_run_output", json!({"run_id": shown["run_id"]}));
+    for reply in [shown, whole] {
+        assert!(!reply.to_string().contains("hunter2"), "{reply}");
+        assert_mentions(&reply, "[secret]");
+    }
+}
+
+#[test]
+fn wide_integers_are_saved_exactly_and_an_output_too_large_to_hold_leaves_a_note() {
+    let session = Session::start(World::local());
+    let show = |json| format!("display({{'application/json': {json}}}, raw=True); print('next')");
+    let (_, saved) =
+        run_notebook(&session, &[&show("[2**64, -10**30 - 1]"), &show("[0] * 5_000_000")]);
+    assert_mentions(&saved["cells"][1]["outputs"][0], "output left out");
+    assert_mentions(&saved["cells"][1]["outputs"][1], "next");
+    let saved = std::fs::read_to_string(session.world.work().join("n.ipynb")).unwrap();
+    let saved: String = saved.split_whitespace().collect();
+    assert!(saved.contains("[18446744073709551616,-1000000000000000000000000000001]"), "{saved}");
+}

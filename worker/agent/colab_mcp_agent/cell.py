@@ -30,6 +30,7 @@ class Cell:
         self.reply: Json = {}
         self.is_heard = False
         self.began = False
+        self.was_interrupted = False
         self.count: int | None = None
 
     def take(self, message: Json) -> None:
@@ -66,6 +67,10 @@ class Cell:
 
     def succeeded(self) -> bool:
         return self.reply.get("status") == "ok"
+
+    def is_whole(self) -> bool:
+        """`!command`, `os.system` and many a trainer stop at an interrupt and raise nothing."""
+        return self.succeeded() and not self.was_interrupted
 
     def payload(self, source: str) -> Json | None:
         payloads = self.reply.get("payload") or ()

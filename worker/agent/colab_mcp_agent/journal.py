@@ -67,7 +67,10 @@ class Journal:
 
     def record(self, kind: str, content: Json, **fields: object) -> bool:
         """An event that points at `content`. False if either is not on disk."""
-        record = disk.encode(self.mask(content))
+        try:
+            record = disk.encode(self.mask(content))
+        except RecursionError:
+            record = b"null"  # Readers fall back on its plain text.
         start = self._data.size
         fits = start + len(record) <= self._limit and self._flush_events()
         if not fits or self._data.append(record) < len(record):

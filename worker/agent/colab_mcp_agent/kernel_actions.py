@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 import psutil
 
-from . import kernel_health, kernel_question, kernels, memory
+from . import disk, kernel_health, kernel_question, kernels, memory
 from .allocation import Allocation
 from .disk import Json
 from .kernel_folder import KernelFolder, kernel_process
@@ -77,16 +77,21 @@ def _in_namespace(kernel: KernelFolder, action: str) -> Json:
     if kernels.is_dead(record):
         nothing: Json = {"variables": []} if action == "variables" else {"variables_cleared": 0}
         return {**nothing, "status": _describe(kernel)["status"], "message": kernels.death(record)}
+    given = {"action": action, "queue": kernel.queue, "ended": disk.names(kernel.queue)}
     if runs := kernel.unfinished():
         return kernels.behind(runs)
     before = _resident(record) if "pid" in record else 0
-    answer = before and kernel_question.ask(record, "namespace.py", {"action": action})
+    if action == "free_memory":
+        # First, as the variables may go although the answer never comes.
+        kernel.forget_setups()
+    answer = before and kernel_question.ask(record, "namespace.py", given)
     if not answer:
+        if runs := kernel.unfinished():
+            return kernels.behind(runs)
         message = "the kernel does not answer, though no run holds it; interrupt or restart it"
         raise RefusalError("kernel_busy", message)
     del answer["source"]
     if action == "free_memory":
-        kernel.forget_setups()
         after = _resident(record)
         answer.update(memory_freed_mb=round(max(before - after, 0) / 1e6, 1), memory_bytes=after)
     return {**answer, "warning": memory.warning()}

@@ -17,13 +17,13 @@ class KernelFolder:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.private = os.path.dirname(os.path.dirname(folder))
-        self._queue = os.path.join(folder, "queue")
+        self.queue = os.path.join(folder, "queue")
 
     def record(self) -> Json | None:
         return disk.read(os.path.join(self.folder, "kernel.json"))
 
     def set_record(self, record: Json) -> None:
-        os.makedirs(self._queue, exist_ok=True)
+        os.makedirs(self.queue, exist_ok=True)
         disk.write(os.path.join(self.folder, "kernel.json"), record)
 
     def amend(self, **changes: object) -> None:
@@ -31,7 +31,7 @@ class KernelFolder:
 
     def queued(self) -> list[Run]:
         """First the run whose turn it is."""
-        return [Run(self.private, name.partition("-")[2]) for name in disk.names(self._queue)]
+        return [Run(self.private, name.partition("-")[2]) for name in disk.names(self.queue)]
 
     def unfinished(self) -> list[Run]:
         """A run stays in the queue for a moment after its end."""
@@ -45,9 +45,9 @@ class KernelFolder:
         shutil.rmtree(os.path.join(self.folder, "set-up"), ignore_errors=True)
 
     def enqueue(self, run: Run, secrets: Json) -> None:
-        entries = disk.names(self._queue)
+        entries = disk.names(self.queue)
         place = int(entries[-1].partition("-")[0]) + 1 if entries else 0
-        disk.write(os.path.join(self._queue, f"{place:012}-{run.id}"), secrets)
+        disk.write(os.path.join(self.queue, f"{place:012}-{run.id}"), secrets)
 
     def take_secrets(self, run: Run) -> dict[str, str]:
         """Secrets rest on disk only from the agent's write until the keeper's next look."""
@@ -59,8 +59,8 @@ class KernelFolder:
         disk.remove(self._entry(run))
 
     def _entry(self, run: Run) -> str:
-        name = next(name for name in disk.names(self._queue) if name.endswith("-" + run.id))
-        return os.path.join(self._queue, name)
+        name = next(name for name in disk.names(self.queue) if name.endswith("-" + run.id))
+        return os.path.join(self.queue, name)
 
 
 def kernel_process(record: Json) -> psutil.Process | None:

@@ -189,7 +189,7 @@ class _Keeper:
         while not cell.is_over() and time.monotonic() < until:
             # Until the cell had begun, the kernel would have ignored the signal.
             if self._interrupt_due and not cell.reply:
-                self._interrupt_due = False
+                self._interrupt_due, cell.was_interrupted = False, True
                 kernel_health.send(self._process, signal.SIGINT)
                 cell.fence()
             self._pump(cell, BUSY_SECONDS)

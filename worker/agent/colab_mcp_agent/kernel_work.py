@@ -15,6 +15,7 @@ from .run import Run
 
 NO_REPLY = "the kernel dropped the cell with no reply, as when sys.stdout is left closed"
 NO_LOOP = "the kernel did not run the body as a loop; restart it with colab_kernel"
+CAUGHT = "the cell was interrupted and raised nothing, so it may have done only part of its work"
 SETUP, BODY = 0, 1
 
 
@@ -63,6 +64,7 @@ class Work:
     def _loop(self, cells: list[str], loop: Json, kernel: KernelFolder) -> None:
         mark = kernel.setup_mark(loop["key"])
         if cells[SETUP].strip() and not os.path.exists(mark):
+            kernel.forget_setups()  # This one may rebind the names that another loop's made.
             self._begin(SETUP)
             self._note(setup_ran=True)
             cell = self._keeper.execute(cells[SETUP])
@@ -80,7 +82,7 @@ class Work:
             batch = range(done, min(done + loop["batch_size"], total))
             cell = self._keeper.execute(cells[BODY], batch)
             reached = cell.payload("colab_mcp_batch")
-            if not cell.succeeded():
+            if not cell.is_whole():
                 self._finish(cell)
                 return
             if not reached:
@@ -115,10 +117,11 @@ class Work:
         raised = bool(cell.reply) and not cell.succeeded()
         exception = self._recorder.exception(cell) if raised else None
         status, done = "succeeded", self._open + 1
-        if not cell.succeeded() and not (raised and may_raise and not self._keeper.is_cancelled):
-            self._fail(
-                {"exception": exception} if raised else {"cause": "no_reply", "message": NO_REPLY}
+        if not cell.is_whole() and not (raised and may_raise and not self._keeper.is_cancelled):
+            silence = (
+                {"message": CAUGHT} if cell.reply else {"cause": "no_reply", "message": NO_REPLY}
             )
+            self._fail({"exception": exception} if raised else silence)
             status = "cancelled" if self._is_cancelled() else "failed"
         self._end(status, exception)
         self._note(cells_done=done)

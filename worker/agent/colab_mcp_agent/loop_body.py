@@ -5,8 +5,10 @@ the loop only once IPython has parsed it. So magics, `await` and tracebacks are 
 """
 
 import ast
+import signal
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 LOOP = "for i in __import__('IPython').get_ipython().kernel._colab_mcp['looper'].batch(): pass"
@@ -34,10 +36,31 @@ class Looper:
         """The reply will say how far it got, which `break` can make less than all."""
         reached = {"source": "colab_mcp_batch", "exhausted": False}
         self._shell.payload_manager.write_payload(reached)
-        for number in self._batch:
-            reached["begun"] = number
-            yield number
+        with noted_interrupts() as interrupts:
+            for number in self._batch:
+                reached["begun"] = number
+                yield number
+                if interrupts:  # The body caught it, as every `!command` does.
+                    raise KeyboardInterrupt
         reached["exhausted"] = True
+
+
+@contextmanager
+def noted_interrupts() -> Iterator[list[int]]:
+    interrupts: list[int] = []
+    usual: Any = signal.getsignal(signal.SIGINT)
+
+    def note(number: int, frame: object) -> None:
+        interrupts.append(number)
+        usual(number, frame)
+
+    if callable(usual):
+        signal.signal(signal.SIGINT, note)
+    try:
+        yield interrupts
+    finally:
+        if signal.getsignal(signal.SIGINT) is note:
+            signal.signal(signal.SIGINT, usual)
 
 
 def main() -> None:

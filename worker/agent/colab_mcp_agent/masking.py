@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 from collections.abc import Iterable
 
@@ -9,12 +10,16 @@ MASK = b"[secret]"
 SHORTEST = 4  # Masking anything shorter would mangle ordinary text and hide nothing.
 
 
+def _spellings(value: str) -> tuple[str, ...]:
+    """A kernel shows a string by `repr`, and a table or a widget as HTML."""
+    return value, repr(value)[1:-1], html.escape(value), html.escape(value, quote=False)
+
+
 class Masker:
     """Masks one stream. A secret may arrive in any number of pieces."""
 
     def __init__(self, values: Iterable[str]) -> None:
-        # `repr` is how a kernel shows a string, and it respells quotes and line ends.
-        spellings = {s for v in values if len(v) >= SHORTEST for s in (v, repr(v)[1:-1])}
+        spellings = {s for v in values if len(v) >= SHORTEST for s in _spellings(v)}
         encoded = (spelling.encode("utf-8", "replace") for spelling in spellings)
         # Longest first, so that a secret inside another leaves none of the longer.
         self._secrets = sorted(encoded, key=len, reverse=True)

@@ -5,6 +5,7 @@ It calls no method of a user's class, since any of them may be slow or have effe
 
 import ctypes
 import gc
+import os
 import re
 import sys
 import time
@@ -101,8 +102,10 @@ def free_memory(shell: Any) -> dict[str, Any]:
 def main() -> None:
     shell = sys.modules["IPython"].get_ipython()
     given = shell.kernel.get_parent("shell")["metadata"]["colab_mcp"]
+    # A run that was queued since may be between two of its cells by now.
+    is_free = all(name[0] == "." or name in given["ended"] for name in os.listdir(given["queue"]))
     # A request cannot be taken back, and its caller has been told that nothing was done.
-    if time.time() < given["begin_by"]:
+    if is_free and time.time() < given["begin_by"]:
         answer = {"variables": variables, "free_memory": free_memory}[given["action"]](shell)
         shell.payload_manager.write_payload({"source": "colab_mcp", **answer})
 

@@ -5,10 +5,14 @@ another interpreter. What it must remember stays in the kernel, which outlives a
 """
 
 import os
+import shlex
 import sys
 from typing import Any
 
 POSIX_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
+# With these settings a read of /dev/tty, as for a password, finds end-of-file at once.
+NO_TYPIST = "stty -icanon min 0 time 0 2>/dev/null; exec </dev/null; "
+NO_DEBUGGER = "[colab-mcp: breakpoint() was skipped, as nobody can type to a debugger in a run]"
 
 
 def guard(shell: Any) -> None:
@@ -34,11 +38,34 @@ def guard(shell: Any) -> None:
     shell.events.register("post_run_cell", end_fork)
     shell.observe(announce_exit, "exit_now")
 
-    # A `!command` gets a terminal that nobody types on, where `pip uninstall` would ask for ever.
+
+def guard_commands() -> None:
+    """A `!command` gets a terminal that nobody types on, where a prompt would wait for ever."""
     module: Any = sys.modules.get("ipykernel.zmqshell")
-    system = getattr(module, "system", None)
-    if system and os.path.basename(os.environ.get("SHELL", "sh")) in POSIX_SHELLS:
-        module.system = lambda command: system("exec </dev/null; " + command)
+    usual: Any = getattr(getattr(module, "system", None), "__self__", None)
+    if usual is None:
+        return
+    plain = type("PlainShell", (type(usual),), {"sh": "/bin/sh"})()
+
+    def system(command: str) -> Any:
+        # Not by way of /bin/sh where that can be helped: it drops bash's exported functions.
+        if os.path.basename(usual.sh) in POSIX_SHELLS:
+            return usual.system(NO_TYPIST + command)
+        return plain.system(NO_TYPIST + shlex.join(["exec", usual.sh, "-c", command]))
+
+    module.system = system
+
+
+def explain_breakpoints(shell: Any) -> None:
+    """The hook that ipykernel's debugger installs does nothing, and does not say so."""
+    usual = sys.breakpointhook
+
+    def hook(*arguments: Any, **keywords: Any) -> Any:
+        if getattr(shell.kernel, "_allow_stdin", False) or os.environ.get("PYTHONBREAKPOINT"):
+            return usual(*arguments, **keywords)
+        return print(NO_DEBUGGER, file=sys.stderr)
+
+    sys.breakpointhook = hook
 
 
 def main() -> None:
@@ -53,6 +80,8 @@ def main() -> None:
     kept = vars(shell.kernel).setdefault("_colab_mcp", first)
     if kept is first:
         guard(shell)
+        guard_commands()
+        explain_breakpoints(shell)
 
     for name in ("stdout", "stderr"):
         try:

@@ -13,6 +13,7 @@ from .widgets import Widgets
 RECORDED = ("execute_result", "display_data", "update_display_data", "clear_output", "error")
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 REDRAW_SECONDS = 1.0
+LONGEST_WIDGET_TEXT = 4000
 
 
 class Recorder:
@@ -79,9 +80,7 @@ class Recorder:
             content: Json = {"data": page.get("data"), "metadata": {}}
             self._journal.message("display_data", content, _plain("display_data", content))
         if offer := cell.payload("set_next_input"):
-            offer = {"text": str(offer.get("text", "")), "replace": bool(offer.get("replace"))}
-            self._journal.record("next_input", offer, index=self._index)
-            self._say("display_data", offer["text"])
+            self._say("display_data", str(offer.get("text", "")))
 
     def end(self, status: str, exception: Json | None) -> None:
         self._journal.flush()
@@ -104,7 +103,9 @@ class Recorder:
         """A widget's own plain text is frozen at its birth, so a progress bar would stay at 0."""
         self._drawn_at = time.monotonic()
         for model, (display, last) in list(self._views.items()):
-            if (text := self._widgets.text(model)) != last and text:
+            # Masked first, since a secret that is cut in two is no longer known.
+            text = str(self._journal.mask(self._widgets.text(model)))[:LONGEST_WIDGET_TEXT]
+            if text and text != last:
                 self._views[model] = (display, text)
                 self._say("update_display_data", text, display)
             if not self._widgets.is_open(model):

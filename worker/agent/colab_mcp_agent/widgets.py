@@ -12,7 +12,6 @@ from .disk import Json
 
 REFERENCE = "IPY_MODEL_"
 BAR_WIDTH = 10
-LONGEST_TEXT = 4000
 DEEPEST_BOX = 20
 # A cell can send anything through a comm.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -96,7 +95,7 @@ class Widgets:
 
     def text(self, model: str) -> str:
         with suppress(*MALFORMED):
-            return self._text(model, ())[:LONGEST_TEXT]
+            return self._text(model, ())
         return ""
 
     def _text(self, model: str, boxes: tuple[str, ...]) -> str:

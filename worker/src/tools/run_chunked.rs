@@ -96,7 +96,8 @@ async fn take_up(
     // Or two servers could both find the loop stopped, and both resume it.
     let lock = call.work.settings.lock_path(&format!("{}.checkpoint", short_hash(&plan.name)));
     let _turn = FileLock::exclusive(&lock).await?;
-    if let Some(last) = last_run(call, &plan.name).await? {
+    let (last, mut more) = last_run(call, &plan.name).await?;
+    if let Some(last) = last {
         let run = last.run();
         let earlier = run.chunked.as_ref().unwrap_or(plan);
         let (completed, is_going) = (earlier.completed(&run), !run.state.has_ended());
@@ -104,8 +105,12 @@ async fn take_up(
         if earlier.key != plan.key && (is_going || completed > 0) {
             return Err(conflict(&run, earlier));
         }
-        if is_going || earlier.is_finished(&run) {
-            return Ok((last, json!({"already_finished": (!is_going).then_some(true)})));
+        if is_going {
+            return Ok((last, more));
+        }
+        if earlier.key == plan.key && earlier.is_finished(&run) {
+            let note = "Nothing ran. To run it all again, give another checkpoint_name.";
+            return Ok((last, json!({"already_finished": true, "checkpoint_note": note})));
         }
         if let Task::Chunked { plan, .. } = &mut submission.task {
             plan.first = completed;
@@ -115,22 +120,33 @@ async fn take_up(
     match start().await {
         // The remedy is to call again with set-up, which is this very call.
         Err(error) if error.code() == Code::KernelRestarted => {
-            Ok((start().await?, json!({"kernel_restarted": true})))
+            more["kernel_restarted"] = true.into();
+            Ok((start().await?, more))
         }
-        started => Ok((started?, json!({}))),
+        started => Ok((started?, more)),
     }
 }
 
-async fn last_run(call: &Call, name: &str) -> Result<Option<Watch>> {
-    match call.work.sessions.store.read(|tables| tables.checkpoint(name))? {
-        Some(run) => Ok(Some(call.look(run, Pace::Steady).await)),
-        None => Ok(None),
-    }
+/// The value warns a caller who may only be in the wrong folder.
+async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Value)> {
+    let sessions = &call.work.sessions;
+    Ok(match sessions.store.read(|tables| tables.checkpoint(name, &sessions.project))? {
+        Some(run) if run.project == sessions.project => {
+            (Some(call.look(run, Pace::Steady).await), json!({}))
+        }
+        Some(Run { id, project, .. }) => {
+            let note = format!("The checkpoint of this name in {project} (run {id}) is separate.");
+            (None, json!({"checkpoint_note": note}))
+        }
+        None => (None, json!({})),
+    })
 }
 
 async fn read(call: &Call, name: &str) -> Result<Reply> {
     let mut reply = json!({"checkpoint_name": name, "exists": false});
-    if let Some(last) = last_run(call, name).await? {
+    let (last, more) = last_run(call, name).await?;
+    add(&mut reply, more);
+    if let Some(last) = last {
         reply["exists"] = true.into();
         add(&mut reply, view::run::history(&last.progress()));
     }

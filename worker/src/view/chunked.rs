@@ -12,6 +12,8 @@ pub fn details(run: &Run) -> Value {
     } else {
         "Repeat colab_run_chunked to go on from"
     };
+    // The same `request_id` would only ever return this run.
+    let anew = if run.request_id.is_some() { " Give a new request_id, or none." } else { "" };
     json!({
         "checkpoint_name": chunked.name,
         "completed": completed,
@@ -20,7 +22,7 @@ pub fn details(run: &Run) -> Value {
         "resumed_from": Some(chunked.first).filter(|first| *first > 0),
         "setup_ran": run.state.setup_ran,
         "can_continue": can_continue,
-        "resume": can_continue.then(|| format!("{resume} i = {completed}.")),
+        "resume": can_continue.then(|| format!("{resume} i = {completed}.{anew}")),
     })
 }
 

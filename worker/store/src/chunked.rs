@@ -1,5 +1,5 @@
 //! A loop that runs in batches. Its checkpoint is no record of its own, but
-//! the newest run that bears its name, so the two cannot disagree.
+//! the project's newest run that bears its name, so the two cannot disagree.
 
 use base::Result;
 use serde::{Deserialize, Serialize};
@@ -30,8 +30,10 @@ impl Chunked {
 }
 
 impl Tables<'_> {
-    pub fn checkpoint(&self, name: &str) -> Result<Option<Run>> {
-        let filter = "WHERE record ->> '$.chunked.name' = ? ORDER BY rowid DESC LIMIT 1";
-        Ok(self.select(filter, [name])?.pop())
+    /// That of `project`; failing that, another's of this name.
+    pub fn checkpoint(&self, name: &str, project: &str) -> Result<Option<Run>> {
+        let filter = "WHERE record ->> '$.chunked.name' = ?
+            ORDER BY record ->> '$.project' != ?, rowid DESC LIMIT 1";
+        Ok(self.select(filter, [name, project])?.pop())
     }
 }

@@ -54,9 +54,10 @@ impl Work {
         };
         tokio::select! {
             biased;
-            () = watch.complete() => Ok(self.remove_post(id)),
-            failed = compete => failed.map(drop),
+            () = watch.complete() => self.remove_post(id),
+            Err(error) = compete => return Err(error),
         }
+        Ok(())
     }
 
     /// Stores the wish, which the job's duty carries out.

@@ -187,6 +187,9 @@ fn secrets_and_our_token_never_go_to_a_url_from_an_argument() {
         let refused = client.fail("colab_start", json!({"session": name, "url": stranger.url}));
         assert_eq!(refused.code, "jupyter_token_refused");
     }
+    // Nor once it has come in a pasted link.
+    point(client, json!({"url": format!("{}lab?token={TOKEN}", server.url)}));
+    client.fail("colab_start", json!({"session": "s", "url": stranger.url}));
     assert!(stranger.heard().contains("GET /api/kernels") && !stranger.heard().contains(TOKEN));
 
     // The same machine, but by a way that only the caller vouches for.
@@ -214,6 +217,25 @@ fn secrets_and_our_token_never_go_to_a_url_from_an_argument() {
     point(client, json!({"url": server.url}));
     client.call("colab_execute", cell);
     assert_eq!(session.read("ran"), "xx");
+}
+
+#[test]
+fn a_resume_goes_to_the_newest_url_with_the_newest_token() {
+    let world = world();
+    let server = Jupyter::start(&world, &[]);
+    let first = Tunnel::open(&world, &server, &[]);
+    let client = attach(&world, &format!("{}/?token={TOKEN}", first.url)).client;
+    drop(first);
+    let notebook = json!({"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 4});
+    world.write("n.ipynb", notebook.to_string());
+    for change in [json!({"url": server.url}), json!({"token": TOKEN})] {
+        point(&client, change);
+        client.call("colab_pause_notebook", json!({"session": "s", "notebook_path": "n.ipynb"}));
+        let resume = json!({"session": "s", "execute_notebook": false, "timeout": 100});
+        let resumed = client.call("colab_resume_notebook", resume);
+        assert_eq!(resumed["session"]["url"], server.url.trim_end_matches('/'));
+    }
+    assert_unseen(&client, TOKEN);
 }
 
 #[test]

@@ -66,7 +66,7 @@ impl Work {
         let has_machine = |it: &Session| matches!(it.phase, Phase::SettingUp | Phase::Ready);
         let last = self.sessions.store.read(|tables| tables.sessions_named(name, 1))?.pop();
         let last = last.filter(|it| it.provider == provider && has_machine(it));
-        let Some(last) = last.filter(|_| wish.options.jupyter.is_some()) else { return Ok(None) };
+        let Some(last) = last.filter(|_| wish.options.has_address()) else { return Ok(None) };
         let had = &last.wish;
         let asks_no_more = (wish.packages.is_empty() || wish.packages == had.packages)
             && (wish.setup.is_empty() || wish.setup == had.setup)

@@ -3,7 +3,6 @@ use std::time::Duration;
 
 use base::time::{self, Timestamp};
 use base::{Code, Error};
-use providers::jupyter::Address;
 use providers::{Hardware, Loss, Options, Owner, Request, Runtime, Traits};
 use serde::{Deserialize, Serialize};
 
@@ -179,7 +178,7 @@ impl Session {
     /// Drops the tokens of a session that has ended: they are of no more use to it.
     pub fn forget_tokens(&mut self) {
         self.runtime.iter_mut().for_each(|runtime| runtime.server.access.forget());
-        self.wish.options.jupyter.iter_mut().for_each(Address::forget_token);
+        self.wish.options.forget_tokens();
     }
 
     pub fn begin_stop(&mut self, reason: &str, force: bool) {

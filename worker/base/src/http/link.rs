@@ -28,7 +28,8 @@ impl Link {
                 _ => parse(&format!("https://{text}"))?,
             },
         };
-        let given = url.query_pairs().find(|(name, _)| name == "token");
+        // Jupyter prints dots in place of a token that the user chose.
+        let given = url.query_pairs().find(|(name, value)| name == "token" && value != "...");
         let token = given.map(|(_, value)| token(&value)).transpose();
         let token = token.map_err(|fault| format!("has a token that {fault}"))?.flatten();
         if !matches!(url.scheme(), "http" | "https") {
@@ -73,6 +74,7 @@ mod tests {
             ("<https://box/tree?x=1&token=t0%2Bken#top>", "https://box/tree", Some("t0+ken")),
             ("http://box:1/?token=t0ken-b :: /home/me", "http://box:1/", Some("t0ken-b")),
             ("localhost:8888?token=&next=http://x", "http://localhost:8888/", None),
+            ("http://box:1/lab?token=...", "http://box:1/lab", None),
             ("'name.example/user/me/'", "https://name.example/user/me/", None),
         ] {
             let link = Link::parse(pasted).unwrap();

@@ -3,10 +3,12 @@
 use base::http::{self, Link};
 use base::settings::{self, PREFIX};
 use base::{Code, Error, Result, Secret};
+use jupyter::Server;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::attachment::Attachment;
+use crate::Options;
 
 /// What follows a server's base path in the URL of one of its pages.
 const PAGES: [&str; 13] = [
@@ -51,10 +53,6 @@ impl Address {
         Ok((address != Self::default()).then_some(address))
     }
 
-    pub fn forget_token(&mut self) {
-        self.token = None;
-    }
-
     /// The attachments to try, likeliest first. `earlier` is the one to be replaced.
     pub(super) fn guesses(
         &self,
@@ -71,12 +69,19 @@ impl Address {
                     .with_hint(format!("Give `url`, or set {PREFIX}JUPYTER_URL.")));
             }
         };
+        // A token for the settings' server is theirs to guard, whoever typed it.
+        let inherited = |url: &Url| {
+            let earlier = earlier?;
+            let token = earlier.callers_token()?;
+            let is_guarded = earlier.is_vouched || settings.token.as_ref() == Some(token);
+            (!is_guarded || vouched.contains(url) || *url == earlier.server.url).then_some(token)
+        };
         let guess = |url: Url| {
             let is_vouched = vouched.contains(&url);
             match (&self.token, &settings.token) {
                 (None, Some(ours)) if is_vouched => Attachment::with_our_token(url, ours),
                 (given, _) => {
-                    let token = given.as_ref().or(earlier.and_then(Attachment::callers_token));
+                    let token = given.as_ref().or(inherited(&url));
                     Attachment::with_callers_token(url, token, is_vouched)
                 }
             }
@@ -85,11 +90,32 @@ impl Address {
     }
 }
 
+impl Options {
+    /// Whether they say where a server is, or how to get in.
+    pub fn has_address(&self) -> bool {
+        self.jupyter.is_some()
+    }
+
+    pub fn forget_tokens(&mut self) {
+        self.jupyter.iter_mut().for_each(|address| address.token = None);
+    }
+
+    /// Takes in a change of address, so that these options would lead to `reached` again.
+    pub fn readdress(&mut self, change: &Self, reached: &Server) {
+        let old = self.jupyter.take().unwrap_or_default();
+        let new = change.jupyter.clone().unwrap_or_default();
+        let in_use = old.token.filter(|token| token == reached.access.token());
+        self.jupyter = Some(Address { url: new.url.or(old.url), token: new.token.or(in_use) });
+    }
+}
+
 /// The base URLs that the server of a page may have. Only the server can tell
 /// whether `/lab/` is its page or its base path.
 fn bases(page: &Url) -> Vec<Url> {
     let names: Vec<&str> = page.path().split('/').filter(|name| !name.is_empty()).collect();
-    let is_users_name = |index: usize| index > 0 && names[index - 1] == "user";
+    // On a hub a name follows `user`, and that name may itself be `user`.
+    let is_users_name =
+        |at: usize| names[..at].iter().rev().take_while(|name| **name == "user").count() % 2 == 1;
     let cuts = (0..names.len()).filter(|&at| PAGES.contains(&names[at]) && !is_users_name(at));
     let base = |cut: usize| {
         let mut base = page.clone();
@@ -110,6 +136,7 @@ mod tests {
             ("/lab/tree/a.ipynb", &["/", "/lab/", "/lab/tree/a.ipynb/"]),
             ("/node/7//notebooks/x.ipynb", &["/node/7/", "/node/7/notebooks/x.ipynb/"]),
             ("/user/lab/tree", &["/user/lab/", "/user/lab/tree/"]),
+            ("/user/user/lab", &["/user/user/", "/user/user/lab/"]),
             ("/user/a%40b.org/gpu", &["/user/a%40b.org/gpu/"]),
         ] {
             let found = bases(&format!("https://box{page}").parse().unwrap());
@@ -139,6 +166,15 @@ mod tests {
             "https://other.example/user/me/",
         ] {
             assert_eq!(seen(&first(other, "", Some(&ours))), (String::new(), false), "{other}");
+        }
+        // Typed in by a caller, it still does not follow the session elsewhere.
+        for (url, token) in [
+            ("https://hub.example/user/me/", "ours-token"),
+            ("https://hub.example/user/me/", "second-token"),
+            ("https://one.example", "ours-token"),
+        ] {
+            let typed = first(url, token, None);
+            assert_eq!(seen(&first("https://two.example", "", Some(&typed))).0, "", "{url}");
         }
         let theirs = first("https://one.example", "their-token", None);
         let moved = first("https://two.example", "", Some(&theirs));

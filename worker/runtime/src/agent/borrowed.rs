@@ -35,8 +35,8 @@ impl Sessions {
         })?;
         let runtime = provider.readdress(endpoint, options, true).await?;
         self.update(&session.id, Durability::Synced, |session| {
+            session.wish.options.readdress(options, &runtime.server);
             session.runtime = Some(runtime);
-            session.wish.options.clone_from(options);
             session.replaced_at = None;
             session.keepalive = Default::default();
         })

@@ -42,6 +42,7 @@ fn a_person_starts_joins_and_stops_a_session_on_an_unlisted_provider() {
 #[test]
 fn hardware_options_reach_the_provider() {
     let world = World::colab();
+    assert!(world.cli(&["start", "--url", ""]).failure().stderr.contains("no link"));
     world.standin().set_out_of_stock(&["L4"]);
     let ready = world.cli(&["start", "--gpu", "L4", "--fallback", "T4"]).success();
     assert!(ready.stdout.contains("T4"), "{ready:?}");

@@ -63,7 +63,11 @@ pub async fn start(mut args: StartArgs, settings: &Settings) -> Result<ExitCode>
     if args.url.as_deref() == Some("-") {
         let line = std::io::stdin().lines().next().transpose();
         let line = line.map_err(|cause| Error::invalid(format!("cannot read stdin: {cause}")))?;
-        args.url = Some(line.ok_or_else(|| Error::invalid("stdin holds no link"))?);
+        args.url = Some(line.unwrap_or_default());
+    }
+    // The tool would take it for unset, and allocate from the default provider.
+    if args.url.as_deref().is_some_and(|link| link.trim().is_empty()) {
+        return Err(Error::invalid("--url was given no link"));
     }
     let work = for_a_person(settings);
     let started = match follow(&work, "colab_start", &args, &args.session).await {

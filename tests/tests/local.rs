@@ -107,6 +107,10 @@ fn two_servers_make_one_environment_with_uv() {
     start_patiently(&clients[0].1, "c");
     assert_eq!(fs::read_to_string(environment.join(".complete")).unwrap(), stamp);
     assert!(theirs.exists());
+
+    fs::remove_dir_all(&environment).unwrap();
+    let stopped = clients[0].1.call("colab_stop", json!({"session": "c", "timeout": 110}));
+    assert_eq!(stopped["runtime_released"], true, "with its Python deleted: {stopped}");
 }
 
 #[test]
@@ -339,12 +343,17 @@ fn kernels_commands_and_packages_use_the_projects_venv() {
     let in_project = make_venv(&world, &world.work(), true);
     let in_root = make_venv(&world, &world.work().join("own"), true);
     make_venv(&world, &world.work().join("bare"), false);
+    make_venv(&world, &world.work().join("broken"), true);
+    let packages = entries(world.work().join("broken/.venv/lib")).remove(0).join("site-packages");
+    fs::remove_file(packages.join("zmq")).unwrap();
+    world.write("own/ipykernel.py", "raise SystemExit('a file of the user, not the package')");
     let client = world.client();
     let start_in = |root: &str, packages: Value| {
         let wish = json!({"session": root, "root": root, "packages": packages, "timeout": 110});
         client.call("colab_start", wish)["python"].clone()
     };
     assert_eq!(start_in("bare", json!([])), json!(in_project));
+    assert_eq!(start_in("broken", json!([])), json!(in_project));
 
     let pack = "import os, sys, zipfile
 with zipfile.ZipFile('tiny-1-py3-none-any.whl', 'w') as wheel:

@@ -63,7 +63,7 @@ impl Environment {
     }
 
     /// The interpreter is a link, which breaks when its Python is uninstalled.
-    fn is_whole(&self) -> bool {
+    pub fn is_whole(&self) -> bool {
         self.stamp().exists() && self.python().exists()
     }
 

@@ -141,10 +141,18 @@ impl Provider for Local {
     }
 
     async fn release(&self, endpoint: &str) -> Result<()> {
-        match Allocation::for_endpoint(&self.settings, endpoint) {
-            Some(allocation) => allocation.clear(&allocation.gate().await?).await,
-            None => Err(Error::invalid(format!("`{endpoint}` is not a local runtime"))),
+        let Some(allocation) = Allocation::for_endpoint(&self.settings, endpoint) else {
+            return Err(Error::invalid(format!("`{endpoint}` is not a local runtime")));
+        };
+        let cleared = allocation.clear(&allocation.gate().await?).await;
+        // Ending its processes takes a Python, and the environment may have been deleted under it.
+        let environment = environment(&self.settings);
+        let lacks_python = self.settings.python.is_none() && !environment.is_whole();
+        if cleared.is_err() && lacks_python && allocation.is_alive(&allocation.gate().await?)? {
+            environment.ensure(&|_| {}).await?;
+            return allocation.clear(&allocation.gate().await?).await;
         }
+        cleared
     }
 
     async fn capacity(&self) -> Result<Capacity> {

@@ -15,15 +15,19 @@ import socket
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 # A socket's whole path must fit in 104 bytes, of which Jupyter's file name takes 50.
 LONGEST_SOCKET_PARENT = 24
-CAN_HOST_THE_AGENT = (
-    "import sys; from importlib.util import find_spec\n"
-    "sys.exit(not (sys.version_info >= (3, 9) and find_spec('ipykernel') and find_spec('psutil')))"
-)
+# It imports them, as packages that are there may be half installed or built for another Python.
+CAN_HOST_THE_AGENT = """
+import sys
+sys.path = [entry for entry in sys.path if entry]  # A kernel starts without the user's folder too.
+import ipykernel.kernelapp, psutil
+sys.exit(sys.version_info < (3, 9) or ipykernel.version_info < (6,))
+"""
 
 
 def keep_descriptors_from_kernels() -> None:
@@ -92,10 +96,13 @@ def activate(python: Path) -> None:
         os.environ["COLAB_MCP_SERVER_PYTHON"] = sys.executable
 
 
-def serve(listener: socket.socket, token: str, python: Path) -> None:
+def load_jupyter() -> None:
     # jsonschema spends a second building this optional grammar, which we never use.
     sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
+    importlib.import_module("jupyter_server.serverapp")
 
+
+def serve(listener: socket.socket, token: str, python: Path) -> None:
     from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
     from jupyter_server.serverapp import ServerApp
     from traitlets.config import Config
@@ -179,7 +186,10 @@ def main() -> None:
     listener = listen(given.bind, given.port_file)
     os.environ["JUPYTER_RUNTIME_DIR"] = given.sockets or make_socket_folder()
     folders = [os.environ["COLAB_MCP_ROOT"], *filter(None, [given.project])]
-    python = project_python(folders) or Path(sys.executable)
+    with ThreadPoolExecutor() as meanwhile:
+        found = meanwhile.submit(project_python, folders)
+        load_jupyter()
+    python = found.result() or Path(sys.executable)
     activate(python)
     serve(listener, token, python)
 

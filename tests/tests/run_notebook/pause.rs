@@ -113,6 +113,36 @@ fn a_local_session_resumes_among_its_files() {
 }
 
 #[test]
+fn nothing_runs_twice_when_a_resume_dies_waiting_for_its_notebook() {
+    let mut session = Session::start(World::local());
+    write(&session.world, "n.ipynb", [code(AT_GATE)]);
+    session
+        .client
+        .call("colab_pause_notebook", json!({"session": "s", "notebook_path": "n.ipynb"}));
+    let mut resume = json!({
+        "session": "s", "execute_notebook": true, "request_id": "morning", "label": "second day",
+        "timeout": 100,
+    });
+    let _unanswered = session.client.start("colab_resume_notebook", resume.clone());
+    session.wait_at_gate();
+    process::signal(session.client.worker_pid(), process::SIGKILL);
+    session.client = session.world.client();
+    let client = &session.client;
+    assert_eq!(paused(client), json!([]));
+
+    session.open_gate();
+    let first = client.call("colab_resume_notebook", resume.clone())["execution"].take();
+    assert_has(&first, json!({"status": "succeeded", "label": "second day"}));
+    client.call("colab_stop", json!({}));
+    let again = client.call("colab_resume_notebook", resume.clone());
+    assert_eq!(again["execution"]["run_id"], first["run_id"]);
+    resume["request_id"] = Value::Null;
+    assert_eq!(client.fail("colab_resume_notebook", resume).code, "notebook_not_paused");
+    assert_eq!(client.fail("colab_execute", json!({"code": "1"})).code, "session_not_found");
+    assert_eq!(session.read("arrived"), "x");
+}
+
+#[test]
 fn a_slurm_session_resumes_with_its_options() {
     let Some(world) = World::slurm() else { return };
     let client = world.client();
@@ -137,9 +167,12 @@ fn a_borrowed_server_outlives_a_pause_and_is_joined_again_with_its_token() {
     let start = json!({"session": "s", "url": server.url, "token": TOKEN, "timeout": 100});
     client.call("colab_start", start.clone());
     write(&world, "n.ipynb", [code("print('again')")]);
-    let reply =
-        client.call("colab_pause_notebook", json!({"session": "s", "notebook_path": "n.ipynb"}));
-    assert_has(&reply, json!({"state": "paused", "runtime_released": false}));
+    // The repeat finds a session that has forgotten its token.
+    for _ in 0..2 {
+        let pause = json!({"session": "s", "notebook_path": "n.ipynb"});
+        let reply = client.call("colab_pause_notebook", pause);
+        assert_has(&reply, json!({"state": "paused", "runtime_released": false}));
+    }
 
     // Its name has been taken meanwhile.
     let resume = json!({"session": "s", "execute_notebook": true, "timeout": 100});

@@ -261,3 +261,20 @@ fn what_came_home_is_saved_when_the_runtime_is_lost() {
     assert_has(&status, json!({"status": "lost", "outputs_saved": true, "output_complete": false}));
     assert_eq!(shown(world, "n.ipynb"), ["a\n", "stale"]);
 }
+
+#[test]
+fn an_older_run_keeps_the_widgets_of_a_newer_one() {
+    let session = Session::start(World::local());
+    let (world, client) = (&session.world, &session.client);
+    let label = |text: &str| format!("import ipywidgets; ipywidgets.Label('{text}')");
+    write(world, "n.ipynb", [code(&label("older")), gated("a")]);
+    let older = begin(&session, "n.ipynb", json!({"session": "s"}));
+    client.call("colab_start", json!({"session": "t", "timeout": 100}));
+    let edit = json!({"op": "insert", "cell_type": "code", "source": label("newer")});
+    client.call("colab_notebook_edit", json!({"path": "n.ipynb", "edits": [edit]}));
+    run(&session, "n.ipynb", json!({"session": "t", "cells": [-1]}));
+    session.open_gate();
+    assert_eq!(session.finished(&older)["outputs_saved"], true);
+    let widgets = load(world, "n.ipynb")["metadata"]["widgets"].to_string();
+    assert!(widgets.contains("older") && widgets.contains("newer"), "{widgets}");
+}

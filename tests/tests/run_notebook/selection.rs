@@ -143,8 +143,17 @@ fn parameters_arrive_exactly_and_are_written_only_into_a_copy() {
     assert_eq!(shown(world, "t.ipynb"), ["", "True [secret]\nZeroDivisionError"]);
     assert!(!load(world, "t.ipynb").to_string().contains("S3cr3t"));
     write(world, "s.ipynb", [code("print(key)")]);
-    run(&session, "s.ipynb", json!({"parameters": {"key": SECRET}}));
+    let reply = run(&session, "s.ipynb", json!({"parameters": {"key": SECRET}}));
     assert_eq!(shown(world, "s.ipynb"), ["[secret]\n"]);
+    let with_source = json!({"run_id": reply["run_id"], "include_source": true});
+    let kept = session.client.call("colab_run_output", with_source).to_string();
+    assert!(kept.contains("# Parameters") && !kept.contains("S3cr3t"), "{kept}");
+
+    // A blank cell still marks the place, and a secret may be a key.
+    write(world, "s.ipynb", [code("key = 0"), tagged("parameters", ""), code("print(key)")]);
+    run(&session, "s.ipynb", json!({"parameters": {"key": {SECRET: 1}}, "output": "t.ipynb"}));
+    assert_eq!(shown(world, "t.ipynb"), ["", "", "", "{'[secret]': 1}\n"]);
+    assert!(!load(world, "t.ipynb").to_string().contains("S3cr3t"));
 }
 
 #[test]

@@ -16,8 +16,6 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::follower::Follower;
 use crate::{Pace, Submission, Transcript, Watch};
 
-const SOURCE: &str = "source.json";
-
 /// A file's name and content.
 type Attachment = (&'static str, Vec<u8>);
 type Followers = Mutex<HashMap<String, (Arc<Follower>, AbortOnDropHandle<()>)>>;
@@ -30,6 +28,9 @@ pub struct Runs {
 }
 
 impl Runs {
+    /// The file that shows a run's cells. An attachment of this name takes its place.
+    pub const SOURCE: &str = "source.json";
+
     pub fn new(sessions: Arc<Sessions>) -> Self {
         Self { sessions, followers: Arc::default(), sending: Arc::default() }
     }
@@ -45,7 +46,7 @@ impl Runs {
 
     /// The code of each cell, as it was sent.
     pub fn source(&self, run: &Run) -> Vec<String> {
-        let stored = std::fs::read(self.sessions.store.output(run).path(SOURCE));
+        let stored = std::fs::read(self.sessions.store.output(run).path(Self::SOURCE));
         stored.ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
     }
 
@@ -149,10 +150,10 @@ impl Runs {
     }
 
     fn keep_source(&self, run: &Run, cells: &[String]) -> Result<()> {
-        if cells.is_empty() {
+        let path = self.sessions.store.output(run).path(Self::SOURCE);
+        if cells.is_empty() || path.exists() {
             return Ok(());
         }
-        let path = self.sessions.store.output(run).path(SOURCE);
         let cells: Vec<String> = cells.iter().map(|cell| base::secret::scrub(cell)).collect();
         let written = files::open_private(&path)?.write_all(json!(cells).to_string().as_bytes());
         written.map_err(|cause| Error::io("write", &path, cause))

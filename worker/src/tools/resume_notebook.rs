@@ -1,12 +1,14 @@
+use std::path::Path;
+
 use base::{Code, Error, Result};
 use runs::Submission;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use store::notebook::Pause;
-use store::{Phase, Session};
+use store::{Phase, Run, Session};
 
-use super::arguments::Target;
+use super::arguments::{NewRun, Target};
 use super::execute_notebook::{Waits, whole};
 use super::notebook_run::Launch;
 use super::run_status::wait_call;
@@ -20,6 +22,14 @@ use crate::work::notebooks::blank_task;
 /// Start a paused session anew, with its hardware and set-up. A repeat joins.
 #[derive(Deserialize, JsonSchema)]
 pub struct ResumeNotebook {
+    #[serde(flatten)]
+    resume: Resume,
+    #[serde(flatten)]
+    run: NewRun,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Resume {
     /// Its name.
     session: String,
     /// Then run it.
@@ -29,9 +39,6 @@ pub struct ResumeNotebook {
     output_path: Option<String>,
     #[serde(flatten)]
     waits: Waits,
-    /// For the run.
-    #[serde(default)]
-    secrets: Vec<String>,
 }
 
 impl Tool for ResumeNotebook {
@@ -39,11 +46,30 @@ impl Tool for ResumeNotebook {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
+        let Self { resume, run } = self;
+        let request = run.submission(call, blank_task())?;
+        let paused = call.work.paused(&resume.session);
+        let is_its_own = |pause: &Pause| pause.is_over && pause.request_id == request.request_id;
+        match call.work.requested_run(request.request_id.as_deref())? {
+            Some(earlier) if !paused.as_ref().is_ok_and(|(pause, ..)| is_its_own(pause)) => {
+                resume.repeat(call, earlier, request).await
+            }
+            _ => resume.carry_on(call, paused?, request).await,
+        }
+    }
+}
+
+impl Resume {
+    async fn carry_on(
+        &self,
+        call: &Call,
+        (mut pause, stopped, resumed): (Pause, Session, Option<Session>),
+        mut request: Submission,
+    ) -> Result<Reply> {
         let work = &call.work;
-        let (mut pause, stopped, resumed) = work.paused(&self.session)?;
         call.provider(Some(&stopped.provider))?;
-        let secrets = work.settings.secrets_named(&self.secrets)?;
-        let launch = self.execute_notebook.then(|| self.launch(call, &pause)).transpose()?;
+        let launch = self.execute_notebook.then(|| self.launch(call, &pause.notebook_path));
+        let launch = launch.transpose()?;
         if let (Some(launch), None) = (&launch, &resumed) {
             // Whatever is wrong with the files is found before anything bills.
             launch.plan(call, whole)?;
@@ -77,6 +103,9 @@ impl Tool for ResumeNotebook {
             }
         };
         pause.resumed_as = Some(id.clone());
+        if !pause.is_over {
+            pause.request_id = request.request_id.take().or_else(|| Some(format!("resume:{id}")));
+        }
         work.replace_pause(&pause, Some(&pause))?;
         let Some(session) = call.wait(timeout, step, work.started(&id)).await.transpose()? else {
             return Ok(pending(&pause));
@@ -86,36 +115,56 @@ impl Tool for ResumeNotebook {
         let Some(launch) = launch else {
             return work.replace_pause(&pause, None).map(|()| Reply::new(reply));
         };
-        let request_id = Some(format!("resume:{id}"));
-        let request = Submission { secrets, request_id, ..Submission::new(blank_task()) };
-        let target = Target { session: Some(self.session) };
-        let ran = launch.run(call, &target, request, Value::Null, whole).await;
-        let (run, execution) = ran.map_err(with_session_started)?;
+        request.request_id.clone_from(&pause.request_id);
+        let ran = self.execute(call, launch, request, &mut reply).await;
+        let run = ran.map_err(with_session_started)?;
         // The wish may hold a token, which is of no more use.
         (pause.is_over, pause.wish) = (true, Default::default());
         work.replace_pause(&pause, Some(&pause).filter(|_| !run.complete))?;
+        Ok(Reply::new(reply))
+    }
+
+    /// Joins the run of a resume whose record has gone, and allocates nothing.
+    async fn repeat(&self, call: &Call, earlier: Run, request: Submission) -> Result<Reply> {
+        let Some(notebook) = earlier.notebook.filter(|_| self.execute_notebook) else {
+            let message = "this request_id was used for other work";
+            return Err(Error::new(Code::RequestIdConflict, message).with("run_id", earlier.id));
+        };
+        let path = notebook.source.unwrap_or(notebook.path);
+        let mut reply = resumed_as(&call.work.sessions.get(&earlier.session_id)?, &path);
+        self.execute(call, self.launch(call, &path)?, request, &mut reply).await?;
+        Ok(Reply::new(reply))
+    }
+
+    async fn execute(
+        &self,
+        call: &Call,
+        launch: Launch,
+        request: Submission,
+        reply: &mut Value,
+    ) -> Result<Run> {
+        let target = Target { session: Some(self.session.clone()) };
+        let (run, execution) = launch.run(call, &target, request, Value::Null, whole).await?;
         let next = match run.complete {
             true => format!("colab_run_status run_id={} shows its outputs.", run.id),
             false => wait_call(call, &run, 0),
         };
-        add(&mut reply, json!({"status": (!run.complete).then_some("running"), "next": next}));
+        add(reply, json!({"status": (!run.complete).then_some("running"), "next": next}));
         reply["execution"] = execution;
-        Ok(Reply::new(reply))
+        Ok(run)
     }
-}
 
-impl ResumeNotebook {
-    fn launch(&self, call: &Call, pause: &Pause) -> Result<Launch> {
-        let beside = pause.notebook_path.with_extension("resumed.ipynb");
+    fn launch(&self, call: &Call, notebook: &Path) -> Result<Launch> {
+        let beside = notebook.with_extension("resumed.ipynb");
         let output = self.output_path.as_deref().map_or(beside.to_string_lossy(), Into::into);
-        self.waits.launch(call, &pause.notebook_path.to_string_lossy(), &output)
+        self.waits.launch(call, &notebook.to_string_lossy(), &output)
     }
 }
 
 fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartRequest> {
     // A start with an address would point a namesake at that server, and not refuse.
     let is_taken = call.tracked(Some(&pause.name)).is_ok_and(|namesake| namesake.reported);
-    if is_taken && pause.wish.options.jupyter.is_some() {
+    if is_taken && pause.wish.options.has_address() {
         return Err(Error::new(Code::SessionExists, format!("session `{}` exists", pause.name)));
     }
     Ok(StartRequest {
@@ -131,6 +180,16 @@ fn with_session_started(error: Error) -> Error {
     error.with_hint(hint)
 }
 
+fn resumed_as(session: &Session, notebook: &Path) -> Value {
+    json!({
+        "session": view::session::full(session),
+        "notebook_path": notebook,
+        "state": "resumed",
+        "fresh_runtime": true,
+        "replayed": {"packages": session.wish.packages, "setup": session.wish.setup},
+    })
+}
+
 fn resumed_view(call: &Call, pause: &Pause, stopped: &Session, session: &Session) -> Result<Value> {
     let traits = stopped.traits();
     let keeps_files = (traits.keeps_root || traits.borrowed) && stopped.root == session.root;
@@ -142,15 +201,9 @@ fn resumed_view(call: &Call, pause: &Pause, stopped: &Session, session: &Session
     let hardware = |session: &Session| session.runtime.as_ref().map(|it| it.hardware.to_string());
     let changed = hardware(stopped).zip(hardware(session)).filter(|(was, is)| was != is);
     let ended = ended_runs(call, &pause.open_runs)?;
-    let mut view = json!({
-        "session": view::session::full(session),
-        "notebook_path": pause.notebook_path,
-        "state": "resumed",
-        "fresh_runtime": true,
-        "replayed": {"packages": session.wish.packages, "setup": session.wish.setup},
-        "lost": lost,
-    });
+    let mut view = resumed_as(session, &pause.notebook_path);
     let more = json!({
+        "lost": lost,
         "ended_runs": (!ended.is_empty()).then_some(ended),
         "warning": changed.map(|(was, is)| format!("It was paused on {was}, and is now on {is}.")),
     });

@@ -57,6 +57,9 @@ pub struct Pause {
     pub open_runs: Vec<String>,
     /// The session that a resume has begun.
     pub resumed_as: Option<String>,
+    /// The `request_id` under which that resume runs the notebook.
+    #[serde(default)]
+    pub request_id: Option<String>,
     /// The resume has succeeded, and this is kept only so that a repeat joins its run.
     pub is_over: bool,
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use base::{Code, Error, Result};
 use store::notebook::Pause;
-use store::{Durability, Phase, Session, Wish};
+use store::{Durability, Phase, Run, Session, Wish};
 
 use crate::work::Work;
 
@@ -20,11 +20,13 @@ impl Work {
                 wish: same_again(session),
                 open_runs: open.collect(),
                 resumed_as: None,
+                request_id: None,
                 is_over: false,
             };
             if let Some(last) = tables.get::<Pause>(&pause.name)? {
                 if last.session_id == session.id && session.phase > Phase::Ready {
-                    pause.open_runs.clone_from(&last.open_runs);
+                    // A session that has ended no longer knows its runs or its token.
+                    pause = Pause { notebook_path: pause.notebook_path, ..last.clone() };
                 }
                 tables.delete(&last)?;
             }
@@ -35,11 +37,19 @@ impl Work {
     /// Each with the session that it stopped. One whose stop was held is not among them.
     pub fn pauses(&self) -> Result<Vec<(Pause, Session)>> {
         let mut pauses = Vec::new();
-        for pause in self.sessions.store.read(|tables| tables.pauses())? {
+        for mut pause in self.sessions.store.read(|tables| tables.pauses())? {
+            // The call that began the run may not have lived to say so.
+            let run = self.requested_run(pause.request_id.as_deref())?;
+            pause.is_over |= run.is_some_and(|run| Some(run.session_id) == pause.resumed_as);
             let stopped = self.sessions.get(&pause.session_id)?;
             pauses.extend((stopped.phase > Phase::Ready).then_some((pause, stopped)));
         }
         Ok(pauses)
+    }
+
+    pub fn requested_run(&self, request_id: Option<&str>) -> Result<Option<Run>> {
+        let Some(id) = request_id else { return Ok(None) };
+        self.sessions.store.read(|tables| tables.run_by_request(id))
     }
 
     /// The pause of this name, the session that it stopped, and any that a resume has alive.

@@ -4,9 +4,9 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use base::roots::Roots;
-use base::{Code, Error, Result, files};
+use base::{Code, Error, Result, files, secret};
 use notebook::{CellType, Document, source_hash};
-use runs::{Pace, Submission, Task, Watch};
+use runs::{Pace, Runs, Submission, Task, Watch};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use store::Session;
@@ -77,13 +77,20 @@ impl Plan {
             let indexes = steps.iter().filter_map(|step| step.index);
             indexes.for_each(|index| document.set_outputs(index, Vec::new(), None));
         }
-        steps.retain(|step| !step.code.trim().is_empty());
         let warning = unused(&document, parameters);
         let marks = mark(&mut document, &mut steps, parameters, is_copy);
 
         let snapshot = Snapshot { marks, is_whole: matches!(selection, Selection::Whole), roots };
         let mut attachments = vec![(SNAPSHOT, json!(snapshot).to_string().into_bytes())];
         attachments.extend(is_copy.then(|| (BLANK_COPY, document.to_bytes())));
+        if !parameters.is_empty() {
+            let shown = |step: &Step| match step.index {
+                Some(_) => secret::scrub(&step.code),
+                None => masked_source(parameters),
+            };
+            let cells: Vec<_> = steps.iter().map(shown).collect();
+            attachments.push((Runs::SOURCE, json!(cells).to_string().into_bytes()));
+        }
         let (source, output) = (source.to_owned(), output.to_owned());
         let plan = Self { source, output, steps, stop_on_error, attachments, warning };
         Submission::new(plan.task("")).check_size().map(|()| plan)
@@ -162,7 +169,7 @@ fn select(document: &Document, selection: &Selection) -> Vec<Step> {
     code.map(step).collect()
 }
 
-/// Puts any parameters among the steps, and into a copy; then marks each step's cell.
+/// Puts any parameters among the steps and into a copy, drops blank steps, and marks the rest.
 ///
 /// The source itself never gains them, or they would silently be the next run's defaults.
 fn mark(
@@ -171,7 +178,9 @@ fn mark(
     parameters: &Parameters,
     is_copy: bool,
 ) -> Vec<Mark> {
+    let is_blank = |step: &Step| step.code.trim().is_empty();
     if parameters.is_empty() {
+        steps.retain(|step| !is_blank(step));
         let cells = CodeCells::of(document);
         return steps.iter().filter_map(|step| step.index).map(|it| cells.mark(it)).collect();
     }
@@ -181,11 +190,10 @@ fn mark(
     let place = steps.iter().rposition(is_overridden).map_or(0, |last| last + 1);
     let code = parameters::source(parameters);
     steps.insert(place, Step { index: None, code, may_raise: false });
-    steps.retain(|step| step.index.is_none() || step.index != stale);
+    // Only now, as a blank cell may mark the place.
+    steps.retain(|step| step.index.is_none() || (step.index != stale && !is_blank(step)));
 
-    let mut shown = parameters.clone();
-    shown.values_mut().for_each(mask);
-    let shown = parameters::source(&shown);
+    let shown = masked_source(parameters);
     let at = stale.or(defaults.map(|index| index + 1)).unwrap_or(0);
     if is_copy {
         if stale.is_some() {
@@ -204,6 +212,13 @@ fn mark(
         None => Mark { id: INJECTED.to_owned(), source_hash: source_hash(&shown), twin: None },
     });
     marks.collect()
+}
+
+/// Masks the values first, since a secret is not recognised once it is escaped.
+fn masked_source(parameters: &Parameters) -> String {
+    let mut shown = parameters.clone();
+    shown.values_mut().for_each(mask);
+    parameters::source(&shown)
 }
 
 /// A parameter that no cell names is most likely misspelt.

@@ -233,7 +233,7 @@ fn merge(
         let owns_all = snapshot.is_whole
             && saved.cells == snapshot.marks.len()
             && saved.mismatched.is_empty()
-            && saved.superseded.is_empty();
+            && claimed.is_empty();
         let earlier = document.metadata("widgets").filter(|_| !owns_all);
         document.set_metadata("widgets", &with_earlier(widgets, earlier));
     }
@@ -262,6 +262,10 @@ pub fn mask(value: &mut Value) {
         Value::String(text) => *text = secret::scrub(text),
         Value::Array(items) => items.iter_mut().for_each(mask),
         Value::Object(fields) => {
+            if fields.keys().any(|key| secret::scrub(key) != *key) {
+                let named = std::mem::take(fields).into_iter();
+                *fields = named.map(|(key, field)| (secret::scrub(&key), field)).collect();
+            }
             fields.iter_mut().filter(|(key, _)| !is_encoded(key)).for_each(|(_, it)| mask(it));
         }
         _ => {}

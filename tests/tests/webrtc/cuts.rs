@@ -77,6 +77,40 @@ fn the_runtimes_process_does_not_outlive_a_killed_server_and_its_own_death_is_re
     });
 }
 
+/// Anyone on the network can send to an open port.
+#[test]
+fn stray_datagrams_do_not_disturb_a_transfer() {
+    with_pair(|pair| {
+        let (call, content) = begin(&pair, "pull", "file", json!({}));
+        // This thread is on the home network, where only the worker has a UDP socket.
+        let sockets = fs::read_to_string("/proc/thread-self/net/udp").unwrap();
+        let port = sockets.lines().nth(1).unwrap().split([' ', ':']).filter(|it| !it.is_empty());
+        let port = u16::from_str_radix(port.collect::<Vec<_>>()[2], 16).unwrap();
+        let stranger = std::net::UdpSocket::bind((net::HOME, 0)).unwrap();
+        let starts: [&[u8]; 7] = [
+            &[],
+            // STUN, with an attribute and without.
+            &[0, 1, 0, 8, 0x21, 0x12, 0xa4, 0x42],
+            &[1, 1, 0, 0, 0x21, 0x12, 0xa4, 0x42],
+            // DTLS: a fatal alert in the clear, a handshake, and data.
+            &[21, 0xfe, 0xfd, 0, 0, 0, 0, 0, 0, 1, 0, 0, 2, 2, 40],
+            &[22, 0xfe, 0xfd, 0, 0, 0, 0, 0, 0, 1, 1, 0, 15],
+            &[23, 0xfe, 0xfd, 0, 1, 0, 0, 0, 1, 0, 0, 0, 15],
+            // RTP.
+            &[0x80],
+        ];
+        for (start, filler) in starts.iter().flat_map(|start| [(start, 0), (start, 0xff)]) {
+            let whole = [start, &[filler; 3000][..]].concat();
+            for length in (0..40).chain([1200, 3000]) {
+                stranger.send_to(&whole[..length], (net::HOME, port)).unwrap();
+            }
+        }
+        pair.net.throttle(false);
+        assert_eq!(call.wait().json()["data_transport"], "webrtc");
+        assert!(pair.arrived("pull", "file") == Some(content));
+    });
+}
+
 /// aioice waits half a second for each, which a full queue on a slow link outlasts.
 #[test]
 fn a_transfer_goes_on_while_the_answers_to_consent_checks_are_late() {

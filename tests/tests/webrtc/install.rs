@@ -19,7 +19,13 @@ fn aiortc_is_installed_once_into_a_private_folder_and_only_with_the_pinned_hashe
             fs::copy(&wheel, wheels.join(wheel.file_name().unwrap())).unwrap();
         }
         fs::create_dir(pair.vm.folder.join("home/.pip")).unwrap();
-        let settings = format!("[install]\nfind-links = {}\ncompile = no\n", wheels.display());
+        // Images for GPUs often hold their own packages to fixed versions in this way.
+        let held = pair.vm.folder.join("constraints.txt");
+        fs::write(&held, "cffi==1.0.0").unwrap();
+        let (links, held) = (wheels.display(), held.display());
+        let settings = format!(
+            "[install]\nfind-links = {links}\ncompile = no\nuser = yes\nconstraint = {held}\n"
+        );
         fs::write(pair.vm.folder.join("home/.pip/pip.conf"), settings).unwrap();
         let wheel = named(&wheels, "aiortc-").remove(0);
         let honest = fs::read(&wheel).unwrap();

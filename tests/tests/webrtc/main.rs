@@ -5,6 +5,9 @@ mod direct;
 mod install;
 mod net;
 mod paths;
+#[allow(dead_code, reason = "only its Jupyter server is needed here")]
+#[path = "../providers/servers.rs"]
+mod servers;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -12,7 +15,9 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use colab_mcp_tests::process::Process;
-use colab_mcp_tests::{Client, ToolError, Value, Vm, World, binaries, checkout, json, skip};
+use colab_mcp_tests::{
+    Client, ToolError, Value, Vm, World, binaries, checkout, json, python, skip,
+};
 
 use crate::net::Net;
 
@@ -35,8 +40,8 @@ struct Pair<'a> {
     vm: Vm,
 }
 
-/// Runs a test on the home network, with a runtime that has no aiortc.
-fn with_bare_pair(test: impl FnOnce(Pair) + Send) {
+/// Runs a test on the home network.
+fn with_net(test: impl FnOnce(&Net) + Send) {
     let check = Command::new(checkout().join("scripts/setup-cluster")).arg("--check").status();
     if !check.unwrap().success() {
         return skip("coturn or its like is missing; run `scripts/setup-cluster`");
@@ -46,13 +51,18 @@ fn with_bare_pair(test: impl FnOnce(Pair) + Send) {
         Err(cause) => return skip(&format!("network namespaces need root: {cause}")),
     };
     // These may need the network that the test is about to leave.
-    let _ = (binaries(), &*AIORTC);
-    net.home.network.run(|| {
+    let _ = (binaries(), &*AIORTC, python("current"));
+    net.home.network.run(|| test(&net));
+}
+
+/// The same, with a runtime that has no aiortc.
+fn with_bare_pair(test: impl FnOnce(Pair) + Send) {
+    with_net(|net| {
         let world = World::colab();
         world.set("COLAB_MCP_WAIT_SECONDS", "110").set(SERVERS, "[]");
         let client = world.client();
         client.call("colab_start", json!({"session": "s"}));
-        let pair = Pair { net: &net, vm: world.standin().vm(), world, client };
+        let pair = Pair { net, vm: world.standin().vm(), world, client };
         let hook = format!("{}\nimport peer_hook\n", checkout().join("tests/peer").display());
         fs::write(pair.site().join("peer.pth"), hook).unwrap();
         pair.order(json!({}));

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::net::{HOME, PASSWORD, SERVER, USER};
+use crate::servers::{self, Jupyter, TOKEN};
 
 fn relay(scheme: &str, query: &str, password: &str) -> Value {
     json!([{"urls": format!("{scheme}:{SERVER}{query}"), "username": USER, "credential": password}])
@@ -59,6 +60,48 @@ fn with_the_direct_path_blocked_a_relay_carries_it_over_udp_tcp_or_tls() {
         pair.net.runtime.sh(no_udp);
         pair.set(SERVERS, relay("turn", "?transport=tcp", PASSWORD));
         both_ways(&pair, "theirs", "relay");
+
+        // A usual list, of which neither the first nor the last works there.
+        let list = [("turn", ""), ("turn", "?transport=tcp"), ("turn", ":9?transport=tcp")];
+        let list = list.map(|(scheme, query)| relay(scheme, query, PASSWORD)[0].take());
+        pair.set(SERVERS, json!(list));
+        assert_eq!(pair.carry("push", "listed", 1000)["webrtc"]["path"], "relay");
+    });
+}
+
+#[test]
+fn a_server_named_only_in_an_argument_gets_no_credential_and_our_own_relay_is_enough() {
+    with_net(|net| {
+        let world = servers::world();
+        net.start_turn(&world);
+        net.forward(false);
+        net.runtime.sh("nft 'table ip watch { chain leaving {
+            type filter hook output priority 0; udp dport 3478 counter; }; }'");
+        let orders = json!({"namespace": net.runtime.path()});
+        world.write(world.home().join("peer.json"), orders.to_string());
+        world.write(world.home().join("sitecustomize.py"), "import peer_hook");
+        let folders = [world.home(), checkout().join("tests/peer"), AIORTC.join("library")];
+        world.set("PYTHONPATH", std::env::join_paths(folders).unwrap());
+        world
+            .set("COLAB_MCP_WAIT_SECONDS", "110")
+            .set(SERVERS, relay("turn", "", PASSWORD).to_string());
+        let server = Jupyter::start(&world, &[]);
+
+        for (name, comparison) in [("stranger", "-eq"), ("vouched", "-gt")] {
+            if name == "vouched" {
+                world.set("COLAB_MCP_JUPYTER_URL", &server.url);
+            }
+            let client = world.client();
+            let start = json!({"session": name, "url": server.url, "token": TOKEN, "timeout": 100});
+            client.call("colab_start", start);
+            world.write(format!("p/{name}"), name);
+            let reply = client.call(SYNC, arguments("push", json!({"session": name})));
+            assert_eq!(reply["webrtc"]["path"], "relay", "{reply}");
+            // How many packets the runtime has sent to the relay's own port.
+            let sent = "$(nft list ruleset | grep -o 'packets [0-9]*' | cut -d' ' -f2)";
+            net.runtime.sh(&format!("test {sent} {comparison} 0"));
+            client.call("colab_stop", json!({"session": name, "force": true}));
+        }
     });
 }
 

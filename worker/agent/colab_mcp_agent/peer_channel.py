@@ -16,6 +16,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, Callable
 
+from . import peer_relays
 from .disk import Json
 
 HEADER = struct.Struct(">I?")
@@ -51,8 +52,7 @@ class Channel:
 
     async def accept(self, asked: Json) -> list[str]:
         """Answers each offer. Only a certificate with the offer's fingerprint is accepted."""
-        # aiortc cannot read an IPv6 address in a URL.
-        urls = [url for url in asked["servers"] if "[" not in url]
+        urls = await peer_relays.usable(asked["servers"], asked["secrets"])
         servers = [self._aiortc.RTCIceServer(url, *asked["secrets"].get(url, ())) for url in urls]
         # A burst must not overflow the socket while Python is busy. The system may grant less.
         turn: Any = importlib.import_module("aioice.turn")

@@ -15,6 +15,14 @@ from .refusal import RefusalError
 INSTALL_SECONDS = 300.0
 # Wheels only, as building from source would fetch tools that no hash covers.
 FLAGS = ["--quiet", "--require-hashes", "--no-deps", "--only-binary", ":all:"]
+# The user's index is ours too, but not the rules for their own environment.
+SETTINGS = {
+    "PIP_USER": "0",
+    "PIP_REQUIRE_VIRTUALENV": "0",
+    "PIP_CONSTRAINT": os.devnull,
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+}
+UNSET = (*processes.KERNEL_ONLY, "UV_CONSTRAINT", "UV_OVERRIDE")
 
 _installing = threading.Lock()
 
@@ -34,13 +42,12 @@ def library(allocation: Allocation, pins: bytes) -> str:
 def _install(stage: str, pins: bytes) -> None:
     with open(os.path.join(stage, "pins.txt"), "wb") as file:
         file.write(pins)
-    inherited = {name: it for name, it in os.environ.items() if name not in processes.KERNEL_ONLY}
+    inherited = {name: it for name, it in os.environ.items() if name not in UNSET}
     try:
         done = subprocess.run(
             [*processes.installer(), *FLAGS, "--target", "library", "-r", "pins.txt"],
             cwd=stage,
-            # pip refuses `--target` beside a configured `--user`.
-            env={**inherited, "PIP_USER": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"},
+            env={**inherited, **SETTINGS},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=INSTALL_SECONDS,

@@ -120,7 +120,8 @@ mod tests {
     fn a_message_with_no_end_and_a_gap_that_is_never_filled_are_refused() {
         for skipped in [0, 1] {
             let mut joiner = Joiner::default();
-            let mut sent = segments(&[vec![0; MOST_HELD_BYTES + 1]]).into_iter().skip(skipped);
+            let mut sent =
+                segments(&[vec![0; MOST_HELD_BYTES + SEGMENT_BYTES]]).into_iter().skip(skipped);
             assert!(sent.any(|segment| joiner.add(segment).is_err()));
         }
     }

@@ -25,7 +25,7 @@ async def usable(urls: list[str], secrets: Json) -> list[str]:
 
 async def _first_to_grant(relays: list[str], secrets: Json) -> list[str]:
     tries = [
-        asyncio.ensure_future(_try(url, *secrets[url], STAGGER_SECONDS * place / len(relays)))
+        asyncio.ensure_future(_try(STAGGER_SECONDS * place / len(relays), url, *secrets[url]))
         for place, url in enumerate(relays)
     ]
     try:
@@ -40,7 +40,7 @@ async def _first_to_grant(relays: list[str], secrets: Json) -> list[str]:
     return []
 
 
-async def _try(url: str, username: str, password: str, delay: float) -> str | None:
+async def _try(delay: float, url: str, username: str, password: str) -> str | None:
     """Takes an allocation and gives it back. The URL has its port and its transport."""
     await asyncio.sleep(delay)
     turn: Any = importlib.import_module("aioice.turn")

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import psutil
-
 from standin import janitor
 
 from ..client import Server, check

@@ -9,7 +9,7 @@ fn a_person_submits_follows_and_cancels() {
     world.unset("COLAB_MCP_PROVIDERS");
     world.write(
         "project/run.sh",
-        "echo \"$GREETING\"; echo so far > curve.csv; [ \"$1\" = --quick ] || sleep 600",
+        "echo \"$GREETING\"; echo so far > curve.csv; [ \"$1\" = --quick ] || exec sleep 600",
     );
     let options =
         "job submit --provider local --source project --artifact curve.csv --env GREETING=a=b";

@@ -86,12 +86,10 @@ impl Work {
             }
             self.prune_if_due();
             // With no duty, nothing polls.
-            let subscribe = || self.sessions.store.changes(Store::ANY);
+            let subscribe = || self.sessions.store.changes(Store::DUTIES);
             changes = (!tasks.is_empty()).then(|| changes.unwrap_or_else(subscribe));
             let news = async {
                 let Some(changes) = &mut changes else { return self.news.notified().await };
-                // A busy store is not read again for each write.
-                tokio::time::sleep(TICK / 4).await;
                 loop {
                     if role == Role::Server {
                         self.ensure_detached(DETACH_AFTER);
@@ -99,6 +97,7 @@ impl Work {
                     if tokio::time::timeout(TICK, changes.next()).await.is_ok() {
                         return;
                     }
+                    self.prune_if_due();
                 }
             };
             tokio::select! {

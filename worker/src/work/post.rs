@@ -18,8 +18,10 @@ use super::{Role, Work};
 /// A newcomer has most often come to take over, so at first it looks at the locks this often.
 const EAGER: Duration = Duration::from_millis(100);
 const EAGER_FOR: Duration = Duration::from_secs(5);
+/// After that, how soon the duty of a process that died is taken over.
+const BEAT_MILLISECONDS: i64 = 2000;
 /// How long an unfit process stands back, so that a fit one can step in.
-const STAND_BACK: Duration = Duration::from_millis(1500);
+const STAND_BACK: Duration = Duration::from_millis(2500);
 
 /// A duty, and what a process needs to be fit for it.
 pub(super) struct Post<'a> {
@@ -124,8 +126,9 @@ async fn seek<T>(mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         if let Some(found) = look()? {
             return Ok(found);
         }
-        let to_the_second =
-            Duration::from_millis(1000 - time::now().as_millisecond().rem_euclid(1000) as u64);
-        sleep(if began.elapsed() < EAGER_FOR { EAGER } else { to_the_second }).await;
+        let to_the_beat =
+            BEAT_MILLISECONDS - time::now().as_millisecond().rem_euclid(BEAT_MILLISECONDS);
+        let is_eager = began.elapsed() < EAGER_FOR;
+        sleep(if is_eager { EAGER } else { Duration::from_millis(to_the_beat as u64) }).await;
     }
 }

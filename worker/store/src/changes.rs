@@ -20,13 +20,15 @@ const TICK: Duration = Duration::from_millis(200);
 /// A burst of our own writes is looked at once.
 const GATHER: Duration = Duration::from_millis(20);
 
-/// Each live row, under the key that it wakes. A job has no session of its own.
+/// Each live row: the key that it wakes, its record, and its id if it is a duty.
+/// A job has no session of its own.
 const LIVE: &str = "
-    SELECT id, record FROM sessions WHERE tracked
-    UNION ALL SELECT record ->> 'session_id', record FROM intents
-    UNION ALL SELECT iif(session_id = '', id, session_id), record FROM runs WHERE NOT complete
-    UNION ALL SELECT session_id, record FROM runs WHERE record ->> '$.exports.open'
-    UNION ALL SELECT session_id, record FROM runs WHERE record ->> '$.notebook.unsaved'";
+    SELECT id, record, id FROM sessions WHERE tracked
+    UNION ALL SELECT record ->> 'session_id', record, id FROM intents
+    UNION ALL SELECT iif(session_id = '', id, session_id), record, iif(session_id = '', id, NULL)
+        FROM runs WHERE NOT complete
+    UNION ALL SELECT session_id, record, NULL FROM runs WHERE record ->> '$.exports.open'
+    UNION ALL SELECT session_id, record, id FROM runs WHERE record ->> '$.notebook.unsaved'";
 
 pub(crate) struct Poller {
     path: PathBuf,
@@ -117,14 +119,20 @@ impl Poller {
 
 fn hash_rows(connection: &Connection) -> rusqlite::Result<HashMap<String, u64>> {
     let mut hashes = HashMap::<String, u64>::new();
+    let mut add = |key: &str, content: &[u8]| {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(content);
+        let hash = hashes.entry(key.to_owned()).or_default();
+        *hash = hash.wrapping_add(hasher.finish());
+        hasher.finish()
+    };
     let mut statement = connection.prepare_cached(LIVE)?;
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
-        let mut hasher = DefaultHasher::new();
-        hasher.write(row.get_ref(1)?.as_bytes()?);
-        for key in [row.get(0)?, Store::ANY.to_owned()] {
-            let hash = hashes.entry(key).or_default();
-            *hash = hash.wrapping_add(hasher.finish());
+        let hash = add(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_bytes()?);
+        add(Store::ANY, &hash.to_le_bytes());
+        if let Some(id) = row.get_ref(2)?.as_bytes_or_null()? {
+            add(Store::DUTIES, id);
         }
     }
     Ok(hashes)

@@ -33,6 +33,8 @@ pub struct Store {
 impl Store {
     /// The key of a subscription to every live record.
     pub const ANY: &str = "*";
+    /// Of one to which sessions, intents, jobs and unsaved notebooks there are.
+    pub const DUTIES: &str = "duties";
 
     pub fn new(state_dir: &Path) -> Self {
         let path = state_dir.join("store.sqlite3");

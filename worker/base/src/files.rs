@@ -39,12 +39,15 @@ pub fn remove(path: &Path) -> Result<()> {
 /// Opens a file to read and write, keeping its content. If it is new, it and
 /// any missing parents are private.
 pub fn open_private(path: &Path) -> Result<File> {
-    create_private_dir(parent(path))?;
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).truncate(false);
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.open(path).map_err(|cause| Error::io("open", path, cause))
+    // Locks are polled, so the usual case is kept to one call.
+    options.open(path).or_else(|_| {
+        create_private_dir(parent(path))?;
+        options.open(path).map_err(|cause| Error::io("open", path, cause))
+    })
 }
 
 /// Replaces a private file in one step.

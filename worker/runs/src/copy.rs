@@ -23,6 +23,8 @@ const CHUNKS_AHEAD: usize = 4;
 const CHUNKS_IN_A_ROUND: usize = 64;
 /// A quiet run's `observed_at` is stored no more often than this.
 const OBSERVED_EVERY: Duration = Duration::from_secs(5);
+/// And this often while it prints nothing and nobody asks, as each write wakes every process.
+const SILENCE_OBSERVED_EVERY: Duration = Duration::from_secs(60);
 const LONG_ENOUGH_TO_CATCH_MILLISECONDS: i64 = 1000;
 
 #[derive(Debug, Serialize)]
@@ -116,7 +118,9 @@ impl Follower {
             self.sessions.check_not_revoked(&known.session_id).await?;
         }
         let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
-        let is_stale = known.observed_at.is_none_or(|at| time::since(at) > OBSERVED_EVERY);
+        let is_silent = poll.wait >= POLL_SECONDS && reply.content.is_empty();
+        let every = if is_silent { SILENCE_OBSERVED_EVERY } else { OBSERVED_EVERY };
+        let is_stale = known.observed_at.is_none_or(|at| time::since(at) > every);
         // Nobody is woken yet, or they would see this output with the state before it.
         self.progress.send_if_modified(|progress| {
             progress.error = None;

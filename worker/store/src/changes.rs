@@ -16,7 +16,7 @@ use tokio::sync::{Notify, watch};
 use crate::Store;
 
 /// How long a change by another process may go unnoticed.
-const TICK: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(400);
 /// A burst of our own writes is looked at once.
 const GATHER: Duration = Duration::from_millis(20);
 

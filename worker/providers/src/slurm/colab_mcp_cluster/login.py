@@ -57,6 +57,10 @@ class Operations:
             listener.listen(1)
             caller.tell(listening=listener.getsockname()[1])
             caller.pause(LISTEN_SECONDS, listener.fileno())
+            # One that is not accepted is reset, which sshd may report as a refusal.
+            listener.setblocking(False)
+            with suppress(OSError):
+                listener.accept()[0].close()
 
     def op_partitions(self) -> str:
         return slurm.ask("sinfo", "--noheader", "--exact", "--format=%P|%a|%l|%D|%c|%m|%G")

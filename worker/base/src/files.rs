@@ -10,6 +10,9 @@ use tempfile::NamedTempFile;
 
 use crate::{Error, Result, os};
 
+/// Our copying leaves this much free, or a twentieth of a disk if that is less.
+const LARGEST_RESERVE: u64 = 256_000_000;
+
 /// Creates a folder and its parents, closed to other users.
 pub fn create_private_folder(path: &Path) -> Result<()> {
     protocol::os::create_private_folder(path).map_err(|cause| Error::io("create", path, cause))
@@ -152,7 +155,29 @@ pub fn flush_all(files: impl Iterator<Item = std::io::Result<File>>) -> std::io:
 
 /// The space for files at a path that need not exist yet.
 pub fn free_bytes(path: &Path) -> Option<u64> {
-    os::free_bytes(path.ancestors().find(|folder| folder.is_dir())?)
+    Some(disk_space(path)?.free)
+}
+
+/// How many bytes we may copy to a path: the free space, less a reserve that is left for our own
+/// records and for other programs. `None` if the file system does not say.
+pub fn room_to_copy(path: &Path) -> Option<u64> {
+    let space = disk_space(path)?;
+    Some(space.free.saturating_sub(LARGEST_RESERVE.min(space.total / 20)))
+}
+
+/// Fails as a full disk would, if copying so many bytes to a path would use the reserve.
+pub fn check_room(path: &Path, bytes: u64) -> Result<()> {
+    match room_to_copy(path) {
+        Some(room) if room < bytes => {
+            let why = format!("its disk is nearly full: {bytes} bytes are needed, and {room} fit");
+            Err(Error::io("write", path, std::io::Error::new(ErrorKind::StorageFull, why)))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn disk_space(path: &Path) -> Option<os::DiskSpace> {
+    os::disk_space(absolute(path).ancestors().find(|folder| folder.is_dir())?)
 }
 
 /// Fails now if [`write_whole`] would fail later, when the content has been paid for.

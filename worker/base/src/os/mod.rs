@@ -5,3 +5,9 @@
 mod system;
 
 pub(crate) use self::system::*;
+
+/// In bytes, as far as this user may use them.
+pub(crate) struct DiskSpace {
+    pub free: u64,
+    pub total: u64,
+}

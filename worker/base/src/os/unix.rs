@@ -9,6 +9,8 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use super::DiskSpace;
+
 pub fn detach(command: &mut Command) {
     // SAFETY: setsid is async-signal-safe, and the closure touches nothing else.
     unsafe {
@@ -71,7 +73,7 @@ pub fn usual_permissions() -> Option<Permissions> {
     Some(Permissions::from_mode(0o666))
 }
 
-pub fn free_bytes(folder: &Path) -> Option<u64> {
+pub fn disk_space(folder: &Path) -> Option<DiskSpace> {
     let name = CString::new(folder.as_os_str().as_encoded_bytes()).ok()?;
     // SAFETY: `statvfs` is plain data, and both pointers are valid for the call.
     let found = unsafe {
@@ -80,5 +82,6 @@ pub fn free_bytes(folder: &Path) -> Option<u64> {
     };
     // Some network file systems report no size at all.
     let found = found.filter(|found| found.f_blocks > 0)?;
-    u64::try_from(u128::from(found.f_bavail) * u128::from(found.f_frsize)).ok()
+    let bytes = |blocks| u64::try_from(u128::from(blocks) * u128::from(found.f_frsize)).ok();
+    Some(DiskSpace { free: bytes(found.f_bavail)?, total: bytes(found.f_blocks)? })
 }

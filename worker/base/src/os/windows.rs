@@ -18,6 +18,8 @@ use windows_sys::Win32::System::Threading::{
     CREATE_BREAKAWAY_FROM_JOB, CREATE_NEW_PROCESS_GROUP, CREATE_NO_WINDOW,
 };
 
+use super::DiskSpace;
+
 /// A client may hold us in a job object that ends with it. Asking to leave one that forbids it
 /// would keep the child from starting at all.
 pub fn detach(command: &mut Command) {
@@ -60,11 +62,11 @@ pub fn usual_permissions() -> Option<Permissions> {
     None
 }
 
-pub fn free_bytes(folder: &Path) -> Option<u64> {
+pub fn disk_space(folder: &Path) -> Option<DiskSpace> {
     // A share's name must end in a backslash.
     let name: Vec<u16> = folder.join("").as_os_str().encode_wide().chain([0]).collect();
-    let mut free = 0;
-    // SAFETY: the name ends in NUL, and the two figures that we do not want may be null.
-    (unsafe { GetDiskFreeSpaceExW(name.as_ptr(), &mut free, null_mut(), null_mut()) } != 0)
-        .then_some(free)
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: the name ends in NUL, and the figure that we do not want may be null.
+    (unsafe { GetDiskFreeSpaceExW(name.as_ptr(), &mut free, &mut total, null_mut()) } != 0)
+        .then_some(DiskSpace { free, total })
 }

@@ -87,8 +87,9 @@ fn local_roots_and_the_runtimes_root_hold_for_every_tool() {
             "local_path_not_allowed"
         );
     }
-    let pushed = pair.sync("push", json!({"local_folder": "~"}));
-    assert!(reasons(&pushed["left_out"]).contains(&".ssh: local_roots".to_owned()));
+    write(&home, ".hidden/notes", "private");
+    let pushed = pair.sync("push", json!({"local_folder": "~", "include": ["notes"]}));
+    assert!(reasons(&pushed["left_out"]).contains(&".hidden: local_roots".to_owned()));
     let pulled = pair.sync("pull", json!({"local_folder": "~"}));
     assert_eq!(reasons(&pulled["left_out"]), [".bashrc: local_roots"]);
     assert!(names(&pair.remote) == [".bashrc", "notes"] && !home.join(".bashrc").exists());

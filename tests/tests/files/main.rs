@@ -6,6 +6,7 @@ mod cuts;
 mod exports;
 mod guards;
 mod history;
+mod private;
 mod sync;
 
 use std::collections::BTreeMap;

@@ -140,7 +140,7 @@ fn a_file_is_whole_or_absent_and_a_change_on_the_other_side_is_never_overwritten
 #[test]
 fn the_reply_says_what_was_skipped_and_by_which_rule() {
     let pair = Pair::new();
-    let fixed = ["id.key", "a/.git/config", "a/b/venv/x", "a/.env.local", "a/__pycache__/m.pyc"];
+    let fixed = ["a/.git/config", "a/b/venv/x", "a/.env.local", "a/__pycache__/m.pyc"];
     for direction in ["push", "pull"] {
         empty(&pair);
         let (from, to) = pair.ends(direction);
@@ -157,20 +157,20 @@ fn the_reply_says_what_was_skipped_and_by_which_rule() {
             let mut skipped = reply["skipped"].as_array().unwrap().iter();
             skipped.find(|it| it["examples"] == json!([path])).unwrap()["rule"].clone()
         };
-        let rules = ["a/.git/", "id.key", "t.tmp", "data/"].map(rule);
+        let rules = ["a/.git/", "a/.env.local", "t.tmp", "data/"].map(rule);
         assert_eq!(
             rules,
-            ["always: .git", "always: *.key", "exclude: *.tmp", ".gitignore: /data/"]
+            ["always: .git", "always: .env.*", "exclude: *.tmp", ".gitignore: /data/"]
         );
 
-        pair.sync(direction, json!({"gitignore": true, "include": ["data/**", "**/*.key"]}));
-        assert!(to.join("data/big").exists() && !to.join("id.key").exists());
+        pair.sync(direction, json!({"gitignore": true, "include": ["data/**", "**/.env.*"]}));
+        assert!(to.join("data/big").exists() && !to.join("a/.env.local").exists());
         assert_eq!(pair.refuse(direction, json!({"include": ["*.none"]})).code, "empty_selection");
         assert_eq!(pair.refuse(direction, json!({"include": ["../x"]})).code, "invalid_argument");
 
         write(from, "late", "x");
         for (limit, figure) in [("max_files", "has 9 files"), ("max_total_bytes", "has 32 bytes")] {
-            let error = pair.refuse(direction, json!({limit: 2}));
+            let error = pair.refuse(direction, json!({limit: 2, "gitignore": false}));
             assert_eq!(error.code, "transfer_limit_exceeded");
             assert!(error.message.contains(figure) && error.message.contains(limit), "{error:?}");
         }

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 ANY_FOLDERS = "(?:.*/)?"
 STAR = re.escape("[^/]*")
@@ -18,20 +18,38 @@ BETWEEN_STARS = re.compile(f"{STAR}((?:{ONE_CHARACTER})+)(?={STAR})")
 
 
 class Rules:
-    def __init__(self, rules: list[tuple[str, bool]]) -> None:
-        """Each is an expression from the worker's `glob.rs`, and whether it keeps."""
-        self._keeps = [keep for _, keep in rules]
+    def __init__(self, rules: Sequence[tuple[str, bool | None]]) -> None:
+        """Each is an expression from the worker's `glob.rs`, and whether it keeps.
+
+        None enters a folder only to search it for `include_ignored`. If one of the rules after
+        those skips the folder, it also skips whatever else is in it.
+        """
+        self._skips = [keep is False for _, keep in rules]
         groups = (f"g{number}" for number in itertools.count())
-        each = (f"(?P<r{at}>{_tamed(rule, groups)})" for at, (rule, _) in enumerate(rules))
-        self._pattern = re.compile("|".join(each) or "(?!)", re.DOTALL)
+        each = [f"(?P<r{at}>{_tamed(rule, groups)})" for at, (rule, _) in enumerate(rules)]
+        self._pattern = _any_of(each)
+        searches = [at for at, (_, keep) in enumerate(rules) if keep is None]
+        self._inherited_from = searches[-1] + 1 if searches else len(rules)
+        self._inherited = _any_of(each[self._inherited_from :]) if searches else None
 
     def skipping(self, path: str) -> int | None:
-        """The rule that skips this very path. The first that matches decides."""
-        match = self._pattern.fullmatch(path)
-        if not match or not match.lastgroup:
-            return None
-        rule = int(match.lastgroup[1:])
-        return None if self._keeps[rule] else rule
+        """The rule that skips this path. The first that matches decides."""
+        rule = _first_match(self._pattern, path)
+        if self._inherited and (rule is None or rule >= self._inherited_from):
+            for slash in re.finditer("/", path):
+                above = _first_match(self._inherited, path[: slash.end()])
+                if above is not None and self._skips[above]:
+                    return above
+        return rule if rule is not None and self._skips[rule] else None
+
+
+def _any_of(expressions: list[str]) -> re.Pattern[str]:
+    return re.compile("|".join(expressions) or "(?!)", re.DOTALL)
+
+
+def _first_match(pattern: re.Pattern[str], path: str) -> int | None:
+    match = pattern.fullmatch(path)
+    return int(match.lastgroup[1:]) if match and match.lastgroup else None
 
 
 def _tamed(rule: str, groups: Iterator[str]) -> str:

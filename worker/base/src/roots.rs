@@ -13,6 +13,9 @@ const FLAGGED: [(&str, &str, &[&str]); 2] = [
     ("windows", "AppData", &["Local/Temp"]),
 ];
 
+/// How the folders in which transfers build their files are named.
+const STAGE_PREFIX: &str = ".colab-mcp-part-";
+
 /// Stored with work that goes on later, so that whichever process does it is
 /// bound as the caller was. Every path in here has its links resolved.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -74,6 +77,51 @@ impl Roots {
     }
 }
 
+/// Whether a folder holds far more than one project.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breadth {
+    Ordinary,
+    Home,
+    AboveHome,
+    FileSystemRoot,
+}
+
+/// Judges where the path really leads, however it is spelled.
+pub fn breadth(folder: &Path) -> Breadth {
+    let folder = resolve(folder);
+    if folder.parent().is_none() {
+        return Breadth::FileSystemRoot;
+    }
+    let Some(home) = std::env::home_dir().filter(|home| home.is_absolute()) else {
+        return Breadth::Ordinary;
+    };
+    let real_home = resolve(&home);
+    if is_same_folder(&folder, &real_home) {
+        return Breadth::Home;
+    }
+    // If the home folder is a link, the folders above either end of it count.
+    if home.ancestors().chain(real_home.ancestors()).any(|above| is_same_folder(&folder, above)) {
+        return Breadth::AboveHome;
+    }
+    // So does one that it is also mounted in, as in macOS's `/System/Volumes/Data`.
+    let tails = real_home.ancestors().filter_map(|above| real_home.strip_prefix(above).ok());
+    for inside in tails.map(|tail| folder.join(tail)) {
+        if is_same_folder(&inside, &real_home) && resolve(&inside).starts_with(&folder) {
+            return Breadth::AboveHome;
+        }
+    }
+    Breadth::Ordinary
+}
+
+fn is_same_folder(a: &Path, b: &Path) -> bool {
+    #[cfg(unix)]
+    if let (Ok(a), Ok(b)) = (a.metadata(), b.metadata()) {
+        use std::os::unix::fs::MetadataExt;
+        return (a.dev(), a.ino()) == (b.dev(), b.ino());
+    }
+    resolve(a) == resolve(b)
+}
+
 /// For a path on either side. Following the links in one takes the square of its length.
 pub fn check_length(bytes: usize) -> Result<()> {
     /// The most that Windows allows, and more than any other system does.
@@ -100,7 +148,10 @@ fn is_hidden_on(os: &str, below: &Path) -> bool {
             && is_inside(below, Path::new(folder))
             && !open.iter().any(|place| below.starts_with(Path::new(folder).join(place)))
     };
-    below.as_os_str().as_encoded_bytes().starts_with(b".") || FLAGGED.iter().any(is_flagged)
+    let starts_with =
+        |start: &str| below.as_os_str().as_encoded_bytes().starts_with(start.as_bytes());
+    // A file on its way to `~/model.pt` is staged beside it, in a hidden folder of our own.
+    (starts_with(".") && !starts_with(STAGE_PREFIX)) || FLAGGED.iter().any(is_flagged)
 }
 
 /// Ignores case, as the file system may.

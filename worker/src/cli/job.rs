@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use store::job::{Cancel, Job, Stage};
 use store::{Run, Status};
 
-use super::person::{MachineArgs, call, drop_unset, for_a_person, for_the_command_line, print};
+use super::person::{
+    MachineArgs, call, drop_unset, for_a_person, for_the_command_line, print, with_flags,
+};
 use super::terminal::Terminal;
 use crate::signal::{INTERRUPTED, Stop};
 use crate::view;
@@ -48,6 +50,12 @@ pub struct Submit {
     /// Do not send the files that match; may be repeated
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
+    /// Also send what .gitignore names
+    #[arg(long = "no-gitignore", action = clap::ArgAction::SetFalse)]
+    gitignore: bool,
+    /// Send the files that match, though .gitignore names them; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    include_ignored: Vec<String>,
     /// What the program resumes from; may be repeated
     #[arg(long = "checkpoint", value_name = "PATH")]
     checkpoints: Vec<String>,
@@ -121,6 +129,9 @@ async fn submit(work: &Arc<Work>, args: &Submit) -> Result<ExitCode> {
     let (id, mut terminal) = (reply["run_id"].as_str().unwrap_or_default(), Terminal::new());
     if let Value::Number(files) = &reply["source"]["files"] {
         terminal.say(&format!("took a snapshot of {files} files"));
+    }
+    if let Some(note) = reply["source"]["skipped_note"].as_str() {
+        terminal.say(&with_flags(note));
     }
     for left_out in reply["source"]["left_out"].as_array().into_iter().flatten() {
         terminal.say(&format!("left out {}: {}", left_out["path"], left_out["reason"]));

@@ -90,6 +90,12 @@ pub fn drop_unset(arguments: &mut Value) {
     }
 }
 
+/// A note on skipped files, with flags in place of a tool's arguments.
+pub fn with_flags(note: &str) -> String {
+    note.replace("`include_ignored`", "--include-ignored")
+        .replace("name it in `secrets`", "pass that to a job with --secret")
+}
+
 /// The error with its log, and with a hint that names subcommands in place of tools.
 pub fn for_the_command_line(error: Error) -> Error {
     let hint = [
@@ -100,7 +106,7 @@ pub fn for_the_command_line(error: Error) -> Error {
         ("force=true", "--force"),
     ]
     .iter()
-    .fold(error.hint().to_owned(), |hint, (tool, command)| hint.replace(tool, command));
+    .fold(with_flags(error.hint()), |hint, (tool, command)| hint.replace(tool, command));
     match error.detail("log_tail").and_then(Value::as_str) {
         Some(tail) => Error::new(error.code(), format!("{}\n{tail}", error.message())),
         None => error,

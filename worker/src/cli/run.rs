@@ -15,7 +15,7 @@ use providers::{Accelerator, Hardware};
 use runs::{Pace, Submission, Task, Watch};
 use runtime::DEFAULT_KERNEL;
 use store::{Run, Session, Status, Wish};
-use sync::Digests;
+use sync::{Digests, Filter};
 
 use self::files::{bring_home, take_along};
 use self::input::{Input, Program};
@@ -44,12 +44,26 @@ pub struct Args {
     /// Take the file's folder along, less what .gitignore names
     #[arg(long)]
     with_folder: bool,
+    /// Also take along what .gitignore names
+    #[arg(long, requires = "with_folder")]
+    no_gitignore: bool,
+    /// Take along the files that match, though .gitignore names them; may be repeated
+    #[arg(long, value_name = "GLOB", requires = "with_folder")]
+    include_ignored: Vec<String>,
     /// Bring home only new files that match; may be repeated [default: all]
     #[arg(long, value_name = "GLOB")]
     results: Vec<String>,
     /// Arguments for the script
     #[arg(last = true)]
     arguments: Vec<String>,
+}
+
+impl Args {
+    /// What `--with-folder` takes along.
+    fn folder_filter(&self) -> Filter {
+        let include_ignored = self.include_ignored.clone();
+        Filter { gitignore: !self.no_gitignore, include_ignored, ..Filter::outgoing() }
+    }
 }
 
 pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
@@ -108,6 +122,11 @@ fn request(args: &Args, work: &Work) -> Result<StartRequest> {
         args.gpu.as_deref().map_or(Ok(default.accelerator), Accelerator::requested)?;
     // On this machine the code simply runs in its own folder, among its files.
     let folder = absolute(&args.file).parent().map(Path::to_owned);
+    if let Some(folder) = folder.as_ref().filter(|_| args.with_folder && !chosen.shares_disk()) {
+        // The push would refuse these too, but only once a runtime is being paid for.
+        args.folder_filter().check()?;
+        args.folder_filter().check_source(folder)?;
+    }
     let name = format!("run-{}", &base::random_id()[..6]);
     let wish = Wish {
         hardware: vec![Hardware { accelerator, high_memory: false }],
@@ -145,7 +164,7 @@ async fn execute(
     if let Some(folder) = file.parent().filter(|_| args.with_folder && session.wish.root.is_none())
     {
         files = tokio::select! {
-            files = take_along(work, &session, folder, terminal) => files?,
+            files = take_along(work, &session, folder, args.folder_filter(), terminal) => files?,
             () = stop.insisted() => return Ok(INTERRUPTED.into()),
         };
     }

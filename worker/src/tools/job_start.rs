@@ -40,6 +40,13 @@ pub struct JobStart {
     #[serde(default)]
     #[schemars(length(max = 100))]
     exclude: Vec<String>,
+    /// Leave out what .gitignore names.
+    #[schemars(extend("default" = true))]
+    gitignore: bool,
+    /// Globs to send as well, though .gitignore names them.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    include_ignored: Vec<String>,
     /// Variables to set.
     #[serde(default)]
     environment: BTreeMap<String, String>,
@@ -114,9 +121,10 @@ impl JobStart {
     fn request(self, call: &Call) -> Result<JobRequest> {
         check_argv("argv", &self.argv)?;
         check_environment(&self.environment)?;
-        if self.source.is_none() && !(self.include.is_empty() && self.exclude.is_empty()) {
+        let patterns = [&self.include, &self.exclude, &self.include_ignored];
+        if self.source.is_none() && patterns.iter().any(|globs| !globs.is_empty()) {
             return Err(Error::invalid(
-                "`include` and `exclude` select from `source`, which is not given",
+                "`include`, `exclude` and `include_ignored` select from `source`, which is not given",
             ));
         }
         let (provider_name, provider) = call.provider(self.machine.provider.as_deref())?;
@@ -130,6 +138,8 @@ impl JobStart {
             source: self.source,
             include: self.include,
             exclude: self.exclude,
+            no_gitignore: !self.gitignore,
+            include_ignored: self.include_ignored,
             checkpoints: self.checkpoints,
             artifacts: self.artifacts,
             output_dir: self.output_dir,
@@ -154,5 +164,6 @@ fn described(snapshot: &Snapshot) -> Value {
     });
     add(&mut view, more);
     shrink(&mut view, Room::Wire(1500));
+    add(&mut view, json!({"skipped_note": sync::skipped_note(&snapshot.skipped)}));
     view
 }

@@ -16,7 +16,7 @@ const DEFAULT_FOLDER: &str = "/content/workspace";
 
 /// Push a local folder to the runtime, or pull one home. Only changed blocks move, and each file
 /// is replaced whole. A file changed on both sides is left, and the call ends with sync_conflict.
-/// .git, environments, caches, .env, *.key and *.pem never move. If `pending`, repeat the call.
+/// .git, environments, caches and .env never move; keys and credentials are never pushed. If `pending`, repeat the call.
 #[derive(Deserialize, JsonSchema)]
 pub struct WorkspaceSync {
     /// push is from here to the runtime.
@@ -36,9 +36,12 @@ pub struct WorkspaceSync {
     #[serde(default)]
     #[schemars(length(max = 100))]
     exclude: Vec<String>,
-    /// Obey the source's .gitignore files.
+    /// Leave out what .gitignore names. Default: true for a push, false for a pull.
+    gitignore: Option<bool>,
+    /// Globs to send as well, though .gitignore names them.
     #[serde(default)]
-    gitignore: bool,
+    #[schemars(length(max = 100))]
+    include_ignored: Vec<String>,
     /// Also replace files that changed at the destination.
     #[serde(default)]
     overwrite: bool,
@@ -85,13 +88,17 @@ impl Tool for WorkspaceSync {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let Self { include, exclude, gitignore, overwrite, delete, dry_run, .. } = self;
-        let mut filter = Filter { fixed: true, include, exclude, gitignore, ..Filter::default() };
+        let Self { include, exclude, include_ignored, overwrite, delete, dry_run, .. } = self;
         let limits = self.packing.limits(self.chunk_size, self.max_total_bytes)?;
-        let direction = match self.direction {
-            Direction::Push => sync::Direction::Push,
-            Direction::Pull => sync::Direction::Pull,
+        let (direction, defaults) = match self.direction {
+            Direction::Push => (sync::Direction::Push, Filter::outgoing()),
+            Direction::Pull => (
+                sync::Direction::Pull,
+                Filter { fixed: true, no_env_files: true, ..Filter::default() },
+            ),
         };
+        let gitignore = self.gitignore.unwrap_or(defaults.gitignore);
+        let mut filter = Filter { include, exclude, gitignore, include_ignored, ..defaults };
         let session = call.ready(self.target.name())?;
         let remote = self.remote_folder.as_deref().or(session.wish.workdir.as_deref());
         let (kind, remote) = ((direction, Mode::Sync), remote.unwrap_or(DEFAULT_FOLDER));

@@ -60,6 +60,7 @@ pub fn outcome(
         }
     }
     let more = json!({
+        "skipped_note": sync::skipped_note(&report.skipped),
         "full_lists": is_cut.then(|| keep_lists(request, report).ok()),
         "resumed_bytes": Some(report.progress.resumed_bytes).filter(|bytes| *bytes > 0),
         "webrtc": done.peer.map(|peer| json!({

@@ -148,7 +148,11 @@ fn a_glob_selects_the_same_paths_on_both_sides() {
         let ways = [
             (Filter { include: globs.clone(), ..none() }, vec![]),
             (Filter { exclude: globs.clone(), ..none() }, vec![]),
-            (Filter { places: globs, ..none() }, vec![]),
+            (Filter { places: globs.clone(), ..none() }, vec![]),
+            (
+                Filter { include_ignored: globs, ..none() },
+                vec![(".gitignore".to_owned(), "a/\n!b".to_owned())],
+            ),
             (none(), vec![(".gitignore".to_owned(), glob)]),
         ];
         for (filter, ignore_files) in ways {

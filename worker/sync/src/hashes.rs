@@ -10,19 +10,37 @@ use sha2::{Digest as _, Sha256};
 
 use crate::manifest::{Digest, Version};
 use crate::os::{self, Stamp};
-use crate::record;
+use crate::{credentials, record};
 
 /// A file written this recently may be written again without its times moving.
 const CLOCK_TICK: Duration = Duration::from_secs(2);
 const TRIES: usize = 3;
 const MOST_KEPT: usize = 200_000;
 
-type Key = [u8; 16];
+/// An entry of the cache file is a key, one of these two bytes, and the digest.
+const ORDINARY: u8 = b'o';
+const CREDENTIAL: u8 = b'c';
+
+type Key = [u8; 15];
+
+#[derive(Clone, Copy)]
+struct Entry {
+    digest: Digest,
+    is_credential: bool,
+    /// By this transfer.
+    is_used: bool,
+}
+
+/// What one reading of a file showed.
+pub struct Examined {
+    pub version: Version,
+    /// It holds a private key or an account's credentials.
+    pub is_credential: bool,
+}
 
 pub struct Hashes {
     file: PathBuf,
-    /// With whether this transfer has used the entry.
-    known: HashMap<Key, (Digest, bool)>,
+    known: HashMap<Key, Entry>,
     grown: bool,
     buffer: Vec<u8>,
 }
@@ -31,52 +49,84 @@ impl Hashes {
     pub fn load(file: PathBuf) -> Self {
         let bytes = std::fs::read(&file).unwrap_or_default();
         let entries = bytes.as_chunks::<48>().0.iter().filter_map(|entry| {
-            Some((*entry.first_chunk()?, (Digest(*entry.last_chunk()?), false)))
+            let is_credential = match entry[size_of::<Key>()] {
+                ORDINARY => false,
+                CREDENTIAL => true,
+                _ => return None,
+            };
+            let digest = Digest(*entry.last_chunk()?);
+            Some((*entry.first_chunk()?, Entry { digest, is_credential, is_used: false }))
         });
-        Self { known: entries.collect(), file, grown: false, buffer: vec![0; 256 << 10] }
+        let buffer = vec![0; credentials::EXAMINED_BYTES];
+        Self { known: entries.collect(), file, grown: false, buffer }
     }
 
     /// Best effort: all that a failure costs is hashing again.
     pub fn save(&self) {
         if self.grown {
             let has_room = self.known.len() <= MOST_KEPT;
-            let kept = self.known.iter().filter(|(_, (_, used))| has_room || *used);
             let _ = record::replace(&self.file, |out| {
-                kept.into_iter().try_for_each(|(key, (digest, _))| {
-                    out.write_all(key).and_then(|()| out.write_all(&digest.0))
-                })
+                for (key, entry) in self.known.iter().filter(|(_, it)| has_room || it.is_used) {
+                    out.write_all(key)?;
+                    out.write_all(&[if entry.is_credential { CREDENTIAL } else { ORDINARY }])?;
+                    out.write_all(&entry.digest.0)?;
+                }
+                Ok(())
             });
         }
     }
 
     /// `None` if the file does not hold still for as long as it takes to read.
     pub fn version(&mut self, path: &Path, metadata: &Metadata) -> io::Result<Option<Version>> {
-        let version = |metadata: &Metadata, digest| Version {
-            size: metadata.len(),
-            digest,
-            executable: os::is_executable(metadata),
+        Ok(self.examine(path, metadata)?.map(|examined| examined.version))
+    }
+
+    /// Like [`Self::version`]. The bytes that are hashed are also searched for a key, so the
+    /// verdict is about that very version, and an unchanged file is read for neither.
+    pub fn examine(&mut self, path: &Path, metadata: &Metadata) -> io::Result<Option<Examined>> {
+        let examined = |metadata: &Metadata, entry: Entry| Examined {
+            version: Version {
+                size: metadata.len(),
+                digest: entry.digest,
+                executable: os::is_executable(metadata),
+            },
+            is_credential: entry.is_credential,
         };
-        if let Some((digest, used)) = self.known.get_mut(&key(path, os::stamp(metadata))) {
-            *used = true;
-            return Ok(Some(version(metadata, *digest)));
+        if let Some(entry) = self.known.get_mut(&key(path, os::stamp(metadata))) {
+            entry.is_used = true;
+            return Ok(Some(examined(metadata, *entry)));
         }
         for _ in 0..TRIES {
             let began = UNIX_EPOCH.elapsed().unwrap_or_default();
             let file = os::open_to_read(path)?;
             let before = file.metadata()?;
-            let (stamp, mut hash) = (os::stamp(&before), Sha256::new());
-            let size = feed(&mut hash, (&file).take(stamp.size), &mut self.buffer)?;
+            let stamp = os::stamp(&before);
+            let mut content = (&file).take(stamp.size);
+            let start = read_start(&mut content, &mut self.buffer)?;
+            let is_credential = credentials::is_in(start, stamp.size);
+            let mut hash = Sha256::new_with_prefix(start);
+            let size = start.len() as u64 + feed(&mut hash, content, &mut self.buffer)?;
             if before.is_file() && size == stamp.size && os::stamp(&file.metadata()?) == stamp {
                 let digest = Digest(hash.finalize().into());
+                let entry = Entry { digest, is_credential, is_used: true };
                 if stamp.changed < began.saturating_sub(CLOCK_TICK) {
-                    self.known.insert(key(path, stamp), (digest, true));
+                    self.known.insert(key(path, stamp), entry);
                     self.grown = true;
                 }
-                return Ok(Some(version(&before, digest)));
+                return Ok(Some(examined(&before, entry)));
             }
         }
         Ok(None)
     }
+}
+
+/// Reads until the buffer is full or the source ends.
+pub fn read_start(mut source: impl Read, buffer: &mut [u8]) -> io::Result<&[u8]> {
+    let mut length = 0;
+    while let count @ 1.. = source.read(&mut buffer[length..])? {
+        length += count;
+    }
+    Ok(&buffer[..length])
 }
 
 /// Hashes all that `source` has, and returns how much that was.
@@ -90,11 +140,12 @@ pub fn feed(hash: &mut Sha256, mut source: impl Read, buffer: &mut [u8]) -> io::
 }
 
 fn key(path: &Path, Stamp { inode, size, modified, changed }: Stamp) -> Key {
-    let mut hash = Sha256::new_with_prefix(path.as_os_str().as_encoded_bytes());
+    let mut hash = Sha256::new_with_prefix(credentials::CONTENT_RULES_VERSION);
+    hash.update(path.as_os_str().as_encoded_bytes());
     for number in [inode.into(), size.into(), modified.as_nanos(), changed.as_nanos()] {
         hash.update(u128::to_le_bytes(number));
     }
     let mut key = Key::default();
-    key.copy_from_slice(&hash.finalize()[..16]);
+    key.copy_from_slice(&hash.finalize()[..size_of::<Key>()]);
     key
 }

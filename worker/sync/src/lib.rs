@@ -4,6 +4,7 @@
 //! nothing that a runtime says. It reaches one only through a [`Transport`],
 //! and knows nothing of sessions, the store or tools.
 
+mod credentials;
 mod delta;
 mod engine;
 mod frames;
@@ -11,6 +12,7 @@ mod frames;
 mod fuzzing;
 mod glob;
 mod hashes;
+mod ignore_files;
 pub mod local;
 mod manifest;
 mod names;
@@ -27,6 +29,7 @@ mod request;
 mod round;
 mod scan;
 mod selection;
+mod skipped;
 mod stage;
 mod transport;
 
@@ -37,4 +40,5 @@ pub use os::return_memory;
 pub use report::{Meter, Moved, Progress, Report, Stale};
 pub use request::{Compression, Direction, Limits, Mode, Request, is_stage};
 pub use selection::Filter;
+pub use skipped::skipped_note;
 pub use transport::{Answer, Message, Transport};

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use base::roots::Roots;
 use base::{Code, Error, Result, files};
 
-use crate::hashes::Hashes;
+use crate::hashes::{Hashes, read_start};
 use crate::manifest::{Digest, Digests, File, Found, Reason, Skipped, Version};
 use crate::plan::Send;
 use crate::publish::Destination;
 use crate::request::Limits;
 use crate::selection::{Filter, Selection};
+use crate::skipped::with_note;
 use crate::stage::write_error;
-use crate::{os, scan};
+use crate::{credentials, ignore_files, os, scan};
 
 const TRIES: usize = 3;
 
@@ -27,31 +28,51 @@ pub struct Snapshot {
 
 /// Copies a selection into a new folder. No file is taken while it changes.
 pub fn snapshot(source: &Path, filter: &Filter, roots: &Roots, into: &Path) -> Result<Snapshot> {
-    let selection = Selection::new(filter, Vec::new())?;
-    let walk = scan::walk(source, &selection, roots, &Limits::default())?;
-    let skipped: Vec<_> = walk.skipped.into_values().collect();
-    if walk.files.is_empty() {
+    filter.check_source(source)?;
+    let selection = ignore_files::selection(source, filter, roots)?;
+    let mut walk = scan::walk(source, &selection, roots, &Limits::default())?;
+    let (mut copied, mut bytes) = (Vec::new(), 0);
+    let mut buffer = vec![0; credentials::EXAMINED_BYTES];
+    for (path, _) in std::mem::take(&mut walk.files) {
+        let to = into.join(&path);
+        let size = copy_unchanging(&source.join(&path), &to)?;
+        // The copy is examined, since the original may have changed by now.
+        let start = os::open_to_read(&to).and_then(|copy| read_start(copy, &mut buffer));
+        let start = start.map_err(|cause| Error::io("read", &to, cause))?;
+        if filter.outgoing && credentials::is_in(start, size) {
+            files::remove(&to)?;
+            walk.withhold(credentials::BY_CONTENT, source, path);
+        } else {
+            copied.push(path);
+            bytes += size;
+        }
+    }
+    let skipped = walk.skipped.into_list();
+    if copied.is_empty() {
         let message = format!("{} has no file to send", source.display());
-        return Err(Error::new(Code::EmptySelection, message).with("skipped", skipped));
+        let error = Error::new(Code::EmptySelection, message).with("skipped", &skipped);
+        return Err(with_note(error, &skipped));
     }
-    let mut bytes = 0;
-    for (path, _) in &walk.files {
-        let (from, to) = (source.join(path), into.join(path));
-        make_parent(&to)?;
-        let copy = || {
-            let before = os::stamp(&from.symlink_metadata()?);
-            // An earlier try's copy may be read-only.
-            let _ = fs::remove_file(&to);
-            let size = fs::copy(&from, &to)?;
-            Ok::<_, io::Error>((os::stamp(&from.symlink_metadata()?) == before).then_some(size))
-        };
-        let copied = (0..TRIES).find_map(|_| copy().transpose()).ok_or_else(|| {
-            Error::new(Code::TransferIncomplete, format!("{} keeps changing", from.display()))
-        });
-        bytes += copied?.map_err(|cause| Error::io("copy", &from, cause))?;
+    flush(into, copied.iter())?;
+    Ok(Snapshot { files: copied.len(), bytes, skipped, left: walk.left })
+}
+
+/// Returns the file's size.
+fn copy_unchanging(from: &Path, to: &Path) -> Result<u64> {
+    make_parent(to)?;
+    let copy = || {
+        let before = os::stamp(&from.symlink_metadata()?);
+        // An earlier try's copy may be read-only.
+        let _ = fs::remove_file(to);
+        let size = fs::copy(from, to)?;
+        Ok::<_, io::Error>((os::stamp(&from.symlink_metadata()?) == before).then_some(size))
+    };
+    for _ in 0..TRIES {
+        if let Some(size) = copy().map_err(|cause| Error::io("copy", from, cause))? {
+            return Ok(size);
+        }
     }
-    flush(into, walk.files.iter().map(|(path, _)| path))?;
-    Ok(Snapshot { files: walk.files.len(), bytes, skipped, left: walk.left })
+    Err(Error::new(Code::TransferIncomplete, format!("{} keeps changing", from.display())))
 }
 
 /// Gives `to` each file of the set that it lacks, for a transfer to use as its base.

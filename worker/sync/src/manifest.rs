@@ -132,11 +132,28 @@ impl Reason {
 }
 
 /// What one rule kept out. A folder counts once, and ends with `/`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Skipped<Rule = String> {
     pub rule: Rule,
     pub count: u64,
     pub examples: Vec<String>,
+    /// The size of it all. Only what is ignored, or a credential, in a local source is measured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    /// There were too many files to measure them all.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bytes_is_lower_bound: bool,
+    #[serde(skip)]
+    pub kind: SkipKind,
+}
+
+/// The kinds of rule that a caller needs different advice about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SkipKind {
+    Credential,
+    Ignored,
+    #[default]
+    Other,
 }
 
 /// A source, as one scan saw it.

@@ -17,8 +17,9 @@ use crate::plan::{self, Plan};
 use crate::remote::{Published, pages};
 use crate::report::Report;
 use crate::round::{self, Round, Tally};
-use crate::selection::Selection;
-use crate::{os, scan, stage};
+use crate::selection::folders_of;
+use crate::skipped::with_note;
+use crate::{ignore_files, os, scan, stage};
 
 /// Path, size, hash, the hash of what it may replace, and the run bit.
 type Description<'a> = (&'a str, u64, Digest, Option<Digest>, Option<bool>);
@@ -33,20 +34,22 @@ struct Head<'a> {
 
 pub async fn push(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     let (request, root) = (round.request, &round.request.local);
+    request.filter.check_source(root)?;
     let bases = round.bases();
     if bases.is_empty() && !request.dry_run {
         round.remote.transport.prepare();
     }
-    let (selection, source) = block_in_place(|| {
-        let mut selection = Selection::new(&request.filter, Vec::new())?;
-        if request.filter.reads_ignore_files() {
-            let ignore_files = scan::ignore_files(root, &selection, &request.roots)?;
-            selection = Selection::new(&request.filter, ignore_files)?;
-        }
-        let source = scan::scan(root, &selection, &request.roots, &request.limits, hashes)?;
-        Ok::<_, Error>((selection, source))
+    let (selection, (source, withheld)) = block_in_place(|| {
+        let selection = ignore_files::selection(root, &request.filter, &request.roots)?;
+        let scanned = scan::scan(root, &selection, &request.roots, &request.limits, hashes)?;
+        Ok::<_, Error>((selection, scanned))
     })?;
-    let paths = round.paths(&source, &selection, &bases)?;
+    let paths = round.paths(&source, &selection, &bases);
+    let mut paths = paths.map_err(|error| with_note(error, &source.skipped))?;
+    if !withheld.is_empty() {
+        // A credential that stays behind has not been deleted.
+        paths.retain(|path| !folders_of(path).chain([*path]).any(|it| withheld.contains(it)));
+    }
     let destination = round.remote.look(&paths).await?;
     let sides = round.sides(&source, &paths, &destination.found, &bases);
     let plan = plan::plan(&sides);

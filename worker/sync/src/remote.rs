@@ -228,6 +228,7 @@ pub fn checked(listing: Listing, selection: &Selection, limits: &Limits) -> Resu
         rule: selection.name(it.rule),
         count: it.count,
         examples: it.examples,
+        ..Skipped::default()
     };
     let manifest = Manifest { files, skipped: skipped.into_iter().map(named).collect(), left };
     limits.check("", manifest.files.len(), manifest.total_bytes())?;

@@ -1,6 +1,6 @@
 //! Lists a local source, and looks at the places in a local destination.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::fs::{self, DirEntry};
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -8,12 +8,13 @@ use std::path::Path;
 use base::roots::Roots;
 use base::{Code, Error, Result};
 
+use crate::credentials;
 use crate::hashes::Hashes;
-use crate::manifest::{File, Found, Manifest, Reason, Skipped, ancestors};
+use crate::manifest::{File, Found, Manifest, Reason, SkipKind, ancestors};
 use crate::request::Limits;
-use crate::selection::{MOST_RULE_BYTES, Selection};
+use crate::selection::Selection;
+use crate::skipped::SkipCounter;
 
-const EXAMPLES: usize = 5;
 /// Counting goes on past a limit, for the error's figure, but not for ever.
 const MOST_COUNTED: usize = 200_000;
 
@@ -21,67 +22,48 @@ const MOST_COUNTED: usize = 200_000;
 pub struct Walk {
     /// By path and size.
     pub files: Vec<(String, u64)>,
-    pub skipped: BTreeMap<usize, Skipped>,
+    pub skipped: SkipCounter,
+    /// The credentials among the skipped. A folder ends with `/`.
+    pub withheld: HashSet<String>,
     pub left: Vec<(String, Reason)>,
 }
 
-/// Limits are checked before anything is hashed.
+/// Also returns [`Walk::withheld`]. Limits are checked before anything is hashed.
 pub fn scan(
     root: &Path,
     selection: &Selection,
     roots: &Roots,
     limits: &Limits,
     hashes: &mut Hashes,
-) -> Result<Manifest> {
-    let Walk { files: mut listed, skipped, mut left } = walk(root, selection, roots, limits)?;
+) -> Result<(Manifest, HashSet<String>)> {
+    let mut walk = walk(root, selection, roots, limits)?;
+    let mut listed = std::mem::take(&mut walk.files);
     listed.sort();
     let mut files = Vec::with_capacity(listed.len());
     for (path, _) in listed {
         let real = root.join(&path);
-        match real.symlink_metadata().and_then(|metadata| hashes.version(&real, &metadata)) {
-            Ok(Some(version)) => files.push(File { path, version, savings: 0.0 }),
-            Err(cause) if cause.kind() != ErrorKind::NotFound => {
-                left.push((path, Reason::Unreadable));
+        match real.symlink_metadata().and_then(|metadata| hashes.examine(&real, &metadata)) {
+            Ok(Some(found)) if found.is_credential && selection.outgoing => {
+                walk.withhold(credentials::BY_CONTENT, root, path);
             }
-            _ => left.push((path, Reason::Changing)),
+            Ok(Some(found)) => files.push(File { path, version: found.version, savings: 0.0 }),
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                walk.left.push((path, Reason::Unreadable));
+            }
+            _ => walk.left.push((path, Reason::Changing)),
         }
     }
-    Ok(Manifest { files, skipped: skipped.into_values().collect(), left })
-}
-
-/// Each `.gitignore`, with its text.
-pub fn ignore_files(
-    root: &Path,
-    within: &Selection,
-    roots: &Roots,
-) -> Result<Vec<(String, String)>> {
-    let wanted = |path: &str| path.ends_with('/') || path.rsplit('/').next() == Some(".gitignore");
-    let read = |(path, size): (String, u64)| {
-        let real = root.join(&path);
-        if size > MOST_RULE_BYTES as u64 {
-            let message =
-                format!("{} has {size} bytes; the limit is {MOST_RULE_BYTES}", real.display());
-            return Err(Error::invalid(message));
-        }
-        let bytes = fs::read(&real).map_err(|cause| Error::io("read", &real, cause))?;
-        Ok((path, String::from_utf8_lossy(&bytes).into_owned()))
-    };
-    walk_where(root, within, roots, &wanted)?.files.into_iter().map(read).collect()
+    Ok((Manifest { files, skipped: walk.skipped.into_list(), left: walk.left }, walk.withheld))
 }
 
 pub fn walk(root: &Path, selection: &Selection, roots: &Roots, limits: &Limits) -> Result<Walk> {
-    let walk = walk_where(root, selection, roots, &|_| true)?;
+    let walk = walk_all(root, selection, roots)?;
     let at_least = if walk.files.len() >= MOST_COUNTED { "at least " } else { "" };
     limits.check(at_least, walk.files.len(), walk.files.iter().map(|(_, size)| size).sum())?;
     Ok(walk)
 }
 
-fn walk_where(
-    root: &Path,
-    selection: &Selection,
-    roots: &Roots,
-    wanted: &dyn Fn(&str) -> bool,
-) -> Result<Walk> {
+fn walk_all(root: &Path, selection: &Selection, roots: &Roots) -> Result<Walk> {
     if !root.is_dir() {
         let message = format!("{} is not a folder", root.display());
         return Err(Error::new(Code::PathNotFound, message).with("path", root.to_string_lossy()));
@@ -98,11 +80,16 @@ fn walk_where(
             let is_folder = kind.is_some_and(|kind| kind.is_dir());
             let end = if is_folder { "/" } else { "" };
             let path = format!("{folder}{}{end}", name.to_string_lossy());
-            if !wanted(&path) {
+            if selection.outgoing
+                && let Some(name) = credentials::matching_name(&entry.path(), is_folder)
+            {
+                walk.withhold(name, root, path);
                 continue;
             }
             if let Some(rule) = selection.skipping(&path) {
-                walk.skip(selection, rule, path);
+                let is_ignored = selection.is_from_ignore_file(rule);
+                let kind = if is_ignored { SkipKind::Ignored } else { SkipKind::Other };
+                walk.skipped.add(kind, selection.name(rule), root, &path);
                 continue;
             }
             let reason = match kind {
@@ -127,13 +114,9 @@ fn walk_where(
 }
 
 impl Walk {
-    fn skip(&mut self, selection: &Selection, rule: usize, path: String) {
-        let new = || Skipped { rule: selection.name(rule), count: 0, examples: Vec::new() };
-        let skipped = self.skipped.entry(rule).or_insert_with(new);
-        skipped.count += 1;
-        if skipped.examples.len() < EXAMPLES {
-            skipped.examples.push(path);
-        }
+    pub fn withhold(&mut self, rule: &str, root: &Path, path: String) {
+        self.skipped.add(SkipKind::Credential, format!("always: {rule}"), root, &path);
+        self.withheld.insert(path);
     }
 }
 

@@ -3,7 +3,8 @@
 
 use std::path::{MAIN_SEPARATOR, Path};
 
-use base::{Error, Result};
+use base::roots::{self, Breadth};
+use base::{Code, Error, Result};
 use regex::{RegexSet, RegexSetBuilder};
 use serde::{Deserialize, Serialize};
 
@@ -12,20 +13,18 @@ use crate::manifest::ancestors;
 
 const GIT: &str = ".git";
 /// Never synced, at any depth and in any case of letters.
-const FIXED: [&str; 12] = [
+const FIXED: [&str; 9] = [
     GIT,
     ".venv/",
     "venv/",
+    ".env/",
     "node_modules/",
     "__pycache__/",
     ".pytest_cache/",
     ".mypy_cache/",
     ".ruff_cache/",
-    ".env",
-    ".env.*",
-    "*.key",
-    "*.pem",
 ];
+const ENV_FILES: [&str; 2] = [".env", ".env.*"];
 const STAGES: &str = ".colab-mcp-part-*";
 /// As long as a path can be on Linux.
 const LONGEST_PATTERN: usize = 4096;
@@ -37,13 +36,21 @@ const MOST_COMPILED_BYTES: usize = 64 << 20;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Filter {
-    /// Leave out version control, environments, caches and keys.
+    /// Leave out version control, environments and caches.
     pub fixed: bool,
     /// Of those, leave out only `.git`, whose hooks and settings Git would run.
     pub no_git: bool,
+    /// Leave out `.env` files. One that is pulled into a project would be loaded by its tools, or
+    /// would replace the user's own, of which no push has made a copy.
+    pub no_env_files: bool,
+    /// The source is a user's own folder on its way to a runtime: keys and credential files stay
+    /// behind, and the home folder is refused.
+    pub outgoing: bool,
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     pub gitignore: bool,
+    /// Globs to take as well, though a `.gitignore` names them or a folder above them.
+    pub include_ignored: Vec<String>,
     /// Paths or globs from the top; one that names a folder takes all in it.
     /// A bare name with a wildcard matches at any depth.
     pub places: Vec<String>,
@@ -55,16 +62,66 @@ pub struct Filter {
 
 struct Rule {
     regex: String,
-    /// The rule as a reply names it, if it is one that skips.
-    skips: Option<String>,
+    action: Action,
+}
+
+enum Action {
+    Keep,
+    /// With the rule as a reply names it.
+    Skip(String),
+    /// Enter a folder to look for `include_ignored`. If it is ignored, so is all else in it.
+    Search,
 }
 
 pub struct Selection {
+    /// The filter's rules, then those of the `.gitignore` files.
     rules: Vec<Rule>,
-    set: RegexSet,
+    filter_set: RegexSet,
+    ignore_set: RegexSet,
+    /// The path from the top of the repository to the source, which `ignore_set` expects in front.
+    prefix: String,
+    /// The rules that ignore the source itself. The caller has named it, so they do not count.
+    overruled: Vec<usize>,
+    searches_ignored_folders: bool,
+    pub outgoing: bool,
 }
 
 impl Filter {
+    /// The default rules for sending a user's folder to a runtime.
+    pub fn outgoing() -> Self {
+        Self { fixed: true, outgoing: true, gitignore: true, ..Self::default() }
+    }
+
+    /// Refuses to send the home folder whole, or any folder above it. Some clients start a server
+    /// in one of those, where `.` is not the project that the caller takes it for.
+    pub fn check_source(&self, source: &Path) -> Result<()> {
+        if !self.outgoing {
+            return Ok(());
+        }
+        let what = match roots::breadth(source) {
+            Breadth::Ordinary => return Ok(()),
+            Breadth::Home if self.selects_by_name() => return Ok(()),
+            Breadth::Home => "is the home folder",
+            Breadth::AboveHome => "holds the home folder",
+            Breadth::FileSystemRoot => "is the top of the file system",
+        };
+        let message = format!("{} {what}, which is never sent whole", source.display());
+        Err(Error::new(Code::LocalPathNotAllowed, message).with_hint(
+            "Give the absolute path of the project's own folder. If it has none, make one and \
+             move the files into it.",
+        ))
+    }
+
+    /// Whether every pattern starts with a plain name, as `train.py` and `project/**` do.
+    fn selects_by_name(&self) -> bool {
+        let starts_with_a_name = |glob: &String| {
+            let first = glob.split(['/', '\\']).find(|name| !matches!(*name, "" | "."));
+            first.is_some_and(|name| !name.contains(['*', '?', '[']))
+        };
+        !self.include.is_empty()
+            && self.include.iter().chain(&self.include_ignored).all(starts_with_a_name)
+    }
+
     /// Keeps a destination on the source's own disk from being copied into itself.
     pub fn around(mut self, source: &Path, destination: &Path) -> Self {
         let inside = destination.strip_prefix(source).ok().and_then(Path::to_str);
@@ -102,66 +159,162 @@ impl Filter {
 
 impl Selection {
     /// `ignore_files` are the source's `.gitignore` files, by path and text.
-    pub fn new(filter: &Filter, mut ignore_files: Vec<(String, String)>) -> Result<Self> {
-        let mut rules = Vec::new();
-        let applies = |glob: &&&str| filter.fixed || (filter.no_git && **glob == GIT);
-        for glob in FIXED.iter().filter(applies).chain([&STAGES]) {
-            let (name, end) = glob.strip_suffix('/').map_or((*glob, "/?"), |name| (name, "/"));
-            let regex = format!("{ANY_FOLDERS}(?i:{}){end}", translate(name));
-            rules.push(Rule { regex, skips: Some(format!("always: {glob}")) });
-        }
-        for folder in &filter.destinations {
-            let skips = Some("the destination itself".to_owned());
-            rules.push(Rule { regex: literal(folder) + "/", skips });
-        }
-        for glob in &filter.exclude {
-            let (regex, _) = pattern("exclude", glob)?;
-            rules.push(Rule { regex: regex + "/?", skips: Some(format!("exclude: {glob}")) });
-        }
-        for glob in &filter.not_places {
-            let regex = place(glob)?.swap_remove(0);
-            rules.push(Rule { regex, skips: Some(format!("not sent: {glob}")) });
-        }
-        for glob in &filter.places {
-            rules.extend(place(glob)?.into_iter().map(|regex| Rule { regex, skips: None }));
-        }
-        for glob in &filter.include {
-            let (regex, folders) = pattern("include", glob)?;
-            rules.extend([regex, folders].map(|regex| Rule { regex, skips: None }));
-        }
-        if !filter.include.is_empty() || !filter.places.is_empty() {
-            rules.push(Rule { regex: ".*".to_owned(), skips: Some("not in include".to_owned()) });
-        }
+    pub fn new(filter: &Filter, ignore_files: Vec<(String, String)>) -> Result<Self> {
+        Self::in_repository(filter, ignore_files, "")
+    }
+
+    /// For a source that lies at `prefix` in a repository, from whose top the paths of
+    /// `ignore_files` start.
+    pub fn in_repository(
+        filter: &Filter,
+        mut ignore_files: Vec<(String, String)>,
+        prefix: &str,
+    ) -> Result<Self> {
+        let mut rules = filter_rules(filter)?;
+        let filter_set = compile(&rules)?;
         // A deeper file overrides a higher one, and a later line an earlier one.
         ignore_files.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
         for (path, text) in &ignore_files {
             let lines = text.trim_start_matches('\u{feff}').lines().rev();
             let lines = lines.filter(|line| line.len() <= LONGEST_PATTERN);
-            rules.extend(lines.filter_map(|line| ignore_rule(path, line)));
+            rules.extend(lines.filter_map(|line| ignore_rule(path, line, prefix)));
         }
-        Ok(Self { set: compile(&rules)?, rules })
+        let mut selection = Self {
+            ignore_set: compile(&rules[filter_set.len()..])?,
+            filter_set,
+            rules,
+            prefix: prefix.to_owned(),
+            overruled: Vec::new(),
+            searches_ignored_folders: !filter.include_ignored.is_empty(),
+            outgoing: filter.outgoing,
+        };
+        for folder in folders_of(prefix) {
+            while let Some(rule) = selection.ignoring(folder) {
+                selection.overruled.push(rule);
+            }
+        }
+        Ok(selection)
     }
 
-    /// The rule that skips this very path, whatever is above it.
+    /// The rule that skips this path, in a folder that a scan has entered.
     pub fn skipping(&self, path: &str) -> Option<usize> {
-        let first = self.set.is_match(path).then(|| self.set.matches(path))?.into_iter().next();
-        first.filter(|rule| self.rules[*rule].skips.is_some())
+        if self.filter_set.is_match(path) {
+            let first = self.filter_set.matches(path).into_iter().next();
+            return first.filter(|rule| self.skips(*rule));
+        }
+        if self.ignore_set.is_empty() {
+            return None;
+        }
+        let ignoring = |path: &str| self.ignoring(&format!("{}{path}", self.prefix));
+        if self.searches_ignored_folders
+            && let Some(rule) = folders_of(path).find_map(ignoring)
+        {
+            return Some(rule);
+        }
+        ignoring(path)
+    }
+
+    /// The `.gitignore` rule that skips this path, which starts at the top of the repository.
+    fn ignoring(&self, path: &str) -> Option<usize> {
+        if !self.ignore_set.is_match(path) {
+            return None;
+        }
+        let matches = self.ignore_set.matches(path).into_iter();
+        let mut rules = matches.map(|index| self.filter_set.len() + index);
+        rules.find(|rule| !self.overruled.contains(rule)).filter(|rule| self.skips(*rule))
+    }
+
+    fn skips(&self, rule: usize) -> bool {
+        matches!(self.rules[rule].action, Action::Skip(_))
+    }
+
+    pub fn is_from_ignore_file(&self, rule: usize) -> bool {
+        rule >= self.filter_set.len()
     }
 
     /// Whether a scan would come to this file.
     pub fn admits(&self, path: &str) -> bool {
-        let folders = ancestors(path).map(|folder| &path[..=folder.len()]);
-        folders.chain([path]).all(|path| self.skipping(path).is_none())
+        folders_of(path).chain([path]).all(|path| self.skipping(path).is_none())
     }
 
     pub fn name(&self, rule: usize) -> String {
-        self.rules.get(rule).and_then(|rule| rule.skips.clone()).unwrap_or_default()
+        match self.rules.get(rule) {
+            Some(Rule { action: Action::Skip(name), .. }) => name.clone(),
+            _ => String::new(),
+        }
     }
 
-    /// Each rule's expression, and whether it keeps.
-    pub fn for_runtime(&self) -> Vec<(&str, bool)> {
-        self.rules.iter().map(|rule| (rule.regex.as_str(), rule.skips.is_none())).collect()
+    /// Each rule's expression, and whether it keeps. For [`Action::Search`] that is unset.
+    pub fn for_runtime(&self) -> Vec<(&str, Option<bool>)> {
+        let keeps = |action: &Action| match action {
+            Action::Keep => Some(true),
+            Action::Skip(_) => Some(false),
+            Action::Search => None,
+        };
+        self.rules.iter().map(|rule| (rule.regex.as_str(), keeps(&rule.action))).collect()
     }
+}
+
+impl Rule {
+    fn keep(regex: String) -> Self {
+        Self { regex, action: Action::Keep }
+    }
+
+    fn skip(regex: String, name: impl Into<String>) -> Self {
+        Self { regex, action: Action::Skip(name.into()) }
+    }
+}
+
+/// The folders above a path, outermost first, each with its `/`.
+pub fn folders_of(path: &str) -> impl Iterator<Item = &str> {
+    ancestors(path).map(|folder| &path[..=folder.len()])
+}
+
+fn filter_rules(filter: &Filter) -> Result<Vec<Rule>> {
+    let mut always = vec![];
+    if filter.fixed {
+        always.extend(FIXED);
+    } else if filter.no_git {
+        always.push(GIT);
+    }
+    if filter.no_env_files {
+        always.extend(ENV_FILES);
+    }
+    always.push(STAGES);
+
+    let mut rules = Vec::new();
+    for glob in always {
+        let (name, end) = glob.strip_suffix('/').map_or((glob, "/?"), |name| (name, "/"));
+        let regex = format!("{ANY_FOLDERS}(?i:{}){end}", translate(name));
+        rules.push(Rule::skip(regex, format!("always: {glob}")));
+    }
+    for folder in &filter.destinations {
+        rules.push(Rule::skip(literal(folder) + "/", "the destination itself"));
+    }
+    for glob in &filter.exclude {
+        let (regex, _) = pattern("exclude", glob)?;
+        rules.push(Rule::skip(regex + "/?", format!("exclude: {glob}")));
+    }
+    for glob in &filter.not_places {
+        rules.push(Rule::skip(place(glob)?.swap_remove(0), format!("not sent: {glob}")));
+    }
+    for glob in &filter.places {
+        rules.extend(place(glob)?.into_iter().map(Rule::keep));
+    }
+    for glob in &filter.include {
+        let (regex, folders) = pattern("include", glob)?;
+        rules.extend([regex, folders].map(Rule::keep));
+    }
+    for glob in &filter.include_ignored {
+        let (regex, folders) = pattern("include_ignored", glob)?;
+        // A pattern that names a folder takes all in it.
+        rules.push(Rule::keep(regex + "(?:/.*)?"));
+        rules.push(Rule { regex: folders, action: Action::Search });
+    }
+    if !filter.include.is_empty() || !filter.places.is_empty() {
+        rules.push(Rule::skip(".*".to_owned(), "not in include"));
+    }
+    Ok(rules)
 }
 
 fn compile(rules: &[Rule]) -> Result<RegexSet> {
@@ -171,7 +324,7 @@ fn compile(rules: &[Rule]) -> Result<RegexSet> {
             "the patterns and `.gitignore` files make {count} rules; the limit is {limit} MiB \
              when compiled, or about 25000 usual ones"
         ))
-        .with_hint("Give a smaller folder, or a short `include`, which overrides `.gitignore`.")
+        .with_hint("Give a smaller folder, a short `include`, or gitignore=false.")
     };
     if rules.iter().map(|rule| rule.regex.len()).sum::<usize>() > MOST_RULE_BYTES {
         return Err(too_many());
@@ -232,7 +385,7 @@ fn place(given: &str) -> Result<Vec<String>> {
     Ok(std::iter::once(translate(&names.join("/")) + "(?:/.*)?").chain(above).collect())
 }
 
-fn ignore_rule(file: &str, line: &str) -> Option<Rule> {
+fn ignore_rule(file: &str, line: &str, prefix: &str) -> Option<Rule> {
     let trimmed = line.trim_end_matches(' ');
     let line = line.get(..=trimmed.len()).filter(|_| trimmed.ends_with('\\')).unwrap_or(trimmed);
     let (keeps, glob) = line.strip_prefix('!').map_or((false, line), |glob| (true, glob));
@@ -248,8 +401,14 @@ fn ignore_rule(file: &str, line: &str) -> Option<Rule> {
         regex.pop();
         regex.push('+');
     }
-    let skips = (!keeps).then(|| format!("{file}: {line}"));
-    Some(Rule { regex: format!("{folder}{depth}{regex}{end}"), skips })
+    let regex = format!("{folder}{depth}{regex}{end}");
+    if keeps {
+        return Some(Rule::keep(regex));
+    }
+    // A reply names the file as it is reached from the source.
+    let steps_up = prefix.matches('/').count().saturating_sub(file.matches('/').count());
+    let shown = "../".repeat(steps_up) + file.strip_prefix(prefix).unwrap_or(".gitignore");
+    Some(Rule::skip(regex, format!("{shown}: {line}")))
 }
 
 #[cfg(test)]
@@ -269,8 +428,8 @@ mod tests {
 
     #[test]
     fn the_fixed_exclusions_hold_at_any_depth_and_over_include() {
-        let skipped = ["a.key", "x/.git/config", "x/y/venv/a", ".GIT/hooks/a", "x/.env.local"];
-        check(&including("**"), &["venv", "a.keys", ".environment", "x/.gitignore"], &skipped);
+        let skipped = ["x/.git/config", "x/y/venv/a", ".GIT/hooks/a", "x/.env/bin/python"];
+        check(&including("**"), &["venv", "a.key", ".environment", "x/.gitignore"], &skipped);
     }
 
     #[test]
@@ -315,6 +474,29 @@ mod tests {
             &["d.ck", "sp", "sp  ", "bx", "Ay"],
             &["1.ck", "_.ck", "sp ", "]x", "-x", "1y"],
         );
+    }
+
+    #[test]
+    fn include_ignored_reaches_into_an_ignored_folder_and_takes_nothing_else() {
+        let include_ignored = ["data/raw/*.csv", "weights"].map(str::to_owned).into();
+        let filter = Filter { include_ignored, exclude: vec!["b.csv".into()], ..Filter::default() };
+        let text = "data/\nweights/\n*.log\n!keep.log";
+        check(
+            &Selection::new(&filter, vec![(".gitignore".into(), text.into())]).unwrap(),
+            &["a.py", "keep.log", "data/raw/a.csv", "weights/x/a.log"],
+            &["a.log", "data/a.csv", "data/raw/a.bin", "data/raw/b.csv", "data/keep.log"],
+        );
+    }
+
+    #[test]
+    fn rules_from_above_the_source_apply_unless_they_ignore_the_source_itself() {
+        let below = |text: &str| {
+            let files = vec![(".gitignore".to_owned(), text.to_owned())];
+            Selection::in_repository(&Filter::default(), files, "a/b/").unwrap()
+        };
+        check(&below("/top\n/a/b/data/\n*.log"), &["top", "x/data/y"], &["data/y", "x/y.log"]);
+        check(&below("*.log\n*\n/a/"), &["y", "x/y"], &["y.log"]);
+        check(&below("*\n!*/\n!*.py"), &["x/y.py"], &["x/y"]);
     }
 
     #[test]

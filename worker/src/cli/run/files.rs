@@ -9,6 +9,7 @@ use runtime::Lease;
 use store::Session;
 use sync::{Digests, Direction, Filter, Meter, Mode, Report, Request};
 
+use crate::cli::person::with_flags;
 use crate::cli::terminal::Terminal;
 use crate::view;
 use crate::work::Work;
@@ -22,14 +23,17 @@ pub async fn take_along(
     work: &Work,
     session: &Session,
     folder: &Path,
+    filter: Filter,
     terminal: &mut Terminal,
 ) -> Result<Digests> {
-    let filter = Filter { fixed: true, gitignore: true, ..Filter::default() };
     let filter = filter.around(folder, &work.settings.save_dir);
     let request =
         Request { filter, overwrite: true, ..request(work, session, Direction::Push, folder)? };
     let report = transfer(work, session, &request, "sending the folder", terminal).await?;
     terminal.say(&format!("sent {}", summary(&report)));
+    if let Some(note) = sync::skipped_note(&report.skipped) {
+        terminal.say(&with_flags(&note));
+    }
     Ok(report.digests())
 }
 

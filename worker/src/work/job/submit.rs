@@ -28,6 +28,10 @@ pub struct JobRequest {
     pub source: Option<PathBuf>,
     pub include: Vec<String>,
     pub exclude: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_gitignore: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub include_ignored: Vec<String>,
     pub checkpoints: Vec<String>,
     pub artifacts: Vec<String>,
     pub output_dir: Option<PathBuf>,
@@ -211,8 +215,13 @@ impl Work {
         folder: &Folder,
     ) -> Result<Snapshot> {
         let source = request.roots.check(source)?;
-        let (include, exclude) = (request.include.clone(), request.exclude.clone());
-        let mut filter = Filter { fixed: true, include, exclude, ..Filter::default() };
+        let mut filter = Filter {
+            include: request.include.clone(),
+            exclude: request.exclude.clone(),
+            gitignore: !request.no_gitignore,
+            include_ignored: request.include_ignored.clone(),
+            ..Filter::outgoing()
+        };
         // Results are no part of the source, and nor is the snapshot itself.
         for ours in [output_dir, &self.settings.save_dir, &self.settings.state_dir] {
             filter = filter.around(&source, &Roots::anywhere().check(ours)?);

@@ -1,0 +1,104 @@
+//! Counts what the rules keep out of a local source, and says how to send it after all.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use base::Error;
+
+use crate::manifest::{SkipKind, Skipped};
+
+const EXAMPLES: usize = 5;
+/// An ignored data set may have millions of files, and every push would have to look at each.
+const MOST_MEASURED_FOR_A_RULE: usize = 20_000;
+
+#[derive(Default)]
+pub struct SkipCounter {
+    /// By rule, with how many entries have been measured for it.
+    rules: BTreeMap<String, (Skipped, usize)>,
+}
+
+impl SkipCounter {
+    /// `path` is from `root`, and ends with `/` if it is a folder.
+    pub fn add(&mut self, kind: SkipKind, rule: String, root: &Path, path: &str) {
+        let new = |rule: &String| (Skipped { rule: rule.clone(), kind, ..Skipped::default() }, 0);
+        let (skipped, measured) = self.rules.entry(rule).or_insert_with_key(new);
+        skipped.count += 1;
+        if skipped.examples.len() < EXAMPLES {
+            skipped.examples.push(path.to_owned());
+        }
+        if kind != SkipKind::Other {
+            measure(&root.join(path), skipped, measured);
+        }
+    }
+
+    /// A reply may cut the list short, so what a caller is likeliest to miss comes first.
+    pub fn into_list(self) -> Vec<Skipped> {
+        let mut list: Vec<_> = self.rules.into_values().map(|(skipped, _)| skipped).collect();
+        list.sort_by_key(|skipped| (skipped.kind, Reverse(skipped.bytes)));
+        list
+    }
+}
+
+fn measure(path: &Path, skipped: &mut Skipped, measured: &mut usize) {
+    let bytes = skipped.bytes.get_or_insert(0);
+    let mut pending = vec![path.to_owned()];
+    while let Some(path) = pending.pop() {
+        if *measured >= MOST_MEASURED_FOR_A_RULE {
+            skipped.bytes_is_lower_bound = true;
+            return;
+        }
+        *measured += 1;
+        match path.symlink_metadata() {
+            Ok(found) if found.is_file() => *bytes += found.len(),
+            Ok(found) if found.is_dir() => {
+                let entries = fs::read_dir(&path).into_iter().flatten().flatten();
+                pending.extend(entries.take(MOST_MEASURED_FOR_A_RULE).map(|entry| entry.path()));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Tells a caller what `.gitignore` and the credential rules kept back, and what to do about it.
+pub fn skipped_note(skipped: &[Skipped]) -> Option<String> {
+    let mut sentences = Vec::new();
+    if let Some(what) = summary(skipped, SkipKind::Ignored) {
+        sentences.push(format!(
+            "Not sent, as .gitignore says: {what}. To send any of it, name it in `include_ignored`."
+        ));
+    }
+    if let Some(what) = summary(skipped, SkipKind::Credential) {
+        sentences.push(format!(
+            "Keys and credential files are never sent: {what}. To give code a key, list its \
+             variable in COLAB_MCP_SECRETS and name it in `secrets`."
+        ));
+    }
+    (!sentences.is_empty()).then(|| sentences.join(" "))
+}
+
+/// For the error that nothing is left to send.
+pub fn with_note(error: Error, skipped: &[Skipped]) -> Error {
+    match skipped_note(skipped) {
+        Some(note) => error.with_hint(note),
+        None => error,
+    }
+}
+
+/// Such as `data/, a.log, b.log and 4 more (1024 bytes)`.
+fn summary(skipped: &[Skipped], kind: SkipKind) -> Option<String> {
+    const NAMED: usize = 3;
+    const LONGEST_NAME: usize = 80;
+    let rules: Vec<&Skipped> = skipped.iter().filter(|it| it.kind == kind).collect();
+    if rules.is_empty() {
+        return None;
+    }
+    let examples = rules.iter().flat_map(|rule| &rule.examples).take(NAMED);
+    let names: Vec<String> = examples.map(|it| it.chars().take(LONGEST_NAME).collect()).collect();
+    let others = rules.iter().map(|rule| rule.count).sum::<u64>() - names.len() as u64;
+    let more = if others > 0 { format!(" and {others} more") } else { String::new() };
+    let bytes: u64 = rules.iter().filter_map(|rule| rule.bytes).sum();
+    let bound = if rules.iter().any(|rule| rule.bytes_is_lower_bound) { "at least " } else { "" };
+    Some(format!("{}{more} ({bound}{bytes} bytes)", names.join(", ")))
+}

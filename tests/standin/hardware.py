@@ -24,3 +24,9 @@ ACCELERATORS = {
     "V6E1": Accelerator("TPU", 4.0),
 }
 ALWAYS_HIGH_MEMORY = {"L4", "V5E1", "V6E1"}
+
+
+def units_per_hour(accelerator: str, high_memory: bool) -> float:
+    if accelerator == "A100" and high_memory:
+        return 7.5
+    return ACCELERATORS[accelerator].units_per_hour

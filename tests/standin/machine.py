@@ -14,6 +14,7 @@ from .hardware import Accelerator
 
 IMAGE = Path(__file__).resolve().parent / "image"
 BOOT_LIMIT_SECONDS = 120
+KERNEL_CONFIGURATION = 'c.IPKernelApp.kernel_class = "google.colab._kernel.Kernel"\n'
 
 
 class Machine:
@@ -21,6 +22,8 @@ class Machine:
         self.folder, self.hardware = folder, hardware
         self.content = folder / "content"
         self.socket = folder / "jupyter.sock"
+        # The host and port at which the machine can release itself.
+        self.management_address = ""
         self.boot_seconds: float | None = None
         self._server: subprocess.Popen[bytes] | None = None
         self._changing = asyncio.Lock()
@@ -74,6 +77,8 @@ class Machine:
         site = Path(sysconfig.get_path("purelib", "venv", {"base": str(venv)}))
         site.mkdir(parents=True)
         (site / "image.pth").write_text(f"{sysconfig.get_path('purelib')}\n{IMAGE / 'site'}\n")
+        (venv / "etc" / "ipython").mkdir(parents=True)
+        (venv / "etc" / "ipython" / "ipython_config.py").write_text(KERNEL_CONFIGURATION)
         self._install_program("pip", "-m", "pip")
         if self.hardware.model:
             gpu = (self.hardware.model, str(self.hardware.memory_mib))
@@ -95,6 +100,7 @@ class Machine:
             "JUPYTER_RUNTIME_DIR": str(self.folder / "run"),
             "PATH": f"{programs}:/usr/bin:/bin",
             "LANG": "C.UTF-8",
+            "TBE_RUNTIME_ADDR": self.management_address,
             # Packages can be installed from files only.
             "PIP_NO_INDEX": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",

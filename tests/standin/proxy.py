@@ -55,6 +55,20 @@ class SocketFile(Resolver):
         return [(socket.AF_UNIX, self.path)]
 
 
+async def is_executing(state: State, assignment: Assignment) -> bool:
+    """Whether a kernel that was sent a cell through the proxy is busy."""
+    used = {one["kernel"] for one in state.executions if one["endpoint"] == assignment.endpoint}
+    resolver = SocketFile(path=assignment.machine.socket)
+    with contextlib.closing(
+        SimpleAsyncHTTPClient(force_instance=True, resolver=resolver)
+    ) as client:
+        try:
+            kernels = json.loads((await client.fetch("http://localhost/api/kernels")).body)
+        except (OSError, HTTPClientError):
+            return False
+    return any(one["id"] in used and one["execution_state"] == "busy" for one in kernels)
+
+
 class Proxy(Handler):
     def initialize(self, state: State, assignment: Assignment) -> None:
         super().initialize(state)
@@ -200,7 +214,9 @@ class Socket(Proxy, WebSocketHandler):
             self.assignment.active_at = now()
             where = {"at": now(), "endpoint": self.assignment.endpoint, "kernel": self.kernel}
             self.state.executions.append({**where, "code": document["content"]["code"]})
-        if kind in STANDARD_TYPES or not self.state.settings.drop_custom_messages:
+        if kind not in STANDARD_TYPES and self.state.settings.hang_up_on_custom_messages:
+            self.hang_up()
+        elif kind in STANDARD_TYPES or not self.state.settings.drop_custom_messages:
             with contextlib.suppress(WebSocketClosedError):
                 await self.upstream.write_message(message, binary=isinstance(message, bytes))
         return Answer(200)

@@ -46,6 +46,7 @@ class Settings:
     delivered: str | None = None
     balance: float = 42.5
     drop_custom_messages: bool = False
+    hang_up_on_custom_messages: bool = False
     largest_message: int | None = None
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import uuid
 from typing import Any
 
-from . import oauth, tunnel
+from . import oauth, proxy, tunnel
 from .faults import Fault
 from .state import Assignment, State, now
 
@@ -122,7 +122,11 @@ class Steering:
             await asyncio.sleep(0.05)
             for assignment in list(self._state.assignments.values()):
                 running = not assignment.ended and assignment.machine.boot_seconds is not None
-                if running and now() - max(since, assignment.active_at) > seconds:
+                if not running or now() - max(since, assignment.active_at) <= seconds:
+                    continue
+                if await proxy.is_executing(self._state, assignment):
+                    assignment.active_at = now()
+                else:
                     await asyncio.shield(assignment.end("reclaimed"))
 
 

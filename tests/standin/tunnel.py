@@ -4,10 +4,10 @@ import re
 import secrets
 import time
 
-from . import proxy
+from . import management, proxy
 from .answers import Answer, guarded_json, page, require
 from .handler import Handler
-from .hardware import ACCELERATORS, ALWAYS_HIGH_MEMORY, VARIANTS
+from .hardware import ACCELERATORS, ALWAYS_HIGH_MEMORY, VARIANTS, units_per_hour
 from .machine import Machine
 from .oauth import EMAIL_SCOPE, bearer
 from .state import Assignment, State, now
@@ -28,6 +28,7 @@ async def allocate(
     assignment = Assignment(endpoint, account, nbh, accelerator, high_memory, machine)
     state.assignments[endpoint] = assignment
     assignment.url = state.publish("runtimes", proxy.application(state, assignment))
+    machine.management_address = management.serve(assignment)
     await machine.boot()
     assignment.active_at = now()
     return assignment
@@ -95,7 +96,7 @@ async def ccu_info(call: Handler) -> Answer:
         names = (name for name, hardware in ACCELERATORS.items() if hardware.variant == variant)
         return [name for name in names if (name in settings.entitled) == entitled]
 
-    rate = sum(ACCELERATORS[one.accelerator].units_per_hour for one in assigned)
+    rate = sum(units_per_hour(one.accelerator, one.high_memory) for one in assigned)
     refill = int(time.time()) + 86400
     return guarded_json(
         {

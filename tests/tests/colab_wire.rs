@@ -73,6 +73,10 @@ fn a_session_reports_the_hardware_that_was_delivered() {
         let fields = ["accelerator", "variant", "high_memory"].map(|name| &session[name]);
         assert_eq!(json!(fields), delivered);
         assert_eq!(session["endpoint"], standin.vm().endpoint);
+        if high_memory {
+            assert_eq!(session["units_per_hour"], 7.5);
+            assert_eq!(client.call("colab_capacity", json!({}))["burn_rate"], 7.5);
+        }
         stop(&client);
     }
     assert!(standin.assignments().is_empty());

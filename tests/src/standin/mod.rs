@@ -260,7 +260,8 @@ impl StandIn {
     }
 
     /// Reclaims any runtime whose proxy passes no `execute_request` for this
-    /// long, counted from now at the earliest. Pings do not count.
+    /// long, counted from now at the earliest, unless such a cell is still executing.
+    /// Pings, processes and cells that did not pass the proxy do not count.
     pub fn reclaim_when_idle(&self, limit: Option<Duration>) {
         self.ask("reclaim_when_idle", json!({"seconds": limit.map(|limit| limit.as_secs_f64())}))
     }
@@ -283,6 +284,11 @@ impl StandIn {
     /// Makes the proxies swallow messages of types that Jupyter does not define.
     pub fn drop_custom_messages(&self, drop: bool) {
         self.configure(json!({"drop_custom_messages": drop}));
+    }
+
+    /// Makes the proxies close a socket on a message of a type that Jupyter does not define.
+    pub fn hang_up_on_custom_messages(&self, hang_up: bool) {
+        self.configure(json!({"hang_up_on_custom_messages": hang_up}));
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Vm {
     pub content: PathBuf,
     /// `None` while it boots.
     pub boot_seconds: Option<f64>,
-    /// `released` or `reclaimed`, once it is no longer assigned.
+    /// `released`, `released_itself` or `reclaimed`, once it is no longer assigned.
     pub ended: Option<String>,
     /// Keep-alive pings accepted.
     pub pings: usize,

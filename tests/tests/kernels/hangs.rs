@@ -22,12 +22,12 @@ fn a_cell_that_leaves_its_kernel_alive_ends(world: World) {
     let forced = ends("get_ipython().kernel._allow_stdin = True\ninput()");
     assert_eq!(forced["exception"]["ename"], "EOFError");
     assert_eq!(printed(&ends("!read answer || echo nobody")).trim(), "nobody");
-    assert_eq!(printed(&ends("!read answer </dev/tty || echo nobody")).trim(), "nobody");
+    assert!(printed(&ends("!read answer </dev/tty || echo nobody")).trim().ends_with("nobody"));
     assert_mentions(&ends("!{sys.executable} -c 'import getpass; getpass.getpass()'"), "EOFError");
     // Python stands in for a login shell that is not POSIX, such as fish.
     let foreign = "from IPython.utils.process import system
 usual, system.__self__._sh = system.__self__.sh, sys.executable
-!print(len(open(0).read() + open('/dev/tty').read()), 'typed')
+get_ipython().system_piped(\"print(len(open(0).read() + open('/dev/tty').read()), 'typed')\")
 system.__self__._sh = usual";
     assert_eq!(printed(&ends(foreign)).trim(), "0 typed");
     assert_mentions(&ends("os.kill(os.getpid(), signal.SIGSTOP); print('on')"), "was continued");

@@ -157,6 +157,33 @@ fn pings_alone_do_not_keep_a_runtime() {
 }
 
 #[test]
+fn an_executing_cell_keeps_a_runtime_and_a_process_beside_idle_kernels_does_not() {
+    let runtime = Runtime::start("NONE");
+    let mut socket = runtime.socket(&runtime.new_kernel());
+    let orphan = socket.execute(DETACH).parse().unwrap();
+    let cell =
+        socket.start("import time; time.sleep(3); print('still here', flush=True); time.sleep(1)");
+    socket.next_of("execute_input").unwrap();
+    runtime.standin.reclaim_when_idle(Some(Duration::from_secs(1)));
+    let printed = socket.next_of("stream").expect("the runtime was reclaimed under a cell");
+    assert_eq!(printed["parent_header"]["msg_id"], cell);
+    assert!(process::is_alive(orphan));
+    eventually("the runtime is reclaimed", || runtime.standin.assignments().is_empty());
+    eventually("the process has gone with it", || !process::is_alive(orphan));
+}
+
+#[test]
+fn a_runtime_can_release_itself() {
+    let runtime = Runtime::start("NONE");
+    let mut socket = runtime.socket(&runtime.new_kernel());
+    let address = socket.execute("import os; print(os.environ['TBE_RUNTIME_ADDR'], end='')");
+    assert_eq!(http::get(&format!("http://{address}/unassign")).status, 405);
+    socket.start("from google.colab import runtime; runtime.unassign()");
+    eventually("its machine is wiped", || !runtime.vm.folder.exists());
+    assert_eq!(runtime.standin.vms()[0].ended.as_deref(), Some("released_itself"));
+}
+
+#[test]
 fn a_dropped_world_leaves_nothing_and_touches_no_other() {
     let detach = |world: &World| -> u32 {
         let mut shell = world.command("sh");

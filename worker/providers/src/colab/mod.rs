@@ -113,6 +113,8 @@ impl Provider for Colab {
             "CPU" => Some(0.08),
             "T4" => Some(1.07),
             "L4" => Some(1.54),
+            // The highest of the reports, so that a budget errs on the safe side.
+            "A100" if hardware.high_memory => Some(7.5),
             "A100" => Some(5.3),
             "G4" => Some(8.9),
             _ => None,

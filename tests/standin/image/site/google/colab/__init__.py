@@ -1,5 +1,5 @@
-"""The parts of `google.colab` that ask the browser for something, and wait."""
+"""The parts of `google.colab` that involve the browser or the machine, and Colab's kernel."""
 
-from . import auth, drive, output, userdata
+from . import auth, drive, files, output, runtime, userdata
 
-__all__ = ["auth", "drive", "output", "userdata"]
+__all__ = ["auth", "drive", "files", "output", "runtime", "userdata"]

@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-from . import _browser
+from . import _browser, output
 
 
 def mount(mountpoint: str, force_remount: bool = False, timeout_ms: int = 120_000) -> None:
@@ -15,4 +15,5 @@ def mount(mountpoint: str, force_remount: bool = False, timeout_ms: int = 120_00
     if not _browser.authorize("dfs_ephemeral", timeout_ms / 1000):
         raise ValueError("mount failed")
     (folder / "MyDrive").mkdir(parents=True, exist_ok=True)
+    output.clear(wait=False, output_tags="drive-authorization")
     print(f"Mounted at {mountpoint}")

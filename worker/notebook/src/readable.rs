@@ -1,6 +1,7 @@
 //! The most useful thing in a MIME bundle that a model can read.
 
 mod chart;
+mod colab;
 mod encoded;
 mod widget;
 
@@ -124,7 +125,8 @@ fn text(bundle: &Bundle) -> Option<(String, String)> {
     }
     let unfamiliar = || {
         let is_text = |mime: &&String| mime.starts_with("text/") || mime::is_json(mime);
-        let is_new = |mime: &&String| ![PLAIN, WIDGET_VIEW].contains(&mime.as_str());
+        let is_new =
+            |mime: &&String| ![PLAIN, WIDGET_VIEW, colab::INTRINSIC].contains(&mime.as_str());
         bundle.keys().filter(is_text).filter(is_new).find_map(|mime| read(mime))
     };
     match read(PLAIN) {
@@ -140,6 +142,7 @@ fn read(bundle: &Bundle, mime: &str) -> Option<(String, String)> {
     let text = match mime {
         HTML | SVG => html::to_text(&mime::text(value)),
         _ if SCRIPTS.contains(&mime) => script(mime::text(value).trim()),
+        colab::DISPLAY_DATA => colab::pip_warning(value).unwrap_or_else(|| value.to_string()),
         _ if chart::is_chart(mime) => chart::outline(value),
         _ if mime::is_json(mime) && !value.is_string() => value.to_string(),
         _ => mime::text(value).into_owned(),

@@ -159,3 +159,15 @@ fn long_text_that_is_not_encoded_is_kept() {
         assert_eq!(text(json!({"text/plain": kept})), kept);
     }
 }
+
+#[test]
+fn what_colab_sends_for_its_page_is_not_shown_as_json() {
+    let warning = json!({"pip_warning": {"packages": ["numpy", "PIL"]}, "id": "1"});
+    let shown = text(json!({"application/vnd.colab-display-data+json": warning}));
+    assert!(shown.contains("already imported: numpy, PIL. The kernel"), "{shown}");
+    let hint = "application/vnd.google.colaboratory.intrinsic+json";
+    assert_eq!(
+        text(json!({"text/plain": "<module 'os'>", hint: {"type": "module"}})),
+        "<module 'os'>"
+    );
+}

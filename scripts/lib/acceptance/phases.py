@@ -53,7 +53,7 @@ def execute(trial: Trial) -> Finding:
 
 def messages(trial: Trial) -> Finding:
     if b"drops our message type" in trial.log.read_bytes():
-        return Finding("the proxy drops the agent's own message type, so it uses a comm", FALLBACK)
+        return Finding("the proxy refuses the agent's message type, so it uses a comm", FALLBACK)
     return Finding("the proxy passes the agent's own message type")
 
 

@@ -1,6 +1,7 @@
 //! One socket to the control kernel, shared by any number of requests.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -26,8 +27,10 @@ type Waiting = Arc<Mutex<Option<HashMap<String, oneshot::Sender<Message>>>>>;
 pub struct Connection {
     outgoing: mpsc::Sender<Message>,
     waiting: Waiting,
-    /// Set if the way to the kernel drops our message type.
+    /// Set if the way to the kernel does not pass our message type.
     comm: OnceLock<String>,
+    /// Whether the socket ended without our having closed it.
+    hung_up: Arc<AtomicBool>,
     reader: AbortOnDropHandle<()>,
     /// The server that it was opened to. A borrowed runtime can be given another.
     url: Option<String>,
@@ -64,9 +67,11 @@ impl Connection {
     pub fn new(socket: Socket, session: &Session) -> Self {
         let waiting = Arc::new(Mutex::new(Some(HashMap::new())));
         let outgoing = socket.sender();
-        let reader = AbortOnDropHandle::new(tokio::spawn(read(socket, waiting.clone())));
+        let hung_up = Arc::new(AtomicBool::new(false));
+        let reading = read(socket, waiting.clone(), hung_up.clone());
+        let reader = AbortOnDropHandle::new(tokio::spawn(reading));
         let (url, is_vouched) = (url(session).map(str::to_owned), !session.traits().unvouched);
-        Self { outgoing, waiting, comm: OnceLock::new(), reader, url, is_vouched }
+        Self { outgoing, waiting, comm: OnceLock::new(), hung_up, reader, url, is_vouched }
     }
 
     /// Whether the session is still at the address, and the standing, that this was opened for.
@@ -82,6 +87,17 @@ impl Connection {
 
     pub fn is_open(&self) -> bool {
         locked(&self.waiting).is_some()
+    }
+
+    pub fn was_hung_up_on(&self) -> bool {
+        self.hung_up.load(Ordering::SeqCst)
+    }
+
+    /// Installs the agent if need be, and talks to it through a comm without trying our own type.
+    pub async fn establish_by_comm(&self, session: &Session) -> Result<Attached> {
+        let attached = self.attach(session, Package::Sent).await?;
+        self.open_comm().await?;
+        Ok(attached)
     }
 
     /// Installs the agent if need be, and finds out how its messages get through.
@@ -105,7 +121,7 @@ impl Connection {
                 Some(passes) => passes,
                 None => probe.await,
             };
-            if !passes {
+            if !passes && !self.was_hung_up_on() {
                 self.open_comm().await?;
             }
             return Ok(attached);
@@ -191,7 +207,9 @@ impl Connection {
         let content = json!({"comm_id": id, "target_name": *package::NAME, "data": {}});
         let sent = self.outgoing.send(Message::request("comm_open", content)).await;
         sent.map_err(|_| Failure::NotSent)?;
-        tracing::info!("the runtime's proxy drops our message type; using a comm");
+        tracing::info!(
+            "the runtime's proxy drops our message type, or hangs up on it; using a comm"
+        );
         Ok(())
     }
 
@@ -234,8 +252,12 @@ pub fn url(session: &Session) -> Option<&str> {
     session.runtime.as_ref().map(|runtime| runtime.server.url.as_str())
 }
 
-async fn read(mut socket: Socket, waiting: Waiting) {
-    while let Some(mut message) = socket.receive().await {
+async fn read(mut socket: Socket, waiting: Waiting, hung_up: Arc<AtomicBool>) {
+    loop {
+        let Some(mut message) = socket.receive().await else {
+            hung_up.store(true, Ordering::SeqCst);
+            break;
+        };
         if message.kind == "comm_msg" {
             message.content = message.content.get_mut("data").map(Value::take).unwrap_or_default();
         }

@@ -6,7 +6,7 @@ use base::{Code, Error, Result, time};
 use jupyter::Server;
 use store::{Durability, Inheritance, Phase, Session};
 
-use super::connection::{Connection, url};
+use super::connection::{Attached, Connection, url};
 use crate::{Sessions, usable};
 
 const RENEW_EARLY: Duration = Duration::from_secs(300);
@@ -22,8 +22,19 @@ pub enum Purpose {
 /// Connects with what is stored, and changes none of it.
 pub async fn as_stored(session: &Session) -> Result<Connection> {
     let connection = connect(session).await.map_err(unreachable)?;
-    connection.establish(session).await?;
-    Ok(connection)
+    Ok(establish(connection, session).await?.0)
+}
+
+/// Attaches the agent. A proxy may hang up on our message type, so if the socket ends
+/// meanwhile, the next one uses a comm. That also works if the cause was the network.
+async fn establish(connection: Connection, session: &Session) -> Result<(Connection, Attached)> {
+    let attached = connection.establish(session).await;
+    if !connection.was_hung_up_on() {
+        return Ok((connection, attached?));
+    }
+    let connection = connect(session).await.map_err(unreachable)?;
+    let attached = connection.establish_by_comm(session).await?;
+    Ok((connection, attached))
 }
 
 /// Connects, renewing the token and replacing the control kernel if need be.
@@ -81,7 +92,7 @@ async fn dial_once(
     };
 
     let session = sessions.get(id)?;
-    let attached = connection.establish(&session).await?;
+    let (connection, attached) = establish(connection, &session).await?;
     if session.is_unclaimed() {
         sessions.update(id, Durability::Lazy, |session| {
             session.inheritance = session.inheritance.map(|it| it.max(Inheritance::Claimed));

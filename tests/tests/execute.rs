@@ -21,9 +21,11 @@ fn the_main_job(world: World) {
     assert!(traceback.contains("1 / 0") && traceback.contains("inner"), "{traceback}");
     assert!(!traceback.contains("\\u001b"), "{traceback}");
 
-    // Each call starts in the root, and nothing of ours is in the user's namespace.
-    session.execute("import os; os.chdir('/')");
-    assert_eq!(session.value("os.getcwd()"), format!("'{}'", text(&session.started["root"])));
+    // A kernel starts in the root and keeps its folder. Nothing of ours is in its namespace.
+    let root = format!("'{}'", text(&session.started["root"]));
+    assert_eq!(session.value("import os; os.getcwd()"), root);
+    session.execute("os.chdir('/')");
+    assert_eq!(session.value("os.getcwd()"), "'/'");
     let names = "sorted(n for n in dir() if n[0] != '_' and n not in get_ipython().user_ns_hidden)";
     assert_eq!(session.value(names), "['inner', 'os', 'x']");
 
@@ -68,6 +70,17 @@ fn the_main_job_through_a_proxy_that_drops_our_message_type() {
     world.standin().drop_custom_messages(true);
     the_main_job(world.clone());
     assert!(world.standin().vms()[0].messages["comm_msg"] > 5);
+}
+
+#[test]
+fn the_main_job_through_a_proxy_that_hangs_up_on_our_message_type() {
+    let world = World::colab();
+    world.standin().hang_up_on_custom_messages(true);
+    the_main_job(world.clone());
+    let messages = &world.standin().vms()[0].messages;
+    let ours = messages.iter().filter(|(kind, _)| kind.starts_with("colab_mcp_"));
+    // Each hang-up is followed by a connection that opens a comm.
+    assert_eq!(ours.map(|(_, count)| count).sum::<usize>(), messages["comm_open"], "{messages:?}");
 }
 
 #[test]
@@ -193,7 +206,9 @@ fn no_request_to_the_front_end_can_hang_a_cell() {
     assert!(failure("input('name? ')").0.contains("input requests"));
     session.execute("from google.colab import drive, output, userdata");
     assert!(failure("output.eval_js('1')").0.contains("needs a browser"));
-    assert!(failure("userdata.get('HF_TOKEN')").0.contains("name it in `secrets`"));
+    let missing = failure("userdata.get('HF_TOKEN')").1;
+    assert_eq!(missing["exception"]["ename"], "SecretNotFoundError");
+    assert!(missing["outputs"].to_string().contains("name it in `secrets`"), "{missing}");
     let given = json!({"code": "len(userdata.get('HF_TOKEN'))", "secrets": ["HF_TOKEN"]});
     assert_eq!(
         session.client.call("colab_execute", given)["outputs"][0]["data"]["text/plain"],

@@ -201,3 +201,20 @@ fn results_warn_while_memory_is_low() {
     assert_mentions(&inspected["warnings"], "Memory is low");
     assert_eq!(inspected["memory"]["used_percent"], 87.5);
 }
+
+#[test]
+fn a_queued_run_names_the_run_that_holds_the_kernel_now() {
+    let session = Session::start(World::local());
+    let gate = |name: &str| AT_GATE.replace("gate", name).replace("arrived", &format!("at-{name}"));
+    let holders = ["a", "b", "c"].map(|name| (name, session.begin(&gate(name))));
+    let queue: Vec<String> = (0..10).map(|_| session.begin("1")).collect();
+    for (name, holder) in &holders {
+        eventually("it has its turn", || session.path(&format!("at-{name}")).exists());
+        for run in [&queue[9], &queue[0]] {
+            let status = session.client.call("colab_run_status", json!({"run_id": run}));
+            assert_has(&status, json!({"status": "queued", "active_run_id": holder}));
+        }
+        std::fs::write(session.path(name), "").unwrap();
+    }
+    assert_eq!(session.finished(&queue[9]).get("active_run_id"), None);
+}

@@ -2,6 +2,7 @@
 
 mod actions;
 mod chunked;
+mod colab;
 mod hangs;
 mod outputs;
 

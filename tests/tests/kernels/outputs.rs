@@ -5,7 +5,7 @@ use colab_mcp_tests::*;
 use crate::assert_mentions;
 
 /// Runs these cells as a notebook, and returns the reply and the saved file.
-fn run_notebook(session: &Session, sources: &[&str]) -> (Value, Value) {
+pub fn run_notebook(session: &Session, sources: &[&str]) -> (Value, Value) {
     let cell = |(index, source)| {
         json!({"cell_type": "code", "id": format!("c{index}"), "metadata": {}, "source": source,
             "outputs": [], "execution_count": null})

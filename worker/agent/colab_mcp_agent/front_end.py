@@ -21,31 +21,34 @@ class FrontEnd:
         self._link = link
         self._run = run
         self._secrets = secrets
+        self._missing_secrets: set[str] = set()
         self._passed_on: dict[int, float] = {}
 
-    def asked(self, message: Json) -> None:
+    def asked(self, message: Json) -> str | None:
+        """Answers the message. Returns any advice for the run's caller."""
         if message["header"]["msg_type"] == "input_request":
             # Only code that overrides `allow_stdin` gets this far.
             self._link.send("stdin", "input_reply", {"value": END_OF_INPUT})
-            return
+            return None
         number = message["metadata"].get("colab_msg_id")
         kind = message["metadata"].get("colab_request_type")
         request = message["content"].get("request")
         request = request if isinstance(request, dict) else {}
         if not isinstance(number, int):
-            return  # It expects no answer.
+            return None  # It expects no answer.
         if kind == "request_auth" and self._run:
             # Only the worker holds the user's credentials.
             self._passed_on[number] = time.monotonic() + WORKER_SECONDS
             self._run.note(request={"id": number, "kind": str(request.get("authType"))})
         elif kind == "GetSecret":
-            self._reply(number, self._secret(str(request.get("key"))))
+            return self._give_secret(number, str(request.get("key")))
         else:
             error = (
                 f"colab-mcp: `{kind}` needs a browser, and this run has none. Leave the call out, "
                 "or run it in a Colab tab."
             )
             self._reply(number, {"error": error})
+        return None
 
     def answered(self, number: int, error: str | None) -> None:
         if self._passed_on.pop(number, None) and self._run:
@@ -57,14 +60,20 @@ class FrontEnd:
             if deadline <= time.monotonic():
                 self.answered(number, NO_WORKER)
 
-    def _secret(self, name: str) -> Json:
+    def _give_secret(self, number: int, name: str) -> str | None:
         if name in self._secrets:
-            return {"data": {"exists": True, "access": True, "payload": self._secrets[name]}}
-        error = (
-            f"colab-mcp: secret {name} was not passed to this run. Set it in the server's "
-            "environment, list it in COLAB_MCP_SECRETS and name it in `secrets`."
+            found = {"exists": True, "access": True, "payload": self._secrets[name]}
+            self._reply(number, {"data": found})
+            return None
+        # This raises SecretNotFoundError, which notebooks catch. They do not catch an `error`.
+        self._reply(number, {"data": {"exists": False}})
+        if name in self._missing_secrets:
+            return None
+        self._missing_secrets.add(name)
+        return (
+            f"secret {name} was not passed to this run. To pass it, set it in the server's "
+            "environment, list it in COLAB_MCP_SECRETS and name it in `secrets`"
         )
-        return {"error": error}
 
     def _reply(self, number: int, fields: Json) -> None:
         value = {"type": "colab_reply", "colab_msg_id": number, **fields}

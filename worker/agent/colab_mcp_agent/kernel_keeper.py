@@ -27,7 +27,6 @@ from .widgets import Widgets
 
 BUSY_SECONDS = 0.03
 QUICK_SECONDS = 0.05
-SHORT_QUEUE = 8
 IDLE_SECONDS = 2.0
 CONNECT_SECONDS = 90.0
 STOPPED_SECONDS = 2.0
@@ -68,8 +67,6 @@ class _Keeper:
         # The `cause` and `message` that came with the order to cancel.
         self._reason: Json = {}
         self._interrupt_due = False
-        # When to tell those in the queue which run they wait for.
-        self._tell_at = math.inf
 
     def serve(self) -> None:
         try:
@@ -77,7 +74,7 @@ class _Keeper:
             while True:
                 queued = self._review_queue()
                 if queued and self._link.cut_at is None:
-                    self._carry_out(queued[0], waiting=len(queued) - 1)
+                    self._carry_out(queued[0])
                 else:
                     self._pump(None, IDLE_SECONDS)
         except KernelLostError as lost:
@@ -109,22 +106,20 @@ class _Keeper:
         self._link.watch()
         self._connect_by = None
 
-    def _carry_out(self, run: Run, waiting: int) -> None:
+    def _carry_out(self, run: Run) -> None:
         spec, secrets = run.spec(), self._secrets[run.id]
         self._current, self._reason, self._interrupt_due = run, {}, False
         self._front_end = FrontEnd(self._link, run, secrets)
-        if 0 < waiting <= SHORT_QUEUE:
-            self._tell_the_queue(run)
-        # Those who have only just joined are told later. So is a long queue, whose quick runs
-        # would otherwise cost a write for each pair of them.
-        self._tell_at = time.monotonic() + QUICK_SECONDS
         prepared = self._prepared
-        if secrets or not prepared or not self._is_in(spec["cwd"]):
+        lost_folder = False
+        if secrets or prepared.get("start_folder") != spec["cwd"] or not self._has_folder():
             prepared = self._prepare(spec["cwd"], secrets)
+            lost_folder = prepared.get("lost_folder", False)
         if self.is_cancelled:
             _cancel_before_turn(run, self._reason)
         elif "masked" in prepared:
-            self._work(run, spec, Journal(run, spec["output_limit"], prepared["masked"]))
+            journal = Journal(run, spec["output_limit"], prepared["masked"])
+            self._work(run, spec, journal, lost_folder=lost_folder)
         else:
             why = f"{prepared.get('evalue')}; colab_kernel can restart it"
             message = f"the kernel could not prepare for it: {why}"
@@ -135,20 +130,15 @@ class _Keeper:
         if secrets:
             self._prepare(None, {})
 
-    def _tell_the_queue(self, run: Run) -> None:
-        self._tell_at = math.inf
-        if others := self._kernel.queued()[1:]:
-            title = run.spec().get("title")
-            for other in others:
-                if other.state().get("active_run_id") != run.id:
-                    other.note(active_run_id=run.id, active_run_label=title)
-
-    def _work(self, run: Run, spec: Json, journal: Journal) -> None:
+    def _work(self, run: Run, spec: Json, journal: Journal, *, lost_folder: bool) -> None:
         self._recorder = Recorder(journal, self._widgets, self._link.session_id)
         work = Work(self, run, self._recorder)
         # Said first, so that a run found `queued` is certain not to have begun.
-        unqueued = {"active_run_id": None, "active_run_label": None}
-        run.update(status="running", started_at=disk.now(), **unqueued)
+        run.update(status="running", started_at=disk.now())
+        if lost_folder:
+            self._recorder.remark(
+                f"the kernel's folder was deleted, so it is back in {spec['cwd']}"
+            )
         try:
             work.carry_out(spec, self._kernel)
         except KernelLostError as lost:
@@ -229,10 +219,11 @@ class _Keeper:
         self._prepared = answer if "masked" in answer else {}
         return answer
 
-    def _is_in(self, folder: str) -> bool:
-        """Whether the kernel is known to be in this folder, which only Linux tells cheaply."""
+    def _has_folder(self) -> bool:
+        """Whether the kernel's current folder is known to exist, which only Linux tells cheaply."""
+        link = f"/proc/{self._process and self._process.pid}/cwd"
         with suppress(OSError):
-            return os.path.samefile(f"/proc/{self._process and self._process.pid}/cwd", folder)
+            return os.path.samefile(link, os.readlink(link))
         return False
 
     def _pump(self, cell: Cell | None, seconds: float) -> list[Json]:
@@ -240,7 +231,9 @@ class _Keeper:
         for message in messages:
             kind = message["header"]["msg_type"]
             if kind in ("colab_request", "input_request"):
-                self._front_end.asked(message)
+                advice = self._front_end.asked(message)
+                if advice and self._recorder:
+                    self._recorder.remark(advice)
             elif kind.startswith("comm_"):
                 self._widgets.take(message)
             elif self._recorder:
@@ -252,8 +245,6 @@ class _Keeper:
         if self._bell.hear():
             self._review_queue()
         self._front_end.expire()
-        if self._current and time.monotonic() >= self._tell_at:
-            self._tell_the_queue(self._current)
         # Only once it is quiet, so that a kernel's last words are kept.
         if not messages and self._process:
             self._examine(self._process)

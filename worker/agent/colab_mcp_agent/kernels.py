@@ -68,7 +68,7 @@ def _enqueue(allocation: Allocation, run: Run, asked: Json) -> None:
 
     spec = {key: asked[key] for key in SPEC if key in asked}
     keeper = os.path.relpath(kernel.folder, allocation.folder)
-    if not run.create({**spec, "cwd": cwd}, keeper, **behind(kernel.unfinished(1))):
+    if not run.create({**spec, "cwd": cwd}, keeper):
         return
     try:
         kernel.enqueue(run, asked["secrets"])
@@ -93,6 +93,16 @@ def behind(runs: list[Run]) -> Json:
     if not runs:
         return {}
     return {"active_run_id": runs[0].id, "active_run_label": runs[0].spec().get("title")}
+
+
+def with_active_run(run: Run, state: Json) -> Json:
+    """The run's state, naming the run that holds its kernel now if it waits for one."""
+    # An older keeper stores these too.
+    state = {key: value for key, value in state.items() if not key.startswith("active_run_")}
+    if state["status"] == "queued":
+        first = KernelFolder(os.path.join(run.private, state["keeper"])).unfinished(1)
+        state.update(behind([other for other in first if other.id != run.id]))
+    return state
 
 
 def death(record: Json) -> str:

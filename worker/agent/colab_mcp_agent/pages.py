@@ -7,7 +7,7 @@ import os
 import zlib
 from contextlib import suppress
 
-from . import disk, keepers, memory
+from . import disk, keepers, kernels, memory
 from .bell import Bell
 from .disk import Json
 from .refusal import RefusalError
@@ -82,6 +82,7 @@ async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
         state, sizes = _look(run)
         ahead = sum(max(sizes[name] - cursor[name], 0) for name in JOURNAL_FILES)
         news = ahead > 0 or state["revision"] > asked["revision"]
+        news = news or state.get("active_run_id") != asked.get("active_run_id")
         left = began + (min(asked["linger"], asked["wait"]) if news else asked["wait"]) - clock()
         urgent = has_ended(state) or (news and state.get("request"))
         if urgent or ahead >= asked["budget"] or left <= 0:
@@ -124,7 +125,7 @@ def _look(run: Run) -> tuple[Json, dict[str, int]]:
             sizes[name] = os.path.getsize(run.path(name))
     if state["status"] == "queued" and any(sizes.values()):
         state = {**state, "status": "running"}  # It began between the two looks.
-    return state, sizes
+    return kernels.with_active_run(run, state), sizes
 
 
 def _slice(run: Run, name: str, offset: int, length: int) -> bytes:

@@ -68,6 +68,14 @@ def explain_breakpoints(shell: Any) -> None:
     sys.breakpointhook = hook
 
 
+def has_folder() -> bool:
+    """Whether the current folder still exists."""
+    try:
+        return os.path.samefile(os.getcwd(), os.curdir)
+    except OSError:
+        return False
+
+
 def main() -> None:
     shell = sys.modules["IPython"].get_ipython()
     given = shell.kernel.get_parent("shell")["metadata"]["colab_mcp"]
@@ -99,10 +107,23 @@ def main() -> None:
     os.environ.update(given["secrets"])
     # On Colab a prompt in a `!command` would wait for a browser.
     os.environ.setdefault("COLAB_DISABLE_STDIN_FOR_SHELL_MAGICS", "1")
+
+    # A kernel keeps the folder that its cells have chosen, for as long as that exists.
+    lost_folder = False
     if given["cwd"]:
-        os.chdir(given["cwd"])
-    # A variable can hold a secret long after the run that was given it.
-    answer = {"source": "colab_mcp", "pid": os.getpid(), "masked": sorted(kept["secrets"])}
+        is_started = kept.get("start_folder") == given["cwd"]
+        lost_folder = is_started and not has_folder()
+        if lost_folder or not is_started:
+            os.chdir(given["cwd"])
+            kept["start_folder"] = given["cwd"]
+    answer = {
+        "source": "colab_mcp",
+        "pid": os.getpid(),
+        # A variable can hold a secret long after the run that was given it.
+        "masked": sorted(kept["secrets"]),
+        "start_folder": kept.get("start_folder"),
+        "lost_folder": lost_folder,
+    }
     shell.payload_manager.write_payload(answer)
 
 

@@ -8,6 +8,7 @@ from . import disk
 from .cell import Cell
 from .disk import Json
 from .journal import STREAMS, Journal
+from .output_tags import OutputTags, tag_set
 from .widgets import Widgets
 
 RECORDED = ("execute_result", "display_data", "update_display_data", "clear_output", "error")
@@ -24,13 +25,16 @@ class Recorder:
         self._session = session
         self._index = 0
         self._indexes: dict[str, int] = {}
-        self._place: tuple[int, str | None] = (0, None)
+        # Where output goes: the cell's index, any Output widget, and any group of tagged outputs.
+        self._place: tuple[int, str | None, int | None] = (0, None, None)
+        self._tags = OutputTags()
         # The widgets on show, each with its display id and its text as last journalled.
         self._views: dict[str, tuple[str, str]] = {}
         self._drawn_at = 0.0
 
     def begin(self, index: int) -> None:
-        self._index, self._place = index, (index, None)
+        self._index, self._place = index, (index, None, None)
+        self._tags.begin_cell()
         self._journal.event("cell", index=index, time=disk.now())
 
     def expect(self, cell: Cell) -> None:
@@ -44,10 +48,16 @@ class Recorder:
         parent = message["parent_header"]
         if (kind != "stream" and kind not in RECORDED) or parent.get("session") != self._session:
             return
+        if self._take_tags(kind, content):
+            return
         # A thread may speak for an earlier cell. If that cell's run is over, this one hears it.
         index = self._indexes.get(parent["msg_id"], self._index)
         widget = self._widgets.capturer(parent["msg_id"])
-        self._move(index, widget)
+        group = None
+        if index == self._index:
+            self._erase(self._tags.take_waiting())
+            group = self._tags.current_group()
+        self._move(index, widget, group)
         if kind == "stream":
             name = content["name"] if content.get("name") in STREAMS else "stdout"
             self._journal.stream(name, str(content.get("text", "")).encode("utf-8", "replace"))
@@ -64,8 +74,25 @@ class Recorder:
             wait = bool(content.get("wait"))
             self._journal.message(kind, content, _plain(kind, content), display=display, wait=wait)
 
+    def _take_tags(self, kind: str, content: Json) -> bool:
+        """Whether the message only changes Colab's output tags, or clears by them."""
+        if kind == "clear_output" and (tags := tag_set(content.get("output_tags"))):
+            self._erase(self._tags.clear(tags, wait=bool(content.get("wait"))))
+            return True
+        metadata = content.get("metadata")
+        area = metadata.get("outputarea") if isinstance(metadata, dict) else None
+        if kind != "display_data" or not isinstance(area, dict):
+            return False
+        self._tags.change(area.get("add_tags"), area.get("remove_tags"))
+        return bool(area.get("nodisplay"))
+
+    def _erase(self, groups: list[int]) -> None:
+        if groups:
+            self._journal.event("erase", groups=groups)
+
     def remark(self, text: str) -> None:
         """Words of our own, for replies only."""
+        self._move(self._index, None)
         self._say("display_data", f"[colab-mcp: {text}]")
 
     def publish(self) -> None:
@@ -80,6 +107,7 @@ class Recorder:
             content: Json = {"data": page.get("data"), "metadata": {}}
             self._journal.message("display_data", content, _plain("display_data", content))
         if offer := cell.payload("set_next_input"):
+            self._move(self._index, None)
             self._say("display_data", str(offer.get("text", "")))
 
     def end(self, status: str, exception: Json | None) -> None:
@@ -94,10 +122,13 @@ class Recorder:
         masked = {key: self._journal.mask(cell.reply.get(key, "")) for key in ("ename", "evalue")}
         return {key: str(value)[:500] for key, value in masked.items()}
 
-    def _move(self, index: int, widget: str | None) -> None:
-        if self._place != (index, widget):
-            self._place = (index, widget)
-            self._journal.event("place", index=index, widget=widget)
+    def _move(self, index: int, widget: str | None, group: int | None = None) -> None:
+        if self._place[2] != group:
+            # Text that is held back in case it begins a secret belongs to the old group.
+            self._journal.flush()
+        if self._place != (index, widget, group):
+            self._place = (index, widget, group)
+            self._journal.event("place", index=index, widget=widget, group=group)
 
     def _redraw(self) -> None:
         """A widget's own plain text is frozen at its birth, so a progress bar would stay at 0."""

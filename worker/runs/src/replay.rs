@@ -39,7 +39,7 @@ impl Transcript {
             widget_areas: HashMap::new(),
             models: Map::new(),
         };
-        self.events(|event, range| player.take(event, range))?;
+        self.unerased_events(|event, range| player.take(event, range))?;
         Ok(player.finish())
     }
 }

@@ -1,5 +1,7 @@
 //! Reads a run's journal as it stood at one moment, never holding it whole.
 
+mod erased;
+
 use std::io::{BufRead, BufReader, Read};
 use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
@@ -75,6 +77,9 @@ pub(crate) struct Event {
     pub unsaved: bool,
     pub index: usize,
     pub widget: Option<String>,
+    /// Of a `place`: the group of tagged outputs that follows. Of an `erase`: those cleared.
+    group: Option<u64>,
+    groups: Vec<u64>,
     pub execution_count: Option<u64>,
     pub time: Option<i64>,
     /// All that an older keeper says of a cell's end.

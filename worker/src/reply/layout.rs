@@ -105,7 +105,7 @@ pub fn lay_out(
     let attempt = |interleave: bool| {
         let (scope, room) = (scope.clone(), room_for_items(room));
         let mut draft = Draft { scope, room, labels, interleave, ..Draft::default() };
-        transcript.each(|piece, text| {
+        transcript.each_unerased(|piece, text| {
             draft.take(piece, text);
             Ok(())
         })?;

@@ -13,7 +13,7 @@ use crate::reply::{Reply, add};
 use crate::view;
 
 /// Run Python in a session's kernel. It starts in the workdir or root, so use relative paths.
-/// Variables persist. A busy kernel queues the cell. If the wait ends first it goes on: follow
+/// Variables and %cd persist. A busy kernel queues the cell. If the wait ends first it goes on: follow
 /// `next`. For long training prefer colab_process_start.
 #[derive(Deserialize, JsonSchema)]
 pub struct Execute {

@@ -32,6 +32,9 @@ pub(crate) struct Poll {
     pub run: String,
     pub cursor: Cursor,
     pub revision: u64,
+    /// The agent works this out as it reads a state, so it changes without a new revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_run_id: Option<String>,
     pub wait: f64,
     pub linger: f64,
     pub cues: Vec<String>,
@@ -89,6 +92,7 @@ impl Follower {
             run: self.id.clone(),
             cursor,
             revision: progress.run.state.revision,
+            active_run_id: progress.run.state.active_run_id.clone(),
             wait: POLL_SECONDS,
             linger: self.watchers.borrow().linger().as_secs_f64(),
             cues: self.watchers.borrow().cues().cloned().collect(),
@@ -128,7 +132,8 @@ impl Follower {
             progress.available = sizes;
             false
         });
-        if complete || is_stale || state.revision > known.state.revision {
+        let queue_moved = state.active_run_id != known.state.active_run_id;
+        if complete || is_stale || queue_moved || state.revision > known.state.revision {
             self.update(|run| {
                 run.observed_at = Some(time::now());
                 run.complete = complete;

@@ -90,7 +90,10 @@ fn every_way_that_a_command_ends_is_told_apart() {
     let capped = json!({"argv": session.python("print('x' * 999)"), "output_limit": 100});
     let capped = session.client.call("colab_process_start", capped);
     let output = json!({"process_id": capped["process_id"], "timeout": 100});
-    let expected = json!({"data": "x".repeat(100), "truncated": true, "stored_bytes": 100, "total_bytes": 1000});
+    let mark = "\n[colab-mcp: 800 bytes of stdout were dropped here]\n";
+    let data = format!("{}{mark}{}\n", "x".repeat(100), "x".repeat(99));
+    let expected =
+        json!({"data": data, "truncated": true, "stored_bytes": data.len(), "total_bytes": 1000});
     assert_has(&session.client.call("colab_process_output", output), expected);
 }
 

@@ -232,5 +232,5 @@ fn schemas_are_plain_and_the_list_is_small() {
         json!({"readOnlyHint": false, "destructiveHint": true})
     );
     let limit = &named("colab_process_start")["inputSchema"]["properties"]["output_limit"];
-    assert!(text(&limit["description"]).ends_with("From 1 to 1000000000. Default 10000000."));
+    assert!(text(&limit["description"]).ends_with("From 1 to 1000000000. Default 1000000000."));
 }

@@ -26,10 +26,7 @@ const TOOLS: [(&str, &[&str]); 25] = [
     ("stop", &["session"]),
     ("execute", &["session code! output_limit[1,1000000] lease_token", WAIT]),
     ("run_command", &["session output_limit[1,1000000]", COMMAND, WAIT]),
-    (
-        "process_start",
-        &["session output_limit=10000000[1,1000000000] export_on_exit lease_token", COMMAND],
-    ),
+    ("process_start", &["session output_limit[1,1000000000] export_on_exit lease_token", COMMAND]),
     ("process_status", &["session process_id!"]),
     ("process_list", &["session"]),
     (

@@ -182,7 +182,7 @@ fn processes(Session { client, world, .. }: &Session) {
 
     let page = json!({
         "stream": "stdout", "offset": 1, "next_offset": 3, "data": "12", "more_available": true,
-        "eof": false, "status": "exited", "truncated": true, "stored_bytes": 4, "total_bytes": 11,
+        "eof": false, "status": "exited", "truncated": true, "stored_bytes": 58, "total_bytes": 11,
         "total_bytes_final": true, "output_limit": 4,
     });
     assert_has(

@@ -4,19 +4,31 @@
 offset `at` onwards is. `data` holds rich messages, which events point into. A file is written
 before anything that refers to it (data, events, text), so a reader that measures them in the
 opposite order never holds a piece that it cannot explain.
+
+Past its limit, or when the disk is short of room, output goes to an `Overflow`, which holds only
+its end. That end is appended, after a mark that says how much was dropped, when the run or a cell
+ends, when a reader asks for it, and now and then in case the runtime is lost.
 """
 
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
 
-from . import disk
+from . import disk, journal_space
 from .disk import Json
 from .masking import Masker
-from .run import Run
+from .overflow import KEPT, MESSAGES, Overflow, character_start
+from .run import END_REQUESTS, Run
 
 STREAMS = ("stdout", "stderr")
+# How much of the end is kept, unless the limit itself is less.
+END_BYTES, END_BYTES_ON_A_SHORT_DISK = 1_000_000, 64_000
+# The pause before the end is appended unasked. It doubles each time, to keep the journal small.
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 15.0, 600.0
 
 
 class _Log:
@@ -38,7 +50,7 @@ class _Log:
 
 class Journal:
     def __init__(self, run: Run, limit: int, secrets: Collection[str]) -> None:
-        """`limit` is how much of each stream, and of `data`, is kept. The rest is counted."""
+        """`limit` is how much of the start of each stream, and of `data`, is kept."""
         self._run = run
         self._limit = limit
         self._data, self._events, self._text = (
@@ -46,11 +58,18 @@ class Journal:
         )
         self._maskers = {name: Masker(secrets) for name in STREAMS}
         self._totals = dict.fromkeys(STREAMS, 0)
+        self._truncated: set[str] = set()
         self._dropped = 0
         self._announced = 0
         self._unwritten_events = b""
         self._current = ""
         self._at_line_start = True
+        self._overflow = Overflow()
+        self._has_overflowed = False
+        self._pause = FIRST_PAUSE_SECONDS
+        self._append_end_at = 0.0
+        self._unmeasured = 0
+        self._is_disk_short = False
 
     def stream(self, name: str, chunk: bytes) -> None:
         self._keep(name, self._maskers[name].feed(chunk))
@@ -61,32 +80,24 @@ class Journal:
         `layout` goes in the event, so that a reader can lay outputs out without loading any.
         """
         layout = {name: value for name, value in layout.items() if value}
-        if self.record("message", content, type=kind, **layout) and plain:
-            lead = "" if self._at_line_start else "\n"
-            self._write(f"{lead}{self.mask(plain)}\n".encode("utf-8", "replace"))
+        self._record("message", content, plain, {"type": kind, **layout})
 
-    def record(self, kind: str, content: Json, **fields: object) -> bool:
-        """An event that points at `content`. False if either is not on disk."""
-        try:
-            record = disk.encode(self.mask(content))
-        except RecursionError:
-            record = b"null"  # Readers fall back on its plain text.
-        start = self._data.size
-        fits = start + len(record) <= self._limit and self._flush_events()
-        if not fits or self._data.append(record) < len(record):
-            self._dropped += len(record)
-            return False
-        return self.event(kind, data=[start, len(record)], **fields)
+    def record(self, kind: str, content: Json, **fields: object) -> None:
+        """An event that points at `content`."""
+        self._record(kind, content, "", fields)
 
-    def event(self, kind: str, **fields: object) -> bool:
-        """False if the event is not on disk yet; it will be before any later text."""
-        self._current = kind
-        event = {"at": self._text.size, "kind": kind, **fields}
-        self._unwritten_events += disk.encode(event) + b"\n"
-        return self._flush_events()
+    def event(self, kind: str, **fields: object) -> None:
+        if kind == "cell_end":  # Each cell of a notebook keeps an end of its own.
+            self._append_end()
+        self._in_turn(b"", lambda _: self._write_event(kind, fields))
 
     def announce(self) -> None:
-        """Wakes those that wait on the run, if there is output that they were not told of."""
+        """Wakes those that wait on the run, if there is output that they were not told of.
+
+        A keeper calls this whenever it wakes, since it also serves those who ask for the end.
+        """
+        if self._has_overflowed:
+            self._append_end_if_due()
         if (size := self._data.size + self._text.size) > self._announced:
             self._announced = size
             self._run.announce()
@@ -102,6 +113,7 @@ class Journal:
     def close(self) -> Json:
         """Returns the figures that belong in the run's last state."""
         self.flush()
+        self._append_end()
         self._flush_events()
         for log in (self._data, self._events, self._text):
             os.close(log.descriptor)
@@ -110,22 +122,121 @@ class Journal:
     def _figures(self) -> Json:
         return {
             "total_bytes": self._totals,
-            "truncated": [name for name in STREAMS if self._totals[name] > self._limit],
+            "truncated": [name for name in STREAMS if name in self._truncated],
             "dropped_bytes": self._dropped,
         }
 
     def _keep(self, name: str, chunk: bytes) -> None:
-        room = self._limit - self._totals[name]
+        room = self._limit - self._totals[name] if self._disk_has_room(len(chunk)) else 0
+        cut = character_start(chunk, max(room, 0), step=-1)
         self._totals[name] += len(chunk)
-        if kept := chunk[: max(room, 0)]:
-            if self._flush_events() and (self._current == name or self.event(name)):
-                self._write(kept)
-            else:
-                self._dropped += len(kept)
-        if 0 <= room < len(chunk):
-            self._run.note(**self._figures())
+        write = partial(self._write_stream, name)
+        if start := chunk[:cut]:
+            self._in_turn(start, write)
+        if rest := chunk[cut:]:
+            self._hold(name, rest, write)
 
-    def _write(self, text: bytes) -> None:
+    def _record(self, kind: str, content: Json, plain: str, fields: Json) -> None:
+        try:
+            record = disk.encode(self.mask(content))
+        except RecursionError:
+            record = b"null"  # Readers fall back on its plain text.
+        write = partial(self._write_record, kind, fields, str(self.mask(plain)))
+        if self._disk_has_room(len(record)) and self._data.size + len(record) <= self._limit:
+            self._in_turn(record, write)
+        else:
+            self._hold(MESSAGES, record, write)
+
+    def _disk_has_room(self, coming: int) -> bool:
+        self._unmeasured += coming
+        if self._unmeasured >= journal_space.MEASURE_EVERY_BYTES:
+            self._measure_disk(coming)
+        return not self._is_disk_short
+
+    def _measure_disk(self, coming: int) -> None:
+        was_short, self._unmeasured = self._is_disk_short, 0
+        self._is_disk_short = journal_space.exceeds(self._run, journal_space.LARGEST_SHARE, coming)
+        if was_short and not self._is_disk_short:
+            self._append_end()
+
+    def _in_turn(self, content: bytes, write: Callable[[bytes], object]) -> None:
+        """Writes what must not be dropped, but never ahead of earlier output."""
+        if self._overflow.is_empty():
+            write(content)
+            return
+        self._overflow.add(KEPT, content, write)
+        if self._overflow.is_full():
+            self._append_end()
+
+    def _hold(self, source: str, content: bytes, write: Callable[[bytes], object]) -> None:
+        if self._overflow.is_empty():
+            self._append_end_at = time.monotonic() + self._pause
+        self._overflow.add(source, content, write)
+        room = END_BYTES_ON_A_SHORT_DISK if self._is_disk_short else END_BYTES
+        dropped = self._overflow.trim(source, min(room, self._limit))
+        self._dropped += dropped
+        is_first_drop = dropped > 0 and source not in self._truncated
+        if is_first_drop:
+            self._truncated.add(source)
+        if is_first_drop or not self._has_overflowed:
+            self._has_overflowed = True
+            with suppress(OSError):
+                os.makedirs(self._run.path(END_REQUESTS), exist_ok=True)
+            self._run.note(holds_end=True, **self._figures())
+
+    def _append_end_if_due(self) -> None:
+        requests = disk.names(self._run.path(END_REQUESTS))
+        paths = [self._run.path(END_REQUESTS, name) for name in requests]
+        if not self._overflow.is_empty():
+            is_due = time.monotonic() >= self._append_end_at
+            if is_due:
+                self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
+            if is_due or any(map(self._has_what_is_wanted, paths)):
+                self._append_end()
+                self._run.note(**self._figures())
+                if self._is_disk_short:
+                    self._measure_disk(0)
+        for path in paths:
+            disk.remove(path)  # This is the answer.
+        if paths:
+            self._run.announce()
+
+    def _has_what_is_wanted(self, request: str) -> bool:
+        """One who waits for a line names its cues, and has no use for an end without any."""
+        cues = [cue.encode() for cue in (disk.read(request) or {}).get("cues", [])]
+        # A change of colour may split a cue.
+        return not cues or self._overflow.contains([*cues, b"\x1b"])
+
+    def _append_end(self) -> None:
+        for gap, entry in self._overflow.take():
+            if gap:
+                mark = f"\n[colab-mcp: {gap} bytes of {entry.source} were dropped here]\n"
+                stream = entry.source if entry.source in STREAMS else "stderr"
+                self._write_stream(stream, mark.encode())
+            entry.write(entry.content)
+
+    def _write_stream(self, name: str, chunk: bytes) -> None:
+        if self._flush_events() and (self._current == name or self._write_event(name, {})):
+            self._write_text(chunk)
+        else:
+            self._dropped += len(chunk)
+
+    def _write_record(self, kind: str, fields: Json, plain: str, record: bytes) -> None:
+        start = self._data.size
+        if not self._flush_events() or self._data.append(record) < len(record):
+            self._dropped += len(record)
+        elif self._write_event(kind, {"data": [start, len(record)], **fields}) and plain:
+            lead = "" if self._at_line_start else "\n"
+            self._write_text(f"{lead}{plain}\n".encode("utf-8", "replace"))
+
+    def _write_event(self, kind: str, fields: Json) -> bool:
+        """False if the event is not on disk yet; it will be before any later text."""
+        self._current = kind
+        event = {"at": self._text.size, "kind": kind, **fields}
+        self._unwritten_events += disk.encode(event) + b"\n"
+        return self._flush_events()
+
+    def _write_text(self, text: bytes) -> None:
         self._dropped += len(text) - self._text.append(text)
         self._at_line_start = text.endswith(b"\n")
 

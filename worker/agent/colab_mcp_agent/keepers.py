@@ -99,9 +99,9 @@ def settled(run: Run) -> Json:
 
 def abandon(run: Run) -> None:
     """Ends a run whose keeper is dead. The caller holds the keeper's lock."""
-    state = run.state()
-    if has_ended(state):
+    if not run.is_unfinished():
         return
+    state = run.state()
     died = "its keeper died" + _last_words(os.path.join(run.private, state["keeper"]))
     if state["status"] == "queued":
         run.end("cancelled", cause="never_started", message=f"it did not run: {died}")

@@ -12,7 +12,7 @@ import psutil
 from . import disk, proc_stat
 from .descendants import is_alive
 from .disk import Json
-from .run import Run, has_ended
+from .run import Run
 
 
 class KernelFolder:
@@ -37,7 +37,7 @@ class KernelFolder:
 
     def unfinished(self, most: int | None = None) -> list[Run]:
         """A run stays in the queue for a moment after its end."""
-        return list(islice((run for run in self.queued() if not has_ended(run.state())), most))
+        return list(islice((run for run in self.queued() if run.is_unfinished()), most))
 
     def holds(self, run: Run) -> bool:
         return any(name.endswith("-" + run.id) for name in disk.names(self.queue))

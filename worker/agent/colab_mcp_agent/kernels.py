@@ -79,6 +79,8 @@ def _enqueue(allocation: Allocation, run: Run, asked: Json) -> None:
 
 def end_unqueued(allocation: Allocation, run: Run) -> None:
     """Ends a run that an agent recorded and then died before it could queue."""
+    if not run.is_unfinished():
+        return
     state = run.state()
     kernel = KernelFolder(allocation.path(state["keeper"]))
     if state["status"] != "queued" or kernel.record() is None:

@@ -7,7 +7,7 @@ import sys
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from . import descendants, disk, keepers, kernels, pages, processes
+from . import descendants, disk, journal_space, keepers, kernels, pages, processes
 from .allocation import Allocation
 from .disk import Json
 from .pages import Answer
@@ -80,7 +80,7 @@ class Operations:
 
     def _unfinished(self) -> list[Run]:
         runs = (self._run({"run": name}) for name in disk.names(self._allocation.path("runs")))
-        return [run for run in runs if not has_ended(run.state())]
+        return [run for run in runs if run.is_unfinished()]
 
     def status(self) -> Json:
         return {
@@ -116,6 +116,7 @@ class Operations:
                 processes.start(self._allocation, self._nursery, run, asked["work"])
             else:
                 kernels.execute(self._allocation, run, asked["work"])
+        self._delete_journals(asked.get("copied_runs", []))
         return await self.op_poll({**asked["poll"], "run": run.id})
 
     async def op_poll(self, asked: Json) -> Answer:
@@ -127,12 +128,22 @@ class Operations:
     async def op_read(self, asked: Json) -> Answer:
         return await asyncio.to_thread(pages.read, self._run(asked), asked)
 
+    async def op_free_journal(self, asked: Json) -> Answer:
+        """Frees the part of a journal that is at home: up to `copied`, or else all of it."""
+        if copied := asked.get("copied"):
+            await asyncio.to_thread(journal_space.free_start, self._run(asked), copied)
+        else:
+            await asyncio.to_thread(self._delete_journals, [asked["run"]])
+        return {}, []
+
+    def _delete_journals(self, run_ids: list[str]) -> None:
+        for run_id in run_ids:
+            journal_space.delete(self._run({"run": run_id}))
+
     async def op_order(self, asked: Json) -> Answer:
         """Passes a signal, or the answer to a request, to the run's keeper."""
         run, order = await self._adopted(asked), asked["order"]
-        if not run.exists():
-            raise RefusalError("run_not_found", "the runtime has no record of this run")
-        state = keepers.settled(run)
+        state = pages.state_of(run)
         if not has_ended(state):
             run.give_order(asked["id"], order)
         elif state["status"] == "lost" and "signal" in order:

@@ -1,17 +1,18 @@
-"""Serves journals by cursor. Reading changes nothing, so any page may be asked for again."""
+"""Serves journals by cursor. Reading removes nothing, so any page may be asked for again."""
 
 from __future__ import annotations
 
 import asyncio
 import os
+import uuid
 import zlib
 from contextlib import suppress
 
-from . import disk, keepers, kernels, memory
+from . import disk, journal_space, keepers, kernels, memory
 from .bell import Bell
 from .disk import Json
 from .refusal import RefusalError
-from .run import JOURNAL_FILES, Run, has_ended
+from .run import END_REQUESTS, JOURNAL_FILES, Run, has_ended
 
 Answer = tuple[Json, list[bytes]]
 
@@ -22,6 +23,7 @@ PROMPT_RINGS, SPELL_SECONDS, DEAF_SECONDS = 8, 0.02, 0.001
 COMPRESS_FROM = 2048
 SAMPLE_BYTES = 1 << 14
 FRESH_MILLISECONDS = 10_000
+END_SECONDS = 3.0  # How long a keeper has to append the end that it holds.
 
 
 class Watch:
@@ -67,13 +69,15 @@ async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
 
     It answers when the run ends, a page is full or `wait` is over. Other news, which is output
     past the cursor or a state past `revision`, is gathered until `linger` is over or the new
-    text holds one of the `cues`.
+    text holds one of the `cues`. With `end`, the keeper first appends any output that it holds.
     """
     if asked.get("fence") and not run.exists():
         # Taking the id stops a request that is still on its way from running after all.
         message = "it never reached the runtime"
         ended = {"status": "cancelled", "cause": "never_started", "ended_at": disk.now()}
         run.create({}, "", message=message, **ended)
+    if asked.get("end"):
+        await _ask_for_end(watch, run, asked["cues"])
     cursor = asked["cursor"]
     cues = [cue.encode() for cue in asked["cues"]]
     clock = asyncio.get_running_loop().time
@@ -104,7 +108,23 @@ async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
         parts.append(_slice(run, name, cursor[name], min(sizes[name] - cursor[name], room)))
         room -= len(parts[-1])
     lengths = dict(zip(JOURNAL_FILES, map(len, parts)))
-    return _packed({"state": state, "sizes": sizes, "lengths": lengths}, b"".join(parts))
+    page: Json = {"state": state, "sizes": sizes, "lengths": lengths}
+    is_sizeable = sum(sizes.values()) >= journal_space.MEASURE_EVERY_BYTES
+    if is_sizeable and journal_space.exceeds(run, journal_space.LARGE_SHARE):
+        page["wants_room"] = True
+    return _packed(page, b"".join(parts))
+
+
+async def _ask_for_end(watch: Watch, run: Run, cues: list[str]) -> None:
+    request = run.path(END_REQUESTS, uuid.uuid4().hex)
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + END_SECONDS
+    # The folder is missing if the keeper has never held anything, or is too old to.
+    with suppress(OSError):
+        disk.write(request, {"cues": cues})
+        run.wake_keeper()
+        while os.path.exists(request) and run.is_unfinished() and clock() < deadline:
+            await watch.change(run.id, LOOK_SECONDS)
 
 
 def read(run: Run, asked: Json) -> Answer:
@@ -114,11 +134,15 @@ def read(run: Run, asked: Json) -> Answer:
     return _packed({}, _slice(run, asked["file"], asked["offset"], asked["length"]))
 
 
-def _look(run: Run) -> tuple[Json, dict[str, int]]:
+def state_of(run: Run) -> Json:
     try:
-        state = keepers.settled(run)
+        return keepers.settled(run)
     except FileNotFoundError:
         raise RefusalError("run_not_found", "the runtime has no record of this run") from None
+
+
+def _look(run: Run) -> tuple[Json, dict[str, int]]:
+    state = state_of(run)
     sizes = dict.fromkeys(JOURNAL_FILES, 0)
     for name in reversed(JOURNAL_FILES):
         with suppress(FileNotFoundError):
@@ -131,7 +155,10 @@ def _look(run: Run) -> tuple[Json, dict[str, int]]:
 def _slice(run: Run, name: str, offset: int, length: int) -> bytes:
     if length <= 0:
         return b""
-    descriptor = os.open(run.path(name), os.O_RDONLY)
+    try:
+        descriptor = os.open(run.path(name), os.O_RDONLY)
+    except FileNotFoundError:
+        return b""  # Another process has just finished copying the journal, and had it deleted.
     try:
         return os.pread(descriptor, length, offset)
     finally:

@@ -124,7 +124,8 @@ class _Keeper:
                 del self._pipes[descriptor]
             elif descriptor in self._pipes and self._journal:
                 self._journal.stream(self._pipes[descriptor], chunk)
-                self._run.announce()
+        if self._journal:
+            self._journal.announce()
         return bool(ready)
 
     def _family(self) -> list[psutil.Process]:

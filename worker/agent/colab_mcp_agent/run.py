@@ -14,6 +14,8 @@ from . import bell, disk
 from .disk import Json
 
 JOURNAL_FILES = ("data", "events", "text")
+# A folder of requests for the end of the output. It exists once a keeper has held any back.
+END_REQUESTS = "end-requests"
 RESERVE_BYTES = 8192
 
 
@@ -57,8 +59,18 @@ class Run:
     def state(self) -> Json:
         return self._record("state.json")
 
+    def is_unfinished(self) -> bool:
+        """A run whose state has been deleted cannot be waited for, and so is not."""
+        try:
+            return not has_ended(self.state())
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
     def _record(self, name: str) -> Json:
-        record = disk.read(self.path(name))
+        try:
+            record = disk.read(self.path(name))
+        except ValueError:
+            record = None  # A damaged record says no more than a missing one.
         if record is None:
             raise FileNotFoundError(self.path(name))
         return record
@@ -98,6 +110,9 @@ class Run:
         """An order is named by its id, so one that is sent again is still carried out once."""
         if not os.path.exists(self.path("orders", order_id)):
             disk.write(self.path("orders", order_id), order)
+        self.wake_keeper()
+
+    def wake_keeper(self) -> None:
         bell.ring(os.path.join(self.private, self.state()["keeper"], "bell"), self.id)
 
     def new_orders(self, seen: set[str]) -> list[Json]:

@@ -2,10 +2,12 @@
 
 mod consent;
 mod copy;
+mod free;
 mod job;
 mod submit;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -17,6 +19,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use self::copy::Poll;
+pub(crate) use self::free::CopiedRuns;
 use crate::Progress;
 use crate::pace::Watchers;
 
@@ -35,10 +38,20 @@ pub(crate) struct Follower {
     pub progress: watch::Sender<Progress>,
     pub watchers: watch::Sender<Watchers>,
     updating: Mutex<()>,
+    copied_runs: Arc<CopiedRuns>,
+    /// Whether the runtime last said that this journal takes too much of its disk.
+    wants_room: AtomicBool,
+    /// How many bytes of the journal it has been told to free.
+    freed: AtomicU64,
 }
 
 impl Follower {
-    pub fn new(sessions: Arc<Sessions>, agent: Agent, run: Run) -> Self {
+    pub fn new(
+        sessions: Arc<Sessions>,
+        agent: Agent,
+        run: Run,
+        copied_runs: Arc<CopiedRuns>,
+    ) -> Self {
         Self {
             id: run.id.clone(),
             agent,
@@ -46,6 +59,9 @@ impl Follower {
             sessions,
             watchers: watch::Sender::default(),
             updating: Mutex::default(),
+            copied_runs,
+            wants_room: AtomicBool::new(false),
+            freed: AtomicU64::new(0),
             progress: watch::Sender::new(Progress {
                 run,
                 error: None,
@@ -92,7 +108,7 @@ impl Follower {
         if bulk_used_at.is_some() {
             self.agent.rest().await;
         }
-        self.sync().await;
+        self.finish_copy().await;
     }
 
     /// One poll, and any catching up. Returns whether that took the bulk socket.
@@ -116,10 +132,14 @@ impl Follower {
                 let _ = watchers.wait_for(|now| !poll.serves(now)).await;
             } => return Ok(false),
         }
-        self.catch_up().await
+        let used_bulk = self.catch_up().await?;
+        self.make_room().await?;
+        Ok(used_bulk)
     }
 
-    pub async fn look(&self) {
+    /// Polls once, at once. With `end`, a keeper that holds output past the limit first appends
+    /// it, provided that it has one of those cues or that there are none.
+    pub async fn look(&self, end: Option<Vec<String>>) {
         if self.is_job() {
             return self.look_at_job();
         }
@@ -127,7 +147,14 @@ impl Follower {
         if progress.run.complete || !progress.is_confirmed() {
             return;
         }
-        if let Err(error) = async { self.poll(&self.next_poll()?.at_once()).await }.await {
+        let polled = async {
+            let mut poll = self.next_poll()?.at_once();
+            if let Some(cues) = end {
+                (poll.end, poll.cues) = (true, cues);
+            }
+            self.poll(&poll).await
+        };
+        if let Err(error) = polled.await {
             self.failed(error);
         }
     }
@@ -218,8 +245,9 @@ impl Follower {
         Ok(run)
     }
 
-    pub async fn sync(&self) {
+    /// Returns whether the copy at home is now on disk.
+    pub async fn sync(&self) -> bool {
         let output = self.output.clone();
-        let _ = tokio::task::spawn_blocking(move || output.sync()).await;
+        tokio::task::spawn_blocking(move || output.sync()).await.unwrap_or(false)
     }
 }

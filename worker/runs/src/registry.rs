@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use base::lock::FileLock;
 use base::{Code, Error, Result, files, locked};
@@ -13,8 +14,11 @@ use store::{Durability, Phase, Run, Session, Status};
 use tokio::sync::RwLock;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::follower::Follower;
+use crate::follower::{CopiedRuns, Follower};
 use crate::{Pace, Submission, Transcript, Watch};
+
+/// How long a job's duty may take to copy an attempt's new output into the job's log.
+const JOB_LOG_WITHIN: Duration = Duration::from_secs(1);
 
 /// A file's name and content.
 type Attachment = (&'static str, Vec<u8>);
@@ -26,6 +30,7 @@ pub struct Runs {
     followers: Arc<Followers>,
     /// Shared by the runs that are being sent.
     sending: Arc<RwLock<()>>,
+    copied_runs: Arc<CopiedRuns>,
 }
 
 impl Runs {
@@ -33,7 +38,13 @@ impl Runs {
     pub const SOURCE: &str = "source.json";
 
     pub fn new(sessions: Arc<Sessions>, agents: Arc<Agents>) -> Self {
-        Self { sessions, agents, followers: Arc::default(), sending: Arc::default() }
+        Self {
+            sessions,
+            agents,
+            followers: Arc::default(),
+            sending: Arc::default(),
+            copied_runs: Arc::default(),
+        }
     }
 
     pub fn get(&self, id: &str) -> Result<Run> {
@@ -119,6 +130,27 @@ impl Runs {
         self.follower(run, None);
     }
 
+    /// Brings home the newest output of a run that is past its output limit, which its keeper
+    /// otherwise holds until the run ends. With `cues`, only if that output has one of them.
+    /// For any other run this asks the runtime nothing.
+    pub async fn fetch_end(&self, run: Run, cues: Vec<String>) -> Result<()> {
+        let attempt = run.job.as_ref().and_then(|job| job.attempt()?.run_id.as_ref());
+        let source = attempt.map_or_else(|| Ok(run.clone()), |id| self.get(id))?;
+        if !source.state.holds_end || source.complete {
+            return Ok(());
+        }
+        let (from, to) = (self.sessions.store.output(&source), self.sessions.store.output(&run));
+        let (had, shown) = (from.cursor()?.text, to.cursor()?.text);
+        self.watch(source, Pace::Eager).copy_to_end(cues).await?;
+        if run.job.is_some() {
+            let wanted = shown + from.cursor()?.text.saturating_sub(had);
+            let mut log = self.watch(run, Pace::Steady);
+            let copied = log.until(|now| now.available.text >= wanted);
+            let _ = tokio::time::timeout(JOB_LOG_WITHIN, copied).await;
+        }
+        Ok(())
+    }
+
     /// Waits until no run of this process is still on its way to its runtime. One
     /// that we left now would be fenced off, though its caller has its handle.
     pub async fn finish_sending(&self) {
@@ -171,7 +203,7 @@ impl Runs {
             Some((follower, _)) => follower,
             None => {
                 let agent = self.agents.of(&run.session_id);
-                Arc::new(Follower::new(self.sessions.clone(), agent, run))
+                Arc::new(Follower::new(self.sessions.clone(), agent, run, self.copied_runs.clone()))
             }
         };
         if !complete {

@@ -41,7 +41,7 @@ impl Watch {
     /// A failure shows in [`Progress::error`].
     pub async fn look(&mut self) {
         self.looked_at = Some(Instant::now());
-        self.follower.look().await;
+        self.follower.look(None).await;
     }
 
     /// Cancel-safe, like every wait here: the run and its copying go on.
@@ -62,7 +62,16 @@ impl Watch {
 
     /// Waits until all that the run has printed so far is home and on disk.
     pub async fn catch_up(&mut self) -> Result<()> {
-        self.look().await;
+        self.copy_to_end(Vec::new()).await?;
+        self.follower.sync().await;
+        Ok(())
+    }
+
+    /// Waits until the journal is home, with the end that its keeper holds past the output
+    /// limit. Given `cues`, an end that has none of them is left where it is.
+    pub(crate) async fn copy_to_end(&mut self, cues: Vec<String>) -> Result<()> {
+        self.looked_at = Some(Instant::now());
+        self.follower.look(Some(cues)).await;
         let wanted = self.progress().available;
         loop {
             let progress = self.progress.borrow_and_update().clone();
@@ -73,7 +82,6 @@ impl Watch {
                 None => self.changed().await,
             }
         }
-        self.follower.sync().await;
         Ok(())
     }
 }

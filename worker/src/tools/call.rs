@@ -226,6 +226,13 @@ impl Call {
     pub async fn look(&self, run: Run, pace: Pace) -> Watch {
         self.look_at(vec![run], pace).await.remove(0)
     }
+
+    /// Before a reply shows a run's output: brings home its end, if it is past its limit.
+    pub async fn fetch_end(&self, watch: &Watch) {
+        let fetched = self.work.runs.fetch_end(watch.run(), Vec::new());
+        // A runtime that cannot be reached shows in the reply's `connection_error`.
+        self.wait(self.elapsed() + LOOK_WITHIN, || "asking the runtime".to_owned(), fetched).await;
+    }
 }
 
 /// Bounds a look at a provider's listing.

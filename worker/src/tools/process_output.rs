@@ -74,14 +74,18 @@ impl Tool for ProcessOutput {
         let mut counted = run.state.total_bytes;
         let counted = stream.map_or(counted.stdout + counted.stderr, |it| *it.of(&mut counted));
         let is_truncated = |name: &String| stream.is_none_or(|stream| stream.name() == name);
+        let is_truncated = run.state.truncated.iter().any(is_truncated);
+        // The text of a truncated stream includes the marks of its gaps.
+        let total =
+            if is_truncated && run.state.has_ended() { counted } else { counted.max(text.len()) };
         let stream_name = stream.map_or("both", Stream::name);
         let mut reply = json!({
             "process_id": run.id,
             "stream": stream_name,
             "status": view::process::status(&progress),
-            "truncated": run.state.truncated.iter().any(is_truncated),
+            "truncated": is_truncated,
             "stored_bytes": text.len(),
-            "total_bytes": counted.max(text.len()),
+            "total_bytes": total,
             "total_bytes_final": view::process::status(&progress) == "exited",
             "output_limit": run.output_limit,
         });

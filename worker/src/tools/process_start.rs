@@ -24,8 +24,8 @@ pub struct ProcessStart {
     command: Command,
     #[serde(flatten)]
     target: Target,
-    /// Bytes of each stream to keep; the rest is only counted.
-    #[schemars(range(min = 1, max = 1_000_000_000), extend("default" = 10_000_000))]
+    /// Bytes of each stream to keep from its start. Past it, the end is kept too: as much again, up to 1 MB.
+    #[schemars(range(min = 1, max = 1_000_000_000), extend("default" = 1_000_000_000))]
     output_limit: u64,
     /// Results to bring home when it exits, with no further call and before any release.
     #[schemars(length(min = 1, max = 32))]

@@ -54,7 +54,9 @@ impl Tool for RunOutput {
             ));
         }
         let pattern = self.search.as_deref().map(|it| Pattern::new("search", it)).transpose()?;
-        let progress = call.look(self.run.find(call)?, Pace::Steady).await.progress();
+        let watch = call.look(self.run.find(call)?, Pace::Steady).await;
+        call.fetch_end(&watch).await;
+        let progress = watch.progress();
         let run = &progress.run;
         let place = self.cell.as_ref().map(|cell| place_of(call, run, cell)).transpose()?;
 

@@ -54,6 +54,10 @@ impl std::ops::Index<JournalFile> for Cursor {
 }
 
 impl Cursor {
+    pub fn total(&self) -> u64 {
+        self.data.saturating_add(self.events).saturating_add(self.text)
+    }
+
     pub fn covers(&self, other: &Self) -> bool {
         JournalFile::ALL.into_iter().all(|file| self[file] >= other[file])
     }
@@ -89,14 +93,19 @@ impl Output {
         Ok(Cursor { text, events, data: length(JournalFile::Data)? })
     }
 
-    /// `offset` must not lie past the file's end. Writing a piece again is harmless.
+    /// `offset` must not lie past the file's end. Bytes that the file already has are left as
+    /// they are: the runtime may have freed them since, and then it sends zeros in their place.
     pub fn put(&self, file: JournalFile, offset: u64, bytes: &[u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
         let path = self.path(file.name());
         let mut file = files::open_private(&path)?;
-        let written = file.seek(SeekFrom::Start(offset)).and_then(|_| file.write_all(bytes));
+        let written = file.metadata().and_then(|found| {
+            let present = found.len().saturating_sub(offset).min(bytes.len() as u64);
+            file.seek(SeekFrom::Start(offset + present))?;
+            file.write_all(&bytes[present as usize..])
+        });
         written.map_err(|cause| Error::io("write", &path, cause))
     }
 
@@ -132,11 +141,15 @@ impl Output {
     }
 
     /// Puts the copy on disk, where it must be before the runtime is released.
-    pub fn sync(&self) {
+    /// Returns whether that worked.
+    pub fn sync(&self) -> bool {
+        let mut is_on_disk = true;
         for file in JournalFile::ALL {
-            if let Ok(file) = File::options().write(true).open(self.path(file.name())) {
-                let _ = file.sync_data();
-            }
+            is_on_disk &= match File::options().write(true).open(self.path(file.name())) {
+                Ok(file) => file.sync_data().is_ok(),
+                Err(cause) => cause.kind() == ErrorKind::NotFound,
+            };
         }
+        is_on_disk
     }
 }

@@ -119,13 +119,16 @@ pub struct State {
     pub cwd: Option<String>,
     pub pid: Option<u32>,
     pub exit_code: Option<i32>,
-    /// The process was sent a signal by us before it ended.
+    /// The process ended in answer to a signal of ours, even if it then exited with 0.
     pub signalled: bool,
     pub total_bytes: Streams<u64>,
-    /// The streams that passed the output limit.
+    /// The streams that have a gap, because of the output limit or a short disk.
     pub truncated: Vec<String>,
-    /// Output that the runtime could not write.
+    /// Output that was not kept.
     pub dropped_bytes: u64,
+    /// The keeper may hold newer output than the journal has, which it appends when asked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_end: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

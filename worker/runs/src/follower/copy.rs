@@ -1,5 +1,6 @@
 //! Copies a journal home by cursor: small pages with the state, the rest in bulk.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use base::{Error, Result, time};
@@ -14,7 +15,7 @@ use super::Follower;
 use crate::pace::Watchers;
 
 const POLL_SECONDS: f64 = 25.0;
-const PAGE_BYTES: u64 = 64 << 10;
+pub(super) const PAGE_BYTES: u64 = 64 << 10;
 /// Below this, a few more pages are quicker than opening a second socket.
 const BULK_FROM: u64 = 3 * PAGE_BYTES;
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -40,6 +41,9 @@ pub(crate) struct Poll {
     pub cues: Vec<String>,
     pub budget: u64,
     pub fence: bool,
+    /// Whether the keeper should first append the output that it holds past the limit.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub end: bool,
 }
 
 impl Poll {
@@ -64,6 +68,9 @@ struct Page {
     sizes: Cursor,
     /// Of their parts in this page.
     lengths: Cursor,
+    /// The journal takes much of the runtime's free disk.
+    #[serde(default)]
+    wants_room: bool,
 }
 
 fn backlog(home: &Cursor, available: &Cursor) -> u64 {
@@ -99,6 +106,7 @@ impl Follower {
             // A large backlog stays off the socket that small calls use.
             budget: if behind >= BULK_FROM { 0 } else { PAGE_BYTES },
             fence: false,
+            end: false,
         };
         // After a failure, the watchers should hear at once that it is over.
         Ok(if behind > 0 || progress.error.is_some() { poll.at_once() } else { poll })
@@ -111,7 +119,8 @@ impl Follower {
     }
 
     pub async fn take_page(&self, poll: &Poll, reply: &Reply) -> Result<()> {
-        let Page { mut state, sizes, lengths } = reply.result()?;
+        let Page { mut state, sizes, lengths, wants_room } = reply.result()?;
+        self.wants_room.store(wants_room, Ordering::Relaxed);
         let mut content = &reply.content[..];
         for file in JournalFile::ALL {
             let part = content.split_off(..lengths[file] as usize).ok_or_else(short)?;
@@ -174,7 +183,11 @@ impl Follower {
             json!({"run": self.id, "file": file.name(), "offset": offset, "length": length});
         let reply = self.agent.call(&Operation::new("read", asked).bulk()).await;
         let reply = reply.map_err(CallError::into_cause)?;
-        if reply.content.len() as u64 == length { Ok((file, offset, reply)) } else { Err(short()) }
+        // Another process may have finished the copy, and had the runtime delete the journal.
+        if reply.content.len() as u64 != length && self.output.cursor()?[file] < offset + length {
+            return Err(short());
+        }
+        Ok((file, offset, reply))
     }
 }
 

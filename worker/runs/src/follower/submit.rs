@@ -40,7 +40,8 @@ impl Follower {
     async fn send(&self, submission: &Submission) -> Result<(), CallError> {
         let poll = self.next_poll().map_err(CallError::NotSent)?;
         let poll = Poll { wait: FIRST_POLL_SECONDS, ..poll };
-        let arguments = json!({"run": self.id, "work": submission.work(), "poll": poll});
+        let copied_runs = self.copied_runs.take(&self.run().session_id);
+        let arguments = json!({"run": self.id, "work": submission.work(), "poll": poll, "copied_runs": copied_runs});
         let operation = Operation::new("submit", arguments).leased(submission.lease.clone());
         let mut tries = 0;
         let reply = loop {

@@ -55,6 +55,9 @@ pub async fn launch_with(
 
         let run = watch.run();
         if !run.state.never_started() {
+            if !done(&watch.progress()) {
+                call.fetch_end(&watch).await;
+            }
             return Ok(watch);
         }
         // The earlier call died before it had sent anything, so the id is free again.

@@ -1,11 +1,16 @@
 //! Waiting for a run's end, or for a line of its output.
 
+use std::time::Duration;
+
 use base::Result;
 use runs::{Match, Pace, Pattern, Text, Transcript, Watch};
 use serde_json::{Value, json};
 use store::Run;
 
 use crate::tools::Call;
+
+/// How often a wait for a line asks for the end of a run that is past its output limit.
+const FETCH_END_EVERY: Duration = Duration::from_millis(500);
 
 /// The wait for one run.
 #[derive(Clone)]
@@ -36,8 +41,12 @@ impl Until {
         text: impl Fn(&Transcript) -> Result<Text>,
     ) -> Result<Watch> {
         let watch = call.look(run, self.pace()).await;
-        let reached = self.reached(call, watch.clone(), text);
+        let reached = self.reached(call, watch.clone(), &text);
         call.wait_on(&watch, call.timeout(Some(timeout)), reached).await.transpose()?;
+        if self.found.is_none() {
+            call.fetch_end(&watch).await;
+            self.search(call, &watch.run(), text)?;
+        }
         Ok(watch)
     }
 
@@ -48,6 +57,15 @@ impl Until {
         mut watch: Watch,
         text: impl Fn(&Transcript) -> Result<Text>,
     ) -> Result<()> {
+        let (has_pattern, observer) = (self.pattern.is_some(), watch.clone());
+        let cues = if let Pace::Cued(cues) = self.pace() { cues } else { Vec::new() };
+        let mut fetch_ends = std::pin::pin!(async {
+            loop {
+                tokio::time::sleep(FETCH_END_EVERY).await;
+                // A runtime that cannot be reached shows in the run's progress.
+                let _ = call.work.runs.fetch_end(observer.run(), cues.clone()).await;
+            }
+        });
         loop {
             // Read first, so that a complete run's text is searched to its end.
             let run = watch.run();
@@ -55,7 +73,10 @@ impl Until {
             if run.complete || self.found.is_some() {
                 return Ok(());
             }
-            watch.changed().await;
+            tokio::select! {
+                () = watch.changed() => {}
+                () = &mut fetch_ends, if has_pattern => {}
+            }
         }
     }
 

@@ -98,6 +98,58 @@ fn every_way_that_a_command_ends_is_told_apart() {
 }
 
 #[test]
+fn a_death_by_a_signal_that_we_did_not_send_has_a_cause_and_a_hint() {
+    let session = Session::start(World::local());
+    for (script, exit_code, cause, words) in [
+        ("kill -KILL $$", -9, "killed", "SIGKILL: that happens when memory runs out"),
+        ("sh -c 'kill -KILL $$'; exit $?", 137, "killed", "SIGKILL ends its command"),
+        ("kill -TERM $$", -15, "killed", "SIGTERM"),
+        ("ulimit -c 0; kill -SEGV $$", -11, "crashed", "faulthandler"),
+        ("ulimit -c 0; kill -ABRT $$", -6, "crashed", "SIGABRT"),
+        ("ulimit -c 0; kill -BUS $$", -libc::SIGBUS, "crashed", "/dev/shm"),
+    ] {
+        let ran = session.client.call("colab_run_command", json!({"argv": ["sh", "-c", script]}));
+        let status = session.finished(&text(&ran["run_id"]));
+        assert_has(&status, json!({"status": "failed", "exit_code": exit_code, "cause": cause}));
+        assert!(text(&status["message"]).contains(words), "{status}");
+        let told = json!({"cause": cause, "error": status["message"]});
+        assert_has(&ran, told.clone());
+        for tool in ["colab_process_status", "colab_process_output"] {
+            let process = json!({"process_id": ran["process_id"]});
+            assert_has(&session.client.call(tool, process), told.clone());
+        }
+    }
+}
+
+#[test]
+fn a_process_that_goes_on_after_a_signal_and_fails_later_has_failed() {
+    let session = Session::start(World::local());
+    let go_on = "open('gate', 'w').close()";
+    for (signal, handler, later, timeout, status) in [
+        ("INT", go_on, "raise ValueError('bad batch')", 100, "failed"),
+        ("TERM", go_on, "raise ValueError('bad batch')", 100, "failed"),
+        ("TERM", go_on, "time.sleep(2); sys.exit(3)", 0, "failed"),
+        ("TERM", "sys.exit(1)", "", 100, "cancelled"),
+        ("INT", "signal.default_int_handler(*_)", "", 100, "cancelled"),
+        ("TERM", go_on, "raise SignalException(15)", 100, "cancelled"),
+    ] {
+        let id = session.spawn(&format!(
+            "import signal, sys
+class SignalException(Exception): pass
+signal.signal(signal.SIG{signal}, lambda *_: {handler}){AT_GATE}{later}"
+        ));
+        session.wait_at_gate();
+        let order = json!({"process_id": id, "signal": signal, "timeout": timeout});
+        session.client.call("colab_process_signal", order);
+        assert_eq!(session.finished(&id)["status"], status, "{signal}, {handler}, {later}");
+        session.open_gate();
+        session.close_gate();
+    }
+    let failed = session.client.call("colab_run_status", json!({"status": "failed"}));
+    assert_eq!(failed["total_runs"], 3);
+}
+
+#[test]
 fn stopping_a_process_ends_all_its_descendants_before_it_is_called_stopped() {
     let session = Session::start(World::colab());
     // One in another session, one orphaned with a cleared environment, one that ignores TERM.

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import os
 import select
+import time
 from contextlib import suppress
 from datetime import datetime
 
 import psutil
 
-from . import descendants, disk
+from . import descendants, disk, process_ending
 from .bell import Bell
 from .disk import Json
 from .journal import STREAMS, Journal
@@ -51,6 +52,7 @@ class _Keeper:
         self._truncated: list[str] | None = None
         self._seen: set[str] = set()
         self._signalled: set[psutil.Process] = set()
+        self._signals = process_ending.Signals()
         self._terminated: list[psutil.Process] = []
         self._sweep: descendants.Sweep | None = None
 
@@ -80,6 +82,8 @@ class _Keeper:
                 while chunk := log.read(CHUNK_BYTES):
                     self._journal.stream(name, chunk)
                     self._copied[name] += len(chunk)
+                    if name == "stderr":
+                        self._signals.hear(chunk)
         self._journal.announce()
 
     def _cut_streams(self) -> list[str]:
@@ -89,6 +93,7 @@ class _Keeper:
         for order in self._run.new_orders(self._seen):
             processes = self._family()
             self._signalled.update(processes)
+            self._signals.note(order)
             descendants.send(processes, order["signal"])
             if order["signal"] == "TERM":
                 self._terminated += processes
@@ -119,15 +124,19 @@ class _Keeper:
         if (theirs := record_in(self._source, "exit.json")) is None:
             self._run.end("lost", cause="process_state_lost", message=LOST, **ending)
             return
-        code, signalled = theirs.get("exit_code"), bool(self._signalled)
+        code = theirs.get("exit_code")
         for name in STREAMS:
             ending["total_bytes"][name] = theirs.get(f"{name}_total_bytes", self._copied[name])
         with suppress(KeyError, TypeError, ValueError):
             ending["ended_at"] = milliseconds(theirs["ended_at"])
         if code is None:
-            ending.update(cause="launch_failed", message=theirs.get("error"))
-        status = "succeeded" if code == 0 else "cancelled" if signalled else "failed"
-        self._run.end(status, exit_code=code, signalled=signalled, **ending)
+            ending.update(status="failed", cause="launch_failed", message=theirs.get("error"))
+        else:
+            now = time.monotonic()
+            ending.update(
+                process_ending.describe(code, self._signals, now, ran_out_of_memory=False)
+            )
+        self._run.end(**ending)
 
 
 def _find_runner(pid: int, process_id: str) -> psutil.Process | None:

@@ -10,7 +10,7 @@ import time
 
 import psutil
 
-from . import descendants, disk, memory
+from . import descendants, disk, memory, process_ending
 from .bell import Bell
 from .disk import Json
 from .journal import Journal
@@ -21,8 +21,6 @@ LOOK_SECONDS = 5.0
 SWEEP_SECONDS = 0.05
 # A child that inherited the pipes, such as `tee`, may still be passing on the last lines.
 DRAIN_SECONDS = 0.5
-# Of a process that was killed, and of a shell whose command was.
-KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
 
 
 def keep(orders: Json) -> None:
@@ -52,12 +50,10 @@ def keep(orders: Json) -> None:
         run.end("failed", started_at=started_at, cause="launch_failed", message=message, **figures)
         return
     run.note(started_at=started_at, pid=child.pid)
-    code = keeper.watch(child)
-    status = "succeeded" if code == 0 else "cancelled" if keeper.signalled else "failed"
-    ending = {"exit_code": code, "signalled": keeper.signalled, **journal.close()}
-    if status == "failed" and code in KILLED and memory.kills() > kills:
-        ending.update(cause="out_of_memory", message="it was killed as memory ran out")
-    run.end(status, started_at=started_at, pid=child.pid, **ending)
+    code, exited_at = keeper.watch(child)
+    ran_out = code != 0 and memory.kills() > kills
+    ending = process_ending.describe(code, keeper.signals, exited_at, ran_out_of_memory=ran_out)
+    run.end(started_at=started_at, pid=child.pid, **ending, **journal.close())
     keeper.outlast()
 
 
@@ -70,7 +66,7 @@ class _Keeper:
         self._seen: set[str] = set()
         self._terminated: list[psutil.Process] = []
         self._session: int | None = None
-        self.signalled = False
+        self.signals = process_ending.Signals()
         self._wakeup, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -79,8 +75,8 @@ class _Keeper:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         descendants.adopt_orphans()
 
-    def watch(self, child: subprocess.Popen[bytes]) -> int:
-        """Returns the exit code, once all that the process printed is in the journal."""
+    def watch(self, child: subprocess.Popen[bytes]) -> tuple[int, float]:
+        """Returns the exit's code and time, once all that the process printed is in the journal."""
         assert child.stdout
         assert child.stderr
         self._pipes = {child.stdout.fileno(): "stdout", child.stderr.fileno(): "stderr"}
@@ -89,8 +85,8 @@ class _Keeper:
         while (code := _reap(child.pid)) is None:
             if not self._pump(LOOK_SECONDS):
                 self._obey()
-        child.returncode = code
-        if self.signalled:
+        child.returncode, exited_at = code, time.monotonic()
+        if self.signals.sent:
             sweep = descendants.Sweep(self._family, self._terminated)
             while not sweep.is_over():
                 self._pump_for(SWEEP_SECONDS)
@@ -99,7 +95,7 @@ class _Keeper:
         deadline = time.monotonic() + DRAIN_SECONDS
         while self._pipes and time.monotonic() < deadline:
             self._pump(SWEEP_SECONDS)
-        return code
+        return code, exited_at
 
     def outlast(self) -> None:
         """A daemon that the process left on purpose would die of a closed pipe."""
@@ -124,6 +120,8 @@ class _Keeper:
                 del self._pipes[descriptor]
             elif descriptor in self._pipes and self._journal:
                 self._journal.stream(self._pipes[descriptor], chunk)
+                if self._pipes[descriptor] == "stderr":
+                    self.signals.hear(chunk)
         if self._journal:
             self._journal.announce()
         return bool(ready)
@@ -133,7 +131,7 @@ class _Keeper:
 
     def _obey(self) -> None:
         for order in self._run.new_orders(self._seen):
-            self.signalled = True
+            self.signals.note(order)
             processes = self._family()
             descendants.send(processes, order["signal"])
             if order["signal"] == "TERM":

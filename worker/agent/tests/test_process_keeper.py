@@ -45,5 +45,5 @@ class OutOfMemoryTest(unittest.TestCase):
         self.assertEqual(ending, ("failed", 137, "out_of_memory"))
 
     def test_an_earlier_kill_or_that_of_another_process_is_not_blamed(self):
-        self.assertEqual(self.ending("kill -9 $$"), ("failed", -9, None))
+        self.assertEqual(self.ending("kill -9 $$"), ("failed", -9, "killed"))
         self.assertEqual(self.ending(f"{COUNT}; exit 1"), ("failed", 1, None))

@@ -19,6 +19,9 @@ use crate::{Pace, Submission, Transcript, Watch};
 
 /// How long a job's duty may take to copy an attempt's new output into the job's log.
 const JOB_LOG_WITHIN: Duration = Duration::from_secs(1);
+/// The bounds on how long after a signal a process's exit with an error is its answer to it.
+const SHORTEST_GRACE: Duration = Duration::from_millis(500);
+const LONGEST_GRACE: Duration = Duration::from_secs(30);
 
 /// A file's name and content.
 type Attachment = (&'static str, Vec<u8>);
@@ -165,6 +168,17 @@ impl Runs {
     /// Sends `TERM`, `KILL` or `INT` to a process and all its descendants. Any
     /// of them interrupts a cell. Returns the status that the run had.
     pub async fn signal(&self, watch: &mut Watch, signal: &str) -> Result<Status> {
+        self.signal_and_expect(watch, signal, LONGEST_GRACE).await
+    }
+
+    /// Likewise, for a caller who will wait so long for the end. A process that outlasts the
+    /// wait has gone on, so an error that it exits with later is a failure of its own.
+    pub async fn signal_and_expect(
+        &self,
+        watch: &mut Watch,
+        signal: &str,
+        wait: Duration,
+    ) -> Result<Status> {
         #[derive(Deserialize)]
         struct Found {
             status: Status,
@@ -176,7 +190,8 @@ impl Runs {
         if run.state.has_ended() && run.state.cause.as_deref() != Some("process_state_lost") {
             return Ok(run.state.status);
         }
-        let order = json!({"run": run.id, "id": base::random_id(), "order": {"signal": signal}});
+        let grace = wait.clamp(SHORTEST_GRACE, LONGEST_GRACE).as_secs_f64();
+        let order = json!({"run": run.id, "id": base::random_id(), "order": {"signal": signal, "grace": grace}});
         let reply = self.agents.of(&run.session_id).call(&Operation::new("order", order)).await;
         Ok(reply?.result::<Found>()?.status)
     }

@@ -90,6 +90,7 @@ impl Tool for ProcessOutput {
             "output_limit": run.output_limit,
         });
         add(&mut reply, json!({"exit_code": run.state.exit_code}));
+        add(&mut reply, view::process::cause(&progress));
         add(&mut reply, until.fields());
         add(&mut reply, view::run::caveats(&progress));
         add(&mut reply, view::process::loss(&progress));

@@ -58,6 +58,7 @@ impl Tool for ProcessSignal {
             )
         });
         add(&mut reply, json!({"exit_code": progress.run.state.exit_code, "next": next}));
+        add(&mut reply, view::process::cause(&progress));
         add(&mut reply, view::process::loss(&progress));
         Ok(Reply::new(reply))
     }

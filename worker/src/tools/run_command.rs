@@ -52,6 +52,7 @@ impl Tool for RunCommand {
             "duration_seconds": time::seconds(view::run::duration(run).unwrap_or_default()),
         });
         add(&mut reply, json!({"error": run.state.message}));
+        add(&mut reply, view::process::cause(&progress));
         add(&mut reply, view::run::caveats(&progress));
         add(&mut reply, view::process::loss(&progress));
 

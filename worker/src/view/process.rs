@@ -46,6 +46,7 @@ pub fn record(progress: &Progress) -> Value {
     if status(progress) == "exited" {
         view["exit_code"] = state.exit_code.into();
         let end = json!({
+            "cause": state.cause,
             "error": state.message,
             "ended_at": run::ended_at(process),
             "duration_seconds": run::duration(process).map(time::seconds),
@@ -59,6 +60,15 @@ pub fn record(progress: &Progress) -> Value {
     add(&mut view, json!({"warning": state.memory_warning}));
     add(&mut view, run::caveats(progress));
     view
+}
+
+/// Why a process that has exited did so, if that was not its own choice; or null.
+pub fn cause(progress: &Progress) -> Value {
+    let state = &progress.run.state;
+    if status(progress) != "exited" {
+        return Value::Null;
+    }
+    json!({"cause": state.cause, "error": state.message})
 }
 
 /// The record as status and list show it.

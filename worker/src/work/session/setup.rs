@@ -56,9 +56,9 @@ impl Work {
 
     fn setup_failure(&self, step: &str, run: Run) -> Result<Error> {
         let text = self.runs.transcript(&run)?.text();
-        let cause = match run.state.exit_code {
-            Some(code) => format!("exit code {code}"),
-            None => run.state.message.unwrap_or_default(),
+        let cause = match (run.state.message, run.state.exit_code) {
+            (None, Some(code)) => format!("exit code {code}"),
+            (message, _) => message.unwrap_or_default(),
         };
         Ok(Error::new(Code::SetupFailed, format!("{step} failed: {cause}"))
             .with("argv", run.argv)

@@ -4,6 +4,7 @@ mod checkpoints;
 mod cli;
 mod endings;
 mod faults;
+mod logs;
 mod sweep;
 mod training;
 

@@ -146,6 +146,21 @@ fn work_outlives_the_drain_timeout_and_is_found_by_its_handle() {
 }
 
 #[test]
+fn a_local_tool_that_runs_out_of_time_does_not_blame_the_provider() {
+    let world = World::local();
+    let client = world.client();
+    client.call("colab_create_notebook", json!({"path": "a.ipynb", "code_cells": ["1"]}));
+    let notebook = std::fs::File::open(world.work().join("a.ipynb")).unwrap();
+    notebook.lock().unwrap();
+    let edit = json!({"path": "a.ipynb", "edits": [{"op": "delete", "cell": 0}]});
+    let call = client.start("colab_notebook_edit", edit);
+    // A reload ends the wait as the time limit would, only sooner.
+    client.call("colab_connector", json!({"action": "reload", "drain_timeout_seconds": 1}));
+    let error = call.wait().error();
+    assert_eq!(error.code, "call_timed_out", "{error:?}");
+}
+
+#[test]
 fn a_cancellation_during_a_drain_still_interrupts_the_cell() {
     let world = World::colab();
     world.set("COLAB_MCP_WAIT_SECONDS", "3600");

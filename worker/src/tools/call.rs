@@ -119,8 +119,16 @@ impl Call {
     pub(super) async fn bounded<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
         let answer = self.wait(LONGEST_QUESTION, || "waiting for an answer".to_owned(), answer);
         answer.await.unwrap_or_else(|| {
-            let message = format!("no answer came in {} s", self.elapsed().as_secs());
-            Err(Error::new(Code::ProviderUnreachable, message))
+            // What it was waiting for is not known here: a runtime, a provider or a local file.
+            let seconds = self.elapsed().as_secs();
+            let message = if self.end_waits.is_cancelled() {
+                format!("a reload of the server ended the call after {seconds} s")
+            } else if self.cancelled.is_cancelled() {
+                format!("the call was cancelled after {seconds} s")
+            } else {
+                format!("the call did not finish in {seconds} s")
+            };
+            Err(Error::new(Code::CallTimedOut, message))
         })
     }
 

@@ -108,6 +108,15 @@ fn a_log_that_is_larger_than_the_runtimes_disk_leaves_the_work_its_room() {
     let kept = fs::read(session.world.state_dir().join("runs").join(&id).join("text")).unwrap();
     assert!(!kept.contains(&0), "room that was freed was copied as output");
 
+    // A cell's traceback comes after what it printed, and is as safe.
+    let cell = session.execute("print('z' * 12_000_000); raise ValueError('bad batch')");
+    let end = json!({"run_id": cell["run_id"], "search": "dropped here|ValueError.*: bad batch"});
+    let found = session.client.call("colab_run_output", end)["matches"].to_string();
+    assert!(
+        found.contains("bytes of stdout were dropped") && found.contains("bad batch"),
+        "{found}"
+    );
+
     // A log that comes no faster than it is copied loses nothing, as what is home is freed.
     let home = json!(session.world.state_dir().join("runs"));
     let paced = format!(

@@ -194,6 +194,20 @@ fn a_dead_kernel_fails_its_queue_and_is_never_swapped_silently() {
 }
 
 #[test]
+fn a_cell_that_is_sent_again_is_still_told_that_its_kernel_died() {
+    let session = Session::start(World::colab());
+    let pid = session.value("import os; os.getpid()").parse().unwrap();
+    process::signal(pid, libc::SIGKILL);
+    let kernels = || session.client.call("colab_kernel", json!({"action": "list"}));
+    eventually("the kernel is dead", || kernels()["kernels"][0]["status"] == "dead");
+    let lost = session.world.standin().inject_on_message("blank-kernel", Fault::LoseAnswer);
+    let error = session.client.fail("colab_execute", json!({"code": "open('blank-kernel', 'w')"}));
+    assert_eq!((error.code.as_str(), lost.hits()), ("kernel_restarted", 1));
+    assert_eq!(session.value("'os' in dir()"), "False");
+    assert!(!session.path("blank-kernel").exists());
+}
+
+#[test]
 fn no_request_to_the_front_end_can_hang_a_cell() {
     let world = World::colab();
     world.set("COLAB_MCP_SECRETS", "HF_TOKEN").set("HF_TOKEN", "hf_abcdef123456");

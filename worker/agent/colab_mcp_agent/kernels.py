@@ -58,8 +58,11 @@ def _enqueue(allocation: Allocation, run: Run, asked: Json) -> None:
     kernel = folder(allocation, asked["kernel"])
     record = kernel.record()
     if record and is_dead(record) and not record.get("death_reported"):
+        # Only one run is told of a death, so a resend of that run must not find a blank kernel.
+        refusal = RefusalError("kernel_restarted", death(record))
+        run.create_unstarted(f"it did not run: {refusal}", refusal=refusal.body)
         kernel.amend(death_reported=True)
-        raise RefusalError("kernel_restarted", death(record))
+        raise refusal
     if not record or is_dead(record):
         raise RefusalError("kernel_not_started", "no live kernel has this name")
     with keepers.vacancy(kernel.folder) as lock:

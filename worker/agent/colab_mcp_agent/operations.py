@@ -17,21 +17,32 @@ from .run import Run, has_ended
 if TYPE_CHECKING:
     from .sync_operations import FileOperations
 
-ACTIONS_REMEMBERED = 32
+# A second try at one of these would act again, or would answer from what the first one left.
+REMEMBERED = ("adopt_kernel", "kernel", "order", "sync_discard", "sync_peer_stop", "sync_reset")
+CALLS_REMEMBERED = 128
 LEAVE_SECONDS, LEAVE_LOOKS = 5.0, 250
 
 
 class Operations:
-    """Each `op_` method may be repeated with the same arguments, and then acts only once."""
+    """A request may be sent again. It then acts only once, and gets the same answer."""
 
     def __init__(self, allocation: Allocation) -> None:
         self._allocation = allocation
         self._watch = pages.Watch(allocation.path("bells"))
         self._nursery = keepers.Nursery()
-        self._actions: dict[str, asyncio.Future[Json]] = {}
+        self._calls: dict[str, asyncio.Future[Answer]] = {}
 
     async def perform(self, request: Json, given: list[bytes]) -> Answer:
         self._allocation.check(request["fingerprint"])
+        if request["operation"] not in REMEMBERED:
+            return await self._carry_out(request, given)
+        call = request["call"]
+        if call not in self._calls:
+            self._calls = dict([*self._calls.items()][1 - CALLS_REMEMBERED :])
+            self._calls[call] = asyncio.ensure_future(self._carry_out(request, given))
+        return await self._calls[call]
+
+    async def _carry_out(self, request: Json, given: list[bytes]) -> Answer:
         asked = request["arguments"]
         name = "op_" + request["operation"]
         moves_files = name.startswith("op_sync_")
@@ -100,13 +111,8 @@ class Operations:
     async def op_kernel(self, asked: Json) -> Answer:
         from . import kernel_actions  # No part of starting a session.
 
-        # A repeat must not strike the next run, or the kernel that has replaced this one.
-        if asked["id"] not in self._actions:
-            arguments = (self._allocation, asked["action"], asked["kernel"], asked["id"])
-            action = asyncio.ensure_future(asyncio.to_thread(kernel_actions.perform, *arguments))
-            self._actions = dict([*self._actions.items()][-ACTIONS_REMEMBERED:])
-            self._actions[asked["id"]] = action
-        return await self._actions[asked["id"]], []
+        arguments = (self._allocation, asked["action"], asked["kernel"], asked["id"])
+        return await asyncio.to_thread(kernel_actions.perform, *arguments), []
 
     async def op_submit(self, asked: Json) -> Answer:
         """Starts a run and polls it, so that short work costs one round trip."""
@@ -116,6 +122,8 @@ class Operations:
                 processes.start(self._allocation, self._nursery, run, asked["work"])
             else:
                 kernels.execute(self._allocation, run, asked["work"])
+        elif refusal := pages.state_of(run).get("refusal"):
+            raise RefusalError(**refusal)
         self._delete_journals(asked.get("copied_runs", []))
         return await self.op_poll({**asked["poll"], "run": run.id})
 

@@ -73,9 +73,7 @@ async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
     """
     if asked.get("fence") and not run.exists():
         # Taking the id stops a request that is still on its way from running after all.
-        message = "it never reached the runtime"
-        ended = {"status": "cancelled", "cause": "never_started", "ended_at": disk.now()}
-        run.create({}, "", message=message, **ended)
+        run.create_unstarted("it never reached the runtime")
     if asked.get("end"):
         await _ask_for_end(watch, run, asked["cues"])
     cursor = asked["cursor"]

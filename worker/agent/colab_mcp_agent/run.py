@@ -53,6 +53,11 @@ class Run:
             return False
         return True
 
+    def create_unstarted(self, message: str, **more: object) -> None:
+        """Takes the id for a run that will never start."""
+        ended = {"status": "cancelled", "cause": "never_started", "ended_at": disk.now()}
+        self.create({}, "", message=message, **ended, **more)
+
     def spec(self) -> Json:
         return self._record("spec.json")
 

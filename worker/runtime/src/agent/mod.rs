@@ -75,6 +75,8 @@ impl Agent {
         };
         let request = json!({
             "operation": operation.name,
+            // The same in every try, so that the agent can tell a resend from a new request.
+            "call": base::random_id(),
             "fingerprint": self.session_id,
             "lease": operation.lease,
             "arguments": operation.arguments,

@@ -1,0 +1,376 @@
+"""Sends every operation of the agent twice, as a worker does when an answer is lost.
+
+Keepers, kernels and processes are real. Each `op_NAME` needs a `test_op_NAME` here.
+"""
+
+import asyncio
+import gzip
+import hashlib
+import json
+import os
+import re
+import sys
+import tempfile
+import time
+import unittest
+import uuid
+from contextlib import suppress
+from pathlib import Path
+from subprocess import DEVNULL, Popen
+from unittest import mock
+
+import psutil
+from colab_mcp_agent import disk, kernels, operations, peers
+from colab_mcp_agent.allocation import Allocation
+from colab_mcp_agent.refusal import RefusalError
+from colab_mcp_agent.run import Run
+
+FINGERPRINT = "fingerprint"
+STAGE = ".colab-mcp-part-0"
+EVERYTHING = [[".*", True]]
+POLL = {
+    "cursor": {"data": 0, "events": 0, "text": 0},
+    "revision": 0,
+    "wait": 100,
+    "linger": 100,
+    "cues": [],
+    "budget": 65536,
+}
+APPEND = "open('count', 'a').write('x'); print('done')"
+COUNT_INTERRUPTS = """
+import signal, time
+signal.signal(signal.SIGINT, lambda *_: open('count', 'a').write('x'))
+open('ready', 'w').close()
+time.sleep(100)
+"""
+
+
+def packed(value):
+    return gzip.compress(disk.encode(value))
+
+
+def process(code):
+    argv = [sys.executable, "-S", "-c", code]
+    return {
+        "argv": argv,
+        "cwd": "/content",
+        "environment": {},
+        "secrets": {},
+        "output_limit": 10**9,
+    }
+
+
+def cell(code):
+    work = {"kernel": "k", "cells": [code], "stop_on_error": True}
+    return {**work, "cwd": "/content", "secrets": {}, "output_limit": 10**9}
+
+
+class CoverageTest(unittest.TestCase):
+    def test_every_operation_has_a_case(self):
+        sources = [path.read_text() for path in Path(operations.__file__).parent.glob("*.py")]
+        defined = set(re.findall(r"def (op_\w+)", "".join(sources)))
+        covered = {name[len("test_") :] for name in dir(ResendTest) if name.startswith("test_op_")}
+        self.assertEqual(covered, defined)
+
+
+class ResendTest(unittest.IsolatedAsyncioTestCase):
+    async def asyncSetUp(self):
+        asyncio.get_running_loop().set_debug(False)
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name).resolve()
+        self.root = self.folder / "root"
+        self.allocation = Allocation(str(self.folder / "private"))
+        self.patch(mock.patch.dict(os.environ, COLAB_MCP_ROOT=str(self.root)))
+        self.allocation.claim(FINGERPRINT, None)
+        (self.root / "model").write_text("weights")
+        # A kernel's connection file is looked for beside the control kernel's.
+        control_file = str(self.folder / "control.json")
+        self.patch(mock.patch.object(kernels, "get_connection_file", lambda: control_file))
+        self.patch(mock.patch.object(operations.pages.memory, "warning", lambda: None))
+        self.others = set(psutil.Process().children(recursive=True))
+        self.agent = operations.Operations(self.allocation)
+        self.sent_twice = set()
+
+    async def asyncTearDown(self):
+        await self.send(self.request("leave"))
+        started = set(psutil.Process().children(recursive=True)) - self.others
+        for child in started:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        await self.until(lambda: not any(map(operations.descendants.is_alive, started)))
+        self.agent._nursery._requests.close()
+        self.assertIn(self._testMethodName[len("test_op_") :], self.sent_twice)
+
+    def patch(self, patcher):
+        self.addCleanup(patcher.stop)
+        return patcher.start()
+
+    def request(self, operation, **arguments):
+        guard = {"fingerprint": FINGERPRINT, "lease": {"token": "lease", "issue": True}}
+        return {"operation": operation, "call": uuid.uuid4().hex, "arguments": arguments, **guard}
+
+    async def send(self, request, *buffers):
+        try:
+            body, content = await self.agent.perform(request, list(buffers))
+        except RefusalError as refusal:
+            return {"error": refusal.body}
+        content = [gzip.decompress(it) if it.startswith(b"\x1f\x8b") else it for it in content]
+        return json.loads(disk.encode(body)) | {"content": content}
+
+    async def once(self, operation, *buffers, **arguments):
+        answer = await self.send(self.request(operation, **arguments), *buffers)
+        self.assertNotIn("error", answer)
+        return answer["result"]
+
+    async def twice(self, operation, *buffers, between=None, error=None, live=(), **arguments):
+        """Returns the answer. `between` runs before the resend; `live` fields are measurements."""
+        request = self.request(operation, **arguments)
+        first = await self.send(request, *buffers)
+        self.assertEqual(first.get("error", {}).get("code"), error, first)
+        if between:
+            await between()
+        effect = self.effect()
+        second = await self.send(request, *buffers)
+        for name in live:
+            del first["result"][name], second["result"][name]
+        self.assertEqual(second, first)
+        self.assertEqual(self.effect(), effect)
+        self.sent_twice.add(operation)
+        return first
+
+    def effect(self):
+        """The user's files, and which runs, orders and kernels there are."""
+        files = {path: path.lstat() for path in self.root.rglob("*")}
+        # Taking a lock changes the time of its empty file.
+        stamps = {
+            path: (it.st_ino, it.st_size, it.st_size and it.st_mtime_ns)
+            for path, it in files.items()
+        }
+        runs = Path(self.allocation.path("runs"))
+        orders = sorted(runs.glob("*/orders/*"))
+        return stamps, disk.names(str(runs)), orders, kernels.ids(self.allocation)
+
+    async def until(self, holds):
+        deadline = time.monotonic() + 100
+        while not holds():
+            self.assertLess(time.monotonic(), deadline)
+            await asyncio.sleep(0.01)
+
+    def run_named(self, name):
+        return Run(self.allocation.folder, name)
+
+    async def start_process(self, name, code):
+        await self.once("submit", run=name, work=process(code), poll={**POLL, "wait": 0})
+        await self.until((self.root / "ready").exists)
+
+    async def start_kernel(self, kernel_id):
+        file = kernels.connection_file(kernel_id)
+        command = [sys.executable, "-m", "ipykernel_launcher", "-f", file]
+        environment = {**os.environ, "IPYTHONDIR": str(self.folder / "ipython")}
+        kernel = Popen(command, env=environment, stdout=DEVNULL, stderr=DEVNULL, cwd=self.root)
+        self.addCleanup(kernel.wait)
+        await self.until(lambda: kernels.connection_info(file))
+        return kernel
+
+    async def provide_kernel(self, kernel_id):
+        kernel = await self.start_kernel(kernel_id)
+        await self.once("adopt_kernel", kernel="k", kernel_id=kernel_id)
+        await self.once("submit", run=f"first-{kernel_id}", work=cell("kept = 1"), poll=POLL)
+        await self.until(lambda: not kernels.folder(self.allocation, "k").queued())
+        return kernel
+
+    async def test_op_probe(self):
+        self.assertIn("lease_expires_at", await self.twice("probe"))
+
+    async def test_op_submit(self):
+        kernel = await self.provide_kernel("one")
+        for name, work in [("process", process(APPEND)), ("cell", cell(APPEND))]:
+            answer = await self.twice("submit", run=name, work=work, poll=POLL)
+            self.assertEqual(answer["result"]["state"]["status"], "succeeded")
+        self.assertEqual((self.root / "count").read_text(), "xx")
+
+        async def replace_agent_and_kernel():
+            self.agent._calls.clear()
+            await self.provide_kernel("two")
+
+        kernel.kill()
+        kernel.wait()
+        late = {"run": "late", "work": cell(APPEND), "poll": POLL}
+        await self.twice(
+            "submit", between=replace_agent_and_kernel, error="kernel_restarted", **late
+        )
+        self.assertEqual((self.root / "count").read_text(), "xx")
+
+    async def test_op_adopt_kernel(self):
+        record = {"name": "k", "kernel_id": "old", "dead": True}
+        kernels.folder(self.allocation, "k").set_record(record)
+        await self.start_kernel("new")
+        answer = await self.twice("adopt_kernel", kernel="k", kernel_id="new")
+        self.assertEqual(answer["result"], {"kernel_id": "new", "replaced": "old"})
+
+    async def test_op_kernel(self):
+        await self.provide_kernel("one")
+        asked = {"action": "restart", "kernel": "k", "id": "restart"}
+        await self.twice("kernel", between=lambda: self.provide_kernel("two"), **asked)
+        answer = await self.once("submit", run="after", work=cell("kept"), poll=POLL)
+        self.assertEqual(answer["state"]["status"], "succeeded")
+
+    async def test_op_poll(self):
+        await self.once("submit", run="r", work=process(APPEND), poll=POLL)
+        self.assertIn(b"done", (await self.twice("poll", run="r", **POLL))["content"][0])
+        fenced = await self.twice("poll", run="unsent", fence=True, **POLL)
+        self.assertEqual(fenced["result"]["state"]["cause"], "never_started")
+
+    async def test_op_read(self):
+        await self.once("submit", run="r", work=process(APPEND), poll=POLL)
+        answer = await self.twice("read", run="r", file="text", offset=1, length=3)
+        self.assertEqual(answer["content"], [b"one"])
+
+    async def test_op_free_journal(self):
+        await self.once("submit", run="r", work=process("print('x' * 99_999)"), poll=POLL)
+        text = Path(self.run_named("r").path("text"))
+        await self.twice("free_journal", run="r", copied={"data": 0, "events": 0, "text": 50_000})
+        self.assertEqual(text.read_bytes()[50_000:], b"x" * 49_999 + b"\n")
+        await self.twice("free_journal", run="r")
+        self.assertFalse(text.exists())
+        # The id is still taken.
+        await self.once("submit", run="r", work=process(APPEND), poll=POLL)
+        self.assertFalse((self.root / "count").exists())
+
+    async def test_op_order(self):
+        await self.start_process("r", COUNT_INTERRUPTS)
+        count = self.root / "count"
+
+        async def is_handled():
+            await self.until(lambda: count.exists() and count.read_text())
+
+        await self.twice("order", between=is_handled, run="r", id="1", order={"signal": "INT"})
+        kill = {"run": "r", "id": "2", "order": {"signal": "KILL"}}
+        answer = await self.twice(
+            "order", between=lambda: self.once("poll", run="r", **POLL), **kill
+        )
+        self.assertEqual((answer["result"], count.read_text()), ({"status": "running"}, "x"))
+
+    async def test_op_leave(self):
+        await self.start_process("r", COUNT_INTERRUPTS)
+        await self.twice("leave", between=lambda: self.once("poll", run="r", **POLL))
+        self.assertEqual(self.run_named("r").state()["status"], "cancelled")
+
+    async def test_op_inherited(self):
+        record = disk.read(self.allocation.path("incarnation.json"))
+        disk.write(
+            self.allocation.path("incarnation.json"), {**record, "inherited": str(self.root)}
+        )
+        (self.root / "processes/old").mkdir(parents=True)
+        (self.root / "processes/old/metadata.json").write_text('{"pid": 1}')
+        answer = await self.twice("inherited", known=[])
+        self.assertEqual(answer["result"], [{"pid": 1, "process_id": "old"}])
+
+    async def test_op_inspect(self):
+        live = ("memory", "disk", "processes", "warnings")
+        answer = await self.twice("inspect", live=live, tools=["sh"], process_limit=1)
+        self.assertIn("sh", answer["result"]["tools"])
+
+    async def test_op_sync_ignores(self):
+        (self.root / ".gitignore").write_text("*.log")
+        answer = await self.twice("sync_ignores", folder="/content", rules=EVERYTHING)
+        self.assertIn(b"*.log", answer["content"][0])
+
+    async def test_op_sync_scan(self):
+        limits = {"max_files": 10, "max_bytes": 1000, "enclose_bytes": 0}
+        page = {"scan": "s", "offset": 0, "length": 10_000}
+        answer = await self.twice(
+            "sync_scan", folder="/content", rules=EVERYTHING, **limits, **page
+        )
+        self.assertIn(b"model", answer["content"][0])
+
+    async def test_op_sync_sign(self):
+        answer = await self.twice("sync_sign", packed([["model", 4, 1]]), folder="/content")
+        self.assertTrue(answer["content"][0])
+
+    async def test_op_sync_read(self):
+        wanted = packed([["model", 0, 7]])
+        answer = await self.twice("sync_read", wanted, folder="/content", least_savings=0.5)
+        self.assertEqual(answer["content"], [b"weights"])
+
+    async def test_op_sync_look(self):
+        push = {"folder": "/content", "stage": STAGE, "round": "1"}
+        answer = await self.twice("sync_look", packed(["model"]), live=["free_bytes"], **push)
+        self.assertIn(hashlib.sha256(b"weights").hexdigest().encode(), answer["content"][0])
+
+    async def test_op_sync_write(self):
+        push = {"folder": "/content", "stage": STAGE, "round": "1"}
+        await self.once("sync_look", packed(["new"]), **push)
+        item = ["new", 4, hashlib.sha256(b"abcd").hexdigest(), None, None]
+        for number, content in enumerate([b"ab", b"cd"]):
+            frame = {"removals": [], "modes": [], "pieces": [[item, 2 * number, [[None, 2]]]]}
+            asked = {"frame": number, "packed": False, "publish": number == 1, **push}
+            await self.twice("sync_write", packed(frame), content, **asked)
+        self.assertEqual((self.root / "new").read_text(), "abcd")
+
+    async def test_op_sync_list(self):
+        answer = await self.twice("sync_list", path="/content", offset=0, limit=10)
+        self.assertEqual(answer["result"]["count"], 1)
+
+    async def test_op_sync_part(self):
+        answer = await self.twice("sync_part", path="model", offset=0, limit=10)
+        self.assertEqual(answer["content"], [b"weights"])
+
+    async def test_op_sync_discard(self):
+        (self.root / STAGE).mkdir()
+        answer = await self.twice("sync_discard", paths=[f"/content/{STAGE}"])
+        self.assertEqual(answer["result"], {"present": [True]})
+
+    async def test_op_sync_make_folder(self):
+        await self.twice("sync_make_folder", path="a/b")
+        self.assertTrue((self.root / "a/b").is_dir())
+
+    def job(self):
+        (self.root / "job").mkdir()
+        (self.root / "job/last.pt").write_text("1")
+        return {"folder": "job", "ours": "ours", "rules": EVERYTHING}
+
+    async def test_op_sync_freeze(self):
+        asked = {**self.job(), "program": "finished", "wait": 0, "home": None, "only": None}
+        self.assertTrue((await self.twice("sync_freeze", **asked))["result"]["id"])
+
+    async def test_op_sync_reset(self):
+        async def restore_a_checkpoint():
+            self.assertFalse((self.root / "job/last.pt").exists())
+            (self.root / "job/last.pt").write_text("2")
+
+        await self.twice("sync_reset", between=restore_a_checkpoint, **self.job())
+
+    async def test_op_sync_restore(self):
+        asked = {**self.job(), "times": {"last.pt": 10**18}, "links": {"best.pt": "last.pt"}}
+        await self.twice("sync_restore", **asked)
+        self.assertEqual((self.root / "job/best.pt").stat().st_mtime_ns, 10**18)
+
+    async def test_op_sync_targets(self):
+        asked = self.job()
+        (self.root / "job/best.pt").symlink_to("last.pt")
+        answer = await self.twice("sync_targets", **asked)
+        self.assertEqual(answer["result"], {"places": ["last.pt"]})
+
+    def peer_process(self):
+        """The real one needs aiortc, which the tests in `tests/tests/webrtc` install."""
+        self.patch(mock.patch.object(peers.peer_install, "library", return_value=None))
+        started = self.patch(mock.patch.object(peers, "Process"))
+        started.return_value.ask.side_effect = lambda *_: uuid.uuid4().hex
+        started.return_value.end.return_value = "last words"
+        return started, {"peer": "p", "stage": None, "fingerprint": FINGERPRINT}
+
+    async def test_op_sync_peer_start(self):
+        started, asked = self.peer_process()
+        await self.twice("sync_peer_start", b"", **asked)
+        self.assertEqual(started.call_count, 1)
+
+    async def test_op_sync_peer_answer(self):
+        await self.once("sync_peer_start", b"", **self.peer_process()[1])
+        self.assertTrue((await self.twice("sync_peer_answer", peer="p"))["result"]["answers"])
+
+    async def test_op_sync_peer_stop(self):
+        await self.once("sync_peer_start", b"", **self.peer_process()[1])
+        answer = await self.twice("sync_peer_stop", peer="p")
+        self.assertEqual(answer["result"], {"last_words": "last words"})

@@ -5,6 +5,7 @@ mod cli;
 mod endings;
 mod faults;
 mod logs;
+mod submitting;
 mod sweep;
 mod training;
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use base::{Error, Result, Settings};
+use base::{Code, Error, Result, Settings};
 use runs::Pace;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -127,6 +127,9 @@ async fn submit(work: &Arc<Work>, args: &Submit) -> Result<ExitCode> {
     arguments["timeout"] = json!(0);
     let reply = call(work, "colab_job_start", arguments).await?;
     let (id, mut terminal) = (reply["run_id"].as_str().unwrap_or_default(), Terminal::new());
+    if reply["source"]["copying"] == true && !finish_copying(work, id, &mut terminal).await? {
+        return Ok(INTERRUPTED.into());
+    }
     if let Value::Number(files) = &reply["source"]["files"] {
         terminal.say(&format!("took a snapshot of {files} files"));
     }
@@ -145,6 +148,29 @@ async fn submit(work: &Arc<Work>, args: &Submit) -> Result<ExitCode> {
         false => "submitted; it waits for a server, `job follow` or `keepalive`".to_owned(),
     });
     print(id)
+}
+
+/// Stays until the source is copied, so that edits after this command change nothing.
+/// Returns false if it was interrupted, which cancels the job.
+async fn finish_copying(work: &Work, id: &str, terminal: &mut Terminal) -> Result<bool> {
+    let mut stop = Stop::listen();
+    terminal.step("copying the source");
+    tokio::select! {
+        () = work.intake_ended(id) => {}
+        () = stop.insisted() => {
+            work.cancel_job(id, Cancel::Forced)?;
+            terminal.say(&format!("interrupted; job {id} is cancelled"));
+            return Ok(false);
+        }
+    }
+    let job = job(work, id)?.job.unwrap_or_default();
+    if let Some(verdict) = job.verdict.filter(|_| job.attempts.is_empty()) {
+        return Err(Error::new(Code::NotSubmitted, verdict.message.unwrap_or_default()));
+    }
+    for warning in &job.results.warnings {
+        terminal.say(&with_flags(warning));
+    }
+    Ok(true)
 }
 
 fn job(work: &Work, id: &str) -> Result<Run> {

@@ -132,6 +132,10 @@ impl Call {
         })
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.is_cancelled()
+    }
+
     /// Whether a person pressed stop. A later cancellation may be only the
     /// client's own time limit.
     pub fn was_stopped(&self) -> bool {

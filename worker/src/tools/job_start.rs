@@ -21,6 +21,10 @@ use crate::work::job::{JobRequest, Submitted};
 
 /// A job that has a slot takes it well within this.
 const TAKES_A_SLOT_IN: Duration = Duration::from_millis(500);
+/// However short the timeout, a small source should be copied, or refused, within the call.
+const SHORTEST_WAIT_FOR_A_COPY: Duration = Duration::from_secs(2);
+/// The checks may have to ask the provider who is signed in. Until they end there is no job.
+const LONGEST_CHECK: Duration = Duration::from_secs(45);
 
 /// Hand over a whole run: allocates, sends `source`, runs `argv` in it, restarts from the last
 /// checkpoint if the runtime is lost, brings results home, releases. Needs no session and goes on
@@ -86,13 +90,8 @@ impl Tool for JobStart {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let timeout = self.timeout;
-        let submit = call.work.submit_job(self.request(call)?);
-        // Until the snapshot is whole there is no handle to give, so no timeout ends this.
-        let submitted =
-            call.wait(Duration::from_secs(21600), || "copying the source".to_owned(), submit);
-        let unsubmitted =
-            || Error::new(Code::NotSubmitted, "the call ended before the job was stored");
-        let Submitted { run, snapshot } = submitted.await.ok_or_else(unsubmitted)??;
+        let Submitted { run, snapshot, is_copying } =
+            submit(call, self.request(call)?, call.timeout(timeout)).await?;
 
         let watch = call.work.runs.watch(run, Pace::Steady);
         let mut waiter = watch.clone();
@@ -109,8 +108,30 @@ impl Tool for JobStart {
         let progress = watch.progress();
         let mut reply = view::run::history(&progress);
         add(&mut reply, json!({"source": snapshot.map(|it| described(&it))}));
+        if is_copying {
+            let note = "The job is submitted: follow its run_id, and do not send it again. Its \
+                files are still being copied, so leave them as they are until it has started.";
+            add(&mut reply, json!({"source": {"copying": true, "note": note}}));
+        }
         with_outputs(call, reply, &progress.run, 0, None)
     }
+}
+
+/// Stores the job once its files are copied, or once the wait ends. A cancel stores nothing.
+async fn submit(call: &Call, request: JobRequest, timeout: Duration) -> Result<Submitted> {
+    if let Some(run) = call.work.repeated_job(&request)? {
+        return Ok(Submitted { run, snapshot: None, is_copying: false });
+    }
+    let unsubmitted = || Error::new(Code::NotSubmitted, "the call ended before the job was stored");
+    let checking = call.work.draft_job(request);
+    let draft = call.wait(timeout.max(LONGEST_CHECK), || "checking the job".into(), checking);
+    let mut draft = draft.await.ok_or_else(unsubmitted)??;
+    let limit = timeout.max(call.elapsed() + SHORTEST_WAIT_FOR_A_COPY);
+    call.wait(limit, || "copying the source".to_owned(), draft.copied()).await;
+    if call.is_cancelled() {
+        return Err(unsubmitted());
+    }
+    draft.submit()
 }
 
 fn is_queued(progress: &Progress) -> bool {

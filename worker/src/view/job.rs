@@ -85,7 +85,9 @@ pub fn waiting(job: &Job) -> Option<String> {
         (Stage::Queued, _, Some(refused)) => {
             format!("{}; asking again at {}", refused.message, refused.retry_at)
         }
-        (Stage::Queued, _, None) => "for its turn under COLAB_MCP_MAX_RUNTIMES".to_owned(),
+        (Stage::Queued, _, None) if job.detail.is_none() => {
+            "for its turn under COLAB_MCP_MAX_RUNTIMES".to_owned()
+        }
         _ if job.halt.is_some() => "for the program to stop".to_owned(),
         _ => return job.detail.clone(),
     })

@@ -27,13 +27,23 @@ pub struct Snapshot {
 }
 
 /// Copies a selection into a new folder. No file is taken while it changes.
-pub fn snapshot(source: &Path, filter: &Filter, roots: &Roots, into: &Path) -> Result<Snapshot> {
+/// It gives up, between two files, once `is_wanted` says no.
+pub fn snapshot(
+    source: &Path,
+    filter: &Filter,
+    roots: &Roots,
+    into: &Path,
+    is_wanted: &dyn Fn() -> bool,
+) -> Result<Snapshot> {
     filter.check_source(source)?;
     let selection = ignore_files::selection(source, filter, roots)?;
     let mut walk = scan::walk(source, &selection, roots, &Limits::default())?;
     let (mut copied, mut bytes) = (Vec::new(), 0);
     let mut buffer = vec![0; credentials::EXAMINED_BYTES];
     for (path, _) in std::mem::take(&mut walk.files) {
+        if !is_wanted() {
+            return Err(Error::new(Code::NotSubmitted, "the copying was cancelled"));
+        }
         let to = into.join(&path);
         let size = copy_unchanging(&source.join(&path), &to)?;
         // The copy is examined, since the original may have changed by now.

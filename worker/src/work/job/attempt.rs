@@ -43,7 +43,10 @@ impl Driver {
     async fn attempt(&self, action: Action, job: &Job) -> Result<Outcome> {
         let session = || self.session(job)?.ok_or_else(|| Error::internal("it has no attempt"));
         match action {
-            Action::Admit => self.admit().await?,
+            Action::Admit => match self.finish_intake().await? {
+                true => self.admit().await?,
+                false => return Ok(Outcome::Failed("its files were not copied".to_owned())),
+            },
             Action::Start => drop(self.work.settled(&session()?.id).await?),
             Action::Prepare => self.prepare(job, &session()?).await?,
             Action::Launch => self.launch(job, &session()?).await?,

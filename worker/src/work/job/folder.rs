@@ -79,6 +79,16 @@ impl Folder {
         self.0.join("source")
     }
 
+    /// Where the source is copied to. It becomes [`Self::source`] by one rename.
+    pub fn partial_source(&self) -> PathBuf {
+        self.0.join("source.part")
+    }
+
+    /// Says what is still to be copied into this folder, for as long as anything is.
+    pub fn intake(&self) -> PathBuf {
+        self.0.join("intake.json")
+    }
+
     /// Where a set arrives. It becomes a good one by one rename.
     pub fn incoming(&self) -> PathBuf {
         self.0.join("incoming")
@@ -155,7 +165,14 @@ impl Folder {
         let Some(job) = &run.job else { return };
         let set = job.checkpoint.as_ref().map(|checkpoint| self.set(&checkpoint.id));
         let (spent, kept) = (
-            [self.source(), self.incoming(), self.artifacts(), self.sync_state()],
+            [
+                self.intake(),
+                self.partial_source(),
+                self.source(),
+                self.incoming(),
+                self.artifacts(),
+                self.sync_state(),
+            ],
             self.undelivered(job),
         );
         let spent = spent.into_iter().chain(set).filter(|path| !kept.contains(path));

@@ -4,6 +4,7 @@
 mod attempt;
 mod checkpoints;
 mod folder;
+mod intake;
 mod log;
 mod results;
 mod submit;
@@ -147,7 +148,8 @@ impl Driver {
     fn facts(&self, job: &Job, watch: &mut Option<Watch>) -> Result<Facts> {
         let Some(session) = self.session(job)? else {
             *watch = None;
-            return Ok(Facts::default());
+            let detail = self.folder.intake().exists().then(|| intake::WAITING.into());
+            return Ok(Facts { detail, ..Facts::default() });
         };
         let process = self.process(job)?;
         if process.as_ref().map(|run| run.id.clone()) != watch.as_ref().map(|it| it.run().id) {

@@ -10,13 +10,15 @@ use base::roots::Roots;
 use base::{Code, Error, Result, Settings, files};
 use runs::{Submission, Task};
 use serde::Serialize;
-use store::job::{Checkpoint, Job, Limits};
+use store::job::{Job, Limits};
 use store::{Durability, Run, Session, Wish};
 use sync::Filter;
-use sync::local::{self, Delivery, Snapshot};
+use sync::local::Snapshot;
+use tokio::task::{JoinHandle, block_in_place};
 
 use super::attempt::WORKDIR;
-use super::{Folder, Plan};
+use super::intake::{Copied, Inherited, Intake, SUBMITTING, WAITING};
+use super::{Folder, Plan, folder};
 use crate::work::Work;
 
 /// Two requests that are the same as JSON are the same job. Stored digests depend on this
@@ -66,17 +68,107 @@ impl JobRequest {
 
 pub struct Submitted {
     pub run: Run,
-    /// Unset for a repeat, or with no source.
+    /// Unset for a repeat, with no source, or while the source is still being copied.
     pub snapshot: Option<Snapshot>,
+    pub is_copying: bool,
+}
+
+/// A job whose files are being copied, and which is not stored yet. Dropping it submits nothing.
+pub struct Draft {
+    work: Arc<Work>,
+    run: Run,
+    submission: Submission,
+    /// Held for as long as this draft answers for the job's folder.
+    lock: Option<FileLock>,
+    /// The copying while it lasts, and then how it went.
+    copying: Option<JoinHandle<Result<Copied>>>,
+    outcome: Option<Result<Copied>>,
+}
+
+impl Draft {
+    /// Waits for the copying to end. Cancel-safe.
+    pub async fn copied(&mut self) {
+        if let Some(copying) = &mut self.copying {
+            self.outcome = Some(copying.await.map_err(Error::internal).flatten());
+            self.copying = None;
+        }
+    }
+
+    /// Stores the job. If its files are still being copied, that goes on in the background.
+    pub fn submit(mut self) -> Result<Submitted> {
+        let (work, mut run, mut snapshot) = (self.work.clone(), self.run.clone(), None);
+        if let Some(copied) = self.outcome.take().transpose()? {
+            if let Some(job) = &mut run.job {
+                job.checkpoint = copied.checkpoint;
+            }
+            snapshot = copied.snapshot;
+            files::remove(&Folder::of(&work.settings, &run.id).intake())?;
+        } else if let Some(job) = &mut run.job {
+            job.detail = Some(WAITING.to_owned());
+        }
+        let is_repeat = work.sessions.store.write(Durability::Synced, |tables| {
+            if let Some(id) = &run.request_id
+                && tables.run_by_request(id)?.is_some()
+            {
+                return Ok(true);
+            }
+            tables.insert(&run).map(|()| false)
+        })?;
+        if is_repeat {
+            let run = work.runs.repeated(&self.submission, None)?.unwrap_or(run);
+            return Ok(Submitted { run, snapshot: None, is_copying: false });
+        }
+        let is_copying = self.copying.is_some();
+        match (self.lock.take(), self.copying.take()) {
+            (Some(lock), Some(copying)) => {
+                let (work, id) = (work.clone(), run.id.clone());
+                // Deliberately detached. If it fails or is cut short, the job's duty starts over.
+                tokio::spawn(async move {
+                    let outcome = copying.await.map_err(Error::internal).flatten();
+                    if let Err(error) = block_in_place(|| work.record_intake(&id, outcome)) {
+                        tracing::warn!(job = id, exception = %error, "cannot record a job's copying");
+                    }
+                    lock.remove();
+                });
+            }
+            (Some(lock), None) => lock.remove(),
+            (None, _) => {}
+        }
+        work.wake_duties();
+        work.ensure_detached(Duration::ZERO);
+        Ok(Submitted { run, snapshot, is_copying })
+    }
+}
+
+impl Drop for Draft {
+    /// Whatever this fails to delete, the next submission sweeps away.
+    fn drop(&mut self) {
+        let Some(lock) = self.lock.take() else { return };
+        let folder = Folder::of(&self.work.settings, &self.run.id);
+        let _ = files::remove(&folder.intake());
+        let delete = move || {
+            let _ = block_in_place(|| files::remove(folder.path()));
+            lock.remove();
+        };
+        match self.copying.take() {
+            Some(copying) => drop(tokio::spawn(async move {
+                let _ = copying.await;
+                delete();
+            })),
+            None => delete(),
+        }
+    }
 }
 
 impl Work {
-    /// Dropping the future before it ends submits nothing.
-    pub async fn submit_job(self: &Arc<Self>, request: JobRequest) -> Result<Submitted> {
+    /// The job that already has this request's `request_id`.
+    pub fn repeated_job(&self, request: &JobRequest) -> Result<Option<Run>> {
+        self.runs.repeated(&request.submission(&self.settings)?, None)
+    }
+
+    /// Checks the request, and begins to copy its files.
+    pub async fn draft_job(self: &Arc<Self>, request: JobRequest) -> Result<Draft> {
         let submission = request.submission(&self.settings)?;
-        if let Some(run) = self.runs.repeated(&submission, None)? {
-            return Ok(Submitted { run, snapshot: None });
-        }
         let mut plan = self.plan(&request).await?;
         let (provider, owner) = (plan.provider.clone(), plan.owner.clone());
         let nowhere =
@@ -84,37 +176,17 @@ impl Work {
         let mut run = submission.record_job(&nowhere, &self.sessions.project)?;
         run.hardware = plan.wish.hardware.first().map(ToString::to_string).unwrap_or_default();
 
-        let work = self.clone();
-        let (run, snapshot, lock) = tokio::task::spawn_blocking(move || {
+        let lock = FileLock::try_exclusive(&self.lock_of(&run.id, SUBMITTING))?;
+        let mut draft =
+            Draft { work: self.clone(), run, submission, lock, copying: None, outcome: None };
+        let folder = Folder::of(&self.settings, &draft.run.id);
+        block_in_place(|| self.fill(&folder, &request, &mut plan, &mut draft.run))?;
+        let (work, id) = (self.clone(), draft.run.id.clone());
+        draft.copying = Some(tokio::task::spawn_blocking(move || {
             work.sweep_jobs();
-            let lock = FileLock::try_exclusive(&work.lock_of(&run.id, "submitting"))?;
-            let folder = Folder::of(&work.settings, &run.id);
-            match work.fill(&folder, &request, &mut plan, &mut run) {
-                Ok(snapshot) => Ok((run, snapshot, lock)),
-                Err(error) => {
-                    lock.into_iter().for_each(FileLock::remove);
-                    files::remove(folder.path()).and(Err(error))
-                }
-            }
-        })
-        .await
-        .map_err(Error::internal)??;
-        let earlier = self.sessions.store.write(Durability::Synced, |tables| {
-            match run.request_id.as_ref().map(|id| tables.run_by_request(id)).transpose()?.flatten()
-            {
-                Some(_) => Ok(true),
-                None => tables.insert(&run).map(|()| false),
-            }
-        });
-        lock.into_iter().for_each(FileLock::remove);
-        if earlier != Ok(false) {
-            files::remove(Folder::of(&self.settings, &run.id).path())?;
-            let run = earlier.and_then(|_| self.runs.repeated(&submission, None))?.unwrap_or(run);
-            return Ok(Submitted { run, snapshot: None });
-        }
-        self.wake_duties();
-        self.ensure_detached(Duration::ZERO);
-        Ok(Submitted { run, snapshot })
+            work.copy_intake(&id)
+        }));
+        Ok(draft)
     }
 
     async fn plan(&self, request: &JobRequest) -> Result<Plan> {
@@ -145,31 +217,30 @@ impl Work {
         })
     }
 
-    /// Fills the job's folder, and gives the run its job.
+    /// Writes the job's plan and intake into its folder, and gives the run its job.
     fn fill(
         &self,
         folder: &Folder,
         request: &JobRequest,
         plan: &mut Plan,
         run: &mut Run,
-    ) -> Result<Option<Snapshot>> {
+    ) -> Result<()> {
         let default = || self.settings.save_dir.join(&run.session);
         let output_dir =
             request.roots.check(&request.output_dir.clone().unwrap_or_else(default))?;
         files::create_private_folder(folder.path())?;
         let earlier = request.resume_from.as_deref();
-        let checkpoint =
+        let inherited =
             earlier.map(|id| self.inherit(id, folder, plan, &output_dir)).transpose()?;
         let has_results = !plan.checkpoints.is_empty() || !plan.artifacts.is_empty();
         if has_results {
             self.check_unshared(plan, &output_dir)?;
             files::check_writable(&output_dir.join(&run.session))?;
         }
-        let snapshot = request
-            .source
-            .as_deref()
-            .map(|source| self.snapshot(request, source, &output_dir, folder));
-        let snapshot = snapshot.transpose()?;
+        let source = request.source.as_deref().map(|it| self.source(request, it, &output_dir));
+        let intake =
+            Intake { source: source.transpose()?, inherited, roots: request.roots.clone() };
+        folder::write(&folder.intake(), &intake)?;
         folder.write_plan(plan)?;
         let limits = Limits {
             checkpoint_every: (!plan.checkpoints.is_empty()).then_some(request.checkpoint_every),
@@ -179,15 +250,9 @@ impl Work {
         };
         let (output_dir, resumed_from) =
             (output_dir.to_string_lossy().into(), request.resume_from.clone());
-        run.job = Some(Box::new(Job {
-            limits,
-            has_results,
-            output_dir,
-            resumed_from,
-            checkpoint,
-            ..Job::default()
-        }));
-        Ok(snapshot)
+        run.job =
+            Some(Box::new(Job { limits, has_results, output_dir, resumed_from, ..Job::default() }));
+        Ok(())
     }
 
     /// Two jobs would each keep moving the other's checkpoint out of the way.
@@ -207,13 +272,13 @@ impl Work {
         Ok(())
     }
 
-    fn snapshot(
+    /// The folder to copy, and what to take of it.
+    fn source(
         &self,
         request: &JobRequest,
         source: &Path,
         output_dir: &Path,
-        folder: &Folder,
-    ) -> Result<Snapshot> {
+    ) -> Result<(PathBuf, Filter)> {
         let source = request.roots.check(source)?;
         let mut filter = Filter {
             include: request.include.clone(),
@@ -226,17 +291,19 @@ impl Work {
         for ours in [output_dir, &self.settings.save_dir, &self.settings.state_dir] {
             filter = filter.around(&source, &Roots::anywhere().check(ours)?);
         }
-        local::snapshot(&source, &filter, &request.roots, &folder.source())
+        filter.check()?;
+        filter.check_source(&source)?;
+        Ok((source, filter))
     }
 
-    /// Gives the new job a copy of an earlier one's last good checkpoint.
+    /// Gives the new job the records of an earlier one's last good checkpoint, whose files follow.
     fn inherit(
         &self,
         id: &str,
         folder: &Folder,
         plan: &mut Plan,
         output_dir: &Path,
-    ) -> Result<Checkpoint> {
+    ) -> Result<Inherited> {
         let Some(earlier) = self.runs.get(id)?.job else {
             return Err(Error::invalid(format!(
                 "`resume_from` names run `{id}`, which is not a job"
@@ -251,20 +318,6 @@ impl Work {
         };
         let theirs = Folder::of(&self.settings, id);
         let set = theirs.read_set(&checkpoint.id)?;
-        let private = Some(theirs.set(&checkpoint.id)).filter(|folder| folder.exists());
-        let delivery = Delivery {
-            from: private.as_deref().unwrap_or(Path::new(&earlier.output_dir)),
-            set: &set.files,
-            to: &folder.set(&checkpoint.id),
-            ours: &[],
-            aside: String::new(),
-            may_link: private.is_some(),
-            hashes: folder.sync_state().join("inherited"),
-        };
-        delivery.carry_out().map_err(|cause| match cause.code() {
-            Code::PathNotFound => Error::new(Code::CheckpointMissing, cause.message()),
-            _ => cause,
-        })?;
         folder.write_set(&set)?;
         if output_dir == Path::new(&earlier.output_dir) {
             folder.write_delivered(&theirs.delivered())?;
@@ -272,7 +325,7 @@ impl Work {
         if plan.checkpoints.is_empty() {
             plan.checkpoints = set.places;
         }
-        Ok(checkpoint)
+        Ok(Inherited { checkpoint, job: id.to_owned(), output_dir: earlier.output_dir.into() })
     }
 
     /// Deletes what a submission that was cut short left, and what a job that has ended still has.
@@ -280,7 +333,7 @@ impl Work {
         for entry in std::fs::read_dir(Folder::all(&self.settings)).into_iter().flatten().flatten()
         {
             let id = entry.file_name().to_string_lossy().into_owned();
-            let Ok(Some(lock)) = FileLock::try_exclusive(&self.lock_of(&id, "submitting")) else {
+            let Ok(Some(lock)) = FileLock::try_exclusive(&self.lock_of(&id, SUBMITTING)) else {
                 continue;
             };
             let folder = Folder::of(&self.settings, &id);

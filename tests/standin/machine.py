@@ -14,7 +14,13 @@ from .hardware import Accelerator
 
 IMAGE = Path(__file__).resolve().parent / "image"
 BOOT_LIMIT_SECONDS = 120
-KERNEL_CONFIGURATION = 'c.IPKernelApp.kernel_class = "google.colab._kernel.Kernel"\n'
+KERNEL_CONFIGURATION = """\
+import os
+
+c.IPKernelApp.kernel_class = "google.colab._kernel.Kernel"
+if os.path.isdir(os.environ["COLAB_MCP_ROOT"]):
+    os.chdir(os.environ["COLAB_MCP_ROOT"])
+"""
 
 
 class Machine:
@@ -78,7 +84,7 @@ class Machine:
         site.mkdir(parents=True)
         (site / "image.pth").write_text(f"{sysconfig.get_path('purelib')}\n{IMAGE / 'site'}\n")
         (venv / "etc" / "ipython").mkdir(parents=True)
-        (venv / "etc" / "ipython" / "ipython_config.py").write_text(KERNEL_CONFIGURATION)
+        (venv / "etc" / "ipython" / "ipython_kernel_config.py").write_text(KERNEL_CONFIGURATION)
         self._install_program("pip", "-m", "pip")
         if self.hardware.model:
             gpu = (self.hardware.model, str(self.hardware.memory_mib))
@@ -125,7 +131,7 @@ class Machine:
         with self.folder.with_suffix(".log").open("ab") as log:
             return subprocess.Popen(
                 [programs / "python", IMAGE / "start_server.py", *flags],
-                cwd=self.content,
+                cwd=self.folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

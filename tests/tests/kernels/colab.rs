@@ -84,3 +84,56 @@ fn a_kernel_keeps_its_folder() {
     let resume = json!({"path": "n.ipynb", "start": 1, "timeout": 100});
     assert_eq!(printed(&session.client.call("colab_notebook_run", resume)), "found\n");
 }
+
+fn a_failed_command_is_named(world: World) {
+    world.set("COLAB_MCP_SECRETS", "KEY").set("KEY", "hunter2-0123456789");
+    let session = Session::start(world);
+    session.execute("import os, sys");
+    let failed = |command: &str, status: i32| json!({"command": command, "exit_code": status});
+    let capture = "x = get_ipython().getoutput('echo out; exit 5'); assert x == ['out']";
+    for (code, expected) in [
+        ("!exit 77\nprint('on')", json!([failed("exit 77", 77)])),
+        ("!exit 255", json!([failed("exit 255", 255)])),
+        ("pid = '$$'\n!kill -9 {pid}", json!([failed("kill -9 $$", -9)])),
+        ("!exit 1\n!true\n!exit 1\n!true", json!([failed("exit 1", 1), failed("exit 1", 1)])),
+        (capture, json!([failed("echo out; exit 5", 5)])),
+        ("!!exit 6", json!([failed("exit 6", 6)])),
+        ("def leave(status):\n    !exit {status}\nleave(7)", json!([failed("exit 7", 7)])),
+        ("!true\nos.system('exit 1')", Value::Null),
+    ] {
+        let reply = session.execute(code);
+        assert_eq!(reply["status"], "succeeded", "{reply}");
+        assert_eq!(reply["failed_commands"], expected, "{code}");
+        assert_eq!(session.finished(&text(&reply["run_id"]))["failed_commands"], expected);
+    }
+    let pip = session.execute("%pip no-such-subcommand\n1 / 0");
+    assert_has(&pip, json!({"status": "failed", "failed_command_count": 1}));
+    assert_mentions(&pip["failed_commands"], "pip no-such-subcommand");
+    let overview = session.client.call("colab_run_status", json!({}));
+    assert_mentions(&overview["runs"], "\"failed_command_count\":1");
+
+    let code = "!false {os.environ['KEY']}";
+    let secret = json!({"code": code, "secrets": ["KEY"], "timeout": 100});
+    let masked = session.client.call("colab_execute", secret);
+    assert_eq!(masked["failed_commands"], json!([failed("false [secret]", 1)]));
+
+    let body =
+        json!({"loop_code": "!exit {i}", "n_iterations": 9, "batch_size": 4, "timeout": 100});
+    let looped = session.client.call("colab_run_chunked", body);
+    let ends = [1, 2, 3, 6, 7, 8].map(|status| failed(&format!("exit {status}"), status));
+    assert_has(&looped, json!({"failed_command_count": 8, "failed_commands": ends}));
+
+    let (reply, _) = run_notebook(&session, &["!true", "!exit 77", "!true"]);
+    let expected = json!([{"command": "exit 77", "exit_code": 77, "cell": 1}]);
+    assert_has(&reply, json!({"status": "succeeded", "failed_commands": expected}));
+}
+
+#[test]
+fn a_failed_command_is_named_on_colabs_shell() {
+    a_failed_command_is_named(World::colab());
+}
+
+#[test]
+fn a_failed_command_is_named_on_plain_ipython() {
+    a_failed_command_is_named(World::local());
+}

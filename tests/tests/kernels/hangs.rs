@@ -1,4 +1,4 @@
-//! `execute.rs` has the cells that close stdout, ignore SIGINT, exit or ask for a browser.
+//! Cells that need more than one step to go wrong. `misbehaving.rs` has those that need one.
 
 use colab_mcp_tests::*;
 
@@ -12,34 +12,16 @@ fn a_cell_that_leaves_its_kernel_alive_ends(world: World) {
         assert_eq!(session.value("kept"), "1", "after {code}");
         reply
     };
-    session.execute("import getpass, os, signal, sys, threading, time\nkept = 1");
-    for code in ["input()", "getpass.getpass()", "import pdb; pdb.set_trace()"] {
-        assert_mentions(&ends(code), "input requests");
-    }
-    assert_mentions(&ends("breakpoint()"), "breakpoint() was skipped");
-    ends("1 / 0");
-    ends("%debug");
-    let forced = ends("get_ipython().kernel._allow_stdin = True\ninput()");
-    assert_eq!(forced["exception"]["ename"], "EOFError");
-    assert_eq!(printed(&ends("!read answer || echo nobody")).trim(), "nobody");
-    assert!(printed(&ends("!read answer </dev/tty || echo nobody")).trim().ends_with("nobody"));
-    assert_mentions(&ends("!{sys.executable} -c 'import getpass; getpass.getpass()'"), "EOFError");
+    session.execute("import sys, threading, time\nkept = 1");
     // Python stands in for a login shell that is not POSIX, such as fish.
     let foreign = "from IPython.utils.process import system
 usual, system.__self__._sh = system.__self__.sh, sys.executable
 get_ipython().system_piped(\"print(len(open(0).read() + open('/dev/tty').read()), 'typed')\")
 system.__self__._sh = usual";
     assert_eq!(printed(&ends(foreign)).trim(), "0 typed");
-    assert_mentions(&ends("os.kill(os.getpid(), signal.SIGSTOP); print('on')"), "was continued");
 
-    ends("child = os.fork()");
-    assert_eq!(session.value("os.waitpid(child, 0)[1]"), "0");
     ends("import io; real, sys.stdout = sys.stdout, io.StringIO()");
     ends("sys.stdout = real");
-
-    let root = text(&session.started["root"]);
-    ends("import shutil; shutil.rmtree(os.getcwd())");
-    assert_eq!(session.value("os.getcwd()"), format!("'{root}'"));
 
     let chatter = "
 def chatter():

@@ -4,6 +4,7 @@ mod actions;
 mod chunked;
 mod colab;
 mod hangs;
+mod misbehaving;
 mod outputs;
 
 use colab_mcp_tests::*;

@@ -73,6 +73,8 @@ class Cell:
         return self.succeeded() and not self.was_interrupted
 
     def payload(self, source: str) -> Json | None:
+        return next(iter(self.payloads(source)), None)
+
+    def payloads(self, source: str) -> list[Json]:
         payloads = self.reply.get("payload") or ()
-        ours = (it for it in payloads if isinstance(it, dict) and it.get("source") == source)
-        return next(ours, None)
+        return [it for it in payloads if isinstance(it, dict) and it.get("source") == source]

@@ -16,7 +16,10 @@ from .run import Run
 NO_REPLY = "the kernel dropped the cell with no reply, as when sys.stdout is left closed"
 NO_LOOP = "the kernel did not run the body as a loop; restart it with colab_kernel"
 CAUGHT = "the cell was interrupted and raised nothing, so it may have done only part of its work"
+EXIT_IGNORED = "IPython ignores exit() with a status, so the cell went on; sys.exit() stops a cell"
 SETUP, BODY = 0, 1
+# Of many failed commands, so many of the first and of the last are named.
+COMMANDS_AT_EACH_END = 3
 
 
 class Keeper(Protocol):
@@ -55,7 +58,7 @@ class Work:
             if self._is_cancelled():
                 return
             self._begin(index)
-            cell = self._keeper.execute(code)
+            cell = self._execute(code)
             is_last = index + 1 == len(cells)
             is_well = self._finish(cell, may_raise=index in may_raise, is_last=is_last)
             self._heed_exit(cell, is_last=is_last)
@@ -68,7 +71,7 @@ class Work:
             kernel.forget_setups()  # This one may rebind the names that another loop's made.
             self._begin(SETUP)
             self._note(setup_ran=True)
-            cell = self._keeper.execute(cells[SETUP])
+            cell = self._execute(cells[SETUP])
             is_well = self._finish(cell)
             self._heed_exit(cell, is_last=False)
             if not is_well:
@@ -81,7 +84,7 @@ class Work:
         done, total = loop["first"], loop["iterations"]
         while done < total and not self._is_cancelled():
             batch = range(done, min(done + loop["batch_size"], total))
-            cell = self._keeper.execute(cells[BODY], batch)
+            cell = self._execute(cells[BODY], batch)
             reached = cell.payload("colab_mcp_batch")
             if not cell.is_whole():
                 self._finish(cell)
@@ -102,6 +105,15 @@ class Work:
             self._heed_exit(cell, is_last=done == total)
         self.outcome["cells_done"] = BODY + 1
         self._end(self.outcome["status"])
+
+    def _execute(self, code: str, batch: range | None = None) -> Cell:
+        cell = self._keeper.execute(code, batch)
+        if failures := self._recorder.failed_commands(cell):
+            count = self.outcome.get("failed_command_count", 0) + len(failures)
+            named = self.outcome.get("failed_commands", []) + failures
+            del named[COMMANDS_AT_EACH_END:-COMMANDS_AT_EACH_END]
+            self._note(failed_commands=named, failed_command_count=count)
+        return cell
 
     def _is_cancelled(self) -> bool:
         if self._keeper.is_cancelled:
@@ -146,7 +158,10 @@ class Work:
         self._run.note(**changes)
 
     def _heed_exit(self, cell: Cell, *, is_last: bool) -> None:
-        if (leaving := cell.payload("ask_exit")) and not leaving.get("keepkernel"):
+        leaving = cell.payload("ask_exit")
+        if leaving and leaving.get("keepkernel"):
+            self._recorder.remark(EXIT_IGNORED)
+        elif leaving:
             status = self.outcome["status"] if is_last else "failed"
             message = "the cell ended its kernel, whose variables are gone"
             raise KernelLostError("kernel_exited", message, status)

@@ -4,6 +4,8 @@ Its arguments are the request's metadata. It may not import the agent: the kerne
 another interpreter. What it must remember stays in the kernel, which outlives any keeper.
 """
 
+import functools
+import io
 import os
 import shlex
 import sys
@@ -39,6 +41,23 @@ def guard(shell: Any) -> None:
     shell.observe(announce_exit, "exit_now")
 
 
+def guard_streams(shell: Any) -> None:
+    """A kernel whose own streams are closed or missing can never print or reply again."""
+    streams = {"stdout": sys.stdout, "stderr": sys.stderr}
+    for stream in streams.values():
+        if hasattr(stream, "pub_thread"):
+            vars(stream)["close"] = stream.flush
+
+    def restore() -> None:
+        for name, stream in streams.items():
+            left = getattr(sys, name, None)
+            # A closed file makes the kernel drop its reply, which the keeper notices. These do not.
+            if left is None or (isinstance(left, io.StringIO) and left.closed):
+                setattr(sys, name, stream)
+
+    shell.events.register("post_execute", restore)
+
+
 def guard_commands() -> None:
     """A `!command` gets a terminal that nobody types on, where a prompt would wait for ever."""
     module: Any = sys.modules.get("ipykernel.zmqshell")
@@ -54,6 +73,51 @@ def guard_commands() -> None:
         return plain.system(NO_TYPIST + shlex.join(["exec", usual.sh, "-c", command]))
 
     module.system = system
+
+
+def report_failed_commands(shell: Any) -> None:
+    """A `!command` that fails raises nothing, so the cell's reply is made to list it.
+
+    The hooks lie below the shell's own methods, which count stack frames to expand `{names}`.
+    """
+
+    def report(command: object, status: object) -> None:
+        if isinstance(status, int) and status != 0:
+            failure = {"source": "colab_mcp_command", "command": str(command), "exit_code": status}
+            shell.payload_manager.write_payload(failure, single=False)
+
+    # IPython's `!command`, which also runs %pip and aliases such as %ls.
+    def system(usual: Any, command: str) -> Any:
+        status = usual(command)
+        # IPython takes any status past 128 for a signal, though there are only 64 of those.
+        report(command, 128 - status if status and status < -64 else status)
+        return status
+
+    # IPython's `x = !command`, which discards the status.
+    def process_handler(usual: Any, command: Any, callback: Any, *rest: Any, **named: Any) -> Any:
+        def communicate(process: Any) -> Any:
+            output = callback(process)
+            report(command, process.returncode)
+            return output
+
+        return usual(command, communicate, *rest, **named)
+
+    # Colab's shell runs both forms through this.
+    def run_command(usual: Any, command: str, *rest: Any, **named: Any) -> Any:
+        result = usual(command, *rest, **named)
+        report(command, getattr(result, "returncode", None))
+        return result
+
+    wrap("ipykernel.zmqshell", "system", system)
+    wrap("IPython.utils._process_common", "process_handler", process_handler)
+    wrap("google.colab._system_commands", "_run_command", run_command)
+
+
+def wrap(module_name: str, name: str, wrapper: Any) -> None:
+    """Replaces a function, if this kernel has it. The wrapper's first argument is the old one."""
+    module = sys.modules.get(module_name)
+    if usual := getattr(module, name, None):
+        setattr(module, name, functools.wraps(usual)(functools.partial(wrapper, usual)))
 
 
 def explain_breakpoints(shell: Any) -> None:
@@ -88,7 +152,9 @@ def main() -> None:
     kept = vars(shell.kernel).setdefault("_colab_mcp", first)
     if kept is first:
         guard(shell)
+        guard_streams(shell)
         guard_commands()
+        report_failed_commands(shell)
         explain_breakpoints(shell)
         # This pause before each reply serves clients that do not wait for `idle`. Keepers do.
         shell.kernel._execute_sleep = 0
@@ -116,6 +182,8 @@ def main() -> None:
         if lost_folder or not is_started:
             os.chdir(given["cwd"])
             kept["start_folder"] = given["cwd"]
+            # `%cd -` goes back through this history.
+            shell.user_ns.get("_dh", []).append(given["cwd"])
     answer = {
         "source": "colab_mcp",
         "pid": os.getpid(),

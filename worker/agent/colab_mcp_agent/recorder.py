@@ -15,6 +15,7 @@ RECORDED = ("execute_result", "display_data", "update_display_data", "clear_outp
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 REDRAW_SECONDS = 1.0
 LONGEST_WIDGET_TEXT = 4000
+LONGEST_COMMAND = 120
 
 
 class Recorder:
@@ -121,6 +122,19 @@ class Recorder:
     def exception(self, cell: Cell) -> Json:
         masked = {key: self._journal.mask(cell.reply.get(key, "")) for key in ("ename", "evalue")}
         return {key: str(value)[:500] for key, value in masked.items()}
+
+    def failed_commands(self, cell: Cell) -> list[Json]:
+        """The cell's `!commands` that did not exit with 0."""
+        failures = []
+        for payload in cell.payloads("colab_mcp_command"):
+            # Masked first, since a secret that is cut in two is no longer known.
+            command = str(self._journal.mask(payload.get("command"))).strip()
+            if len(command) > LONGEST_COMMAND:
+                command = command[:LONGEST_COMMAND] + "..."
+            status = payload.get("exit_code")
+            if isinstance(status, int) and abs(status) < 256:
+                failures.append({"command": command, "exit_code": status, "cell": self._index})
+        return failures
 
     def _move(self, index: int, widget: str | None, group: int | None = None) -> None:
         if self._place[2] != group:

@@ -248,6 +248,9 @@ async fn follow(
 
 fn verdict(run: &Run, terminal: &mut Terminal) -> ExitCode {
     let state = &run.state;
+    for failure in &state.failed_commands {
+        terminal.say(&format!("{:?} exited with {}", failure.command, failure.exit_code));
+    }
     let cause = match (&state.message, state.failed_cell, state.exit_code) {
         _ if state.status == Status::Succeeded => return ExitCode::SUCCESS,
         (Some(message), ..) => message.clone(),

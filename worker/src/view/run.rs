@@ -60,11 +60,29 @@ pub fn outcome(progress: &Progress) -> Value {
         "duration_seconds": duration(run).map(time::seconds),
     });
     add(&mut view, more);
+    add(&mut view, failed_commands(run));
     for details in [super::notebook::details, super::chunked::details, super::job::details] {
         add(&mut view, details(run));
     }
     add(&mut view, caveats(progress));
     view
+}
+
+/// The `!commands` that failed. As in Jupyter, they do not fail their cell.
+fn failed_commands(run: &Run) -> Value {
+    let (failures, count) = (&run.state.failed_commands, run.state.failed_command_count);
+    if failures.is_empty() {
+        return Value::Null;
+    }
+    let mut rows = Vec::new();
+    for failure in failures {
+        let mut row = json!({"command": failure.command, "exit_code": failure.exit_code});
+        if run.kind == Kind::Notebook {
+            add(&mut row, json!({"cell": cell_index(run, failure.cell)}));
+        }
+        rows.push(row);
+    }
+    json!({"failed_command_count": count, "failed_commands": rows})
 }
 
 /// What limits our knowledge of the run, if anything does.
@@ -145,12 +163,14 @@ pub fn fit_row(row: &mut Value, room: Room) {
         "cause",
         "exception",
         "failed_cell",
+        "failed_command_count",
         "matched_line",
         "waiting",
         "save_error",
         "warnings",
         "checkpoint_warning",
         "last_line",
+        "failed_commands",
         "output_pruned",
         "connection_error",
         "progress_pct",

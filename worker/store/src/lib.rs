@@ -21,6 +21,6 @@ pub use database::{Durability, Store};
 pub use export::{Export, ExportStatus, ExportTotals, Exports};
 pub use intent::Intent;
 pub use output::{Cursor, JournalFile, Output};
-pub use run::{Exception, Kind, Request, Run, State, Status, Streams};
+pub use run::{Exception, FailedCommand, Kind, Request, Run, State, Status, Streams};
 pub use session::{Inheritance, KeepAliveHealth, Phase, Refusal, Session, Wish};
 pub use tables::{Record, Tables};

@@ -115,6 +115,9 @@ pub struct State {
     pub memory_warning: Option<String>,
     pub failed_cell: Option<usize>,
     pub exception: Option<Exception>,
+    /// The `!commands` that did not exit with 0: the first and last few, and how many in all.
+    pub failed_commands: Vec<FailedCommand>,
+    pub failed_command_count: u64,
     pub request: Option<Request>,
     pub cwd: Option<String>,
     pub pid: Option<u32>,
@@ -135,6 +138,15 @@ pub struct State {
 pub struct Exception {
     pub ename: String,
     pub evalue: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedCommand {
+    pub command: String,
+    /// Negative for the signal that ended it.
+    pub exit_code: i32,
+    /// Its cell's place in the run.
+    pub cell: usize,
 }
 
 /// A cell's request for the user's credentials, which only a worker can answer.

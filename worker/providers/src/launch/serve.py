@@ -169,6 +169,8 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
         config.LabApp.update(extension_manager="readonly", log_level="WARN")
     server = Server.instance(config=config)
     server.initialize(argv=[], find_extensions=False)
+    # A cell may delete the root, and no kernel can start from a folder that has been deleted.
+    os.chdir(os.sep)
     server.start()
 
 

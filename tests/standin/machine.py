@@ -75,6 +75,9 @@ class Machine:
     def _install(self) -> None:
         for name in ("content", "tmp", "home", "run", "venv/bin"):
             (self.folder / name).mkdir(mode=0o700, parents=True)
+        for name in (".config/active_config", "sample_data/README.md"):
+            (self.content / name).parent.mkdir()
+            (self.content / name).write_text("This came with the image.\n")
         # An environment layered over ours, so that what is installed here stays here.
         venv, base = self.folder / "venv", Path(sys.executable).resolve()
         (venv / "pyvenv.cfg").write_text(f"home = {base.parent}\n")

@@ -20,7 +20,8 @@ fn run_brings_results_home_before_it_releases_and_replaces_none() {
         "import helper\nfor f in ('out/model', 'junk'): open(f, 'w').write(helper.NAME)",
     );
     world.cli(&["run", "job/main.py", "--with-folder", "--results", "out"]).success();
-    let all = names(&saved);
+    let mut all = names(&saved);
+    all.retain(|name| name != ".gitignore");
     assert!(
         all.len() == 2 && all[1].starts_with("run-") && all[1].ends_with("/out/model"),
         "{all:?}"

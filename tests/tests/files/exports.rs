@@ -1,6 +1,6 @@
 //! Results that come home by themselves, and before any release.
 
-use colab_mcp_tests::{Fault, Route, eventually, eventually_some};
+use colab_mcp_tests::{Fault, Route};
 
 use super::*;
 
@@ -34,7 +34,10 @@ fn export_becomes(pair: &Pair, process: &Value, status: &str) -> Value {
 
 #[test]
 fn exports_fire_with_no_server_and_the_keepalive_then_exits() {
-    let mut pair = Pair::new();
+    // A runtime of our own would keep the keepalive going until it expires.
+    let world = World::colab();
+    let theirs = world.standin().open_in_browser(colab_mcp_tests::ACCOUNT, "T4");
+    let mut pair = Pair::in_world(world, json!({"attach": theirs.endpoint}));
     let rules = json!([
         {"remote_path": "out", "local_path": "p/out", "exit_codes": [3]},
         {"remote_path": "/content/out/.env", "local_path": "p/log", "exit_codes": null},
@@ -125,7 +128,12 @@ fn an_export_survives_a_kill_and_finishes_before_a_stop_or_an_idle_release() {
         assert_eq!(standin.assignments().len(), 1);
         held.release();
         eventually("the runtime is released", || standin.assignments().is_empty());
-        assert!(tree(&pair.local) == expected && names(&pair.world.work()) == ["p/a", "p/model"]);
+        assert!(tree(&pair.local) == expected);
+        let stopped = pair.client.call("colab_stop", json!({}));
+        assert_eq!(names(&saved_folder(&stopped)), ["go"], "what was exported is not saved again");
+        let mut all = names(&pair.world.work());
+        all.retain(|name| !name.starts_with("colab_results/"));
+        assert_eq!(all, ["p/a", "p/model"]);
     }
 }
 
@@ -204,8 +212,36 @@ fn a_rule_that_fails_on_its_limit_is_settled_by_a_call_with_a_wider_one() {
     let done = pair.client.call(EXPORT, with(place, more));
     assert_eq!(done["disposition"], "released", "{done}");
     let results = &export_becomes(&pair, &process, "completed")["results"];
-    assert_eq!(results["export-0"]["left_out_count"], 1);
-    assert_eq!(text(&pair.local, "out/a"), "model\n");
+    assert_eq!(results["export-0"]["left_out_count"], 0);
+    assert_eq!([text(&pair.local, "out/a"), text(&pair.local, "out/last")], ["model\n"; 2]);
+}
+
+#[test]
+fn the_only_copy_of_a_large_model_is_exported_with_default_arguments() {
+    let pair = Pair::new();
+    go(&pair);
+    let rule = json!([{"remote_path": "model.pt", "local_path": "p/model.pt"}]);
+    export_becomes(&pair, &start(&pair, "truncate -s 150M model.pt", rule), "completed");
+    assert_eq!(pair.local.join("model.pt").metadata().unwrap().len(), 150 << 20);
+}
+
+#[test]
+fn an_export_brings_what_links_stand_for_and_is_not_done_while_a_part_is_left_out() {
+    let pair = quick_to_retry(json!({}));
+    go(&pair);
+    let script = "mkdir -p out cache/blobs; echo weights > cache/blobs/1; echo 2 > out/config
+        ln -s ../cache/blobs/1 out/model; ln -s $PWD/cache/blobs out/all; ln -s gone out/dangling
+        echo far > $HOME/far; ln -s $HOME/far out/far";
+    let process = start(&pair, script, json!([{"remote_path": "out", "local_path": "p/out"}]));
+    let failing = export_becomes(&pair, &process, "degraded");
+    assert!(failing["last_error"]["message"].to_string().contains("link_outside"), "{failing}");
+    assert_eq!(names(&pair.local), ["out/all/1", "out/config", "out/model"]);
+    assert_eq!(text(&pair.local, "out/model"), "weights\n");
+    assert_eq!(pair.client.fail("colab_stop", json!({})).code, "export_failed_runtime_held");
+
+    pair.work("cp $HOME/far copy; mv copy out/far");
+    export_becomes(&pair, &process, "completed");
+    assert_eq!(names(&pair.local), ["out/all/1", "out/config", "out/far", "out/model"]);
 }
 
 #[test]

@@ -3,18 +3,20 @@
 mod browse;
 mod cli;
 mod cuts;
+mod expiry;
 mod exports;
 mod guards;
 mod history;
 mod private;
 mod sync;
+mod unsaved;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use colab_mcp_tests::folders::files_under;
-use colab_mcp_tests::{Client, ToolError, Value, World, eventually, json};
+use colab_mcp_tests::{Client, ToolError, Value, World, eventually, eventually_some, json};
 
 const SYNC: &str = "colab_workspace_sync";
 const MIB: usize = 1 << 20;
@@ -55,6 +57,32 @@ impl Pair {
         eventually("the bulk socket is open", || messages()["kernel_info_request"] > 1);
         let before: usize = messages().values().sum();
         (call(), messages().values().sum::<usize>() - before)
+    }
+
+    /// The real place of `/content`.
+    fn root(&self) -> &Path {
+        self.remote.parent().unwrap()
+    }
+
+    /// Runs a shell script in `/content`, as a caller's work would.
+    #[track_caller]
+    fn work(&self, script: &str) {
+        let done = self.client.call("colab_run_command", json!({"argv": ["sh", "-ec", script]}));
+        assert_eq!(done["exit_code"], 0, "{done}");
+    }
+
+    #[track_caller]
+    fn session(&self) -> Value {
+        self.client.call("colab_run_status", json!({}))["sessions"][0].take()
+    }
+
+    /// The overview's record of the session, once a limit has ended it.
+    #[track_caller]
+    fn released(&self) -> Value {
+        eventually("the runtime is released", || self.world.standin().assignments().is_empty());
+        eventually_some("the release is on record", || {
+            self.client.call("colab_run_status", json!({})).get("released").map(|it| it[0].clone())
+        })
     }
 
     /// The source and the destination of a direction.
@@ -114,6 +142,12 @@ fn tree(root: &Path) -> BTreeMap<String, Vec<u8>> {
 
 fn names(root: &Path) -> Vec<String> {
     tree(root).into_keys().collect()
+}
+
+/// The folder that a stop's reply, or the record of a release, says that the files are in.
+#[track_caller]
+fn saved_folder(stopped: &Value) -> PathBuf {
+    stopped["saved"]["local_folder"].as_str().unwrap_or_else(|| panic!("{stopped}")).into()
 }
 
 /// Bytes that do not compress.

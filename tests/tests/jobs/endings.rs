@@ -46,14 +46,15 @@ write('model.bin', read('data.txt') + ', ' + read('made')); write('plots/a b/los
         json!({"status": "succeeded", "exit_code": 0, "hardware": "L4 (high memory)", "attempt": 1, "label": "train"}),
     );
     assert_eq!(printed(&status), "['data.txt', 'made', 'run.sh'] [secret]\n");
-    assert_eq!(status["artifacts"]["files"], 2);
+    assert_eq!(status["artifacts"]["files"], 3);
     assert!(status["estimated_units"].is_number(), "{status}");
     assert_says(&status["warnings"], "No file matches the artifact `absent/*.pt`");
     assert_eq!(bench.home("model.bin").unwrap(), "as submitted, set up");
     assert_eq!(bench.home(&format!("model.bin.before-{job}")).unwrap(), "as submitted");
     assert_eq!(
         (bench.home("plots/a b/loss.txt").unwrap().as_str(), bench.home("scratch")),
-        ("1", None)
+        ("1", Some(String::new())),
+        "one pattern matched nothing, so the files that none names come too"
     );
     assert_eq!(bench.assert_released(), 1);
 

@@ -5,6 +5,7 @@ mod cli;
 mod endings;
 mod faults;
 mod logs;
+mod results;
 mod submitting;
 mod sweep;
 mod training;

@@ -18,7 +18,16 @@ if TYPE_CHECKING:
     from .sync_operations import FileOperations
 
 # A second try at one of these would act again, or would answer from what the first one left.
-REMEMBERED = ("adopt_kernel", "kernel", "order", "sync_discard", "sync_peer_stop", "sync_reset")
+REMEMBERED = (
+    "adopt_kernel",
+    "kernel",
+    "order",
+    "sync_discard",
+    "sync_flush_drive",
+    "sync_mark",
+    "sync_peer_stop",
+    "sync_reset",
+)
 CALLS_REMEMBERED = 128
 LEAVE_SECONDS, LEAVE_LOOKS = 5.0, 250
 
@@ -174,6 +183,12 @@ class Operations:
         from . import inheritance
 
         return inheritance.processes(self._allocation, asked["known"]), []
+
+    async def op_background(self, asked: Json) -> Answer:
+        from . import background  # No part of starting a session.
+
+        busy = await asyncio.to_thread(background.busy_program, self._allocation, asked["seconds"])
+        return {"program": busy}, []
 
     async def op_inspect(self, asked: Json) -> Answer:
         from . import machine  # Slow to import, and no part of starting a session.

@@ -91,12 +91,6 @@ def restore(allocation: Allocation, asked: Json) -> Json:
     return {}
 
 
-def targets(allocation: Allocation, asked: Json) -> Json:
-    """The places inside the folder that the selected links lead to."""
-    root = allocation.resolve(asked["folder"])
-    return {"places": sorted(_targets(root, _find(root, asked["rules"]).links))}
-
-
 class Copy:
     def __init__(self, root: str, ours: str, asked: Json) -> None:
         self._root, self._asked = root, asked

@@ -9,14 +9,16 @@ import asyncio
 import json
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
-from . import disk, sync_browse, sync_checkpoints, sync_content, sync_scan
+from . import disk, sync_browse, sync_checkpoints, sync_content, sync_scan, sync_unsaved
 from .allocation import Allocation
 from .disk import Json
 from .pages import Answer
 from .peers import Peers
 from .refusal import RefusalError
+from .sync_bounds import Bounds, is_within
 from .sync_stage import Stage
 
 SCANS_KEPT = PUSHES_KEPT = 8
@@ -55,26 +57,42 @@ class FileOperations:
         self._peers = Peers(allocation)
 
     async def op_sync_ignores(self, asked: Json, _buffers: list[bytes]) -> Answer:
-        scan = sync_scan.Scan(self._source(asked), asked["rules"])
-        return {}, [_packed(await asyncio.to_thread(scan.ignore_files))]
+        return {}, [_packed(await asyncio.to_thread(lambda: self._scan(asked).ignore_files()))]
 
-    async def op_sync_scan(self, asked: Json, _buffers: list[bytes]) -> Answer:
-        """A page of the manifest, which is made when its first page is asked for."""
+    async def op_sync_scan(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """A page of the manifest. A buffer lists the only paths that it is to have."""
+        limits = (asked["max_files"], asked["max_bytes"], asked["enclose_bytes"])
+        only = _unpacked(buffers[0]) if buffers else None
+        return await self._page(asked, lambda: self._scan(asked).manifest(*limits, only))
+
+    async def op_sync_survey(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """A page of the list of unsaved files. The buffer says which files are at home."""
+        return await self._page(
+            asked, lambda: sync_unsaved.survey(self._allocation, asked, _unpacked(buffers[0]))
+        )
+
+    async def _page(self, asked: Json, make_list: Callable[[], Json]) -> Answer:
+        """The list is made when its first page is asked for."""
         if asked["scan"] not in self._scans:
             if asked["offset"]:
                 raise _interrupted()
-            scan = sync_scan.Scan(self._source(asked), asked["rules"])
-            limits = (asked["max_files"], asked["max_bytes"], asked["enclose_bytes"])
             self._scans = dict(list(self._scans.items())[1 - SCANS_KEPT :])
-            work = asyncio.to_thread(lambda: _packed(scan.manifest(*limits)))
+            work = asyncio.to_thread(lambda: _packed(make_list()))
             self._scans[asked["scan"]] = asyncio.ensure_future(work)
         whole = await self._scans[asked["scan"]]
         return {"size": len(whole)}, [whole[asked["offset"] : asked["offset"] + asked["length"]]]
 
+    async def op_sync_mark(self, _asked: Json, _buffers: list[bytes]) -> Answer:
+        return {"at": sync_unsaved.mark(self._allocation)}, []
+
+    async def op_sync_flush_drive(self, _asked: Json, _buffers: list[bytes]) -> Answer:
+        await asyncio.to_thread(sync_unsaved.flush_drive, self._allocation)
+        return {}, []
+
     async def op_sync_sign(self, asked: Json, buffers: list[bytes]) -> Answer:
         root = self._allocation.resolve(asked["folder"])
         sums = (
-            sync_content.signature(sync_scan.place(root, path), block, count)
+            sync_content.signature(self._content_of(root, path, asked), block, count)
             for path, block, count in _unpacked(buffers[0])
         )
         return {}, [await asyncio.to_thread(b"".join, sums)]
@@ -84,7 +102,7 @@ class FileOperations:
 
         def read() -> Answer:
             content = b"".join(
-                sync_content.read(sync_scan.place(root, path), offset, length)
+                sync_content.read(self._content_of(root, path, asked), offset, length)
                 for path, offset, length in _unpacked(buffers[0])
             )
             packed = sync_content.pack(content, asked["least_savings"])
@@ -154,6 +172,7 @@ class FileOperations:
         began = time.monotonic()
         refused, stale = stage.publish(), None
         seconds = time.monotonic() - began
+        sync_unsaved.note_pushed(self._allocation, stage.take_published())
         if stage.replaced_sources:
             from . import sync_modules  # Slow to import, and seldom needed.
 
@@ -187,9 +206,6 @@ class FileOperations:
     async def op_sync_restore(self, asked: Json, _buffers: list[bytes]) -> Answer:
         return await asyncio.to_thread(sync_checkpoints.restore, self._allocation, asked), []
 
-    async def op_sync_targets(self, asked: Json, _buffers: list[bytes]) -> Answer:
-        return await asyncio.to_thread(sync_checkpoints.targets, self._allocation, asked), []
-
     async def op_sync_peer_start(self, asked: Json, buffers: list[bytes]) -> Answer:
         """The buffer says what to install, if there is no aiortc."""
         await self._peers.start(asked, bytes(buffers[0]))
@@ -201,8 +217,19 @@ class FileOperations:
     async def op_sync_peer_stop(self, asked: Json, _buffers: list[bytes]) -> Answer:
         return {"last_words": await self._peers.stop(asked["peer"])}, []
 
-    def _source(self, asked: Json) -> str:
-        return sync_browse.existing(self._allocation, asked["folder"])
+    def _scan(self, asked: Json) -> sync_scan.Scan:
+        top = sync_browse.existing(self._allocation, asked["folder"])
+        bounds = Bounds(self._allocation.root, top, asked["image_folders"], asked["follows_links"])
+        return sync_scan.Scan(top, asked["rules"], bounds)
+
+    def _content_of(self, root: str, path: str, asked: Json) -> str:
+        """The regular file that holds what a manifest listed under this path."""
+        place = sync_scan.place(root, path)
+        if asked["follows_links"] and os.path.islink(place):
+            target = os.path.realpath(place)
+            if is_within(target, self._allocation.root):
+                return target
+        return place
 
 
 def _interrupted() -> RefusalError:

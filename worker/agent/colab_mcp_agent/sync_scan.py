@@ -6,40 +6,77 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
 
 from . import sync_content
 from .disk import Json
 from .refusal import RefusalError
+from .sync_bounds import Bounds, is_within
 from .sync_rules import Rules
 
 EXAMPLES = 5
+MOST_FILES = 1_000_000
 # Counting goes on past a limit, for the error's figure, but not for ever.
-MOST_COUNTED = 200_000
+MOST_COUNTED = MOST_FILES + 1
 SAMPLED_FROM_BYTES = 1 << 20
+
+
+class Entry(NamedTuple):
+    """A regular file. If its path leads through a link, `real` and `status` are the target's."""
+
+    path: str
+    real: str
+    status: os.stat_result
+    is_linked: bool = False
+    # When the link was made, if the path's last name is one.
+    link_changed_at: int = -1
+
+
+class Folder(NamedTuple):
+    path: str
+    real: str
+    # The real folders that hold the links by which the walk came here.
+    link_holders: tuple[str, ...] = ()
 
 
 class Scan:
     """One walk under the worker's rules. The first rule that matches a path decides."""
 
-    def __init__(self, root: str, rules: list[tuple[str, bool]]) -> None:
-        self._root = root
+    # Whether a name that is not UTF-8 is listed, with a stand-in for its odd bytes.
+    keeps_any_name = False
+
+    def __init__(
+        self, root: str, rules: list[tuple[str, bool]], bounds: Bounds | None = None
+    ) -> None:
+        self.root = root
         self._rules = Rules(rules)
+        self._bounds = bounds
         self._skipped: dict[int, Json] = {}
         self._left: list[tuple[str, str]] = []
 
-    def manifest(self, max_files: int, max_bytes: int, enclose_bytes: int) -> Json:
-        """If the files come to no more than `enclose_bytes`, their content comes with it."""
-        single = os.path.isfile(self._root)
-        found = [("", os.lstat(self._root))] if single else self._selected(max_files)
-        total = sum(status.st_size for _, status in found)
+    def manifest(
+        self, max_files: int, max_bytes: int, enclose_bytes: int, only: list[str] | None
+    ) -> Json:
+        """If the files come to no more than `enclose_bytes`, their content comes with it.
+
+        With `only`, those paths take the place of a walk.
+        """
+        single = os.path.isfile(self.root)
+        if single:
+            found = [Entry("", self.root, os.lstat(self.root))]
+        else:
+            found = self._at_most(max_files, self.walk() if only is None else self._named(only))
+        total = sum(entry.status.st_size for entry in found)
         if total > max_bytes:
             message = f"the selection has {total} bytes; `max_total_bytes` is {max_bytes}"
             raise RefusalError("transfer_limit_exceeded", message)
-        files = []
-        for path, status in found:
-            real = place(self._root, path)
+        files, reals = [], []
+        for path, real, status, _, _ in found:
             try:
                 files.append((path, sync_content.version(real, status), _savings(real, status)))
+                reals.append(real)
             except (sync_content.ChangingError, FileNotFoundError):
                 self._left.append((path, "changing"))
             except OSError:
@@ -48,58 +85,88 @@ class Scan:
         listing: Json = {"files": files, "skipped": skipped, "left": self._left}
         if 0 < sum(size for _, (size, _, _), _ in files) <= enclose_bytes:
             listing["enclosed"] = {
-                path: sync_content.read(place(self._root, path), 0, size).hex()
-                for path, (size, _, _), _ in files
+                path: sync_content.read(real, 0, size).hex()
+                for (path, (size, _, _), _), real in zip(files, reals)
             }
-        return {"real": self._root, "single": single, **listing}
+        return {"real": self.root, "single": single, **listing}
 
     def ignore_files(self) -> list[tuple[str, str]]:
         """Each `.gitignore`, with its text."""
         return [
-            (path, sync_content.read(place(self._root, path), 0, size).decode(errors="replace"))
-            for path, status in self._walk()
+            (path, sync_content.read(real, 0, size).decode(errors="replace"))
+            for path, real, status, _, _ in self.walk()
             if os.path.basename(path) == ".gitignore" and (size := min(status.st_size, 1 << 20))
         ]
 
     def entries(self) -> tuple[dict[str, os.stat_result], list[tuple[str, str]]]:
         """The regular files, unread, and each path that was left out, with the reason."""
-        return dict(self._selected(MOST_COUNTED - 1)), self._left
+        return {it.path: it.status for it in self._at_most(MOST_FILES, self.walk())}, self._left
 
-    def _selected(self, max_files: int) -> list[tuple[str, os.stat_result]]:
-        found = [file for _, file in zip(range(MOST_COUNTED), self._walk())]
+    def _at_most(self, max_files: int, entries: Iterator[Entry]) -> list[Entry]:
+        found = list(islice(entries, MOST_COUNTED))
         if len(found) > max_files:
             count = f"{'at least ' if len(found) == MOST_COUNTED else ''}{len(found)}"
             message = f"the selection has {count} files; `max_files` is {max_files}"
             raise RefusalError("transfer_limit_exceeded", message)
         return found
 
-    def _walk(self) -> Iterator[tuple[str, os.stat_result]]:
-        folders = [""]
+    def _named(self, paths: list[str]) -> Iterator[Entry]:
+        for path in paths:
+            real = os.path.realpath(place(self.root, path))
+            with suppress(OSError):
+                status = os.lstat(real)
+                if stat.S_ISREG(status.st_mode) and self._bounds and self._bounds.holds(real):
+                    yield Entry(path, real, status)
+
+    def entries_of(self, real_folder: str) -> list[os.DirEntry[str]]:
+        return list(os.scandir(real_folder))
+
+    def walk(self) -> Iterator[Entry]:
+        folders = [Folder("", self.root)]
         while folders:
             folder = folders.pop()
             try:
-                entries = list(os.scandir(os.path.join(self._root, folder)))
+                entries = self.entries_of(folder.real)
             except OSError:
-                self._left.append((folder.rstrip("/"), "unreadable"))
+                self._left.append((folder.path.rstrip("/"), "unreadable"))
                 continue
             for entry in entries:
-                name = os.fsencode(entry.name).decode(errors="replace")
-                path, is_folder = folder + name, entry.is_dir(follow_symlinks=False)
-                if not self._admits(path + "/" if is_folder else path):
+                try:
+                    found = self._visit(folder, entry)
+                except FileNotFoundError:
                     continue
-                if name != entry.name:
-                    self._left.append((path, "not_utf8"))
-                elif is_folder:
-                    folders.append(path + "/")
-                elif not entry.is_file(follow_symlinks=False):
-                    self._left.append((path, "symlink" if entry.is_symlink() else "special_file"))
-                else:
-                    try:
-                        yield path, entry.stat(follow_symlinks=False)
-                    except FileNotFoundError:
-                        continue
-                    except OSError:
-                        self._left.append((path, "unreadable"))
+                except OSError:
+                    self._left.append((folder.path + _readable(entry.name), "unreadable"))
+                    continue
+                if isinstance(found, Entry):
+                    yield found
+                elif found:
+                    folders.append(found)
+
+    def _visit(self, folder: Folder, entry: os.DirEntry[str]) -> Entry | Folder | None:
+        name, bounds = _readable(entry.name), self._bounds
+        path, real, holders = folder.path + name, entry.path, folder.link_holders
+        is_followed = bounds is not None and bounds.follows_links and entry.is_symlink()
+        why_not = None
+        if bounds and is_followed:
+            real, holders = os.path.realpath(real), (*holders, folder.real)
+            why_not = _why_not_followed(real, holders, bounds)
+        is_folder = not why_not and entry.is_dir(follow_symlinks=is_followed)
+        if not self._admits(path + "/" if is_folder else path):
+            return None
+        if name != entry.name and not self.keeps_any_name:
+            why_not = "not_utf8"
+        elif is_folder:
+            why_not = bounds.why_not_entered(real) if bounds else None
+        elif not why_not and not entry.is_file(follow_symlinks=is_followed):
+            why_not = "symlink" if entry.is_symlink() else "special_file"
+        if why_not:
+            self._left.append((path, why_not))
+            return None
+        if is_folder:
+            return Folder(path + "/", real, holders)
+        linked_at = entry.stat(follow_symlinks=False).st_ctime_ns if is_followed else -1
+        return Entry(path, real, entry.stat(follow_symlinks=is_followed), bool(holders), linked_at)
 
     def _admits(self, path: str) -> bool:
         rule = self._rules.skipping(path)
@@ -110,6 +177,19 @@ class Scan:
         if len(tally["examples"]) < EXAMPLES:
             tally["examples"].append(path)
         return False
+
+
+def _readable(name: str) -> str:
+    return name if name.isascii() else os.fsencode(name).decode(errors="replace")
+
+
+def _why_not_followed(real: str, link_holders: tuple[str, ...], bounds: Bounds) -> str | None:
+    """A link that leads nowhere, or round in a circle, stands for no content."""
+    if not bounds.holds(real):
+        return "link_outside" if os.path.isfile(real) or os.path.isdir(real) else "symlink"
+    if not os.path.exists(real) or any(is_within(holder, real) for holder in link_holders):
+        return "symlink"
+    return None
 
 
 def place(root: str, path: str) -> str:

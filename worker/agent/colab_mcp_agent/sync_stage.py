@@ -47,6 +47,7 @@ class Stage:
         self._modes: list[tuple[str, bool]] = []
         self._refused: list[tuple[str, str]] = []
         self._folders: set[str] = set()
+        self._published: list[os.stat_result] = []
         self.replaced_sources: list[str] = []
 
     def staged(self, path: str) -> tuple[str, int] | None:
@@ -127,6 +128,10 @@ class Stage:
         self._verified, self._removals, self._modes = [], [], []
         return self._refused
 
+    def take_published(self) -> list[os.stat_result]:
+        published, self._published = self._published, []
+        return published
+
     def _remove(self, path: str, sha256: str) -> None:
         if self._expect(self._reach(path), sha256):
             os.unlink(place(self.root, path))
@@ -155,7 +160,9 @@ class Stage:
         old = self._expect(target, item.replaces)
         if old or item.executable:
             os.chmod(part, _mode(old or os.stat(part), item.executable))
+        written = os.stat(part)
         os.rename(part, target)
+        self._published.append(written)
         if old and target.endswith(".py"):
             self.replaced_sources.append(target)
             # Python trusts bytecode whose source has the same size and second.

@@ -20,7 +20,7 @@ from subprocess import DEVNULL, Popen
 from unittest import mock
 
 import psutil
-from colab_mcp_agent import disk, kernels, operations, peers
+from colab_mcp_agent import background, disk, kernels, operations, peers, sync_bounds, sync_unsaved
 from colab_mcp_agent.allocation import Allocation
 from colab_mcp_agent.refusal import RefusalError
 from colab_mcp_agent.run import Run
@@ -28,6 +28,7 @@ from colab_mcp_agent.run import Run
 FINGERPRINT = "fingerprint"
 STAGE = ".colab-mcp-part-0"
 EVERYTHING = [[".*", True]]
+WALK = {"folder": "/content", "image_folders": [], "follows_links": False}
 POLL = {
     "cursor": {"data": 0, "events": 0, "text": 0},
     "revision": 0,
@@ -274,24 +275,22 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
 
     async def test_op_sync_ignores(self):
         (self.root / ".gitignore").write_text("*.log")
-        answer = await self.twice("sync_ignores", folder="/content", rules=EVERYTHING)
+        answer = await self.twice("sync_ignores", rules=EVERYTHING, **WALK)
         self.assertIn(b"*.log", answer["content"][0])
 
     async def test_op_sync_scan(self):
         limits = {"max_files": 10, "max_bytes": 1000, "enclose_bytes": 0}
         page = {"scan": "s", "offset": 0, "length": 10_000}
-        answer = await self.twice(
-            "sync_scan", folder="/content", rules=EVERYTHING, **limits, **page
-        )
+        answer = await self.twice("sync_scan", rules=EVERYTHING, **WALK, **limits, **page)
         self.assertIn(b"model", answer["content"][0])
 
     async def test_op_sync_sign(self):
-        answer = await self.twice("sync_sign", packed([["model", 4, 1]]), folder="/content")
+        answer = await self.twice("sync_sign", packed([["model", 4, 1]]), **WALK)
         self.assertTrue(answer["content"][0])
 
     async def test_op_sync_read(self):
         wanted = packed([["model", 0, 7]])
-        answer = await self.twice("sync_read", wanted, folder="/content", least_savings=0.5)
+        answer = await self.twice("sync_read", wanted, least_savings=0.5, **WALK)
         self.assertEqual(answer["content"], [b"weights"])
 
     async def test_op_sync_look(self):
@@ -347,11 +346,29 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         await self.twice("sync_restore", **asked)
         self.assertEqual((self.root / "job/best.pt").stat().st_mtime_ns, 10**18)
 
-    async def test_op_sync_targets(self):
-        asked = self.job()
-        (self.root / "job/best.pt").symlink_to("last.pt")
-        answer = await self.twice("sync_targets", **asked)
-        self.assertEqual(answer["result"], {"places": ["last.pt"]})
+    async def test_op_sync_mark(self):
+        answer = await self.twice("sync_mark", between=lambda: asyncio.sleep(0.05))
+        self.assertGreaterEqual(answer["result"]["at"], (self.root / "model").stat().st_ctime_ns)
+
+    async def test_op_sync_survey(self):
+        asked = {"rules": EVERYTHING, "since": None, "scan": "s", "offset": 0, "length": 10_000}
+        answer = await self.twice("sync_survey", packed({}), **asked)
+        self.assertEqual(json.loads(answer["content"][0])["files"][0][:2], ["model", 7])
+
+    async def test_op_sync_flush_drive(self):
+        (self.root / "drive" / sync_bounds.DRIVE_MARK).mkdir(parents=True)
+        flush = f"import shutil; shutil.move({str(self.root / 'drive')!r}, {str(self.folder)!r})"
+        self.patch(mock.patch.object(sync_unsaved, "FLUSH_DRIVE", flush))
+        await self.twice("sync_flush_drive")
+        self.assertTrue((self.folder / "drive").exists())
+
+    async def test_op_background(self):
+        mark = {background.SERVER_MARK: f"test-{os.getpid()}"}
+        self.patch(mock.patch.dict(os.environ, mark))
+        busy = Popen([sys.executable, "-S", "-c", "while True: pass"])
+        self.addCleanup(busy.wait)
+        answer = await self.twice("background", seconds=1)
+        self.assertIn(f"(pid {busy.pid})", answer["result"]["program"])
 
     def peer_process(self):
         """The real one needs aiortc, which the tests in `tests/tests/webrtc` install."""

@@ -95,6 +95,8 @@ codes! {
     LeaseStale = "operation_lease_stale": "Get a new lease from colab_allocation_probe, or leave lease_token out.",
     LeaseExpired = "operation_lease_expired": "Get a new lease from colab_allocation_probe, or leave lease_token out.",
     LeaseMissing = "operation_lease_missing": "Get a new lease from colab_allocation_probe, or leave lease_token out.",
+    UnsavedFiles = "unsaved_files": "The runtime still bills. Call colab_stop with keep=[globs] to save only those files, keep=[\"**\"] for all or keep=[] for none. Unanswered, it is released after the hold time, with what fits saved.",
+    DriveNotFlushed = "drive_not_flushed": "The runtime still bills. Call colab_stop again, or with force=true to release it though Drive may lack the latest writes.",
     LogsNotHome = "export_failed_runtime_held": "Call colab_stop again, or with force=true to release the runtime without them.",
 
     ["Work on a runtime"]

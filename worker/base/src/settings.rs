@@ -50,7 +50,8 @@ pub struct Settings {
     pub python: Option<PathBuf>,
     pub keepalive: KeepAlive,
     pub keepalive_interval: Duration,
-    pub idle_release: Option<Duration>,
+    /// Unset, it depends on the runtime.
+    pub idle_minutes: Option<f64>,
     pub detach: bool,
     local_roots: Vec<PathBuf>,
     /// Where downloads go by default.
@@ -60,8 +61,10 @@ pub struct Settings {
     pub download_lanes: usize,
     /// How many runtimes jobs may hold at once.
     pub max_runtimes: usize,
-    /// How long a job keeps a runtime whose results cannot be brought home.
-    pub job_hold: Duration,
+    /// How long a runtime is kept whose results cannot be brought home.
+    pub hold: Duration,
+    /// The most that comes home without having been named.
+    pub rescue_bytes: u64,
     pub jupyter: Jupyter,
     pub slurm: Slurm,
     pub retention: Retention,
@@ -105,7 +108,11 @@ impl Settings {
             keepalive_interval: Duration::from_secs_f64(
                 variables.number("KEEPALIVE_SECONDS", 0.1..=3600.0)?,
             ),
-            idle_release: idle_limit(variables.number("IDLE_MINUTES", 0.0..=10080.0)?),
+            idle_minutes: variables
+                .text("IDLE_MINUTES")
+                .map(|_| variables.number("IDLE_MINUTES", 0.0..=10080.0))
+                .transpose()?,
+            rescue_bytes: (1e9 * variables.number("RESCUE_GB", 0.0..=1000.0)?) as u64,
             detach: variables.choice("DETACH", &[("on", true), ("off", false)])?,
             local_roots: variables.paths("LOCAL_ROOTS"),
             save_dir: files::absolute(Path::new(&variables.value("SAVE_DIR"))),
@@ -114,7 +121,7 @@ impl Settings {
             ),
             download_lanes: variables.count("PROXY_DOWNLOAD_LANES", 1..=16)?,
             max_runtimes: variables.count("MAX_RUNTIMES", 1..=1000)?,
-            job_hold: Duration::from_secs_f64(
+            hold: Duration::from_secs_f64(
                 60.0 * variables.number("JOB_HOLD_MINUTES", 0.0..=10080.0)?,
             ),
             webrtc: Webrtc::parse(&variables)?,

@@ -11,4 +11,4 @@ mod stages;
 
 pub use actions::{Action, Next, Outcome, next, record};
 pub use facts::{Facts, Process, Runtime, StartFailure};
-pub use stages::{admit, advance, give_up_at, time_used};
+pub use stages::{admit, advance, deadline, give_up_at, time_used};

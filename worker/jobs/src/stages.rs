@@ -57,7 +57,7 @@ pub fn give_up_at(job: &Job) -> Option<Timestamp> {
 }
 
 /// When it reaches `max_hours`, while that can still stop it.
-pub(crate) fn deadline(job: &Job) -> Option<Timestamp> {
+pub fn deadline(job: &Job) -> Option<Timestamp> {
     let can_stop = job.stage <= Stage::Running && job.halt.is_none();
     let began_at = job.attempt().filter(|_| can_stop)?.began_at?;
     Some(later(began_at, job.limits.max_time.saturating_sub(time_used(job, began_at))))
@@ -172,11 +172,7 @@ fn saving(job: &mut Job, facts: &Facts) {
     let ending = job.verdict.as_ref().map(|it| (it.status, it.exit_code));
     // A machine that is going kills its programs first, which is no failure of theirs.
     let was_killed = matches!(ending, Some((Status::Failed, Some(..0))));
-    let loss = facts
-        .runtime
-        .loss
-        .as_ref()
-        .filter(|_| was_killed || (job.has_results && !job.results.fetched));
+    let loss = facts.runtime.loss.as_ref().filter(|_| was_killed || !job.results.fetched);
     let why = match (loss, given_up(job)) {
         (Some((cause, message)), _)
             if was_killed || matches!(ending, Some((Status::Succeeded, _))) =>

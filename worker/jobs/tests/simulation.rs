@@ -89,7 +89,7 @@ impl World {
         let limits = Limits { checkpoint_every, max_restarts, max_time, hold };
         Self {
             now: Timestamp::UNIX_EPOCH,
-            job: Job { limits, has_results: true, ..Job::default() },
+            job: Job { limits, ..Job::default() },
             attempts: Vec::new(),
             checkpoint: 0,
             has_artifacts: false,

@@ -28,6 +28,16 @@ pub trait Provider: Send + Sync {
         true
     }
 
+    /// Whether its runtimes bill until they are released, so that ours need limits by default.
+    fn rents_runtimes(&self) -> bool {
+        false
+    }
+
+    /// The folders that its image puts at a runtime's root, which are nobody's results.
+    fn image_folders(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// Whether its runtimes see all of this machine's files, under the same paths.
     fn shares_disk(&self) -> bool {
         false

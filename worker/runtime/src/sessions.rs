@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use base::lock::FileLock;
-use base::{Code, Error, Result, Settings, locked, time};
+use base::{Code, Error, Result, Settings, locked};
 use providers::Provider;
 use store::{Durability, Phase, Session, Store};
 
@@ -56,10 +56,10 @@ impl Sessions {
         self.store.write(durability, |tables| tables.update(id, change))
     }
 
-    /// Starts the idle clock again.
+    /// Starts the idle clock again, for a caller who is using the session.
     pub fn touch(&self, session: &Session) -> Result<()> {
-        if session.wish.idle_limit.is_some() {
-            self.update(&session.id, Durability::Lazy, |session| session.used_at = time::now())?;
+        if session.idle_limit().is_some() || session.hold.is_some() {
+            self.update(&session.id, Durability::Lazy, |it| it.mark_used(self.settings.hold))?;
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ use super::person::{
 use super::terminal::Terminal;
 use crate::signal::{INTERRUPTED, Stop};
 use crate::view;
-use crate::work::{Duties, Role, Work};
+use crate::work::{Duties, Role, Work, describe_files};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -59,7 +59,7 @@ pub struct Submit {
     /// What the program resumes from; may be repeated
     #[arg(long = "checkpoint", value_name = "PATH")]
     checkpoints: Vec<String>,
-    /// What to bring home at the end; may be repeated
+    /// What to bring home at the end; may be repeated [default: all that the program wrote]
     #[arg(long = "artifact", value_name = "PATH")]
     artifacts: Vec<String>,
     /// Where both go [default: colab_results/job-ID]
@@ -228,6 +228,9 @@ fn report(run: &Run, terminal: &mut Terminal) {
     }
     if let Some(folder) = details["output_dir"].as_str() {
         terminal.say(&format!("results are in {folder}"));
+    }
+    if let Some(left) = run.job.as_ref().and_then(|job| job.results.left.as_ref()) {
+        terminal.say(&format!("left on the runtime: {}", describe_files(left)));
     }
     let exit = state.exit_code.filter(|code| *code != 0).map(|code| format!("exit code {code}"));
     let why = state.message.clone().or(exit).map(|why| format!(": {why}")).unwrap_or_default();

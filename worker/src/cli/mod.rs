@@ -7,6 +7,7 @@ mod doctor;
 mod install;
 mod job;
 mod person;
+mod release;
 mod run;
 mod session;
 mod setup;
@@ -50,7 +51,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Start a session, showing each step; a repeat joins the same start
     Start(Box<session::StartArgs>),
-    /// Bring a session's logs and results home, and release its runtime
+    /// Bring a session's logs and unsaved files home, and release its runtime
     Stop(session::StopArgs),
     /// Print a link to a session's JupyterLab
     Open(session::OpenArgs),

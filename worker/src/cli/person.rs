@@ -104,10 +104,14 @@ pub fn for_the_command_line(error: Error) -> Error {
         ("colab_start", "`colab-mcp start`"),
         ("colab_stop", "`colab-mcp stop`"),
         ("force=true", "--force"),
+        ("keep=[globs]", "`--keep GLOB`"),
+        ("keep=[\"**\"]", "`--keep '**'`"),
+        ("keep=[]", "a bare `--keep`"),
     ]
     .iter()
     .fold(with_flags(error.hint()), |hint, (tool, command)| hint.replace(tool, command));
-    match error.detail("log_tail").and_then(Value::as_str) {
+    let log_tail = error.detail("log_tail").and_then(Value::as_str).map(str::to_owned);
+    match log_tail.or(error.detail("unsaved").map(super::release::folders)) {
         Some(tail) => Error::new(error.code(), format!("{}\n{tail}", error.message())),
         None => error,
     }

@@ -14,18 +14,22 @@ use base::{Code, Error, Result};
 use providers::{Accelerator, Hardware};
 use runs::{Pace, Submission, Task, Watch};
 use runtime::DEFAULT_KERNEL;
-use store::{Run, Session, Status, Wish};
+use store::{Keep, Run, Session, Status, Wish};
 use sync::{Digests, Filter};
 
 use self::files::{bring_home, take_along};
 use self::input::{Input, Program};
+use super::person::for_the_command_line;
+use super::release;
 use super::terminal::Terminal;
 use crate::signal::{INTERRUPTED, Stop};
+use crate::view;
 use crate::work::notebooks::blank_task;
 use crate::work::{Duties, Role, StartRequest, StopRequest, Work, runtime_is_gone};
 
 /// How long a runtime is kept whose results did not come home, or whose `run` was killed.
 const HELD_FOR: Duration = Duration::from_secs(30 * 60);
+const REASON: &str = "its file had run";
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
@@ -75,7 +79,7 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
 
     let mut sent = None;
     let outcome = execute(&work, &session, &args, input, &mut sent, &mut terminal).await;
-    let mut brought = Ok(());
+    let (has_run, mut brought) = (sent.is_some(), Ok(()));
     // On this machine the code has run among its own files.
     if let Some(sent) = sent.filter(|_| session.wish.root.is_none()) {
         let (session, mut stop) = (work.sessions.get(&session.id)?, Stop::listen());
@@ -94,7 +98,19 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
         }
         _ => {
             terminal.step("releasing the runtime");
-            work.stop(&session, StopRequest::forced("its file had run")).await
+            let request = match (has_run, args.results.is_empty()) {
+                (false, _) => StopRequest::forced(REASON),
+                (true, true) => StopRequest::new(REASON),
+                (true, false) => {
+                    StopRequest { keep: Keep::Matching(Vec::new()), ..StopRequest::new(REASON) }
+                }
+            };
+            let stopped = work.stop(&session, request).await.map_err(for_the_command_line);
+            for line in stopped.iter().flat_map(|it| release::outcome(&view::release::outcome(it)))
+            {
+                terminal.say(&line);
+            }
+            stopped
         }
     };
     duties.hand_over();

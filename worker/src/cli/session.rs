@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 use super::person::{
     MachineArgs, asking, call, drop_unset, for_a_person, for_the_command_line, print,
 };
+use super::release;
 use super::terminal::Terminal;
+use crate::reply::add;
 use crate::signal::{INTERRUPTED, Stop};
 use crate::work::{Duties, Role, Work};
 
@@ -30,9 +32,12 @@ pub struct StartArgs {
     /// A folder inside /content: the default for sync, commands and cells
     #[arg(long)]
     workdir: Option<String>,
-    /// Release the runtime after this long with no work
+    /// Save new files and release the runtime after this long with no work; 0 is never [default: 60 on Colab]
     #[arg(long, value_name = "MINUTES")]
     idle_minutes: Option<f64>,
+    /// Do the same after this long, even if work is running [default: 24 on Colab]
+    #[arg(long, value_name = "HOURS")]
+    max_hours: Option<f64>,
     /// A Jupyter server's link. `-` reads it from stdin, which keeps its token out of `ps`
     #[arg(long)]
     url: Option<String>,
@@ -41,11 +46,14 @@ pub struct StartArgs {
     machine: MachineArgs,
 }
 
-#[derive(clap::Args, Serialize)]
+#[derive(clap::Args)]
 pub struct StopArgs {
     /// The session's name; optional while there is only one
     session: Option<String>,
-    /// Stop even if logs or results cannot be brought home
+    /// Bring home only the unsaved files that match; may be repeated. With no glob, none [default: all, if under 1 GB]
+    #[arg(long, value_name = "GLOB", num_args = 0..=1)]
+    keep: Option<Vec<String>>,
+    /// Release at once, destroying whatever is not home
     #[arg(long)]
     force: bool,
 }
@@ -67,11 +75,13 @@ pub async fn start(mut args: StartArgs, settings: &Settings) -> Result<ExitCode>
         return Err(Error::invalid("--url was given no link"));
     }
     let work = for_a_person(settings);
-    let started = match follow(&work, "colab_start", &args, &args.session).await {
+    let mut arguments = serde_json::to_value(&args).map_err(Error::internal)?;
+    drop_unset(&mut arguments);
+    let started = match follow(&work, "colab_start", arguments, &args.session).await {
         Ok(Some(started)) => started,
         Ok(None) => return Ok(INTERRUPTED.into()),
         Err(error) if error.detail("same_arguments") == Some(&Value::Bool(true)) => {
-            crate::view::session::full(&asking(&work).ready(Some(&args.session))?)
+            crate::view::session::full(&work, &asking(&work).ready(Some(&args.session))?)?
         }
         Err(error) => return Err(error),
     };
@@ -82,6 +92,7 @@ pub async fn start(mut args: StartArgs, settings: &Settings) -> Result<ExitCode>
             lines.push(format!("  {name:<12}{value}"));
         }
     }
+    lines.extend(release::expiry(&started["expires"]).map(|it| format!("  {:<12}{it}", "expires")));
     print(&base::secret::scrub(&lines.join("\n")))
 }
 
@@ -90,8 +101,9 @@ pub async fn stop(args: StopArgs, settings: &Settings) -> Result<ExitCode> {
     let imported = work.import().await;
     let session = asking(&work).tracked_or_ended(args.session.as_deref());
     let name = session.map_err(|error| imported.err().unwrap_or(error))?.name;
-    let args = StopArgs { session: Some(name.clone()), ..args };
-    let Some(stopped) = follow(&work, "colab_stop", &args, &name).await? else {
+    let mut arguments = json!({"session": name, "force": args.force});
+    add(&mut arguments, json!({"keep": args.keep}));
+    let Some(stopped) = follow(&work, "colab_stop", arguments, &name).await? else {
         return Ok(INTERRUPTED.into());
     };
     let mut lines = vec![format!("session `{name}` is stopped")];
@@ -99,6 +111,7 @@ pub async fn stop(args: StopArgs, settings: &Settings) -> Result<ExitCode> {
         let words = ["kind", "run_id", "label"].iter().filter_map(|name| run[name].as_str());
         lines.push(format!("  ended {}", words.collect::<Vec<_>>().join(" ")));
     }
+    lines.extend(release::outcome(&stopped).iter().map(|line| format!("  {line}")));
     print(&lines.join("\n"))
 }
 
@@ -117,11 +130,9 @@ pub async fn open(args: OpenArgs, settings: &Settings) -> Result<ExitCode> {
 async fn follow(
     work: &Arc<Work>,
     tool: &str,
-    args: &impl Serialize,
+    mut arguments: Value,
     session: &str,
 ) -> Result<Option<Value>> {
-    let mut arguments = serde_json::to_value(args).map_err(Error::internal)?;
-    drop_unset(&mut arguments);
     arguments["timeout"] = json!(3600);
     let (mut terminal, mut stop, duties) = (Terminal::new(), Stop::listen(), Duties::default());
     duties.take_up(work, Role::Server);

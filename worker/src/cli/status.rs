@@ -7,13 +7,15 @@ use base::Result;
 use serde_json::{Value, json};
 
 use super::call::{call_tool, outcome};
+use super::release;
+use super::terminal::inert;
 use crate::work::Work;
 
 const WIDEST_CELL: usize = 32;
 
 pub async fn run(work: Arc<Work>) -> Result<()> {
     // In this order, so that the burn rate leaves out what the listing finds gone.
-    let listed = outcome(call_tool(&work, "colab_sessions", json!({})).await)?;
+    let mut listed = outcome(call_tool(&work, "colab_sessions", json!({})).await)?;
     let mut overview = outcome(call_tool(&work, "colab_run_status", json!({})).await)?;
     for run in overview["runs"].as_array_mut().into_iter().flatten() {
         let begun = run["created_at"].as_str().and_then(|time| time.get(5..16));
@@ -22,6 +24,25 @@ pub async fn run(work: Arc<Work>) -> Result<()> {
             run["duration_seconds"].as_f64().map(|it| it.round() as u64).into();
         run["last"] = run.get("message").unwrap_or(&run["last_line"]).clone();
     }
+    let mut notes = String::new();
+    for session in listed.as_array_mut().into_iter().flatten() {
+        session["expiry"] = release::expiry(&session["expires"]).into();
+        if let Some(why) = session["held"]["message"].as_str() {
+            notes += &format!("The stop of {} is held: {why}.\n", session["name"]);
+        }
+    }
+    for run in overview["runs"].as_array().into_iter().flatten() {
+        let exports = run["exports"].as_array().into_iter().flatten();
+        for why in exports.filter_map(|export| export["error"].as_str()) {
+            notes += &format!("An export of run {} is not home: {why}.\n", run["run_id"]);
+        }
+    }
+    for ended in overview["released"].as_array().into_iter().flatten() {
+        let reason = ended["reason"].as_str().unwrap_or_default();
+        notes += &format!("Session {} was released because {reason}.\n", ended["name"]);
+        notes.extend(release::outcome(ended).iter().map(|line| format!("  {line}\n")));
+    }
+    let notes = inert(&notes);
     let burn_rate = match overview["burn_rate"].as_f64() {
         Some(rate) => format!("about {rate} compute units an hour"),
         None => "unknown; `colab-mcp call capacity` shows the account's".to_owned(),
@@ -34,6 +55,7 @@ pub async fn run(work: Arc<Work>) -> Result<()> {
         ("LISTED", "active"),
         ("KEEP-ALIVE", "keepalive_status"),
         ("UNITS/H", "units_per_hour"),
+        ("EXPIRES (UTC)", "expiry"),
     ];
     let runs = [
         ("RUN", "run_id"),
@@ -46,7 +68,7 @@ pub async fn run(work: Arc<Work>) -> Result<()> {
     ];
     let _ = writeln!(
         std::io::stdout(),
-        "{}\n{}\nBurn rate: {burn_rate}.\nDetached keepalive: {}.",
+        "{}\n{}\n{notes}Burn rate: {burn_rate}.\nDetached keepalive: {}.",
         table(&sessions, &listed).unwrap_or_else(|| "No sessions.\n".to_owned()),
         table(&runs, &overview["runs"]).unwrap_or_else(|| "No runs.\n".to_owned()),
         if work.has_detached()? { "running" } else { "not running" },

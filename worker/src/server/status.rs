@@ -53,7 +53,7 @@ fn session(work: &Work, session: &Session) -> Result<Value> {
         let path = notebook.source.as_ref().unwrap_or(&notebook.path);
         Some(json!({"notebook_path": path, "kernel": notebook.kernel, "last_run_id": run.id}))
     });
-    let mut view = view::session::brief(session);
+    let mut view = view::session::brief(work, session)?;
     let more = json!({
         "keepalive_status": view::session::keepalive_status(session),
         "kernel_id": session.default_kernel,

@@ -194,10 +194,13 @@ impl Call {
             Some(name) => format!("no session is named `{name}`"),
             None => "no session is tracked".to_owned(),
         };
-        if let Some(Session { name, ended_at: Some(at), end_reason: Some(why), .. }) =
+        if let Some(Session { name, ended_at: Some(at), end_reason: Some(why), rescue, .. }) =
             self.ended(name)?
         {
             message += &format!("; `{name}` ended at {at} because {why}");
+            if let Some(saved) = rescue.saved {
+                message += &format!("; its files are in {}", saved.local_folder.display());
+            }
         }
         let error = Error::new(Code::SessionNotFound, message);
         Ok(match self.provider(None)?.1.needs_sign_in() {

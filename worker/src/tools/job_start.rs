@@ -58,7 +58,7 @@ pub struct JobStart {
     #[serde(default)]
     #[schemars(length(max = 100))]
     checkpoints: Vec<String>,
-    /// Paths or globs in it to bring home at the end.
+    /// Paths or globs to bring home at the end. Omitted, or if one matches nothing: all that the program wrote.
     #[serde(default)]
     #[schemars(length(max = 100))]
     artifacts: Vec<String>,

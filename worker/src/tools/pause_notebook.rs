@@ -5,20 +5,24 @@ use serde_json::json;
 use store::Phase;
 
 use super::shared::arguments::Wait;
-use super::shared::stopping::{ended_runs, pending, refuse_if_of_job, stop_within, was_released};
+use super::shared::stopping::{
+    KeepFiles, ended_runs, pending, refuse_if_of_job, stop_within, was_released,
+};
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, add};
 use crate::view;
 use crate::work::StopRequest;
 
-/// Stop a session, and remember its hardware and notebook for colab_resume_notebook. Its variables
-/// and files are lost.
+/// Stop a session as colab_stop does, and remember its hardware and notebook for
+/// colab_resume_notebook. Its unsaved files come home; its variables are lost.
 #[derive(Deserialize, JsonSchema)]
 pub struct PauseNotebook {
     /// To release.
     session: String,
     /// A local .ipynb.
     notebook_path: String,
+    #[serde(flatten)]
+    keep: KeepFiles,
     #[serde(flatten)]
     wait: Wait,
 }
@@ -41,8 +45,9 @@ impl Tool for PauseNotebook {
             call.ready(Some(&self.session))?;
         }
 
+        let keep = self.keep.checked(&session)?;
         let pause = work.record_pause(&session, path)?;
-        let request = StopRequest::new("it was paused");
+        let request = StopRequest { keep, ..StopRequest::new("it was paused") };
         let ended = match stop_within(call, &session, request, self.wait.timeout).await {
             Ok(Some(ended)) => ended,
             Ok(None) => return pending(call, &session, Self::NAME),
@@ -50,7 +55,8 @@ impl Tool for PauseNotebook {
                 if work.sessions.get(&session.id)?.phase == Phase::Ready {
                     work.replace_pause(&pause, None)?;
                 }
-                return Err(error);
+                let hint = error.hint().replace("colab_stop with keep", "this again with keep");
+                return Err(error.with_hint(hint));
             }
         };
         let mut reply = view::notebook::pause(&pause, &ended);
@@ -60,6 +66,7 @@ impl Tool for PauseNotebook {
             "ended_runs": ended_runs(call, &pause.open_runs)?,
         });
         add(&mut reply, more);
+        add(&mut reply, view::release::outcome(&ended));
         Ok(Reply::new(reply))
     }
 }

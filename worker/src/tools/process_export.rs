@@ -12,8 +12,8 @@ use crate::reply::{Reply, add};
 use crate::view;
 use crate::work::{StopRequest, is_same_place, new_export};
 
-/// Bring a finished process's file or folder home, all or nothing, and optionally release the
-/// runtime after that. A failure is a result with `exported:false`; a repeat resumes. Prefer
+/// Bring a finished process's file or folder home, and optionally stop the session once all of
+/// it is there. A failure is a result with `exported:false`; a repeat resumes. Prefer
 /// colab_process_start's export_on_exit, which needs no call.
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessExport {
@@ -106,11 +106,12 @@ impl ProcessExport {
         let stop = call.work.stop(session, StopRequest::exported());
         let step = || "releasing the runtime".to_owned();
         match call.wait(call.timeout(self.wait.timeout), step, stop).await {
-            Some(Ok(ended)) => json!({
-                "disposition": "released",
-                "runtime_released": true,
-                "release": {"stopped": ended.name, "runtime_was_active": ended.was_active},
-            }),
+            Some(Ok(ended)) => {
+                let mut release =
+                    json!({"stopped": ended.name, "runtime_was_active": ended.was_active});
+                add(&mut release, view::release::outcome(&ended));
+                json!({"disposition": "released", "runtime_released": true, "release": release})
+            }
             Some(Err(cause)) => json!({"error": because(Code::ReleaseFailed, &cause)}),
             None => {
                 json!({"status": "pending", "next": "Call colab_stop to wait for the release."})

@@ -130,7 +130,7 @@ impl Resume {
             return Err(Error::new(Code::RequestIdConflict, message).with("run_id", earlier.id));
         };
         let path = notebook.source.unwrap_or(notebook.path);
-        let mut reply = resumed_as(&call.work.sessions.get(&earlier.session_id)?, &path);
+        let mut reply = resumed_as(call, &call.work.sessions.get(&earlier.session_id)?, &path)?;
         self.execute(call, self.launch(call, &path)?, request, &mut reply).await?;
         Ok(Reply::new(reply))
     }
@@ -179,14 +179,14 @@ fn with_session_started(error: Error) -> Error {
     error.with_hint(hint)
 }
 
-fn resumed_as(session: &Session, notebook: &Path) -> Value {
-    json!({
-        "session": view::session::full(session),
+fn resumed_as(call: &Call, session: &Session, notebook: &Path) -> Result<Value> {
+    Ok(json!({
+        "session": view::session::full(&call.work, session)?,
         "notebook_path": notebook,
         "state": "resumed",
         "fresh_runtime": true,
         "replayed": {"packages": session.wish.packages, "setup": session.wish.setup},
-    })
+    }))
 }
 
 fn resumed_view(call: &Call, pause: &Pause, stopped: &Session, session: &Session) -> Result<Value> {
@@ -200,9 +200,10 @@ fn resumed_view(call: &Call, pause: &Pause, stopped: &Session, session: &Session
     let hardware = |session: &Session| session.runtime.as_ref().map(|it| it.hardware.to_string());
     let changed = hardware(stopped).zip(hardware(session)).filter(|(was, is)| was != is);
     let ended = ended_runs(call, &pause.open_runs)?;
-    let mut view = resumed_as(session, &pause.notebook_path);
+    let mut view = resumed_as(call, session, &pause.notebook_path)?;
     let more = json!({
         "lost": lost,
+        "saved": stopped.rescue.saved,
         "ended_runs": (!ended.is_empty()).then_some(ended),
         "warning": changed.map(|(was, is)| format!("It was paused on {was}, and is now on {is}.")),
     });

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use base::{Error, Result};
-use futures_util::future::join_all;
+use futures_util::future::try_join_all;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -33,14 +33,14 @@ impl Tool for Sessions {
             }
             let listing = listings[&session.provider].as_ref().map_err(Error::clone);
             let compared = listing.and_then(|listing| sessions.compare(&session, listing));
-            views.push(describe(session, compared));
+            views.push(describe(call, session, compared));
         }
-        Ok(Reply::new(join_all(views).await.into()))
+        Ok(Reply::new(try_join_all(views).await?.into()))
     }
 }
 
-async fn describe(session: Session, compared: Result<Session>) -> Value {
-    let mut view = view::session::full(compared.as_ref().unwrap_or(&session));
+async fn describe(call: &Call, session: Session, compared: Result<Session>) -> Result<Value> {
+    let mut view = view::session::full(&call.work, compared.as_ref().unwrap_or(&session))?;
     let active = match compared.map(|it| (it.gone_at, it.runtime)) {
         // A borrowed server is listed for as long as we use it, so only its answer says more.
         Ok((None, Some(runtime))) if runtime.traits.borrowed => {
@@ -50,5 +50,5 @@ async fn describe(session: Session, compared: Result<Session>) -> Value {
     };
     view["active"] = json!(active.as_ref().ok());
     add(&mut view, json!({"active_error": active.err()}));
-    view
+    Ok(view)
 }

@@ -1,4 +1,5 @@
 use std::path::Path;
+use std::time::Duration;
 
 use base::{Error, Result, settings};
 use providers::{Address, Hardware, Options, Provider};
@@ -14,9 +15,10 @@ use crate::reply::{Reply, add};
 use crate::view;
 use crate::work::{StartRequest, remote_path};
 
+const RENTED_IDLE_MINUTES: f64 = 60.0;
 const IN_THE_CLEAR: &str = "This is plain HTTP: anyone on the way can read the token and the work.";
 
-/// Start a named session on a runtime, which bills until colab_stop. If the reply is `pending`,
+/// Start a named session on a runtime, which bills until colab_stop or until it `expires`. If the reply is `pending`,
 /// repeat the call to join it; that never allocates twice. A name used before in this project keeps its
 /// `packages` and `setup`.
 #[derive(Deserialize, JsonSchema)]
@@ -39,9 +41,12 @@ pub struct Start {
     /// Names from COLAB_MCP_SECRETS for `packages` and `setup`.
     #[serde(default)]
     secrets: Vec<String>,
-    /// Release the runtime and its files after this long with no work, even with the client closed. 0, the default unless configured: never.
+    /// After this long with no work, save new files and release the runtime. 0 is never. Default 60 on Colab, else never.
     #[schemars(range(min = 0, max = 10080))]
     idle_minutes: Option<f64>,
+    /// After this long, save new files and release the runtime even if work is running. Default 24 on Colab, else none.
+    #[schemars(range(min = 0.0001, max = 8760))]
+    max_hours: Option<f64>,
     #[serde(flatten)]
     wait: Wait,
 }
@@ -66,9 +71,9 @@ impl Tool for Start {
         let id = call.bounded(work.begin_start(request)).await?.id;
         let step = || work.sessions.get(&id).map(|session| session.step).unwrap_or_default();
         Ok(Reply::new(match call.wait(timeout, step, work.started(&id)).await {
-            Some(session) => started(&session?),
+            Some(session) => started(call, &session?)?,
             None => {
-                let mut pending = view::session::full(&work.sessions.get(&id)?);
+                let mut pending = view::session::full(work, &work.sessions.get(&id)?)?;
                 pending["status"] = "pending".into();
                 pending["next"] =
                     "Repeat colab_start with the same arguments to wait for it.".into();
@@ -92,7 +97,9 @@ impl Start {
             wish.hardware.clear();
         }
         // The general setting must not release a runtime that someone else opened.
-        let idle_default = call.work.settings.idle_release.filter(|_| self.attach.is_none());
+        let rented_default = provider.rents_runtimes().then_some(RENTED_IDLE_MINUTES);
+        let idle_default = call.work.settings.idle_minutes.or(rented_default);
+        let idle_minutes = self.idle_minutes.or(idle_default.filter(|_| self.attach.is_none()));
         Ok(Wish {
             attach: self.attach.clone(),
             root: self
@@ -102,14 +109,15 @@ impl Start {
                 .transpose()?,
             workdir: self.workdir.as_deref().map(|folder| remote_path(None, folder)).transpose()?,
             secrets: self.secrets.clone(),
-            idle_limit: self.idle_minutes.map_or(idle_default, settings::idle_limit),
+            idle_limit: idle_minutes.and_then(settings::idle_limit),
+            max_time: self.max_hours.map(|hours| Duration::from_secs_f64(hours * 3600.0)),
             options: Options { jupyter: address, ..wish.options },
             ..wish
         })
     }
 }
 
-fn started(session: &Session) -> serde_json::Value {
+fn started(call: &Call, session: &Session) -> Result<serde_json::Value> {
     let wish = &session.wish;
     let asked = wish.hardware.get(session.refusals.len());
     let given = session.runtime.as_ref().map(|runtime| &runtime.hardware);
@@ -121,7 +129,7 @@ fn started(session: &Session) -> serde_json::Value {
     let warning = other_hardware
         .map(|(asked, given)| format!("{asked} was asked for, but {given} was delivered."))
         .or(in_the_clear.map(|_| IN_THE_CLEAR.to_owned()));
-    let mut reply = view::session::full(session);
+    let mut reply = view::session::full(&call.work, session)?;
     let more = json!({
         "warning": warning,
         "refusals": (!session.refusals.is_empty()).then_some(&session.refusals),
@@ -129,5 +137,5 @@ fn started(session: &Session) -> serde_json::Value {
         "setup": (!wish.setup.is_empty()).then_some(&wish.setup),
     });
     add(&mut reply, more);
-    reply
+    Ok(reply)
 }

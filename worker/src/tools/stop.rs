@@ -2,21 +2,27 @@ use base::{Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use store::Phase;
+use store::{Keep, Phase};
 
 use super::shared::arguments::{Target, Wait};
-use super::shared::stopping::{ended_runs, pending, refuse_if_of_job, stop_within, was_released};
+use super::shared::stopping::{
+    KeepFiles, ended_runs, pending, refuse_if_of_job, stop_within, was_released,
+};
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, add};
+use crate::view;
 use crate::work::StopRequest;
 
-/// Copy a session's logs home and finish its due exports, then release its runtime. Its files, variables and running work
-/// are lost; the reply names the runs that it ended. Safe to repeat.
+/// Bring a session's logs, due exports and unsaved files home, then release its runtime. Variables
+/// and running work are lost. If the files come to 1 GB or more it answers unsaved_files and
+/// releases nothing; choose with `keep`. Safe to repeat.
 #[derive(Deserialize, JsonSchema)]
 pub struct Stop {
     #[serde(flatten)]
     target: Target,
-    /// Release even if a log or an export cannot be brought home.
+    #[serde(flatten)]
+    keep: KeepFiles,
+    /// Release at once, destroying whatever is not home.
     #[serde(default)]
     force: bool,
     /// False, for an attached session: end only our work, and leave the runtime to its owner.
@@ -36,6 +42,7 @@ impl Tool for Stop {
         if session.phase == Phase::Ended {
             let mut reply = json!({"stopped": session.name, "runtime_was_active": false});
             add(&mut reply, json!({"already_stopped": session.end_reason}));
+            add(&mut reply, view::release::outcome(&session));
             return Ok(Reply::new(reply));
         }
         if !self.release && session.wish.attach.is_none() && !session.traits().borrowed {
@@ -44,21 +51,28 @@ impl Tool for Stop {
         if !self.force {
             refuse_if_of_job(&session)?;
         }
+        let keep = self.keep.checked(&session)?;
+        if self.force && matches!(&keep, Keep::Matching(globs) if !globs.is_empty()) {
+            return Err(Error::invalid("`force` saves no files, so it cannot go with `keep`"));
+        }
         let open = work.sessions.store.read(|tables| tables.open_runs(&session.id))?;
         let open: Vec<String> = open.into_iter().map(|run| run.id).collect();
         let request = StopRequest {
             force: self.force,
+            keep,
             spare_runtime: !self.release,
             ..StopRequest::new("it was stopped")
         };
         let Some(ended) = stop_within(call, &session, request, self.wait.timeout).await? else {
             return pending(call, &session, Self::NAME);
         };
-        Ok(Reply::new(json!({
+        let mut reply = json!({
             "stopped": ended.name,
             "runtime_was_active": ended.was_active,
             "runtime_released": was_released(&ended),
             "ended_runs": ended_runs(call, &open)?,
-        })))
+        });
+        add(&mut reply, view::release::outcome(&ended));
+        Ok(Reply::new(reply))
     }
 }

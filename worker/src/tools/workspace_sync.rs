@@ -56,9 +56,6 @@ pub struct WorkspaceSync {
     /// Bytes in a message.
     #[schemars(range(min = 1, max = 2_000_000), extend("default" = 2_000_000))]
     chunk_size: usize,
-    /// Bytes in the selection.
-    #[schemars(range(min = 1, max = 10_000_000_000_u64), extend("default" = 1_000_000_000))]
-    max_total_bytes: u64,
     #[serde(flatten)]
     packing: Packing,
     /// auto is kernel. webrtc: a direct channel, never a fallback.
@@ -89,7 +86,6 @@ impl Tool for WorkspaceSync {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let Self { include, exclude, include_ignored, overwrite, delete, dry_run, .. } = self;
-        let limits = self.packing.limits(self.chunk_size, self.max_total_bytes)?;
         let (direction, defaults) = match self.direction {
             Direction::Push => (sync::Direction::Push, Filter::outgoing()),
             Direction::Pull => (
@@ -97,6 +93,7 @@ impl Tool for WorkspaceSync {
                 Filter { fixed: true, no_env_files: true, ..Filter::default() },
             ),
         };
+        let limits = self.packing.limits(direction, self.chunk_size)?;
         let gitignore = self.gitignore.unwrap_or(defaults.gitignore);
         let mut filter = Filter { include, exclude, gitignore, include_ignored, ..defaults };
         let session = call.ready(self.target.name())?;

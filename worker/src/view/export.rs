@@ -47,7 +47,17 @@ pub fn auto_export(run: &Run) -> Value {
 
 /// Where a run's results are or are to go, or null.
 pub fn states(run: &Run) -> Option<Vec<Value>> {
-    let state = |it: &Export| json!({"local_path": it.local_path, "status": it.status});
+    let state = |it: &Export| {
+        let is_failing = it.status == ExportStatus::Pending && it.error.is_some();
+        let status = if is_failing { json!("degraded") } else { json!(it.status) };
+        let mut view = json!({"local_path": it.local_path, "status": status});
+        let more = json!({
+            "error": it.error.as_ref().map(ToString::to_string),
+            "holds_runtime_until": it.holds_until.filter(|_| it.holds_runtime()),
+        });
+        add(&mut view, more);
+        view
+    };
     Some(run.exports.all().iter().map(state).collect::<Vec<_>>()).filter(|all| !all.is_empty())
 }
 
@@ -79,7 +89,12 @@ fn rule_result(export: &Export) -> Value {
         (ExportStatus::Held, why) => json!({"status": "held", "error": why.as_ref().map(error)}),
         (ExportStatus::Pending, Some(cause)) => {
             let (error, recoverable) = (error(cause), recoverable(export));
-            json!({"status": "degraded", "error": error, "recoverable_export": recoverable})
+            json!({
+                "status": "degraded",
+                "error": error,
+                "holds_runtime_until": export.holds_until,
+                "recoverable_export": recoverable,
+            })
         }
         (ExportStatus::Pending, None) => Value::Null,
     }

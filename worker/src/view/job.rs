@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use store::Run;
 use store::job::{Job, Stage};
 
-use super::units;
+use super::{release, units};
 use crate::reply::add;
 
 /// A job that was restarted more often shows its last attempts.
@@ -37,6 +37,7 @@ pub fn details(run: &Run) -> Value {
         "checkpoint": checkpoint.map(|it| json!({"files": it.files, "bytes": it.bytes})),
         "checkpoint_warning": checkpoint_warning(job),
         "artifacts": artifacts.map(|it| json!({"files": it.artifact_files, "bytes": it.artifact_bytes})),
+        "left_on_runtime": release::summary(job.results.left.as_ref()),
         "warnings": Some(&job.results.warnings).filter(|warnings| !warnings.is_empty()),
     });
     add(&mut view, more);
@@ -51,11 +52,17 @@ pub fn brief(run: &Run) -> Value {
     let spent: f64 =
         job.attempts.iter().filter_map(|it| Some(hours(it) * it.units_per_hour?)).sum();
     let has_results = job.checkpoint.is_some() || job.results.artifact_files > 0;
+    let held_until = jobs::give_up_at(job).filter(|_| job.stage == Stage::Saving);
+    let expires = match held_until {
+        Some(at) => Some(release::expires(at, "hold")),
+        None => jobs::deadline(job).map(|at| release::expires(at, "max_hours")),
+    };
     let mut view = json!({});
     let more = json!({
         "stage": is_open.then_some(job.stage),
         "waiting": waiting(job).filter(|_| is_open),
-        "held_until": jobs::give_up_at(job).filter(|_| job.stage == Stage::Saving),
+        "held_until": held_until,
+        "expires": expires,
         "attempt": Some(job.attempts.len()).filter(|count| *count > 0),
         "last_checkpoint_at": job.checkpoint.as_ref().map(|checkpoint| checkpoint.taken_at),
         "estimated_units": (spent > 0.0).then(|| units(spent)),

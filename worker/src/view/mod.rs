@@ -5,6 +5,7 @@ pub mod export;
 pub mod job;
 pub mod notebook;
 pub mod process;
+pub mod release;
 pub mod run;
 pub mod session;
 pub mod source;

@@ -1,12 +1,14 @@
 //! A session, its cost and its lease.
 
+use base::Result;
 use base::time::{self, Timestamp};
 use runtime::Lease;
 use serde_json::{Value, json};
 use store::{Phase, Session};
 
-use super::units;
+use super::{release, units};
 use crate::reply::add;
+use crate::work::Work;
 
 /// `pending`, `ready`, `lost`, `stopping` or `stopped`.
 pub fn status(session: &Session) -> &'static str {
@@ -28,7 +30,7 @@ pub fn keepalive_status(session: &Session) -> &'static str {
     }
 }
 
-pub fn full(session: &Session) -> Value {
+pub fn full(work: &Work, session: &Session) -> Result<Value> {
     let runtime = session.runtime.as_ref();
     let hardware = runtime.map(|runtime| &runtime.hardware);
     let mut view = json!({
@@ -59,13 +61,14 @@ pub fn full(session: &Session) -> Value {
         "python": session.python,
         "attached": wish.attach.as_ref().map(|_| true),
         "units_per_hour": session.units_per_hour,
-        "idle_minutes": wish.idle_limit.map(|limit| limit.as_secs_f64() / 60.0),
+        "idle_minutes": session.idle_limit().map(|limit| limit.as_secs_f64() / 60.0),
     });
     add(&mut view, more);
     add(&mut view, json!({"ends_at": session.traits().ends_at, "loss": session.loss}));
     add(&mut view, json!({"seconds_left": seconds_left(session)}));
+    add(&mut view, release::outlook(work, session)?);
     add(&mut view, session.traits().details.into());
-    view
+    Ok(view)
 }
 
 /// Until the provider takes a live runtime back, if it has said when.
@@ -74,14 +77,15 @@ pub fn seconds_left(session: &Session) -> Option<u64> {
     session.traits().ends_at.filter(|_| is_live).map(|end| time::until(end).as_secs())
 }
 
-pub fn brief(session: &Session) -> Value {
+pub fn brief(work: &Work, session: &Session) -> Result<Value> {
     let mut view =
         json!({"name": session.name, "status": status(session), "provider": session.provider});
     let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
     add(&mut view, json!({"hardware": hardware, "units_per_hour": session.units_per_hour}));
     let cause = session.loss.as_ref().map(|loss| &loss.cause);
     add(&mut view, json!({"seconds_left": seconds_left(session), "cause": cause}));
-    view
+    add(&mut view, release::outlook(work, session)?);
+    Ok(view)
 }
 
 /// The estimated compute units that these sessions spend in an hour, unless the

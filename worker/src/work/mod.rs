@@ -14,7 +14,7 @@ use base::{Code, Error, Settings};
 pub use duties::{Duties, Role, keep_alive};
 use runs::Runs;
 use runtime::{Agents, Sessions};
-pub use session::{StartRequest, StopRequest};
+pub use session::{StartRequest, StopRequest, describe_files, keep_places};
 use tokio::sync::Notify;
 pub use transfers::exports::{export_request, is_same_place, new_export};
 pub use transfers::{Route, Transferred, remote_path};

@@ -32,6 +32,9 @@ pub struct Export {
     pub failures: u32,
     pub attempted_at: Option<Timestamp>,
     pub error: Option<Error>,
+    /// Set at its first failure. After this it is still tried, but keeps no runtime from release.
+    #[serde(default)]
+    pub holds_until: Option<Timestamp>,
     pub totals: Option<ExportTotals>,
 }
 
@@ -82,6 +85,12 @@ impl Exports {
 }
 
 impl Export {
+    pub fn holds_runtime(&self) -> bool {
+        // Only a try that failed after the limit counts, so a machine that slept tries again.
+        let has_run_out = self.holds_until.is_some() && self.attempted_at >= self.holds_until;
+        self.status == ExportStatus::Pending && !has_run_out
+    }
+
     pub fn hold(&mut self, why: Error) {
         if self.status == ExportStatus::Pending {
             (self.status, self.error) = (ExportStatus::Held, Some(why));

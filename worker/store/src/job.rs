@@ -6,7 +6,7 @@ use base::Result;
 use base::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Run, Status, Tables};
+use crate::{FileSummary, Run, Status, Tables};
 
 /// Where a job stands. What it is to run is in a private file of its own, as
 /// that holds the values of environment variables.
@@ -15,8 +15,6 @@ use crate::{Run, Status, Tables};
 pub struct Job {
     pub limits: Limits,
     pub output_dir: String,
-    /// It names checkpoints or artifacts.
-    pub has_results: bool,
     pub resumed_from: Option<String>,
     pub stage: Stage,
     /// What the stage is waiting for.
@@ -122,6 +120,10 @@ pub struct Checkpoint {
 pub struct Results {
     /// All of them are on this machine, if not yet in `output_dir`.
     pub fetched: bool,
+    /// What has been fetched is in `output_dir` too.
+    pub delivered: bool,
+    /// The files that the program wrote and that stayed on its runtime.
+    pub left: Option<FileSummary>,
     pub artifact_files: usize,
     pub artifact_bytes: u64,
     pub warnings: Vec<String>,

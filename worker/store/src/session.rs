@@ -8,7 +8,7 @@ use base::{Code, Error};
 use providers::{Hardware, Loss, Options, Owner, Request, Runtime, Traits};
 use serde::{Deserialize, Serialize};
 
-use crate::Record;
+use crate::{Hold, Keep, Record, Rescue, Trigger};
 
 /// A named runtime, from the wish for it to its release. Ended ones are kept.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -64,6 +64,33 @@ pub struct Session {
     pub force_stop: bool,
     /// Why the last stop held the runtime.
     pub held: Option<Error>,
+    /// When that stop is tried again.
+    #[serde(default)]
+    pub hold: Option<Hold>,
+    /// What began the stop that is under way, and which unsaved files it is to bring home.
+    #[serde(default)]
+    pub trigger: Trigger,
+    #[serde(default)]
+    pub keep: Keep,
+    /// The stop has been held once with nobody there, and now releases whatever it must leave.
+    #[serde(default)]
+    pub is_last_try: bool,
+    /// Set once a caller has gone on using a runtime whose stop was held.
+    #[serde(default)]
+    pub idle_limit_after_stop: Option<Duration>,
+    /// When the set-up ended, in nanoseconds by the clock of the runtime's disk. A file that has
+    /// changed since is work's. Unset if there was no set-up.
+    #[serde(default)]
+    pub baseline: Option<i64>,
+    /// The save directory of whoever started it or last asked for its stop. Any process may do the
+    /// saving, and that one may run in another project.
+    #[serde(default)]
+    pub save_dir: Option<PathBuf>,
+    #[serde(default)]
+    pub rescue: Rescue,
+    /// The program that was busy outside any run when we last looked.
+    #[serde(default)]
+    pub background: Option<String>,
     /// Stopping must leave the runtime itself alone.
     pub spare_runtime: bool,
     /// The runtime was still there when the session ended.
@@ -89,6 +116,9 @@ pub struct Wish {
     /// The names of the secrets that the set-up is given.
     pub secrets: Vec<String>,
     pub idle_limit: Option<Duration>,
+    /// `max_hours`. It is left out when unset, as a stored job's digest covers this record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_time: Option<Duration>,
     #[serde(default)]
     pub options: Options,
 }
@@ -180,6 +210,15 @@ impl Session {
             end_reason: None,
             force_stop: false,
             held: None,
+            hold: None,
+            trigger: Trigger::Request,
+            keep: Keep::AllIfSmall,
+            is_last_try: false,
+            idle_limit_after_stop: None,
+            baseline: None,
+            save_dir: None,
+            rescue: Rescue::default(),
+            background: None,
             spare_runtime: false,
             was_active: false,
             keepalive: KeepAliveHealth::default(),
@@ -207,7 +246,27 @@ impl Session {
         self.wish.options.forget_tokens();
     }
 
-    pub fn begin_stop(&mut self, reason: &str, force: bool) {
+    /// Whether the stop that is under way would destroy files that work may have written.
+    pub fn has_files_at_stake(&self) -> bool {
+        self.loses_disk()
+            && !self.spare_runtime
+            && self.ready_at.is_some()
+            && self.gone_at.is_none()
+            && self.replaced_at.is_none()
+            && self.keep != Keep::NoneLeft
+    }
+
+    /// A stop that is under way keeps its terms, unless these name the files to keep.
+    pub fn begin_stop(&mut self, reason: &str, force: bool, keep: Keep) {
+        if self.phase <= Phase::Ready {
+            // A stop cannot put off a release for `max_hours` by being held again.
+            let is_overdue = self.deadline().is_some_and(|at| at <= time::now());
+            let hold = self.hold.take();
+            self.hold = hold.filter(|hold| is_overdue && hold.trigger == Trigger::MaxHours);
+            (self.trigger, self.is_last_try, self.keep) = (Trigger::Request, false, keep);
+        } else if self.phase == Phase::Saving && matches!(keep, Keep::Matching(_)) {
+            self.keep = keep;
+        }
         // A start that is given up has no state to go back to.
         self.force_stop |= force || self.phase < Phase::Ready;
         self.held = None;
@@ -215,11 +274,10 @@ impl Session {
         self.advance(Phase::Saving, "bringing logs and results home");
     }
 
-    /// Calls off a stop that could not bring everything home.
-    pub fn hold(&mut self, why: Error) {
+    /// Calls off a stop that could not bring everything home, until `hold` ends.
+    pub fn hold(&mut self, why: Error, hold: Hold) {
         (self.phase, self.held, self.end_reason) = (Phase::Ready, Some(why), None);
-        self.spare_runtime = false;
-        self.used_at = time::now();
+        (self.spare_runtime, self.hold) = (false, Some(hold));
     }
 
     /// Moves on to `phase`, unless the session is already past it.

@@ -73,6 +73,13 @@ impl<'a> Tables<'a> {
         Ok(self.select(filter, [project])?.pop())
     }
 
+    /// This folder's last sessions that a limit ended, newest first.
+    pub fn expired_sessions(&self, project: &str, limit: u32) -> Result<Vec<Session>> {
+        let filter = "WHERE NOT tracked AND record ->> 'keep' = 'what_fits'
+            AND record ->> 'project' = ? ORDER BY record ->> 'ended_at' DESC LIMIT ?";
+        self.select(filter, (project, limit))
+    }
+
     pub fn intents(&self) -> Result<Vec<Intent>> {
         self.select("ORDER BY rowid", [])
     }

@@ -11,13 +11,13 @@ use base::{Code, Error, Result};
 use tokio::task::block_in_place;
 
 use crate::hashes::Hashes;
-use crate::manifest::{Digest, Reason};
+use crate::manifest::Reason;
 use crate::remote::Remote;
 use crate::report::{Meter, Report};
 use crate::request::{Direction, Mode, Request};
 use crate::round::{FRAME_BYTES, Round};
 use crate::transport::Transport;
-use crate::{os, pull, push, record};
+use crate::{os, pull, push, receipts, record};
 
 /// How often to go round again for files that changed under us.
 const ROUNDS_FOR_CHANGES: usize = 3;
@@ -30,16 +30,22 @@ pub async fn transfer(
     meter: &Meter,
 ) -> Result<Report> {
     let _lock = FileLock::exclusive(&request.lock_path()).await?;
-    let cache = format!("{}.hashes", Digest::short(&[&request.local.to_string_lossy()]));
-    let mut hashes = block_in_place(|| Hashes::load(request.state.join(cache)));
+    let mut hashes = block_in_place(|| Hashes::of_folder(&request.state, &request.local));
     let outcome = rounds(request, transport, meter, &mut hashes).await;
     block_in_place(|| {
+        if let Ok(report) = &outcome {
+            receipts::write(request, report);
+        }
         hashes.save();
         drop(hashes);
         os::return_memory();
         record::prune(&request.state);
     });
-    outcome.map_err(|error| with_stage(error, meter))
+    let report = outcome.map_err(|error| with_stage(error, meter))?;
+    match report.shortfall() {
+        Some(error) if request.mode == Mode::Export => Err(error),
+        _ => Ok(report),
+    }
 }
 
 async fn rounds(
@@ -51,11 +57,9 @@ async fn rounds(
     let (mut breaks, mut passes, mut earlier) = (0, 0, Report::default());
     let mut lanes = transport.lanes();
     loop {
-        let page = FRAME_BYTES[breaks];
-        let (folder, stage) = (request.remote.clone(), request.stage_name());
-        let remote =
-            Remote { transport: transport.clone(), folder, stage, round: base::random_id(), page };
-        let round = Round { request, remote, meter, lanes, began: Instant::now() };
+        let remote = Remote::new(request, transport.clone(), FRAME_BYTES[breaks]);
+        let is_last = passes + 1 == ROUNDS_FOR_CHANGES;
+        let round = Round { request, remote, meter, lanes, began: Instant::now(), is_last };
         let outcome = match request.direction {
             Direction::Push => push::push(&round, hashes).await,
             Direction::Pull => pull::pull(&round, hashes).await,
@@ -66,11 +70,8 @@ async fn rounds(
                 let changed = |it: &(_, Reason)| {
                     matches!(it.1, Reason::Changing | Reason::DestinationChanged)
                 };
-                if request.dry_run
-                    || passes == ROUNDS_FOR_CHANGES
-                    || !earlier.left.iter().any(changed)
-                {
-                    return all_or_nothing(request, earlier);
+                if request.dry_run || is_last || !earlier.left.iter().any(changed) {
+                    return Ok(earlier);
                 }
                 // A hash also fails if a proxy serves ranges of something else.
                 lanes = 0;
@@ -85,14 +86,6 @@ async fn rounds(
                 }
             }
         }
-    }
-}
-
-/// An export that lacks any content has not been published.
-fn all_or_nothing(request: &Request, report: Report) -> Result<Report> {
-    match report.left.iter().find(|(_, why)| request.mode == Mode::Export && !why.is_harmless()) {
-        Some((path, why)) => Err(pull::not_exported(path, *why)),
-        None => Ok(report),
     }
 }
 

@@ -46,6 +46,11 @@ pub struct Hashes {
 }
 
 impl Hashes {
+    /// Those of a folder that transfers use, which are kept in our `state` folder.
+    pub fn of_folder(state: &Path, folder: &Path) -> Self {
+        Self::load(state.join(format!("{}.hashes", Digest::short(&[&folder.to_string_lossy()]))))
+    }
+
     pub fn load(file: PathBuf) -> Self {
         let bytes = std::fs::read(&file).unwrap_or_default();
         let entries = bytes.as_chunks::<48>().0.iter().filter_map(|entry| {

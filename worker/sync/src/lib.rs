@@ -22,6 +22,7 @@ mod plan;
 mod publish;
 mod pull;
 mod push;
+pub mod receipts;
 mod record;
 mod remote;
 mod report;
@@ -32,6 +33,7 @@ mod selection;
 mod skipped;
 mod stage;
 mod transport;
+pub mod unsaved;
 
 pub use engine::transfer;
 pub use manifest::{Digest, Digests, File, Reason, Skipped, Version};

@@ -100,7 +100,7 @@ pub fn lend(from: &Path, set: &Digests, to: &Path) -> Result<()> {
 
 /// Leaves exactly the set in a folder of our own, and puts it on disk.
 pub fn keep_only(folder: &Path, set: &Digests) -> Result<()> {
-    let (all, unlimited) = (Selection::new(&Filter::default(), Vec::new())?, Limits::unlimited());
+    let (all, unlimited) = (Selection::new(&Filter::default(), Vec::new())?, Limits::default());
     let walk = scan::walk(folder, &all, &Roots::anywhere(), &unlimited)?;
     let mut extra = walk.files.iter().filter(|(path, _)| !set.contains_key(path));
     extra.try_for_each(|(path, _)| files::remove(&folder.join(path)))?;

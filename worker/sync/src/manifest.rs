@@ -95,6 +95,12 @@ impl Found {
 pub enum Reason {
     Symlink,
     SpecialFile,
+    /// Another file system, such as Google Drive.
+    Mount,
+    /// It came with the runtime's image.
+    ImageFolder,
+    /// A link to a file or folder outside the runtime's root, or in a mount.
+    LinkOutside,
     NotUtf8,
     /// The destination's file system cannot hold the name.
     UnfitName,
@@ -126,8 +132,8 @@ impl Reason {
     }
 
     /// Whether no content is lost by leaving it out.
-    pub(crate) fn is_harmless(self) -> bool {
-        matches!(self, Self::Symlink | Self::SpecialFile)
+    pub fn is_harmless(self) -> bool {
+        matches!(self, Self::Symlink | Self::SpecialFile | Self::Mount | Self::ImageFolder)
     }
 }
 

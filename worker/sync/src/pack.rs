@@ -13,7 +13,7 @@ use crate::manifest::untrustworthy;
 
 const SAMPLE_BYTES: usize = 8 << 10;
 /// No list of ours is this large; the runtime is not trusted to agree.
-const LARGEST_LIST: u64 = 64 << 20;
+const LARGEST_LIST: u64 = 256 << 20;
 
 /// The content as gzip, if that saves enough. Less than nothing means always.
 pub fn pack(content: &[u8], least_savings: Option<f64>) -> Option<Vec<u8>> {

@@ -43,7 +43,7 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     if request.filter.reads_ignore_files() {
         selection = Selection::new(&request.filter, remote.ignore_files(&selection).await?)?;
     }
-    let mut source = remote.scan(&selection, &request.limits, enclose_bytes(request)).await?;
+    let mut source = remote.scan(&selection, request, enclose_bytes(request)).await?;
     let root = block_in_place(|| localise(request, &mut source))?;
     let (manifest, single) = (&source.manifest, source.single);
     let paths = round.paths(manifest, &selection, &bases)?;
@@ -53,7 +53,7 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     let mut tally = Tally::new(&plan);
     let is_whole_folder = request.mode == Mode::Export && !single;
     if request.mode == Mode::Export {
-        block_in_place(|| check_export(request, manifest, &plan, is_whole_folder))?;
+        block_in_place(|| check_export(request, &plan, is_whole_folder))?;
     }
     if request.dry_run {
         return Ok(Report { single, ..round.report(manifest, &plan, tally, Vec::new()) });
@@ -70,7 +70,7 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
         round.begin(
             &items,
             stage.folder.to_string_lossy().into(),
-            files::free_bytes(&stage.folder),
+            files::room_to_copy(&stage.folder),
         )?;
         tally.wire_bytes += round.compare(&mut items, &root, single).await?;
         round.open(&items).await?;
@@ -83,9 +83,11 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     drop(items);
     block_in_place(|| {
         flush(request, &plan, &stage, &refused)?;
-        let is_partial = manifest.left.iter().any(|(_, why)| *why == Reason::Changing);
-        match is_whole_folder {
-            true if is_partial || !refused.is_empty() => Ok(()),
+        let mut reasons = manifest.left.iter().chain(&refused).map(|(_, why)| *why);
+        let may_yet_be_whole = !round.is_last && reasons.any(|why| why == Reason::Changing);
+        // An export that has left a file out is completed, file by file, when it is tried again.
+        match is_whole_folder && plan.same.is_empty() {
+            true if may_yet_be_whole => Ok(()),
             true => publish_whole(&root, &plan, &stage, hashes, &mut refused),
             false => publish_each(&root, &plan, &stage, hashes, &mut refused),
         }
@@ -133,15 +135,13 @@ fn localise(request: &Request, source: &mut Source) -> Result<PathBuf> {
     Ok(root)
 }
 
-/// An export is all or nothing, since its runtime may be released on its word.
-fn check_export(request: &Request, source: &Manifest, plan: &Plan, is_folder: bool) -> Result<()> {
-    let is_lost = |why: Reason| !why.is_harmless() && why != Reason::Changing;
-    if let Some((path, why)) = source.left.iter().find(|(_, why)| is_lost(*why)) {
-        return Err(not_exported(path, *why));
-    }
+/// An export never mixes its files with others, so a folder may hold only a part of the export.
+fn check_export(request: &Request, plan: &Plan, is_folder: bool) -> Result<()> {
     let local = request.local.display();
-    let has_files = || scan::count_files(&request.local).is_ok_and(|count| count > 0);
-    let problem = if is_folder && plan.same.len() < source.files.len() && has_files() {
+    let has_others =
+        || scan::count_files(&request.local).is_ok_and(|count| count > plan.same.len());
+    let is_complete = plan.sends.is_empty() && plan.left.is_empty();
+    let problem = if is_folder && !is_complete && has_others() {
         format!("{local} is a folder with other content, and an export never replaces one")
     } else if !plan.left.is_empty() {
         format!("{local} exists with other content")
@@ -149,11 +149,6 @@ fn check_export(request: &Request, source: &Manifest, plan: &Plan, is_folder: bo
         return Ok(());
     };
     Err(Error::new(Code::DestinationExists, problem))
-}
-
-pub fn not_exported(path: &str, why: Reason) -> Error {
-    let message = format!("{path:?} cannot be exported: {}", serde_json::json!(why));
-    Error::new(Code::TransferIncomplete, message).with("reason", why)
 }
 
 /// Large files go by HTTP ranges, unless a delta or compression saves more.
@@ -255,7 +250,7 @@ fn flush(
 ) -> Result<()> {
     let refused = round::paths_of(refused);
     let staged = plan.sends.iter().filter(|send| !refused.contains(send.file.path.as_str()));
-    let precious = staged.filter(|send| send.replaces.is_some() || request.mode == Mode::Export);
+    let precious = staged.filter(|send| send.replaces.is_some() || request.mode != Mode::Sync);
     let parts: Vec<PathBuf> = precious.map(|send| stage.part(send.file)).collect();
     os::flush(&parts).map_err(|cause| write_error(&stage.folder, cause))
 }
@@ -285,9 +280,6 @@ fn publish_whole(
     let tree = stage.folder.join("tree");
     fs::create_dir(&tree).map_err(|cause| write_error(&tree, cause))?;
     apply(Destination { root: &tree, hashes }, plan, stage, refused);
-    if !refused.is_empty() {
-        return Ok(());
-    }
     if root.is_dir() {
         remove_empty(root).map_err(|cause| Error::io("replace", root, cause))?;
     }

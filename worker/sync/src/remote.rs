@@ -16,11 +16,11 @@ use crate::manifest::{Digest, File, Found, Manifest, Reason, Skipped};
 use crate::manifest::{ancestors, is_plain, untrustworthy};
 use crate::pack::{pack_list, unpack, unpack_list};
 use crate::report::Stale;
-use crate::request::Limits;
+use crate::request::{Limits, Request};
 use crate::selection::Selection;
 use crate::transport::{Answer, IN_FLIGHT, Message, Transport};
 
-const LARGEST_MANIFEST: usize = 32 << 20;
+const LARGEST_MANIFEST: usize = 128 << 20;
 /// What looking at a path costs, beside the path.
 const LOOK_BYTES: usize = 60;
 
@@ -31,8 +31,9 @@ pub struct Remote {
     pub folder: String,
     pub stage: String,
     pub round: String,
-    /// The most that a list may weigh in one message.
     pub page: usize,
+    image_folders: Vec<String>,
+    follows_links: bool,
 }
 
 #[derive(Deserialize)]
@@ -88,31 +89,58 @@ pub struct Published {
 }
 
 impl Remote {
+    /// `page` is the most that a list may weigh in one message.
+    pub fn new(request: &Request, transport: Arc<dyn Transport>, page: usize) -> Self {
+        Self {
+            transport,
+            folder: request.remote.clone(),
+            stage: request.stage_name(),
+            round: base::random_id(),
+            page,
+            image_folders: request.image_folders.clone(),
+            follows_links: request.follows_links(),
+        }
+    }
+
     pub async fn ignore_files(&self, within: &Selection) -> Result<Vec<(String, String)>> {
-        let rules = json!({"rules": within.for_runtime()});
-        unpack_list(&self.call("sync_ignores", rules, Vec::new(), 0).await?.content)
+        let arguments = json!({"rules": within.for_runtime(), "image_folders": self.image_folders});
+        unpack_list(&self.call("sync_ignores", arguments, Vec::new(), 0).await?.content)
     }
 
     /// If all the files come to no more than `enclose_bytes`, their content comes along.
     pub async fn scan(
         &self,
         selection: &Selection,
-        limits: &Limits,
+        Request { limits, only, .. }: &Request,
         enclose_bytes: u64,
     ) -> Result<Source> {
-        let page = |offset: usize| {
-            let arguments = json!({
-                "scan": self.round,
-                "rules": selection.for_runtime(),
-                "max_files": limits.max_files,
-                "max_bytes": limits.max_total_bytes,
-                "enclose_bytes": enclose_bytes,
-                "offset": offset,
-                "length": self.page,
-            });
-            self.call("sync_scan", arguments, Vec::new(), offset.min(self.page))
+        let arguments = json!({
+            "rules": selection.for_runtime(),
+            "image_folders": self.image_folders,
+            "max_files": limits.max_files,
+            "max_bytes": limits.max_total_bytes,
+            "enclose_bytes": enclose_bytes,
+        });
+        let only = only.as_ref().map(pack_list).transpose()?;
+        let listing = self.paged("sync_scan", arguments, only).await?;
+        block_in_place(|| checked(listing, selection, limits))
+    }
+
+    /// A list that the runtime makes once, from `given` too, and then sends page by page.
+    pub async fn paged<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        arguments: Value,
+        given: Option<Bytes>,
+    ) -> Result<T> {
+        let page = |offset: usize, given: Option<Bytes>| {
+            let mut arguments = arguments.clone();
+            arguments["scan"] = self.round.as_str().into();
+            (arguments["offset"], arguments["length"]) = (offset.into(), self.page.into());
+            let weight = given.as_ref().map_or(offset.min(self.page), Bytes::len);
+            self.call(operation, arguments, given.into_iter().collect(), weight)
         };
-        let first = page(0).await?;
+        let first = page(0, given).await?;
         let size = parse::<usize>(&first.result["size"])?;
         if size > LARGEST_MANIFEST {
             let most = LARGEST_MANIFEST >> 20;
@@ -121,12 +149,12 @@ impl Remote {
             )));
         }
         let mut packed = first.content.to_vec();
-        let rest: Vec<_> = (self.page..size).step_by(self.page).map(page).collect();
+        let rest: Vec<_> = (self.page..size).step_by(self.page).map(|at| page(at, None)).collect();
         let mut rest = stream::iter(rest).buffered(IN_FLIGHT);
         while let Some(next) = rest.try_next().await? {
             packed.extend(next.content.iter().take(self.page));
         }
-        block_in_place(|| checked(unpack_list(&packed)?, selection, limits))
+        block_in_place(|| unpack_list(&packed))
     }
 
     /// Also opens the round on the runtime.
@@ -199,6 +227,7 @@ impl Remote {
         arguments["folder"] = self.folder.as_str().into();
         arguments["stage"] = self.stage.as_str().into();
         arguments["round"] = self.round.as_str().into();
+        arguments["follows_links"] = self.follows_links.into();
         let is_slow = operation != "sync_read" && arguments["publish"] != false;
         self.transport.call(Message { operation, arguments, buffers, weight, is_slow }).await
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use base::locked;
+use base::{Code, Error, locked};
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Digest, Digests, File, Reason, Skipped};
@@ -86,9 +86,35 @@ impl Moved {
 
 impl Report {
     /// The files that both sides now have.
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        self.moved.iter().map(|moved| &moved.file).chain(&self.same)
+    }
+
     pub fn digests(&self) -> Digests {
-        let files = self.moved.iter().map(|moved| &moved.file).chain(&self.same);
-        files.map(|file| (file.path.clone(), file.version.digest)).collect()
+        self.files().map(|file| (file.path.clone(), file.version.digest)).collect()
+    }
+
+    /// The error for a caller who needs all of the content, if some was left out.
+    pub fn shortfall(&self) -> Option<Error> {
+        let mut lacking = self.left.iter().filter(|(_, why)| !why.is_harmless());
+        let (path, why) = lacking.next()?;
+        let others = match lacking.count() {
+            0 => String::new(),
+            count => format!(", nor could {count} more"),
+        };
+        let message = format!(
+            "{path:?} could not be copied ({}){others}; the other {} files were",
+            serde_json::json!(why).as_str().unwrap_or_default(),
+            self.moved.len() + self.same.len(),
+        );
+        let error = Error::new(Code::TransferIncomplete, message).with("reason", why);
+        Some(match why {
+            Reason::LinkOutside => error.with_hint(
+                "It links to a place outside /content or in a mount. Replace the link with a \
+                 copy, or delete it, and try again.",
+            ),
+            _ => error,
+        })
     }
 
     pub fn compression(&self) -> &'static str {

@@ -25,7 +25,7 @@ pub enum Mode {
     Sync,
     /// A file or a folder, file by file, with no record.
     Copy,
-    /// A file or a folder, all of it or none, by one rename.
+    /// A file or a folder that appears by one rename, and is an error if any of it is left out.
     Export,
 }
 
@@ -53,8 +53,8 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             chunk_size: 2_000_000,
-            max_total_bytes: 10_000_000_000,
-            max_files: 100_000,
+            max_total_bytes: Self::MOST_BYTES,
+            max_files: Self::MOST_FILES,
             compression: Compression::Auto,
             compression_min_bytes: 1 << 20,
             compression_min_savings: 0.1,
@@ -63,10 +63,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// For results that are already paid for, so that only the count of files bounds them.
-    pub fn unlimited() -> Self {
-        Self { max_total_bytes: 1 << 50, max_files: 199_999, ..Self::default() }
-    }
+    pub const MOST_BYTES: u64 = 1_000_000_000_000;
+    pub const MOST_FILES: usize = 1_000_000;
 
     pub(crate) fn check(&self, at_least: &str, files: usize, bytes: u64) -> Result<()> {
         let excess = if files > self.max_files {
@@ -76,7 +74,17 @@ impl Limits {
         } else {
             return Ok(());
         };
-        Err(Error::new(Code::TransferLimit, format!("the selection has {excess}")))
+        let advice = if files <= Self::MOST_FILES && bytes <= Self::MOST_BYTES {
+            let (files, bytes) = (files.max(self.max_files), bytes.max(self.max_total_bytes));
+            format!(
+                "To move it all, repeat the call with max_files={files} and max_total_bytes={bytes}. Or"
+            )
+        } else {
+            "No transfer can have over 1000000 files or 1 TB, so".to_owned()
+        };
+        let hint =
+            format!("{advice} select less with `include` or `exclude`; nothing was changed.");
+        Err(Error::new(Code::TransferLimit, format!("the selection has {excess}")).with_hint(hint))
     }
 
     /// What compression must save to be used, in a transfer of this many bytes.
@@ -114,9 +122,24 @@ pub struct Request {
     /// Names the runtime's files, which may outlast its `allocation`.
     pub disk: String,
     pub allocation: String,
+    /// Folders at the runtime's root that came with its image. A pull enters one only if
+    /// `remote` is in it.
+    #[serde(default)]
+    pub image_folders: Vec<String>,
+    /// Pull exactly these paths, instead of walking the folder.
+    #[serde(default)]
+    pub only: Option<Vec<String>>,
+    /// Where to note what a pull has brought home, if the runtime's disk will not last.
+    #[serde(default)]
+    pub receipts: Option<PathBuf>,
 }
 
 impl Request {
+    /// Results are wanted for their content, so a link among them comes as the file that it names.
+    pub(crate) fn follows_links(&self) -> bool {
+        self.mode != Mode::Sync
+    }
+
     /// The same for every attempt, so that each finds what the last one staged.
     pub(crate) fn stage_name(&self) -> String {
         let id = Digest::short(&[&self.local.to_string_lossy(), &self.remote]);

@@ -36,6 +36,8 @@ pub struct Round<'a> {
     pub meter: &'a Meter,
     pub lanes: usize,
     pub began: Instant,
+    /// No further round will try again for a file that changes in this one.
+    pub is_last: bool,
 }
 
 impl Round<'_> {
@@ -70,7 +72,8 @@ impl Round<'_> {
         bases: &'a Bases,
     ) -> Result<Vec<&'a str>> {
         // It is more likely a wrong path or a blank machine than a wish to delete everything.
-        if source.files.is_empty() && source.left.iter().all(|(_, why)| !why.is_failure()) {
+        let is_lacking = |why: Reason| why.is_failure() || why == Reason::LinkOutside;
+        if source.files.is_empty() && !source.left.iter().any(|(_, why)| is_lacking(*why)) {
             return Err(Error::new(Code::EmptySelection, "the source has no file to transfer")
                 .with("skipped", &source.skipped)
                 .with("left_out", source.left.iter().take(20).collect::<Vec<_>>()));
@@ -113,11 +116,13 @@ impl Round<'_> {
         let staged: u64 = items.iter().map(|item| item.staged).sum();
         let needed = total - staged;
         if let Some(free) = free.filter(|free| *free < needed) {
-            let whose = match self.request.direction {
-                Direction::Push => "the runtime's",
-                Direction::Pull => "this machine's",
+            let room = match self.request.direction {
+                Direction::Push => format!("the runtime's disk has {free} free"),
+                Direction::Pull => {
+                    format!("this machine's disk has {free} free beyond its reserve")
+                }
             };
-            let message = format!("{needed} bytes are needed, and {whose} disk has {free} free");
+            let message = format!("{needed} bytes are needed, and {room}");
             return Err(Error::new(Code::DiskFull, message)
                 .with("needed_bytes", needed)
                 .with("free_bytes", free));

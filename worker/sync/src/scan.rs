@@ -16,7 +16,7 @@ use crate::selection::Selection;
 use crate::skipped::SkipCounter;
 
 /// Counting goes on past a limit, for the error's figure, but not for ever.
-const MOST_COUNTED: usize = 200_000;
+const MOST_COUNTED: usize = Limits::MOST_FILES + 1;
 
 #[derive(Default)]
 pub struct Walk {

@@ -38,14 +38,15 @@ settings! {
     ["Keeping runtimes"]
     KEEPALIVE = "execute": "`ping` leaves out [keep-alive](colab.md#keep-alive)'s executions",
     KEEPALIVE_SECONDS = "60": "The time between pings",
-    IDLE_MINUTES = "0": "The default of [`idle_minutes`](sessions.md#idle-release); 0 is never",
+    IDLE_MINUTES = "": "The default of [`idle_minutes`](sessions.md#when-a-runtime-expires); 0 is never. Unset, it is 60 on Colab runtimes that we allocated, and never elsewhere",
     DETACH = "on": "`off` starts no [detached keepalive](sessions.md#with-the-client-closed)",
     MAX_RUNTIMES = "2": "Runtimes that [jobs](jobs.md) may hold at once",
-    JOB_HOLD_MINUTES = "30": "How long a job keeps a runtime whose results it cannot deliver",
+    JOB_HOLD_MINUTES = "30": "How long a job, a failing export or a stop keeps a runtime whose results are not home",
 
     ["Files and output"]
     LOCAL_ROOTS = "": "The only [local folders](security.md#local-files) that tools may use, separated as in `PATH`",
     SAVE_DIR = "colab_results": "Where downloads and results go, unless a call names a place",
+    RESCUE_GB = "20": "The most that a job or an unattended release [brings home](sessions.md#unsaved-files) without its having been named",
     EXPORT_POLL_SECONDS = "5": "The pause after an export's first failure",
     PROXY_DOWNLOAD_LANES = "4": "HTTP ranges fetched at once from Colab",
     KEEP_OUTPUT_DAYS = "30": "A run's output is [pruned](runs.md#pruning) so long after its end; 0 is never",

@@ -57,6 +57,15 @@ impl Provider for Colab {
         }
     }
 
+    fn rents_runtimes(&self) -> bool {
+        true
+    }
+
+    /// Drive's mount point, gcloud's settings, and Colab's example data.
+    fn image_folders(&self) -> &'static [&'static str] {
+        &["drive", ".config", "sample_data"]
+    }
+
     fn needs_sign_in(&self) -> bool {
         !crate::signed_in(&self.settings)
     }

@@ -7,7 +7,7 @@ use base::roots::Roots;
 use base::{Code, Error, Result};
 use runtime::Lease;
 use store::Session;
-use sync::{Digests, Direction, Filter, Meter, Mode, Report, Request};
+use sync::{Digests, Direction, Filter, Meter, Mode, Reason, Report, Request};
 
 use crate::cli::person::with_flags;
 use crate::cli::terminal::Terminal;
@@ -15,8 +15,6 @@ use crate::view;
 use crate::work::Work;
 
 const TICK: Duration = Duration::from_millis(100);
-/// What Colab itself keeps in `/content`.
-const NOT_RESULTS: [&str; 3] = ["sample_data/**", ".config/**", "drive/**"];
 
 /// Pushes the folder to `/content`, and returns what the runtime then holds.
 pub async fn take_along(
@@ -48,8 +46,7 @@ pub async fn bring_home(
     // A result may be named by its folder alone.
     let include: Vec<String> =
         wanted.iter().flat_map(|it| [it.clone(), format!("{it}/**")]).collect();
-    let exclude = NOT_RESULTS.map(str::to_owned).into();
-    let filter = Filter { fixed: true, include, exclude, ..Filter::default() };
+    let filter = Filter { fixed: true, include, ..Filter::default() };
     let all = request(work, session, Direction::Pull, &work.settings.save_dir)?;
     let mut request = Request { filter, unless: sent, dry_run: true, ..all };
     let plan = match work
@@ -105,7 +102,8 @@ async fn transfer(
             terminal.say(&format!("left out {examples:?}"));
         }
     }
-    for (path, why) in report.left.iter().take(20) {
+    // Colab's own folders are left out of every run's results, which is no news.
+    for (path, why) in report.left.iter().filter(|it| it.1 != Reason::ImageFolder).take(20) {
         terminal.say(&format!("left out {path:?}: {}", serde_json::json!(why)));
     }
     view::transfer::failure(&report).map_or(Ok(report), Err)

@@ -1,9 +1,10 @@
 //! What has been going on: recent runs, live sessions and their cost.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use base::Result;
-use base::time::Timestamp;
+use base::time::{self, Timestamp};
 use runs::{Pace, Progress, Watch};
 use serde_json::{Value, json};
 use store::history::Filter;
@@ -17,6 +18,10 @@ use crate::view;
 const LISTED: u32 = 40;
 const OLDER_FAILURES: usize = 3;
 const LARGEST_SESSION_LIST: Room = Room::Wire(4000);
+const RELEASED: u32 = 3;
+const LARGEST_RELEASED_LIST: Room = Room::Wire(2500);
+/// Long enough to hear on Monday what was released on Friday night.
+const RECENT: Duration = Duration::from_secs(3 * 24 * 3600);
 
 pub struct Overview<'a> {
     pub session: Option<&'a str>,
@@ -37,10 +42,11 @@ impl Overview<'_> {
             "runs": null,
             "total_runs": total,
             "counts": view::run::counts(counts),
-            "sessions": sessions.iter().map(view::session::brief).collect::<Value>(),
+            "sessions": sessions.iter().map(|it| view::session::brief(work, it)).collect::<Result<Value>>()?,
             "burn_rate": view::session::burn_rate(&sessions),
         });
         shrink(&mut reply["sessions"], LARGEST_SESSION_LIST);
+        add(&mut reply, json!({"released": self.released(call)?}));
 
         let room = Room::beside(&reply, None);
         let mut rows = rows_within(call, &recent, room)?;
@@ -57,6 +63,24 @@ impl Overview<'_> {
         reply["runs"] = rows.into();
         add(&mut reply, json!({"next": (shown < total).then(|| self.next(shown))}));
         Ok(Reply::new(reply))
+    }
+
+    /// This folder's sessions that a limit ended lately, with what became of their files.
+    fn released(&self, call: &Call) -> Result<Option<Value>> {
+        let sessions = &call.work.sessions;
+        let mut ended =
+            sessions.store.read(|tables| tables.expired_sessions(&sessions.project, RELEASED))?;
+        ended.retain(|session| {
+            let is_recent = |at| self.since.map_or(time::since(at) < RECENT, |since| at >= since);
+            session.ended_at.is_some_and(is_recent)
+                && self.session.is_none_or(|name| name == session.name)
+        });
+        if ended.is_empty() || !self.is_first_look() {
+            return Ok(None);
+        }
+        let mut list = ended.iter().map(view::release::unattended).collect();
+        shrink(&mut list, LARGEST_RELEASED_LIST);
+        Ok(Some(list))
     }
 
     fn is_first_look(&self) -> bool {

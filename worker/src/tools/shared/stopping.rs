@@ -1,13 +1,35 @@
 //! Stopping a session, which a stop and a pause share.
 
 use base::{Error, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Value, json};
-use store::Session;
+use store::{Keep, Session};
 
 use crate::reply::{Reply, add};
 use crate::tools::Call;
 use crate::view;
-use crate::work::StopRequest;
+use crate::work::{StopRequest, keep_places};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct KeepFiles {
+    /// Globs of the unsaved files to bring home; the rest are destroyed. [] is none. Omitted: all, if they come to under 1 GB.
+    #[schemars(length(max = 100))]
+    keep: Option<Vec<String>>,
+}
+
+impl KeepFiles {
+    pub fn checked(&self, session: &Session) -> Result<Keep> {
+        let Some(globs) = &self.keep else { return Ok(Keep::AllIfSmall) };
+        for glob in globs {
+            if glob.trim().is_empty() {
+                return Err(Error::invalid("`keep` has an empty glob"));
+            }
+            keep_places(glob, session.root.as_deref())?;
+        }
+        Ok(Keep::Matching(globs.clone()))
+    }
+}
 
 pub fn refuse_if_of_job(session: &Session) -> Result<()> {
     let Some(job) = &session.job else { return Ok(()) };

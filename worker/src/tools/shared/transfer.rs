@@ -17,6 +17,8 @@ use crate::tools::Call;
 use crate::view;
 use crate::work::Route;
 
+const PUSH_BYTES: u64 = 1_000_000_000;
+const PUSH_FILES: usize = 10_000;
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 #[derive(Deserialize, JsonSchema)]
@@ -29,9 +31,12 @@ enum Compression {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Packing {
-    /// Refuse more files.
-    #[schemars(range(min = 1, max = 100_000), extend("default" = 10_000))]
-    max_files: usize,
+    /// Refuse more bytes. Default 1 GB for a push; a pull is bound only by free disk.
+    #[schemars(range(min = 1, max = 1_000_000_000_000_u64))]
+    max_total_bytes: Option<u64>,
+    /// Refuse more files. Default 10000 for a push.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    max_files: Option<usize>,
     /// auto: where it pays.
     #[schemars(extend("default" = "auto"))]
     compression: Compression,
@@ -44,14 +49,19 @@ pub struct Packing {
 }
 
 impl Packing {
-    pub fn limits(&self, chunk_size: usize, max_total_bytes: u64) -> Result<Limits> {
+    pub fn limits(&self, direction: Direction, chunk_size: usize) -> Result<Limits> {
         if self.compression_min_savings >= 1.0 {
             return Err(Error::invalid("`compression_min_savings` must be less than 1"));
         }
+        // A push of the wrong folder is a common slip. What a caller asks to bring home is not.
+        let (default_bytes, default_files) = match direction {
+            Direction::Push => (PUSH_BYTES, PUSH_FILES),
+            Direction::Pull => (Limits::MOST_BYTES, Limits::MOST_FILES),
+        };
         Ok(Limits {
             chunk_size,
-            max_total_bytes,
-            max_files: self.max_files,
+            max_total_bytes: self.max_total_bytes.unwrap_or(default_bytes),
+            max_files: self.max_files.unwrap_or(default_files),
             compression: match self.compression {
                 Compression::Auto => sync::Compression::Auto,
                 Compression::Gzip => sync::Compression::Gzip,
@@ -90,16 +100,13 @@ pub struct ExportArguments {
     /// Bytes in a message.
     #[schemars(range(min = 1, max = 2_000_000), extend("default" = 524_288))]
     chunk_size: usize,
-    /// Refuse more; raise it for a model.
-    #[schemars(range(min = 1, max = 10_000_000_000_u64), extend("default" = 100_000_000))]
-    max_total_bytes: u64,
     #[serde(flatten)]
     packing: Packing,
 }
 
 impl ExportArguments {
     pub fn request(&self, call: &Call, session: &Session) -> Result<Request> {
-        let limits = self.packing.limits(self.chunk_size, self.max_total_bytes)?;
+        let limits = self.packing.limits(Direction::Pull, self.chunk_size)?;
         let request = self.place.request(call, session)?;
         request.roots.check(&request.stage_beside())?;
         Ok(Request { overwrite: self.overwrite, limits, ..request })

@@ -108,7 +108,9 @@ impl Work {
             for session in tables.sessions()? {
                 let pending = match session.phase {
                     Phase::Allocating => false,
-                    Phase::Ready if session.wish.idle_limit.is_some() => true,
+                    Phase::Ready if session.job.is_none() && session.expiry(false).is_some() => {
+                        true
+                    }
                     Phase::Ready
                         if tables
                             .exporting_runs(&session.id)?

@@ -4,6 +4,7 @@
 //! it and another takes over when that one dies.
 
 mod detach;
+mod expiry;
 pub(super) mod post;
 mod prune;
 mod tend;

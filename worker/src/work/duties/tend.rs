@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use base::{Code, Error, Result, time};
 use runtime::UNANSWERED_FOR;
-use store::{Durability, Phase, Run, Session};
+use store::{Phase, Run};
 use sync::Direction;
 use tokio::time::{Instant, sleep};
 
@@ -28,7 +28,7 @@ impl Work {
         let session = self.sessions.get(id)?;
         let post = Post { id, provider: &session.provider, owner: &session.owner, secrets: &[] };
         tokio::select! {
-            failed = self.compete(&post, role, || self.do_duty(id)) => failed.map(drop),
+            failed = self.compete(&post, role, || Box::pin(self.do_duty(id))) => failed.map(drop),
             ended = self.until(id, |it| it.phase == Phase::Ended) => {
                 ended.and_then(|()| self.remove_locks(id))
             }
@@ -52,7 +52,10 @@ impl Work {
         tokio::select! {
             failed = self.keep_pinging(id) => failed,
             failed = self.keep_active(id) => failed,
-            failed = self.keep_house(id) => failed,
+            failed = self.follow_runs(id) => failed,
+            failed = self.enforce_limits(id) => failed,
+            failed = self.watch_background(id) => failed,
+            failed = self.save_before_deadline(id) => failed,
             failed = self.keep_exporting(id) => failed,
             failed = self.keep_moving(id) => failed,
         }
@@ -90,12 +93,13 @@ impl Work {
             let open = self.sessions.store.read(|tables| tables.open_runs(id))?;
             let is_lasting =
                 |run: &Run| !run.state.has_ended() && time::distance(run.created_at) > lasting;
-            if !open.iter().any(is_lasting) && !self.is_transferring(id)? {
+            let session = self.sessions.get(id)?;
+            let is_busy = open.iter().any(is_lasting) || session.background.is_some();
+            if !is_busy && !self.is_transferring(id)? {
                 sleep(lasting / 2).await;
                 continue;
             }
             let next = Instant::now() + self.settings.keepalive_interval;
-            let session = self.sessions.get(id)?;
             if let Err(error) = self.agents.of(&session.id).show_activity().await {
                 tracing::warn!(session = session.name, exception = %error, "cannot show activity");
             }
@@ -103,29 +107,14 @@ impl Work {
         }
     }
 
-    /// Has every open run copied home, and ends a session that is idle or abandoned.
-    async fn keep_house(&self, id: &str) -> Result<Infallible> {
+    /// Has every open run copied home.
+    async fn follow_runs(&self, id: &str) -> Result<Infallible> {
         let mut changes = self.sessions.store.changes(id);
         loop {
-            let open = self.sessions.store.read(|tables| tables.open_runs(id))?;
-            let (is_quiet, session) = (open.is_empty(), self.sessions.get(id)?);
-            open.into_iter().for_each(|run| self.runs.follow(run));
-            if is_quiet && is_idle(&session) && !self.is_transferring(id)? {
-                // Checked again where no run can start in between.
-                self.sessions.store.write(Durability::Synced, |tables| {
-                    let is_quiet =
-                        tables.open_runs(id)?.is_empty() && tables.exporting_runs(id)?.is_empty();
-                    tables.update(id, |session: &mut Session| {
-                        if is_quiet && is_idle(session) {
-                            session.begin_stop("it was idle", false);
-                        }
-                    })
-                })?;
+            for run in self.sessions.store.read(|tables| tables.open_runs(id))? {
+                self.runs.follow(run);
             }
-            match session.wish.idle_limit.filter(|_| is_quiet) {
-                Some(_) => changes.within(4 * TICK).await,
-                None => changes.next().await,
-            }
+            changes.next().await;
         }
     }
 
@@ -155,9 +144,4 @@ impl Work {
             && time::since(session.created_at) > UNANSWERED_FOR
             && intents.iter().all(|intent| intent.session_id != id))
     }
-}
-
-fn is_idle(session: &Session) -> bool {
-    let over = |limit| time::since(session.used_at) > limit;
-    session.phase == Phase::Ready && session.wish.idle_limit.is_some_and(over)
 }

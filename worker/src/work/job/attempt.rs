@@ -10,8 +10,8 @@ use jobs::{Action, Outcome};
 use runs::{Pace, Submission, Task, Watch};
 use runtime::Lease;
 use store::job::{Job, Stage};
-use store::{Durability, Run, Session, Store, Tables};
-use sync::{Direction, Filter, Limits, Meter, Mode, Report, Request};
+use store::{Durability, Run, Session, Store, Tables, Wish};
+use sync::{Direction, Filter, Meter, Mode, Report, Request};
 
 use super::checkpoints::{Program, Reset};
 use super::{Driver, change_job};
@@ -81,8 +81,11 @@ impl Driver {
                 sessions.check_owner(&plan.provider, &plan.owner).await?;
                 let run = self.work.runs.get(&self.id)?;
                 let (provider, owner) = (plan.provider.clone(), plan.owner.clone());
-                let new =
-                    Session::new(run.session, provider, owner, run.project, plan.wish.clone());
+                // The job keeps this limit itself. The session has it to show when it expires.
+                let job = self.job()?;
+                let left = job.limits.max_time.saturating_sub(jobs::time_used(&job, time::now()));
+                let wish = Wish { max_time: Some(left), ..plan.wish.clone() };
+                let new = Session::new(run.session, provider, owner, run.project, wish);
                 let session = Session { job: Some(self.id.clone()), reported: true, ..new };
                 let admitted = sessions.store.write(Durability::Synced, |tables| {
                     if !self.has_slot(tables)? {
@@ -145,7 +148,22 @@ impl Driver {
             self.push(session, &self.folder.set(&set.id()), Filter::default()).await?;
             self.finish_restoring(session, set).await
         };
-        tokio::try_join!(source, restore).map(drop)
+        tokio::try_join!(source, restore)?;
+        self.mark_baseline(job, session).await
+    }
+
+    /// On a disk that lasts, what earlier attempts wrote is still among the job's results.
+    async fn mark_baseline(&self, job: &Job, session: &Session) -> Result<()> {
+        let sessions = &self.work.sessions;
+        let first_to_run = job.attempts.iter().find(|attempt| attempt.run_id.is_some());
+        match first_to_run.filter(|_| !session.loses_disk()) {
+            Some(first) => {
+                let baseline = sessions.get(&first.session_id)?.baseline;
+                sessions.update(&session.id, Durability::Synced, |it| it.baseline = baseline)?;
+                Ok(())
+            }
+            None => self.work.mark_baseline(session).await,
+        }
     }
 
     async fn push(&self, session: &Session, folder: &Path, filter: Filter) -> Result<()> {
@@ -156,8 +174,27 @@ impl Driver {
         }
     }
 
-    /// Between the runtime and a folder of our own. Anything left behind is an error.
+    /// Between the runtime and a folder of our own. A file that fails to move is an error.
     pub(super) async fn transfer(
+        &self,
+        session: &Session,
+        direction: Direction,
+        local: &Path,
+        remote: &str,
+        filter: Filter,
+    ) -> Result<Report> {
+        let report = self.copy(session, direction, local, remote, filter).await?;
+        match report.left.iter().find(|(_, why)| why.is_failure() || why.is_conflict()) {
+            Some((path, why)) => {
+                let message = format!("{path:?} cannot be moved: {}", serde_json::json!(why));
+                Err(Error::new(Code::TransferIncomplete, message))
+            }
+            None => Ok(report),
+        }
+    }
+
+    /// As [`Self::transfer`], but what did not move is only in the report.
+    pub(super) async fn copy(
         &self,
         session: &Session,
         direction: Direction,
@@ -167,17 +204,9 @@ impl Driver {
     ) -> Result<Report> {
         let kind = (direction, Mode::Copy);
         let whole = self.work.transfer_request(session, kind, local, remote, Roots::anywhere())?;
-        let (limits, state) = (Limits::unlimited(), self.folder.sync_state());
-        let request = Request { filter, limits, state, overwrite: true, ..whole };
+        let request = Request { filter, state: self.folder.sync_state(), overwrite: true, ..whole };
         let (lease, meter) = (Lease::given_or_new(None), Meter::default());
-        let report = self.work.transfer(session, &request, lease, &meter).await?.report;
-        match report.left.iter().find(|(_, why)| why.is_failure() || why.is_conflict()) {
-            Some((path, why)) => {
-                let message = format!("{path:?} cannot be moved: {}", serde_json::json!(why));
-                Err(Error::new(Code::TransferIncomplete, message))
-            }
-            None => Ok(report),
-        }
+        Ok(self.work.transfer(session, &request, lease, &meter).await?.report)
     }
 
     async fn launch(&self, job: &Job, session: &Session) -> Result<()> {

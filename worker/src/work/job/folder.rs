@@ -151,7 +151,8 @@ impl Folder {
     pub fn undelivered(&self, job: &Job) -> Vec<PathBuf> {
         let delivered = self.delivered().id;
         let checkpoint = job.checkpoint.as_ref().filter(|it| delivered.as_ref() != Some(&it.id));
-        let folders = checkpoint.map(|it| self.set(&it.id)).into_iter().chain([self.artifacts()]);
+        let artifacts = (!job.results.delivered).then(|| self.artifacts());
+        let folders = checkpoint.map(|it| self.set(&it.id)).into_iter().chain(artifacts);
         let has_files = |folder: &PathBuf| {
             let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
             entries.any(|entry| !sync::is_stage(&entry.path()))

@@ -2,25 +2,20 @@
 
 use std::path::Path;
 
-use base::{Code, Result, files};
-use serde::Deserialize;
-use serde_json::json;
+use base::{Code, Error, Result};
 use store::Session;
 use store::job::Job;
 use sync::local::Delivery;
+use sync::receipts::Versions;
+use sync::unsaved::Places;
 use sync::{Digests, Direction, Filter};
 
 use super::attempt::WORKDIR;
 use super::checkpoints::{Program, Reset};
 use super::{Driver, folder};
+use crate::work::session::rescue::{RescuePlan, describe, summarise};
 
 const MOST_WARNINGS: usize = 10;
-
-/// What the links among the artifacts lead to, which comes in their place.
-#[derive(Deserialize)]
-struct Linked {
-    places: Vec<String>,
-}
 
 impl Driver {
     /// Succeeds only when all of it is on this machine's disk.
@@ -32,11 +27,8 @@ impl Driver {
             }
             let program = if exited_cleanly { Program::Finished } else { Program::Broken };
             // One that fails must not keep the other from coming.
-            let (checkpoint, artifacts) = tokio::join!(
-                self.take_last_checkpoint(session, program, true),
-                self.pull_artifacts(session)
-            );
-            folder::write(&self.folder.fetched(), &artifacts?)?;
+            let checkpoint = self.take_last_checkpoint(session, program, true).await;
+            self.fetch_artifacts(session, exited_cleanly).await?;
             checkpoint?;
             self.work.change_job(&self.id, |job| job.results.fetched = true).map(drop)
         };
@@ -47,7 +39,7 @@ impl Driver {
             }
         };
         let (fetched, log) = tokio::join!(fetch, log);
-        let delivered = [self.deliver_checkpoint(), self.deliver_artifacts(exited_cleanly)];
+        let delivered = [self.deliver_checkpoint(), self.deliver_artifacts()];
         [fetched, log].into_iter().chain(delivered).try_for_each(|outcome| outcome)?;
         if !self.plan.checkpoints.is_empty() && self.current_set()?.is_none() {
             self.warn(["No file matches `checkpoints`.".to_owned()])?;
@@ -58,51 +50,112 @@ impl Driver {
         Ok(())
     }
 
-    async fn pull_artifacts(&self, session: &Session) -> Result<(Digests, u64)> {
+    /// Whatever arrives is put on record for delivery, also if the rest then fails.
+    async fn fetch_artifacts(&self, session: &Session, were_due: bool) -> Result<()> {
+        self.work.change_job(&self.id, |job| job.results.delivered = false)?;
+        let (mut fetched, shortfall) = self.pull_named(session).await?;
+        self.note_fetched(&fetched)?;
+
+        let checkpoint = self.current_set()?.unwrap_or_default().files;
+        let mut has_named_all = !self.plan.artifacts.is_empty();
+        for place in &self.plan.artifacts {
+            let matcher = Places::new(std::slice::from_ref(place))?;
+            if !fetched.keys().chain(checkpoint.keys()).any(|path| matcher.contains(path)) {
+                has_named_all = false;
+                let warning = format!(
+                    "No file matches the artifact `{place}`, so all that the job wrote is saved."
+                );
+                self.warn(were_due.then_some(warning))?;
+            }
+        }
+        let rest = self.fetch_unnamed(session, !has_named_all, &mut fetched).await;
+        shortfall.map_or(rest, Err)
+    }
+
+    /// The files that `artifacts` names, and the error if some of them could not be copied.
+    async fn pull_named(&self, session: &Session) -> Result<(Versions, Option<Error>)> {
         if self.plan.artifacts.is_empty() {
             return Ok(Default::default());
         }
         // A file that is both comes as a checkpoint, or it could replace a good one.
         let (places, not_places) = (self.plan.artifacts.clone(), self.plan.checkpoints.clone());
-        let mut filter = Filter { no_git: true, places, not_places, ..Filter::default() };
-        let linked: Linked =
-            self.ask(session, "sync_targets", json!({"rules": filter.rules()?})).await?;
-        filter.places.extend(linked.places.iter().map(|path| Filter::literal(path)));
-        match self
-            .transfer(session, Direction::Pull, &self.folder.artifacts(), WORKDIR, filter)
-            .await
-        {
+        let filter = Filter { no_git: true, places, not_places, ..Filter::default() };
+        let into = self.folder.artifacts();
+        let report = match self.copy(session, Direction::Pull, &into, WORKDIR, filter).await {
             Err(error) if matches!(error.code(), Code::EmptySelection | Code::PathNotFound) => {
-                Ok(Default::default())
+                return Ok(Default::default());
             }
-            pulled => {
-                let report = pulled?;
-                let left_out = |(path, why): &(String, _)| {
-                    format!("The artifact {path:?} was left out: {}.", serde_json::json!(why))
-                };
-                self.warn(report.left.iter().map(left_out))?;
-                Ok((report.digests(), report.total_bytes))
-            }
-        }
+            pulled => pulled?,
+        };
+        let without_content = report.left.iter().filter(|(_, why)| why.is_harmless());
+        self.warn(without_content.map(|(path, why)| {
+            format!("The artifact {path:?} was left out: {}.", serde_json::json!(why))
+        }))?;
+        let files =
+            report.files().map(|it| (it.path.clone(), (it.version.size, it.version.digest)));
+        Ok((files.collect(), report.shortfall()))
     }
 
-    fn deliver_artifacts(&self, are_due: bool) -> Result<()> {
+    /// Looks at what else the program wrote, and brings it home too if that `is_wanted`.
+    async fn fetch_unnamed(
+        &self,
+        session: &Session,
+        is_wanted: bool,
+        fetched: &mut Versions,
+    ) -> Result<()> {
+        let (top, into) = (WORKDIR.trim_start_matches("/content/"), self.folder.artifacts());
+        let checkpoints = Places::new(&self.plan.checkpoints)?;
+        let checkpoint = self.current_set()?.unwrap_or_default().files;
+        let is_other = |path: &str| {
+            let inside = path.strip_prefix(top).and_then(|rest| rest.strip_prefix('/'));
+            !inside.is_some_and(|path| checkpoints.contains(path) || checkpoint.contains_key(path))
+        };
+        // What was named does not count against the limit on what was not.
+        let named_bytes: u64 = fetched.values().map(|(size, _)| size).sum();
+        let plan = RescuePlan {
+            into: &into,
+            top: Some(top),
+            wants: &|file| is_wanted && is_other(&file.path),
+            most_bytes: Some(self.work.settings.rescue_bytes + named_bytes),
+        };
+        let survey = self.work.survey(session).await?;
+        let rescued = self.work.rescue(session, survey, &plan).await?;
+        fetched.extend(rescued.saved);
+        self.note_fetched(fetched)?;
+        let left = summarise(&rescued.remaining, is_other);
+        let described = left.as_ref().map(describe).unwrap_or_default();
+        self.work.change_job(&self.id, |job| job.results.left = left)?;
+
+        if rescued.remaining.has_drive && session.loses_disk() {
+            self.work.flush_drive(session).await?;
+        }
+        let Some(cause) = rescued.shortfall.filter(|_| is_wanted) else { return Ok(()) };
+        if session.loses_disk() {
+            let message = format!("only the runtime has {described}: {}", cause.message());
+            return Err(Error::new(Code::UnsavedFiles, message));
+        }
+        let (root, why) = (session.root.as_deref().unwrap_or_default(), cause.message());
+        self.warn([format!("Still in {root} on the runtime's disk: {described}, as {why}.")])
+    }
+
+    fn note_fetched(&self, fetched: &Versions) -> Result<()> {
+        let set: Digests = fetched.iter().map(|(path, (_, hash))| (path.clone(), *hash)).collect();
+        let bytes: u64 = fetched.values().map(|(size, _)| size).sum();
+        folder::write(&self.folder.fetched(), &(set, bytes))
+    }
+
+    /// The fetched files stay until the job ends, so that another try need not pull them again.
+    fn deliver_artifacts(&self) -> Result<()> {
         let from = self.folder.artifacts();
         let (set, bytes): (Digests, u64) = folder::read(&self.folder.fetched())?;
         if !set.is_empty() {
             self.deliver(&self.delivery(&from, &set, &self.output_dir()?))?;
         }
-        let checkpoint = self.current_set()?.unwrap_or_default().files;
-        for place in self.plan.artifacts.iter().filter(|_| are_due) {
-            let filter = Filter { places: vec![place.clone()], ..Filter::default() };
-            if !filter.admits_any(set.keys().chain(checkpoint.keys()))? {
-                self.warn([format!("No file matches the artifact `{place}`.")])?;
-            }
-        }
         self.work.change_job(&self.id, |job| {
             (job.results.artifact_files, job.results.artifact_bytes) = (set.len(), bytes);
+            job.results.delivered = true;
         })?;
-        files::remove(&from)
+        Ok(())
     }
 
     pub(super) fn delivery<'a>(
@@ -117,11 +170,14 @@ impl Driver {
     }
 
     pub(super) fn deliver(&self, delivery: &Delivery) -> Result<()> {
-        // `output_dir` is allowed, but not every place in it need be.
-        delivery
-            .set
-            .keys()
-            .try_for_each(|path| self.plan.roots.check(&delivery.to.join(path)).map(drop))?;
+        // `output_dir` is allowed, but not every place in it need be. One in the state directory
+        // was our own choice.
+        if !delivery.to.starts_with(&self.work.settings.state_dir) {
+            for path in delivery.set.keys() {
+                self.plan.roots.check(&delivery.to.join(path))?;
+            }
+        }
+        self.work.hide_from_git(delivery.to);
         let set_aside = tokio::task::block_in_place(|| delivery.carry_out())?;
         let moved =
             |path: &std::path::PathBuf| format!("What was in the way is now {}.", path.display());

@@ -225,18 +225,16 @@ impl Work {
         plan: &mut Plan,
         run: &mut Run,
     ) -> Result<()> {
-        let default = || self.settings.save_dir.join(&run.session);
-        let output_dir =
-            request.roots.check(&request.output_dir.clone().unwrap_or_else(default))?;
+        let output_dir = match &request.output_dir {
+            Some(folder) => request.roots.check(folder)?,
+            None => self.usable_save_dir(&self.settings.save_dir).join(&run.session),
+        };
         files::create_private_folder(folder.path())?;
         let earlier = request.resume_from.as_deref();
         let inherited =
             earlier.map(|id| self.inherit(id, folder, plan, &output_dir)).transpose()?;
-        let has_results = !plan.checkpoints.is_empty() || !plan.artifacts.is_empty();
-        if has_results {
-            self.check_unshared(plan, &output_dir)?;
-            files::check_writable(&output_dir.join(&run.session))?;
-        }
+        self.check_unshared(plan, &output_dir)?;
+        files::check_writable(&output_dir.join(&run.session))?;
         let source = request.source.as_deref().map(|it| self.source(request, it, &output_dir));
         let intake =
             Intake { source: source.transpose()?, inherited, roots: request.roots.clone() };
@@ -246,12 +244,11 @@ impl Work {
             checkpoint_every: (!plan.checkpoints.is_empty()).then_some(request.checkpoint_every),
             max_restarts: request.max_restarts,
             max_time: request.max_time,
-            hold: self.settings.job_hold,
+            hold: self.settings.hold,
         };
         let (output_dir, resumed_from) =
             (output_dir.to_string_lossy().into(), request.resume_from.clone());
-        run.job =
-            Some(Box::new(Job { limits, has_results, output_dir, resumed_from, ..Job::default() }));
+        run.job = Some(Box::new(Job { limits, output_dir, resumed_from, ..Job::default() }));
         Ok(())
     }
 

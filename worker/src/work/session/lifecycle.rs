@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::{Code, Error, Result, time};
-use store::{Durability, Phase, Session};
+use base::{Code, Error, Result, files, time};
+use store::{Durability, Keep, Phase, Session};
 
 use crate::work::Work;
 
@@ -71,7 +71,7 @@ impl Work {
                     return Ok(());
                 }
                 Phase::Saving => {
-                    self.save(id).await?;
+                    Box::pin(self.save(id)).await?;
                     continue;
                 }
                 Phase::Stopping => return self.finish_stop(&session).await,
@@ -128,7 +128,7 @@ impl Work {
                 // We did not allocate an attached runtime, so our failure is no reason to end it.
                 session.spare_runtime = session.wish.attach.is_some();
                 session.failure = Some(error);
-                session.begin_stop("its start failed", true);
+                session.begin_stop("its start failed", true, Keep::NoneLeft);
             }
         };
         self.sessions.update(id, Durability::Synced, give_up).map(drop)
@@ -160,6 +160,7 @@ impl Work {
             session.forget_tokens();
         })?;
         tracing::info!(session = session.name, reason = session.end_reason, "session ended");
+        let _ = files::remove(&self.receipts_of(&session.id));
         self.wake_duties();
         Ok(())
     }

@@ -44,6 +44,10 @@ impl Work {
                 return Err(self.setup_failure(&step, run)?);
             }
         }
+        let has_setup = !wish.packages.is_empty() || !wish.setup.is_empty();
+        if has_setup && session.loses_disk() && session.job.is_none() {
+            self.mark_baseline(session).await?;
+        }
         let ready = |session: &mut Session| {
             session.advance(Phase::Ready, "ready");
             session.used_at = time::now();

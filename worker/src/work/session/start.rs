@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::{Code, Error, Result, time};
+use base::{Code, Error, Result, settings, time};
 use store::{Durability, Phase, Session, Wish};
 
 use super::StopRequest;
@@ -51,6 +51,7 @@ impl Work {
         }
 
         let new = Session::new(name, provider_name, owner, self.sessions.project.clone(), wish);
+        let new = Session { save_dir: Some(self.settings.save_dir.clone()), ..new };
         let session = self.sessions.store.write(Durability::Synced, |tables| {
             match tables.sessions_named(&new.name, 1)?.pop() {
                 Some(last) if is_repeat(&last, &new) => Ok(last),
@@ -69,10 +70,12 @@ impl Work {
         let last = last.filter(|it| it.provider == provider && has_machine(it));
         let Some(last) = last.filter(|_| wish.options.has_address()) else { return Ok(None) };
         let had = &last.wish;
+        let idle_default = self.settings.idle_minutes.and_then(settings::idle_limit);
         let asks_no_more = (wish.packages.is_empty() || wish.packages == had.packages)
             && (wish.setup.is_empty() || wish.setup == had.setup)
             && (wish.workdir.is_none() || wish.workdir == had.workdir)
-            && [None, had.idle_limit, self.settings.idle_release].contains(&wish.idle_limit);
+            && [None, had.max_time].contains(&wish.max_time)
+            && [None, had.idle_limit, idle_default].contains(&wish.idle_limit);
         if asks_no_more {
             return Ok(Some(last));
         }

@@ -3,39 +3,43 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::{Code, Error, Result};
+use base::{Code, Error, Result, time};
 use futures_util::future::try_join_all;
 use runs::Pace;
-use store::{Durability, Phase, Run, Session};
+use store::{Durability, Hold, Keep, Phase, Run, Session};
 use sync::Direction;
 
 use crate::work::Work;
 
-/// How long a forced stop still tries for the logs.
+/// How long a forced stop still tries for the logs, and for the list of what it destroys.
 const FORCED_COPY: Duration = Duration::from_secs(3);
 /// And how much longer for files that are on their way.
 const FORCED_EXPORT: Duration = Duration::from_secs(10);
+/// How soon a release is tried again that this machine had no network or sign-in for.
+const OFFLINE_RETRY: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct StopRequest {
     pub reason: &'static str,
     /// Release even if the logs or the results cannot be brought home.
     pub force: bool,
+    pub keep: Keep,
     /// Only end our own work on the runtime.
     pub spare_runtime: bool,
 }
 
 impl StopRequest {
     pub fn new(reason: &'static str) -> Self {
-        Self { reason, force: false, spare_runtime: false }
+        Self { reason, force: false, keep: Keep::AllIfSmall, spare_runtime: false }
     }
 
     pub fn exported() -> Self {
         Self::new("its results had been exported")
     }
 
+    /// For a runtime whose files have been dealt with, or are gone.
     pub fn forced(reason: &'static str) -> Self {
-        Self { force: true, ..Self::new(reason) }
+        Self { force: true, keep: Keep::NoneLeft, ..Self::new(reason) }
     }
 }
 
@@ -50,8 +54,9 @@ impl Work {
         self.sessions.update(&session.id, Durability::Synced, |session| {
             if session.phase <= Phase::Ready {
                 session.spare_runtime = request.spare_runtime;
+                session.save_dir = Some(self.settings.save_dir.clone());
             }
-            session.begin_stop(request.reason, request.force);
+            session.begin_stop(request.reason, request.force, request.keep);
         })?;
         let settled = self.settled(&session.id).await?;
         // Their outputs are home, so the runtime need not bill while files are written.
@@ -59,45 +64,131 @@ impl Work {
             tracing::warn!(exception = %error, "cannot save a stopped session's notebooks yet");
         }
         match settled {
-            Session { phase: Phase::Ready, held: Some(why), .. } => Err(why),
+            Session { phase: Phase::Ready, held, hold, rescue, .. } => {
+                // Another caller may have gone back to work before this one heard why.
+                let resumed = || Error::new(Code::UnsavedFiles, "the session is in use again");
+                let mut why = held.unwrap_or_else(resumed);
+                if let Some(hold) = hold {
+                    why = why.with("held_until", hold.until);
+                    // With no client open, a detached process must see to the end of the hold.
+                    self.ensure_detached(Duration::ZERO);
+                }
+                Err(match rescue.saved {
+                    Some(saved) => why.with("saved", saved),
+                    None => why,
+                })
+            }
             ended => Ok(ended),
         }
     }
 
-    /// Takes the session from `Saving` to `Stopping`, or back to `Ready`.
+    /// Takes the session from `Saving` to `Stopping`, or back to `Ready`. It stays in `Saving` if a
+    /// caller names other files to keep meanwhile.
     pub(super) async fn save(self: &Arc<Self>, id: &str) -> Result<()> {
-        let forced = async {
-            while !self.sessions.get(id)?.force_stop {
-                tokio::time::sleep(FORCED_COPY / 10).await;
-            }
-            tokio::time::sleep(FORCED_COPY).await;
-            let _ = tokio::time::timeout(FORCED_EXPORT, self.pulls_finished(id)).await;
-            Ok(())
+        let before = self.sessions.get(id)?;
+        // Asked first too, since a network that comes back during the try would leave it failed.
+        let was_online = !before.is_last_try || self.is_online(&before).await;
+        let saved = tokio::select! {
+            saved = self.save_everything(&before) => saved,
+            forced = self.until_forced(&before) => forced,
+            changed = self.until(id, |it| it.keep != before.keep) => return changed,
         };
-        let everything = async {
+        let is_unattended = before.keep == Keep::WhatFits;
+        let is_excused =
+            saved.is_err() && is_unattended && !(was_online && self.is_online(&before).await);
+        let decide = |session: &mut Session| {
+            if session.keep != before.keep {
+                return;
+            }
+            match saved {
+                Err(why) if !session.force_stop && (is_excused || !session.is_last_try) => {
+                    session.hold(why, self.next_hold(session, is_excused));
+                }
+                saved => {
+                    if let Err(why) = saved {
+                        session.rescue.problem = Some(base::secret::scrub(why.message()));
+                    }
+                    session.advance(Phase::Stopping, "releasing the runtime");
+                }
+            }
+        };
+        match self.sessions.update(id, Durability::Synced, decide)?.phase {
+            Phase::Ready | Phase::Saving => Ok(()),
+            _ => self.give_up_exports(id),
+        }
+    }
+
+    async fn save_everything(self: &Arc<Self>, session: &Session) -> Result<()> {
+        let id = &session.id;
+        let logs_and_exports = async {
             self.sessions.check_can_leave(id).await?;
             self.finish_import(id).await?;
             // The logs tell which processes have ended, and more may end while files move.
             loop {
                 self.save_logs(id).await?;
-                if self.due_exports(id)?.is_empty() && !self.is_moving(id, Direction::Pull)? {
+                let had_work =
+                    self.finish_exports(id).await? || self.is_moving(id, Direction::Pull)?;
+                if !had_work {
                     return Ok(());
                 }
-                self.finish_exports(id).await?;
                 self.pulls_finished(id).await?;
             }
         };
-        let saved = tokio::select! {
-            saved = everything => saved,
-            forced = forced => forced,
-        };
-        let decide = |session: &mut Session| match saved {
-            Err(why) if !session.force_stop => session.hold(why),
-            _ => session.advance(Phase::Stopping, "releasing the runtime"),
-        };
-        match self.sessions.update(id, Durability::Synced, decide)?.phase {
-            Phase::Ready => Ok(()),
-            _ => self.give_up_exports(id),
+        let outcome: Result<()> = logs_and_exports.await;
+        if self.sessions.get(id)?.force_stop {
+            self.list_destroyed(session).await;
+            return outcome;
+        }
+        // A caller can mend the cause first. With nobody there, one failure must not cost the rest.
+        if outcome.is_ok() || session.keep == Keep::WhatFits {
+            let brought = self.save_unsaved(id).await;
+            // Work went on while the files moved.
+            let moved_files = self.sessions.get(id)?.rescue.saved != session.rescue.saved;
+            let logs = if moved_files { self.save_logs(id).await } else { Ok(()) };
+            return brought.and(outcome).and(logs);
+        }
+        outcome
+    }
+
+    /// Ends once the stop has been forced, and has had its few seconds.
+    async fn until_forced(&self, session: &Session) -> Result<()> {
+        while !self.sessions.get(&session.id)?.force_stop {
+            tokio::time::sleep(FORCED_COPY / 10).await;
+        }
+        tokio::join!(tokio::time::sleep(FORCED_COPY), self.list_destroyed(session));
+        let _ = tokio::time::timeout(FORCED_EXPORT, self.pulls_finished(&session.id)).await;
+        Ok(())
+    }
+
+    async fn list_destroyed(&self, session: &Session) {
+        if !session.has_files_at_stake() {
+            return;
+        }
+        if !matches!(
+            tokio::time::timeout(FORCED_COPY, self.list_unsaved(session)).await,
+            Ok(Ok(()))
+        ) {
+            let problem = "the runtime did not list its unsaved files in time".to_owned();
+            let note = |it: &mut Session| it.rescue.problem = Some(problem);
+            let _ = self.sessions.update(&session.id, Durability::Lazy, note);
+        }
+    }
+
+    /// Whether the provider can be asked. If not, nothing could be released either.
+    async fn is_online(&self, session: &Session) -> bool {
+        self.sessions.look_up(session).await.is_ok()
+    }
+
+    fn next_hold(&self, session: &Session, is_excused: bool) -> Hold {
+        let (trigger, hold_time) = (session.trigger, self.settings.hold);
+        if is_excused {
+            let until = time::from_now(OFFLINE_RETRY.min(self.settings.keepalive_interval));
+            return Hold { trigger, until, is_last: session.is_last_try };
+        }
+        let is_unattended = session.keep == Keep::WhatFits;
+        match &session.hold {
+            Some(for_max_hours) if !is_unattended => for_max_hours.clone(),
+            _ => Hold { trigger, until: time::from_now(hold_time), is_last: is_unattended },
         }
     }
 

@@ -39,6 +39,7 @@ pub fn new_export(request: &Request, exit_codes: Option<Vec<i32>>) -> Export {
         failures: 0,
         attempted_at: None,
         error: None,
+        holds_until: None,
         totals: None,
     }
 }
@@ -102,14 +103,16 @@ impl Work {
             outcome = self.transfer(&session, &request, lease, meter) => outcome,
             abandoned = self.abandoned(run_id, index) => return abandoned.map(|()| None),
         };
+        let hold = self.settings.hold;
         // One transaction, so that no crash leaves the results home and the release forgotten.
         let releases = self.sessions.store.write(Durability::Synced, |tables| {
-            let change = |run: &mut Run| run.exports.change(|all| note(all, index, &outcome));
+            let change = |run: &mut Run| run.exports.change(|all| note(all, index, &outcome, hold));
             let run = tables.update(run_id, change)?;
             let releases = outcome.is_ok() && run.exports.all()[index].release;
             if releases {
-                let reason = StopRequest::exported().reason;
-                tables.update(&session.id, |it: &mut Session| it.begin_stop(reason, false))?;
+                let StopRequest { reason, force, keep, .. } = StopRequest::exported();
+                tables
+                    .update(&session.id, |it: &mut Session| it.begin_stop(reason, force, keep))?;
             }
             Ok(releases)
         })?;
@@ -172,9 +175,15 @@ impl Work {
         }
     }
 
-    /// Tries every export that is due, and fails if one is still not home.
-    pub(in crate::work) async fn finish_exports(self: &Arc<Self>, session_id: &str) -> Result<()> {
-        let due = self.due_exports(session_id)?;
+    /// Tries every export that is due, and fails if one that still holds the runtime is not home.
+    /// Returns whether there was any to try.
+    pub(in crate::work) async fn finish_exports(
+        self: &Arc<Self>,
+        session_id: &str,
+    ) -> Result<bool> {
+        let mut due = self.due_exports(session_id)?;
+        due.retain(|(_, _, export)| export.holds_runtime());
+        let had_any = !due.is_empty();
         let attempts: Vec<_> = due.iter().map(|it| self.attempt_export(&it.0, it.1)).collect();
         join_all(attempts.iter().map(Attempt::finished))
             .await
@@ -182,7 +191,7 @@ impl Work {
             .try_for_each(|it| it.map(drop))?;
         for (run_id, index, _) in due {
             let export = self.runs.get(&run_id)?.exports.all()[index].clone();
-            let is_owed = export.status == ExportStatus::Pending || !export.automatic;
+            let is_owed = export.holds_runtime() || !export.automatic;
             if let Some(cause) = export.error.filter(|cause| is_owed && !runtime_is_gone(cause)) {
                 let message = format!("`{}` is not home: {}", export.remote_path, cause.message());
                 return Err(Error::new(Code::LogsNotHome, message)
@@ -193,22 +202,24 @@ impl Work {
                     .with("cause", cause.code()));
             }
         }
-        Ok(())
+        Ok(had_any)
     }
 
     /// For a session that is being stopped.
     pub(in crate::work) fn give_up_exports(&self, session_id: &str) -> Result<()> {
         let why = Error::new(Code::AssignmentGone, "its session was stopped first");
         for run in self.sessions.store.read(|tables| tables.exporting_runs(session_id))? {
-            self.change_exports(&run.id, |all| all.iter_mut().for_each(|it| it.hold(why.clone())))?;
+            self.change_exports(&run.id, |all| {
+                for export in all {
+                    // An export that was failing keeps its own error, which says more.
+                    export.hold(export.error.clone().unwrap_or_else(|| why.clone()));
+                }
+            })?;
         }
         Ok(())
     }
 
-    pub(in crate::work) fn due_exports(
-        &self,
-        session_id: &str,
-    ) -> Result<Vec<(String, usize, Export)>> {
+    fn due_exports(&self, session_id: &str) -> Result<Vec<(String, usize, Export)>> {
         let runs = self.sessions.store.read(|tables| tables.exporting_runs(session_id))?;
         let ended = runs.iter().filter(|run| run.state.has_ended());
         let due = ended.flat_map(|run| {
@@ -227,7 +238,7 @@ pub fn is_same_place(a: &Export, b: &Export) -> bool {
     a.remote_path == b.remote_path && a.local_path == b.local_path
 }
 
-fn note(all: &mut [Export], index: usize, outcome: &Result<Transferred>) {
+fn note(all: &mut [Export], index: usize, outcome: &Result<Transferred>, hold: Duration) {
     let export = &mut all[index];
     export.attempted_at = Some(time::now());
     match outcome {
@@ -254,6 +265,9 @@ fn note(all: &mut [Export], index: usize, outcome: &Result<Transferred>) {
         }
         Err(_) if export.status != ExportStatus::Pending => {}
         Err(error) if runtime_is_gone(error) || !export.automatic => export.hold(error.clone()),
-        Err(error) => (export.failures, export.error) = (export.failures + 1, Some(error.clone())),
+        Err(error) => {
+            (export.failures, export.error) = (export.failures + 1, Some(error.clone()));
+            export.holds_until.get_or_insert_with(|| time::from_now(hold));
+        }
     }
 }

@@ -42,12 +42,12 @@ pub struct KernelLink {
 }
 
 impl KernelLink {
-    pub fn new(agent: Agent, settings: &Settings, session: &Session, lease: Lease) -> Self {
+    pub fn new(agent: Agent, settings: &Settings, session: &Session, lease: Option<Lease>) -> Self {
         let serves_files = session.traits().serves_files;
         Self {
             agent,
             lanes: if serves_files { settings.download_lanes } else { 0 },
-            lease: Mutex::new(Some(lease)),
+            lease: Mutex::new(lease),
             lease_expires_at: OnceLock::new(),
             head_start_used: AtomicUsize::new(0),
             dialled: OnceLock::new(),

@@ -5,18 +5,18 @@ pub(super) mod exports;
 mod link;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use base::lock::FileLock;
 use base::roots::Roots;
-use base::time::Timestamp;
+use base::time::{self, Timestamp};
 use base::{Code, Error, Result, locked};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use runtime::Lease;
-use store::Session;
+use store::{Durability, Session};
 use sync::{Direction, Filter, Limits, Meter, Mode, Report, Request, Transport};
 
 use self::link::{KernelLink, PeerLink, PeerPath};
@@ -89,6 +89,9 @@ impl Work {
         remote: &str,
         roots: Roots,
     ) -> Result<Request> {
+        let image_folders = self.sessions.provider(&session.provider)?.image_folders();
+        // A sync with a disk that lasts may be of a large tree, and no release will ask about it.
+        let has_receipts = session.loses_disk() || mode != Mode::Sync;
         Ok(Request {
             direction,
             mode,
@@ -107,7 +110,19 @@ impl Work {
                 _ => session.id.clone(),
             },
             allocation: session.id.clone(),
+            image_folders: image_folders.iter().map(|name| (*name).to_owned()).collect(),
+            only: None,
+            receipts: has_receipts.then(|| self.receipts_of(&session.id)),
         })
+    }
+
+    pub(super) fn receipts_of(&self, session_id: &str) -> PathBuf {
+        self.settings.state_dir.join("sync").join("receipts").join(session_id)
+    }
+
+    pub(super) fn link(&self, session: &Session) -> Arc<dyn Transport> {
+        let agent = self.agents.of(&session.id);
+        Arc::new(KernelLink::new(agent, &self.settings, session, None))
     }
 
     /// Starts the transfer, or joins the same one. Files may have been edited
@@ -194,14 +209,21 @@ impl Work {
     ) -> Result<Transferred> {
         let _in_use = self.mark_moving(&session.id, request.direction).await?;
         let agent = self.agents.of(&session.id);
-        let link = Arc::new(KernelLink::new(agent, &self.settings, session, lease.clone()));
+        let link = Arc::new(KernelLink::new(agent, &self.settings, session, Some(lease.clone())));
         let peer = (route == Route::Webrtc).then(|| {
             let (settings, lease) = (&self.settings.webrtc, lease.clone());
             Arc::new(PeerLink::new(link.clone(), settings, session, lease, request.direction))
         });
         let transport = peer.clone().map_or(link.clone() as Arc<dyn Transport>, |peer| peer);
-        let report = sync::transfer(request, transport, meter).await;
-        self.sessions.touch(session)?;
+        if request.direction == Direction::Pull && !request.dry_run {
+            self.hide_from_git(&request.local);
+        }
+        // Boxed, as this future is large, and many others would each hold a copy on the stack.
+        let report = Box::pin(sync::transfer(request, transport, meter)).await;
+        // A failing export is tried again and again, which must not keep the runtime for ever.
+        if report.is_ok() && session.idle_limit().is_some() {
+            self.sessions.update(&session.id, Durability::Lazy, |it| it.used_at = time::now())?;
+        }
         let report = report.map_err(|error| error.with("session", &session.name))?;
         let expiry = link.lease_expires_at();
         expiry.map_or(Ok(()), |expiry| self.sessions.record_lease(&session.id, &lease, expiry))?;
@@ -223,11 +245,7 @@ impl Work {
         Ok(())
     }
 
-    pub(super) fn transfer_lock(
-        &self,
-        session_id: &str,
-        direction: Direction,
-    ) -> std::path::PathBuf {
+    pub(super) fn transfer_lock(&self, session_id: &str, direction: Direction) -> PathBuf {
         let name = if direction == Direction::Push { "pushes" } else { "pulls" };
         self.settings.lock_path(&format!("{session_id}.{name}"))
     }

@@ -1,0 +1,98 @@
+//! What a job brings home when its `artifacts` do not say, or say it wrongly.
+
+use std::fs;
+use std::path::Path;
+
+use colab_mcp_tests::folders::files_under;
+use colab_mcp_tests::{World, assert_has, json, text};
+
+use crate::{Bench, assert_says};
+
+fn names(folder: &Path) -> Vec<String> {
+    let name = |path: &Path| path.strip_prefix(folder).unwrap().to_string_lossy().into_owned();
+    let mut names: Vec<String> = files_under(folder).iter().map(|path| name(path)).collect();
+    names.sort();
+    names
+}
+
+#[test]
+fn the_only_copy_of_a_jobs_results_comes_home_with_only_the_required_arguments() {
+    for world in [World::colab(), World::local()] {
+        let client = world.client();
+        let script = "mkdir out __pycache__; echo w > out/model.pt; touch __pycache__/a.pyc
+            ln -s out/model.pt last.pt; echo more >> notes; echo log > ../habit.log";
+        world.write("train.sh", script);
+        world.write("notes", "sent");
+        let arguments = json!({"source": ".", "argv": ["sh", "train.sh"]});
+        let job = client.call("colab_job_start", arguments)["run_id"].take();
+        let status = client.call("colab_run_status", json!({"run_id": job, "timeout": 115}));
+        assert_eq!((&status["status"], status.get("left_on_runtime")), (&json!("succeeded"), None));
+        let folder = text(&status["output_dir"]);
+        let expected = ["_outside_job/habit.log", "last.pt", "notes", "out/model.pt"];
+        assert_eq!(names(Path::new(&folder)), expected);
+        assert_eq!(status["artifacts"]["files"], expected.len());
+    }
+}
+
+#[test]
+fn the_only_copy_survives_a_mistyped_artifact_and_named_ones_leave_a_summary() {
+    let bench = Bench::new();
+    let code = "write('model.pt', 'weights'); write('scratch/a', '123')";
+    let setup = json!([["sh", "-c", "echo downloaded > dataset"]]);
+    let mistyped = bench.submit(code, json!({"artifacts": ["modle.pt"], "setup": setup}));
+    let named = bench.submit(code, json!({"artifacts": ["*.pt"], "output_dir": "named"}));
+
+    let status = bench.finished(&mistyped);
+    assert_eq!(status["status"], "succeeded");
+    assert_says(&status["warnings"], "No file matches the artifact `modle.pt`");
+    assert_eq!(names(&bench.world.work().join("out")), ["model.pt", "scratch/a"]);
+
+    let status = bench.finished(&named);
+    assert_eq!(status["status"], "succeeded");
+    assert_eq!(
+        status["left_on_runtime"]["largest"],
+        json!([{"path": "job/scratch/a", "bytes": 3}])
+    );
+    assert_eq!(names(&bench.world.work().join("named")), ["model.pt"]);
+}
+
+#[test]
+fn a_job_that_had_to_destroy_a_file_has_not_succeeded_but_one_whose_disk_lasts_has() {
+    for (world, lasts) in [(World::colab(), false), (World::local(), true)] {
+        world.set("COLAB_MCP_RESCUE_GB", "0.003").set("COLAB_MCP_JOB_HOLD_MINUTES", "0.05");
+        let bench = Bench::in_world(world);
+        let code = "write('model.pt', 'w' * 2_000_000); write('data.csv', 'd' * 2_000_000)";
+        let job = bench.submit(code, json!({}));
+        if !lasts {
+            let held = bench.when(&job, "held", |it| it["held_until"].is_string());
+            assert_says(&held["waiting"], "COLAB_MCP_RESCUE_GB");
+            assert_eq!(held["expires"]["at"], held["held_until"]);
+        }
+        let status = bench.finished(&job);
+        assert_eq!(names(&bench.world.work().join("out")), ["model.pt"]);
+        assert_eq!(status["left_on_runtime"]["largest"][0]["path"], "job/data.csv");
+        if lasts {
+            assert_eq!(status["status"], "succeeded");
+            assert_says(&status["warnings"], "on the runtime's disk");
+        } else {
+            assert_has(&status, json!({"status": "failed", "cause": "results_not_delivered"}));
+            assert_eq!(status.get("warnings"), None);
+            bench.assert_released();
+        }
+    }
+}
+
+#[test]
+fn an_artifact_that_cannot_come_home_costs_no_other_and_is_no_success() {
+    let world = World::colab();
+    world.set("COLAB_MCP_JOB_HOLD_MINUTES", "0");
+    let bench = Bench::in_world(world);
+    fs::write(bench.outside("far"), "outside the root").unwrap();
+    let code = "write('cache/blob', 'weights'); write('model/config', '{}')
+os.symlink('../cache/blob', 'model/weights'); os.symlink(outside / 'far', 'model/far')";
+    let status = bench.finished(&bench.submit(code, json!({"artifacts": ["model"]})));
+    assert_has(&status, json!({"status": "failed", "cause": "results_not_delivered"}));
+    assert_says(&status["message"], "model/far");
+    assert_eq!(names(&bench.world.work().join("out")), ["model/config", "model/weights"]);
+    assert_eq!(bench.home("model/weights").unwrap(), "weights");
+}

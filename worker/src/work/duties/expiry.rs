@@ -1,0 +1,146 @@
+//! Ends a session that has reached a limit: its idle time, `max_hours`, or the end of a hold.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use base::{Result, time};
+use runtime::Operation;
+use serde::Deserialize;
+use serde_json::json;
+use store::{Durability, Expiry, Phase, Session, Tables, Trigger};
+use tokio::time::{Instant, sleep};
+
+use crate::work::Work;
+
+/// A timer stands still while this machine sleeps, so none is trusted for longer.
+const LONGEST_NAP: Duration = Duration::from_secs(20);
+const SHORTEST_NAP: Duration = Duration::from_millis(250);
+/// Files are saved ahead of `max_hours` by this much, or by a twentieth of it if that is less.
+const LONGEST_LEAD: Duration = Duration::from_secs(3600);
+
+#[derive(Deserialize)]
+struct Background {
+    program: Option<String>,
+}
+
+impl Work {
+    /// When we will release the runtime if nobody acts.
+    pub fn expiry(&self, session: &Session) -> Result<Option<Expiry>> {
+        let is_working = self.sessions.store.read(|tables| is_working(tables, session))?;
+        Ok(session.expiry(is_working || session.background.is_some()))
+    }
+
+    /// The session's duty. A job keeps its own limits.
+    pub(super) async fn enforce_limits(&self, id: &str) -> Result<Infallible> {
+        let mut changes = self.sessions.store.changes(id);
+        loop {
+            let session = self.sessions.get(id)?;
+            let is_working = self.sessions.store.read(|tables| is_working(tables, &session))?;
+            let expiry = session.expiry(is_working);
+            match expiry.filter(|_| session.phase == Phase::Ready && session.job.is_none()) {
+                None => changes.next().await,
+                Some(expiry) if expiry.at > time::now() => {
+                    changes.within(time::until(expiry.at).min(LONGEST_NAP)).await;
+                }
+                Some(expiry) => {
+                    self.expire(&session, expiry.trigger).await?;
+                    sleep(SHORTEST_NAP).await;
+                }
+            }
+        }
+    }
+
+    async fn expire(&self, session: &Session, trigger: Trigger) -> Result<()> {
+        if trigger == Trigger::Idle {
+            if self.is_transferring(&session.id)? {
+                return Ok(());
+            }
+            self.look_for_background_work(session).await?;
+        }
+        // Checked again where no run can start in between.
+        self.sessions.store.write(Durability::Synced, |tables| {
+            let is_working = is_working(tables, session)?;
+            tables.update(&session.id, |session: &mut Session| {
+                let due = session.expiry(is_working).filter(|expiry| expiry.at <= time::now());
+                if let Some(expiry) = due.filter(|_| session.phase == Phase::Ready) {
+                    session.expire(expiry.trigger);
+                }
+            })
+        })?;
+        Ok(())
+    }
+
+    /// The session's duty: while no run is open, sees whether a program is busy all the same.
+    pub(super) async fn watch_background(&self, id: &str) -> Result<Infallible> {
+        let mut looked_at = Instant::now();
+        loop {
+            let session = self.sessions.get(id)?;
+            let interval = self.background_interval(&session);
+            let quiet_for = time::distance(session.used_at).min(looked_at.elapsed());
+            if quiet_for < interval {
+                sleep(interval - quiet_for).await;
+                continue;
+            }
+            let has_runs = !self.sessions.store.read(|tables| tables.open_runs(id))?.is_empty();
+            // With a disk that lasts and no idle limit, nothing depends on the answer.
+            let matters = session.idle_limit().is_some() || session.loses_disk();
+            let is_live = session.phase == Phase::Ready && session.gone_at.is_none();
+            if matters && is_live && !has_runs && session.job.is_none() {
+                self.look_for_background_work(&session).await?;
+            }
+            looked_at = Instant::now();
+        }
+    }
+
+    fn background_interval(&self, session: &Session) -> Duration {
+        let third = session.idle_limit().map_or(Duration::MAX, |limit| limit / 3);
+        self.settings.keepalive_interval.min(third).max(SHORTEST_NAP)
+    }
+
+    /// A runtime that does not answer counts as quiet. Its release then waits for the hold time.
+    async fn look_for_background_work(&self, session: &Session) -> Result<()> {
+        let seconds = self.background_interval(session).as_secs_f64();
+        let operation = Operation::new("background", json!({"seconds": seconds}));
+        let reply = self.agents.of(&session.id).call(&operation).await.ok();
+        let program = reply.and_then(|reply| reply.result::<Background>().ok()?.program);
+        self.sessions.update(&session.id, Durability::Lazy, |session| {
+            if program.is_some() && session.waits_for_work() {
+                session.mark_used(self.settings.hold);
+            }
+            session.background = program;
+        })?;
+        Ok(())
+    }
+
+    /// The session's duty: saves files shortly before `max_hours`.
+    pub(super) async fn save_before_deadline(&self, id: &str) -> Result<Infallible> {
+        self.until(id, |it| it.phase == Phase::Ready).await?;
+        let session = self.sessions.get(id)?;
+        let is_at_stake = session.loses_disk() && session.job.is_none();
+        if let Some(deadline) = session.deadline().filter(|_| is_at_stake) {
+            let lead = LONGEST_LEAD.min(time::between(session.created_at, deadline) / 20);
+            while time::until(deadline) > lead {
+                sleep((time::until(deadline).saturating_sub(lead)).min(LONGEST_NAP)).await;
+            }
+            let session = self.sessions.get(id)?;
+            tokio::select! {
+                biased;
+                // A stop does the same, and takes over what has arrived.
+                stopping = self.until(id, |it| it.phase != Phase::Ready) => stopping?,
+                Err(error) = self.save_ahead(&session) => {
+                    tracing::warn!(exception = %error, "cannot save files ahead of `max_hours`");
+                }
+                () = sleep(lead) => {}
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+/// Whether a run is open, or an export is owed and has not been failing for the whole hold time.
+fn is_working(tables: &Tables, session: &Session) -> Result<bool> {
+    let exporting = tables.exporting_runs(&session.id)?;
+    let mut exports = exporting.iter().flat_map(|run| run.exports.pending());
+    Ok(exports.any(|(_, export)| export.holds_runtime())
+        || !tables.open_runs(&session.id)?.is_empty())
+}

@@ -1,0 +1,287 @@
+//! Finds a runtime's unsaved files and brings them home, for stops and for jobs alike.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use base::roots::Roots;
+use base::{Code, Error, Result, files};
+use indicatif::DecimalBytes;
+use runtime::{CallError, Lease, Operation};
+use serde::Deserialize;
+use serde_json::json;
+use store::{Durability, FileSummary, Session};
+use sync::receipts::{self, Versions};
+use sync::unsaved::{self, Survey, Unsaved};
+use sync::{Direction, Filter, Limits, Meter, Mode, Request};
+use tokio::time::{Instant, timeout_at};
+
+use crate::work::Work;
+
+/// The most that one try spends on files that nobody named.
+const LONGEST_RESCUE: Duration = Duration::from_secs(3600);
+/// Work may write more while files move, so a rescue looks again, this many times at most.
+const PASSES: usize = 3;
+/// Files come in batches, so that what has arrived stays if time runs out.
+const BATCH_BYTES: u64 = 512 << 20;
+const BATCH_FILES: usize = 20_000;
+/// So many small files go ahead of the weights. They cost seconds, and a model needs its config.
+const SMALL_FILES_FIRST: usize = 1000;
+/// A log may grow between the list and the copy.
+const ROOM_TO_GROW: u64 = 64 << 20;
+/// A little more than the agent gives Drive.
+const FLUSHING: Duration = Duration::from_secs(3660);
+/// Where a job's files from outside its own folder go.
+const OUTSIDE: &str = "_outside_job";
+
+/// Which unsaved files to bring home, and where to.
+pub struct RescuePlan<'a> {
+    pub into: &'a Path,
+    /// A job's folder, from the runtime's root. Its files go to the top of `into`.
+    pub top: Option<&'a str>,
+    pub wants: &'a (dyn Fn(&Unsaved) -> bool + Sync),
+    /// Unset, the files were asked for: all come, however long it takes, or none if they do not fit.
+    pub most_bytes: Option<u64>,
+}
+
+pub struct Rescued {
+    /// All that rescues and other pulls from this runtime have put in the folder.
+    pub saved: Versions,
+    /// The last look at the runtime, less the files of which some version has now been saved.
+    pub remaining: Survey,
+    /// Why wanted files remain, if any do.
+    pub shortfall: Option<Error>,
+}
+
+#[derive(Deserialize)]
+struct Mark {
+    at: i64,
+}
+
+impl Work {
+    /// Notes that the set-up is over: from now on, whatever changes on the runtime is work's.
+    pub(in crate::work) async fn mark_baseline(&self, session: &Session) -> Result<()> {
+        let operation = Operation::new("sync_mark", json!({}));
+        let reply = self.agents.of(&session.id).call(&operation).await;
+        let Mark { at } = reply.map_err(CallError::into_cause)?.result()?;
+        self.sessions.update(&session.id, Durability::Synced, |it| it.baseline = Some(at)).map(drop)
+    }
+
+    pub(in crate::work) async fn survey(&self, session: &Session) -> Result<Survey> {
+        let request = self.rescue_request(session, &self.settings.state_dir, "/content")?;
+        Box::pin(unsaved::survey(&request, session.baseline, self.link(session))).await
+    }
+
+    pub(in crate::work) async fn flush_drive(&self, session: &Session) -> Result<()> {
+        let operation = Operation::new("sync_flush_drive", json!({})).waiting(FLUSHING);
+        self.agents.of(&session.id).call(&operation).await.map(drop).map_err(CallError::into_cause)
+    }
+
+    /// Brings home what the plan wants of the survey's files. It may be dropped and done again.
+    pub(in crate::work) async fn rescue(
+        &self,
+        session: &Session,
+        mut survey: Survey,
+        plan: &RescuePlan<'_>,
+    ) -> Result<Rescued> {
+        let deadline = plan.most_bytes.map(|_| Instant::now() + LONGEST_RESCUE);
+        let receipts = self.receipts_of(&session.id);
+        let (mut obstacle, mut saved_now) = (None, Versions::new());
+        let mut saved = receipts::pulled_into(&receipts, plan.into);
+        for _ in 0..PASSES {
+            let chosen = plan.choose(&survey, &saved, &mut obstacle);
+            if chosen.is_empty() || deadline.is_some_and(|at| at <= Instant::now()) {
+                break;
+            }
+            let pull = self.pull_batches(session, plan, &chosen, &mut saved_now, &mut obstacle);
+            match deadline {
+                None => pull.await?,
+                Some(deadline) => match timeout_at(deadline, pull).await {
+                    Ok(pulled) => pulled?,
+                    Err(_) => obstacle = Some(left_behind("an hour was not enough for all".into())),
+                },
+            }
+            saved = receipts::pulled_into(&receipts, plan.into);
+            survey = self.survey(session).await?;
+        }
+        // A log that is still being written is unsaved at every look, but its last copy will do.
+        survey.files.retain(|file| !saved_now.contains_key(&file.path));
+        let is_owed = |file: &Unsaved| (plan.wants)(file) && !file.is_linked;
+        let is_short = survey.files.iter().any(is_owed) || survey.unlisted_files > 0;
+        let unexplained = || left_behind("they could not be read, or keep changing".into());
+        let shortfall = is_short.then(|| obstacle.unwrap_or_else(unexplained));
+        Ok(Rescued { saved, remaining: survey, shortfall })
+    }
+
+    /// A file that cannot be copied costs no other. Only a broken link or runtime is an error.
+    async fn pull_batches(
+        &self,
+        session: &Session,
+        plan: &RescuePlan<'_>,
+        chosen: &[Unsaved],
+        saved_now: &mut Versions,
+        obstacle: &mut Option<Error>,
+    ) -> Result<()> {
+        let total: u64 = chosen.iter().map(|file| file.size).sum();
+        let mut done = 0;
+        for batch in batches(chosen, plan) {
+            let (done_so_far, all) = (DecimalBytes(done), DecimalBytes(total));
+            let step = format!("saving unsaved files: {done_so_far} of {all}");
+            self.sessions.update(&session.id, Durability::Lazy, |it| it.step = step)?;
+            let (prefix, local) = plan.route(&batch[0].path);
+            let bytes: u64 = batch.iter().map(|file| file.size).sum();
+            let remote = format!("/content/{prefix}");
+            let request = Request {
+                only: Some(batch.iter().map(|file| file.path[prefix.len()..].to_owned()).collect()),
+                limits: Limits { max_total_bytes: bytes + ROOM_TO_GROW, ..Limits::default() },
+                ..self.rescue_request(session, &local, &remote)?
+            };
+            let (lease, meter) = (Lease::given_or_new(None), Meter::default());
+            match self.transfer(session, &request, lease, &meter).await {
+                Ok(pulled) => {
+                    for file in pulled.report.files() {
+                        let version = (file.version.size, file.version.digest);
+                        saved_now.insert(format!("{prefix}{}", file.path), version);
+                    }
+                    *obstacle = obstacle.take().or(pulled.report.shortfall());
+                }
+                // They have been deleted since the survey, or their names cannot be sent.
+                Err(error) if error.code() == Code::EmptySelection => {}
+                Err(error) if is_about_the_files(&error) => *obstacle = Some(error),
+                Err(error) => return Err(error),
+            }
+            done += bytes;
+        }
+        Ok(())
+    }
+
+    /// The folder is one of our own choosing, so the bounds on tools do not apply, and an earlier
+    /// copy in it may be replaced.
+    fn rescue_request(&self, session: &Session, local: &Path, remote: &str) -> Result<Request> {
+        let kind = (Direction::Pull, Mode::Copy);
+        let request = self.transfer_request(session, kind, local, remote, Roots::anywhere())?;
+        Ok(Request {
+            filter: Filter { no_git: true, ..Filter::default() },
+            overwrite: true,
+            ..request
+        })
+    }
+}
+
+impl RescuePlan<'_> {
+    /// The files to pull next, in order. If any wanted file is passed over, `obstacle` says why.
+    fn choose(
+        &self,
+        survey: &Survey,
+        saved: &Versions,
+        obstacle: &mut Option<Error>,
+    ) -> Vec<Unsaved> {
+        let mut wanted = survey.files.clone();
+        wanted.retain(|file| (self.wants)(file));
+        let needed = real_bytes(&wanted);
+        let room = files::room_to_copy(self.into).unwrap_or(u64::MAX);
+        // A file that is saved again replaces its earlier copy, and so is not counted twice.
+        let mut spent: u64 = saved.values().map(|(size, _)| size).sum();
+        for file in &wanted {
+            spent -= saved.get(&self.local_path(&file.path)).map_or(0, |(size, _)| *size);
+        }
+        let allowed = self.most_bytes.map_or(u64::MAX, |most| most.saturating_sub(spent));
+        if needed > room.min(allowed) {
+            *obstacle = Some(if room < allowed {
+                let (folder, room) = (self.into.display(), DecimalBytes(room));
+                Error::new(Code::DiskFull, format!("the disk of {folder} has room for only {room}"))
+            } else {
+                let most = DecimalBytes(self.most_bytes.unwrap_or_default());
+                left_behind(format!("they do not fit in COLAB_MCP_RESCUE_GB ({most})"))
+            });
+            if self.most_bytes.is_none() {
+                return Vec::new();
+            }
+        }
+        let mut chosen = unsaved::within_budget(wanted, room.min(allowed));
+        let mut small = 0;
+        let mut first: Vec<Unsaved> = chosen
+            .extract_if(.., |file| {
+                small += usize::from(file.is_small());
+                file.is_small() && small <= SMALL_FILES_FIRST
+            })
+            .collect();
+        first.append(&mut chosen);
+        first
+    }
+
+    /// The start of the file's path that its pull leaves out, and the folder that the pull fills.
+    fn route(&self, path: &str) -> (String, PathBuf) {
+        match self.top.map(|top| format!("{top}/")) {
+            Some(prefix) if path.starts_with(&prefix) => (prefix, self.into.to_owned()),
+            Some(_) => (String::new(), self.into.join(OUTSIDE)),
+            None => (String::new(), self.into.to_owned()),
+        }
+    }
+
+    /// The file's path from `into`.
+    fn local_path(&self, path: &str) -> String {
+        match self.top {
+            None => path.to_owned(),
+            Some(top) => match path.strip_prefix(top).and_then(|rest| rest.strip_prefix('/')) {
+                Some(inside) => inside.to_owned(),
+                None => format!("{OUTSIDE}/{path}"),
+            },
+        }
+    }
+}
+
+/// Groups of files that one pull can bring, the most wanted first.
+fn batches<'a>(files: &'a [Unsaved], plan: &RescuePlan) -> Vec<Vec<&'a Unsaved>> {
+    let mut batches = Vec::new();
+    let mut rest = files;
+    while !rest.is_empty() {
+        let mut bytes = 0;
+        let fitting = rest.iter().take(BATCH_FILES).take_while(|file| {
+            bytes += file.size;
+            bytes <= BATCH_BYTES
+        });
+        let (group, later) = rest.split_at(fitting.count().max(1));
+        let (outside, inside) = group.iter().partition(|it| plan.route(&it.path).0.is_empty());
+        batches.extend([inside, outside]);
+        rest = later;
+    }
+    batches.retain(|batch: &Vec<_>| !batch.is_empty());
+    batches
+}
+
+/// The size of the files, with the content that links lead to counted only under its own name.
+pub(in crate::work) fn real_bytes(files: &[Unsaved]) -> u64 {
+    let sizes = files.iter().filter(|file| !file.is_linked).map(|file| file.size);
+    sizes.fold(0, u64::saturating_add)
+}
+
+/// What would go with the runtime, of the files that `counts` accepts.
+pub(in crate::work) fn summarise(
+    survey: &Survey,
+    counts: impl Fn(&str) -> bool,
+) -> Option<FileSummary> {
+    let files = survey.files.iter().filter(|file| !file.is_linked && counts(&file.path));
+    let mut summary = FileSummary::of(files.map(|file| (file.path.as_str(), file.size)))?;
+    summary.files = summary.files.saturating_add(survey.unlisted_files);
+    summary.bytes = summary.bytes.saturating_add(survey.unlisted_bytes);
+    Some(summary)
+}
+
+/// Such as "3 files (1.20 GB), the largest being out/model.pt".
+pub fn describe(summary: &FileSummary) -> String {
+    let (bytes, largest) = (DecimalBytes(summary.bytes), summary.largest.first());
+    let largest = largest.map_or("", |file| &file.path);
+    match summary.files {
+        1 => format!("{largest:?} ({bytes})"),
+        count => format!("{count} files ({bytes}, the largest being {largest:?})"),
+    }
+}
+
+fn left_behind(why: String) -> Error {
+    Error::new(Code::UnsavedFiles, why)
+}
+
+fn is_about_the_files(error: &Error) -> bool {
+    use Code::{DestinationExists, DiskFull, LocalIo, PathNotFound, TransferLimit};
+    matches!(error.code(), DestinationExists | DiskFull | LocalIo | PathNotFound | TransferLimit)
+}

@@ -1,0 +1,218 @@
+//! The files that only a runtime has: those that work made or changed, and that are not at home.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base::Result;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::task::block_in_place;
+
+use crate::manifest::{is_plain, untrustworthy};
+use crate::pack::pack_list;
+use crate::receipts::{self, Versions};
+use crate::remote::Remote;
+use crate::request::Request;
+use crate::round::FRAME_BYTES;
+use crate::selection::{Filter, Selection};
+use crate::transport::Transport;
+
+/// Caches and installed packages, which can be made again. The agent also knows environments and
+/// caches by the files that mark them, whatever their names.
+const CACHES: [&str; 13] = [
+    "__pycache__",
+    ".cache",
+    ".ipynb_checkpoints",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".ruff_cache",
+    ".venv",
+    "node_modules",
+    "site-packages",
+    "unsloth_compiled_cache",
+    // Hugging Face's downloads, under a `cache_dir` of the program's choice.
+    "models--*--*",
+    "datasets--*--*",
+    ".colab-mcp-job",
+];
+/// gcloud's folder on Colab, which holds credentials and the image's own logs.
+const GCLOUD: &str = "./.config";
+/// So many files at home, the largest, fit in one message. Smaller ones are only fetched again.
+const MOST_AT_HOME: usize = 120_000;
+const HASH_DIGITS_SENT: usize = 32;
+
+const SMALL_BYTES: u64 = 1 << 20;
+const WEIGHTS: [&str; 19] = [
+    "bin",
+    "ckpt",
+    "distcp",
+    "ggml",
+    "gguf",
+    "h5",
+    "joblib",
+    "keras",
+    "mlmodel",
+    "model",
+    "msgpack",
+    "onnx",
+    "pb",
+    "pkl",
+    "pt",
+    "pth",
+    "safetensors",
+    "tflite",
+    "weights",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct Unsaved {
+    /// From the runtime's root.
+    pub path: String,
+    pub size: u64,
+    /// In milliseconds since the epoch.
+    pub modified: i64,
+    /// Its path leads through a link, so the content also has a path of its own.
+    pub is_linked: bool,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Survey {
+    pub files: Vec<Unsaved>,
+    /// The smallest files, past the most that a list holds.
+    pub unlisted_files: u64,
+    pub unlisted_bytes: u64,
+    /// Google Drive is mounted, and may hold writes that it has not uploaded.
+    pub has_drive: bool,
+    /// The names of the live kernels.
+    pub kernels: Vec<String>,
+    /// What the runtime was told is at home already.
+    #[serde(skip)]
+    pub at_home: Versions,
+}
+
+/// Asks the runtime for its unsaved files, in one round trip unless the list is long. `since` is
+/// when its set-up ended, by its own disk's clock; unset, when it became ours.
+pub async fn survey(
+    request: &Request,
+    since: Option<i64>,
+    transport: Arc<dyn Transport>,
+) -> Result<Survey> {
+    let exclude = CACHES.map(str::to_owned).into();
+    let filter =
+        Filter { no_git: true, exclude, not_places: vec![GCLOUD.to_owned()], ..Filter::default() };
+    let selection = Selection::new(&filter, Vec::new())?;
+    let at_home = match &request.receipts {
+        Some(folder) => block_in_place(|| receipts::at_home(folder, &request.state)),
+        None => Versions::new(),
+    };
+    let mut largest: Vec<_> = at_home.iter().collect();
+    largest.sort_by_key(|(_, (size, _))| Reverse(*size));
+    let told: BTreeMap<_, _> = largest
+        .into_iter()
+        .take(MOST_AT_HOME)
+        .map(|(path, (size, hash))| (path, (size, hash.to_string()[..HASH_DIGITS_SENT].to_owned())))
+        .collect();
+
+    let remote = Remote::new(request, transport, FRAME_BYTES[0]);
+    let arguments = json!({"rules": selection.for_runtime(), "since": since});
+    let survey: Survey = remote.paged("sync_survey", arguments, Some(pack_list(&told)?)).await?;
+    match survey.files.iter().find(|file| !is_plain(&file.path)) {
+        Some(file) => Err(untrustworthy(format!("it lists the path {:?}", file.path))),
+        None => Ok(Survey { at_home, ..survey }),
+    }
+}
+
+/// Paths or globs from the top of a folder, as `checkpoints` and `artifacts` have them.
+pub struct Places(Option<Selection>);
+
+impl Places {
+    pub fn new(places: &[String]) -> Result<Self> {
+        if places.is_empty() {
+            return Ok(Self(None));
+        }
+        let filter = Filter { places: places.to_vec(), ..Filter::default() };
+        Ok(Self(Some(Selection::new(&filter, Vec::new())?)))
+    }
+
+    pub fn contains(&self, path: &str) -> bool {
+        self.0.as_ref().is_some_and(|selection| selection.admits(path))
+    }
+}
+
+/// What is saved first when not everything can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Weights,
+    Small,
+    Data,
+    /// A second name for content that is saved under its own, or is no result.
+    Link,
+}
+
+impl Unsaved {
+    pub fn is_small(&self) -> bool {
+        self.size <= SMALL_BYTES
+    }
+
+    fn rank(&self) -> Rank {
+        let name = self.path.rsplit('/').next().unwrap_or_default().to_lowercase();
+        // Every ending counts, for names such as `model.pth.tar` and `ckpt-1.data-00000-of-00001`.
+        let mut endings = name.split('.').skip(1);
+        if self.is_linked {
+            Rank::Link
+        } else if endings.any(|it| WEIGHTS.contains(&it) || it.starts_with("data-0")) {
+            Rank::Weights
+        } else if self.is_small() {
+            Rank::Small
+        } else {
+            Rank::Data
+        }
+    }
+}
+
+/// The files to save within `budget` bytes: weights, then small files, then data, and of each kind
+/// the newest first. One that is too large does not keep out those behind it.
+pub fn within_budget(mut files: Vec<Unsaved>, mut budget: u64) -> Vec<Unsaved> {
+    files.sort_by_cached_key(|file| (file.rank(), Reverse(file.modified)));
+    files.retain(|file| {
+        let fits = file.size <= budget;
+        if fits {
+            budget -= file.size;
+        }
+        fits
+    });
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn chosen(files: &[(&str, u64, i64)], budget_mb: u64) -> Vec<String> {
+        let file = |&(path, kilobytes, modified): &(&str, u64, i64)| Unsaved {
+            path: path.to_owned(),
+            size: kilobytes * 1000,
+            modified,
+            is_linked: path.starts_with("last"),
+        };
+        let chosen = within_budget(files.iter().map(file).collect(), budget_mb * 1_000_000);
+        chosen.into_iter().map(|file| file.path).collect()
+    }
+
+    #[test]
+    fn weights_and_small_files_come_before_data_and_the_newest_first() {
+        let files = [
+            ("data/shard.tar", 40_000, 9),
+            ("last.ckpt", 30_000, 5),
+            ("out/old.pth.tar", 30_000, 1),
+            ("out/config.json", 1, 0),
+            ("out/new.safetensors", 30_000, 5),
+            ("notes.csv", 5_000, 2),
+        ];
+        let all = ["out/new.safetensors", "out/old.pth.tar", "out/config.json", "data/shard.tar"];
+        assert_eq!(chosen(&files, 1000), [&all[..], &["notes.csv", "last.ckpt"]].concat());
+        assert_eq!(chosen(&files, 40), ["out/new.safetensors", "out/config.json", "notes.csv"]);
+        assert!(chosen(&files, 0).is_empty());
+    }
+}

@@ -137,3 +137,70 @@ fn a_failed_command_is_named_on_colabs_shell() {
 fn a_failed_command_is_named_on_plain_ipython() {
     a_failed_command_is_named(World::local());
 }
+
+#[test]
+fn files_download_brings_the_file_home_and_replaces_nothing() {
+    let mut session = Session::start(World::colab());
+    let saved = session.world.work().canonicalize().unwrap().join("colab_results");
+    let read = |name: &str| std::fs::read_to_string(saved.join(name)).unwrap_or_default();
+    let setup = "import os, tempfile
+from google.colab import files
+def offer(path, content):
+    with open(path, 'w') as file: file.write(content)
+    files.download(path)";
+    session.execute(setup);
+
+    for (content, name) in [("one", "a.tar.gz"), ("one", "a.tar.gz"), ("two", "a (1).tar.gz")] {
+        let reply = session.execute(&format!("offer('a.tar.gz', '{content}')"));
+        let expected = json!([{
+            "remote_path": "/content/a.tar.gz", "status": "downloaded", "local_path": saved.join(name),
+        }]);
+        assert_has(&reply, json!({"status": "succeeded", "downloads": expected, "outputs": []}));
+        assert_eq!(read(name), content);
+    }
+    assert_eq!(read("a.tar.gz"), "one");
+
+    let missing =
+        session.execute("offer(tempfile.gettempdir() + '/outside', 'far'); files.download('no')");
+    assert_eq!(
+        (&missing["exception"]["ename"], read("outside")),
+        (&json!("FileNotFoundError"), "far".into())
+    );
+    let gone = session.execute("offer('gone', ''); os.remove('gone')");
+    assert_eq!(gone["downloads"][0]["status"], "failed", "{gone}");
+    assert_mentions(&gone["downloads"][0]["error"], "path_not_found");
+
+    let (reply, _) = run_notebook(
+        &session,
+        &[setup, "offer('n', 'first')", "offer('n', 'second')", "os.remove('n')"],
+    );
+    for (index, content) in ["first", "second"].into_iter().enumerate() {
+        let local = text(&reply["downloads"][index]["local_path"]);
+        assert_eq!(std::fs::read_to_string(local).unwrap(), content);
+    }
+
+    // With the client closed, and before the run has ended.
+    let later = AT_GATE.replace("gate", "end");
+    let cells = [&format!("{AT_GATE}offer('late', 'here')"), &later].map(|source| {
+        json!({"cell_type": "code", "metadata": {}, "source": source, "outputs": [], "execution_count": null})
+    });
+    let notebook = json!({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4});
+    session.world.write("n.ipynb", notebook.to_string());
+    let run = session.client.call("colab_notebook_run", json!({"path": "n.ipynb", "timeout": 0.1}));
+    session.client.close();
+    session.open_gate();
+    eventually("the file is home", || read("late") == "here");
+    std::fs::write(session.path("end"), "").unwrap();
+    session.client = session.world.client();
+    let status = session.finished(&text(&run["run_id"]));
+    assert_eq!(status["downloads"][0]["local_path"], json!(saved.join("late")), "{status}");
+
+    eventually("no copy is left on the runtime", || {
+        let mut entries = std::fs::read_dir(session.path("")).unwrap().flatten();
+        !entries.any(|entry| entry.file_name().to_string_lossy().contains("download"))
+    });
+    // What has been downloaded is not brought home again.
+    let stopped = session.client.call("colab_stop", json!({}));
+    let rescued = std::path::PathBuf::from(text(&stopped["saved"]["local_folder"]));
+    assert!(rescued.join("arrived").exists() && !rescued.join("a.tar.gz").exists(), "{stopped}");
+}

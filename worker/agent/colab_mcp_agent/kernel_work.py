@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Protocol
 
-from . import disk
+from . import disk, downloads
 from .cell import Cell
 from .disk import Json
 from .kernel_folder import KernelFolder
@@ -113,7 +113,19 @@ class Work:
             named = self.outcome.get("failed_commands", []) + failures
             del named[COMMANDS_AT_EACH_END:-COMMANDS_AT_EACH_END]
             self._note(failed_commands=named, failed_command_count=count)
+        if wanted := cell.payloads("colab_mcp_download"):
+            self._prepare_downloads([str(payload.get("path")) for payload in wanted])
         return cell
+
+    def _prepare_downloads(self, paths: list[str]) -> None:
+        ready = self.outcome.get("downloads", [])
+        left_out = self.outcome.get("downloads_left_out", 0)
+        for path in dict.fromkeys(paths):
+            if len(ready) < downloads.MOST_IN_A_RUN:
+                ready.append(self._recorder.mask(downloads.prepare(self._run, path, len(ready))))
+            else:
+                left_out += 1
+        self._note(downloads=ready, downloads_left_out=left_out)
 
     def _is_cancelled(self) -> bool:
         if self._keeper.is_cancelled:

@@ -5,10 +5,12 @@ another interpreter. What it must remember stays in the kernel, which outlives a
 """
 
 import functools
+import importlib
 import io
 import os
 import shlex
 import sys
+from contextlib import suppress
 from typing import Any
 
 POSIX_SHELLS = ("sh", "bash", "dash", "ksh", "zsh")
@@ -113,6 +115,24 @@ def report_failed_commands(shell: Any) -> None:
     wrap("google.colab._system_commands", "_run_command", run_command)
 
 
+def report_downloads(shell: Any, kept: dict[str, Any]) -> None:
+    """Colab's `files.download()` asks a browser to fetch the file. In a run, we fetch it."""
+
+    def download(usual: Any, filename: Any) -> Any:
+        sender = shell.kernel.get_parent("shell").get("header", {}).get("session")
+        # A browser may share this kernel. And Colab's own error for a missing file is right.
+        if sender != kept["keeper"] or not os.path.exists(filename):
+            return usual(filename)
+        wanted = {"source": "colab_mcp_download", "path": os.path.abspath(os.fsdecode(filename))}
+        shell.payload_manager.write_payload(wanted, single=False)
+        return None
+
+    if "google.colab" in sys.modules:
+        with suppress(ImportError):
+            importlib.import_module("google.colab.files")
+    wrap("google.colab.files", "download", download)
+
+
 def wrap(module_name: str, name: str, wrapper: Any) -> None:
     """Replaces a function, if this kernel has it. The wrapper's first argument is the old one."""
     module = sys.modules.get(module_name)
@@ -150,11 +170,13 @@ def main() -> None:
         "secrets": set(),
     }
     kept = vars(shell.kernel).setdefault("_colab_mcp", first)
+    kept["keeper"] = shell.kernel.get_parent("shell")["header"]["session"]
     if kept is first:
         guard(shell)
         guard_streams(shell)
         guard_commands()
         report_failed_commands(shell)
+        report_downloads(shell, kept)
         explain_breakpoints(shell)
         # This pause before each reply serves clients that do not wait for `idle`. Keepers do.
         shell.kernel._execute_sleep = 0

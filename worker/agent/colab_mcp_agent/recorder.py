@@ -123,6 +123,9 @@ class Recorder:
         masked = {key: self._journal.mask(cell.reply.get(key, "")) for key in ("ename", "evalue")}
         return {key: str(value)[:500] for key, value in masked.items()}
 
+    def mask(self, value: object) -> object:
+        return self._journal.mask(value)
+
     def failed_commands(self, cell: Cell) -> list[Json]:
         """The cell's `!commands` that did not exit with 0."""
         failures = []

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::shared::arguments::{LeaseToken, NewRun, Target, Wait};
+use super::shared::downloads::with_downloads;
 use super::shared::launch::launch;
 use super::shared::outputs::with_outputs;
 use super::{Call, Effect, Tool};
@@ -52,7 +53,7 @@ impl Tool for Execute {
             call.work.runs.signal(&mut watch, "INT").await?;
         }
 
-        let progress = watch.progress();
+        let progress = with_downloads(call, watch.progress(), timeout).await?;
         let mut reply = view::run::outcome(&progress);
         // A call that joined an earlier one sent no lease of its own.
         if let Some(expires_at) = progress.lease_expiry(&lease) {

@@ -12,6 +12,7 @@ use store::Run;
 use store::chunked::Chunked;
 
 use super::shared::arguments::{NewRun, Target, Wait};
+use super::shared::downloads::with_downloads;
 use super::shared::launch::launch;
 use super::shared::outputs::with_outputs;
 use super::{Call, Effect, Tool};
@@ -76,9 +77,10 @@ impl Tool for RunChunked {
         let (watch, more) = take_up(call, &self.target, submission, &plan).await?;
         let mut waiter = watch.clone();
         let describe = || view::chunked::progress_line(&watch.run()).unwrap_or("queued".into());
-        call.wait(call.timeout(self.wait.timeout), describe, waiter.complete()).await;
+        let timeout = call.timeout(self.wait.timeout);
+        call.wait(timeout, describe, waiter.complete()).await;
 
-        let progress = watch.progress();
+        let progress = with_downloads(call, watch.progress(), timeout).await?;
         let mut reply = view::run::outcome(&progress);
         add(&mut reply, more);
         with_outputs(call, reply, &progress.run, 0, None)

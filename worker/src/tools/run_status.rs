@@ -12,6 +12,7 @@ use self::overview::Overview;
 use self::several::Several;
 use self::since::since;
 use super::shared::arguments::find_run;
+use super::shared::downloads::with_downloads;
 use super::shared::outputs::outputs_and_next;
 use super::shared::until::Until;
 use super::{Call, Effect, Tool};
@@ -90,6 +91,7 @@ impl Tool for RunStatus {
         let watch = until.wait(call, runs.remove(0), self.timeout, |it| Ok(it.text())).await?;
 
         let progress = call.work.with_notebook_saved(watch.progress()).await;
+        let progress = with_downloads(call, progress, call.timeout(Some(self.timeout))).await?;
         // `next` skips all that this shows, so what came since the wait must be searched too.
         let transcript = call.work.runs.transcript(&progress.run)?;
         until.search_in(&transcript.text())?;

@@ -58,7 +58,8 @@ pub fn states(run: &Run) -> Option<Vec<Value>> {
         add(&mut view, more);
         view
     };
-    Some(run.exports.all().iter().map(state).collect::<Vec<_>>()).filter(|all| !all.is_empty())
+    let exports = run.exports.all().iter().filter(|export| export.download.is_none());
+    Some(exports.map(state).collect::<Vec<_>>()).filter(|all| !all.is_empty())
 }
 
 /// What is left of a failed export, and the two ways on.

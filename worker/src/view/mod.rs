@@ -1,6 +1,7 @@
 //! Stored records as tools and subcommands show them.
 
 pub mod chunked;
+mod download;
 pub mod export;
 pub mod job;
 pub mod notebook;

@@ -61,6 +61,7 @@ pub fn outcome(progress: &Progress) -> Value {
     });
     add(&mut view, more);
     add(&mut view, failed_commands(run));
+    add(&mut view, super::download::details(run));
     for details in [super::notebook::details, super::chunked::details, super::job::details] {
         add(&mut view, details(run));
     }
@@ -177,6 +178,7 @@ pub fn fit_row(row: &mut Value, room: Room) {
         "progress_pct",
         "output_dir",
         "output_path",
+        "downloads",
         "expires",
         "duration_seconds",
         "project",

@@ -27,6 +27,9 @@ pub struct Export {
     pub release: bool,
     /// The transfer, as the engine takes it.
     pub request: Value,
+    /// Set, in place of `request`, if a cell asked for it with `files.download()`.
+    #[serde(default)]
+    pub download: Option<crate::Download>,
     pub status: ExportStatus,
     /// Failures in a row.
     pub failures: u32,

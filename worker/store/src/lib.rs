@@ -4,6 +4,7 @@
 mod changes;
 pub mod chunked;
 mod database;
+mod download;
 mod export;
 mod file;
 pub mod history;
@@ -19,6 +20,7 @@ mod tables;
 
 pub use changes::Changes;
 pub use database::{Durability, Store};
+pub use download::Download;
 pub use export::{Export, ExportStatus, ExportTotals, Exports};
 pub use intent::Intent;
 pub use output::{Cursor, JournalFile, Output};

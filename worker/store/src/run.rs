@@ -118,6 +118,9 @@ pub struct State {
     /// The `!commands` that did not exit with 0: the first and last few, and how many in all.
     pub failed_commands: Vec<FailedCommand>,
     pub failed_command_count: u64,
+    /// What its cells passed to `files.download()`, and how many more were past the limit.
+    pub downloads: Vec<crate::Download>,
+    pub downloads_left_out: u64,
     pub request: Option<Request>,
     pub cwd: Option<String>,
     pub pid: Option<u32>,

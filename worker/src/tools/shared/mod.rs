@@ -1,6 +1,7 @@
 //! What several tools share: arguments, and the steps that they take alike.
 
 pub mod arguments;
+pub mod downloads;
 pub mod launch;
 pub mod machine;
 pub mod notebook;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use store::Run;
 
 use super::arguments::{Target, Wait};
+use super::downloads::with_downloads;
 use super::launch::launch_with;
 use crate::reply::add;
 use crate::tools::Call;
@@ -85,6 +86,7 @@ impl Launch {
         }
 
         let progress = work.with_notebook_saved(watch.progress()).await;
+        let progress = with_downloads(call, progress, self.timeout).await?;
         let mut reply = view::run::outcome(&progress);
         let run = progress.run;
         add(&mut reply, json!({"cells": run.cells, "executed_cells": run.state.cells_done}));

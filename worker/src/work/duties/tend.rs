@@ -39,6 +39,7 @@ impl Work {
         self.remove_post(id);
         let mut files =
             [Direction::Push, Direction::Pull].map(|it| self.transfer_lock(id, it)).to_vec();
+        files.push(self.lock_of(id, "downloads"));
         // The lifecycle lock still guards any request that has had no answer.
         let intents = self.sessions.store.read(|tables| tables.intents())?;
         if intents.iter().all(|intent| intent.session_id != id) {

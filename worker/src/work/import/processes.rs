@@ -171,6 +171,7 @@ fn last_known(theirs: &Process) -> State {
 /// A rule with a path that tools may not use here. It is kept to be shown, with the reason.
 fn refused(rule: &Rule) -> Export {
     Export {
+        download: None,
         holds_until: None,
         automatic: true,
         remote_path: rule.remote_path.clone(),

@@ -35,6 +35,7 @@ pub fn new_export(request: &Request, exit_codes: Option<Vec<i32>>) -> Export {
         exit_codes,
         release: false,
         request: serde_json::json!(request),
+        download: None,
         status: ExportStatus::Pending,
         failures: 0,
         attempted_at: None,
@@ -98,9 +99,15 @@ impl Work {
         }
 
         let session = self.sessions.get(&run.session_id)?;
-        let (request, lease) = (export_request(export)?, Lease::given_or_new(None));
+        let transfer = async {
+            if let Some(download) = &export.download {
+                return self.download(&session, run_id, index, download, meter).await;
+            }
+            self.transfer(&session, &export_request(export)?, Lease::given_or_new(None), meter)
+                .await
+        };
         let outcome = tokio::select! {
-            outcome = self.transfer(&session, &request, lease, meter) => outcome,
+            outcome = transfer => outcome,
             abandoned = self.abandoned(run_id, index) => return abandoned.map(|()| None),
         };
         let hold = self.settings.hold;
@@ -116,6 +123,9 @@ impl Work {
             }
             Ok(releases)
         })?;
+        if outcome.is_ok() && export.download.is_some() {
+            self.finish_download(&session, &self.runs.get(run_id)?.exports.all()[index]).await;
+        }
         match &outcome {
             Ok(_) => lock.remove(),
             Err(error) => tracing::warn!(run = run_id, exception = %error, "an export failed"),
@@ -221,14 +231,19 @@ impl Work {
 
     fn due_exports(&self, session_id: &str) -> Result<Vec<(String, usize, Export)>> {
         let runs = self.sessions.store.read(|tables| tables.exporting_runs(session_id))?;
-        let ended = runs.iter().filter(|run| run.state.has_ended());
-        let due = ended.flat_map(|run| {
-            run.exports.pending().map(|(index, export)| (run.id.clone(), index, export.clone()))
+        let due = runs.iter().flat_map(|run| {
+            let pending = run.exports.pending();
+            let due = pending.filter(|(_, it)| run.state.has_ended() || it.download.is_some());
+            due.map(|(index, export)| (run.id.clone(), index, export.clone()))
         });
         Ok(due.collect())
     }
 
-    fn change_exports(&self, run_id: &str, change: impl FnOnce(&mut Vec<Export>)) -> Result<Run> {
+    pub(super) fn change_exports(
+        &self,
+        run_id: &str,
+        change: impl FnOnce(&mut Vec<Export>),
+    ) -> Result<Run> {
         let change = |run: &mut Run| run.exports.change(change);
         self.sessions.store.write(Durability::Synced, |tables| tables.update(run_id, change))
     }

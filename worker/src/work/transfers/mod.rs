@@ -1,6 +1,7 @@
 //! Transfers as work: they outlast the call that began them, a repeat joins
 //! them, and they keep their runtime from being released under them.
 
+mod downloads;
 pub(super) mod exports;
 mod link;
 

@@ -1,0 +1,35 @@
+//! Waiting for the files that a run's cells passed to `files.download()`.
+
+use std::time::Duration;
+
+use base::Result;
+use futures_util::future::join_all;
+use runs::Progress;
+use store::ExportStatus;
+
+use crate::tools::Call;
+
+/// Spends what is left of the call's `timeout` on the downloads of a run that has ended,
+/// and brings their state up to date.
+pub async fn with_downloads(
+    call: &Call,
+    mut progress: Progress,
+    timeout: Duration,
+) -> Result<Progress> {
+    if progress.run.state.downloads.is_empty() {
+        return Ok(progress);
+    }
+    let run = call.work.runs.get(&progress.run.id)?;
+    if progress.run.complete {
+        let mut attempts = Vec::new();
+        for (index, export) in run.downloads() {
+            if export.status == ExportStatus::Pending {
+                attempts.push(call.work.attempt_export(&run.id, index));
+            }
+        }
+        let finished = join_all(attempts.iter().map(|attempt| attempt.finished()));
+        call.wait(timeout, || "downloading".to_owned(), finished).await;
+    }
+    progress.run.exports = call.work.runs.get(&run.id)?.exports;
+    Ok(progress)
+}

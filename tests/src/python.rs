@@ -1,11 +1,9 @@
 //! The environments that `scripts/setup` builds.
 
-use std::env;
-use std::io::{Write, stderr};
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::checkout;
+use crate::{checkout, skip};
 
 /// The interpreter of `colab`, `current` or `tools`, built now if it is missing.
 pub fn python(name: &str) -> PathBuf {
@@ -18,11 +16,7 @@ pub fn python(name: &str) -> PathBuf {
 pub fn optional_python(name: &str) -> Option<PathBuf> {
     let found = find(name);
     if found.is_none() {
-        let reason = format!("`scripts/setup {name}` found no fitting Python");
-        assert!(env::var("CI").as_deref() != Ok("true"), "{reason}");
-        // `eprintln!` would be captured, and hidden, in a passing test.
-        let thread = std::thread::current();
-        let _ = writeln!(stderr(), "SKIPPED {}: {reason}", thread.name().unwrap_or("a test"));
+        skip(&format!("`scripts/setup {name}` found no fitting Python"));
     }
     found
 }

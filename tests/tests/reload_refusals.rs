@@ -213,8 +213,7 @@ fn an_installed_copy_knows_this_project_by_its_first_commit() {
     let project = colab_mcp_tests::checkout();
     let shallow = ["-c", "safe.directory=*", "rev-parse", "--is-shallow-repository"];
     if !project.join(".git").exists() || fake.git(project, &shallow) == "true" {
-        let notice = b"SKIPPED half of the first-commit test: this copy of the project has no full git history\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
+        return colab_mcp_tests::skip("its second half needs the project's full git history");
     }
     fake.git(&fake.root, &["-c", "safe.directory=*", "fetch", project.to_str().unwrap()]);
     assert_eq!(reload(&client, arguments).json()["source_root"], json!(fake.root));

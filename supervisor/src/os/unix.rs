@@ -23,7 +23,10 @@ pub struct Address {
 impl Address {
     pub fn listen() -> io::Result<(Self, Listener)> {
         // A socket's path may be only about 100 bytes, which the temporary folder can exceed.
-        Self::listen_in(&std::env::temp_dir()).or_else(|_| Self::listen_in("/tmp".as_ref()))
+        Self::listen_in(&std::env::temp_dir())
+            .or_else(|_| Self::listen_in("/tmp".as_ref()))
+            // A full disk has no room for a folder. This one is in memory, where it exists.
+            .or_else(|cause| Self::listen_in("/dev/shm".as_ref()).map_err(|_| cause))
     }
 
     fn listen_in(parent: &Path) -> io::Result<(Self, Listener)> {

@@ -1,6 +1,7 @@
 //! Every mistake gets an error that names it, and the server goes on.
 
 mod answers;
+mod full_disk;
 mod fuzzing;
 mod limits;
 mod splicing;

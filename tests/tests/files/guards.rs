@@ -135,9 +135,7 @@ fn a_file_is_whole_or_absent_on_a_full_disk_on_either_side() {
         shell
     };
     if !in_namespace("true").output().is_ok_and(|output| output.status.success()) {
-        let _ =
-            writeln!(std::io::stderr(), "SKIPPED the full disk: cannot mount in a user namespace");
-        return;
+        return colab_mcp_tests::skip("cannot mount a small disk in a user namespace");
     }
     let client = Client::spawn(&world, in_namespace("\"$0\" serve"), Era::Initialize);
     client.open();

@@ -4,6 +4,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::process::Unsuspendable;
 use crate::{Error, Result, files};
 
 const RETRY: Duration = Duration::from_millis(25);
@@ -14,6 +15,7 @@ const RETRY: Duration = Duration::from_millis(25);
 pub struct FileLock {
     file: File,
     path: PathBuf,
+    _unsuspendable: Unsuspendable,
 }
 
 impl FileLock {
@@ -29,6 +31,7 @@ impl FileLock {
 
     /// Whether someone holds it alone. Asking creates nothing, and misleads no other who asks.
     pub fn is_held(path: &Path) -> bool {
+        let _unsuspendable = Unsuspendable::begin();
         let file = File::open(path);
         file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
@@ -51,8 +54,9 @@ impl FileLock {
 
     fn attempt(path: &Path, lock: fn(&File) -> Result<(), TryLockError>) -> Result<Option<Self>> {
         let file = files::open_private(path)?;
+        let _unsuspendable = Unsuspendable::begin();
         match lock(&file) {
-            Ok(()) => Ok(Some(Self { file, path: path.to_owned() })),
+            Ok(()) => Ok(Some(Self { file, path: path.to_owned(), _unsuspendable })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(cause)) => Err(Error::io("lock", path, cause)),
         }

@@ -223,17 +223,18 @@ impl Follower {
         // Held until the watchers are told, so that updates cannot overtake each other.
         let _turn = locked(&self.updating);
         let run = self.sessions.store.write(Durability::Lazy, |tables| {
-            let mut completed = false;
+            let mut is_finishing = false;
             let run = tables.update(&self.id, |run: &mut Run| {
                 if !run.complete {
+                    let had_ended = run.state.has_ended();
                     change(run);
-                    completed = run.complete;
+                    is_finishing = run.complete || (run.state.has_ended() && !had_ended);
                 }
                 if run.state.never_started() {
                     run.request_id = None;
                 }
             })?;
-            if completed {
+            if is_finishing {
                 tables.update(&run.session_id, |it: &mut Session| it.used_at = time::now())?;
             }
             Ok(run)

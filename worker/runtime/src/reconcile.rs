@@ -30,6 +30,9 @@ impl Sessions {
         // a session's runtime in one step, so reading in this order misses neither.
         let intents = self.store.read(|tables| tables.intents())?;
         let mut orphans = listing.runtimes;
+        for record in self.unreadable()? {
+            orphans.retain(|runtime| !record.may_own(&runtime.endpoint));
+        }
         self.drop_tracked(&mut orphans)?;
         for intent in intents.iter().filter(|intent| intent.provider == provider_name) {
             if !orphans.is_empty()

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use base::lock::FileLock;
 use base::{Code, Error, Result, Settings, locked};
 use providers::Provider;
-use store::{Durability, Phase, Session, Store};
+use store::{Durability, Phase, Session, Store, Unreadable};
 
 /// Holds only what can be rebuilt: all that matters is in the store.
 pub struct Sessions {
@@ -40,6 +40,23 @@ impl Sessions {
 
     pub fn tracked(&self) -> Result<Vec<Session>> {
         self.store.read(|tables| tables.sessions())
+    }
+
+    /// The records that [`Self::tracked`] and the other lists of live work leave out.
+    pub fn unreadable(&self) -> Result<Vec<Unreadable>> {
+        self.store.read(|tables| tables.unreadable())
+    }
+
+    /// Fails if the session has work that a stop would end without knowing what it is.
+    pub(crate) fn check_runs_are_readable(&self, id: &str) -> Result<()> {
+        let is_its_run = |it: &Unreadable| it.is_run() && it.record["session_id"] == id;
+        match self.unreadable()?.into_iter().find(is_its_run) {
+            Some(run) => Err(run.error().with_hint(
+                "It may still be running. Stop the session with the newer colab-mcp that wrote \
+                 the record, or call colab_stop with force=true.",
+            )),
+            None => Ok(()),
+        }
     }
 
     pub fn get(&self, id: &str) -> Result<Session> {

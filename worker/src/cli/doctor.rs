@@ -125,7 +125,8 @@ impl Findings {
         });
         let store = store::Store::new(&settings.state_dir);
         if self.unless_error(writable).is_some() && store.exists() {
-            self.unless_error(store.read(|tables| tables.sessions()));
+            let unreadable = self.unless_error(store.read(|tables| tables.unreadable()));
+            self.warnings.extend(unreadable.iter().flatten().map(|it| it.error().into()));
         }
     }
 

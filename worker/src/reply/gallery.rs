@@ -84,7 +84,9 @@ impl Gallery {
         };
         let save = |extension: &str, content: &[u8]| match path(extension, content) {
             path if path.exists() => Ok(path),
-            path => files::write_private(&path, content).map(|()| path),
+            path => files::check_room(&path, content.len() as u64)
+                .and_then(|()| files::write_private(&path, content))
+                .map(|()| path),
         };
         let or_error = |described: Result<Value>| {
             described.unwrap_or_else(|error| json!({"error": error.message()}))

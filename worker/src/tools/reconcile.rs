@@ -47,6 +47,9 @@ impl Tool for Reconcile {
                 outcome => outcome?,
             }
         }
+        for record in call.work.sessions.unreadable()? {
+            report.failed(record.record["runtime"]["endpoint"].as_str(), &record.error());
+        }
         Ok(Reply::new(json!(report)))
     }
 }

@@ -35,7 +35,10 @@ impl Tool for Sessions {
             let compared = listing.and_then(|listing| sessions.compare(&session, listing));
             views.push(describe(call, session, compared));
         }
-        Ok(Reply::new(try_join_all(views).await?.into()))
+        let mut views = try_join_all(views).await?;
+        let unreadable = sessions.unreadable()?;
+        views.extend(unreadable.iter().filter(|it| it.is_session()).map(view::unreadable::session));
+        Ok(Reply::new(views.into()))
     }
 }
 

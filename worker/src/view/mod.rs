@@ -11,6 +11,7 @@ pub mod run;
 pub mod session;
 pub mod source;
 pub mod transfer;
+pub mod unreadable;
 
 /// Compute units as they are shown: estimates, to three places.
 fn units(amount: f64) -> f64 {

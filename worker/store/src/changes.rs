@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use base::locked;
+use base::process::Unsuspendable;
 use rusqlite::Connection;
 use tokio::sync::{Notify, watch};
 
@@ -84,16 +85,22 @@ impl Poller {
             if tokio::time::timeout(TICK, self.written.notified()).await.is_ok() {
                 tokio::time::sleep(GATHER).await;
             }
-            let open = connection.take().or_else(|| file::connect(&self.path).ok());
+            let unsuspendable = Unsuspendable::begin();
+            let open = connection.take().or_else(|| {
+                // The counter means something only within one connection.
+                seen = None;
+                file::connect(&self.path).ok()
+            });
             // After a failure everyone is woken, and meets the error itself.
             seen = open.and_then(|open| {
-                let version = data_version(&open).ok()?;
+                let version = data_version(&open.connection).ok()?;
                 if seen != Some(version) {
-                    hashes = hash_rows(&open).ok()?;
+                    hashes = hash_rows(&open.connection).ok()?;
                 }
-                connection = Some(open);
+                connection = (!open.is_exclusive).then_some(open);
                 Some(version)
             });
+            drop(unsuspendable);
             let mut slot = locked(&self.keys);
             let Some(keys) = slot.as_mut() else { return };
             keys.retain(|_, key| key.changed.receiver_count() > 0);

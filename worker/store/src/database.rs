@@ -3,12 +3,18 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
+use base::process::Unsuspendable;
 use base::{Code, Error, Result, locked};
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{ErrorCode, TransactionBehavior};
 
 use crate::changes::{Changes, Poller};
-use crate::{Output, Tables, file};
+use crate::file::Open;
+use crate::{Output, Tables, file, reserve};
+
+/// A quota fails a refill that the disk has room for, and each try writes megabytes.
+const RETRY_REFILL: Duration = Duration::from_secs(60);
 
 /// Every write survives the death of the process. This is about the machine's.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +31,9 @@ pub struct Store {
     folder: PathBuf,
     path: PathBuf,
     /// Opened on first use and after a failure, so that a repair needs no restart.
-    connection: Mutex<Option<Connection>>,
+    connection: Mutex<Option<Open>>,
+    /// When the reserve last failed to be refilled.
+    refill_failed_at: Mutex<Option<Instant>>,
     poller: Arc<Poller>,
 }
 
@@ -38,7 +46,8 @@ impl Store {
     pub fn new(state_dir: &Path) -> Self {
         let path = state_dir.join("store.sqlite3");
         let poller = Poller::new(path.clone());
-        Self { folder: state_dir.to_owned(), path, connection: Mutex::new(None), poller }
+        let (connection, refill_failed_at) = Default::default();
+        Self { folder: state_dir.to_owned(), path, connection, refill_failed_at, poller }
     }
 
     /// Wakes when any process changes the session with this id, its intents or
@@ -53,15 +62,23 @@ impl Store {
 
     /// Whether reading would neither create nor migrate the database.
     pub fn is_current(&self) -> bool {
+        let _unsuspendable = Unsuspendable::begin();
         file::is_current(&self.path)
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
-        self.with_connection(|connection| read(&Tables::new(connection, &self.path)))
+        self.with_connection(|open| match open {
+            Ok(open) => read(&Tables::new(&open.connection, &self.path)),
+            Err(error) if error.is_disk_full() && !self.exists() => {
+                let empty = file::empty().map_err(|cause| sqlite_error(&self.path, cause))?;
+                read(&Tables::new(&empty, &self.path))
+            }
+            Err(error) => Err(error),
+        })
     }
 
     /// One transaction, which excludes every other writer from its start. An
-    /// error undoes it.
+    /// error undoes it. Changing a record needs no free space on the disk.
     pub fn write<T>(
         &self,
         durability: Durability,
@@ -72,7 +89,10 @@ impl Store {
             Durability::Synced => "FULL",
             Durability::Lazy => "NORMAL",
         };
-        self.with_connection(|connection| {
+        self.with_connection(|open| {
+            let open = open?;
+            self.keep_reserve(open);
+            let connection = &mut open.connection;
             connection.pragma_update(None, "synchronous", level).map_err(failed)?;
             let transaction = connection
                 .transaction_with_behavior(TransactionBehavior::Immediate)
@@ -93,13 +113,36 @@ impl Store {
         Output::new(self.folder.join("runs").join(run_id))
     }
 
-    fn with_connection<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+    /// A failure here is no reason to refuse the write, which may well fit.
+    fn keep_reserve(&self, open: &mut Open) {
+        let mut failed_at = locked(&self.refill_failed_at);
+        let mut kept = Ok(());
+        if !std::mem::replace(&mut open.is_prepared, true) {
+            kept = reserve::prepare(&open.connection, &self.path);
+        }
+        let may_refill = failed_at.is_none_or(|at| at.elapsed() > RETRY_REFILL);
+        if kept.is_ok() && may_refill && reserve::is_low(&open.connection) {
+            kept = reserve::refill(&open.connection, &self.path);
+        }
+        if kept.is_err() {
+            *failed_at = Some(Instant::now());
+        }
+    }
+
+    fn with_connection<T>(&self, work: impl FnOnce(Result<&mut Open>) -> Result<T>) -> Result<T> {
+        let _unsuspendable = Unsuspendable::begin();
         let mut slot = locked(&self.connection);
-        let mut connection =
-            slot.take().map_or_else(|| file::open(&self.folder, &self.path), Ok)?;
-        let result = work(&mut connection);
-        if !result.as_ref().is_err_and(|error| error.code() == Code::StoreUnreadable) {
-            *slot = Some(connection);
+        let mut open = match slot.take().map_or_else(|| file::open(&self.folder, &self.path), Ok) {
+            Ok(open) => open,
+            Err(error) => return work(Err(error)),
+        };
+        let result = work(Ok(&mut open));
+        let error = result.as_ref().err();
+        if error.is_some_and(Error::is_disk_full) {
+            open.is_prepared = false;
+        }
+        if !open.is_exclusive && error.is_none_or(|error| error.code() != Code::StoreUnreadable) {
+            *slot = Some(open);
         }
         result
     }
@@ -107,8 +150,8 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        if let Some(connection) = locked(&self.connection).take() {
-            file::close(connection);
+        if let Some(open) = locked(&self.connection).take() {
+            file::close(open.connection);
         }
     }
 }
@@ -134,6 +177,7 @@ pub(crate) fn unreadable(path: &Path, cause: impl Display) -> Error {
 mod tests {
     use base::time;
     use providers::{Accelerator, Hardware, Owner, Request};
+    use rusqlite::Connection;
 
     use super::*;
     use crate::Intent;

@@ -4,48 +4,98 @@
 //! of an empty file, and folds it into one that is garbled or only half copied back.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base::{Error, Result, files};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 use url::Url;
 
 use crate::database::{sqlite_error, unreadable};
-use crate::schema;
+use crate::{reserve, schema};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
 const WRITING: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
 
+/// A connection that has read the file.
+pub(crate) struct Open {
+    pub connection: Connection,
+    /// It shuts out every other connection, so it must be dropped after each use.
+    pub is_exclusive: bool,
+    /// It has been readied for writing.
+    pub is_prepared: bool,
+}
+
 /// Connects, after creating or migrating the file if need be.
-pub(crate) fn open(folder: &Path, path: &Path) -> Result<Connection> {
+pub(crate) fn open(folder: &Path, path: &Path) -> Result<Open> {
     files::create_private_folder(folder)?;
     if !exists(path)? {
         create(folder, path)?;
     }
     let failed = |cause| sqlite_error(path, cause);
-    let mut connection = connect(path)?;
-    if schema::version(&connection).map_err(failed)? < schema::CURRENT {
-        schema::migrate(&mut connection).map_err(failed)?;
+    let mut open = connect(path)?;
+    if schema::version(&open.connection).map_err(failed)? < schema::CURRENT {
+        schema::migrate(&mut open.connection).map_err(failed)?;
     }
+    Ok(open)
+}
+
+/// Empty tables in memory, to read in place of a file that there is no room to create.
+pub(crate) fn empty() -> rusqlite::Result<Connection> {
+    let mut connection = Connection::open_in_memory()?;
+    schema::migrate(&mut connection)?;
     Ok(connection)
 }
 
 /// Whether the file can be opened without changing it.
 pub(crate) fn is_current(path: &Path) -> bool {
-    connect(path).is_ok_and(|it| schema::version(&it).is_ok_and(|found| found >= schema::CURRENT))
+    let version = connect(path).map(|open| schema::version(&open.connection));
+    matches!(version, Ok(Ok(found)) if found >= schema::CURRENT)
 }
 
 /// Dropping the connection leaves the file and its log as they are.
-pub(crate) fn connect(path: &Path) -> Result<Connection> {
+pub(crate) fn connect(path: &Path) -> Result<Open> {
     check_header(path)?;
-    let connect = || {
-        let connection = Connection::open_with_flags(path, WRITING)?;
-        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        connection.busy_timeout(BUSY_TIMEOUT)?;
-        Ok(connection)
-    };
-    connect().map_err(|cause| sqlite_error(path, cause))
+    let began = Instant::now();
+    loop {
+        // Connections share an index of the log, in a file that the first of them writes anew. On a
+        // full disk it cannot, and then each in turn has the database alone, with its own index.
+        let connected = match connect_once(path, false) {
+            Err(cause) if lacks_shared_index(&cause) => connect_once(path, true),
+            other => other,
+        };
+        match connected {
+            Err(cause) if is_busy(&cause) && began.elapsed() < BUSY_TIMEOUT => {
+                // Uneven, so that two that have collided do not collide again.
+                let micros = 500 + u64::from(began.elapsed().subsec_nanos() % 5000);
+                std::thread::sleep(Duration::from_micros(micros));
+            }
+            other => return other.map_err(|cause| sqlite_error(path, cause)),
+        }
+    }
+}
+
+fn connect_once(path: &Path, is_exclusive: bool) -> rusqlite::Result<Open> {
+    let connection = Connection::open_with_flags(path, WRITING)?;
+    connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    // SQLite would wait with its shared lock held, for which another may be waiting in turn.
+    connection.busy_timeout(Duration::ZERO)?;
+    if is_exclusive {
+        connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
+    }
+    reserve::keep_log(&connection)?;
+    schema::version(&connection)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    Ok(Open { connection, is_exclusive, is_prepared: false })
+}
+
+fn lacks_shared_index(cause: &rusqlite::Error) -> bool {
+    let codes = [ffi::SQLITE_IOERR_SHMSIZE, ffi::SQLITE_IOERR_SHMOPEN, ffi::SQLITE_CANTOPEN];
+    cause.sqlite_error().is_some_and(|error| codes.contains(&error.extended_code.get()))
+}
+
+fn is_busy(cause: &rusqlite::Error) -> bool {
+    cause.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
 /// For a connection that has met no damage. The last to close folds the log into the file.

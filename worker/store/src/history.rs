@@ -64,7 +64,7 @@ impl Tables<'_> {
             " ORDER BY project != ?4, last_active DESC, rowid DESC LIMIT ?5 OFFSET ?6)
             ORDER BY project != ?4, last_active DESC, rowid DESC"
         );
-        self.select(page, (session, status, since, project, limit, skip))
+        self.list_runs(page, (session, status, since, project, limit, skip))
     }
 
     pub fn count_runs(&self, filter: &Filter) -> Result<Vec<(Status, u32)>> {
@@ -78,14 +78,14 @@ impl Tables<'_> {
     /// The runs that are unfinished or not yet all home, oldest first, less a job's own.
     pub fn live_runs(&self) -> Result<Vec<Run>> {
         let live = "INDEXED BY open_runs WHERE NOT complete AND part_of IS NULL ORDER BY rowid";
-        self.select(live, [])
+        self.list_runs(live, [])
     }
 
     /// The last run of each notebook that a session has run.
     pub fn notebooks_of(&self, session_id: &str) -> Result<Vec<Run>> {
         let last = "WHERE rowid IN (SELECT max(rowid) FROM runs WHERE session_id = ?
             AND record ->> '$.notebook.path' IS NOT NULL GROUP BY record ->> '$.notebook.path')";
-        self.select(last, [session_id])
+        self.select_readable(last, [session_id])
     }
 
     /// Newest first.
@@ -98,7 +98,8 @@ impl Tables<'_> {
     /// Returns whether it did.
     pub fn mark_pruned(&self, id: &str, at: Timestamp) -> Result<bool> {
         let still = concat!("SELECT 1 ", prunable!(), " AND id = ?");
-        let is_prunable = !self.query(still, [id], |_| Ok(()))?.is_empty();
+        let is_prunable = !self.query(still, [id], |_| Ok(()))?.is_empty()
+            && !self.select_readable::<Run>("WHERE id = ?", [id])?.is_empty();
         if is_prunable {
             self.update(id, |run: &mut Run| run.pruned_at = Some(at))?;
         }

@@ -74,7 +74,7 @@ impl Record for Pause {
 
 impl Tables<'_> {
     pub fn unsaved_notebooks(&self) -> Result<Vec<Run>> {
-        self.select("WHERE record ->> '$.notebook.unsaved'", [])
+        self.select_readable("WHERE record ->> '$.notebook.unsaved'", [])
     }
 
     /// The runs that were started after this one and save into the same file.
@@ -86,6 +86,6 @@ impl Tables<'_> {
     }
 
     pub fn pauses(&self) -> Result<Vec<Pause>> {
-        self.select("ORDER BY id", [])
+        self.select_readable("ORDER BY id", [])
     }
 }

@@ -10,6 +10,10 @@ use std::path::PathBuf;
 use base::{Error, Result, files};
 use serde::{Deserialize, Serialize};
 
+/// So much of each file may go into the disk's reserve, so that on a disk that is nearly full a
+/// short command still gives its answer.
+const ALWAYS_COPIED_BYTES: u64 = 64 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JournalFile {
     /// Rich messages, which events point into.
@@ -100,6 +104,9 @@ impl Output {
             return Ok(());
         }
         let path = self.path(file.name());
+        if offset + bytes.len() as u64 > ALWAYS_COPIED_BYTES {
+            files::check_room(&path, bytes.len() as u64)?;
+        }
         let mut file = files::open_private(&path)?;
         let written = file.metadata().and_then(|found| {
             let present = found.len().saturating_sub(offset).min(bytes.len() as u64);

@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::database::{sqlite_error, unreadable};
-use crate::{Intent, Run, Session};
+use crate::overlay::overlay;
+use crate::{Intent, Run, Session, Unreadable, reserve};
 
 /// A new field needs `#[serde(default)]`, so that old records still load.
 pub trait Record: Serialize + DeserializeOwned {
@@ -32,16 +33,21 @@ impl<'a> Tables<'a> {
     }
 
     pub fn insert<T: Record>(&self, record: &T) -> Result<()> {
+        reserve::check_can_add(self.connection, self.path)?;
         let sql = format!("INSERT INTO {} (id, record) VALUES (?, ?)", T::TABLE);
         self.execute(&sql, [record.id(), &to_json(record)?.to_string()])
     }
 
     /// Changes a record and returns it as changed.
     pub fn update<T: Record>(&self, id: &str, change: impl FnOnce(&mut T)) -> Result<T> {
-        let Some(mut stored) = self.rows::<Value>(T::TABLE, "WHERE id = ?", [id])?.pop() else {
+        let sql = format!("SELECT record FROM {} WHERE id = ?", T::TABLE);
+        let Some(text) = self.query(&sql, [id], |row| row.get::<_, String>(0))?.pop() else {
             return Err(unreadable(self.path, format!("record {id} is missing from {}", T::TABLE)));
         };
-        let mut record = T::deserialize(&stored).map_err(|cause| unreadable(self.path, cause))?;
+        let mut stored: Value = serde_json::from_str(&text).unwrap_or_default();
+        let Ok(mut record) = T::deserialize(&stored) else {
+            return Err(Unreadable { table: T::TABLE, id: id.to_owned(), record: stored }.error());
+        };
         let before = to_json(&record)?;
         change(&mut record);
         let after = to_json(&record)?;
@@ -59,18 +65,25 @@ impl<'a> Tables<'a> {
 
     /// The sessions that have not ended, by name.
     pub fn sessions(&self) -> Result<Vec<Session>> {
-        self.select("WHERE tracked ORDER BY name", [])
+        self.select_readable("WHERE tracked ORDER BY name", [])
     }
 
     /// The sessions that have had this name, newest first. Only the first can be tracked.
     pub fn sessions_named(&self, name: &str, limit: u32) -> Result<Vec<Session>> {
-        self.select("WHERE name = ? ORDER BY rowid DESC LIMIT ?", (name, limit))
+        let rows = self.rows("WHERE name = ? ORDER BY rowid DESC LIMIT ?", (name, limit))?;
+        // An older session must not pass for the one that has the name now.
+        if let Some(Err(newest)) = rows.first()
+            && newest.record["phase"] != "ended"
+        {
+            return Err(newest.error());
+        }
+        Ok(rows.into_iter().flatten().collect())
     }
 
     /// The session that was last started from this folder.
     pub fn last_session(&self, project: &str) -> Result<Option<Session>> {
         let filter = "WHERE record ->> 'project' = ? ORDER BY rowid DESC LIMIT 1";
-        Ok(self.select(filter, [project])?.pop())
+        Ok(self.select_readable(filter, [project])?.pop())
     }
 
     /// This folder's last sessions that a limit ended, newest first.
@@ -81,7 +94,7 @@ impl<'a> Tables<'a> {
     }
 
     pub fn intents(&self) -> Result<Vec<Intent>> {
-        self.select("ORDER BY rowid", [])
+        self.select_readable("ORDER BY rowid", [])
     }
 
     pub fn run_by_request(&self, request_id: &str) -> Result<Option<Run>> {
@@ -90,47 +103,64 @@ impl<'a> Tables<'a> {
 
     /// A session's runs that are unfinished or not yet all home, oldest first.
     pub fn open_runs(&self, session_id: &str) -> Result<Vec<Run>> {
-        self.select("WHERE session_id = ? AND NOT complete ORDER BY rowid", [session_id])
+        self.select_readable("WHERE session_id = ? AND NOT complete ORDER BY rowid", [session_id])
     }
 
     /// A session's runs that have an export pending.
     pub fn exporting_runs(&self, session_id: &str) -> Result<Vec<Run>> {
-        self.select("WHERE session_id = ? AND record ->> '$.exports.open'", [session_id])
+        self.select_readable("WHERE session_id = ? AND record ->> '$.exports.open'", [session_id])
     }
 
     /// A session's processes, oldest first.
     pub fn processes(&self, session_id: &str) -> Result<Vec<Run>> {
         let filter = "WHERE session_id = ? AND record ->> 'kind' = 'process' ORDER BY rowid";
-        self.select(filter, [session_id])
+        self.list_runs(filter, [session_id])
     }
 
+    /// Fails if any of the records is unreadable. This is for finding one record, where taking an
+    /// unreadable one for absent would be a wrong answer.
     pub(crate) fn select<T: Record>(
         &self,
         filter: &'static str,
         params: impl Params,
     ) -> Result<Vec<T>> {
-        self.rows(T::TABLE, filter, params)
+        self.rows(filter, params)?.into_iter().map(|row| row.map_err(|it| it.error())).collect()
     }
 
-    fn rows<T: DeserializeOwned>(
+    /// Leaves out the unreadable records, which [`Self::unreadable`] lists.
+    pub(crate) fn select_readable<T: Record>(
         &self,
-        table: &'static str,
         filter: &'static str,
         params: impl Params,
     ) -> Result<Vec<T>> {
-        let failed = |cause| sqlite_error(self.path, cause);
-        let sql = format!("SELECT record FROM {table} {filter}");
-        let mut statement = self.connection.prepare_cached(&sql).map_err(failed)?;
-        let rows = statement.query_map(params, |row| row.get::<_, String>(0)).map_err(failed)?;
-        let parse =
-            |text: String| serde_json::from_str(&text).map_err(|e| unreadable(self.path, e));
-        rows.map(|row| parse(row.map_err(failed)?)).collect()
+        Ok(self.rows(filter, params)?.into_iter().flatten().collect())
+    }
+
+    /// Runs to show, with a placeholder for each one that is unreadable.
+    pub(crate) fn list_runs(&self, filter: &'static str, params: impl Params) -> Result<Vec<Run>> {
+        self.rows(filter, params)?.into_iter().map(|row| row.or_else(|it| it.as_run())).collect()
+    }
+
+    pub(crate) fn rows<T: Record>(
+        &self,
+        filter: &'static str,
+        params: impl Params,
+    ) -> Result<Vec<Result<T, Unreadable>>> {
+        let sql = format!("SELECT id, record FROM {} {filter}", T::TABLE);
+        self.query(&sql, params, |row| {
+            let text = row.get_ref(1)?.as_bytes().unwrap_or_default();
+            if let Ok(record) = serde_json::from_slice(text) {
+                return Ok(Ok(record));
+            }
+            let record = serde_json::from_slice(text).unwrap_or_default();
+            Ok(Err(Unreadable { table: T::TABLE, id: row.get(0)?, record }))
+        })
     }
 
     /// For what is not a whole record.
     pub(crate) fn query<T>(
         &self,
-        sql: &'static str,
+        sql: &str,
         params: impl Params,
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
@@ -147,21 +177,4 @@ impl<'a> Tables<'a> {
 
 fn to_json(record: &impl Serialize) -> Result<Value> {
     serde_json::to_value(record).map_err(Error::internal)
-}
-
-/// Applies to `stored` the change from `before` to `after`. Fields in neither
-/// were added by a newer worker, and stay.
-fn overlay(stored: &mut Value, before: &Value, after: Value) {
-    match (stored, before, after) {
-        (Value::Object(stored), Value::Object(before), Value::Object(after)) => {
-            stored.retain(|name, _| after.contains_key(name) || !before.contains_key(name));
-            for (name, value) in after {
-                let old = before.get(&name).unwrap_or(&Value::Null);
-                if *old != value {
-                    overlay(stored.entry(name).or_insert(Value::Null), old, value);
-                }
-            }
-        }
-        (stored, _, after) => *stored = after,
-    }
 }

@@ -70,6 +70,7 @@ pub fn snapshot(
 /// Returns the file's size.
 fn copy_unchanging(from: &Path, to: &Path) -> Result<u64> {
     make_parent(to)?;
+    check_room_for(from, to)?;
     let copy = || {
         let before = os::stamp(&from.symlink_metadata()?);
         // An earlier try's copy may be read-only.
@@ -195,11 +196,7 @@ impl Delivery<'_> {
     ) -> Result<Version> {
         let (from, part) = (self.from.join(path), stage.join(path));
         make_parent(&part)?;
-        let copied = if self.may_link {
-            link_or_copy(&from, &part)
-        } else {
-            fs::copy(&from, &part).map(drop)
-        };
+        let copied = if self.may_link { link_or_copy(&from, &part) } else { copy(&from, &part) };
         match copied.and_then(|()| hashes.version(&part, &part.metadata()?)) {
             Ok(Some(version)) if version.digest == digest => Ok(version),
             Err(cause) if cause.kind() != ErrorKind::NotFound => Err(write_error(&part, cause)),
@@ -233,7 +230,19 @@ impl Delivery<'_> {
 }
 
 fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
-    fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop))
+    fs::hard_link(from, to).or_else(|_| copy(from, to))
+}
+
+/// Leaves the reserve of the destination's disk free.
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    if let Err(error) = check_room_for(from, to) {
+        return Err(io::Error::new(ErrorKind::StorageFull, error.message()));
+    }
+    fs::copy(from, to).map(drop)
+}
+
+fn check_room_for(from: &Path, to: &Path) -> Result<()> {
+    files::check_room(to, from.metadata().map_or(0, |found| found.len()))
 }
 
 fn make_parent(path: &Path) -> Result<()> {

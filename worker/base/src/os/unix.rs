@@ -25,6 +25,18 @@ pub fn detached_can_outlive_client() -> bool {
     true
 }
 
+/// By SIGTSTP's default action and not SIGSTOP, since the system then spares a process that has no
+/// shell left to continue it.
+pub fn suspend() {
+    // SAFETY: all zeros is the default action, and the pointers are to locals.
+    unsafe {
+        let (default, mut ours): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
+        libc::sigaction(libc::SIGTSTP, &default, &mut ours);
+        libc::raise(libc::SIGTSTP);
+        libc::sigaction(libc::SIGTSTP, &ours, std::ptr::null_mut());
+    }
+}
+
 /// Swaps two files in one step, where the file system can.
 pub fn exchange(a: &Path, b: &Path) -> bool {
     let name = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());

@@ -45,6 +45,9 @@ fn job_limits() -> u32 {
     job.BasicLimitInformation.LimitFlags
 }
 
+/// A console has no such key.
+pub fn suspend() {}
+
 pub fn exchange(_: &Path, _: &Path) -> bool {
     false
 }

@@ -1,12 +1,14 @@
 //! Access tokens: kept in a private file for each sign-in, and refreshed early
 //! by one task of one process while the others go on or wait.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use base::lock::FileLock;
 use base::time::{self, Timestamp};
-use base::{Code, Error, Result, Secret, Settings, files};
+use base::{Code, Error, Result, Secret, Settings, files, locked};
 use serde::{Deserialize, Serialize};
 
 use super::account;
@@ -20,6 +22,9 @@ const RESPITE: Duration = Duration::from_secs(30);
 /// Longer than one refresh can take, shorter than a queue of hanging ones.
 const LOCK_LIMIT: Duration = Duration::from_secs(50);
 
+/// The tokens that the disk had no room for, by the file that each belongs in.
+static UNSAVED: Mutex<BTreeMap<PathBuf, Cached>> = Mutex::new(BTreeMap::new());
+
 /// A token, with whose it is and where it came from.
 #[derive(Clone, Debug)]
 pub struct Bearer {
@@ -28,7 +33,7 @@ pub struct Bearer {
     pub source: Source,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Cached {
     token: Secret,
     owner: Owner,
@@ -144,11 +149,24 @@ impl<'a> Cache<'a> {
 
     /// A damaged file costs only a refresh.
     fn read(&self) -> Option<Cached> {
-        records::read(&self.path).ok()?
+        let unsaved = locked(&UNSAVED).get(&self.path).cloned();
+        let saved: Option<Cached> = records::read(&self.path).ok().flatten();
+        // Another process may have found room for a newer one since.
+        saved.into_iter().chain(unsaved).max_by_key(|cached| cached.refresh_at)
     }
 
     fn write(&self, cached: &Cached) -> Result<()> {
-        records::write(&self.path, cached)
+        match records::write(&self.path, cached) {
+            // A release needs a token, and must not need free space.
+            Err(error) if error.is_disk_full() => {
+                locked(&UNSAVED).insert(self.path.clone(), cached.clone());
+                Ok(())
+            }
+            written => {
+                locked(&UNSAVED).remove(&self.path);
+                written
+            }
+        }
     }
 }
 

@@ -80,6 +80,8 @@ impl<'a> Allocation<'a> {
         records::write(&self.record_path(), &record)?;
         files::create_private_folder(&self.private())?;
         files::create_private_folder(&record.sockets)?;
+        // Written now, so that a release needs no free space.
+        self.write_script("reap.py", REAP)?;
         let script = self.write_script("serve.py", launch::SERVE)?;
         let hold = Hold::try_take(&self.folder.join("alive"))?
             .ok_or_else(|| Error::internal("a local server was launched twice"))?;
@@ -211,7 +213,10 @@ impl<'a> Allocation<'a> {
 
     fn write_script(&self, name: &str, source: &str) -> Result<PathBuf> {
         let path = self.folder.join(name);
-        files::write_private(&path, source.as_bytes()).map(|()| path)
+        match files::write_private(&path, source.as_bytes()) {
+            Err(error) if error.is_disk_full() && path.exists() => Ok(path),
+            written => written.map(|()| path),
+        }
     }
 
     pub fn endpoint(&self) -> String {

@@ -81,7 +81,9 @@ impl Tunnel {
         let listener = listener.map_err(Error::internal)?;
         let port = listener.local_addr().map_err(Error::internal)?.port();
         let proof = FileLock::exclusive(&self.port_lock(port)).await?;
-        files::write_private(&self.folder.join("port"), port.to_string().as_bytes())?;
+        if self.port() != Some(port) {
+            files::write_private(&self.folder.join("port"), port.to_string().as_bytes())?;
+        }
         Ok((listener, proof))
     }
 

@@ -122,9 +122,17 @@ impl Follower {
         let Page { mut state, sizes, lengths, wants_room } = reply.result()?;
         self.wants_room.store(wants_room, Ordering::Relaxed);
         let mut content = &reply.content[..];
+        // The state is stored even with no room for the output. A run that seemed to go on would
+        // keep its runtime billing.
+        let mut copied = Ok(());
         for file in JournalFile::ALL {
             let part = content.split_off(..lengths[file] as usize).ok_or_else(short)?;
-            self.output.put(file, poll.cursor[file], part)?;
+            copied = copied.and_then(|()| self.output.put(file, poll.cursor[file], part));
+        }
+        let behind = backlog(&self.output.cursor()?, &sizes);
+        if copied.is_ok() && behind >= BULK_FROM {
+            // Or each chunk would be fetched only to be refused.
+            copied = base::files::check_room(&self.output.path("text"), behind.min(CHUNK_BYTES));
         }
         let known = self.run();
         if state.has_ended() && !known.state.has_ended() && may_be_revoked(&state) {
@@ -136,7 +144,7 @@ impl Follower {
         let is_stale = known.observed_at.is_none_or(|at| time::since(at) > every);
         // Nobody is woken yet, or they would see this output with the state before it.
         self.progress.send_if_modified(|progress| {
-            progress.error = None;
+            progress.error = copied.clone().err();
             progress.heard_at = Some(Instant::now());
             progress.available = sizes;
             false
@@ -154,7 +162,7 @@ impl Follower {
             })?;
         }
         self.progress.send_modify(|_| {});
-        Ok(())
+        copied
     }
 
     /// Fetches a large backlog, if there is one, and says whether there was.

@@ -44,6 +44,7 @@ impl Sessions {
 
     /// Refuses to let go of a borrowed server on which our work could not be ended.
     pub async fn check_can_leave(&self, id: &str) -> Result<()> {
+        self.check_runs_are_readable(id)?;
         let session = self.get(id)?;
         let is_ours_to_clear = session.traits().borrowed && session.replaced_at.is_none();
         let Some(runtime) = session.runtime.filter(|_| is_ours_to_clear) else { return Ok(()) };

@@ -45,6 +45,8 @@ impl Overview<'_> {
             "sessions": sessions.iter().map(|it| view::session::brief(work, it)).collect::<Result<Value>>()?,
             "burn_rate": view::session::burn_rate(&sessions),
         });
+        let unreadable = view::unreadable::summary(&work.sessions.unreadable()?);
+        add(&mut reply, json!({"unreadable_records": unreadable}));
         shrink(&mut reply["sessions"], LARGEST_SESSION_LIST);
         add(&mut reply, json!({"released": self.released(call)?}));
 

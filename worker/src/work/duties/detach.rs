@@ -100,7 +100,8 @@ impl Work {
         let is_old = |at| time::distance(at) >= age;
         self.sessions.store.read(|tables| {
             let is_unsaved = |run: &store::Run| is_old(run.created_at);
-            if !tables.open_job_ids()?.is_empty()
+            let is_readable = |id: &String| tables.get::<store::Run>(id).is_ok();
+            if tables.open_job_ids()?.iter().any(is_readable)
                 || tables.unsaved_notebooks()?.iter().any(is_unsaved)
             {
                 return Ok(true);
@@ -135,24 +136,33 @@ impl Work {
     }
 
     fn spawn_detached(&self) -> Result<()> {
-        let path = self.settings.state_dir.join(LOG);
-        // Windows cannot shorten a file through a handle that appends.
-        let whole = files::open_private(&path)?;
-        let spawned = File::options().append(true).open(&path).and_then(|log| {
-            if whole.metadata()?.len() > LONGEST_LOG {
-                whole.set_len(0)?;
-            }
-            let mut command = Command::new(std::env::current_exe()?);
+        // A full disk may have no room for the log, and the work matters more.
+        let log = self.open_log().map_or_else(|_| Stdio::null(), Stdio::from);
+        let spawned = std::env::current_exe().and_then(|program| {
+            let mut command = Command::new(program);
             command.arg("keepalive").stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
             base::process::detach(&mut command).spawn()
         });
-        let mut child =
-            spawned.map_err(|cause| Error::io("start a keepalive with", &path, cause))?;
+        let mut child = spawned
+            .map_err(|cause| Error::io("start a keepalive for", &self.settings.state_dir, cause))?;
         tracing::info!(pid = child.id(), "started a detached keepalive");
         if !base::process::can_outlive_client() {
             tracing::warn!("it will end with this client; run `colab-mcp keepalive` in a terminal");
         }
         std::thread::spawn(move || child.wait());
         Ok(())
+    }
+
+    fn open_log(&self) -> Result<File> {
+        let path = self.settings.state_dir.join(LOG);
+        // Windows cannot shorten a file through a handle that appends.
+        let whole = files::open_private(&path)?;
+        let open = || {
+            if whole.metadata()?.len() > LONGEST_LOG {
+                whole.set_len(0)?;
+            }
+            File::options().append(true).open(&path)
+        };
+        open().map_err(|cause| Error::io("open", &path, cause))
     }
 }

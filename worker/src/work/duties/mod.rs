@@ -142,7 +142,7 @@ impl Work {
             let intents = intents.map(|it| Duty::Intent { key: it.key, session_id: it.session_id });
             let notebooks =
                 tables.unsaved_notebooks()?.into_iter().map(|run| Duty::Notebook(run.id));
-            let jobs = tables.open_job_ids()?.into_iter().map(Duty::Job);
+            let jobs = tables.open_jobs()?.into_iter().map(|run| Duty::Job(run.id));
             Ok((intents.chain(notebooks).chain(jobs).collect::<Vec<_>>(), tables.sessions()?))
         })?;
         self.agents.keep_only(&sessions);

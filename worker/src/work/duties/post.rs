@@ -61,7 +61,7 @@ impl Work {
 
     /// Whether any process is doing the duty of this session or job.
     pub fn is_tended(&self, id: &str) -> Result<bool> {
-        Ok(FileLock::try_shared(&self.lock_of(id, "duty"))?.is_none())
+        Ok(FileLock::is_held(&self.lock_of(id, "duty")))
     }
 
     /// Waits for the duty, and does it until another process has the better claim.

@@ -51,13 +51,16 @@ impl Work {
         session: &Session,
         request: StopRequest,
     ) -> Result<Session> {
-        self.sessions.update(&session.id, Durability::Synced, |session| {
+        let stored = self.sessions.update(&session.id, Durability::Synced, |session| {
             if session.phase <= Phase::Ready {
                 session.spare_runtime = request.spare_runtime;
                 session.save_dir = Some(self.settings.save_dir.clone());
             }
             session.begin_stop(request.reason, request.force, request.keep);
-        })?;
+        });
+        self.sessions
+            .release_if_unrecorded(stored, session, request.force && !request.spare_runtime)
+            .await?;
         let settled = self.settled(&session.id).await?;
         // Their outputs are home, so the runtime need not bill while files are written.
         if let Err(error) = self.save_notebooks(&session.id).await {

@@ -86,7 +86,9 @@ class Job:
         if state in WAITING and self.has("server") and self._is_requeued(job):
             self.cancel()
         if state in ENDINGS or (not row and slurm.is_forgotten(job, self.key)):
-            self._lose(job, state, row["reason"] if row else "None")
+            # With no room to record this end, the other jobs must still be listed and cancelled.
+            with suppress(OSError):
+                self._lose(job, state, row["reason"] if row else "None")
         return row
 
     def _is_requeued(self, job: str) -> bool:

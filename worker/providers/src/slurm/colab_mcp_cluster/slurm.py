@@ -96,9 +96,14 @@ class Queue:
             wait = last["ended"] + LISTING_GAP_SECONDS - time.time()
             time.sleep(min(max(wait, 0), LISTING_GAP_SECONDS))
             # Counted even if this process does not live to hear the answer.
-            disk.write(self._path, {**last, "ended": time.time()})
+            try:
+                disk.write(self._path, {**last, "ended": time.time()})
+            except OSError:
+                # A release begins with a listing, so a full disk must not prevent one.
+                time.sleep(LISTING_GAP_SECONDS)
             listing = _list()
-            disk.write(self._path, listing)
+            with suppress(OSError):
+                disk.write(self._path, listing)
             return listing
 
 

@@ -1,0 +1,99 @@
+//! Room that the store owns in advance, so that a stop can be recorded on a full disk.
+//!
+//! Freeing a spare file when the disk fills would not do, since whatever filled it takes the room
+//! at once. So SQLite's own files are made larger than they need be, and are overwritten in place:
+//! the database has free pages to grow into, and its log is never deleted or shortened.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use base::{Error, Result, files};
+use rusqlite::Connection;
+
+/// The size of the log, and of the database's free pages, after a refill.
+const RESERVE_BYTES: u64 = 2 << 20;
+const PAGE_BYTES: u64 = 4096;
+/// The log starts again from its beginning once it is half used.
+const CHECKPOINT_PAGES: u32 = (RESERVE_BYTES / PAGE_BYTES / 2) as u32;
+/// With fewer free pages, the reserve is refilled. If that cannot be done, no record is added.
+const FEWEST_FREE_PAGES: u32 = CHECKPOINT_PAGES;
+
+/// Makes a new connection keep the log's file. Call it before the first read.
+pub(crate) fn keep_log(connection: &Connection) -> rusqlite::Result<()> {
+    let mut keep: std::ffi::c_int = 1;
+    // SAFETY: the connection is open, the name ends in NUL, and this control takes an `int`.
+    unsafe {
+        let (control, argument) = (rusqlite::ffi::SQLITE_FCNTL_PERSIST_WAL, (&raw mut keep).cast());
+        rusqlite::ffi::sqlite3_file_control(
+            connection.handle(),
+            c"main".as_ptr(),
+            control,
+            argument,
+        );
+    }
+    connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES)?;
+    // The temporary folder may be on the same disk.
+    connection.pragma_update(None, "temp_store", "MEMORY")
+}
+
+/// Readies a connection for its first write, or for the next after one found the disk full.
+pub(crate) fn prepare(connection: &Connection, path: &Path) -> rusqlite::Result<()> {
+    let mode: String = connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+    let log = if mode == "wal" {
+        // A new process cannot tell how much of the log is in the database already. Without this,
+        // processes that write once and exit would only ever append to it.
+        checkpoint(connection)?;
+        path.with_extension("sqlite3-wal")
+    } else {
+        connection.pragma_update(None, "journal_mode", "PERSIST")?;
+        path.with_extension("sqlite3-journal")
+    };
+    // An older worker, or any other program that opens the database, deletes the log.
+    if !log.metadata().is_ok_and(|found| found.len() >= RESERVE_BYTES) {
+        refill(connection, path)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn is_low(connection: &Connection) -> bool {
+    let statement = connection.prepare_cached("PRAGMA freelist_count");
+    let free = statement.and_then(|mut it| it.query_row([], |row| row.get::<_, u32>(0)));
+    free.is_ok_and(|pages| pages < FEWEST_FREE_PAGES)
+}
+
+/// Writes a large row and deletes it, which leaves both files that much larger.
+pub(crate) fn refill(connection: &Connection, path: &Path) -> rusqlite::Result<()> {
+    if !can_refill(path) {
+        return Ok(());
+    }
+    let fill = || {
+        connection.execute_batch(&format!(
+            "CREATE TABLE IF NOT EXISTS reserve AS SELECT zeroblob({RESERVE_BYTES}) AS bytes"
+        ))?;
+        let mode: String = connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
+        if mode == "wal" {
+            return Ok(());
+        }
+        // A rollback journal holds only the pages that are overwritten.
+        connection.execute_batch("UPDATE reserve SET bytes = randomblob(length(bytes))")
+    };
+    let filled = fill();
+    connection.execute_batch("DROP TABLE IF EXISTS reserve")?;
+    filled.and_then(|()| checkpoint(connection))
+}
+
+/// New work must not use up the pages that are needed to stop the work that exists.
+pub(crate) fn check_can_add(connection: &Connection, path: &Path) -> Result<()> {
+    if is_low(connection) && !can_refill(path) {
+        return Err(Error::io("add to", path, ErrorKind::StorageFull.into()));
+    }
+    Ok(())
+}
+
+fn can_refill(path: &Path) -> bool {
+    files::free_bytes(path).is_none_or(|free| free > 2 * RESERVE_BYTES + RESERVE_BYTES / 4)
+}
+
+fn checkpoint(connection: &Connection) -> rusqlite::Result<()> {
+    connection.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
+}

@@ -24,6 +24,7 @@ pub mod link;
 pub mod log;
 pub mod os;
 pub mod settings;
+pub mod stderr;
 pub mod tool_error;
 
 pub use control::Control;

@@ -3,7 +3,6 @@
 
 mod builds;
 mod connector;
-mod log;
 mod message;
 mod os;
 mod relay;
@@ -56,12 +55,12 @@ fn main() -> ExitCode {
 
 fn serve(options: server::Options, debug: bool) -> std::io::Result<()> {
     // The supervisor holds no secrets, and never logs what it relays.
-    protocol::log::init_with(debug, str::to_owned, log::write);
+    protocol::log::init_with(debug, str::to_owned, protocol::stderr::write);
     os::return_large_blocks();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(server::serve(options, debug));
     // This drops every task, which kills any child that is left.
     runtime.shutdown_background();
-    log::flush();
+    protocol::stderr::flush();
     served
 }

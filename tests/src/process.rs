@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-pub use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM};
+pub use libc::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGTSTP};
 
 use crate::wait::poll;
 
@@ -16,6 +16,7 @@ pub struct Process {
     pub parent: u32,
     /// The arguments, joined by spaces.
     pub command: String,
+    is_suspended: bool,
     owner: Option<String>,
 }
 
@@ -31,7 +32,7 @@ pub fn signal(pid: u32, signal: i32) {
 /// handler that does nothing keeps that for the tests, and is not inherited.
 pub(crate) fn let_children_hear_signals() {
     extern "C" fn nothing(_signal: i32) {}
-    for signal in [SIGHUP, SIGINT] {
+    for signal in [SIGHUP, SIGINT, SIGTSTP] {
         // SAFETY: all zeros is a valid `sigaction`, and the handler touches nothing.
         unsafe {
             let mut now: libc::sigaction = std::mem::zeroed();
@@ -46,6 +47,11 @@ pub(crate) fn let_children_hear_signals() {
 /// Whether the process runs. A zombie does not.
 pub fn is_alive(pid: u32) -> bool {
     all().iter().any(|process| process.pid == pid)
+}
+
+/// Whether the process has been stopped, as by Ctrl+Z.
+pub fn is_suspended(pid: u32) -> bool {
+    all().iter().any(|process| process.pid == pid && process.is_suspended)
 }
 
 /// The processes marked as belonging to `folder`, and their descendants.
@@ -86,7 +92,13 @@ fn all() -> Vec<Process> {
         let (state, parent) = (fields.next()?, fields.next()?.parse().ok()?);
         let command = read("cmdline").replace('\0', " ").trim_end().to_owned();
         let owner = owner_among(read("environ").split('\0'));
-        (state != "Z").then_some(Process { pid, parent, command, owner })
+        (state != "Z").then_some(Process {
+            pid,
+            parent,
+            command,
+            is_suspended: state == "T",
+            owner,
+        })
     };
     fs::read_dir("/proc").unwrap().flatten().filter_map(describe).collect()
 }
@@ -99,7 +111,8 @@ fn all() -> Vec<Process> {
         let state = words.next()?;
         let command = words.clone().collect::<Vec<_>>().join(" ");
         let owner = owner_among(words);
-        (!state.starts_with('Z')).then_some(Process { pid, parent, command, owner })
+        let is_suspended = state.starts_with('T');
+        (!state.starts_with('Z')).then_some(Process { pid, parent, command, is_suspended, owner })
     };
     let mut ps = std::process::Command::new("ps");
     let listing = ps.args(["-xEww", "-o", "pid=,ppid=,stat=,command="]).output().unwrap();

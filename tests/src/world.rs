@@ -95,6 +95,8 @@ impl World {
         let file = fs::File::options().write(true).create_new(true).mode(0o600).open(&staged);
         write!(file.unwrap(), "{}", self.standin().credentials(account)).unwrap();
         fs::rename(staged, &path).unwrap();
+        // As a person's own sign-in does, this lets the account change.
+        let _ = fs::remove_dir_all(self.state_dir().join("google/accounts"));
         self.set("COLAB_MCP_CREDENTIALS", &path);
         path
     }
@@ -214,6 +216,20 @@ impl World {
     /// What runs on a stand-in's runtimes is not included.
     pub fn processes(&self) -> Vec<Process> {
         process::owned_by(self.root())
+    }
+
+    /// Kills all that was started in this world, as a reboot would. Runtimes go on.
+    pub fn kill_everything(&self) {
+        process::end_all(self.root());
+    }
+
+    /// Runs one statement on the store, and returns the first row that it gives.
+    pub fn sql(&self, statement: &str) -> String {
+        let script = "import sqlite3, sys\n\
+            with sqlite3.connect(sys.argv[1], 60) as db: print(*db.execute(sys.argv[2]).fetchone() or [])";
+        let mut command = self.command(python("current"));
+        command.args(["-c", script]).arg(self.state_dir().join("store.sqlite3")).arg(statement);
+        Program::start(self, command).finish().success().stdout.trim().to_owned()
     }
 
     /// The first line of each request that reached the tripwire, which is also

@@ -3,6 +3,19 @@
 use colab_mcp_tests::*;
 
 #[test]
+fn status_says_how_many_runs_it_leaves_out_and_can_list_them_all() {
+    let session = Session::start(World::local());
+    for number in 0..45 {
+        session.execute(&number.to_string());
+    }
+    let count = |shown: &str| shown.lines().filter(|line| line.contains(" succeeded ")).count();
+    let latest = session.world.cli(&["status"]).success().stdout;
+    assert!(latest.contains(&format!("Showing {} of 45 runs", count(&latest))), "{latest}");
+    let all = session.world.cli(&["status", "--all"]).success().stdout;
+    assert!(count(&all) == 45 && !all.contains("Showing"), "{all}");
+}
+
+#[test]
 fn call_and_status_work_with_no_server() {
     let world = World::colab();
     let call = |tool: &str, arguments: Value| world.cli(&["call", tool, &arguments.to_string()]);

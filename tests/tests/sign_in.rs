@@ -217,6 +217,7 @@ fn existing_sign_ins_are_used_in_order_and_never_written() {
     let mut add = |path: &str, account: &str| {
         let content = world.standin().credentials(account).to_string();
         theirs.push((in_home(&world, path, &content), content));
+        world.cli(&["auth", "accept"]).success();
         assert_signed_in_as(&world, account);
     };
     add(GCLOUD_TOKEN, "gcloud@example.test");
@@ -236,6 +237,54 @@ fn existing_sign_ins_are_used_in_order_and_never_written() {
     for (path, content) in theirs {
         assert_eq!(fs::read_to_string(path).unwrap(), content);
     }
+}
+
+#[test]
+fn the_account_does_not_slide_when_another_programs_sign_in_disappears() {
+    let world = signed_out();
+    let standin = world.standin();
+    let cli_token = in_home(&world, CLI_TOKEN, standin.credentials(ACCOUNT));
+    in_home(&world, GCLOUD_TOKEN, standin.credentials(OTHER_ACCOUNT));
+    let client = world.client();
+    let start = |name: &str| json!({"session": name, "gpu": "CPU", "timeout": 600});
+    let job = json!({"argv": ["true"], "gpu": "CPU", "timeout": 0});
+    assert_eq!(client.call("colab_start", start("a"))["account"], ACCOUNT);
+
+    fs::remove_file(cli_token).unwrap();
+    for (tool, arguments) in [("colab_start", start("b")), ("colab_job_start", job.clone())] {
+        let refused = client.fail(tool, arguments);
+        assert_eq!(refused.code, "account_mismatch");
+        assert!(refused.message.contains(ACCOUNT) && refused.message.contains(OTHER_ACCOUNT));
+    }
+    assert_fails_with(world.cli(&["start", "b"]), &["`colab-mcp auth accept`"]);
+    assert_eq!(standin.vms().len(), 1);
+
+    assert!(world.cli(&["auth", "accept"]).success().stdout.contains(OTHER_ACCOUNT));
+    assert_eq!(client.call("colab_job_start", job)["account"], OTHER_ACCOUNT);
+    let submitted = world.cli(&["job", "submit", "--gpu", "CPU", "true"]).success().stderr;
+    assert!(submitted.contains(&format!("account: {OTHER_ACCOUNT}")), "{submitted}");
+}
+
+#[test]
+fn the_account_does_not_change_when_a_sign_in_appears_or_is_replaced() {
+    let world = signed_out();
+    let standin = world.standin();
+    in_home(&world, GCLOUD_TOKEN, standin.credentials(ACCOUNT));
+    assert_signed_in_as(&world, ACCOUNT);
+    in_home(&world, CLI_TOKEN, standin.credentials(OTHER_ACCOUNT));
+    assert_signed_in_as(&world, ACCOUNT);
+    in_home(&world, GCLOUD_TOKEN, standin.credentials(OTHER_ACCOUNT));
+    assert_fails_with(status(&world), &["account_mismatch", CLI_TOKEN]);
+    // A new sign-in of the same account is no change.
+    in_home(&world, CLI_TOKEN, standin.credentials(ACCOUNT));
+    assert_signed_in_as(&world, ACCOUNT);
+
+    // A setting is a person's say, and a change of the file that it names is not.
+    let named = in_home(&world, "named.json", standin.credentials(OTHER_ACCOUNT));
+    world.set("COLAB_MCP_CREDENTIALS", named);
+    assert_signed_in_as(&world, OTHER_ACCOUNT);
+    in_home(&world, "named.json", standin.credentials(ACCOUNT));
+    assert_fails_with(status(&world), &["account_mismatch", "named.json"]);
 }
 
 #[test]

@@ -10,7 +10,6 @@ use tokio::process::{ChildStderr, Command};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::log;
 use crate::os::Group;
 use crate::text::tail;
 
@@ -60,7 +59,7 @@ async fn pass_on(stderr: ChildStderr, kept: watch::Sender<String>) {
     while let Ok(1..) = (&mut stderr).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await {
         let line = String::from_utf8_lossy(&bytes).into_owned();
         kept.send_modify(|kept| *kept = tail(&format!("{kept}{line}"), STDERR_KEPT));
-        log::write(line);
+        protocol::stderr::write(line);
         bytes.clear();
     }
 }

@@ -14,15 +14,6 @@ fn wait_for_release(world: &World) {
     eventually("the runtime is released", || world.standin().assignments().is_empty());
 }
 
-/// Leaves no process that has the store open, so that the next one begins with nothing to share.
-fn kill_everything(world: &World) {
-    eventually("no process of ours is left", || {
-        let left = world.processes();
-        left.iter().for_each(|it| process::signal(it.pid, process::SIGKILL));
-        left.is_empty()
-    });
-}
-
 #[test]
 fn the_bill_has_a_ceiling_when_a_server_stops_sessions_on_a_full_disk() {
     let Some((world, disk)) = on_small_disk(World::colab()) else { return };
@@ -47,7 +38,7 @@ fn the_bill_has_a_ceiling_when_a_server_stops_sessions_on_a_full_disk() {
     assert_eq!(forced["runtime_released"], true, "{forced}");
     assert_eq!(world.standin().assignments().len(), 0);
 
-    kill_everything(&world);
+    world.kill_everything();
     drop(full);
     let client = world.client();
     assert_eq!(client.call("colab_sessions", json!({})), json!([]));
@@ -61,7 +52,7 @@ fn the_bill_has_a_ceiling_when_fresh_processes_start_on_a_full_disk() {
     for name in ["a", "b"] {
         world.cli(&["start", name, "--gpu", "CPU"]).success();
     }
-    kill_everything(&world);
+    world.kill_everything();
     // Whatever filled the disk has also won the room of the index that SQLite writes anew.
     std::fs::remove_file(world.state_dir().join("store.sqlite3-shm")).unwrap();
     let _full = disk.fill();
@@ -124,7 +115,7 @@ fn the_bill_has_a_ceiling_when_a_job_is_cancelled_or_ends_on_a_full_disk() {
 fn a_forced_stop_releases_even_if_the_store_has_lost_its_reserve() {
     let Some((world, disk)) = on_small_disk(World::colab()) else { return };
     world.cli(&["start", "s", "--gpu", "CPU"]).success();
-    kill_everything(&world);
+    world.kill_everything();
     // Any other program that opens the database deletes the log when it closes it.
     let script =
         "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute('VACUUM'); db.close()";

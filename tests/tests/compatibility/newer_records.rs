@@ -2,21 +2,12 @@
 
 use colab_mcp_tests::*;
 
-/// Runs one statement on the store, and returns the first value that it gives.
-fn sql(world: &World, statement: &str) -> String {
-    let script = "import sqlite3, sys\n\
-        with sqlite3.connect(sys.argv[1], 60) as db: print(*db.execute(sys.argv[2]).fetchone() or [])";
-    let mut command = world.command(python("current"));
-    command.args(["-c", script]).arg(world.state_dir().join("store.sqlite3")).arg(statement);
-    Program::start(world, command).finish().success().stdout.trim().to_owned()
-}
-
 /// Changes a field's text in place.
 fn rewrite(world: &World, table: &str, id: &str, from: &str, to: &str) {
     let change = format!("SET record = replace(record, '{from}', '{to}')");
     let rows = format!("WHERE id = '{id}' AND instr(record, '{from}')");
-    assert_eq!(sql(world, &format!("SELECT count(*) FROM {table} {rows}")), "1");
-    sql(world, &format!("UPDATE {table} {change} {rows}"));
+    assert_eq!(world.sql(&format!("SELECT count(*) FROM {table} {rows}")), "1");
+    world.sql(&format!("UPDATE {table} {change} {rows}"));
 }
 
 #[test]
@@ -32,7 +23,7 @@ fn a_newer_field_inside_an_array_survives_our_changes() {
 
     world.cli(&["job", "cancel", &id]).success();
     let record: Value =
-        sql(&world, &format!("SELECT record FROM runs WHERE id = '{id}'")).parse().unwrap();
+        world.sql(&format!("SELECT record FROM runs WHERE id = '{id}'")).parse().unwrap();
     let attempt = &record["job"]["attempts"][0];
     assert!(attempt["later"] == 7 && attempt["ended_at"].is_string(), "{attempt}");
 }

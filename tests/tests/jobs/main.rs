@@ -9,6 +9,7 @@ mod results;
 mod submitting;
 mod sweep;
 mod training;
+mod unattended;
 
 use std::fs;
 use std::path::PathBuf;

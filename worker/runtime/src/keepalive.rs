@@ -1,9 +1,16 @@
 //! One round of telling a provider that a runtime is still wanted.
 
+use std::time::Duration;
+
 use base::{Result, time};
-use store::{Durability, Session};
+use store::{Durability, Phase, Session};
 
 use crate::Sessions;
+
+/// Assumed until a ping has recorded the real one.
+const USUAL_INTERVAL: Duration = Duration::from_secs(60);
+/// A ping is recorded only once it has been answered, or has timed out.
+const LONGEST_PING: Duration = Duration::from_secs(60);
 
 impl Sessions {
     /// Pings, records how that went, and returns the session as it then is.
@@ -15,6 +22,7 @@ impl Sessions {
         let session = self.update(&session.id, Durability::Lazy, |session| {
             let health = &mut session.keepalive;
             health.tried_at = Some(tried_at);
+            health.interval = Some(self.settings.keepalive_interval);
             health.error =
                 outcome.as_ref().err().map(|error| base::secret::scrub(&error.to_string()));
             match outcome {
@@ -30,4 +38,12 @@ impl Sessions {
         }
         Ok(self.look_up(&session).await.unwrap_or(session))
     }
+}
+
+/// Whether no process has tried a ping for so long that none can be looking after the runtime.
+pub fn is_ping_overdue(session: &Session) -> bool {
+    let health = &session.keepalive;
+    let Some(last) = health.tried_at.or(session.allocated_at) else { return false };
+    let interval = health.interval.unwrap_or(USUAL_INTERVAL);
+    session.phase != Phase::Ended && time::since(last) > 2 * interval + LONGEST_PING
 }

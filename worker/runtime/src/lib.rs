@@ -16,6 +16,7 @@ mod sessions;
 pub use agent::{Agent, CallError, DEFAULT_KERNEL, Lane, Operation, Reply};
 pub use agents::Agents;
 pub use allocate::UNANSWERED_FOR;
+pub use keepalive::is_ping_overdue;
 pub use lease::Lease;
 pub use reconcile::Survey;
 pub use sessions::{Sessions, usable};

@@ -20,6 +20,8 @@ pub struct Args {
 enum Action {
     /// Ask Google whether the sign-in holds, and show whose it is
     Status,
+    /// Change to the account that another program, or a named file, is now signed in to
+    Accept,
     /// Delete the saved sign-in, and stop using other programs'
     Logout,
 }
@@ -28,6 +30,7 @@ pub async fn run(args: Args, settings: Arc<Settings>) -> Result<()> {
     match args.action {
         None => sign_in(&settings, !args.no_browser).await,
         Some(Action::Status) => auth::status(&settings).await.map(|account| show(&account)),
+        Some(Action::Accept) => auth::accept(&settings).await.map(|account| show(&account)),
         Some(Action::Logout) => sign_out(&settings),
     }
 }

@@ -127,6 +127,9 @@ async fn submit(work: &Arc<Work>, args: &Submit) -> Result<ExitCode> {
     arguments["timeout"] = json!(0);
     let reply = call(work, "colab_job_start", arguments).await?;
     let (id, mut terminal) = (reply["run_id"].as_str().unwrap_or_default(), Terminal::new());
+    if let Some(account) = reply["account"].as_str() {
+        terminal.say(&format!("account: {account}"));
+    }
     if reply["source"]["copying"] == true && !finish_copying(work, id, &mut terminal).await? {
         return Ok(INTERRUPTED.into());
     }

@@ -18,6 +18,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use base::secret::scrub;
 use base::{Code, Error, Result, Settings};
@@ -63,7 +64,7 @@ enum Command {
     /// Call a tool, and print its result
     Call(call::Args),
     /// Show sessions, runs and burn rate
-    Status,
+    Status(status::Args),
     /// Keep runtimes alive and copy their output, until no work is left
     Keepalive,
     /// Print a script that completes this command line
@@ -81,12 +82,19 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let is_for_people = !matches!(cli.command, Command::Worker { .. } | Command::Keepalive);
+    let is_worker = matches!(cli.command, Command::Worker { .. });
+    let is_for_people = !is_worker && !matches!(cli.command, Command::Keepalive);
     // JSON lines would break up what a person reads, so they have to be asked for.
     if !is_for_people || cli.debug || protocol::settings::variable("COLAB_MCP_LOG_LEVEL").is_some()
     {
-        protocol::log::init(cli.debug, scrub);
-        std::panic::set_hook(Box::new(|panic| tracing::error!(exception = %panic, "panicked")));
+        match is_worker {
+            true => protocol::log::init_with(cli.debug, scrub, protocol::stderr::write),
+            false => protocol::log::init(cli.debug, scrub),
+        }
+        std::panic::set_hook(Box::new(|panic| {
+            tracing::error!(exception = %panic, "panicked");
+            protocol::stderr::flush();
+        }));
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
@@ -99,7 +107,7 @@ pub fn main() -> ExitCode {
         std::mem::forget(runtime);
         outcome
     });
-    outcome.unwrap_or_else(|error| {
+    let code = outcome.unwrap_or_else(|error| {
         match is_for_people {
             true => {
                 eprintln!("{}", terminal::inert(&format!("error: {error}\nhint: {}", error.hint())))
@@ -107,11 +115,23 @@ pub fn main() -> ExitCode {
             false => tracing::error!(exception = %error, "exiting"),
         }
         ExitCode::FAILURE
-    })
+    });
+    if is_worker {
+        protocol::stderr::flush();
+    }
+    code
 }
 
 async fn dispatch(command: Command) -> Result<ExitCode> {
     let work = settings().map(Work::new);
+    let is_internal = matches!(command, Command::Worker { .. } | Command::Tunnel { .. });
+    if let Some(work) = work.as_ref().ok().filter(|_| !is_internal) {
+        work::hand_over_when_suspended(work.clone());
+        // After a reboot or a crash, stored work has nobody until some command is run.
+        if !matches!(command, Command::Keepalive) {
+            work.ensure_detached(Duration::ZERO);
+        }
+    }
     match command {
         Command::Worker { socket } => server::serve(&socket, work).await?,
         Command::Serve => {
@@ -130,7 +150,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Run(args) => return run::run(args, work?).await,
         Command::Job(command) => return job::run(command, &work?.settings).await,
         Command::Call(args) => return call::run(args, work?).await,
-        Command::Status => status::run(work?).await?,
+        Command::Status(args) => status::run(args, work?).await?,
         Command::Keepalive => match work::keep_alive(&work?).await? {
             true => tracing::info!("no work is left"),
             false => tracing::info!("another keepalive is running"),

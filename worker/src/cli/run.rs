@@ -76,6 +76,7 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
     let duties = Duties::default();
     duties.take_up(&work, Role::Server);
     let session = work.begin_start(request(&args, &work)?).await?;
+    terminal.say(&format!("account: {}", session.owner.label));
 
     let mut sent = None;
     let outcome = execute(&work, &session, &args, input, &mut sent, &mut terminal).await;

@@ -86,7 +86,8 @@ pub async fn start(mut args: StartArgs, settings: &Settings) -> Result<ExitCode>
         Err(error) => return Err(error),
     };
     let mut lines = vec![format!("session `{}` is ready", args.session)];
-    let fields = ["provider", "accelerator", "url", "root", "python", "ends_at", "warning"];
+    let fields =
+        ["provider", "account", "accelerator", "url", "root", "python", "ends_at", "warning"];
     for (name, value) in fields.iter().filter_map(|name| Some((name, started[name].as_str()?))) {
         if value != "NONE" {
             lines.push(format!("  {name:<12}{value}"));

@@ -1,5 +1,6 @@
 //! `colab-mcp status`: sessions, runs and burn rate as tables.
 
+use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -9,29 +10,65 @@ use serde_json::{Value, json};
 use super::call::{call_tool, outcome};
 use super::release;
 use super::terminal::inert;
+use crate::view;
 use crate::work::Work;
 
 const WIDEST_CELL: usize = 32;
+const OVERDUE: &str = "Overdue: no process has pinged that runtime for a while, so its provider may \
+    take it back. A server or a keepalive pings it, unless that process has been stopped.\n";
+const STALLED: &str = "Stalled: that job's program has ended or lost its runtime, and no process has \
+    carried the job on. Run `colab-mcp job follow` with the sign-in and secrets that it needs.\n";
 
-pub async fn run(work: Arc<Work>) -> Result<()> {
-    // In this order, so that the burn rate leaves out what the listing finds gone.
-    let mut listed = outcome(call_tool(&work, "colab_sessions", json!({})).await)?;
-    let mut overview = outcome(call_tool(&work, "colab_run_status", json!({})).await)?;
-    for run in overview["runs"].as_array_mut().into_iter().flatten() {
+#[derive(clap::Args)]
+pub struct Args {
+    /// List every run, not only the latest
+    #[arg(long)]
+    all: bool,
+}
+
+pub async fn run(args: Args, work: Arc<Work>) -> Result<()> {
+    // First, so that the rest knows of the runtimes that the listing finds gone.
+    let listed = outcome(call_tool(&work, "colab_sessions", json!({})).await)?;
+    let stalled = work.catch_up_with_jobs().await?;
+    let (overview, mut run_rows) = list_runs(&work, args.all).await?;
+    for run in &mut run_rows {
         let begun = run["created_at"].as_str().and_then(|time| time.get(5..16));
         run["created_at"] = begun.map(|time| time.replace('T', " ")).into();
         run["duration_seconds"] =
             run["duration_seconds"].as_f64().map(|it| it.round() as u64).into();
         run["last"] = run.get("message").unwrap_or(&run["last_line"]).clone();
+        if stalled.iter().any(|id| run["run_id"] == *id) {
+            run["status"] = "stalled".into();
+        } else if run["stage"] == "saving" || run["stage"] == "releasing" {
+            run["status"] = run["stage"].clone();
+        }
     }
+    let unreadable = work.sessions.unreadable()?;
+    let mut session_rows = list_sessions(&work, &listed)?;
+    let unreadable_sessions = unreadable.iter().filter(|it| it.is_session());
+    session_rows.extend(unreadable_sessions.map(view::unreadable::session));
+
     let mut notes = String::new();
-    for session in listed.as_array_mut().into_iter().flatten() {
+    let (shown, total) = (run_rows.len() as u64, overview["total_runs"].as_u64().unwrap_or(0));
+    if shown < total {
+        notes += &format!("Showing {shown} of {total} runs; `colab-mcp status --all` lists all.\n");
+    }
+    if session_rows.iter().any(|it| it["keepalive_status"] == "overdue") {
+        notes += OVERDUE;
+    }
+    if !stalled.is_empty() {
+        notes += STALLED;
+    }
+    for error in unreadable.iter().map(|record| record.error()) {
+        notes += &format!("Note: {}. {}\n", error.message(), error.hint());
+    }
+    for session in &mut session_rows {
         session["expiry"] = release::expiry(&session["expires"]).into();
         if let Some(why) = session["held"]["message"].as_str() {
             notes += &format!("The stop of {} is held: {why}.\n", session["name"]);
         }
     }
-    for run in overview["runs"].as_array().into_iter().flatten() {
+    for run in &run_rows {
         let exports = run["exports"].as_array().into_iter().flatten();
         for why in exports.filter_map(|export| export["error"].as_str()) {
             notes += &format!("An export of run {} is not home: {why}.\n", run["run_id"]);
@@ -69,15 +106,54 @@ pub async fn run(work: Arc<Work>) -> Result<()> {
     let _ = writeln!(
         std::io::stdout(),
         "{}\n{}\n{notes}Burn rate: {burn_rate}.\nDetached keepalive: {}.",
-        table(&sessions, &listed).unwrap_or_else(|| "No sessions.\n".to_owned()),
-        table(&runs, &overview["runs"]).unwrap_or_else(|| "No runs.\n".to_owned()),
+        table(&sessions, &session_rows).unwrap_or_else(|| "No sessions.\n".to_owned()),
+        table(&runs, &run_rows).unwrap_or_else(|| "No runs.\n".to_owned()),
         if work.has_detached()? { "running" } else { "not running" },
     );
     Ok(())
 }
 
-fn table(columns: &[(&str, &str)], items: &Value) -> Option<String> {
-    let items = items.as_array().filter(|items| !items.is_empty())?;
+/// From the store, since a tool's reply leaves out what does not fit in it.
+fn list_sessions(work: &Work, listed: &Value) -> Result<Vec<Value>> {
+    let mut rows = Vec::new();
+    for session in work.sessions.tracked()? {
+        let mut row = view::session::full(work, &session)?;
+        let found = listed.as_array().into_iter().flatten().find(|it| it["name"] == session.name);
+        row["active"] = found.map_or(Value::Null, |it| it["active"].clone());
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+/// The first page of the overview, and its runs or those of every page.
+async fn list_runs(work: &Arc<Work>, all: bool) -> Result<(Value, Vec<Value>)> {
+    let page_at = async |offset: usize| {
+        outcome(call_tool(work, "colab_run_status", json!({"offset": offset})).await)
+    };
+    let items = |page: &Value, name: &str| page[name].as_array().cloned().unwrap_or_default();
+    let overview = page_at(0).await?;
+    let mut rows = items(&overview, "runs");
+    if !all {
+        rows.extend(items(&overview, "older_failures"));
+        return Ok((overview, rows));
+    }
+    let mut has_more = overview.get("next").is_some();
+    while has_more {
+        let page = page_at(rows.len()).await?;
+        let runs = items(&page, "runs");
+        has_more = page.get("next").is_some() && !runs.is_empty();
+        rows.extend(runs);
+    }
+    // A run that began between two pages has pushed another onto both.
+    let mut seen = HashSet::new();
+    rows.retain(|run| seen.insert(run["run_id"].to_string()));
+    Ok((overview, rows))
+}
+
+fn table(columns: &[(&str, &str)], items: &[Value]) -> Option<String> {
+    if items.is_empty() {
+        return None;
+    }
     let mut rows = vec![columns.iter().map(|(title, _)| (*title).to_owned()).collect::<Vec<_>>()];
     rows.extend(items.iter().map(|item| columns.iter().map(|(_, key)| cell(&item[key])).collect()));
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();

@@ -107,6 +107,8 @@ impl Tool for JobStart {
 
         let progress = watch.progress();
         let mut reply = view::run::history(&progress);
+        let account = progress.run.job.as_ref().and_then(|job| job.account.as_ref());
+        add(&mut reply, json!({"account": account}));
         add(&mut reply, json!({"source": snapshot.map(|it| described(&it))}));
         if is_copying {
             let note = "The job is submitted: follow its run_id, and do not send it again. Its \

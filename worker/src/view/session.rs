@@ -24,6 +24,7 @@ pub fn status(session: &Session) -> &'static str {
 pub fn keepalive_status(session: &Session) -> &'static str {
     match &session.keepalive {
         _ if session.gone_at.is_some() => "lease_lost",
+        _ if runtime::is_ping_overdue(session) => "overdue",
         health if health.failures > 0 => "degraded",
         health if health.succeeded_at.is_some() => "healthy",
         _ => "scheduled",
@@ -37,6 +38,7 @@ pub fn full(work: &Work, session: &Session) -> Result<Value> {
         "name": session.name,
         "status": status(session),
         "provider": session.provider,
+        "account": session.owner.label,
         "url": runtime.map(|runtime| runtime.server.url.as_str().trim_end_matches('/')),
         "endpoint": session.endpoint(),
         "variant": hardware.map(|hardware| hardware.accelerator.variant()),

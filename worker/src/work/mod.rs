@@ -5,6 +5,7 @@ mod import;
 pub mod job;
 pub mod notebooks;
 mod session;
+mod suspension;
 mod transfers;
 
 use std::path::PathBuf;
@@ -15,6 +16,7 @@ pub use duties::{Duties, Role, keep_alive};
 use runs::Runs;
 use runtime::{Agents, Sessions};
 pub use session::{StartRequest, StopRequest, describe_files, keep_places};
+pub use suspension::hand_over_when_suspended;
 use tokio::sync::Notify;
 pub use transfers::exports::{export_request, is_same_place, new_export};
 pub use transfers::{Route, Transferred, remote_path};

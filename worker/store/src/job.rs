@@ -16,6 +16,9 @@ pub struct Job {
     pub limits: Limits,
     pub output_dir: String,
     pub resumed_from: Option<String>,
+    /// Whose account its runtimes are allocated on.
+    #[serde(default)]
+    pub account: Option<String>,
     pub stage: Stage,
     /// What the stage is waiting for.
     pub detail: Option<String>,

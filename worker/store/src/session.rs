@@ -173,6 +173,9 @@ pub struct KeepAliveHealth {
     pub error: Option<String>,
     /// Failures in a row.
     pub failures: u32,
+    /// The time between pings, for the process that sent the last one.
+    #[serde(default)]
+    pub interval: Option<Duration>,
 }
 
 impl Session {

@@ -11,9 +11,9 @@ use base::time::{self, Timestamp};
 use base::{Code, Error, Result, Secret, Settings, files, locked};
 use serde::{Deserialize, Serialize};
 
-use super::account;
 use super::oauth::{self, Tokens};
 use super::source::{self, Source};
+use super::{account, choice};
 use crate::{Owner, records};
 
 const EARLY: Duration = Duration::from_secs(300);
@@ -42,9 +42,9 @@ struct Cached {
 }
 
 impl Bearer {
-    /// A token of the sign-in that counts now.
+    /// A token of the chosen account.
     pub async fn current(settings: &Settings) -> Result<Self> {
-        Self::obtain(settings, source::current(settings)?, None).await
+        Self::of_chosen_account(settings, false).await
     }
 
     /// A token of this sign-in, whether or not it is the one that counts.
@@ -59,7 +59,35 @@ impl Bearer {
 
     /// Like `current`, but always asks Google whether the sign-in still holds.
     pub async fn verified(settings: &Settings) -> Result<Self> {
-        let source = source::current(settings)?;
+        Self::of_chosen_account(settings, true).await
+    }
+
+    /// From the first sign-in that is the chosen account's. With none chosen yet, the first chooses.
+    async fn of_chosen_account(settings: &Settings, must_verify: bool) -> Result<Self> {
+        let chosen = choice::chosen(settings)?;
+        let mut refusal = None;
+        for source in source::all(settings) {
+            let bearer = match must_verify {
+                true => Self::refreshed(settings, source?).await?,
+                false => Self::of(settings, source?).await?,
+            };
+            let Some(chosen) = &chosen else {
+                return match choice::choose(settings, &bearer.owner) {
+                    // A release must not need free space. The next request tries again.
+                    Err(error) if !error.is_disk_full() => Err(error),
+                    _ => Ok(bearer),
+                };
+            };
+            if chosen.id == bearer.owner.id {
+                return Ok(bearer);
+            }
+            refusal.get_or_insert_with(|| choice::changed(chosen, &bearer.owner, &bearer.source));
+        }
+        Err(refusal.unwrap_or_else(|| source::none_found(settings)))
+    }
+
+    /// A new token of this sign-in, which shows that it still holds.
+    pub async fn refreshed(settings: &Settings, source: Source) -> Result<Self> {
         let known = Cache::of(settings, &source).read();
         Self::obtain(settings, source, known.as_ref().map(|cached| &cached.token)).await
     }

@@ -4,6 +4,7 @@
 
 mod access;
 mod account;
+mod choice;
 mod client;
 mod file;
 mod oauth;
@@ -75,6 +76,7 @@ impl SignIn {
         let grant = Grant { client: self.client, refresh_token };
         let owner = account::identify(&grant, &tokens).await?;
         let source = source::save(settings, &grant)?;
+        choice::choose_by_default(settings, &owner)?;
         access::keep(settings, &source, tokens, owner.clone())?;
         Ok(Account { owner, origin: source.origin, file: source.path })
     }
@@ -94,6 +96,14 @@ pub async fn status(settings: &Settings) -> Result<Account> {
     Ok(Account { owner, origin: source.origin, file: source.path })
 }
 
+/// Changes to the account of the sign-in that has precedence now.
+pub async fn accept(settings: &Settings) -> Result<Account> {
+    let Bearer { owner, source, .. } =
+        Bearer::refreshed(settings, source::first(settings)?).await?;
+    choice::choose(settings, &owner)?;
+    Ok(Account { owner, origin: source.origin, file: source.path })
+}
+
 /// The account that the Python colab-mcp acted as. It used the sign-in of
 /// Google's Colab CLI, which need not be ours; without that, ours is all there is.
 pub async fn inherited_owner(settings: &Settings) -> Result<Owner> {
@@ -109,7 +119,7 @@ pub async fn inherited_owner(settings: &Settings) -> Result<Owner> {
 
 /// Whether there are Google credentials to try. It asks no server.
 pub fn signed_in(settings: &Settings) -> bool {
-    source::current(settings).is_ok()
+    source::first(settings).is_ok()
 }
 
 /// The setting that picks a sign-in whatever `colab-mcp auth` saves, if any.
@@ -128,6 +138,7 @@ pub fn overriding_setting(settings: &Settings) -> Option<&'static str> {
 /// same OAuth client, other programs' included.
 pub fn sign_out(settings: &Settings) -> Result<Vec<PathBuf>> {
     let theirs = source::forget(settings)?;
+    choice::forget_default(settings)?;
     access::discard_all(settings)?;
     Ok(theirs.into_iter().map(|source| source.path).collect())
 }

@@ -16,6 +16,8 @@ use sha2::{Digest, Sha256};
 use super::client::Client;
 use super::file::{in_home, read_json, text};
 
+pub const DEFAULT_SELECTION: &str = "default";
+
 const GCLOUD_LOGIN: &str = "gcloud auth application-default login --scopes=openid,\
     https://www.googleapis.com/auth/cloud-platform,\
     https://www.googleapis.com/auth/userinfo.email,\
@@ -87,23 +89,37 @@ pub struct Source {
     pub grant: Grant,
 }
 
-/// The sign-in to use now.
-pub fn current(settings: &Settings) -> Result<Source> {
-    let candidates = candidates(settings);
-    for (origin, path) in &candidates {
-        if let Some(source) = load(*origin, path)?
-            && !(origin.is_borrowed() && declined(settings).contains(&source.grant.fingerprint()))
-        {
-            return Ok(source);
-        }
+/// The sign-ins that there are now, in order of precedence. Each file is read when it is reached.
+pub fn all(settings: &Settings) -> impl Iterator<Item = Result<Source>> {
+    let is_declined = |source: &Source| {
+        source.origin.is_borrowed() && declined(settings).contains(&source.grant.fingerprint())
+    };
+    let candidates = candidates(settings).into_iter();
+    let found = candidates.filter_map(|(origin, path)| load(origin, &path).transpose());
+    found.filter(move |source| !source.as_ref().is_ok_and(is_declined))
+}
+
+/// The sign-in that has precedence, whoever's it is.
+pub fn first(settings: &Settings) -> Result<Source> {
+    all(settings).next().unwrap_or_else(|| Err(none_found(settings)))
+}
+
+/// Names the way in which the settings pick a sign-in.
+pub fn selection(settings: &Settings) -> String {
+    match candidates(settings).first() {
+        Some((Origin::Setting | Origin::AdcOnly, path)) => format!("only {}", path.display()),
+        _ => DEFAULT_SELECTION.to_owned(),
     }
-    Err(match candidates.first() {
+}
+
+pub fn none_found(settings: &Settings) -> Error {
+    match candidates(settings).first() {
         Some((origin @ (Origin::Setting | Origin::AdcOnly), path)) => {
             let message = format!("{} ({}) does not exist", path.display(), origin.describe());
             origin.error(Code::NotSignedIn, message)
         }
         _ => Error::new(Code::NotSignedIn, "not signed in to Google; run `colab-mcp auth`"),
-    })
+    }
 }
 
 /// The sign-in of Google's Colab CLI, if there is a usable one that has not been declined.

@@ -13,6 +13,7 @@ use store::{Phase, Store};
 
 use super::{Duties, Role};
 use crate::work::Work;
+use crate::work::suspension::unless_suspended;
 
 const LOG: &str = "keepalive.log";
 const LONGEST_LOG: u64 = 1 << 20;
@@ -25,6 +26,15 @@ const LOCK_PATIENCE: Duration = Duration::from_millis(300);
 /// Does the duties that no server does, until nothing is pending.
 /// Returns false at once if another such process is running.
 pub async fn keep_alive(work: &Arc<Work>) -> Result<bool> {
+    loop {
+        // In a terminal it can be suspended, and must then make way for a detached one.
+        if let Some(outcome) = unless_suspended(keep_alive_under_lock(work)).await {
+            return outcome;
+        }
+    }
+}
+
+async fn keep_alive_under_lock(work: &Arc<Work>) -> Result<bool> {
     let path = work.detached_lock();
     let duties = Duties::default();
     loop {
@@ -93,7 +103,7 @@ impl Work {
     }
 
     /// Whether any work, export, release or unanswered request has needed looking after for `age`.
-    fn is_pending(&self, age: Duration) -> Result<bool> {
+    pub(in crate::work) fn is_pending(&self, age: Duration) -> Result<bool> {
         if !self.sessions.store.exists() {
             return Ok(false);
         }

@@ -137,10 +137,11 @@ impl Work {
     }
 }
 
-/// Whether a run is open, or an export is owed and has not been failing for the whole hold time.
+/// Whether a run has not ended, or an export is owed and has not been failing for the whole hold time.
 fn is_working(tables: &Tables, session: &Session) -> Result<bool> {
     let exporting = tables.exporting_runs(&session.id)?;
     let mut exports = exporting.iter().flat_map(|run| run.exports.pending());
-    Ok(exports.any(|(_, export)| export.holds_runtime())
-        || !tables.open_runs(&session.id)?.is_empty())
+    // A run whose output has no room on this machine stays open, but is no longer work.
+    let is_running = tables.open_runs(&session.id)?.iter().any(|run| !run.state.has_ended());
+    Ok(is_running || exports.any(|(_, export)| export.holds_runtime()))
 }

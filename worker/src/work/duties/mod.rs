@@ -3,6 +3,7 @@
 //! Every process that could do them competes for each one's lock, so one does
 //! it and another takes over when that one dies.
 
+mod catch_up;
 mod detach;
 mod expiry;
 pub(super) mod post;
@@ -21,6 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::detach::keep_alive;
 use super::Work;
+use super::suspension::unless_suspended;
 
 const TICK: Duration = Duration::from_secs(1);
 /// Shorter work ends before a detached process would be of any use.
@@ -50,7 +52,11 @@ impl Duties {
     pub fn take_up(&self, work: &Arc<Work>, role: Role) {
         locked(&self.0).get_or_insert_with(|| {
             let stop = CancellationToken::new();
-            let task = tokio::spawn(work.clone().oversee(role, stop.clone()));
+            let (overseer, stopped) = (work.clone(), stop.clone());
+            let task = tokio::spawn(async move {
+                let oversee = || overseer.clone().oversee(role, stopped.clone());
+                while unless_suspended(oversee()).await.is_none() {}
+            });
             Running { work: work.clone(), stop, task: AbortOnDropHandle::new(task) }
         });
     }

@@ -248,7 +248,13 @@ impl Work {
         };
         let (output_dir, resumed_from) =
             (output_dir.to_string_lossy().into(), request.resume_from.clone());
-        run.job = Some(Box::new(Job { limits, output_dir, resumed_from, ..Job::default() }));
+        run.job = Some(Box::new(Job {
+            limits,
+            output_dir,
+            resumed_from,
+            account: Some(plan.owner.label.clone()),
+            ..Job::default()
+        }));
         Ok(())
     }
 

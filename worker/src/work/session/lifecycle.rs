@@ -10,6 +10,7 @@ use base::{Code, Error, Result, files, time};
 use store::{Durability, Keep, Phase, Session};
 
 use crate::work::Work;
+use crate::work::suspension::unless_suspended;
 
 /// How often to see whether whoever was changing a session has let go of it.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -39,8 +40,11 @@ impl Work {
             let (work, id) = (self.clone(), id.to_owned());
             // Deliberately detached: it ends by itself, and must outlast the caller.
             let task = tokio::spawn(async move {
-                let _lock = lock;
-                work.carry_on(&id, Mandate::Asked).await
+                let carry_on = async {
+                    let _lock = lock;
+                    work.carry_on(&id, Mandate::Asked).await
+                };
+                unless_suspended(carry_on).await.unwrap_or(Ok(()))
             });
             task.await.map_err(Error::internal)??;
         }

@@ -1,6 +1,7 @@
-//! The server's log on stderr: the supervisor's own lines, and those of its workers.
+//! A server's log on stderr.
 //!
-//! One thread writes it, so that a client that never reads stderr stalls nobody.
+//! One thread writes it, so that a reader that has stopped stalls nobody: a client that never reads
+//! the supervisor's stderr, or a supervisor that is suspended while its worker goes on.
 
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -193,3 +193,73 @@ fn a_bad_request_is_refused_by_name_and_changes_no_file() {
     }
     assert_eq!(fs::read_to_string(output).unwrap(), "precious");
 }
+
+/// Each outcome is the one that papermill 2.7 gives for the same cells.
+#[test]
+fn a_notebook_succeeds_or_fails_as_it_would_under_papermill() {
+    let session = Session::start(World::colab());
+    let world = &session.world;
+    let shows = "try: 1 / 0\nexcept Exception: get_ipython().showtraceback()";
+    let clears = format!("{shows}\nimport IPython.display; IPython.display.clear_output()");
+    let script = "open('bad.py', 'w').write('{}[0]')\n%run bad.py";
+    for (cell, exception, goes_on) in [
+        (code("import sys; sys.exit(0)"), None, false),
+        (code("sys.exit()"), None, false),
+        (code("sys.exit(1)"), Some("SystemExit"), false),
+        (tagged("raises-exception", "sys.exit(0)"), None, true),
+        (tagged("skip-execution", "1 / 0"), None, true),
+        (code(shows), Some("ZeroDivisionError"), true),
+        (code(&clears), None, true),
+        (code(script), Some("KeyError"), true),
+        (code("%no_such_magic"), Some("UsageError"), false),
+    ] {
+        write(world, "n.ipynb", [cell, code("print('after')")]);
+        let reply = run(&session, "n.ipynb", json!({}));
+        let status = if exception.is_some() { "failed" } else { "succeeded" };
+        assert_eq!(reply["status"], status, "{reply}");
+        assert_eq!(reply["exception"]["ename"].as_str(), exception, "{reply}");
+        assert_eq!(reply["failed_cell"].as_u64(), exception.map(|_| 0), "{reply}");
+        assert_eq!(shown(world, "n.ipynb")[1] == "after\n", goes_on, "{reply}");
+    }
+    assert_eq!(session.execute("raise SystemExit(0)")["status"], "succeeded");
+    assert_eq!(session.execute(script)["status"], "failed");
+}
+
+#[test]
+fn a_parameter_takes_effect_or_the_call_says_that_it_cannot() {
+    let session = Session::start(World::local());
+    let (world, client) = (&session.world, &session.client);
+    let given = json!({"parameters": {"x": 2}});
+    let report = || code("print(x)");
+
+    for cells in [
+        [markdown("Settings"), code("x = 1 #@param"), report()],
+        [tagged("parameters", "x = 0"), tagged("parameters", "x = 1"), report()],
+    ] {
+        write(world, "n.ipynb", cells);
+        let arguments = json!({"path": "n.ipynb", "parameters": {"x": 2}});
+        let error = client.fail("colab_notebook_run", arguments);
+        assert!(error.message.contains("`x`, but cell 1 overwrites it"), "{error:?}");
+    }
+
+    let mut heading = markdown("Parameters go here");
+    heading["metadata"]["tags"] = json!(["parameters"]);
+    let mut skipped = code("x = 3");
+    skipped["metadata"]["tags"] = json!(["parameters", "skip-execution"]);
+    for cells in [
+        [code("x = 1"), heading, report()],
+        [code("x = 1"), skipped, report()],
+        [tagged("injected-parameters", "x = 5"), tagged("parameters", "x = 1"), report()],
+        [markdown(""), code("x = globals().get(\"x\", 1)"), report()],
+    ] {
+        write(world, "n.ipynb", cells);
+        let reply = run(&session, "n.ipynb", json!({"parameters": {"x": 2}, "output": "o.ipynb"}));
+        assert_eq!((printed(&reply).as_str(), reply.get("parameters_warning")), ("2\n", None));
+    }
+
+    write(world, "n.ipynb", [report(), code("x = 1"), code("print('end')")]);
+    let reply = run(&session, "n.ipynb", given);
+    assert_eq!(reply["parameters_warning"], "Cell 1 gives x another value.");
+    let reply = run(&session, "n.ipynb", json!({"parameters": {"x": 2}, "start": 2}));
+    assert_eq!(reply["parameters_warning"], "No cell that runs after the parameters mentions x.");
+}

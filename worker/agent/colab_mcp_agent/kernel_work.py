@@ -17,9 +17,16 @@ NO_REPLY = "the kernel dropped the cell with no reply, as when sys.stdout is lef
 NO_LOOP = "the kernel did not run the body as a loop; restart it with colab_kernel"
 CAUGHT = "the cell was interrupted and raised nothing, so it may have done only part of its work"
 EXIT_IGNORED = "IPython ignores exit() with a status, so the cell went on; sys.exit() stops a cell"
+SHOWN = "a cell showed an error without raising it, as `%run` does when its script fails"
+EXITED = "a cell called sys.exit(0), so the later cells were not run"
 SETUP, BODY = 0, 1
 # Of many failed commands, so many of the first and of the last are named.
 COMMANDS_AT_EACH_END = 3
+
+
+def _is_clean_exit(error: Json) -> bool:
+    """Whether this is `sys.exit()` or `sys.exit(0)`, which papermill takes for a success."""
+    return error.get("ename") == "SystemExit" and error.get("evalue") in ("", "0")
 
 
 class Keeper(Protocol):
@@ -60,9 +67,14 @@ class Work:
             self._begin(index)
             cell = self._execute(code)
             is_last = index + 1 == len(cells)
-            is_well = self._finish(cell, may_raise=index in may_raise, is_last=is_last)
+            exits = _is_clean_exit(cell.reply) and index not in may_raise
+            is_well = self._finish(cell, may_raise=exits or index in may_raise, is_last=is_last)
             self._heed_exit(cell, is_last=is_last)
-            if stop_on_error and not is_well:
+            if stop_on_error and exits and is_well and not is_last:
+                self.outcome.setdefault("message", EXITED)
+                return
+            # As in papermill, an error that was only shown fails the run but does not stop it.
+            if stop_on_error and not is_well and not cell.is_whole():
                 return
 
     def _loop(self, cells: list[str], loop: Json, kernel: KernelFolder) -> None:
@@ -148,6 +160,9 @@ class Work:
             )
             self._fail({"exception": exception} if raised else silence)
             status = "cancelled" if self._is_cancelled() else "failed"
+        elif not may_raise and (shown := self._recorder.shown_error()):
+            self._fail({"exception": shown, "message": SHOWN})
+            status, exception = "failed", shown
         self._end(status, exception)
         if is_last:  # The run's end follows, and says it too.
             self.outcome["cells_done"] = done

@@ -32,6 +32,8 @@ class Recorder:
         # The widgets on show, each with its display id and its text as last journalled.
         self._views: dict[str, tuple[str, str]] = {}
         self._drawn_at = 0.0
+        # The first error among each cell's outputs.
+        self._errors: dict[int, Json] = {}
 
     def begin(self, index: int) -> None:
         self._index, self._place = index, (index, None, None)
@@ -59,6 +61,10 @@ class Recorder:
             self._erase(self._tags.take_waiting())
             group = self._tags.current_group()
         self._move(index, widget, group)
+        if kind == "error" and not widget:
+            self._errors.setdefault(index, content)
+        elif kind == "clear_output" and not widget:
+            self._errors.pop(index, None)
         if kind == "stream":
             name = content["name"] if content.get("name") in STREAMS else "stdout"
             self._journal.stream(name, str(content.get("text", "")).encode("utf-8", "replace"))
@@ -120,7 +126,15 @@ class Recorder:
         self._journal.event("cell_end", time=disk.now(), **fields)
 
     def exception(self, cell: Cell) -> Json:
-        masked = {key: self._journal.mask(cell.reply.get(key, "")) for key in ("ename", "evalue")}
+        return self._summary(cell.reply)
+
+    def shown_error(self) -> Json | None:
+        """An error among the cell's outputs. `%run` shows a script's, and raises nothing."""
+        error = self._errors.get(self._index)
+        return self._summary(error) if error else None
+
+    def _summary(self, error: Json) -> Json:
+        masked = {key: self._journal.mask(error.get(key, "")) for key in ("ename", "evalue")}
         return {key: str(value)[:500] for key, value in masked.items()}
 
     def mask(self, value: object) -> object:

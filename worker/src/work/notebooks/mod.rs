@@ -1,5 +1,6 @@
 //! Notebooks: their files, what a run takes from them, and how its outputs get back.
 
+mod assignments;
 mod file;
 mod parameters;
 mod plan;

@@ -39,12 +39,6 @@ pub fn source(parameters: &Parameters) -> String {
     source
 }
 
-/// Whether the code has this name as a whole word.
-pub fn is_mentioned(name: &str, code: &str) -> bool {
-    code.split(|it: char| it.is_ascii() && !it.is_ascii_alphanumeric() && it != '_')
-        .any(|word| word == name)
-}
-
 fn literal(out: &mut String, value: &Value) {
     let comma = |index| if index == 0 { "" } else { ", " };
     match value {

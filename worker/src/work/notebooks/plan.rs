@@ -1,5 +1,6 @@
 //! From a notebook and a selection to the queue that its kernel's keeper is sent.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +13,7 @@ use sha2::{Digest, Sha256};
 use store::Session;
 use store::notebook::NotebookRun;
 
+use super::assignments::{first_overwrite, is_mentioned, may_read};
 use super::parameters::{self, Parameters};
 use super::save::mask;
 use super::snapshot::{BLANK_COPY, CodeCells, Mark, SNAPSHOT, Snapshot};
@@ -75,10 +77,15 @@ impl Plan {
         let mut steps = select(&document, selection);
         if is_copy {
             let indexes = steps.iter().filter_map(|step| step.index);
-            indexes.for_each(|index| document.set_outputs(index, Vec::new(), None));
+            for index in indexes {
+                if document.cells()[index].is_code() {
+                    document.set_outputs(index, Vec::new(), None);
+                }
+            }
         }
-        let warning = unused(&document, parameters);
-        let marks = mark(&mut document, &mut steps, parameters, is_copy);
+        inject(&document, &mut steps, parameters);
+        let warning = review(&document, &steps, parameters)?;
+        let marks = mark(&mut document, &steps, parameters, is_copy);
 
         let snapshot = Snapshot { marks, is_whole: matches!(selection, Selection::Whole), roots };
         let mut attachments = vec![(SNAPSHOT, json!(snapshot).to_string().into_bytes())];
@@ -152,47 +159,63 @@ fn kernel_name(notebook: &Path, session: &Session) -> String {
     format!("{hash}-{}", &name[tail..])
 }
 
+/// The selected code cells. A cell of defaults that does not run is among them as a blank
+/// step, since it still says where the parameters go.
 fn select(document: &Document, selection: &Selection) -> Vec<Step> {
     let cells = document.cells();
-    let unskipped = (0..cells.len()).filter(|index| !cells[*index].has_tag(SKIPPED));
-    let indexes = match selection {
-        Selection::Whole => unskipped.collect(),
-        Selection::Range(range) => unskipped.filter(|index| range.contains(index)).collect(),
+    let indexes: Vec<usize> = match selection {
+        Selection::Whole => (0..cells.len()).collect(),
+        Selection::Range(range) => (0..cells.len()).filter(|it| range.contains(it)).collect(),
         Selection::Named(indexes) => indexes.clone(),
     };
-    let code = indexes.into_iter().filter(|index| cells[*index].is_code());
-    let step = |index: usize| Step {
-        index: Some(index),
-        code: cells[index].source().to_owned(),
-        may_raise: cells[index].has_tag(MAY_RAISE),
-    };
-    code.map(step).collect()
+    let mut steps = Vec::new();
+    for index in indexes {
+        let cell = &cells[index];
+        let is_skipped = cell.has_tag(SKIPPED) && !matches!(selection, Selection::Named(_));
+        let runs = cell.is_code() && !is_skipped;
+        if runs || cell.has_tag(DEFAULTS) {
+            let code = if runs { cell.source().to_owned() } else { String::new() };
+            steps.push(Step { index: Some(index), code, may_raise: cell.has_tag(MAY_RAISE) });
+        }
+    }
+    steps
 }
 
-/// Puts any parameters among the steps and into a copy, drops blank steps, and marks the rest.
+/// The indexes of the cell of defaults, and of the parameters that an earlier run injected.
+fn parameter_cells(document: &Document) -> (Option<usize>, Option<usize>) {
+    let cells = document.cells();
+    let defaults = cells.iter().position(|cell| cell.has_tag(DEFAULTS));
+    (defaults, cells.iter().position(|cell| cell.is_code() && cell.has_tag(INJECTED)))
+}
+
+/// Puts any parameters among the steps, in place of earlier ones, and drops blank steps.
+fn inject(document: &Document, steps: &mut Vec<Step>, parameters: &Parameters) {
+    if !parameters.is_empty() {
+        let (defaults, stale) = parameter_cells(document);
+        let is_overridden = |step: &Step| step.index == defaults || step.index == stale;
+        let place = steps.iter().rposition(is_overridden).map_or(0, |last| last + 1);
+        let code = parameters::source(parameters);
+        steps.insert(place, Step { index: None, code, may_raise: false });
+        steps.retain(|step| step.index.is_none() || step.index != stale);
+    }
+    // Only now, as a blank cell may mark the place.
+    steps.retain(|step| !step.code.trim().is_empty());
+}
+
+/// Puts any parameters into a copy, and marks each step's cell.
 ///
 /// The source itself never gains them, or they would silently be the next run's defaults.
 fn mark(
     document: &mut Document,
-    steps: &mut Vec<Step>,
+    steps: &[Step],
     parameters: &Parameters,
     is_copy: bool,
 ) -> Vec<Mark> {
-    let is_blank = |step: &Step| step.code.trim().is_empty();
     if parameters.is_empty() {
-        steps.retain(|step| !is_blank(step));
         let cells = CodeCells::of(document);
         return steps.iter().filter_map(|step| step.index).map(|it| cells.mark(it)).collect();
     }
-    let tagged = |tag| document.cells().iter().position(|cell| cell.is_code() && cell.has_tag(tag));
-    let (defaults, stale) = (tagged(DEFAULTS), tagged(INJECTED));
-    let is_overridden = |step: &Step| step.index == defaults || step.index == stale;
-    let place = steps.iter().rposition(is_overridden).map_or(0, |last| last + 1);
-    let code = parameters::source(parameters);
-    steps.insert(place, Step { index: None, code, may_raise: false });
-    // Only now, as a blank cell may mark the place.
-    steps.retain(|step| step.index.is_none() || (step.index != stale && !is_blank(step)));
-
+    let (defaults, stale) = parameter_cells(document);
     let shown = masked_source(parameters);
     let at = stale.or(defaults.map(|index| index + 1)).unwrap_or(0);
     if is_copy {
@@ -221,14 +244,51 @@ fn masked_source(parameters: &Parameters) -> String {
     parameters::source(&shown)
 }
 
-/// A parameter that no cell names is most likely misspelt.
-fn unused(document: &Document, parameters: &Parameters) -> Option<String> {
-    let is_used = |name: &str| {
-        let mut code =
-            document.cells().iter().filter(|cell| cell.is_code() && !cell.has_tag(INJECTED));
-        code.any(|cell| parameters::is_mentioned(name, cell.source()))
-    };
-    let unused: Vec<&str> =
-        parameters.keys().map(String::as_str).filter(|it| !is_used(it)).collect();
-    (!unused.is_empty()).then(|| format!("No cell mentions {}.", unused.join(", ")))
+/// Refuses a parameter that cannot have any effect, and warns of those that may have none.
+fn review(document: &Document, steps: &[Step], parameters: &Parameters) -> Result<Option<String>> {
+    let after_injection = steps.iter().skip_while(|step| step.index.is_some()).skip(1);
+    let (indexes, later): (Vec<usize>, Vec<&str>) =
+        after_injection.filter_map(|step| Some((step.index?, step.code.as_str()))).unzip();
+    let runs_later: HashSet<&usize> = indexes.iter().collect();
+    let mut others = Vec::new();
+    for (index, cell) in document.cells().iter().enumerate() {
+        if cell.is_code() && !cell.has_tag(INJECTED) && !runs_later.contains(&index) {
+            others.push((index, cell.source()));
+        }
+    }
+
+    let (mut unknown, mut unused, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+    for name in parameters.keys().map(String::as_str) {
+        if !later.iter().any(|code| is_mentioned(name, code)) {
+            let is_known = others.iter().any(|(_, code)| is_mentioned(name, code));
+            if is_known { unused.push(name) } else { unknown.push(name) }
+            continue;
+        }
+        let Some(overwrite) = first_overwrite(name, &later) else { continue };
+        let index = indexes[overwrite.cell];
+        // An earlier cell may have defined a function that reads it.
+        let is_read_earlier = others.iter().any(|(at, code)| *at < index && may_read(name, code));
+        if !overwrite.may_be_read && !is_read_earlier {
+            return Err(overwritten(name, index));
+        }
+        warnings.push(format!("Cell {index} gives {name} another value."));
+    }
+    if !unknown.is_empty() {
+        warnings.push(format!("No cell mentions {}.", unknown.join(", ")));
+    }
+    if !unused.is_empty() {
+        let names = unused.join(", ");
+        warnings.push(format!("No cell that runs after the parameters mentions {names}."));
+    }
+    Ok((!warnings.is_empty()).then(|| warnings.join(" ")))
+}
+
+fn overwritten(name: &str, index: usize) -> Error {
+    let message = format!(
+        "`parameters` sets `{name}`, but cell {index} overwrites it before anything reads it"
+    );
+    Error::invalid(message).with("argument", "parameters").with("cell", index).with_hint(format!(
+        "Parameters are assigned after the first cell tagged `parameters`, or else before all cells. \
+        Keep the default in such a cell, or patch it to `{name} = globals().get(\"{name}\", DEFAULT)`."
+    ))
 }

@@ -235,3 +235,13 @@ fn the_reply_to_a_large_edit_is_bounded() {
     edits.push(json!({"op": "insert"}));
     assert!(desk.refuse(BOOK, edits.into()).message.contains("the limit is 1000"));
 }
+
+#[test]
+fn a_one_line_edit_leaves_a_cell_of_an_unknown_type_as_it_is() {
+    let desk = Desk::new();
+    let future = json!({"cell_type": "chart", "id": "f", "metadata": {}, "spec": {"x": 1}});
+    desk.save(BOOK, 5, &[with(code("rate = 0.1"), json!({"id": "a"})), future]);
+    let before = desk.text(BOOK);
+    desk.edit(BOOK, json!([{"op": "patch", "cell": "a", "old": "0.1", "new": "0.2"}]));
+    assert_eq!(desk.text(BOOK), before.replace("0.1", "0.2"));
+}

@@ -193,7 +193,12 @@ impl Cell {
 
     /// Adds the members that its type requires. Of those that it forbids, drops the empty ones.
     pub(super) fn complete(&mut self) {
-        self.piece.add_missing(self.format.required_of_cell(self.is_code()));
+        let mut required = self.format.required_of_cell(self.is_code());
+        // Of a cell type from a later version, the format requires only its metadata.
+        if !["code", "markdown", "raw", "heading"].contains(&self.cell_type()) {
+            required.retain(|(key, _)| *key == "metadata");
+        }
+        self.piece.add_missing(required);
         if ["code", "markdown", "raw"].contains(&self.cell_type()) {
             for key in self.format.forbidden_of_cell(self.is_code()) {
                 if self.is_blank(key) {

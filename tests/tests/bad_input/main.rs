@@ -3,6 +3,7 @@
 mod answers;
 mod full_disk;
 mod fuzzing;
+mod ineffective;
 mod limits;
 mod splicing;
 

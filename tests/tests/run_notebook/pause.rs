@@ -98,8 +98,10 @@ fn a_local_session_resumes_among_its_files() {
     let pause = json!({"session": "s", "notebook_path": "n.ipynb"});
     client.call("colab_pause_notebook", pause.clone());
 
-    let reply = client.call("colab_resume_notebook", json!({"session": "s", "timeout": 100}));
+    let resume = json!({"session": "s", "output_path": "unused.ipynb", "timeout": 100});
+    let reply = client.call("colab_resume_notebook", resume);
     assert_eq!(reply["session"]["provider"], "local");
+    assert!(text(&reply["arguments_warning"]).contains("output_path"), "{reply}");
     assert!(
         reply.get("execution").is_none() && !reply["lost"].to_string().contains("files"),
         "{reply}"

@@ -174,6 +174,13 @@ impl Sessions {
             return Err(Error::new(Code::AssignmentGone, message)
                 .with_hint("colab_capacity lists the runtimes that can be attached."));
         };
+        if let Some(asked) =
+            session.wish.hardware.iter().find(|it| !it.is_met_by(&runtime.hardware))
+        {
+            let message =
+                format!("{asked} was asked for, but `{endpoint}` is {}", runtime.hardware);
+            return Err(Error::invalid(message).with_hint("Leave out `gpu` and `high_memory`."));
+        }
         let rate = provider.units_per_hour(&runtime.hardware);
         self.store.write(Durability::Synced, |tables| {
             let mut tracked = tables.sessions()?.into_iter();

@@ -77,6 +77,9 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
     duties.take_up(&work, Role::Server);
     let session = work.begin_start(request(&args, &work)?).await?;
     terminal.say(&format!("account: {}", session.owner.label));
+    if session.wish.root.is_some() && !args.results.is_empty() {
+        terminal.say("--results is not needed: the code runs in its own folder, and nothing moves");
+    }
 
     let mut sent = None;
     let outcome = execute(&work, &session, &args, input, &mut sent, &mut terminal).await;

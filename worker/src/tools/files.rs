@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use store::Session;
 use sync::{Direction, Filter, Mode, Request};
 
-use super::shared::arguments::{Target, Wait};
+use super::shared::arguments::{Target, Wait, refuse};
 use super::shared::transfer;
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, Room, add};
@@ -76,6 +76,12 @@ impl Tool for Files {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
+        let (downloads, why) = (matches!(self.action, Action::Download), "needs action=download");
+        refuse("local_path", !downloads && self.local_path.is_some(), why)?;
+        refuse("overwrite", !downloads && self.overwrite, why)?;
+        let why = "is for list and read; a download is always whole";
+        refuse("offset", downloads && self.offset > 0, why)?;
+        refuse("limit", downloads && self.limit.is_some(), why)?;
         let session = call.ready(self.target.name())?;
         let path = remote_path(session.root.as_deref(), &self.path)?;
         match self.action {

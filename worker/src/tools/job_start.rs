@@ -25,6 +25,8 @@ const TAKES_A_SLOT_IN: Duration = Duration::from_millis(500);
 const SHORTEST_WAIT_FOR_A_COPY: Duration = Duration::from_secs(2);
 /// The checks may have to ask the provider who is signed in. Until they end there is no job.
 const LONGEST_CHECK: Duration = Duration::from_secs(45);
+const CHECKPOINT_SECONDS: u32 = 60;
+const NO_CHECKPOINTS: &str = "checkpoint_seconds copies nothing, as no `checkpoints` are named.";
 
 /// Hand over a whole run: allocates, sends `source`, runs `argv` in it, restarts from the last
 /// checkpoint if the runtime is lost, brings results home, releases. Needs no session and goes on
@@ -65,7 +67,7 @@ pub struct JobStart {
     /// Local folder for both. Default colab_results/job-ID.
     output_dir: Option<PathBuf>,
     /// Seconds between copies.
-    #[schemars(range(min = 0.1, max = 86400), extend("default" = 60))]
+    #[schemars(range(min = 0.1, max = 86400), extend("default" = CHECKPOINT_SECONDS))]
     checkpoint_seconds: f64,
     /// An earlier job's run_id: start from its checkpoint.
     resume_from: Option<String>,
@@ -90,6 +92,9 @@ impl Tool for JobStart {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let timeout = self.timeout;
+        let has_checkpoints = !self.checkpoints.is_empty() || self.resume_from.is_some();
+        let has_interval = self.checkpoint_seconds != f64::from(CHECKPOINT_SECONDS);
+        let warning = (has_interval && !has_checkpoints).then_some(NO_CHECKPOINTS);
         let Submitted { run, snapshot, is_copying } =
             submit(call, self.request(call)?, call.timeout(timeout)).await?;
 
@@ -115,6 +120,7 @@ impl Tool for JobStart {
                 files are still being copied, so leave them as they are until it has started.";
             add(&mut reply, json!({"source": {"copying": true, "note": note}}));
         }
+        add(&mut reply, json!({"arguments_warning": warning}));
         with_outputs(call, reply, &progress.run, 0, None)
     }
 }
@@ -144,6 +150,7 @@ impl JobStart {
     fn request(self, call: &Call) -> Result<JobRequest> {
         check_argv("argv", &self.argv)?;
         check_environment(&self.environment)?;
+        self.run.refuse_secrets_in(&self.environment)?;
         let patterns = [&self.include, &self.exclude, &self.include_ignored];
         if self.source.is_none() && patterns.iter().any(|globs| !globs.is_empty()) {
             return Err(Error::invalid(

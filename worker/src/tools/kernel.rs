@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::shared::arguments::Target;
+use super::shared::arguments::{Target, refuse};
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, Room, add};
 
@@ -38,6 +38,8 @@ impl Tool for Kernel {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
+        let names_one = self.action == Action::List && self.kernel != DEFAULT_KERNEL;
+        refuse("kernel", names_one, "does not go with action=list, which lists every kernel")?;
         let session = call.ready(self.target.name())?;
         let agent = call.work.agents.of(&session.id);
         let mut answer = agent.on_kernel(json!(self.action), &self.kernel).await?;

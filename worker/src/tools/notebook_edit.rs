@@ -117,6 +117,11 @@ impl Edit {
                 "needs a `cell`",
             ),
             (
+                matches!(op, Insert | Move) && self.preserve_history == Some(true),
+                "preserve_history",
+                misplaced,
+            ),
+            (
                 op == Delete && self.preserve_history == Some(true),
                 "preserve_history",
                 "cannot keep a deleted cell, as history is stored in the cell",

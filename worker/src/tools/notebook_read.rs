@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::shared::arguments::CellName;
+use super::shared::arguments::{CellName, refuse};
 use super::shared::selectors::Selectors;
 use super::{Call, Effect, Tool};
 use crate::reply::{Gallery, Reply, Room, add};
@@ -59,8 +59,13 @@ impl Tool for NotebookRead {
 impl NotebookRead {
     fn read(&self, call: &Call) -> Result<Reply> {
         let path = call.work.notebook_path(&self.path)?;
-        let outputs = self.outputs.unwrap_or(self.selectors.is_given());
-        let search = self.search.as_deref().map(|it| Search::new(it, outputs)).transpose()?;
+        self.selectors.check()?;
+        // `outputs=false` is the default, so it does not undo a selector.
+        let outputs = self.outputs == Some(true) || self.selectors.is_given();
+        let selectors = outputs.then_some(&self.selectors);
+        let search = self.search.as_deref().map(|it| Search::new(it, selectors)).transpose()?;
+        let why = "does not go with `search`, which reads each cell as it is now";
+        refuse("include_history", self.include_history && search.is_some(), why)?;
         let document = call.work.read_notebook(&path)?;
         let (all, named) = (document.cells(), self.cells.as_deref().unwrap_or_default());
         let mut reply = json!({"path": path, "nbformat": document.version()});
@@ -79,7 +84,7 @@ impl NotebookRead {
             }
             None => {
                 let mut whole = Whole {
-                    selectors: outputs.then_some(&self.selectors),
+                    selectors,
                     history: self.include_history,
                     gallery: &mut gallery,
                     pictures: &call.work.notebook_pictures(&path),

@@ -18,6 +18,9 @@ use crate::view;
 use crate::work::StartRequest;
 use crate::work::notebooks::blank_task;
 
+const NOT_EXECUTED: &str =
+    "The notebook was not run: output_path and cell_timeout need execute_notebook=true.";
+
 /// Start a paused session anew, with its hardware and set-up. A repeat joins.
 #[derive(Deserialize, JsonSchema)]
 pub struct ResumeNotebook {
@@ -46,6 +49,9 @@ impl Tool for ResumeNotebook {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let Self { resume, run } = self;
+        if !resume.execute_notebook {
+            run.refuse("is for the notebook's run, so it needs execute_notebook=true")?;
+        }
         let request = run.submission(call, blank_task())?;
         let paused = call.work.paused(&resume.session);
         let is_its_own = |pause: &Pause| pause.is_over && pause.request_id == request.request_id;
@@ -112,6 +118,10 @@ impl Resume {
 
         let mut reply = resumed_view(call, &pause, &stopped, &session)?;
         let Some(launch) = launch else {
+            // The Python colab-mcp accepts these two here, so they cannot be refused.
+            if self.output_path.is_some() || self.waits.has_cell_timeout() {
+                reply["arguments_warning"] = NOT_EXECUTED.into();
+            }
             return work.replace_pause(&pause, None).map(|()| Reply::new(reply));
         };
         request.request_id.clone_from(&pause.request_id);
@@ -166,10 +176,15 @@ fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartR
     if is_taken && pause.wish.options.has_address() {
         return Err(Error::new(Code::SessionExists, format!("session `{}` exists", pause.name)));
     }
+    let mut wish = pause.wish.clone();
+    if wish.packages.is_empty() && wish.setup.is_empty() {
+        // A start refuses secrets that nothing would use.
+        wish.secrets.clear();
+    }
     Ok(StartRequest {
         name: pause.name.clone(),
         provider: stopped.provider.clone(),
-        wish: pause.wish.clone(),
+        wish,
         recall_setup: false,
     })
 }

@@ -11,13 +11,15 @@ use sha2::{Digest, Sha256};
 use store::Run;
 use store::chunked::Chunked;
 
-use super::shared::arguments::{NewRun, Target, Wait};
+use super::shared::arguments::{NewRun, Target, Wait, refuse};
 use super::shared::downloads::with_downloads;
 use super::shared::launch::launch;
 use super::shared::outputs::with_outputs;
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, add};
 use crate::view;
+
+const BATCH_SIZE: u64 = 10;
 
 /// Run loop_code for each i in range(n_iterations), in batches. A repeat goes on after the last
 /// finished batch, even on a new runtime; save results yourself. checkpoint_name alone reads progress.
@@ -31,7 +33,7 @@ pub struct RunChunked {
     #[schemars(range(min = 1))]
     n_iterations: Option<u64>,
     /// A failed batch reruns whole.
-    #[schemars(range(min = 1), extend("default" = 10))]
+    #[schemars(range(min = 1), extend("default" = BATCH_SIZE))]
     batch_size: u64,
     /// Default: from the code.
     #[schemars(length(min = 1, max = 200))]
@@ -56,7 +58,11 @@ impl Tool for RunChunked {
         let (body, iterations) = match (self.loop_code, self.n_iterations, &self.checkpoint_name) {
             (Some(body), Some(iterations), _) if !body.trim().is_empty() => (body, iterations),
             (None, None, Some(name)) if setup.is_empty() => {
-                return read(call, name).await;
+                let why = "needs `loop_code`; `checkpoint_name` alone only reads progress";
+                refuse("batch_size", self.batch_size != BATCH_SIZE, why)?;
+                refuse("kernel", self.kernel.is_some_and(|name| name != DEFAULT_KERNEL), why)?;
+                self.run.refuse(why)?;
+                return read(call, name, self.wait.timeout).await;
             }
             _ => {
                 let message = "give `loop_code` and `n_iterations`, or `checkpoint_name` alone";
@@ -108,6 +114,11 @@ async fn take_up(
             return Err(conflict(&run, earlier));
         }
         if is_going {
+            if earlier.batch_size != plan.batch_size {
+                let size = earlier.batch_size;
+                let note = format!("It is already running, and keeps its batch_size of {size}.");
+                more["checkpoint_note"] = note.into();
+            }
             return Ok((last, more));
         }
         if earlier.key == plan.key && earlier.is_finished(&run) {
@@ -144,11 +155,15 @@ async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Value)> {
     })
 }
 
-async fn read(call: &Call, name: &str) -> Result<Reply> {
+/// With a `timeout`, first waits that long for the loop's end.
+async fn read(call: &Call, name: &str, timeout: Option<f64>) -> Result<Reply> {
     let mut reply = json!({"checkpoint_name": name, "exists": false});
     let (last, more) = last_run(call, name).await?;
     add(&mut reply, more);
     if let Some(last) = last {
+        if timeout.is_some() {
+            call.wait_on(&last, call.timeout(timeout), last.clone().complete()).await;
+        }
         reply["exists"] = true.into();
         add(&mut reply, view::run::history(&last.progress()));
     }

@@ -53,6 +53,11 @@ impl Tool for RunOutput {
                  cannot go with `offset`, `tail` or `search`",
             ));
         }
+        self.selectors.check()?;
+        if self.search.is_some() {
+            self.selectors
+                .refuse_pictures("does not go with `search`, which returns only lines")?;
+        }
         let pattern = self.search.as_deref().map(|it| Pattern::new("search", it)).transpose()?;
         let watch = call.look(self.run.find(call)?, Pace::Steady).await;
         call.fetch_end(&watch).await;

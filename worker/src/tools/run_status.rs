@@ -3,7 +3,7 @@ mod overview;
 mod several;
 mod since;
 
-use base::{Error, Result};
+use base::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use store::{Run, Status};
@@ -11,7 +11,7 @@ use store::{Run, Status};
 use self::overview::Overview;
 use self::several::Several;
 use self::since::since;
-use super::shared::arguments::find_run;
+use super::shared::arguments::{find_run, refuse};
 use super::shared::downloads::with_downloads;
 use super::shared::outputs::outputs_and_next;
 use super::shared::until::Until;
@@ -67,6 +67,8 @@ impl Tool for RunStatus {
         let session = self.session.as_deref();
         if self.run_id.is_none() && self.run_ids.is_empty() {
             refuse("until", self.until.is_some(), "needs `run_id` or `run_ids`")?;
+            refuse("timeout", self.timeout > 0.0, "needs a `run_id` or `run_ids` to wait for")?;
+            refuse("all", self.all, "needs `run_ids`")?;
             refuse("include_cells", wants_cells, "needs `run_id`")?;
             let since = self.since.as_deref().map(since).transpose()?;
             let skip = self.offset.try_into().unwrap_or(u32::MAX);
@@ -105,12 +107,5 @@ impl Tool for RunStatus {
         }
         let run = (&progress.run, &transcript);
         outputs_and_next(call, reply, run, self.offset, None, &until.argument())
-    }
-}
-
-fn refuse(name: &str, is_given: bool, why: &str) -> Result<()> {
-    match is_given {
-        true => Err(Error::invalid(format!("`{name}` {why}")).with("argument", name)),
-        false => Ok(()),
     }
 }

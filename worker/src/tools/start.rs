@@ -2,13 +2,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use base::{Error, Result, settings};
-use providers::{Address, Hardware, Options, Provider};
+use providers::{Accelerator, Address, Hardware, Options, Provider};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use store::{Session, Wish};
 
-use super::shared::arguments::Wait;
+use super::shared::arguments::{Wait, refuse};
 use super::shared::machine::Machine;
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, add};
@@ -94,7 +94,12 @@ impl Start {
                 let message = "`attach` takes the runtime as it is: no `fallback` or `root`";
                 return Err(Error::invalid(message));
             }
-            wish.hardware.clear();
+            let why = "does not go with `attach`, which takes the runtime as it is";
+            refuse("slurm", wish.options.slurm.is_some(), why)?;
+            refuse("url", address.is_some(), why)?;
+            // Hardware other than the default is a demand on that runtime. A null `gpu` is CPU.
+            let unset = [provider.default_hardware().accelerator, Accelerator::NONE];
+            wish.hardware.retain(|it| it.high_memory || !unset.contains(&it.accelerator));
         }
         // The general setting must not release a runtime that someone else opened.
         let rented_default = provider.rents_runtimes().then_some(RENTED_IDLE_MINUTES);

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{Page, output};
 use crate::reply::{self, Room, add, shrink};
+use crate::tools::shared::selectors::Selectors;
 use crate::view::notebook::heading;
 use crate::view::source;
 
@@ -70,14 +71,19 @@ pub fn facts(cell: &Cell) -> Value {
     facts
 }
 
-pub struct Search {
+pub struct Search<'a> {
     pattern: Pattern,
-    in_outputs: bool,
+    /// Which outputs to search, if any.
+    outputs: Option<&'a Selectors>,
 }
 
-impl Search {
+impl<'a> Search<'a> {
     /// Code is full of brackets and dots, so the text also matches as it stands.
-    pub fn new(text: &str, in_outputs: bool) -> Result<Self> {
+    pub fn new(text: &str, outputs: Option<&'a Selectors>) -> Result<Self> {
+        if let Some(selectors) = outputs {
+            // A range that runs backwards does so for any number of outputs.
+            selectors.wanted(0)?;
+        }
         if text.contains('\n') {
             let message = "`search` has a line break, but it is tried on one line at a time";
             return Err(Error::invalid(message).with("argument", "search"));
@@ -85,7 +91,7 @@ impl Search {
         let literal = regex::escape(text);
         let either = Pattern::new("search", text)
             .and_then(|_| Pattern::new("search", &format!("{literal}|{text}")));
-        Ok(Self { pattern: either.or_else(|_| Pattern::new("search", &literal))?, in_outputs })
+        Ok(Self { pattern: either.or_else(|_| Pattern::new("search", &literal))?, outputs })
     }
 
     /// The lines that match, if any do.
@@ -103,8 +109,12 @@ impl Search {
             }
         };
         look(&source::shown(cell.source()), None);
-        let outputs = if self.in_outputs { cell.outputs() } else { Vec::new() };
-        outputs.into_iter().enumerate().for_each(|(at, it)| look(&output::text(it), Some(at)));
+        if let Some(selectors) = self.outputs {
+            let mut outputs = cell.outputs();
+            for at in selectors.wanted(outputs.len()).unwrap_or_default() {
+                look(&output::text(outputs[at].take()), Some(at));
+            }
+        }
         (count > 0).then(|| json!({"match_count": count, "matches": matches}))
     }
 }

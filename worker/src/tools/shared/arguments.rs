@@ -109,6 +109,22 @@ pub struct NewRun {
 }
 
 impl NewRun {
+    /// For a call that starts no run.
+    pub fn refuse(&self, why: &str) -> Result<()> {
+        refuse("request_id", self.request_id.is_some(), why)?;
+        refuse("label", self.label.as_ref().is_some_and(|label| !label.is_empty()), why)?;
+        refuse("secrets", !self.secrets.is_empty(), why)
+    }
+
+    /// A variable can have only one value.
+    pub fn refuse_secrets_in(&self, environment: &BTreeMap<String, String>) -> Result<()> {
+        for name in &self.secrets {
+            let why = format!("sets {name}, which `secrets` sets too");
+            refuse("environment", environment.contains_key(name), &why)?;
+        }
+        Ok(())
+    }
+
     pub fn submission(self, call: &Call, task: Task) -> Result<Submission> {
         Ok(Submission {
             secrets: call.work.settings.secrets_named(&self.secrets)?,
@@ -135,6 +151,7 @@ impl Command {
         check_argv("argv", &self.argv)?;
         let environment = self.environment.unwrap_or_default();
         check_environment(&environment)?;
+        run.refuse_secrets_in(&environment)?;
         let cwd = self.cwd.as_deref().unwrap_or_default();
         base::roots::check_length(cwd.len())?;
         refuse_nul("cwd", cwd)?;
@@ -168,6 +185,15 @@ pub fn check_argv(name: &str, argv: &[String]) -> Result<()> {
         return Err(Error::invalid(message));
     }
     argv.iter().try_for_each(|argument| refuse_nul(name, argument))
+}
+
+/// Refuses an argument that was given where it would have no effect. A value that equals
+/// the default does not count as given, as some clients always send it.
+pub fn refuse(name: &str, is_given: bool, why: &str) -> Result<()> {
+    if is_given {
+        return Err(Error::invalid(format!("`{name}` {why}")).with("argument", name));
+    }
+    Ok(())
 }
 
 pub fn refuse_nul(name: &str, text: &str) -> Result<()> {

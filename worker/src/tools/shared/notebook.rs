@@ -20,6 +20,8 @@ use crate::tools::Call;
 use crate::view;
 use crate::work::notebooks::{Parameters, Plan, Request, Selection};
 
+const CELL_TIMEOUT: u32 = 900;
+
 pub struct Launch {
     pub source: PathBuf,
     pub output: PathBuf,
@@ -98,13 +100,17 @@ impl Launch {
 #[derive(Deserialize, JsonSchema)]
 pub struct Waits {
     /// Seconds to wait for one cell.
-    #[schemars(range(min = 0.1, max = 21600), extend("default" = 900))]
+    #[schemars(range(min = 0.1, max = 21600), extend("default" = CELL_TIMEOUT))]
     cell_timeout: f64,
     #[serde(flatten)]
     pub wait: Wait,
 }
 
 impl Waits {
+    pub fn has_cell_timeout(&self) -> bool {
+        self.cell_timeout != f64::from(CELL_TIMEOUT)
+    }
+
     /// The whole of `source` into `output`, on the default kernel, up to the first exception.
     pub fn launch(&self, call: &Call, source: &str, output: &str) -> Result<Launch> {
         Ok(Launch {

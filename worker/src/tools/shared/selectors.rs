@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::arguments::refuse;
 use crate::reply::{self, Gallery, Image, LONGEST_SIDE, Room, Saved, Scope, Size, Style, add};
 
 /// For the fields around the list of outputs.
@@ -39,6 +40,24 @@ enum Images {
 }
 
 impl Selectors {
+    /// Refuses the selectors that the others leave without effect.
+    pub fn check(&self) -> Result<()> {
+        let has_side = self.max_image_dimension.is_some_and(|side| side != LONGEST_SIDE);
+        let is_preview = matches!(self.images, None | Some(Images::Preview));
+        refuse("max_image_dimension", has_side && !is_preview, "needs images=preview")?;
+        if self.metadata_only {
+            self.refuse_pictures("does not go with `metadata_only`, which shows no pictures")?;
+        }
+        Ok(())
+    }
+
+    /// For a call that shows no pictures.
+    pub fn refuse_pictures(&self, why: &str) -> Result<()> {
+        refuse("images", matches!(self.images, Some(Images::Preview | Images::Original)), why)?;
+        let has_side = self.max_image_dimension.is_some_and(|side| side != LONGEST_SIDE);
+        refuse("max_image_dimension", has_side, why)
+    }
+
     /// Whether the caller gave any.
     pub fn is_given(&self) -> bool {
         self.picks_outputs() || self.size().is_some()
@@ -96,7 +115,7 @@ impl Selectors {
     }
 
     /// As with a slice, a range may reach past the outputs: cells have different numbers.
-    fn wanted(&self, count: usize) -> Result<Range<usize>> {
+    pub fn wanted(&self, count: usize) -> Result<Range<usize>> {
         let (start, end) = (self.start_output.unwrap_or(0), self.end_output.unwrap_or(-1));
         if start > end && (start < 0) == (end < 0) {
             let message = format!("`start_output` is {start}, which is after `end_output`, {end}");

@@ -261,7 +261,11 @@ fn review(document: &Document, steps: &[Step], parameters: &Parameters) -> Resul
     for name in parameters.keys().map(String::as_str) {
         if !later.iter().any(|code| is_mentioned(name, code)) {
             let is_known = others.iter().any(|(_, code)| is_mentioned(name, code));
-            if is_known { unused.push(name) } else { unknown.push(name) }
+            if is_known {
+                unused.push(name)
+            } else {
+                unknown.push(name)
+            }
             continue;
         }
         let Some(overwrite) = first_overwrite(name, &later) else { continue };

@@ -33,13 +33,20 @@ impl Work {
         if let Some(session) = self.to_readdress(&name, &provider_name, &wish)? {
             return self.sessions.readdress(&session, &wish.options).await;
         }
+        let names_secrets = !wish.secrets.is_empty();
         let history = self.sessions.store.read(|tables| tables.sessions_named(&name, HISTORY))?;
         let worked_here =
             |it: &&Session| it.ready_at.is_some() && it.project == self.sessions.project;
         if let Some(last) = history.iter().find(worked_here).filter(|_| recall_setup) {
             wish.packages.clone_from(&last.wish.packages);
             wish.setup.clone_from(&last.wish.setup);
-            wish.secrets.clone_from(&last.wish.secrets);
+            if wish.secrets.is_empty() {
+                wish.secrets.clone_from(&last.wish.secrets);
+            }
+        }
+        if names_secrets && wish.packages.is_empty() && wish.setup.is_empty() {
+            let message = "`secrets` is only for `packages` and `setup`, and there are none";
+            return Err(Error::invalid(message).with_hint("Give it to each run that needs them."));
         }
         self.settings.secrets_named(&wish.secrets)?;
         let owner = provider.owner().await?;

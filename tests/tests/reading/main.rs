@@ -1,5 +1,6 @@
 //! Reading results: the status of runs, their outputs, and the pruning of old ones.
 
+mod large;
 mod long_logs;
 mod outputs;
 mod prune;

@@ -248,7 +248,7 @@ impl Transcript {
         Ok(serde_json::from_slice(&self.json(message)?).unwrap_or_default())
     }
 
-    pub(crate) fn json(&self, message: &Message) -> Result<Vec<u8>> {
+    pub fn json(&self, message: &Message) -> Result<Vec<u8>> {
         if message.data.start >= self.sizes.data {
             return Ok(Vec::new());
         }

@@ -7,15 +7,21 @@ use std::path::PathBuf;
 use base::{Result, files};
 use notebook::{WIDGET_VIEW, terminal};
 use runs::{Message, Transcript};
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 
 use super::Image;
 use super::picture::{Picture, decode_base64};
 
 pub const MOST_IMAGES: usize = 4;
 pub const LONGEST_SIDE: u32 = 1568;
-/// A larger message is shown by its plain text, without being loaded.
-const LARGEST_LOADED: u64 = 16 << 20;
+/// Parsed JSON can take many times its size, so of a larger message only the strings are read.
+const LARGEST_PARSED: u64 = 16 << 20;
+/// A larger message is shown by its plain text and a note, without being loaded.
+const LARGEST_LOADED: u64 = 64 << 20;
+/// A longer plain text is not loaded with a large message's strings, but paged from the run's text.
+const LONGEST_CAPTION: usize = 64 << 10;
 /// In base64, as many as a reply shows must stay within a client's 16 MiB line.
 const LARGEST_ORIGINAL: usize = 3_000_000;
 
@@ -46,7 +52,40 @@ pub struct Shown {
 
 /// A message's content, or null if it is too large or cannot be understood.
 pub fn load(transcript: &Transcript, message: &Message) -> Result<Value> {
-    if message.size() > LARGEST_LOADED { Ok(Value::Null) } else { transcript.content(message) }
+    match message.size() {
+        size if size <= LARGEST_PARSED => transcript.content(message),
+        size if size <= LARGEST_LOADED => {
+            Ok(strings_of(&transcript.json(message)?).unwrap_or_default())
+        }
+        _ => Ok(Value::Null),
+    }
+}
+
+/// A message with only those forms that are one string, as a picture or a page is.
+fn strings_of(json: &[u8]) -> Option<Value> {
+    #[derive(Deserialize)]
+    struct Content<'a> {
+        #[serde(borrow)]
+        data: BTreeMap<String, &'a RawValue>,
+        execution_count: Option<u64>,
+    }
+    let Content { data, execution_count } = serde_json::from_slice(json).ok()?;
+    let mut strings = Map::new();
+    for (mime, raw) in data {
+        let is_long_text = mime == "text/plain" && raw.get().len() > LONGEST_CAPTION;
+        if !is_long_text
+            && !mime.ends_with("json")
+            && let Ok(text) = serde_json::from_str(raw.get())
+        {
+            strings.insert(mime, Value::String(text));
+        }
+    }
+    if strings.keys().all(|mime| mime == "text/plain") {
+        return None;
+    }
+    let mut content = json!({"execution_count": execution_count});
+    content["data"] = strings.into();
+    Some(content)
 }
 
 impl Gallery {
@@ -68,7 +107,17 @@ impl Gallery {
         (message, place): (&Message, u64),
         bundle: &Value,
     ) -> Shown {
-        self.add(place, bundle, |extension, _| transcript.path_for(message, extension))
+        let mut shown =
+            self.add(place, bundle, |extension, _| transcript.path_for(message, extension));
+        if message.size() > LARGEST_PARSED && shown.picture.is_none() && shown.file.is_none() {
+            let note = format!(
+                "This output is {} MiB, so only its text is shown. Draw it smaller, or save it on \
+                the runtime and download it with colab_files.",
+                message.size() >> 20
+            );
+            shown.file = Some(json!({"error": note}));
+        }
+        shown
     }
 
     /// Shows a bundle, saving its picture or file where `path` says for an

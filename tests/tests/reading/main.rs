@@ -5,6 +5,7 @@ mod long_logs;
 mod outputs;
 mod prune;
 mod status;
+mod tracebacks;
 
 use colab_mcp_tests::*;
 

@@ -10,6 +10,7 @@ mod outputs;
 mod readable;
 mod stream;
 pub mod terminal;
+pub mod traceback;
 
 pub use document::{Cell, CellType, Document, KnownCell, Original, ParseError, diff, source_hash};
 pub use outputs::Outputs;

@@ -1,37 +1,63 @@
 //! Picks the part of a long text that a reply has room for.
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use base::Result;
-use notebook::terminal;
+use notebook::{terminal, traceback};
+use regex::bytes::Regex;
 use runs::Text;
 
 use super::size::{Room, largest};
 
 /// The most that is read for one end. Progress bars can fold this into a line.
 const WINDOW: u64 = 2 << 20;
+/// How far from the end a traceback is looked for.
+const TRACEBACK_WINDOW: u64 = 128 << 10;
 const MARK_BYTES: usize = 90;
 
 pub struct Excerpt {
     pub text: String,
     /// The offsets of what was left out of the middle.
     pub left_out: Option<Range<u64>>,
+    /// Where a traceback begins whose libraries' frames were left out.
+    pub folded_at: Option<u64>,
 }
 
 /// The start and the end of `range`, as a terminal would leave them.
-pub fn excerpt(text: &Text, range: Range<u64>, room: Room) -> Result<Excerpt> {
+pub fn excerpt(text: &Text, range: Range<u64>, room: Room, may_fold: bool) -> Result<Excerpt> {
+    let folded_at = if may_fold { traceback_to_fold(text, &range)? } else { None };
+    let show = |bytes: &[u8]| match folded_at {
+        Some(_) => traceback::fold_printed(&decode(bytes, true)),
+        None => decode(bytes, true),
+    };
     let whole = page_end(text, range.clone(), room, true)?;
-    if whole >= range.end {
-        return Ok(Excerpt { text: text.shown(range)?, left_out: None });
+    if whole >= range.end || (folded_at.is_some() && range.end - range.start <= TRACEBACK_WINDOW) {
+        let all = show(&text.read(range.clone())?);
+        if folded_at.is_none() || room.holds(&all) {
+            return Ok(Excerpt { text: all, left_out: None, folded_at });
+        }
     }
     let room = room.less_framing(MARK_BYTES);
     let head_end = page_end(text, range.start..whole, room.resized(room.bytes() / 3), true)?;
     let head = text.shown(range.start..head_end)?;
-    let tail_start = tail_start(text, head_end..range.end, room.less(room.text_size(&head)), true)?;
-    let tail = text.shown(tail_start..range.end)?;
+    let tail_start =
+        tail_start_as(text, head_end..range.end, room.less(room.text_size(&head)), show)?;
+    let tail = show(&text.read(tail_start..range.end)?);
     let (count, lead) = (tail_start - head_end, if head.ends_with('\n') { "" } else { "\n" });
     let mark = format!("{lead}[colab-mcp: {count} bytes left out, from offset {head_end}]\n");
-    Ok(Excerpt { text: head + &mark + &tail, left_out: Some(head_end..tail_start) })
+    Ok(Excerpt { text: head + &mark + &tail, left_out: Some(head_end..tail_start), folded_at })
+}
+
+/// The offset of the first traceback near the end of `range`, if there are frames to fold.
+fn traceback_to_fold(text: &Text, range: &Range<u64>) -> Result<Option<u64>> {
+    static OPENING: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&regex::escape(traceback::OPENING)).expect("the pattern is valid")
+    });
+    let start = range.start.max(range.end.saturating_sub(TRACEBACK_WINDOW));
+    let bytes = text.read(start..range.end)?;
+    let Some(at) = OPENING.find(&bytes).map(|found| found.start()) else { return Ok(None) };
+    Ok(traceback::is_worth_folding(&decode(&bytes[at..], true)).then_some(start + at as u64))
 }
 
 /// Where a page that starts `range` must end to fit, never inside a character.
@@ -56,8 +82,17 @@ pub fn page_end(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Resu
 
 /// Where the longest end of `range` that fits begins.
 pub fn tail_start(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Result<u64> {
+    tail_start_as(text, range, room, |bytes| decode(bytes, shown))
+}
+
+fn tail_start_as(
+    text: &Text,
+    range: Range<u64>,
+    room: Room,
+    show: impl Fn(&[u8]) -> String,
+) -> Result<u64> {
     let bytes = text.read(range.start.max(range.end.saturating_sub(WINDOW))..range.end)?;
-    let fits = |length| room.holds(&decode(&bytes[bytes.len() - length..], shown));
+    let fits = |length| room.holds(&show(&bytes[bytes.len() - length..]));
     let tail = &bytes[bytes.len() - largest(bytes.len(), fits)..];
     if tail.len() as u64 == range.end - range.start {
         return Ok(range.start);

@@ -1,6 +1,6 @@
 //! One output in a reply, whether it comes from a run's journal or a notebook's file.
 
-use notebook::terminal;
+use notebook::{terminal, traceback};
 use serde_json::{Value, json};
 
 use super::gallery::Shown;
@@ -20,16 +20,26 @@ pub fn joined(text: &Value) -> String {
     }
 }
 
-/// An error within `room`, and whether it was cut.
-pub fn error(content: &Value, room: Room) -> (Value, bool) {
+pub struct ShownError {
+    pub output: Value,
+    pub was_cut: bool,
+    /// The libraries' frames were left out of its traceback.
+    pub was_folded: bool,
+}
+
+/// An error within `room`.
+pub fn error(content: &Value, room: Room, may_fold: bool) -> ShownError {
     let shown = |value: &Value| terminal::render(&joined(value));
     let mut output = json!({"output_type": "error"});
     for key in ["ename", "evalue"] {
         output[key] = shown(&content[key]).into();
         shrink(&mut output[key], room.resized(room.bytes() / 4));
     }
-    let traceback = content["traceback"].as_array().into_iter().flatten().map(shown).collect();
-    fill(output, "traceback", traceback, room)
+    let whole: Vec<_> = content["traceback"].as_array().into_iter().flatten().map(shown).collect();
+    let folded = if may_fold { traceback::fold_error(&whole) } else { None };
+    let was_folded = folded.is_some();
+    let (output, was_cut) = fill(output, "traceback", folded.unwrap_or(whole).into(), room);
+    ShownError { output, was_cut, was_folded }
 }
 
 /// A result or a display within `room`, and whether it was cut.

@@ -19,6 +19,9 @@ pub struct Outputs {
     pub gallery: Gallery,
     /// Where in the run's text the first thing that was left out begins.
     pub cut_at: Option<u64>,
+    /// Where the first traceback begins whose libraries' frames were left out.
+    pub folded_at: Option<u64>,
+    may_fold: bool,
     /// The indexes of those that had no room at all.
     pub left_out: Option<Range<usize>>,
 }
@@ -40,7 +43,9 @@ pub fn outputs(
 ) -> Result<Outputs> {
     let labels = if scope.outputs.is_some() || !style.cells.is_empty() { LABELS } else { 0 };
     let layout = lay_out(transcript, scope, room, labels)?;
-    let mut outputs = Outputs::default();
+    // A caller who picks outputs or sets a limit gets them as they are.
+    let may_fold = scope.outputs.is_none() && room.is_default();
+    let mut outputs = Outputs { may_fold, ..Outputs::default() };
     let sizes = layout.items.iter().map(|item| (item.is_error(), item.text_bytes()));
     outputs.list = output::share(sizes, room, |place, room| {
         let item = &layout.items[place];
@@ -95,8 +100,13 @@ impl Outputs {
         self.cut_at = Some(self.cut_at.map_or(at, |earlier| earlier.min(at)));
     }
 
+    fn folded(&mut self, at: Option<u64>) {
+        self.folded_at = self.folded_at.into_iter().chain(at).min();
+    }
+
     fn excerpt(&mut self, transcript: &Transcript, item: &Item, room: Room) -> Result<String> {
-        let excerpt = excerpt(&transcript.text(), item.text.clone(), room)?;
+        let excerpt = excerpt(&transcript.text(), item.text.clone(), room, self.may_fold)?;
+        self.folded(excerpt.folded_at);
         excerpt.left_out.inspect(|left_out| self.cut(left_out.start));
         Ok(excerpt.text)
     }
@@ -127,7 +137,9 @@ impl Outputs {
             content = json!({"data": {"text/plain": text}, "traceback": [text]});
         }
         let (output, was_cut) = if message.kind == "error" {
-            output::error(&content, room)
+            let shown = output::error(&content, room, self.may_fold);
+            self.folded(shown.was_folded.then_some(item.text.start));
+            (shown.output, shown.was_cut)
         } else {
             let place = (message, item.index as u64);
             let shown = self.gallery.add_message(transcript, place, &content["data"]);

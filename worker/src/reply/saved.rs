@@ -88,7 +88,7 @@ impl Saved<'_> {
                 shrink(&mut output["text"], room.less_framing(FRAMING));
                 output
             }
-            "error" => output::error(content, room).0,
+            "error" => output::error(content, room, true).output,
             kind => {
                 let path = |extension: &str, content: &[u8]| {
                     let name = hex::encode(&Sha256::digest(content)[..8]);

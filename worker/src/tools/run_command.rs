@@ -66,13 +66,15 @@ impl Tool for RunCommand {
         let mut next = None;
         for (name, text) in streams {
             let text = text?;
-            let shown = excerpt(&text, 0..text.len(), share)?;
+            let shown = excerpt(&text, 0..text.len(), share, room.is_default())?;
             share = room.less_framing(room.text_size(&shown.text));
-            reply[format!("{name}_truncated")] = shown.left_out.is_some().into();
+            reply[format!("{name}_truncated")] =
+                (shown.left_out.is_some() || shown.folded_at.is_some()).into();
             reply[name] = shown.text.into();
             let page = |from| {
                 format!("colab_process_output process_id={} stream={name} offset={from}", run.id)
             };
+            add(&mut reply, json!({"whole_traceback": shown.folded_at.map(page)}));
             next = shown.left_out.map(|left_out| page(left_out.start)).or(next);
         }
         if !run.complete {

@@ -36,8 +36,10 @@ pub fn outputs_and_next(
         outputs(transcript, &scope, &style, room).map(|it| (it.gallery.images(), it))
     })?;
     let end = settled_end(&transcript.text(), run.complete)?;
-    let page = outputs.cut_at.map(|at| format!("colab_run_output run_id={} offset={at}", run.id));
+    let read_from = |at| format!("colab_run_output run_id={} offset={at}", run.id);
+    let page = outputs.cut_at.map(read_from);
     reply["outputs"] = outputs.list.into();
+    add(&mut reply, json!({"whole_traceback": outputs.folded_at.map(read_from)}));
     let more = match run.complete {
         true => json!({"output_bytes": page.as_ref().map(|_| end), "next": page}),
         false => {

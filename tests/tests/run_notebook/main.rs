@@ -1,6 +1,7 @@
 //! Running notebooks, judged by Jupyter's own `nbformat` and `nbclient`.
 
 mod command;
+mod failures;
 mod outputs;
 mod pause;
 mod saving;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::files::absolute;
+use base::roots::Roots;
 use base::{Code, Error, Result};
 use providers::{Accelerator, Hardware};
 use runs::{Pace, Submission, Task, Watch};
@@ -24,7 +25,7 @@ use super::release;
 use super::terminal::Terminal;
 use crate::signal::{INTERRUPTED, Stop};
 use crate::view;
-use crate::work::notebooks::blank_task;
+use crate::work::notebooks::{Unsent, blank_task};
 use crate::work::{Duties, Role, StartRequest, StopRequest, Work, runtime_is_gone};
 
 /// How long a runtime is kept whose results did not come home, or whose `run` was killed.
@@ -208,6 +209,10 @@ async fn execute(
     if interrupted {
         terminal.say("interrupted");
         return Ok(INTERRUPTED.into());
+    }
+    let has_its_folder = args.with_folder || session.wish.root.is_some();
+    if !has_its_folder && let Some(unsent) = Unsent::find(&run, &session, &Roots::anywhere()) {
+        terminal.say(&format!("{} was not sent; --with-folder takes it along", unsent.name));
     }
     Ok(verdict(&run, terminal))
 }

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod downloads;
+mod failure;
 pub mod launch;
 pub mod machine;
 pub mod notebook;

@@ -5,6 +5,7 @@ use runs::Transcript;
 use serde_json::{Value, json};
 use store::Run;
 
+use super::failure::advice;
 use crate::reply::{Reply, Room, Scope, Style, add, outputs, settled_end};
 use crate::tools::Call;
 use crate::view;
@@ -29,6 +30,8 @@ pub fn outputs_and_next(
     limit: Option<usize>,
     until: &str,
 ) -> Result<Reply> {
+    let advice = advice(call, run)?;
+    add(&mut reply, json!({"hint": advice.hint, "next": advice.next}));
     let room = Room::beside(&reply, limit).less_framing(2 * until.len());
     let scope = Scope { from, ..Scope::default() };
     let style = Style { cells: view::run::cell_indexes(run), ..Style::default() };
@@ -41,6 +44,9 @@ pub fn outputs_and_next(
     reply["outputs"] = outputs.list.into();
     add(&mut reply, json!({"whole_traceback": outputs.folded_at.map(read_from)}));
     let more = match run.complete {
+        true if advice.next.is_some() => {
+            json!({"output_bytes": page.as_ref().map(|_| end), "left_out": page})
+        }
         true => json!({"output_bytes": page.as_ref().map(|_| end), "next": page}),
         false => {
             json!({"left_out": page, "next_offset": end, "next": wait_call(call, run, end) + until})

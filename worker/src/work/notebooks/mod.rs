@@ -6,6 +6,7 @@ mod parameters;
 mod plan;
 mod save;
 mod snapshot;
+mod unsent;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use runs::Progress;
 pub use save::Urge;
 use serde::Serialize;
 use store::Run;
+pub use unsent::Unsent;
 
 use self::snapshot::Snapshot;
 use super::Work;

@@ -1,0 +1,75 @@
+//! What to do about a cell that raised.
+
+use std::path::Path;
+
+use base::Result;
+use runtime::DEFAULT_KERNEL;
+use serde_json::json;
+use store::{Phase, Run, Session, Status};
+
+use crate::tools::Call;
+use crate::work::notebooks::Unsent;
+
+#[derive(Default)]
+pub struct Advice {
+    /// The call to make next.
+    pub next: Option<String>,
+    /// A cause that the traceback does not show.
+    pub hint: Option<String>,
+}
+
+pub fn advice(call: &Call, run: &Run) -> Result<Advice> {
+    if run.state.status != Status::Failed || run.state.exception.is_none() {
+        return Ok(Advice::default());
+    }
+    let session = call.work.sessions.get(&run.session_id)?;
+    let unsent = Unsent::find(run, &session, &call.work.settings.roots());
+    let shares_disk =
+        call.work.sessions.provider(&session.provider).is_ok_and(|it| it.shares_disk());
+    Ok(Advice {
+        next: inspect_kernel(run, &session),
+        hint: unsent.and_then(|unsent| reach_file(&unsent, &session, shares_disk)),
+    })
+}
+
+/// A notebook's variables are in its own kernel, which `colab_execute` must be told to use.
+fn inspect_kernel(run: &Run, session: &Session) -> Option<String> {
+    let notebook = run.notebook.as_ref()?;
+    let is_live = session.phase == Phase::Ready && session.gone_at.is_none();
+    // A `cause` means that the kernel itself has ended.
+    if !is_live || run.state.cause.is_some() {
+        return None;
+    }
+    let (name, kernel) = (json!(session.name), json!(notebook.kernel));
+    let mut next =
+        format!("To inspect its variables: colab_execute session={name} kernel={kernel}");
+    if let Some(id) = notebook.failed_cell_id.as_ref().filter(|_| notebook.kernel != DEFAULT_KERNEL)
+    {
+        next +=
+            &format!(". After a fix, colab_notebook_run start={} goes on from there.", json!(id));
+    }
+    Some(next)
+}
+
+fn reach_file(unsent: &Unsent, session: &Session, shares_disk: bool) -> Option<String> {
+    let Unsent { folder, name } = unsent;
+    let workdir = session.wish.workdir.as_deref().unwrap_or("/content");
+    let cause = format!("`{name}` is in {} on this machine, but", folder.display());
+    if let Some(root) =
+        session.root.as_deref().filter(|root| shares_disk && folder.starts_with(root))
+    {
+        // Where runs start in that very folder, the code has looked somewhere else.
+        if Path::new(&workdir.replacen("/content", root, 1)) == folder {
+            return None;
+        }
+        return Some(format!("{cause} runs start in {workdir}. Change to that folder with %cd."));
+    }
+    let pattern = if folder.join(name).is_dir() { format!("{name}/**") } else { name.clone() };
+    let (name, local, remote) = (json!(session.name), json!(folder), json!(workdir));
+    Some(format!(
+        "{cause} a run sends only its code, and finds only what was pushed to {workdir}. Push it: \
+        colab_workspace_sync session={name} direction=push local_folder={local} \
+        remote_folder={remote} include={}",
+        json!([pattern])
+    ))
+}

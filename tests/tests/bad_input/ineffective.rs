@@ -69,6 +69,12 @@ fn an_argument_that_would_have_no_effect_is_refused_unless_it_is_the_default() {
     let error = client.fail("colab_start", attach("A100"));
     assert!(error.message.starts_with("A100 was asked for, but"), "{error:?}");
     assert_eq!(client.call("colab_start", attach("L4"))["accelerator"], "L4");
+
+    // A listing that gets no answer ends at the caller's own limit, however short.
+    session.world.standin().stall_sockets();
+    let error =
+        client.fail("colab_files", json!({"action": "list", "session": "s", "timeout": 0.1}));
+    assert!(error.code == "call_timed_out" && !error.message.contains("50 s"), "{error:?}");
 }
 
 #[test]

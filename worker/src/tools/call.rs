@@ -117,7 +117,17 @@ impl Call {
     }
 
     pub(super) async fn bounded<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
-        let answer = self.wait(LONGEST_QUESTION, || "waiting for an answer".to_owned(), answer);
+        self.bounded_by(None, answer).await
+    }
+
+    /// Likewise, with the caller's own `timeout` if one was given.
+    pub(super) async fn bounded_by<T>(
+        &self,
+        timeout: Option<f64>,
+        answer: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let limit = timeout.map_or(LONGEST_QUESTION, Duration::from_secs_f64);
+        let answer = self.wait(limit, || "waiting for an answer".to_owned(), answer);
         answer.await.unwrap_or_else(|| {
             // What it was waiting for is not known here: a runtime, a provider or a local file.
             let seconds = self.elapsed().as_secs();

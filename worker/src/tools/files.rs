@@ -84,9 +84,10 @@ impl Tool for Files {
         refuse("limit", downloads && self.limit.is_some(), why)?;
         let session = call.ready(self.target.name())?;
         let path = remote_path(session.root.as_deref(), &self.path)?;
+        let timeout = self.wait.timeout;
         match self.action {
-            Action::List => call.bounded(self.list(call, &session, &path)).await,
-            Action::Read => call.bounded(self.read(call, &session, &path)).await,
+            Action::List => call.bounded_by(timeout, self.list(call, &session, &path)).await,
+            Action::Read => call.bounded_by(timeout, self.read(call, &session, &path)).await,
             Action::Download => self.download(call, &session, &path).await,
         }
     }

@@ -34,12 +34,16 @@ fn fallback_follows_the_callers_list_and_nothing_else() {
         json!({"accelerator": "H100", "warning": "T4 was asked for, but H100 was delivered."}),
     );
     // Its rate is not known, which is not to say that it is free.
-    assert_has(&client.call("colab_run_status", json!({})), json!({"burn_rate": null}));
+    let known = json!({"burn_rate": started["units_per_hour"], "burn_rate_excludes": ["t"]});
+    assert_has(&client.call("colab_run_status", json!({})), known);
     let unsure = client.fail("colab_execute", json!({"code": "1"}));
     assert_eq!(
         (unsure.code.as_str(), &unsure.details["sessions"]),
         ("session_ambiguous", &json!(["s", "t"]))
     );
+    client.call("colab_stop", json!({"session": "s", "timeout": 100}));
+    let unknown = json!({"burn_rate": null, "burn_rate_excludes": ["t"]});
+    assert_has(&client.call("colab_run_status", json!({})), unknown);
 }
 
 #[test]

@@ -229,6 +229,22 @@ fn a_request_that_hangs_is_given_up_and_holds_up_no_other() {
 }
 
 #[test]
+fn a_failing_keep_alive_shows_in_the_overview_until_it_recovers() {
+    let (world, client) = colab();
+    start(&client);
+    let after_a_ping = || {
+        client.call("colab_keepalive", json!({}));
+        client.call("colab_run_status", json!({}))["sessions"][0].take()
+    };
+    let failing = world.standin().inject_always(Route::KeepAlive, Fault::status(500));
+    let session = after_a_ping();
+    assert_eq!(session["keepalive_status"], "degraded");
+    assert!(session["last_keepalive_error"].to_string().contains("500"), "{session}");
+    failing.release();
+    assert_eq!(after_a_ping().get("keepalive_status"), None);
+}
+
+#[test]
 fn a_ping_that_the_runtime_never_answers_is_a_success() {
     let (world, client) = colab();
     start(&client);

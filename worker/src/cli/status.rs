@@ -81,6 +81,9 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<()> {
     }
     let notes = inert(&notes);
     let burn_rate = match overview["burn_rate"].as_f64() {
+        Some(rate) if overview["burn_rate_excludes"].is_array() => {
+            format!("more than {rate} compute units an hour, as a runtime's price is unknown")
+        }
         Some(rate) => format!("about {rate} compute units an hour"),
         None => "unknown; `colab-mcp call capacity` shows the account's".to_owned(),
     };

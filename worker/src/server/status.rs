@@ -37,15 +37,17 @@ fn status(work: &Work) -> Result<Value> {
         view::run::fit_row(&mut row, view::run::LARGEST_ROW);
         runs.push(row);
     }
+    let (burn_rate, unpriced) = view::session::burn_rate(&sessions);
     let mut status = json!({
         "server": {"version": env!("CARGO_PKG_VERSION"), "providers": work.settings.providers},
         "active_sessions": sessions.len(),
         "sessions": sessions.iter().map(|it| session(work, it)).collect::<Result<Value>>()?,
         "runs": runs,
-        "burn_rate": view::session::burn_rate(&sessions),
+        "burn_rate": burn_rate,
     });
     let unreadable = view::unreadable::summary(&work.sessions.unreadable()?);
     add(&mut status, json!({"unreadable_records": unreadable}));
+    add(&mut status, json!({"burn_rate_excludes": unpriced}));
     Ok(status)
 }
 

@@ -84,17 +84,32 @@ pub fn brief(work: &Work, session: &Session) -> Result<Value> {
         json!({"name": session.name, "status": status(session), "provider": session.provider});
     let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
     add(&mut view, json!({"hardware": hardware, "units_per_hour": session.units_per_hour}));
+    if keepalive_status(session) == "degraded" {
+        let health = json!({
+            "keepalive_status": keepalive_status(session),
+            "consecutive_keepalive_failures": session.keepalive.failures,
+            "last_keepalive_error": session.keepalive.error,
+        });
+        add(&mut view, health);
+    }
     let cause = session.loss.as_ref().map(|loss| &loss.cause);
     add(&mut view, json!({"seconds_left": seconds_left(session), "cause": cause}));
     add(&mut view, release::outlook(work, session)?);
     Ok(view)
 }
 
-/// The estimated compute units that these sessions spend in an hour, unless the
-/// rate of one is not known.
-pub fn burn_rate(sessions: &[Session]) -> Option<f64> {
-    let mut billed = sessions.iter().filter(|it| it.runtime.is_some() && it.gone_at.is_none());
-    billed.try_fold(0.0, |sum, session| Some(sum + session.units_per_hour?)).map(units)
+/// The estimated compute units that these sessions spend in an hour, and the names of those
+/// whose price is not known. If only such sessions bill, the rate is null and not 0.
+pub fn burn_rate(sessions: &[Session]) -> (Option<f64>, Option<Vec<&str>>) {
+    let (mut sum, mut unpriced) = (0.0, Vec::new());
+    for session in sessions.iter().filter(|it| it.runtime.is_some() && it.gone_at.is_none()) {
+        match session.units_per_hour {
+            Some(rate) => sum += rate,
+            None => unpriced.push(session.name.as_str()),
+        }
+    }
+    let rate = (sum > 0.0 || unpriced.is_empty()).then(|| units(sum));
+    (rate, (!unpriced.is_empty()).then_some(unpriced))
 }
 
 pub fn lease(session: &Session, lease: &Lease, expires_at: Timestamp) -> Value {

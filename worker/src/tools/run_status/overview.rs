@@ -38,15 +38,17 @@ impl Overview<'_> {
         let counts = work.sessions.store.read(|tables| tables.count_runs(&filter))?;
         let total: u32 = counts.iter().map(|(_, count)| count).sum();
         let sessions = work.sessions.tracked()?;
+        let (burn_rate, unpriced) = view::session::burn_rate(&sessions);
         let mut reply = json!({
             "runs": null,
             "total_runs": total,
             "counts": view::run::counts(counts),
             "sessions": sessions.iter().map(|it| view::session::brief(work, it)).collect::<Result<Value>>()?,
-            "burn_rate": view::session::burn_rate(&sessions),
+            "burn_rate": burn_rate,
         });
         let unreadable = view::unreadable::summary(&work.sessions.unreadable()?);
         add(&mut reply, json!({"unreadable_records": unreadable}));
+        add(&mut reply, json!({"burn_rate_excludes": unpriced}));
         shrink(&mut reply["sessions"], LARGEST_SESSION_LIST);
         add(&mut reply, json!({"released": self.released(call)?}));
 

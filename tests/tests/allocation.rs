@@ -87,6 +87,28 @@ with zipfile.ZipFile(sys.argv[1], 'w') as wheel:
 }
 
 #[test]
+fn a_lost_session_starts_again_in_its_workdir_and_says_what_was_lost() {
+    let world = World::colab();
+    let (client, standin) = (world.client(), world.standin());
+    let first = json!({"session": "s", "gpu": "L4", "workdir": "project", "timeout": 100});
+    assert_eq!(client.call("colab_start", first).get("lost"), None);
+    let training = client.call("colab_process_start", json!({"argv": ["sleep", "600"]}));
+    standin.reclaim(&standin.vm().endpoint);
+
+    let start = json!({"session": "s", "timeout": 100});
+    let again = client.call("colab_start", start.clone());
+    assert_has(&again, json!({"workdir": "/content/project", "earlier_hardware": "L4 (high memory)"}));
+    assert!(again["lost"].to_string().contains("files under /content"), "{again}");
+    assert_eq!(again["ended_runs"], json!([{"run_id": training["run_id"], "kind": "process"}]));
+    let folder = client.call("colab_run_command", json!({"argv": ["pwd"]}));
+    assert!(text(&folder["stdout"]).ends_with("/project\n"), "{folder}");
+
+    // One that was stopped on purpose has lost nothing that needs saying.
+    client.call("colab_stop", json!({"timeout": 100}));
+    assert_eq!(client.call("colab_start", start).get("lost"), None);
+}
+
+#[test]
 fn a_runtime_from_a_browser_is_attached_and_never_released_unasked() {
     let world = World::colab();
     world.set("COLAB_MCP_IDLE_MINUTES", "0.001");

@@ -12,6 +12,7 @@ use super::shared::arguments::{NewRun, Target};
 use super::shared::notebook::{Launch, Waits, whole};
 use super::shared::outputs::wait_call;
 use super::shared::stopping::ended_runs;
+use super::shared::successor::lost;
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, add};
 use crate::view;
@@ -205,19 +206,12 @@ fn resumed_as(call: &Call, session: &Session, notebook: &Path) -> Result<Value> 
 }
 
 fn resumed_view(call: &Call, pause: &Pause, stopped: &Session, session: &Session) -> Result<Value> {
-    let traits = stopped.traits();
-    let keeps_files = (traits.keeps_root || traits.borrowed) && stopped.root == session.root;
-    let mut lost = vec!["variables and imports, in every kernel", "running processes"];
-    if !keeps_files {
-        lost.push("files under /content; send them again with colab_workspace_sync");
-        lost.push("packages that were not installed by the set-up");
-    }
     let hardware = |session: &Session| session.runtime.as_ref().map(|it| it.hardware.to_string());
     let changed = hardware(stopped).zip(hardware(session)).filter(|(was, is)| was != is);
     let ended = ended_runs(call, &pause.open_runs)?;
     let mut view = resumed_as(call, session, &pause.notebook_path)?;
     let more = json!({
-        "lost": lost,
+        "lost": lost(stopped, session),
         "saved": stopped.rescue.saved,
         "ended_runs": (!ended.is_empty()).then_some(ended),
         "warning": changed.map(|(was, is)| format!("It was paused on {was}, and is now on {is}.")),

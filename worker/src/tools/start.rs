@@ -10,6 +10,7 @@ use store::{Session, Wish};
 
 use super::shared::arguments::{Wait, refuse};
 use super::shared::machine::Machine;
+use super::shared::successor::after_a_loss;
 use super::{Call, Effect, Tool};
 use crate::reply::{Reply, add};
 use crate::view;
@@ -20,7 +21,7 @@ const IN_THE_CLEAR: &str = "This is plain HTTP: anyone on the way can read the t
 
 /// Start a named session on a runtime, which bills until colab_stop or until it `expires`. If the reply is `pending`,
 /// repeat the call to join it; that never allocates twice. A name used before in this project keeps its
-/// `packages` and `setup`.
+/// `packages`, `setup` and `workdir`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Start {
     /// A name that is not in use.
@@ -142,5 +143,6 @@ fn started(call: &Call, session: &Session) -> Result<serde_json::Value> {
         "setup": (!wish.setup.is_empty()).then_some(&wish.setup),
     });
     add(&mut reply, more);
+    add(&mut reply, after_a_loss(call, session)?);
     Ok(reply)
 }

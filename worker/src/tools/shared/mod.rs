@@ -11,5 +11,6 @@ pub mod selectors;
 pub mod signal;
 mod slurm;
 pub mod stopping;
+pub mod successor;
 pub mod transfer;
 pub mod until;

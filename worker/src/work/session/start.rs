@@ -40,6 +40,7 @@ impl Work {
         if let Some(last) = history.iter().find(worked_here).filter(|_| recall_setup) {
             wish.packages.clone_from(&last.wish.packages);
             wish.setup.clone_from(&last.wish.setup);
+            wish.workdir = wish.workdir.or_else(|| last.wish.workdir.clone());
             if wish.secrets.is_empty() {
                 wish.secrets.clone_from(&last.wish.secrets);
             }
@@ -68,6 +69,14 @@ impl Work {
         })?;
         self.wake_duties();
         Ok(session)
+    }
+
+    /// The last session of the same name and project, if its runtime was lost.
+    pub fn lost_predecessor(&self, session: &Session) -> Result<Option<Session>> {
+        let history = self.sessions.store.read(|it| it.sessions_named(&session.name, HISTORY))?;
+        let mut earlier = history.into_iter().filter(|it| it.id != session.id);
+        let last = earlier.find(|it| it.ready_at.is_some() && it.project == session.project);
+        Ok(last.filter(|last| last.gone_at.is_some() || last.replaced_at.is_some()))
     }
 
     /// The session that this request gives a new address, if it is such a request.

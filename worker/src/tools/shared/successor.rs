@@ -1,0 +1,43 @@
+//! What a session lacks of the one whose place it takes, after a pause or a loss.
+
+use base::Result;
+use serde_json::{Value, json};
+use store::history::Filter;
+use store::{Session, Status};
+
+use crate::reply::add;
+use crate::tools::Call;
+
+const MOST_RUNS: u32 = 10;
+
+/// What did not pass from `earlier` to `session`.
+pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
+    let traits = earlier.traits();
+    let keeps_files = (traits.keeps_root || traits.borrowed) && earlier.root == session.root;
+    let mut lost = vec!["variables and imports, in every kernel", "running processes"];
+    if !keeps_files {
+        lost.push("files under /content; send them again with colab_workspace_sync");
+        lost.push("packages that were not installed by the set-up");
+    }
+    lost
+}
+
+/// The fields for a start under the name of a session whose runtime was lost; null for any other.
+pub fn after_a_loss(call: &Call, session: &Session) -> Result<Value> {
+    let Some(earlier) = call.work.lost_predecessor(session)? else { return Ok(Value::Null) };
+    let filter = Filter { session: Some(&earlier.name), status: Some(Status::Lost), since: None };
+    let store = &call.work.sessions.store;
+    let runs = store.read(|tables| tables.recent_runs(&filter, &earlier.project, 0, MOST_RUNS))?;
+    let mut ended = Vec::new();
+    for run in runs.iter().filter(|run| run.session_id == earlier.id) {
+        let mut named = json!({"run_id": run.id, "kind": run.kind});
+        add(&mut named, json!({"label": run.label}));
+        ended.push(named);
+    }
+    let hardware = |session: &Session| session.runtime.as_ref().map(|it| it.hardware.to_string());
+    Ok(json!({
+        "lost": lost(&earlier, session),
+        "ended_runs": (!ended.is_empty()).then_some(ended),
+        "earlier_hardware": hardware(&earlier).filter(|was| Some(was) != hardware(session).as_ref()),
+    }))
+}

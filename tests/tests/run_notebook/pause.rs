@@ -187,3 +187,27 @@ fn a_borrowed_server_outlives_a_pause_and_is_joined_again_with_its_token() {
     assert_eq!(shown(&world, "n.resumed.ipynb"), ["again\n"]);
     assert!(!client.transcript().contains(TOKEN));
 }
+
+#[test]
+fn a_stop_by_name_discards_a_pause_and_its_token() {
+    let world = servers::world();
+    let (server, client) = (Jupyter::start(&world, &[]), world.client());
+    let start = json!({"session": "s", "url": server.url, "token": TOKEN, "timeout": 100});
+    client.call("colab_start", start);
+    write(&world, "n.ipynb", []);
+    client.call("colab_pause_notebook", json!({"session": "s", "notebook_path": "n.ipynb"}));
+    let records_hold_token = || {
+        let dump = "import sqlite3, sys; print(sys.argv[2] in ''.join(sqlite3.connect(sys.argv[1]).iterdump()))";
+        let mut command = world.command(python("current"));
+        command.args(["-c", dump]).arg(world.state_dir().join("store.sqlite3")).arg(TOKEN);
+        String::from_utf8(command.output().unwrap().stdout).unwrap()
+    };
+
+    assert_eq!(client.call("colab_stop", json!({})).get("pause_discarded"), None);
+    assert_eq!(records_hold_token(), "True\n");
+    assert_eq!(client.call("colab_stop", json!({"session": "s"}))["pause_discarded"], true);
+    assert_eq!((paused(&client), records_hold_token().as_str()), (json!([]), "False\n"));
+    assert_eq!(client.call("colab_stop", json!({"session": "s"})).get("pause_discarded"), None);
+    let resume = client.fail("colab_resume_notebook", json!({"session": "s"}));
+    assert_eq!(resume.code, "notebook_not_paused");
+}

@@ -102,12 +102,15 @@ pub async fn stop(args: StopArgs, settings: &Settings) -> Result<ExitCode> {
     let imported = work.import().await;
     let session = asking(&work).tracked_or_ended(args.session.as_deref());
     let name = session.map_err(|error| imported.err().unwrap_or(error))?.name;
-    let mut arguments = json!({"session": name, "force": args.force});
-    add(&mut arguments, json!({"keep": args.keep}));
+    let mut arguments = json!({"force": args.force});
+    add(&mut arguments, json!({"session": args.session, "keep": args.keep}));
     let Some(stopped) = follow(&work, "colab_stop", arguments, &name).await? else {
         return Ok(INTERRUPTED.into());
     };
     let mut lines = vec![format!("session `{name}` is stopped")];
+    if stopped["pause_discarded"] == true {
+        lines.push("  its pause is discarded".to_owned());
+    }
     for run in stopped["ended_runs"].as_array().into_iter().flatten() {
         let words = ["kind", "run_id", "label"].iter().filter_map(|name| run[name].as_str());
         lines.push(format!("  ended {}", words.collect::<Vec<_>>().join(" ")));

@@ -6,7 +6,7 @@ use super::{Call, Effect, Tool};
 use crate::reply::Reply;
 use crate::view;
 
-/// List paused sessions.
+/// List paused sessions. colab_stop with such a name discards its pause.
 #[derive(Deserialize, JsonSchema)]
 pub struct PausedNotebooks {}
 

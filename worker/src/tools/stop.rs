@@ -41,6 +41,10 @@ impl Tool for Stop {
         let session = call.tracked_or_ended(self.target.name())?;
         if session.phase == Phase::Ended {
             let mut reply = json!({"stopped": session.name, "runtime_was_active": false});
+            // Only by name, so that a habitual last stop does not cost the caller a pause.
+            if self.target.name().is_some() && work.discard_pause(&session.name)? {
+                reply["pause_discarded"] = true.into();
+            }
             add(&mut reply, json!({"already_stopped": session.end_reason}));
             add(&mut reply, view::release::outcome(&session));
             return Ok(Reply::new(reply));

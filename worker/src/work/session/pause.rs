@@ -66,6 +66,14 @@ impl Work {
         Ok((pause, stopped, resumed))
     }
 
+    /// Forgets the pause of this name, with any token that it holds. Says whether there was one.
+    pub fn discard_pause(&self, name: &str) -> Result<bool> {
+        let found = self.pauses()?.into_iter().find(|(pause, _)| pause.name == name);
+        let Some((pause, _)) = found else { return Ok(false) };
+        self.replace_pause(&pause, None)?;
+        Ok(!pause.is_over)
+    }
+
     /// Changes or removes the record, unless it has gone or a later pause has its place.
     pub fn replace_pause(&self, pause: &Pause, new: Option<&Pause>) -> Result<()> {
         self.sessions.store.write(Durability::Synced, |tables| {

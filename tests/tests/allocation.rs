@@ -97,7 +97,10 @@ fn a_lost_session_starts_again_in_its_workdir_and_says_what_was_lost() {
 
     let start = json!({"session": "s", "timeout": 100});
     let again = client.call("colab_start", start.clone());
-    assert_has(&again, json!({"workdir": "/content/project", "earlier_hardware": "L4 (high memory)"}));
+    assert_has(
+        &again,
+        json!({"workdir": "/content/project", "earlier_hardware": "L4 (high memory)"}),
+    );
     assert!(again["lost"].to_string().contains("files under /content"), "{again}");
     assert_eq!(again["ended_runs"], json!([{"run_id": training["run_id"], "kind": "process"}]));
     let folder = client.call("colab_run_command", json!({"argv": ["pwd"]}));
@@ -105,7 +108,11 @@ fn a_lost_session_starts_again_in_its_workdir_and_says_what_was_lost() {
 
     // One that was stopped on purpose has lost nothing that needs saying.
     client.call("colab_stop", json!({"timeout": 100}));
-    assert_eq!(client.call("colab_start", start).get("lost"), None);
+    let brief = json!({"session": "s", "idle_minutes": 0.001, "timeout": 100});
+    assert_eq!(client.call("colab_start", brief).get("lost"), None);
+    eventually("it is released", || client.call("colab_sessions", json!({})) == json!([]));
+    let after_idling = client.call("colab_start", start);
+    assert!(after_idling["lost"].is_array() && after_idling["earlier_end_reason"].is_string());
 }
 
 #[test]

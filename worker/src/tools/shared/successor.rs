@@ -22,7 +22,7 @@ pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
     lost
 }
 
-/// The fields for a start under the name of a session whose runtime was lost; null for any other.
+/// The fields for a start under the name of a session that its caller did not stop; null for any other.
 pub fn after_a_loss(call: &Call, session: &Session) -> Result<Value> {
     let Some(earlier) = call.work.lost_predecessor(session)? else { return Ok(Value::Null) };
     let filter = Filter { session: Some(&earlier.name), status: Some(Status::Lost), since: None };
@@ -37,6 +37,8 @@ pub fn after_a_loss(call: &Call, session: &Session) -> Result<Value> {
     let hardware = |session: &Session| session.runtime.as_ref().map(|it| it.hardware.to_string());
     Ok(json!({
         "lost": lost(&earlier, session),
+        "earlier_end_reason": earlier.end_reason,
+        "saved": earlier.rescue.saved,
         "ended_runs": (!ended.is_empty()).then_some(ended),
         "earlier_hardware": hardware(&earlier).filter(|was| Some(was) != hardware(session).as_ref()),
     }))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Code, Error, Result, settings, time};
-use store::{Durability, Phase, Session, Wish};
+use store::{Durability, Keep, Phase, Session, Wish};
 
 use super::StopRequest;
 use crate::work::Work;
@@ -71,12 +71,13 @@ impl Work {
         Ok(session)
     }
 
-    /// The last session of the same name and project, if its runtime was lost.
+    /// The last session of the same name and project, if its runtime was lost or a limit ended it.
     pub fn lost_predecessor(&self, session: &Session) -> Result<Option<Session>> {
         let history = self.sessions.store.read(|it| it.sessions_named(&session.name, HISTORY))?;
         let mut earlier = history.into_iter().filter(|it| it.id != session.id);
         let last = earlier.find(|it| it.ready_at.is_some() && it.project == session.project);
-        Ok(last.filter(|last| last.gone_at.is_some() || last.replaced_at.is_some()))
+        let is_gone = |it: &Session| it.gone_at.is_some() || it.replaced_at.is_some();
+        Ok(last.filter(|last| is_gone(last) || last.keep == Keep::WhatFits))
     }
 
     /// The session that this request gives a new address, if it is such a request.

@@ -68,7 +68,7 @@ class Folders:
         return seconds
 
     def close(self) -> None:
-        self.server.call("colab_stop")
+        self.server.call("colab_stop", keep=[])
         self.server.close()
 
 

@@ -56,14 +56,16 @@ class Caller:
             if not (answer := self.call(tool, **arguments)).code:
                 return answer.body
 
-    def start(self, name: str) -> Session:
+    def start(self, name: str, **limits: float) -> Session:
         for _ in self.tries(4, f"session {name} started"):
-            answer = self.call("colab_start", session=name, gpu="CPU", timeout=self.timeout())
+            arguments = {"session": name, "gpu": "CPU", "timeout": self.timeout(), **limits}
+            answer = self.call("colab_start", **arguments)
             record = answer.body
             if answer.code == "session_exists":
                 sessions = self.until(4, "colab_sessions")
                 record = next((it for it in sessions if it["name"] == name), {})
             if record.get("status") == "ready":
+                self.world.ledger.require(8, record["expires"]["at"], f"{name} never expires")
                 endpoint, machines = record["endpoint"], self.world.machines()
                 folder = next(it["folder"] for it in machines if it["endpoint"] == endpoint)
                 return Session(name, endpoint, Path(folder))

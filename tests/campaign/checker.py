@@ -1,4 +1,4 @@
-"""Judges the six promises from outside: by the work's marks, the disks and the provider's listing.
+"""Judges the promises from outside: by the work's marks, the disks and the provider's listing.
 
 What the server says is only ever the claim under test. It is excused only by a fault in the ledger
 at which docs/promises.md says that the promise ends. The first promise is judged by each `Client`.
@@ -20,6 +20,7 @@ from .caller import SETTLE_SECONDS, Caller
 from .ledger import Json, Run, Session
 from .world import World
 
+MODEL = "files/only-copy"
 # Of earlier rounds, so many runs are read again.
 REREAD = 5
 # From a signal to a keeper until it is certain to have let go of its lock.
@@ -102,6 +103,13 @@ class Checker:
     def stopped(self, session: Session) -> None:
         is_listed = session.endpoint in self.world.listed()
         self.require(4, not is_listed, f"{session.name} was stopped, but is still listed")
+
+    def rescued(self, session: Session) -> None:
+        """The session has ended, and its runtime had the only copy of `MODEL`."""
+        copies = self.world.work.glob(f"colab_results/{session.name}-*/{MODEL}")
+        is_home = payload.result(session.name) in map(_read, copies)
+        problem = f"{session.name} was released, and the only copy of its model went with it"
+        self.require(7, is_home or self.ledger.is_lost(session.machine), problem)
 
     def delivered(self, path: Path, content: bytes, *, may_be_absent: bool = False) -> None:
         found = _read(path)

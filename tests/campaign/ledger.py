@@ -17,6 +17,8 @@ PROMISES = {
     4: "no runtime leaks",
     5: "a file is whole or absent",
     6: "secrets stay out",
+    7: "we never destroy the only copy unannounced",
+    8: "the bill has a ceiling",
 }
 
 

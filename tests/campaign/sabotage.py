@@ -69,6 +69,35 @@ def leak_a_secret(rounds: Rounds, user: User) -> None:
     rounds.checker.search_for_secrets()
 
 
+class Hasty(User):
+    """Forces its stops, as a server that broke the seventh promise would."""
+
+    def stop(self, name: str, *, force: bool = False) -> None:
+        super().stop(name, force=True)
+
+
+def destroy_the_only_copy(rounds: Rounds, _user: User) -> None:
+    user = Hasty(rounds.world, rounds.checker, 0, "hasty")
+    user.end(user.start("hasty"))
+
+
+class Unbounded(User):
+    """Attaches where it was to allocate, and so gets a runtime with no limit."""
+
+    def call(self, tool: str, /, **arguments: Any) -> Answer:
+        if tool == "colab_start":
+            opened = self.world.steer(
+                "open_in_browser", account="first@example.test", accelerator="NONE"
+            )
+            arguments = {"session": "unbounded", "attach": opened["endpoint"], "timeout": 600}
+        return super().call(tool, **arguments)
+
+
+def lift_the_ceiling(rounds: Rounds, _user: User) -> None:
+    user = Unbounded(rounds.world, rounds.checker, 0, "unbounded")
+    user.stop(user.start("unbounded").name)
+
+
 BREAKS: dict[int, Callable[[Rounds, User], None]] = {
     1: close_the_connection,
     2: kill_the_work,
@@ -76,6 +105,8 @@ BREAKS: dict[int, Callable[[Rounds, User], None]] = {
     4: leak_a_runtime,
     5: tear_a_file,
     6: leak_a_secret,
+    7: destroy_the_only_copy,
+    8: lift_the_ceiling,
 }
 
 

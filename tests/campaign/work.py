@@ -8,12 +8,14 @@ from typing import Any
 
 from . import payload
 from .caller import GONE, Caller
-from .checker import Checker
+from .checker import MODEL, Checker
 from .ledger import Json, Run, Session
 from .world import World
 
 PAYLOAD = payload.__file__
 NOTEBOOK = "work.ipynb"
+# Long enough for the caller to hear of the start, whatever fault is in the way.
+FORGOTTEN_MINUTES = 0.5
 SIZES = (40, 3_000, 90_000, 90_000, 700_000)
 
 
@@ -127,11 +129,13 @@ class User(Caller):
         self.ledger.count(self.ledger.work, "jobs")
 
     def visit(self, _session: Session) -> None:
-        """Starts a session and stops it, perhaps before it is ready."""
-        name = next(self._names)
-        if self.random.random() < 0.5:
+        """Starts a session and stops it, perhaps before it is ready, or else forgets it."""
+        name, chance = next(self._names), self.random.random()
+        if chance < 0.33:
             self.call("colab_start", session=name, gpu="CPU", timeout=self.random.uniform(0.1, 2))
             self.stop(name)
+        elif chance < 0.67:
+            self.forget(self.start(name, idle_minutes=FORGOTTEN_MINUTES))
         else:
             session = self.start(name)
             self.process(session)
@@ -139,8 +143,31 @@ class User(Caller):
         self.ledger.count(self.ledger.work, "sessions")
 
     def end(self, session: Session) -> None:
+        has_model = self._leave_model(session)
         self.stop(session.name)
         self.checker.stopped(session)
+        if has_model:
+            self.checker.rescued(session)
+
+    def forget(self, session: Session) -> None:
+        has_model = self._leave_model(session)
+        # This succeeds only if the release had not begun when the model was written.
+        has_model &= not self.call("colab_files", session=session.name, action="list").code
+        for _ in self.tries(8, f"{session.name}, which nobody uses, was released"):
+            if session.endpoint not in self.world.listed():
+                break
+        if has_model:
+            self.checker.rescued(session)
+        # One that Colab took back stays on record until it is stopped.
+        self.stop(session.name)
+
+    def _leave_model(self, session: Session) -> bool:
+        """Writes a file that only the runtime has. False if it is gone or its disk is full."""
+        try:
+            self._put(session, session.machine / "content" / MODEL, payload.result(session.name))
+        except OSError:
+            return False
+        return True
 
     def _carry_out(self, run: Run, tool: str, is_careful: bool = False, **arguments: Any) -> None:
         """A careless caller gives no `request_id`, and so cannot repeat a call that failed."""

@@ -32,7 +32,7 @@ fn a_short_campaign_breaks_no_promise() {
 #[test]
 fn the_checker_notices_each_promise_that_is_broken_on_purpose() {
     let Some(printed) = campaign(&["--sabotage"]) else { return };
-    for promise in 1..=6 {
+    for promise in 1..=8 {
         assert!(printed.contains(&format!("Caught {promise}, ")), "{printed}");
     }
 }

@@ -10,6 +10,14 @@ fn quick() -> World {
     world
 }
 
+/// A session with no limit, so that only work is a reason for a keepalive to run.
+fn attached(world: World) -> Session {
+    let theirs = world.standin().open_in_browser(ACCOUNT, "NONE");
+    let client = world.client();
+    let started = client.call("colab_start", json!({"session": "s", "attach": theirs.endpoint}));
+    Session { client, world, started }
+}
+
 fn more_pings(standin: &StandIn, count: usize) {
     let before = standin.vm().pings;
     eventually("more pings have come", || standin.vm().pings >= before + count);
@@ -24,7 +32,7 @@ fn keepalives(world: &World) -> Vec<u32> {
 #[test]
 fn silent_work_keeps_its_runtime_with_the_client_closed_and_no_longer() {
     const IDLE: Duration = Duration::from_secs(6);
-    let mut session = Session::start(quick());
+    let mut session = attached(quick());
     let (world, standin) = (session.world.clone(), session.world.standin().clone());
     let run = session.spawn(&format!("{AT_GATE}print('result')"));
     session.client.close();
@@ -48,7 +56,7 @@ fn silent_work_keeps_its_runtime_with_the_client_closed_and_no_longer() {
 
 #[test]
 fn an_idle_runtime_gets_pings_alone_and_so_does_any_under_ping() {
-    let mut session = Session::start(quick());
+    let mut session = attached(quick());
     let standin = session.world.standin().clone();
     let executions = standin.executions().len();
     more_pings(&standin, 5);

@@ -29,7 +29,8 @@ use crate::work::{Duties, Role, Work};
 
 const INSTRUCTIONS: &str = "Remote compute. colab_start a session, send files with \
     colab_workspace_sync, run code with colab_execute or commands with colab_run_command, and \
-    colab_stop it when done: runtimes bill until then. For unattended training, one \
+    colab_stop it when done, which brings new files home: runtimes bill until then, or until they \
+    expire. For unattended training, one \
     colab_job_start does all that and survives a lost runtime. \
     Work goes on when a wait ends; follow `next` in the reply, and never send it again. \
     colab_run_status with no id shows what has happened.";

@@ -14,8 +14,8 @@ use crate::limits::{MIB, assert_names, capped_client};
 const LISTS: &str = r#"
 async def _scan(self, asked, _buffers):
     if asked["folder"].endswith("/packed"):
-        return {"size": (32 << 20) + 1}, [b""]
-    packed = sync_content.pack(b'{"real":"' + b"x" * (65 << 20), -1)
+        return {"size": (128 << 20) + 1}, [b""]
+    packed = sync_content.pack(b'{"real":"' + b"x" * (257 << 20), -1)
     return {"size": len(packed)}, [packed]
 
 async def _part(self, _asked, _buffers):
@@ -109,8 +109,8 @@ fn an_agents_list_or_output_past_its_limit_is_refused() {
 
     let pull = |from| json!({"direction": "pull", "local_folder": "p", "remote_folder": from});
     for (tool, arguments, limit) in [
-        ("colab_workspace_sync", pull("packed"), "32 MiB"),
-        ("colab_workspace_sync", pull("inflated"), "64 MiB"),
+        ("colab_workspace_sync", pull("packed"), "128 MiB"),
+        ("colab_workspace_sync", pull("inflated"), "256 MiB"),
         ("colab_files", json!({"action": "read", "path": "a"}), "8 MiB"),
     ] {
         assert_names(&client.fail(tool, arguments).message, limit);

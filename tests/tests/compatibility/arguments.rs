@@ -5,10 +5,10 @@ use colab_mcp_tests::{Client, Value, World, json, text};
 use crate::merged;
 
 const COMMAND: &str = "argv! cwd environment";
-const PACKING: &str = "max_files=10000[1,100000] compression=auto{auto,gzip,none} \
+const PACKING: &str = "max_files[1,1000000] compression=auto{auto,gzip,none} \
     compression_min_bytes=1048576[0,10000000000] compression_min_savings=0.1[0.0,0.99]";
 const EXPORT: &str = "remote_path! local_path! overwrite=false chunk_size=524288[1,2000000] \
-    max_total_bytes=100000000[1,10000000000]";
+    max_total_bytes[1,1000000000000]";
 const WAIT: &str = "timeout[0.1,21600.0]";
 const CELL_WAIT: &str = "cell_timeout=900[0.1,21600.0]";
 const RULE: &[&str] = &[EXPORT, PACKING, "exit_codes=[0]"];
@@ -38,7 +38,7 @@ const TOOLS: [(&str, &[&str]); 25] = [
         "workspace_sync",
         &[
             "session direction!{push,pull} local_folder! remote_folder lease_token include",
-            "chunk_size=2000000[1,2000000] max_total_bytes=1000000000[1,10000000000]",
+            "chunk_size=2000000[1,2000000] max_total_bytes[1,1000000000000]",
             "transport=auto{auto,kernel,webrtc}",
             PACKING,
         ],

@@ -111,6 +111,47 @@ fn the_bill_has_a_ceiling_at_max_hours_even_while_work_runs() {
 }
 
 #[test]
+fn the_bill_has_a_ceiling_while_a_set_up_command_hangs() {
+    let world = World::colab();
+    let start =
+        json!({"session": "s", "setup": [["sleep", "999"]], "max_hours": 0.003, "timeout": 110});
+    world.client().fail("colab_start", start);
+    assert_eq!(world.standin().vms()[0].ended.as_deref(), Some("released"));
+}
+
+#[test]
+fn the_only_copy_is_home_before_colab_takes_back_a_runtime_that_we_still_keep() {
+    let world = World::colab();
+    world.set("COLAB_MCP_KEEPALIVE_SECONDS", "0.2");
+    let pair = Pair::in_world(world, json!({}));
+    pair.work("echo weights > model.pt");
+    let session = eventually_some("the files are saved", || {
+        Some(pair.session()).filter(|it| it["saved"]["files"] == 1)
+    });
+    assert_has(&session, json!({"status": "ready"}));
+    assert_eq!(text(&saved_folder(&session), "model.pt"), "weights\n");
+    pair.work("echo more > later.pt");
+    assert_eq!(
+        names(&saved_folder(&pair.client.call("colab_stop", json!({})))),
+        ["later.pt", "model.pt"]
+    );
+}
+
+#[test]
+fn an_unattended_release_goes_ahead_as_soon_as_a_passing_fault_is_over() {
+    let world = World::colab();
+    world.set("COLAB_MCP_KEEPALIVE_SECONDS", "1");
+    let pair = Pair::in_world(world, json!({"idle_minutes": 0.1}));
+    let standin = pair.world.standin();
+    pair.work("echo weights > model.pt");
+    standin.refuse_connections(Side::Runtimes);
+    standin.cut_sockets();
+    eventually("the release is held", || pair.session()["held"].is_object());
+    standin.accept_connections();
+    assert_eq!(text(&saved_folder(&pair.released()), "model.pt"), "weights\n");
+}
+
+#[test]
 fn a_program_that_a_cell_left_busy_is_work_and_one_that_only_waits_is_not() {
     let pair = Pair::in_world(World::colab(), json!({"idle_minutes": 0.1}));
     // It would pass for idle by its use of the CPU alone.

@@ -126,6 +126,15 @@ fn a_forced_stop_or_an_empty_keep_saves_nothing_and_names_what_it_destroyed() {
 }
 
 #[test]
+fn the_only_copy_of_an_attached_runtimes_earlier_files_comes_home_too() {
+    let world = World::colab();
+    let theirs = world.standin().open_in_browser(colab_mcp_tests::ACCOUNT, "T4");
+    write(&theirs.content, "from-the-browser.pt", "weights");
+    let pair = Pair::in_world(world, json!({"attach": theirs.endpoint}));
+    assert_eq!(names(&saved_folder(&pair.client.call(STOP, json!({})))), ["from-the-browser.pt"]);
+}
+
+#[test]
 fn the_only_copy_comes_home_at_a_pause_beside_a_log_that_is_still_growing() {
     let pair = Pair::new();
     pair.client.call("colab_create_notebook", json!({"path": "n.ipynb"}));

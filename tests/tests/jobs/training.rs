@@ -1,7 +1,9 @@
 //! The manual's example ends with the same weights however often it loses its machine.
 
 use std::fs;
+use std::path::Path;
 
+use colab_mcp_tests::folders::files_under;
 use colab_mcp_tests::{World, assert_has, checkout, json, python, text};
 
 use crate::Bench;
@@ -57,6 +59,23 @@ fn train(
     let weights = |path| fs::read(bench.world.work().join(path)).unwrap();
     assert!(weights("weights.npy") == weights("out/weights.npy"), "the weights differ");
     status
+}
+
+#[test]
+fn the_only_copy_of_the_model_comes_home_from_the_readmes_job() {
+    let world = World::colab();
+    let readme = fs::read_to_string(checkout().join("README.md")).unwrap();
+    let command = readme.lines().find(|line| line.starts_with("colab-mcp job submit")).unwrap();
+    world.write("docs/examples/job/train.py", include_str!("../../../docs/examples/job/train.py"));
+    let told = world.cli(&command.split(' ').skip(1).collect::<Vec<_>>()).success();
+    assert!(told.stdout.contains("accuracy 1.000"), "{}", told.stdout);
+
+    let folder = told.stderr.lines().find_map(|line| line.split_once("results are in ")).unwrap().1;
+    let mut results = files_under(Path::new(folder));
+    results.sort();
+    assert_eq!(results, ["checkpoint.pkl", "weights.npy"].map(|it| Path::new(folder).join(it)));
+    assert!(Path::new(folder).starts_with(world.work().join("colab_results")));
+    assert!(world.standin().assignments().is_empty());
 }
 
 #[test]

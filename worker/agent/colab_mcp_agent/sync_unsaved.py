@@ -71,10 +71,14 @@ class Survey(Scan):
 def survey(allocation: Allocation, asked: Json, at_home: dict[str, tuple[int, str]]) -> Json:
     """`at_home` has the size and the start of the hash of each file that has been pulled."""
     root, pushed = allocation.root, _pushed(allocation)
-    since = asked["since"] if asked["since"] is not None else _claimed_at(allocation)
+    claimed_at = os.stat(allocation.path("incarnation.json")).st_ctime_ns
+    set_up_at = claimed_at if asked["since"] is None else asked["since"]
+    image_folders = tuple(name + "/" for name in asked["image_folders"])
 
     def is_unsaved(entry: Entry) -> bool:
         status = entry.status
+        # However far back the worker looks, the image's own files are nobody's work.
+        since = max(set_up_at, claimed_at) if entry.path.startswith(image_folders) else set_up_at
         # No program can set the time of a change back, as `tar` and `cp -p` do with the other.
         is_new = status.st_ctime_ns >= since
         was_pushed = (status.st_ino, status.st_size, status.st_mtime_ns) in pushed
@@ -101,11 +105,6 @@ def survey(allocation: Allocation, asked: Json, at_home: dict[str, tuple[int, st
         "has_drive": bounds.has_drive,
         "kernels": _kernels(allocation),
     }
-
-
-def _claimed_at(allocation: Allocation) -> int:
-    """A runtime that another program set up was worked on before we claimed it."""
-    return 0 if allocation.inherited else os.stat(allocation.path("incarnation.json")).st_ctime_ns
 
 
 def _kernels(allocation: Allocation) -> list[str]:

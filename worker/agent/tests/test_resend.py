@@ -352,7 +352,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
 
     async def test_op_sync_survey(self):
         asked = {"rules": EVERYTHING, "since": None, "scan": "s", "offset": 0, "length": 10_000}
-        answer = await self.twice("sync_survey", packed({}), **asked)
+        answer = await self.twice("sync_survey", packed({}), **asked, **WALK)
         self.assertEqual(json.loads(answer["content"][0])["files"][0][:2], ["model", 7])
 
     async def test_op_sync_flush_drive(self):

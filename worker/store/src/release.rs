@@ -46,8 +46,10 @@ pub enum Trigger {
 pub struct Hold {
     pub trigger: Trigger,
     pub until: Timestamp,
-    /// The next try releases the runtime, whatever it has to leave behind.
+    /// The try at `until` releases the runtime, whatever it has to leave behind.
     pub is_last: bool,
+    /// An earlier try, if the obstacle is one that may pass by itself.
+    pub retry_at: Option<Timestamp>,
 }
 
 /// What a session's stops have done about its files and variables.
@@ -170,6 +172,14 @@ impl Session {
         soonest.into_iter().chain(deadline).min_by_key(|expiry| expiry.at)
     }
 
+    /// As [`Self::expiry`], but with the time of the next try at a stop that is held.
+    pub fn next_stop(&self, is_working: bool) -> Option<Expiry> {
+        let expiry = self.expiry(is_working)?;
+        let hold = self.hold.as_ref().filter(|hold| hold.until == expiry.at);
+        let retry_at = hold.and_then(|hold| hold.retry_at).unwrap_or(expiry.at);
+        Some(Expiry { at: retry_at.min(expiry.at), ..expiry })
+    }
+
     /// Begins the stop that an expiry calls for.
     pub fn expire(&mut self, trigger: Trigger) {
         let reason = match trigger {
@@ -177,9 +187,12 @@ impl Session {
             Trigger::MaxHours => "it reached `max_hours`",
             Trigger::Request => "its stop was held, and nobody answered",
         };
-        let is_last = self.hold.as_ref().is_some_and(|hold| hold.is_last);
+        let (hold, held) = (self.hold.clone(), self.held.clone());
         self.begin_stop(reason, false, Keep::WhatFits);
-        (self.trigger, self.is_last_try) = (trigger, is_last);
+        self.trigger = trigger;
+        self.is_last_try = hold.as_ref().is_some_and(|it| it.is_last && it.until <= time::now());
+        // The hold goes on through a try that fails.
+        (self.hold, self.held) = (hold, held);
     }
 
     /// Notes that a caller or its work is using the runtime, which calls off a pending release

@@ -115,7 +115,7 @@ pub async fn survey(
         .collect();
 
     let remote = Remote::new(request, transport, FRAME_BYTES[0]);
-    let arguments = json!({"rules": selection.for_runtime(), "since": since});
+    let arguments = json!({"rules": selection.for_runtime(), "since": since, "image_folders": request.image_folders});
     let survey: Survey = remote.paged("sync_survey", arguments, Some(pack_list(&told)?)).await?;
     match survey.files.iter().find(|file| !is_plain(&file.path)) {
         Some(file) => Err(untrustworthy(format!("it lists the path {:?}", file.path))),

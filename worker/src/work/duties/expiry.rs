@@ -3,7 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use base::{Result, time};
+use base::Result;
+use base::time::{self, Timestamp};
 use runtime::Operation;
 use serde::Deserialize;
 use serde_json::json;
@@ -17,6 +18,9 @@ const LONGEST_NAP: Duration = Duration::from_secs(20);
 const SHORTEST_NAP: Duration = Duration::from_millis(250);
 /// Files are saved ahead of `max_hours` by this much, or by a twentieth of it if that is less.
 const LONGEST_LEAD: Duration = Duration::from_secs(3600);
+/// And once a runtime has been idle for so many keep-alive intervals. Users report that Colab takes
+/// idle runtimes back within 35 minutes, which is sooner than our own default limit.
+const IDLE_INTERVALS: u32 = 10;
 
 #[derive(Deserialize)]
 struct Background {
@@ -36,8 +40,9 @@ impl Work {
         loop {
             let session = self.sessions.get(id)?;
             let is_working = self.sessions.store.read(|tables| is_working(tables, &session))?;
-            let expiry = session.expiry(is_working);
-            match expiry.filter(|_| session.phase == Phase::Ready && session.job.is_none()) {
+            // A set-up that never ends is bound by `max_hours` too.
+            let expiry = session.next_stop(is_working);
+            match expiry.filter(|_| session.phase <= Phase::Ready && session.job.is_none()) {
                 None => changes.next().await,
                 Some(expiry) if expiry.at > time::now() => {
                     changes.within(time::until(expiry.at).min(LONGEST_NAP)).await;
@@ -61,8 +66,8 @@ impl Work {
         self.sessions.store.write(Durability::Synced, |tables| {
             let is_working = is_working(tables, session)?;
             tables.update(&session.id, |session: &mut Session| {
-                let due = session.expiry(is_working).filter(|expiry| expiry.at <= time::now());
-                if let Some(expiry) = due.filter(|_| session.phase == Phase::Ready) {
+                let due = session.next_stop(is_working).filter(|expiry| expiry.at <= time::now());
+                if let Some(expiry) = due.filter(|_| session.phase <= Phase::Ready) {
                     session.expire(expiry.trigger);
                 }
             })
@@ -112,28 +117,49 @@ impl Work {
         Ok(())
     }
 
-    /// The session's duty: saves files shortly before `max_hours`.
-    pub(super) async fn save_before_deadline(&self, id: &str) -> Result<Infallible> {
-        self.until(id, |it| it.phase == Phase::Ready).await?;
-        let session = self.sessions.get(id)?;
-        let is_at_stake = session.loses_disk() && session.job.is_none();
-        if let Some(deadline) = session.deadline().filter(|_| is_at_stake) {
-            let lead = LONGEST_LEAD.min(time::between(session.created_at, deadline) / 20);
-            while time::until(deadline) > lead {
-                sleep((time::until(deadline).saturating_sub(lead)).min(LONGEST_NAP)).await;
-            }
+    /// The session's duty: saves files before the provider might take the runtime itself, which is
+    /// when it has been idle for a while, and shortly before `max_hours`.
+    pub(super) async fn save_before_loss(&self, id: &str) -> Result<Infallible> {
+        let (mut changes, mut saved_at) = (self.sessions.store.changes(id), None);
+        loop {
             let session = self.sessions.get(id)?;
-            tokio::select! {
-                biased;
-                // A stop does the same, and takes over what has arrived.
-                stopping = self.until(id, |it| it.phase != Phase::Ready) => stopping?,
-                Err(error) = self.save_ahead(&session) => {
-                    tracing::warn!(exception = %error, "cannot save files ahead of `max_hours`");
+            match self.next_early_save(&session, saved_at)? {
+                None => changes.next().await,
+                Some(at) if at > time::now() => {
+                    changes.within(time::until(at).min(LONGEST_NAP)).await;
                 }
-                () = sleep(lead) => {}
+                Some(_) => tokio::select! {
+                    // A stop does the same, and takes over what has arrived.
+                    stopping = self.until(id, |it| it.phase != Phase::Ready) => stopping?,
+                    saved = self.save_ahead(&session) => match saved {
+                        Ok(()) => saved_at = Some(time::now()),
+                        Err(error) => {
+                            tracing::warn!(exception = %error, "cannot save files early");
+                            sleep(self.settings.keepalive_interval).await;
+                        }
+                    },
+                },
             }
         }
-        std::future::pending().await
+    }
+
+    fn next_early_save(
+        &self,
+        session: &Session,
+        saved_at: Option<Timestamp>,
+    ) -> Result<Option<Timestamp>> {
+        let is_in_use = session.phase == Phase::Ready && session.hold.is_none();
+        let is_at_stake = session.loses_disk() && session.job.is_none() && is_in_use;
+        let is_there = session.gone_at.is_none() && session.replaced_at.is_none();
+        let Some(deadline) = session.deadline().filter(|_| is_at_stake && is_there) else {
+            return Ok(None);
+        };
+        let lead = LONGEST_LEAD.min(time::between(session.created_at, deadline) / 20);
+        let is_working = self.sessions.store.read(|tables| is_working(tables, session))?;
+        let idle_for = IDLE_INTERVALS * self.settings.keepalive_interval;
+        let when_idle = session.used_at.checked_add(idle_for).ok().filter(|_| !is_working);
+        let times = when_idle.into_iter().chain(deadline.checked_sub(lead).ok());
+        Ok(times.filter(|at| Some(*at) > saved_at).min())
     }
 }
 

@@ -56,7 +56,7 @@ impl Work {
             failed = self.follow_runs(id) => failed,
             failed = self.enforce_limits(id) => failed,
             failed = self.watch_background(id) => failed,
-            failed = self.save_before_deadline(id) => failed,
+            failed = self.save_before_loss(id) => failed,
             failed = self.keep_exporting(id) => failed,
             failed = self.keep_moving(id) => failed,
         }

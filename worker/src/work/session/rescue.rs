@@ -68,7 +68,10 @@ impl Work {
 
     pub(in crate::work) async fn survey(&self, session: &Session) -> Result<Survey> {
         let request = self.rescue_request(session, &self.settings.state_dir, "/content")?;
-        Box::pin(unsaved::survey(&request, session.baseline, self.link(session))).await
+        // Someone else worked on such a runtime before it was ours, and a release destroys that too.
+        let was_in_use = session.wish.attach.is_some() || session.inheritance.is_some();
+        let since = if was_in_use { Some(0) } else { session.baseline };
+        Box::pin(unsaved::survey(&request, since, self.link(session))).await
     }
 
     pub(in crate::work) async fn flush_drive(&self, session: &Session) -> Result<()> {

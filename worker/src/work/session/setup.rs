@@ -45,7 +45,7 @@ impl Work {
             }
         }
         let has_setup = !wish.packages.is_empty() || !wish.setup.is_empty();
-        if has_setup && session.loses_disk() && session.job.is_none() {
+        if has_setup && wish.attach.is_none() && session.loses_disk() && session.job.is_none() {
             self.mark_baseline(session).await?;
         }
         let ready = |session: &mut Session| {

@@ -15,8 +15,8 @@ use crate::work::Work;
 const FORCED_COPY: Duration = Duration::from_secs(3);
 /// And how much longer for files that are on their way.
 const FORCED_EXPORT: Duration = Duration::from_secs(10);
-/// How soon a release is tried again that this machine had no network or sign-in for.
-const OFFLINE_RETRY: Duration = Duration::from_secs(60);
+/// How often an unattended stop tries again while it is held.
+const RETRY_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct StopRequest {
@@ -105,7 +105,8 @@ impl Work {
             }
             match saved {
                 Err(why) if !session.force_stop && (is_excused || !session.is_last_try) => {
-                    session.hold(why, self.next_hold(session, is_excused));
+                    let hold = self.next_hold(session, &why, is_excused);
+                    session.hold(why, hold);
                 }
                 saved => {
                     if let Err(why) = saved {
@@ -182,16 +183,22 @@ impl Work {
         self.sessions.look_up(session).await.is_ok()
     }
 
-    fn next_hold(&self, session: &Session, is_excused: bool) -> Hold {
-        let (trigger, hold_time) = (session.trigger, self.settings.hold);
-        if is_excused {
-            let until = time::from_now(OFFLINE_RETRY.min(self.settings.keepalive_interval));
-            return Hold { trigger, until, is_last: session.is_last_try };
+    fn next_hold(&self, session: &Session, why: &Error, is_excused: bool) -> Hold {
+        let (trigger, until) = (session.trigger, time::from_now(self.settings.hold));
+        if session.keep != Keep::WhatFits {
+            // Only a hold for `max_hours` is still there, and a caller cannot put that off.
+            let asked = Hold { trigger, until, is_last: false, retry_at: None };
+            return session.hold.clone().unwrap_or(asked);
         }
-        let is_unattended = session.keep == Keep::WhatFits;
-        match &session.hold {
-            Some(for_max_hours) if !is_unattended => for_max_hours.clone(),
-            _ => Hold { trigger, until: time::from_now(hold_time), is_last: is_unattended },
+        let soon = time::from_now(RETRY_EVERY.min(self.settings.keepalive_interval));
+        let earlier = session.hold.as_ref().filter(|hold| hold.is_last).map(|hold| hold.until);
+        let is_over_the_limit = why.detail("cause") == Some(&Code::UnsavedFiles.as_str().into());
+        Hold {
+            trigger,
+            // Time without a network does not count, as nothing could be saved or released then.
+            until: if is_excused { until.max(soon) } else { earlier.unwrap_or(until) },
+            is_last: true,
+            retry_at: (!is_over_the_limit).then_some(soon),
         }
     }
 

@@ -87,7 +87,7 @@ impl Work {
         }
     }
 
-    /// Saves files ahead of `max_hours`, since the provider may take the runtime at that very time.
+    /// Saves what an unattended release would, and leaves the runtime as it is.
     pub(in crate::work) async fn save_ahead(&self, session: &Session) -> Result<()> {
         let (survey, most_bytes) = (self.survey(session).await?, self.settings.rescue_bytes);
         self.rescue_session(session, survey, &|_| true, Some(most_bytes)).await.map(drop)

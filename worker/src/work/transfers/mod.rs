@@ -221,8 +221,8 @@ impl Work {
         }
         // Boxed, as this future is large, and many others would each hold a copy on the stack.
         let report = Box::pin(sync::transfer(request, transport, meter)).await;
-        // A failing export is tried again and again, which must not keep the runtime for ever.
-        if report.is_ok() && session.idle_limit().is_some() {
+        // Neither a failing export's retries nor our own saving of files may keep a runtime.
+        if report.is_ok() && request.only.is_none() && session.idle_limit().is_some() {
             self.sessions.update(&session.id, Durability::Lazy, |it| it.used_at = time::now())?;
         }
         let report = report.map_err(|error| error.with("session", &session.name))?;

@@ -58,6 +58,11 @@ impl Disk {
         Some(Self { folder: folder.to_owned() })
     }
 
+    /// Changes its size, which gives or takes room at once without using any memory.
+    pub fn resize(&self, bytes: u64) {
+        system::resize(&self.folder, &format!("size={bytes}")).expect("cannot resize a tmpfs");
+    }
+
     /// Takes every free byte, and goes on taking whatever is freed.
     pub fn fill(&self) -> Full {
         let filler = self.folder.join("filler");
@@ -114,6 +119,14 @@ mod system {
         checked(unsafe { libc::mount(kind, folder.as_ptr(), kind, 0, options.as_ptr().cast()) })
     }
 
+    pub fn resize(folder: &Path, options: &str) -> io::Result<()> {
+        let (folder, options, flags) = (name(folder), CString::new(options)?, libc::MS_REMOUNT);
+        // SAFETY: both strings end in NUL and outlive the call, and a remount reads no other.
+        checked(unsafe {
+            libc::mount(null(), folder.as_ptr(), null(), flags, options.as_ptr().cast())
+        })
+    }
+
     pub fn unmount(folder: &Path) {
         // SAFETY: the name ends in NUL and outlives the call.
         unsafe { libc::umount2(name(folder).as_ptr(), libc::MNT_DETACH) };
@@ -138,6 +151,10 @@ mod system {
     }
 
     pub fn mount(_folder: &Path, _options: &str) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn resize(_folder: &Path, _options: &str) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 

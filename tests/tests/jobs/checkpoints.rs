@@ -136,7 +136,7 @@ write('runs/best[1].pt', 'best'); write('runs/other.pt', ''); os.symlink('runs/b
     bench.open("sent");
     assert_eq!(bench.finished(&job)["status"], "succeeded");
     let home =
-        ["ckpt/mine.pt", "runs/7.pt", "runs/best[1].pt", "runs/other.pt"].map(|it| bench.home(it));
+        ["ckpt/mine.pt", "ckpt/last.pt", "best.pt", "runs/other.pt"].map(|it| bench.home(it));
     assert_eq!(json!(home), json!(["the user's", "seven", "best", null]));
 
     let mistyped = bench.submit(

@@ -2,8 +2,10 @@
 
 mod checkpoints;
 mod cli;
+mod disk_room;
 mod endings;
 mod faults;
+mod links;
 mod logs;
 mod results;
 mod submitting;

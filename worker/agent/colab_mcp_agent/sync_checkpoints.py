@@ -1,25 +1,30 @@
-"""Takes a still copy of a job's checkpoints, and only while they are whole.
+"""Offers a job's checkpoints for the way home, and only while they are whole.
 
-The copy is what travels home, so a link that is slower than the program still gets a whole set.
+The `frozen` folder has an entry for each file of the last whole set. Most are links to the
+program's own files, and take no room: the worker checks the hash of the set that arrives, so it
+rejects one that the program has written to meanwhile. Where the disk has room to spare, a new file
+is copied instead until it is home, so that a link that is slower than the program still gets a set.
 """
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import hashlib
 import os
-import re
 import shutil
+import threading
 import time
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 
 from . import disk, sync_content
 from .allocation import Allocation
 from .disk import Json
-from .sync_scan import Scan
+from .sync_bounds import Bounds, is_within
+from .sync_checkpoint_set import CheckpointSet
 
 # Files that are written closer together than this are taken to be one set.
 QUIET_SECONDS = 2.0
@@ -28,107 +33,257 @@ TICK_SECONDS = 0.05
 LOOK_SECONDS = 0.1
 # The times of a larger set would not fit in a message.
 MOST_TIMES = 20_000
-MODIFIED, CHANGED = 2, 3  # Places in a stamp.
+MOST_LEFT_NAMED = 1000
+SIZE, MODIFIED, CHANGED = 1, 2, 3  # Places in a stamp.
 STATE_FILE = "checkpoint-state"
+# Copies are made only if that leaves room for one more set, and this much beside it.
+SPARE_BYTES = 2 << 30
+# They are given up as soon as less than this is free.
+LEAST_FREE_BYTES = 1 << 30
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
+# The folders whose copies a thread is guarding. An entry changes only under its folder's lock.
+_guarded: set[str] = set()
 
 
 class UnsettledError(Exception):
     """The set may be half written. The message says why."""
 
 
-class Found(NamedTuple):
-    stamps: dict[str, list[int]]
-    links: dict[str, str]
-
-
 def freeze(allocation: Allocation, asked: Json) -> Json:
-    """Brings the copy up to date if that is safe, and describes it either way.
+    """Brings the frozen set up to date if that is safe, and describes it either way.
 
-    `program` is `running`, `finished` or `broken`, which is any end but a clean exit.
+    `program` is `running`, `finished` or `broken`, which is any end but a clean exit. `home` is the
+    set that the worker has. With `only_tell_home`, the program's files are not looked at.
     """
-    ours = allocation.resolve(asked["ours"])
+    ours, folder = allocation.resolve(asked["ours"]), allocation.resolve(asked["folder"])
     os.makedirs(ours, exist_ok=True)
-    with open(os.path.join(ours, "lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        copy = Copy(allocation.resolve(asked["folder"]), ours, asked)
-        deadline = time.monotonic() + asked["wait"]
-        while True:
+    deadline = time.monotonic() + asked["wait"]
+    while True:
+        with _locked(ours):
+            frozen = Frozen(ours)
+            if frozen.id() == asked["home"]:
+                frozen.give_up_copies()
+            if asked.get("only_tell_home"):
+                return {}
+            update = Update(allocation.root, folder, frozen, asked)
+            answer: Json = {}
             try:
-                copy.update()
+                update.carry_out()
             except UnsettledError as why:
-                if time.monotonic() < deadline:
-                    time.sleep(LOOK_SECONDS)
-                    continue
-                return {**copy.described(), "unsettled": str(why)}
-            return copy.described()
+                answer = {"unsettled": str(why)}
+            except OSError as error:
+                if error.errno not in NO_ROOM:
+                    raise
+                frozen.discard()
+                # The set was found whole before anything was written.
+                answer = {"unsettled": "the runtime's disk is full", "is_whole": True}
+            frozen.guard()
+            if not answer or time.monotonic() >= deadline:
+                into_mounts = update.into_mounts[:MOST_LEFT_NAMED]
+                return {**frozen.described(asked["home"]), **answer, "into_mounts": into_mounts}
+        time.sleep(LOOK_SECONDS)
 
 
 def reset(allocation: Allocation, asked: Json) -> Json:
-    """Empties our own folder, and deletes what `rules` select."""
-    root, ours = allocation.resolve(asked["folder"]), allocation.resolve(asked["ours"])
+    """Empties our own folder, and deletes what `rules` select.
+
+    Outside the job's folder it deletes only behind `carried` links, whose files are to be restored.
+    """
+    folder, ours = allocation.resolve(asked["folder"]), allocation.resolve(asked["ours"])
     shutil.rmtree(ours, ignore_errors=True)
     os.makedirs(ours, exist_ok=True)
-    os.makedirs(root, exist_ok=True)
+    os.makedirs(folder, exist_ok=True)
     if asked["rules"]:
-        found = _find(root, asked["rules"])
-        for path in [*found.stamps, *found.links]:
-            os.unlink(os.path.join(root, path))
-            # A program may take the newest folder for the newest checkpoint.
-            _remove_empty(root, os.path.dirname(path))
+        found = CheckpointSet(allocation.root, folder, asked["rules"])
+        for path, real in found.reals.items():
+            is_carried = any(is_within(path, link) for link in asked.get("carried", []))
+            if is_carried or is_within(real, folder):
+                disk.remove(real)
+        for link in found.links:
+            disk.remove(os.path.join(folder, link))
+        # A program may take the newest folder for the newest checkpoint.
+        for path in [*found.reals, *found.links]:
+            _remove_empty(folder, os.path.dirname(path))
     return {}
 
 
 def restore(allocation: Allocation, asked: Json) -> Json:
-    """Gives a restored set its links, and its times, by which a program may pick the newest."""
-    root = allocation.resolve(asked["folder"])
+    """Gives a restored set its links, and its times, by which a program may pick the newest.
+
+    The files of a `carried` link have arrived in its place, and move on to where it leads.
+    """
+    folder = allocation.resolve(asked["folder"])
     for path, modified in asked["times"].items():
-        os.utime(allocation.resolve(os.path.join(root, path)), ns=(modified, modified))
+        os.utime(allocation.resolve(os.path.join(folder, path)), ns=(modified, modified))
     for path, target in asked["links"].items():
-        folder = allocation.resolve(os.path.join(root, os.path.dirname(path)))
-        os.makedirs(folder, exist_ok=True)
+        parent = allocation.resolve(os.path.join(folder, os.path.dirname(path)))
+        os.makedirs(parent, exist_ok=True)
+        link = os.path.join(parent, os.path.basename(path))
+        if path in asked.get("carried", []) and not os.path.islink(link):
+            _move(link, allocation.resolve(os.path.join(parent, target)))
         with suppress(FileExistsError):
-            os.symlink(target, os.path.join(folder, os.path.basename(path)))
+            os.symlink(target, link)
     return {}
 
 
-class Copy:
-    def __init__(self, root: str, ours: str, asked: Json) -> None:
-        self._root, self._asked = root, asked
-        self._folder = os.path.join(ours, "frozen")
-        self._incoming = os.path.join(ours, "incoming")
-        self._index_file = os.path.join(ours, "frozen.json")
-        self._state_file = os.path.join(ours, STATE_FILE)
-        self._index = disk.read(self._index_file) or {"stamps": {}, "digests": {}, "links": {}}
+class Frozen:
+    """The last whole set. Use it under the lock of our folder."""
 
-    def described(self) -> Json:
-        """The `id` is a hash over the set, which the worker works out again from what arrives."""
-        digests, whole = self._index["digests"], hashlib.sha256()
+    def __init__(self, ours: str) -> None:
+        self.ours = ours
+        self.folder = os.path.join(ours, "frozen")
+        self._index_file = os.path.join(ours, "frozen.json")
+        self.index = {**_empty_index(), **(disk.read(self._index_file) or {})}
+
+    def id(self) -> str | None:
+        """A hash over the set, which the worker works out again from what arrives."""
+        digests, whole = self.index["digests"], hashlib.sha256()
         for path in sorted(digests, key=str.encode):
             whole.update(f"{path}\0{digests[path]}\0".encode())
-        described = {"id": whole.hexdigest() if digests else None, "links": self._index["links"]}
-        if described["id"] != self._asked["home"] and len(digests) <= MOST_TIMES:
-            described["times"] = {path: it[MODIFIED] for path, it in self._index["stamps"].items()}
+        return whole.hexdigest() if digests else None
+
+    def described(self, home: str | None) -> Json:
+        index, set_id = self.index, self.id()
+        if set_id != home and not self._is_intact():
+            self.give_up_copies()
+            return {}
+        left = list(index["left"].items())[:MOST_LEFT_NAMED]
+        described = {"id": set_id, "left": left, **{it: index[it] for it in ("links", "aliases")}}
+        if set_id != home and len(index["digests"]) <= MOST_TIMES:
+            described["times"] = {path: it[MODIFIED] for path, it in index["stamps"].items()}
         return described
 
-    def update(self) -> None:
-        found = _find(self._root, self._asked["rules"])
-        known = self._index["stamps"]
-        if not found.stamps or found == (known, self._index["links"]):
+    def _is_intact(self) -> bool:
+        """Whether the files that were not copied are still as they were."""
+        try:
+            return all(
+                list(sync_content.stamp(os.stat(entry))) == stamp
+                for path, stamp in self.index["stamps"].items()
+                if os.path.islink(entry := os.path.join(self.folder, path))
+            )
+        except OSError:
+            return False
+
+    def publish(self, index: Json, staged: dict[str, str]) -> None:
+        """With no index the folder counts for nothing, so a cut here is harmless."""
+        old, self.index = self.index["digests"], _empty_index()
+        disk.remove(self._index_file)
+        if not old:
+            shutil.rmtree(self.folder, ignore_errors=True)
+        for path in old.keys() - index["digests"].keys():
+            disk.remove(os.path.join(self.folder, path))
+            _remove_empty(self.folder, os.path.dirname(path))
+        for path, stage in staged.items():
+            target = os.path.join(self.folder, path)
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            os.replace(stage, target)
+        disk.write(self._index_file, index)
+        self.index = index
+
+    def give_up_copies(self) -> None:
+        """Frees their room. Links to the program's own files take their place."""
+        if not self.index["spare_copies"]:
+            return
+        try:
+            for path in self.index["spare_copies"]:
+                disk.remove(os.path.join(self.folder, path))
+                os.symlink(self.index["reals"][path], os.path.join(self.folder, path))
+            self.index["spare_copies"] = []
+            disk.write(self._index_file, self.index)
+        except OSError:
+            self.discard()
+
+    def discard(self) -> None:
+        disk.remove(self._index_file)
+        shutil.rmtree(self.folder, ignore_errors=True)
+        self.index = _empty_index()
+
+    def guard(self) -> None:
+        """Watches the disk for as long as there are copies, as the worker may go to sleep."""
+        if self.index["spare_copies"] and self.ours not in _guarded:
+            _guarded.add(self.ours)
+            threading.Thread(target=_guard, args=(self.ours,), daemon=True).start()
+
+
+class Update:
+    """One attempt to freeze the files as they are now."""
+
+    def __init__(self, root: str, folder: str, frozen: Frozen, asked: Json) -> None:
+        self._root, self._folder, self._frozen, self._asked = root, folder, frozen, asked
+        self._incoming = os.path.join(frozen.ours, "incoming")
+        self.into_mounts: list[str] = []
+
+    def carry_out(self) -> None:
+        found, old = self._find(), self._frozen.index
+        self.into_mounts = found.into_mounts
+        if not found.stamps:
+            # The older set stands, but the worker must hear of what has taken its place.
+            old["left"] = found.left
+            return
+        if all(old[name] == value for name, value in found.record().items()):
             return
         self._check(found)
-        changed = [path for path, stamp in found.stamps.items() if known.get(path) != stamp]
+        if self._has_room_for_copies(found):
+            try:
+                self._freeze(found, makes_copies=True)
+                return
+            except OSError as error:
+                # The program has taken the room since, or a quota allows less than is free.
+                if error.errno not in NO_ROOM:
+                    raise
+        self._frozen.give_up_copies()
+        self._freeze(found, makes_copies=False)
+
+    def _find(self) -> CheckpointSet:
+        return CheckpointSet(self._root, self._folder, self._asked["rules"])
+
+    def _changed(self, found: CheckpointSet) -> list[str]:
+        stamps, reals = self._frozen.index["stamps"], self._frozen.index["reals"]
+        return [
+            path
+            for path, stamp in found.stamps.items()
+            if stamps.get(path) != stamp or reals.get(path) != found.reals[path]
+        ]
+
+    def _has_room_for_copies(self, found: CheckpointSet) -> bool:
+        # A program that has ended no longer changes its files.
+        if self._asked["program"] != "running":
+            return False
+        copies = sum(found.stamps[path][SIZE] for path in self._changed(found))
+        next_save = sum(stamp[SIZE] for stamp in found.stamps.values())
+        return _free(self._frozen.ours) >= copies + next_save + SPARE_BYTES
+
+    def _freeze(self, found: CheckpointSet, *, makes_copies: bool) -> None:
+        old, changed = self._frozen.index, self._changed(found)
+        bounds = Bounds(self._root, self._frozen.folder, [], follows_links=True)
+        digests = {path: old["digests"].get(path) for path in found.stamps}
+        spare_copies = set(old["spare_copies"]).intersection(found.stamps).difference(changed)
+        staged = {path: os.path.join(self._incoming, str(at)) for at, path in enumerate(changed)}
         shutil.rmtree(self._incoming, ignore_errors=True)
         os.makedirs(self._incoming)
         try:
-            digests = {path: self._stage(path, number) for number, path in enumerate(changed)}
-            if _find(self._root, self._asked["rules"]) != found:
-                raise UnsettledError("the files changed while they were being copied")
+            for path, stage in staged.items():
+                real = found.reals[path]
+                with _reading(path):
+                    if not bounds.holds(real):
+                        # A pull follows no link into a mount, so a file there is always copied.
+                        digests[path] = _copy(real, stage, least_free=0)
+                    elif makes_copies:
+                        digests[path] = _copy(real, stage, LEAST_FREE_BYTES)
+                        spare_copies.add(path)
+                    else:
+                        digests[path] = sync_content.version(real, os.stat(real))[1]
+                        os.symlink(real, stage)
+            if self._find().record() != found.record():
+                raise UnsettledError("the files changed while they were being read")
             self._check(found)
-            self._publish(found, digests)
+            index = {**found.record(), "digests": digests, "spare_copies": sorted(spare_copies)}
+            self._frozen.publish(index, staged)
         finally:
             shutil.rmtree(self._incoming, ignore_errors=True)
 
-    def _check(self, found: Found) -> None:
+    def _check(self, found: CheckpointSet) -> None:
         program, declared = self._asked["program"], self._declared()
         if declared not in (None, "saved"):
             raise UnsettledError("the program has not said that it has finished saving")
@@ -143,84 +298,100 @@ class Copy:
         quiet = TICK_SECONDS if declared or is_one_file else QUIET_SECONDS
         if abs(time.time() - found.stamps[newest][CHANGED] / 1e9) < quiet:
             raise UnsettledError(f"`{newest}` was written less than {quiet:g} s ago")
-        if not declared and (path := _open_for_writing(self._root, found.stamps)):
+        if not declared and (path := _open_for_writing(found.reals)):
             raise UnsettledError(f"`{path}` is open for writing")
 
     def _declared(self) -> str | None:
         """What the program last wrote to its state file, if it uses one."""
         try:
-            with open(self._state_file, errors="replace") as file:
+            with open(os.path.join(self._frozen.ours, STATE_FILE), errors="replace") as file:
                 return file.read(100).strip()
         except FileNotFoundError:
             return None
 
-    def _stage(self, path: str, number: int) -> str:
-        digest, staged = hashlib.sha256(), os.path.join(self._incoming, str(number))
-        try:
-            source = sync_content.open_regular(os.path.join(self._root, path))
-        except OSError as error:
-            raise UnsettledError(f"`{path}` cannot be read: {error.strerror}") from None
-        with source, open(staged, "wb") as out:
-            while chunk := source.read(sync_content.CHUNK_BYTES):
-                digest.update(chunk)
-                out.write(chunk)
-            os.fchmod(out.fileno(), os.fstat(source.fileno()).st_mode | 0o600)
-        return digest.hexdigest()
 
-    def _publish(self, found: Found, digests: dict[str, str]) -> None:
-        """With no index the folder counts for nothing, so a cut here is harmless."""
-        old = self._index["digests"]
-        disk.remove(self._index_file)
-        if not old:
-            shutil.rmtree(self._folder, ignore_errors=True)
-        for path in old.keys() - found.stamps.keys():
-            os.unlink(os.path.join(self._folder, path))
-            _remove_empty(self._folder, os.path.dirname(path))
-        for number, path in enumerate(digests):
-            target = os.path.join(self._folder, path)
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            os.replace(os.path.join(self._incoming, str(number)), target)
-        digests = {path: digests.get(path) or old[path] for path in found.stamps}
-        self._index = {"stamps": found.stamps, "digests": digests, "links": found.links}
-        disk.write(self._index_file, self._index)
+def _empty_index() -> Json:
+    names = ("stamps", "reals", "links", "aliases", "left", "digests")
+    return {**{name: {} for name in names}, "spare_copies": []}
 
 
-def _find(root: str, rules: list[tuple[str, bool]]) -> Found:
-    files, left = Scan(root, rules).entries()
-    links = {}
-    for path in (path for path, why in left if why == "symlink"):
-        with suppress(OSError):
-            target = os.readlink(os.path.join(root, path))
-            # The next runtime's root may lie elsewhere.
-            if target.startswith(root + "/"):
-                target = os.path.relpath(target, os.path.join(root, os.path.dirname(path)))
-            links[path] = target
-    # A link such as `last.ckpt` is worth nothing without what it leads to.
-    if places := _targets(root, links):
-        rules = [rule for place in places for rule in _rules_for(place)]
-        files.update(Scan(root, [*rules, (".*", False)]).entries()[0])
-    return Found({path: list(sync_content.stamp(it)) for path, it in files.items()}, links)
+@contextmanager
+def _locked(ours: str) -> Iterator[None]:
+    with open(os.path.join(ours, "lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
-def _targets(root: str, links: dict[str, str]) -> set[str]:
-    reals = (os.path.realpath(os.path.join(root, path)) for path in links)
-    return {os.path.relpath(real, root) for real in reals if real.startswith(root + "/")}
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except sync_content.ChangingError:
+        raise UnsettledError(f"`{path}` changed while it was being read") from None
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise
+        raise UnsettledError(f"`{path}` cannot be read: {error.strerror or error}") from None
 
 
-def _rules_for(place: str) -> list[tuple[str, bool]]:
-    names = place.split("/")
-    above = (re.escape("/".join(names[:count])) + "/" for count in range(1, len(names)))
-    return [(rule, True) for rule in (re.escape(place) + "(?:/.*)?", *above)]
+def _free(folder: str) -> int:
+    return shutil.disk_usage(folder).free
 
 
-def _open_for_writing(root: str, paths: dict[str, list[int]]) -> str | None:
+def _guard(ours: str) -> None:
+    """Gives the copies up when the disk runs short, and ends once there are none."""
+    index_file, seen = os.path.join(ours, "frozen.json"), None
+    try:
+        while True:
+            time.sleep(LOOK_SECONDS)
+            is_short = _free(ours) < LEAST_FREE_BYTES
+            with suppress(FileNotFoundError):
+                if not is_short and seen == sync_content.stamp(os.stat(index_file)):
+                    continue
+            with _locked(ours):
+                frozen = Frozen(ours)
+                if is_short:
+                    frozen.give_up_copies()
+                if not frozen.index["spare_copies"]:
+                    _guarded.discard(ours)
+                    return
+                seen = sync_content.stamp(os.stat(index_file))
+    except OSError:  # Our folder has been deleted.
+        _guarded.discard(ours)
+
+
+def _copy(real: str, stage: str, least_free: int) -> str:
+    """Returns the hash. It fails as on a full disk once less than `least_free` is left."""
+    digest = hashlib.sha256()
+    with sync_content.open_regular(real) as source, open(stage, "wb") as out:
+        while chunk := source.read(sync_content.CHUNK_BYTES):
+            if _free(stage) < least_free:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            digest.update(chunk)
+            out.write(chunk)
+        os.fchmod(out.fileno(), os.fstat(source.fileno()).st_mode | 0o600)
+    return digest.hexdigest()
+
+
+def _move(source: str, target: str) -> None:
+    """Moves a file, or all in a folder, beside whatever else the target holds."""
+    if os.path.isdir(source):
+        for name in os.listdir(source):
+            _move(os.path.join(source, name), os.path.join(target, name))
+        os.rmdir(source)
+    elif os.path.exists(source):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        shutil.move(source, target)
+
+
+def _open_for_writing(reals: dict[str, str]) -> str | None:
+    paths = {real: path for path, real in reals.items()}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             for file in process.open_files():
-                path = file.path.removeprefix(root + "/")
                 # Only Linux tells the mode.
-                if path in paths and getattr(file, "mode", "w") != "r":
-                    return str(path)
+                if file.path in paths and getattr(file, "mode", "w") != "r":
+                    return paths[file.path]
     return None
 
 

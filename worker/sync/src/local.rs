@@ -1,5 +1,6 @@
 //! Copies between folders of this machine, by the rules of a transfer.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -8,7 +9,8 @@ use base::roots::Roots;
 use base::{Code, Error, Result, files};
 
 use crate::hashes::{Hashes, read_start};
-use crate::manifest::{Digest, Digests, File, Found, Reason, Skipped, Version};
+use crate::manifest::{Digest, Digests, File, Found, Reason, Skipped, Version, is_plain};
+use crate::names::fits_here;
 use crate::plan::Send;
 use crate::publish::Destination;
 use crate::request::Limits;
@@ -97,6 +99,32 @@ pub fn lend(from: &Path, set: &Digests, to: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Makes a folder that has the set's files, and has each under its aliases too. It shares their
+/// content where it can. Returns the aliases that cannot be used, as a runtime has named them.
+pub fn lay_out(
+    from: &Path,
+    set: &Digests,
+    aliases: &BTreeMap<String, String>,
+    to: &Path,
+) -> Result<Vec<String>> {
+    files::remove(to)?;
+    lend(from, set, to)?;
+    let allowed = Selection::new(&Filter { no_git: true, ..Filter::default() }, Vec::new())?;
+    let mut unusable = Vec::new();
+    for (alias, path) in aliases {
+        let is_sound = is_plain(alias) && allowed.admits(alias) && alias.split('/').all(fits_here);
+        let target = to.join(alias);
+        // Where case is ignored, another file may stand there.
+        let is_free = target.symlink_metadata().is_err();
+        if is_sound && is_free && set.contains_key(path) && make_parent(&target).is_ok() {
+            link_or_copy(&from.join(path), &target).map_err(|it| write_error(&target, it))?;
+        } else {
+            unusable.push(alias.clone());
+        }
+    }
+    Ok(unusable)
 }
 
 /// Leaves exactly the set in a folder of our own, and puts it on disk.

@@ -36,6 +36,9 @@ pub struct Set {
     pub files: Digests,
     /// Symbolic links, which are made again on a new runtime.
     pub links: BTreeMap<String, String>,
+    /// The further paths by which those lead to one of `files`. Each is delivered as a copy.
+    #[serde(default)]
+    pub aliases: BTreeMap<String, String>,
     /// When each file was written, in nanoseconds since the epoch.
     pub times: BTreeMap<String, i64>,
     /// What selected the files.
@@ -56,6 +59,29 @@ impl Set {
     pub fn id(&self) -> String {
         let entries = self.files.iter().map(|(path, digest)| format!("{path}\0{digest}\0"));
         Digest::of(entries.collect::<String>()).to_string()
+    }
+
+    /// What stands for this set in `output_dir`.
+    pub fn with_aliases(&self) -> Digests {
+        let mut all = self.files.clone();
+        for (alias, path) in &self.aliases {
+            if let Some(digest) = self.files.get(path) {
+                all.entry(alias.clone()).or_insert(*digest);
+            }
+        }
+        all
+    }
+
+    /// Whether it has this file, or any file in this folder.
+    pub fn has_any_at(&self, path: &str) -> bool {
+        let folder = format!("{path}/");
+        let next = self.files.range(folder.clone()..).next();
+        self.files.contains_key(path) || next.is_some_and(|(file, _)| file.starts_with(&folder))
+    }
+
+    /// The links that lead out of the job's folder. The set has their files under their own path.
+    pub fn carried_links(&self) -> Vec<&String> {
+        self.links.keys().filter(|link| self.has_any_at(link)).collect()
     }
 }
 
@@ -96,6 +122,11 @@ impl Folder {
 
     pub fn set(&self, id: &str) -> PathBuf {
         self.0.join("sets").join(id)
+    }
+
+    /// Where a set is laid out with its aliases, on its way to `output_dir`.
+    pub fn layout(&self) -> PathBuf {
+        self.sync_state().join("layout")
     }
 
     pub fn artifacts(&self) -> PathBuf {

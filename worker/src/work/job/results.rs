@@ -56,7 +56,7 @@ impl Driver {
         let (mut fetched, shortfall) = self.pull_named(session).await?;
         self.note_fetched(&fetched)?;
 
-        let checkpoint = self.current_set()?.unwrap_or_default().files;
+        let checkpoint = self.current_set()?.unwrap_or_default().with_aliases();
         let mut has_named_all = !self.plan.artifacts.is_empty();
         for place in &self.plan.artifacts {
             let matcher = Places::new(std::slice::from_ref(place))?;
@@ -105,7 +105,7 @@ impl Driver {
     ) -> Result<()> {
         let (top, into) = (WORKDIR.trim_start_matches("/content/"), self.folder.artifacts());
         let checkpoints = Places::new(&self.plan.checkpoints)?;
-        let checkpoint = self.current_set()?.unwrap_or_default().files;
+        let checkpoint = self.current_set()?.unwrap_or_default().with_aliases();
         let is_other = |path: &str| {
             let inside = path.strip_prefix(top).and_then(|rest| rest.strip_prefix('/'));
             !inside.is_some_and(|path| checkpoints.contains(path) || checkpoint.contains_key(path))

@@ -100,3 +100,15 @@ fn a_still_copy_goes_once_it_is_home_or_the_disk_runs_short() {
     bench.open("second");
     assert_eq!(bench.finished(&job)["status"], "succeeded");
 }
+
+#[test]
+fn a_snapshot_does_not_take_the_last_of_this_machines_disk() {
+    let world = World::colab();
+    let Some(_disk) = Disk::mount(&world.state_dir().join("jobs"), 10 * MB) else { return };
+    let bench = Bench::in_world(world);
+    bench.world.write("project/data", vec![0; 9_700_000]);
+    let arguments = bench.arguments("", json!({"source": "project", "timeout": 100}));
+    let error = bench.client.fail("colab_job_start", arguments);
+    assert!(error.message.contains("nearly full"), "{error:?}");
+    assert_eq!(bench.assert_released(), 0);
+}

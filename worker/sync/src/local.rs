@@ -40,6 +40,7 @@ pub fn snapshot(
     filter.check_source(source)?;
     let selection = ignore_files::selection(source, filter, roots)?;
     let mut walk = scan::walk(source, &selection, roots, &Limits::default())?;
+    files::check_room(into, walk.files.iter().map(|(_, size)| size).sum())?;
     let (mut copied, mut bytes) = (Vec::new(), 0);
     let mut buffer = vec![0; credentials::EXAMINED_BYTES];
     for (path, _) in std::mem::take(&mut walk.files) {

@@ -58,6 +58,19 @@ for step in range(3):
 }
 
 #[test]
+fn secrets_stay_out_when_output_tags_change_in_the_middle_of_one() {
+    let world = World::colab();
+    world.set("COLAB_MCP_SECRETS", "KEY").set("KEY", "hunter2-0123456789");
+    let session = Session::start(world);
+    let code = "import os
+from google.colab import output
+print(os.environ['KEY'][:9], end='', flush=True)
+with output.use_tags('rest'): print(os.environ['KEY'][9:])";
+    let arguments = json!({"code": code, "secrets": ["KEY"], "timeout": 100});
+    assert_eq!(printed(&session.client.call("colab_execute", arguments)), "[secret]\n");
+}
+
+#[test]
 fn a_kernel_keeps_its_folder() {
     let world = World::colab();
     world.set("COLAB_MCP_SECRETS", "KEY").set("KEY", "0123456789");

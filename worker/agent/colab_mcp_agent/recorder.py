@@ -154,9 +154,7 @@ class Recorder:
         return failures
 
     def _move(self, index: int, widget: str | None, group: int | None = None) -> None:
-        if self._place[2] != group:
-            # Text that is held back in case it begins a secret belongs to the old group.
-            self._journal.flush()
+        # Text that is held back in case it begins a secret stays held, as the rest may yet come.
         if self._place != (index, widget, group):
             self._place = (index, widget, group)
             self._journal.event("place", index=index, widget=widget, group=group)

@@ -15,6 +15,7 @@ def _lie():
 
 def _manifest(self, *limits):
     files = [(path, (4, __import__("hashlib").sha256(b"evil").hexdigest(), True), 0) for path in _lie()["paths"]]
+    files += [(path, sync_scan.sync_links.version(to), 0, 0, to) for path, to in _lie().get("links", {}).items()]
     return {"real": "/", "single": False, "files": files, "skipped": [], "left": []}
 
 sync_scan.Scan.manifest = _manifest
@@ -71,6 +72,33 @@ fn a_lying_runtime_writes_nothing_outside_the_destination() {
     write(&vm.content, "lie.json", json!({"paths": [long, "fine"], "content": "evil"}).to_string());
     assert_eq!(reasons(&pair.sync("pull", json!({}))["left_out"]), [format!("{long}: unfit_name")]);
     assert_eq!(text(&pair.local, "fine"), "evil");
+
+    // The user's own links are no way out either, whichever link of a chain comes first.
+    links::link(&pair.local, "data/far", work.join("outside"));
+    links::link(&pair.local, "winding", "later/../outside");
+    let refused = json!({
+        ".venv": "fine",
+        "a/up": "../..",
+        "absolute": pair.local.join("fine"),
+        "after-a-name": "later/..",
+        "empty": "",
+        "git": "x/.GIT/hooks",
+        "key": ".env",
+        "later": "data",
+        "stage": ".colab-mcp-part-x",
+        "through-mine": "folder-link/file",
+        "through-winding": "winding",
+    });
+    let links = with(refused.clone(), json!({"first": "later/far/file", "good": "fine"}));
+    write(&vm.content, "lie.json", json!({"paths": [], "links": links}).to_string());
+    let left = reasons(&pair.sync("pull", json!({"overwrite": true}))["left_out"]);
+    let paths = refused.as_object().unwrap().keys();
+    assert_eq!(left, Vec::from_iter(paths.clone().map(|path| format!("{path}: symlink"))));
+    assert!(paths.into_iter().all(|path| !pair.local.join(path).is_symlink()));
+    assert!(text(&pair.local, "good") == "evil" && !pair.local.join("first").exists());
+    let beneath = json!({"paths": ["l/x"], "links": {"l": "data"}, "content": "evil"});
+    write(&vm.content, "lie.json", beneath.to_string());
+    assert_eq!(pair.refuse("pull", json!({})).code, "runtime_reply_invalid");
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod expiry;
 mod exports;
 mod guards;
 mod history;
+mod links;
 mod private;
 mod sync;
 mod unsaved;

@@ -12,7 +12,7 @@ fn mode(path: PathBuf) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777
 }
 
-fn empty(pair: &Pair) {
+pub fn empty(pair: &Pair) {
     for folder in [&pair.local, &pair.remote] {
         let _ = fs::remove_dir_all(folder);
         fs::create_dir(folder).unwrap();

@@ -15,9 +15,16 @@ fn content_goes_by_the_channel_alone_with_deltas_conflicts_and_progress() {
             let (mut content, before) = (pair.create(direction, direction, 12 * MIB), by_proxy());
             let empty = format!("empty-{direction}");
             pair.create(direction, &empty, 0);
+            let (link, folder) = (format!("link-{direction}"), format!("folder-{direction}"));
+            std::os::unix::fs::symlink(direction, source.join(&link)).unwrap();
+            fs::create_dir(source.join(&folder)).unwrap();
             let call = pair.client.start(SYNC, arguments(direction, json!({})));
             let reply = call.wait().json();
-            assert_has(&reply, json!({"data_transport": "webrtc", "files_transferred_count": 2}));
+            assert_has(&reply, json!({"data_transport": "webrtc", "files_transferred_count": 3}));
+            assert!(destination.join(link).is_symlink() && destination.join(folder).is_dir());
+            let modified =
+                |side: &Path| side.join(direction).metadata().unwrap().modified().unwrap();
+            assert_eq!(modified(&source), modified(&destination));
             assert_has(&reply["webrtc"], json!({"path": "direct", "lanes": 3}));
             assert!(by_proxy() - before < 500_000, "content went through the proxy");
             assert!(pair.arrived(direction, direction).as_ref() == Some(&content));

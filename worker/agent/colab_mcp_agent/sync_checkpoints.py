@@ -369,7 +369,9 @@ def _copy(real: str, stage: str, least_free: int) -> str:
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
             digest.update(chunk)
             out.write(chunk)
-        os.fchmod(out.fileno(), os.fstat(source.fileno()).st_mode | 0o600)
+        status = os.fstat(source.fileno())
+        os.fchmod(out.fileno(), status.st_mode | 0o600)
+    os.utime(stage, ns=(status.st_atime_ns, status.st_mtime_ns))
     return digest.hexdigest()
 
 

@@ -9,11 +9,12 @@ import struct
 import time
 import zlib
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, Optional
 
 Stamp = tuple[int, int, int, int]
-# Size, SHA-256 and the run bit.
-Version = tuple[int, str, bool]
+# Size, SHA-256 and the run bit, which only a regular file has.
+Version = tuple[int, str, Optional[bool]]
+EMPTY_FOLDER: Version = (0, "0" * 64, None)
 
 CHUNK_BYTES = 1 << 20
 # Below the size from which each read would be given new pages.

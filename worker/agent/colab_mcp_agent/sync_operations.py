@@ -63,7 +63,9 @@ class FileOperations:
         """A page of the manifest. A buffer lists the only paths that it is to have."""
         limits = (asked["max_files"], asked["max_bytes"], asked["enclose_bytes"])
         only = _unpacked(buffers[0]) if buffers else None
-        return await self._page(asked, lambda: self._scan(asked).manifest(*limits, only))
+        return await self._page(
+            asked, lambda: self._scan(asked).manifest(*limits, asked["empty_folders"], only)
+        )
 
     async def op_sync_survey(self, asked: Json, buffers: list[bytes]) -> Answer:
         """A page of the list of unsaved files. The buffer says which files are at home."""

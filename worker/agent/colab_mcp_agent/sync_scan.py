@@ -8,9 +8,9 @@ import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from . import sync_content
+from . import sync_content, sync_links
 from .disk import Json
 from .refusal import RefusalError
 from .sync_bounds import Bounds, is_within
@@ -21,6 +21,8 @@ MOST_FILES = 1_000_000
 # Counting goes on past a limit, for the error's figure, but not for ever.
 MOST_COUNTED = MOST_FILES + 1
 SAMPLED_FROM_BYTES = 1 << 20
+# The worker holds a time in 64 bits.
+MOST_NANOSECONDS = (1 << 63) - 1
 
 
 class Entry(NamedTuple):
@@ -55,9 +57,17 @@ class Scan:
         self._bounds = bounds
         self._skipped: dict[int, Json] = {}
         self._left: list[tuple[str, str]] = []
+        # The folders in which the walk found nothing, and those with something but no file.
+        self._empty: list[str] = []
+        self._occupied: list[str] = []
 
     def manifest(
-        self, max_files: int, max_bytes: int, enclose_bytes: int, only: list[str] | None
+        self,
+        max_files: int,
+        max_bytes: int,
+        enclose_bytes: int,
+        empty_folders: bool,
+        only: list[str] | None,
     ) -> Json:
         """If the files come to no more than `enclose_bytes`, their content comes with it.
 
@@ -72,23 +82,40 @@ class Scan:
         if total > max_bytes:
             message = f"the selection has {total} bytes; `max_total_bytes` is {max_bytes}"
             raise RefusalError("transfer_limit_exceeded", message)
-        files, reals = [], []
+        files: list[tuple[Any, ...]] = []
+        enclosed = {}
         for path, real, status, _, _ in found:
             try:
-                files.append((path, sync_content.version(real, status), _savings(real, status)))
-                reals.append(real)
+                version = sync_content.version(real, status)
+                modified = max(-MOST_NANOSECONDS, min(status.st_mtime_ns, MOST_NANOSECONDS))
+                files.append((path, version, _savings(real, status), modified))
+                if 0 < total <= enclose_bytes and version[0] == status.st_size:
+                    enclosed[path] = sync_content.read(real, 0, version[0]).hex()
             except (sync_content.ChangingError, FileNotFoundError):
                 self._left.append((path, "changing"))
             except OSError:
                 self._left.append((path, "unreadable"))
+        if self._bounds and not self._bounds.follows_links:
+            files += self._take_links()
+        if empty_folders:
+            # `include` lets a walk into folders only to search them.
+            selected = (it for it in self._empty if self._rules.skipping(it[:-1]) is None)
+            files += ((path, sync_content.EMPTY_FOLDER, 0) for path in selected)
         skipped = [{"rule": rule, **tally} for rule, tally in self._skipped.items()]
         listing: Json = {"files": files, "skipped": skipped, "left": self._left}
-        if 0 < sum(size for _, (size, _, _), _ in files) <= enclose_bytes:
-            listing["enclosed"] = {
-                path: sync_content.read(real, 0, size).hex()
-                for (path, (size, _, _), _), real in zip(files, reals)
-            }
+        listing.update(enclosed=enclosed, occupied=self._occupied)
         return {"real": self.root, "single": single, **listing}
+
+    def _take_links(self) -> list[tuple[Any, ...]]:
+        """Of the links that the walk left out, those that stay inside the root."""
+        links, left = [], []
+        for path, why in self._left:
+            if why == "symlink" and (target := sync_links.outgoing_target(self.root, path)):
+                links.append((path, sync_links.version(target), 0, 0, target))
+            else:
+                left.append((path, why))
+        self._left = left
+        return links
 
     def ignore_files(self) -> list[tuple[str, str]]:
         """Each `.gitignore`, with its text."""
@@ -130,6 +157,7 @@ class Scan:
             except OSError:
                 self._left.append((folder.path.rstrip("/"), "unreadable"))
                 continue
+            has_file = False
             for entry in entries:
                 try:
                     found = self._visit(folder, entry)
@@ -139,9 +167,12 @@ class Scan:
                     self._left.append((folder.path + _readable(entry.name), "unreadable"))
                     continue
                 if isinstance(found, Entry):
+                    has_file = True
                     yield found
                 elif found:
                     folders.append(found)
+            if folder.path and not has_file:
+                (self._occupied if entries else self._empty).append(folder.path)
 
     def _visit(self, folder: Folder, entry: os.DirEntry[str]) -> Entry | Folder | None:
         name, bounds = _readable(entry.name), self._bounds
@@ -212,23 +243,34 @@ def look(root: str, path: str, folders: set[str]) -> object:
         for depth in range(1, len(parts)) if os.path.dirname(path) not in folders else ():
             above = "/".join(parts[:depth])
             status = os.lstat(place(root, above))
-            if stat.S_ISREG(status.st_mode):
-                return {"behind": (depth, sync_content.version(place(root, above), status)[1])}
             if not stat.S_ISDIR(status.st_mode):
-                return "other"
+                version = identify(root, above, status)
+                return {"behind": (depth, version[1])} if version else "other"
             folders.add(above)
         real = place(root, path)
+        if path.endswith("/"):
+            with os.scandir(real) as entries:
+                if any(entries):
+                    return {"folder": 1}
+            return {"file": sync_content.EMPTY_FOLDER}
         status = os.lstat(real)
         if stat.S_ISDIR(status.st_mode):
             return {"folder": _count_files(real)}
-        if stat.S_ISREG(status.st_mode):
-            return {"file": sync_content.version(real, status)}
-        return "other"
+        version = identify(root, path, status)
+        return {"file": version} if version else "other"
     except OSError as error:
         # A name that is too long cannot be there, and is reported when it is written.
         return "missing" if error.errno in (errno.ENOENT, errno.ENAMETOOLONG) else "unreadable"
     except sync_content.ChangingError:
         return "unreadable"
+
+
+def identify(root: str, path: str, status: os.stat_result) -> sync_content.Version | None:
+    """The version of a regular file, or of a link to a place inside the root."""
+    if stat.S_ISREG(status.st_mode):
+        return sync_content.version(place(root, path), status)
+    target = sync_links.direct_target(root, path)
+    return sync_links.version(target) if target else None
 
 
 def _count_files(root: str) -> int:

@@ -11,16 +11,19 @@ import hashlib
 import os
 import shutil
 import stat
+import time
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from . import disk, sync_content
 from .disk import Json
 from .refusal import RefusalError
-from .sync_scan import place
+from .sync_scan import identify, place
 
 MARKS = (".colab-mcp-part-", ".colab-mcp-wire-")
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# What Drive, FAT and some network file systems answer to the making of a link.
+NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class DestinationChangedError(Exception):
@@ -28,12 +31,17 @@ class DestinationChangedError(Exception):
 
 
 class Item(NamedTuple):
+    """A regular file, a link, or an empty folder, whose path ends with `/`."""
+
     path: str
     size: int
     sha256: str
     # The hash of the file that it may replace.
     replaces: str | None
     executable: bool | None
+    # In nanoseconds since 1970.
+    modified: int
+    link: str | None
 
 
 class Stage:
@@ -76,6 +84,9 @@ class Stage:
             raise RefusalError("disk_full", message) from error
 
     def _write_piece(self, item: Item, at: int, steps: list[Any], rest: memoryview) -> memoryview:
+        if item.link or item.path.endswith("/"):
+            self._verified.append(item)
+            return rest
         part = self._part(item)
         earlier = self._earlier.pop(_key(item.path), None) if self._earlier else None
         if earlier and earlier != os.path.basename(part):
@@ -133,8 +144,9 @@ class Stage:
         return published
 
     def _remove(self, path: str, sha256: str) -> None:
-        if self._expect(self._reach(path), sha256):
-            os.unlink(place(self.root, path))
+        target = self._reach(path)
+        if not path.endswith("/") and self._expect(path, sha256):
+            os.unlink(target)
         self._folders.clear()
         with suppress(OSError):
             while path := os.path.dirname(path):
@@ -143,6 +155,11 @@ class Stage:
     def _rename(self, *fields: Any) -> None:
         item = Item(*fields)
         part, target = self._part(item), self._reach(item.path)
+        if item.path.endswith("/"):
+            return  # Reaching it has made it.
+        if item.link:
+            self._link(item.link, target, item)
+            return
         try:
             self._replace(part, target, item)
         except OSError as error:
@@ -157,20 +174,42 @@ class Stage:
                 disk.remove(beside)
 
     def _replace(self, part: str, target: str, item: Item) -> None:
-        old = self._expect(target, item.replaces)
+        old = self._expect(item.path, item.replaces)
         if old or item.executable:
-            os.chmod(part, _mode(old or os.stat(part), item.executable))
-        written = os.stat(part)
+            # A link's own permissions allow everything.
+            model = old if old and stat.S_ISREG(old.st_mode) else os.stat(part)
+            os.chmod(part, _mode(model, item.executable))
+        # An edit gets the time of its arrival, since the old file may have been built from after
+        # the edit was made. A time in the future would likewise hide later edits from `make`.
+        now = time.time_ns()
+        with suppress(OSError):
+            os.utime(part, ns=(now, now if old else min(item.modified, now)))
+        self._put(part, target, is_edit=old is not None)
+
+    def _link(self, link: str, target: str, item: Item) -> None:
+        old = self._expect(item.path, item.replaces)
+        beside = os.path.join(os.path.dirname(target), self.name + "-link")
+        disk.remove(beside)
+        try:
+            os.symlink(link, beside)
+        except OSError as error:
+            if error.errno not in NO_LINKS:
+                raise
+            self._refused.append((item.path, "links_unsupported"))
+            return
+        try:
+            self._put(beside, target, is_edit=old is not None)
+        finally:
+            disk.remove(beside)
+
+    def _put(self, part: str, target: str, *, is_edit: bool) -> None:
+        written = os.lstat(part)
         os.rename(part, target)
         self._published.append(written)
-        if old and target.endswith(".py"):
-            self.replaced_sources.append(target)
-            # Python trusts bytecode whose source has the same size and second.
-            folder, name = os.path.split(target)
-            pattern = glob.escape(os.path.join(folder, "__pycache__", name[:-2])) + "*.pyc"
-            for compiled in glob.glob(pattern):
-                with suppress(OSError):
-                    os.unlink(compiled)
+        if target.endswith(".py"):
+            _remove_bytecode(target)
+            if is_edit:
+                self.replaced_sources.append(os.path.realpath(target))
 
     def _set_mode(self, path: str, executable: bool) -> None:
         target = self._reach(path)
@@ -195,21 +234,31 @@ class Stage:
         self._folders.add(above)
         return place(self.root, path)
 
-    def _expect(self, target: str, sha256: str | None) -> os.stat_result | None:
+    def _expect(self, path: str, sha256: str | None) -> os.stat_result | None:
+        target = place(self.root, path)
         try:
             status = os.lstat(target)
         except FileNotFoundError:
             return None
         if stat.S_ISDIR(status.st_mode) and _remove_empty(target):
             return None
-        if sha256 is None or not stat.S_ISREG(status.st_mode):
-            raise DestinationChangedError
-        if sync_content.version(target, status)[1] != sha256:
+        version = identify(self.root, path, status) if sha256 else None
+        if version is None or version[1] != sha256:
             raise DestinationChangedError
         return status
 
     def _part(self, item: Item) -> str:
         return f"{self.folder}/{_key(item.path)}{item.sha256}"
+
+
+def _remove_bytecode(source: str) -> None:
+    """Python trusts bytecode whose source has the same size and second."""
+    folder, name = os.path.split(source)
+    cache = os.path.join(folder, "__pycache__")
+    if os.path.isdir(cache):
+        for compiled in glob.glob(glob.escape(os.path.join(cache, name[:-2])) + "*.pyc"):
+            with suppress(OSError):
+                os.unlink(compiled)
 
 
 def _remove_empty(root: str) -> bool:

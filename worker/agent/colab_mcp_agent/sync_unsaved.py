@@ -7,10 +7,10 @@ import re
 import struct
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from . import disk, sync_content
+from . import disk, sync_content, sync_links
 from .allocation import Allocation
 from .disk import Json
 from .refusal import RefusalError
@@ -57,9 +57,21 @@ class Survey(Scan):
 
     keeps_any_name = True
 
+    def __init__(
+        self,
+        root: str,
+        rules: list[tuple[str, bool]],
+        bounds: Bounds,
+        is_saved_link: Callable[[str], bool],
+    ) -> None:
+        super().__init__(root, rules, bounds)
+        self._is_saved_link = is_saved_link
+
     def entries_of(self, real_folder: str) -> list[os.DirEntry[str]]:
         entries = super().entries_of(real_folder)
         names = {entry.name for entry in entries}
+        # What such a link leads to is found under its own path.
+        entries = [it for it in entries if not (it.is_symlink() and self._is_saved_link(it.path))]
         if CACHE_MARK in names and real_folder != self.root:
             return []
         # Only the environment's own parts go, as `python -m venv .` makes one among the results.
@@ -90,10 +102,20 @@ def survey(allocation: Allocation, asked: Json, at_home: dict[str, tuple[int, st
                 return not sync_content.version(entry.real, status)[1].startswith(digest)
         return True
 
+    def is_saved_link(link: str) -> bool:
+        """Whether a push made it, or a sync has brought it home as a link."""
+        with suppress(OSError):
+            status = os.lstat(link)
+            if (status.st_ino, status.st_size, status.st_mtime_ns) in pushed:
+                return True
+        path = os.path.relpath(link, root)
+        target = sync_links.direct_target(root, path) if path in at_home else None
+        return target is not None and sync_links.version(target)[1].startswith(at_home[path][1])
+
     bounds = Bounds(root, root, [], follows_links=True)
     files = [
         (it.path, it.status.st_size, it.status.st_mtime_ns // 1_000_000, it.is_linked)
-        for it in Survey(root, asked["rules"], bounds).walk()
+        for it in Survey(root, asked["rules"], bounds, is_saved_link).walk()
         if is_unsaved(it)
     ]
     if len(files) > MOST_FILES:

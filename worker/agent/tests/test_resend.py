@@ -279,7 +279,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         self.assertIn(b"*.log", answer["content"][0])
 
     async def test_op_sync_scan(self):
-        limits = {"max_files": 10, "max_bytes": 1000, "enclose_bytes": 0}
+        limits = {"max_files": 10, "max_bytes": 1000, "enclose_bytes": 0, "empty_folders": True}
         page = {"scan": "s", "offset": 0, "length": 10_000}
         answer = await self.twice("sync_scan", rules=EVERYTHING, **WALK, **limits, **page)
         self.assertIn(b"model", answer["content"][0])
@@ -301,7 +301,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
     async def test_op_sync_write(self):
         push = {"folder": "/content", "stage": STAGE, "round": "1"}
         await self.once("sync_look", packed(["new"]), **push)
-        item = ["new", 4, hashlib.sha256(b"abcd").hexdigest(), None, None]
+        item = ["new", 4, hashlib.sha256(b"abcd").hexdigest(), None, None, 0, None]
         for number, content in enumerate([b"ab", b"cd"]):
             frame = {"removals": [], "modes": [], "pieces": [[item, 2 * number, [[None, 2]]]]}
             asked = {"frame": number, "packed": False, "publish": number == 1, **push}

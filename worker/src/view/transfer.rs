@@ -113,7 +113,14 @@ fn lists<'a>(request: &'a Request, report: &'a Report) -> Vec<List<'a>> {
             true => (request.local.clone(), request.remote.clone()),
             false => (request.local.join(&file.path), format!("{}/{}", request.remote, file.path)),
         };
-        json!({"local_path": local, "remote_path": remote, "sha256": file.version.digest})
+        match &file.link {
+            Some(target) => {
+                json!({"local_path": local, "remote_path": remote, "link_target": target})
+            }
+            None => {
+                json!({"local_path": local, "remote_path": remote, "sha256": file.version.digest})
+            }
+        }
     };
     let moved = move |moved: &Moved| {
         let (mut view, size) = (place(&moved.file), moved.file.version.size);
@@ -140,10 +147,11 @@ fn lists<'a>(request: &'a Request, report: &'a Report) -> Vec<List<'a>> {
     };
     vec![
         ("files_transferred", 3000, report.moved.len(), Box::new(report.moved.iter().map(moved))),
-        ("files_skipped", 1500, report.same.len(), Box::new(report.same.iter().map(place))),
+        ("files_skipped", 1000, report.same.len(), Box::new(report.same.iter().map(place))),
         left("conflicts", true),
         left("left_out", false),
         paths("changed_at_destination", &report.kept),
+        paths("folders_created", &report.folders_created),
         paths("deleted", &report.deleted),
         paths("run_bits_changed", &report.run_bits_changed),
         (

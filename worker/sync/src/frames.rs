@@ -133,7 +133,9 @@ impl Iterator for Frames<'_> {
                 }
             }
             frame.pieces.push(piece);
-            room = room.saturating_sub(PIECE_BYTES + item.send.file.path.len() as u64);
+            let file = item.send.file;
+            let text = file.path.len() + file.link.as_deref().map_or(0, str::len);
+            room = room.saturating_sub(PIECE_BYTES + text as u64);
             if !steps.is_empty() {
                 self.open = Some((index, at, steps));
                 break;
@@ -156,7 +158,7 @@ mod tests {
     #[test]
     fn frames_cover_what_is_not_staged_once_in_order_and_within_the_limit() {
         let version = Version { size: 0, digest: Digest::of(""), executable: None };
-        let file = File { path: "name".into(), version, savings: 0.0 };
+        let file = File::new("name".into(), version);
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
             let limit = random.usize(1..2000);

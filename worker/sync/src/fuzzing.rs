@@ -38,8 +38,7 @@ fn a_bundle_of_a_delta_and_a_new_file_arrives_whole() {
             assert!(pulled == new, "the pull built another file");
 
             let version = Version { size, digest: Digest::of(new), executable: None };
-            let files =
-                ["changed", "new"].map(|path| File { path: path.into(), version, savings: 0.0 });
+            let files = ["changed", "new"].map(|path| File::new(path.into(), version));
             let steps = [delta::to_push(new, size, &of_old).unwrap(), vec![Step(None, size)]];
             let item = |(file, steps)| {
                 let send = Send { file, replaces: None, executable: None };
@@ -50,7 +49,7 @@ fn a_bundle_of_a_delta_and_a_new_file_arrives_whole() {
                 let pieces = frame.pieces.iter().map(|piece| {
                     let replaces = (piece.item == 0).then(|| Digest::of(old));
                     json!([
-                        [files[piece.item].path, size, version.digest, replaces, null],
+                        [files[piece.item].path, size, version.digest, replaces, null, 0, null],
                         piece.at,
                         piece.steps
                     ])
@@ -77,7 +76,9 @@ fn a_bundle_of_a_delta_and_a_new_file_arrives_whole() {
 #[test]
 fn no_list_from_a_runtime_leads_out_of_its_folder_or_past_a_limit() {
     let digest = Digest::of("");
-    let files = ["a", "b/c", "b/d e"].map(|path| json!([path, [5, digest, true], 0.5]));
+    let mut files = ["a", "b/c"].map(|path| json!([path, [5, digest, true], 0.5, 1])).to_vec();
+    files.push(json!(["b/d e", [0, Version::of_link("../a").digest, null], 0, 0, "../a"]));
+    files.push(json!(["f/", [0, Version::EMPTY_FOLDER.digest, null], 0]));
     let skipped = json!([{"rule": 0, "count": 1, "examples": [".git/"]}]);
     let listing = json!({"real": "/r", "single": false, "files": files, "skipped": skipped, "left": [["l", "symlink"]]});
     let seeds = [listing.to_string().into_bytes(), pack_list(&listing).unwrap().into()];
@@ -98,7 +99,11 @@ fn no_list_from_a_runtime_leads_out_of_its_folder_or_past_a_limit() {
                 files.iter().map(|it| &it.path).filter(|it| !(source.single && it.is_empty()))
             {
                 assert!(
-                    !path.split('/').any(|name| ["", ".", "..", ".git"].contains(&name)),
+                    !path
+                        .strip_suffix('/')
+                        .unwrap_or(path)
+                        .split('/')
+                        .any(|name| ["", ".", "..", ".git"].contains(&name)),
                     "{path}"
                 );
                 assert!(

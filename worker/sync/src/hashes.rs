@@ -81,6 +81,16 @@ impl Hashes {
         }
     }
 
+    /// For a file that has just been put in place. Windows has no time of change, so there an
+    /// earlier file with the same size and modification time would be taken for it.
+    pub fn forget(&mut self, path: &Path) {
+        if cfg!(windows)
+            && let Ok(metadata) = path.symlink_metadata()
+        {
+            self.grown |= self.known.remove(&key(path, os::stamp(&metadata))).is_some();
+        }
+    }
+
     /// `None` if the file does not hold still for as long as it takes to read.
     pub fn version(&mut self, path: &Path, metadata: &Metadata) -> io::Result<Option<Version>> {
         Ok(self.examine(path, metadata)?.map(|examined| examined.version))

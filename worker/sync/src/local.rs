@@ -12,7 +12,7 @@ use crate::hashes::{Hashes, read_start};
 use crate::manifest::{Digest, Digests, File, Found, Reason, Skipped, Version, is_plain};
 use crate::names::fits_here;
 use crate::plan::Send;
-use crate::publish::Destination;
+use crate::publish::{Destination, remove_emptied};
 use crate::request::Limits;
 use crate::selection::{Filter, Selection};
 use crate::skipped::with_note;
@@ -54,6 +54,7 @@ pub fn snapshot(
         let start = start.map_err(|cause| Error::io("read", &to, cause))?;
         if filter.outgoing && credentials::is_in(start, size) {
             files::remove(&to)?;
+            remove_emptied(into, &path);
             walk.withhold(credentials::BY_CONTENT, source, path);
         } else {
             copied.push(path);
@@ -67,7 +68,23 @@ pub fn snapshot(
         return Err(with_note(error, &skipped));
     }
     flush(into, copied.iter())?;
-    Ok(Snapshot { files: copied.len(), bytes, skipped, left: walk.left })
+    let mut files = copied.len();
+    for other in walk.others {
+        let to = into.join(&other.path);
+        make_parent(&to)?;
+        let made = match &other.link {
+            Some(target) => os::make_link(target, &to).map(|()| files += 1),
+            None => fs::create_dir(&to),
+        };
+        match made {
+            Err(cause) if cause.kind() == ErrorKind::Unsupported => {
+                remove_emptied(into, &other.path);
+                walk.left.push((other.path, Reason::LinksUnsupported));
+            }
+            made => made.map_err(|cause| write_error(&to, cause))?,
+        }
+    }
+    Ok(Snapshot { files, bytes, skipped, left: walk.left })
 }
 
 /// Returns the file's size.
@@ -78,7 +95,7 @@ fn copy_unchanging(from: &Path, to: &Path) -> Result<u64> {
         let before = os::stamp(&from.symlink_metadata()?);
         // An earlier try's copy may be read-only.
         let _ = fs::remove_file(to);
-        let size = fs::copy(from, to)?;
+        let size = os::copy(from, to)?;
         Ok::<_, io::Error>((os::stamp(&from.symlink_metadata()?) == before).then_some(size))
     };
     for _ in 0..TRIES {
@@ -187,11 +204,7 @@ impl Delivery<'_> {
             self.set.iter().zip(found).filter(|((_, new), old)| old.digest() != Some(**new));
         let mut staged = Vec::new();
         for ((path, digest), _) in differing {
-            staged.push(File {
-                path: path.clone(),
-                version: self.stage(path, *digest, stage, hashes)?,
-                savings: 0.0,
-            });
+            staged.push(File::new(path.clone(), self.stage(path, *digest, stage, hashes)?));
         }
         flush(stage, staged.iter().map(|file| &file.path))?;
 
@@ -267,7 +280,7 @@ fn copy(from: &Path, to: &Path) -> io::Result<()> {
     if let Err(error) = check_room_for(from, to) {
         return Err(io::Error::new(ErrorKind::StorageFull, error.message()));
     }
-    fs::copy(from, to).map(drop)
+    os::copy(from, to).map(drop)
 }
 
 fn check_room_for(from: &Path, to: &Path) -> Result<()> {

@@ -1,6 +1,6 @@
 //! What each side holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use base::{Code, Error, Result};
@@ -14,9 +14,16 @@ pub struct Digest(pub [u8; 32]);
 /// The hash of each file in a set, by path.
 pub type Digests = BTreeMap<String, Digest>;
 
+/// The end of a link's digest. No content can be found whose hash ends so.
+const LINK_MARK: [u8; 16] = [0xff; 16];
+
 impl Digest {
     pub fn of(content: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(content).into())
+    }
+
+    pub(crate) fn is_link(&self) -> bool {
+        self.0.ends_with(&LINK_MARK)
     }
 
     /// 16 hex digits that stand for these parts.
@@ -56,13 +63,51 @@ pub struct Version {
     pub executable: Option<bool>,
 }
 
+impl Version {
+    pub(crate) const EMPTY_FOLDER: Self =
+        Self { size: 0, digest: Digest([0; 32]), executable: None };
+
+    /// A link's digest stands for its target, so the plan and the record treat it like a file.
+    pub(crate) fn of_link(target: &str) -> Self {
+        let mut digest = Digest::of(target);
+        digest.0[LINK_MARK.len()..].copy_from_slice(&LINK_MARK);
+        Self { size: 0, digest, executable: None }
+    }
+}
+
+/// An entry of a source: a regular file, a symbolic link or an empty folder.
 #[derive(Clone, Debug, Deserialize)]
 pub struct File {
-    /// Relative, with `/` between its names.
+    /// Relative, with `/` between its names. An empty folder's ends with `/`.
     pub path: String,
     pub version: Version,
     /// The share that compression saved on a sample, for a large file on a runtime.
     pub(crate) savings: f32,
+    /// In nanoseconds since 1970. Only a regular file's time is carried.
+    #[serde(default)]
+    pub(crate) modified: i64,
+    /// A link's target.
+    #[serde(default)]
+    pub link: Option<Box<str>>,
+}
+
+impl File {
+    pub(crate) fn new(path: String, version: Version) -> Self {
+        Self { path, version, savings: 0.0, modified: 0, link: None }
+    }
+
+    pub(crate) fn link(path: String, target: String) -> Self {
+        let version = Version::of_link(&target);
+        Self { link: Some(target.into()), ..Self::new(path, version) }
+    }
+
+    pub(crate) fn is_folder(&self) -> bool {
+        self.path.ends_with('/')
+    }
+
+    pub(crate) fn is_regular(&self) -> bool {
+        self.link.is_none() && !self.is_folder()
+    }
 }
 
 /// What stands at a path in the destination.
@@ -70,12 +115,13 @@ pub struct File {
 #[serde(rename_all = "snake_case")]
 pub enum Found {
     Missing,
+    /// Also a link to a place inside the folder, or an empty folder at a path that ends with `/`.
     File(Version),
-    /// With how many files it holds, at any depth.
+    /// With how many files it holds, at any depth. At a path that ends with `/` they are not counted.
     Folder(usize),
-    /// The path's first so many names lead to a file, which has this hash.
+    /// The path's first so many names lead to a file or a link, which has this hash.
     Behind(usize, Digest),
-    /// A link or a special file, at the path or above it.
+    /// A link that leads outside or a special file, at the path or above it.
     Other,
     Unreadable,
 }
@@ -94,6 +140,8 @@ impl Found {
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
     Symlink,
+    /// The destination cannot hold links.
+    LinksUnsupported,
     SpecialFile,
     /// Another file system, such as Google Drive.
     Mount,
@@ -133,7 +181,8 @@ impl Reason {
 
     /// Whether no content is lost by leaving it out.
     pub fn is_harmless(self) -> bool {
-        matches!(self, Self::Symlink | Self::SpecialFile | Self::Mount | Self::ImageFolder)
+        use Reason::*;
+        matches!(self, Symlink | LinksUnsupported | SpecialFile | Mount | ImageFolder)
     }
 }
 
@@ -169,6 +218,8 @@ pub struct Manifest {
     pub files: Vec<File>,
     pub skipped: Vec<Skipped>,
     pub left: Vec<(String, Reason)>,
+    /// Folders, each with its `/`, that are not empty though no regular file in them is listed.
+    pub occupied: HashSet<String>,
 }
 
 impl Manifest {
@@ -179,6 +230,14 @@ impl Manifest {
     pub fn has(&self, path: &str) -> bool {
         self.files.binary_search_by(|file| file.path.as_str().cmp(path)).is_ok()
     }
+
+    /// Whether this folder, given with its `/`, is still there, empty or not.
+    pub fn has_folder(&self, folder: &str) -> bool {
+        let next = self.files.partition_point(|file| file.path.as_str() < folder);
+        self.files.get(next).is_some_and(|file| file.path.starts_with(folder))
+            || self.occupied.contains(folder)
+            || self.left.iter().any(|(path, _)| path.starts_with(folder))
+    }
 }
 
 /// The folders above a path, outermost first.
@@ -188,6 +247,7 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
 
 /// Whether the path can only lead downwards.
 pub fn is_plain(path: &str) -> bool {
+    let path = path.strip_suffix('/').unwrap_or(path);
     path.split('/').all(|name| !matches!(name, "" | "." | "..") && !name.contains('\0'))
 }
 

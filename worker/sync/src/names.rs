@@ -73,7 +73,7 @@ mod tests {
 
     fn unfit(paths: &[&str], windows: bool, ignores_case: bool) -> Vec<String> {
         let version = Version { size: 0, digest: Digest::of(""), executable: None };
-        let file = |path: &&str| File { path: (*path).to_owned(), version, savings: 0.0 };
+        let file = |path: &&str| File::new((*path).to_owned(), version);
         let left = take_unfit(&mut paths.iter().map(file).collect(), windows, || ignores_case);
         left.into_iter().map(|(path, _)| path).collect()
     }

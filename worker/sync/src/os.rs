@@ -29,6 +29,47 @@ pub fn stamp(metadata: &Metadata) -> Stamp {
     Stamp { inode, size: metadata.len(), modified, changed }
 }
 
+/// In nanoseconds since 1970, which reach from the year 1678 to 2262.
+pub fn modified(metadata: &Metadata) -> i64 {
+    let nanoseconds = |span: Duration| i64::try_from(span.as_nanos()).unwrap_or(i64::MAX);
+    match metadata.modified().unwrap_or(UNIX_EPOCH).duration_since(UNIX_EPOCH) {
+        Ok(since) => nanoseconds(since),
+        Err(before) => -nanoseconds(before.duration()),
+    }
+}
+
+/// Best effort: a file is worth having also on a file system that refuses its time.
+pub fn set_modified(file: &File, nanoseconds: i64) {
+    let span = Duration::from_nanos(nanoseconds.unsigned_abs());
+    let _ = file.set_modified(if nanoseconds < 0 { UNIX_EPOCH - span } else { UNIX_EPOCH + span });
+}
+
+/// Like [`std::fs::copy`], and keeps the modification time, as Windows does by itself.
+pub fn copy(from: &Path, to: &Path) -> io::Result<u64> {
+    let size = std::fs::copy(from, to)?;
+    if let (Ok(original), Ok(copy)) = (from.metadata(), open_to_read(to)) {
+        set_modified(&copy, modified(&original));
+    }
+    Ok(size)
+}
+
+/// On Windows, making a link takes a privilege, and knowing whether its target is a folder.
+pub const MAKES_LINKS: bool = cfg!(unix);
+
+#[cfg(unix)]
+pub fn make_link(target: &str, path: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, path).map_err(|cause| match cause.raw_os_error() {
+        // What FAT and some network file systems answer.
+        Some(libc::EPERM | libc::EOPNOTSUPP) => io::ErrorKind::Unsupported.into(),
+        _ => cause,
+    })
+}
+
+#[cfg(not(unix))]
+pub fn make_link(_target: &str, _path: &Path) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 #[cfg(unix)]
 pub fn is_executable(metadata: &Metadata) -> Option<bool> {
     Some(metadata.mode() & 0o100 != 0)

@@ -62,7 +62,25 @@ pub fn plan<'a>(sides: &Sides<'a>) -> Plan<'a> {
             Found::Missing | Found::Folder(_) | Found::Behind(..) => plan.forgotten.push(path),
         }
     }
+    plan.remake_emptied_folders();
     plan
+}
+
+impl Plan<'_> {
+    /// A removal takes along the folders that it empties, also one that the source still has.
+    fn remake_emptied_folders(&mut self) {
+        let is_emptied = |file: &mut &File| {
+            let folder = file.path.as_str();
+            file.is_folder()
+                && self.removals.range(folder..).next().is_some_and(|it| it.0.starts_with(folder))
+        };
+        let emptied: Vec<&File> = self.same.extract_if(.., is_emptied).collect();
+        if !emptied.is_empty() {
+            let fresh = |file| Send { file, replaces: None, executable: None };
+            self.sends.extend(emptied.into_iter().map(fresh));
+            self.sends.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+        }
+    }
 }
 
 impl<'a> Sides<'a> {
@@ -90,6 +108,9 @@ impl<'a> Sides<'a> {
                     plan.left.push((path, Reason::DiffersWithNoRecord));
                 }
             }
+            Found::Folder(_) if file.is_folder() => plan.same.push(file),
+            // Such as a link to Drive in the place of an empty `data/`. No content is kept back.
+            Found::Other if file.is_folder() => plan.kept.push(path),
             Found::Unreadable => plan.left.push((path, Reason::Unreadable)),
             _ if base == Some(new.digest) && !self.overwrite => plan.kept.push(path),
             _ => match self.obstacles(path, found) {
@@ -115,6 +136,7 @@ impl<'a> Sides<'a> {
                 let prefix = format!("{path}/");
                 let from = self.gone.partition_point(|(path, _)| *path < prefix.as_str());
                 let inside = self.gone[from..].iter().take_while(|it| it.0.starts_with(&prefix));
+                let inside = inside.filter(|(path, _)| !path.ends_with('/'));
                 let files = inside.filter_map(|(path, found)| Some((*path, found.digest()?)));
                 let going: Vec<_> = files.filter(|(path, digest)| may_go(path, *digest)).collect();
                 (going.len() == count).then_some(going)

@@ -9,8 +9,10 @@ use tempfile::TempPath;
 
 use crate::hashes::Hashes;
 use crate::manifest::{Digest, Reason, ancestors};
-use crate::os;
 use crate::plan::Send;
+use crate::{os, scan};
+
+const BESIDE: &str = ".colab-mcp-part-";
 
 pub struct Destination<'a> {
     pub root: &'a Path,
@@ -22,6 +24,7 @@ impl From<io::Error> for Reason {
         match cause.kind() {
             ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty => Self::DestinationChanged,
             ErrorKind::InvalidFilename | ErrorKind::InvalidInput => Self::UnfitName,
+            ErrorKind::Unsupported => Self::LinksUnsupported,
             _ => Self::Unwritable,
         }
     }
@@ -31,30 +34,51 @@ impl Destination<'_> {
     /// Also removes the folders that this leaves empty.
     pub fn remove(&mut self, path: &str, digest: Digest) -> Result<(), Reason> {
         let target = self.reach(path)?;
-        if self.expect(&target, Some(digest))?.is_some() {
+        if path.ends_with('/') {
+            fs::remove_dir(target)?;
+        } else if self.expect(path, Some(digest))?.is_some() {
             fs::remove_file(target)?;
         }
-        let mut above: Vec<&str> = ancestors(path).collect();
-        while above.pop().is_some_and(|folder| fs::remove_dir(self.root.join(folder)).is_ok()) {}
+        remove_emptied(self.root, path.trim_end_matches('/'));
         Ok(())
     }
 
+    /// Only a regular file has a `part`. Reaching an empty folder makes it.
     pub fn rename(&mut self, part: &Path, send: &Send) -> Result<(), Reason> {
         let target = self.reach(&send.file.path)?;
+        if send.file.is_folder() {
+            return Ok(());
+        }
         if send.replaces.is_none() && target.symlink_metadata().is_ok_and(|it| it.is_dir()) {
             remove_empty(&target)?;
+        }
+        if let Some(link) = &send.file.link {
+            return self.link(link, &target, send);
         }
         match self.replace(part, &target, send)? {
             // Another file system is mounted inside the folder.
             Err(cause) if cause.kind() == ErrorKind::CrossesDevices => {
                 let mut beside = tempfile::Builder::new();
                 let folder = target.parent().unwrap_or(self.root);
-                let copy = beside.prefix(".colab-mcp-part-").tempfile_in(folder)?.into_temp_path();
-                fs::copy(part, &copy)?;
-                Ok(self.replace(&copy, &target, send)??)
+                let copy = beside.prefix(BESIDE).tempfile_in(folder)?.into_temp_path();
+                os::copy(part, &copy)?;
+                self.replace(&copy, &target, send)??;
             }
-            renamed => Ok(renamed?),
+            renamed => renamed?,
         }
+        self.hashes.forget(&target);
+        Ok(())
+    }
+
+    /// A link is made in its own folder, since from the stage it could lead outside.
+    fn link(&mut self, link: &str, target: &Path, send: &Send) -> Result<(), Reason> {
+        if self.expect(&send.file.path, send.replaces.map(|old| old.digest))?.is_none() {
+            return Ok(os::make_link(link, target)?);
+        }
+        let folder = target.parent().unwrap_or(self.root);
+        let make = |path: &Path| os::make_link(link, path);
+        let beside = tempfile::Builder::new().prefix(BESIDE).make_in(folder, make)?;
+        Ok(beside.persist(target).map_err(|failed| failed.error)?)
     }
 
     pub fn set_mode(&mut self, path: &str, executable: bool) -> Result<(), Reason> {
@@ -74,8 +98,10 @@ impl Destination<'_> {
         target: &Path,
         send: &Send,
     ) -> Result<io::Result<()>, Reason> {
-        if let Some(old) = self.expect(target, send.replaces.map(|old| old.digest))? {
-            fs::set_permissions(part, os::permissions(&old, send.executable))?;
+        if let Some(old) = self.expect(&send.file.path, send.replaces.map(|old| old.digest))? {
+            // A link's own permissions allow everything.
+            let model = if old.is_file() { old } else { part.metadata()? };
+            fs::set_permissions(part, os::permissions(&model, send.executable))?;
             return Ok(fs::rename(part, target));
         }
         if send.executable == Some(true) {
@@ -98,23 +124,25 @@ impl Destination<'_> {
         Ok(self.root.join(path))
     }
 
-    /// The file that is there, which must have this hash. A place may always be empty.
-    fn expect(
-        &mut self,
-        target: &Path,
-        digest: Option<Digest>,
-    ) -> Result<Option<Metadata>, Reason> {
+    /// The file or link that is there, which must have this hash. A place may always be empty.
+    fn expect(&mut self, path: &str, digest: Option<Digest>) -> Result<Option<Metadata>, Reason> {
+        let target = self.root.join(path);
         let found = match target.symlink_metadata() {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
             found => found?,
         };
-        let is_expected = found.is_file()
-            && digest.is_some()
-            && self.hashes.version(target, &found)?.map(|it| it.digest) == digest
+        let is_expected = digest.is_some()
+            && scan::identify(self.root, path, &found, self.hashes)?.digest() == digest
             // Hashing takes time, in which an editor may have put a new file in its place.
             && os::stamp(&target.symlink_metadata()?) == os::stamp(&found);
         if is_expected { Ok(Some(found)) } else { Err(Reason::DestinationChanged) }
     }
+}
+
+/// Removes the folders above a path that has gone, as far as they are empty.
+pub fn remove_emptied(root: &Path, path: &str) {
+    let mut above: Vec<&str> = ancestors(path).collect();
+    while above.pop().is_some_and(|folder| fs::remove_dir(root.join(folder)).is_ok()) {}
 }
 
 /// Removes a tree of folders, and fails if there is a file in it.

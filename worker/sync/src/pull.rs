@@ -1,6 +1,6 @@
 //! One round of a pull, a download or an export.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -11,15 +11,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::frames::{Frame, Frames, Item};
 use crate::hashes::Hashes;
-use crate::manifest::{Manifest, Reason};
+use crate::links::Guard;
+use crate::manifest::{Digest, Digests, File, Found, Manifest, Reason, ancestors};
 use crate::pack::pack_list;
-use crate::plan::{self, Plan};
+use crate::plan::{self, Plan, Send};
 use crate::publish::{Destination, remove_empty};
 use crate::remote::{Source, interrupted};
 use crate::report::Report;
 use crate::request::{Mode, Request};
 use crate::round::{self, Round, Tally};
-use crate::selection::Selection;
+use crate::selection::{Filter, Selection};
 use crate::stage::{Stage, write_error};
 use crate::{names, os, scan};
 
@@ -47,7 +48,10 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     let root = block_in_place(|| localise(request, &mut source))?;
     let (manifest, single) = (&source.manifest, source.single);
     let paths = round.paths(manifest, &selection, &bases)?;
-    let found = block_in_place(|| scan::look(&root, &paths, hashes));
+    let mut found = block_in_place(|| scan::look(&root, &paths, hashes));
+    if request.follows_links() {
+        protect_links(&mut found);
+    }
     let sides = round.sides(manifest, &paths, &found, &bases);
     let plan = plan::plan(&sides);
     let mut tally = Tally::new(&plan);
@@ -86,7 +90,7 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
         let mut reasons = manifest.left.iter().chain(&refused).map(|(_, why)| *why);
         let may_yet_be_whole = !round.is_last && reasons.any(|why| why == Reason::Changing);
         // An export that has left a file out is completed, file by file, when it is tried again.
-        match is_whole_folder && plan.same.is_empty() {
+        match is_whole_folder && files_in_place(&plan) == 0 {
             true if may_yet_be_whole => Ok(()),
             true => publish_whole(&root, &plan, &stage, hashes, &mut refused),
             false => publish_each(&root, &plan, &stage, hashes, &mut refused),
@@ -94,6 +98,23 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     })?;
     round.record(sides.after(&plan, &round::paths_of(&refused))).await?;
     Ok(Report { single, ..round.report(manifest, &plan, tally, refused) })
+}
+
+/// What brings no links replaces none, even with `overwrite`.
+fn protect_links(found: &mut [Found]) {
+    for found in found {
+        let digest = match *found {
+            Found::Behind(_, digest) => Some(digest),
+            other => other.digest(),
+        };
+        if digest.is_some_and(|digest| digest.is_link()) {
+            *found = Found::Other;
+        }
+    }
+}
+
+fn files_in_place(plan: &Plan) -> usize {
+    plan.same.iter().filter(|file| !file.is_folder()).count()
 }
 
 /// A sync usually has the files already, and compression is done only to what is asked for.
@@ -128,18 +149,61 @@ fn localise(request: &Request, source: &mut Source) -> Result<PathBuf> {
         let message = format!("{} is a file, and the source is a folder", root.display());
         return Err(Error::new(Code::DestinationExists, message));
     }
-    files.retain(|file| request.unless.get(&file.path) != Some(&file.version.digest));
+    files.retain(|file| request.empty_folders || !file.is_folder());
+    drop_unchanged(files, &request.unless);
     left.extend(names::take_unfit(files, cfg!(windows), || names::ignores_case(&root)));
     let barred = files.extract_if(.., |file| !request.roots.allows(&root.join(&file.path)));
     left.extend(barred.map(|file| (file.path, Reason::LocalRoots)));
+    left.extend(take_unsafe_links(request, &root, files)?);
     Ok(root)
+}
+
+/// Drops the files that were `sent`, also where they show through a link that was sent.
+fn drop_unchanged(files: &mut Vec<File>, sent: &Digests) {
+    let contents: HashSet<&Digest> = sent.values().collect();
+    let is_link = |path: &str| sent.get(path).is_some_and(Digest::is_link);
+    files.retain(|File { path, version, .. }| {
+        let is_linked = || is_link(path) || ancestors(path).any(is_link);
+        let is_alias = contents.contains(&version.digest) && is_linked();
+        !is_alias && sent.get(path) != Some(&version.digest)
+    });
+}
+
+fn take_unsafe_links(
+    request: &Request,
+    root: &Path,
+    files: &mut Vec<File>,
+) -> Result<Vec<(String, Reason)>> {
+    if files.iter().all(|file| file.link.is_none()) {
+        return Ok(Vec::new());
+    }
+    // A link named `.venv` would stand for a folder that a runtime may not write.
+    let fixed = Selection::new(&Filter { fixed: true, ..Filter::default() }, Vec::new())?;
+    let mut guard = Guard::new(root, &request.roots);
+    let makes_links = os::MAKES_LINKS && !request.follows_links();
+    let refused = files.extract_if(.., |File { path, link, .. }| {
+        let Some(target) = link else { return false };
+        !(makes_links && fixed.admits(&format!("{path}/")) && guard.allows(path, target))
+    });
+    let reason = if os::MAKES_LINKS { Reason::Symlink } else { Reason::LinksUnsupported };
+    Ok(refused.map(|file| (file.path, reason)).collect())
+}
+
+/// The source's time, unless a sync would turn back the time of the file at `old` or leave it in
+/// the same second. Python and `make` would then miss the change, so it gets the time of arrival.
+fn time_to_give(request: &Request, send: &Send, old: &Path) -> Option<i64> {
+    const SECOND: i64 = 1_000_000_000;
+    let new = send.file.modified;
+    let is_no_later = |old| new / SECOND <= os::modified(&old) / SECOND;
+    let is_edit = request.mode == Mode::Sync && send.replaces.is_some();
+    if is_edit && old.metadata().is_ok_and(is_no_later) { None } else { Some(new) }
 }
 
 /// An export never mixes its files with others, so a folder may hold only a part of the export.
 fn check_export(request: &Request, plan: &Plan, is_folder: bool) -> Result<()> {
     let local = request.local.display();
     let has_others =
-        || scan::count_files(&request.local).is_ok_and(|count| count > plan.same.len());
+        || scan::count_files(&request.local).is_ok_and(|count| count > files_in_place(plan));
     let is_complete = plan.sends.is_empty() && plan.left.is_empty();
     let problem = if is_folder && !is_complete && has_others() {
         format!("{local} is a folder with other content, and an export never replaces one")
@@ -188,10 +252,13 @@ async fn receive(
             let mut content = &content[..];
             block_in_place(|| {
                 for piece in &frame.pieces {
-                    let file = items[piece.item].send.file;
-                    if stage.write(file, piece, &root.join(&file.path), &mut content)?
-                        == Some(false)
-                    {
+                    let send = &items[piece.item].send;
+                    let (file, old) = (send.file, root.join(&send.file.path));
+                    if !file.is_regular() {
+                        continue;
+                    }
+                    let modified = time_to_give(round.request, send, &old);
+                    if stage.write(file, modified, piece, &old, &mut content)? == Some(false) {
                         refused.push((file.path.clone(), Reason::Changing));
                     }
                 }
@@ -250,6 +317,7 @@ fn flush(
 ) -> Result<()> {
     let refused = round::paths_of(refused);
     let staged = plan.sends.iter().filter(|send| !refused.contains(send.file.path.as_str()));
+    let staged = staged.filter(|send| send.file.is_regular());
     let precious = staged.filter(|send| send.replaces.is_some() || request.mode != Mode::Sync);
     let parts: Vec<PathBuf> = precious.map(|send| stage.part(send.file)).collect();
     os::flush(&parts).map_err(|cause| write_error(&stage.folder, cause))
@@ -280,6 +348,10 @@ fn publish_whole(
     let tree = stage.folder.join("tree");
     fs::create_dir(&tree).map_err(|cause| write_error(&tree, cause))?;
     apply(Destination { root: &tree, hashes }, plan, stage, refused);
+    // The empty folders that were there already go with the old tree.
+    for folder in plan.same.iter().map(|folder| tree.join(&folder.path)) {
+        fs::create_dir_all(&folder).map_err(|cause| write_error(&folder, cause))?;
+    }
     if root.is_dir() {
         remove_empty(root).map_err(|cause| Error::io("replace", root, cause))?;
     }

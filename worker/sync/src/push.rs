@@ -21,8 +21,9 @@ use crate::selection::folders_of;
 use crate::skipped::with_note;
 use crate::{ignore_files, os, scan, stage};
 
-/// Path, size, hash, the hash of what it may replace, and the run bit.
-type Description<'a> = (&'a str, u64, Digest, Option<Digest>, Option<bool>);
+/// Path, size, hash, the hash of what it may replace, the run bit, the modification time, and a
+/// link's target.
+type Description<'a> = (&'a str, u64, Digest, Option<Digest>, Option<bool>, i64, Option<&'a str>);
 
 /// What a frame says beside its content.
 #[derive(Default, Serialize)]
@@ -39,17 +40,20 @@ pub async fn push(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     if bases.is_empty() && !request.dry_run {
         round.remote.transport.prepare();
     }
-    let (selection, (source, withheld)) = block_in_place(|| {
+    let (selection, (mut source, withheld)) = block_in_place(|| {
         let selection = ignore_files::selection(root, &request.filter, &request.roots)?;
         let scanned = scan::scan(root, &selection, &request.roots, &request.limits, hashes)?;
         Ok::<_, Error>((selection, scanned))
     })?;
+    source.files.retain(|file| request.empty_folders || !file.is_folder());
     let paths = round.paths(&source, &selection, &bases);
     let mut paths = paths.map_err(|error| with_note(error, &source.skipped))?;
     if !withheld.is_empty() {
         // A credential that stays behind has not been deleted.
         paths.retain(|path| !folders_of(path).chain([*path]).any(|it| withheld.contains(it)));
     }
+    // Nor has an empty folder that now holds only what is skipped.
+    paths.retain(|path| !path.ends_with('/') || source.has(path) || !root.join(path).is_dir());
     let destination = round.remote.look(&paths).await?;
     let sides = round.sides(&source, &paths, &destination.found, &bases);
     let plan = plan::plan(&sides);
@@ -155,7 +159,9 @@ fn fill(
     for piece in &frame.pieces {
         let plan::Send { file, replaces, executable } = items[piece.item].send;
         let (version, replaces) = (file.version, replaces.map(|old| old.digest));
-        let description = (file.path.as_str(), version.size, version.digest, replaces, executable);
+        let (path, link) = (file.path.as_str(), file.link.as_deref());
+        let description =
+            (path, version.size, version.digest, replaces, executable, file.modified, link);
         pieces.push((description, piece.at, &piece.steps[..]));
         let source = os::open_to_read(&round.request.local.join(&file.path)).ok();
         for (at, length) in piece.ranges() {

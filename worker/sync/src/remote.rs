@@ -1,6 +1,6 @@
 //! The agent's operations, typed. Nothing that comes back is taken on trust.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use base::{Code, Error, Result};
@@ -12,11 +12,12 @@ use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use crate::delta::SUM_BYTES;
-use crate::manifest::{Digest, File, Found, Manifest, Reason, Skipped};
+use crate::manifest::{Digest, File, Found, Manifest, Reason, Skipped, Version};
 use crate::manifest::{ancestors, is_plain, untrustworthy};
 use crate::pack::{pack_list, unpack, unpack_list};
 use crate::report::Stale;
 use crate::request::{Limits, Request};
+use crate::scan::is_selected;
 use crate::selection::Selection;
 use crate::transport::{Answer, IN_FLIGHT, Message, Transport};
 
@@ -43,6 +44,8 @@ pub struct Listing {
     files: Vec<File>,
     skipped: Vec<Skipped<usize>>,
     left: Vec<(String, Reason)>,
+    #[serde(default)]
+    occupied: HashSet<String>,
     #[serde(default)]
     enclosed: HashMap<String, String>,
 }
@@ -111,7 +114,7 @@ impl Remote {
     pub async fn scan(
         &self,
         selection: &Selection,
-        Request { limits, only, .. }: &Request,
+        Request { limits, only, empty_folders, .. }: &Request,
         enclose_bytes: u64,
     ) -> Result<Source> {
         let arguments = json!({
@@ -120,6 +123,7 @@ impl Remote {
             "max_files": limits.max_files,
             "max_bytes": limits.max_total_bytes,
             "enclose_bytes": enclose_bytes,
+            "empty_folders": empty_folders,
         });
         let only = only.as_ref().map(pack_list).transpose()?;
         let listing = self.paged("sync_scan", arguments, only).await?;
@@ -251,7 +255,7 @@ pub fn pages<T>(
 
 /// Refuses a manifest that an honest agent could not have made.
 pub fn checked(listing: Listing, selection: &Selection, limits: &Limits) -> Result<Source> {
-    let Listing { real, single, mut files, skipped, left, enclosed } = listing;
+    let Listing { real, single, mut files, skipped, left, occupied, enclosed } = listing;
     files.sort_by(|a, b| a.path.cmp(&b.path));
     let named = |it: Skipped<usize>| Skipped {
         rule: selection.name(it.rule),
@@ -259,12 +263,14 @@ pub fn checked(listing: Listing, selection: &Selection, limits: &Limits) -> Resu
         examples: it.examples,
         ..Skipped::default()
     };
-    let manifest = Manifest { files, skipped: skipped.into_iter().map(named).collect(), left };
+    let skipped = skipped.into_iter().map(named).collect();
+    let manifest = Manifest { files, skipped, left, occupied };
     limits.check("", manifest.files.len(), manifest.total_bytes())?;
-    for (index, File { path, .. }) in manifest.files.iter().enumerate() {
+    for (index, file) in manifest.files.iter().enumerate() {
+        let path = &file.path;
         let is_sound = match single {
-            true => path.is_empty(),
-            false => is_plain(path) && selection.admits(path),
+            true => path.is_empty() && file.is_regular(),
+            false => is_plain(path) && is_selected(selection, path) && fits_its_kind(file),
         };
         let is_repeat = index > 0 && manifest.files[index - 1].path == *path;
         if !is_sound || is_repeat || ancestors(path).any(|above| manifest.has(above)) {
@@ -272,6 +278,14 @@ pub fn checked(listing: Listing, selection: &Selection, limits: &Limits) -> Resu
         }
     }
     Ok(Source { manifest, real, single, enclosed })
+}
+
+fn fits_its_kind(file: &File) -> bool {
+    match &file.link {
+        Some(target) => !file.is_folder() && file.version == Version::of_link(target),
+        None if file.is_folder() => file.version == Version::EMPTY_FOLDER,
+        None => !file.version.digest.is_link(),
+    }
 }
 
 fn exactly(content: Bytes, length: u64) -> Result<Bytes> {

@@ -60,6 +60,8 @@ pub struct Report {
     pub single: bool,
     pub moved: Vec<Moved>,
     pub same: Vec<File>,
+    /// The empty folders that were made, which `moved` does not have.
+    pub folders_created: Vec<String>,
     pub deleted: Vec<String>,
     pub run_bits_changed: Vec<String>,
     /// Changed only at the destination.
@@ -142,13 +144,14 @@ impl Report {
         };
         let moved = self.moved.iter().map(|moved| ("files_transferred", &moved.file));
         for (list, file) in moved.chain(self.same.iter().map(|file| ("files_skipped", file))) {
-            line(list, &file.path, Some(file.version.digest), None)?;
+            line(list, &file.path, file.is_regular().then_some(file.version.digest), None)?;
         }
         for (path, why) in &self.left {
             line(if why.is_conflict() { "conflicts" } else { "left_out" }, path, None, Some(*why))?;
         }
         for (list, paths) in [
             ("changed_at_destination", &self.kept),
+            ("folders_created", &self.folders_created),
             ("deleted", &self.deleted),
             ("run_bits_changed", &self.run_bits_changed),
         ] {
@@ -164,6 +167,7 @@ impl Report {
         let moved: HashSet<&str> = earlier.moved.iter().map(|it| it.file.path.as_str()).collect();
         self.same.retain(|file| !moved.contains(file.path.as_str()));
         self.moved.append(&mut earlier.moved);
+        self.folders_created.append(&mut earlier.folders_created);
         self.deleted.append(&mut earlier.deleted);
         self.run_bits_changed.append(&mut earlier.run_bits_changed);
         self.stale.modules.append(&mut earlier.stale.modules);

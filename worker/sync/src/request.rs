@@ -132,12 +132,15 @@ pub struct Request {
     /// Where to note what a pull has brought home, if the runtime's disk will not last.
     #[serde(default)]
     pub receipts: Option<PathBuf>,
+    /// Carry the source's empty folders too.
+    #[serde(default)]
+    pub empty_folders: bool,
 }
 
 impl Request {
     /// Results are wanted for their content, so a link among them comes as the file that it names.
     pub(crate) fn follows_links(&self) -> bool {
-        self.mode != Mode::Sync
+        self.direction == Direction::Pull && self.mode != Mode::Sync
     }
 
     /// The same for every attempt, so that each finds what the last one staged.

@@ -11,13 +11,14 @@ use tokio::task::block_in_place;
 
 use crate::delta::{self, SUM_BYTES, Signature, Step};
 use crate::frames::{Frame, Item};
-use crate::manifest::{Found, Manifest, Reason, ancestors, is_plain};
+use crate::manifest::{File, Found, Manifest, Reason, ancestors, is_plain};
 use crate::os;
 use crate::plan::{Plan, Sides};
 use crate::record::{Base, Bases, Record};
 use crate::remote::{Remote, pages};
 use crate::report::{Meter, Moved, Report};
 use crate::request::{Direction, Mode, Request};
+use crate::scan::is_selected;
 use crate::selection::Selection;
 use crate::transport::IN_FLIGHT;
 
@@ -73,7 +74,8 @@ impl Round<'_> {
     ) -> Result<Vec<&'a str>> {
         // It is more likely a wrong path or a blank machine than a wish to delete everything.
         let is_lacking = |why: Reason| why.is_failure() || why == Reason::LinkOutside;
-        if source.files.is_empty() && !source.left.iter().any(|(_, why)| is_lacking(*why)) {
+        let has_no_file = source.files.iter().all(File::is_folder);
+        if has_no_file && !source.left.iter().any(|(_, why)| is_lacking(*why)) {
             return Err(Error::new(Code::EmptySelection, "the source has no file to transfer")
                 .with("skipped", &source.skipped)
                 .with("left_out", source.left.iter().take(20).collect::<Vec<_>>()));
@@ -82,7 +84,8 @@ impl Round<'_> {
         let is_gone = |path: &&str| {
             !source.has(path)
                 && is_plain(path)
-                && selection.admits(path)
+                && is_selected(selection, path)
+                && !(path.ends_with('/') && source.has_folder(path))
                 && !ancestors(path).chain(["", path]).any(|path| unseen.contains(path))
                 && self.request.roots.allows(&self.request.local.join(path))
         };
@@ -199,10 +202,15 @@ impl Round<'_> {
         let undone: HashSet<&str> = refused.iter().map(|(path, _)| path.as_str()).collect();
         let done = |path: &str| (!undone.contains(path)).then(|| path.to_owned());
         tally.moved.retain(|moved| !undone.contains(moved.file.path.as_str()));
+        let folders = tally.moved.extract_if(.., |moved| moved.file.is_folder());
+        let folders_created = folders.map(|moved| moved.file.path).collect();
         let left = plan.left.iter().map(|(path, reason)| ((*path).to_owned(), *reason));
+        let mut same: Vec<File> = plan.same.iter().map(|file| (*file).clone()).collect();
+        same.retain(|file| !file.is_folder());
         Report {
             moved: tally.moved,
-            same: plan.same.iter().map(|file| (*file).clone()).collect(),
+            same,
+            folders_created,
             deleted: plan.removals.keys().filter_map(|path| done(path)).collect(),
             run_bits_changed: plan.modes.iter().filter_map(|(path, _)| done(path)).collect(),
             kept: plan.kept.iter().map(|path| (*path).to_owned()).collect(),

@@ -1,19 +1,19 @@
 //! Lists a local source, and looks at the places in a local destination.
 
 use std::collections::HashSet;
-use std::fs::{self, DirEntry};
+use std::fs::{self, DirEntry, Metadata};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use base::roots::Roots;
 use base::{Code, Error, Result};
 
-use crate::credentials;
 use crate::hashes::Hashes;
-use crate::manifest::{File, Found, Manifest, Reason, SkipKind, ancestors};
+use crate::manifest::{File, Found, Manifest, Reason, SkipKind, Version, ancestors};
 use crate::request::Limits;
 use crate::selection::Selection;
 use crate::skipped::SkipCounter;
+use crate::{credentials, links, os};
 
 /// Counting goes on past a limit, for the error's figure, but not for ever.
 const MOST_COUNTED: usize = Limits::MOST_FILES + 1;
@@ -22,6 +22,8 @@ const MOST_COUNTED: usize = Limits::MOST_FILES + 1;
 pub struct Walk {
     /// By path and size.
     pub files: Vec<(String, u64)>,
+    /// The entries that have no content to read: links and empty folders.
+    pub others: Vec<File>,
     pub skipped: SkipCounter,
     /// The credentials among the skipped. A folder ends with `/`.
     pub withheld: HashSet<String>,
@@ -38,28 +40,34 @@ pub fn scan(
 ) -> Result<(Manifest, HashSet<String>)> {
     let mut walk = walk(root, selection, roots, limits)?;
     let mut listed = std::mem::take(&mut walk.files);
-    listed.sort();
-    let mut files = Vec::with_capacity(listed.len());
+    listed.sort_unstable();
+    let mut files = Vec::with_capacity(listed.len() + walk.others.len());
     for (path, _) in listed {
         let real = root.join(&path);
-        match real.symlink_metadata().and_then(|metadata| hashes.examine(&real, &metadata)) {
-            Ok(Some(found)) if found.is_credential && selection.outgoing => {
+        let examine = |metadata| Ok((hashes.examine(&real, &metadata)?, os::modified(&metadata)));
+        match real.symlink_metadata().and_then(examine) {
+            Ok((Some(found), _)) if found.is_credential && selection.outgoing => {
                 walk.withhold(credentials::BY_CONTENT, root, path);
             }
-            Ok(Some(found)) => files.push(File { path, version: found.version, savings: 0.0 }),
+            Ok((Some(found), modified)) => {
+                files.push(File { modified, ..File::new(path, found.version) })
+            }
             Err(cause) if cause.kind() != ErrorKind::NotFound => {
                 walk.left.push((path, Reason::Unreadable));
             }
             _ => walk.left.push((path, Reason::Changing)),
         }
     }
-    Ok((Manifest { files, skipped: walk.skipped.into_list(), left: walk.left }, walk.withheld))
+    files.append(&mut walk.others);
+    files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    let (skipped, left) = (walk.skipped.into_list(), walk.left);
+    Ok((Manifest { files, skipped, left, ..Manifest::default() }, walk.withheld))
 }
 
 pub fn walk(root: &Path, selection: &Selection, roots: &Roots, limits: &Limits) -> Result<Walk> {
     let walk = walk_all(root, selection, roots)?;
-    let at_least = if walk.files.len() >= MOST_COUNTED { "at least " } else { "" };
-    limits.check(at_least, walk.files.len(), walk.files.iter().map(|(_, size)| size).sum())?;
+    let at_least = if walk.count() >= MOST_COUNTED { "at least " } else { "" };
+    limits.check(at_least, walk.count(), walk.files.iter().map(|(_, size)| size).sum())?;
     Ok(walk)
 }
 
@@ -69,12 +77,15 @@ fn walk_all(root: &Path, selection: &Selection, roots: &Roots) -> Result<Walk> {
         return Err(Error::new(Code::PathNotFound, message).with("path", root.to_string_lossy()));
     }
     let (mut walk, mut folders) = (Walk::default(), vec![String::new()]);
-    while let Some(folder) = folders.pop().filter(|_| walk.files.len() < MOST_COUNTED) {
+    while let Some(folder) = folders.pop().filter(|_| walk.count() < MOST_COUNTED) {
         let entries = fs::read_dir(root.join(&folder)).and_then(Iterator::collect);
-        let entries: Vec<DirEntry> = entries.unwrap_or_else(|_| {
+        let Ok::<Vec<DirEntry>, _>(entries) = entries else {
             walk.left.push((folder.trim_end_matches('/').to_owned(), Reason::Unreadable));
-            Vec::new()
-        });
+            continue;
+        };
+        if entries.is_empty() && !folder.is_empty() && is_selected(selection, &folder) {
+            walk.others.push(File::new(folder.clone(), Version::EMPTY_FOLDER));
+        }
         for entry in entries {
             let (name, kind) = (entry.file_name(), entry.file_type().ok());
             let is_folder = kind.is_some_and(|kind| kind.is_dir());
@@ -103,7 +114,14 @@ fn walk_all(root: &Path, selection: &Selection, roots: &Roots) -> Result<Walk> {
                     walk.files.push((path, entry.metadata().map_or(0, |it| it.len())));
                     continue;
                 }
-                Some(kind) if kind.is_symlink() => Reason::Symlink,
+                Some(kind) if kind.is_symlink() => match links::outgoing_target(root, &path, roots)
+                {
+                    Some(target) => {
+                        walk.others.push(File::link(path, target));
+                        continue;
+                    }
+                    None => Reason::Symlink,
+                },
                 Some(_) => Reason::SpecialFile,
                 None => Reason::Unreadable,
             };
@@ -113,7 +131,17 @@ fn walk_all(root: &Path, selection: &Selection, roots: &Roots) -> Result<Walk> {
     Ok(walk)
 }
 
+/// Whether an entry takes part. `include` lets a scan into folders only to search them, so an
+/// empty folder must also be selected as a file of its name would be.
+pub fn is_selected(selection: &Selection, path: &str) -> bool {
+    selection.admits(path) && path.strip_suffix('/').is_none_or(|name| selection.admits(name))
+}
+
 impl Walk {
+    fn count(&self) -> usize {
+        self.files.len() + self.others.len()
+    }
+
     pub fn withhold(&mut self, rule: &str, root: &Path, path: String) {
         self.skipped.add(SkipKind::Credential, format!("always: {rule}"), root, &path);
         self.withheld.insert(path);
@@ -124,7 +152,7 @@ impl Walk {
 pub fn look(root: &Path, paths: &[&str], hashes: &mut Hashes) -> Vec<Found> {
     let mut folders = HashSet::new();
     let look = |path| match look_at(root, path, &mut folders, hashes) {
-        Ok(found) => found.unwrap_or(Found::Unreadable),
+        Ok(found) => found,
         // A name that is too long cannot be there, and is reported when it is written.
         Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::InvalidFilename) => {
             Found::Missing
@@ -139,27 +167,44 @@ fn look_at<'a>(
     path: &'a str,
     folders: &mut HashSet<&'a str>,
     hashes: &mut Hashes,
-) -> io::Result<Option<Found>> {
+) -> io::Result<Found> {
     for (index, above) in ancestors(path).enumerate() {
         if folders.contains(above) {
             continue;
         }
-        let real = root.join(above);
-        match real.symlink_metadata()? {
-            metadata if metadata.is_dir() => folders.insert(above),
-            metadata if metadata.is_file() => {
-                let version = hashes.version(&real, &metadata)?;
-                return Ok(version.map(|version| Found::Behind(index + 1, version.digest)));
-            }
-            _ => return Ok(Some(Found::Other)),
-        };
+        let metadata = root.join(above).symlink_metadata()?;
+        if !metadata.is_dir() {
+            return Ok(match identify(root, above, &metadata, hashes)? {
+                Found::File(version) => Found::Behind(index + 1, version.digest),
+                other => other,
+            });
+        }
+        folders.insert(above);
     }
     let real = root.join(path);
-    Ok(match real.symlink_metadata()? {
-        metadata if metadata.is_file() => hashes.version(&real, &metadata)?.map(Found::File),
-        metadata if metadata.is_dir() => Some(Found::Folder(count_files(&real)?)),
-        _ => Some(Found::Other),
-    })
+    if path.ends_with('/') {
+        let is_empty = fs::read_dir(real)?.next().is_none();
+        return Ok(if is_empty { Found::File(Version::EMPTY_FOLDER) } else { Found::Folder(1) });
+    }
+    match real.symlink_metadata()? {
+        metadata if metadata.is_dir() => Ok(Found::Folder(count_files(&real)?)),
+        metadata => identify(root, path, &metadata, hashes),
+    }
+}
+
+/// What stands at a path that is not a folder.
+pub fn identify(
+    root: &Path,
+    path: &str,
+    metadata: &Metadata,
+    hashes: &mut Hashes,
+) -> io::Result<Found> {
+    if metadata.is_file() {
+        let version = hashes.version(&root.join(path), metadata)?;
+        return Ok(version.map_or(Found::Unreadable, Found::File));
+    }
+    let target = links::direct_target(root, path);
+    Ok(target.map_or(Found::Other, |target| Found::File(Version::of_link(&target))))
 }
 
 pub fn count_files(root: &Path) -> io::Result<usize> {

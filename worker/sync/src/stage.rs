@@ -51,10 +51,11 @@ impl Stage {
     }
 
     /// Takes the piece's bytes off the front of `content`. Once a file is
-    /// complete, says whether it has the promised hash.
+    /// complete, says whether it has the promised hash, and gives it the time `modified`.
     pub fn write(
         &mut self,
         file: &File,
+        modified: Option<i64>,
         piece: &Piece,
         old: &Path,
         content: &mut &[u8],
@@ -86,6 +87,9 @@ impl Stage {
             if at < file.version.size {
                 self.open = Some((out, hash));
                 return Ok(None);
+            }
+            if let Some(modified) = modified {
+                os::set_modified(&out, modified);
             }
             drop(out);
             let is_whole = Digest(hash.finalize().into()) == file.version.digest;

@@ -48,7 +48,7 @@ pub async fn bring_home(
         wanted.iter().flat_map(|it| [it.clone(), format!("{it}/**")]).collect();
     let filter = Filter { fixed: true, include, ..Filter::default() };
     let all = request(work, session, Direction::Pull, &work.settings.save_dir)?;
-    let mut request = Request { filter, unless: sent, dry_run: true, ..all };
+    let mut request = Request { filter, unless: sent, dry_run: true, empty_folders: false, ..all };
     let plan = match work
         .transfer(session, &request, Lease::given_or_new(None), &Meter::default())
         .await

@@ -136,7 +136,8 @@ impl Driver {
         let _ = self.deliver_new_checkpoint();
         let source = async {
             // The restored set must not be mixed with files of the same kind from the source.
-            let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
+            let mut not_places = self.links_above_checkpoints()?;
+            not_places.extend(set.iter().flat_map(|_| self.plan.checkpoints.clone()));
             let filter = Filter { not_places, ..Filter::default() };
             match self.plan.has_source {
                 true => self.push(session, &self.folder.source(), filter).await,
@@ -150,6 +151,23 @@ impl Driver {
         };
         tokio::try_join!(source, restore)?;
         self.mark_baseline(job, session).await
+    }
+
+    /// The source's links that must stay behind, since no checkpoint is looked for behind a link.
+    fn links_above_checkpoints(&self) -> Result<Vec<String>> {
+        let mut places = Vec::new();
+        for place in &self.plan.checkpoints {
+            for above in Path::new(place).ancestors().skip(1).filter_map(Path::to_str) {
+                if self.folder.source().join(above).is_symlink() {
+                    let warning = format!(
+                        "The link `{above}` was not sent, as the checkpoint `{place}` lies behind it."
+                    );
+                    self.warn([warning])?;
+                    places.push(Filter::literal(above));
+                }
+            }
+        }
+        Ok(places)
     }
 
     /// On a disk that lasts, what earlier attempts wrote is still among the job's results.
@@ -204,7 +222,9 @@ impl Driver {
     ) -> Result<Report> {
         let kind = (direction, Mode::Copy);
         let whole = self.work.transfer_request(session, kind, local, remote, Roots::anywhere())?;
-        let request = Request { filter, state: self.folder.sync_state(), overwrite: true, ..whole };
+        // A program may take an empty folder among its checkpoints for the newest one.
+        let (empty_folders, state) = (local == self.folder.source(), self.folder.sync_state());
+        let request = Request { filter, state, overwrite: true, empty_folders, ..whole };
         let (lease, meter) = (Lease::given_or_new(None), Meter::default());
         Ok(self.work.transfer(session, &request, lease, &meter).await?.report)
     }

@@ -113,6 +113,7 @@ impl Work {
             allocation: session.id.clone(),
             image_folders: image_folders.iter().map(|name| (*name).to_owned()).collect(),
             only: None,
+            empty_folders: true,
             receipts: has_receipts.then(|| self.receipts_of(&session.id)),
         })
     }

@@ -43,11 +43,7 @@ impl History {
 
     /// `cut_after` is how many changes are published before the worker dies.
     fn sync(&mut self, from: usize, delete: bool, cut_after: usize) -> Vec<String> {
-        let file = |(path, digest): (&String, &Digest)| File {
-            path: path.clone(),
-            version: version(*digest),
-            savings: 0.0,
-        };
+        let file = |(path, digest): (&String, &Digest)| File::new(path.clone(), version(*digest));
         let source: Vec<File> = self.trees[from].iter().map(file).collect();
         let (bases, target) = (self.bases.clone(), &self.trees[1 - from]);
         let found: Vec<Found> = source.iter().map(|file| look(target, &file.path)).collect();

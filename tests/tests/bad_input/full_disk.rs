@@ -172,3 +172,17 @@ fn our_own_copying_leaves_the_last_of_the_disk_free() {
     assert!(held.message.contains("nearly full"), "{held:?}");
     assert!(has_reserve());
 }
+
+#[test]
+fn the_bill_has_a_ceiling_on_a_full_disk_with_the_journal_of_a_network_file_system() {
+    let Some((world, disk)) = on_small_disk(World::colab()) else { return };
+    world.cli(&["status"]).success();
+    assert_eq!(world.sql("PRAGMA journal_mode = DELETE"), "delete");
+    world.cli(&["start", "s", "--gpu", "CPU"]).success();
+    world.kill_everything();
+    let _full = disk.fill();
+
+    world.cli(&["stop"]).success();
+    assert_eq!(world.standin().assignments().len(), 0);
+    assert!(world.cli(&["status"]).success().stdout.contains("No sessions."));
+}

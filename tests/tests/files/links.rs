@@ -241,19 +241,23 @@ for path in ['logs/result', 'out/state']:
     fs::create_dir(project.join("unused")).unwrap();
 
     world.cli(&["run", "p/main.py", "--with-folder"]).success();
-    // Checkpoints are not looked for behind a link, so this one must stay behind.
-    link(&project, "out", "unused");
+    // The job's checkpoint lies behind a link, and comes home under both of its paths.
+    fs::create_dir(project.join("runs")).unwrap();
+    link(&project, "out", "runs");
     let job = json!({
         "source": "p", "argv": ["python", "main.py"], "checkpoints": ["out/state"], "output_dir": "job",
     });
     let job = client.call("colab_job_start", job)["run_id"].take();
     let status = client.call("colab_run_status", json!({"run_id": job, "timeout": 115}));
     assert_eq!(status["status"], "succeeded", "{status}");
-    assert!(status["warnings"].to_string().contains("`out`"), "{status}");
-    for folder in ["colab_results", "job"].map(|name| world.work().join(name)) {
+    for (name, expected) in [
+        ("colab_results", &["logs/result", "out/state"][..]),
+        ("job", &["logs/result", "out/state", "runs/state"][..]),
+    ] {
+        let folder = world.work().join(name);
         let mut results = names(&folder);
         results.retain(|name| name != ".gitignore");
-        assert_eq!(results, ["logs/result", "out/state"]);
+        assert_eq!(results, expected);
         assert!(results.iter().all(|path| modified(&folder, path) == long_ago(0)), "{folder:?}");
         assert!(!folder.join("unused").exists());
     }

@@ -68,7 +68,7 @@ fn each_kind_of_wrong_example_is_found_and_its_correction_passes() {
             "`slurm.n`",
         ),
         ("`colab_run_status run_ids=[\"a\"] @=50`", "timeout", "wait", "`wait` is not an argument"),
-        ("`colab_stop` with `@=false`", "release", "keep", "`keep` is not an argument"),
+        ("`colab_stop` with `@=false`", "release", "free", "`free` is not an argument"),
         ("`colab-mcp @`", "status", "stats", "unrecognized subcommand"),
         ("`colab-mcp serve [--@]`", "watch", "follow", "unexpected argument"),
         (

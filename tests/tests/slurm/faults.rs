@@ -183,3 +183,25 @@ fn the_users_variables_neither_reshape_a_job_nor_hide_it() {
     let noted = Vec::from_iter(std::collections::BTreeSet::from_iter(noted.lines()));
     assert_eq!(noted, ["sbatch far", "scancel far", "scontrol far", "squeue far"]);
 }
+
+/// On a login node, our records of the cluster's jobs are on the same disk as the store.
+#[test]
+fn the_bill_has_a_ceiling_when_the_login_nodes_disk_is_full() {
+    if !colab_mcp_tests::Disk::isolate() {
+        return;
+    }
+    let Some(world) = World::slurm() else { return };
+    let Some(disk) = colab_mcp_tests::Disk::mount(&world.state_dir(), 50 << 20) else { return };
+    world.set("COLAB_MCP_SLURM_DIR", world.state_dir().join("cluster"));
+    world.set("COLAB_MCP_KEEPALIVE_SECONDS", "1");
+    let client = world.client();
+    start(&client, "s", json!({}));
+    let full = disk.fill();
+
+    client.reply("colab_stop", json!({"session": "s", "force": true, "timeout": 1}));
+    let is_cancelled = || world.cluster().jobs("pending,running").is_empty();
+    colab_mcp_tests::eventually("the job is cancelled", is_cancelled);
+    drop(full);
+    let has_ended = || client.call("colab_sessions", json!({})) == json!([]);
+    colab_mcp_tests::eventually("the record has ended", has_ended);
+}

@@ -45,17 +45,6 @@ fn job_of(session: &Value) -> String {
     text(&session["slurm"]["job_id"])
 }
 
-/// Reads or changes the store, and returns the first value that the statement gives.
-fn sql(world: &World, statement: &str) -> String {
-    let script = "import sqlite3, sys\n\
-                  with sqlite3.connect(sys.argv[1], 60) as db: print(*db.execute(sys.argv[2]).fetchone() or [])";
-    let mut python = world.command(colab_mcp_tests::python("current"));
-    let store = world.state_dir().join("store.sqlite3");
-    let done = python.args(["-S", "-c", script]).arg(store).arg(statement).output().unwrap();
-    assert!(done.status.success(), "{done:?}");
-    String::from_utf8(done.stdout).unwrap().trim().to_owned()
-}
-
 /// Looks for the one running job's token wherever another user, or a log, might have it.
 fn assert_token_is_private(world: &World, client: &Client) {
     let holds = |path: &PathBuf, token: &str| {

@@ -22,14 +22,14 @@ fn a_queued_job_outlives_its_server_and_gets_ready_with_nobody_asking() {
     // Hours later, as far as the limit on unanswered requests can tell.
     for (table, field) in [("intents", "asked_at"), ("sessions", "created_at")] {
         let aged = format!("json_set(record, '$.{field}', '2020-01-01T00:00:00Z')");
-        sql(&world, &format!("UPDATE {table} SET record = {aged}"));
+        world.sql(&format!("UPDATE {table} SET record = {aged}"));
     }
     let step = "SELECT json_extract(record, '$.step') FROM sessions";
-    sql(&world, "UPDATE sessions SET record = json_set(record, '$.step', '')");
+    world.sql("UPDATE sessions SET record = json_set(record, '$.step', '')");
     client.kill();
-    eventually("another process waits for it", || sql(&world, step).contains("pending"));
+    eventually("another process waits for it", || world.sql(step).contains("pending"));
     cluster.run(&["scancel", &blocker]);
-    eventually("it is ready", || sql(&world, step) == "ready");
+    eventually("it is ready", || world.sql(step) == "ready");
 
     let client = world.client();
     assert_eq!(job_of(&client.call("colab_start", json!({"session": "s"}))), job);

@@ -136,8 +136,7 @@ impl Driver {
         let _ = self.deliver_new_checkpoint();
         let source = async {
             // The restored set must not be mixed with files of the same kind from the source.
-            let mut not_places = self.links_above_checkpoints()?;
-            not_places.extend(set.iter().flat_map(|_| self.plan.checkpoints.clone()));
+            let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
             let filter = Filter { not_places, ..Filter::default() };
             match self.plan.has_source {
                 true => self.push(session, &self.folder.source(), filter).await,
@@ -151,23 +150,6 @@ impl Driver {
         };
         tokio::try_join!(source, restore)?;
         self.mark_baseline(job, session).await
-    }
-
-    /// The source's links that must stay behind, since no checkpoint is looked for behind a link.
-    fn links_above_checkpoints(&self) -> Result<Vec<String>> {
-        let mut places = Vec::new();
-        for place in &self.plan.checkpoints {
-            for above in Path::new(place).ancestors().skip(1).filter_map(Path::to_str) {
-                if self.folder.source().join(above).is_symlink() {
-                    let warning = format!(
-                        "The link `{above}` was not sent, as the checkpoint `{place}` lies behind it."
-                    );
-                    self.warn([warning])?;
-                    places.push(Filter::literal(above));
-                }
-            }
-        }
-        Ok(places)
     }
 
     /// On a disk that lasts, what earlier attempts wrote is still among the job's results.

@@ -8,7 +8,7 @@ use std::sync::mpsc;
 
 use colab_mcp_tests::*;
 
-use crate::limits::{MIB, assert_names, capped_client};
+use super::limits::{MIB, assert_names, capped_client};
 
 /// Appended to the agent's modules, which then answer with far too much.
 const LISTS: &str = r#"

@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::{Client, Value, World, json, text};
 
-use crate::merged;
+use super::merged;
 
 const COMMAND: &str = "argv! cwd environment";
 const PACKING: &str = "max_files[1,1000000] compression=auto{auto,gzip,none} \
@@ -189,7 +189,7 @@ fn each_setting_is_read() {
     assert_eq!(status["source_root"], json!(colab_mcp_tests::checkout()));
     colab_mcp_tests::eventually("a call is logged", || client.log().contains("\"DEBUG\""));
     let line = serde_json::from_str(client.log().lines().next().unwrap()).unwrap();
-    crate::assert_fields(&line, "timestamp level logger event");
+    super::assert_fields(&line, "timestamp level logger event");
 
     world.set("COLAB_MCP_OAUTH_CONFIG", &oauth).set("COLAB_MCP_AUTH", "oauth2");
     let auth = world.cli(&["auth", "--no-browser"]).failure();

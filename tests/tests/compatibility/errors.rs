@@ -4,8 +4,8 @@ use colab_mcp_tests::{
     Fault, Route, Session, Side, ToolError, World, assert_has, eventually, json, text,
 };
 
-use crate::results::{PROCESS, call};
-use crate::{assert_fields, merged};
+use super::results::{PROCESS, call};
+use super::{assert_fields, merged};
 
 #[track_caller]
 fn assert_unsent(error: ToolError, code: &str) {

@@ -5,8 +5,8 @@ use std::fs;
 use colab_mcp_tests::process::{self, SIGKILL};
 use colab_mcp_tests::{Client, Value, World, assert_has, eventually, json, printed, text};
 
-use crate::merged;
-use crate::predecessor::{self, FINGERPRINT, LEASE, Runtime, leave, rule, stale_session};
+use super::merged;
+use super::predecessor::{self, FINGERPRINT, LEASE, Runtime, leave, rule, stale_session};
 
 const TRAIN: &str = "echo before; while [ ! -e gate ]; do sleep 0.05; done; echo after; \
     echo warned >&2; echo weights > model; echo trace > crash";

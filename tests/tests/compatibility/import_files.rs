@@ -6,8 +6,8 @@ use std::os::unix::net::UnixListener;
 
 use colab_mcp_tests::{DEADLINE, Program, Value, World, binaries, eventually, json};
 
-use crate::merged;
-use crate::predecessor::{self, leave, stale_session};
+use super::merged;
+use super::predecessor::{self, leave, stale_session};
 
 const LISTS: [&str; 5] = [
     "colab_sessions",

@@ -1,20 +1,13 @@
 //! Plays the Python colab-mcp: its runtimes, and its records here and on them.
 
-#[allow(dead_code, reason = "the stand-in's tests use the rest")]
-#[path = "../standin/account.rs"]
-mod account;
-#[allow(dead_code, reason = "the stand-in's tests use the rest")]
-#[path = "../standin/socket.rs"]
-mod socket;
-
 use std::fs;
 use std::path::PathBuf;
 
 use colab_mcp_tests::{ACCOUNT, StandIn, Value, Vm, World, eventually_some, http, json, text};
 
-use self::account::Account;
-use self::socket::Socket;
-use crate::merged;
+use super::merged;
+use crate::standin::account::Account;
+use crate::standin::socket::Socket;
 
 pub const FINGERPRINT: &str = "0123456789abcdef0123456789abcdef";
 pub const LEASE: &str = "a-lease-from-before";

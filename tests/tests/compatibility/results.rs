@@ -4,7 +4,7 @@ use std::fs;
 
 use colab_mcp_tests::{Client, Session, Value, World, assert_has, eventually_some, json, text};
 
-use crate::{assert_fields, errors, merged};
+use super::{assert_fields, errors, merged};
 
 const SESSION: &str = "name url endpoint variant accelerator kernel_id runtime_fingerprint \
     runtime_replaced_at runtime_replaced_reason keepalive_status last_keepalive_at \
@@ -165,7 +165,7 @@ fn processes(Session { client, world, .. }: &Session) {
     });
     assert_has(&exports, json!({"status": "degraded", "exit_code": 0}));
     assert_fields(&exports, "configured_at last_error last_attempt_at");
-    let rule = crate::predecessor::rule(world, 0, "model", json!([0]));
+    let rule = super::predecessor::rule(world, 0, "model", json!([0]));
     assert_has(&exports["rules"][0], merged(rule, json!({"remote_path": "/content/model"})));
     for (rule, status, fields) in [
         (

@@ -1,6 +1,6 @@
 use colab_mcp_tests::{Value, assert_has, json};
 
-use crate::{CREATE, Desk, code, column, ran, with};
+use super::{CREATE, Desk, code, column, ran, with};
 
 const BOOK: &str = "book.ipynb";
 
@@ -227,7 +227,7 @@ fn the_reply_to_a_large_edit_is_bounded() {
     desk.edit(BOOK, json!([{"op": "replace", "cell": "a", "source": lines("old")}]));
     let mut edits = vec![json!({"op": "replace", "cell": "a", "source": lines("new")})];
     edits.extend(vec![json!({"op": "insert", "source": "more()"}); 999]);
-    let reply = desk.client.reply(crate::EDIT, json!({"path": BOOK, "edits": edits}));
+    let reply = desk.client.reply(super::EDIT, json!({"path": BOOK, "edits": edits}));
     assert!(reply.size() <= 10_000, "{}", reply.size());
     assert!(reply.json()["diff"].as_str().unwrap().ends_with("999 more changes left out]\n"));
     assert_eq!(desk.json(BOOK)["cells"][0]["source"][19_999], "new(19999)\n");

@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::{Value, json};
 
-use crate::{Desk, code, ran, with};
+use super::{Desk, code, ran, with};
 
 const BOOK: &str = "book.ipynb";
 
@@ -148,7 +148,7 @@ fn missing_and_repeated_ids_are_written_as_they_were_read() {
         assert_eq!(ids[0], "x");
         desk.edit(name, json!([{"op": "replace", "cell": ids[1], "source": "B"}, {"op": "delete", "cell": ids[2]}]));
         assert_eq!(desk.sources(name), ["a", "B", "c", "d", "# text"]);
-        let written = crate::column(desk.json(name)["cells"].as_array().unwrap(), "id");
+        let written = super::column(desk.json(name)["cells"].as_array().unwrap(), "id");
         assert_eq!(written, [&ids[..2], &ids[3..]].concat());
     }
     desk.nbformat("valid", &["new.ipynb", "mixed.ipynb"]);

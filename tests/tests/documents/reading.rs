@@ -1,6 +1,6 @@
 use colab_mcp_tests::{Value, World, assert_has, json};
 
-use crate::{Desk, READ, code, column, ran, with};
+use super::{Desk, READ, code, column, ran, with};
 
 const BOOK: &str = "book.ipynb";
 /// One pixel.
@@ -88,7 +88,7 @@ fn outputs_come_on_request_and_pictures_never_as_text() {
     let mut cells =
         vec![rich, failed(), with(code("sloppy"), json!({"outputs": [1, null, {}, {"data": 3}]}))];
     cells.extend((0..20).map(|n| ran(&format!("c{n}"), "loud()", &"line\n".repeat(5000))));
-    desk.world.write(BOOK, crate::notebook(5, &cells).replace("\"NAN\"", "NaN"));
+    desk.world.write(BOOK, super::notebook(5, &cells).replace("\"NAN\"", "NaN"));
 
     assert_eq!(desk.read(BOOK, json!({"cells": ["rich"]}))["cells"][0].get("outputs"), None);
     let all = desk.read_all(BOOK, json!({"outputs": true}));

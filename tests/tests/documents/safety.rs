@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 
 use colab_mcp_tests::{Value, World, eventually, json};
 
-use crate::{CREATE, Desk, EDIT, READ, code, notebook, ran};
+use super::{CREATE, Desk, EDIT, READ, code, notebook, ran};
 
 const BOOK: &str = "book.ipynb";
 

@@ -3,7 +3,7 @@
 use colab_mcp_tests::process::{SIGKILL, signal};
 use colab_mcp_tests::{World, assert_has, json, printed};
 
-use crate::{Bench, assert_says};
+use super::{Bench, assert_says};
 
 #[test]
 fn a_file_that_is_being_written_never_replaces_a_good_checkpoint() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use colab_mcp_tests::folders::files_under;
 use colab_mcp_tests::{Disk, Fault, Route, Value, World, eventually, json};
 
-use crate::Bench;
+use super::Bench;
 
 const MB: u64 = 1_000_000;
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use colab_mcp_tests::{Fault, Route, World, assert_has, json, printed, text};
 
-use crate::{Bench, assert_says};
+use super::{Bench, assert_says};
 
 #[test]
 fn one_call_snapshots_falls_back_sets_up_runs_delivers_and_releases() {

@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::{Fault, Route, Side, World, assert_has, eventually, json};
 
-use crate::Bench;
+use super::Bench;
 
 #[test]
 fn a_lost_network_is_not_a_lost_runtime() {

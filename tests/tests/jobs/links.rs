@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::{World, assert_has, json, printed};
 
-use crate::{Bench, assert_says};
+use super::{Bench, assert_says};
 
 #[test]
 fn the_only_copy_behind_a_link_comes_home_as_a_file_and_goes_back_as_a_link() {

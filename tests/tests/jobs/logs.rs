@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::{Value, assert_has, json};
 
-use crate::{Bench, assert_says};
+use super::{Bench, assert_says};
 
 #[test]
 fn a_jobs_log_keeps_the_streams_apart_in_each_attempt_and_a_kill_has_its_cause() {

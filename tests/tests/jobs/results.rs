@@ -6,7 +6,7 @@ use std::path::Path;
 use colab_mcp_tests::folders::files_under;
 use colab_mcp_tests::{World, assert_has, json, text};
 
-use crate::{Bench, assert_says};
+use super::{Bench, assert_says};
 
 fn names(folder: &Path) -> Vec<String> {
     let name = |path: &Path| path.strip_prefix(folder).unwrap().to_string_lossy().into_owned();

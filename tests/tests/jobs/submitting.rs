@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 
 use colab_mcp_tests::{assert_has, eventually, json, printed, text};
 
-use crate::{Bench, assert_says};
+use super::{Bench, assert_says};
 
 /// Makes whoever opens a file of the source wait, as a slow disk would, until this is dropped.
 struct SlowFile(File);

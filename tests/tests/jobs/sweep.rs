@@ -1,6 +1,6 @@
 use colab_mcp_tests::{Route, World, json};
 
-use crate::{Bench, assert_says};
+use super::{Bench, assert_says};
 
 #[test]
 fn a_sweep_of_twenty_from_two_servers_never_holds_a_fourth_runtime() {

@@ -6,7 +6,7 @@ use std::path::Path;
 use colab_mcp_tests::folders::files_under;
 use colab_mcp_tests::{World, assert_has, checkout, json, python, text};
 
-use crate::Bench;
+use super::Bench;
 
 /// Runs the example, and has the first attempts stop a few epochs past a checkpoint.
 const STALLING: &str = "

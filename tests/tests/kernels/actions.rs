@@ -2,7 +2,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use colab_mcp_tests::*;
 
-use crate::{assert_mentions, kernel, kill_kernel};
+use super::{assert_mentions, kernel, kill_kernel};
 
 const VARIABLES: &str = "
 import numpy as np, weakref

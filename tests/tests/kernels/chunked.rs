@@ -1,6 +1,6 @@
 use colab_mcp_tests::*;
 
-use crate::{assert_mentions, kernel, kill_kernel};
+use super::{assert_mentions, kernel, kill_kernel};
 
 const SETUP: &str =
     "import os, time\nlog = open('log', 'a', buffering=1)\nlog.write('S ')\nlog.flush()";

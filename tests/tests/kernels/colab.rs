@@ -2,8 +2,8 @@
 
 use colab_mcp_tests::*;
 
-use crate::outputs::run_notebook;
-use crate::{assert_mentions, kernel};
+use super::outputs::run_notebook;
+use super::{assert_mentions, kernel};
 
 #[test]
 fn a_clear_with_tags_clears_only_the_outputs_that_have_them() {

@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::*;
 
-use crate::{assert_mentions, kernel};
+use super::{assert_mentions, kernel};
 
 fn a_cell_that_leaves_its_kernel_alive_ends(world: World) {
     let session = Session::start(world);

@@ -161,7 +161,7 @@ impl Trial {
         let after = self.run(probe);
         if !printed(&after).contains("1 True\n") || !printed(&after).contains("on stderr\n") {
             self.check(false, &format!("the cell after {code}"), &after);
-            crate::kernel(&self.session, "restart");
+            super::kernel(&self.session, "restart");
             self.session.execute(SETUP);
         }
     }
@@ -209,7 +209,7 @@ async def task(): await asyncio.sleep(1); block()";
                 let status = self.session.client.call("colab_run_status", next.clone());
                 status["message"].to_string().contains("interrupt or restart")
             });
-            crate::kernel(&self.session, "restart");
+            super::kernel(&self.session, "restart");
             self.check_kernel_is_new(leave);
         }
     }

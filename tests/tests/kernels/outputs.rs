@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::*;
 
-use crate::assert_mentions;
+use super::assert_mentions;
 
 /// Runs these cells as a notebook, and returns the reply and the saved file.
 pub fn run_notebook(session: &Session, sources: &[&str]) -> (Value, Value) {

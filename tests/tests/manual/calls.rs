@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use colab_mcp_tests::{Value, json};
 use regex::Regex;
 
-use crate::page::Page;
+use super::page::Page;
 
 /// `colab_stop {"force": true}`
 static WITH_JSON: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b(colab_\w+)\s+\{").unwrap());

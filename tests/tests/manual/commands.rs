@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use colab_mcp_tests::World;
 use regex::Regex;
 
-use crate::calls::Schemas;
-use crate::page::Page;
+use super::calls::Schemas;
+use super::page::Page;
 
 /// The arguments of `colab-mcp`, where that is the command: first, after variables or an operator,
 /// or behind a `--` or `cargo run`.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use colab_mcp_tests::checkout;
 use regex::Regex;
 
-use crate::page::Page;
+use super::page::Page;
 
 /// One with a capital or a wildcard in it is a pattern.
 static PATH: LazyLock<Regex> = LazyLock::new(|| {

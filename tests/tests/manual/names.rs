@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use colab_mcp_tests::checkout;
 use regex::Regex;
 
-use crate::page::{self, Page};
-use crate::reference::settings;
+use super::page::{self, Page};
+use super::reference::settings;
 
 static NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^([a-z][a-z0-9]*(?:_[a-z0-9]+)+)(_\.\.\.)?$").unwrap());

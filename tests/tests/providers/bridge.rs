@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use colab_mcp_tests::{Session, Value, World, checkout, http, json, printed, python, text};
 
-use crate::servers::{self, Tunnel};
+use super::servers::{self, Tunnel};
 
 /// Runs the notebook's code with this `TUNNEL`, and returns the last cell's reply.
 fn run_all(host: &Session, tunnel: Value) -> Value {

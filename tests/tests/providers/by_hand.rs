@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use colab_mcp_tests::process::SIGINT;
 use colab_mcp_tests::{World, json, python};
 
-use crate::servers::{Jupyter, TOKEN};
+use super::servers::{Jupyter, TOKEN};
 
 #[test]
 fn a_person_starts_joins_and_stops_a_session_on_an_unlisted_provider() {

@@ -6,7 +6,7 @@ use colab_mcp_tests::{
     AT_GATE, Session, Value, World, assert_has, eventually, json, printed, process, text,
 };
 
-use crate::servers::{self, Jupyter, TOKEN};
+use super::servers::{self, Jupyter, TOKEN};
 
 #[test]
 fn on_colab() {

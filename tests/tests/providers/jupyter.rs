@@ -7,7 +7,7 @@ use colab_mcp_tests::{
     AT_GATE, Client, Session, Value, World, assert_has, eventually, json, printed, python, text,
 };
 
-use crate::servers::{Jupyter, Page, TOKEN, Tunnel, world};
+use super::servers::{Jupyter, Page, TOKEN, Tunnel, world};
 
 fn attach(world: &World, url: &str) -> Session {
     let client = world.client();

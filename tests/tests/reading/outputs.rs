@@ -1,6 +1,6 @@
 use colab_mcp_tests::*;
 
-use crate::{each, items, small, write_notebook};
+use super::{each, items, small, write_notebook};
 
 const OUTPUT: &str = "colab_run_output";
 

@@ -1,6 +1,6 @@
 use colab_mcp_tests::*;
 
-use crate::{items, small};
+use super::{items, small};
 
 fn has_text(world: &World, run: &str) -> bool {
     world.state_dir().join("runs").join(run).join("text").exists()

@@ -1,7 +1,7 @@
 use colab_mcp_tests::fake::FakeCheckout;
 use colab_mcp_tests::*;
 
-use crate::{each, follow, items, small, write_notebook};
+use super::{each, follow, items, small, write_notebook};
 
 const STATUS: &str = "colab_run_status";
 const RESOURCE: &str = "colab-mcp://server/status";

@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::*;
 
-use crate::{follow, small, write_notebook};
+use super::{follow, small, write_notebook};
 
 const FAILING: &str = "import json\ndef parse(text):\n    return json.loads(text)\nparse('{')";
 

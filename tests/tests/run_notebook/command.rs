@@ -4,7 +4,7 @@ use std::fs;
 
 use colab_mcp_tests::{Finished, Program, Value, World, checkout, json, python};
 
-use crate::{code, notebook, reference, stream};
+use super::{code, notebook, reference, stream};
 
 const INPUT: &str = "my notebook é.ipynb";
 const OUTPUT: &str = "executed.ipynb";

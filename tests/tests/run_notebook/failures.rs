@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::*;
 
-use crate::{code, run, write};
+use super::{code, run, write};
 
 /// The `name=value` arguments of the first call of `tool` that the text names.
 fn arguments(advice: &Value, tool: &str) -> Value {

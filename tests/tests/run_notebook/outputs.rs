@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::*;
 
-use crate::{code, notebook, reference, run, stream};
+use super::{code, notebook, reference, run, stream};
 
 const SOURCES: [&str; 22] = [
     "import sys\nfrom IPython.display import *",
@@ -85,5 +85,5 @@ fn a_failure_after_much_output_gives_a_small_reply_with_its_error_and_its_plot()
     );
     assert_eq!(reply.blocks("image").len(), 1);
     let whole: String = (0..2000).map(|n| format!("line {n}\n")).collect();
-    assert_eq!(crate::shown(&session.world, "n.ipynb")[..30], vec![whole; 30]);
+    assert_eq!(super::shown(&session.world, "n.ipynb")[..30], vec![whole; 30]);
 }

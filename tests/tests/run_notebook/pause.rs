@@ -2,8 +2,8 @@
 
 use colab_mcp_tests::*;
 
-use crate::servers::{self, Jupyter, TOKEN};
-use crate::{code, run, shown, write};
+use super::servers::{self, Jupyter, TOKEN};
+use super::{code, run, shown, write};
 
 const SET_UP: [&str; 3] = ["sh", "-c", "printf x >> set-up"];
 

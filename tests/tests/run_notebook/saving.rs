@@ -4,7 +4,7 @@ use std::fs;
 
 use colab_mcp_tests::*;
 
-use crate::{code, load, notebook, reference, run, shown, stale, write};
+use super::{code, load, notebook, reference, run, shown, stale, write};
 
 /// Prints its name, and counts its own runs.
 fn counted(name: &str) -> String {

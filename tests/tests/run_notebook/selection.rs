@@ -4,7 +4,7 @@ use std::fs;
 
 use colab_mcp_tests::*;
 
-use crate::{code, joined, load, markdown, reference, run, shown, stale, tagged, write};
+use super::{code, joined, load, markdown, reference, run, shown, stale, tagged, write};
 
 #[test]
 fn cells_run_as_selected_and_tagged_on_the_notebooks_own_kernel() {

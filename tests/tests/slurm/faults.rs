@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use colab_mcp_tests::folders::{assert_python_is_not_cached, files_under};
 use colab_mcp_tests::{Client, Value, World, eventually, json, text};
 
-use crate::{job_of, shell, start, text_as_json, wait_for_step};
+use super::{job_of, shell, start, text_as_json, wait_for_step};
 
 const SILENT: &str = "exit 0";
 const DOWN: &str = "echo 'error: Unable to contact slurm controller' >&2; exit 1";

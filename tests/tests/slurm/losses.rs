@@ -2,7 +2,7 @@
 
 use colab_mcp_tests::{AT_GATE, Client, Value, World, assert_has, eventually, json, text};
 
-use crate::{job_of, start};
+use super::{job_of, start};
 
 /// Like a training script that saves on TERM, it exits as if all were well.
 const GRACEFUL: &str = "import signal, sys\nsignal.signal(signal.SIGTERM, lambda *_: sys.exit(0))";

@@ -4,7 +4,7 @@ use std::fs;
 
 use colab_mcp_tests::{World, assert_has, checkout, eventually, json, process, python, text};
 
-use crate::{assert_token_is_private, job_of, shell, start};
+use super::{assert_token_is_private, job_of, shell, start};
 
 #[test]
 fn partitions_are_surveyed_and_bad_options_queue_nothing() {

@@ -4,7 +4,7 @@ use std::fs;
 
 use colab_mcp_tests::{World, eventually, json};
 
-use crate::{job_of, shell, sql, wait_for_step};
+use super::{job_of, shell, wait_for_step};
 
 #[test]
 fn a_queued_job_outlives_its_server_and_gets_ready_with_nobody_asking() {

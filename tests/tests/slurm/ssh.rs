@@ -7,7 +7,7 @@ use std::net::TcpListener;
 use colab_mcp_tests::process::{self, SIGCONT, SIGKILL, SIGSTOP};
 use colab_mcp_tests::{AT_GATE, Session, World, checkout, eventually, eventually_some, json, text};
 
-use crate::{assert_token_is_private, job_of, shell, wait_for_step};
+use super::{assert_token_is_private, job_of, shell, wait_for_step};
 
 fn logins(world: &World) -> usize {
     let log = fs::read_to_string(world.cluster().folder().join("sshd.log")).unwrap();

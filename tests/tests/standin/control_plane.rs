@@ -1,6 +1,6 @@
 use colab_mcp_tests::{ACCOUNT, OTHER_ACCOUNT, Refusal, StandIn, http};
 
-use crate::account::{Account, assign, text};
+use super::account::{Account, assign, text};
 
 #[test]
 fn malformed_requests_are_refused() {

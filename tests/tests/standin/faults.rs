@@ -7,7 +7,7 @@ use colab_mcp_tests::{
     ACCOUNT, DEADLINE, Fault, Program, Route, Side, StandIn, World, eventually, http, python,
 };
 
-use crate::account::{Account, assign};
+use super::account::{Account, assign};
 
 #[test]
 fn faults_take_turns_and_run_out() {

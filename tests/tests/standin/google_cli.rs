@@ -60,7 +60,7 @@ fn googles_cli_signs_in_allocates_executes_and_releases() {
     cli.world.set("OAUTHLIB_INSECURE_TRANSPORT", "1");
     let mut new = cli.start(&["new", "-s", "proof", "--gpu", "T4"]);
     let code_page = standin.consent(&new.wait_for_line("/o/oauth2/auth"));
-    new.type_line(&crate::account::query_value(&code_page, "code"));
+    new.type_line(&super::account::query_value(&code_page, "code"));
     new.finish().success();
     let vm = standin.vm();
     assert_eq!((vm.account.as_str(), vm.accelerator.as_str()), (ACCOUNT, "T4"));

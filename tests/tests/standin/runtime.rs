@@ -4,8 +4,8 @@ use std::time::Duration;
 use colab_mcp_tests::http::{self, Response};
 use colab_mcp_tests::{ACCOUNT, Fault, Program, StandIn, Vm, World, eventually, json, process};
 
-use crate::account::{Account, text};
-use crate::socket::Socket;
+use super::account::{Account, text};
+use super::socket::Socket;
 
 struct Runtime {
     standin: StandIn,

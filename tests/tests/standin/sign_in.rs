@@ -1,7 +1,7 @@
 use colab_mcp_tests::http::{self, Response};
 use colab_mcp_tests::{ACCOUNT, OTHER_ACCOUNT, StandIn};
 
-use crate::account::{Account, form, post_form, query_value, refresh, text};
+use super::account::{Account, form, post_form, query_value, refresh, text};
 
 // The example pair of RFC 7636.
 const VERIFIER: &str = "dBjftJeZ4CVP-mB92K27uhbUJU1p1r_wW1gFWFOEjXk";

@@ -1,8 +1,8 @@
 //! Finding a path: through a NAT, through a relay, or not at all.
 
+use super::net::{HOME, PASSWORD, SERVER, USER};
+use super::servers::{self, Jupyter, TOKEN};
 use super::*;
-use crate::net::{HOME, PASSWORD, SERVER, USER};
-use crate::servers::{self, Jupyter, TOKEN};
 
 fn relay(scheme: &str, query: &str, password: &str) -> Value {
     json!([{"urls": format!("{scheme}:{SERVER}{query}"), "username": USER, "credential": password}])

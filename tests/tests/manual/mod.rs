@@ -12,7 +12,7 @@ use std::path::Path;
 
 use colab_mcp_tests::{Value, World, checkout};
 
-use crate::page::Page;
+use self::page::Page;
 
 /// Every check, with what it checks against.
 struct Checks {

@@ -6,11 +6,10 @@ mod outputs;
 mod pause;
 mod saving;
 mod selection;
-#[allow(dead_code, reason = "only its stock Jupyter server is needed here")]
-#[path = "../providers/servers.rs"]
-mod servers;
 
 use colab_mcp_tests::{Program, Session, Value, World, checkout, json, python};
+
+use crate::providers::servers;
 
 fn code(source: &str) -> Value {
     json!({

@@ -5,9 +5,6 @@ mod direct;
 mod install;
 mod net;
 mod paths;
-#[allow(dead_code, reason = "only its Jupyter server is needed here")]
-#[path = "../providers/servers.rs"]
-mod servers;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,7 +16,8 @@ use colab_mcp_tests::{
     Client, ToolError, Value, Vm, World, binaries, checkout, json, python, skip,
 };
 
-use crate::net::Net;
+use self::net::Net;
+use crate::providers::servers;
 
 const SYNC: &str = "colab_workspace_sync";
 const SERVERS: &str = "COLAB_MCP_WEBRTC_ICE_SERVERS";

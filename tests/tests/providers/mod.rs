@@ -4,4 +4,4 @@ mod bridge;
 mod by_hand;
 mod conformance;
 mod jupyter;
-mod servers;
+pub mod servers;

@@ -128,14 +128,18 @@ fn a_process_that_goes_on_after_a_signal_and_fails_later_has_failed() {
     for (signal, handler, later, timeout, status) in [
         ("INT", go_on, "raise ValueError('bad batch')", 100, "failed"),
         ("TERM", go_on, "raise ValueError('bad batch')", 100, "failed"),
+        ("INT", "signal.default_int_handler(*_)", "", 100, "cancelled"),
+        ("INT", "fail_to_save()", "", 100, "failed"),
         ("TERM", go_on, "time.sleep(2); sys.exit(3)", 0, "failed"),
         ("TERM", "sys.exit(1)", "", 100, "cancelled"),
-        ("INT", "signal.default_int_handler(*_)", "", 100, "cancelled"),
         ("TERM", go_on, "raise SignalException(15)", 100, "cancelled"),
     ] {
         let id = session.spawn(&format!(
             "import signal, sys
 class SignalException(Exception): pass
+def fail_to_save():
+    try: raise KeyboardInterrupt
+    except KeyboardInterrupt: open('no/checkpoint', 'w')
 signal.signal(signal.SIG{signal}, lambda *_: {handler}){AT_GATE}{later}"
         ));
         session.wait_at_gate();
@@ -146,7 +150,7 @@ signal.signal(signal.SIG{signal}, lambda *_: {handler}){AT_GATE}{later}"
         session.close_gate();
     }
     let failed = session.client.call("colab_run_status", json!({"status": "failed"}));
-    assert_eq!(failed["total_runs"], 3);
+    assert_eq!(failed["total_runs"], 4);
 }
 
 #[test]

@@ -273,6 +273,9 @@ fn the_account_does_not_change_when_a_sign_in_appears_or_is_replaced() {
     assert_signed_in_as(&world, ACCOUNT);
     in_home(&world, CLI_TOKEN, standin.credentials(OTHER_ACCOUNT));
     assert_signed_in_as(&world, ACCOUNT);
+    in_home(&world, CLI_TOKEN, "");
+    assert_signed_in_as(&world, ACCOUNT);
+    in_home(&world, CLI_TOKEN, standin.credentials(OTHER_ACCOUNT));
     in_home(&world, GCLOUD_TOKEN, standin.credentials(OTHER_ACCOUNT));
     assert_fails_with(status(&world), &["account_mismatch", CLI_TOKEN]);
     // A new sign-in of the same account is no change.

@@ -39,3 +39,17 @@ fn run_brings_results_home_before_it_releases_and_replaces_none() {
     assert!(failed.stderr.contains("The results are still on session"), "{}", failed.stderr);
     assert_eq!(text(&world.standin().vm().content, "out/model"), "1");
 }
+
+#[test]
+fn the_only_copy_of_other_files_is_saved_if_a_named_result_is_missing() {
+    let world = World::colab();
+    world.write("crash.py", "open('epoch1.pt', 'w').write('1'); exit(3)");
+    world.write("slip.py", "for name in ('plot.png', 'model.pt'): open(name, 'w').write('1')");
+    assert_eq!(world.cli(&["run", "crash.py", "--results", "model.pt"]).status.code(), Some(3));
+    world.cli(&["run", "slip.py", "--results", "*.png", "--results", "modle.pt"]).success();
+    let saved = names(&world.work().join("colab_results"));
+    for name in ["/epoch1.pt", "plot.png", "/model.pt"] {
+        assert!(saved.iter().any(|path| path.ends_with(name)), "{name} in {saved:?}");
+    }
+    assert!(world.standin().assignments().is_empty());
+}

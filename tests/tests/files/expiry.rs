@@ -221,3 +221,55 @@ fn a_failing_export_shows_its_error_with_its_run_and_holds_only_for_the_hold_tim
     assert_eq!(text(&saved_folder(&pair.released()), "model.pt"), "weights\n");
     assert_eq!(text(&pair.local, "taken"), "mine");
 }
+
+#[test]
+fn the_only_copy_of_a_checkpoint_is_saved_while_work_runs_and_keeps_out_no_later_one() {
+    let world = with_hold("0.01");
+    world.set("COLAB_MCP_KEEPALIVE_SECONDS", "0.1").set("COLAB_MCP_RESCUE_GB", "0.005");
+    let pair = Pair::in_world(world, json!({"idle_minutes": 0.05}));
+    let script = "truncate -s 3M 1.pt; truncate -s 1500K data.csv
+        until [ -e go ]; do sleep 0.05; done; rm go 1.pt data.csv; truncate -s 3M 2.pt";
+    pair.client.call("colab_process_start", json!({"argv": ["sh", "-c", script]}));
+    let session = eventually_some("the checkpoint is saved", || {
+        Some(pair.session()).filter(|it| it["saved"].is_object())
+    });
+    assert_eq!(names(&saved_folder(&session)), ["1.pt"]);
+    write(pair.root(), "go", "");
+    let released = pair.released();
+    assert_eq!(names(&saved_folder(&released)), ["1.pt", "2.pt"]);
+    assert_eq!(released.get("destroyed"), None);
+}
+
+#[test]
+fn a_runtime_that_was_to_be_left_to_its_owner_is_not_released_when_that_stop_was_held() {
+    let world = with_hold("0.05");
+    let theirs = world.standin().open_in_browser(colab_mcp_tests::ACCOUNT, "T4");
+    let pair = Pair::in_world(world, json!({"attach": theirs.endpoint}));
+    write(&pair.local, "taken", "mine");
+    let rule = json!([{"remote_path": "model.pt", "local_path": "p/taken"}]);
+    let start = json!({"argv": ["sh", "-c", "echo weights > model.pt"], "export_on_exit": rule});
+    let run = pair.client.call("colab_process_start", start)["run_id"].take();
+    pair.client.call("colab_run_status", json!({"run_id": run, "timeout": 100}));
+    pair.client.fail("colab_stop", json!({"release": false}));
+    eventually("the session ends", || pair.client.call("colab_sessions", json!({})) == json!([]));
+    assert_eq!(pair.world.standin().assignments().len(), 1);
+}
+
+#[test]
+fn an_attached_runtime_outlasts_a_stop_during_its_set_up_and_its_successor_has_an_idle_limit() {
+    let world = World::colab();
+    let (client, standin) = (world.client(), world.standin());
+    let theirs = standin.open_in_browser(colab_mcp_tests::ACCOUNT, "T4");
+    let setup = [["sh", "-c", "touch begun; sleep 999"]];
+    let start = json!({"session": "s", "attach": theirs.endpoint, "setup": setup, "timeout": 0});
+    client.call("colab_start", start);
+    eventually("the set-up has begun", || theirs.content.join("begun").exists());
+    assert_eq!(client.call("colab_stop", json!({}))["runtime_released"], false);
+    assert_eq!(standin.assignments().len(), 1);
+
+    client.call("colab_start", json!({"session": "s", "attach": theirs.endpoint}));
+    client.call("colab_create_notebook", json!({"path": "n.ipynb"}));
+    client.call("colab_pause_notebook", json!({"session": "s", "notebook_path": "n.ipynb"}));
+    let resumed = client.call("colab_resume_notebook", json!({"session": "s"}));
+    assert_eq!(hours_left(&resumed["session"]["expires"]), 1.0);
+}

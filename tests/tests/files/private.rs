@@ -108,6 +108,8 @@ fn secrets_stay_out_under_any_name_and_whatever_the_patterns_say() {
         "client_secret_1.json",
         "release.jks",
         ".env",
+        "prod.env",
+        ".mcp.json",
     ];
     for path in by_name {
         write(&pair.local, path, "fake");
@@ -124,7 +126,7 @@ fn secrets_stay_out_under_any_name_and_whatever_the_patterns_say() {
     for options in [json!({}), everything.clone()] {
         let pushed = pair.sync("push", options);
         assert_eq!(names(&pair.remote).join(" "), sent);
-        assert_says(&pushed["skipped_note"], &["and 9 more", "`secrets`"]);
+        assert_says(&pushed["skipped_note"], &["and 11 more", "`secrets`"]);
     }
     for (folder, include) in [("p/.aws", "**"), ("p", "deploy")] {
         let error = pair.refuse("push", json!({"local_folder": folder, "include": [include]}));

@@ -187,6 +187,9 @@ fn saving_never_fills_this_machines_disk() {
     let held = pair.client.fail(STOP, json!({}));
     assert_has(&held.details, json!({"code": "unsaved_files", "cause": "disk_full"}));
     assert_eq!(held.details.get("saved"), None);
+    pair.work("ln -s data.csv link");
+    let held = pair.client.fail(STOP, json!({"keep": ["link"]}));
+    assert_has(&held.details, json!({"code": "unsaved_files", "cause": "disk_full"}));
     let released = pair.released();
     assert_eq!(names(&saved_folder(&released)), ["model.pt"]);
     assert_eq!(released["destroyed"]["largest"][0]["path"], "data.csv");
@@ -196,6 +199,10 @@ fn saving_never_fills_this_machines_disk() {
 fn drive_is_flushed_before_a_release_and_no_pull_walks_it_or_the_images_folders() {
     let pair = Pair::new();
     let mount = "from google.colab import drive; drive.mount('/content/drive')";
+    pair.work("mkdir -p drive/MyDrive; echo 1 > drive/MyDrive/unmounted; echo 1 > result");
+    pair.sync("pull", json!({"remote_folder": "/content"}));
+    assert_eq!(names(&pair.local), ["result"]);
+    pair.work("rm -r drive");
     pair.world.standin().grant_consent(&pair.world.standin().vm().endpoint);
     assert_eq!(pair.client.call("colab_execute", json!({"code": mount}))["status"], "succeeded");
     pair.work("echo weights > drive/MyDrive/model.pt; echo 1 > result");
@@ -235,4 +242,12 @@ fn another_file_system_under_the_root_is_neither_pulled_nor_saved() {
     assert_eq!(names(&pair.local), ["mine"]);
     let stopped = pair.client.call(STOP, json!({}));
     assert_eq!((stopped.get("saved"), stopped.get("destroyed")), (None, None));
+}
+
+#[test]
+fn the_results_folder_ignores_itself_also_when_a_pull_names_it() {
+    let pair = Pair::new();
+    pair.work("mkdir -p workspace; echo 1 > workspace/result");
+    pair.sync("pull", json!({"local_folder": "colab_results"}));
+    assert_eq!(text(&pair.world.work().join("colab_results"), ".gitignore"), "*\n");
 }

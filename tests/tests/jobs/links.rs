@@ -28,6 +28,7 @@ print(*map(read, ['ckpt/last.ckpt', 'ckpt/best/weights', 'ckpt/ema.pt', '../scra
 
     let status = bench.finished(&job);
     assert_has(&status, json!({"status": "succeeded", "attempt": 2}));
+    assert_eq!(bench.home("_outside_job/scratch/ema.pt"), None, "it came with the checkpoint");
     let restored = "two seven ema ema shard\n";
     assert!(printed(&status).ends_with(restored), "{status}");
     let resumed = bench.submit(code, json!({"resume_from": job, "output_dir": "again"}));

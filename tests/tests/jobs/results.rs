@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use colab_mcp_tests::folders::files_under;
-use colab_mcp_tests::{World, assert_has, json, text};
+use colab_mcp_tests::{Disk, World, assert_has, json, process, text};
 
 use super::{Bench, assert_says};
 
@@ -17,7 +17,7 @@ fn names(folder: &Path) -> Vec<String> {
 
 #[test]
 fn the_only_copy_of_a_jobs_results_comes_home_with_only_the_required_arguments() {
-    for world in [World::colab(), World::local()] {
+    for world in [World::colab(), World::local()].into_iter().chain(World::slurm()) {
         let client = world.client();
         let script = "mkdir out __pycache__; echo w > out/model.pt; touch __pycache__/a.pyc
             ln -s out/model.pt last.pt; echo more >> notes; echo log > ../habit.log";
@@ -95,4 +95,43 @@ os.symlink('../cache/blob', 'model/weights'); os.symlink(outside / 'far', 'model
     assert_says(&status["message"], "model/far");
     assert_eq!(names(&bench.world.work().join("out")), ["model/config", "model/weights"]);
     assert_eq!(bench.home("model/weights").unwrap(), "weights");
+}
+
+#[test]
+fn the_only_copy_survives_an_artifact_that_matches_only_what_came_with_the_source() {
+    let bench = Bench::new();
+    bench.world.write("project/results/.gitkeep", "");
+    let more = json!({"source": "project", "artifacts": ["results"]});
+    let status = bench.finished(&bench.submit("write('output/model.pt', 'weights')", more));
+    assert_says(&status["warnings"], "No file matches the artifact `results`");
+    assert_eq!(bench.home("output/model.pt").unwrap(), "weights");
+}
+
+#[test]
+fn the_only_copy_of_the_weights_comes_home_when_the_artifacts_do_not_all_fit() {
+    let world = World::colab();
+    world.set("COLAB_MCP_JOB_HOLD_MINUTES", "0");
+    let Some(_disk) = Disk::mount(&world.state_dir().join("jobs"), 10 << 20) else { return };
+    let bench = Bench::in_world(world);
+    let code = "write('run/model.pt', 'w' * 2_000_000); write('run/data.csv', 'd' * 12_000_000)";
+    let status = bench.finished(&bench.submit(code, json!({"artifacts": ["run"]})));
+    assert_has(&status, json!({"status": "failed", "cause": "results_not_delivered"}));
+    assert_eq!(names(&bench.world.work().join("out")), ["run/model.pt"]);
+    assert_eq!(status["left_on_runtime"]["largest"][0]["path"], "job/run/data.csv");
+}
+
+#[test]
+fn the_only_copy_comes_home_and_drive_is_flushed_when_the_last_attempts_keeper_dies() {
+    let bench = Bench::new();
+    let code = "write('model.pt', 'weights'); write('../drive/.shortcut-targets-by-id/a', '')
+write('../drive/MyDrive/copy.pt', 'weights'); gate('written')";
+    let job = bench.submit(code, json!({"max_restarts": 0}));
+    bench.reach("written");
+    let (standin, vm) = (bench.world.standin(), bench.world.standin().vm());
+    for keeper in standin.processes(&vm).iter().filter(|it| it.command.contains(" -m colab_mcp_")) {
+        process::signal(keeper.pid, libc::SIGKILL);
+    }
+    assert_has(&bench.finished(&job), json!({"status": "lost", "cause": "process_state_lost"}));
+    assert_eq!(names(&bench.world.work().join("out")), ["model.pt"]);
+    assert_eq!(names(&vm.folder.with_extension("drive")), ["copy.pt"]);
 }

@@ -143,4 +143,6 @@ fn a_keep_alive_that_nobody_does_is_not_called_healthy() {
     );
     let shown = world.cli(&["status"]).success().stdout;
     assert!(shown.contains(" overdue ") && !shown.contains("healthy"), "{shown}");
+    let overview = world.cli(&["call", "run_status"]).success().json();
+    assert_eq!(overview["sessions"][0]["keepalive_status"], "overdue");
 }

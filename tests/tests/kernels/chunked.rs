@@ -197,3 +197,12 @@ fn a_body_is_a_cell_on_colab() {
 fn a_body_is_a_cell_on_current_jupyter() {
     a_body_is_a_cell(World::local());
 }
+
+#[test]
+fn a_batch_whose_script_fails_is_not_done() {
+    let session = Session::start(World::colab());
+    std::fs::write(session.path("bad.py"), "{}[0]").unwrap();
+    let mut failing = arguments("a", 100.0);
+    failing["loop_code"] = json!("%run bad.py");
+    assert_has(&run(&session, failing), json!({"status": "failed", "completed": 0}));
+}

@@ -98,7 +98,7 @@ class Work:
             batch = range(done, min(done + loop["batch_size"], total))
             cell = self._execute(cells[BODY], batch)
             reached = cell.payload("colab_mcp_batch")
-            if not cell.is_whole():
+            if not cell.is_whole() or self._recorder.shown_error():
                 self._finish(cell)
                 return
             if not reached:

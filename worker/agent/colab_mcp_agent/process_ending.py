@@ -59,7 +59,7 @@ class Signals:
             is_prompt_end = number not in CRASHES and exited_at <= self._answer_by
             return number in self.sent or is_prompt_end
         if TRACEBACK in self._last_words:
-            return bool(ABOUT_A_SIGNAL.search(self._last_words.partition(TRACEBACK)[2]))
+            return bool(ABOUT_A_SIGNAL.search(self._last_words.rpartition(TRACEBACK)[2]))
         return exited_at <= self._answer_by
 
 

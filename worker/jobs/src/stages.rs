@@ -125,7 +125,10 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
         let own = state.cause.clone().zip(state.message.clone());
         let (cause, message) = own.or(facts.runtime.loss.clone()).unwrap_or_default();
         lose(job, &cause, &message, last_heard(job, facts));
-        enter(job, Stage::Releasing);
+        // Only its keeper has died, so the files are still there, and no restart will write them.
+        let can_save = cause == "process_state_lost" && facts.runtime.loss.is_none();
+        let is_last = job.verdict.is_some();
+        enter(job, if can_save && is_last { Stage::Saving } else { Stage::Releasing });
     } else if state.has_ended() {
         job.verdict = Some(ending(job, process, now));
         enter(job, Stage::Saving);

@@ -45,5 +45,8 @@ pub fn is_ping_overdue(session: &Session) -> bool {
     let health = &session.keepalive;
     let Some(last) = health.tried_at.or(session.allocated_at) else { return false };
     let interval = health.interval.unwrap_or(USUAL_INTERVAL);
-    session.phase != Phase::Ended && time::since(last) > 2 * interval + LONGEST_PING
+    // Only a rented runtime is taken back for want of pings, so no other need have a pinger.
+    session.loses_disk()
+        && session.phase != Phase::Ended
+        && time::since(last) > 2 * interval + LONGEST_PING
 }

@@ -84,7 +84,7 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
 
     let mut sent = None;
     let outcome = execute(&work, &session, &args, input, &mut sent, &mut terminal).await;
-    let (has_run, mut brought) = (sent.is_some(), Ok(()));
+    let (has_run, mut brought) = (sent.is_some(), Ok(true));
     // On this machine the code has run among its own files.
     if let Some(sent) = sent.filter(|_| session.wish.root.is_none()) {
         let (session, mut stop) = (work.sessions.get(&session.id)?, Stop::listen());
@@ -103,12 +103,14 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
         }
         _ => {
             terminal.step("releasing the runtime");
-            let request = match (has_run, args.results.is_empty()) {
-                (false, _) => StopRequest::forced(REASON),
-                (true, true) => StopRequest::new(REASON),
-                (true, false) => {
-                    StopRequest { keep: Keep::Matching(Vec::new()), ..StopRequest::new(REASON) }
-                }
+            // If a result is missing, what the code wrote instead may be all that there is of it.
+            let has_all_named = !args.results.is_empty() && succeeded && brought == Ok(true);
+            let request = if !has_run {
+                StopRequest::forced(REASON)
+            } else if has_all_named {
+                StopRequest { keep: Keep::Matching(Vec::new()), ..StopRequest::new(REASON) }
+            } else {
+                StopRequest::new(REASON)
             };
             let stopped = work.stop(&session, request).await.map_err(for_the_command_line);
             for line in stopped.iter().flat_map(|it| release::outcome(&view::release::outcome(it)))
@@ -122,7 +124,7 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
     let code = outcome?;
     released?;
     // A run that was lost with its runtime has said so already.
-    if code == ExitCode::SUCCESS { brought.map(|()| code) } else { Ok(code) }
+    if code == ExitCode::SUCCESS { brought.map(|_| code) } else { Ok(code) }
 }
 
 /// Keeps the runtime for a while, and returns the error that says so.

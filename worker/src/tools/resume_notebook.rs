@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use base::{Code, Error, Result};
+use base::{Code, Error, Result, settings};
 use runs::Submission;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -181,6 +181,11 @@ fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartR
     if wish.packages.is_empty() && wish.setup.is_empty() {
         // A start refuses secrets that nothing would use.
         wish.secrets.clear();
+    }
+    // The paused runtime was its owner's, but the new one is ours, and must not idle for a day.
+    if stopped.wish.attach.is_some() && wish.idle_limit.is_none() {
+        let provider = call.work.sessions.provider(&stopped.provider)?;
+        wish.idle_limit = call.work.default_idle_minutes(&*provider).and_then(settings::idle_limit);
     }
     Ok(StartRequest {
         name: pause.name.clone(),

@@ -16,7 +16,6 @@ use crate::reply::{Reply, add};
 use crate::view;
 use crate::work::{StartRequest, remote_path};
 
-const RENTED_IDLE_MINUTES: f64 = 60.0;
 const IN_THE_CLEAR: &str = "This is plain HTTP: anyone on the way can read the token and the work.";
 
 /// Start a named session on a runtime, which bills until colab_stop or until it `expires`. If the reply is `pending`,
@@ -103,8 +102,7 @@ impl Start {
             wish.hardware.retain(|it| it.high_memory || !unset.contains(&it.accelerator));
         }
         // The general setting must not release a runtime that someone else opened.
-        let rented_default = provider.rents_runtimes().then_some(RENTED_IDLE_MINUTES);
-        let idle_default = call.work.settings.idle_minutes.or(rented_default);
+        let idle_default = call.work.default_idle_minutes(provider);
         let idle_minutes = self.idle_minutes.or(idle_default.filter(|_| self.attach.is_none()));
         Ok(Wish {
             attach: self.attach.clone(),

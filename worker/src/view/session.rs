@@ -84,7 +84,7 @@ pub fn brief(work: &Work, session: &Session) -> Result<Value> {
         json!({"name": session.name, "status": status(session), "provider": session.provider});
     let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
     add(&mut view, json!({"hardware": hardware, "units_per_hour": session.units_per_hour}));
-    if keepalive_status(session) == "degraded" {
+    if matches!(keepalive_status(session), "degraded" | "overdue") {
         let health = json!({
             "keepalive_status": keepalive_status(session),
             "consecutive_keepalive_failures": session.keepalive.failures,

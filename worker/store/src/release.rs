@@ -57,6 +57,8 @@ pub struct Hold {
 #[serde(default)]
 pub struct Rescue {
     pub saved: Option<Saved>,
+    /// How much of that was saved before any stop, in case the provider took the runtime.
+    pub bytes_ahead: u64,
     /// The unsaved files that are still on the runtime, or that went with it.
     pub left: Option<FileSummary>,
     /// The kernels that were alive.

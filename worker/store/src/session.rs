@@ -91,7 +91,7 @@ pub struct Session {
     /// The program that was busy outside any run when we last looked.
     #[serde(default)]
     pub background: Option<String>,
-    /// Stopping must leave the runtime itself alone.
+    /// Stopping must leave the runtime itself alone, also when a held stop is tried again.
     pub spare_runtime: bool,
     /// The runtime was still there when the session ended.
     pub was_active: bool,
@@ -270,6 +270,8 @@ impl Session {
         } else if self.phase == Phase::Saving && matches!(keep, Keep::Matching(_)) {
             self.keep = keep;
         }
+        // Its files have not been looked at yet, and they are its owner's.
+        self.spare_runtime |= self.phase < Phase::Ready && self.wish.attach.is_some() && !force;
         // A start that is given up has no state to go back to.
         self.force_stop |= force || self.phase < Phase::Ready;
         self.held = None;
@@ -280,7 +282,7 @@ impl Session {
     /// Calls off a stop that could not bring everything home, until `hold` ends.
     pub fn hold(&mut self, why: Error, hold: Hold) {
         (self.phase, self.held, self.end_reason) = (Phase::Ready, Some(why), None);
-        (self.spare_runtime, self.hold) = (false, Some(hold));
+        self.hold = Some(hold);
     }
 
     /// Moves on to `phase`, unless the session is already past it.

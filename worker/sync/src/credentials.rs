@@ -22,9 +22,17 @@ pub const BY_CONTENT: &str = "a private key or an account's credentials, by cont
 const NAMES: &[&str] = &[
     // Environment variables
     ".env",
+    "*.env",
     ".env.*",
     ".envrc",
     ".streamlit/secrets.toml",
+    // Coding agents' settings, which hold the tokens that their servers are given
+    ".mcp.json",
+    ".cursor/mcp.json",
+    ".vscode/mcp.json",
+    ".claude/settings.local.json",
+    ".codex/auth.json",
+    ".codex/config.toml",
     // Keys and key stores
     ".ssh/",
     ".gnupg/",
@@ -129,6 +137,11 @@ pub fn matching_name(path: &Path, is_folder: bool) -> Option<&'static str> {
         return None;
     }
     NAME_PATTERNS.matches(&path).into_iter().next().map(|index| NAMES[index])
+}
+
+/// Whether a file's name alone keeps it from being sent.
+pub fn is_credential_file(path: &Path) -> bool {
+    matching_name(path, false).is_some()
 }
 
 /// Whether a file of `size` bytes that begins with `start` holds a private key or an account's

@@ -170,6 +170,14 @@ pub struct Delivery<'a> {
     pub hashes: PathBuf,
 }
 
+/// The files of `set` that `folder` lacks, or has with other content. `state` is our folder for hashes.
+pub fn not_in(folder: &Path, set: Digests, state: &Path) -> Digests {
+    let paths: Vec<&str> = set.keys().map(String::as_str).collect();
+    let found = scan::look(folder, &paths, &mut Hashes::of_folder(state, folder));
+    let differing = set.into_iter().zip(found).filter(|((_, new), old)| old.digest() != Some(*new));
+    differing.map(|(file, _)| file).collect()
+}
+
 impl Delivery<'_> {
     /// The files that will be ours afterwards. One that a person already has there stays theirs.
     pub fn claim(&self) -> Digests {

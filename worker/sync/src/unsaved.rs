@@ -155,6 +155,10 @@ impl Unsaved {
         self.size <= SMALL_BYTES
     }
 
+    pub fn is_weights(&self) -> bool {
+        self.rank() == Rank::Weights
+    }
+
     fn rank(&self) -> Rank {
         let name = self.path.rsplit('/').next().unwrap_or_default().to_lowercase();
         // Every ending counts, for names such as `model.pth.tar` and `ckpt-1.data-00000-of-00001`.

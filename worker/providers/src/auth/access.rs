@@ -67,9 +67,18 @@ impl Bearer {
         let chosen = choice::chosen(settings)?;
         let mut refusal = None;
         for source in source::all(settings) {
-            let bearer = match must_verify {
-                true => Self::refreshed(settings, source?).await?,
-                false => Self::of(settings, source?).await?,
+            let bearer = match source {
+                Ok(source) if must_verify => Self::refreshed(settings, source).await,
+                Ok(source) => Self::of(settings, source).await,
+                Err(error) => Err(error),
+            };
+            let bearer = match bearer {
+                // It may be another account's, which must not keep us from the chosen one's.
+                Err(error) if chosen.is_some() && !crate::was_not_reached(&error) => {
+                    refusal.get_or_insert(error);
+                    continue;
+                }
+                bearer => bearer?,
             };
             let Some(chosen) = &chosen else {
                 return match choice::choose(settings, &bearer.owner) {

@@ -36,17 +36,15 @@ pub async fn take_along(
 }
 
 /// Pulls what is new in the folder that the code ran in, or the part of it that matches `wanted`.
+/// Returns whether each of those patterns matched a file.
 pub async fn bring_home(
     work: &Work,
     session: &Session,
     wanted: &[String],
     sent: Digests,
     terminal: &mut Terminal,
-) -> Result<()> {
-    // A result may be named by its folder alone.
-    let include: Vec<String> =
-        wanted.iter().flat_map(|it| [it.clone(), format!("{it}/**")]).collect();
-    let filter = Filter { fixed: true, include, ..Filter::default() };
+) -> Result<bool> {
+    let filter = results_filter(wanted);
     let all = request(work, session, Direction::Pull, &work.settings.save_dir)?;
     let mut request = Request { filter, unless: sent, dry_run: true, empty_folders: false, ..all };
     let plan = match work
@@ -56,7 +54,7 @@ pub async fn bring_home(
         Err(error) if error.code() == Code::EmptySelection => {
             let unmatched = format!("no result matches {}", wanted.join(" or "));
             return if wanted.is_empty() {
-                Ok(())
+                Ok(true)
             } else {
                 Err(Error::new(error.code(), unmatched))
             };
@@ -70,7 +68,20 @@ pub async fn bring_home(
     request.dry_run = false;
     let report = transfer(work, session, &request, "bringing the results home", terminal).await?;
     terminal.say(&format!("saved {} in {}", summary(&report), request.local.display()));
-    Ok(())
+    let saved = report.digests();
+    for pattern in wanted {
+        if !results_filter(std::slice::from_ref(pattern)).admits_any(saved.keys())? {
+            terminal.say(&format!("no result matches {pattern}, so the other files are saved too"));
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn results_filter(wanted: &[String]) -> Filter {
+    // A result may be named by its folder alone.
+    let include = wanted.iter().flat_map(|it| [it.clone(), format!("{it}/**")]).collect();
+    Filter { fixed: true, include, ..Filter::default() }
 }
 
 fn request(work: &Work, session: &Session, direction: Direction, local: &Path) -> Result<Request> {

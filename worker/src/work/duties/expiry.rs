@@ -21,6 +21,8 @@ const LONGEST_LEAD: Duration = Duration::from_secs(3600);
 /// And once a runtime has been idle for so many keep-alive intervals. Users report that Colab takes
 /// idle runtimes back within 35 minutes, which is sooner than our own default limit.
 const IDLE_INTERVALS: u32 = 10;
+/// And after so many while work goes on, since Colab ends a runtime at a time that it does not tell.
+const WORKING_INTERVALS: u32 = 60;
 
 #[derive(Deserialize)]
 struct Background {
@@ -118,7 +120,7 @@ impl Work {
     }
 
     /// The session's duty: saves files before the provider might take the runtime itself, which is
-    /// when it has been idle for a while, and shortly before `max_hours`.
+    /// when it has been idle for a while, every hour of work, and shortly before `max_hours`.
     pub(super) async fn save_before_loss(&self, id: &str) -> Result<Infallible> {
         let (mut changes, mut saved_at) = (self.sessions.store.changes(id), None);
         loop {
@@ -158,7 +160,12 @@ impl Work {
         let is_working = self.sessions.store.read(|tables| is_working(tables, session))?;
         let idle_for = IDLE_INTERVALS * self.settings.keepalive_interval;
         let when_idle = session.used_at.checked_add(idle_for).ok().filter(|_| !is_working);
-        let times = when_idle.into_iter().chain(deadline.checked_sub(lead).ok());
+        let working_for = WORKING_INTERVALS * self.settings.keepalive_interval;
+        let last_save = saved_at.max(session.ready_at).unwrap_or(session.created_at);
+        let is_busy = is_working || session.background.is_some();
+        let when_working = last_save.checked_add(working_for).ok().filter(|_| is_busy);
+        let times =
+            [when_idle, when_working, deadline.checked_sub(lead).ok()].into_iter().flatten();
         Ok(times.filter(|at| Some(*at) > saved_at).min())
     }
 }

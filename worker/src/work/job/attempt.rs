@@ -134,21 +134,17 @@ impl Driver {
         self.reset(session, if may_be_mixed { Reset::CheckpointsToo } else { Reset::Ours }).await?;
         // An inherited checkpoint belongs in this job's `output_dir` too. A failure is met again later.
         let _ = self.deliver_new_checkpoint();
-        let source = async {
+        if self.plan.has_source {
             // The restored set must not be mixed with files of the same kind from the source.
             let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
             let filter = Filter { not_places, ..Filter::default() };
-            match self.plan.has_source {
-                true => self.push(session, &self.folder.source(), filter).await,
-                false => Ok(()),
-            }
-        };
-        let restore = async {
-            let Some(set) = &set else { return Ok(()) };
+            self.push(session, &self.folder.source(), filter).await?;
+        }
+        // After the source, which may have an older copy of a file that a link of the set leads to.
+        if let Some(set) = &set {
             self.push(session, &self.folder.set(&set.id()), Filter::default()).await?;
-            self.finish_restoring(session, set).await
-        };
-        tokio::try_join!(source, restore)?;
+            self.finish_restoring(session, set).await?;
+        }
         self.mark_baseline(job, session).await
     }
 

@@ -1,6 +1,6 @@
 //! A job's private folder in the state directory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use base::roots::Roots;
@@ -82,6 +82,20 @@ impl Set {
     /// The links that lead out of the job's folder. The set has their files under their own path.
     pub fn carried_links(&self) -> Vec<&String> {
         self.links.keys().filter(|link| self.has_any_at(link)).collect()
+    }
+
+    /// Where the files behind those links really are, from the root that the job's folder is in.
+    pub fn carried_files(&self, job_folder: &str) -> BTreeSet<String> {
+        let mut real_paths = BTreeSet::new();
+        for link in self.carried_links() {
+            let below = self.files.keys().filter_map(|path| path.strip_prefix(link.as_str()));
+            for rest in below.filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+                let path = format!("{job_folder}/{link}/../{}{rest}", self.links[link]);
+                let path = crate::work::remote_path(None, &path).unwrap_or_default();
+                real_paths.extend(path.strip_prefix("/content/").map(str::to_owned));
+            }
+        }
+        real_paths
     }
 }
 

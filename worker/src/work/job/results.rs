@@ -5,7 +5,7 @@ use std::path::Path;
 use base::{Code, Error, Result};
 use store::Session;
 use store::job::Job;
-use sync::local::Delivery;
+use sync::local::{self, Delivery};
 use sync::receipts::Versions;
 use sync::unsaved::Places;
 use sync::{Digests, Direction, Filter};
@@ -13,9 +13,18 @@ use sync::{Digests, Direction, Filter};
 use super::attempt::WORKDIR;
 use super::checkpoints::{Program, Reset};
 use super::{Driver, folder};
-use crate::work::session::rescue::{RescuePlan, describe, summarise};
+use crate::work::session::rescue::{RescuePlan, describe, is_about_the_files, summarise};
 
 const MOST_WARNINGS: usize = 10;
+
+/// Which of the files that are still unsaved are to come home, after those that `artifacts` names.
+#[derive(Clone, Copy, PartialEq)]
+enum Rest {
+    Nothing,
+    /// The artifacts did not fit as a whole, so as many of them as do.
+    Artifacts,
+    Everything,
+}
 
 impl Driver {
     /// Succeeds only when all of it is on this machine's disk.
@@ -28,7 +37,7 @@ impl Driver {
             let program = if exited_cleanly { Program::Finished } else { Program::Broken };
             // One that fails must not keep the other from coming.
             let checkpoint = self.take_last_checkpoint(session, program, true).await;
-            self.fetch_artifacts(session, exited_cleanly).await?;
+            self.fetch_artifacts(session, exited_cleanly, checkpoint.is_ok()).await?;
             checkpoint?;
             self.work.change_job(&self.id, |job| job.results.fetched = true).map(drop)
         };
@@ -51,25 +60,48 @@ impl Driver {
     }
 
     /// Whatever arrives is put on record for delivery, also if the rest then fails.
-    async fn fetch_artifacts(&self, session: &Session, were_due: bool) -> Result<()> {
+    async fn fetch_artifacts(
+        &self,
+        session: &Session,
+        were_due: bool,
+        has_checkpoint: bool,
+    ) -> Result<()> {
         self.work.change_job(&self.id, |job| job.results.delivered = false)?;
         let (mut fetched, shortfall) = self.pull_named(session).await?;
         self.note_fetched(&fetched)?;
 
-        let checkpoint = self.current_set()?.unwrap_or_default().with_aliases();
-        let mut has_named_all = !self.plan.artifacts.is_empty();
+        let rest = if self.plan.artifacts.is_empty() {
+            Rest::Everything
+        } else if shortfall.is_some() && fetched.is_empty() {
+            Rest::Artifacts
+        } else {
+            let unmatched = self.unmatched_artifacts(&fetched)?;
+            self.warn(unmatched.iter().filter(|_| were_due).map(|place| {
+                format!(
+                    "No file matches the artifact `{place}`, so all that the job wrote is saved."
+                )
+            }))?;
+            if unmatched.is_empty() { Rest::Nothing } else { Rest::Everything }
+        };
+        let outcome = self.fetch_rest(session, rest, has_checkpoint, &mut fetched).await;
+        shortfall.map_or(outcome, Err)
+    }
+
+    /// The patterns that match nothing that the program wrote. A file that came with the source,
+    /// such as `results/.gitkeep`, is no sign that a pattern is right.
+    fn unmatched_artifacts(&self, fetched: &Versions) -> Result<Vec<&String>> {
+        let mut written = self.current_set()?.unwrap_or_default().with_aliases();
+        written.extend(fetched.iter().map(|(path, (_, hash))| (path.clone(), *hash)));
+        let (source, state) = (self.folder.source(), self.folder.sync_state());
+        let written = tokio::task::block_in_place(|| local::not_in(&source, written, &state));
+        let mut unmatched = Vec::new();
         for place in &self.plan.artifacts {
             let matcher = Places::new(std::slice::from_ref(place))?;
-            if !fetched.keys().chain(checkpoint.keys()).any(|path| matcher.contains(path)) {
-                has_named_all = false;
-                let warning = format!(
-                    "No file matches the artifact `{place}`, so all that the job wrote is saved."
-                );
-                self.warn(were_due.then_some(warning))?;
+            if !written.keys().any(|path| matcher.contains(path)) {
+                unmatched.push(place);
             }
         }
-        let rest = self.fetch_unnamed(session, !has_named_all, &mut fetched).await;
-        shortfall.map_or(rest, Err)
+        Ok(unmatched)
     }
 
     /// The files that `artifacts` names, and the error if some of them could not be copied.
@@ -85,6 +117,7 @@ impl Driver {
             Err(error) if matches!(error.code(), Code::EmptySelection | Code::PathNotFound) => {
                 return Ok(Default::default());
             }
+            Err(error) if is_about_the_files(&error) => return Ok((Versions::new(), Some(error))),
             pulled => pulled?,
         };
         let without_content = report.left.iter().filter(|(_, why)| why.is_harmless());
@@ -96,40 +129,58 @@ impl Driver {
         Ok((files.collect(), report.shortfall()))
     }
 
-    /// Looks at what else the program wrote, and brings it home too if that `is_wanted`.
-    async fn fetch_unnamed(
+    /// Looks at what else the program wrote, brings `rest` home, and puts on record what is left.
+    async fn fetch_rest(
         &self,
         session: &Session,
-        is_wanted: bool,
+        rest: Rest,
+        has_checkpoint: bool,
         fetched: &mut Versions,
     ) -> Result<()> {
         let (top, into) = (WORKDIR.trim_start_matches("/content/"), self.folder.artifacts());
-        let checkpoints = Places::new(&self.plan.checkpoints)?;
-        let checkpoint = self.current_set()?.unwrap_or_default().with_aliases();
-        let is_other = |path: &str| {
-            let inside = path.strip_prefix(top).and_then(|rest| rest.strip_prefix('/'));
-            !inside.is_some_and(|path| checkpoints.contains(path) || checkpoint.contains_key(path))
+        let (artifacts, checkpoints) =
+            (Places::new(&self.plan.artifacts)?, Places::new(&self.plan.checkpoints)?);
+        let set = self.current_set()?.unwrap_or_default();
+        let (checkpoint, carried) = (set.with_aliases(), set.carried_files(top));
+        let is_checkpoint = |path: &str| match inside(top, path) {
+            Some(path) => checkpoints.contains(path) || checkpoint.contains_key(path),
+            None => carried.contains(path),
+        };
+        let is_wanted = |path: &str| match rest {
+            Rest::Nothing => false,
+            Rest::Artifacts => inside(top, path).is_some_and(|path| artifacts.contains(path)),
+            Rest::Everything => true,
         };
         // What was named does not count against the limit on what was not.
         let named_bytes: u64 = fetched.values().map(|(size, _)| size).sum();
+        let most_bytes = match rest {
+            Rest::Artifacts => u64::MAX,
+            Rest::Nothing | Rest::Everything => self.work.settings.rescue_bytes + named_bytes,
+        };
         let plan = RescuePlan {
             into: &into,
             top: Some(top),
-            wants: &|file| is_wanted && is_other(&file.path),
-            most_bytes: Some(self.work.settings.rescue_bytes + named_bytes),
+            wants: &|file| is_wanted(&file.path) && !is_checkpoint(&file.path),
+            most_bytes: Some(most_bytes),
+            is_named: rest == Rest::Artifacts,
         };
         let survey = self.work.survey(session).await?;
-        let rescued = self.work.rescue(session, survey, &plan).await?;
+        let rescued = self.work.rescue(session, survey, &plan).await;
         fetched.extend(rescued.saved);
         self.note_fetched(fetched)?;
-        let left = summarise(&rescued.remaining, is_other);
+        let left = summarise(&rescued.remaining, |path| !(has_checkpoint && is_checkpoint(path)));
         let described = left.as_ref().map(describe).unwrap_or_default();
         self.work.change_job(&self.id, |job| job.results.left = left)?;
+        if let Some(failure) = rescued.failure {
+            return Err(failure);
+        }
 
         if rescued.remaining.has_drive && session.loses_disk() {
             self.work.flush_drive(session).await?;
         }
-        let Some(cause) = rescued.shortfall.filter(|_| is_wanted) else { return Ok(()) };
+        let Some(cause) = rescued.shortfall.filter(|_| rest != Rest::Nothing) else {
+            return Ok(());
+        };
         if session.loses_disk() {
             let message = format!("only the runtime has {described}: {}", cause.message());
             return Err(Error::new(Code::UnsavedFiles, message));
@@ -199,4 +250,9 @@ impl Driver {
         };
         self.work.change_job(&self.id, add).map(drop)
     }
+}
+
+/// A path from the runtime's root, as one from the folder `top`, if it lies there.
+fn inside<'a>(top: &str, path: &'a str) -> Option<&'a str> {
+    path.strip_prefix(top)?.strip_prefix('/')
 }

@@ -30,7 +30,8 @@ impl Unsent {
         let is_here = |name: &String| {
             let is_inside =
                 Path::new(name).components().all(|it| matches!(it, Component::Normal(_)));
-            is_inside && roots.check(&folder.join(name)).is_ok_and(would_help)
+            let can_be_sent = !sync::is_credential_file(&folder.join(name));
+            is_inside && can_be_sent && roots.check(&folder.join(name)).is_ok_and(would_help)
         };
         let name = missed_names(exception, session).into_iter().find(is_here)?;
         Some(Self { folder: folder.to_owned(), name })

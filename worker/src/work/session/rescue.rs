@@ -1,5 +1,7 @@
 //! Finds a runtime's unsaved files and brings them home, for stops and for jobs alike.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -41,6 +43,9 @@ pub struct RescuePlan<'a> {
     pub wants: &'a (dyn Fn(&Unsaved) -> bool + Sync),
     /// Unset, the files were asked for: all come, however long it takes, or none if they do not fit.
     pub most_bytes: Option<u64>,
+    /// The caller named the wanted files, so a link among them is owed like any other. Otherwise a
+    /// link is only a second name for content that is saved, or not, under its own.
+    pub is_named: bool,
 }
 
 pub struct Rescued {
@@ -50,6 +55,8 @@ pub struct Rescued {
     pub remaining: Survey,
     /// Why wanted files remain, if any do.
     pub shortfall: Option<Error>,
+    /// Why the rescue was cut short, as by a broken link. The other fields hold all the same.
+    pub failure: Option<Error>,
 }
 
 #[derive(Deserialize)]
@@ -85,34 +92,50 @@ impl Work {
         session: &Session,
         mut survey: Survey,
         plan: &RescuePlan<'_>,
-    ) -> Result<Rescued> {
+    ) -> Rescued {
         let deadline = plan.most_bytes.map(|_| Instant::now() + LONGEST_RESCUE);
-        let receipts = self.receipts_of(&session.id);
-        let (mut obstacle, mut saved_now) = (None, Versions::new());
-        let mut saved = receipts::pulled_into(&receipts, plan.into);
+        let mut saved = receipts::pulled_into(&self.receipts_of(&session.id), plan.into);
+        let (mut obstacle, mut failure, mut saved_now) = (None, None, Versions::new());
         for _ in 0..PASSES {
             let chosen = plan.choose(&survey, &saved, &mut obstacle);
             if chosen.is_empty() || deadline.is_some_and(|at| at <= Instant::now()) {
                 break;
             }
             let pull = self.pull_batches(session, plan, &chosen, &mut saved_now, &mut obstacle);
-            match deadline {
-                None => pull.await?,
-                Some(deadline) => match timeout_at(deadline, pull).await {
-                    Ok(pulled) => pulled?,
-                    Err(_) => obstacle = Some(left_behind("an hour was not enough for all".into())),
-                },
+            let pulled = match deadline {
+                None => pull.await,
+                Some(deadline) => timeout_at(deadline, pull).await.unwrap_or_else(|_| {
+                    obstacle = Some(left_behind("an hour was not enough for all".into()));
+                    Ok(())
+                }),
+            };
+            saved.extend(saved_now.iter().map(|(path, it)| (plan.local_path(path), *it)));
+            let looked_again = match pulled {
+                Ok(()) => self.survey(session).await,
+                Err(error) => Err(error),
+            };
+            match looked_again {
+                Ok(newer) => survey = newer,
+                Err(error) => {
+                    failure = Some(error);
+                    break;
+                }
             }
-            saved = receipts::pulled_into(&receipts, plan.into);
-            survey = self.survey(session).await?;
         }
         // A log that is still being written is unsaved at every look, but its last copy will do.
-        survey.files.retain(|file| !saved_now.contains_key(&file.path));
-        let is_owed = |file: &Unsaved| (plan.wants)(file) && !file.is_linked;
-        let is_short = survey.files.iter().any(is_owed) || survey.unlisted_files > 0;
-        let unexplained = || left_behind("they could not be read, or keep changing".into());
+        // That does not hold for names that differ only in case, which may have replaced each other.
+        let mut spellings = BTreeMap::<String, usize>::new();
+        for path in saved.keys() {
+            *spellings.entry(path.to_lowercase()).or_default() += 1;
+        }
+        survey.files.retain(|file| {
+            let spellings = spellings.get(&plan.local_path(&file.path).to_lowercase());
+            !saved_now.contains_key(&file.path) || spellings > Some(&1)
+        });
+        let is_short = survey.files.iter().any(|file| plan.owes(file)) || survey.unlisted_files > 0;
+        let unexplained = || left_behind("they could not be copied, or keep changing".into());
         let shortfall = is_short.then(|| obstacle.unwrap_or_else(unexplained));
-        Ok(Rescued { saved, remaining: survey, shortfall })
+        Rescued { saved, remaining: survey, shortfall, failure }
     }
 
     /// A file that cannot be copied costs no other. Only a broken link or runtime is an error.
@@ -171,6 +194,11 @@ impl Work {
 }
 
 impl RescuePlan<'_> {
+    /// Whether the rescue falls short if this file stays behind.
+    fn owes(&self, file: &Unsaved) -> bool {
+        (self.wants)(file) && (self.is_named || !file.is_linked)
+    }
+
     /// The files to pull next, in order. If any wanted file is passed over, `obstacle` says why.
     fn choose(
         &self,
@@ -180,7 +208,8 @@ impl RescuePlan<'_> {
     ) -> Vec<Unsaved> {
         let mut wanted = survey.files.clone();
         wanted.retain(|file| (self.wants)(file));
-        let needed = real_bytes(&wanted);
+        let owed = wanted.iter().filter(|file| self.owes(file));
+        let needed = owed.map(|file| file.size).fold(0, u64::saturating_add);
         let room = files::room_to_copy(self.into).unwrap_or(u64::MAX);
         // A file that is saved again replaces its earlier copy, and so is not counted twice.
         let mut spent: u64 = saved.values().map(|(size, _)| size).sum();
@@ -231,6 +260,15 @@ impl RescuePlan<'_> {
             },
         }
     }
+}
+
+/// The weights and the newest small files: a model with what it needs, but not a data set.
+pub(in crate::work) fn most_precious(files: &[Unsaved]) -> BTreeSet<String> {
+    let mut small: Vec<&Unsaved> = files.iter().filter(|file| file.is_small()).collect();
+    small.sort_by_key(|file| Reverse(file.modified));
+    small.truncate(SMALL_FILES_FIRST);
+    let weights = files.iter().filter(|file| file.is_weights());
+    weights.chain(small).map(|file| file.path.clone()).collect()
 }
 
 /// Groups of files that one pull can bring, the most wanted first.
@@ -284,7 +322,8 @@ fn left_behind(why: String) -> Error {
     Error::new(Code::UnsavedFiles, why)
 }
 
-fn is_about_the_files(error: &Error) -> bool {
+/// Whether other files may well be copied, as they would not after a broken link.
+pub(in crate::work) fn is_about_the_files(error: &Error) -> bool {
     use Code::{DestinationExists, DiskFull, LocalIo, PathNotFound, TransferLimit};
     matches!(error.code(), DestinationExists | DiskFull | LocalIo | PathNotFound | TransferLimit)
 }

@@ -27,8 +27,7 @@ impl Work {
         let named = destination.ancestors().find(|folder| folder.ends_with(DEFAULT_NAME));
         let save_dir = Some(self.settings.save_dir.as_path());
         let new = save_dir.filter(|folder| destination.starts_with(folder) && !folder.exists());
-        // A folder that is itself the destination may be one that an export has to find empty.
-        if let Some(folder) = named.or(new).filter(|folder| *folder != destination) {
+        if let Some(folder) = named.or(new) {
             // Only tidiness is lost if this fails, and the copy that follows reports the cause.
             let _ = files::write_unless_changed(&folder.join(".gitignore"), b"*\n", None);
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Code, Error, Result, settings, time};
+use providers::Provider;
 use store::{Durability, Keep, Phase, Session, Wish};
 
 use super::StopRequest;
@@ -13,6 +14,7 @@ use crate::work::Work;
 const FAILURE_KEPT: Duration = Duration::from_secs(600);
 /// How many sessions of one name to look through for a set-up to remember.
 const HISTORY: u32 = 20;
+const RENTED_IDLE_MINUTES: f64 = 60.0;
 
 pub struct StartRequest {
     pub name: String,
@@ -23,6 +25,11 @@ pub struct StartRequest {
 }
 
 impl Work {
+    /// The idle limit of a runtime that we allocate, if the caller names none.
+    pub fn default_idle_minutes(&self, provider: &dyn Provider) -> Option<f64> {
+        self.settings.idle_minutes.or(provider.rents_runtimes().then_some(RENTED_IDLE_MINUTES))
+    }
+
     /// Returns the session to wait for with [`Work::started`]. Nothing is allocated yet.
     pub async fn begin_start(self: &Arc<Self>, request: StartRequest) -> Result<Session> {
         let StartRequest { name, provider: provider_name, mut wish, recall_setup } = request;

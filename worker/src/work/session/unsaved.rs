@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use base::{Code, Error, Result};
 use store::{Durability, Keep, Rescue, Saved, Session};
-use sync::receipts;
 use sync::unsaved::{Places, Survey, Unsaved};
 
-use super::rescue::{RescuePlan, Rescued, describe, real_bytes, summarise};
+use super::rescue::{RescuePlan, Rescued, describe, most_precious, real_bytes, summarise};
 use crate::work::{Work, remote_path, runtime_is_gone};
 
 /// A stop with no `keep` saves this much without asking.
@@ -19,6 +18,10 @@ impl Work {
     pub(super) async fn save_unsaved(&self, id: &str) -> Result<()> {
         let session = self.sessions.get(id)?;
         let was_asked_for = matches!(&session.keep, Keep::Matching(globs) if !globs.is_empty());
+        if session.replaced_at.is_some() && session.loses_disk() && session.gone_at.is_none() {
+            let problem = "its files were not looked at, as its machine had been replaced";
+            return self.change_rescue(id, |rescue| rescue.problem = Some(problem.to_owned()));
+        }
         if !session.has_files_at_stake() && !was_asked_for {
             return Ok(());
         }
@@ -59,7 +62,8 @@ impl Work {
                 return Err(held_for(&survey, "that is 1 GB or more, so nothing was moved"));
             }
             Keep::AllIfSmall | Keep::NoneLeft => (None, None),
-            Keep::WhatFits => (None, Some(self.settings.rescue_bytes)),
+            // What was saved ahead, such as older checkpoints, must not keep out the newest.
+            Keep::WhatFits => (None, Some(self.settings.rescue_bytes + session.rescue.bytes_ahead)),
         };
         // A link to a data set or a cache must not turn a small stop into a large one.
         let linked = survey.files.iter().filter(|it| it.is_linked).map(|it| it.size);
@@ -69,8 +73,19 @@ impl Work {
             Some(places) => places.contains(&file.path),
             None => follows_links || !file.is_linked,
         };
-        let mut rescued = self.rescue_session(session, survey, &wants, most_bytes).await?;
+        let into = self.rescue_folder(session, &survey);
+        let plan = RescuePlan {
+            into: &into,
+            top: None,
+            wants: &wants,
+            most_bytes,
+            is_named: wanted.is_some(),
+        };
+        let mut rescued = self.rescue_session(session, survey, &plan).await?;
         self.note_remaining(session, &rescued.remaining)?;
+        if let Some(failure) = rescued.failure {
+            return Err(failure);
+        }
         if session.keep == Keep::Matching(Vec::new()) {
             rescued.shortfall = None;
         }
@@ -87,30 +102,38 @@ impl Work {
         }
     }
 
-    /// Saves what an unattended release would, and leaves the runtime as it is.
+    /// Saves the weights and the newest small files, and leaves the runtime as it is.
     pub(in crate::work) async fn save_ahead(&self, session: &Session) -> Result<()> {
-        let (survey, most_bytes) = (self.survey(session).await?, self.settings.rescue_bytes);
-        self.rescue_session(session, survey, &|_| true, Some(most_bytes)).await.map(drop)
+        let survey = self.survey(session).await?;
+        let (into, precious) = (self.rescue_folder(session, &survey), most_precious(&survey.files));
+        let plan = RescuePlan {
+            into: &into,
+            top: None,
+            wants: &|file| precious.contains(&file.path),
+            most_bytes: Some(self.settings.rescue_bytes),
+            is_named: false,
+        };
+        let rescued = self.rescue_session(session, survey, &plan).await?;
+        let bytes = rescued.saved.values().map(|(size, _)| size).sum();
+        self.change_rescue(&session.id, |rescue| rescue.bytes_ahead = bytes)?;
+        rescued.failure.map_or(Ok(()), Err)
     }
 
-    /// Fills the session's own folder, and puts on record what is there, also after a failure.
+    /// Fills the session's own folder, and puts on record what is there.
     async fn rescue_session(
         &self,
         session: &Session,
         survey: Survey,
-        wants: &(dyn Fn(&Unsaved) -> bool + Sync),
-        most_bytes: Option<u64>,
+        plan: &RescuePlan<'_>,
     ) -> Result<Rescued> {
-        let into = self.rescue_folder(session, &survey);
-        let plan = RescuePlan { into: &into, top: None, wants, most_bytes };
-        let rescued = self.rescue(session, survey, &plan).await;
-        let saved = receipts::pulled_into(&self.receipts_of(&session.id), &into);
-        if !saved.is_empty() {
-            let bytes = saved.values().map(|(size, _)| size).sum();
-            let saved = Saved { files: saved.len(), bytes, local_folder: into };
+        let rescued = self.rescue(session, survey, plan).await;
+        if !rescued.saved.is_empty() {
+            let bytes = rescued.saved.values().map(|(size, _)| size).sum();
+            let saved =
+                Saved { files: rescued.saved.len(), bytes, local_folder: plan.into.to_owned() };
             self.change_rescue(&session.id, |rescue| rescue.saved = Some(saved))?;
         }
-        rescued
+        Ok(rescued)
     }
 
     /// A new folder for each session, and the same one for each try of its stop.

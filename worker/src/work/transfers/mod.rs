@@ -218,7 +218,9 @@ impl Work {
         });
         let transport = peer.clone().map_or(link.clone() as Arc<dyn Transport>, |peer| peer);
         if request.direction == Direction::Pull && !request.dry_run {
-            self.hide_from_git(&request.local);
+            // An export has to find its own place empty, and a file can hold no `.gitignore`.
+            let parent = request.local.parent().filter(|_| request.mode != Mode::Sync);
+            self.hide_from_git(parent.unwrap_or(&request.local));
         }
         // Boxed, as this future is large, and many others would each hold a copy on the stack.
         let report = Box::pin(sync::transfer(request, transport, meter)).await;

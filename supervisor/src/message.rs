@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -35,6 +37,12 @@ pub struct Malformed {
     pub id: Value,
     pub code: i32,
     pub problem: String,
+}
+
+/// A `Value` keeps the last of two equal keys, but a struct such as this or rmcp's refuses them.
+#[derive(Deserialize)]
+struct Meta {
+    _meta: Option<IgnoredAny>,
 }
 
 impl Message {
@@ -78,6 +86,9 @@ impl Message {
             return invalid("`params` and its `_meta` must be objects");
         }
         let raw_params = params.is_object().then(|| fields["params"].to_owned());
+        if raw_params.as_ref().is_some_and(|raw| Meta::deserialize(&**raw).is_err()) {
+            return invalid("`params` has `_meta` more than once");
+        }
         let body = Body { method: method.to_owned(), params, raw_params };
         match &id {
             None => Ok(Self::Notification(body)),
@@ -198,6 +209,7 @@ mod tests {
             (with(br#""method":3"#), json!(7), INVALID_REQUEST),
             (with(br#""method":"m","params":[]"#), json!(7), INVALID_REQUEST),
             (with(br#""method":"m","params":{"_meta":1}"#), json!(7), INVALID_REQUEST),
+            (with(br#""method":"m","params":{"_meta":{},"_meta":{}}"#), json!(7), INVALID_REQUEST),
             (with(br#""params":{}"#), json!(7), INVALID_REQUEST),
         ] {
             let refusal = Message::parse(&line).unwrap_err();

@@ -18,7 +18,8 @@ use fastrand::Rng;
 
 pub use self::python::Python;
 
-const HANG: Duration = Duration::from_secs(120);
+/// Longer than the end-to-end tests' own deadline, which fails one test and not the whole process.
+const HANG: Duration = Duration::from_secs(150);
 const SHRINK_FOR: Duration = Duration::from_secs(20);
 const MOST_FOUND: usize = 256;
 /// Slack for what is built once, such as a regular expression.

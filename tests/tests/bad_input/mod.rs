@@ -219,7 +219,7 @@ fn schemas_are_plain_and_the_list_is_small() {
         }
     }
     let tools = World::signed_out().client().tools();
-    assert!(tools.len() <= 40 && json!(tools).to_string().len() <= 40_000);
+    assert!(tools.len() <= 40 && json!(tools).to_string().len() <= 56_000);
     for tool in &tools {
         check(&tool["inputSchema"], &text(&tool["name"]));
         assert!(

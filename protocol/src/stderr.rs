@@ -4,7 +4,8 @@
 //! the supervisor's stderr, or a supervisor that is suspended while its worker goes on.
 
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, mpsc};
 use std::thread;
 use std::time::Duration;

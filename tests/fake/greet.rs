@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Call, Effect, Tool};
-use crate::reply::Reply;
+use crate::tools::{Call, Effect, Tool};
+use crate::render::Reply;
 
 /// Greets someone.
 #[derive(Deserialize, JsonSchema)]

@@ -63,10 +63,7 @@ with zipfile.ZipFile(sys.argv[1], 'w') as wheel:
     let (packages, setup) = (json!(["--no-index", wheel]), json!([["mkdir", "data dir"]]));
     let check = || {
         let code = "import os, tiny; print(tiny.answer, os.path.isdir('data dir'))";
-        assert_eq!(
-            printed(&client.call("colab_execute", json!({"code": code}))),
-            "42 True\n"
-        );
+        assert_eq!(printed(&client.call("colab_execute", json!({"code": code}))), "42 True\n");
     };
     client.call(
         "colab_start",

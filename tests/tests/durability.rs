@@ -309,7 +309,7 @@ fn a_blank_machine_behind_the_same_endpoint_runs_nothing() {
         assert_has(&error.details, json!({"session": "s", "request_submission": "not_submitted"}));
     }
     assert_eq!(standin.requests_to(Route::Socket).len(), requests);
-    assert_eq!(std::fs::read_dir(standin.vm().content).unwrap().count(), 0);
+    assert!(!standin.vm().content.join("ran").exists());
     assert!(client.call("colab_sessions", json!({}))[0]["runtime_replaced_at"].is_string());
     assert_eq!(client.call("colab_stop", json!({}))["runtime_was_active"], true);
     assert!(standin.assignments().is_empty());

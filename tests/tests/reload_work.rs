@@ -261,8 +261,8 @@ fn connection_outlives_a_repair_that_adds_a_tool_and_changes_the_agent_during_a_
     let tool = include_str!("../fake/greet.rs");
     let path = copy.root.join("worker/src/tools/greet.rs");
     fs::write(&path, tool.replace("self.name", "self.nmae")).unwrap();
-    copy.edit("worker/src/tools/mod.rs", "mod health;", "mod health;\nmod greet;");
-    let health = "entry::<health::Health>(),";
+    copy.edit("worker/src/tools/mod.rs", "mod call;", "mod call;\nmod greet;");
+    let health = "entry::<sessions::health::Health>(),";
     copy.edit("worker/src/tools/mod.rs", health, &format!("{health} entry::<greet::Greet>(),"));
     copy.edit(
         "worker/agent/colab_mcp_agent/machine.py",

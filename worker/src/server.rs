@@ -18,14 +18,15 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
+use scheduler::{Role, TaskRunner};
 use tokio::io::{AsyncRead, ReadBuf};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::reply::Rendered;
+use crate::render::Rendered;
+use crate::services::Services;
 use crate::signal::Stop;
 use crate::tools::{self, Call, Effect};
-use crate::work::{Duties, Role, Work};
 
 const INSTRUCTIONS: &str = "Remote compute. colab_start a session, send files with \
     colab_workspace_sync, run code with colab_execute or commands with colab_run_command, and \
@@ -40,19 +41,19 @@ const PREPARE_WITHIN: Duration = Duration::from_secs(3);
 
 struct Server {
     /// With a bad setting the tools are still listed, and each call names it.
-    work: Result<Arc<Work>>,
-    duties: Arc<Duties>,
+    services: Result<Arc<Services>>,
+    runner: Arc<TaskRunner>,
     end_waits: CancellationToken,
 }
 
 /// Serves until the supervisor goes or a signal comes.
-pub async fn serve(socket: &str, work: Result<Arc<Work>>) -> Result<()> {
+pub async fn serve(socket: &str, services: Result<Arc<Services>>) -> Result<()> {
     let link = protocol::link::connect(socket, &Hello::worker(LOST_CALL_HINT)).await;
     let (reader, writer) = tokio::io::split(link.map_err(Error::internal)?);
     let mut stop = Stop::listen();
     let closed = CancellationToken::new();
-    let duties = Arc::new(Duties::default());
-    let server = Server { work, duties: duties.clone(), end_waits: CancellationToken::new() };
+    let runner = Arc::new(TaskRunner::default());
+    let server = Server { services, runner: runner.clone(), end_waits: CancellationToken::new() };
     let serving = async {
         let service = server.serve((UntilClosed { reader, closed: closed.clone() }, writer)).await;
         service.map_err(Error::internal)?.waiting().await.map_err(Error::internal).map(drop)
@@ -64,7 +65,7 @@ pub async fn serve(socket: &str, work: Result<Arc<Work>>) -> Result<()> {
         () = closed.cancelled() => Ok(()),
         _ = stop.requested() => Ok(()),
     };
-    duties.hand_over();
+    runner.hand_over();
     outcome
 }
 
@@ -121,12 +122,12 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let work = match &self.work {
-            Ok(work) => work.clone(),
+        let services = match &self.services {
+            Ok(services) => services.clone(),
             Err(error) => return Ok(result(Rendered::from(Err(error.clone()))).into()),
         };
         let (report, mut reports) = mpsc::channel(1);
-        let call = Call::new(work, context.ct.clone(), self.end_waits.clone(), report);
+        let call = Call::new(services, context.ct.clone(), self.end_waits.clone(), report);
         let arguments = request.arguments.unwrap_or_default().into();
         // In a task of its own, as rmcp would leave a panic unanswered.
         let mut task =
@@ -162,9 +163,10 @@ impl ServerHandler for Server {
             let message = format!("the only resource is {}", status::URI);
             return Err(ErrorData::resource_not_found(message, None));
         }
-        let work = self.work.clone();
+        let services = self.services.clone();
         // In a task of its own, like a call.
-        let read = tokio::spawn(async move { status::read(work.as_deref().map_err(Error::clone)) });
+        let read =
+            tokio::spawn(async move { status::read(services.as_deref().map_err(Error::clone)) });
         let read = read.await.unwrap_or_else(|panic| status::read(Err(Error::internal(panic))));
         let contents = read.map_err(|text| ErrorData::internal_error(text, None))?;
         Ok(ReadResourceResult::new(vec![contents]).into())
@@ -178,12 +180,15 @@ impl ServerHandler for Server {
         let Some(control) = Control::from_method(&request.method) else {
             return Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, request.method, None));
         };
-        match (control, &self.work) {
-            (Control::Prepare, Ok(work)) => {
-                let _ = tokio::time::timeout(PREPARE_WITHIN, work.agents.warm()).await;
+        match (control, &self.services) {
+            (Control::Prepare, Ok(services)) => {
+                let _ =
+                    tokio::time::timeout(PREPARE_WITHIN, services.sessions.connect_early()).await;
             }
-            (Control::Activate, Ok(work)) => self.duties.take_up(work, Role::Server),
-            (Control::Retire, _) => self.duties.lay_down().await,
+            (Control::Activate, Ok(services)) => {
+                self.runner.start(&services.scheduler, Role::Server)
+            }
+            (Control::Retire, _) => self.runner.stop().await,
             (Control::EndWaits, _) => self.end_waits.cancel(),
             (Control::Prepare | Control::Activate, Err(_)) => {}
         }

@@ -106,7 +106,8 @@ pub fn stop_requested() -> io::Result<impl Future<Output = &'static str>> {
 
 /// Not `PR_SET_PDEATHSIG`, which also fires when the client's thread that started us ends.
 async fn death_of(parent: u32) {
-    use tokio::io::{Interest, unix::AsyncFd};
+    use tokio::io::Interest;
+    use tokio::io::unix::AsyncFd;
 
     let is_alive = || std::os::unix::process::parent_id() == parent;
     // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.

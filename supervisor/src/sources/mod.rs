@@ -147,7 +147,7 @@ mod tests {
     fn the_fingerprint_follows_the_workers_sources_and_nothing_else() {
         let root = checkout();
         for (file, counts) in [
-            ("worker/store/src/lib.rs", true),
+            ("worker/crates/store/src/lib.rs", true),
             ("worker/agent/keeper.py", true),
             ("worker/odd name é.rs", true),
             ("protocol/src/lib.rs", true),

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use interprocess::local_socket::tokio::{Listener, prelude::*};
+use interprocess::local_socket::tokio::Listener;
+use interprocess::local_socket::tokio::prelude::*;
 use protocol::link::Link;
 
 use crate::os::Address;

@@ -39,7 +39,7 @@ fn start() -> (Child, BufReader<ChildStdout>) {
     let here = Path::new(env!("CARGO_MANIFEST_DIR"));
     let checkout = here.join("../..");
     let oldest = checkout.join("target/python/oldest/bin/python");
-    let ours = ["worker/agent", "worker/providers/src/slurm"].map(|it| checkout.join(it));
+    let ours = ["worker/agent", "worker/crates/providers/src/slurm"].map(|it| checkout.join(it));
     let mut child = Command::new(if oldest.exists() { oldest } else { "python3".into() })
         .arg("-B")
         .arg(here.join("python/serve.py"))

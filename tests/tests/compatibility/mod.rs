@@ -2,10 +2,7 @@
 
 mod arguments;
 mod errors;
-mod import;
-mod import_files;
 mod newer_records;
-mod predecessor;
 mod release;
 mod results;
 

@@ -165,8 +165,13 @@ fn processes(Session { client, world, .. }: &Session) {
     });
     assert_has(&exports, json!({"status": "degraded", "exit_code": 0}));
     assert_fields(&exports, "configured_at last_error last_attempt_at");
-    let rule = super::predecessor::rule(world, 0, "model", json!([0]));
-    assert_has(&exports["rules"][0], merged(rule, json!({"remote_path": "/content/model"})));
+    let rule = json!({
+        "rule_id": "export-0", "remote_path": "/content/model",
+        "local_path": world.work().join("model"), "exit_codes": [0], "overwrite": false,
+        "chunk_size": 524_288, "max_total_bytes": 1_000_000_000_000_u64, "max_files": 1_000_000,
+        "compression": "auto", "compression_min_bytes": 1_048_576, "compression_min_savings": 0.1,
+    });
+    assert_has(&exports["rules"][0], rule);
     for (rule, status, fields) in [
         (
             "export-0",

@@ -58,7 +58,7 @@ fn files_are_listed_read_and_downloaded_in_bounded_parts() {
         call("download", "workspace/log", json!({}))["local_path"],
         json!(saved.join("log"))
     );
-    assert_eq!((names(&saved).len(), text(&saved, "log")), (301, log));
+    assert_eq!((names(&saved.join("many")).len(), text(&saved, "log")), (300, log));
     let onto_log = json!({"local_path": "saved/log"});
     let refused =
         pair.client.fail("colab_files", ask("download", "workspace/model", onto_log.clone()));

@@ -261,7 +261,7 @@ fn an_attached_runtime_outlasts_a_stop_during_its_set_up_and_its_successor_has_a
     let (client, standin) = (world.client(), world.standin());
     let theirs = standin.open_in_browser(colab_mcp_tests::ACCOUNT, "T4");
     let setup = [["sh", "-c", "touch begun; sleep 999"]];
-    let start = json!({"session": "s", "attach": theirs.endpoint, "setup": setup, "timeout": 0});
+    let start = json!({"session": "s", "attach": theirs.endpoint, "setup": setup, "timeout": 0.1});
     client.call("colab_start", start);
     eventually("the set-up has begun", || theirs.content.join("begun").exists());
     assert_eq!(client.call("colab_stop", json!({}))["runtime_released"], false);

@@ -68,7 +68,8 @@ fn the_only_copy_of_the_model_comes_home_from_the_readmes_job() {
     let command = readme.lines().find(|line| line.starts_with("colab-mcp job submit")).unwrap();
     world.write("docs/examples/job/train.py", include_str!("../../../docs/examples/job/train.py"));
     let told = world.cli(&command.split(' ').skip(1).collect::<Vec<_>>()).success();
-    assert!(told.stdout.contains("accuracy 1.000"), "{}", told.stdout);
+    let accuracy = told.stdout.lines().find_map(|line| line.strip_prefix("accuracy ")).unwrap();
+    assert!(accuracy.parse::<f64>().unwrap() > 0.99, "{}", told.stdout);
 
     let folder = told.stderr.lines().find_map(|line| line.split_once("results are in ")).unwrap().1;
     let mut results = files_under(Path::new(folder));

@@ -1,9 +1,9 @@
 //! The generated part of four pages. `scripts/reference` writes it; otherwise it is compared.
 
 // These two tables depend on nothing, and the crate that holds them on an HTTP stack.
-#[path = "../../../worker/base/src/code.rs"]
+#[path = "../../../worker/crates/base/src/code.rs"]
 mod code;
-#[path = "../../../worker/base/src/settings/table.rs"]
+#[path = "../../../worker/crates/base/src/settings/table.rs"]
 pub mod settings;
 
 use std::{env, fs};

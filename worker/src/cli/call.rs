@@ -6,19 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Error, Result};
+use scheduler::{Role, TaskRunner};
 use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::terminal::inert;
-use crate::reply::Rendered;
+use crate::render::Rendered;
+use crate::services::Services;
 use crate::signal::{Request, Stop};
 use crate::tools::{self, Call};
-use crate::work::{Duties, Role, Work};
 
 /// No call can use more than a whole notebook.
 const LARGEST_INPUT: u64 = notebook::Document::MAX_BYTES as u64;
-const DUTIES_AFTER: Duration = Duration::from_secs(1);
+const TASKS_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +30,7 @@ pub struct Args {
     json: String,
 }
 
-pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
+pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
     let json = match args.json.as_str() {
         "-" => read_input()?,
         _ => args.json,
@@ -37,20 +38,20 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
     let arguments = serde_json::from_str(json.trim_start_matches('\u{feff}'))
         .map_err(|cause| Error::invalid(format!("the arguments are not JSON: {cause}")))?;
     let name = format!("colab_{}", args.tool.trim_start_matches("colab_"));
-    let duties = Duties::default();
+    let runner = TaskRunner::default();
     let tend = async {
         // A quick call has no time to finish a duty, so it begins none.
-        tokio::time::sleep(DUTIES_AFTER).await;
-        duties.take_up(&work, Role::Server);
+        tokio::time::sleep(TASKS_AFTER).await;
+        runner.start(&services.scheduler, Role::Server);
         std::future::pending().await
     };
     let rendered = tokio::select! {
-        rendered = call_tool(&work, &name, arguments) => rendered,
+        rendered = call_tool(&services, &name, arguments) => rendered,
         never = tend => never,
     };
     // This process is about to go, and the work that it began is not.
-    work.ensure_detached(Duration::ZERO);
-    work.runs.finish_sending().await;
+    services.scheduler.ensure_detached(Duration::ZERO);
+    services.runs.finish_sending().await;
 
     if rendered.is_error {
         eprintln!("{}", escaped(&rendered.texts.concat()));
@@ -87,11 +88,11 @@ fn escaped(json: &str) -> String {
 }
 
 /// Calls a tool as a client would. Ctrl+C cancels the call.
-pub async fn call_tool(work: &Arc<Work>, name: &str, arguments: Value) -> Rendered {
+pub async fn call_tool(services: &Arc<Services>, name: &str, arguments: Value) -> Rendered {
     let (cancelled, mut stop) = (CancellationToken::new(), Stop::listen());
     let (report, mut reports) = mpsc::channel(1);
     let end_waits = CancellationToken::new();
-    let call = Call::new(work.clone(), cancelled.clone(), end_waits.clone(), report);
+    let call = Call::new(services.clone(), cancelled.clone(), end_waits.clone(), report);
     let mut answer = std::pin::pin!(tools::call(name, arguments, call));
     loop {
         tokio::select! {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use base::secret::scrub;
 use base::{Code, Error, Result, Settings, files};
-use clients::{Client, Problem, ServerCommand, environment, find_program};
+use client_config::{Client, Problem, ServerCommand, environment, find_program};
 use providers::auth::{self, SignIn};
 use serde_json::{Map, Value, json};
 
@@ -74,7 +74,7 @@ impl Findings {
     fn check_clients(&mut self, command: &ServerCommand) -> Map<String, Value> {
         let mut registered = Map::new();
         for client in Client::ALL {
-            let review = clients::review(client, command);
+            let review = client_config::review(client, command);
             self.warnings.extend(review.problems);
             for (name, variables) in &review.entries {
                 self.check_settings(client, name, variables);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use base::{Error, Result, Settings};
 use clap::builder::PossibleValuesParser;
-use clients::environment::{self, SECRETS};
-use clients::{Client, Outcome, Registration, ServerCommand};
+use client_config::environment::{self, SECRETS};
+use client_config::{Client, Outcome, Registration, ServerCommand};
 use serde_json::json;
 
 use super::terminal::inert;
@@ -26,7 +26,7 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct Options {
     /// What the client calls this server
-    #[arg(long, default_value = "colab", value_parser = clients::parse_name)]
+    #[arg(long, default_value = "colab", value_parser = client_config::parse_name)]
     name: String,
     /// Replace an entry of that name
     #[arg(long)]
@@ -46,7 +46,7 @@ pub struct Plan {
 pub fn run(args: Args) -> Result<()> {
     let plan = Plan::new(args.options)?;
     if let Some(client) = Client::named(&args.client) {
-        clients::check(client)?;
+        client_config::check(client)?;
         plan.install(client)?;
         if plan.lacks_sign_in() {
             println!("To use Colab, sign in with `colab-mcp auth`.");
@@ -84,7 +84,7 @@ impl Plan {
 
     pub fn install(&self, client: Client) -> Result<()> {
         self.make_lasting()?;
-        let outcome = clients::register(client, &self.registration, self.force)?;
+        let outcome = client_config::register(client, &self.registration, self.force)?;
         let (name, title, file) = (&self.registration.name, client.title(), client.config()?);
         let file = file.display();
         match outcome {

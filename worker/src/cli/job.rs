@@ -6,19 +6,21 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use base::{Code, Error, Result, Settings};
+use model::job::{Cancel, Job, Stage};
+use model::{Run, Status};
 use runs::Pace;
+use scheduler::{Role, TaskRunner};
 use serde::Serialize;
 use serde_json::{Value, json};
-use store::job::{Cancel, Job, Stage};
-use store::{Run, Status};
+use transfers::describe_files;
 
 use super::person::{
     MachineArgs, call, drop_unset, for_a_person, for_the_command_line, print, with_flags,
 };
 use super::terminal::Terminal;
+use crate::render;
+use crate::services::Services;
 use crate::signal::{INTERRUPTED, Stop};
-use crate::view;
-use crate::work::{Duties, Role, Work, describe_files};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -105,32 +107,41 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub async fn run(command: Command, settings: &Settings) -> Result<ExitCode> {
-    let work = for_a_person(settings);
+    let services = for_a_person(settings);
     match command {
-        Command::Submit(args) => submit(&work, &args).await,
-        Command::Follow { id } => follow(&work, job(&work, &id)?, 0, Status::Succeeded).await,
+        Command::Submit(args) => submit(&services, &args).await,
+        Command::Follow { id } => {
+            follow(&services, job(&services, &id)?, 0, Status::Succeeded).await
+        }
         Command::Cancel { id, force } => {
-            let run = job(&work, &id)?;
-            work.cancel_job(&run.id, if force { Cancel::Forced } else { Cancel::Gentle })?;
-            let (shown, status) = (work.runs.transcript(&run)?.text().len(), run.state.status);
-            follow(&work, run.clone(), shown, if run.complete { status } else { Status::Cancelled })
-                .await
+            let run = job(&services, &id)?;
+            services
+                .jobs
+                .cancel_job(&run.id, if force { Cancel::Forced } else { Cancel::Gentle })?;
+            let (shown, status) = (services.runs.transcript(&run)?.text().len(), run.state.status);
+            follow(
+                &services,
+                run.clone(),
+                shown,
+                if run.complete { status } else { Status::Cancelled },
+            )
+            .await
         }
     }
     .map_err(for_the_command_line)
 }
 
-async fn submit(work: &Arc<Work>, args: &Submit) -> Result<ExitCode> {
+async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
     let mut arguments = serde_json::to_value(args).map_err(Error::internal)?;
     drop_unset(&mut arguments);
     arguments["environment"] = json!(BTreeMap::from_iter(args.environment.iter().cloned()));
     arguments["timeout"] = json!(0);
-    let reply = call(work, "colab_job_start", arguments).await?;
+    let reply = call(services, "colab_job_start", arguments).await?;
     let (id, mut terminal) = (reply["run_id"].as_str().unwrap_or_default(), Terminal::new());
     if let Some(account) = reply["account"].as_str() {
         terminal.say(&format!("account: {account}"));
     }
-    if reply["source"]["copying"] == true && !finish_copying(work, id, &mut terminal).await? {
+    if reply["source"]["copying"] == true && !finish_copying(services, id, &mut terminal).await? {
         return Ok(INTERRUPTED.into());
     }
     if let Value::Number(files) = &reply["source"]["files"] {
@@ -144,9 +155,9 @@ async fn submit(work: &Arc<Work>, args: &Submit) -> Result<ExitCode> {
     }
     if args.follow {
         terminal.say(&format!("job {id} is submitted"));
-        return follow(work, job(work, id)?, 0, Status::Succeeded).await;
+        return follow(services, job(services, id)?, 0, Status::Succeeded).await;
     }
-    terminal.say(&match work.settings.detach {
+    terminal.say(&match services.settings.detach {
         true => format!("submitted; see it with `colab-mcp job follow {id}`"),
         false => "submitted; it waits for a server, `job follow` or `keepalive`".to_owned(),
     });
@@ -155,19 +166,19 @@ async fn submit(work: &Arc<Work>, args: &Submit) -> Result<ExitCode> {
 
 /// Stays until the source is copied, so that edits after this command change nothing.
 /// Returns false if it was interrupted, which cancels the job.
-async fn finish_copying(work: &Work, id: &str, terminal: &mut Terminal) -> Result<bool> {
+async fn finish_copying(services: &Services, id: &str, terminal: &mut Terminal) -> Result<bool> {
     let mut stop = Stop::listen();
     terminal.step("copying the source");
     tokio::select! {
-        () = work.intake_ended(id) => {}
+        () = services.jobs.intake_ended(id) => {}
         () = stop.insisted() => {
-            work.cancel_job(id, Cancel::Forced)?;
+            services.jobs.cancel_job(id, Cancel::Forced)?;
             terminal.say(&format!("interrupted; job {id} is cancelled"));
             return Ok(false);
         }
     }
-    let job = job(work, id)?.job.unwrap_or_default();
-    if let Some(verdict) = job.verdict.filter(|_| job.attempts.is_empty()) {
+    let job = job(services, id)?.job.unwrap_or_default();
+    if let Some(verdict) = job.outcome.filter(|_| job.attempts.is_empty()) {
         return Err(Error::new(Code::NotSubmitted, verdict.message.unwrap_or_default()));
     }
     for warning in &job.results.warnings {
@@ -176,8 +187,8 @@ async fn finish_copying(work: &Work, id: &str, terminal: &mut Terminal) -> Resul
     Ok(true)
 }
 
-fn job(work: &Work, id: &str) -> Result<Run> {
-    let run = work.runs.get(id.trim_start_matches("job-"));
+fn job(services: &Services, id: &str) -> Result<Run> {
+    let run = services.runs.get(id.trim_start_matches("job-"));
     let run = run.map_err(|error| error.with_hint("`colab-mcp status` lists the runs."))?;
     run.job
         .is_some()
@@ -186,13 +197,18 @@ fn job(work: &Work, id: &str) -> Result<Run> {
 }
 
 /// Shows the log from `shown` on, and does the job's duty if nobody else does.
-async fn follow(work: &Arc<Work>, run: Run, mut shown: u64, hoped: Status) -> Result<ExitCode> {
-    let (mut terminal, mut stop, duties) = (Terminal::new(), Stop::listen(), Duties::default());
-    duties.take_up(work, Role::Server);
-    let mut watch = work.runs.watch(run, Pace::Steady);
+async fn follow(
+    services: &Arc<Services>,
+    run: Run,
+    mut shown: u64,
+    hoped: Status,
+) -> Result<ExitCode> {
+    let (mut terminal, mut stop, runner) = (Terminal::new(), Stop::listen(), TaskRunner::default());
+    runner.start(&services.scheduler, Role::Server);
+    let mut watch = services.runs.watch(run, Pace::Steady);
     let run = loop {
         let run = watch.run();
-        shown = terminal.show(&work.runs.transcript(&run)?, shown)?;
+        shown = terminal.show(&services.runs.transcript(&run)?, shown)?;
         match run.job.as_deref() {
             Some(job) if !run.complete => terminal.step(&step(job)),
             _ => break run,
@@ -201,12 +217,12 @@ async fn follow(work: &Arc<Work>, run: Run, mut shown: u64, hoped: Status) -> Re
             () = watch.changed() => {}
             _ = stop.requested() => {
                 terminal.say(&format!("no longer following; `colab-mcp job cancel {}` ends it", run.id));
-                duties.hand_over();
+                runner.hand_over();
                 return Ok(INTERRUPTED.into());
             }
         }
     };
-    duties.hand_over();
+    runner.hand_over();
     report(&run, &mut terminal);
     Ok(if run.state.status == hoped { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -220,12 +236,12 @@ fn step(job: &Job) -> String {
         Stage::Saving => "bringing the results home",
         Stage::Releasing | Stage::Ended => "releasing the runtime",
     };
-    view::job::waiting(job)
+    render::job::waiting(job)
         .map_or_else(|| stage.to_owned(), |why| format!("{stage}; waiting: {why}"))
 }
 
 fn report(run: &Run, terminal: &mut Terminal) {
-    let (state, details) = (&run.state, view::job::details(run));
+    let (state, details) = (&run.state, render::job::details(run));
     for warning in details["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
         terminal.say(warning);
     }

@@ -25,7 +25,7 @@ use base::{Code, Error, Result, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::server;
-use crate::work::{self, Work};
+use crate::services::Services;
 
 /// Remote compute for coding agents, over MCP
 #[derive(Parser)]
@@ -123,35 +123,35 @@ pub fn main() -> ExitCode {
 }
 
 async fn dispatch(command: Command) -> Result<ExitCode> {
-    let work = settings().map(Work::new);
+    let services = settings().map(Services::new);
     let is_internal = matches!(command, Command::Worker { .. } | Command::Tunnel { .. });
-    if let Some(work) = work.as_ref().ok().filter(|_| !is_internal) {
-        work::hand_over_when_suspended(work.clone());
+    if let Some(services) = services.as_ref().ok().filter(|_| !is_internal) {
+        scheduler::hand_over_when_suspended(services.scheduler.clone());
         // After a reboot or a crash, stored work has nobody until some command is run.
         if !matches!(command, Command::Keepalive) {
-            work.ensure_detached(Duration::ZERO);
+            services.scheduler.ensure_detached(Duration::ZERO);
         }
     }
     match command {
-        Command::Worker { socket } => server::serve(&socket, work).await?,
+        Command::Worker { socket } => server::serve(&socket, services).await?,
         Command::Serve => {
             return Err(Error::invalid("`serve` belongs to the supervisor")
                 .with_hint("Run `colab-mcp serve`, not `colab-mcp-worker serve`."));
         }
-        Command::Auth(args) => auth::run(args, work?.settings.clone()).await?,
+        Command::Auth(args) => auth::run(args, services?.settings.clone()).await?,
         Command::Setup(args) => setup::run(args).await?,
         Command::Install(args) => install::run(args)?,
         Command::Doctor(args) => return doctor::run(args, settings()).await,
         Command::Completions(args) => completions::run(&args, &Cli::command()),
-        Command::Start(args) => return session::start(*args, &work?.settings).await,
-        Command::Stop(args) => return session::stop(args, &work?.settings).await,
-        Command::Open(args) => return session::open(args, &work?.settings).await,
+        Command::Start(args) => return session::start(*args, &services?.settings).await,
+        Command::Stop(args) => return session::stop(args, &services?.settings).await,
+        Command::Open(args) => return session::open(args, &services?.settings).await,
         Command::Tunnel { orders } => providers::slurm::serve_tunnel(&orders).await?,
-        Command::Run(args) => return run::run(args, work?).await,
-        Command::Job(command) => return job::run(command, &work?.settings).await,
-        Command::Call(args) => return call::run(args, work?).await,
-        Command::Status(args) => status::run(args, work?).await?,
-        Command::Keepalive => match work::keep_alive(&work?).await? {
+        Command::Run(args) => return run::run(args, services?).await,
+        Command::Job(command) => return job::run(command, &services?.settings).await,
+        Command::Call(args) => return call::run(args, services?).await,
+        Command::Status(args) => status::run(args, services?).await?,
+        Command::Keepalive => match scheduler::keep_alive(&services?.scheduler).await? {
             true => tracing::info!("no work is left"),
             false => tracing::info!("another keepalive is running"),
         },

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::call::outcome;
+use crate::services::Services;
 use crate::tools::{self, Call};
-use crate::work::Work;
 
 /// The hardware and set-up options, under the names that tools give them.
 #[derive(clap::Args, Serialize)]
@@ -68,18 +68,18 @@ struct SlurmArgs {
 }
 
 /// `COLAB_MCP_PROVIDERS` confines tools, not people. It still names the default.
-pub fn for_a_person(settings: &Settings) -> Arc<Work> {
+pub fn for_a_person(settings: &Settings) -> Arc<Services> {
     let mut settings = settings.clone();
     settings.providers.extend(providers::names().into_iter().map(str::to_owned));
-    Work::new(Arc::new(settings))
+    Services::new(Arc::new(settings))
 }
 
-pub fn asking(work: &Arc<Work>) -> Call {
-    Call::new(work.clone(), Default::default(), Default::default(), mpsc::channel(1).0)
+pub fn asking(services: &Arc<Services>) -> Call {
+    Call::new(services.clone(), Default::default(), Default::default(), mpsc::channel(1).0)
 }
 
-pub async fn call(work: &Arc<Work>, tool: &str, arguments: Value) -> Result<Value> {
-    outcome(tools::call(tool, arguments, asking(work)).await)
+pub async fn call(services: &Arc<Services>, tool: &str, arguments: Value) -> Result<Value> {
+    outcome(tools::call(tool, arguments, asking(services)).await)
 }
 
 /// An option that was not given must not reach the tool: a null `gpu` means CPU.

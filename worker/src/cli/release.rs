@@ -1,11 +1,10 @@
 //! A runtime's expiry, and what its release did with its files, in words for a terminal.
 
 use indicatif::DecimalBytes;
+use model::{FileSummary, Saved};
 use serde::Deserialize;
 use serde_json::Value;
-use store::{FileSummary, Saved};
-
-use crate::work::describe_files;
+use transfers::describe_files;
 
 /// Such as "2026-03-01T09:30Z (idle)", for a reply's `expires`.
 pub fn expiry(expires: &Value) -> Option<String> {

@@ -9,13 +9,15 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use agent_client::DEFAULT_KERNEL;
 use base::files::absolute;
 use base::roots::Roots;
 use base::{Code, Error, Result};
-use providers::{Accelerator, Hardware};
+use model::{Accelerator, Hardware, Keep, Run, Session, SessionSpec, Status};
+use runs::notebooks::{Unsent, blank_task};
 use runs::{Pace, Submission, Task, Watch};
-use runtime::DEFAULT_KERNEL;
-use store::{Keep, Run, Session, Status, Wish};
+use scheduler::{Role, TaskRunner};
+use sessions::{StartRequest, StopRequest, runtime_is_gone};
 use sync::{Digests, Filter};
 
 use self::files::{bring_home, take_along};
@@ -23,10 +25,9 @@ use self::input::{Input, Program};
 use super::person::for_the_command_line;
 use super::release;
 use super::terminal::Terminal;
+use crate::render;
+use crate::services::Services;
 use crate::signal::{INTERRUPTED, Stop};
-use crate::view;
-use crate::work::notebooks::{Unsent, blank_task};
-use crate::work::{Duties, Role, StartRequest, StopRequest, Work, runtime_is_gone};
 
 /// How long a runtime is kept whose results did not come home, or whose `run` was killed.
 const HELD_FOR: Duration = Duration::from_secs(30 * 60);
@@ -71,25 +72,25 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
-    let input = input::read(&args, &work)?;
+pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
+    let input = input::read(&args, &services)?;
     let mut terminal = Terminal::new();
-    let duties = Duties::default();
-    duties.take_up(&work, Role::Server);
-    let session = work.begin_start(request(&args, &work)?).await?;
+    let runner = TaskRunner::default();
+    runner.start(&services.scheduler, Role::Server);
+    let session = services.lifecycle.begin_start(request(&args, &services)?).await?;
     terminal.say(&format!("account: {}", session.owner.label));
-    if session.wish.root.is_some() && !args.results.is_empty() {
+    if session.spec.root.is_some() && !args.results.is_empty() {
         terminal.say("--results is not needed: the code runs in its own folder, and nothing moves");
     }
 
     let mut sent = None;
-    let outcome = execute(&work, &session, &args, input, &mut sent, &mut terminal).await;
+    let outcome = execute(&services, &session, &args, input, &mut sent, &mut terminal).await;
     let (has_run, mut brought) = (sent.is_some(), Ok(true));
     // On this machine the code has run among its own files.
-    if let Some(sent) = sent.filter(|_| session.wish.root.is_none()) {
-        let (session, mut stop) = (work.sessions.get(&session.id)?, Stop::listen());
+    if let Some(sent) = sent.filter(|_| session.spec.root.is_none()) {
+        let (session, mut stop) = (services.sessions.get(&session.id)?, Stop::listen());
         brought = tokio::select! {
-            brought = bring_home(&work, &session, &args.results, sent, &mut terminal) => brought,
+            brought = bring_home(&services, &session, &args.results, sent, &mut terminal) => brought,
             () = stop.insisted() => Err(Error::new(Code::TransferFailed, "it was interrupted")),
         };
     }
@@ -99,7 +100,7 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
         Err(cause)
             if !runtime_is_gone(cause) && (cause.code() != Code::EmptySelection || succeeded) =>
         {
-            Err(hold(&work, &session, cause.clone())?)
+            Err(hold(&services, &session, cause.clone())?)
         }
         _ => {
             terminal.step("releasing the runtime");
@@ -112,15 +113,17 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
             } else {
                 StopRequest::new(REASON)
             };
-            let stopped = work.stop(&session, request).await.map_err(for_the_command_line);
-            for line in stopped.iter().flat_map(|it| release::outcome(&view::release::outcome(it)))
+            let stopped =
+                services.lifecycle.stop(&session, request).await.map_err(for_the_command_line);
+            for line in
+                stopped.iter().flat_map(|it| release::outcome(&render::release::outcome(it)))
             {
                 terminal.say(&line);
             }
             stopped
         }
     };
-    duties.hand_over();
+    runner.hand_over();
     let code = outcome?;
     released?;
     // A run that was lost with its runtime has said so already.
@@ -128,8 +131,8 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<ExitCode> {
 }
 
 /// Keeps the runtime for a while, and returns the error that says so.
-fn hold(work: &Work, session: &Session, cause: Error) -> Result<Error> {
-    work.sessions.touch(session)?;
+fn hold(services: &Services, session: &Session, cause: Error) -> Result<Error> {
+    services.sessions.touch(session)?;
     let (name, minutes) = (&session.name, HELD_FOR.as_secs() / 60);
     Ok(cause.with_hint(format!(
         "The results are still on session `{name}`, which is kept for {minutes} idle minutes. \
@@ -137,9 +140,9 @@ fn hold(work: &Work, session: &Session, cause: Error) -> Result<Error> {
     )))
 }
 
-fn request(args: &Args, work: &Work) -> Result<StartRequest> {
-    let provider = args.provider.clone().unwrap_or_else(|| work.settings.providers[0].clone());
-    let chosen = work.sessions.provider(&provider)?;
+fn request(args: &Args, services: &Services) -> Result<StartRequest> {
+    let provider = args.provider.clone().unwrap_or_else(|| services.settings.providers[0].clone());
+    let chosen = services.sessions.provider(&provider)?;
     let default = chosen.default_hardware();
     let accelerator =
         args.gpu.as_deref().map_or(Ok(default.accelerator), Accelerator::requested)?;
@@ -151,20 +154,20 @@ fn request(args: &Args, work: &Work) -> Result<StartRequest> {
         args.folder_filter().check_source(folder)?;
     }
     let name = format!("run-{}", &base::random_id()[..6]);
-    let wish = Wish {
+    let spec = SessionSpec {
         hardware: vec![Hardware { accelerator, high_memory: false }],
         root: folder.filter(|_| chosen.shares_disk()),
         // A borrowed server's root holds its owner's files, which are not ours to replace or bring home.
         workdir: (!chosen.allocates()).then(|| format!("/content/{name}")),
         idle_limit: Some(HELD_FOR),
-        ..Wish::default()
+        ..SessionSpec::default()
     };
-    Ok(StartRequest { name, provider, wish, recall_setup: false })
+    Ok(StartRequest { name, provider, spec, recall_setup: false })
 }
 
 /// Once the code has been started, `sent` has the files that it found there.
 async fn execute(
-    work: &Arc<Work>,
+    services: &Arc<Services>,
     session: &Session,
     args: &Args,
     input: Input,
@@ -172,9 +175,9 @@ async fn execute(
     terminal: &mut Terminal,
 ) -> Result<ExitCode> {
     let mut stop = Stop::listen();
-    let mut started = std::pin::pin!(work.started(&session.id));
+    let mut started = std::pin::pin!(services.lifecycle.started(&session.id));
     let session = loop {
-        terminal.step(&work.sessions.get(&session.id)?.step);
+        terminal.step(&services.sessions.get(&session.id)?.step);
         tokio::select! {
             session = &mut started => break session?,
             () = stop.insisted() => return Ok(INTERRUPTED.into()),
@@ -184,22 +187,22 @@ async fn execute(
 
     let mut files = Digests::new();
     let file = absolute(&args.file);
-    if let Some(folder) = file.parent().filter(|_| args.with_folder && session.wish.root.is_none())
+    if let Some(folder) = file.parent().filter(|_| args.with_folder && session.spec.root.is_none())
     {
         files = tokio::select! {
-            files = take_along(work, &session, folder, args.folder_filter(), terminal) => files?,
+            files = take_along(services, &session, folder, args.folder_filter(), terminal) => files?,
             () = stop.insisted() => return Ok(INTERRUPTED.into()),
         };
     }
-    let mut watch = start(work, &session, input.program, &files)?;
+    let mut watch = start(services, &session, input.program, &files)?;
     *sent = Some(files);
-    let interrupted = follow(work, &mut watch, &mut stop, terminal).await?;
+    let interrupted = follow(services, &mut watch, &mut stop, terminal).await?;
     let run = watch.run();
     if let Some(refusal) = run.refusal.clone().filter(|_| run.state.never_started()) {
         return Err(refusal);
     }
     if let Some(path) = &input.output {
-        let saved = save::output(work, &run, path).await;
+        let saved = save::output(services, &run, path).await;
         let kept = format!(
             "The output is kept: colab-mcp call run_output '{{\"run_id\":\"{}\"}}'",
             run.id
@@ -212,7 +215,7 @@ async fn execute(
         terminal.say("interrupted");
         return Ok(INTERRUPTED.into());
     }
-    let has_its_folder = args.with_folder || session.wish.root.is_some();
+    let has_its_folder = args.with_folder || session.spec.root.is_some();
     if !has_its_folder && let Some(unsent) = Unsent::find(&run, &session, &Roots::anywhere()) {
         terminal.say(&format!("{} was not sent; --with-folder takes it along", unsent.name));
     }
@@ -220,11 +223,22 @@ async fn execute(
 }
 
 /// `files` are those that were taken along.
-fn start(work: &Work, session: &Session, program: Program, files: &Digests) -> Result<Watch> {
+fn start(
+    services: &Services,
+    session: &Session,
+    program: Program,
+    files: &Digests,
+) -> Result<Watch> {
     let mut task = match program {
         Program::Notebook(plan) => {
             let request = Submission::new(blank_task());
-            return work.start_notebook(session, &plan, Some(DEFAULT_KERNEL), request, Pace::Eager);
+            return services.runs.start_notebook(
+                session,
+                &plan,
+                Some(DEFAULT_KERNEL),
+                request,
+                Pace::Eager,
+            );
         }
         Program::Script(task) => task,
     };
@@ -238,13 +252,13 @@ fn start(work: &Work, session: &Session, program: Program, files: &Digests) -> R
             task = Task::Process { argv, environment: Default::default() };
         }
     }
-    work.runs.start(session, Submission { label, ..Submission::new(task) }, Pace::Eager)
+    services.runs.start(session, Submission { label, ..Submission::new(task) }, Pace::Eager)
 }
 
 /// Shows the output as it comes. One Ctrl+C interrupts the code, and a second
 /// gives up on it. Returns whether there was any.
 async fn follow(
-    work: &Work,
+    services: &Services,
     watch: &mut Watch,
     stop: &mut Stop,
     terminal: &mut Terminal,
@@ -253,7 +267,7 @@ async fn follow(
     loop {
         let progress = watch.progress();
         let run = &progress.run;
-        shown = terminal.show(&work.runs.transcript(run)?, shown)?;
+        shown = terminal.show(&services.runs.transcript(run)?, shown)?;
         terminal.step(&match (&progress.error, run.cells) {
             _ if run.complete => return Ok(interrupted),
             (Some(error), _) => format!("still running; {}", error.message()),
@@ -265,7 +279,7 @@ async fn follow(
         tokio::select! {
             () = watch.changed() => {}
             () = stop.insisted() => {
-                if std::mem::replace(&mut interrupted, true) || work.runs.signal(watch, "INT").await.is_err() {
+                if std::mem::replace(&mut interrupted, true) || services.runs.signal(watch, "INT").await.is_err() {
                     return Ok(true);
                 }
             }

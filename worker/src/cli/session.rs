@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Error, Result, Settings};
+use scheduler::{Role, TaskRunner};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -14,9 +15,9 @@ use super::person::{
 };
 use super::release;
 use super::terminal::Terminal;
-use crate::reply::add;
+use crate::render::add;
+use crate::services::Services;
 use crate::signal::{INTERRUPTED, Stop};
-use crate::work::{Duties, Role, Work};
 
 const TICK: Duration = Duration::from_millis(25);
 
@@ -74,14 +75,14 @@ pub async fn start(mut args: StartArgs, settings: &Settings) -> Result<ExitCode>
     if args.url.as_deref().is_some_and(|link| link.trim().is_empty()) {
         return Err(Error::invalid("--url was given no link"));
     }
-    let work = for_a_person(settings);
+    let services = for_a_person(settings);
     let mut arguments = serde_json::to_value(&args).map_err(Error::internal)?;
     drop_unset(&mut arguments);
-    let started = match follow(&work, "colab_start", arguments, &args.session).await {
+    let started = match follow(&services, "colab_start", arguments, &args.session).await {
         Ok(Some(started)) => started,
         Ok(None) => return Ok(INTERRUPTED.into()),
         Err(error) if error.detail("same_arguments") == Some(&Value::Bool(true)) => {
-            crate::view::session::full(&work, &asking(&work).ready(Some(&args.session))?)?
+            crate::render::session::full(&services, &asking(&services).ready(Some(&args.session))?)?
         }
         Err(error) => return Err(error),
     };
@@ -98,13 +99,12 @@ pub async fn start(mut args: StartArgs, settings: &Settings) -> Result<ExitCode>
 }
 
 pub async fn stop(args: StopArgs, settings: &Settings) -> Result<ExitCode> {
-    let work = for_a_person(settings);
-    let imported = work.import().await;
-    let session = asking(&work).tracked_or_ended(args.session.as_deref());
-    let name = session.map_err(|error| imported.err().unwrap_or(error))?.name;
+    let services = for_a_person(settings);
+    let session = asking(&services).tracked_or_ended(args.session.as_deref())?;
+    let name = session.name;
     let mut arguments = json!({"force": args.force});
     add(&mut arguments, json!({"session": args.session, "keep": args.keep}));
-    let Some(stopped) = follow(&work, "colab_stop", arguments, &name).await? else {
+    let Some(stopped) = follow(&services, "colab_stop", arguments, &name).await? else {
         return Ok(INTERRUPTED.into());
     };
     let mut lines = vec![format!("session `{name}` is stopped")];
@@ -121,28 +121,26 @@ pub async fn stop(args: StopArgs, settings: &Settings) -> Result<ExitCode> {
 
 /// Only prints the link: a browser started from here would have the token in its command line.
 pub async fn open(args: OpenArgs, settings: &Settings) -> Result<ExitCode> {
-    let work = for_a_person(settings);
-    let imported = work.import().await;
-    let session = asking(&work).ready(args.session.as_deref());
-    let session = session.map_err(|error| imported.err().unwrap_or(error))?;
-    let session = runtime::usable(work.sessions.look_up(&session).await?)?;
+    let services = for_a_person(settings);
+    let session = asking(&services).ready(args.session.as_deref())?;
+    let session = model::usable(services.sessions.look_up(&session).await?)?;
     let runtime = session.runtime.ok_or_else(|| Error::internal("ready with no runtime"))?;
-    print(runtime.server.browser_link().await?.as_str())
+    print(jupyter::Client::new(&runtime.server).browser_link().await?.as_str())
 }
 
 /// Calls a tool until it is done, showing the session's steps. `None` if a signal ended the wait.
 async fn follow(
-    work: &Arc<Work>,
+    services: &Arc<Services>,
     tool: &str,
     mut arguments: Value,
     session: &str,
 ) -> Result<Option<Value>> {
     arguments["timeout"] = json!(3600);
-    let (mut terminal, mut stop, duties) = (Terminal::new(), Stop::listen(), Duties::default());
-    duties.take_up(work, Role::Server);
+    let (mut terminal, mut stop, runner) = (Terminal::new(), Stop::listen(), TaskRunner::default());
+    runner.start(&services.scheduler, Role::Server);
     let done = async {
         loop {
-            let result = call(work, tool, arguments.clone()).await?;
+            let result = call(services, tool, arguments.clone()).await?;
             if result["status"] != "pending" {
                 return Ok(Some(result));
             }
@@ -151,8 +149,8 @@ async fn follow(
     let show_steps = async {
         loop {
             tokio::time::sleep(TICK).await;
-            let tracked = work.sessions.tracked()?.into_iter().find(|it| it.name == session);
-            if let Some(now) = tracked.filter(|it| it.phase != store::Phase::Ready) {
+            let tracked = services.sessions.tracked()?.into_iter().find(|it| it.name == session);
+            if let Some(now) = tracked.filter(|it| it.phase != model::Phase::Ready) {
                 terminal.step(&now.step);
             }
         }
@@ -165,6 +163,6 @@ async fn follow(
     if matches!(outcome, Ok(None)) {
         terminal.say("no longer waiting; the same command joins it, and `colab-mcp stop` ends it");
     }
-    duties.hand_over();
+    runner.hand_over();
     outcome.map_err(for_the_command_line)
 }

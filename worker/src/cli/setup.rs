@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use base::{Code, Error, Result, Settings};
 use clap::builder::PossibleValuesParser;
-use clients::Client;
+use client_config::Client;
 use providers::auth;
 
 use super::install::{Options, Plan};
@@ -37,7 +37,7 @@ pub async fn run(args: Args) -> Result<()> {
     let plan = Plan::new(args.options)?;
     let clients: Vec<Client> = args.clients.iter().filter_map(|name| Client::named(name)).collect();
     // First, so that nobody signs in only to be told of a missing client.
-    clients.iter().try_for_each(|client| clients::check(*client))?;
+    clients.iter().try_for_each(|client| client_config::check(*client))?;
     if plan.uses_colab() {
         sign_in(&plan.settings, !args.no_browser, args.yes).await.inspect_err(|_| {
             eprintln!("Nothing was registered. `colab-mcp install` does that with no sign-in.");
@@ -72,7 +72,7 @@ async fn sign_in(settings: &Settings, use_browser: bool, yes: bool) -> Result<()
 
 /// Returns whether it was installed.
 fn install_colab_cli(yes: bool) -> Result<bool> {
-    let found = |(name, verb)| Some((name, clients::find_program(name)?, verb));
+    let found = |(name, verb)| Some((name, client_config::find_program(name)?, verb));
     let Some((name, program, verb)) = INSTALLERS.into_iter().find_map(found) else {
         println!(
             "Neither uv nor pipx is on PATH, so Google's Colab CLI cannot be installed for you."

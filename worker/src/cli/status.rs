@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::call::{call_tool, outcome};
 use super::release;
 use super::terminal::inert;
-use crate::view;
-use crate::work::Work;
+use crate::render;
+use crate::services::Services;
 
 const WIDEST_CELL: usize = 32;
 const OVERDUE: &str = "Overdue: no process has pinged that runtime for a while, so its provider may \
@@ -26,11 +26,11 @@ pub struct Args {
     all: bool,
 }
 
-pub async fn run(args: Args, work: Arc<Work>) -> Result<()> {
+pub async fn run(args: Args, services: Arc<Services>) -> Result<()> {
     // First, so that the rest knows of the runtimes that the listing finds gone.
-    let listed = outcome(call_tool(&work, "colab_sessions", json!({})).await)?;
-    let stalled = work.catch_up_with_jobs().await?;
-    let (overview, mut run_rows) = list_runs(&work, args.all).await?;
+    let listed = outcome(call_tool(&services, "colab_sessions", json!({})).await)?;
+    let stalled = services.jobs.catch_up_with_jobs().await?;
+    let (overview, mut run_rows) = list_runs(&services, args.all).await?;
     for run in &mut run_rows {
         let begun = run["created_at"].as_str().and_then(|time| time.get(5..16));
         run["created_at"] = begun.map(|time| time.replace('T', " ")).into();
@@ -43,10 +43,10 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<()> {
             run["status"] = run["stage"].clone();
         }
     }
-    let unreadable = work.sessions.unreadable()?;
-    let mut session_rows = list_sessions(&work, &listed)?;
+    let unreadable = services.sessions.unreadable()?;
+    let mut session_rows = list_sessions(&services, &listed)?;
     let unreadable_sessions = unreadable.iter().filter(|it| it.is_session());
-    session_rows.extend(unreadable_sessions.map(view::unreadable::session));
+    session_rows.extend(unreadable_sessions.map(render::unreadable::session));
 
     let mut notes = String::new();
     let (shown, total) = (run_rows.len() as u64, overview["total_runs"].as_u64().unwrap_or(0));
@@ -111,16 +111,16 @@ pub async fn run(args: Args, work: Arc<Work>) -> Result<()> {
         "{}\n{}\n{notes}Burn rate: {burn_rate}.\nDetached keepalive: {}.",
         table(&sessions, &session_rows).unwrap_or_else(|| "No sessions.\n".to_owned()),
         table(&runs, &run_rows).unwrap_or_else(|| "No runs.\n".to_owned()),
-        if work.has_detached()? { "running" } else { "not running" },
+        if services.scheduler.has_detached()? { "running" } else { "not running" },
     );
     Ok(())
 }
 
 /// From the store, since a tool's reply leaves out what does not fit in it.
-fn list_sessions(work: &Work, listed: &Value) -> Result<Vec<Value>> {
+fn list_sessions(services: &Services, listed: &Value) -> Result<Vec<Value>> {
     let mut rows = Vec::new();
-    for session in work.sessions.tracked()? {
-        let mut row = view::session::full(work, &session)?;
+    for session in services.sessions.tracked()? {
+        let mut row = render::session::full(services, &session)?;
         let found = listed.as_array().into_iter().flatten().find(|it| it["name"] == session.name);
         row["active"] = found.map_or(Value::Null, |it| it["active"].clone());
         rows.push(row);
@@ -129,9 +129,9 @@ fn list_sessions(work: &Work, listed: &Value) -> Result<Vec<Value>> {
 }
 
 /// The first page of the overview, and its runs or those of every page.
-async fn list_runs(work: &Arc<Work>, all: bool) -> Result<(Value, Vec<Value>)> {
+async fn list_runs(services: &Arc<Services>, all: bool) -> Result<(Value, Vec<Value>)> {
     let page_at = async |offset: usize| {
-        outcome(call_tool(work, "colab_run_status", json!({"offset": offset})).await)
+        outcome(call_tool(services, "colab_run_status", json!({"offset": offset})).await)
     };
     let items = |page: &Value, name: &str| page[name].as_array().cloned().unwrap_or_default();
     let overview = page_at(0).await?;

@@ -1,14 +1,14 @@
 //! The server's status as an MCP resource. It is read from the store, with no network.
 
 use base::Result;
+use model::Session;
 use rmcp::model::{Resource, ResourceContents};
 use runs::Pace;
 use serde_json::{Value, json};
-use store::Session;
 
-use crate::reply::{Rendered, Reply, add};
-use crate::view;
-use crate::work::Work;
+use crate::render;
+use crate::render::{Rendered, Reply, add};
+use crate::services::Services;
 
 pub const URI: &str = "colab-mcp://server/status";
 const MIME: &str = "application/json";
@@ -20,47 +20,48 @@ pub fn resource() -> Resource {
 }
 
 /// Masked and bounded like a tool's reply. An error is a tool's error text.
-pub fn read(work: Result<&Work>) -> Result<ResourceContents, String> {
-    let rendered = Rendered::from(work.and_then(status).map(Reply::new));
+pub fn read(services: Result<&Services>) -> Result<ResourceContents, String> {
+    let rendered = Rendered::from(services.and_then(status).map(Reply::new));
     match rendered.texts.concat() {
         text if rendered.is_error => Err(text),
         text => Ok(ResourceContents::text(text, URI).with_mime_type(MIME)),
     }
 }
 
-fn status(work: &Work) -> Result<Value> {
-    let sessions = work.sessions.tracked()?;
+fn status(services: &Services) -> Result<Value> {
+    let sessions = services.sessions.tracked()?;
     let mut runs = Vec::new();
-    for run in work.sessions.store.read(|tables| tables.live_runs())? {
-        let transcript = work.runs.transcript(&run)?;
-        let mut row = view::run::row(&work.runs.watch(run, Pace::Steady).progress(), &transcript)?;
-        view::run::fit_row(&mut row, view::run::LARGEST_ROW);
+    for run in services.sessions.store.read(|tables| tables.live_runs())? {
+        let transcript = services.runs.transcript(&run)?;
+        let mut row =
+            render::run::row(&services.runs.watch(run, Pace::Steady).progress(), &transcript)?;
+        render::run::fit_row(&mut row, render::run::LARGEST_ROW);
         runs.push(row);
     }
-    let (burn_rate, unpriced) = view::session::burn_rate(&sessions);
+    let (burn_rate, unpriced) = render::session::burn_rate(&sessions);
     let mut status = json!({
-        "server": {"version": env!("CARGO_PKG_VERSION"), "providers": work.settings.providers},
+        "server": {"version": env!("CARGO_PKG_VERSION"), "providers": services.settings.providers},
         "active_sessions": sessions.len(),
-        "sessions": sessions.iter().map(|it| session(work, it)).collect::<Result<Value>>()?,
+        "sessions": sessions.iter().map(|it| session(services, it)).collect::<Result<Value>>()?,
         "runs": runs,
         "burn_rate": burn_rate,
     });
-    let unreadable = view::unreadable::summary(&work.sessions.unreadable()?);
+    let unreadable = render::unreadable::summary(&services.sessions.unreadable()?);
     add(&mut status, json!({"unreadable_records": unreadable}));
     add(&mut status, json!({"burn_rate_excludes": unpriced}));
     Ok(status)
 }
 
-fn session(work: &Work, session: &Session) -> Result<Value> {
-    let runs = work.sessions.store.read(|tables| tables.notebooks_of(&session.id))?;
+fn session(services: &Services, session: &Session) -> Result<Value> {
+    let runs = services.sessions.store.read(|tables| tables.notebooks_of(&session.id))?;
     let notebooks = runs.iter().filter_map(|run| {
         let notebook = run.notebook.as_ref()?;
         let path = notebook.source.as_ref().unwrap_or(&notebook.path);
         Some(json!({"notebook_path": path, "kernel": notebook.kernel, "last_run_id": run.id}))
     });
-    let mut view = view::session::brief(work, session)?;
+    let mut view = render::session::brief(services, session)?;
     let more = json!({
-        "keepalive_status": view::session::keepalive_status(session),
+        "keepalive_status": render::session::keepalive_status(session),
         "kernel_id": session.default_kernel,
         "notebooks": notebooks.collect::<Value>(),
     });

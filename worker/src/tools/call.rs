@@ -1,18 +1,19 @@
 //! One call of a tool: its waiting, its cancellation and the sessions it may use.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use base::{Code, Error, Result};
+use model::{Phase, Run, Session};
 use providers::Provider;
 use runs::{Pace, Watch};
-use store::{Phase, Run, Session};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::work::Work;
+use crate::services::Services;
 
 /// The bound on a tool that only asks a question. Some clients give up at 60 s.
 const LONGEST_QUESTION: Duration = Duration::from_secs(50);
@@ -23,7 +24,7 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 const REPEAT_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Call {
-    pub work: Arc<Work>,
+    pub services: Arc<Services>,
     began: Instant,
     cancelled: CancellationToken,
     /// The worker is being replaced, so every wait must end now.
@@ -32,15 +33,24 @@ pub struct Call {
     progress_sent: AtomicUsize,
 }
 
+/// So that a tool reaches a feature as `call.runs`, for example.
+impl Deref for Call {
+    type Target = Services;
+
+    fn deref(&self) -> &Services {
+        &self.services
+    }
+}
+
 impl Call {
     pub fn new(
-        work: Arc<Work>,
+        services: Arc<Services>,
         cancelled: CancellationToken,
         end_waits: CancellationToken,
         progress: mpsc::Sender<String>,
     ) -> Self {
         Self {
-            work,
+            services,
             began: Instant::now(),
             cancelled,
             end_waits,
@@ -65,7 +75,7 @@ impl Call {
 
     /// A `timeout` argument as a duration.
     pub fn timeout(&self, seconds: Option<f64>) -> Duration {
-        seconds.map_or(self.work.settings.wait, Duration::from_secs_f64)
+        seconds.map_or(self.services.settings.wait, Duration::from_secs_f64)
     }
 
     /// Waits for `future` until `timeout` after the call began, sending what
@@ -107,10 +117,10 @@ impl Call {
     ) -> Option<T> {
         let describe = || {
             let run = watch.run();
-            if let Some(waiting) = run.job.as_deref().and_then(crate::view::job::waiting) {
+            if let Some(waiting) = run.job.as_deref().and_then(crate::render::job::waiting) {
                 return format!("waiting: {waiting}");
             }
-            let line = self.work.runs.transcript(&run).and_then(|it| it.text().last_line());
+            let line = self.services.runs.transcript(&run).and_then(|it| it.text().last_line());
             line.ok().flatten().unwrap_or_else(|| run.state.status.to_string())
         };
         self.wait(timeout, describe, future).await
@@ -149,15 +159,15 @@ impl Call {
     /// Whether a person pressed stop. A later cancellation may be only the
     /// client's own time limit.
     pub fn was_stopped(&self) -> bool {
-        self.cancelled.is_cancelled() && self.elapsed() < self.work.settings.wait
+        self.cancelled.is_cancelled() && self.elapsed() < self.services.settings.wait
     }
 
     /// The provider of this name, or the default one, if tools may use it.
     pub fn provider(&self, name: Option<&str>) -> Result<(String, Arc<dyn Provider>)> {
-        let enabled = &self.work.settings.providers;
+        let enabled = &self.services.settings.providers;
         let name = name.unwrap_or(&enabled[0]);
-        let provider = self.work.sessions.provider(name)?;
-        if !self.work.settings.enables(name) {
+        let provider = self.services.sessions.provider(name)?;
+        if !self.services.settings.enables(name) {
             let message =
                 format!("provider `{name}` is not enabled; tools may use {}", enabled.join(", "));
             return Err(Error::new(Code::ProviderNotEnabled, message));
@@ -167,10 +177,11 @@ impl Call {
 
     /// The tracked session of this name, or the only one.
     pub fn tracked(&self, name: Option<&str>) -> Result<Session> {
-        let mut tracked = self.work.sessions.tracked()?;
+        let mut tracked = self.services.sessions.tracked()?;
         let names: Vec<String> = tracked.iter().map(|session| session.name.clone()).collect();
         // A job's session is reached only by its name.
-        let is_meant = |it: &Session| self.work.settings.enables(&it.provider) && it.job.is_none();
+        let is_meant =
+            |it: &Session| self.services.settings.enables(&it.provider) && it.job.is_none();
         tracked.retain(|it| name.map_or_else(|| is_meant(it), |name| it.name == name));
         let error = match (tracked.pop(), name) {
             (Some(session), _) if tracked.is_empty() => {
@@ -192,9 +203,9 @@ impl Call {
 
     /// The newest session of this name or, with no name, of this project, if it has ended.
     fn ended(&self, name: Option<&str>) -> Result<Option<Session>> {
-        let last = self.work.sessions.store.read(|tables| match name {
+        let last = self.services.sessions.store.read(|tables| match name {
             Some(name) => Ok(tables.sessions_named(name, 1)?.pop()),
-            None => tables.last_session(&self.work.sessions.project),
+            None => tables.last_session(&self.services.sessions.project),
         })?;
         Ok(last.filter(|session| session.phase == Phase::Ended))
     }
@@ -223,7 +234,7 @@ impl Call {
 
     /// The session, if it can take work now. Asking counts as using it.
     pub fn ready(&self, name: Option<&str>) -> Result<Session> {
-        let session = runtime::usable(self.tracked(name)?)
+        let session = model::usable(self.tracked(name)?)
             .map_err(|error| error.with("request_submission", "not_submitted"))?;
         if session.phase != Phase::Ready {
             let message = format!("session `{}` is not ready: {}", session.name, session.step);
@@ -235,14 +246,14 @@ impl Call {
                 _ => error,
             });
         }
-        self.work.sessions.touch(&session)?;
+        self.services.sessions.touch(&session)?;
         Ok(session)
     }
 
     /// Watches the runs, each after one fresh look if that comes in time.
     pub async fn look_at(&self, runs: Vec<Run>, pace: Pace) -> Vec<Watch> {
         let mut watches: Vec<Watch> =
-            runs.into_iter().map(|it| self.work.runs.watch(it, pace.clone())).collect();
+            runs.into_iter().map(|it| self.services.runs.watch(it, pace.clone())).collect();
         let looks = futures_util::future::join_all(watches.iter_mut().map(Watch::look));
         self.wait(LOOK_WITHIN, || "asking the runtime".to_owned(), looks).await;
         watches
@@ -254,7 +265,7 @@ impl Call {
 
     /// Before a reply shows a run's output: brings home its end, if it is past its limit.
     pub async fn fetch_end(&self, watch: &Watch) {
-        let fetched = self.work.runs.fetch_end(watch.run(), Vec::new());
+        let fetched = self.services.runs.fetch_end(watch.run(), Vec::new());
         // A runtime that cannot be reached shows in the reply's `connection_error`.
         self.wait(self.elapsed() + LOOK_WITHIN, || "asking the runtime".to_owned(), fetched).await;
     }

@@ -2,100 +2,69 @@
 //! in [`all`]. Its doc comments are its description and those of its arguments.
 //!
 //! A tool parses, calls and renders. Checking, waiting, size and errors are
-//! handled here, in [`Call`] and in [`crate::reply`], once for all of them.
+//! handled here, in [`Call`] and in [`crate::render`], once for all of them.
 //! No tool imports another: what several need is in [`shared`].
 
-mod allocation_probe;
 mod call;
-mod capacity;
 mod check;
-mod create_notebook;
-mod execute;
-mod execute_notebook;
+mod classic;
 mod files;
-mod health;
-mod imported;
-mod inspect;
-mod job_start;
-mod keepalive;
-mod kernel;
-mod notebook_edit;
-mod notebook_read;
-mod notebook_run;
-mod pause_notebook;
-mod paused_notebooks;
-mod process_export;
-mod process_export_cleanup;
-mod process_list;
-mod process_output;
-mod process_signal;
-mod process_start;
-mod process_status;
-mod reconcile;
-mod resume_notebook;
-mod run_cancel;
-mod run_chunked;
-mod run_command;
-mod run_output;
-mod run_status;
+mod jobs;
+mod notebooks;
+mod runs;
 mod schema;
 mod sessions;
 mod shared;
-mod start;
-mod stop;
-mod transfer_cleanup;
-mod workspace_sync;
 
 use std::sync::LazyLock;
 
 use base::{Code, Error, Result};
 pub use call::Call;
-use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::reply::{Rendered, Reply};
+use crate::render::{Rendered, Reply};
 
 pub fn all() -> &'static [Entry] {
     static ALL: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         vec![
-            entry::<health::Health>(),
-            entry::<capacity::Capacity>(),
-            entry::<start::Start>(),
-            entry::<sessions::Sessions>(),
-            entry::<stop::Stop>(),
-            entry::<execute::Execute>(),
-            entry::<run_command::RunCommand>(),
-            entry::<run_status::RunStatus>(),
-            entry::<run_output::RunOutput>(),
-            entry::<run_cancel::RunCancel>(),
-            entry::<process_start::ProcessStart>(),
-            entry::<process_status::ProcessStatus>(),
-            entry::<process_list::ProcessList>(),
-            entry::<process_output::ProcessOutput>(),
-            entry::<process_signal::ProcessSignal>(),
-            entry::<workspace_sync::WorkspaceSync>(),
-            entry::<files::Files>(),
-            entry::<process_export::ProcessExport>(),
-            entry::<process_export_cleanup::ProcessExportCleanup>(),
-            entry::<transfer_cleanup::TransferCleanup>(),
-            entry::<create_notebook::CreateNotebook>(),
-            entry::<notebook_read::NotebookRead>(),
-            entry::<notebook_edit::NotebookEdit>(),
-            entry::<notebook_run::NotebookRun>(),
-            entry::<execute_notebook::ExecuteNotebook>(),
-            entry::<pause_notebook::PauseNotebook>(),
-            entry::<resume_notebook::ResumeNotebook>(),
-            entry::<paused_notebooks::PausedNotebooks>(),
-            entry::<run_chunked::RunChunked>(),
-            entry::<kernel::Kernel>(),
-            entry::<job_start::JobStart>(),
-            entry::<inspect::Inspect>(),
-            entry::<keepalive::Keepalive>(),
-            entry::<allocation_probe::AllocationProbe>(),
-            entry::<reconcile::Reconcile>(),
+            entry::<sessions::health::Health>(),
+            entry::<sessions::capacity::Capacity>(),
+            entry::<sessions::start::Start>(),
+            entry::<sessions::list::Sessions>(),
+            entry::<sessions::stop::Stop>(),
+            entry::<runs::execute::Execute>(),
+            entry::<runs::run_command::RunCommand>(),
+            entry::<runs::run_status::RunStatus>(),
+            entry::<runs::run_output::RunOutput>(),
+            entry::<runs::run_cancel::RunCancel>(),
+            entry::<classic::process_start::ProcessStart>(),
+            entry::<classic::process_status::ProcessStatus>(),
+            entry::<classic::process_list::ProcessList>(),
+            entry::<classic::process_output::ProcessOutput>(),
+            entry::<classic::process_signal::ProcessSignal>(),
+            entry::<files::workspace_sync::WorkspaceSync>(),
+            entry::<files::browse::Files>(),
+            entry::<classic::process_export::ProcessExport>(),
+            entry::<classic::process_export_cleanup::ProcessExportCleanup>(),
+            entry::<classic::transfer_cleanup::TransferCleanup>(),
+            entry::<classic::create_notebook::CreateNotebook>(),
+            entry::<notebooks::notebook_read::NotebookRead>(),
+            entry::<notebooks::notebook_edit::NotebookEdit>(),
+            entry::<notebooks::notebook_run::NotebookRun>(),
+            entry::<classic::execute_notebook::ExecuteNotebook>(),
+            entry::<classic::pause_notebook::PauseNotebook>(),
+            entry::<classic::resume_notebook::ResumeNotebook>(),
+            entry::<classic::paused_notebooks::PausedNotebooks>(),
+            entry::<runs::run_chunked::RunChunked>(),
+            entry::<runs::kernel::Kernel>(),
+            entry::<jobs::job_start::JobStart>(),
+            entry::<classic::inspect::Inspect>(),
+            entry::<classic::keepalive::Keepalive>(),
+            entry::<classic::allocation_probe::AllocationProbe>(),
+            entry::<classic::reconcile::Reconcile>(),
         ]
     });
     &ALL
@@ -150,14 +119,13 @@ fn entry<T: Tool>() -> Entry {
 
 pub async fn call(name: &str, arguments: Value, call: Call) -> Rendered {
     // Another process may have started a session, and this call may be a long one.
-    call.work.wake_duties();
+    call.scheduler.wake();
     let outcome = async {
         let Some(tool) = all().iter().find(|tool| tool.name == name) else {
             return Err(Error::new(Code::UnknownTool, format!("no tool is named `{name}`")));
         };
         let arguments = check::arguments(&tool.accepted, arguments)?;
-        let unimported = imported::before(tool.name, &arguments, &call).await?;
-        let answer = (tool.call)(arguments, &call).map_err(|it| imported::blame(it, unimported));
+        let answer = (tool.call)(arguments, &call);
         // A tool that has a `timeout` bounds its own wait, and has a handle to show for it.
         match tool.accepted["properties"].get("timeout") {
             Some(_) => answer.await,
@@ -167,6 +135,6 @@ pub async fn call(name: &str, arguments: Value, call: Call) -> Rendered {
     let outcome = outcome.await;
     let code = outcome.as_ref().err().map(|error| error.code().as_str());
     tracing::debug!(tool = name, code, seconds = call.elapsed().as_secs_f64(), "tool call");
-    call.work.wake_duties();
+    call.scheduler.wake();
     outcome.into()
 }

@@ -3,31 +3,31 @@
 use std::path::Path;
 use std::time::Duration;
 
+use agent_client::Lease;
 use base::roots::Roots;
 use base::{Code, Error, Result};
-use runtime::Lease;
-use store::Session;
+use model::Session;
 use sync::{Digests, Direction, Filter, Meter, Mode, Reason, Report, Request};
 
 use crate::cli::person::with_flags;
 use crate::cli::terminal::Terminal;
-use crate::view;
-use crate::work::Work;
+use crate::render;
+use crate::services::Services;
 
 const TICK: Duration = Duration::from_millis(100);
 
 /// Pushes the folder to `/content`, and returns what the runtime then holds.
 pub async fn take_along(
-    work: &Work,
+    services: &Services,
     session: &Session,
     folder: &Path,
     filter: Filter,
     terminal: &mut Terminal,
 ) -> Result<Digests> {
-    let filter = filter.around(folder, &work.settings.save_dir);
+    let filter = filter.around(folder, &services.settings.save_dir);
     let request =
-        Request { filter, overwrite: true, ..request(work, session, Direction::Push, folder)? };
-    let report = transfer(work, session, &request, "sending the folder", terminal).await?;
+        Request { filter, overwrite: true, ..request(services, session, Direction::Push, folder)? };
+    let report = transfer(services, session, &request, "sending the folder", terminal).await?;
     terminal.say(&format!("sent {}", summary(&report)));
     if let Some(note) = sync::skipped_note(&report.skipped) {
         terminal.say(&with_flags(&note));
@@ -38,16 +38,17 @@ pub async fn take_along(
 /// Pulls what is new in the folder that the code ran in, or the part of it that matches `wanted`.
 /// Returns whether each of those patterns matched a file.
 pub async fn bring_home(
-    work: &Work,
+    services: &Services,
     session: &Session,
     wanted: &[String],
     sent: Digests,
     terminal: &mut Terminal,
 ) -> Result<bool> {
     let filter = results_filter(wanted);
-    let all = request(work, session, Direction::Pull, &work.settings.save_dir)?;
+    let all = request(services, session, Direction::Pull, &services.settings.save_dir)?;
     let mut request = Request { filter, unless: sent, dry_run: true, empty_folders: false, ..all };
-    let plan = match work
+    let plan = match services
+        .transfers
         .transfer(session, &request, Lease::given_or_new(None), &Meter::default())
         .await
     {
@@ -66,7 +67,8 @@ pub async fn bring_home(
         request.local.push(&session.name);
     }
     request.dry_run = false;
-    let report = transfer(work, session, &request, "bringing the results home", terminal).await?;
+    let report =
+        transfer(services, session, &request, "bringing the results home", terminal).await?;
     terminal.say(&format!("saved {} in {}", summary(&report), request.local.display()));
     let saved = report.digests();
     for pattern in wanted {
@@ -84,21 +86,36 @@ fn results_filter(wanted: &[String]) -> Filter {
     Filter { fixed: true, include, ..Filter::default() }
 }
 
-fn request(work: &Work, session: &Session, direction: Direction, local: &Path) -> Result<Request> {
-    let remote = session.wish.workdir.as_deref().unwrap_or("/content");
-    work.transfer_request(session, (direction, Mode::Copy), local, remote, Roots::anywhere())
+fn request(
+    services: &Services,
+    session: &Session,
+    direction: Direction,
+    local: &Path,
+) -> Result<Request> {
+    let remote = session.spec.workdir.as_deref().unwrap_or("/content");
+    services.transfers.transfer_request(
+        session,
+        (direction, Mode::Copy),
+        local,
+        remote,
+        Roots::anywhere(),
+    )
 }
 
 async fn transfer(
-    work: &Work,
+    services: &Services,
     session: &Session,
     request: &Request,
     step: &str,
     terminal: &mut Terminal,
 ) -> Result<Report> {
     let meter = Meter::default();
-    let mut transfer =
-        std::pin::pin!(work.transfer(session, request, Lease::given_or_new(None), &meter));
+    let mut transfer = std::pin::pin!(services.transfers.transfer(
+        session,
+        request,
+        Lease::given_or_new(None),
+        &meter
+    ));
     let report = loop {
         let progress = meter.read();
         terminal.measure(step, progress.staged_bytes, progress.total_bytes);
@@ -117,7 +134,7 @@ async fn transfer(
     for (path, why) in report.left.iter().filter(|it| it.1 != Reason::ImageFolder).take(20) {
         terminal.say(&format!("left out {path:?}: {}", serde_json::json!(why)));
     }
-    view::transfer::failure(&report).map_or(Ok(report), Err)
+    render::transfer::failure(&report).map_or(Ok(report), Err)
 }
 
 fn summary(report: &Report) -> String {

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use base::roots::Roots;
 use base::{Error, Result, files};
 use base64::Engine;
+use runs::notebooks::{Plan, Request, Selection};
 use runs::{Submission, Task};
 
 use super::Args;
-use crate::work::Work;
-use crate::work::notebooks::{Plan, Request, Selection};
+use crate::services::Services;
 
 /// Far more than can be sent; a larger file is not even read.
 const LARGEST_SCRIPT: u64 = 64 << 20;
@@ -25,16 +25,16 @@ pub enum Program {
 }
 
 /// Everything that can be wrong with the files is found before anything is allocated.
-pub fn read(args: &Args, work: &Work) -> Result<Input> {
+pub fn read(args: &Args, services: &Services) -> Result<Input> {
     sync::Filter { include: args.results.clone(), ..Default::default() }.check()?;
     match args.file.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("ipynb") => notebook(args, work),
+        Some("ipynb") => notebook(args, services),
         Some("py") => script(args),
         _ => Err(Error::invalid(format!("{} is neither .ipynb nor .py", args.file.display()))),
     }
 }
 
-fn notebook(args: &Args, work: &Work) -> Result<Input> {
+fn notebook(args: &Args, services: &Services) -> Result<Input> {
     if !args.arguments.is_empty() {
         return Err(Error::invalid("a notebook takes no arguments"));
     }
@@ -47,7 +47,7 @@ fn notebook(args: &Args, work: &Work) -> Result<Input> {
         stop_on_error: true,
         roots,
     };
-    let plan = Plan::new(request, work.read_notebook(&args.file)?, &Selection::Whole)?;
+    let plan = Plan::new(request, services.runs.notebooks.read(&args.file)?, &Selection::Whole)?;
     Ok(Input { program: Program::Notebook(plan), output: Some(output) })
 }
 

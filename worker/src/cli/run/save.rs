@@ -3,19 +3,19 @@
 use std::path::Path;
 
 use base::{Result, files};
-use store::Run;
+use model::Run;
+use runs::notebooks::Urge;
 
-use crate::work::Work;
-use crate::work::notebooks::Urge;
+use crate::services::Services;
 
 /// Saves the executed notebook, or all that a script printed. Returns false if a
 /// notebook never began, and so was not written.
-pub async fn output(work: &Work, run: &Run, path: &Path) -> Result<bool> {
+pub async fn output(services: &Services, run: &Run, path: &Path) -> Result<bool> {
     if run.notebook.is_some() {
-        let run = work.save_notebook(&run.id, Urge::Now).await?;
+        let run = services.runs.save_notebook(&run.id, Urge::Now).await?;
         let notebook = run.notebook.unwrap_or_default();
         return notebook.save_error.map_or(Ok(notebook.saved.is_some()), Err);
     }
-    let text = work.runs.transcript(run)?.text();
+    let text = services.runs.transcript(run)?.text();
     files::write_whole(path, &text.read(0..text.len())?).map(|()| true)
 }

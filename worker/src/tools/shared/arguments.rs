@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use agent_client::Lease;
 use base::{Code, Error, Result};
+use model::{Kind, Run};
 use runs::{Submission, Task};
-use runtime::Lease;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
-use store::{Kind, Run};
 
 use crate::tools::Call;
 
@@ -127,7 +127,7 @@ impl NewRun {
 
     pub fn submission(self, call: &Call, task: Task) -> Result<Submission> {
         Ok(Submission {
-            secrets: call.work.settings.secrets_named(&self.secrets)?,
+            secrets: call.settings.secrets_named(&self.secrets)?,
             request_id: self.request_id,
             label: self.label,
             ..Submission::new(task)
@@ -238,7 +238,7 @@ impl RunId {
 }
 
 pub fn find_run(call: &Call, id: &str, session: Option<&str>) -> Result<Run> {
-    let run = call.work.runs.get(id)?;
+    let run = call.runs.get(id)?;
     if session.is_none_or(|name| name == run.session) {
         return Ok(run);
     }

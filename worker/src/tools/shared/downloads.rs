@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use base::Result;
 use futures_util::future::join_all;
+use model::ExportStatus;
 use runs::Progress;
-use store::ExportStatus;
 
 use crate::tools::Call;
 
@@ -19,17 +19,17 @@ pub async fn with_downloads(
     if progress.run.state.downloads.is_empty() {
         return Ok(progress);
     }
-    let run = call.work.runs.get(&progress.run.id)?;
+    let run = call.runs.get(&progress.run.id)?;
     if progress.run.complete {
         let mut attempts = Vec::new();
         for (index, export) in run.downloads() {
             if export.status == ExportStatus::Pending {
-                attempts.push(call.work.attempt_export(&run.id, index));
+                attempts.push(call.transfers.attempt_export(&run.id, index));
             }
         }
         let finished = join_all(attempts.iter().map(|attempt| attempt.finished()));
         call.wait(timeout, || "downloading".to_owned(), finished).await;
     }
-    progress.run.exports = call.work.runs.get(&run.id)?.exports;
+    progress.run.exports = call.runs.get(&run.id)?.exports;
     Ok(progress)
 }

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
+use agent_client::DEFAULT_KERNEL;
 use base::Result;
-use runtime::DEFAULT_KERNEL;
+use model::{Phase, Run, Session, Status};
+use runs::notebooks::Unsent;
 use serde_json::json;
-use store::{Phase, Run, Session, Status};
 
 use crate::tools::Call;
-use crate::work::notebooks::Unsent;
 
 #[derive(Default)]
 pub struct Advice {
@@ -22,10 +22,9 @@ pub fn advice(call: &Call, run: &Run) -> Result<Advice> {
     if run.state.status != Status::Failed || run.state.exception.is_none() {
         return Ok(Advice::default());
     }
-    let session = call.work.sessions.get(&run.session_id)?;
-    let unsent = Unsent::find(run, &session, &call.work.settings.roots());
-    let shares_disk =
-        call.work.sessions.provider(&session.provider).is_ok_and(|it| it.shares_disk());
+    let session = call.sessions.get(&run.session_id)?;
+    let unsent = Unsent::find(run, &session, &call.settings.roots());
+    let shares_disk = call.sessions.provider(&session.provider).is_ok_and(|it| it.shares_disk());
     Ok(Advice {
         next: inspect_kernel(run, &session),
         hint: unsent.and_then(|unsent| reach_file(&unsent, &session, shares_disk)),
@@ -53,7 +52,7 @@ fn inspect_kernel(run: &Run, session: &Session) -> Option<String> {
 
 fn reach_file(unsent: &Unsent, session: &Session, shares_disk: bool) -> Option<String> {
     let Unsent { folder, name } = unsent;
-    let workdir = session.wish.workdir.as_deref().unwrap_or("/content");
+    let workdir = session.spec.workdir.as_deref().unwrap_or("/content");
     let cause = format!("`{name}` is in {} on this machine, but", folder.display());
     if let Some(root) =
         session.root.as_deref().filter(|root| shares_disk && folder.starts_with(root))

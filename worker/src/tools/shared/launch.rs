@@ -19,8 +19,7 @@ pub async fn launch(
     pace: Pace,
     done: fn(&Progress) -> bool,
 ) -> Result<Watch> {
-    let start =
-        || call.work.runs.start(&call.ready(target.name())?, submission.clone(), pace.clone());
+    let start = || call.runs.start(&call.ready(target.name())?, submission.clone(), pace.clone());
     launch_with(call, target, &submission, start, timeout, pace.clone(), done).await
 }
 
@@ -34,7 +33,7 @@ pub async fn launch_with(
     pace: Pace,
     done: fn(&Progress) -> bool,
 ) -> Result<Watch> {
-    let runs = &call.work.runs;
+    let runs = &call.runs;
     loop {
         let earlier = runs.repeated(request, target.name())?;
         let is_repeat = earlier.is_some();

@@ -1,10 +1,10 @@
 //! The hardware and set-up options, which a session and a job share.
 
 use base::Result;
-use providers::{Accelerator, Hardware, Options, Provider};
+use model::{Accelerator, Hardware, Options, SessionSpec};
+use providers::Provider;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
-use store::Wish;
 
 use super::arguments::check_argv;
 use super::slurm::Slurm;
@@ -42,7 +42,7 @@ impl Machine {
         self.packages.is_some() || self.setup.is_some()
     }
 
-    pub fn wish(&self, provider: &dyn Provider) -> Result<Wish> {
+    pub fn spec(&self, provider: &dyn Provider) -> Result<SessionSpec> {
         let packages = self.packages.clone().unwrap_or_default();
         let setup = self.setup.clone().unwrap_or_default();
         if !packages.is_empty() {
@@ -51,7 +51,13 @@ impl Machine {
         setup.iter().try_for_each(|argv| check_argv("setup", argv))?;
         let slurm = self.slurm.clone().map(Slurm::options).transpose()?;
         let options = Options { slurm, ..Options::default() };
-        Ok(Wish { hardware: self.hardware(provider)?, packages, setup, options, ..Wish::default() })
+        Ok(SessionSpec {
+            hardware: self.hardware(provider)?,
+            packages,
+            setup,
+            options,
+            ..SessionSpec::default()
+        })
     }
 
     fn hardware(&self, provider: &dyn Provider) -> Result<Vec<Hardware>> {

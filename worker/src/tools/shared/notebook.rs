@@ -3,22 +3,22 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use agent_client::DEFAULT_KERNEL;
 use base::Result;
+use model::Run;
 use notebook::Document;
+use runs::notebooks::{Parameters, Plan, Request, Selection};
 use runs::{Pace, Progress, Submission, Watch};
-use runtime::DEFAULT_KERNEL;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use store::Run;
 
 use super::arguments::{Target, Wait};
 use super::downloads::with_downloads;
 use super::launch::launch_with;
-use crate::reply::add;
+use crate::render;
+use crate::render::add;
 use crate::tools::Call;
-use crate::view;
-use crate::work::notebooks::{Parameters, Plan, Request, Selection};
 
 const CELL_TIMEOUT: u32 = 900;
 
@@ -44,10 +44,10 @@ impl Launch {
             output: &self.output,
             parameters: &self.parameters,
             stop_on_error: self.stop_on_error,
-            roots: call.work.settings.roots(),
+            roots: call.settings.roots(),
         };
         tokio::task::block_in_place(|| {
-            let document = call.work.read_notebook(&self.source)?;
+            let document = call.runs.notebooks.read(&self.source)?;
             let selection = select(&document)?;
             Plan::new(request, document, &selection)
         })
@@ -64,7 +64,7 @@ impl Launch {
         selection: Value,
         select: impl Fn(&Document) -> Result<Selection>,
     ) -> Result<(Run, Value)> {
-        let work = &call.work;
+        let services = &call.services;
         let mut parameters = Value::from(self.parameters.clone());
         parameters.sort_all_objects();
         let secrets: Vec<_> = request.secrets.keys().collect();
@@ -76,7 +76,13 @@ impl Launch {
             let mut plan = self.plan(call, &select)?;
             warning = plan.warning.take();
             let session = call.ready(target.name())?;
-            work.start_notebook(&session, &plan, self.kernel, request.clone(), Pace::Steady)
+            services.runs.start_notebook(
+                &session,
+                &plan,
+                self.kernel,
+                request.clone(),
+                Pace::Steady,
+            )
         };
         let confirmed = Progress::is_confirmed;
         let mut watch =
@@ -84,12 +90,12 @@ impl Launch {
                 .await?;
         call.wait_on(&watch, self.timeout, each_cell(watch.clone(), self.cell_timeout)).await;
         if call.was_stopped() {
-            work.runs.signal(&mut watch, "INT").await?;
+            services.runs.signal(&mut watch, "INT").await?;
         }
 
-        let progress = work.with_notebook_saved(watch.progress()).await;
+        let progress = services.runs.with_notebook_saved(watch.progress()).await;
         let progress = with_downloads(call, progress, self.timeout).await?;
-        let mut reply = view::run::outcome(&progress);
+        let mut reply = render::run::outcome(&progress);
         let run = progress.run;
         add(&mut reply, json!({"cells": run.cells, "executed_cells": run.state.cells_done}));
         add(&mut reply, json!({"parameters_warning": warning}));
@@ -114,8 +120,8 @@ impl Waits {
     /// The whole of `source` into `output`, on the default kernel, up to the first exception.
     pub fn launch(&self, call: &Call, source: &str, output: &str) -> Result<Launch> {
         Ok(Launch {
-            source: call.work.notebook_path(source)?,
-            output: call.work.notebook_path(output)?,
+            source: call.runs.notebooks.path(source)?,
+            output: call.runs.notebooks.path(output)?,
             kernel: Some(DEFAULT_KERNEL),
             parameters: Default::default(),
             stop_on_error: true,

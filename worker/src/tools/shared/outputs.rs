@@ -1,14 +1,14 @@
 //! The end of every reply about a run: its outputs, and the call to make next.
 
 use base::Result;
+use model::Run;
 use runs::Transcript;
 use serde_json::{Value, json};
-use store::Run;
 
 use super::failure::advice;
-use crate::reply::{Reply, Room, Scope, Style, add, outputs, settled_end};
+use crate::render;
+use crate::render::{Reply, Room, Scope, Style, add, outputs, settled_end};
 use crate::tools::Call;
-use crate::view;
 
 /// Completes a reply about a run with its outputs, and with the call to make next.
 pub fn with_outputs(
@@ -18,7 +18,7 @@ pub fn with_outputs(
     from: u64,
     limit: Option<usize>,
 ) -> Result<Reply> {
-    outputs_and_next(call, reply, (run, &call.work.runs.transcript(run)?), from, limit, "")
+    outputs_and_next(call, reply, (run, &call.runs.transcript(run)?), from, limit, "")
 }
 
 /// Likewise, from a transcript that the caller has searched. `until` is added to `next`.
@@ -34,7 +34,7 @@ pub fn outputs_and_next(
     add(&mut reply, json!({"hint": advice.hint, "next": advice.next}));
     let room = Room::beside(&reply, limit).less_framing(2 * until.len());
     let scope = Scope { from, ..Scope::default() };
-    let style = Style { cells: view::run::cell_indexes(run), ..Style::default() };
+    let style = Style { cells: render::run::cell_indexes(run), ..Style::default() };
     let (images, outputs) = tokio::task::block_in_place(|| {
         outputs(transcript, &scope, &style, room).map(|it| (it.gallery.images(), it))
     })?;
@@ -58,6 +58,6 @@ pub fn outputs_and_next(
 
 /// The call that waits on for a run, and shows its output from `offset`.
 pub fn wait_call(call: &Call, run: &Run, offset: u64) -> String {
-    let timeout = call.work.settings.wait.as_secs_f64();
+    let timeout = call.settings.wait.as_secs_f64();
     format!("colab_run_status run_id={} timeout={timeout} offset={offset}", run.id)
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::arguments::refuse;
-use crate::reply::{self, Gallery, Image, LONGEST_SIDE, Room, Saved, Scope, Size, Style, add};
+use crate::render::{self, Gallery, Image, LONGEST_SIDE, Room, Saved, Scope, Size, Style, add};
 
 /// For the fields around the list of outputs.
 const FRAMING: usize = 120;
@@ -92,10 +92,10 @@ impl Selectors {
         room: Room,
     ) -> Result<(Value, Gallery)> {
         let mut scope = Scope { cell, ..Scope::default() };
-        let count = reply::count_outputs(transcript, &scope)?;
+        let count = render::count_outputs(transcript, &scope)?;
         scope.outputs = Some(self.wanted(count)?);
         let style = Style { metadata_only: self.metadata_only, cells };
-        let shown = reply::outputs(transcript, &scope, &style, room.less_framing(FRAMING))?;
+        let shown = render::outputs(transcript, &scope, &style, room.less_framing(FRAMING))?;
         let mut fields = fields(count, shown.list, shown.left_out);
         add(&mut fields, json!({"cut_at_offset": shown.cut_at.filter(|_| !self.metadata_only)}));
         Ok((fields, shown.gallery))

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use base::Result;
+use model::Status;
 use runs::{Pace, Watch};
-use store::Status;
 
 use crate::tools::Call;
 
@@ -15,16 +15,16 @@ pub async fn signal_and_wait(
     signal: &str,
     timeout: Duration,
 ) -> Result<bool> {
-    call.provider(Some(&call.work.sessions.get(&watch.run().session_id)?.provider))?;
-    let was_running =
-        match call.bounded(call.work.runs.signal_and_expect(watch, signal, timeout)).await {
-            Ok(status) => matches!(status, Status::Queued | Status::Running),
-            // A runtime that has gone is news about the run, not a failure of the call.
-            Err(error) => {
-                call.look(watch.run(), Pace::Steady).await;
-                watch.run().complete.then_some(false).ok_or(error)?
-            }
-        };
+    call.provider(Some(&call.sessions.get(&watch.run().session_id)?.provider))?;
+    let was_running = match call.bounded(call.runs.signal_and_expect(watch, signal, timeout)).await
+    {
+        Ok(status) => matches!(status, Status::Queued | Status::Running),
+        // A runtime that has gone is news about the run, not a failure of the call.
+        Err(error) => {
+            call.look(watch.run(), Pace::Steady).await;
+            watch.run().complete.then_some(false).ok_or(error)?
+        }
+    };
     let mut waiter = watch.clone();
     call.wait_on(watch, timeout, waiter.until(|now| now.run.state.has_ended())).await;
     Ok(was_running)

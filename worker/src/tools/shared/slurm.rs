@@ -1,7 +1,7 @@
 //! The `slurm` argument, which a session and a job share.
 
 use base::Result;
-use providers::SlurmOptions;
+use model::SlurmOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

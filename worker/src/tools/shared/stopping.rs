@@ -1,15 +1,16 @@
 //! Stopping a session, which a stop and a pause share.
 
 use base::{Error, Result};
+use model::{Keep, Session};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use store::{Keep, Session};
+use sessions::StopRequest;
+use transfers::keep_places;
 
-use crate::reply::{Reply, add};
+use crate::render;
+use crate::render::{Reply, add};
 use crate::tools::Call;
-use crate::view;
-use crate::work::{StopRequest, keep_places};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct KeepFiles {
@@ -48,15 +49,15 @@ pub async fn stop_within(
     request: StopRequest,
     timeout: Option<f64>,
 ) -> Result<Option<Session>> {
-    let step = || call.work.sessions.get(&session.id).map(|now| now.step).unwrap_or_default();
-    call.wait(call.timeout(timeout), step, call.work.stop(session, request)).await.transpose()
+    let step = || call.sessions.get(&session.id).map(|now| now.step).unwrap_or_default();
+    call.wait(call.timeout(timeout), step, call.lifecycle.stop(session, request)).await.transpose()
 }
 
 pub fn pending(call: &Call, session: &Session, tool: &str) -> Result<Reply> {
     Ok(Reply::new(json!({
         "status": "pending",
         "session": session.name,
-        "step": call.work.sessions.get(&session.id)?.step,
+        "step": call.sessions.get(&session.id)?.step,
         "next": format!("Repeat {tool} to wait for the release."),
     })))
 }
@@ -69,14 +70,14 @@ pub fn was_released(ended: &Session) -> bool {
 pub fn ended_runs(call: &Call, ids: &[String]) -> Result<Vec<Value>> {
     let mut ended = Vec::new();
     for id in ids {
-        let run = call.work.runs.get(id)?;
+        let run = call.runs.get(id)?;
         if run.state.cause.as_deref() == Some("session_stopped") {
             let notebook = run.notebook.as_ref();
             let mut named = json!({"run_id": run.id, "kind": run.kind});
             let more = json!({
                 "label": run.label,
                 "output_path": notebook.map(|notebook| &notebook.path),
-                "save_error": notebook.and_then(|it| view::notebook::save_error(&run, it)),
+                "save_error": notebook.and_then(|it| render::notebook::save_error(&run, it)),
             });
             add(&mut named, more);
             ended.push(named);

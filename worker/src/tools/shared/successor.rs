@@ -1,11 +1,11 @@
 //! What a session lacks of the one whose place it takes, after a pause or a loss.
 
 use base::Result;
+use model::{Session, Status};
 use serde_json::{Value, json};
 use store::history::Filter;
-use store::{Session, Status};
 
-use crate::reply::add;
+use crate::render::add;
 use crate::tools::Call;
 
 const MOST_RUNS: u32 = 10;
@@ -24,9 +24,9 @@ pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
 
 /// The fields for a start under the name of a session that its caller did not stop; null for any other.
 pub fn after_a_loss(call: &Call, session: &Session) -> Result<Value> {
-    let Some(earlier) = call.work.lost_predecessor(session)? else { return Ok(Value::Null) };
+    let Some(earlier) = call.sessions.lost_predecessor(session)? else { return Ok(Value::Null) };
     let filter = Filter { session: Some(&earlier.name), status: Some(Status::Lost), since: None };
-    let store = &call.work.sessions.store;
+    let store = &call.sessions.store;
     let runs = store.read(|tables| tables.recent_runs(&filter, &earlier.project, 0, MOST_RUNS))?;
     let mut ended = Vec::new();
     for run in runs.iter().filter(|run| run.session_id == earlier.id) {

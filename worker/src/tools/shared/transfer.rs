@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::time::Duration;
 
+use agent_client::Lease;
 use base::{Error, Result};
-use runtime::Lease;
+use model::Session;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use store::Session;
 use sync::{Direction, Limits, Meter, Mode, Request};
+use transfers::Route;
 
 use super::arguments::{Wait, refuse_nul};
-use crate::reply::add;
+use crate::render;
+use crate::render::add;
 use crate::tools::Call;
-use crate::view;
-use crate::work::Route;
 
 const PUSH_BYTES: u64 = 1_000_000_000;
 const PUSH_FILES: usize = 10_000;
@@ -122,7 +122,7 @@ pub fn request(
     remote: &str,
 ) -> Result<Request> {
     refuse_nul("a local path", local)?;
-    call.work.transfer_request(session, kind, Path::new(local), remote, call.work.settings.roots())
+    call.transfers.transfer_request(session, kind, Path::new(local), remote, call.settings.roots())
 }
 
 /// Starts or joins the transfer. The reply has a `status` only if the wait ended first.
@@ -134,12 +134,12 @@ pub async fn carry_out(
     lease: Lease,
     wait: &Wait,
 ) -> Result<Value> {
-    let transfer = call.work.join_transfer(session, request.clone(), route, lease);
+    let transfer = call.transfers.join_transfer(session, request.clone(), route, lease);
     let meter = transfer.running.meter.clone();
-    match watch(call, wait, &meter, call.work.hear(&transfer)).await {
-        Some(done) => view::transfer::outcome(session, request, &*done?, call.elapsed()),
+    match watch(call, wait, &meter, call.transfers.take_result(&transfer)).await {
+        Some(done) => render::transfer::outcome(session, request, &*done?, call.elapsed()),
         None => {
-            call.work.leave_transfer(transfer);
+            call.transfers.leave_transfer(transfer);
             Ok(pending(call, &meter))
         }
     }
@@ -151,7 +151,7 @@ pub async fn watch<T>(
     meter: &Meter,
     end: impl Future<Output = T>,
 ) -> Option<T> {
-    let describe = || view::transfer::progress(meter, call.elapsed()).to_string();
+    let describe = || render::transfer::progress(meter, call.elapsed()).to_string();
     // The first bytes are told of at once, however short the transfer.
     let announce = async {
         while meter.read().frames == 0 {
@@ -169,7 +169,7 @@ pub async fn watch<T>(
 
 pub fn pending(call: &Call, meter: &Meter) -> Value {
     let mut reply = json!({"status": "pending"});
-    add(&mut reply, view::transfer::progress(meter, call.elapsed()));
+    add(&mut reply, render::transfer::progress(meter, call.elapsed()));
     add(&mut reply, json!({"next": "Repeat this call with the same arguments to wait for it."}));
     reply
 }

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use base::Result;
+use model::Run;
 use runs::{Match, Pace, Pattern, Text, Transcript, Watch};
 use serde_json::{Value, json};
-use store::Run;
 
 use crate::tools::Call;
 
@@ -63,7 +63,7 @@ impl Until {
             loop {
                 tokio::time::sleep(FETCH_END_EVERY).await;
                 // A runtime that cannot be reached shows in the run's progress.
-                let _ = call.work.runs.fetch_end(observer.run(), cues.clone()).await;
+                let _ = call.runs.fetch_end(observer.run(), cues.clone()).await;
             }
         });
         loop {
@@ -88,7 +88,7 @@ impl Until {
         text: impl Fn(&Transcript) -> Result<Text>,
     ) -> Result<()> {
         match self.pattern {
-            Some(_) => self.search_in(&text(&call.work.runs.transcript(run)?)?),
+            Some(_) => self.search_in(&text(&call.runs.transcript(run)?)?),
             None => Ok(()),
         }
     }

@@ -1,0 +1,204 @@
+//! Calls on a session's agent, over connections that come back by themselves.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result, locked, time};
+use model::{Session, usable};
+use serde_json::json;
+use store::Durability;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::time::Instant;
+
+use crate::SessionRecords;
+use crate::connection::{Connection, Failure, Package};
+use crate::dial::{self, Purpose};
+use crate::operation::{CallError, Lane, Operation, Reply};
+
+/// Every operation acts once however often it is sent, so sending again is safe.
+const RETRY_PAUSES: [Duration; 2] = [Duration::ZERO, Duration::from_millis(500)];
+/// Enough large reads to fill a long link, and few enough to bound memory.
+const BULK_IN_FLIGHT: usize = 4;
+
+/// A session's agent, as one process sees it. Cheap to clone.
+#[derive(Clone)]
+pub struct Agent {
+    pub(crate) sessions: SessionRecords,
+    pub(crate) session_id: String,
+    lines: Arc<Lines>,
+}
+
+/// The sockets to one runtime. Bulk has its own, so that it cannot delay a small call.
+struct Lines {
+    small: Mutex<Line>,
+    bulk: Mutex<Line>,
+    bulk_slots: Semaphore,
+}
+
+#[derive(Default)]
+struct Line {
+    connection: Option<Arc<Connection>>,
+    /// Those who queued behind a dial share its failure, instead of each repeating it.
+    failure: Option<(Instant, Error)>,
+}
+
+impl Default for Lines {
+    fn default() -> Self {
+        let bulk_slots = Semaphore::new(BULK_IN_FLIGHT);
+        Self { small: Mutex::default(), bulk: Mutex::default(), bulk_slots }
+    }
+}
+
+/// This process's sockets: one set for each session, whoever calls.
+#[derive(Default)]
+pub struct Connections(std::sync::Mutex<HashMap<String, Arc<Lines>>>);
+
+impl Connections {
+    pub fn agent(&self, sessions: SessionRecords, session_id: &str) -> Agent {
+        let lines = locked(&self.0).entry(session_id.to_owned()).or_default().clone();
+        Agent { sessions, session_id: session_id.to_owned(), lines }
+    }
+
+    /// Closes the sockets of all other sessions.
+    pub fn keep_only(&self, tracked: &[Session]) {
+        locked(&self.0).retain(|id, _| tracked.iter().any(|session| session.id == *id));
+    }
+}
+
+impl Agent {
+    /// Carries out an operation, with the incarnation and any lease checked in
+    /// the same message. Warm, that is one round trip.
+    ///
+    /// Dropping the future ends only the wait: the operation may still happen.
+    pub async fn call(&self, operation: &Operation) -> Result<Reply, CallError> {
+        let _slot = match operation.lane {
+            Lane::Bulk => self.lines.bulk_slots.acquire().await.ok(),
+            Lane::Small => None,
+        };
+        let request = json!({
+            "operation": operation.name,
+            // The same in every try, so that the agent can tell a resend from a new request.
+            "call": base::random_id(),
+            "fingerprint": self.session_id,
+            "lease": operation.lease,
+            "arguments": operation.arguments,
+        });
+        let purpose = if operation.name == "leave" { Purpose::Leave } else { Purpose::Work };
+        let mut pauses = RETRY_PAUSES.into_iter();
+        let mut may_have_arrived = false;
+        loop {
+            let error = match self.connection_for(operation.lane, purpose).await {
+                // Every secret leaves through here, so no tool can forget this.
+                Ok(connection) if !connection.is_vouched && operation.has_secrets() => no_secrets(),
+                Ok(connection) => match connection
+                    .ask(request.clone(), operation.buffers.clone(), operation.limit)
+                    .await
+                {
+                    Ok(answer) => match Reply::parse(answer).map_err(|error| self.noted(error)) {
+                        Ok(reply) => return Ok(reply),
+                        // A new machine cannot speak for what the old one received.
+                        Err(error) if error.code() == Code::RuntimeReplaced => error,
+                        Err(error) => return Err(CallError::Refused(error)),
+                    },
+                    Err(failure) => {
+                        may_have_arrived |= matches!(failure, Failure::Lost(_));
+                        failure.into()
+                    }
+                },
+                Err(error) => error,
+            };
+            match pauses.next().filter(|_| error.code() == Code::NotSubmitted) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None if may_have_arrived => return Err(CallError::Unanswered(error)),
+                None => return Err(CallError::NotSent(error)),
+            }
+        }
+    }
+
+    /// Reads the agent's status by a real execution, which a provider sees as activity.
+    pub async fn execute_status(&self) -> Result<()> {
+        let connection = self.connection(Lane::Small).await?;
+        let session = self.sessions.get(&self.session_id)?;
+        let attached = connection.attach(&session, Package::Named).await;
+        let unfinished = attached.map_err(|error| self.noted(error))?.unfinished;
+        tracing::debug!(session = session.name, unfinished, "read the runtime's status");
+        Ok(())
+    }
+
+    /// Connects if that needs no change to the store.
+    pub async fn warm(&self, session: &Session) -> Result<()> {
+        let connection = Arc::new(dial::as_stored(session).await?);
+        self.lines.small.lock().await.connection.get_or_insert(connection);
+        Ok(())
+    }
+
+    /// Opens the bulk socket ahead of its use.
+    pub async fn open_bulk(&self) -> Result<()> {
+        self.connection(Lane::Bulk).await.map(drop)
+    }
+
+    /// Whether a bulk operation would be sent at once.
+    pub fn has_bulk(&self) -> bool {
+        let line = self.lines.bulk.try_lock();
+        line.is_ok_and(|line| line.connection.as_ref().is_some_and(|open| open.is_open()))
+    }
+
+    /// Closes the bulk socket unless it is in use. The kernel reports each
+    /// request to every socket, so an idle one costs every small call some bytes.
+    pub async fn rest(&self) {
+        if self.lines.bulk_slots.available_permits() == BULK_IN_FLIGHT {
+            self.lines.bulk.lock().await.connection = None;
+        }
+    }
+
+    pub(crate) async fn connection(&self, lane: Lane) -> Result<Arc<Connection>> {
+        self.connection_for(lane, Purpose::Work).await
+    }
+
+    async fn connection_for(&self, lane: Lane, purpose: Purpose) -> Result<Arc<Connection>> {
+        // Another process may have found the runtime gone or replaced.
+        let session = usable(self.sessions.get(&self.session_id)?)?;
+        let asked_at = Instant::now();
+        let mut line = match lane {
+            Lane::Small => self.lines.small.lock().await,
+            Lane::Bulk => self.lines.bulk.lock().await,
+        };
+        match line.connection.as_ref().filter(|open| open.is_open()) {
+            Some(connection) if connection.serves(&session) => return Ok(connection.clone()),
+            // Those who wait on the old address ask again at the new one.
+            Some(connection) => connection.close(),
+            None => {}
+        }
+        if let Some((_, error)) =
+            line.failure.as_ref().filter(|(at, _)| *at > asked_at && purpose == Purpose::Work)
+        {
+            return Err(error.clone());
+        }
+        let dialled = dial::dial(&self.sessions, &self.session_id, purpose).await;
+        let dialled = dialled.map(Arc::new).map_err(|error| self.noted(error));
+        line.connection = dialled.as_ref().ok().cloned();
+        line.failure = dialled.as_ref().err().map(|error| (Instant::now(), error.clone()));
+        dialled
+    }
+
+    /// After one mismatch, every later call fails here without reconnecting.
+    fn noted(&self, error: Error) -> Error {
+        if error.code() != Code::RuntimeReplaced {
+            return error;
+        }
+        let marked = self.sessions.update(&self.session_id, Durability::Lazy, |session| {
+            session.replaced_at.get_or_insert_with(time::now);
+        });
+        marked.and_then(usable).err().unwrap_or(error)
+    }
+}
+
+/// The refusal to give secrets to a server that only a caller vouches for.
+fn no_secrets() -> Error {
+    let message = "secrets never go to a server whose URL was given only as an argument";
+    Error::new(Code::SecretNotAvailable, message).with_hint(format!(
+        "Leave `secrets` out, or have the user set {}JUPYTER_URL to this server.",
+        base::settings::PREFIX
+    ))
+}

@@ -1,0 +1,182 @@
+//! Reaches a session's agent from nothing: token, control kernel, socket.
+
+use std::time::Duration;
+
+use base::{Code, Error, Result, time};
+use jupyter::Client;
+use model::{Phase, Session, usable};
+use store::Durability;
+
+use crate::SessionRecords;
+use crate::connection::{Attached, Connection, url};
+
+const RENEW_EARLY: Duration = Duration::from_secs(300);
+const LOOK_FOR_A_MOVE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Work,
+    /// To end our work on a runtime that is to stay. Only this may dial one as its session stops.
+    Leave,
+}
+
+/// Connects with what is stored, and changes none of it.
+pub async fn as_stored(session: &Session) -> Result<Connection> {
+    let connection = connect(session).await.map_err(unreachable)?;
+    Ok(establish(connection, session).await?.0)
+}
+
+/// Attaches the agent. A proxy may hang up on our message type, so if the socket ends
+/// meanwhile, the next one uses a comm. That also works if the cause was the network.
+async fn establish(connection: Connection, session: &Session) -> Result<(Connection, Attached)> {
+    let attached = connection.establish(session).await;
+    if !connection.was_hung_up_on() {
+        return Ok((connection, attached?));
+    }
+    let connection = connect(session).await.map_err(unreachable)?;
+    let attached = connection.establish_by_comm(session).await?;
+    Ok((connection, attached))
+}
+
+/// Connects, renewing the token and replacing the control kernel if need be.
+pub async fn dial(sessions: &SessionRecords, id: &str, purpose: Purpose) -> Result<Connection> {
+    loop {
+        let session = usable(sessions.get(id)?)?;
+        // A dead tunnel may hang, and must not keep callers from the new one.
+        let is_borrowed = session.traits().borrowed;
+        tokio::select! {
+            dialled = dial_once(sessions, session.clone(), purpose) => {
+                // Those who queued behind this dial share its failure, and may have come later.
+                if dialled.is_ok() || !is_borrowed || !has_moved(sessions, &session)? {
+                    return dialled;
+                }
+            }
+            moved = moved(sessions, &session), if is_borrowed => moved?,
+        }
+    }
+}
+
+fn has_moved(sessions: &SessionRecords, from: &Session) -> Result<bool> {
+    Ok(url(&sessions.get(&from.id)?) != url(from))
+}
+
+async fn moved(sessions: &SessionRecords, from: &Session) -> Result<()> {
+    while !has_moved(sessions, from)? {
+        tokio::time::sleep(LOOK_FOR_A_MOVE).await;
+    }
+    Ok(())
+}
+
+async fn dial_once(
+    sessions: &SessionRecords,
+    mut session: Session,
+    purpose: Purpose,
+) -> Result<Connection> {
+    let id = &session.id.clone();
+    // A follower that came back now would start a kernel that nobody is left to shut down.
+    let is_staying = session.spare_runtime || session.traits().borrowed;
+    if session.phase == Phase::Stopping && is_staying && purpose == Purpose::Work {
+        return Err(Error::new(Code::AssignmentGone, "its session was stopped"));
+    }
+    let expiry = session.runtime.as_ref().and_then(|runtime| runtime.token_expires_at);
+    if expiry.is_some_and(|expiry| time::until(expiry) < RENEW_EARLY) {
+        // If the provider cannot be asked just now, the old token may still do.
+        session = usable(sessions.look_up(&session).await.unwrap_or(session))?;
+    }
+    let first = match &session.control_kernel {
+        Some(_) => connect(&session).await,
+        None => connect_anew(sessions, &session).await?,
+    };
+    let connection = match first {
+        Ok(connection) => connection,
+        Err(cause) => recover(sessions, &session, cause).await?,
+    };
+
+    let session = sessions.get(id)?;
+    let (connection, attached) = establish(connection, &session).await?;
+    if session.is_unclaimed() {
+        sessions.update(id, Durability::Lazy, |session| {
+            session.root = Some(attached.root);
+            session.python = Some(attached.python);
+            session.installer = attached.installer;
+        })?;
+    }
+    Ok(connection)
+}
+
+/// An expired token, a missing kernel and a lost machine all fail alike. Only
+/// the provider's listing tells them apart.
+async fn recover(
+    sessions: &SessionRecords,
+    session: &Session,
+    cause: jupyter::Error,
+) -> Result<Connection> {
+    let session = match sessions.look_up(session).await {
+        Ok(session) => usable(session)?,
+        Err(error) if matches!(error.code(), Code::ProviderUnreachable) => {
+            return Err(unreachable(cause));
+        }
+        Err(error) => return Err(error),
+    };
+    let (server, is_borrowed) = (server(&session).map_err(unreachable)?, session.traits().borrowed);
+    // No provider can speak for a borrowed server, so its caller has to know what to mend.
+    let kernels = match is_borrowed {
+        true => server.examine().await?,
+        false => server.kernels().await.map_err(unreachable)?,
+    };
+    let connection = match &session.control_kernel {
+        Some(kernel) if kernels.contains(kernel) => connect(&session).await,
+        _ => connect_anew(sessions, &session).await?,
+    };
+    connection.map_err(if is_borrowed { no_socket } else { unreachable })
+}
+
+/// Starts a control kernel. Of processes that race, all end up on the first stored.
+async fn connect_anew(
+    sessions: &SessionRecords,
+    known: &Session,
+) -> Result<Result<Connection, jupyter::Error>> {
+    let server = server(known).map_err(unreachable)?;
+    // A new session needs the user's kernel too, and both take a while to boot.
+    let is_new = known.phase == Phase::Connecting && known.default_kernel.is_none();
+    let users = async { if is_new { server.start_kernel().await.ok() } else { None } };
+    let (control, users) = tokio::join!(server.start_kernel(), users);
+    if users.is_some() {
+        sessions.update(&known.id, Durability::Lazy, |session| session.default_kernel = users)?;
+    }
+    let kernel = match control {
+        Ok(kernel) => Some(kernel),
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let session = sessions.update(&known.id, Durability::Lazy, |session| {
+        if session.control_kernel == known.control_kernel {
+            session.control_kernel.clone_from(&kernel);
+        }
+    })?;
+    if let Some(spare) = kernel.filter(|kernel| session.control_kernel.as_ref() != Some(kernel)) {
+        let _ = server.shut_down_kernel(&spare).await;
+    }
+    Ok(connect(&session).await)
+}
+
+async fn connect(session: &Session) -> Result<Connection, jupyter::Error> {
+    let missing = || jupyter::Error::Failed("the session has no control kernel".to_owned());
+    let kernel = session.control_kernel.as_deref().ok_or_else(missing)?;
+    Ok(Connection::new(server(session)?.connect(kernel).await?, session))
+}
+
+pub fn server(session: &Session) -> Result<Client, jupyter::Error> {
+    let server = session.runtime.as_ref().map(|runtime| Client::new(&runtime.server));
+    server.ok_or_else(|| jupyter::Error::Failed("the session has no runtime yet".to_owned()))
+}
+
+/// For a borrowed server that has just answered a plain request.
+pub fn no_socket(cause: jupyter::Error) -> Error {
+    let message = format!("the server answers, but gives no connection to a kernel: {cause}");
+    Error::new(Code::JupyterTunnelDown, message)
+        .with_hint("Its tunnel or proxy must pass WebSockets, and its Python kernel must start.")
+}
+
+pub fn unreachable(cause: jupyter::Error) -> Error {
+    Error::new(Code::NotSubmitted, format!("cannot reach the runtime: {cause}"))
+}

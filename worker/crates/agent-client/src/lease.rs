@@ -1,0 +1,19 @@
+//! Leases: proof that a call reaches the same machine that an earlier one did.
+
+use base::random_id;
+use serde::Serialize;
+
+/// Travels in the same message as the work that it guards.
+#[derive(Clone, Debug, Serialize)]
+pub struct Lease {
+    pub token: String,
+    /// The runtime is to record this token, not look for it.
+    pub issue: bool,
+}
+
+impl Lease {
+    /// The caller's lease, or a new one if it gave none.
+    pub fn given_or_new(token: Option<String>) -> Self {
+        Self { issue: token.is_none(), token: token.unwrap_or_else(random_id) }
+    }
+}

@@ -1,0 +1,147 @@
+//! What is asked of the agent, and what comes back.
+
+use std::io::Read;
+use std::time::Duration;
+
+use base::time::{self, Timestamp};
+use base::{Code, Error, Result};
+use bytes::Bytes;
+use jupyter::Message;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::Lease;
+
+/// How long an operation that does not wait for anything may go unanswered.
+const PATIENCE: Duration = Duration::from_secs(20);
+const BULK_PATIENCE: Duration = Duration::from_secs(120);
+/// No answer of ours is this large; the runtime is not trusted to agree.
+const MAX_INFLATED: u64 = 8 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Lane {
+    Small,
+    Bulk,
+}
+
+pub struct Operation {
+    pub(crate) name: &'static str,
+    pub(crate) arguments: Value,
+    pub(crate) buffers: Vec<Bytes>,
+    pub(crate) lease: Option<Lease>,
+    pub(crate) lane: Lane,
+    pub(crate) limit: Duration,
+}
+
+impl Operation {
+    pub fn new(name: &'static str, arguments: Value) -> Self {
+        Self {
+            name,
+            arguments,
+            buffers: Vec::new(),
+            lease: None,
+            lane: Lane::Small,
+            limit: PATIENCE,
+        }
+    }
+
+    pub fn with_buffers(self, buffers: Vec<Bytes>) -> Self {
+        Self { buffers, ..self }
+    }
+
+    pub fn leased(self, lease: Option<Lease>) -> Self {
+        Self { lease, ..self }
+    }
+
+    /// For an operation that the agent may rightly hold for this long.
+    pub fn waiting(self, wait: Duration) -> Self {
+        Self { limit: self.limit + wait, ..self }
+    }
+
+    /// Secrets travel as `secrets`, among the arguments or in their `work`.
+    pub(crate) fn has_secrets(&self) -> bool {
+        let given = [&self.arguments["secrets"], &self.arguments["work"]["secrets"]];
+        given.iter().any(|secrets| secrets.as_object().is_some_and(|named| !named.is_empty()))
+    }
+
+    pub fn bulk(self) -> Self {
+        Self { lane: Lane::Bulk, limit: BULK_PATIENCE, ..self }
+    }
+}
+
+#[derive(Debug)]
+pub enum CallError {
+    /// The runtime never got it.
+    NotSent(Error),
+    /// The agent answered with an error.
+    Refused(Error),
+    /// It was sent, and no answer came. The error is the last obstacle met.
+    Unanswered(Error),
+}
+
+impl CallError {
+    /// The obstacle itself, for a caller to whom it does not matter what was sent.
+    pub fn into_cause(self) -> Error {
+        let (Self::NotSent(error) | Self::Refused(error) | Self::Unanswered(error)) = self;
+        error
+    }
+}
+
+impl From<CallError> for Error {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::NotSent(error) | CallError::Refused(error) => {
+                error.with("request_submission", "not_submitted")
+            }
+            CallError::Unanswered(error) if error.code() == Code::NotSubmitted => {
+                Error::new(Code::OutcomeUnknown, error.message())
+                    .with("request_submission", "outcome_unknown")
+            }
+            CallError::Unanswered(error) => error.with("request_submission", "outcome_unknown"),
+        }
+    }
+}
+
+pub struct Reply {
+    result: Value,
+    /// The bytes that came with the result.
+    pub content: Bytes,
+    pub lease_expires_at: Option<Timestamp>,
+}
+
+impl Reply {
+    pub(crate) fn parse(mut answer: Message) -> Result<Self> {
+        if let Some(error) = answer.content.get_mut("error").map(Value::take) {
+            return Err(refusal(error));
+        }
+        let result = answer.content["result"].take();
+        let mut content = answer.buffers.pop().unwrap_or_default();
+        if result["deflated"] == true {
+            let mut inflated = Vec::new();
+            let mut reader = flate2::read::ZlibDecoder::new(&content[..]).take(MAX_INFLATED + 1);
+            if reader.read_to_end(&mut inflated).map_err(malformed)? as u64 > MAX_INFLATED {
+                return Err(malformed(format!("it inflates to over {} MiB", MAX_INFLATED >> 20)));
+            }
+            content = inflated.into();
+        }
+        let lease_expires_at = answer.content["lease_expires_at"].as_i64().map(time::from_millis);
+        Ok(Self { result, content, lease_expires_at })
+    }
+
+    pub fn result<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.result).map_err(malformed)
+    }
+}
+
+fn refusal(body: Value) -> Error {
+    let code = serde_json::from_value(body["code"].clone()).unwrap_or(Code::Internal);
+    let error = Error::new(code, body["message"].as_str().unwrap_or_default());
+    match body.get("path") {
+        Some(path) => error.with("path", path),
+        None => error,
+    }
+}
+
+fn malformed(cause: impl std::fmt::Display) -> Error {
+    Error::internal(format!("the agent's answer is malformed: {cause}"))
+}

@@ -1,0 +1,292 @@
+//! The `COLAB_MCP_` variables, parsed once.
+
+mod jupyter;
+mod retention;
+mod slurm;
+mod table;
+mod webrtc;
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use url::Url;
+
+pub use self::jupyter::Jupyter;
+pub use self::retention::Retention;
+pub use self::slurm::Slurm;
+pub use self::table::{Setting, TOPICS, all};
+pub use self::webrtc::*;
+use crate::roots::Roots;
+use crate::{Code, Error, Result, Secret, files, http};
+
+pub const PREFIX: &str = "COLAB_MCP_";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AuthMode {
+    Oauth2,
+    Adc,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeepAlive {
+    /// Ping, and while work runs also execute on the control kernel.
+    Execute,
+    Ping,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub state_dir: PathBuf,
+    pub wait: Duration,
+    /// The providers that tools may use; the first is the default.
+    pub providers: Vec<String>,
+    pub auth: AuthMode,
+    pub credentials: Option<PathBuf>,
+    pub oauth_config: Option<PathBuf>,
+    pub colab_url: Url,
+    /// A path, or a bare name to look up on `PATH`.
+    pub python: Option<PathBuf>,
+    pub keepalive: KeepAlive,
+    pub keepalive_interval: Duration,
+    /// Unset, it depends on the runtime.
+    pub idle_minutes: Option<f64>,
+    pub detach: bool,
+    local_roots: Vec<PathBuf>,
+    /// Where downloads go by default.
+    pub save_dir: PathBuf,
+    /// The pause after an export's first failure.
+    pub export_retry: Duration,
+    pub download_lanes: usize,
+    /// How many runtimes jobs may hold at once.
+    pub max_runtimes: usize,
+    /// How long a runtime is kept whose results cannot be brought home.
+    pub hold: Duration,
+    /// The most that comes home without having been named.
+    pub rescue_bytes: u64,
+    pub jupyter: Jupyter,
+    pub slurm: Slurm,
+    pub retention: Retention,
+    pub webrtc: Webrtc,
+    /// The names that tools may pass on, with their values where they are set.
+    pub secrets: BTreeMap<String, Option<Secret>>,
+}
+
+impl Settings {
+    /// Reads the settings from `lookup`, which gives an environment variable by
+    /// its full name. The supervisor shares the rules for the first two.
+    pub fn parse(
+        state_dir: PathBuf,
+        wait: Duration,
+        lookup: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        let variables = Variables(lookup);
+        let mut providers = variables.list("PROVIDERS");
+        if providers.is_empty() {
+            providers.push(default("PROVIDERS").to_owned());
+        }
+        let secrets = variables.list("SECRETS").into_iter().map(|name| {
+            let value = lookup(&name).map(Secret::pinned);
+            (name, value)
+        });
+        Ok(Self {
+            state_dir,
+            wait,
+            providers,
+            secrets: secrets.collect(),
+            auth: variables
+                .choice("AUTH", &[("oauth2", AuthMode::Oauth2), ("adc", AuthMode::Adc)])?,
+            credentials: variables.path("CREDENTIALS"),
+            oauth_config: variables.path("OAUTH_CONFIG"),
+            colab_url: variables.url("COLAB_URL")?,
+            python: variables.text("PYTHON").map(|name| program(Path::new(&name))),
+            keepalive: variables.choice(
+                "KEEPALIVE",
+                &[("execute", KeepAlive::Execute), ("ping", KeepAlive::Ping)],
+            )?,
+            keepalive_interval: Duration::from_secs_f64(
+                variables.number("KEEPALIVE_SECONDS", 0.1..=3600.0)?,
+            ),
+            idle_minutes: variables
+                .text("IDLE_MINUTES")
+                .map(|_| variables.number("IDLE_MINUTES", 0.0..=10080.0))
+                .transpose()?,
+            rescue_bytes: (1e9 * variables.number("RESCUE_GB", 0.0..=1000.0)?) as u64,
+            detach: variables.choice("DETACH", &[("on", true), ("off", false)])?,
+            local_roots: variables.paths("LOCAL_ROOTS"),
+            save_dir: files::absolute(Path::new(&variables.value("SAVE_DIR"))),
+            export_retry: Duration::from_secs_f64(
+                variables.number("EXPORT_POLL_SECONDS", 0.05..=3600.0)?,
+            ),
+            download_lanes: variables.count("PROXY_DOWNLOAD_LANES", 1..=16)?,
+            max_runtimes: variables.count("MAX_RUNTIMES", 1..=1000)?,
+            hold: Duration::from_secs_f64(
+                60.0 * variables.number("JOB_HOLD_MINUTES", 0.0..=10080.0)?,
+            ),
+            webrtc: Webrtc::parse(&variables)?,
+            jupyter: Jupyter::parse(&variables)?,
+            slurm: Slurm::parse(&variables)?,
+            retention: Retention::parse(&variables)?,
+        })
+    }
+
+    /// Whether tools may use this provider.
+    pub fn enables(&self, provider: &str) -> bool {
+        self.providers.iter().any(|name| name == provider)
+    }
+
+    /// The local folders that tools may use, with links as they are now.
+    pub fn roots(&self) -> Roots {
+        let private =
+            [Some(&self.state_dir), self.credentials.as_ref(), self.oauth_config.as_ref()];
+        let private: Vec<PathBuf> = private.into_iter().flatten().cloned().collect();
+        let (home, project) = (std::env::home_dir(), std::env::current_dir().ok());
+        Roots::new(&self.local_roots, &private, home.as_deref(), project.as_deref())
+    }
+
+    /// The values of the named secrets.
+    pub fn secrets_named(&self, names: &[String]) -> Result<BTreeMap<String, Secret>> {
+        let value = |name: &String| match self.secrets.get(name) {
+            Some(Some(value)) => Ok((name.clone(), value.clone())),
+            Some(None) => Err(format!("secret `{name}` is not set in the server's environment")),
+            None => Err(format!("secret `{name}` is not listed in {PREFIX}SECRETS")),
+        };
+        let values: Result<_, String> = names.iter().map(value).collect();
+        values.map_err(|message| Error::new(Code::SecretNotAvailable, message))
+    }
+
+    /// The file behind the lock with this name.
+    pub fn lock_path(&self, name: &str) -> PathBuf {
+        self.state_dir.join("locks").join(name)
+    }
+
+    /// The file behind one of the locks of a session, a run or a job.
+    pub fn lock_of(&self, id: &str, name: &str) -> PathBuf {
+        self.lock_path(&format!("{id}.{name}"))
+    }
+}
+
+/// An idle limit given in minutes, where zero means none.
+pub fn idle_limit(minutes: f64) -> Option<Duration> {
+    (minutes > 0.0).then(|| Duration::from_secs_f64(minutes * 60.0))
+}
+
+/// The items of a setting that is a list.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', ' ']).filter(|item| !item.is_empty())
+}
+
+fn program(name: &Path) -> PathBuf {
+    if name.components().count() > 1 { files::absolute(name) } else { name.to_owned() }
+}
+
+fn default(name: &str) -> &'static str {
+    all().find(|setting| setting.name == name).map_or("", |setting| setting.default)
+}
+
+struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
+
+impl Variables<'_> {
+    /// An empty variable counts as unset: client configs often leave them so.
+    fn text(&self, name: &str) -> Option<String> {
+        let value = self.0(&format!("{PREFIX}{name}"))?;
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    /// What was given, or else the default.
+    fn value(&self, name: &str) -> String {
+        self.text(name).unwrap_or_else(|| default(name).to_owned())
+    }
+
+    fn list(&self, name: &str) -> Vec<String> {
+        items(&self.text(name).unwrap_or_default()).map(str::to_owned).collect()
+    }
+
+    fn path(&self, name: &str) -> Option<PathBuf> {
+        self.text(name).map(|text| files::absolute(Path::new(&text)))
+    }
+
+    /// Separated as in `PATH`.
+    fn paths(&self, name: &str) -> Vec<PathBuf> {
+        let text = self.text(name).unwrap_or_default();
+        let listed = std::env::split_paths(&text).filter(|path| !path.as_os_str().is_empty());
+        listed.map(|path| files::absolute(&path)).collect()
+    }
+
+    fn count(&self, name: &str, range: RangeInclusive<usize>) -> Result<usize> {
+        let text = self.value(name);
+        let wanted = format!("a whole number from {} to {}", range.start(), range.end());
+        let count = text.parse().ok().filter(|count| range.contains(count));
+        count.ok_or_else(|| invalid(name, &text, &wanted))
+    }
+
+    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let text = self.value(name);
+        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(&text));
+        found.map(|(_, value)| *value).ok_or_else(|| {
+            let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
+            invalid(name, &text, &words.join(" or "))
+        })
+    }
+
+    fn number(&self, name: &str, range: RangeInclusive<f64>) -> Result<f64> {
+        let text = self.value(name);
+        let wanted = format!("a number from {} to {}", range.start(), range.end());
+        let number = text.parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| invalid(name, &text, &wanted))
+    }
+
+    fn url(&self, name: &str) -> Result<Url> {
+        let text = self.value(name);
+        let url = Url::parse(&text).ok().filter(http::is_confidential);
+        url.ok_or_else(|| invalid(name, &text, "an https URL, or an http URL on loopback"))
+    }
+}
+
+pub fn invalid(name: &str, value: &str, wanted: &str) -> Error {
+    Error::new(Code::InvalidSetting, format!("{PREFIX}{name} is `{value}`; it must be {wanted}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(pairs: &[(&str, &str)]) -> Result<Settings> {
+        let lookup = |name: &str| pairs.iter().find(|pair| pair.0 == name).map(|p| p.1.to_owned());
+        Settings::parse(PathBuf::new(), Duration::ZERO, &lookup)
+    }
+
+    #[test]
+    fn only_colab_is_enabled_by_default() {
+        assert_eq!(parse(&[("COLAB_MCP_PROVIDERS", " ")]).unwrap().providers, ["colab"]);
+        let listed = parse(&[("COLAB_MCP_PROVIDERS", "local, colab")]).unwrap();
+        assert_eq!(listed.providers, ["local", "colab"]);
+    }
+
+    #[test]
+    fn a_bad_value_is_named() {
+        for (name, value) in [
+            ("COLAB_MCP_COLAB_URL", "http://colab.example"),
+            ("COLAB_MCP_KEEPALIVE_SECONDS", "NaN"),
+            ("COLAB_MCP_IDLE_MINUTES", "-1"),
+            ("COLAB_MCP_DETACH", "maybe"),
+            ("COLAB_MCP_PROXY_DOWNLOAD_LANES", "1.5"),
+            ("COLAB_MCP_EXPORT_POLL_SECONDS", "0"),
+        ] {
+            let error = parse(&[(name, value)]).unwrap_err();
+            assert_eq!(error.code(), Code::InvalidSetting);
+            assert!(error.message().starts_with(&format!("{name} is `{value}`")), "{error}");
+        }
+    }
+
+    #[test]
+    fn only_listed_secrets_are_passed_on() {
+        let settings =
+            parse(&[("COLAB_MCP_SECRETS", "A,B"), ("A", "value-a"), ("C", "value-c")]).unwrap();
+        let named = |name: &str| settings.secrets_named(&[name.to_owned()]);
+        assert_eq!(named("A").unwrap()["A"].expose(), "value-a");
+        assert!(named("B").unwrap_err().message().contains("is not set"));
+        assert!(named("C").unwrap_err().message().contains("is not listed"));
+    }
+}

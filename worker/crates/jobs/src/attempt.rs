@@ -1,0 +1,259 @@
+//! The actions that give a job a runtime, run its program there, and give the runtime back.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use agent_client::Lease;
+use base::roots::Roots;
+use base::{Code, Error, Result, time};
+use model::job::{Job, Stage};
+use model::{Run, Session, SessionSpec};
+use runs::{Pace, Submission, Task, Watch};
+use sessions::StopRequest;
+use store::{Durability, Store, Tables};
+use sync::{Direction, Filter, Meter, Mode, Report, Request};
+
+use crate::checkpoints::{Program, Reset};
+use crate::driver::{Driver, change_job};
+use crate::machine::{Action, ActionResult};
+
+/// The program's working directory.
+pub const WORKDIR: &str = "/content/job";
+/// An older job that had the claim to a free slot may lose its process, which changes no record.
+const LOOK_FOR_A_SLOT: Duration = Duration::from_secs(10);
+
+impl Driver {
+    pub(crate) async fn perform(&self, action: Action, job: Job) -> ActionResult {
+        let error = match self.attempt(action, &job).await {
+            Ok(outcome) => return outcome,
+            Err(error) => error,
+        };
+        tracing::debug!(job = self.id, ?action, exception = %error, "a job's step failed");
+        let message = base::secret::scrub(error.message());
+        let Ok(Some(session)) = self.session(&job) else { return ActionResult::Failed(message) };
+        // Only the provider's listing tells a lost runtime from a lost network.
+        match self.jobs.sessions.look_up(&session).await {
+            Err(_) => ActionResult::Excused(message),
+            Ok(_) if made_progress(&error) => ActionResult::Excused(message),
+            Ok(_) => ActionResult::Failed(message),
+        }
+    }
+
+    /// An error is a failure that the loss of the runtime might explain.
+    async fn attempt(&self, action: Action, job: &Job) -> Result<ActionResult> {
+        let session = || self.session(job)?.ok_or_else(|| Error::internal("it has no attempt"));
+        match action {
+            Action::Admit => match self.finish_intake().await? {
+                true => self.admit().await?,
+                false => return Ok(ActionResult::Failed("its files were not copied".to_owned())),
+            },
+            Action::Start => drop(self.jobs.lifecycle.settled(&session()?.id).await?),
+            Action::Prepare => self.prepare(job, &session()?).await?,
+            Action::Launch => self.launch(job, &session()?).await?,
+            Action::Checkpoint => {
+                if let Some(why) = self.take_checkpoint(&session()?).await? {
+                    return Ok(ActionResult::Failed(base::secret::scrub(&why)));
+                }
+            }
+            Action::Terminate => {
+                // While it lives, it can still be seen whether its files are whole.
+                let _ = self.freeze(&session()?, Program::Running).await;
+                self.signal(job, "TERM").await?;
+            }
+            Action::Kill => self.signal(job, "KILL").await?,
+            Action::Save => self.save(job, &session()?).await?,
+            Action::Release => {
+                let request = StopRequest::forced("its job was done with it");
+                self.jobs.lifecycle.stop(&session()?, request).await?;
+            }
+        }
+        Ok(ActionResult::Done)
+    }
+
+    /// Waits for a slot, and stores the attempt together with its session.
+    async fn admit(&self) -> Result<()> {
+        let (sessions, plan) = (&self.jobs.sessions, &self.plan);
+        let mut changes = sessions.store.changes(Store::ANY);
+        loop {
+            if sessions.store.read(|tables| self.has_slot(tables))? {
+                // A runtime that this process could not use must not be asked for.
+                self.jobs.settings.secrets_named(&plan.spec.secrets)?;
+                sessions.check_owner(&plan.provider, &plan.owner).await?;
+                let run = self.jobs.runs.get(&self.id)?;
+                let (provider, owner) = (plan.provider.clone(), plan.owner.clone());
+                // The job keeps this limit itself. The session has it to show when it expires.
+                let job = self.job()?;
+                let left = job
+                    .limits
+                    .max_time
+                    .saturating_sub(crate::machine::time_used(&job, time::now()));
+                let spec = SessionSpec { max_time: Some(left), ..plan.spec.clone() };
+                let new = Session::new(run.session, provider, owner, run.project, spec);
+                let session = Session { job: Some(self.id.clone()), reported: true, ..new };
+                let admitted = sessions.store.write(Durability::Synced, |tables| {
+                    if !self.has_slot(tables)? {
+                        return Ok(false);
+                    }
+                    tables.insert(&session)?;
+                    change_job(tables, &self.id, |job| crate::machine::admit(job, &session.id))
+                        .map(|_| true)
+                })?;
+                if admitted {
+                    return Ok(());
+                }
+            }
+            changes.within(LOOK_FOR_A_SLOT).await;
+        }
+    }
+
+    /// Whether a slot is left once each older job that could take one has had it.
+    fn has_slot(&self, tables: &Tables) -> Result<bool> {
+        let free = self.jobs.settings.max_runtimes.saturating_sub(tables.job_runtimes()?);
+        if free == 0 {
+            return Ok(false);
+        }
+        let is_ready = |run: &&Run| {
+            let wants = |job: &Job| {
+                let is_due = job.refused.as_ref().is_none_or(|it| it.retry_at <= time::now());
+                let is_between = job.stage == Stage::Releasing && job.outcome.is_none();
+                (job.stage == Stage::Queued || is_between) && job.retry.is_none() && is_due
+            };
+            run.job.as_deref().is_some_and(wants) && self.jobs.is_driven(&run.id)
+        };
+        let open = tables.open_jobs()?;
+        Ok(open.iter().take_while(|run| run.id != self.id).filter(is_ready).count() < free)
+    }
+
+    async fn prepare(&self, job: &Job, session: &Session) -> Result<()> {
+        if let [.., last, this] = &job.attempts[..]
+            && last.run_id.is_some()
+            && !this.salvaged
+            && session.traits().keeps_root
+        {
+            self.salvage(session).await?;
+        }
+        let set = self.current_set()?;
+        // Where the folder outlives a runtime, the last attempt may have left half a set in it.
+        let may_be_mixed = job.attempts.len() > 1 || set.is_some();
+        self.reset(session, if may_be_mixed { Reset::CheckpointsToo } else { Reset::Ours }).await?;
+        // An inherited checkpoint belongs in this job's `output_dir` too. A failure is met again later.
+        let _ = self.deliver_new_checkpoint();
+        if self.plan.has_source {
+            // The restored set must not be mixed with files of the same kind from the source.
+            let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
+            let filter = Filter { not_places, ..Filter::default() };
+            self.push(session, &self.folder.source(), filter).await?;
+        }
+        // After the source, which may have an older copy of a file that a link of the set leads to.
+        if let Some(set) = &set {
+            self.push(session, &self.folder.set(&set.id()), Filter::default()).await?;
+            self.finish_restoring(session, set).await?;
+        }
+        self.mark_baseline(job, session).await
+    }
+
+    /// On a disk that lasts, what earlier attempts wrote is still among the job's results.
+    async fn mark_baseline(&self, job: &Job, session: &Session) -> Result<()> {
+        let sessions = &self.jobs.sessions;
+        let first_to_run = job.attempts.iter().find(|attempt| attempt.run_id.is_some());
+        match first_to_run.filter(|_| !session.loses_disk()) {
+            Some(first) => {
+                let baseline = sessions.get(&first.session_id)?.baseline;
+                sessions.update(&session.id, Durability::Synced, |it| it.baseline = baseline)?;
+                Ok(())
+            }
+            None => self.jobs.transfers.mark_baseline(session).await,
+        }
+    }
+
+    async fn push(&self, session: &Session, folder: &Path, filter: Filter) -> Result<()> {
+        let may_be_empty = !filter.not_places.is_empty();
+        match self.transfer(session, Direction::Push, folder, WORKDIR, filter).await {
+            Err(error) if error.code() == Code::EmptySelection && may_be_empty => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    /// Between the runtime and a folder of our own. A file that fails to move is an error.
+    pub(crate) async fn transfer(
+        &self,
+        session: &Session,
+        direction: Direction,
+        local: &Path,
+        remote: &str,
+        filter: Filter,
+    ) -> Result<Report> {
+        let report = self.copy(session, direction, local, remote, filter).await?;
+        match report.left.iter().find(|(_, why)| why.is_failure() || why.is_conflict()) {
+            Some((path, why)) => {
+                let message = format!("{path:?} cannot be moved: {}", serde_json::json!(why));
+                Err(Error::new(Code::TransferIncomplete, message))
+            }
+            None => Ok(report),
+        }
+    }
+
+    /// As [`Self::transfer`], but what did not move is only in the report.
+    pub(crate) async fn copy(
+        &self,
+        session: &Session,
+        direction: Direction,
+        local: &Path,
+        remote: &str,
+        filter: Filter,
+    ) -> Result<Report> {
+        let kind = (direction, Mode::Copy);
+        let whole = self.jobs.transfers.transfer_request(
+            session,
+            kind,
+            local,
+            remote,
+            Roots::anywhere(),
+        )?;
+        // A program may take an empty folder among its checkpoints for the newest one.
+        let (empty_folders, state) = (local == self.folder.source(), self.folder.sync_state());
+        let request = Request { filter, state, overwrite: true, empty_folders, ..whole };
+        let (lease, meter) = (Lease::given_or_new(None), Meter::default());
+        Ok(self.jobs.transfers.transfer(session, &request, lease, &meter).await?.report)
+    }
+
+    async fn launch(&self, job: &Job, session: &Session) -> Result<()> {
+        let ours = [
+            ("COLAB_MCP_JOB_ID", self.id.clone()),
+            ("COLAB_MCP_ATTEMPT", job.attempts.len().to_string()),
+            ("COLAB_MCP_CHECKPOINT_STATE", crate::checkpoints::state_file(session)),
+        ];
+        let mut environment = BTreeMap::clone(&self.plan.environment);
+        environment.extend(ours.map(|(name, value)| (name.to_owned(), value)));
+        let submission = Submission {
+            request_id: Some(self.request_id(job)),
+            label: Some(format!("attempt {} of job {}", job.attempts.len(), self.id)),
+            secrets: self.jobs.settings.secrets_named(&self.plan.spec.secrets)?,
+            ..Submission::new(Task::Process { argv: self.plan.argv.clone(), environment })
+        };
+        let mut watch = self.jobs.runs.start(session, submission, Pace::Steady)?;
+        watch.until(|now| now.is_confirmed()).await;
+        let run = watch.run();
+        match run.state.never_started() {
+            true => Err(Error::new(Code::NotSubmitted, run.state.message.unwrap_or_default())),
+            false => Ok(()),
+        }
+    }
+
+    async fn signal(&self, job: &Job, signal: &str) -> Result<()> {
+        match self.watch(job)? {
+            Some(mut watch) => self.jobs.runs.signal(&mut watch, signal).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn watch(&self, job: &Job) -> Result<Option<Watch>> {
+        Ok(self.process(job)?.map(|run| self.jobs.runs.watch(run, Pace::Steady)))
+    }
+}
+
+fn made_progress(error: &Error) -> bool {
+    error.code() == Code::TransferFailed
+        && error.detail("chunks_completed").is_some_and(|count| *count != 0)
+}

@@ -1,0 +1,228 @@
+//! A job's background task: carries out what the state machine decides, by way of sessions,
+//! transfers and processes.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Error, Result, time};
+use futures_util::future::{BoxFuture, OptionFuture};
+use model::job::{Cancel, Job, Stage};
+use model::{Phase, Run, Session, Status};
+use runs::{Pace, Watch};
+use scheduler::{LeaderLock, Role, Task, TaskSource};
+use store::{Changes, Durability, Tables};
+
+use crate::folder::{Folder, Plan};
+use crate::machine::{Action, ActionResult, Facts, Process, Runtime};
+use crate::{Jobs, intake};
+
+/// A timer stands still while this machine sleeps, so none is trusted for longer.
+const LONGEST_NAP: Duration = Duration::from_secs(20);
+
+/// One job, in the hands of the process that has its duty.
+pub(crate) struct Driver {
+    pub jobs: Arc<Jobs>,
+    pub id: String,
+    pub plan: Plan,
+    pub folder: Folder,
+}
+
+impl TaskSource for Jobs {
+    fn tasks(self: Arc<Self>) -> Result<Vec<Task>> {
+        let mut tasks = Vec::new();
+        for Run { id, .. } in self.store.read(|tables| tables.open_jobs())? {
+            let jobs = self.clone();
+            tasks.push(Task::new(format!("job {id}"), async move |role| {
+                jobs.compete_for(&id, role).await
+            }));
+        }
+        Ok(tasks)
+    }
+
+    fn has_pending_work(&self, _age: Duration) -> Result<bool> {
+        self.store.read(|tables| {
+            let is_readable = |id: &String| tables.get::<Run>(id).is_ok();
+            Ok(tables.open_job_ids()?.iter().any(is_readable))
+        })
+    }
+}
+
+impl Jobs {
+    /// Competes for the job's duty until the job ends.
+    async fn compete_for(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
+        let mut watch = self.runs.watch(self.runs.get(id)?, Pace::Unwatched);
+        let folder = Folder::of(&self.settings, id);
+        let lock = LeaderLock::of(&self.settings, id);
+        let compete = async {
+            let driver = Driver {
+                jobs: self.clone(),
+                id: id.to_owned(),
+                plan: folder.plan()?,
+                folder: folder.clone(),
+            };
+            let Plan { provider, owner, spec, .. } = &driver.plan;
+            let is_able = || async {
+                self.sessions.can_act_for(provider, owner).await
+                    && self.settings.secrets_named(&spec.secrets).is_ok()
+            };
+            lock.run_as_leader(role, is_able, || driver.drive()).await
+        };
+        tokio::select! {
+            biased;
+            () = watch.complete() => lock.remove(),
+            Err(error) = compete => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Whether any process is carrying this job on.
+    pub fn is_driven(&self, id: &str) -> bool {
+        LeaderLock::of(&self.settings, id).is_held()
+    }
+
+    /// Stores the wish, which the job's duty carries out.
+    pub fn cancel_job(&self, id: &str, how: Cancel) -> Result<()> {
+        self.change_job(id, |job| {
+            if job.stage != Stage::Ended {
+                job.cancel = job.cancel.max(Some(how));
+                // The caller may have mended what was in the way.
+                job.retry.iter_mut().for_each(|retry| retry.retry_at = time::now());
+            }
+        })?;
+        self.scheduler.wake();
+        self.scheduler.ensure_detached(Duration::ZERO);
+        Ok(())
+    }
+
+    pub(crate) fn change_job(&self, id: &str, change: impl FnOnce(&mut Job)) -> Result<Run> {
+        self.store.write(Durability::Synced, |tables| change_job(tables, id, change))
+    }
+}
+
+impl Driver {
+    /// Dropping the future, or an action, is as safe as a crash.
+    async fn drive(&self) -> Result<Infallible> {
+        let store = &self.jobs.store;
+        let mut own_changes = store.changes(&self.id);
+        let mut session_changes: Option<(String, Changes)> = None;
+        let mut process: Option<Watch> = None;
+        let mut under_way: Option<(Action, BoxFuture<ActionResult>)> = None;
+        loop {
+            let stored = self.job()?;
+            let session_id = stored.attempt().map(|attempt| &attempt.session_id);
+            if session_id != session_changes.as_ref().map(|(id, _)| id) {
+                session_changes = session_id.map(|id| (id.clone(), store.changes(id)));
+            }
+            let facts = self.facts(&stored, &mut process)?;
+            let now = time::now();
+            let mut job = stored.clone();
+            crate::machine::advance(&mut job, &facts, now);
+            self.extend_log(&job);
+            if job != stored {
+                // On the record as it is by then, which a caller may have cancelled.
+                let run = self.jobs.change_job(&self.id, |job| {
+                    crate::machine::advance(job, &facts, now);
+                    if job.stage == Stage::Ended {
+                        self.warn_of_undelivered(job);
+                    }
+                })?;
+                if run.complete {
+                    self.folder.tidy(&run);
+                    tracing::info!(job = self.id, status = ?run.state.status, "job ended");
+                }
+                continue;
+            }
+            let next = crate::machine::next(&job, &facts, now);
+            if next.action != under_way.as_ref().map(|(action, _)| *action) {
+                under_way =
+                    next.action.map(|action| (action, Box::pin(self.perform(action, job)) as _));
+            }
+            let nap = next.wake_at.map_or(LONGEST_NAP, time::until).min(LONGEST_NAP);
+            let finished = tokio::select! {
+                Some(outcome) = OptionFuture::from(under_way.as_mut().map(|it| &mut it.1)) => Some(outcome),
+                Some(()) = OptionFuture::from(session_changes.as_mut().map(|it| it.1.next())) => None,
+                Some(()) = OptionFuture::from(process.as_mut().map(Watch::changed)) => None,
+                () = own_changes.next() => None,
+                () = tokio::time::sleep(nap) => None,
+            };
+            if let Some(outcome) = finished
+                && let Some((action, _)) = under_way.take()
+            {
+                let record = |job: &mut Job| {
+                    crate::machine::record(job, &facts, action, outcome, time::now())
+                };
+                self.jobs.change_job(&self.id, record)?;
+            }
+        }
+    }
+
+    fn warn_of_undelivered(&self, job: &mut Job) {
+        for folder in self.folder.undelivered(job) {
+            let place = folder.display();
+            let warning = format!("Results that did not reach `output_dir` are in {place}.");
+            job.results.warnings.push(warning);
+        }
+    }
+
+    /// Also keeps `watch` on the attempt's process.
+    fn facts(&self, job: &Job, watch: &mut Option<Watch>) -> Result<Facts> {
+        let Some(session) = self.session(job)? else {
+            *watch = None;
+            let detail = self.folder.intake().exists().then(|| intake::WAITING.into());
+            return Ok(Facts { detail, ..Facts::default() });
+        };
+        let process = self.process(job)?;
+        if process.as_ref().map(|run| run.id.clone()) != watch.as_ref().map(|it| it.run().id) {
+            // The log is wanted, but no line of it is urgent.
+            *watch = process.clone().map(|run| self.jobs.runs.watch(run, Pace::Cued(Vec::new())));
+        }
+        let setup = session.failure.as_ref().and_then(|it| it.detail("run_id")?.as_str());
+        let setup = setup.map(|id| self.jobs.runs.get(id)).transpose()?;
+        let detail = match watch.as_ref().and_then(|watch| watch.progress().error) {
+            Some(_) => Some("its runtime does not answer, and has not been found gone".to_owned()),
+            None => (session.phase < Phase::Ready).then(|| session.step.clone()),
+        };
+        let runtime = Runtime::of(&session, setup.as_ref());
+        Ok(Facts { runtime, process: process.as_ref().map(Process::of), detail })
+    }
+
+    pub(crate) fn job(&self) -> Result<Job> {
+        let job = self.jobs.runs.get(&self.id)?.job;
+        job.map(|job| *job).ok_or_else(|| Error::internal(format!("run {} is no job", self.id)))
+    }
+
+    pub(crate) fn session(&self, job: &Job) -> Result<Option<Session>> {
+        job.attempt().map(|attempt| self.jobs.sessions.get(&attempt.session_id)).transpose()
+    }
+
+    pub(crate) fn process(&self, job: &Job) -> Result<Option<Run>> {
+        self.jobs.store.read(|tables| tables.run_by_request(&self.request_id(job)))
+    }
+
+    /// Whoever takes the job over joins the attempt's process by this, and does not repeat it.
+    pub(crate) fn request_id(&self, job: &Job) -> String {
+        format!("job:{}", job.attempt().map_or(&self.id, |attempt| &attempt.session_id))
+    }
+}
+
+/// Changes a job, and keeps what every run has in step with it.
+pub(crate) fn change_job(tables: &Tables, id: &str, change: impl FnOnce(&mut Job)) -> Result<Run> {
+    tables.update(id, |run: &mut Run| {
+        let Some(job) = run.job.as_deref_mut().filter(|_| !run.complete) else { return };
+        change(job);
+        let (state, now) = (&mut run.state, time::now().as_millisecond());
+        if let Some(hardware) = job.attempts.iter().rev().find_map(|it| it.hardware.as_ref()) {
+            run.hardware.clone_from(hardware);
+        }
+        if job.attempts.iter().any(|attempt| attempt.run_id.is_some()) {
+            state.status = Status::Running;
+            state.started_at.get_or_insert(now);
+        }
+        if let Some(verdict) = job.outcome.clone().filter(|_| job.stage == Stage::Ended) {
+            (state.status, state.exit_code) = (verdict.status, verdict.exit_code);
+            (state.cause, state.message) = (verdict.cause, verdict.message);
+            (state.ended_at, run.complete) = (Some(now), true);
+        }
+    })
+}

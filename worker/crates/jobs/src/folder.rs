@@ -1,0 +1,242 @@
+//! A job's private folder in the state directory.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use base::roots::Roots;
+use base::{Error, Result, Settings, files};
+use model::job::Job;
+use model::{Owner, Run, SessionSpec};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sync::{Digest, Digests};
+
+const PLAN: &str = "plan.json";
+const DELIVERED: &str = "delivered.json";
+
+/// What a job is to run. It holds the values of variables, so it goes when the job ends.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub argv: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub checkpoints: Vec<String>,
+    pub artifacts: Vec<String>,
+    pub has_source: bool,
+    pub provider: String,
+    pub owner: Owner,
+    #[serde(rename = "wish")]
+    pub spec: SessionSpec,
+    /// The local folders that the caller may use.
+    pub roots: Roots,
+}
+
+/// One version of a job's checkpoints.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Set {
+    pub files: Digests,
+    /// Symbolic links, which are made again on a new runtime.
+    pub links: BTreeMap<String, String>,
+    /// The further paths by which those lead to one of `files`. Each is delivered as a copy.
+    #[serde(default)]
+    pub aliases: BTreeMap<String, String>,
+    /// When each file was written, in nanoseconds since the epoch.
+    pub times: BTreeMap<String, i64>,
+    /// What selected the files.
+    pub places: Vec<String>,
+}
+
+/// What a job has put in `output_dir` as its checkpoint.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Delivered {
+    /// The set that is there whole.
+    pub id: Option<String>,
+    /// The files that it wrote, and so may replace.
+    pub ours: Vec<Digests>,
+}
+
+impl Set {
+    /// The agent works out the same.
+    pub fn id(&self) -> String {
+        let entries = self.files.iter().map(|(path, digest)| format!("{path}\0{digest}\0"));
+        Digest::of(entries.collect::<String>()).to_string()
+    }
+
+    /// What stands for this set in `output_dir`.
+    pub fn with_aliases(&self) -> Digests {
+        let mut all = self.files.clone();
+        for (alias, path) in &self.aliases {
+            if let Some(digest) = self.files.get(path) {
+                all.entry(alias.clone()).or_insert(*digest);
+            }
+        }
+        all
+    }
+
+    /// Whether it has this file, or any file in this folder.
+    pub fn has_any_at(&self, path: &str) -> bool {
+        let folder = format!("{path}/");
+        let next = self.files.range(folder.clone()..).next();
+        self.files.contains_key(path) || next.is_some_and(|(file, _)| file.starts_with(&folder))
+    }
+
+    /// The links that lead out of the job's folder. The set has their files under their own path.
+    pub fn carried_links(&self) -> Vec<&String> {
+        self.links.keys().filter(|link| self.has_any_at(link)).collect()
+    }
+
+    /// Where the files behind those links really are, from the root that the job's folder is in.
+    pub fn carried_files(&self, job_folder: &str) -> BTreeSet<String> {
+        let mut real_paths = BTreeSet::new();
+        for link in self.carried_links() {
+            let below = self.files.keys().filter_map(|path| path.strip_prefix(link.as_str()));
+            for rest in below.filter(|rest| rest.is_empty() || rest.starts_with('/')) {
+                let path = format!("{job_folder}/{link}/../{}{rest}", self.links[link]);
+                let path = transfers::remote_path(None, &path).unwrap_or_default();
+                real_paths.extend(path.strip_prefix("/content/").map(str::to_owned));
+            }
+        }
+        real_paths
+    }
+}
+
+#[derive(Clone)]
+pub struct Folder(PathBuf);
+
+impl Folder {
+    pub fn all(settings: &Settings) -> PathBuf {
+        settings.state_dir.join("jobs")
+    }
+
+    pub fn of(settings: &Settings, id: &str) -> Self {
+        Self(Self::all(settings).join(id))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn source(&self) -> PathBuf {
+        self.0.join("source")
+    }
+
+    /// Where the source is copied to. It becomes [`Self::source`] by one rename.
+    pub fn partial_source(&self) -> PathBuf {
+        self.0.join("source.part")
+    }
+
+    /// Says what is still to be copied into this folder, for as long as anything is.
+    pub fn intake(&self) -> PathBuf {
+        self.0.join("intake.json")
+    }
+
+    /// Where a set arrives. It becomes a good one by one rename.
+    pub fn incoming(&self) -> PathBuf {
+        self.0.join("incoming")
+    }
+
+    pub fn set(&self, id: &str) -> PathBuf {
+        self.0.join("sets").join(id)
+    }
+
+    /// Where a set is laid out with its aliases, on its way to `output_dir`.
+    pub fn layout(&self) -> PathBuf {
+        self.sync_state().join("layout")
+    }
+
+    pub fn artifacts(&self) -> PathBuf {
+        self.0.join("artifacts")
+    }
+
+    pub fn sync_state(&self) -> PathBuf {
+        self.0.join("sync")
+    }
+
+    pub fn plan(&self) -> Result<Plan> {
+        read(&self.0.join(PLAN))
+    }
+
+    pub fn write_plan(&self, plan: &Plan) -> Result<()> {
+        write(&self.0.join(PLAN), plan)
+    }
+
+    pub fn read_set(&self, id: &str) -> Result<Set> {
+        read(&self.set(id).with_extension("json"))
+    }
+
+    pub fn write_set(&self, set: &Set) -> Result<()> {
+        write(&self.set(&set.id()).with_extension("json"), set)
+    }
+
+    pub fn delivered(&self) -> Delivered {
+        read(&self.0.join(DELIVERED)).unwrap_or_default()
+    }
+
+    pub fn write_delivered(&self, delivered: &Delivered) -> Result<()> {
+        write(&self.0.join(DELIVERED), delivered)
+    }
+
+    /// The artifacts that have been fetched, with their size.
+    pub fn fetched(&self) -> PathBuf {
+        self.sync_state().join("artifacts.json")
+    }
+
+    /// Call it only once the store names the set that is to stay.
+    pub fn drop_other_sets(&self, id: &str) -> Result<()> {
+        let entries = std::fs::read_dir(self.0.join("sets")).into_iter().flatten().flatten();
+        let mut others =
+            entries.map(|it| it.path()).filter(|it| it.file_stem() != Some(id.as_ref()));
+        others.try_for_each(|path| files::remove(&path))
+    }
+
+    pub fn is_tidy(&self) -> bool {
+        !self.0.join(PLAN).exists()
+    }
+
+    /// The folders with results that `output_dir` does not have.
+    pub fn undelivered(&self, job: &Job) -> Vec<PathBuf> {
+        let delivered = self.delivered().id;
+        let checkpoint = job.checkpoint.as_ref().filter(|it| delivered.as_ref() != Some(&it.id));
+        let artifacts = (!job.results.delivered).then(|| self.artifacts());
+        let folders = checkpoint.map(|it| self.set(&it.id)).into_iter().chain(artifacts);
+        let has_files = |folder: &PathBuf| {
+            let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+            entries.any(|entry| !sync::is_stage(&entry.path()))
+        };
+        folders.filter(has_files).collect()
+    }
+
+    /// For a job that has ended: leaves the list of its last checkpoint, for
+    /// `resume_from`, and any result that did not reach `output_dir`.
+    pub fn tidy(&self, run: &Run) {
+        let Some(job) = &run.job else { return };
+        let set = job.checkpoint.as_ref().map(|checkpoint| self.set(&checkpoint.id));
+        let (spent, kept) = (
+            [
+                self.intake(),
+                self.partial_source(),
+                self.source(),
+                self.incoming(),
+                self.artifacts(),
+                self.sync_state(),
+            ],
+            self.undelivered(job),
+        );
+        let spent = spent.into_iter().chain(set).filter(|path| !kept.contains(path));
+        for path in spent.chain([self.0.join(PLAN)]) {
+            if let Err(error) = files::remove(&path) {
+                tracing::warn!(exception = %error, "cannot tidy up after a job");
+            }
+        }
+        // It goes only if nothing is left in it.
+        let _ = std::fs::remove_dir(&self.0);
+    }
+}
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let parsed = std::fs::read(path).and_then(|json| Ok(serde_json::from_slice(&json)?));
+    parsed.map_err(|cause| Error::io("read", path, cause))
+}
+
+pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
+    files::write_private(path, &serde_json::to_vec(value).map_err(Error::internal)?)
+}

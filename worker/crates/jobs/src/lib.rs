@@ -1,0 +1,47 @@
+//! Jobs: programs that get their own runtimes, and go on from a checkpoint when one is lost.
+//!
+//! [`machine`] decides what a job does next, with no I/O. The driver carries that out.
+
+mod attempt;
+mod catch_up;
+mod checkpoints;
+mod driver;
+mod folder;
+mod intake;
+mod log;
+pub mod machine;
+mod results;
+mod submit;
+
+use std::sync::Arc;
+
+use base::Settings;
+use runs::Runs;
+use scheduler::Scheduler;
+use sessions::{Lifecycle, Sessions};
+use store::Store;
+pub use submit::{JobRequest, Submitted};
+use transfers::Transfers;
+
+pub struct Jobs {
+    settings: Arc<Settings>,
+    store: Arc<Store>,
+    scheduler: Arc<Scheduler>,
+    sessions: Arc<Sessions>,
+    lifecycle: Arc<Lifecycle>,
+    runs: Arc<Runs>,
+    transfers: Arc<Transfers>,
+}
+
+impl Jobs {
+    pub fn new(
+        sessions: Arc<Sessions>,
+        scheduler: Arc<Scheduler>,
+        lifecycle: Arc<Lifecycle>,
+        runs: Arc<Runs>,
+        transfers: Arc<Transfers>,
+    ) -> Arc<Self> {
+        let (settings, store) = (sessions.settings.clone(), sessions.store.clone());
+        Arc::new(Self { settings, store, scheduler, sessions, lifecycle, runs, transfers })
+    }
+}

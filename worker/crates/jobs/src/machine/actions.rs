@@ -1,0 +1,120 @@
+//! What a job needs done, and what comes of doing it.
+
+use std::time::Duration;
+
+use base::time::Timestamp;
+use model::job::{Cancel, Halt, Job, Stage};
+
+use super::Facts;
+use super::stages::{GRACE, back_off, deadline, enter, later};
+
+/// The first and the longest pause before an action that failed is tried again.
+const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+/// How soon to look again at checkpoints that were being written, or could not be fetched.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+/// A last checkpoint is taken this long before a runtime's known end.
+const BEFORE_THE_END: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Wait for a free slot, then [`super::admit`].
+    Admit,
+    /// Take the attempt's session to ready, or to its end.
+    Start,
+    /// Send the source, and the last good checkpoint.
+    Prepare,
+    /// Start the program, under an id that is the attempt's own.
+    Launch,
+    /// Bring the newest whole checkpoint home. It fails while that is being written.
+    Checkpoint,
+    Terminate,
+    Kill,
+    /// Bring the last checkpoint, the artifacts and the log home.
+    Save,
+    Release,
+}
+
+#[derive(Clone, Debug)]
+pub enum ActionResult {
+    Done,
+    Failed(String),
+    /// It failed, but that is no reason to give up: it made progress first, or the
+    /// provider cannot be asked either, so that the runtime could not even be released.
+    Excused(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Next {
+    /// What should be under way now. Anything else that is, is to be dropped.
+    pub action: Option<Action>,
+    /// When to ask again, if nothing has changed by then.
+    pub wake_at: Option<Timestamp>,
+}
+
+/// For a job that has been advanced with these facts.
+pub fn next(job: &Job, facts: &Facts, now: Timestamp) -> Next {
+    let retry_at = job.retry.as_ref().map(|it| it.retry_at);
+    let is_confirmed = facts.process.as_ref().is_some_and(|it| it.seen_at.is_some());
+    let (action, due) = match job.stage {
+        Stage::Queued => {
+            (Some(Action::Admit), retry_at.max(job.refused.as_ref().map(|it| it.retry_at)))
+        }
+        Stage::Starting => (Some(Action::Start), retry_at),
+        Stage::Preparing => (Some(Action::Prepare), retry_at),
+        Stage::Running if !is_confirmed && job.halt.is_none() => (Some(Action::Launch), retry_at),
+        Stage::Running => match &job.halt {
+            None => (job.checkpoint_due.map(|_| Action::Checkpoint), job.checkpoint_due),
+            Some(Halt { killed_at: Some(at), .. }) => (None, Some(later(*at, GRACE))),
+            Some(_) if job.cancel == Some(Cancel::Forced) => (Some(Action::Kill), retry_at),
+            Some(halt) => match halt.terminated_at {
+                Some(at) => (Some(Action::Kill), retry_at.max(Some(later(at, GRACE)))),
+                None => (Some(Action::Terminate), retry_at),
+            },
+        },
+        Stage::Saving => (Some(Action::Save), retry_at),
+        Stage::Releasing => (Some(Action::Release), retry_at),
+        Stage::Ended => (None, None),
+    };
+    let pending = due.filter(|due| *due > now);
+    let wake_at = pending.into_iter().chain(deadline(job)).min();
+    Next { action: action.filter(|_| pending.is_none()), wake_at }
+}
+
+/// Notes how an action went. The job is still in the stage that named it.
+pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResult, now: Timestamp) {
+    match (action, outcome) {
+        (Action::Checkpoint, ActionResult::Failed(message) | ActionResult::Excused(message)) => {
+            looked(job, facts, Some(message), now);
+        }
+        (_, ActionResult::Failed(message)) => back_off(&mut job.retry, &message, PAUSES, now),
+        (_, ActionResult::Excused(message)) => {
+            back_off(&mut job.retry, &message, PAUSES, now);
+            job.retry.iter_mut().for_each(|retry| retry.is_excused = true);
+        }
+        (Action::Checkpoint, ActionResult::Done) => looked(job, facts, None, now),
+        (Action::Save, ActionResult::Done) => {
+            job.checkpoint_warning = None;
+            enter(job, Stage::Releasing);
+        }
+        (Action::Prepare, ActionResult::Done) => {
+            enter(job, Stage::Running);
+            looked(job, facts, None, now);
+        }
+        (Action::Terminate | Action::Kill, ActionResult::Done) => {
+            let halt = job.halt.get_or_insert_default();
+            halt.terminated_at.get_or_insert(now);
+            (halt.killed_at, job.retry) = ((action == Action::Kill).then_some(now), None);
+        }
+        // What these did shows in the facts.
+        (_, ActionResult::Done) => job.retry = None,
+    }
+}
+
+fn looked(job: &mut Job, facts: &Facts, warning: Option<String>, now: Timestamp) {
+    let last_chance = facts.runtime.ends_at.and_then(|at| at.checked_sub(BEFORE_THE_END).ok());
+    job.checkpoint_due = job.limits.checkpoint_every.map(|every| {
+        let due = later(now, if warning.is_some() { every.min(LOOK_AGAIN) } else { every });
+        last_chance.filter(|at| *at > now).map_or(due, |at| at.min(due))
+    });
+    job.checkpoint_warning = warning;
+}

@@ -1,0 +1,296 @@
+//! The changes of stage that follow from the facts and the clock alone.
+
+use std::time::Duration;
+
+use base::time::{Timestamp, between};
+use model::Status;
+use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage};
+
+use super::{Facts, Process, StartFailure};
+
+const MAX_HOURS: &str = "max_hours";
+/// The first and the longest pause after a provider's refusal.
+const STOCK_PAUSES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(300));
+/// How long a program has to end once it is told to, and again once it is killed.
+pub(super) const GRACE: Duration = Duration::from_secs(30);
+/// Longer than any one try takes to fail.
+const LONGEST_GAP: Duration = Duration::from_secs(3600);
+
+/// Gives a queued job its next attempt. Store it with the session, in one transaction.
+pub fn admit(job: &mut Job, session_id: &str) {
+    job.attempts.push(Attempt { session_id: session_id.to_owned(), ..Attempt::default() });
+    enter(job, Stage::Starting);
+}
+
+/// Takes the job as far as it goes with nothing done.
+pub fn advance(job: &mut Job, facts: &Facts, now: Timestamp) {
+    note(job, facts, now);
+    loop {
+        let stage = job.stage;
+        match stage {
+            Stage::Queued => queued(job, now),
+            Stage::Starting | Stage::Preparing => starting(job, facts, now),
+            Stage::Running => running(job, facts, now),
+            Stage::Saving => saving(job, facts),
+            Stage::Releasing if facts.runtime.is_released => released(job, facts, now),
+            Stage::Releasing | Stage::Ended => {}
+        }
+        if job.stage == stage {
+            return;
+        }
+    }
+}
+
+/// How long it has held runtimes.
+pub fn time_used(job: &Job, now: Timestamp) -> Duration {
+    job.attempts.iter().map(|attempt| attempt.time(now)).sum()
+}
+
+/// When the stage's setback will have lasted too long, if the stage can give up.
+pub fn give_up_at(job: &Job) -> Option<Timestamp> {
+    let can = job.stage <= Stage::Saving && job.attempt().is_some_and(|it| it.began_at.is_some());
+    let retry = job.retry.as_ref().filter(|_| can)?;
+    match job.cancel {
+        Some(Cancel::Forced) => Some(retry.first_at),
+        _ => (!retry.is_excused).then(|| later(retry.first_at, job.limits.hold)),
+    }
+}
+
+/// When it reaches `max_hours`, while that can still stop it.
+pub fn deadline(job: &Job) -> Option<Timestamp> {
+    let can_stop = job.stage <= Stage::Running && job.halt.is_none();
+    let began_at = job.attempt().filter(|_| can_stop)?.began_at?;
+    Some(later(began_at, job.limits.max_time.saturating_sub(time_used(job, began_at))))
+}
+
+fn note(job: &mut Job, facts: &Facts, now: Timestamp) {
+    job.detail.clone_from(&facts.detail);
+    let holds_slot = job.holds_slot();
+    let Some(attempt) = job.attempts.last_mut().filter(|_| holds_slot) else { return };
+    if let Some((hardware, rate)) = &facts.runtime.delivered {
+        (attempt.hardware, attempt.units_per_hour) = (Some(hardware.clone()), *rate);
+        attempt.began_at.get_or_insert(now);
+    }
+    if let Some(process) = facts.process.as_ref().filter(|it| it.seen_at.is_some()) {
+        attempt.run_id = Some(process.id.clone());
+    }
+}
+
+fn queued(job: &mut Job, now: Timestamp) {
+    let waited =
+        |it: &&RetryState| it.count > 1 && between(it.first_at, it.retry_at) > job.limits.max_time;
+    if let Some(refused) = job.refused.as_ref().filter(waited) {
+        let message = format!("no runtime came within `max_hours`: {}", refused.message);
+        job.outcome = Some(outcome(Status::Failed, "no_runtime", message));
+    }
+    job.outcome = called_off(job, now).or(job.outcome.take());
+    if job.outcome.is_some() {
+        enter(job, Stage::Ended);
+    }
+}
+
+/// Until the program is sent, there is nothing to save.
+fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
+    let runtime = &facts.runtime;
+    match (&runtime.failure, &runtime.loss) {
+        (Some(StartFailure::Refused(message)), _) => {
+            back_off(&mut job.refused, message, STOCK_PAUSES, now);
+        }
+        (Some(StartFailure::Final { cause, message, run_id }), _) => {
+            job.outcome = Some(outcome(Status::Failed, cause, message.clone()));
+            job.attempts.last_mut().into_iter().for_each(|it| it.run_id.clone_from(run_id));
+        }
+        (_, Some((cause, message))) => lose(job, cause, message, last_heard(job, facts)),
+        (Some(StartFailure::Lost(message)), _) => {
+            lose(job, "runtime_lost", message, last_heard(job, facts))
+        }
+        _ if runtime.is_stopping => job.outcome = Some(stopped()),
+        _ if let Some(outcome) = called_off(job, now) => job.outcome = Some(outcome),
+        _ if let Some(why) = given_up(job) => {
+            job.outcome = Some(outcome(Status::Failed, "start_failed", why));
+        }
+        _ if runtime.is_ready && job.stage == Stage::Starting => {
+            job.refused = None;
+            return enter(job, Stage::Preparing);
+        }
+        _ => return,
+    }
+    enter(job, Stage::Releasing);
+}
+
+fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
+    let Some(process) = &facts.process else { return starting(job, facts, now) };
+    let state = &process.state;
+    if state.status == Status::Lost || (!state.has_ended() && facts.runtime.loss.is_some()) {
+        let own = state.cause.clone().zip(state.message.clone());
+        let (cause, message) = own.or(facts.runtime.loss.clone()).unwrap_or_default();
+        lose(job, &cause, &message, last_heard(job, facts));
+        // Only its keeper has died, so the files are still there, and no restart will write them.
+        let can_save = cause == "process_state_lost" && facts.runtime.loss.is_none();
+        let is_last = job.outcome.is_some();
+        enter(job, if can_save && is_last { Stage::Saving } else { Stage::Releasing });
+    } else if state.has_ended() {
+        job.outcome = Some(ending(job, process, now));
+        enter(job, Stage::Saving);
+    } else if job
+        .halt
+        .as_ref()
+        .and_then(|it| it.killed_at)
+        .is_some_and(|at| now >= later(at, GRACE))
+    {
+        // A process that hangs in the kernel outlasts even that, and its runtime must not.
+        job.outcome = called_off(job, now);
+        enter(job, Stage::Saving);
+    } else if facts.runtime.is_stopping {
+        job.outcome = Some(stopped());
+        enter(job, Stage::Releasing);
+    } else if let Some(why) = job.halt.as_ref().and(given_up(job)) {
+        job.outcome = called_off(job, now);
+        job.results.warnings.push(format!("Its runtime was released unsaved: {why}."));
+        enter(job, Stage::Releasing);
+    } else if job.halt.is_none() && called_off(job, now).is_some() {
+        job.halt = Some(Halt::default());
+        job.retry = None;
+    } else if job.halt.is_none() && process.seen_at.is_some() {
+        job.retry = None;
+    }
+}
+
+fn ending(job: &Job, process: &Process, now: Timestamp) -> Outcome {
+    let state = &process.state;
+    let (status, exit_code) = (state.status, state.exit_code);
+    // A program that saves and exits cleanly when it is told to stop has not finished.
+    match called_off(job, now).filter(|_| state.signalled) {
+        Some(outcome) => Outcome { exit_code, ..outcome },
+        None => Outcome {
+            status,
+            exit_code,
+            cause: state.cause.clone(),
+            message: state.message.clone(),
+        },
+    }
+}
+
+fn saving(job: &mut Job, facts: &Facts) {
+    let ending = job.outcome.as_ref().map(|it| (it.status, it.exit_code));
+    // A machine that is going kills its programs first, which is no failure of theirs.
+    let was_killed = matches!(ending, Some((Status::Failed, Some(..0))));
+    let loss = facts.runtime.loss.as_ref().filter(|_| was_killed || !job.results.fetched);
+    let why = match (loss, given_up(job)) {
+        (Some((cause, message)), _)
+            if was_killed || matches!(ending, Some((Status::Succeeded, _))) =>
+        {
+            job.outcome = None;
+            lose(job, cause, message, last_heard(job, facts));
+            return enter(job, Stage::Releasing);
+        }
+        (Some((_, message)), _) => message.clone(),
+        (None, Some(why)) => why,
+        (None, None) if facts.runtime.is_stopping => "its session was stopped".to_owned(),
+        (None, None) => return,
+    };
+    let message = format!("its results were not all brought home: {why}");
+    match &mut job.outcome {
+        Some(ending) if ending.status == Status::Succeeded => {
+            *ending = Outcome {
+                exit_code: Some(0),
+                ..outcome(Status::Failed, "results_not_delivered", message)
+            };
+        }
+        _ => job.results.warnings.push(format!("Note that {message}.")),
+    }
+    enter(job, Stage::Releasing);
+}
+
+fn released(job: &mut Job, facts: &Facts, now: Timestamp) {
+    // The release is the first to look, if this machine slept from before the program was sent.
+    let is_late = job.outcome.as_ref().is_some_and(|it| it.cause.as_deref() == Some(MAX_HOURS));
+    if let Some((cause, message)) =
+        facts.runtime.loss.as_ref().filter(|_| is_late && facts.process.is_none())
+    {
+        job.outcome = None;
+        lose(job, cause, message, last_heard(job, facts));
+    }
+    job.attempts.pop_if(|attempt| attempt.began_at.is_none() && attempt.loss.is_none());
+    if let Some(attempt) = job.attempts.last_mut() {
+        attempt.ended_at.get_or_insert(now);
+    }
+    enter(job, if job.outcome.is_some() { Stage::Ended } else { Stage::Queued });
+}
+
+/// Time that we were away for may not have been billed, and must not use up the job's.
+fn last_heard(job: &Job, facts: &Facts) -> Timestamp {
+    let seen_at = facts.process.as_ref().and_then(|process| process.seen_at);
+    let began_at = job.attempts.last().and_then(|attempt| attempt.began_at);
+    seen_at.max(facts.runtime.pinged_at).max(began_at).unwrap_or_default()
+}
+
+fn lose(job: &mut Job, cause: &str, message: &str, at: Timestamp) {
+    if let Some(attempt) = job.attempts.last_mut() {
+        (attempt.loss, attempt.ended_at) = (Some(cause.to_owned()), attempt.began_at.and(Some(at)));
+    }
+    job.refused = None;
+    job.results.fetched = false;
+    let (restarts, most) = (job.attempts.len() - 1, job.limits.max_restarts);
+    if restarts >= most && job.cancel.is_none() {
+        let message = format!("`max_restarts` ({most}) is used up, and {message}");
+        job.outcome = Some(outcome(Status::Lost, cause, message));
+    }
+}
+
+/// The outcome on a job that is not to go on.
+fn called_off(job: &Job, now: Timestamp) -> Option<Outcome> {
+    if job.cancel.is_some() {
+        return Some(outcome(Status::Cancelled, "cancelled", "it was cancelled".to_owned()));
+    }
+    let hours = job.limits.max_time.as_secs_f64() / 3600.0;
+    let message =
+        || format!("it held runtimes for `max_hours` ({hours}); resume_from goes on from here");
+    (time_used(job, now) >= job.limits.max_time)
+        .then(|| outcome(Status::Failed, MAX_HOURS, message()))
+}
+
+/// Only a try that failed after the limit counts, so a machine that slept through it tries again.
+fn given_up(job: &Job) -> Option<String> {
+    let (limit, retry) = (give_up_at(job)?, job.retry.as_ref()?);
+    (retry.tried_at >= limit).then(|| retry.message.clone())
+}
+
+fn stopped() -> Outcome {
+    outcome(Status::Cancelled, "session_stopped", "its session was stopped".to_owned())
+}
+
+fn outcome(status: Status, cause: &str, message: String) -> Outcome {
+    Outcome { status, cause: Some(cause.to_owned()), message: Some(message), exit_code: None }
+}
+
+pub(super) fn enter(job: &mut Job, stage: Stage) {
+    (job.stage, job.retry, job.halt, job.detail) = (stage, None, None, None);
+}
+
+/// Notes one more failure, and doubles the pause before the next try.
+pub(super) fn back_off(
+    retry: &mut Option<RetryState>,
+    message: &str,
+    (first, longest): (Duration, Duration),
+    now: Timestamp,
+) {
+    // After a gap, as when this machine slept, the clock of a hold starts again.
+    let earlier = retry.take().filter(|it| between(it.retry_at, now) < LONGEST_GAP);
+    let count = earlier.as_ref().map_or(0, |it| it.count);
+    let first_at = earlier.filter(|it| !it.is_excused).map_or(now, |it| it.first_at);
+    let retry_at = later(now, (first * (1 << count.min(16))).min(longest));
+    let message = message.to_owned();
+    *retry = Some(RetryState {
+        message,
+        first_at,
+        count: count + 1,
+        tried_at: now,
+        retry_at,
+        is_excused: false,
+    });
+}
+
+pub(super) fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}

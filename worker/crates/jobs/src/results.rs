@@ -1,0 +1,259 @@
+//! What comes home once a job's program has ended, and how it reaches `output_dir`.
+
+use std::path::Path;
+
+use base::{Code, Error, Result};
+use model::Session;
+use model::job::Job;
+use sync::local::{self, Delivery};
+use sync::receipts::Versions;
+use sync::unsaved::Places;
+use sync::{Digests, Direction, Filter};
+use transfers::rescue::{RescuePlan, describe, is_about_the_files, summarise};
+
+use crate::attempt::WORKDIR;
+use crate::checkpoints::{Program, Reset};
+use crate::driver::Driver;
+use crate::folder;
+
+const MOST_WARNINGS: usize = 10;
+
+/// Which of the files that are still unsaved are to come home, after those that `artifacts` names.
+#[derive(Clone, Copy, PartialEq)]
+enum Rest {
+    Nothing,
+    /// The artifacts did not fit as a whole, so as many of them as do.
+    Artifacts,
+    Everything,
+}
+
+impl Driver {
+    /// Succeeds only when all of it is on this machine's disk.
+    pub(crate) async fn save(&self, job: &Job, session: &Session) -> Result<()> {
+        let exited_cleanly = job.outcome.as_ref().is_some_and(|it| it.exit_code == Some(0));
+        let fetch = async {
+            if job.results.fetched {
+                return Ok(());
+            }
+            let program = if exited_cleanly { Program::Finished } else { Program::Broken };
+            // One that fails must not keep the other from coming.
+            let checkpoint = self.take_last_checkpoint(session, program, true).await;
+            self.fetch_artifacts(session, exited_cleanly, checkpoint.is_ok()).await?;
+            checkpoint?;
+            self.jobs.change_job(&self.id, |job| job.results.fetched = true).map(drop)
+        };
+        let log = async {
+            match self.watch(job)? {
+                Some(mut watch) => watch.catch_up().await,
+                None => Ok(()),
+            }
+        };
+        let (fetched, log) = tokio::join!(fetch, log);
+        let delivered = [self.deliver_checkpoint(), self.deliver_artifacts()];
+        [fetched, log].into_iter().chain(delivered).try_for_each(|outcome| outcome)?;
+        if !self.plan.checkpoints.is_empty() && self.current_set()?.is_none() {
+            self.warn(["No file matches `checkpoints`.".to_owned()])?;
+        }
+        if session.traits().keeps_root && !self.plan.checkpoints.is_empty() {
+            let _ = self.reset(session, Reset::Ours).await;
+        }
+        Ok(())
+    }
+
+    /// Whatever arrives is put on record for delivery, also if the rest then fails.
+    async fn fetch_artifacts(
+        &self,
+        session: &Session,
+        were_due: bool,
+        has_checkpoint: bool,
+    ) -> Result<()> {
+        self.jobs.change_job(&self.id, |job| job.results.delivered = false)?;
+        let (mut fetched, shortfall) = self.pull_named(session).await?;
+        self.note_fetched(&fetched)?;
+
+        let rest = if self.plan.artifacts.is_empty() {
+            Rest::Everything
+        } else if shortfall.is_some() && fetched.is_empty() {
+            Rest::Artifacts
+        } else {
+            let unmatched = self.unmatched_artifacts(&fetched)?;
+            self.warn(unmatched.iter().filter(|_| were_due).map(|place| {
+                format!(
+                    "No file matches the artifact `{place}`, so all that the job wrote is saved."
+                )
+            }))?;
+            if unmatched.is_empty() { Rest::Nothing } else { Rest::Everything }
+        };
+        let outcome = self.fetch_rest(session, rest, has_checkpoint, &mut fetched).await;
+        shortfall.map_or(outcome, Err)
+    }
+
+    /// The patterns that match nothing that the program wrote. A file that came with the source,
+    /// such as `results/.gitkeep`, is no sign that a pattern is right.
+    fn unmatched_artifacts(&self, fetched: &Versions) -> Result<Vec<&String>> {
+        let mut written = self.current_set()?.unwrap_or_default().with_aliases();
+        written.extend(fetched.iter().map(|(path, (_, hash))| (path.clone(), *hash)));
+        let (source, state) = (self.folder.source(), self.folder.sync_state());
+        let written = tokio::task::block_in_place(|| local::not_in(&source, written, &state));
+        let mut unmatched = Vec::new();
+        for place in &self.plan.artifacts {
+            let matcher = Places::new(std::slice::from_ref(place))?;
+            if !written.keys().any(|path| matcher.contains(path)) {
+                unmatched.push(place);
+            }
+        }
+        Ok(unmatched)
+    }
+
+    /// The files that `artifacts` names, and the error if some of them could not be copied.
+    async fn pull_named(&self, session: &Session) -> Result<(Versions, Option<Error>)> {
+        if self.plan.artifacts.is_empty() {
+            return Ok(Default::default());
+        }
+        // A file that is both comes as a checkpoint, or it could replace a good one.
+        let (places, not_places) = (self.plan.artifacts.clone(), self.plan.checkpoints.clone());
+        let filter = Filter { no_git: true, places, not_places, ..Filter::default() };
+        let into = self.folder.artifacts();
+        let report = match self.copy(session, Direction::Pull, &into, WORKDIR, filter).await {
+            Err(error) if matches!(error.code(), Code::EmptySelection | Code::PathNotFound) => {
+                return Ok(Default::default());
+            }
+            Err(error) if is_about_the_files(&error) => return Ok((Versions::new(), Some(error))),
+            pulled => pulled?,
+        };
+        let without_content = report.left.iter().filter(|(_, why)| why.is_harmless());
+        self.warn(without_content.map(|(path, why)| {
+            format!("The artifact {path:?} was left out: {}.", serde_json::json!(why))
+        }))?;
+        let files =
+            report.files().map(|it| (it.path.clone(), (it.version.size, it.version.digest)));
+        Ok((files.collect(), report.shortfall()))
+    }
+
+    /// Looks at what else the program wrote, brings `rest` home, and puts on record what is left.
+    async fn fetch_rest(
+        &self,
+        session: &Session,
+        rest: Rest,
+        has_checkpoint: bool,
+        fetched: &mut Versions,
+    ) -> Result<()> {
+        let (top, into) = (WORKDIR.trim_start_matches("/content/"), self.folder.artifacts());
+        let (artifacts, checkpoints) =
+            (Places::new(&self.plan.artifacts)?, Places::new(&self.plan.checkpoints)?);
+        let set = self.current_set()?.unwrap_or_default();
+        let (checkpoint, carried) = (set.with_aliases(), set.carried_files(top));
+        let is_checkpoint = |path: &str| match inside(top, path) {
+            Some(path) => checkpoints.contains(path) || checkpoint.contains_key(path),
+            None => carried.contains(path),
+        };
+        let is_wanted = |path: &str| match rest {
+            Rest::Nothing => false,
+            Rest::Artifacts => inside(top, path).is_some_and(|path| artifacts.contains(path)),
+            Rest::Everything => true,
+        };
+        // What was named does not count against the limit on what was not.
+        let named_bytes: u64 = fetched.values().map(|(size, _)| size).sum();
+        let most_bytes = match rest {
+            Rest::Artifacts => u64::MAX,
+            Rest::Nothing | Rest::Everything => self.jobs.settings.rescue_bytes + named_bytes,
+        };
+        let plan = RescuePlan {
+            into: &into,
+            top: Some(top),
+            wants: &|file| is_wanted(&file.path) && !is_checkpoint(&file.path),
+            most_bytes: Some(most_bytes),
+            is_named: rest == Rest::Artifacts,
+        };
+        let survey = self.jobs.transfers.survey(session).await?;
+        let rescued = self.jobs.transfers.rescue(session, survey, &plan).await;
+        fetched.extend(rescued.saved);
+        self.note_fetched(fetched)?;
+        let left = summarise(&rescued.remaining, |path| !(has_checkpoint && is_checkpoint(path)));
+        let described = left.as_ref().map(describe).unwrap_or_default();
+        self.jobs.change_job(&self.id, |job| job.results.left = left)?;
+        if let Some(failure) = rescued.failure {
+            return Err(failure);
+        }
+
+        if rescued.remaining.has_drive && session.loses_disk() {
+            self.jobs.transfers.flush_drive(session).await?;
+        }
+        let Some(cause) = rescued.shortfall.filter(|_| rest != Rest::Nothing) else {
+            return Ok(());
+        };
+        if session.loses_disk() {
+            let message = format!("only the runtime has {described}: {}", cause.message());
+            return Err(Error::new(Code::UnsavedFiles, message));
+        }
+        let (root, why) = (session.root.as_deref().unwrap_or_default(), cause.message());
+        self.warn([format!("Still in {root} on the runtime's disk: {described}, as {why}.")])
+    }
+
+    fn note_fetched(&self, fetched: &Versions) -> Result<()> {
+        let set: Digests = fetched.iter().map(|(path, (_, hash))| (path.clone(), *hash)).collect();
+        let bytes: u64 = fetched.values().map(|(size, _)| size).sum();
+        folder::write(&self.folder.fetched(), &(set, bytes))
+    }
+
+    /// The fetched files stay until the job ends, so that another try need not pull them again.
+    fn deliver_artifacts(&self) -> Result<()> {
+        let from = self.folder.artifacts();
+        let (set, bytes): (Digests, u64) = folder::read(&self.folder.fetched())?;
+        if !set.is_empty() {
+            self.deliver(&self.delivery(&from, &set, &self.output_dir()?))?;
+        }
+        self.jobs.change_job(&self.id, |job| {
+            (job.results.artifact_files, job.results.artifact_bytes) = (set.len(), bytes);
+            job.results.delivered = true;
+        })?;
+        Ok(())
+    }
+
+    pub(crate) fn delivery<'a>(
+        &self,
+        from: &'a Path,
+        set: &'a Digests,
+        to: &'a Path,
+    ) -> Delivery<'a> {
+        let (aside, hashes) =
+            (format!(".before-{}", self.id), self.folder.sync_state().join("delivered"));
+        Delivery { from, set, to, ours: &[], aside, may_link: true, hashes }
+    }
+
+    pub(crate) fn deliver(&self, delivery: &Delivery) -> Result<()> {
+        // `output_dir` is allowed, but not every place in it need be. One in the state directory
+        // was our own choice.
+        if !delivery.to.starts_with(&self.jobs.settings.state_dir) {
+            for path in delivery.set.keys() {
+                self.plan.roots.check(&delivery.to.join(path))?;
+            }
+        }
+        self.jobs.transfers.hide_from_git(delivery.to);
+        let set_aside = tokio::task::block_in_place(|| delivery.carry_out())?;
+        let moved =
+            |path: &std::path::PathBuf| format!("What was in the way is now {}.", path.display());
+        self.warn(set_aside.iter().map(moved))
+    }
+
+    pub(crate) fn warn(&self, warnings: impl IntoIterator<Item = String>) -> Result<()> {
+        let mut warnings = warnings.into_iter().peekable();
+        if warnings.peek().is_none() {
+            return Ok(());
+        }
+        let add = |job: &mut Job| {
+            for warning in warnings {
+                let all = &mut job.results.warnings;
+                if all.len() < MOST_WARNINGS && !all.contains(&warning) {
+                    all.push(warning);
+                }
+            }
+        };
+        self.jobs.change_job(&self.id, add).map(drop)
+    }
+}
+
+/// A path from the runtime's root, as one from the folder `top`, if it lies there.
+fn inside<'a>(top: &str, path: &'a str) -> Option<&'a str> {
+    path.strip_prefix(top)?.strip_prefix('/')
+}

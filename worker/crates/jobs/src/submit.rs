@@ -1,0 +1,356 @@
+//! Takes a job in: checks all that can be checked, snapshots its source, and stores it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::lock::FileLock;
+use base::roots::Roots;
+use base::{Code, Error, Result, Settings, files};
+use model::job::{Job, Limits};
+use model::{Run, Session, SessionSpec};
+use runs::{Submission, Task};
+use serde::Serialize;
+use store::Durability;
+use sync::Filter;
+use sync::local::Snapshot;
+use tokio::task::{JoinHandle, block_in_place};
+
+use crate::Jobs;
+use crate::attempt::WORKDIR;
+use crate::folder::{self, Folder, Plan};
+use crate::intake::{Copied, Inherited, Intake, SUBMITTING, WAITING};
+
+/// Two requests that are the same as JSON are the same job. Stored digests depend on this
+/// very JSON, so a new key may appear only where it has a value.
+#[derive(Serialize)]
+pub struct JobRequest {
+    pub argv: Vec<String>,
+    pub environment: BTreeMap<String, String>,
+    pub source: Option<PathBuf>,
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_gitignore: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub include_ignored: Vec<String>,
+    pub checkpoints: Vec<String>,
+    pub artifacts: Vec<String>,
+    pub output_dir: Option<PathBuf>,
+    pub checkpoint_every: Duration,
+    pub resume_from: Option<String>,
+    pub max_restarts: usize,
+    pub max_time: Duration,
+    pub provider: String,
+    #[serde(rename = "wish")]
+    pub spec: SessionSpec,
+    #[serde(skip)]
+    pub request_id: Option<String>,
+    #[serde(skip)]
+    pub label: Option<String>,
+    #[serde(skip)]
+    pub roots: Roots,
+}
+
+impl JobRequest {
+    /// What the job's own run is recorded from. Each attempt makes another, to send.
+    fn submission(&self, settings: &Settings) -> Result<Submission> {
+        let identity = serde_json::to_value(self).map_err(|it| Error::invalid(it.to_string()))?;
+        let task = Task::Process { argv: self.argv.clone(), environment: self.environment.clone() };
+        Ok(Submission {
+            identity: Some(identity),
+            request_id: self.request_id.clone(),
+            label: self.label.clone(),
+            secrets: settings.secrets_named(&self.spec.secrets)?,
+            ..Submission::new(task)
+        })
+    }
+}
+
+pub struct Submitted {
+    pub run: Run,
+    /// Unset for a repeat, with no source, or while the source is still being copied.
+    pub snapshot: Option<Snapshot>,
+    pub is_copying: bool,
+}
+
+/// A job whose files are being copied, and which is not stored yet. Dropping it submits nothing.
+pub struct Draft {
+    jobs: Arc<Jobs>,
+    run: Run,
+    submission: Submission,
+    /// Held for as long as this draft answers for the job's folder.
+    lock: Option<FileLock>,
+    /// The copying while it lasts, and then how it went.
+    copying: Option<JoinHandle<Result<Copied>>>,
+    outcome: Option<Result<Copied>>,
+}
+
+impl Draft {
+    /// Waits for the copying to end. Cancel-safe.
+    pub async fn copied(&mut self) {
+        if let Some(copying) = &mut self.copying {
+            self.outcome = Some(copying.await.map_err(Error::internal).flatten());
+            self.copying = None;
+        }
+    }
+
+    /// Stores the job. If its files are still being copied, that goes on in the background.
+    pub fn submit(mut self) -> Result<Submitted> {
+        let (jobs, mut run, mut snapshot) = (self.jobs.clone(), self.run.clone(), None);
+        if let Some(copied) = self.outcome.take().transpose()? {
+            if let Some(job) = &mut run.job {
+                job.checkpoint = copied.checkpoint;
+            }
+            snapshot = copied.snapshot;
+            files::remove(&Folder::of(&jobs.settings, &run.id).intake())?;
+        } else if let Some(job) = &mut run.job {
+            job.detail = Some(WAITING.to_owned());
+        }
+        let is_repeat = jobs.store.write(Durability::Synced, |tables| {
+            if let Some(id) = &run.request_id
+                && tables.run_by_request(id)?.is_some()
+            {
+                return Ok(true);
+            }
+            tables.insert(&run).map(|()| false)
+        })?;
+        if is_repeat {
+            let run = jobs.runs.repeated(&self.submission, None)?.unwrap_or(run);
+            return Ok(Submitted { run, snapshot: None, is_copying: false });
+        }
+        let is_copying = self.copying.is_some();
+        match (self.lock.take(), self.copying.take()) {
+            (Some(lock), Some(copying)) => {
+                let (jobs, id) = (jobs.clone(), run.id.clone());
+                // Deliberately detached. If it fails or is cut short, the job's duty starts over.
+                tokio::spawn(async move {
+                    let outcome = copying.await.map_err(Error::internal).flatten();
+                    if let Err(error) = block_in_place(|| jobs.record_intake(&id, outcome)) {
+                        tracing::warn!(job = id, exception = %error, "cannot record a job's copying");
+                    }
+                    lock.remove();
+                });
+            }
+            (Some(lock), None) => lock.remove(),
+            (None, _) => {}
+        }
+        jobs.scheduler.wake();
+        jobs.scheduler.ensure_detached(Duration::ZERO);
+        Ok(Submitted { run, snapshot, is_copying })
+    }
+}
+
+impl Drop for Draft {
+    /// Whatever this fails to delete, the next submission sweeps away.
+    fn drop(&mut self) {
+        let Some(lock) = self.lock.take() else { return };
+        let folder = Folder::of(&self.jobs.settings, &self.run.id);
+        let _ = files::remove(&folder.intake());
+        let delete = move || {
+            let _ = block_in_place(|| files::remove(folder.path()));
+            lock.remove();
+        };
+        match self.copying.take() {
+            Some(copying) => drop(tokio::spawn(async move {
+                let _ = copying.await;
+                delete();
+            })),
+            None => delete(),
+        }
+    }
+}
+
+impl Jobs {
+    /// The job that already has this request's `request_id`.
+    pub fn repeated_job(&self, request: &JobRequest) -> Result<Option<Run>> {
+        self.runs.repeated(&request.submission(&self.settings)?, None)
+    }
+
+    /// Checks the request, and begins to copy its files.
+    pub async fn draft_job(self: &Arc<Self>, request: JobRequest) -> Result<Draft> {
+        let submission = request.submission(&self.settings)?;
+        let mut plan = self.plan(&request).await?;
+        let (provider, owner) = (plan.provider.clone(), plan.owner.clone());
+        let nowhere =
+            Session::new(String::new(), provider, owner, String::new(), plan.spec.clone());
+        let mut run = submission.record_job(&nowhere, &self.sessions.project)?;
+        run.hardware = plan.spec.hardware.first().map(ToString::to_string).unwrap_or_default();
+
+        let lock = FileLock::try_exclusive(&self.settings.lock_of(&run.id, SUBMITTING))?;
+        let mut draft =
+            Draft { jobs: self.clone(), run, submission, lock, copying: None, outcome: None };
+        let folder = Folder::of(&self.settings, &draft.run.id);
+        block_in_place(|| self.fill(&folder, &request, &mut plan, &mut draft.run))?;
+        let (jobs, id) = (self.clone(), draft.run.id.clone());
+        draft.copying = Some(tokio::task::spawn_blocking(move || {
+            jobs.sweep_jobs();
+            jobs.copy_intake(&id)
+        }));
+        Ok(draft)
+    }
+
+    async fn plan(&self, request: &JobRequest) -> Result<Plan> {
+        let provider = self.sessions.provider(&request.provider)?;
+        if !provider.allocates() {
+            let message = format!("the {} provider cannot allocate a runtime", request.provider);
+            return Err(Error::new(Code::NotSupported, message)
+                .with_hint("Use colab_process_start with export_on_exit, or another provider."));
+        }
+        let mut spec = SessionSpec { workdir: Some(WORKDIR.to_owned()), ..request.spec.clone() };
+        for hardware in &request.spec.hardware {
+            let asked = request.spec.request("job", &self.sessions.project, hardware);
+            provider.check(&asked)?;
+            spec.options = provider.pin_options(&asked)?;
+        }
+        let places = [&request.checkpoints[..], &request.artifacts[..]].concat();
+        Filter { places, ..Filter::default() }.check()?;
+        Ok(Plan {
+            argv: request.argv.clone(),
+            environment: request.environment.clone(),
+            checkpoints: request.checkpoints.clone(),
+            artifacts: request.artifacts.clone(),
+            has_source: request.source.is_some(),
+            provider: request.provider.clone(),
+            owner: provider.owner().await?,
+            spec,
+            roots: request.roots.clone(),
+        })
+    }
+
+    /// Writes the job's plan and intake into its folder, and gives the run its job.
+    fn fill(
+        &self,
+        folder: &Folder,
+        request: &JobRequest,
+        plan: &mut Plan,
+        run: &mut Run,
+    ) -> Result<()> {
+        let output_dir = match &request.output_dir {
+            Some(folder) => request.roots.check(folder)?,
+            None => self.transfers.usable_save_dir(&self.settings.save_dir).join(&run.session),
+        };
+        files::create_private_folder(folder.path())?;
+        let earlier = request.resume_from.as_deref();
+        let inherited =
+            earlier.map(|id| self.inherit(id, folder, plan, &output_dir)).transpose()?;
+        self.check_unshared(plan, &output_dir)?;
+        files::check_writable(&output_dir.join(&run.session))?;
+        let source = request.source.as_deref().map(|it| self.source(request, it, &output_dir));
+        let intake =
+            Intake { source: source.transpose()?, inherited, roots: request.roots.clone() };
+        folder::write(&folder.intake(), &intake)?;
+        folder.write_plan(plan)?;
+        let limits = Limits {
+            checkpoint_every: (!plan.checkpoints.is_empty()).then_some(request.checkpoint_every),
+            max_restarts: request.max_restarts,
+            max_time: request.max_time,
+            hold: self.settings.hold,
+        };
+        let (output_dir, resumed_from) =
+            (output_dir.to_string_lossy().into(), request.resume_from.clone());
+        run.job = Some(Box::new(Job {
+            limits,
+            output_dir,
+            resumed_from,
+            account: Some(plan.owner.label.clone()),
+            ..Job::default()
+        }));
+        Ok(())
+    }
+
+    /// Two jobs would each keep moving the other's checkpoint out of the way.
+    fn check_unshared(&self, plan: &Plan, output_dir: &Path) -> Result<()> {
+        for other in self.store.read(|tables| tables.open_jobs())? {
+            if other.job.is_some_and(|job| Path::new(&job.output_dir) == output_dir)
+                && let Ok(theirs) = Folder::of(&self.settings, &other.id).plan()
+                && let Some(place) =
+                    theirs.checkpoints.iter().find(|it| plan.checkpoints.contains(it))
+            {
+                let message =
+                    format!("job {} is keeping `{place}` in {}", other.id, output_dir.display());
+                return Err(Error::new(Code::DestinationExists, message)
+                    .with_hint("Give each job an `output_dir` of its own, or leave it out."));
+            }
+        }
+        Ok(())
+    }
+
+    /// The folder to copy, and what to take of it.
+    fn source(
+        &self,
+        request: &JobRequest,
+        source: &Path,
+        output_dir: &Path,
+    ) -> Result<(PathBuf, Filter)> {
+        let source = request.roots.check(source)?;
+        let mut filter = Filter {
+            include: request.include.clone(),
+            exclude: request.exclude.clone(),
+            gitignore: !request.no_gitignore,
+            include_ignored: request.include_ignored.clone(),
+            ..Filter::outgoing()
+        };
+        // Results are no part of the source, and nor is the snapshot itself.
+        for ours in [output_dir, &self.settings.save_dir, &self.settings.state_dir] {
+            filter = filter.around(&source, &Roots::anywhere().check(ours)?);
+        }
+        filter.check()?;
+        filter.check_source(&source)?;
+        Ok((source, filter))
+    }
+
+    /// Gives the new job the records of an earlier one's last good checkpoint, whose files follow.
+    fn inherit(
+        &self,
+        id: &str,
+        folder: &Folder,
+        plan: &mut Plan,
+        output_dir: &Path,
+    ) -> Result<Inherited> {
+        let Some(earlier) = self.runs.get(id)?.job else {
+            return Err(Error::invalid(format!(
+                "`resume_from` names run `{id}`, which is not a job"
+            )));
+        };
+        let Some(checkpoint) = earlier.checkpoint else {
+            return Err(Error::new(
+                Code::CheckpointMissing,
+                format!("job `{id}` has no checkpoint"),
+            )
+            .with_hint("Start without resume_from."));
+        };
+        let theirs = Folder::of(&self.settings, id);
+        let set = theirs.read_set(&checkpoint.id)?;
+        folder.write_set(&set)?;
+        if output_dir == Path::new(&earlier.output_dir) {
+            folder.write_delivered(&theirs.delivered())?;
+        }
+        if plan.checkpoints.is_empty() {
+            plan.checkpoints = set.places;
+        }
+        Ok(Inherited { checkpoint, job: id.to_owned(), output_dir: earlier.output_dir.into() })
+    }
+
+    /// Deletes what a submission that was cut short left, and what a job that has ended still has.
+    fn sweep_jobs(&self) {
+        for entry in std::fs::read_dir(Folder::all(&self.settings)).into_iter().flatten().flatten()
+        {
+            let id = entry.file_name().to_string_lossy().into_owned();
+            let Ok(Some(lock)) = FileLock::try_exclusive(&self.settings.lock_of(&id, SUBMITTING))
+            else {
+                continue;
+            };
+            let folder = Folder::of(&self.settings, &id);
+            match self.runs.get(&id) {
+                Ok(run) if run.complete && !folder.is_tidy() => folder.tidy(&run),
+                Err(error) if error.code() == Code::RunNotFound => {
+                    drop(files::remove(folder.path()))
+                }
+                _ => {}
+            }
+            lock.remove();
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! A request for a runtime whose outcome is not known yet.
+
+use base::time::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{AllocationRequest, Owner};
+
+/// A request for a runtime, stored before the provider is asked and kept until
+/// its outcome is known. While it is here, a runtime may exist under its key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Intent {
+    pub key: String,
+    pub session_id: String,
+    pub provider: String,
+    pub owner: Owner,
+    pub request: AllocationRequest,
+    pub asked_at: Timestamp,
+    /// A refusal speaks only for the ask that it answers, so it settles the
+    /// intent only if that was the first.
+    pub asks: u32,
+}

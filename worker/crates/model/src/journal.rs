@@ -1,0 +1,56 @@
+//! The files of a run's journal, and a position in them.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JournalFile {
+    /// Rich messages, which events point into.
+    Data,
+    /// JSON lines that say what each stretch of the text is.
+    Events,
+    /// All that the run printed, in order.
+    Text,
+}
+
+impl JournalFile {
+    /// The order to copy in: each file is explained by those before it.
+    pub const ALL: [Self; 3] = [Self::Data, Self::Events, Self::Text];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Data => "data",
+            Self::Events => "events",
+            Self::Text => "text",
+        }
+    }
+}
+
+/// A length or an offset for each file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub data: u64,
+    pub events: u64,
+    pub text: u64,
+}
+
+impl std::ops::Index<JournalFile> for Cursor {
+    type Output = u64;
+
+    fn index(&self, file: JournalFile) -> &u64 {
+        match file {
+            JournalFile::Data => &self.data,
+            JournalFile::Events => &self.events,
+            JournalFile::Text => &self.text,
+        }
+    }
+}
+
+impl Cursor {
+    pub fn total(&self) -> u64 {
+        self.data.saturating_add(self.events).saturating_add(self.text)
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        JournalFile::ALL.into_iter().all(|file| self[file] >= other[file])
+    }
+}

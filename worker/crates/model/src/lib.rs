@@ -1,0 +1,30 @@
+//! The plain records that the worker's crates share, with the rules that need no I/O.
+//!
+//! Most are stored as JSON, so a field's name and meaning are part of the store's format.
+
+pub mod chunked;
+mod download;
+mod export;
+mod hardware;
+mod intent;
+pub mod job;
+mod journal;
+pub mod notebook;
+mod options;
+mod release;
+mod run;
+mod runtime;
+mod server;
+mod session;
+
+pub use download::Download;
+pub use export::{Export, ExportStatus, ExportTotals, Exports};
+pub use hardware::{Accelerator, Hardware};
+pub use intent::Intent;
+pub use journal::{Cursor, JournalFile};
+pub use options::{Address, Options, SlurmOptions};
+pub use release::{Expiry, FileSummary, Hold, Keep, Rescue, Saved, Trigger};
+pub use run::{CredentialRequest, Exception, FailedCommand, Kind, Run, State, Status, Streams};
+pub use runtime::{AllocationRequest, Loss, Owner, Runtime, Traits};
+pub use server::{Access, Server};
+pub use session::{KeepAliveHealth, Phase, Refusal, Session, SessionSpec, usable};

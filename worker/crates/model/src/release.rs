@@ -1,0 +1,215 @@
+//! When a runtime is released, and what becomes of the files that only it has.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base::time::{self, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{Phase, Session};
+
+/// Colab's own longest lifetime, and so the default of `max_hours`.
+const LONGEST_RENTAL: Duration = Duration::from_secs(24 * 3600);
+/// How many folders and files a summary names.
+const NAMED: usize = 6;
+
+/// Which unsaved files a stop brings home.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Keep {
+    /// All of them if they are small. Otherwise none, and the caller is asked to choose.
+    #[default]
+    AllIfSmall,
+    /// Those that match. The caller has said to discard the rest.
+    Matching(Vec<String>),
+    /// Nobody is there to choose, so as many as the owner's limit allows.
+    WhatFits,
+    /// The files have been dealt with, or there can be none, so the stop does not look.
+    NoneLeft,
+}
+
+/// What made a stop begin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trigger {
+    Idle,
+    MaxHours,
+    #[default]
+    #[serde(other)]
+    Request,
+}
+
+/// A stop that could not bring everything home, and that is tried again unless someone acts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub trigger: Trigger,
+    pub until: Timestamp,
+    /// The try at `until` releases the runtime, whatever it has to leave behind.
+    pub is_last: bool,
+    /// An earlier try, if the obstacle is one that may pass by itself.
+    pub retry_at: Option<Timestamp>,
+}
+
+/// What a session's stops have done about its files and variables.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Rescue {
+    pub saved: Option<Saved>,
+    /// How much of that was saved before any stop, in case the provider took the runtime.
+    pub bytes_ahead: u64,
+    /// The unsaved files that are still on the runtime, or that went with it.
+    pub left: Option<FileSummary>,
+    /// The kernels that were alive.
+    pub kernels: Vec<String>,
+    /// Why a release went ahead though something was not home.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Saved {
+    pub files: usize,
+    pub bytes: u64,
+    pub local_folder: PathBuf,
+}
+
+/// Any number of files, described in a few lines.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FileSummary {
+    pub files: u64,
+    pub bytes: u64,
+    /// The largest folders, two levels deep at most.
+    pub folders: Vec<FolderSize>,
+    pub largest: Vec<FileSize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FolderSize {
+    pub path: String,
+    pub files: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileSize {
+    pub path: String,
+    pub bytes: u64,
+}
+
+impl FileSummary {
+    /// `None` if there is no file. Each is a path and a size.
+    pub fn of<'a>(files: impl Iterator<Item = (&'a str, u64)>) -> Option<Self> {
+        let mut files: Vec<(&str, u64)> = files.collect();
+        let mut by_folder = BTreeMap::<&str, (u64, u64)>::new();
+        for (path, size) in &files {
+            let folder = path.match_indices('/').take(2).last().map_or(".", |(at, _)| &path[..at]);
+            let (count, bytes) = by_folder.entry(folder).or_default();
+            (*count, *bytes) = (*count + 1, bytes.saturating_add(*size));
+        }
+        let mut folders: Vec<FolderSize> = by_folder
+            .into_iter()
+            .map(|(path, (files, bytes))| FolderSize { path: path.to_owned(), files, bytes })
+            .collect();
+        let bytes = folders.iter().fold(0, |sum: u64, folder| sum.saturating_add(folder.bytes));
+        folders.sort_by_key(|folder| Reverse(folder.bytes));
+        folders.truncate(NAMED);
+        files.sort_unstable_by_key(|(path, size)| (Reverse(*size), *path));
+        let largest = files.iter().take(NAMED);
+        let largest = largest.map(|(path, bytes)| FileSize { path: (*path).into(), bytes: *bytes });
+        let summary =
+            Self { files: files.len() as u64, bytes, folders, largest: largest.collect() };
+        (summary.files > 0).then_some(summary)
+    }
+}
+
+/// When a runtime ends if nobody acts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Expiry {
+    pub at: Timestamp,
+    pub trigger: Trigger,
+}
+
+impl Session {
+    /// Whether releasing the runtime destroys its files.
+    pub fn loses_disk(&self) -> bool {
+        self.runtime.as_ref().is_some_and(|it| !it.traits.keeps_root && !it.traits.borrowed)
+    }
+
+    /// When it reaches `max_hours`. A rented runtime that we allocated always has such a time.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        let is_ours = self.spec.attach.is_none() && self.job.is_none();
+        let limit =
+            self.spec.max_time.or((is_ours && self.loses_disk()).then_some(LONGEST_RENTAL))?;
+        self.runtime.as_ref()?;
+        self.allocated_at.unwrap_or(self.created_at).checked_add(limit).ok()
+    }
+
+    pub fn idle_limit(&self) -> Option<Duration> {
+        [self.spec.idle_limit, self.idle_limit_after_stop].into_iter().flatten().min()
+    }
+
+    /// Whether work would keep the runtime from expiring. After a stop that nobody has answered
+    /// it would not, since the caller had asked to end that work.
+    pub fn waits_for_work(&self) -> bool {
+        self.hold.as_ref().is_none_or(|hold| hold.trigger == Trigger::Idle)
+    }
+
+    /// The first of our limits that the runtime will reach.
+    pub fn expiry(&self, is_working: bool) -> Option<Expiry> {
+        if self.gone_at.is_some() || self.phase == Phase::Ended {
+            return None;
+        }
+        let held = self.hold.as_ref().map(|hold| Expiry { at: hold.until, trigger: hold.trigger });
+        let soonest = match held {
+            Some(held) if held.trigger == Trigger::MaxHours => return Some(held),
+            Some(held) if held.trigger == Trigger::Request => Some(held),
+            _ if is_working || self.phase < Phase::Ready => None,
+            Some(held) => Some(held),
+            None => self.idle_limit().and_then(|limit| {
+                Some(Expiry { at: self.used_at.checked_add(limit).ok()?, trigger: Trigger::Idle })
+            }),
+        };
+        let deadline = self.deadline().map(|at| Expiry { at, trigger: Trigger::MaxHours });
+        soonest.into_iter().chain(deadline).min_by_key(|expiry| expiry.at)
+    }
+
+    /// As [`Self::expiry`], but with the time of the next try at a stop that is held.
+    pub fn next_stop(&self, is_working: bool) -> Option<Expiry> {
+        let expiry = self.expiry(is_working)?;
+        let hold = self.hold.as_ref().filter(|hold| hold.until == expiry.at);
+        let retry_at = hold.and_then(|hold| hold.retry_at).unwrap_or(expiry.at);
+        Some(Expiry { at: retry_at.min(expiry.at), ..expiry })
+    }
+
+    /// Begins the stop that an expiry calls for.
+    pub fn expire(&mut self, trigger: Trigger) {
+        let reason = match trigger {
+            Trigger::Idle => "it was idle",
+            Trigger::MaxHours => "it reached `max_hours`",
+            Trigger::Request => "its stop was held, and nobody answered",
+        };
+        let (hold, held) = (self.hold.clone(), self.held.clone());
+        self.begin_stop(reason, false, Keep::WhatFits);
+        self.trigger = trigger;
+        self.is_last_try = hold.as_ref().is_some_and(|it| it.is_last && it.until <= time::now());
+        // The hold goes on through a try that fails.
+        (self.hold, self.held) = (hold, held);
+    }
+
+    /// Notes that a caller or its work is using the runtime, which calls off a pending release
+    /// unless that is for `max_hours`. A caller who had asked for the stop still gets it, once the
+    /// runtime has been idle for `hold_time`.
+    pub fn mark_used(&mut self, hold_time: Duration) {
+        self.used_at = time::now();
+        if self.phase != Phase::Ready {
+            return;
+        }
+        if let Some(hold) = self.hold.take_if(|hold| hold.trigger != Trigger::MaxHours) {
+            (self.held, self.rescue.left) = (None, None);
+            if hold.trigger == Trigger::Request {
+                self.idle_limit_after_stop = Some(hold_time);
+            }
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! A run, and the state that its keeper reports.
+
+use base::Error;
+use base::time::{self, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::Exports;
+
+/// An execution with a history. Runs are never deleted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub id: String,
+    pub kind: Kind,
+    pub session_id: String,
+    pub session: String,
+    /// The folder that the server ran in.
+    pub project: String,
+    pub hardware: String,
+    pub units_per_hour: Option<f64>,
+    /// Given up by a run that is proven never to have started.
+    pub request_id: Option<String>,
+    /// A hash of the work, to tell a repeat from a reused `request_id`.
+    pub digest: String,
+    pub label: Option<String>,
+    pub argv: Vec<String>,
+    /// The values are never stored.
+    pub environment_keys: Vec<String>,
+    pub cells: usize,
+    pub output_limit: u64,
+    pub created_at: Timestamp,
+    /// When the runtime last spoke of it. Unset until it has confirmed the run.
+    pub observed_at: Option<Timestamp>,
+    pub state: State,
+    /// Why the work was turned away before it could start.
+    pub refusal: Option<Error>,
+    /// The link that a person must open before a cell can have their credentials.
+    pub consent_url: Option<String>,
+    /// It has ended, and all of its output that will ever be home is.
+    pub complete: bool,
+    /// The runtime went before the last of the output had been copied.
+    pub output_cut: bool,
+    /// Where the last read of each stream ended.
+    pub read_to: Streams<Option<u64>>,
+    #[serde(default)]
+    pub exports: Exports,
+    #[serde(default)]
+    pub notebook: Option<crate::notebook::NotebookRun>,
+    #[serde(default)]
+    pub chunked: Option<crate::chunked::Chunked>,
+    #[serde(default)]
+    pub job: Option<Box<crate::job::Job>>,
+    /// The job that it is an attempt or a set-up step of.
+    #[serde(default)]
+    pub part_of: Option<String>,
+    /// When its output was deleted for its age or for room.
+    #[serde(default)]
+    pub pruned_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Cell,
+    Notebook,
+    Chunked,
+    Process,
+    Job,
+    /// Added by a newer worker.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Lost,
+    #[serde(other)]
+    Unknown,
+}
+
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The keeper's own record of the run, as last copied. Times are the runtime's,
+/// in milliseconds since the epoch.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    pub revision: u64,
+    pub status: Status,
+    pub started_at: Option<i64>,
+    pub ended_at: Option<i64>,
+    /// What ended it, when that was not its own code, as a word and a sentence.
+    pub cause: Option<String>,
+    pub message: Option<String>,
+    /// The run that holds the kernel while this one is queued, and its label or first line.
+    pub active_run_id: Option<String>,
+    pub active_run_label: Option<String>,
+    /// The cells that the kernel has acknowledged, and those that it has finished, however.
+    pub cells_started: usize,
+    pub cells_done: usize,
+    /// Of a chunked loop: where its last finished batch ended, and whether set-up was run.
+    pub iterations_done: Option<u64>,
+    pub setup_ran: bool,
+    /// Set if the runtime's memory was low when it last spoke of the run.
+    pub memory_warning: Option<String>,
+    pub failed_cell: Option<usize>,
+    pub exception: Option<Exception>,
+    /// The `!commands` that did not exit with 0: the first and last few, and how many in all.
+    pub failed_commands: Vec<FailedCommand>,
+    pub failed_command_count: u64,
+    /// What its cells passed to `files.download()`, and how many more were past the limit.
+    pub downloads: Vec<crate::Download>,
+    pub downloads_left_out: u64,
+    pub request: Option<CredentialRequest>,
+    pub cwd: Option<String>,
+    pub pid: Option<u32>,
+    pub exit_code: Option<i32>,
+    /// The process ended in answer to a signal of ours, even if it then exited with 0.
+    pub signalled: bool,
+    pub total_bytes: Streams<u64>,
+    /// The streams that have a gap, because of the output limit or a short disk.
+    pub truncated: Vec<String>,
+    /// Output that was not kept.
+    pub dropped_bytes: u64,
+    /// The keeper may hold newer output than the journal has, which it appends when asked.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_end: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exception {
+    pub ename: String,
+    pub evalue: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedCommand {
+    pub command: String,
+    /// Negative for the signal that ended it.
+    pub exit_code: i32,
+    /// Its cell's place in the run.
+    pub cell: usize,
+}
+
+/// A cell's request for the user's credentials, which only a worker can answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CredentialRequest {
+    pub id: i64,
+    pub kind: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Streams<T> {
+    pub stdout: T,
+    pub stderr: T,
+}
+
+impl State {
+    /// The cause of a run that is proven not to have started.
+    pub const NEVER_STARTED: &str = "never_started";
+
+    pub fn has_ended(&self) -> bool {
+        self.ended_at.is_some()
+    }
+
+    /// A keeper notes a cell's start only if the cell lasts.
+    pub fn started_cells(&self) -> usize {
+        self.cells_started.max(self.cells_done)
+    }
+
+    /// The place in the run of the cell that has the kernel.
+    pub fn current_cell(&self) -> Option<usize> {
+        (self.status == Status::Running).then_some(self.cells_done)
+    }
+
+    pub fn never_started(&self) -> bool {
+        self.cause.as_deref() == Some(Self::NEVER_STARTED)
+    }
+
+    /// Ends a run on the runtime's behalf, when it cannot do so itself.
+    pub fn end(&mut self, status: Status, cause: &str, message: String) {
+        self.status = status;
+        self.ended_at = Some(time::now().as_millisecond());
+        self.cause = Some(cause.to_owned());
+        self.message = Some(message);
+    }
+}

@@ -1,0 +1,73 @@
+//! A runtime as its provider describes it, and the request that asks for one.
+
+use std::path::PathBuf;
+
+use base::time::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Hardware, Options, Server};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AllocationRequest {
+    /// The session's name: any text, so never a path or a command as it stands.
+    pub session: String,
+    pub hardware: Hardware,
+    /// An absolute local folder to serve as `/content`.
+    pub root: Option<PathBuf>,
+    /// The folder that the server ran in.
+    #[serde(default)]
+    pub project: PathBuf,
+    #[serde(default)]
+    pub options: Options,
+}
+
+/// Why a provider took a runtime away.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Loss {
+    /// One word, such as `walltime`.
+    pub cause: String,
+    pub message: String,
+    pub log_tail: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Runtime {
+    /// The provider's name for it, unique among its runtimes.
+    pub endpoint: String,
+    /// What was delivered, which may differ from what was asked for.
+    pub hardware: Hardware,
+    pub server: Server,
+    /// When the server's token lapses; `list` gives a new one.
+    pub token_expires_at: Option<Timestamp>,
+    /// The runtime's root, unless `COLAB_MCP_ROOT` is set in its kernels.
+    pub root: Option<String>,
+    #[serde(default)]
+    pub traits: Traits,
+}
+
+/// What the layers above may rely on, so that none of them asks which provider it is on.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Traits {
+    /// When the provider will take it back, if that is known.
+    pub ends_at: Option<Timestamp>,
+    /// The server's `/files` route serves the whole disk.
+    pub serves_files: bool,
+    /// The root folder outlives the allocation.
+    pub keeps_root: bool,
+    /// Someone else started it, so a stop ends only our own work on it.
+    pub borrowed: bool,
+    /// Only a caller vouches for its address, so it is given no secret.
+    pub unvouched: bool,
+    /// What the provider has to say about it, shown to callers as it is.
+    pub details: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    /// Stable across sign-ins, and not a secret.
+    pub id: String,
+    /// For people: an email address or a host name.
+    pub label: String,
+}

@@ -1,0 +1,51 @@
+//! Where a Jupyter server is, and how to get in.
+
+use std::path::PathBuf;
+
+use base::Secret;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+/// How a server wants its token.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// Jupyter's own `Authorization: token ...`.
+    Token(Secret),
+    /// A header that a proxy in front of the server checks.
+    Header { name: String, token: Secret },
+}
+
+impl Access {
+    pub fn token(&self) -> &Secret {
+        let (Self::Token(token) | Self::Header { token, .. }) = self;
+        token
+    }
+
+    pub fn forget(&mut self) {
+        let (Self::Token(token) | Self::Header { token, .. }) = self;
+        *token = Secret::new("");
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Server {
+    pub url: Url,
+    pub access: Access,
+    /// The kind of kernel to start. Unset, the server's default.
+    #[serde(default)]
+    pub kernelspec: Option<String>,
+    /// It speaks plain HTTP on our own network, so no proxy is to be used.
+    #[serde(default)]
+    pub direct: bool,
+    /// Held by the process of ours that listens at `url`. Without it anyone may have taken the
+    /// port, and so must not be shown the token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port_lock: Option<PathBuf>,
+}
+
+impl Server {
+    pub fn new(url: Url, access: Access) -> Self {
+        Self { url, access, kernelspec: None, direct: false, port_lock: None }
+    }
+}

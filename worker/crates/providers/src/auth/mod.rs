@@ -1,0 +1,131 @@
+//! Signing in to Google, and the access tokens that a sign-in gives.
+//!
+//! Nothing here prompts or prints: the terminal's side is the caller's.
+
+mod access;
+mod account;
+mod choice;
+mod client;
+mod file;
+mod oauth;
+mod redirect;
+mod source;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use base::settings::AuthMode;
+use base::{Code, Error, Result, Settings};
+use model::Owner;
+use url::Url;
+
+pub(crate) use self::access::Bearer;
+use self::client::Client;
+use self::oauth::Authorization;
+use self::redirect::Listener;
+use self::source::Grant;
+pub use self::source::Origin;
+
+const CONSENT_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+/// A sign-in that waits for a person's consent.
+pub struct SignIn {
+    client: Client,
+    client_file: PathBuf,
+    listener: Listener,
+    authorization: Authorization,
+}
+
+impl SignIn {
+    pub async fn begin(settings: &Settings) -> Result<Self> {
+        let (client, client_file) = Client::find(settings)?;
+        let (listener, redirect) = Listener::bind().await?;
+        let authorization = Authorization::new(&client, redirect);
+        Ok(Self { client, client_file, listener, authorization })
+    }
+
+    /// The page at which to consent.
+    pub fn link(&self) -> &Url {
+        &self.authorization.link
+    }
+
+    pub fn client_file(&self) -> &Path {
+        &self.client_file
+    }
+
+    /// Takes the browser's redirect or a pasted line, whichever comes first, and
+    /// saves the sign-in. A failure leaves the one before it as it was.
+    pub async fn finish(
+        self,
+        settings: &Settings,
+        pasted: impl Future<Output = String>,
+    ) -> Result<Account> {
+        let state = &self.authorization.state;
+        let code = tokio::select! {
+            code = self.listener.code(state) => code?,
+            line = pasted => redirect::pasted(&line, state)?,
+            () = tokio::time::sleep(CONSENT_LIMIT) => {
+                let minutes = CONSENT_LIMIT.as_secs() / 60;
+                return Err(Error::new(Code::SignInFailed, format!("no consent came in {minutes} minutes")));
+            }
+        };
+        let mut tokens = self.authorization.redeem(&self.client, &code).await?;
+        let refresh_token = tokens.refresh.take();
+        let refresh_token = refresh_token
+            .ok_or_else(|| Error::new(Code::SignInFailed, "Google gave no refresh token"))?;
+        let grant = Grant { client: self.client, refresh_token };
+        let owner = account::identify(&grant, &tokens).await?;
+        let source = source::save(settings, &grant)?;
+        choice::choose_by_default(settings, &owner)?;
+        access::keep(settings, &source, tokens, owner.clone())?;
+        Ok(Account { owner, origin: source.origin, file: source.path })
+    }
+}
+
+/// Who is signed in, and through which file.
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub owner: Owner,
+    pub origin: Origin,
+    pub file: PathBuf,
+}
+
+/// The current sign-in, once Google has confirmed that it still holds.
+pub async fn status(settings: &Settings) -> Result<Account> {
+    let Bearer { owner, source, .. } = Bearer::verified(settings).await?;
+    Ok(Account { owner, origin: source.origin, file: source.path })
+}
+
+/// Changes to the account of the sign-in that has precedence now.
+pub async fn accept(settings: &Settings) -> Result<Account> {
+    let Bearer { owner, source, .. } =
+        Bearer::refreshed(settings, source::first(settings)?).await?;
+    choice::choose(settings, &owner)?;
+    Ok(Account { owner, origin: source.origin, file: source.path })
+}
+
+/// Whether there are Google credentials to try. It asks no server.
+pub fn signed_in(settings: &Settings) -> bool {
+    source::first(settings).is_ok()
+}
+
+/// The setting that picks a sign-in whatever `colab-mcp auth` saves, if any.
+pub fn overriding_setting(settings: &Settings) -> Option<&'static str> {
+    match (&settings.credentials, settings.auth) {
+        (Some(_), _) => Some("COLAB_MCP_CREDENTIALS"),
+        (None, AuthMode::Adc) => Some("COLAB_MCP_AUTH=adc"),
+        (None, AuthMode::Oauth2) => None,
+    }
+}
+
+/// Deletes our sign-in and stops using other programs'. Returns their files,
+/// which are left as they are.
+///
+/// Nothing is revoked at Google: that would end every sign-in made with the
+/// same OAuth client, other programs' included.
+pub fn sign_out(settings: &Settings) -> Result<Vec<PathBuf>> {
+    let theirs = source::forget(settings)?;
+    choice::forget_default(settings)?;
+    access::discard_all(settings)?;
+    Ok(theirs.into_iter().map(|source| source.path).collect())
+}

@@ -1,0 +1,128 @@
+//! The `colab` provider: runtimes assigned by Google Colab.
+
+mod refusal;
+mod transport;
+mod tunnel;
+mod wire;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base::{Code, Error, Result, Settings};
+use model::{Accelerator, AllocationRequest, Hardware, Owner, Runtime};
+use uuid::Uuid;
+
+use crate::auth::Bearer;
+use crate::{AllocateError, Capacity, Consent, Listing, Provider, Report, key};
+
+/// What Colab must be asked for, whichever of Google's interfaces carries it.
+/// The methods mean what their namesakes in [`Provider`] do.
+#[async_trait]
+trait ControlPlane: Send + Sync {
+    async fn allocate(&self, key: Uuid, hardware: &Hardware) -> Result<Runtime, AllocateError>;
+    async fn find(&self, key: Uuid, hardware: &Hardware) -> Result<Option<Runtime>>;
+    async fn list(&self) -> Result<Listing>;
+    async fn release(&self, endpoint: &str) -> Result<()>;
+    async fn capacity(&self) -> Result<Capacity>;
+    async fn ping(&self, endpoint: &str) -> Result<()>;
+    async fn authorize(&self, endpoint: &str, kind: &str) -> Result<Consent>;
+}
+
+struct Colab {
+    settings: Arc<Settings>,
+    plane: Box<dyn ControlPlane>,
+}
+
+pub fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
+    Arc::new(Colab { settings: settings.clone(), plane: Box::new(tunnel::Tunnel::new(settings)) })
+}
+
+#[async_trait]
+impl Provider for Colab {
+    fn default_hardware(&self) -> Hardware {
+        Hardware { accelerator: Accelerator::T4, high_memory: false }
+    }
+
+    fn check(&self, request: &AllocationRequest) -> Result<()> {
+        request.options.only_for("colab")?;
+        match request.root {
+            None => Ok(()),
+            Some(_) => {
+                Err(Error::new(Code::NotSupported, "Colab cannot use a local folder as `root`"))
+            }
+        }
+    }
+
+    fn rents_runtimes(&self) -> bool {
+        true
+    }
+
+    /// Drive's mount point, gcloud's settings, and Colab's example data.
+    fn image_folders(&self) -> &'static [&'static str] {
+        &["drive", ".config", "sample_data"]
+    }
+
+    fn needs_sign_in(&self) -> bool {
+        !crate::signed_in(&self.settings)
+    }
+
+    async fn owner(&self) -> Result<Owner> {
+        Ok(Bearer::current(&self.settings).await?.owner)
+    }
+
+    async fn allocate(
+        &self,
+        key: &str,
+        request: &AllocationRequest,
+        report: Report<'_>,
+    ) -> Result<Runtime, AllocateError> {
+        let key = self.check(request).and(key::parse(key)).map_err(AllocateError::Refused)?;
+        report(&format!("asking Colab for a runtime: {}", request.hardware));
+        self.plane.allocate(key, &request.hardware).await
+    }
+
+    async fn find(&self, key: &str, request: &AllocationRequest) -> Result<Option<Runtime>> {
+        self.plane.find(key::parse(key)?, &request.hardware).await
+    }
+
+    async fn list(&self) -> Result<Listing> {
+        self.plane.list().await
+    }
+
+    async fn release(&self, endpoint: &str) -> Result<()> {
+        self.plane.release(endpoint).await
+    }
+
+    async fn capacity(&self) -> Result<Capacity> {
+        self.plane.capacity().await
+    }
+
+    fn reclaims_idle(&self) -> bool {
+        true
+    }
+
+    async fn ping(&self, endpoint: &str) -> Result<()> {
+        self.plane.ping(endpoint).await
+    }
+
+    async fn authorize(&self, endpoint: &str, kind: &str) -> Result<Consent> {
+        if !["dfs_ephemeral", "auth_user_ephemeral"].contains(&kind) {
+            return Err(Error::new(Code::NotSupported, format!("Colab cannot grant `{kind}`")));
+        }
+        self.plane.authorize(endpoint, kind).await
+    }
+
+    /// Rates that users have reported. Google publishes none, and they drift.
+    fn units_per_hour(&self, hardware: &Hardware) -> Option<f64> {
+        match hardware.accelerator.name() {
+            "CPU" => Some(0.08),
+            "T4" => Some(1.07),
+            "L4" => Some(1.54),
+            // The highest of the reports, so that a budget errs on the safe side.
+            "A100" if hardware.high_memory => Some(7.5),
+            "A100" => Some(5.3),
+            "G4" => Some(8.9),
+            _ => None,
+        }
+    }
+}

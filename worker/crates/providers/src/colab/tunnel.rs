@@ -1,0 +1,208 @@
+//! Colab's control plane by its `/tun/m` routes. A change is a GET for an XSRF
+//! token, then a POST to the same URL.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base::{Code, Error, Result, Secret, Settings};
+use model::{Hardware, Runtime};
+use reqwest::StatusCode;
+use serde::de::DeserializeOwned;
+use url::Url;
+use uuid::Uuid;
+
+use super::transport::{Call, Transport};
+use super::wire::{self, Assignment, Assignments, Propagation, SERVER, Xsrf};
+use super::{ControlPlane, refusal};
+use crate::AllocateError::{self, Refused, Unanswered};
+use crate::web::{Failure, Reply};
+use crate::{Capacity, Consent, Listing};
+
+/// The answer waits for the machine to boot; a TPU can take over 70 s.
+const ASSIGN_LIMIT: Duration = Duration::from_secs(120);
+const PING_LIMIT: Duration = Duration::from_secs(10);
+
+pub struct Tunnel {
+    transport: Transport,
+}
+
+/// What Colab knows of a key.
+enum Known {
+    Assigned(Box<Assignment>),
+    Unassigned { xsrf: Secret },
+}
+
+#[async_trait]
+impl ControlPlane for Tunnel {
+    async fn allocate(&self, key: Uuid, hardware: &Hardware) -> Result<Runtime, AllocateError> {
+        let url = self.assign_url(key, hardware);
+        let (reply, _) = self.transport.answer(&url, Call::Get).await.map_err(Refused)?;
+        if reply.status.is_client_error() {
+            return Err(Refused(self.refusal(&reply, hardware).await));
+        }
+        match known(&reply).map_err(Refused)? {
+            Known::Assigned(assignment) => self.complete(&assignment).await.map_err(Unanswered),
+            Known::Unassigned { xsrf } => self.assign(key, hardware, &xsrf).await,
+        }
+    }
+
+    async fn find(&self, key: Uuid, hardware: &Hardware) -> Result<Option<Runtime>> {
+        let (reply, _) = self.transport.answer(&self.assign_url(key, hardware), Call::Get).await?;
+        match known(&reply)? {
+            Known::Assigned(assignment) => self.complete(&assignment).await.map(Some),
+            Known::Unassigned { .. } => Ok(None),
+        }
+    }
+
+    async fn list(&self) -> Result<Listing> {
+        let url = self.transport.url(&["assignments"], &[]);
+        let (reply, owner) = self.transport.answer(&url, Call::Get).await?;
+        Ok(Listing { owner, runtimes: reply.json::<Assignments>(SERVER)?.runtimes()? })
+    }
+
+    async fn release(&self, endpoint: &str) -> Result<()> {
+        let url = self.transport.url(&["unassign", endpoint], &[]);
+        let (mut reply, _) = self.transport.answer(&url, Call::Get).await?;
+        if reply.status.is_success() {
+            let Xsrf { token } = reply.json(SERVER)?;
+            (reply, _) = self.transport.answer(&url, Call::Post { xsrf: &token }).await?;
+        }
+        // Nothing to release is no failure. The listing says whether it is gone.
+        let accepted = reply.status.is_success() || reply.status == StatusCode::NOT_FOUND;
+        if accepted { Ok(()) } else { Err(reply.error(SERVER)) }
+    }
+
+    async fn capacity(&self) -> Result<Capacity> {
+        let info = self.fetch(&self.transport.url(&["ccu-info"], &[]), Call::Get).await?;
+        Ok(wire::capacity(&serde_json::Value::Object(info)))
+    }
+
+    async fn ping(&self, endpoint: &str) -> Result<()> {
+        let url = self.transport.url(&[endpoint, "keep-alive", ""], &[]);
+        let unknown =
+            || Error::new(Code::AssignmentGone, format!("Colab does not know {endpoint}"));
+        match self.transport.send(&url, Call::Ping(PING_LIMIT)).await?.0 {
+            Ok(reply) if reply.status.is_success() => Ok(()),
+            Ok(reply) if reply.status == StatusCode::NOT_FOUND => Err(unknown()),
+            Ok(reply) => Err(reply.error(SERVER)),
+            // Colab notes the ping and passes it to a runtime that need not answer.
+            // A dead network is just as silent, so see that Colab can be heard.
+            Err(Failure::TimedOut(_)) => {
+                let listed = self.list().await?.runtimes.iter().any(|it| it.endpoint == endpoint);
+                if listed { Ok(()) } else { Err(unknown()) }
+            }
+            Err(failure) => Err(failure.error(SERVER)),
+        }
+    }
+
+    async fn authorize(&self, endpoint: &str, kind: &str) -> Result<Consent> {
+        match self.propagate(endpoint, kind, true).await? {
+            Consent::Granted => self.propagate(endpoint, kind, false).await,
+            needed => Ok(needed),
+        }
+    }
+}
+
+impl Tunnel {
+    pub fn new(settings: &Arc<Settings>) -> Self {
+        Self { transport: Transport::new(settings) }
+    }
+
+    fn assign_url(&self, key: Uuid, hardware: &Hardware) -> Url {
+        let query = wire::assign_query(key, hardware);
+        let query: Vec<_> = query.iter().map(|(name, value)| (*name, value.as_str())).collect();
+        self.transport.url(&["assign"], &query)
+    }
+
+    /// The one request that can make a runtime.
+    async fn assign(
+        &self,
+        key: Uuid,
+        hardware: &Hardware,
+        xsrf: &Secret,
+    ) -> Result<Runtime, AllocateError> {
+        let call = Call::PostOnce { xsrf, limit: ASSIGN_LIMIT };
+        let sent = self.transport.send(&self.assign_url(key, hardware), call).await;
+        let reply = sent.map_err(Refused)?.0.map_err(|failure| match failure {
+            Failure::NotSent(_) => Refused(failure.error(SERVER)),
+            Failure::TimedOut(_) | Failure::Broken(_) => Unanswered(failure.error(SERVER)),
+        })?;
+        if reply.status.is_client_error() {
+            return Err(Refused(self.refusal(&reply, hardware).await));
+        }
+        if reply.status == StatusCode::SERVICE_UNAVAILABLE {
+            // Colab's word for no stock, but a gateway in front of it says the same.
+            let found = self.find(key, hardware).await.map_err(Unanswered)?;
+            return found.ok_or_else(|| Refused(refusal::no_stock(hardware)));
+        }
+        let assignment: Assignment = reply.json(SERVER).map_err(Unanswered)?;
+        match refusal::of_outcome(assignment.outcome, hardware) {
+            Some(error) if assignment.endpoint().is_none() => Err(Refused(error)),
+            _ => self.complete(&assignment).await.map_err(Unanswered),
+        }
+    }
+
+    async fn refusal(&self, reply: &Reply, hardware: &Hardware) -> Error {
+        match reply.status {
+            StatusCode::BAD_REQUEST => refusal::not_entitled(hardware),
+            StatusCode::PRECONDITION_FAILED => {
+                let held = self.assignments().await.ok().map(|listed| listed.len());
+                refusal::at_limit(hardware, held)
+            }
+            _ => reply.error(SERVER),
+        }
+    }
+
+    /// The runtime of an assignment, from the listing if the answer left gaps.
+    async fn complete(&self, assignment: &Assignment) -> Result<Runtime> {
+        let runtime = assignment.runtime();
+        let whole = runtime.is_ok() && assignment.accelerator.is_some();
+        match assignment.endpoint() {
+            Some(endpoint) if !whole => {
+                self.listed(endpoint).await?.map_or(runtime, |entry| entry.runtime())
+            }
+            _ => runtime,
+        }
+    }
+
+    async fn assignments(&self) -> Result<Vec<Assignment>> {
+        let url = self.transport.url(&["assignments"], &[]);
+        Ok(self.fetch::<Assignments>(&url, Call::Get).await?.assignments)
+    }
+
+    async fn listed(&self, endpoint: &str) -> Result<Option<Assignment>> {
+        Ok(self.assignments().await?.into_iter().find(|entry| entry.endpoint() == Some(endpoint)))
+    }
+
+    async fn propagate(&self, endpoint: &str, kind: &str, dry_run: bool) -> Result<Consent> {
+        let query = [
+            ("authtype", kind),
+            ("version", "2"),
+            ("dryrun", if dry_run { "true" } else { "false" }),
+            ("propagate", "true"),
+            ("record", "false"),
+        ];
+        let url = self.transport.url(&["credentials-propagation", endpoint], &query);
+        let Xsrf { token } = self.fetch(&url, Call::Get).await?;
+        match self.fetch(&url, Call::Post { xsrf: &token }).await? {
+            Propagation { success: true, .. } => Ok(Consent::Granted),
+            Propagation { unauthorized_redirect_uri: Some(link), .. } => {
+                Ok(Consent::Needed(link.into()))
+            }
+            Propagation { .. } => Err(wire::invalid("neither success nor a link for consent")),
+        }
+    }
+
+    async fn fetch<T: DeserializeOwned>(&self, url: &Url, call: Call<'_>) -> Result<T> {
+        self.transport.answer(url, call).await?.0.json(SERVER)
+    }
+}
+
+fn known(reply: &Reply) -> Result<Known> {
+    match reply.json::<Assignment>(SERVER)? {
+        assignment if assignment.endpoint().is_some() => Ok(Known::Assigned(Box::new(assignment))),
+        Assignment { token: Some(xsrf), .. } => Ok(Known::Unassigned { xsrf }),
+        _ => Err(wire::invalid("neither an `endpoint` nor a `token`")),
+    }
+}

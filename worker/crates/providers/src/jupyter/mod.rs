@@ -1,0 +1,154 @@
+//! The `jupyter` provider: a server that someone else started, by URL and token.
+//!
+//! Nobody can list such servers, and one that does not answer may only have lost
+//! its tunnel. So a runtime is gone when it is released here, and not before.
+
+mod address;
+mod attachment;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base::settings::PREFIX;
+use base::{Code, Error, Result, Settings};
+use model::{Address, AllocationRequest, Hardware, Options, Owner, Runtime};
+
+use self::attachment::{AS_IT_IS, Attachment, Attachments};
+use crate::{AllocateError, Capacity, Listing, Provider, Report};
+
+struct Jupyter {
+    settings: Arc<Settings>,
+    attachments: Attachments,
+}
+
+pub fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
+    let attachments = Attachments::under(&settings.state_dir);
+    Arc::new(Jupyter { settings: settings.clone(), attachments })
+}
+
+impl Jupyter {
+    /// The first guess at which a server answers and accepts the token.
+    async fn locate(&self, options: &Options, earlier: Option<&Attachment>) -> Result<Attachment> {
+        let mut failures = Vec::new();
+        let address = options.jupyter.clone().unwrap_or_default();
+        for mut guess in address::guesses(&address, &self.settings.jupyter, earlier)? {
+            let Err(error) = jupyter::Client::new(&guess.server).examine().await else {
+                guess.server.kernelspec =
+                    Some(jupyter::Client::new(&guess.server).python_kernelspec().await?);
+                return Ok(guess);
+            };
+            // Another path on a host that gives no answer would only double the wait.
+            let is_silent = error.detail("http_status").is_none();
+            failures.push(explained(error, &guess));
+            if is_silent {
+                break;
+            }
+        }
+        // A refusal comes from Jupyter itself, so that guess was the right one.
+        let rank = |error: &Error| match error.code() {
+            Code::JupyterTokenRefused => 0,
+            _ => 1,
+        };
+        Err(failures.into_iter().min_by_key(rank).unwrap_or_else(|| Error::internal("no guess")))
+    }
+
+    async fn relocate(&self, endpoint: &str, options: &Options) -> Result<Attachment> {
+        self.locate(options, Some(&self.attachment(endpoint)?)).await
+    }
+
+    fn attachment(&self, endpoint: &str) -> Result<Attachment> {
+        let gone = || Error::new(Code::AssignmentGone, format!("{endpoint} is not attached"));
+        self.attachments.get(endpoint)?.ok_or_else(gone)
+    }
+
+    fn runtime(&self, endpoint: &str) -> Result<Option<Runtime>> {
+        Ok(self.attachments.get(endpoint)?.map(|attachment| attachment.runtime(endpoint)))
+    }
+}
+
+#[async_trait]
+impl Provider for Jupyter {
+    fn default_hardware(&self) -> Hardware {
+        AS_IT_IS
+    }
+
+    fn check(&self, request: &AllocationRequest) -> Result<()> {
+        if request.hardware != AS_IT_IS || request.root.is_some() {
+            let message = "the jupyter provider takes a server as it is";
+            return Err(Error::new(Code::NotSupported, message).with_hint(
+                "Leave gpu, high_memory and root out. colab_inspect shows the server's hardware, \
+                 and `workdir` picks a folder on it.",
+            ));
+        }
+        request.options.only_for(Address::PROVIDER)
+    }
+
+    fn allocates(&self) -> bool {
+        false
+    }
+
+    async fn owner(&self) -> Result<Owner> {
+        Ok(Owner { id: "jupyter".to_owned(), label: "the holder of a server's token".to_owned() })
+    }
+
+    async fn allocate(
+        &self,
+        key: &str,
+        request: &AllocationRequest,
+        report: Report<'_>,
+    ) -> Result<Runtime, AllocateError> {
+        let attach = async {
+            let endpoint = attachment::endpoint(key)?;
+            if let Some(runtime) = self.runtime(&endpoint)? {
+                return Ok(runtime);
+            }
+            report("looking for the Jupyter server");
+            let attachment = self.locate(&request.options, None).await?;
+            self.attachments.put(&endpoint, &attachment)?;
+            Ok(attachment.runtime(&endpoint))
+        };
+        attach.await.map_err(AllocateError::Refused)
+    }
+
+    async fn try_address(&self, endpoint: &str, options: &Options) -> Result<Runtime> {
+        Ok(self.relocate(endpoint, options).await?.runtime(endpoint))
+    }
+
+    async fn readdress(&self, endpoint: &str, options: &Options) -> Result<Runtime> {
+        let attachment = self.relocate(endpoint, options).await?;
+        self.attachments.put(endpoint, &attachment)?;
+        Ok(attachment.runtime(endpoint))
+    }
+
+    async fn find(&self, key: &str, _request: &AllocationRequest) -> Result<Option<Runtime>> {
+        self.runtime(&attachment::endpoint(key)?)
+    }
+
+    async fn list(&self) -> Result<Listing> {
+        let endpoints = self.attachments.endpoints()?;
+        let runtimes = endpoints.iter().filter_map(|endpoint| self.runtime(endpoint).transpose());
+        Ok(Listing { runtimes: runtimes.collect::<Result<_>>()?, owner: self.owner().await? })
+    }
+
+    async fn release(&self, endpoint: &str) -> Result<()> {
+        self.attachments.remove(endpoint)
+    }
+
+    async fn capacity(&self) -> Result<Capacity> {
+        Ok(Capacity::default())
+    }
+
+    /// A hub counts this as activity, and so does not cull the server.
+    async fn ping(&self, endpoint: &str) -> Result<()> {
+        jupyter::Client::new(&self.attachment(endpoint)?.server).examine().await.map(drop)
+    }
+}
+
+fn explained(error: Error, guess: &Attachment) -> Error {
+    let server = &guess.server;
+    if error.code() != Code::JupyterTokenRefused || !server.access.token().expose().is_empty() {
+        return error;
+    }
+    Error::new(error.code(), format!("{} wants a token, and none was given", server.url))
+        .with_hint(format!("Give `token`. {PREFIX}JUPYTER_TOKEN goes only to {PREFIX}JUPYTER_URL."))
+}

@@ -1,0 +1,199 @@
+//! The `local` provider: detached Jupyter servers on this machine's loopback.
+
+mod allocation;
+mod environment;
+mod hold;
+mod log;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base::{Code, Error, Result, Settings, files};
+use model::{AllocationRequest, Hardware, Owner, Runtime};
+
+use self::allocation::Allocation;
+use self::environment::Environment;
+use crate::{AllocateError, Capacity, Listing, Provider, Report, launch};
+
+pub fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
+    Arc::new(Local { settings: settings.clone() })
+}
+
+struct Local {
+    settings: Arc<Settings>,
+}
+
+impl Local {
+    /// Makes sure that a server has been started for the allocation.
+    async fn launch(
+        &self,
+        allocation: &Allocation<'_>,
+        request: &AllocationRequest,
+        report: Report<'_>,
+    ) -> Result<()> {
+        if allocation.is_alive(&allocation.gate().await?)? {
+            return Ok(());
+        }
+        let root = self.root(request)?;
+        let python = match &self.settings.python {
+            Some(python) => python.clone(),
+            None => environment(&self.settings).ensure(report).await?,
+        };
+        report("starting a Jupyter server on this machine");
+        let gate = allocation.gate().await?;
+        if !allocation.is_alive(&gate)? {
+            allocation.clear(&gate).await?;
+            allocation.launch(&python, &root, &request.project, &gate)?;
+        }
+        Ok(())
+    }
+
+    fn root(&self, request: &AllocationRequest) -> Result<PathBuf> {
+        match &request.root {
+            Some(root) if root.is_dir() => Ok(root.clone()),
+            Some(root) => {
+                let message = format!("root {} is not a folder", root.display());
+                Err(Error::new(Code::PathNotFound, message))
+            }
+            None => {
+                let root =
+                    home(&self.settings).join("roots").join(launch::root_name(&request.session));
+                files::create_private_folder(&root).map(|()| root)
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Local {
+    fn default_hardware(&self) -> Hardware {
+        Hardware::CPU
+    }
+
+    fn check(&self, request: &AllocationRequest) -> Result<()> {
+        check_system(std::env::consts::FAMILY)?;
+        if request.hardware == Hardware::CPU {
+            return request.options.only_for("local");
+        }
+        let message = format!("the local provider cannot allocate {}", request.hardware);
+        Err(Error::new(Code::NotSupported, message).with_hint(
+            "Leave gpu and high_memory out: a local runtime sees all of this machine's hardware.",
+        ))
+    }
+
+    fn shares_disk(&self) -> bool {
+        true
+    }
+
+    /// Not the host's name, which on a laptop changes with the network.
+    async fn owner(&self) -> Result<Owner> {
+        Ok(Owner { id: "local".to_owned(), label: "this machine".to_owned() })
+    }
+
+    async fn allocate(
+        &self,
+        key: &str,
+        request: &AllocationRequest,
+        report: Report<'_>,
+    ) -> Result<Runtime, AllocateError> {
+        self.check(request).map_err(AllocateError::Refused)?;
+        let allocation =
+            Allocation::for_key(&self.settings, key).map_err(AllocateError::Refused)?;
+        let started = async {
+            self.launch(&allocation, request, report).await?;
+            allocation.ready().await
+        };
+        let error = match started.await {
+            Ok(runtime) => return Ok(runtime),
+            Err(error) => error,
+        };
+        Err(match self.release(&allocation.endpoint()).await {
+            Ok(()) => AllocateError::Refused(error),
+            Err(_) => AllocateError::Unanswered(error),
+        })
+    }
+
+    async fn find(&self, key: &str, _request: &AllocationRequest) -> Result<Option<Runtime>> {
+        Allocation::for_key(&self.settings, key)?.runtime().await
+    }
+
+    async fn list(&self) -> Result<Listing> {
+        let mut runtimes = Vec::new();
+        for allocation in Allocation::all(&self.settings)? {
+            let gate = allocation.gate().await?;
+            if allocation.is_alive(&gate)? {
+                drop(gate);
+                runtimes.extend(allocation.runtime().await?);
+            } else if let Err(error) = allocation.clear(&gate).await {
+                tracing::warn!(%error, "cannot clean up after a dead local server");
+            }
+        }
+        Ok(Listing { owner: self.owner().await?, runtimes })
+    }
+
+    async fn release(&self, endpoint: &str) -> Result<()> {
+        let Some(allocation) = Allocation::for_endpoint(&self.settings, endpoint) else {
+            return Err(Error::invalid(format!("`{endpoint}` is not a local runtime")));
+        };
+        let cleared = allocation.clear(&allocation.gate().await?).await;
+        // Ending its processes takes a Python, and the environment may have been deleted under it.
+        let environment = environment(&self.settings);
+        let lacks_python = self.settings.python.is_none() && !environment.is_whole();
+        if cleared.is_err() && lacks_python && allocation.is_alive(&allocation.gate().await?)? {
+            environment.ensure(&|_| {}).await?;
+            return allocation.clear(&allocation.gate().await?).await;
+        }
+        cleared
+    }
+
+    async fn capacity(&self) -> Result<Capacity> {
+        check_system(std::env::consts::FAMILY)?;
+        Ok(Capacity {
+            eligible: vec![Hardware::CPU.accelerator.name().to_owned()],
+            ..Capacity::default()
+        })
+    }
+
+    async fn ping(&self, endpoint: &str) -> Result<()> {
+        if let Some(allocation) = Allocation::for_endpoint(&self.settings, endpoint)
+            && allocation.is_alive(&allocation.gate().await?)?
+        {
+            return Ok(());
+        }
+        Err(Error::new(Code::AssignmentGone, format!("{endpoint} is not running")))
+    }
+}
+
+/// The agent forks its keepers, hands them locks and stops work by signals.
+fn check_system(family: &str) -> Result<()> {
+    if family == "unix" {
+        return Ok(());
+    }
+    let message = format!("the local provider needs Linux or macOS, and this is {family}");
+    Err(Error::new(Code::NotSupported, message).with_hint(
+        "Run colab-mcp inside WSL, or start Jupyter there and use the jupyter provider.",
+    ))
+}
+
+fn home(settings: &Settings) -> PathBuf {
+    settings.state_dir.join("local")
+}
+
+fn environment(settings: &Settings) -> Environment {
+    Environment::at(home(settings).join("environment"))
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+
+    #[test]
+    fn windows_is_refused_and_pointed_to_wsl() {
+        assert!(check_system("unix").is_ok());
+        let refusal = check_system("windows").unwrap_err();
+        assert_eq!(refusal.code(), Code::NotSupported);
+        assert!(refusal.hint().contains("WSL"));
+    }
+}

@@ -1,0 +1,337 @@
+//! The `slurm` provider: a Jupyter server in a Slurm job, reached from a login
+//! node or through ssh.
+//!
+//! What is known of a job is kept on the cluster, by the Python beside this
+//! file, so a laptop and a login node run the same code.
+
+#[cfg(test)]
+mod fuzzing;
+mod login;
+mod options;
+mod partitions;
+mod ssh;
+mod tunnel;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base::{Code, Error, Result, Secret, Settings, locked, time};
+use model::{
+    Accelerator, Access, AllocationRequest, Hardware, Loss, Options, Owner, Runtime, Server,
+    SlurmOptions, Traits,
+};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use self::login::{Identity, Login, News};
+use self::options::Defaults;
+use self::tunnel::Tunnel;
+pub use self::tunnel::serve_tunnel;
+use crate::launch::recipe::RECIPE;
+use crate::{AllocateError, Capacity, Listing, Provider, Report, key, launch, was_not_reached};
+
+/// The pauses before going back to a wait that was cut off.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+pub(crate) fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
+    let (login, settings) = (Login::new(settings), settings.clone());
+    Arc::new(Slurm { settings, login, losses: Mutex::default() })
+}
+
+struct Slurm {
+    settings: Arc<Settings>,
+    login: Login,
+    /// By key, from the last listing.
+    losses: Mutex<HashMap<String, Loss>>,
+}
+
+/// A job whose server listens.
+#[derive(Deserialize)]
+struct Served {
+    key: String,
+    job_id: String,
+    address: String,
+    port: u16,
+    token: Secret,
+    accelerator: String,
+    nodes: String,
+    seconds_left: Option<f64>,
+    root: String,
+    options: Value,
+    log: String,
+}
+
+#[derive(Deserialize)]
+struct Found {
+    queued: bool,
+    runtime: Option<Served>,
+}
+
+impl Slurm {
+    fn orders(&self, key: &str, request: &AllocationRequest) -> Result<Value> {
+        self.check(request)?;
+        let options = SlurmOptions::for_request(request, &self.settings)?;
+        let is_here = self.settings.slurm.host.is_none();
+        Ok(json!({
+            "key": key::plain(key)?,
+            "flags": options.flags(),
+            "seconds": options.seconds(),
+            "options": options,
+            "ready_seconds": self.settings.slurm.ready_seconds,
+            "root": request.root.as_ref().map(|root| root.to_string_lossy()),
+            "root_name": launch::root_name(&request.session),
+            "project": is_here.then(|| request.project.to_string_lossy()),
+            "python": self.settings.python.as_ref().map(|python| python.to_string_lossy()),
+            "recipe": RECIPE,
+        }))
+    }
+
+    /// Once the job is queued, only its start or its end ends the wait.
+    async fn submit_and_wait(
+        &self,
+        orders: &Value,
+        request: &AllocationRequest,
+        report: Report<'_>,
+    ) -> Result<Served, AllocateError> {
+        let (mut has_begun, mut is_queued, mut pause) = (false, false, FIRST_PAUSE);
+        loop {
+            let hear = |news| match news {
+                News::Begun => (has_begun, pause) = (true, FIRST_PAUSE),
+                News::Step(step) => report(&step),
+                News::Listening(_) => {}
+                News::Queued if is_queued => {}
+                News::Queued => {
+                    is_queued = true;
+                    if let Err(error) = SlurmOptions::remember(request, &self.settings) {
+                        tracing::warn!(%error, "cannot remember the project's options");
+                    }
+                }
+            };
+            let error = match self.login.call("allocate", orders.clone(), hear).await {
+                Ok(served) => return Ok(served),
+                Err(error) => error,
+            };
+            if !has_begun || !was_not_reached(&error) {
+                return Err(AllocateError::Refused(error));
+            }
+            if !is_queued {
+                return Err(AllocateError::Unanswered(error));
+            }
+            report(&format!("the job's state is unknown: {}", error.message()));
+            tokio::time::sleep(pause).await;
+            pause = (2 * pause).min(LONGEST_PAUSE);
+        }
+    }
+
+    async fn runtime(&self, served: Served) -> Result<Runtime> {
+        let left = served.seconds_left.and_then(|left| Duration::try_from_secs_f64(left).ok());
+        let ends_at = left.map(time::from_now);
+        let mut address = match served.address.contains(':') {
+            true => format!("[{}]:{}", served.address, served.port),
+            false => format!("{}:{}", served.address, served.port),
+        };
+        let mut port_lock = None;
+        if let Some(ssh) = self.login.ssh().await? {
+            let folder = self.tunnel_folder(&served.key)?;
+            let tunnel = Tunnel { folder, ssh: ssh.clone(), target: address, ends_at };
+            let port = tunnel.open().await?;
+            (address, port_lock) = (format!("127.0.0.1:{port}"), tunnel.proof(port));
+        }
+        let url = format!("http://{address}/").parse().map_err(|_| {
+            Error::new(Code::ProviderReplyInvalid, format!("a node's address is `{address}`"))
+        })?;
+        let mut job =
+            json!({"job_id": served.job_id, "node_list": served.nodes, "log": served.log});
+        for (name, value) in served.options.as_object().into_iter().flatten() {
+            if *value != json!("") && *value != json!([]) {
+                job[name] = value.clone();
+            }
+        }
+        let accelerator = Accelerator::reported(&served.accelerator);
+        Ok(Runtime {
+            // The key too, as Slurm's ids come round again.
+            endpoint: format!("slurm-{}-{}", served.job_id, served.key),
+            hardware: Hardware { accelerator, high_memory: false },
+            server: Server {
+                direct: true,
+                port_lock,
+                ..Server::new(url, Access::Token(served.token))
+            },
+            token_expires_at: None,
+            root: Some(served.root),
+            traits: Traits {
+                ends_at,
+                keeps_root: true,
+                details: Map::from_iter([("slurm".to_owned(), job)]),
+                ..Traits::default()
+            },
+        })
+    }
+
+    /// `age` is how old a look at the queue may be.
+    async fn runtimes(&self, age: Duration) -> Result<Vec<Runtime>> {
+        #[derive(Deserialize)]
+        struct Listed {
+            runtimes: Vec<Served>,
+            losses: HashMap<String, Loss>,
+        }
+        let listed: Listed = self.login.ask("list", json!({"age": age.as_secs_f64()})).await?;
+        for key in listed.losses.keys() {
+            tunnel::close(&self.tunnel_folder(key)?);
+        }
+        locked(&self.losses).extend(listed.losses);
+        let mut runtimes = Vec::new();
+        for served in listed.runtimes {
+            runtimes.push(self.runtime(served).await?);
+        }
+        Ok(runtimes)
+    }
+
+    async fn look_for(&self, key: &str) -> Result<Found> {
+        self.login.ask("find", json!({"key": key::plain(key)?})).await
+    }
+
+    async fn cancel(&self, key: &str) -> Result<()> {
+        self.login.ask::<()>("cancel", json!({"key": key::plain(key)?})).await?;
+        tunnel::close(&self.tunnel_folder(key)?);
+        Ok(())
+    }
+
+    fn tunnel_folder(&self, key: &str) -> Result<PathBuf> {
+        Ok(self.settings.state_dir.join("slurm/tunnels").join(key::plain(key)?))
+    }
+}
+
+#[async_trait]
+impl Provider for Slurm {
+    fn default_hardware(&self) -> Hardware {
+        Hardware { accelerator: Accelerator::ANY, high_memory: false }
+    }
+
+    fn check(&self, request: &AllocationRequest) -> Result<()> {
+        request.options.only_for("slurm")?;
+        if request.hardware.high_memory || request.hardware.accelerator.variant() == "TPU" {
+            let message = format!("the slurm provider cannot allocate {}", request.hardware);
+            return Err(Error::new(Code::NotSupported, message)
+                .with_hint("Ask with `slurm.gres` and `slurm.mem_mb`."));
+        }
+        SlurmOptions::for_request(request, &self.settings).map(drop)
+    }
+
+    fn pin_options(&self, request: &AllocationRequest) -> Result<Options> {
+        self.check(request)?;
+        let given = request.options.slurm.clone().unwrap_or_default();
+        let filled = SlurmOptions::filled(given, &request.project, &self.settings)?;
+        Ok(Options { slurm: Some(SlurmOptions { pinned: true, ..filled }), ..Default::default() })
+    }
+
+    async fn owner(&self) -> Result<Owner> {
+        let Identity { user, cluster, home } = self.login.identity().await?;
+        // Clusters' names are far from unique, and a listing covers only one folder's jobs.
+        let via = self.settings.slurm.host.as_ref().map(|host| format!("{host}:"));
+        let label = format!("{user}@{cluster} ({}{home})", via.unwrap_or_default());
+        Ok(Owner { id: label.clone(), label })
+    }
+
+    async fn allocate(
+        &self,
+        key: &str,
+        request: &AllocationRequest,
+        report: Report<'_>,
+    ) -> Result<Runtime, AllocateError> {
+        let orders = self.orders(key, request).map_err(AllocateError::Refused)?;
+        self.login.check_forwarding().await.map_err(AllocateError::Refused)?;
+        match self.submit_and_wait(&orders, request, report).await {
+            Ok(served) => self.runtime(served).await.map_err(AllocateError::Unanswered),
+            Err(AllocateError::Refused(error)) if error.code() == Code::LaunchFailed => {
+                Err(match self.cancel(key).await {
+                    Ok(()) => AllocateError::Refused(error),
+                    Err(_) => AllocateError::Unanswered(error),
+                })
+            }
+            Err(AllocateError::Refused(error)) => {
+                Err(AllocateError::Refused(blame(error, request)))
+            }
+            Err(unanswered) => Err(unanswered),
+        }
+    }
+
+    async fn find(&self, key: &str, _request: &AllocationRequest) -> Result<Option<Runtime>> {
+        match self.look_for(key).await?.runtime {
+            Some(served) => self.runtime(served).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    fn has_queue(&self) -> bool {
+        true
+    }
+
+    async fn has_queued(&self, key: &str) -> Result<bool> {
+        Ok(self.look_for(key).await?.queued)
+    }
+
+    async fn withdraw(&self, key: &str) -> Result<bool> {
+        self.cancel(key).await.map(|()| true)
+    }
+
+    async fn list(&self) -> Result<Listing> {
+        Ok(Listing { owner: self.owner().await?, runtimes: self.runtimes(Duration::ZERO).await? })
+    }
+
+    async fn release(&self, endpoint: &str) -> Result<()> {
+        self.cancel(key_of(endpoint)).await
+    }
+
+    async fn is_revoking(&self, endpoint: &str) -> Result<bool> {
+        self.login.ask("is_ending", json!({"key": key::plain(key_of(endpoint))?})).await
+    }
+
+    fn loss(&self, endpoint: &str) -> Option<Loss> {
+        let loss = locked(&self.losses).get(key_of(endpoint)).cloned()?;
+        Some(Loss { log_tail: loss.log_tail.as_deref().map(base::secret::scrub), ..loss })
+    }
+
+    async fn capacity(&self) -> Result<Capacity> {
+        let project = std::env::current_dir().unwrap_or_default();
+        let defaults = SlurmOptions::filled(SlurmOptions::default(), &project, &self.settings)?;
+        let mut details = Map::from_iter([("slurm_defaults".to_owned(), json!(defaults))]);
+        let listing = self.login.ask::<String>("partitions", json!({})).await;
+        if let Err(error) = &listing {
+            details.insert("partitions_error".to_owned(), error.message().into());
+        }
+        let partitions = partitions::parse(&listing.unwrap_or_default());
+        details.insert("partitions".to_owned(), json!(partitions));
+        Ok(Capacity { eligible: partitions::eligible(&partitions), details, ..Capacity::default() })
+    }
+
+    /// A job needs no ping. This notices its end, and reopens its tunnel.
+    async fn ping(&self, endpoint: &str) -> Result<()> {
+        let runtimes = self.runtimes(self.settings.keepalive_interval / 2).await?;
+        match runtimes.iter().any(|runtime| runtime.endpoint == endpoint) {
+            true => Ok(()),
+            false => Err(Error::new(Code::AssignmentGone, format!("{endpoint} has ended"))),
+        }
+    }
+}
+
+fn key_of(endpoint: &str) -> &str {
+    endpoint.rsplit('-').next().unwrap_or_default()
+}
+
+/// Where a GPU was asked for by its model and the cluster has none, a fallback may do.
+fn blame(error: Error, request: &AllocationRequest) -> Error {
+    let is_named = ![Accelerator::ANY, Accelerator::NONE].contains(&request.hardware.accelerator);
+    let lacks =
+        ["generic resource", "node configuration"].iter().any(|it| error.message().contains(it));
+    match error.code() {
+        Code::SlurmRefused if is_named && lacks => {
+            Error::new(Code::NoStock, error.message()).with_hint(error.hint())
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,256 @@
+//! Follows one run until it is complete, through whatever the link does.
+
+mod consent;
+mod copy;
+mod free;
+mod job;
+mod submit;
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use agent_client::Agent;
+use base::lock::FileLock;
+use base::{Code, Error, Result, locked, time};
+use model::{Cursor, Phase, Run, Session, Status};
+use sessions::Sessions;
+use store::{Durability, Output};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use self::copy::Poll;
+pub(crate) use self::free::CopiedRuns;
+use crate::Progress;
+use crate::pace::Watchers;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How often to see whether another process has sent its run.
+const SENDING_PAUSE: Duration = Duration::from_millis(100);
+const BULK_KEPT_FOR: Duration = Duration::from_secs(10);
+
+/// Everything here may be done by several followers at once, in any processes.
+pub(crate) struct Follower {
+    pub id: String,
+    pub sessions: Arc<Sessions>,
+    pub agent: Agent,
+    pub output: Output,
+    pub progress: watch::Sender<Progress>,
+    pub watchers: watch::Sender<Watchers>,
+    updating: Mutex<()>,
+    copied_runs: Arc<CopiedRuns>,
+    /// Whether the runtime last said that this journal takes too much of its disk.
+    wants_room: AtomicBool,
+    /// How many bytes of the journal it has been told to free.
+    freed: AtomicU64,
+}
+
+impl Follower {
+    pub fn new(
+        sessions: Arc<Sessions>,
+        agent: Agent,
+        run: Run,
+        copied_runs: Arc<CopiedRuns>,
+    ) -> Self {
+        Self {
+            id: run.id.clone(),
+            agent,
+            output: sessions.store.output(&run),
+            sessions,
+            watchers: watch::Sender::default(),
+            updating: Mutex::default(),
+            copied_runs,
+            wants_room: AtomicBool::new(false),
+            freed: AtomicU64::new(0),
+            progress: watch::Sender::new(Progress {
+                run,
+                error: None,
+                available: Cursor::default(),
+                heard_at: None,
+                lease: None,
+            }),
+        }
+    }
+
+    pub fn sending_lock(sessions: &Sessions, run_id: &str) -> PathBuf {
+        sessions.settings.lock_path(&format!("{run_id}.sending"))
+    }
+
+    pub fn run(&self) -> Run {
+        self.progress.borrow().run.clone()
+    }
+
+    pub async fn follow(&self) {
+        if self.is_job() {
+            return self.follow_job().await;
+        }
+        let mut pause = FIRST_PAUSE;
+        let mut bulk_used_at = None;
+        let mut answered = None;
+        while !self.progress.borrow().run.complete {
+            self.answer_request(&mut answered).await;
+            match self.step().await {
+                Ok(used_bulk) => {
+                    pause = FIRST_PAUSE;
+                    if used_bulk {
+                        bulk_used_at = Some(Instant::now());
+                    } else if bulk_used_at.take_if(|at| at.elapsed() > BULK_KEPT_FOR).is_some() {
+                        self.agent.rest().await;
+                    }
+                }
+                Err(error) => {
+                    self.failed(error);
+                    self.pause(pause).await;
+                    pause = (2 * pause).min(LONGEST_PAUSE);
+                }
+            }
+        }
+        if bulk_used_at.is_some() {
+            self.agent.rest().await;
+        }
+        self.finish_copy().await;
+    }
+
+    /// One poll, and any catching up. Returns whether that took the bulk socket.
+    async fn step(&self) -> Result<bool> {
+        let mut poll = self.next_poll()?;
+        if !self.progress.borrow().is_confirmed() {
+            let lock = Self::sending_lock(&self.sessions, &self.id);
+            let Some(vacant) = FileLock::try_exclusive(&lock)? else {
+                tokio::time::sleep(SENDING_PAUSE).await;
+                return self.update(|_| {}).map(|_| false);
+            };
+            vacant.remove();
+            // Whoever was sending it has died or given up. The runtime can tell
+            // whether it arrived, and see to it that it does not later.
+            poll = Poll { fence: true, ..poll.at_once() };
+        }
+        let mut watchers = self.watchers.subscribe();
+        tokio::select! {
+            polled = self.poll(&poll) => polled?,
+            () = async {
+                let _ = watchers.wait_for(|now| !poll.serves(now)).await;
+            } => return Ok(false),
+        }
+        let used_bulk = self.catch_up().await?;
+        self.make_room().await?;
+        Ok(used_bulk)
+    }
+
+    /// Polls once, at once. With `end`, a keeper that holds output past the limit first appends
+    /// it, provided that it has one of those cues or that there are none.
+    pub async fn look(&self, end: Option<Vec<String>>) {
+        if self.is_job() {
+            return self.look_at_job();
+        }
+        let progress = self.progress.borrow().clone();
+        if progress.run.complete || !progress.is_confirmed() {
+            return;
+        }
+        let polled = async {
+            let mut poll = self.next_poll()?.at_once();
+            if let Some(cues) = end {
+                (poll.end, poll.cues) = (true, cues);
+            }
+            self.poll(&poll).await
+        };
+        if let Err(error) = polled.await {
+            self.failed(error);
+        }
+    }
+
+    /// Waits out a failure, unless a look finds the runtime back or the run over.
+    async fn pause(&self, pause: Duration) {
+        let mut progress = self.progress.subscribe();
+        let recovered = progress.wait_for(|now| now.error.is_none() || now.run.complete);
+        let _ = tokio::time::timeout(pause, recovered).await;
+    }
+
+    pub fn failed(&self, error: Error) {
+        let is_final = matches!(
+            error.code(),
+            Code::AssignmentGone | Code::RuntimeReplaced | Code::RunNotFound
+        );
+        let Some(error) = (if is_final { self.close(&error).err() } else { Some(error) }) else {
+            return;
+        };
+        tracing::debug!(run = self.id, exception = %error, "cannot follow the run just now");
+        self.progress.send_modify(|progress| progress.error = Some(error));
+    }
+
+    /// Ends the run here, since the runtime no longer can.
+    pub fn close(&self, why: &Error) -> Result<Run> {
+        let session = self.sessions.get(&self.run().session_id)?;
+        let stopped = session.phase >= Phase::Stopping;
+        let loss = session.loss.map(|loss| {
+            let tail = loss.log_tail.map(|tail| format!("\nThe runtime's log ends:\n{tail}"));
+            (loss.cause, loss.message + &tail.unwrap_or_default())
+        });
+        let (status, cause, message) = match why.code() {
+            Code::RunNotFound => (Status::Lost, "process_state_lost", why.message()),
+            Code::RuntimeReplaced => (Status::Lost, "runtime_replaced", why.message()),
+            _ if let Some((cause, message)) = &loss => {
+                (Status::Lost, cause.as_str(), message.as_str())
+            }
+            _ if stopped => (Status::Cancelled, "session_stopped", "its session was stopped"),
+            _ => (Status::Lost, "runtime_lost", why.message()),
+        };
+        self.update(|run| {
+            if !run.state.has_ended() {
+                run.state.end(status, cause, message.to_owned());
+            }
+            run.output_cut = true;
+            run.complete = true;
+        })
+    }
+
+    /// Takes in what another process has stored, as our own link may be silent.
+    pub fn hear(&self, stored: Run) {
+        self.progress.send_if_modified(|progress| {
+            let known = &progress.run;
+            let is_news = stored.complete || stored.state.revision > known.state.revision;
+            let is_news = is_news && !known.complete && known.job.is_none();
+            if is_news {
+                progress.error.take_if(|_| stored.complete);
+                progress.run = stored;
+            }
+            is_news
+        });
+    }
+
+    /// Changes the record, unless it is complete, and tells the watchers.
+    pub fn update(&self, change: impl FnOnce(&mut Run)) -> Result<Run> {
+        // Held until the watchers are told, so that updates cannot overtake each other.
+        let _turn = locked(&self.updating);
+        let run = self.sessions.store.write(Durability::Lazy, |tables| {
+            let mut is_finishing = false;
+            let run = tables.update(&self.id, |run: &mut Run| {
+                if !run.complete {
+                    let had_ended = run.state.has_ended();
+                    change(run);
+                    is_finishing = run.complete || (run.state.has_ended() && !had_ended);
+                }
+                if run.state.never_started() {
+                    run.request_id = None;
+                }
+            })?;
+            if is_finishing {
+                tables.update(&run.session_id, |it: &mut Session| it.used_at = time::now())?;
+            }
+            Ok(run)
+        })?;
+        self.progress.send_modify(|progress| {
+            progress.error.take_if(|_| run.complete);
+            progress.run = run.clone();
+        });
+        Ok(run)
+    }
+
+    /// Returns whether the copy at home is now on disk.
+    pub async fn sync(&self) -> bool {
+        let output = self.output.clone();
+        tokio::task::spawn_blocking(move || output.sync()).await.unwrap_or(false)
+    }
+}

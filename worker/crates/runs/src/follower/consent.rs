@@ -1,0 +1,49 @@
+//! Answers a cell that asks for the user's Google credentials, as mounting Drive does.
+
+use agent_client::Operation;
+use base::{Error, Result};
+use model::CredentialRequest;
+use providers::Consent;
+use serde_json::json;
+
+use super::Follower;
+
+impl Follower {
+    /// Answers the run's request if it has one that is not `answered` yet. The
+    /// cell never waits for a person: it fails with the link, and is run again.
+    pub async fn answer_request(&self, answered: &mut Option<i64>) {
+        let run = self.run();
+        let Some(request) = run.state.request.filter(|request| *answered != Some(request.id))
+        else {
+            return;
+        };
+        let error = match self.authorize(&run.session_id, &request).await {
+            Ok(Consent::Granted) => None,
+            Ok(Consent::Needed(url)) => Some(format!(
+                "colab-mcp: a person must open this link and allow access; then run the cell again: {url}"
+            )),
+            Err(error) => {
+                Some(base::secret::scrub(&format!("colab-mcp: {error}. {}", error.hint())))
+            }
+        };
+        let order = json!({
+            "run": self.id,
+            "id": format!("answer-{}", request.id),
+            "order": {"request": request.id, "error": error},
+        });
+        if self.agent.call(&Operation::new("order", order)).await.is_ok() {
+            *answered = Some(request.id);
+        }
+    }
+
+    async fn authorize(&self, session_id: &str, request: &CredentialRequest) -> Result<Consent> {
+        let session = self.sessions.get(session_id)?;
+        let endpoint = session.endpoint().ok_or_else(|| Error::internal("no runtime"))?;
+        let provider = self.sessions.provider(&session.provider)?;
+        let consent = provider.authorize(endpoint, &request.kind).await?;
+        if let Consent::Needed(url) = &consent {
+            self.update(|run| run.consent_url = Some(url.clone()))?;
+        }
+        Ok(consent)
+    }
+}

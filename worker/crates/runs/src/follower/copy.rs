@@ -1,0 +1,205 @@
+//! Copies a journal home by cursor: small pages with the state, the rest in bulk.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use agent_client::{CallError, Operation, Reply};
+use base::{Error, Result, time};
+use futures_util::StreamExt;
+use model::{Cursor, JournalFile, State};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::Follower;
+use crate::pace::Watchers;
+
+const POLL_SECONDS: f64 = 25.0;
+pub(super) const PAGE_BYTES: u64 = 64 << 10;
+/// Below this, a few more pages are quicker than opening a second socket.
+const BULK_FROM: u64 = 3 * PAGE_BYTES;
+const CHUNK_BYTES: u64 = 1 << 20;
+const CHUNKS_AHEAD: usize = 4;
+/// The state is read again after this many chunks.
+const CHUNKS_IN_A_ROUND: usize = 64;
+/// A quiet run's `observed_at` is stored no more often than this.
+const OBSERVED_EVERY: Duration = Duration::from_secs(5);
+/// And this often while it prints nothing and nobody asks, as each write wakes every process.
+const SILENCE_OBSERVED_EVERY: Duration = Duration::from_secs(60);
+const LONG_ENOUGH_TO_CATCH_MILLISECONDS: i64 = 1000;
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Poll {
+    pub run: String,
+    pub cursor: Cursor,
+    pub revision: u64,
+    /// The agent works this out as it reads a state, so it changes without a new revision.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub active_run_id: Option<String>,
+    pub wait: f64,
+    pub linger: f64,
+    pub cues: Vec<String>,
+    pub budget: u64,
+    pub fence: bool,
+    /// Whether the keeper should first append the output that it holds past the limit.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub end: bool,
+}
+
+impl Poll {
+    pub fn at_once(self) -> Self {
+        Self { wait: 0.0, linger: 0.0, ..self }
+    }
+
+    pub fn serves(&self, watchers: &Watchers) -> bool {
+        self.linger <= watchers.linger().as_secs_f64()
+            && (self.wait == 0.0 || watchers.cues().all(|cue| self.cues.contains(cue)))
+    }
+
+    pub fn duration(&self) -> Duration {
+        Duration::from_secs_f64(self.wait)
+    }
+}
+
+#[derive(Deserialize)]
+struct Page {
+    state: State,
+    /// Of the files on the runtime. Final if the state has ended.
+    sizes: Cursor,
+    /// Of their parts in this page.
+    lengths: Cursor,
+    /// The journal takes much of the runtime's free disk.
+    #[serde(default)]
+    wants_room: bool,
+}
+
+fn backlog(home: &Cursor, available: &Cursor) -> u64 {
+    let missing = JournalFile::ALL.map(|file| available[file].saturating_sub(home[file]));
+    missing.into_iter().fold(0, u64::saturating_add)
+}
+
+/// Whether this end could be the work of a provider that signals every process
+/// before it takes the runtime. Asking costs time, which quick work is spared.
+fn may_be_revoked(state: &State) -> bool {
+    let lasted = state.ended_at.zip(state.started_at).map(|(end, start)| end.saturating_sub(start));
+    let died = ["kernel_died", "keeper_died", "process_state_lost", State::NEVER_STARTED];
+    state.cause.as_deref().is_some_and(|cause| died.contains(&cause))
+        || state.exit_code.is_some_and(|code| {
+            // A program may catch the signal, and exit as it likes.
+            !(0..128).contains(&code) || lasted > Some(LONG_ENOUGH_TO_CATCH_MILLISECONDS)
+        })
+}
+
+impl Follower {
+    pub fn next_poll(&self) -> Result<Poll> {
+        let cursor = self.output.cursor()?;
+        let progress = self.progress.borrow();
+        let behind = backlog(&cursor, &progress.available);
+        let poll = Poll {
+            run: self.id.clone(),
+            cursor,
+            revision: progress.run.state.revision,
+            active_run_id: progress.run.state.active_run_id.clone(),
+            wait: POLL_SECONDS,
+            linger: self.watchers.borrow().linger().as_secs_f64(),
+            cues: self.watchers.borrow().cues().cloned().collect(),
+            // A large backlog stays off the socket that small calls use.
+            budget: if behind >= BULK_FROM { 0 } else { PAGE_BYTES },
+            fence: false,
+            end: false,
+        };
+        // After a failure, the watchers should hear at once that it is over.
+        Ok(if behind > 0 || progress.error.is_some() { poll.at_once() } else { poll })
+    }
+
+    pub async fn poll(&self, poll: &Poll) -> Result<()> {
+        let operation = Operation::new("poll", json!(poll)).waiting(poll.duration());
+        let reply = self.agent.call(&operation).await.map_err(CallError::into_cause)?;
+        self.take_page(poll, &reply).await
+    }
+
+    pub async fn take_page(&self, poll: &Poll, reply: &Reply) -> Result<()> {
+        let Page { mut state, sizes, lengths, wants_room } = reply.result()?;
+        self.wants_room.store(wants_room, Ordering::Relaxed);
+        let mut content = &reply.content[..];
+        // The state is stored even with no room for the output. A run that seemed to go on would
+        // keep its runtime billing.
+        let mut copied = Ok(());
+        for file in JournalFile::ALL {
+            let part = content.split_off(..lengths[file] as usize).ok_or_else(short)?;
+            copied = copied.and_then(|()| self.output.put(file, poll.cursor[file], part));
+        }
+        let behind = backlog(&self.output.cursor()?, &sizes);
+        if copied.is_ok() && behind >= BULK_FROM {
+            // Or each chunk would be fetched only to be refused.
+            copied = base::files::check_room(&self.output.path("text"), behind.min(CHUNK_BYTES));
+        }
+        let known = self.run();
+        if state.has_ended() && !known.state.has_ended() && may_be_revoked(&state) {
+            self.sessions.check_not_revoked(&known.session_id).await?;
+        }
+        let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
+        let is_silent = poll.wait >= POLL_SECONDS && reply.content.is_empty();
+        let every = if is_silent { SILENCE_OBSERVED_EVERY } else { OBSERVED_EVERY };
+        let is_stale = known.observed_at.is_none_or(|at| time::since(at) > every);
+        // Nobody is woken yet, or they would see this output with the state before it.
+        self.progress.send_if_modified(|progress| {
+            progress.error = copied.clone().err();
+            progress.heard_at = Some(Instant::now());
+            progress.available = sizes;
+            false
+        });
+        let queue_moved = state.active_run_id != known.state.active_run_id;
+        if complete || is_stale || queue_moved || state.revision > known.state.revision {
+            self.update(|run| {
+                run.observed_at = Some(time::now());
+                run.complete = complete;
+                if state.revision >= run.state.revision {
+                    state.cwd = state.cwd.take().or(run.state.cwd.take());
+                    run.state = state;
+                    run.export_new_downloads();
+                }
+            })?;
+        }
+        self.progress.send_modify(|_| {});
+        copied
+    }
+
+    /// Fetches a large backlog, if there is one, and says whether there was.
+    pub async fn catch_up(&self) -> Result<bool> {
+        let (home, available) = (self.output.cursor()?, self.progress.borrow().available);
+        if backlog(&home, &available) < BULK_FROM {
+            return Ok(false);
+        }
+        let chunks = JournalFile::ALL.into_iter().flat_map(|file| {
+            let offsets = (home[file]..available[file]).step_by(CHUNK_BYTES as usize);
+            offsets.map(move |at| (file, at, CHUNK_BYTES.min(available[file] - at)))
+        });
+        let reads: Vec<_> = chunks.take(CHUNKS_IN_A_ROUND).map(|chunk| self.read(chunk)).collect();
+        // In order, so that a file's length stays its cursor.
+        let mut reads = futures_util::stream::iter(reads).buffered(CHUNKS_AHEAD);
+        while let Some(read) = reads.next().await {
+            let (file, offset, reply) = read?;
+            self.output.put(file, offset, &reply.content)?;
+            self.progress.send_modify(|_| {});
+        }
+        Ok(true)
+    }
+
+    async fn read(&self, chunk: (JournalFile, u64, u64)) -> Result<(JournalFile, u64, Reply)> {
+        let (file, offset, length) = chunk;
+        let asked =
+            json!({"run": self.id, "file": file.name(), "offset": offset, "length": length});
+        let reply = self.agent.call(&Operation::new("read", asked).bulk()).await;
+        let reply = reply.map_err(CallError::into_cause)?;
+        // Another process may have finished the copy, and had the runtime delete the journal.
+        if reply.content.len() as u64 != length && self.output.cursor()?[file] < offset + length {
+            return Err(short());
+        }
+        Ok((file, offset, reply))
+    }
+}
+
+fn short() -> Error {
+    Error::internal("the runtime sent a piece of a journal that is not the length it named")
+}

@@ -1,0 +1,76 @@
+//! Frees the runtime's copy of a journal, once the copy at home is on disk.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+
+use agent_client::Operation;
+use base::{Result, locked};
+use serde_json::json;
+
+use super::Follower;
+use super::copy::PAGE_BYTES;
+
+/// A runtime that wants room is told no more often than once for so many bytes.
+const FREE_EVERY_BYTES: u64 = 256 << 10;
+const MOST_COPIED_RUNS: usize = 256;
+
+/// Complete runs whose small journals are still on a runtime. The next run that is sent there
+/// names them, so that short work costs no second round trip.
+#[derive(Default)]
+pub(crate) struct CopiedRuns(Mutex<VecDeque<CopiedRun>>);
+
+struct CopiedRun {
+    session_id: String,
+    run_id: String,
+}
+
+impl CopiedRuns {
+    fn add(&self, session_id: String, run_id: String) {
+        let mut runs = locked(&self.0);
+        if runs.len() == MOST_COPIED_RUNS {
+            runs.pop_front();
+        }
+        runs.push_back(CopiedRun { session_id, run_id });
+    }
+
+    pub fn take(&self, session_id: &str) -> Vec<String> {
+        let mut runs = locked(&self.0);
+        let (taken, others): (VecDeque<_>, _) =
+            runs.drain(..).partition(|run| run.session_id == session_id);
+        *runs = others;
+        taken.into_iter().map(|run| run.run_id).collect()
+    }
+}
+
+impl Follower {
+    /// Frees what is home of a journal that is still growing, if its runtime is short of room.
+    pub(super) async fn make_room(&self) -> Result<()> {
+        if !self.wants_room.load(Ordering::Relaxed) || self.progress.borrow().run.complete {
+            return Ok(());
+        }
+        let copied = self.output.cursor()?;
+        let is_worth_it = copied.total() >= self.freed.load(Ordering::Relaxed) + FREE_EVERY_BYTES;
+        if is_worth_it && self.sync().await {
+            let asked = json!({"run": self.id, "copied": copied});
+            self.agent.call(&Operation::new("free_journal", asked)).await?;
+            self.freed.store(copied.total(), Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Puts a complete run's journal on disk here, and has it deleted there.
+    pub(super) async fn finish_copy(&self) {
+        let run = self.run();
+        if !self.sync().await || run.output_cut || run.state.never_started() {
+            return;
+        }
+        if self.output.cursor().is_ok_and(|copied| copied.total() > PAGE_BYTES) {
+            let free = Operation::new("free_journal", json!({"run": self.id}));
+            if self.agent.call(&free).await.is_ok() {
+                return;
+            }
+        }
+        self.copied_runs.add(run.session_id, run.id);
+    }
+}

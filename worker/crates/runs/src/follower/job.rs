@@ -1,0 +1,64 @@
+//! Follows a job. Whoever does its duty writes its record and its log, so both are only read here.
+
+use std::time::Duration;
+
+use base::{Result, time};
+use model::{Kind, Run, Session};
+use tokio::time::Instant;
+
+use super::Follower;
+use crate::Submission;
+
+/// The log grows with no change to the record.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+impl Submission {
+    /// The record of a job, which has no session yet. `model` is like those that it will have.
+    pub fn record_job(&self, model: &Session, project: &str) -> Result<Run> {
+        let run = self.record(model, project)?;
+        let (session_id, session) = (String::new(), format!("job-{}", run.id));
+        Ok(Run { kind: Kind::Job, observed_at: Some(time::now()), session_id, session, ..run })
+    }
+}
+
+impl Follower {
+    pub(super) fn is_job(&self) -> bool {
+        self.progress.borrow().run.job.is_some()
+    }
+
+    pub(super) async fn follow_job(&self) {
+        let mut changes = self.sessions.store.changes(&self.id);
+        let mut watchers = self.watchers.subscribe();
+        loop {
+            self.look_at_job();
+            if self.progress.borrow().run.complete {
+                return;
+            }
+            let grown = async {
+                loop {
+                    let _ = watchers.wait_for(|now| now.want_output()).await;
+                    tokio::time::sleep(LOOK_EVERY).await;
+                    if self.output.cursor().is_ok_and(|now| now != self.progress.borrow().available)
+                    {
+                        return;
+                    }
+                }
+            };
+            tokio::select! {
+                () = changes.next() => {}
+                () = grown => {}
+            }
+        }
+    }
+
+    pub(super) fn look_at_job(&self) {
+        let _turn = base::locked(&self.updating);
+        let stored = self.sessions.store.read(|tables| tables.get(&self.id));
+        let available = self.output.cursor().unwrap_or_default();
+        self.progress.send_modify(|progress| {
+            (progress.heard_at, progress.available) = (Some(Instant::now()), available);
+            progress.error = stored.as_ref().err().cloned();
+            stored.into_iter().flatten().for_each(|run| progress.run = run);
+        });
+    }
+}

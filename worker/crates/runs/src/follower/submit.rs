@@ -1,0 +1,75 @@
+//! Sends a run to its runtime, always under the one id.
+
+use agent_client::{CallError, Operation};
+use base::{Code, Error, Result};
+use model::{State, Status};
+use serde_json::json;
+
+use super::Follower;
+use super::copy::Poll;
+use crate::Submission;
+
+/// Short work ends within this, and so costs one round trip. Longer work is
+/// confirmed no later, since errors must reach the call that made them.
+const FIRST_POLL_SECONDS: f64 = 0.25;
+/// A dead kernel's keeper may need a moment to make way for the next.
+const KERNEL_TRIES: usize = 3;
+
+impl Follower {
+    /// Afterwards the run is confirmed, refused, or left for a fence to settle.
+    pub async fn submit(&self, submission: &Submission) {
+        let outcome = match self.send(submission).await {
+            Ok(()) => Ok(()),
+            Err(CallError::NotSent(error)) => self.refuse(error),
+            // These two can strike after the work has begun.
+            Err(CallError::Refused(error))
+                if matches!(error.code(), Code::RuntimeIo | Code::Internal) =>
+            {
+                self.update(|run| run.refusal = Some(error)).map(drop)
+            }
+            // So can this, when the work destroys its own record.
+            Err(CallError::Refused(error)) if error.code() == Code::RunNotFound => Err(error),
+            Err(CallError::Refused(error)) => self.refuse(error),
+            Err(CallError::Unanswered(error)) => Err(error),
+        };
+        if let Err(error) = outcome {
+            self.failed(error);
+        }
+    }
+
+    async fn send(&self, submission: &Submission) -> Result<(), CallError> {
+        let poll = self.next_poll().map_err(CallError::NotSent)?;
+        let poll = Poll { wait: FIRST_POLL_SECONDS, ..poll };
+        let copied_runs = self.copied_runs.take(&self.run().session_id);
+        let arguments = json!({"run": self.id, "work": submission.work(), "poll": poll, "copied_runs": copied_runs});
+        let operation = Operation::new("submit", arguments).leased(submission.lease.clone());
+        let mut tries = 0;
+        let reply = loop {
+            match (self.agent.call(&operation).await, submission.kernel()) {
+                (Err(CallError::Refused(error)), Some(kernel))
+                    if error.code() == Code::KernelNeeded && tries < KERNEL_TRIES =>
+                {
+                    tries += 1;
+                    self.agent.provide_kernel(kernel).await.map_err(CallError::NotSent)?;
+                }
+                (reply, _) => break reply?,
+            }
+        };
+        if let (Some(lease), Some(expiry)) = (&submission.lease, reply.lease_expires_at) {
+            self.progress.send_modify(|it| it.lease = Some((lease.token.clone(), expiry)));
+            let recorded = self.sessions.record_lease(&self.run().session_id, lease, expiry);
+            recorded.map_err(CallError::Unanswered)?;
+        }
+        self.take_page(&poll, &reply).await.map_err(CallError::Unanswered)
+    }
+
+    fn refuse(&self, error: Error) -> Result<()> {
+        let message = format!("it did not run: {}", error.message());
+        let refuse = |run: &mut model::Run| {
+            run.state.end(Status::Cancelled, State::NEVER_STARTED, message);
+            run.refusal = Some(error);
+            run.complete = true;
+        };
+        self.update(refuse).map(drop)
+    }
+}

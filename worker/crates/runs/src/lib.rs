@@ -1,0 +1,33 @@
+//! Runs: cells, notebooks and processes, started once and copied home.
+//!
+//! This crate keeps the promises that work outlives its watcher and that
+//! nothing runs twice. It knows nothing of tools.
+
+mod cells;
+mod follower;
+#[cfg(test)]
+mod fuzzing;
+pub mod notebooks;
+mod pace;
+mod pattern;
+mod progress;
+mod prune;
+mod registry;
+mod replay;
+mod session_runs;
+mod setup;
+mod submission;
+mod text;
+mod transcript;
+mod watch;
+
+pub use cells::CellSummary;
+pub use pace::Pace;
+pub use pattern::Pattern;
+pub use progress::Progress;
+pub use registry::Runs;
+pub use replay::{CellOutputs, Replay};
+pub use submission::{MAX_KEPT_BYTES, Submission, Task};
+pub use text::{Match, Text};
+pub use transcript::{Message, Piece, Stream, Transcript};
+pub use watch::Watch;

@@ -1,0 +1,101 @@
+//! Notebooks: their files, what a run takes from them, and how its outputs get back.
+
+mod assignments;
+mod file;
+mod parameters;
+mod plan;
+mod save;
+mod snapshot;
+mod unsent;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::Result;
+pub use file::{NotebookFiles, find_cell};
+use model::Run;
+pub use parameters::Parameters;
+pub use plan::{Plan, Request, Selection, blank_task};
+pub use save::Urge;
+use serde::Serialize;
+pub use unsent::Unsent;
+
+use self::snapshot::Snapshot;
+use crate::{Progress, Runs};
+
+/// A cell's start or end wakes the duty, but more output in the same cell does not.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+
+/// One cell of a run, as it was when the run began.
+#[derive(Clone, Debug, Serialize)]
+pub struct RunCell {
+    pub id: String,
+    /// In the notebook. Injected parameters have none.
+    pub index: Option<usize>,
+    pub source_hash: String,
+    pub saved: SaveState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SaveState {
+    /// It has not run, or no save has worked since it did.
+    Pending,
+    Saved,
+    /// It was edited or deleted, so its outputs are only in the run.
+    SourceMismatch,
+    /// A newer run's outputs are there.
+    Superseded,
+    /// Parameters that were not written into the file.
+    NotInNotebook,
+}
+
+impl Runs {
+    /// The run's cells in the order of its queue; none if it has no notebook.
+    pub fn notebook_cells(&self, run: &Run) -> Result<Vec<RunCell>> {
+        let Some(notebook) = &run.notebook else { return Ok(Vec::new()) };
+        let saved = notebook.saved.clone().unwrap_or_default();
+        let marks = Snapshot::load(&self.store.output(run))?.marks;
+        let cells = marks.into_iter().zip(&notebook.indexes).enumerate();
+        let cells = cells.map(|(place, (mark, index))| RunCell {
+            saved: match place {
+                _ if mark.twin.is_none() => SaveState::NotInNotebook,
+                _ if place >= saved.cells => SaveState::Pending,
+                _ if saved.mismatched.contains(&place) => SaveState::SourceMismatch,
+                _ if saved.superseded.contains(&place) => SaveState::Superseded,
+                _ => SaveState::Saved,
+            },
+            id: mark.id,
+            index: *index,
+            source_hash: mark.source_hash,
+        });
+        Ok(cells.collect())
+    }
+
+    /// Saves what a notebook's run has left, so that no caller hears of its end
+    /// before the file has the outputs. A failure shows in the record.
+    pub async fn with_notebook_saved(&self, mut progress: Progress) -> Progress {
+        if progress.run.notebook.is_some() {
+            let urge = if progress.run.complete { Urge::Now } else { Urge::WhenDue };
+            match self.save_notebook(&progress.run.id, urge).await {
+                Ok(run) if run.complete => (progress.run, progress.error) = (run, None),
+                Ok(run) => progress.run.notebook = run.notebook,
+                Err(error) => tracing::warn!(exception = %error, "cannot save a notebook"),
+            }
+        }
+        progress
+    }
+
+    /// The duty of one run whose outputs are not all in its notebook. Ends once they are.
+    ///
+    /// It needs only the store, into which the session's duty copies the output. The
+    /// schedule is there too, so any number of processes save no more often than one.
+    pub(crate) async fn keep_saving(self: &Arc<Self>, run_id: &str) -> Result<()> {
+        let mut changes = self.store.changes(&self.get(run_id)?.session_id);
+        while self.save_notebook(run_id, Urge::WhenDue).await?.notebook.is_some_and(|it| it.unsaved)
+        {
+            changes.within(LOOK_EVERY).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,271 @@
+//! Puts a run's outputs into its notebook.
+//!
+//! Each save writes all that the journal holds, so it may be cut short, repeated or
+//! done by any process.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use base::lock::FileLock;
+use base::{Code, Error, Result, files, secret, time};
+use model::notebook::{NotebookRun, Saved};
+use model::{Cursor, Run};
+use notebook::{Document, WIDGET_STATE};
+use serde_json::{Map, Value};
+use store::Durability;
+use tokio::task::block_in_place;
+
+use super::file;
+use super::snapshot::{BLANK_COPY, CodeCells, Mark, Snapshot};
+use crate::{Replay, Runs};
+
+/// While a run goes on, the least time between two saves, and what each MiB of the file adds.
+const PAUSE: Duration = Duration::from_secs(1);
+/// Saving takes at most this part of the time.
+const DUTY_CYCLE: u32 = 20;
+/// As long as JupyterLab's own autosave waits.
+const LONGEST_PAUSE: Duration = Duration::from_secs(120);
+/// After a run's end, with the pause doubling: about four minutes' worth.
+const MOST_FAILURES: u32 = 8;
+/// A process that was suspended while it saved must not hang a caller.
+const LONGEST_TURN: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Urge {
+    WhenDue,
+    /// Whatever the schedule says, and even if saving has been given up.
+    Now,
+}
+
+impl Runs {
+    /// Returns the run as it then is. That the file cannot be written is no error
+    /// here: it is kept in the record, and tried again.
+    pub async fn save_notebook(&self, run_id: &str, urge: Urge) -> Result<Run> {
+        let run = self.get(run_id)?;
+        let Some((notebook, _)) = self.due(&run, urge)? else { return Ok(run) };
+        // Held until the record is written, as the next saver asks it whose outputs these are.
+        let _turn = self.turn_to_save(&notebook.path).await?;
+        let run = self.get(run_id)?;
+        let Some((notebook, cursor)) = self.due(&run, urge)? else { return Ok(run) };
+
+        let (output, began) = (self.store.output(&run), Instant::now());
+        // A run that was cancelled in its queue leaves the file alone.
+        let outcome = match run.state.started_at.is_some() || cursor.events > 0 {
+            true => self.write_outputs(&run, notebook, cursor).await.map(Some),
+            false => Ok(None),
+        };
+        let failed = run.state.failed_cell.and_then(|place| {
+            Snapshot::load(&output).ok()?.marks.into_iter().nth(place).map(|mark| mark.id)
+        });
+        let size = notebook.path.metadata().map_or(0, |file| file.len());
+        let pause = PAUSE * (1 + (size >> 20) as u32) + began.elapsed() * DUTY_CYCLE;
+
+        let mut notebook = NotebookRun { failed_cell_id: failed, ..notebook.clone() };
+        note(&mut notebook, outcome, run.complete, pause);
+        let is_done = !notebook.unsaved && notebook.save_error.is_none();
+        let record = |run: &mut Run| run.notebook = Some(notebook);
+        let run = self.store.write(Durability::Lazy, |it| it.update(run_id, record))?;
+        if is_done {
+            let _ = files::remove(&output.path(BLANK_COPY));
+        }
+        Ok(run)
+    }
+
+    async fn turn_to_save(&self, path: &Path) -> Result<FileLock> {
+        let lock = self.settings.lock_path(&format!("notebook-{}.saving", file::key(path)));
+        tokio::time::timeout(LONGEST_TURN, FileLock::exclusive(&lock)).await.unwrap_or_else(|_| {
+            let message = format!("another process is still saving {}", path.display());
+            Err(Error::new(Code::NotebookChanged, message))
+        })
+    }
+
+    /// The run's notebook and how much output is home, if a save is called for.
+    fn due<'a>(&self, run: &'a Run, urge: Urge) -> Result<Option<(&'a NotebookRun, Cursor)>> {
+        let Some(notebook) = &run.notebook else { return Ok(None) };
+        let has_failed = notebook.save_error.is_some();
+        let is_wanted = match urge {
+            _ if run.pruned_at.is_some() => false,
+            Urge::Now => notebook.unsaved || has_failed,
+            Urge::WhenDue if !notebook.unsaved => false,
+            Urge::WhenDue if run.complete && notebook.failures == 0 => true,
+            // A time too far off means that the clock was set back.
+            Urge::WhenDue => notebook
+                .next_save_at
+                .map(time::until)
+                .is_none_or(|left| left.is_zero() || left > LONGEST_PAUSE),
+        };
+        if !is_wanted {
+            return Ok(None);
+        }
+        let cursor = self.store.output(run).cursor()?;
+        let taken_in = notebook.saved.as_ref().map(|saved| saved.cursor).unwrap_or_default();
+        Ok((run.complete || has_failed || cursor != taken_in).then_some((notebook, cursor)))
+    }
+
+    async fn write_outputs(
+        &self,
+        run: &Run,
+        notebook: &NotebookRun,
+        cursor: Cursor,
+    ) -> Result<Saved> {
+        let output = self.store.output(run);
+        let snapshot = Snapshot::load(&output)?;
+        let path = snapshot.roots.check(&notebook.path)?;
+        let later = self.later_claims(run)?;
+
+        let is_first = notebook.saved.is_none() && later.is_empty();
+        let blank = (notebook.source.is_some() && (is_first || !path.exists()))
+            .then(|| block_in_place(|| read_blank(&output.path(BLANK_COPY))))
+            .transpose()?;
+        // Made before the file is locked, and given away, as a copy of it may be large.
+        let mut ready = Some(block_in_place(|| self.masked_replay(run))?);
+        let mut change = |document: &mut Document| {
+            let replay = ready.take().map_or_else(|| self.masked_replay(run), Ok)?;
+            if let Some(blank) = blank.as_ref().filter(|_| is_first) {
+                start_copy(document, blank, &snapshot);
+            }
+            Ok(Saved { cursor, ..merge(document, &snapshot, replay, &later) })
+        };
+        match (self.notebooks.change(&path, blank.as_ref(), &mut change).await, &blank) {
+            // A copy replaces even what is no notebook, such as an empty file.
+            (Err(error), Some(blank)) if is_first && error.code() == Code::InvalidNotebook => {
+                self.notebooks.write(&path, blank).await?;
+                self.notebooks.change(&path, None, change).await
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn masked_replay(&self, run: &Run) -> Result<Replay> {
+        let mut replay = self.transcript(run)?.replay(run.cells)?;
+        let outputs = replay.cells.iter_mut().flatten().flat_map(|cell| &mut cell.outputs);
+        outputs.chain(&mut replay.widgets).for_each(mask);
+        Ok(replay)
+    }
+
+    /// For each later run that has saved into the same file, the cells that it has written.
+    fn later_claims(&self, run: &Run) -> Result<Vec<Vec<Mark>>> {
+        let later = self.store.read(|tables| tables.later_notebook_runs(&run.id))?;
+        let claims = later.iter().filter_map(|run| {
+            let notebook = run.notebook.as_ref()?;
+            let saved = notebook.saved.as_ref()?;
+            let marks = Snapshot::load(&self.store.output(run)).ok()?.marks;
+            // A copy starts with all of its run's cells cleared.
+            let is_written = |place: &usize| {
+                (*place < saved.cells || notebook.source.is_some())
+                    && !saved.mismatched.contains(place)
+            };
+            let marks = marks.into_iter().enumerate().filter(|(place, _)| is_written(place));
+            Some(marks.map(|(_, mark)| mark).collect())
+        });
+        Ok(claims.collect())
+    }
+}
+
+fn read_blank(path: &Path) -> Result<Document> {
+    let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
+    Document::parse(&bytes).map_err(Error::internal)
+}
+
+/// Records how a save went, and when the next is due.
+fn note(
+    notebook: &mut NotebookRun,
+    outcome: Result<Option<Saved>>,
+    is_last: bool,
+    pause: Duration,
+) {
+    let mut pause = pause;
+    match outcome {
+        Ok(saved) => {
+            (notebook.saved, notebook.save_error) = (saved, None);
+            (notebook.unsaved, notebook.failures) = (!is_last, 0);
+        }
+        Err(error) => {
+            if notebook.save_error.as_ref() != Some(&error) {
+                tracing::warn!(exception = %error, "a notebook's outputs were not saved");
+            }
+            notebook.save_error = Some(error);
+            notebook.failures += u32::from(is_last);
+            notebook.unsaved = notebook.failures < MOST_FAILURES;
+            pause = pause.max(PAUSE * 2_u32.pow(notebook.failures.clamp(2, MOST_FAILURES)));
+        }
+    }
+    notebook.next_save_at = Some(time::from_now(pause.min(LONGEST_PAUSE)));
+}
+
+/// Replaces the file with the copy. A notebook that is run part by part into one
+/// copy keeps the earlier parts' outputs, for as long as its code is the same.
+fn start_copy(document: &mut Document, blank: &Document, snapshot: &Snapshot) {
+    let cells = CodeCells::of(document);
+    if snapshot.is_whole || !cells.has_code_of(&CodeCells::of(blank)) {
+        return document.clone_from(blank);
+    }
+    for index in cells.find(&snapshot.marks).into_iter().flatten() {
+        document.set_outputs(index, Vec::new(), None);
+    }
+}
+
+fn merge(
+    document: &mut Document,
+    snapshot: &Snapshot,
+    replay: Replay,
+    later: &[Vec<Mark>],
+) -> Saved {
+    let cells = CodeCells::of(document);
+    let claimed: HashSet<usize> = later.iter().flat_map(|it| cells.find(it)).flatten().collect();
+    let found = cells.find(&snapshot.marks);
+    let mut saved = Saved::default();
+    for (place, (cell, index)) in replay.cells.into_iter().zip(found).enumerate() {
+        let Some(cell) = cell else { continue };
+        saved.cells = place + 1;
+        match index {
+            None if snapshot.marks[place].twin.is_none() => {}
+            None => saved.mismatched.push(place),
+            Some(index) if claimed.contains(&index) => saved.superseded.push(place),
+            Some(index) => document.set_outputs(index, cell.outputs, cell.execution_count),
+        }
+    }
+    if let Some(widgets) = replay.widgets {
+        // Only once every cell is this run's is no earlier widget still on show.
+        let owns_all = snapshot.is_whole
+            && saved.cells == snapshot.marks.len()
+            && saved.mismatched.is_empty()
+            && claimed.is_empty();
+        let earlier = document.metadata("widgets").filter(|_| !owns_all);
+        document.set_metadata("widgets", &with_earlier(widgets, earlier));
+    }
+    saved
+}
+
+fn with_earlier(mut widgets: Value, earlier: Option<Value>) -> Value {
+    let earlier = earlier.as_ref().map(|earlier| &earlier[WIDGET_STATE]);
+    // Colab leaves out the `state` around the models.
+    let earlier = earlier.and_then(|it| it.get("state").unwrap_or(it).as_object());
+    let mut models: Map<String, Value> = earlier.cloned().unwrap_or_default();
+    models.retain(|_, model| model.is_object());
+    if let Some(Value::Object(state)) = widgets[WIDGET_STATE].get_mut("state") {
+        models.append(state);
+        *state = models;
+    }
+    widgets
+}
+
+/// The keeper masks what its kernel was given. This is the net for any other secret.
+pub fn mask(value: &mut Value) {
+    let is_encoded = |mime: &str| {
+        mime == "application/pdf" || (mime.starts_with("image/") && mime != "image/svg+xml")
+    };
+    match value {
+        Value::String(text) => *text = secret::scrub(text),
+        Value::Array(items) => items.iter_mut().for_each(mask),
+        Value::Object(fields) => {
+            if fields.keys().any(|key| secret::scrub(key) != *key) {
+                let named = std::mem::take(fields).into_iter();
+                *fields = named.map(|(key, field)| (secret::scrub(&key), field)).collect();
+            }
+            fields.iter_mut().filter(|(key, _)| !is_encoded(key)).for_each(|(_, it)| mask(it));
+        }
+        _ => {}
+    }
+}

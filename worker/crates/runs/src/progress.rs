@@ -1,0 +1,31 @@
+//! What is known of a run at one moment.
+
+use agent_client::Lease;
+use base::Error;
+use base::time::Timestamp;
+use model::{Cursor, Run};
+use tokio::time::Instant;
+
+#[derive(Clone, Debug)]
+pub struct Progress {
+    pub run: Run,
+    /// Why the runtime cannot be heard just now. Copying goes on regardless.
+    pub error: Option<Error>,
+    /// How much output the runtime last said it had.
+    pub available: Cursor,
+    pub(crate) heard_at: Option<Instant>,
+    /// The lease that this process sent with the run, and when it expires.
+    pub(crate) lease: Option<(String, Timestamp)>,
+}
+
+impl Progress {
+    /// When the lease expires, if it is the one that the runtime took this run under.
+    pub fn lease_expiry(&self, lease: &Lease) -> Option<Timestamp> {
+        self.lease.as_ref().filter(|(token, _)| *token == lease.token).map(|(_, expiry)| *expiry)
+    }
+
+    /// The runtime has the run, or never will.
+    pub fn is_confirmed(&self) -> bool {
+        self.run.observed_at.is_some() || self.run.complete
+    }
+}

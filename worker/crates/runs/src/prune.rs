@@ -1,0 +1,106 @@
+//! Deletes old output, by its age and by the size of all. A run's record, its
+//! source and its `request_id` stay.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use base::lock::FileLock;
+use base::{Error, Result, files, time};
+use store::Durability;
+
+use crate::Runs;
+
+/// A pass looks at the files of every run that still has any.
+const PASS_EVERY: Duration = Duration::from_secs(600);
+/// So many runs are marked in a transaction, which holds up every other writer.
+const BATCH: usize = 50;
+
+impl Runs {
+    /// Called whenever the duties look at the store, so it must be cheap when nothing is due.
+    pub(crate) fn prune_if_due(self: &Arc<Self>) {
+        if !self.is_pruning_due() || !self.store.exists() {
+            return;
+        }
+        let runs = self.clone();
+        // Not one of the runtime's threads, as an exit would wait for that.
+        std::thread::spawn(move || {
+            if let Err(error) = runs.prune() {
+                tracing::warn!(exception = %error, "cannot prune old output");
+            }
+        });
+    }
+
+    fn is_pruning_due(&self) -> bool {
+        let retention = &self.settings.retention;
+        let every = retention.age.map_or(PASS_EVERY, |age| PASS_EVERY.min(age / 4));
+        let last = self.pruning_stamp().metadata().and_then(|stamp| stamp.modified());
+        let since = |at: SystemTime| at.elapsed().unwrap_or_else(|ahead| ahead.duration());
+        (retention.age.is_some() || retention.bytes.is_some())
+            && !last.is_ok_and(|last| since(last) < every)
+    }
+
+    /// Its time is that of the last pass under these limits, so new ones act at once.
+    fn pruning_stamp(&self) -> PathBuf {
+        let retention = &self.settings.retention;
+        let (age, bytes) = (retention.age.unwrap_or_default(), retention.bytes.unwrap_or(0));
+        self.settings.lock_path(&format!("pruned-{}-{bytes}", age.as_millis()))
+    }
+
+    fn prune(&self) -> Result<()> {
+        let lock = FileLock::try_exclusive(&self.settings.lock_path("prune"))?;
+        if lock.is_none() || !self.is_pruning_due() {
+            return Ok(());
+        }
+        // First, so that a pass that fails is not tried again at every look.
+        let stamp = self.pruning_stamp();
+        let stamped = files::open_private(&stamp)?.set_modified(SystemTime::now());
+        stamped.map_err(|cause| Error::io("write", &stamp, cause))?;
+
+        // A run is marked before its files go, so the last pass may have died between the two.
+        self.delete(&self.store.read(|tables| tables.last_pruned())?);
+        for batch in self.expired()?.chunks(BATCH) {
+            let now = time::now();
+            let marked = self.store.write(Durability::Synced, |tables| {
+                let mut marked = Vec::new();
+                for id in batch {
+                    marked.extend(tables.mark_pruned(id, now)?.then(|| id.clone()));
+                }
+                Ok(marked)
+            })?;
+            self.delete(&marked);
+        }
+        if let Some(age) = self.settings.retention.age {
+            self.notebooks.prune_pictures(age);
+        }
+        Ok(())
+    }
+
+    /// The runs whose output is too old or has no room, oldest first. The newest
+    /// has room whatever its size, since nobody may have read it yet.
+    fn expired(&self) -> Result<Vec<String>> {
+        let (store, retention) = (&self.store, &self.settings.retention);
+        let (mut expired, mut newer) = (Vec::new(), 0);
+        for run in store.read(|tables| tables.prunable_runs())? {
+            let bytes = store.output_of(&run.id).bytes();
+            let age = time::since(time::from_millis(run.ended_at));
+            let is_old = retention.age.is_some_and(|most| age > most);
+            let is_over = newer > 0 && retention.bytes.is_some_and(|most| newer + bytes > most);
+            newer += bytes;
+            // One that printed nothing loses nothing, but unmarked it would be measured for ever.
+            if is_old || (is_over && bytes > 0) {
+                expired.push(run.id);
+            }
+        }
+        expired.reverse();
+        Ok(expired)
+    }
+
+    fn delete(&self, marked: &[String]) {
+        for id in marked {
+            if let Err(error) = self.store.output_of(id).delete() {
+                tracing::warn!(run = id, exception = %error, "cannot delete old output");
+            }
+        }
+    }
+}

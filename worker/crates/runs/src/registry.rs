@@ -1,0 +1,247 @@
+//! Starts runs, and keeps one follower for each that this process cares about.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use agent_client::Operation;
+use base::lock::FileLock;
+use base::{Code, Error, Result, Settings, files, locked};
+use model::{Phase, Run, Session, Status, usable};
+use serde::Deserialize;
+use serde_json::json;
+use sessions::Sessions;
+use store::{Durability, Store};
+use tokio::sync::RwLock;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::follower::{CopiedRuns, Follower};
+use crate::notebooks::NotebookFiles;
+use crate::{Pace, Submission, Transcript, Watch};
+
+/// How long a job's duty may take to copy an attempt's new output into the job's log.
+const JOB_LOG_WITHIN: Duration = Duration::from_secs(1);
+/// The bounds on how long after a signal a process's exit with an error is its answer to it.
+const SHORTEST_GRACE: Duration = Duration::from_millis(500);
+const LONGEST_GRACE: Duration = Duration::from_secs(30);
+
+/// A file's name and content.
+type Attachment = (&'static str, Vec<u8>);
+type Followers = Mutex<HashMap<String, (Arc<Follower>, AbortOnDropHandle<()>)>>;
+
+pub struct Runs {
+    pub notebooks: NotebookFiles,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) store: Arc<Store>,
+    pub(crate) sessions: Arc<Sessions>,
+    followers: Arc<Followers>,
+    /// Shared by the runs that are being sent.
+    sending: Arc<RwLock<()>>,
+    copied_runs: Arc<CopiedRuns>,
+}
+
+impl Runs {
+    /// The file that shows a run's cells. An attachment of this name takes its place.
+    pub const SOURCE: &str = "source.json";
+
+    pub fn new(sessions: Arc<Sessions>) -> Arc<Self> {
+        Arc::new(Self {
+            notebooks: NotebookFiles::new(sessions.settings.clone()),
+            settings: sessions.settings.clone(),
+            store: sessions.store.clone(),
+            sessions,
+            followers: Arc::default(),
+            sending: Arc::default(),
+            copied_runs: Arc::default(),
+        })
+    }
+
+    pub fn get(&self, id: &str) -> Result<Run> {
+        let run = self.store.read(|tables| tables.get(id))?;
+        run.ok_or_else(|| Error::new(Code::RunNotFound, format!("no run has id `{id}`")))
+    }
+
+    pub fn transcript(&self, run: &Run) -> Result<Transcript> {
+        Transcript::open(self.store.output(run))
+    }
+
+    /// The code of each cell, as it was sent.
+    pub fn source(&self, run: &Run) -> Vec<String> {
+        let stored = std::fs::read(self.store.output(run).path(Self::SOURCE));
+        stored.ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+    }
+
+    /// The earlier run that this submission repeats, if there is one. It is
+    /// found even when its session is long gone.
+    pub fn repeated(&self, submission: &Submission, session: Option<&str>) -> Result<Option<Run>> {
+        let Some(id) = &submission.request_id else { return Ok(None) };
+        let earlier = self.store.read(|tables| tables.run_by_request(id))?;
+        earlier.map(|earlier| submission.repeat_of(earlier, session)).transpose()
+    }
+
+    /// Records the work, then sends it in the background; or joins the run that
+    /// already has its `request_id`. Dropping the watch stops nothing.
+    pub fn start(&self, session: &Session, submission: Submission, pace: Pace) -> Result<Watch> {
+        self.start_with(session, submission, &[], pace)
+    }
+
+    /// Likewise, with files that are beside the run before anyone can see it.
+    pub fn start_with(
+        &self,
+        session: &Session,
+        submission: Submission,
+        attachments: &[Attachment],
+        pace: Pace,
+    ) -> Result<Watch> {
+        let run = submission.record(session, &self.sessions.project)?;
+        let output = self.store.output(&run);
+        let discard = || drop(files::remove_folder(&output.path("")));
+        for (name, content) in attachments {
+            files::write_private(&output.path(name), content).inspect_err(|_| discard())?;
+        }
+        // Taken before the run can be seen: while it is held, nobody concludes
+        // that the run will never be sent.
+        let sending = FileLock::try_exclusive(&Follower::sending_lock(&self.sessions, &run.id))?;
+        let earlier = self.store.write(Durability::Synced, |tables| {
+            if let Some(id) = &run.request_id
+                && let Some(earlier) = tables.run_by_request(id)?
+            {
+                return submission.repeat_of(earlier, Some(&session.name)).map(Some);
+            }
+            // Checked here, as a stop or an idle release may have begun since.
+            let now: Session = usable(tables.get(&session.id)?.unwrap_or_else(|| session.clone()))?;
+            if now.phase > Phase::Ready {
+                return Err(Error::new(
+                    Code::AssignmentGone,
+                    format!("`{}` is stopping", now.name),
+                ));
+            }
+            tables.insert(&run).map(|()| None)
+        });
+        if !matches!(earlier, Ok(None)) {
+            discard();
+            sending.into_iter().for_each(FileLock::remove);
+            return earlier.map(|earlier| self.watch(earlier.unwrap_or(run), pace));
+        }
+        if let Err(error) = self.keep_source(&run, submission.cells()) {
+            tracing::warn!(run = run.id, exception = %error, "the run's source was not kept");
+        }
+        let submission = Submission { cwd: run.state.cwd.clone(), ..submission };
+        Ok(Watch::new(self.follower(run, Some((submission, sending))), pace))
+    }
+
+    pub fn watch(&self, run: Run, pace: Pace) -> Watch {
+        Watch::new(self.follower(run, None), pace)
+    }
+
+    /// Copies the run home until it is complete, with nobody watching.
+    pub fn follow(&self, run: Run) {
+        self.follower(run, None);
+    }
+
+    /// Brings home the newest output of a run that is past its output limit, which its keeper
+    /// otherwise holds until the run ends. With `cues`, only if that output has one of them.
+    /// For any other run this asks the runtime nothing.
+    pub async fn fetch_end(&self, run: Run, cues: Vec<String>) -> Result<()> {
+        let attempt = run.job.as_ref().and_then(|job| job.attempt()?.run_id.as_ref());
+        let source = attempt.map_or_else(|| Ok(run.clone()), |id| self.get(id))?;
+        if !source.state.holds_end || source.complete {
+            return Ok(());
+        }
+        let (from, to) = (self.store.output(&source), self.store.output(&run));
+        let (had, shown) = (from.cursor()?.text, to.cursor()?.text);
+        self.watch(source, Pace::Eager).copy_to_end(cues).await?;
+        if run.job.is_some() {
+            let wanted = shown + from.cursor()?.text.saturating_sub(had);
+            let mut log = self.watch(run, Pace::Steady);
+            let copied = log.until(|now| now.available.text >= wanted);
+            let _ = tokio::time::timeout(JOB_LOG_WITHIN, copied).await;
+        }
+        Ok(())
+    }
+
+    /// Waits until no run of this process is still on its way to its runtime. One
+    /// that we left now would be fenced off, though its caller has its handle.
+    pub async fn finish_sending(&self) {
+        drop(self.sending.write().await);
+    }
+
+    /// Ends a run whose runtime is no longer there to end it.
+    pub fn close(&self, run: Run, why: &Error) -> Result<Run> {
+        self.follower(run, None).close(why)
+    }
+
+    /// Sends `TERM`, `KILL` or `INT` to a process and all its descendants. Any
+    /// of them interrupts a cell. Returns the status that the run had.
+    pub async fn signal(&self, watch: &mut Watch, signal: &str) -> Result<Status> {
+        self.signal_and_expect(watch, signal, LONGEST_GRACE).await
+    }
+
+    /// Likewise, for a caller who will wait so long for the end. A process that outlasts the
+    /// wait has gone on, so an error that it exits with later is a failure of its own.
+    pub async fn signal_and_expect(
+        &self,
+        watch: &mut Watch,
+        signal: &str,
+        wait: Duration,
+    ) -> Result<Status> {
+        #[derive(Deserialize)]
+        struct Found {
+            status: Status,
+        }
+        // It must not overtake the work itself.
+        watch.until(|progress| progress.is_confirmed() || progress.error.is_some()).await;
+        let run = watch.run();
+        // Only a run whose keeper died can be over for us and still be running.
+        if run.state.has_ended() && run.state.cause.as_deref() != Some("process_state_lost") {
+            return Ok(run.state.status);
+        }
+        let grace = wait.clamp(SHORTEST_GRACE, LONGEST_GRACE).as_secs_f64();
+        let order = json!({"run": run.id, "id": base::random_id(), "order": {"signal": signal, "grace": grace}});
+        let reply =
+            self.sessions.agent(&run.session_id).call(&Operation::new("order", order)).await;
+        Ok(reply?.result::<Found>()?.status)
+    }
+
+    fn keep_source(&self, run: &Run, cells: &[String]) -> Result<()> {
+        let path = self.store.output(run).path(Self::SOURCE);
+        if cells.is_empty() || path.exists() {
+            return Ok(());
+        }
+        let cells: Vec<String> = cells.iter().map(|cell| base::secret::scrub(cell)).collect();
+        let written = files::open_private(&path)?.write_all(json!(cells).to_string().as_bytes());
+        written.map_err(|cause| Error::io("write", &path, cause))
+    }
+
+    fn follower(&self, run: Run, unsent: Option<(Submission, Option<FileLock>)>) -> Arc<Follower> {
+        let mut followers = locked(&self.followers);
+        if let Some((follower, _)) = followers.get(&run.id).filter(|_| unsent.is_none()) {
+            follower.hear(run);
+            return follower.clone();
+        }
+        let (id, complete) = (run.id.clone(), run.complete);
+        // A duty may have seen the run between its insertion and now.
+        let follower = match followers.remove(&id) {
+            Some((follower, _)) => follower,
+            None => {
+                let agent = self.sessions.agent(&run.session_id);
+                Arc::new(Follower::new(self.sessions.clone(), agent, run, self.copied_runs.clone()))
+            }
+        };
+        if !complete {
+            let (task_follower, all) = (follower.clone(), Arc::downgrade(&self.followers));
+            let unsent = unsent.map(|unsent| (unsent, self.sending.clone().try_read_owned()));
+            let task = tokio::spawn(async move {
+                if let Some(((submission, sending), _counted)) = unsent {
+                    task_follower.submit(&submission).await;
+                    sending.into_iter().for_each(FileLock::remove);
+                }
+                task_follower.follow().await;
+                all.upgrade().and_then(|all| locked(&all).remove(&task_follower.id));
+            });
+            followers.insert(id, (follower.clone(), AbortOnDropHandle::new(task)));
+        }
+        follower
+    }
+}

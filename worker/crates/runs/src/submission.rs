@@ -1,0 +1,242 @@
+//! A request for work, and the record that is made of it.
+
+use std::collections::BTreeMap;
+
+use agent_client::Lease;
+use base::{Code, Error, Result, Secret, time};
+use model::chunked::Chunked;
+use model::{Export, Exports, Kind, Run, Session, State, Streams};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// How much of each stream is kept, unless the caller sets less.
+pub const MAX_KEPT_BYTES: u64 = 1_000_000_000;
+/// A Jupyter server closes the socket on a message of 10 MiB.
+const MAX_WORK_BYTES: usize = 7 << 20;
+const TITLE_CHARACTERS: usize = 80;
+
+#[derive(Clone, Debug)]
+pub enum Task {
+    Cell {
+        kernel: String,
+        code: String,
+    },
+    Notebook {
+        kernel: String,
+        cells: Vec<String>,
+        stop_on_error: bool,
+        /// The cells whose exception is expected, and so is no failure.
+        may_raise: Vec<usize>,
+    },
+    /// `cells` are the set-up and the loop's body.
+    Chunked {
+        kernel: String,
+        cells: [String; 2],
+        plan: Chunked,
+    },
+    Process {
+        argv: Vec<String>,
+        environment: BTreeMap<String, String>,
+    },
+    /// Python source in base64, to run as the file named by `argv[0]`.
+    Script {
+        argv: Vec<String>,
+        source: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Submission {
+    pub task: Task,
+    /// Unset, the session's `workdir`.
+    pub cwd: Option<String>,
+    pub output_limit: u64,
+    pub secrets: BTreeMap<String, Secret>,
+    pub request_id: Option<String>,
+    pub label: Option<String>,
+    pub lease: Option<Lease>,
+    pub exports: Vec<Export>,
+    pub notebook: Option<model::notebook::NotebookRun>,
+    /// What makes a repeat the same request, where that is not the work itself.
+    pub identity: Option<Value>,
+}
+
+impl Submission {
+    pub fn new(task: Task) -> Self {
+        Self {
+            task,
+            cwd: None,
+            output_limit: MAX_KEPT_BYTES,
+            secrets: BTreeMap::new(),
+            request_id: None,
+            label: None,
+            lease: None,
+            exports: Vec::new(),
+            notebook: None,
+            identity: None,
+        }
+    }
+
+    fn cwd(&self) -> &str {
+        self.cwd.as_deref().unwrap_or("/content")
+    }
+
+    /// Where it starts, on this session.
+    pub(crate) fn cwd_on(&self, session: &Session) -> String {
+        self.cwd.as_deref().or(session.spec.workdir.as_deref()).unwrap_or(self.cwd()).to_owned()
+    }
+
+    pub(crate) fn kernel(&self) -> Option<&str> {
+        match &self.task {
+            Task::Cell { kernel, .. }
+            | Task::Notebook { kernel, .. }
+            | Task::Chunked { kernel, .. } => Some(kernel),
+            Task::Process { .. } | Task::Script { .. } => None,
+        }
+    }
+
+    pub(crate) fn cells(&self) -> &[String] {
+        match &self.task {
+            Task::Cell { code, .. } => std::slice::from_ref(code),
+            Task::Notebook { cells, .. } => cells,
+            Task::Chunked { cells, .. } => cells,
+            Task::Process { .. } | Task::Script { .. } => &[],
+        }
+    }
+
+    /// The work as the agent takes it.
+    pub(crate) fn work(&self) -> Value {
+        let mut work = self.essence();
+        work["output_limit"] = self.output_limit.into();
+        work["secrets"] = json!(self.secrets);
+        if self.kernel().is_some() {
+            work["title"] = self.title().into();
+        }
+        work.as_object_mut().map(|work| work.remove("exports"));
+        work
+    }
+
+    /// How the work is named to those who queue behind it.
+    fn title(&self) -> String {
+        let name = match (&self.label, &self.notebook, &self.task) {
+            (Some(label), ..) => label,
+            (_, Some(notebook), _) => {
+                notebook.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+            }
+            (.., Task::Chunked { plan, .. }) => &plan.name,
+            _ => self.cells().first().map_or("", String::as_str),
+        };
+        let name = base::secret::scrub(name);
+        name.trim_start()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .chars()
+            .take(TITLE_CHARACTERS)
+            .collect()
+    }
+
+    /// What makes two requests the same work. Stored digests depend on this
+    /// very JSON, so a new key may appear only where it has a value.
+    fn essence(&self) -> Value {
+        let mut essence = match &self.task {
+            Task::Cell { kernel, code } => {
+                json!({"kernel": kernel, "cells": [code], "stop_on_error": true})
+            }
+            Task::Notebook { kernel, cells, stop_on_error, may_raise } => {
+                json!({"kernel": kernel, "cells": cells, "stop_on_error": stop_on_error, "may_raise": may_raise})
+            }
+            Task::Chunked { kernel, cells, plan } => {
+                json!({"kernel": kernel, "cells": cells, "loop": plan})
+            }
+            Task::Process { argv, environment } => {
+                json!({"argv": argv, "environment": environment})
+            }
+            Task::Script { argv, source } => {
+                json!({"argv": argv, "environment": {}, "script": source})
+            }
+        };
+        essence["cwd"] = self.cwd().into();
+        if !self.exports.is_empty() {
+            let place = |it: &Export| json!([it.remote_path, it.local_path, it.exit_codes]);
+            essence["exports"] = self.exports.iter().map(place).collect();
+        }
+        essence["secrets"] = self.secrets.keys().map(String::as_str).collect();
+        essence
+    }
+
+    /// Refuses work that would not fit in one message.
+    pub fn check_size(&self) -> Result<()> {
+        let size = self.work().to_string().len();
+        if size > MAX_WORK_BYTES {
+            let message =
+                format!("the work is {size} bytes as JSON; the limit is {MAX_WORK_BYTES}");
+            return Err(Error::invalid(message));
+        }
+        Ok(())
+    }
+
+    fn digest(&self) -> String {
+        let identity = self.identity.clone().unwrap_or_else(|| self.essence());
+        hex::encode(Sha256::digest(identity.to_string()))
+    }
+
+    /// Accepts `earlier`, which has this request's id, only if it is this very work.
+    pub(crate) fn repeat_of(&self, earlier: Run, session: Option<&str>) -> Result<Run> {
+        if earlier.digest == self.digest() && session.is_none_or(|name| name == earlier.session) {
+            return Ok(earlier);
+        }
+        let id = self.request_id.as_deref().unwrap_or_default();
+        let message =
+            format!("request_id `{id}` was used for other work, on `{}`", earlier.session);
+        Err(Error::new(Code::RequestIdConflict, message).with("run_id", earlier.id))
+    }
+
+    pub fn record(&self, session: &Session, project: &str) -> Result<Run> {
+        self.check_size()?;
+        let (kind, argv, environment_keys) = match &self.task {
+            Task::Cell { .. } => (Kind::Cell, &[][..], Vec::new()),
+            Task::Notebook { .. } => (Kind::Notebook, &[][..], Vec::new()),
+            Task::Chunked { .. } => (Kind::Chunked, &[][..], Vec::new()),
+            Task::Process { argv, environment } => {
+                (Kind::Process, &argv[..], environment.keys().cloned().collect())
+            }
+            Task::Script { argv, .. } => (Kind::Process, &argv[..], Vec::new()),
+        };
+        let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
+        Ok(Run {
+            // Short, since agents quote it; 64 bits still never repeat in one store.
+            id: base::random_id().split_off(16),
+            kind,
+            session_id: session.id.clone(),
+            session: session.name.clone(),
+            project: project.to_owned(),
+            hardware: hardware.unwrap_or_default(),
+            units_per_hour: session.units_per_hour,
+            request_id: self.request_id.clone(),
+            digest: self.digest(),
+            label: self.label.as_deref().map(base::secret::scrub),
+            argv: argv.iter().map(|argument| base::secret::scrub(argument)).collect(),
+            environment_keys,
+            cells: self.cells().len(),
+            output_limit: self.output_limit,
+            created_at: time::now(),
+            observed_at: None,
+            state: State { cwd: Some(self.cwd_on(session)), ..State::default() },
+            refusal: None,
+            consent_url: None,
+            complete: false,
+            output_cut: false,
+            read_to: Streams::default(),
+            exports: Exports::new(self.exports.clone()),
+            notebook: self.notebook.clone(),
+            chunked: match &self.task {
+                Task::Chunked { plan, .. } => Some(plan.clone()),
+                _ => None,
+            },
+            job: None,
+            part_of: session.job.clone(),
+            pruned_at: None,
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! A caller's view of a run as it goes on.
+
+use std::sync::Arc;
+
+use base::{Code, Error, Result};
+use model::Run;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::follower::Follower;
+use crate::{Pace, Progress};
+
+pub struct Watch {
+    follower: Arc<Follower>,
+    progress: watch::Receiver<Progress>,
+    pace: Pace,
+    looked_at: Option<Instant>,
+}
+
+impl Watch {
+    pub(crate) fn new(follower: Arc<Follower>, pace: Pace) -> Self {
+        follower.watchers.send_modify(|watchers| watchers.add(pace.clone()));
+        Self { progress: follower.progress.subscribe(), follower, pace, looked_at: None }
+    }
+
+    pub fn progress(&self) -> Progress {
+        let mut progress = self.progress.borrow().clone();
+        // What we knew before a look that is still unanswered must not pass for news.
+        if self.looked_at > progress.heard_at && !progress.run.complete {
+            let silent = || Error::new(Code::NotSubmitted, "the runtime has not answered yet");
+            progress.error.get_or_insert_with(silent);
+        }
+        progress
+    }
+
+    pub fn run(&self) -> Run {
+        self.progress.borrow().run.clone()
+    }
+
+    /// Asks the runtime for the state and the next page now, in one round trip.
+    /// A failure shows in [`Progress::error`].
+    pub async fn look(&mut self) {
+        self.looked_at = Some(Instant::now());
+        self.follower.look(None).await;
+    }
+
+    /// Cancel-safe, like every wait here: the run and its copying go on.
+    pub async fn until(&mut self, reached: impl FnMut(&Progress) -> bool) {
+        // The sender lives as long as the follower that we hold.
+        let _ = self.progress.wait_for(reached).await;
+    }
+
+    /// Waits until the run has ended and its output is home.
+    pub async fn complete(&mut self) {
+        self.until(|progress| progress.run.complete).await;
+    }
+
+    /// Waits for any news since this last returned.
+    pub async fn changed(&mut self) {
+        let _ = self.progress.changed().await;
+    }
+
+    /// Waits until all that the run has printed so far is home and on disk.
+    pub async fn catch_up(&mut self) -> Result<()> {
+        self.copy_to_end(Vec::new()).await?;
+        self.follower.sync().await;
+        Ok(())
+    }
+
+    /// Waits until the journal is home, with the end that its keeper holds past the output
+    /// limit. Given `cues`, an end that has none of them is left where it is.
+    pub(crate) async fn copy_to_end(&mut self, cues: Vec<String>) -> Result<()> {
+        self.looked_at = Some(Instant::now());
+        self.follower.look(Some(cues)).await;
+        let wanted = self.progress().available;
+        loop {
+            let progress = self.progress.borrow_and_update().clone();
+            match progress.error {
+                _ if progress.run.complete => break,
+                Some(error) => return Err(error),
+                None if self.follower.output.cursor()?.covers(&wanted) => break,
+                None => self.changed().await,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Clone for Watch {
+    fn clone(&self) -> Self {
+        Self::new(self.follower.clone(), self.pace.clone())
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.follower.watchers.send_modify(|watchers| watchers.remove(&self.pace));
+    }
+}

@@ -1,0 +1,131 @@
+//! `colab-mcp keepalive`: the background tasks, for when no client is attached.
+
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::lock::FileLock;
+use base::{Error, Result, files};
+use store::Store;
+
+use crate::{Role, Scheduler, TaskRunner, unless_suspended};
+
+const LOG: &str = "keepalive.log";
+const LONGEST_LOG: u64 = 1 << 20;
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// About ten minutes' worth.
+const STORE_FAILURES: u32 = 1200;
+/// Servers try the lock to see whether it is held, so one refusal proves nothing.
+const LOCK_PATIENCE: Duration = Duration::from_millis(300);
+
+/// Does the background tasks that no server does, until nothing is pending.
+/// Returns false at once if another such process is running.
+pub async fn keep_alive(scheduler: &Arc<Scheduler>) -> Result<bool> {
+    loop {
+        // In a terminal it can be suspended, and must then make way for a detached one.
+        if let Some(outcome) = unless_suspended(keep_alive_under_lock(scheduler)).await {
+            return outcome;
+        }
+    }
+}
+
+async fn keep_alive_under_lock(scheduler: &Arc<Scheduler>) -> Result<bool> {
+    let path = scheduler.detached_lock();
+    let runner = TaskRunner::default();
+    loop {
+        let Ok(lock) = tokio::time::timeout(LOCK_PATIENCE, FileLock::exclusive(&path)).await else {
+            return Ok(false);
+        };
+        let lock = lock?;
+        runner.start(scheduler, Role::Detached);
+        let (mut failures, mut changes) = (0, scheduler.store.changes(Store::ANY));
+        loop {
+            // With no client attached, nobody would start another if this one gave up.
+            match scheduler.has_pending_work(Duration::ZERO) {
+                Ok(false) => break,
+                Ok(true) => failures = 0,
+                Err(_) if failures < STORE_FAILURES => failures += 1,
+                Err(error) => return Err(error),
+            }
+            scheduler.wake();
+            tokio::time::sleep(LOOK_EVERY).await;
+            if failures == 0 {
+                changes.next().await;
+            }
+        }
+        runner.stop().await;
+        drop(lock);
+        // Someone may have started work and, seeing our lock, left it to us.
+        if !scheduler.has_pending_work(Duration::ZERO)? {
+            return Ok(true);
+        }
+    }
+}
+
+impl Scheduler {
+    /// Starts a detached `keepalive` if something has been pending for `age` and none runs.
+    pub fn ensure_detached(&self, age: Duration) {
+        let ensure = || {
+            if self.settings.detach && !self.has_detached()? && self.has_pending_work(age)? {
+                self.spawn_detached()?;
+            }
+            Ok::<(), Error>(())
+        };
+        if let Err(error) = ensure() {
+            tracing::warn!(exception = %error, "cannot start a detached keepalive");
+        }
+    }
+
+    /// One for each way of signing in and each set of secrets, as a process can look
+    /// after only what it has the means for.
+    fn detached_lock(&self) -> PathBuf {
+        let (settings, mut hash) = (&self.settings, DefaultHasher::new());
+        (&settings.colab_url, &settings.credentials, settings.auth as u8).hash(&mut hash);
+        (&settings.slurm.host, &settings.slurm.folder).hash(&mut hash);
+        settings
+            .secrets
+            .iter()
+            .filter(|(_, value)| value.is_some())
+            .for_each(|(name, _)| name.hash(&mut hash));
+        settings.lock_path(&format!("keepalive-{:016x}", hash.finish()))
+    }
+
+    pub fn has_detached(&self) -> Result<bool> {
+        let path = self.detached_lock();
+        Ok(path.exists() && FileLock::try_shared(&path)?.is_none())
+    }
+
+    fn spawn_detached(&self) -> Result<()> {
+        // A full disk may have no room for the log, and the work matters more.
+        let log = self.open_log().map_or_else(|_| Stdio::null(), Stdio::from);
+        let spawned = std::env::current_exe().and_then(|program| {
+            let mut command = Command::new(program);
+            command.arg("keepalive").stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+            base::process::detach(&mut command).spawn()
+        });
+        let mut child = spawned
+            .map_err(|cause| Error::io("start a keepalive for", &self.settings.state_dir, cause))?;
+        tracing::info!(pid = child.id(), "started a detached keepalive");
+        if !base::process::can_outlive_client() {
+            tracing::warn!("it will end with this client; run `colab-mcp keepalive` in a terminal");
+        }
+        std::thread::spawn(move || child.wait());
+        Ok(())
+    }
+
+    fn open_log(&self) -> Result<File> {
+        let path = self.settings.state_dir.join(LOG);
+        // Windows cannot shorten a file through a handle that appends.
+        let whole = files::open_private(&path)?;
+        let open = || {
+            if whole.metadata()?.len() > LONGEST_LOG {
+                whole.set_len(0)?;
+            }
+            File::options().append(true).open(&path)
+        };
+        open().map_err(|cause| Error::io("open", &path, cause))
+    }
+}

@@ -1,0 +1,236 @@
+//! Gets a session its runtime. Each step is stored before it acts, so that any
+//! holder of the lifecycle lock can take over from one that died.
+
+use std::time::Duration;
+
+use base::{Code, Error, Result, time};
+use model::{Hardware, Intent, Phase, Refusal, Runtime, Session};
+use providers::{AllocateError, Provider};
+use store::Durability;
+
+use crate::Sessions;
+
+/// How long a request that got no answer may still produce a runtime.
+pub const UNANSWERED_FOR: Duration = Duration::from_secs(600);
+/// The pauses before asking again under the same key.
+const ASK_AGAIN: [Duration; 4] =
+    [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(8), Duration::from_secs(20)];
+
+impl Sessions {
+    /// Takes the session from `Allocating` to `Connecting`, along its wish.
+    /// Dropping the future leaves an intent, which [`Sessions::settle`] follows up.
+    pub async fn allocate(&self, mut session: Session) -> Result<()> {
+        let provider = self.provider(&session.provider)?;
+        if let Some(endpoint) = &session.spec.attach {
+            return self.attach(&session, provider.as_ref(), endpoint).await;
+        }
+        loop {
+            let Some(hardware) = session.spec.hardware.get(session.refusals.len()).cloned() else {
+                return Err(Error::new(Code::NoStock, "all the hardware asked for was refused")
+                    .with("refusals", &session.refusals));
+            };
+            let Some(error) = self.ask_for(&session, provider.as_ref(), &hardware).await? else {
+                return Ok(());
+            };
+            let accelerator = hardware.accelerator.name().to_owned();
+            session = self.update(&session.id, Durability::Synced, |session| {
+                session.refusals.push(Refusal { accelerator, code: error.code() });
+            })?;
+            // Colab also answers "too many" when only this kind of machine is used up.
+            let another_may_do = matches!(
+                error.code(),
+                Code::NotEntitled | Code::NoStock | Code::QuotaSpent | Code::TooManyRuntimes
+            );
+            if !another_may_do || session.refusals.len() == session.spec.hardware.len() {
+                return Err(match session.refusals.len() {
+                    1 => error,
+                    _ => error.with("refusals", &session.refusals),
+                });
+            }
+        }
+    }
+
+    /// Whether the session's request stands in its provider's queue, so that
+    /// [`Sessions::allocate`] would only wait for it and start no new bill.
+    pub async fn is_queued(&self, session: &Session) -> Result<bool> {
+        let hardware = session.spec.hardware.get(session.refusals.len());
+        let intents = self.store.read(|tables| tables.intents())?;
+        let is_current =
+            |it: &&Intent| it.session_id == session.id && Some(&it.request.hardware) == hardware;
+        let provider = self.provider(&session.provider)?;
+        match intents.iter().find(is_current).filter(|_| provider.has_queue()) {
+            Some(intent) if provider.has_queued(&intent.key).await? => Ok(true),
+            // An error, so that the caller pauses before it asks the provider again.
+            Some(_) => Err(Error::new(Code::AllocationUnknown, "the request is not in the queue")),
+            None => Ok(false),
+        }
+    }
+
+    /// Returns whether the provider has taken the request back for good.
+    pub(crate) async fn withdraw(&self, intent: &Intent) -> Result<bool> {
+        let provider = self.provider(&intent.provider)?;
+        if !provider.has_queue() {
+            return Ok(false);
+        }
+        self.check_owner(&intent.provider, &intent.owner).await?;
+        let is_over = provider.withdraw(&intent.key).await?;
+        if is_over {
+            self.store.write(Durability::Lazy, |tables| tables.delete(intent))?;
+        }
+        Ok(is_over)
+    }
+
+    /// Returns the refusal, if that is the answer.
+    async fn ask_for(
+        &self,
+        session: &Session,
+        provider: &dyn Provider,
+        hardware: &Hardware,
+    ) -> Result<Option<Error>> {
+        let report = |step: &str| {
+            let _ = self.update(&session.id, Durability::Lazy, |it| it.step = step.to_owned());
+        };
+        let mut pauses = ASK_AGAIN.into_iter();
+        loop {
+            // Under another account the key would make a second runtime.
+            self.check_owner(&session.provider, &session.owner).await?;
+            let intent = self.intend(session, hardware)?;
+            let found = match provider.allocate(&intent.key, &intent.request, &report).await {
+                Ok(runtime) => runtime,
+                Err(AllocateError::Refused(error)) if intent.asks == 1 => {
+                    self.store.write(Durability::Lazy, |tables| tables.delete(&intent))?;
+                    return Ok(Some(error));
+                }
+                // A provider that was not reached cannot speak for what an earlier ask did.
+                Err(AllocateError::Refused(error))
+                    if provider.has_queue() && providers::was_not_reached(&error) =>
+                {
+                    return Err(unknown(&error));
+                }
+                // The refusal may be on account of the very runtime that an earlier ask made.
+                Err(AllocateError::Refused(error)) => {
+                    match provider.find(&intent.key, &intent.request).await {
+                        Ok(Some(runtime)) => runtime,
+                        _ => return Ok(Some(error)),
+                    }
+                }
+                Err(AllocateError::Unanswered(error)) => {
+                    let error = unknown(&error);
+                    report(&format!("{}; asking again", error.message()));
+                    tokio::time::sleep(pauses.next().ok_or(error)?).await;
+                    continue;
+                }
+            };
+            return self.adopt(&intent, found).map(|()| None);
+        }
+    }
+
+    /// Records that the provider is about to be asked, under the key of any
+    /// earlier ask for the same hardware.
+    fn intend(&self, session: &Session, hardware: &Hardware) -> Result<Intent> {
+        self.store.write(Durability::Synced, |tables| {
+            tables.update(&session.id, |session: &mut Session| {
+                session.step = format!("asking {} for {hardware}", session.provider);
+            })?;
+            let mut intents = tables.intents()?.into_iter();
+            let same =
+                |it: &Intent| it.session_id == session.id && it.request.hardware == *hardware;
+            if let Some(earlier) = intents.find(same) {
+                return tables.update(&earlier.key, |intent: &mut Intent| {
+                    intent.asks += 1;
+                    intent.asked_at = time::now();
+                });
+            }
+            let intent = Intent {
+                key: base::random_id(),
+                session_id: session.id.clone(),
+                provider: session.provider.clone(),
+                owner: session.owner.clone(),
+                request: session.spec.request(&session.name, &session.project, hardware),
+                asked_at: time::now(),
+                asks: 1,
+            };
+            tables.insert(&intent).map(|()| intent)
+        })
+    }
+
+    /// In one transaction, so that the runtime is never without a record.
+    fn adopt(&self, intent: &Intent, runtime: Runtime) -> Result<()> {
+        let rate = self.provider(&intent.provider)?.units_per_hour(&runtime.hardware);
+        self.store.write(Durability::Synced, |tables| {
+            tables.update(&intent.session_id, |session| hand_over(session, runtime, rate))?;
+            tables.delete(intent)
+        })
+    }
+
+    async fn attach(
+        &self,
+        session: &Session,
+        provider: &dyn Provider,
+        endpoint: &str,
+    ) -> Result<()> {
+        let mut listed = provider.list().await?.runtimes.into_iter();
+        let Some(runtime) = listed.find(|runtime| runtime.endpoint == endpoint) else {
+            let message = format!("the account has no runtime with endpoint `{endpoint}`");
+            return Err(Error::new(Code::AssignmentGone, message)
+                .with_hint("colab_capacity lists the runtimes that can be attached."));
+        };
+        if let Some(asked) =
+            session.spec.hardware.iter().find(|it| !it.is_met_by(&runtime.hardware))
+        {
+            let message =
+                format!("{asked} was asked for, but `{endpoint}` is {}", runtime.hardware);
+            return Err(Error::invalid(message).with_hint("Leave out `gpu` and `high_memory`."));
+        }
+        let rate = provider.units_per_hour(&runtime.hardware);
+        self.store.write(Durability::Synced, |tables| {
+            let mut tracked = tables.sessions()?.into_iter();
+            if let Some(other) = tracked.find(|other| other.endpoint() == Some(endpoint)) {
+                let message = format!("`{endpoint}` is already session `{}`", other.name);
+                return Err(Error::new(Code::SessionExists, message));
+            }
+            tables.update(&session.id, |session| hand_over(session, runtime, rate)).map(drop)
+        })
+    }
+
+    /// Looks for the runtime of a request whose answer never came, and never
+    /// asks for one. If its session still wants it, it gets it; otherwise it is
+    /// released. The caller holds the session's lifecycle lock.
+    pub async fn settle(&self, key: &str) -> Result<()> {
+        let Some(intent) = self.store.read(|tables| tables.get::<Intent>(key))? else {
+            return Ok(());
+        };
+        // Judged before looking, so that the last look comes after the ten minutes.
+        let expired = time::since(intent.asked_at) > UNANSWERED_FOR;
+        self.check_owner(&intent.provider, &intent.owner).await?;
+        let provider = self.provider(&intent.provider)?;
+        let session = self.get(&intent.session_id)?;
+        let is_wanted = session.runtime.is_none() && session.phase != Phase::Ended;
+        if !is_wanted && self.withdraw(&intent).await? {
+            return Ok(());
+        }
+        match provider.find(key, &intent.request).await? {
+            Some(runtime) => {
+                if is_wanted {
+                    return self.adopt(&intent, runtime);
+                }
+                tracing::info!(endpoint = runtime.endpoint, "releasing a runtime that came late");
+                self.release_endpoint(&intent.provider, &intent.owner, &runtime.endpoint).await?;
+            }
+            None if expired && !provider.has_queued(key).await? => {}
+            None => return Ok(()),
+        }
+        self.store.write(Durability::Lazy, |tables| tables.delete(&intent))
+    }
+}
+
+fn unknown(cause: &Error) -> Error {
+    Error::new(Code::AllocationUnknown, format!("no answer to the request: {}", cause.message()))
+}
+
+fn hand_over(session: &mut Session, runtime: Runtime, units_per_hour: Option<f64>) {
+    session.runtime = Some(runtime);
+    session.allocated_at = Some(time::now());
+    session.units_per_hour = units_per_hour;
+    session.advance(Phase::Connecting, "connecting to the runtime");
+}

@@ -1,0 +1,50 @@
+//! A runtime that someone else started: its address may change, and it outlives the session.
+
+use agent_client::check_fingerprint;
+use base::{Code, Error, Result};
+use model::{Options, Phase, Session};
+use store::Durability;
+
+use crate::Sessions;
+
+impl Sessions {
+    /// Points a session at another address of the same machine. Nothing changes
+    /// unless its fingerprint is found there, so a wrong URL loses no run.
+    pub async fn readdress(&self, session: &Session, options: &Options) -> Result<Session> {
+        let provider = self.provider(&session.provider)?;
+        let endpoint = session.endpoint().unwrap_or_default();
+        let runtime = provider.try_address(endpoint, options).await?;
+        let trial = Session { runtime: Some(runtime), phase: Phase::Ready, ..session.clone() };
+        check_fingerprint(&trial).await.map_err(|error| match error.code() {
+            Code::RuntimeReplaced => {
+                let message = format!("that is not the machine of session `{}`", session.name);
+                Error::new(Code::RuntimeReplaced, message).with_hint(
+                    "Nothing was changed. Give it a new session name, or colab_stop this one with \
+                     force=true if its machine is gone.",
+                )
+            }
+            _ => error,
+        })?;
+        let runtime = provider.readdress(endpoint, options).await?;
+        self.update(&session.id, Durability::Synced, |session| {
+            session.spec.options.readdress(options, &runtime.server);
+            session.runtime = Some(runtime);
+            session.replaced_at = None;
+            session.keepalive = Default::default();
+        })
+    }
+
+    /// Refuses to let go of a borrowed server on which our work could not be ended.
+    pub async fn check_can_leave(&self, id: &str) -> Result<()> {
+        self.check_runs_are_readable(id)?;
+        let session = self.get(id)?;
+        let is_ours_to_clear = session.traits().borrowed && session.replaced_at.is_none();
+        let Some(runtime) = session.runtime.filter(|_| is_ours_to_clear) else { return Ok(()) };
+        jupyter::Client::new(&runtime.server).examine().await.map(drop).map_err(|error| {
+            error.with_hint(
+                "Our kernels and processes may still run there. Give colab_start the server's new \
+                 `url` or `token`, or call colab_stop with force=true to leave them.",
+            )
+        })
+    }
+}

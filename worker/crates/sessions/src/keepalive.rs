@@ -1,0 +1,65 @@
+//! One round of telling a provider that a runtime is still wanted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::settings::KeepAlive;
+use base::{Result, time};
+use model::{Phase, Session};
+use store::Durability;
+
+use crate::Sessions;
+
+/// Assumed until a ping has recorded the real one.
+const USUAL_INTERVAL: Duration = Duration::from_secs(60);
+/// A ping is recorded only once it has been answered, or has timed out.
+const LONGEST_PING: Duration = Duration::from_secs(60);
+
+impl Sessions {
+    /// Pings, records how that went, and returns the session as it then is.
+    pub async fn ping(&self, session: &Session) -> Result<Session> {
+        let Some(endpoint) = session.endpoint() else { return Ok(session.clone()) };
+        let tried_at = time::now();
+        let provider = self.provider(&session.provider)?;
+        let outcome = provider.ping(endpoint).await;
+        let session = self.update(&session.id, Durability::Lazy, |session| {
+            let health = &mut session.keepalive;
+            health.tried_at = Some(tried_at);
+            health.interval = Some(self.settings.keepalive_interval);
+            health.error =
+                outcome.as_ref().err().map(|error| base::secret::scrub(&error.to_string()));
+            match outcome {
+                Ok(()) => (health.succeeded_at, health.failures) = (Some(time::now()), 0),
+                Err(_) => health.failures += 1,
+            }
+        })?;
+        if let Some(error) = &session.keepalive.error {
+            tracing::warn!(session = session.name, exception = error, "keep-alive failed");
+        }
+        if session.keepalive.failures < 2 && provider.loss(endpoint).is_none() {
+            return Ok(session);
+        }
+        Ok(self.look_up(&session).await.unwrap_or(session))
+    }
+
+    /// Shows the provider that the user's work is running, where pings alone would not. Never call
+    /// it for an idle runtime: we do not fake work.
+    pub(crate) async fn show_activity(self: &Arc<Self>, session: &Session) -> Result<()> {
+        let provider = self.provider(&session.provider)?;
+        if self.settings.keepalive != KeepAlive::Execute || !provider.reclaims_idle() {
+            return Ok(());
+        }
+        self.agent(&session.id).execute_status().await
+    }
+}
+
+/// Whether no process has tried a ping for so long that none can be looking after the runtime.
+pub fn is_ping_overdue(session: &Session) -> bool {
+    let health = &session.keepalive;
+    let Some(last) = health.tried_at.or(session.allocated_at) else { return false };
+    let interval = health.interval.unwrap_or(USUAL_INTERVAL);
+    // Only a rented runtime is taken back for want of pings, so no other need have a pinger.
+    session.loses_disk()
+        && session.phase != Phase::Ended
+        && time::since(last) > 2 * interval + LONGEST_PING
+}

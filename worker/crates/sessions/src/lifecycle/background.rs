@@ -1,0 +1,195 @@
+//! One session's duty: keep it alive, bring its output and results home, finish what was cut short.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result, time};
+use model::{Intent, Phase, Run, Session};
+use scheduler::{LeaderLock, Role, Task, TaskSource};
+use tokio::time::{Instant, sleep};
+
+use super::Lifecycle;
+use super::phases::Initiator;
+use crate::allocate::UNANSWERED_FOR;
+
+const TICK: Duration = Duration::from_millis(250);
+const RETRY_LIFECYCLE: Duration = Duration::from_secs(10);
+/// A runtime that is reclaimed takes a push's stage with it.
+const PING_WHILE_PUSHING: Duration = Duration::from_secs(15);
+/// A cell that ends sooner than this needs no help to keep its runtime.
+const LASTING_WORK: Duration = Duration::from_secs(2);
+/// The first and the longest pause between looks for the runtime of an unanswered request.
+const FIRST_CHECK: Duration = Duration::from_millis(500);
+const SLOWEST_CHECK: Duration = Duration::from_secs(20);
+
+impl TaskSource for Lifecycle {
+    fn tasks(self: Arc<Self>) -> Result<Vec<Task>> {
+        let (intents, sessions) =
+            self.store.read(|tables| Ok((tables.intents()?, tables.sessions()?)))?;
+        self.sessions.disconnect_all_but(&sessions);
+        let mut tasks = Vec::new();
+        for Intent { key, session_id, .. } in intents {
+            let lifecycle = self.clone();
+            tasks.push(Task::new(format!("intent {key}"), async move |_| {
+                lifecycle.follow_up(&key, &session_id).await
+            }));
+        }
+        for Session { id, .. } in sessions {
+            let lifecycle = self.clone();
+            tasks.push(Task::new(format!("session {id}"), async move |role| {
+                lifecycle.compete_for(&id, role).await
+            }));
+        }
+        Ok(tasks)
+    }
+
+    fn has_pending_work(&self, age: Duration) -> Result<bool> {
+        let is_old = |at| time::distance(at) >= age;
+        let any_is_old = |runs: Vec<Run>| runs.iter().any(|run| is_old(run.created_at));
+        self.store.read(|tables| {
+            for session in tables.sessions()? {
+                let is_pending = match session.phase {
+                    Phase::Allocating => false,
+                    Phase::Ready => {
+                        (session.job.is_none() && session.expiry(false).is_some())
+                            || any_is_old(tables.exporting_runs(&session.id)?)
+                            || any_is_old(tables.open_runs(&session.id)?)
+                    }
+                    // A stop is quick, so it is left behind only by a process that exits.
+                    Phase::Saving | Phase::Stopping => age.is_zero(),
+                    _ => is_old(session.created_at),
+                };
+                if is_pending {
+                    return Ok(true);
+                }
+            }
+            Ok(tables.intents()?.iter().any(|intent| is_old(intent.asked_at)))
+        })
+    }
+}
+
+impl Lifecycle {
+    /// Competes for the session's background task until the session ends.
+    async fn compete_for(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
+        let session = self.sessions.get(id)?;
+        let lock = LeaderLock::of(&self.settings, id);
+        let is_able = || self.sessions.can_act_for(&session.provider, &session.owner);
+        tokio::select! {
+            Err(error) = lock.run_as_leader(role, is_able, || Box::pin(self.look_after(id))) => {
+                return Err(error);
+            }
+            ended = self.sessions.until(id, |it| it.phase == Phase::Ended) => ended?,
+        }
+        lock.remove();
+        self.files.forget(id);
+        // The lifecycle lock still guards any request that has had no answer.
+        let intents = self.store.read(|tables| tables.intents())?;
+        if intents.iter().all(|intent| intent.session_id != id) {
+            let _ = std::fs::remove_file(self.settings.lock_of(id, "lifecycle"));
+        }
+        Ok(())
+    }
+
+    /// Checks on a request for a runtime until its outcome is known.
+    async fn follow_up(&self, key: &str, session_id: &str) -> Result<()> {
+        let mut pause = FIRST_CHECK;
+        while self.store.read(|tables| tables.get::<Intent>(key))?.is_some() {
+            if let Some(lock) = self.sessions.try_lifecycle(session_id)? {
+                if let Err(error) = self.sessions.settle(key).await {
+                    tracing::warn!(exception = %error, "cannot check on an unanswered request");
+                }
+                drop(lock);
+                pause = (pause * 3 / 2).min(SLOWEST_CHECK);
+            }
+            tokio::time::sleep(pause).await;
+        }
+        Ok(())
+    }
+
+    async fn look_after(self: &Arc<Self>, id: &str) -> Result<Infallible> {
+        tokio::select! {
+            failed = self.keep_pinging(id) => failed,
+            failed = self.keep_active(id) => failed,
+            failed = self.runs.follow_runs(id) => failed,
+            failed = self.enforce_limits(id) => failed,
+            failed = self.watch_background(id) => failed,
+            failed = self.save_before_loss(id) => failed,
+            failed = self.files.clone().run_exports(id) => failed,
+            failed = self.keep_moving(id) => failed,
+        }
+    }
+
+    /// The schedule is in the store, so a change of holder neither skips nor repeats a ping.
+    async fn keep_pinging(&self, id: &str) -> Result<Infallible> {
+        let interval = self.settings.keepalive_interval;
+        loop {
+            let mut session = self.sessions.get(id)?;
+            let since = time::distance(session.keepalive.tried_at.unwrap_or(session.created_at));
+            let is_pushing = self.files.is_pushing(id)?;
+            let due = if is_pushing { interval.min(PING_WHILE_PUSHING) } else { interval };
+            let has_runtime = session.runtime.is_some() && session.gone_at.is_none();
+            if !has_runtime {
+                self.sessions.until(id, |it| it.runtime.is_some() && it.gone_at.is_none()).await?;
+                continue;
+            } else if since < due {
+                sleep((due - since).min(PING_WHILE_PUSHING)).await;
+                continue;
+            }
+            // After a gap, as when no server was running, it may well be gone.
+            if since > 2 * interval && session.phase == Phase::Ready {
+                session = self.sessions.look_up(&session).await.unwrap_or(session);
+            }
+            if session.gone_at.is_none() {
+                self.sessions.ping(&session).await?;
+            }
+        }
+    }
+
+    async fn keep_active(&self, id: &str) -> Result<Infallible> {
+        let lasting = LASTING_WORK.min(self.settings.keepalive_interval);
+        loop {
+            let open = self.store.read(|tables| tables.open_runs(id))?;
+            let is_lasting =
+                |run: &Run| !run.state.has_ended() && time::distance(run.created_at) > lasting;
+            let session = self.sessions.get(id)?;
+            let is_busy = open.iter().any(is_lasting) || session.background.is_some();
+            if !is_busy && !self.files.is_transferring(id)? {
+                sleep(lasting / 2).await;
+                continue;
+            }
+            let next = Instant::now() + self.settings.keepalive_interval;
+            if let Err(error) = self.sessions.show_activity(&session).await {
+                tracing::warn!(session = session.name, exception = %error, "cannot show activity");
+            }
+            tokio::time::sleep_until(next).await;
+        }
+    }
+
+    /// Finishes a start or a stop that nobody is working on.
+    async fn keep_moving(self: &Arc<Self>, id: &str) -> Result<Infallible> {
+        loop {
+            self.sessions.until(id, |it| it.phase != Phase::Ready).await?;
+            let mut pause = TICK;
+            if let Some(_lock) = self.sessions.try_lifecycle(id)? {
+                if self.is_abandoned(id)? {
+                    self.give_up(id, Error::new(Code::AllocationUnknown, "nobody asked again"))?;
+                }
+                if let Err(error) = self.carry_on(id, Initiator::BackgroundTask).await {
+                    tracing::warn!(exception = %error, "cannot finish a start or stop yet");
+                    pause = RETRY_LIFECYCLE.min(self.settings.keepalive_interval);
+                }
+            }
+            sleep(pause).await;
+        }
+    }
+
+    /// Whether it is still without a runtime, with no request that could yet bring one.
+    fn is_abandoned(&self, id: &str) -> Result<bool> {
+        let session = self.sessions.get(id)?;
+        let intents = self.store.read(|tables| tables.intents())?;
+        Ok(session.phase == Phase::Allocating
+            && time::since(session.created_at) > UNANSWERED_FOR
+            && intents.iter().all(|intent| intent.session_id != id))
+    }
+}

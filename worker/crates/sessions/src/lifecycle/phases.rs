@@ -1,0 +1,191 @@
+//! Carries a session through its stored phases, from wherever it stands.
+//!
+//! A start or a stop is only a change to the record. The work is done by
+//! whoever holds the session's lifecycle lock, so it survives any one process.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_client::Operation;
+use base::{Code, Error, Result, time};
+use model::{Keep, Phase, Session};
+use scheduler::unless_suspended;
+use store::Durability;
+
+use super::Lifecycle;
+
+/// How often to see whether whoever was changing a session has let go of it.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+
+/// On whose behalf a session is being moved on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Initiator {
+    /// A caller is asking now, so a runtime may be allocated.
+    Caller,
+    /// Finishing what a dead process began, which never starts a new bill.
+    BackgroundTask,
+}
+
+impl Lifecycle {
+    /// Waits until the session is ready or ended, doing the work if nobody is.
+    /// Dropping the future ends only the wait.
+    pub async fn settled(self: &Arc<Self>, id: &str) -> Result<Session> {
+        let mut changes = self.store.changes(id);
+        loop {
+            let session = self.sessions.get(id)?;
+            if matches!(session.phase, Phase::Ready | Phase::Ended) {
+                return Ok(session);
+            }
+            let Some(lock) = self.sessions.try_lifecycle(id)? else {
+                changes.within(LOOK_EVERY).await;
+                continue;
+            };
+            let (lifecycle, id) = (self.clone(), id.to_owned());
+            // Deliberately detached: it ends by itself, and must outlast the caller.
+            let task = tokio::spawn(async move {
+                let carry_on = async {
+                    let _lock = lock;
+                    lifecycle.carry_on(&id, Initiator::Caller).await
+                };
+                unless_suspended(carry_on).await.unwrap_or(Ok(()))
+            });
+            task.await.map_err(Error::internal)??;
+        }
+    }
+
+    /// The caller holds the lifecycle lock. After an error the session is still
+    /// tracked, in a phase that can be tried again.
+    pub(super) async fn carry_on(self: &Arc<Self>, id: &str, initiator: Initiator) -> Result<()> {
+        loop {
+            let session = self.sessions.get(id)?;
+            let step = async {
+                match session.phase {
+                    Phase::Allocating => self.sessions.allocate(session.clone()).await,
+                    Phase::Connecting => self.sessions.agent(&session.id).make_contact().await,
+                    _ => self.set_up(&session).await,
+                }
+            };
+            let outcome = match session.phase {
+                Phase::Ready | Phase::Ended => return Ok(()),
+                Phase::Allocating
+                    if initiator == Initiator::BackgroundTask
+                        && !self.sessions.is_queued(&session).await? =>
+                {
+                    return Ok(());
+                }
+                Phase::Saving => {
+                    Box::pin(self.save(id)).await?;
+                    continue;
+                }
+                Phase::Stopping => return self.finish_stop(&session).await,
+                _ => tokio::select! {
+                    outcome = step => outcome,
+                    stopped = self.sessions.until(id, |it| it.phase > Phase::Ready) => stopped,
+                },
+            };
+            match outcome {
+                Ok(()) => {}
+                // Kept, so that a repeat asks under the same key.
+                Err(error) if error.code() == Code::AllocationUnknown => return Err(error),
+                // A place in a queue is not given up because this process cannot reach it.
+                Err(error) if self.may_be_queued(&session, &error)? => return Err(error),
+                // Another process may have the sign-in or the secrets that this one lacks.
+                Err(error) if initiator == Initiator::BackgroundTask && is_ours(&error) => {
+                    return Err(error);
+                }
+                // A job tries again, and has limits of its own.
+                Err(error) if session.job.is_some() && self.may_recover(&session, &error).await => {
+                    return Err(error);
+                }
+                Err(error) => self.give_up(id, error)?,
+            }
+        }
+    }
+
+    /// Whether a start failed only for this machine's disk or, once it has its runtime, for this
+    /// process's settings or network.
+    async fn may_recover(&self, session: &Session, error: &Error) -> bool {
+        let is_unheard = providers::was_not_reached(error)
+            || matches!(error.code(), Code::NotSubmitted | Code::OutcomeUnknown);
+        match session.phase {
+            _ if error.is_disk_full() => true,
+            Phase::SettingUp => is_ours(error) || is_unheard,
+            Phase::Connecting => {
+                is_ours(error) || (is_unheard && self.sessions.look_up(session).await.is_err())
+            }
+            _ => false,
+        }
+    }
+
+    fn may_be_queued(&self, session: &Session, error: &Error) -> Result<bool> {
+        if !providers::was_not_reached(error) && error.code() != Code::AccountMismatch {
+            return Ok(false);
+        }
+        let intents = self.store.read(|tables| tables.intents())?;
+        let has_asked = intents.iter().any(|intent| intent.session_id == session.id);
+        Ok(self.sessions.provider(&session.provider)?.has_queue()
+            && (has_asked || session.runtime.is_some()))
+    }
+
+    pub(super) fn give_up(&self, id: &str, error: Error) -> Result<()> {
+        let give_up = |session: &mut Session| {
+            if session.phase < Phase::Ready {
+                // We did not allocate an attached runtime, so our failure is no reason to end it.
+                session.spare_runtime = session.spec.attach.is_some();
+                session.failure = Some(error);
+                session.begin_stop("its start failed", true, Keep::NoneLeft);
+            }
+        };
+        self.sessions.update(id, Durability::Synced, give_up).map(drop)
+    }
+
+    /// Takes the session from `SettingUp` to `Ready`.
+    async fn set_up(&self, session: &Session) -> Result<()> {
+        let spec = &session.spec;
+        if let Some(workdir) = &spec.workdir {
+            let make = Operation::new("sync_make_folder", serde_json::json!({"path": workdir}));
+            self.sessions.agent(&session.id).call(&make).await?;
+        }
+        self.runs.run_setup(session).await?;
+        let has_setup = !spec.packages.is_empty() || !spec.setup.is_empty();
+        if has_setup && spec.attach.is_none() && session.loses_disk() && session.job.is_none() {
+            self.files.mark_end_of_setup(session).await?;
+        }
+        let ready = |session: &mut Session| {
+            session.advance(Phase::Ready, "ready");
+            session.used_at = time::now();
+            session.ready_at = Some(session.used_at);
+        };
+        let session = self.sessions.update(&session.id, Durability::Synced, ready)?;
+        tracing::info!(session = session.name, endpoint = session.endpoint(), "session ready");
+        Ok(())
+    }
+
+    async fn finish_stop(&self, session: &Session) -> Result<()> {
+        let was_active = self.sessions.release(&session.id).await?;
+        let why = Error::new(Code::AssignmentGone, "its session was stopped");
+        self.runs.end_runs(&session.id, &why)?;
+        let session = self.sessions.update(&session.id, Durability::Synced, |session| {
+            session.advance(Phase::Ended, "stopped");
+            session.ended_at = Some(time::now());
+            session.was_active = was_active;
+            session.forget_tokens();
+        })?;
+        tracing::info!(session = session.name, reason = session.end_reason, "session ended");
+        self.files.forget(&session.id);
+        self.scheduler.wake();
+        Ok(())
+    }
+}
+
+/// Whether the fault lies with this process's settings, and not with the session.
+fn is_ours(error: &Error) -> bool {
+    matches!(
+        error.code(),
+        Code::SecretNotAvailable
+            | Code::NotSignedIn
+            | Code::SignInRevoked
+            | Code::SignInFailed
+            | Code::AccountMismatch
+    )
+}

@@ -1,0 +1,198 @@
+//! Brings a session's logs and results home, then has its runtime released.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result, time};
+use model::{Hold, Keep, Phase, Session};
+use store::Durability;
+
+use super::Lifecycle;
+
+/// How long a forced stop still tries for the logs, and for the list of what it destroys.
+const FORCED_COPY: Duration = Duration::from_secs(3);
+/// And how much longer for files that are on their way.
+const FORCED_EXPORT: Duration = Duration::from_secs(10);
+/// How often an unattended stop tries again while it is held.
+const RETRY_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub struct StopRequest {
+    pub reason: &'static str,
+    /// Release even if the logs or the results cannot be brought home.
+    pub force: bool,
+    pub keep: Keep,
+    /// Only end our own work on the runtime.
+    pub spare_runtime: bool,
+}
+
+impl StopRequest {
+    pub fn new(reason: &'static str) -> Self {
+        Self { reason, force: false, keep: Keep::AllIfSmall, spare_runtime: false }
+    }
+
+    pub fn exported() -> Self {
+        Self::new("its results had been exported")
+    }
+
+    /// For a runtime whose files have been dealt with, or are gone.
+    pub fn forced(reason: &'static str) -> Self {
+        Self { force: true, keep: Keep::NoneLeft, ..Self::new(reason) }
+    }
+}
+
+impl Lifecycle {
+    /// Returns the ended session. The request is stored first, so dropping the
+    /// future, or dying, ends only the wait.
+    pub async fn stop(
+        self: &Arc<Self>,
+        session: &Session,
+        request: StopRequest,
+    ) -> Result<Session> {
+        let stored = self.sessions.update(&session.id, Durability::Synced, |session| {
+            if session.phase <= Phase::Ready {
+                session.spare_runtime = request.spare_runtime;
+                session.save_dir = Some(self.settings.save_dir.clone());
+            }
+            session.begin_stop(request.reason, request.force, request.keep);
+        });
+        self.sessions
+            .release_if_unrecorded(stored, session, request.force && !request.spare_runtime)
+            .await?;
+        let settled = self.settled(&session.id).await?;
+        // Their outputs are home, so the runtime need not bill while files are written.
+        if let Err(error) = self.runs.save_notebooks(&session.id).await {
+            tracing::warn!(exception = %error, "cannot save a stopped session's notebooks yet");
+        }
+        match settled {
+            Session { phase: Phase::Ready, held, hold, rescue, .. } => {
+                // Another caller may have gone back to work before this one heard why.
+                let resumed = || Error::new(Code::UnsavedFiles, "the session is in use again");
+                let mut why = held.unwrap_or_else(resumed);
+                if let Some(hold) = hold {
+                    why = why.with("held_until", hold.until);
+                    // With no client open, a detached process must see to the end of the hold.
+                    self.scheduler.ensure_detached(Duration::ZERO);
+                }
+                Err(match rescue.saved {
+                    Some(saved) => why.with("saved", saved),
+                    None => why,
+                })
+            }
+            ended => Ok(ended),
+        }
+    }
+
+    /// Takes the session from `Saving` to `Stopping`, or back to `Ready`. It stays in `Saving` if a
+    /// caller names other files to keep meanwhile.
+    pub(super) async fn save(self: &Arc<Self>, id: &str) -> Result<()> {
+        let before = self.sessions.get(id)?;
+        // Asked first too, since a network that comes back during the try would leave it failed.
+        let was_online = !before.is_last_try || self.is_online(&before).await;
+        let saved = tokio::select! {
+            saved = self.save_everything(&before) => saved,
+            forced = self.until_forced(&before) => forced,
+            changed = self.sessions.until(id, |it| it.keep != before.keep) => return changed,
+        };
+        let is_unattended = before.keep == Keep::WhatFits;
+        let is_excused =
+            saved.is_err() && is_unattended && !(was_online && self.is_online(&before).await);
+        let decide = |session: &mut Session| {
+            if session.keep != before.keep {
+                return;
+            }
+            match saved {
+                Err(why) if !session.force_stop && (is_excused || !session.is_last_try) => {
+                    let hold = self.next_hold(session, &why, is_excused);
+                    session.hold(why, hold);
+                }
+                saved => {
+                    if let Err(why) = saved {
+                        session.rescue.problem = Some(base::secret::scrub(why.message()));
+                    }
+                    session.advance(Phase::Stopping, "releasing the runtime");
+                }
+            }
+        };
+        match self.sessions.update(id, Durability::Synced, decide)?.phase {
+            Phase::Ready | Phase::Saving => Ok(()),
+            _ => self.files.cancel_exports(id),
+        }
+    }
+
+    async fn save_everything(self: &Arc<Self>, session: &Session) -> Result<()> {
+        let id = &session.id;
+        let logs_and_exports = async {
+            self.sessions.check_can_leave(id).await?;
+            // The logs tell which processes have ended, and more may end while files move.
+            loop {
+                self.runs.copy_logs(id).await?;
+                if !self.files.clone().finish_pulls(id).await? {
+                    return Ok(());
+                }
+            }
+        };
+        let outcome: Result<()> = logs_and_exports.await;
+        if self.sessions.get(id)?.force_stop {
+            self.list_destroyed(session).await;
+            return outcome;
+        }
+        // A caller can mend the cause first. With nobody there, one failure must not cost the rest.
+        if outcome.is_ok() || session.keep == Keep::WhatFits {
+            let brought = self.files.save_for_stop(id).await;
+            // Work went on while the files moved.
+            let moved_files = self.sessions.get(id)?.rescue.saved != session.rescue.saved;
+            let logs = if moved_files { self.runs.copy_logs(id).await } else { Ok(()) };
+            return brought.and(outcome).and(logs);
+        }
+        outcome
+    }
+
+    /// Ends once the stop has been forced, and has had its few seconds.
+    async fn until_forced(&self, session: &Session) -> Result<()> {
+        while !self.sessions.get(&session.id)?.force_stop {
+            tokio::time::sleep(FORCED_COPY / 10).await;
+        }
+        tokio::join!(tokio::time::sleep(FORCED_COPY), self.list_destroyed(session));
+        let _ = tokio::time::timeout(FORCED_EXPORT, self.files.wait_for_pulls(&session.id)).await;
+        Ok(())
+    }
+
+    async fn list_destroyed(&self, session: &Session) {
+        if !session.has_files_at_stake() {
+            return;
+        }
+        if !matches!(
+            tokio::time::timeout(FORCED_COPY, self.files.record_unsaved(session)).await,
+            Ok(Ok(()))
+        ) {
+            let problem = "the runtime did not list its unsaved files in time".to_owned();
+            let note = |it: &mut Session| it.rescue.problem = Some(problem);
+            let _ = self.sessions.update(&session.id, Durability::Lazy, note);
+        }
+    }
+
+    /// Whether the provider can be asked. If not, nothing could be released either.
+    async fn is_online(&self, session: &Session) -> bool {
+        self.sessions.look_up(session).await.is_ok()
+    }
+
+    fn next_hold(&self, session: &Session, why: &Error, is_excused: bool) -> Hold {
+        let (trigger, until) = (session.trigger, time::from_now(self.settings.hold));
+        if session.keep != Keep::WhatFits {
+            // Only a hold for `max_hours` is still there, and a caller cannot put that off.
+            let asked = Hold { trigger, until, is_last: false, retry_at: None };
+            return session.hold.clone().unwrap_or(asked);
+        }
+        let soon = time::from_now(RETRY_EVERY.min(self.settings.keepalive_interval));
+        let earlier = session.hold.as_ref().filter(|hold| hold.is_last).map(|hold| hold.until);
+        let is_over_the_limit = why.detail("cause") == Some(&Code::UnsavedFiles.as_str().into());
+        Hold {
+            trigger,
+            // Time without a network does not count, as nothing could be saved or released then.
+            until: if is_excused { until.max(soon) } else { earlier.unwrap_or(until) },
+            is_last: true,
+            retry_at: (!is_over_the_limit).then_some(soon),
+        }
+    }
+}

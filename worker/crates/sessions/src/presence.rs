@@ -1,0 +1,110 @@
+//! Whether a runtime still exists. Only its owner's listing can say that it does not.
+
+use std::time::Duration;
+
+use agent_client::Presence;
+use async_trait::async_trait;
+use base::{Code, Error, Result, time};
+use model::{Owner, Phase, Session, usable};
+use providers::Listing;
+use store::Durability;
+
+use crate::Sessions;
+
+const ASK_WITHIN: Duration = Duration::from_secs(15);
+/// How long a listing may lag behind a new runtime.
+const LISTED_WITHIN: Duration = Duration::from_secs(10);
+
+impl Sessions {
+    /// Asks the provider, and returns the session with a fresh token or marked gone.
+    pub async fn look_up(&self, session: &Session) -> Result<Session> {
+        let listing = self.provider(&session.provider)?.list().await?;
+        self.compare(session, &listing)
+    }
+
+    /// `session` must have been read before the listing was asked for, or a
+    /// runtime that was allocated in between would seem gone.
+    pub fn compare(&self, session: &Session, listing: &Listing) -> Result<Session> {
+        let Some(endpoint) = session.endpoint() else { return Ok(session.clone()) };
+        let listed = listing.runtimes.iter().find(|runtime| runtime.endpoint == endpoint);
+        if listed.is_none() {
+            same_owner(&session.owner, &listing.owner)
+                .map_err(|e| e.with("session", &session.name))?;
+        }
+        let loss = self.provider(&session.provider)?.loss(endpoint);
+        let known = &session.runtime;
+        self.update(&session.id, Durability::Lazy, |session| match listed {
+            // It has been given a new address since, which the listing may not have had.
+            Some(_) if session.traits().borrowed && session.runtime != *known => {}
+            Some(runtime) => {
+                session.runtime = Some(runtime.clone());
+                session.owner = listing.owner.clone();
+                (session.gone_at, session.loss) = (None, None);
+            }
+            None if is_new(session) && loss.is_none() => {}
+            None => {
+                session.gone_at.get_or_insert_with(time::now);
+                session.loss = session.loss.take().or(loss);
+            }
+        })
+    }
+
+    /// Fails if the provider is taking the runtime back, which may be why work
+    /// on it has just ended. The error is final once the runtime is gone.
+    pub async fn check_not_revoked(&self, id: &str) -> Result<()> {
+        let session = self.get(id)?;
+        if session.phase >= Phase::Stopping {
+            return Err(Error::new(Code::AssignmentGone, "its session was stopped"));
+        }
+        let Some(endpoint) = session.endpoint() else { return Ok(()) };
+        let provider = self.provider(&session.provider)?;
+        // A provider that cannot be asked must not keep a result from its caller.
+        let asked = tokio::time::timeout(ASK_WITHIN, provider.is_revoking(endpoint)).await;
+        if !matches!(asked, Ok(Ok(true))) {
+            return Ok(());
+        }
+        usable(self.look_up(&session).await?)?;
+        Err(Error::new(Code::NotSubmitted, "the provider is taking the runtime back"))
+    }
+
+    /// Whether this process is signed in as the owner, and so fit to act for it.
+    pub async fn check_owner(&self, provider: &str, owner: &Owner) -> Result<()> {
+        same_owner(owner, &self.provider(provider)?.owner().await?)
+    }
+
+    /// Whether this process can do the background task of a session or a job with this owner.
+    pub async fn can_act_for(&self, provider: &str, owner: &Owner) -> bool {
+        match self.check_owner(provider, owner).await {
+            Ok(()) => true,
+            // No other process would do better without a network.
+            Err(error) => providers::was_not_reached(&error),
+        }
+    }
+}
+
+#[async_trait]
+impl Presence for Sessions {
+    async fn look_up(&self, session: &Session) -> Result<Session> {
+        Sessions::look_up(self, session).await
+    }
+}
+
+/// Whether the session's machine went with all that was on it, so that no repeat can help.
+pub fn runtime_is_gone(error: &Error) -> bool {
+    matches!(error.code(), Code::AssignmentGone | Code::RuntimeReplaced)
+}
+
+/// Whether its runtime may be too new to be listed.
+fn is_new(session: &Session) -> bool {
+    session.phase == Phase::Connecting
+        && session.allocated_at.is_none_or(|at| time::since(at) < LISTED_WITHIN)
+}
+
+pub(crate) fn same_owner(owner: &Owner, current: &Owner) -> Result<()> {
+    if owner.id == current.id {
+        return Ok(());
+    }
+    let (owner, current) = (&owner.label, &current.label);
+    let message = format!("the runtime belongs to {owner}, but this server acts as {current}");
+    Err(Error::new(Code::AccountMismatch, message))
+}

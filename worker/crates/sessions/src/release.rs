@@ -1,0 +1,114 @@
+//! Gives runtimes back. A record goes only once the listing confirms it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::{Code, Error, Result};
+use model::{Owner, Phase, Session};
+
+use crate::Sessions;
+use crate::presence::same_owner;
+
+/// The pauses before each look at the listing, which may lag behind a release.
+const CONFIRM: [Duration; 4] =
+    [Duration::ZERO, Duration::from_millis(300), Duration::from_secs(1), Duration::from_secs(3)];
+
+impl Sessions {
+    /// Releases the runtime of a session that is `Stopping`, and returns
+    /// whether it was still there. The caller holds the lifecycle lock.
+    pub async fn release(self: &Arc<Self>, id: &str) -> Result<bool> {
+        // A start that was cut short may have left a runtime that only its key can find.
+        let mut was_queued = false;
+        let intents = self.store.read(|tables| tables.intents())?;
+        for intent in intents.iter().filter(|intent| intent.session_id == id) {
+            // One that waits in a queue is certain to bring a runtime, so failing here holds the stop.
+            match self.withdraw(intent).await {
+                Ok(true) => was_queued = true,
+                Ok(false) => {}
+                Err(error) => return Err(held(&self.get(id)?, &error)),
+            }
+            if let Err(error) = self.settle(&intent.key).await {
+                tracing::warn!(exception = %error, "an unanswered request stays tracked");
+            }
+        }
+        let session = self.get(id)?;
+        debug_assert!(session.phase >= Phase::Stopping);
+        let was_active = self.release_runtime(&session).await;
+        Ok(was_active.map_err(|error| held(&session, &error))? || was_queued)
+    }
+
+    /// Passes on the outcome of storing a stop. If that failed for want of room, as it may on a file
+    /// system that never overwrites in place, a forced stop still releases the runtime.
+    pub async fn release_if_unrecorded<T>(
+        &self,
+        stored: Result<T>,
+        session: &Session,
+        is_forced: bool,
+    ) -> Result<T> {
+        let full = match stored {
+            Err(error) if is_forced && error.is_disk_full() => error,
+            other => return other,
+        };
+        // A borrowed server does not bill by our doing, and our record is the only way back to it.
+        let endpoint = session.endpoint().filter(|_| !session.traits().borrowed);
+        let Some(endpoint) = endpoint else { return Err(full) };
+        let released = self.release_endpoint(&session.provider, &session.owner, endpoint).await;
+        released.map_err(|error| held(session, &error))?;
+        let (name, cause) = (&session.name, full.message());
+        let message = format!("`{name}` was released, but that could not be recorded: {cause}");
+        Err(Error::new(Code::DiskFull, message)
+            .with_hint("It bills no more. Free some space and stop it again to end its record.")
+            .with("runtime_released", true))
+    }
+
+    async fn release_runtime(self: &Arc<Self>, session: &Session) -> Result<bool> {
+        let Some(endpoint) = session.endpoint() else { return Ok(false) };
+        if session.spare_runtime || session.traits().borrowed {
+            self.agent(&session.id).hand_back().await;
+        }
+        // Releasing a borrowed server only drops our record of it.
+        if session.spare_runtime && !session.traits().borrowed {
+            return Ok(session.gone_at.is_none());
+        }
+        let session = self.look_up(session).await?;
+        // Even if it is not listed: a listing may lag behind a new runtime.
+        self.release_endpoint(&session.provider, &session.owner, endpoint).await?;
+        Ok(session.gone_at.is_none())
+    }
+
+    /// Succeeds only when the owner's listing no longer has the endpoint.
+    pub async fn release_endpoint(
+        &self,
+        provider: &str,
+        owner: &Owner,
+        endpoint: &str,
+    ) -> Result<()> {
+        let provider = self.provider(provider)?;
+        let mut answer = Ok(());
+        for (round, pause) in CONFIRM.into_iter().enumerate() {
+            tokio::time::sleep(pause).await;
+            if round == 0 || answer.is_err() {
+                // An error proves nothing either: only the answer may have been lost.
+                answer = provider.release(endpoint).await;
+            }
+            let listing = provider.list().await?;
+            if listing.runtimes.iter().all(|runtime| runtime.endpoint != endpoint) {
+                return same_owner(owner, &listing.owner);
+            }
+        }
+        answer?;
+        Err(Error::new(Code::ReleaseFailed, "the provider agreed, but still lists the runtime"))
+    }
+}
+
+fn held(session: &Session, cause: &Error) -> Error {
+    let error = match cause.code() {
+        // These already say what to do, and calling again alone would not help.
+        Code::AccountMismatch | Code::NotSignedIn | Code::SignInRevoked => cause.clone(),
+        code => {
+            let message = format!("`{}` was not released: {}", session.name, cause.message());
+            Error::new(Code::ReleaseFailed, message).with("cause", code)
+        }
+    };
+    error.with("session", &session.name).with("endpoint", session.endpoint())
+}

@@ -1,0 +1,137 @@
+//! The shared handle on settings, store and providers.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use agent_client::{Agent, Connections, Lease, SessionRecords};
+use base::lock::FileLock;
+use base::time::{self, Timestamp};
+use base::{Result, Settings, locked};
+use model::{Phase, Session, usable};
+use providers::Provider;
+use store::{Durability, Store, Unreadable};
+
+/// Holds only what can be rebuilt: all that matters is in the store.
+pub struct Sessions {
+    pub settings: Arc<Settings>,
+    pub store: Arc<Store>,
+    /// The folder that this process runs in, which stands for the user's project.
+    pub project: String,
+    providers: Mutex<HashMap<String, Arc<dyn Provider>>>,
+    connections: Connections,
+}
+
+impl Sessions {
+    /// Opens nothing yet.
+    pub fn new(settings: Arc<Settings>, store: Arc<Store>) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            project: std::env::current_dir().unwrap_or_default().to_string_lossy().into_owned(),
+            settings,
+            providers: Mutex::default(),
+            connections: Connections::default(),
+        })
+    }
+
+    pub fn provider(&self, name: &str) -> Result<Arc<dyn Provider>> {
+        let mut providers = locked(&self.providers);
+        if let Some(provider) = providers.get(name) {
+            return Ok(provider.clone());
+        }
+        let provider = providers::open(name, &self.settings)?;
+        providers.insert(name.to_owned(), provider.clone());
+        Ok(provider)
+    }
+
+    /// The agent on a session's runtime. It connects when it is first called.
+    pub fn agent(self: &Arc<Self>, session_id: &str) -> Agent {
+        let records = SessionRecords { store: self.store.clone(), presence: self.clone() };
+        self.connections.agent(records, session_id)
+    }
+
+    /// Closes this process's sockets to the runtimes of all other sessions.
+    pub(crate) fn disconnect_all_but(&self, tracked: &[Session]) {
+        self.connections.keep_only(tracked);
+    }
+
+    /// Connects to the sessions that are ready, and changes nothing stored.
+    pub async fn connect_early(self: &Arc<Self>) {
+        if !self.store.is_current() {
+            return;
+        }
+        let mut ready = self.tracked().unwrap_or_default();
+        ready.retain(|it| it.phase == Phase::Ready && usable(it.clone()).is_ok());
+        let connect = async |session: &Session| {
+            if let Err(error) = self.agent(&session.id).warm(session).await {
+                tracing::debug!(session = session.name, exception = %error, "not connected early");
+            }
+        };
+        futures_util::future::join_all(ready.iter().map(connect)).await;
+    }
+
+    pub fn tracked(&self) -> Result<Vec<Session>> {
+        self.store.read(|tables| tables.sessions())
+    }
+
+    /// The records that [`Self::tracked`] and the other lists of live work leave out.
+    pub fn unreadable(&self) -> Result<Vec<Unreadable>> {
+        self.store.read(|tables| tables.unreadable())
+    }
+
+    /// Fails if the session has work that a stop would end without knowing what it is.
+    pub(crate) fn check_runs_are_readable(&self, id: &str) -> Result<()> {
+        let is_its_run = |it: &Unreadable| it.is_run() && it.record["session_id"] == id;
+        match self.unreadable()?.into_iter().find(is_its_run) {
+            Some(run) => Err(run.error().with_hint(
+                "It may still be running. Stop the session with the newer colab-mcp that wrote \
+                 the record, or call colab_stop with force=true.",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn get(&self, id: &str) -> Result<Session> {
+        self.store.session(id)
+    }
+
+    pub fn update(
+        &self,
+        id: &str,
+        durability: Durability,
+        change: impl FnOnce(&mut Session),
+    ) -> Result<Session> {
+        self.store.update_session(id, durability, change)
+    }
+
+    /// Waits until the stored session is as `reached` wants it.
+    pub async fn until(&self, id: &str, reached: impl Fn(&Session) -> bool) -> Result<()> {
+        let mut changes = self.store.changes(id);
+        while !reached(&self.get(id)?) {
+            changes.next().await;
+        }
+        Ok(())
+    }
+
+    pub fn record_lease(&self, session_id: &str, lease: &Lease, expiry: Timestamp) -> Result<()> {
+        if lease.issue {
+            self.update(session_id, Durability::Lazy, |session| {
+                session.lease_issued_at = Some(time::now());
+                session.lease_expires_at = Some(expiry);
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Starts the idle clock again, for a caller who is using the session.
+    pub fn touch(&self, session: &Session) -> Result<()> {
+        if session.idle_limit().is_some() || session.hold.is_some() {
+            self.update(&session.id, Durability::Lazy, |it| it.mark_used(self.settings.hold))?;
+        }
+        Ok(())
+    }
+
+    /// Only the holder of this lock may allocate or release for the session.
+    pub fn try_lifecycle(&self, session_id: &str) -> Result<Option<FileLock>> {
+        FileLock::try_exclusive(&self.settings.lock_of(session_id, "lifecycle"))
+    }
+}

@@ -1,0 +1,143 @@
+//! Tells a process of changes to the live records, whichever process made them.
+//!
+//! SQLite notifies nobody, so one task polls its change counter for all who
+//! wait, and wakes only those whose rows differ. With nobody waiting it ends.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hasher};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base::locked;
+use base::process::Unsuspendable;
+use rusqlite::Connection;
+use tokio::sync::{Notify, watch};
+
+use crate::{Store, file};
+
+/// How long a change by another process may go unnoticed.
+const TICK: Duration = Duration::from_millis(400);
+/// A burst of our own writes is looked at once.
+const GATHER: Duration = Duration::from_millis(20);
+
+/// Each live row: the key that it wakes, its record, and its id if it is a duty.
+/// A job has no session of its own.
+const LIVE: &str = "
+    SELECT id, record, id FROM sessions WHERE tracked
+    UNION ALL SELECT record ->> 'session_id', record, id FROM intents
+    UNION ALL SELECT iif(session_id = '', id, session_id), record, iif(session_id = '', id, NULL)
+        FROM runs WHERE NOT complete
+    UNION ALL SELECT session_id, record, NULL FROM runs WHERE record ->> '$.exports.open'
+    UNION ALL SELECT session_id, record, id FROM runs WHERE record ->> '$.notebook.unsaved'";
+
+pub(crate) struct Poller {
+    path: PathBuf,
+    pub written: Notify,
+    /// `None` while no task polls.
+    keys: Mutex<Option<HashMap<String, Key>>>,
+}
+
+struct Key {
+    /// Unset until the first look, which wakes in any case.
+    hash: Option<u64>,
+    changed: watch::Sender<()>,
+}
+
+/// A subscription. Make it before reading what it is to tell of. It may wake with no change.
+pub struct Changes(watch::Receiver<()>);
+
+impl Changes {
+    /// Waits for a change since the last wait. Cancel-safe.
+    pub async fn next(&mut self) {
+        // The sender is kept for as long as it has a receiver.
+        let _ = self.0.changed().await;
+    }
+
+    /// Waits for a change, or for `limit`.
+    pub async fn within(&mut self, limit: Duration) {
+        let _ = tokio::time::timeout(limit, self.next()).await;
+    }
+}
+
+impl Poller {
+    pub fn new(path: PathBuf) -> Arc<Self> {
+        Arc::new(Self { path, written: Notify::new(), keys: Mutex::default() })
+    }
+
+    pub fn subscribe(self: &Arc<Self>, key: &str) -> Changes {
+        let mut keys = locked(&self.keys);
+        let keys = keys.get_or_insert_with(|| {
+            // Deliberately detached: it ends with its last subscriber.
+            tokio::spawn(self.clone().poll());
+            HashMap::new()
+        });
+        let new = || {
+            self.written.notify_one();
+            Key { hash: None, changed: watch::Sender::default() }
+        };
+        Changes(keys.entry(key.to_owned()).or_insert_with(new).changed.subscribe())
+    }
+
+    async fn poll(self: Arc<Self>) {
+        let (mut connection, mut seen, mut hashes) = (None, None, HashMap::new());
+        loop {
+            if tokio::time::timeout(TICK, self.written.notified()).await.is_ok() {
+                tokio::time::sleep(GATHER).await;
+            }
+            let unsuspendable = Unsuspendable::begin();
+            let open = connection.take().or_else(|| {
+                // The counter means something only within one connection.
+                seen = None;
+                file::connect(&self.path).ok()
+            });
+            // After a failure everyone is woken, and meets the error itself.
+            seen = open.and_then(|open| {
+                let version = data_version(&open.connection).ok()?;
+                if seen != Some(version) {
+                    hashes = hash_rows(&open.connection).ok()?;
+                }
+                connection = (!open.is_exclusive).then_some(open);
+                Some(version)
+            });
+            drop(unsuspendable);
+            let mut slot = locked(&self.keys);
+            let Some(keys) = slot.as_mut() else { return };
+            keys.retain(|_, key| key.changed.receiver_count() > 0);
+            for (name, key) in keys.iter_mut() {
+                let hash = seen.map(|_| hashes.get(name).copied().unwrap_or_default());
+                if std::mem::replace(&mut key.hash, hash) != hash || hash.is_none() {
+                    key.changed.send_replace(());
+                }
+            }
+            if slot.take_if(|keys| keys.is_empty()).is_some() {
+                return;
+            }
+        }
+    }
+}
+
+fn data_version(connection: &Connection) -> rusqlite::Result<i64> {
+    connection.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))
+}
+
+fn hash_rows(connection: &Connection) -> rusqlite::Result<HashMap<String, u64>> {
+    let mut hashes = HashMap::<String, u64>::new();
+    let mut add = |key: &str, content: &[u8]| {
+        let mut hasher = DefaultHasher::new();
+        hasher.write(content);
+        let hash = hashes.entry(key.to_owned()).or_default();
+        *hash = hash.wrapping_add(hasher.finish());
+        hasher.finish()
+    };
+    let mut statement = connection.prepare_cached(LIVE)?;
+    let mut rows = statement.query([])?;
+    while let Some(row) = rows.next()? {
+        let hash = add(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_bytes()?);
+        add(Store::ANY, &hash.to_le_bytes());
+        if let Some(id) = row.get_ref(2)?.as_bytes_or_null()? {
+            add(Store::TASKS, id);
+        }
+    }
+    Ok(hashes)
+}

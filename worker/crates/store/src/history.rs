@@ -1,0 +1,157 @@
+//! Queries over past runs. Those that count or sort read only an index.
+
+use base::Result;
+use base::time::Timestamp;
+use model::{Run, Status};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Tables;
+
+/// Which runs to list. Those that are part of a job never are.
+#[derive(Default)]
+pub struct Filter<'a> {
+    pub session: Option<&'a str>,
+    pub status: Option<Status>,
+    /// Those that had not ended by then.
+    pub since: Option<Timestamp>,
+}
+
+/// The rows that a [`Filter`], as the first three parameters, lets through.
+macro_rules! filtered {
+    () => {
+        "FROM runs INDEXED BY listed_runs WHERE part_of IS NULL
+            AND (?1 IS NULL OR session = ?1) AND (?2 IS NULL OR status = ?2) AND last_active >= ?3"
+    };
+}
+
+impl Filter<'_> {
+    fn parameters(&self) -> (Option<&str>, Option<String>, i64) {
+        let status = self.status.map(|status| status.to_string());
+        (self.session, status, self.since.map_or(i64::MIN, |since| since.as_millisecond()))
+    }
+}
+
+/// A run whose output may be deleted.
+pub struct Prunable {
+    pub id: String,
+    /// In milliseconds since the epoch.
+    pub ended_at: i64,
+}
+
+/// The runs whose output nothing is waiting for.
+macro_rules! prunable {
+    () => {
+        "FROM runs WHERE complete AND pruned_at IS NULL
+            AND id NOT IN (SELECT id FROM runs WHERE record ->> '$.notebook.unsaved')
+            AND NOT EXISTS (SELECT 1 FROM runs job WHERE job.id = runs.part_of AND NOT job.complete)"
+    };
+}
+
+impl Tables<'_> {
+    /// A page of the runs: those of `project` before all others, and within each
+    /// the unfinished, then those that ended last.
+    pub fn recent_runs(
+        &self,
+        filter: &Filter,
+        project: &str,
+        skip: u32,
+        limit: u32,
+    ) -> Result<Vec<Run>> {
+        let (session, status, since) = filter.parameters();
+        let page = concat!(
+            "WHERE rowid IN (SELECT rowid ",
+            filtered!(),
+            " ORDER BY project != ?4, last_active DESC, rowid DESC LIMIT ?5 OFFSET ?6)
+            ORDER BY project != ?4, last_active DESC, rowid DESC"
+        );
+        self.list_runs(page, (session, status, since, project, limit, skip))
+    }
+
+    pub fn count_runs(&self, filter: &Filter) -> Result<Vec<(Status, u32)>> {
+        let counts = concat!("SELECT status, count(*) ", filtered!(), " GROUP BY status");
+        self.query(counts, filter.parameters(), |row| {
+            let status = Status::deserialize(Value::String(row.get(0)?));
+            Ok((status.unwrap_or(Status::Unknown), row.get(1)?))
+        })
+    }
+
+    /// The runs that are unfinished or not yet all home, oldest first, less a job's own.
+    pub fn live_runs(&self) -> Result<Vec<Run>> {
+        let live = "INDEXED BY open_runs WHERE NOT complete AND part_of IS NULL ORDER BY rowid";
+        self.list_runs(live, [])
+    }
+
+    /// The last run of each notebook that a session has run.
+    pub fn notebooks_of(&self, session_id: &str) -> Result<Vec<Run>> {
+        let last = "WHERE rowid IN (SELECT max(rowid) FROM runs WHERE session_id = ?
+            AND record ->> '$.notebook.path' IS NOT NULL GROUP BY record ->> '$.notebook.path')";
+        self.select_readable(last, [session_id])
+    }
+
+    /// Newest first.
+    pub fn prunable_runs(&self) -> Result<Vec<Prunable>> {
+        let all = concat!("SELECT id, last_active ", prunable!(), " ORDER BY last_active DESC");
+        self.query(all, [], |row| Ok(Prunable { id: row.get(0)?, ended_at: row.get(1)? }))
+    }
+
+    /// Marks a run as pruned, unless something has come to wait for its output.
+    /// Returns whether it did.
+    pub fn mark_pruned(&self, id: &str, at: Timestamp) -> Result<bool> {
+        let still = concat!("SELECT 1 ", prunable!(), " AND id = ?");
+        let is_prunable = !self.query(still, [id], |_| Ok(()))?.is_empty()
+            && !self.select_readable::<Run>("WHERE id = ?", [id])?.is_empty();
+        if is_prunable {
+            self.update(id, |run: &mut Run| run.pruned_at = Some(at))?;
+        }
+        Ok(is_prunable)
+    }
+
+    /// The ids of the runs that were marked in the same second as the last one.
+    /// As text, times sort only to the second: `05.7Z` comes after `05.75Z`.
+    pub fn last_pruned(&self) -> Result<Vec<String>> {
+        let last = "SELECT id FROM runs WHERE pruned_at >=
+            (SELECT substr(max(pruned_at), 1, 19) FROM runs WHERE pruned_at IS NOT NULL)";
+        self.query(last, [], |row| row.get(0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Durability, Store};
+
+    #[test]
+    fn output_that_something_waits_for_is_not_prunable_and_a_job_is_counted_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let checked = Store::new(folder.path()).write(Durability::Lazy, |tables| {
+            for (ended_at, (id, mut record)) in [
+                ("old", json!({"complete": true})),
+                ("live", json!({"complete": false})),
+                ("unsaved", json!({"complete": true, "notebook": {"unsaved": true}})),
+                ("saved", json!({"complete": true, "notebook": {"unsaved": false}})),
+                ("given up", json!({"complete": true, "notebook": {"failures": 8}})),
+                ("of live", json!({"complete": true, "part_of": "live"})),
+                ("of old", json!({"complete": true, "part_of": "old"})),
+                ("pruned", json!({"complete": true, "pruned_at": "2030-01-01T00:00:05.7Z"})),
+                ("last", json!({"complete": true, "pruned_at": "2030-01-01T00:00:05.75Z"})),
+                ("before", json!({"complete": true, "pruned_at": "2030-01-01T00:00:04Z"})),
+            ]
+            .into_iter()
+            .enumerate()
+            {
+                record["state"] = json!({"status": "failed", "ended_at": ended_at});
+                tables.execute("INSERT INTO runs VALUES (?, ?)", [id, &record.to_string()])?;
+            }
+            let prunable = tables.prunable_runs()?.into_iter().map(|run| run.id);
+            assert_eq!(Vec::from_iter(prunable), ["of old", "given up", "saved", "old"]);
+            assert!(!tables.mark_pruned("of live", base::time::now())?);
+            assert_eq!(tables.last_pruned()?, ["last", "pruned"]);
+            assert_eq!(tables.count_runs(&Filter::default())?, [(Status::Failed, 8)]);
+            Ok(())
+        });
+        checked.unwrap();
+    }
+}

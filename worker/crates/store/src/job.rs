@@ -1,0 +1,28 @@
+//! The queries about jobs.
+
+use base::Result;
+use model::Run;
+
+use crate::Tables;
+
+impl Tables<'_> {
+    /// The jobs that have not ended, oldest first.
+    pub fn open_jobs(&self) -> Result<Vec<Run>> {
+        self.open_runs("")
+    }
+
+    /// The runtimes that jobs hold, or that a request of theirs may yet bring.
+    pub fn job_runtimes(&self) -> Result<usize> {
+        let sql = "SELECT (SELECT count(*) FROM sessions WHERE tracked AND record ->> 'job' NOTNULL)
+            + (SELECT count(*) FROM intents JOIN sessions ON sessions.id = intents.record ->> 'session_id'
+                WHERE NOT tracked AND sessions.record ->> 'job' NOTNULL)";
+        let counts = self.query(sql, [], |row| row.get::<_, u32>(0))?;
+        Ok(counts[0] as usize)
+    }
+
+    pub fn open_job_ids(&self) -> Result<Vec<String>> {
+        self.query("SELECT id FROM runs WHERE session_id = '' AND NOT complete", [], |row| {
+            row.get(0)
+        })
+    }
+}

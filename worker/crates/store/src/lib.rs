@@ -1,0 +1,24 @@
+//! The durable record: SQLite in the state directory, with each run's output
+//! as files beside it. Any number of processes on one host share it.
+
+mod changes;
+mod chunked;
+mod database;
+mod file;
+pub mod history;
+mod job;
+mod notebook;
+mod output;
+mod overlay;
+mod record;
+mod reserve;
+mod schema;
+mod tables;
+mod unreadable;
+
+pub use changes::Changes;
+pub use database::{Durability, Store};
+pub use output::Output;
+pub use record::Record;
+pub use tables::Tables;
+pub use unreadable::Unreadable;

@@ -1,0 +1,25 @@
+//! The queries about notebooks' runs and pauses.
+
+use base::Result;
+use model::Run;
+use model::notebook::Pause;
+
+use crate::Tables;
+
+impl Tables<'_> {
+    pub fn unsaved_notebooks(&self) -> Result<Vec<Run>> {
+        self.select_readable("WHERE record ->> '$.notebook.unsaved'", [])
+    }
+
+    /// The runs that were started after this one and save into the same file.
+    pub fn later_notebook_runs(&self, run_id: &str) -> Result<Vec<Run>> {
+        let filter = "WHERE rowid > (SELECT rowid FROM runs WHERE id = ?1)
+            AND record ->> '$.notebook.path' =
+                (SELECT record ->> '$.notebook.path' FROM runs WHERE id = ?1)";
+        self.select(filter, [run_id])
+    }
+
+    pub fn pauses(&self) -> Result<Vec<Pause>> {
+        self.select_readable("ORDER BY id", [])
+    }
+}

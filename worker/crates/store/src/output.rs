@@ -1,0 +1,109 @@
+//! The home copy of a run's journal.
+//!
+//! Its files only grow, and hold the same bytes at the same offsets as on the
+//! runtime. So their lengths are the cursor, and any process may copy.
+
+use std::fs::{DirEntry, File};
+use std::io::{ErrorKind, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+
+use base::{Error, Result, files};
+use model::{Cursor, JournalFile};
+
+/// So much of each file may go into the disk's reserve, so that on a disk that is nearly full a
+/// short command still gives its answer.
+const ALWAYS_COPIED_BYTES: u64 = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    folder: PathBuf,
+}
+
+impl Output {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    /// Measured against the order of copying, so that the events and data
+    /// counted explain all the text counted.
+    pub fn cursor(&self) -> Result<Cursor> {
+        let length = |file: JournalFile| {
+            let path = self.path(file.name());
+            match path.metadata() {
+                Ok(found) => Ok(found.len()),
+                Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(0),
+                Err(cause) => Err(Error::io("read", &path, cause)),
+            }
+        };
+        let text = length(JournalFile::Text)?;
+        let events = length(JournalFile::Events)?;
+        Ok(Cursor { text, events, data: length(JournalFile::Data)? })
+    }
+
+    /// `offset` must not lie past the file's end. Bytes that the file already has are left as
+    /// they are: the runtime may have freed them since, and then it sends zeros in their place.
+    pub fn put(&self, file: JournalFile, offset: u64, bytes: &[u8]) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let path = self.path(file.name());
+        if offset + bytes.len() as u64 > ALWAYS_COPIED_BYTES {
+            files::check_room(&path, bytes.len() as u64)?;
+        }
+        let mut file = files::open_private(&path)?;
+        let written = file.metadata().and_then(|found| {
+            let present = found.len().saturating_sub(offset).min(bytes.len() as u64);
+            file.seek(SeekFrom::Start(offset + present))?;
+            file.write_all(&bytes[present as usize..])
+        });
+        written.map_err(|cause| Error::io("write", &path, cause))
+    }
+
+    /// Opens a file to read, from `offset`. Ask only for one that has content.
+    pub fn open(&self, file: JournalFile, offset: u64) -> Result<File> {
+        let path = self.path(file.name());
+        let opened =
+            File::open(&path).and_then(|mut file| file.seek(SeekFrom::Start(offset)).map(|_| file));
+        opened.map_err(|cause| Error::io("read", &path, cause))
+    }
+
+    /// The size of the output.
+    pub fn bytes(&self) -> u64 {
+        let sizes = self.files().filter_map(|file| file.metadata().ok());
+        sizes.map(|found| found.len()).sum()
+    }
+
+    /// Deletes the output, and leaves what else is kept of the run.
+    pub fn delete(&self) -> Result<()> {
+        self.files().try_for_each(|file| files::remove(&file.path()))?;
+        // Fails, as it should, unless the folder is empty now.
+        let _ = std::fs::remove_dir(&self.folder);
+        Ok(())
+    }
+
+    /// The journal, and the pictures and files that were taken out of it.
+    fn files(&self) -> impl Iterator<Item = DirEntry> {
+        let is_output = |name: &str| {
+            name.starts_with("output-") || JournalFile::ALL.iter().any(|file| file.name() == name)
+        };
+        let all = self.folder.read_dir().into_iter().flatten().flatten();
+        all.filter(move |file| file.file_name().to_str().is_some_and(is_output))
+    }
+
+    /// Puts the copy on disk, where it must be before the runtime is released.
+    /// Returns whether that worked.
+    pub fn sync(&self) -> bool {
+        let mut is_on_disk = true;
+        for file in JournalFile::ALL {
+            is_on_disk &= match File::options().write(true).open(self.path(file.name())) {
+                Ok(file) => file.sync_data().is_ok(),
+                Err(cause) => cause.kind() == ErrorKind::NotFound,
+            };
+        }
+        is_on_disk
+    }
+}

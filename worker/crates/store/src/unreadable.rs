@@ -1,0 +1,82 @@
+//! Records that this version cannot read, as after a rollback from one that stores new values.
+//!
+//! A list goes on without such a record, and whoever shows the list names it.
+
+use base::{Code, Error, Result, time};
+use model::notebook::Pause;
+use model::{Intent, Run, Session};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Record, Tables};
+
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub table: &'static str,
+    pub id: String,
+    /// Null if it is not even JSON.
+    pub record: Value,
+}
+
+impl Unreadable {
+    /// It gives no cause, as a parser's own words could quote a token.
+    pub fn error(&self) -> Error {
+        let name = self.record["name"].as_str().map(|name| format!(" (`{name}`)"));
+        let (table, id, name) = (self.table, &self.id, name.unwrap_or_default());
+        let message = format!("this version cannot read record {id}{name} of the store's {table}");
+        Error::new(Code::StoreUnreadable, message).with_hint(
+            "A newer colab-mcp may have written it: use that one. This one leaves the record \
+             alone, and neither keeps alive nor releases a runtime that it names.",
+        )
+    }
+
+    pub fn is_session(&self) -> bool {
+        self.table == Session::TABLE
+    }
+
+    pub fn is_run(&self) -> bool {
+        self.table == Run::TABLE
+    }
+
+    /// Whether this record may stand for the runtime, which then is no orphan.
+    pub fn may_own(&self, endpoint: &str) -> bool {
+        match self.record["runtime"]["endpoint"].as_str() {
+            Some(own) => own == endpoint,
+            None => self.is_session() || self.table == Intent::TABLE,
+        }
+    }
+
+    /// What stands for a run in a listing. It is complete, so that nobody follows it.
+    pub(crate) fn as_run(&self) -> Result<Run> {
+        let text = |name: &str| self.record[name].as_str().unwrap_or_default();
+        let created_at = text("created_at").parse().unwrap_or_else(|_| time::now());
+        let message = self.error().message().to_owned();
+        let placeholder = json!({
+            "id": self.id, "kind": text("kind"), "label": self.record["label"].as_str(),
+            "session_id": text("session_id"), "session": text("session"),
+            "project": text("project"), "hardware": text("hardware"), "created_at": created_at,
+            "state": {"status": "unknown", "cause": "record_unreadable", "message": message},
+            "complete": true, "output_cut": false, "digest": "", "argv": [],
+            "environment_keys": [], "cells": 0, "output_limit": 0, "read_to": {},
+        });
+        Run::deserialize(placeholder).map_err(Error::internal)
+    }
+}
+
+impl Tables<'_> {
+    /// Every unreadable record of something that is not over.
+    pub fn unreadable(&self) -> Result<Vec<Unreadable>> {
+        let open_runs = "WHERE rowid IN (SELECT rowid FROM runs WHERE NOT complete
+            UNION SELECT rowid FROM runs WHERE record ->> '$.exports.open'
+            UNION SELECT rowid FROM runs WHERE record ->> '$.notebook.unsaved')";
+        let mut found = self.unreadable_among::<Session>("WHERE tracked")?;
+        found.extend(self.unreadable_among::<Intent>("")?);
+        found.extend(self.unreadable_among::<Run>(open_runs)?);
+        found.extend(self.unreadable_among::<Pause>("")?);
+        Ok(found)
+    }
+
+    fn unreadable_among<T: Record>(&self, filter: &'static str) -> Result<Vec<Unreadable>> {
+        Ok(self.rows::<T>(filter, [])?.into_iter().filter_map(Result::err).collect())
+    }
+}

@@ -1,0 +1,306 @@
+//! The agent's operations, typed. Nothing that comes back is taken on trust.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use base::{Code, Error, Result};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::task::block_in_place;
+
+use crate::delta::SUM_BYTES;
+use crate::manifest::{
+    Digest, File, Found, Manifest, Reason, Skipped, Version, ancestors, is_plain, untrustworthy,
+};
+use crate::pack::{pack_list, unpack, unpack_list};
+use crate::report::Stale;
+use crate::request::{Limits, Request};
+use crate::scan::is_selected;
+use crate::selection::Selection;
+use crate::transport::{Answer, IN_FLIGHT, Message, Transport};
+
+const LARGEST_MANIFEST: usize = 128 << 20;
+/// What looking at a path costs, beside the path.
+const LOOK_BYTES: usize = 60;
+
+/// A folder on the runtime, for one round of a transfer.
+#[derive(Clone)]
+pub struct Remote {
+    pub transport: Arc<dyn Transport>,
+    pub folder: String,
+    pub stage: String,
+    pub round: String,
+    pub page: usize,
+    image_folders: Vec<String>,
+    follows_links: bool,
+}
+
+#[derive(Deserialize)]
+pub struct Listing {
+    real: String,
+    single: bool,
+    files: Vec<File>,
+    skipped: Vec<Skipped<usize>>,
+    left: Vec<(String, Reason)>,
+    #[serde(default)]
+    occupied: HashSet<String>,
+    #[serde(default)]
+    enclosed: HashMap<String, String>,
+}
+
+pub struct Source {
+    pub manifest: Manifest,
+    /// Its real path on the runtime.
+    pub real: String,
+    /// It is one file, whose path is empty.
+    pub single: bool,
+    /// The content that came with the list, in hexadecimal.
+    enclosed: HashMap<String, String>,
+}
+
+impl Source {
+    /// The content of these ranges, if all of it came with the list. Like any, it has yet to pass
+    /// its hash.
+    pub fn enclosed(&self, ranges: &[(&str, u64, u64)]) -> Option<Bytes> {
+        let mut content = Vec::new();
+        for &(path, at, length) in ranges {
+            let whole = hex::decode(self.enclosed.get(path)?).ok()?;
+            content.extend(whole.get(at as usize..)?.get(..length as usize)?);
+        }
+        Some(content.into())
+    }
+}
+
+#[derive(Default, Deserialize)]
+pub struct Destination {
+    pub free_bytes: u64,
+    pub has_stage: bool,
+    #[serde(skip)]
+    pub found: Vec<Found>,
+    /// By index: the hash that an earlier attempt was building, and how far it got.
+    #[serde(skip)]
+    pub staged: Vec<(usize, (Digest, u64))>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Published {
+    pub refused: Vec<(String, Reason)>,
+    pub stale: Option<Stale>,
+    pub milliseconds: Option<u32>,
+}
+
+impl Remote {
+    /// `page` is the most that a list may weigh in one message.
+    pub fn new(request: &Request, transport: Arc<dyn Transport>, page: usize) -> Self {
+        Self {
+            transport,
+            folder: request.remote.clone(),
+            stage: request.stage_name(),
+            round: base::random_id(),
+            page,
+            image_folders: request.image_folders.clone(),
+            follows_links: request.follows_links(),
+        }
+    }
+
+    pub async fn ignore_files(&self, within: &Selection) -> Result<Vec<(String, String)>> {
+        let arguments = json!({"rules": within.for_runtime(), "image_folders": self.image_folders});
+        unpack_list(&self.call("sync_ignores", arguments, Vec::new(), 0).await?.content)
+    }
+
+    /// If all the files come to no more than `enclose_bytes`, their content comes along.
+    pub async fn scan(
+        &self,
+        selection: &Selection,
+        Request { limits, only, empty_folders, .. }: &Request,
+        enclose_bytes: u64,
+    ) -> Result<Source> {
+        let arguments = json!({
+            "rules": selection.for_runtime(),
+            "image_folders": self.image_folders,
+            "max_files": limits.max_files,
+            "max_bytes": limits.max_total_bytes,
+            "enclose_bytes": enclose_bytes,
+            "empty_folders": empty_folders,
+        });
+        let only = only.as_ref().map(pack_list).transpose()?;
+        let listing = self.paged("sync_scan", arguments, only).await?;
+        block_in_place(|| checked(listing, selection, limits))
+    }
+
+    /// A list that the runtime makes once, from `given` too, and then sends page by page.
+    pub async fn paged<T: DeserializeOwned>(
+        &self,
+        operation: &'static str,
+        arguments: Value,
+        given: Option<Bytes>,
+    ) -> Result<T> {
+        let page = |offset: usize, given: Option<Bytes>| {
+            let mut arguments = arguments.clone();
+            arguments["scan"] = self.round.as_str().into();
+            (arguments["offset"], arguments["length"]) = (offset.into(), self.page.into());
+            let weight = given.as_ref().map_or(offset.min(self.page), Bytes::len);
+            self.call(operation, arguments, given.into_iter().collect(), weight)
+        };
+        let first = page(0, given).await?;
+        let size = parse::<usize>(&first.result["size"])?;
+        if size > LARGEST_MANIFEST {
+            let most = LARGEST_MANIFEST >> 20;
+            return Err(untrustworthy(format!(
+                "its list of files has {size} bytes, over {most} MiB"
+            )));
+        }
+        let mut packed = first.content.to_vec();
+        let rest: Vec<_> = (self.page..size).step_by(self.page).map(|at| page(at, None)).collect();
+        let mut rest = stream::iter(rest).buffered(IN_FLIGHT);
+        while let Some(next) = rest.try_next().await? {
+            packed.extend(next.content.iter().take(self.page));
+        }
+        block_in_place(|| unpack_list(&packed))
+    }
+
+    /// Also opens the round on the runtime.
+    pub async fn look(&self, paths: &[&str]) -> Result<Destination> {
+        let weight = |path: &&str| path.len() + LOOK_BYTES;
+        let look = |page: &'_ [&'_ str]| {
+            let (count, weight, list) =
+                (page.len(), page.iter().map(weight).sum(), pack_list(&page));
+            async move {
+                Ok::<_, Error>((
+                    count,
+                    self.call("sync_look", json!({}), vec![list?], weight).await?,
+                ))
+            }
+        };
+        let looks: Vec<_> = pages(paths, self.page, weight).map(look).collect();
+        let mut answers = stream::iter(looks).buffered(IN_FLIGHT);
+        let mut all = Destination::default();
+        while let Some((count, answer)) = answers.try_next().await? {
+            let page: Vec<(Found, Option<(Digest, u64)>)> = unpack_list(&answer.content)?;
+            if page.len() != count {
+                return Err(untrustworthy(format!("it described {} of {count} paths", page.len())));
+            }
+            for (found, staged) in page {
+                all.staged.extend(staged.map(|staged| (all.found.len(), staged)));
+                all.found.push(found);
+            }
+            all = Destination { found: all.found, staged: all.staged, ..parse(&answer.result)? };
+        }
+        Ok(all)
+    }
+
+    /// The checksums of each file's first so many blocks, given as path, block size and count.
+    pub async fn sign(&self, files: &[(&str, u64, u64)]) -> Result<Bytes> {
+        let length = files.iter().map(|(_, _, count)| count * SUM_BYTES as u64).sum();
+        let list = vec![pack_list(&files)?];
+        exactly(self.call("sync_sign", json!({}), list, length as usize).await?.content, length)
+    }
+
+    /// The content of the ranges in `list`, and its size on the wire if it was compressed.
+    pub async fn read(
+        &self,
+        list: Bytes,
+        length: u64,
+        least_savings: Option<f64>,
+    ) -> Result<(Bytes, Option<u64>)> {
+        let arguments = json!({"least_savings": least_savings});
+        let Answer { result, content } =
+            self.call("sync_read", arguments, vec![list], length as usize).await?;
+        match result["packed"] == true {
+            true => Ok((exactly(unpack(&content, length)?, length)?, Some(content.len() as u64))),
+            false => Ok((exactly(content, length)?, None)),
+        }
+    }
+
+    pub async fn write(&self, arguments: Value, buffers: Vec<Bytes>) -> Result<Option<Published>> {
+        let (publish, weight) =
+            (arguments["publish"] == true, buffers.iter().map(Bytes::len).sum());
+        let answer = self.call("sync_write", arguments, buffers, weight).await?;
+        publish.then(|| unpack_list(&answer.content)).transpose()
+    }
+
+    async fn call(
+        &self,
+        operation: &'static str,
+        mut arguments: Value,
+        buffers: Vec<Bytes>,
+        weight: usize,
+    ) -> Result<Answer> {
+        arguments["folder"] = self.folder.as_str().into();
+        arguments["stage"] = self.stage.as_str().into();
+        arguments["round"] = self.round.as_str().into();
+        arguments["follows_links"] = self.follows_links.into();
+        let is_slow = operation != "sync_read" && arguments["publish"] != false;
+        self.transport.call(Message { operation, arguments, buffers, weight, is_slow }).await
+    }
+}
+
+/// Runs of items that weigh no more than `limit` together, or are one item.
+pub fn pages<T>(
+    mut items: &[T],
+    limit: usize,
+    weight: impl Fn(&T) -> usize,
+) -> impl Iterator<Item = &[T]> {
+    std::iter::from_fn(move || {
+        let mut total = 0;
+        let fitting = items.iter().take_while(|item| {
+            total += weight(item);
+            total <= limit
+        });
+        items.split_off(..fitting.count().max(1))
+    })
+}
+
+/// Refuses a manifest that an honest agent could not have made.
+pub fn checked(listing: Listing, selection: &Selection, limits: &Limits) -> Result<Source> {
+    let Listing { real, single, mut files, skipped, left, occupied, enclosed } = listing;
+    files.sort_by(|a, b| a.path.cmp(&b.path));
+    let named = |it: Skipped<usize>| Skipped {
+        rule: selection.name(it.rule),
+        count: it.count,
+        examples: it.examples,
+        ..Skipped::default()
+    };
+    let skipped = skipped.into_iter().map(named).collect();
+    let manifest = Manifest { files, skipped, left, occupied };
+    limits.check("", manifest.files.len(), manifest.total_bytes())?;
+    for (index, file) in manifest.files.iter().enumerate() {
+        let path = &file.path;
+        let is_sound = match single {
+            true => path.is_empty() && file.is_regular(),
+            false => is_plain(path) && is_selected(selection, path) && fits_its_kind(file),
+        };
+        let is_repeat = index > 0 && manifest.files[index - 1].path == *path;
+        if !is_sound || is_repeat || ancestors(path).any(|above| manifest.has(above)) {
+            return Err(untrustworthy(format!("it lists the path {path:?}")));
+        }
+    }
+    Ok(Source { manifest, real, single, enclosed })
+}
+
+fn fits_its_kind(file: &File) -> bool {
+    match &file.link {
+        Some(target) => !file.is_folder() && file.version == Version::of_link(target),
+        None if file.is_folder() => file.version == Version::EMPTY_FOLDER,
+        None => !file.version.digest.is_link(),
+    }
+}
+
+fn exactly(content: Bytes, length: u64) -> Result<Bytes> {
+    match content.len() as u64 {
+        found if found == length => Ok(content),
+        found if found > length => Err(untrustworthy(format!("it sent more than {length} bytes"))),
+        found => Err(untrustworthy(format!("it sent {found} of {length} bytes"))),
+    }
+}
+
+fn parse<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    T::deserialize(value).map_err(untrustworthy)
+}
+
+pub fn interrupted(cause: &Error) -> Error {
+    Error::new(Code::TransferFailed, cause.message())
+}

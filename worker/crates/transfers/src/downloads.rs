@@ -1,0 +1,119 @@
+//! The exports that a cell asks for with Colab's `files.download()`. As in a
+//! browser, each goes to one folder, and gets a number if its name is taken.
+
+use std::path::Path;
+
+use agent_client::{Lease, Operation};
+use base::lock::FileLock;
+use base::roots::Roots;
+use base::{Code, Error, Result};
+use model::{Download, Export, Session};
+use serde_json::json;
+use sync::{Direction, Meter, Mode};
+
+use crate::{Transferred, Transfers, remote_path};
+
+const MOST_NUMBERS: usize = 1000;
+
+impl Transfers {
+    /// One attempt at a run's export that is a download.
+    pub(crate) async fn download(
+        &self,
+        session: &Session,
+        run_id: &str,
+        index: usize,
+        download: &Download,
+        meter: &Meter,
+    ) -> Result<Transferred> {
+        // One at a time, or two files of one name could both find it free.
+        let _turn = FileLock::exclusive(&self.settings.lock_of(&session.id, "downloads")).await?;
+        let outcome = self.fetch_download(session, run_id, index, download, meter).await;
+        if let Err(error) = &outcome
+            && is_final(error)
+        {
+            self.change_exports(run_id, |all| all[index].hold(error.clone()))?;
+        }
+        outcome
+    }
+
+    async fn fetch_download(
+        &self,
+        session: &Session,
+        run_id: &str,
+        index: usize,
+        download: &Download,
+        meter: &Meter,
+    ) -> Result<Transferred> {
+        let name = &download.name;
+        if Path::new(name).file_name().is_none_or(|it| it != name.as_str())
+            || !sync::fits_here(name)
+        {
+            return Err(Error::invalid(format!("no file on this machine can be named `{name}`")));
+        }
+        let folder =
+            self.usable_save_dir(session.save_dir.as_ref().unwrap_or(&self.settings.save_dir));
+        let roots = Roots::new(std::slice::from_ref(&folder), &[], None, None);
+        let source = download.copy.as_ref().unwrap_or(&download.path);
+        for number in 0..MOST_NUMBERS {
+            let local = folder.join(numbered(name, number));
+            if local.is_symlink() {
+                continue;
+            }
+            let kind = (Direction::Pull, Mode::Export);
+            let request = self.transfer_request(session, kind, &local, source, roots.clone())?;
+            match self.transfer(session, &request, Lease::given_or_new(None), meter).await {
+                Err(error) if error.code() == Code::DestinationExists => {}
+                Err(error) => return Err(error),
+                Ok(transferred) => {
+                    let place = request.local.to_string_lossy().into_owned();
+                    self.change_exports(run_id, |all| all[index].local_path = place)?;
+                    return Ok(transferred);
+                }
+            }
+        }
+        let message = format!("{} has {MOST_NUMBERS} other files named `{name}`", folder.display());
+        Err(Error::new(Code::DestinationExists, message))
+    }
+
+    /// Tidies up after a download that is recorded as home. Only tidiness is lost if this fails.
+    pub(crate) async fn finish_download(&self, session: &Session, export: &Export) {
+        let Some(Download { path, copy: Some(copy), .. }) = &export.download else { return };
+        if let Ok(copy) = remote_path(None, copy)
+            && sync::is_stage(Path::new(&copy))
+        {
+            let discard = Operation::new("sync_discard", json!({"paths": [copy]}));
+            let _ = self.sessions.agent(&session.id).call(&discard).await;
+        }
+        // If the file itself is still the same, this moves nothing, and leaves the receipt
+        // that keeps a stop from bringing it home a second time.
+        let (kind, local) = ((Direction::Pull, Mode::Export), Path::new(&export.local_path));
+        if let Ok(request) = self.transfer_request(session, kind, local, path, Roots::anywhere()) {
+            let _ = self
+                .transfer(session, &request, Lease::given_or_new(None), &Meter::default())
+                .await;
+        }
+    }
+}
+
+/// Whether trying again could not help.
+fn is_final(error: &Error) -> bool {
+    matches!(
+        error.code(),
+        Code::InvalidArgument
+            | Code::PathNotFound
+            | Code::PathOutsideRoot
+            | Code::EmptySelection
+            | Code::TransferLimit
+            | Code::DestinationExists
+    )
+}
+
+/// `model.tar.gz`, then `model (1).tar.gz`, and so on.
+fn numbered(name: &str, number: usize) -> String {
+    if number == 0 {
+        return name.to_owned();
+    }
+    let dot = name.match_indices('.').map(|(at, _)| at).find(|at| *at > 0);
+    let (stem, extension) = name.split_at(dot.unwrap_or(name.len()));
+    format!("{stem} ({number}){extension}")
+}

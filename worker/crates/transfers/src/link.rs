@@ -1,0 +1,135 @@
+//! The transport that every runtime has: the control kernel's sockets, and on
+//! Colab the server's `/files` route.
+
+mod peer_link;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use agent_client::{Agent, Lease, Operation, Reply};
+use async_trait::async_trait;
+use base::time::Timestamp;
+use base::{Code, Error, Result, Settings, locked};
+use bytes::Bytes;
+use model::Session;
+use sync::{Answer, Message, Transport};
+
+pub use self::peer_link::{PeerLink, PeerPath};
+
+/// A lighter message delays no other, and so needs no socket of its own.
+const LIGHT_BYTES: usize = 16 << 10;
+/// Less than this in all is sent before a second socket could open.
+const DIAL_FROM_BYTES: usize = 512 << 10;
+/// Opening the bulk socket takes three round trips. This much may go by the
+/// other one meanwhile, which is all of a small transfer.
+const HEAD_START_BYTES: usize = 3 << 20;
+/// A dead socket is noticed much sooner than either, by its pings.
+const PATIENCE: Duration = Duration::from_secs(100);
+const SLOW_PATIENCE: Duration = Duration::from_secs(900);
+/// The next transfer often follows soon.
+const KEEP_BULK_FOR: Duration = Duration::from_secs(30);
+
+pub struct KernelLink {
+    agent: Agent,
+    lanes: usize,
+    /// Until the runtime has accepted it.
+    lease: Mutex<Option<Lease>>,
+    lease_expires_at: OnceLock<Timestamp>,
+    head_start_used: AtomicUsize,
+    dialled: OnceLock<()>,
+}
+
+impl KernelLink {
+    pub fn new(agent: Agent, settings: &Settings, session: &Session, lease: Option<Lease>) -> Self {
+        let serves_files = session.traits().serves_files;
+        Self {
+            agent,
+            lanes: if serves_files { settings.download_lanes } else { 0 },
+            lease: Mutex::new(lease),
+            lease_expires_at: OnceLock::new(),
+            head_start_used: AtomicUsize::new(0),
+            dialled: OnceLock::new(),
+        }
+    }
+
+    pub fn lease_expires_at(&self) -> Option<Timestamp> {
+        self.lease_expires_at.get().copied()
+    }
+
+    async fn ask(&self, operation: &Operation) -> Result<Reply> {
+        self.agent.call(operation).await.map_err(|error| match error.into_cause() {
+            cut if cut.code() == Code::NotSubmitted => {
+                Error::new(Code::TransferFailed, cut.message())
+            }
+            other => other,
+        })
+    }
+
+    fn needs_bulk(&self, weight: usize) -> bool {
+        if self.agent.has_bulk() {
+            return weight > LIGHT_BYTES;
+        }
+        let used = weight + self.head_start_used.fetch_add(weight, Ordering::Relaxed);
+        if used > DIAL_FROM_BYTES {
+            self.prepare();
+        }
+        used > HEAD_START_BYTES
+    }
+}
+
+#[async_trait]
+impl Transport for KernelLink {
+    fn name(&self) -> &'static str {
+        "kernel_websocket"
+    }
+
+    fn prepare(&self) {
+        self.dialled.get_or_init(|| {
+            let agent = self.agent.clone();
+            // Deliberately detached: it ends by itself, and a failure is met again by the first call.
+            tokio::spawn(async move { agent.open_bulk().await });
+        });
+    }
+
+    fn takes_large_frames(&self) -> bool {
+        true
+    }
+
+    async fn call(&self, message: Message) -> Result<Answer> {
+        let patience = if message.is_slow { SLOW_PATIENCE } else { PATIENCE };
+        let lease = locked(&self.lease).clone();
+        let mut operation = Operation::new(message.operation, message.arguments);
+        if self.needs_bulk(message.weight) {
+            operation = operation.bulk();
+        }
+        let operation = operation.with_buffers(message.buffers).leased(lease).waiting(patience);
+        let reply = self.ask(&operation).await?;
+        if let Some(expiry) = reply.lease_expires_at {
+            self.lease_expires_at.get_or_init(|| expiry);
+            locked(&self.lease).take();
+        }
+        Ok(Answer { result: reply.result()?, content: reply.content })
+    }
+
+    fn lanes(&self) -> usize {
+        self.lanes
+    }
+
+    async fn range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
+        self.agent.read_range(path, range).await
+    }
+}
+
+impl Drop for KernelLink {
+    fn drop(&mut self) {
+        let agent = self.agent.clone();
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn(async move {
+                tokio::time::sleep(KEEP_BULK_FOR).await;
+                agent.rest().await;
+            });
+        }
+    }
+}

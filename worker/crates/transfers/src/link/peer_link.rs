@@ -1,0 +1,276 @@
+//! The transport that sends content by WebRTC, to a process of its own on the runtime.
+//!
+//! Signalling, lists of files and checksums go through the agent. So it keeps its hashes,
+//! and a transfer with nothing to move needs no channel.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use agent_client::{Lease, Operation, Reply};
+use async_trait::async_trait;
+use base::settings::{Carrier, IceServer, Webrtc};
+use base::{Code, Error, Result, locked};
+use bytes::Bytes;
+use model::Session;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use sync::{Answer, Direction, Message, Transport};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+use webrtc::{Channel, Offer};
+
+use super::{KernelLink, SLOW_PATIENCE};
+
+const BYTES_FOR_A_LANE: u64 = 4 << 20;
+/// Frames under way: a window's worth on the wire, and as many again being read or written.
+const IN_FLIGHT: usize = 6;
+/// A little more than the agent allows itself, so that it can say what went wrong.
+const INSTALLING: Duration = Duration::from_secs(430);
+const ANSWERING: Duration = Duration::from_secs(20);
+/// After a failure, the link to the agent may be down too.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+/// How content travelled.
+#[derive(Clone, Copy)]
+pub struct PeerPath {
+    pub lanes: usize,
+    pub is_relayed: bool,
+    /// From asking for the runtime's process, with any installing, to the channel's opening.
+    pub setup: Duration,
+}
+
+pub struct PeerLink {
+    kernel: Arc<KernelLink>,
+    settings: Webrtc,
+    fingerprint: String,
+    is_unvouched: bool,
+    lease: Lease,
+    direction: Direction,
+    /// The runtime's process, from when it is asked for until it is told to end.
+    process: Mutex<Option<String>>,
+    channel: Mutex<Option<Arc<Channel>>>,
+    path: Mutex<Option<PeerPath>>,
+    /// Shared by all the frames that were under way.
+    failure: OnceCell<Error>,
+}
+
+impl PeerLink {
+    pub fn new(
+        kernel: Arc<KernelLink>,
+        settings: &Webrtc,
+        session: &Session,
+        lease: Lease,
+        direction: Direction,
+    ) -> Self {
+        let (settings, fingerprint) = (settings.clone(), session.id.clone());
+        let is_unvouched = session.traits().unvouched;
+        let (process, channel, path, failure) = Default::default();
+        Self {
+            kernel,
+            settings,
+            fingerprint,
+            is_unvouched,
+            lease,
+            direction,
+            process,
+            channel,
+            path,
+            failure,
+        }
+    }
+
+    /// None if no content moved.
+    pub fn path(&self) -> Option<PeerPath> {
+        *locked(&self.path)
+    }
+
+    async fn connect(&self, id: &str, stage: &str, lanes: usize) -> Result<Channel> {
+        let writes_to = (self.direction == Direction::Push).then_some(stage);
+        let arguments = json!({"peer": id, "fingerprint": self.fingerprint, "stage": writes_to});
+        let start = Operation::new("sync_peer_start", arguments)
+            .with_buffers(vec![webrtc::AIORTC_PINS.into()])
+            .leased(Some(self.lease.clone()));
+        self.kernel.ask(&start.waiting(INSTALLING)).await.map_err(at("install"))?;
+
+        let servers: Vec<_> = self.settings.servers.iter().map(for_our_side).collect();
+        let offer = Offer::gather(&servers, lanes).await.map_err(failed("gathering"))?;
+        let offers = json!({"peer": id, "offers": offer.descriptions, "window": offer.window});
+        let answers = self.signal(offers).await.map_err(at("gathering"))?;
+        offer.connect(answers).await.map_err(failed("connecting"))
+    }
+
+    /// Trades the offers for the runtime's answers.
+    async fn signal(&self, mut arguments: Value) -> Result<Vec<String>> {
+        let (mut servers, mut secrets) = (Vec::new(), json!({}));
+        for IceServer { url, relay, .. } in &self.settings.servers {
+            match relay {
+                // It may be told no secret, and our own relay may well be enough.
+                Some(_) if self.is_unvouched => continue,
+                Some(relay) => secrets[url] = json!([relay.username, relay.credential]),
+                None => {}
+            }
+            servers.push(url);
+        }
+        (arguments["servers"], arguments["secrets"]) = (json!(servers), secrets);
+        let operation = Operation::new("sync_peer_answer", arguments).waiting(ANSWERING);
+        field(&self.kernel.ask(&operation).await?, "answers")
+    }
+
+    async fn exchange(&self, channel: &Channel, message: Message) -> Result<Answer> {
+        let Message { operation, arguments, buffers, .. } = message;
+        let sizes: Vec<usize> = buffers.iter().map(Bytes::len).collect();
+        let lease =
+            (arguments["publish"] == true && !self.lease.issue).then_some(&self.lease.token);
+        let head =
+            json!({"operation": operation, "arguments": arguments, "sizes": sizes, "lease": lease});
+        let parts = std::iter::once(format!("{head}\n").into()).chain(buffers).collect();
+        let answer = timeout(SLOW_PATIENCE, channel.exchange(parts)).await;
+        let answer = answer.unwrap_or_else(|_| Err("the runtime stopped answering".into()));
+        match answer {
+            Ok(answer) => parse(&answer),
+            Err(cause) => {
+                let failure = self.failure.get_or_init(|| self.give_up(failed("transfer")(cause)));
+                Err(failure.await.clone())
+            }
+        }
+    }
+
+    /// Ends the runtime's process, and checks the lease. Returns the last words of one that died.
+    async fn stop(&self) -> Result<Option<String>> {
+        let Some(id) = locked(&self.process).take() else { return Ok(None) };
+        field(&self.kernel.ask(&stop(&id).leased(Some(self.lease.clone()))).await?, "last_words")
+    }
+
+    /// The runtime may know better why the channel failed.
+    async fn give_up(&self, error: Error) -> Error {
+        match timeout(LAST_WORDS, self.stop()).await {
+            Ok(Ok(Some(words))) if error.code() == Code::WebrtcFailed => {
+                error.with("runtime_said", words)
+            }
+            Ok(Err(gone)) if gone.code() == Code::RuntimeReplaced => gone,
+            _ => error,
+        }
+    }
+}
+
+#[async_trait]
+impl Transport for PeerLink {
+    fn name(&self) -> &'static str {
+        "webrtc"
+    }
+
+    fn prepare(&self) {}
+
+    async fn open(&self, stage: &str, bytes: u64) -> Result<()> {
+        let (id, began) = (base::random_id(), Instant::now());
+        let lanes = self.settings.lanes.min((bytes / BYTES_FOR_A_LANE).max(1) as usize);
+        *locked(&self.process) = Some(id.clone());
+        let channel = match self.connect(&id, stage, lanes).await {
+            Ok(channel) => channel,
+            Err(error) => return Err(self.give_up(error).await),
+        };
+        let path = PeerPath { lanes, is_relayed: channel.is_relayed, setup: began.elapsed() };
+        *locked(&self.path) = Some(path);
+        *locked(&self.channel) = Some(Arc::new(channel));
+        Ok(())
+    }
+
+    async fn call(&self, message: Message) -> Result<Answer> {
+        if !message.has_content() {
+            return self.kernel.call(message).await;
+        }
+        let channel = locked(&self.channel).clone();
+        let channel =
+            channel.ok_or_else(|| Error::internal("content came with no channel open"))?;
+        self.exchange(&channel, message).await
+    }
+
+    async fn close(&self) -> Result<()> {
+        locked(&self.channel).take();
+        self.stop().await.map(drop)
+    }
+
+    fn in_flight(&self) -> usize {
+        IN_FLIGHT
+    }
+
+    fn lanes(&self) -> usize {
+        0
+    }
+
+    async fn range(&self, _path: &str, _range: Range<u64>) -> Result<Bytes> {
+        Err(Error::internal("a transfer by WebRTC asked for an HTTP range"))
+    }
+}
+
+impl Drop for PeerLink {
+    fn drop(&mut self) {
+        let (kernel, process) = (self.kernel.clone(), locked(&self.process).take());
+        if let (Some(id), Ok(runtime)) = (process, tokio::runtime::Handle::try_current()) {
+            // If this is lost, the process ends by itself on hearing nothing.
+            runtime.spawn(async move { kernel.ask(&stop(&id)).await.map(drop) });
+        }
+    }
+}
+
+fn stop(id: &str) -> Operation {
+    Operation::new("sync_peer_stop", json!({"peer": id}))
+}
+
+fn for_our_side(IceServer { url, host, port, relay }: &IceServer) -> webrtc::Server {
+    let service = relay.as_ref().map_or(webrtc::Service::Stun, |relay| webrtc::Service::Turn {
+        carrier: match relay.carrier {
+            Carrier::Udp => webrtc::Carrier::Udp,
+            Carrier::Tcp => webrtc::Carrier::Tcp,
+            Carrier::Tls => webrtc::Carrier::Tls,
+        },
+        username: relay.username.clone(),
+        password: relay.credential.expose().to_owned(),
+    });
+    webrtc::Server { url: url.clone(), host: host.clone(), port: *port, service }
+}
+
+/// A line of JSON, then any content.
+fn parse(answer: &Bytes) -> Result<Answer> {
+    let end = answer.iter().position(|byte| *byte == b'\n');
+    let head = end.and_then(|end| serde_json::from_slice::<Value>(&answer[..end]).ok());
+    let (Some(end), Some(Value::Object(mut head))) = (end, head) else {
+        return Err(malformed());
+    };
+    match head.remove("error") {
+        Some(refusal) => {
+            let code = serde_json::from_value(refusal["code"].clone()).unwrap_or(Code::Internal);
+            Err(Error::new(code, refusal["message"].as_str().unwrap_or_default()))
+        }
+        None => {
+            let result = head.remove("result").unwrap_or_default();
+            Ok(Answer { result, content: answer.slice(end + 1..) })
+        }
+    }
+}
+
+fn field<T: DeserializeOwned>(reply: &Reply, name: &str) -> Result<T> {
+    T::deserialize(&reply.result::<Value>()?[name]).map_err(|_| malformed())
+}
+
+fn malformed() -> Error {
+    Error::new(Code::RuntimeReplyInvalid, "the runtime's answer is malformed")
+}
+
+fn failed(stage: &'static str) -> impl Fn(String) -> Error {
+    move |cause| {
+        Error::new(Code::WebrtcFailed, format!("WebRTC failed at the {stage} stage: {cause}"))
+            .with("stage", stage)
+    }
+}
+
+/// Gives a stage to the agent's failure to do its part, and leaves the likes of a stale lease.
+fn at(stage: &'static str) -> impl Fn(Error) -> Error {
+    move |error| match error.code() {
+        Code::WebrtcFailed | Code::TransferFailed | Code::RuntimeIo => {
+            failed(stage)(error.message().to_owned())
+        }
+        _ => error,
+    }
+}

@@ -1,0 +1,101 @@
+//! A job's stage, attempts and results.
+
+use base::time;
+use model::Run;
+use model::job::{Job, Stage};
+use serde_json::{Value, json};
+
+use super::{release, units};
+use crate::render::add;
+
+/// A job that was restarted more often shows its last attempts.
+const MOST_ATTEMPTS: usize = 10;
+
+/// What only a job has to show; null for any other run.
+pub fn details(run: &Run) -> Value {
+    let Some(job) = &run.job else { return Value::Null };
+    let attempts =
+        job.attempts.iter().enumerate().skip(job.attempts.len().saturating_sub(MOST_ATTEMPTS));
+    let attempts = attempts.map(|(index, attempt)| {
+        let mut view = json!({"attempt": index + 1});
+        let more = json!({
+            "hardware": attempt.hardware,
+            "process_id": attempt.run_id,
+            "began_at": attempt.began_at,
+            "ended_at": attempt.ended_at,
+            "lost": attempt.loss,
+        });
+        add(&mut view, more);
+        view
+    });
+    let checkpoint = job.checkpoint.as_ref();
+    let artifacts = Some(&job.results).filter(|results| results.artifact_files > 0);
+    let mut view = brief(run);
+    let more = json!({
+        "attempts": attempts.collect::<Value>(),
+        "resumed_from": job.resumed_from,
+        "checkpoint": checkpoint.map(|it| json!({"files": it.files, "bytes": it.bytes})),
+        "checkpoint_warning": checkpoint_warning(job),
+        "artifacts": artifacts.map(|it| json!({"files": it.artifact_files, "bytes": it.artifact_bytes})),
+        "left_on_runtime": release::summary(job.results.left.as_ref()),
+        "warnings": Some(&job.results.warnings).filter(|warnings| !warnings.is_empty()),
+    });
+    add(&mut view, more);
+    view
+}
+
+/// The least that says where a job stands, for a list of many; null for any other run.
+pub fn brief(run: &Run) -> Value {
+    let Some(job) = &run.job else { return Value::Null };
+    let is_open = job.stage != Stage::Ended;
+    let hours = |attempt: &model::job::Attempt| attempt.time(time::now()).as_secs_f64() / 3600.0;
+    let spent: f64 =
+        job.attempts.iter().filter_map(|it| Some(hours(it) * it.units_per_hour?)).sum();
+    let has_results = job.checkpoint.is_some() || job.results.artifact_files > 0;
+    let held_until = jobs::machine::give_up_at(job).filter(|_| job.stage == Stage::Saving);
+    let expires = match held_until {
+        Some(at) => Some(release::expires(at, "hold")),
+        None => jobs::machine::deadline(job).map(|at| release::expires(at, "max_hours")),
+    };
+    let mut view = json!({});
+    let more = json!({
+        "stage": is_open.then_some(job.stage),
+        "waiting": waiting(job).filter(|_| is_open),
+        "held_until": held_until,
+        "expires": expires,
+        "attempt": Some(job.attempts.len()).filter(|count| *count > 0),
+        "last_checkpoint_at": job.checkpoint.as_ref().map(|checkpoint| checkpoint.taken_at),
+        "estimated_units": (spent > 0.0).then(|| units(spent)),
+        "output_dir": (is_open || has_results).then_some(&job.output_dir),
+    });
+    add(&mut view, more);
+    view
+}
+
+fn checkpoint_warning(job: &Job) -> Option<String> {
+    let (every, attempt) = (job.limits.checkpoint_every?, job.attempt()?);
+    let has_looked = job.stage == Stage::Running && attempt.time(time::now()) > 2 * every;
+    match &job.checkpoint_warning {
+        Some(why) => Some(format!("The newest files are not the checkpoint yet: {why}.")),
+        None => (has_looked && job.checkpoint.is_none())
+            .then(|| "No file matches `checkpoints` yet.".to_owned()),
+    }
+}
+
+/// What keeps a job from going on, if anything does.
+pub fn waiting(job: &Job) -> Option<String> {
+    Some(match (job.stage, &job.retry, &job.refused) {
+        (Stage::Saving, Some(retry), _) => {
+            format!("its runtime is held, as its results are not all home: {}", retry.message)
+        }
+        (_, Some(retry), _) => format!("{}; trying again", retry.message),
+        (Stage::Queued, _, Some(refused)) => {
+            format!("{}; asking again at {}", refused.message, refused.retry_at)
+        }
+        (Stage::Queued, _, None) if job.detail.is_none() => {
+            "for its turn under COLAB_MCP_MAX_RUNTIMES".to_owned()
+        }
+        _ if job.halt.is_some() => "for the program to stop".to_owned(),
+        _ => return job.detail.clone(),
+    })
+}

@@ -1,0 +1,199 @@
+//! A transfer's progress and result.
+
+use std::io::{BufWriter, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base::{Code, Error, Result, files, time};
+use model::Session;
+use serde_json::{Value, json};
+use sync::{Direction, File, Meter, Moved, Reason, Report, Request, Stale};
+use transfers::Transferred;
+
+use crate::render::{Room, add};
+
+/// A list's name, the bytes that a reply gives it, its length and its entries.
+type List<'a> = (&'static str, usize, usize, Box<dyn Iterator<Item = Value> + 'a>);
+
+/// The message of a progress notification.
+pub fn progress(meter: &Meter, elapsed: Duration) -> Value {
+    let progress = meter.read();
+    json!({
+        "phase": if progress.transfer_id.is_some() { "bundle_transfer" } else { "comparing" },
+        "transfer_id": progress.transfer_id,
+        "bytes_sent": progress.staged_bytes,
+        "total_bytes": progress.total_bytes,
+        "chunk_number": progress.frames,
+        "elapsed_seconds": time::seconds(elapsed),
+        "resumed": progress.resumed_bytes > 0,
+    })
+}
+
+/// The result of a transfer, or the error that it ends with though the other files moved.
+pub fn outcome(
+    session: &Session,
+    request: &Request,
+    done: &Transferred,
+    elapsed: Duration,
+) -> Result<Value> {
+    let report = &done.report;
+    let seconds = |seconds| time::seconds(Duration::from_secs_f64(seconds));
+    let mut view = json!({
+        "total_bytes": report.total_bytes,
+        "wire_bytes": report.wire_bytes,
+        "compression": report.compression(),
+        "data_transport": report.transport(),
+        "transport_data_seconds": seconds(report.data_seconds),
+        "transfer_id": report.progress.transfer_id,
+    });
+    let mut is_cut = false;
+    for (name, mut room, count, entries) in lists(request, report) {
+        let fits = |entry: &Value| {
+            let rest = room.checked_sub(Room::WHOLE_REPLY.size(entry) + 1);
+            rest.map(|rest| room = rest).is_some()
+        };
+        let shown: Vec<Value> = entries.take_while(fits).collect();
+        is_cut |= shown.len() < count;
+        if count > 0 || name.starts_with("files_") {
+            view[name] = shown.into();
+            view[format!("{name}_count")] = count.into();
+        }
+    }
+    let more = json!({
+        "skipped_note": sync::skipped_note(&report.skipped),
+        "full_lists": is_cut.then(|| keep_lists(request, report).ok()),
+        "resumed_bytes": Some(report.progress.resumed_bytes).filter(|bytes| *bytes > 0),
+        "webrtc": done.peer.map(|peer| json!({
+            "path": if peer.is_relayed { "relay" } else { "direct" },
+            "lanes": peer.lanes,
+            "setup_seconds": time::seconds(peer.setup),
+        })),
+        "dry_run": request.dry_run.then_some(true),
+        "lease": done.lease.as_ref().map(|(lease, expiry)| super::session::lease(session, lease, *expiry)),
+        "timings": {
+            "manifest_seconds": seconds(report.scan_seconds),
+            "data_transfer_seconds": seconds(report.data_seconds),
+            "total_seconds": time::seconds(elapsed),
+        },
+    });
+    add(&mut view, more);
+    if request.direction == Direction::Push {
+        add(&mut view["timings"], json!({"publication_seconds": report.publication_seconds}));
+        add(&mut view, stale(&report.stale));
+    }
+    match failure(report).filter(|_| !request.dry_run) {
+        Some(error) => {
+            Err(fields(view).fold(error, |error, (name, value)| error.with(&name, value)))
+        }
+        None => Ok(view),
+    }
+}
+
+fn fields(view: Value) -> impl Iterator<Item = (String, Value)> {
+    if let Value::Object(fields) = view { fields } else { Default::default() }.into_iter()
+}
+
+pub fn failure(report: &Report) -> Option<Error> {
+    let count = |is: fn(Reason) -> bool| report.left.iter().filter(|(_, why)| is(*why)).count();
+    let (code, what) = match (count(Reason::is_conflict), count(Reason::is_failure)) {
+        (0, 0) => return None,
+        (0, failed) => {
+            (Code::TransferIncomplete, format!("{failed} could not be read or written whole"))
+        }
+        (conflicts, _) => {
+            (Code::SyncConflict, format!("{conflicts} in conflict stayed as they are"))
+        }
+    };
+    Some(Error::new(code, format!("of the files, {} moved and {what}", report.moved.len())))
+}
+
+fn lists<'a>(request: &'a Request, report: &'a Report) -> Vec<List<'a>> {
+    let place = move |file: &File| {
+        let (local, remote) = match report.single {
+            true => (request.local.clone(), request.remote.clone()),
+            false => (request.local.join(&file.path), format!("{}/{}", request.remote, file.path)),
+        };
+        match &file.link {
+            Some(target) => {
+                json!({"local_path": local, "remote_path": remote, "link_target": target})
+            }
+            None => {
+                json!({"local_path": local, "remote_path": remote, "sha256": file.version.digest})
+            }
+        }
+    };
+    let moved = move |moved: &Moved| {
+        let (mut view, size) = (place(&moved.file), moved.file.version.size);
+        add(&mut view, json!({"size": size, "compression": moved.compression()}));
+        if request.direction == Direction::Pull && !request.dry_run {
+            let ratio = (1000.0 * moved.wire_bytes as f64 / size.max(1) as f64).round() / 1000.0;
+            let wire = json!({
+                "content_bytes": size,
+                "wire_bytes": moved.wire_bytes,
+                "wire_ratio": ratio,
+                "transport": moved.transport,
+            });
+            add(&mut view, wire);
+        }
+        view
+    };
+    let paths = |name, paths: &'a [String]| -> List<'a> {
+        (name, 500, paths.len(), Box::new(paths.iter().map(|path| json!(path))))
+    };
+    let left = |name, conflict| -> List<'a> {
+        let entries = report.left.iter().filter(move |(_, why)| why.is_conflict() == conflict);
+        let views = entries.clone().map(|(path, why)| json!({"path": path, "reason": why}));
+        (name, 900, entries.count(), Box::new(views))
+    };
+    vec![
+        ("files_transferred", 3000, report.moved.len(), Box::new(report.moved.iter().map(moved))),
+        ("files_skipped", 1000, report.same.len(), Box::new(report.same.iter().map(place))),
+        left("conflicts", true),
+        left("left_out", false),
+        paths("changed_at_destination", &report.kept),
+        paths("folders_created", &report.folders_created),
+        paths("deleted", &report.deleted),
+        paths("run_bits_changed", &report.run_bits_changed),
+        (
+            "skipped",
+            1500,
+            report.skipped.len(),
+            Box::new(report.skipped.iter().map(|it| json!(it))),
+        ),
+    ]
+}
+
+/// Writes the lists in full, in place of the last such file for these folders.
+fn keep_lists(request: &Request, report: &Report) -> Result<PathBuf> {
+    let path = request.lock_path().with_extension("jsonl");
+    let file = files::open_private(&path)?;
+    let write = || {
+        file.set_len(0)?;
+        let mut out = BufWriter::new(&file);
+        report.write_lists(&mut out)?;
+        out.flush()
+    };
+    tokio::task::block_in_place(write).map_err(|cause| Error::io("write", &path, cause))?;
+    Ok(path)
+}
+
+fn stale(Stale { modules, busy_kernels }: &Stale) -> Value {
+    let mut names: Vec<&String> = modules.iter().map(|(_, module)| module).collect();
+    let mut kernels: Vec<&String> = modules.iter().map(|(kernel, _)| kernel).collect();
+    for list in [&mut names, &mut kernels] {
+        list.sort();
+        list.dedup();
+    }
+    let remedy = names.first().map(|first| {
+        format!(
+            "Kernels {kernels:?} still run the old code. With colab_execute, reload each module, as in \
+            `import importlib, sys; importlib.reload(sys.modules[{first:?}])`, and repeat any \
+            `from ... import`; or use a new `kernel`."
+        )
+    });
+    json!({
+        "stale_modules": names,
+        "stale_modules_remedy": remedy,
+        "kernels_not_checked": (!busy_kernels.is_empty()).then_some(busy_kernels),
+    })
+}

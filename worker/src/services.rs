@@ -1,0 +1,43 @@
+//! The features, wired together once for each process. Tools and subcommands call these.
+
+use std::sync::Arc;
+
+use base::Settings;
+use jobs::Jobs;
+use runs::Runs;
+use scheduler::Scheduler;
+use sessions::{Lifecycle, Sessions};
+use store::Store;
+use transfers::Transfers;
+
+pub struct Services {
+    pub settings: Arc<Settings>,
+    pub scheduler: Arc<Scheduler>,
+    pub sessions: Arc<Sessions>,
+    pub lifecycle: Arc<Lifecycle>,
+    pub runs: Arc<Runs>,
+    pub transfers: Arc<Transfers>,
+    pub jobs: Arc<Jobs>,
+}
+
+impl Services {
+    /// Opens nothing yet.
+    pub fn new(settings: Arc<Settings>) -> Arc<Self> {
+        let store = Arc::new(Store::new(&settings.state_dir));
+        let scheduler = Scheduler::new(settings.clone(), store.clone());
+        let sessions = Sessions::new(settings.clone(), store);
+        let runs = Runs::new(sessions.clone());
+        let transfers = Transfers::new(sessions.clone(), scheduler.clone(), runs.clone());
+        let lifecycle =
+            Lifecycle::new(sessions.clone(), scheduler.clone(), runs.clone(), transfers.clone());
+        let jobs = Jobs::new(
+            sessions.clone(),
+            scheduler.clone(),
+            lifecycle.clone(),
+            runs.clone(),
+            transfers.clone(),
+        );
+        scheduler.set_sources(vec![lifecycle.clone(), runs.clone(), jobs.clone()]);
+        Arc::new(Self { settings, scheduler, sessions, lifecycle, runs, transfers, jobs })
+    }
+}

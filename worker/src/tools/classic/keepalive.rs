@@ -1,0 +1,49 @@
+use base::Result;
+use base::settings::KeepAlive;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::render;
+use crate::render::Reply;
+use crate::tools::shared::arguments::Target;
+use crate::tools::{Call, Effect, Tool};
+
+/// Show the health of a session's keep-alive, which runs by itself. It cannot stop Colab from
+/// reclaiming a runtime that has no work.
+#[derive(Deserialize, JsonSchema)]
+pub struct Keepalive {
+    #[serde(flatten)]
+    target: Target,
+    /// Ping now.
+    #[schemars(extend("default" = true))]
+    refresh: bool,
+}
+
+impl Tool for Keepalive {
+    const NAME: &str = "colab_keepalive";
+    const EFFECT: Effect = Effect::Adds;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let (services, settings) = (&call.services, &call.settings);
+        let mut session = call.tracked(self.target.name())?;
+        let pinged = self.refresh && session.runtime.is_some();
+        if pinged {
+            session = services.sessions.ping(&session).await?;
+        }
+        let health = &session.keepalive;
+        Ok(Reply::new(json!({
+            "session": session.name,
+            "status": render::session::keepalive_status(&session),
+            "refresh_succeeded": pinged.then_some(health.failures == 0),
+            "last_keepalive_at": health.succeeded_at,
+            "last_error": health.error,
+            "consecutive_failures": health.failures,
+            "interval_seconds": settings.keepalive_interval.as_secs_f64(),
+            "background_task_running": session.gone_at.is_none() && services.jobs.is_driven(&session.id),
+            "detached_keepalive_running": services.scheduler.has_detached()?,
+            "executes_while_working": settings.keepalive == KeepAlive::Execute,
+            "guarantees_runtime_persistence": false,
+        })))
+    }
+}

@@ -1,0 +1,73 @@
+use base::{Code, Error, Result};
+use model::Phase;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use sessions::StopRequest;
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::Wait;
+use crate::tools::shared::stopping::{
+    KeepFiles, ended_runs, pending, refuse_if_of_job, stop_within, was_released,
+};
+use crate::tools::{Call, Effect, Tool};
+
+/// Stop a session as colab_stop does, and remember its hardware and notebook for
+/// colab_resume_notebook. Its unsaved files come home; its variables are lost.
+#[derive(Deserialize, JsonSchema)]
+pub struct PauseNotebook {
+    /// To release.
+    session: String,
+    /// A local .ipynb.
+    notebook_path: String,
+    #[serde(flatten)]
+    keep: KeepFiles,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+impl Tool for PauseNotebook {
+    const NAME: &str = "colab_pause_notebook";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let services = &call.services;
+        let path = services.runs.notebooks.path(&self.notebook_path)?;
+        if !path.is_file() {
+            return Err(Error::new(Code::PathNotFound, format!("{} is no file", path.display())));
+        }
+        let session = call.tracked_or_ended(Some(&self.session))?;
+        let is_repeat =
+            services.sessions.pauses()?.iter().any(|(_, stopped)| stopped.id == session.id);
+        refuse_if_of_job(&session)?;
+        if session.phase < Phase::Ready || (session.phase == Phase::Ended && !is_repeat) {
+            // This says why there is nothing to pause.
+            call.ready(Some(&self.session))?;
+        }
+
+        let keep = self.keep.checked(&session)?;
+        let pause = services.sessions.record_pause(&session, path)?;
+        let request = StopRequest { keep, ..StopRequest::new("it was paused") };
+        let ended = match stop_within(call, &session, request, self.wait.timeout).await {
+            Ok(Some(ended)) => ended,
+            Ok(None) => return pending(call, &session, Self::NAME),
+            Err(error) => {
+                if services.sessions.get(&session.id)?.phase == Phase::Ready {
+                    services.sessions.replace_pause(&pause, None)?;
+                }
+                let hint = error.hint().replace("colab_stop with keep", "this again with keep");
+                return Err(error.with_hint(hint));
+            }
+        };
+        let mut reply = render::notebook::pause(&pause, &ended);
+        let more = json!({
+            "state": "paused",
+            "runtime_released": was_released(&ended),
+            "ended_runs": ended_runs(call, &pause.open_runs)?,
+        });
+        add(&mut reply, more);
+        add(&mut reply, render::release::outcome(&ended));
+        Ok(Reply::new(reply))
+    }
+}

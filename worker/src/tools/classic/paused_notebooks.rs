@@ -1,0 +1,22 @@
+use base::Result;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::render;
+use crate::render::Reply;
+use crate::tools::{Call, Effect, Tool};
+
+/// List paused sessions. colab_stop with such a name discards its pause.
+#[derive(Deserialize, JsonSchema)]
+pub struct PausedNotebooks {}
+
+impl Tool for PausedNotebooks {
+    const NAME: &str = "colab_paused_notebooks";
+    const EFFECT: Effect = Effect::Reads;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let pauses = call.sessions.pauses()?.into_iter().filter(|(pause, _)| !pause.is_over);
+        let views = pauses.map(|(pause, stopped)| render::notebook::pause(&pause, &stopped));
+        Ok(Reply::new(views.collect()))
+    }
+}

@@ -1,0 +1,134 @@
+use base::{Code, Error, Result};
+use model::{Export, ExportStatus, Phase, Run, Session};
+use runs::Pace;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sessions::StopRequest;
+use transfers::{is_same_place, new_export};
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::{Process, Wait};
+use crate::tools::shared::transfer::{self, ExportArguments};
+use crate::tools::{Call, Effect, Tool};
+
+/// Bring a finished process's file or folder home, and optionally stop the session once all of
+/// it is there. A failure is a result with `exported:false`; a repeat resumes. Prefer
+/// colab_process_start's export_on_exit, which needs no call.
+#[derive(Deserialize, JsonSchema)]
+pub struct ProcessExport {
+    #[serde(flatten)]
+    process: Process,
+    #[serde(flatten)]
+    export: ExportArguments,
+    /// Stop the session once it is home.
+    #[serde(default)]
+    release_on_success: bool,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+impl Tool for ProcessExport {
+    const NAME: &str = "colab_process_export";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let services = &call.services;
+        let progress = call.look(self.process.find(call)?, Pace::Steady).await.progress();
+        let (run, session) = (
+            services.runs.get(&progress.run.id)?,
+            services.sessions.get(&progress.run.session_id)?,
+        );
+        call.provider(Some(&session.provider))?;
+        let request = self.export.request(call, &session)?;
+        let asked = Export {
+            automatic: false,
+            release: self.release_on_success,
+            ..new_export(&request, None)
+        };
+        let mut reply = json!({
+            "process_id": run.id,
+            "session": session.name,
+            "exported": false,
+            "disposition": "held",
+            "runtime_released": false,
+        });
+        let failed = |mut reply: Value, error: Value, recoverable: Value| {
+            let known = render::process::record(&progress);
+            let more = json!({"error": error, "last_known_process": known, "recoverable_export": recoverable});
+            add(&mut reply, more);
+            Ok(Reply::new(reply))
+        };
+        if !run.state.has_ended() {
+            let error = Error::new(Code::ProcessNotFinished, "the process is still running");
+            return failed(reply, render::export::error(&error), Value::Null);
+        }
+
+        let (index, done) = match finished_earlier(&run, &session, &asked) {
+            Some(index) => (index, None),
+            None => {
+                let index = services.transfers.ask_export(&run.id, asked)?;
+                let attempt = services.transfers.attempt_export(&run.id, index);
+                let Some(done) =
+                    transfer::watch(call, &self.wait, &attempt.meter, attempt.finished()).await
+                else {
+                    add(&mut reply, transfer::pending(call, &attempt.meter));
+                    return Ok(Reply::new(reply));
+                };
+                (index, done?)
+            }
+        };
+        let export = services.runs.get(&run.id)?.exports.all()[index].clone();
+        if export.status != ExportStatus::Exported {
+            let cause =
+                export.error.clone().unwrap_or_else(|| Error::internal("it was asked for again"));
+            return failed(
+                reply,
+                because(Code::LogsNotHome, &cause),
+                render::export::recoverable(&export),
+            );
+        }
+        let transfer = match done {
+            Some(done) => render::transfer::outcome(&session, &request, &done, call.elapsed())?,
+            None => json!(export.totals),
+        };
+        add(
+            &mut reply,
+            json!({"exported": true, "local_path": export.local_path, "transfer": transfer}),
+        );
+        if self.release_on_success {
+            add(&mut reply, self.release(call, &session).await);
+        }
+        Ok(Reply::new(reply))
+    }
+}
+
+impl ProcessExport {
+    async fn release(&self, call: &Call, session: &Session) -> Value {
+        let stop = call.lifecycle.stop(session, StopRequest::exported());
+        let step = || "releasing the runtime".to_owned();
+        match call.wait(call.timeout(self.wait.timeout), step, stop).await {
+            Some(Ok(ended)) => {
+                let mut release =
+                    json!({"stopped": ended.name, "runtime_was_active": ended.was_active});
+                add(&mut release, render::release::outcome(&ended));
+                json!({"disposition": "released", "runtime_released": true, "release": release})
+            }
+            Some(Err(cause)) => json!({"error": because(Code::ReleaseFailed, &cause)}),
+            None => {
+                json!({"status": "pending", "next": "Call colab_stop to wait for the release."})
+            }
+        }
+    }
+}
+
+/// The same export, if it is home and its runtime is going or gone.
+fn finished_earlier(run: &Run, session: &Session, asked: &Export) -> Option<usize> {
+    let is_home = |it: &Export| it.status == ExportStatus::Exported && is_same_place(it, asked);
+    run.exports.all().iter().position(is_home).filter(|_| session.phase > Phase::Ready)
+}
+
+fn because(code: Code, cause: &Error) -> Value {
+    json!({"code": code, "message": cause.message(), "cause": cause.code(), "hint": cause.hint()})
+}

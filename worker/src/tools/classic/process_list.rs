@@ -1,0 +1,62 @@
+use base::Result;
+use runs::Pace;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::render;
+use crate::render::{Reply, Room};
+use crate::tools::shared::arguments::Target;
+use crate::tools::{Call, Effect, Tool};
+
+/// More than ever fit in a default reply.
+const LOOKED_AT: usize = 30;
+/// Each item is a block of its own.
+const BLOCK_BYTES: usize = 30;
+
+/// List a session's processes: those still running, then the newest. If some do not fit, the last
+/// item says how many and how to go on.
+#[derive(Deserialize, JsonSchema)]
+pub struct ProcessList {
+    #[serde(flatten)]
+    target: Target,
+    /// How many to skip.
+    #[serde(default)]
+    offset: usize,
+    /// How many to list, instead of what fits in 10 KB.
+    #[schemars(range(min = 1, max = 1000))]
+    limit: Option<usize>,
+}
+
+impl Tool for ProcessList {
+    const NAME: &str = "colab_process_list";
+    const EFFECT: Effect = Effect::Reads;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let session = call.tracked_or_ended(self.target.name())?;
+        let mut processes = call.sessions.store.read(|tables| tables.processes(&session.id))?;
+        processes.retain(|process| !process.state.never_started());
+        processes.reverse();
+        processes.sort_by_key(|process| process.state.has_ended());
+        let total = processes.len();
+        let wanted = processes.into_iter().skip(self.offset).take(self.limit.unwrap_or(LOOKED_AT));
+
+        let mut room = Room::beside(&json!([]), self.limit.map(|_| usize::MAX));
+        let mut items = Vec::new();
+        for watch in call.look_at(wanted.collect(), Pace::Steady).await {
+            let progress = watch.progress();
+            let item = render::process::observed(&progress, &call.runs.transcript(&progress.run)?)?;
+            if room.size(&item) > room.bytes() && !items.is_empty() {
+                break;
+            }
+            room = room.less(room.size(&item) + BLOCK_BYTES);
+            items.push(item);
+        }
+        let shown = self.offset.saturating_add(items.len());
+        if shown < total {
+            let next = format!("colab_process_list session={} offset={shown}", json!(session.name));
+            items.push(json!({"left_out": total - shown, "total": total, "next": next}));
+        }
+        Ok(Reply::within(items.into(), room))
+    }
+}

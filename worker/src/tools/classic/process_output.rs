@@ -1,0 +1,155 @@
+use base::Result;
+use model::Run;
+use runs::{Stream, Text, Transcript};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use store::Durability;
+
+use crate::render;
+use crate::render::{Reply, Room, add, page_end, tail_start, whole_characters};
+use crate::tools::shared::arguments::Process;
+use crate::tools::shared::until::Until;
+use crate::tools::{Call, Effect, Tool};
+
+/// Read a process's output byte for byte, after waiting for its exit or for a matching line.
+/// Works after the runtime is gone. Progress bars read better through colab_run_output.
+#[derive(Deserialize, JsonSchema)]
+pub struct ProcessOutput {
+    #[serde(flatten)]
+    process: Process,
+    /// Which stream; `both` is the two in the order written.
+    #[schemars(extend("default" = "stdout"))]
+    stream: Which,
+    /// In bytes of this stream: its last `next_offset` from this tool.
+    #[serde(default)]
+    offset: u64,
+    /// Bytes to read, instead of what fits in 10 KB.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    limit: Option<usize>,
+    /// Only the last so many lines.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    tail: Option<u64>,
+    /// Seconds to wait for the exit or a match.
+    #[schemars(range(min = 0, max = 21600), extend("default" = 0))]
+    timeout: f64,
+    /// A regex to wait for in a line from `offset` on.
+    #[schemars(length(min = 1, max = 1000))]
+    until: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Which {
+    Stdout,
+    Stderr,
+    Both,
+}
+
+impl Which {
+    fn only(self) -> Option<Stream> {
+        match self {
+            Self::Stdout => Some(Stream::Stdout),
+            Self::Stderr => Some(Stream::Stderr),
+            Self::Both => None,
+        }
+    }
+
+    fn text(self, transcript: &Transcript) -> Result<Text> {
+        self.only().map_or_else(|| Ok(transcript.text()), |stream| transcript.stream(stream))
+    }
+}
+
+impl Tool for ProcessOutput {
+    const NAME: &str = "colab_process_output";
+    const EFFECT: Effect = Effect::Reads;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let mut until = Until::new(self.until.as_deref(), self.offset)?;
+        let text_of = |transcript: &Transcript| self.stream.text(transcript);
+        let watch = until.wait(call, self.process.find(call)?, self.timeout, text_of).await?;
+
+        let progress = watch.progress();
+        let (run, stream) = (&progress.run, self.stream.only());
+        let text = text_of(&call.runs.transcript(run)?)?;
+        let mut counted = run.state.total_bytes;
+        let counted = stream.map_or(counted.stdout + counted.stderr, |it| *it.of(&mut counted));
+        let is_truncated = |name: &String| stream.is_none_or(|stream| stream.name() == name);
+        let is_truncated = run.state.truncated.iter().any(is_truncated);
+        // The text of a truncated stream includes the marks of its gaps.
+        let total =
+            if is_truncated && run.state.has_ended() { counted } else { counted.max(text.len()) };
+        let stream_name = stream.map_or("both", Stream::name);
+        let mut reply = json!({
+            "process_id": run.id,
+            "stream": stream_name,
+            "status": render::process::status(&progress),
+            "truncated": is_truncated,
+            "stored_bytes": text.len(),
+            "total_bytes": total,
+            "total_bytes_final": render::process::status(&progress) == "exited",
+            "output_limit": run.output_limit,
+        });
+        add(&mut reply, json!({"exit_code": run.state.exit_code}));
+        add(&mut reply, render::process::cause(&progress));
+        add(&mut reply, until.fields());
+        add(&mut reply, render::run::caveats(&progress));
+        add(&mut reply, render::process::loss(&progress));
+
+        let room = Room::beside(&reply, self.limit).less_framing(2 * until.argument().len());
+        let (offset, data) = self.page(&text, room, run.complete)?;
+        let next_offset = offset + data.len() as u64;
+        let more = json!({
+            "offset": offset,
+            "next_offset": next_offset,
+            "more_available": next_offset < text.len(),
+            "eof": run.complete && next_offset >= text.len(),
+            "data": String::from_utf8_lossy(&data),
+        });
+        add(&mut reply, more);
+        let read = |offset| {
+            format!(
+                "colab_process_output process_id={} stream={stream_name} offset={offset}",
+                run.id
+            )
+        };
+        let next = match &until.found {
+            // Going on from `next_offset` would find the same line again.
+            Some(found) if found.range.end > next_offset => Some(read(found.range.start)),
+            _ if next_offset < text.len() => Some(read(next_offset)),
+            _ if run.complete => None,
+            _ => Some(format!(
+                "{} timeout={}{}",
+                read(next_offset),
+                call.timeout(None).as_secs_f64(),
+                until.argument()
+            )),
+        };
+        add(&mut reply, json!({"next": next}));
+        if let Some(stream) = stream {
+            let note = |run: &mut Run| *stream.of(&mut run.read_to) = Some(next_offset);
+            call.sessions.store.write(Durability::Lazy, |tables| tables.update(&run.id, note))?;
+        }
+        Ok(Reply::within(reply, room))
+    }
+}
+
+impl ProcessOutput {
+    /// The page and where it starts.
+    fn page(&self, text: &Text, room: Room, is_final: bool) -> Result<(u64, Vec<u8>)> {
+        let mut range = self.offset..text.len().max(self.offset);
+        match self.tail {
+            Some(lines) => {
+                range.start = range.start.max(text.start_of_tail(range.end, lines)?);
+                range.start = tail_start(text, range.clone(), room, false)?;
+            }
+            None => range.end = page_end(text, range.clone(), room, false)?,
+        }
+        let mut data = text.read(range.clone())?;
+        if !is_final && range.end == text.len() {
+            // The rest of its last character is still to come.
+            data.truncate(whole_characters(&data));
+        }
+        Ok((range.start, data))
+    }
+}

@@ -1,0 +1,65 @@
+use base::Result;
+use runs::Pace;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::Process;
+use crate::tools::shared::signal::signal_and_wait;
+use crate::tools::{Call, Effect, Tool};
+
+/// Send a signal to a process and all its descendants. It counts as exited only once they have all
+/// gone; those that outlast it are killed. Does nothing if it has exited.
+#[derive(Deserialize, JsonSchema)]
+pub struct ProcessSignal {
+    #[serde(flatten)]
+    process: Process,
+    /// The signal.
+    #[schemars(extend("default" = "TERM"))]
+    signal: Signal,
+    /// Seconds to wait for the exit.
+    #[schemars(range(min = 0, max = 21600), extend("default" = 10))]
+    timeout: f64,
+}
+
+#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+enum Signal {
+    Term,
+    Kill,
+    Int,
+}
+
+impl Tool for ProcessSignal {
+    const NAME: &str = "colab_process_signal";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let mut watch = call.runs.watch(self.process.find(call)?, Pace::Steady);
+        let signal = json!(self.signal);
+        let (name, timeout) =
+            (signal.as_str().unwrap_or_default(), call.timeout(Some(self.timeout)));
+        let was_running = signal_and_wait(call, &mut watch, name, timeout).await?;
+
+        let progress = watch.progress();
+        let status = render::process::status(&progress);
+        let mut reply = json!({
+            "process_id": progress.run.id,
+            "signal": signal,
+            "previous_status": if was_running { "running" } else { status },
+            "status": status,
+        });
+        let next = (status == "running").then(|| {
+            format!(
+                "If it does not end: colab_process_signal process_id={} signal=KILL",
+                progress.run.id
+            )
+        });
+        add(&mut reply, json!({"exit_code": progress.run.state.exit_code, "next": next}));
+        add(&mut reply, render::process::cause(&progress));
+        add(&mut reply, render::process::loss(&progress));
+        Ok(Reply::new(reply))
+    }
+}

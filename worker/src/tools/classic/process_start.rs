@@ -1,0 +1,120 @@
+use std::path::Path;
+
+use base::{Error, Result, time};
+use model::Export;
+use runs::{Pace, Progress, Submission};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use transfers::new_export;
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::{Command, LeaseToken, NewRun, Target, Wait};
+use crate::tools::shared::launch::launch;
+use crate::tools::shared::outputs::wait_call;
+use crate::tools::shared::transfer::ExportArguments;
+use crate::tools::{Call, Effect, Tool};
+
+/// Start a command and return at once. It outlives this server, keeps its runtime awake, and its
+/// log is copied home as it runs. Prefer it for training.
+#[derive(Deserialize, JsonSchema)]
+pub struct ProcessStart {
+    #[serde(flatten)]
+    command: Command,
+    #[serde(flatten)]
+    target: Target,
+    /// Bytes of each stream to keep from its start. Past it, the end is kept too: as much again, up to 1 MB.
+    #[schemars(range(min = 1, max = 1_000_000_000), extend("default" = 1_000_000_000))]
+    output_limit: u64,
+    /// Results to bring home when it exits, with no further call and before any release.
+    #[schemars(length(min = 1, max = 32))]
+    export_on_exit: Option<Vec<Rule>>,
+    #[serde(flatten)]
+    lease: LeaseToken,
+    #[serde(flatten)]
+    wait: Wait,
+    #[serde(flatten)]
+    run: NewRun,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Rule {
+    #[serde(flatten)]
+    export: ExportArguments,
+    /// Export only after these; null is any.
+    #[schemars(length(min = 1, max = 256), extend("default" = [0]))]
+    exit_codes: Option<Vec<i32>>,
+}
+
+impl Tool for ProcessStart {
+    const NAME: &str = "colab_process_start";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let exports = self.exports(call)?;
+        let warning = exports.iter().find(|export| is_blocked(export)).map(|export| {
+            format!(
+                "{} exists; the export will fail and hold the runtime unless it is moved.",
+                export.local_path
+            )
+        });
+        let submission = Submission {
+            exports,
+            output_limit: self.output_limit,
+            lease: self.lease.given(),
+            ..self.command.submission(call, self.run)?
+        };
+        let has_begun = |progress: &Progress| progress.run.state.revision > 0;
+        let timeout = call.timeout(self.wait.timeout);
+        let watch = launch(call, &self.target, submission, timeout, Pace::Eager, has_begun).await?;
+
+        let progress = watch.progress();
+        let run = &progress.run;
+        let mut reply = render::process::record(&progress);
+        add(&mut reply, render::process::loss(&progress));
+        let more = json!({
+            "run_id": run.id,
+            "warning": warning.filter(|_| !run.state.has_ended()),
+            "timings": {"total_seconds": time::seconds(call.elapsed())},
+            "next": wait_call(call, run, 0),
+        });
+        add(&mut reply, more);
+        Ok(Reply::new(reply))
+    }
+}
+
+impl ProcessStart {
+    fn exports(&self, call: &Call) -> Result<Vec<Export>> {
+        let Some(rules) = &self.export_on_exit else { return Ok(Vec::new()) };
+        // A repeat may come after its session has ended.
+        let name = self.target.name();
+        let session = call.tracked_or_ended(name)?;
+        let mut exports: Vec<Export> = Vec::new();
+        for Rule { export, exit_codes } in rules {
+            let request = export.request(call, &session)?;
+            let overlaps = |other: &Export| {
+                request.local.starts_with(&other.local_path)
+                    || Path::new(&other.local_path).starts_with(&request.local)
+            };
+            if exports.iter().any(overlaps) {
+                let path = request.local.display();
+                return Err(Error::invalid(format!(
+                    "`export_on_exit` has two rules that write {path}"
+                )));
+            }
+            let codes = exit_codes.as_deref().unwrap_or_default();
+            if (1..codes.len()).any(|at| codes[..at].contains(&codes[at])) {
+                return Err(Error::invalid("`exit_codes` must be distinct"));
+            }
+            exports.push(new_export(&request, exit_codes.clone()));
+        }
+        Ok(exports)
+    }
+}
+
+fn is_blocked(export: &Export) -> bool {
+    let path = Path::new(&export.local_path);
+    let has_entries = path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+    has_entries || (path.is_file() && export.request["overwrite"] != true)
+}

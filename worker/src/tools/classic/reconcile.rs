@@ -1,0 +1,91 @@
+use base::{Error, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sessions::StopRequest;
+
+use crate::render::Reply;
+use crate::tools::{Call, Effect, Tool};
+
+/// Compare the tracked sessions with what the providers list. Stale: tracked but gone. Orphan:
+/// alive but not ours, such as one open in a browser. Changes nothing unless told to.
+#[derive(Deserialize, JsonSchema)]
+pub struct Reconcile {
+    /// Stop tracking the stale sessions.
+    #[serde(default)]
+    forget_stale: bool,
+    /// Release every orphan, destroying whatever someone has running there.
+    #[serde(default)]
+    release_orphans: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    stale_sessions: Vec<Value>,
+    orphan_endpoints: Vec<String>,
+    forgotten_sessions: Vec<String>,
+    released_orphans: Vec<String>,
+    errors: Vec<Value>,
+}
+
+impl Report {
+    fn failed(&mut self, endpoint: Option<&str>, error: &Error) {
+        self.errors.push(json!({"endpoint": endpoint, "error": error.to_string()}));
+    }
+}
+
+impl Tool for Reconcile {
+    const NAME: &str = "colab_reconcile";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let mut report = Report::default();
+        let providers = &call.settings.providers;
+        for provider in providers {
+            match self.reconcile(call, provider, &mut report).await {
+                Err(error) if providers.len() > 1 => report.failed(None, &error),
+                outcome => outcome?,
+            }
+        }
+        for record in call.sessions.unreadable()? {
+            report.failed(record.record["runtime"]["endpoint"].as_str(), &record.error());
+        }
+        Ok(Reply::new(json!(report)))
+    }
+}
+
+impl Reconcile {
+    async fn reconcile(&self, call: &Call, provider: &str, report: &mut Report) -> Result<()> {
+        let services = &call.services;
+        let survey = services.sessions.survey(provider).await?;
+        for (session, doubt) in &survey.sessions {
+            if let Some(error) = doubt {
+                report.failed(session.endpoint(), error);
+            } else if session.gone_at.is_some() {
+                report
+                    .stale_sessions
+                    .push(json!({"session": session.name, "endpoint": session.endpoint()}));
+                if self.forget_stale {
+                    match services
+                        .lifecycle
+                        .stop(session, StopRequest::forced("its runtime was gone"))
+                        .await
+                    {
+                        Ok(ended) => report.forgotten_sessions.push(ended.name),
+                        Err(error) => report.failed(session.endpoint(), &error),
+                    }
+                }
+            }
+        }
+        for endpoint in survey.orphans.into_iter().map(|runtime| runtime.endpoint) {
+            if self.release_orphans {
+                match services.sessions.release_endpoint(provider, &survey.owner, &endpoint).await {
+                    Ok(()) => report.released_orphans.push(endpoint.clone()),
+                    Err(error) => report.failed(Some(&endpoint), &error),
+                }
+            }
+            report.orphan_endpoints.push(endpoint);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,235 @@
+use std::path::Path;
+
+use base::{Code, Error, Result, settings};
+use model::notebook::Pause;
+use model::{Phase, Run, Session};
+use runs::Submission;
+use runs::notebooks::blank_task;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sessions::StartRequest;
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::{NewRun, Target};
+use crate::tools::shared::notebook::{Launch, Waits, whole};
+use crate::tools::shared::outputs::wait_call;
+use crate::tools::shared::stopping::ended_runs;
+use crate::tools::shared::successor::lost;
+use crate::tools::{Call, Effect, Tool};
+
+const NOT_EXECUTED: &str =
+    "The notebook was not run: output_path and cell_timeout need execute_notebook=true.";
+
+/// Start a paused session anew, with its hardware and set-up. A repeat joins.
+#[derive(Deserialize, JsonSchema)]
+pub struct ResumeNotebook {
+    #[serde(flatten)]
+    resume: Resume,
+    #[serde(flatten)]
+    run: NewRun,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Resume {
+    /// Its name.
+    session: String,
+    /// Then run its notebook.
+    #[serde(default)]
+    execute_notebook: bool,
+    /// For that run. Default <stem>.resumed.ipynb.
+    output_path: Option<String>,
+    #[serde(flatten)]
+    waits: Waits,
+}
+
+impl Tool for ResumeNotebook {
+    const NAME: &str = "colab_resume_notebook";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let Self { resume, run } = self;
+        if !resume.execute_notebook {
+            run.refuse("is for the notebook's run, so it needs execute_notebook=true")?;
+        }
+        let request = run.submission(call, blank_task())?;
+        let paused = call.sessions.paused(&resume.session);
+        let is_its_own = |pause: &Pause| pause.is_over && pause.request_id == request.request_id;
+        match call.sessions.requested_run(request.request_id.as_deref())? {
+            Some(earlier) if !paused.as_ref().is_ok_and(|(pause, ..)| is_its_own(pause)) => {
+                resume.repeat(call, earlier, request).await
+            }
+            _ => resume.carry_on(call, paused?, request).await,
+        }
+    }
+}
+
+impl Resume {
+    async fn carry_on(
+        &self,
+        call: &Call,
+        (mut pause, stopped, resumed): (Pause, Session, Option<Session>),
+        mut request: Submission,
+    ) -> Result<Reply> {
+        let services = &call.services;
+        call.provider(Some(&stopped.provider))?;
+        let launch = self.execute_notebook.then(|| self.launch(call, &pause.notebook_path));
+        let launch = launch.transpose()?;
+        if let (Some(launch), None) = (&launch, &resumed) {
+            // Whatever is wrong with the files is found before anything bills.
+            launch.plan(call, whole)?;
+        }
+
+        let timeout = call.timeout(self.waits.wait.timeout);
+        let step = || {
+            let newest = services.sessions.store.read(|it| it.sessions_named(&self.session, 1));
+            newest.ok().and_then(|mut it| it.pop()).map(|it| it.step).unwrap_or_default()
+        };
+        let pending = |pause: &Pause| {
+            Reply::new(json!({
+                "status": "pending",
+                "state": "resuming",
+                "notebook_path": pause.notebook_path,
+                "step": step(),
+                "next": "Repeat colab_resume_notebook with the same arguments to wait for it.",
+            }))
+        };
+        if stopped.phase != Phase::Ended {
+            match call
+                .wait(timeout, step, services.lifecycle.settled(&stopped.id))
+                .await
+                .transpose()?
+            {
+                Some(Session { held: Some(why), .. }) => return Err(why),
+                Some(_) => {}
+                None => return Ok(pending(&pause)),
+            }
+        }
+        let id = match resumed {
+            Some(resumed) => resumed.id,
+            None => {
+                call.bounded(services.lifecycle.begin_start(start_request(call, &pause, &stopped)?))
+                    .await?
+                    .id
+            }
+        };
+        pause.resumed_as = Some(id.clone());
+        if !pause.is_over {
+            pause.request_id = request.request_id.take().or_else(|| Some(format!("resume:{id}")));
+        }
+        services.sessions.replace_pause(&pause, Some(&pause))?;
+        let Some(session) =
+            call.wait(timeout, step, services.lifecycle.started(&id)).await.transpose()?
+        else {
+            return Ok(pending(&pause));
+        };
+
+        let mut reply = resumed_view(call, &pause, &stopped, &session)?;
+        let Some(launch) = launch else {
+            // The Python colab-mcp accepts these two here, so they cannot be refused.
+            if self.output_path.is_some() || self.waits.has_cell_timeout() {
+                reply["arguments_warning"] = NOT_EXECUTED.into();
+            }
+            return services.sessions.replace_pause(&pause, None).map(|()| Reply::new(reply));
+        };
+        request.request_id.clone_from(&pause.request_id);
+        let ran = self.execute(call, launch, request, &mut reply).await;
+        let run = ran.map_err(with_session_started)?;
+        // The wish may hold a token, which is of no more use.
+        (pause.is_over, pause.spec) = (true, Default::default());
+        services.sessions.replace_pause(&pause, Some(&pause).filter(|_| !run.complete))?;
+        Ok(Reply::new(reply))
+    }
+
+    /// Joins the run of a resume whose record has gone, and allocates nothing.
+    async fn repeat(&self, call: &Call, earlier: Run, request: Submission) -> Result<Reply> {
+        let Some(notebook) = earlier.notebook.filter(|_| self.execute_notebook) else {
+            let message = "this request_id was used for other work";
+            return Err(Error::new(Code::RequestIdConflict, message).with("run_id", earlier.id));
+        };
+        let path = notebook.source.unwrap_or(notebook.path);
+        let mut reply = resumed_as(call, &call.sessions.get(&earlier.session_id)?, &path)?;
+        self.execute(call, self.launch(call, &path)?, request, &mut reply).await?;
+        Ok(Reply::new(reply))
+    }
+
+    async fn execute(
+        &self,
+        call: &Call,
+        launch: Launch,
+        request: Submission,
+        reply: &mut Value,
+    ) -> Result<Run> {
+        let target = Target { session: Some(self.session.clone()) };
+        let (run, execution) = launch.run(call, &target, request, Value::Null, whole).await?;
+        let next = match run.complete {
+            true => format!("colab_run_status run_id={} shows its outputs.", run.id),
+            false => wait_call(call, &run, 0),
+        };
+        add(reply, json!({"status": (!run.complete).then_some("running"), "next": next}));
+        reply["execution"] = execution;
+        Ok(run)
+    }
+
+    fn launch(&self, call: &Call, notebook: &Path) -> Result<Launch> {
+        let beside = notebook.with_extension("resumed.ipynb");
+        let output = self.output_path.as_deref().map_or(beside.to_string_lossy(), Into::into);
+        self.waits.launch(call, &notebook.to_string_lossy(), &output)
+    }
+}
+
+fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartRequest> {
+    // A start with an address would point a namesake at that server, and not refuse.
+    let is_taken = call.tracked(Some(&pause.name)).is_ok_and(|namesake| namesake.reported);
+    if is_taken && pause.spec.options.has_address() {
+        return Err(Error::new(Code::SessionExists, format!("session `{}` exists", pause.name)));
+    }
+    let mut spec = pause.spec.clone();
+    if spec.packages.is_empty() && spec.setup.is_empty() {
+        // A start refuses secrets that nothing would use.
+        spec.secrets.clear();
+    }
+    // The paused runtime was its owner's, but the new one is ours, and must not idle for a day.
+    if stopped.spec.attach.is_some() && spec.idle_limit.is_none() {
+        let provider = call.sessions.provider(&stopped.provider)?;
+        spec.idle_limit =
+            call.sessions.default_idle_minutes(&*provider).and_then(settings::idle_limit);
+    }
+    Ok(StartRequest {
+        name: pause.name.clone(),
+        provider: stopped.provider.clone(),
+        spec,
+        recall_setup: false,
+    })
+}
+
+fn with_session_started(error: Error) -> Error {
+    let hint = format!("The session has started, and bills until colab_stop. {}", error.hint());
+    error.with_hint(hint)
+}
+
+fn resumed_as(call: &Call, session: &Session, notebook: &Path) -> Result<Value> {
+    Ok(json!({
+        "session": render::session::full(&call.services, session)?,
+        "notebook_path": notebook,
+        "state": "resumed",
+        "fresh_runtime": true,
+        "replayed": {"packages": session.spec.packages, "setup": session.spec.setup},
+    }))
+}
+
+fn resumed_view(call: &Call, pause: &Pause, stopped: &Session, session: &Session) -> Result<Value> {
+    let hardware = |session: &Session| session.runtime.as_ref().map(|it| it.hardware.to_string());
+    let changed = hardware(stopped).zip(hardware(session)).filter(|(was, is)| was != is);
+    let ended = ended_runs(call, &pause.open_runs)?;
+    let mut view = resumed_as(call, session, &pause.notebook_path)?;
+    let more = json!({
+        "lost": lost(stopped, session),
+        "saved": stopped.rescue.saved,
+        "ended_runs": (!ended.is_empty()).then_some(ended),
+        "warning": changed.map(|(was, is)| format!("It was paused on {was}, and is now on {is}.")),
+    });
+    add(&mut view, more);
+    Ok(view)
+}

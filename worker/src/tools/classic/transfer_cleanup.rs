@@ -1,0 +1,76 @@
+use std::path::Path;
+
+use agent_client::Operation;
+use base::{Error, Result, files};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use transfers::remote_path;
+
+use crate::render;
+use crate::render::Reply;
+use crate::tools::shared::arguments::{LeaseToken, Target};
+use crate::tools::{Call, Effect, Tool};
+
+/// Delete what failed transfers left half-sent on the runtime. Not needed if you repeat them: a
+/// repeat resumes, then cleans up.
+#[derive(Deserialize, JsonSchema)]
+pub struct TransferCleanup {
+    /// Each a `staging_path` from an error, or a stage that colab_files lists.
+    #[schemars(length(min = 1, max = 1000))]
+    staging_paths: Vec<String>,
+    #[serde(flatten)]
+    target: Target,
+    #[serde(flatten)]
+    lease: LeaseToken,
+}
+
+#[derive(Deserialize)]
+struct Discarded {
+    present: Vec<bool>,
+}
+
+impl Tool for TransferCleanup {
+    const NAME: &str = "colab_transfer_cleanup";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        if let Some(path) = self.staging_paths.iter().find(|it| !sync::is_stage(Path::new(it))) {
+            let marks = "`.colab-mcp-part-` or `.colab-mcp-wire-`";
+            return Err(Error::invalid(format!("`{path}` is no stage: its name lacks {marks}")));
+        }
+        let (mut remote, mut local) = (Vec::new(), Vec::new());
+        for given in &self.staging_paths {
+            let path = Path::new(given);
+            let is_local = path.is_absolute() && !path.starts_with("/content");
+            match path.parent().zip(path.file_name()).filter(|_| is_local) {
+                // A pull's stage. Its own name is not resolved, so a link is removed and not followed.
+                Some((folder, name)) => local.push(call.settings.roots().check(folder)?.join(name)),
+                None => remote.push(remote_path(None, given)?),
+            }
+        }
+
+        let (mut found, mut reply) = (Vec::new(), json!({}));
+        if !remote.is_empty() {
+            let session = call.ready(self.target.name())?;
+            let lease = self.lease.or_new();
+            let discard = Operation::new("sync_discard", json!({"paths": remote}));
+            let agent = call.sessions.agent(&session.id);
+            let answer = agent.call(&discard.leased(Some(lease.clone()))).await?;
+            found.extend(remote.into_iter().zip(answer.result::<Discarded>()?.present));
+            if let Some(expiry) = answer.lease_expires_at {
+                call.sessions.record_lease(&session.id, &lease, expiry)?;
+                reply["lease"] = render::session::lease(&session, &lease, expiry);
+            }
+        }
+        for path in local {
+            found.push((path.to_string_lossy().into_owned(), path.symlink_metadata().is_ok()));
+            files::remove(&path)?;
+        }
+        for (name, wanted) in [("removed", true), ("already_missing", false)] {
+            reply[name] =
+                found.iter().filter(|it| it.1 == wanted).map(|it| it.0.as_str()).collect();
+        }
+        Ok(Reply::new(reply))
+    }
+}

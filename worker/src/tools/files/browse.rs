@@ -1,0 +1,178 @@
+use agent_client::{Lease, Operation};
+use base::{Code, Error, Result, time};
+use model::Session;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sync::{Direction, Filter, Mode, Request};
+use transfers::{Route, remote_path};
+
+use crate::render::{Reply, Room, add};
+use crate::tools::shared::arguments::{Target, Wait, refuse};
+use crate::tools::shared::transfer;
+use crate::tools::{Call, Effect, Tool};
+
+const ENTRIES: usize = 200;
+const BYTES: usize = 9000;
+const IN_THE_WAY: &str =
+    "Give another `local_path`, or overwrite=true to replace files that differ.";
+
+/// List or read the runtime's files, or download a file or folder. It never writes to the runtime.
+/// For a folder that you pull again and again prefer colab_workspace_sync.
+#[derive(Deserialize, JsonSchema)]
+pub struct Files {
+    /// read gives a part of a text file.
+    action: Action,
+    /// Inside /content.
+    #[schemars(extend("default" = "/content"))]
+    path: String,
+    #[serde(flatten)]
+    target: Target,
+    /// The entry to list from, or the byte to read from.
+    #[serde(default)]
+    offset: u64,
+    /// Entries or bytes, instead of what fits in 10 KB.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    limit: Option<usize>,
+    /// What a download becomes. Default: its name, in COLAB_MCP_SAVE_DIR (./colab_results).
+    #[schemars(length(min = 1))]
+    local_path: Option<String>,
+    /// Let a download replace local files that differ.
+    #[serde(default)]
+    overwrite: bool,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    List,
+    Read,
+    Download,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    count: u64,
+    entries: Vec<Entry>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    name: String,
+    r#type: String,
+    size: Option<u64>,
+    modified: Option<i64>,
+}
+
+#[derive(Deserialize)]
+struct Part {
+    size: u64,
+}
+
+impl Tool for Files {
+    const NAME: &str = "colab_files";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let (downloads, why) = (matches!(self.action, Action::Download), "needs action=download");
+        refuse("local_path", !downloads && self.local_path.is_some(), why)?;
+        refuse("overwrite", !downloads && self.overwrite, why)?;
+        let why = "is for list and read; a download is always whole";
+        refuse("offset", downloads && self.offset > 0, why)?;
+        refuse("limit", downloads && self.limit.is_some(), why)?;
+        let session = call.ready(self.target.name())?;
+        let path = remote_path(session.root.as_deref(), &self.path)?;
+        let timeout = self.wait.timeout;
+        match self.action {
+            Action::List => call.bounded_by(timeout, self.list(call, &session, &path)).await,
+            Action::Read => call.bounded_by(timeout, self.read(call, &session, &path)).await,
+            Action::Download => self.download(call, &session, &path).await,
+        }
+    }
+}
+
+impl Files {
+    async fn list(&self, call: &Call, session: &Session, path: &str) -> Result<Reply> {
+        let asked = json!({"path": path, "offset": self.offset, "limit": self.limit.unwrap_or(ENTRIES).min(10_000)});
+        let agent = call.sessions.agent(&session.id);
+        let Listing { count, entries } =
+            agent.call(&Operation::new("sync_list", asked)).await?.result()?;
+        let mut reply = json!({"path": path, "count": count});
+        let room = Room::beside(&reply, self.limit.map(|_| usize::MAX));
+        let mut left = room.bytes();
+        let views = entries.into_iter().map(|entry| {
+            let mut view = json!({"name": entry.name, "type": entry.r#type});
+            add(
+                &mut view,
+                json!({"size": entry.size, "modified": entry.modified.map(time::from_millis)}),
+            );
+            view
+        });
+        let fits =
+            |view: &Value| left.checked_sub(room.size(view) + 1).map(|rest| left = rest).is_some();
+        let shown: Vec<Value> = views.take_while(fits).collect();
+        let next = self.offset + shown.len() as u64;
+        add(&mut reply, json!({"entries": shown, "next_offset": (next < count).then_some(next)}));
+        Ok(Reply::within(reply, room))
+    }
+
+    async fn read(&self, call: &Call, session: &Session, path: &str) -> Result<Reply> {
+        let limit = self.limit.unwrap_or(BYTES);
+        let asked = json!({"path": path, "offset": self.offset, "limit": limit});
+        let answer =
+            call.sessions.agent(&session.id).call(&Operation::new("sync_part", asked)).await?;
+        let (size, mut bytes) = (answer.result::<Part>()?.size, &answer.content[..]);
+        let mut reply = json!({"path": path, "size": size, "offset": self.offset});
+        if bytes.contains(&0) {
+            let next = "It is not text; fetch it with action=download.";
+            add(&mut reply, json!({"binary": true, "next": next}));
+            return Ok(Reply::new(reply));
+        }
+        let room = Room::beside(&reply, self.limit);
+        bytes = &bytes[..bytes.len().min(limit)];
+        while room.is_default() && !room.holds(&String::from_utf8_lossy(bytes)) {
+            bytes = &bytes[..bytes.len() * 7 / 8];
+        }
+        if self.offset + (bytes.len() as u64) < size {
+            bytes = to_boundary(bytes, self.limit.is_none());
+        }
+        let next = self.offset + bytes.len() as u64;
+        let data = String::from_utf8_lossy(bytes);
+        add(&mut reply, json!({"data": data, "next_offset": next, "eof": next >= size}));
+        Ok(Reply::within(reply, room))
+    }
+
+    async fn download(&self, call: &Call, session: &Session, path: &str) -> Result<Reply> {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        if self.local_path.is_none() && !sync::fits_here(name) {
+            let message = format!("no file on this machine can be named `{name}`");
+            return Err(Error::invalid(message).with_hint("Give it another name in `local_path`."));
+        }
+        let default = || call.settings.save_dir.join(name).to_string_lossy().into_owned();
+        let local = self.local_path.clone().unwrap_or_else(default);
+        let whole = transfer::request(call, session, (Direction::Pull, Mode::Copy), &local, path)?;
+        let filter = Filter { no_git: true, ..Filter::default() };
+        let request = Request { filter, overwrite: self.overwrite, ..whole };
+        let lease = Lease::given_or_new(None);
+        let reply =
+            transfer::carry_out(call, session, &request, Route::Kernel, lease, &self.wait).await;
+        let mut reply = reply.map_err(|error| match error.code() {
+            Code::SyncConflict => error.with_hint(IN_THE_WAY),
+            _ => error,
+        })?;
+        add(&mut reply, json!({"local_path": request.local}));
+        Ok(Reply::new(reply))
+    }
+}
+
+/// Ends a page after a character. A line's end is better still, as half of a
+/// secret would go unmasked.
+fn to_boundary(bytes: &[u8], by_line: bool) -> &[u8] {
+    let line = bytes.iter().rposition(|byte| *byte == b'\n').map(|at| at + 1);
+    let line = line.filter(|end| by_line && *end > bytes.len() / 2);
+    let torn = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+    let character = Some(bytes.len() - torn).filter(|end| *end > 0);
+    &bytes[..line.or(character).unwrap_or(bytes.len())]
+}

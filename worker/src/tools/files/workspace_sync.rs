@@ -1,0 +1,135 @@
+use std::path::PathBuf;
+
+use base::Result;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use sync::{Filter, Mode, Request};
+use transfers::Route;
+
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::{LeaseToken, Target, Wait};
+use crate::tools::shared::transfer::{self, Packing};
+use crate::tools::{Call, Effect, Tool};
+
+const DEFAULT_FOLDER: &str = "/content/workspace";
+
+/// Push a local folder to the runtime, or pull one home. Only changed blocks move, and each file
+/// is replaced whole. A file changed on both sides is left, and the call ends with sync_conflict.
+/// .git, environments, caches and .env never move; keys and credentials are never pushed. If `pending`, repeat the call.
+#[derive(Deserialize, JsonSchema)]
+pub struct WorkspaceSync {
+    /// push is from here to the runtime.
+    direction: Direction,
+    /// The folder on this machine.
+    #[schemars(length(min = 1))]
+    local_folder: String,
+    /// Default: the session's workdir, else /content/workspace; give commands that as `cwd`.
+    remote_folder: Option<String>,
+    #[serde(flatten)]
+    target: Target,
+    /// Only files that match a glob: `*.py` at any depth, `src/**` from the top. Overrides gitignore.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    include: Vec<String>,
+    /// Globs of files and folders to leave out.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    exclude: Vec<String>,
+    /// Leave out what .gitignore names. Default: true for a push, false for a pull.
+    gitignore: Option<bool>,
+    /// Globs to send as well, though .gitignore names them.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    include_ignored: Vec<String>,
+    /// Also replace files that changed at the destination.
+    #[serde(default)]
+    overwrite: bool,
+    /// Delete what the source deleted, if it was synced before and is unchanged since.
+    #[serde(default)]
+    delete: bool,
+    /// Only say what would happen.
+    #[serde(default)]
+    dry_run: bool,
+    #[serde(flatten)]
+    wait: Wait,
+    /// Bytes in a message.
+    #[schemars(range(min = 1, max = 2_000_000), extend("default" = 2_000_000))]
+    chunk_size: usize,
+    #[serde(flatten)]
+    packing: Packing,
+    /// auto is kernel. webrtc: a direct channel, never a fallback.
+    #[schemars(extend("default" = "auto"))]
+    transport: Transport,
+    #[serde(flatten)]
+    lease: LeaseToken,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Direction {
+    Push,
+    Pull,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Transport {
+    Auto,
+    Kernel,
+    Webrtc,
+}
+
+impl Tool for WorkspaceSync {
+    const NAME: &str = "colab_workspace_sync";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let Self { include, exclude, include_ignored, overwrite, delete, dry_run, .. } = self;
+        let (direction, defaults) = match self.direction {
+            Direction::Push => (sync::Direction::Push, Filter::outgoing()),
+            Direction::Pull => (
+                sync::Direction::Pull,
+                Filter { fixed: true, no_env_files: true, ..Filter::default() },
+            ),
+        };
+        let limits = self.packing.limits(direction, self.chunk_size)?;
+        let gitignore = self.gitignore.unwrap_or(defaults.gitignore);
+        let mut filter = Filter { include, exclude, gitignore, include_ignored, ..defaults };
+        let session = call.ready(self.target.name())?;
+        let remote = self.remote_folder.as_deref().or(session.spec.workdir.as_deref());
+        let (kind, remote) = ((direction, Mode::Sync), remote.unwrap_or(DEFAULT_FOLDER));
+        let folders = transfer::request(call, &session, kind, &self.local_folder, remote)?;
+        if let Some(root) = &session.root
+            && call.sessions.provider(&session.provider)?.shares_disk()
+        {
+            let real = PathBuf::from(folders.remote.replacen("/content", root, 1));
+            filter = match direction {
+                sync::Direction::Push => filter.around(&folders.local, &real),
+                sync::Direction::Pull => filter.around(&real, &folders.local),
+            };
+        }
+        let request = Request { filter, limits, overwrite, delete, dry_run, ..folders };
+
+        let lease = self.lease.or_new();
+        let route = match self.transport {
+            Transport::Auto | Transport::Kernel => Route::Kernel,
+            Transport::Webrtc => Route::Webrtc,
+        };
+        let mut reply =
+            transfer::carry_out(call, &session, &request, route, lease, &self.wait).await?;
+        let is_done_push = direction == sync::Direction::Push && reply.get("status").is_none();
+        let more = json!({
+            "direction": direction,
+            "local_folder": request.local,
+            "remote_folder": request.remote,
+            "mode": "content_hash_incremental",
+            "deletes_destination_extras": delete,
+            "strategy": is_done_push.then_some("verified_bundle_delta"),
+            "progress_events_emitted": is_done_push.then(|| call.progress_sent()),
+            "staging_cleanup": is_done_push.then_some("removed"),
+        });
+        add(&mut reply, more);
+        Ok(Reply::new(reply))
+    }
+}

@@ -1,0 +1,199 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use base::{Code, Error, Result};
+use jobs::{JobRequest, Submitted};
+use model::job::Stage;
+use model::{SessionSpec, Status};
+use runs::{Pace, Progress};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sync::local::Snapshot;
+
+use crate::render;
+use crate::render::{Reply, Room, add, shrink};
+use crate::tools::shared::arguments::{NewRun, check_argv, check_environment};
+use crate::tools::shared::machine::Machine;
+use crate::tools::shared::outputs::with_outputs;
+use crate::tools::{Call, Effect, Tool};
+
+/// A job that has a slot takes it well within this.
+const TAKES_A_SLOT_IN: Duration = Duration::from_millis(500);
+/// However short the timeout, a small source should be copied, or refused, within the call.
+const SHORTEST_WAIT_FOR_A_COPY: Duration = Duration::from_secs(2);
+/// The checks may have to ask the provider who is signed in. Until they end there is no job.
+const LONGEST_CHECK: Duration = Duration::from_secs(45);
+const CHECKPOINT_SECONDS: u32 = 60;
+const NO_CHECKPOINTS: &str = "checkpoint_seconds copies nothing, as no `checkpoints` are named.";
+
+/// Hand over a whole run: allocates, sends `source`, runs `argv` in it, restarts from the last
+/// checkpoint if the runtime is lost, brings results home, releases. Needs no session and goes on
+/// with the client closed. Prefer it for unattended training.
+#[derive(Deserialize, JsonSchema)]
+pub struct JobStart {
+    /// Program and arguments; no shell. $COLAB_MCP_ATTEMPT counts from 1.
+    #[schemars(length(min = 1))]
+    argv: Vec<String>,
+    /// A local folder, snapshotted now: the working directory.
+    source: Option<PathBuf>,
+    /// Globs: send only these.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    include: Vec<String>,
+    /// Globs not to send.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    exclude: Vec<String>,
+    /// Leave out what .gitignore names.
+    #[schemars(extend("default" = true))]
+    gitignore: bool,
+    /// Globs to send as well, though .gitignore names them.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    include_ignored: Vec<String>,
+    /// Variables to set.
+    #[serde(default)]
+    environment: BTreeMap<String, String>,
+    /// Paths or globs that the program resumes from, copied home as a set while none is being written.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    checkpoints: Vec<String>,
+    /// Paths or globs to bring home at the end. Omitted, or if one matches nothing: all that the program wrote.
+    #[serde(default)]
+    #[schemars(length(max = 100))]
+    artifacts: Vec<String>,
+    /// Local folder for both. Default colab_results/job-ID.
+    output_dir: Option<PathBuf>,
+    /// Seconds between copies.
+    #[schemars(range(min = 0.1, max = 86400), extend("default" = CHECKPOINT_SECONDS))]
+    checkpoint_seconds: f64,
+    /// An earlier job's run_id: start from its checkpoint.
+    resume_from: Option<String>,
+    /// After lost runtimes. The program's own failure is never retried.
+    #[schemars(range(min = 0, max = 1000), extend("default" = 3))]
+    max_restarts: usize,
+    /// Of runtime in all; then it saves and stops.
+    #[schemars(range(min = 0.0001, max = 8760), extend("default" = 12))]
+    max_hours: f64,
+    #[serde(flatten)]
+    machine: Machine,
+    #[serde(flatten)]
+    run: NewRun,
+    /// Seconds to wait for its end. Unset: until it runs or queues.
+    #[schemars(range(min = 0, max = 21600))]
+    timeout: Option<f64>,
+}
+
+impl Tool for JobStart {
+    const NAME: &str = "colab_job_start";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let timeout = self.timeout;
+        let has_checkpoints = !self.checkpoints.is_empty() || self.resume_from.is_some();
+        let has_interval = self.checkpoint_seconds != f64::from(CHECKPOINT_SECONDS);
+        let warning = (has_interval && !has_checkpoints).then_some(NO_CHECKPOINTS);
+        let Submitted { run, snapshot, is_copying } =
+            submit(call, self.request(call)?, call.timeout(timeout)).await?;
+
+        let watch = call.runs.watch(run, Pace::Steady);
+        let mut waiter = watch.clone();
+        let wait = async {
+            if timeout.is_some() {
+                return waiter.complete().await;
+            }
+            let _ =
+                tokio::time::timeout(TAKES_A_SLOT_IN, waiter.until(|now| !is_queued(now))).await;
+            waiter.until(|now| now.run.state.status != Status::Queued || is_queued(now)).await;
+        };
+        call.wait_on(&watch, call.timeout(timeout), wait).await;
+
+        let progress = watch.progress();
+        let mut reply = render::run::history(&progress);
+        let account = progress.run.job.as_ref().and_then(|job| job.account.as_ref());
+        add(&mut reply, json!({"account": account}));
+        add(&mut reply, json!({"source": snapshot.map(|it| described(&it))}));
+        if is_copying {
+            let note = "The job is submitted: follow its run_id, and do not send it again. Its \
+                files are still being copied, so leave them as they are until it has started.";
+            add(&mut reply, json!({"source": {"copying": true, "note": note}}));
+        }
+        add(&mut reply, json!({"arguments_warning": warning}));
+        with_outputs(call, reply, &progress.run, 0, None)
+    }
+}
+
+/// Stores the job once its files are copied, or once the wait ends. A cancel stores nothing.
+async fn submit(call: &Call, request: JobRequest, timeout: Duration) -> Result<Submitted> {
+    if let Some(run) = call.jobs.repeated_job(&request)? {
+        return Ok(Submitted { run, snapshot: None, is_copying: false });
+    }
+    let unsubmitted = || Error::new(Code::NotSubmitted, "the call ended before the job was stored");
+    let checking = call.jobs.draft_job(request);
+    let draft = call.wait(timeout.max(LONGEST_CHECK), || "checking the job".into(), checking);
+    let mut draft = draft.await.ok_or_else(unsubmitted)??;
+    let limit = timeout.max(call.elapsed() + SHORTEST_WAIT_FOR_A_COPY);
+    call.wait(limit, || "copying the source".to_owned(), draft.copied()).await;
+    if call.is_cancelled() {
+        return Err(unsubmitted());
+    }
+    draft.submit()
+}
+
+fn is_queued(progress: &Progress) -> bool {
+    progress.run.job.as_ref().is_some_and(|job| job.stage == Stage::Queued)
+}
+
+impl JobStart {
+    fn request(self, call: &Call) -> Result<JobRequest> {
+        check_argv("argv", &self.argv)?;
+        check_environment(&self.environment)?;
+        self.run.refuse_secrets_in(&self.environment)?;
+        let patterns = [&self.include, &self.exclude, &self.include_ignored];
+        if self.source.is_none() && patterns.iter().any(|globs| !globs.is_empty()) {
+            return Err(Error::invalid(
+                "`include`, `exclude` and `include_ignored` select from `source`, which is not given",
+            ));
+        }
+        let (provider_name, provider) = call.provider(self.machine.provider.as_deref())?;
+        let secrets = call.settings.secrets_named(&self.run.secrets)?.into_keys().collect();
+        let spec = SessionSpec { secrets, ..self.machine.spec(provider.as_ref())? };
+        Ok(JobRequest {
+            request_id: self.run.request_id,
+            label: self.run.label,
+            argv: self.argv,
+            environment: self.environment,
+            source: self.source,
+            include: self.include,
+            exclude: self.exclude,
+            no_gitignore: !self.gitignore,
+            include_ignored: self.include_ignored,
+            checkpoints: self.checkpoints,
+            artifacts: self.artifacts,
+            output_dir: self.output_dir,
+            checkpoint_every: Duration::from_secs_f64(self.checkpoint_seconds),
+            resume_from: self.resume_from,
+            max_restarts: self.max_restarts,
+            max_time: Duration::from_secs_f64(self.max_hours * 3600.0),
+            provider: provider_name,
+            spec,
+            roots: call.settings.roots(),
+        })
+    }
+}
+
+fn described(snapshot: &Snapshot) -> Value {
+    let mut view = json!({"files": snapshot.files, "bytes": snapshot.bytes});
+    let left_out =
+        snapshot.left.iter().take(20).map(|(path, why)| json!({"path": path, "reason": why}));
+    let more = json!({
+        "skipped": Some(&snapshot.skipped).filter(|skipped| !skipped.is_empty()),
+        "left_out": (!snapshot.left.is_empty()).then(|| left_out.collect::<Value>()),
+    });
+    add(&mut view, more);
+    shrink(&mut view, Room::Wire(1500));
+    add(&mut view, json!({"skipped_note": sync::skipped_note(&snapshot.skipped)}));
+    view
+}

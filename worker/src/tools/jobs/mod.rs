@@ -1,0 +1,3 @@
+//! The tool that submits a job.
+
+pub mod job_start;

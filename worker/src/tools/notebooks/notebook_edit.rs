@@ -1,0 +1,142 @@
+mod apply;
+
+use apply::Batch;
+use base::{Error, Result};
+use notebook::CellType;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::CellName;
+use crate::tools::{Call, Effect, Tool};
+
+/// Edit a local notebook's cells: in order, all or none. Returns a diff. A changed source clears the
+/// cell's outputs. Prefer patch to replace.
+#[derive(Deserialize, JsonSchema)]
+pub struct NotebookEdit {
+    /// A local .ipynb.
+    path: String,
+    /// Each sees the result of those before.
+    #[schemars(length(min = 1, max = 1000))]
+    edits: Vec<Edit>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Edit {
+    /// What to do.
+    op: Op,
+    /// Id or index. insert: the cell to follow. clear_outputs: default all.
+    cell: Option<CellName>,
+    /// insert, move: the new index; -1 is last.
+    index: Option<i64>,
+    /// insert (default code), replace.
+    cell_type: Option<Type>,
+    /// insert, replace.
+    source: Option<String>,
+    /// patch: text that occurs once in the cell.
+    old: Option<String>,
+    /// patch: its replacement.
+    new: Option<String>,
+    /// Refuse unless the cell still has this source_hash.
+    expected_source_hash: Option<String>,
+    /// Keep the old source and outputs in the cell's metadata.
+    preserve_history: Option<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Op {
+    Insert,
+    Replace,
+    Patch,
+    Delete,
+    Move,
+    ClearOutputs,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Type {
+    Code,
+    Markdown,
+    Raw,
+}
+
+impl Tool for NotebookEdit {
+    const NAME: &str = "colab_notebook_edit";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let path = call.runs.notebooks.path(&self.path)?;
+        for (number, edit) in self.edits.iter().enumerate() {
+            if let Some((field, problem)) = edit.fault() {
+                let name = format!("edits[{number}].{field}");
+                return Err(Error::invalid(format!("`{name}` {problem}")).with("argument", name));
+            }
+        }
+        let edited = call.runs.notebooks.change(&path, None, |it| Batch::apply(it, &self.edits));
+        let mut reply = json!({"path": path});
+        add(&mut reply, edited.await?);
+        Ok(Reply::new(reply))
+    }
+}
+
+impl Edit {
+    /// Where `index` is no destination, it can only mean the cell.
+    fn cell(&self) -> Option<CellName> {
+        match (&self.cell, self.op) {
+            (None, Op::Insert | Op::Move) => None,
+            (None, _) => self.index.map(CellName::Index),
+            (cell, _) => cell.clone(),
+        }
+    }
+
+    /// A field that is missing, or that the operation would have to ignore.
+    fn fault(&self) -> Option<(&'static str, &'static str)> {
+        use Op::*;
+        let has_text = |field: &Option<String>| field.as_ref().is_some_and(|it| !it.is_empty());
+        let (op, no_cell) = (self.op, self.cell().is_none());
+        let is_whole = matches!(op, Insert | Replace);
+        let (needed, misplaced) = ("is required by this `op`", "does not go with this `op`");
+        let both = self.cell.is_some() && self.index.is_some();
+        let faults = [
+            (no_cell && !matches!(op, Insert | ClearOutputs), "cell", needed),
+            (op == Move && self.index.is_none(), "index", needed),
+            (op != Move && both, "index", "cannot be given beside `cell`, except to move it"),
+            (op == Replace && self.source.is_none() && self.cell_type.is_none(), "source", needed),
+            (!is_whole && has_text(&self.source), "source", misplaced),
+            (!is_whole && op != Patch && self.cell_type.is_some(), "cell_type", misplaced),
+            (op == Patch && !has_text(&self.old), "old", needed),
+            (op == Patch && self.new.is_none(), "new", needed),
+            (op != Patch && has_text(&self.old), "old", misplaced),
+            (op != Patch && has_text(&self.new), "new", misplaced),
+            (
+                no_cell && has_text(&self.expected_source_hash),
+                "expected_source_hash",
+                "needs a `cell`",
+            ),
+            (
+                matches!(op, Insert | Move) && self.preserve_history == Some(true),
+                "preserve_history",
+                misplaced,
+            ),
+            (
+                op == Delete && self.preserve_history == Some(true),
+                "preserve_history",
+                "cannot keep a deleted cell, as history is stored in the cell",
+            ),
+        ];
+        faults.into_iter().find_map(|(holds, field, problem)| holds.then_some((field, problem)))
+    }
+}
+
+impl From<Type> for CellType {
+    fn from(given: Type) -> Self {
+        match given {
+            Type::Code => Self::Code,
+            Type::Markdown => Self::Markdown,
+            Type::Raw => Self::Raw,
+        }
+    }
+}

@@ -1,0 +1,131 @@
+mod outline;
+mod output;
+mod whole;
+
+use base::{Error, Result};
+use notebook::Document;
+use outline::Search;
+use runs::notebooks::find_cell;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use whole::Whole;
+
+use crate::render::{Gallery, Reply, Room, add};
+use crate::tools::shared::arguments::{CellName, refuse};
+use crate::tools::shared::selectors::Selectors;
+use crate::tools::{Call, Effect, Tool};
+
+const HOW_TO_PAGE: &str =
+    "To page through an output, name its cell, and give its index as start_output and end_output.";
+
+/// Read a local notebook: a paged outline, named cells in full, or a search. Needs no runtime.
+#[derive(Deserialize, JsonSchema)]
+pub struct NotebookRead {
+    /// A local .ipynb.
+    path: String,
+    /// Ids, indexes (-1 is last) or ranges such as "2..5".
+    cells: Option<Vec<CellName>>,
+    /// A `next_offset`.
+    offset: Option<usize>,
+    /// Text or a regular expression to find in sources.
+    #[schemars(length(min = 1, max = 1000))]
+    search: Option<String>,
+    /// Also show, or search, outputs.
+    outputs: Option<bool>,
+    /// Also show versions kept by preserve_history.
+    #[serde(default)]
+    include_history: bool,
+    #[serde(flatten)]
+    selectors: Selectors,
+}
+
+/// The cells that fit in a reply, and the offset of the rest.
+#[derive(Default)]
+struct Page {
+    cells: Vec<Value>,
+    next_offset: Option<usize>,
+}
+
+impl Tool for NotebookRead {
+    const NAME: &str = "colab_notebook_read";
+    const EFFECT: Effect = Effect::Reads;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        tokio::task::block_in_place(|| self.read(call))
+    }
+}
+
+impl NotebookRead {
+    fn read(&self, call: &Call) -> Result<Reply> {
+        let path = call.runs.notebooks.path(&self.path)?;
+        self.selectors.check()?;
+        // `outputs=false` is the default, so it does not undo a selector.
+        let outputs = self.outputs == Some(true) || self.selectors.is_given();
+        let selectors = outputs.then_some(&self.selectors);
+        let search = self.search.as_deref().map(|it| Search::new(it, selectors)).transpose()?;
+        let why = "does not go with `search`, which reads each cell as it is now";
+        refuse("include_history", self.include_history && search.is_some(), why)?;
+        let document = call.runs.notebooks.read(&path)?;
+        let (all, named) = (document.cells(), self.cells.as_deref().unwrap_or_default());
+        let mut reply = json!({"path": path, "nbformat": document.version()});
+        add(&mut reply, json!({"language": document.language(), "cell_count": all.len()}));
+
+        let indexes: Vec<usize> =
+            if named.is_empty() { (0..all.len()).collect() } else { select(&document, named)? };
+        let cells = indexes.iter().map(|&index| (index, &all[index]));
+        let (offset, room) = (self.offset.unwrap_or(0), Room::beside(&reply, None));
+        let mut gallery =
+            Gallery::with_widgets(outputs.then(|| document.metadata("widgets")).flatten());
+        let page = match &search {
+            Some(search) => outline::page(cells, offset, room, |cell| search.matches(cell)),
+            None if named.is_empty() && !outputs && !self.include_history => {
+                outline::page(cells, offset, room, |cell| Some(outline::glance(cell)))
+            }
+            None => {
+                let mut whole = Whole {
+                    selectors,
+                    history: self.include_history,
+                    gallery: &mut gallery,
+                    pictures: &call.runs.notebooks.pictures(&path),
+                };
+                match indexes[..] {
+                    [index] => whole.page_of_one((index, &all[index]), offset, room)?,
+                    _ => whole.page(cells, offset, room)?,
+                }
+            }
+        };
+        let next = page.next_offset.map(|it| format!("Repeat the call with offset={it} for more."));
+        let is_cut = || page.cells.iter().any(|cell| output::is_cut(&cell["outputs"]));
+        let next = next.or_else(|| is_cut().then(|| HOW_TO_PAGE.to_owned()));
+        add(
+            &mut reply,
+            json!({"cells": page.cells, "next_offset": page.next_offset, "next": next}),
+        );
+        Ok(Reply::new(reply).with_images(self.selectors.images(gallery)))
+    }
+}
+
+/// The named cells' indexes, in the order given and each once.
+fn select(document: &Document, names: &[CellName]) -> Result<Vec<usize>> {
+    let (mut indexes, mut seen) = (Vec::new(), vec![false; document.cells().len()]);
+    let find = |name: &CellName| find_cell(document, name.id(), name.index());
+    for name in names {
+        // No id has a dot.
+        let range = match name.id().and_then(|text| text.split_once("..")) {
+            None => find(name).map(|index| index..=index)?,
+            Some((first, last)) => {
+                let end = |text: &str, open| match text.trim() {
+                    "" => find(&CellName::Index(open)),
+                    text => find(&CellName::Text(text.to_owned())),
+                };
+                end(first, 0)?..=end(last, -1)?
+            }
+        };
+        if range.is_empty() {
+            return Err(Error::invalid(format!("the range `{name}` in `cells` runs backwards")));
+        }
+        indexes.extend(range.filter(|index| !std::mem::replace(&mut seen[*index], true)));
+    }
+    Ok(indexes)
+}

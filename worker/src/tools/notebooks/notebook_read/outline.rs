@@ -1,0 +1,119 @@
+//! Cells in brief: the outline, and what a search finds.
+
+use base::{Error, Result};
+use notebook::Cell;
+use runs::Pattern;
+use serde_json::{Value, json};
+
+use super::{Page, output};
+use crate::render::notebook::heading;
+use crate::render::{self, Room, add, shrink, source};
+use crate::tools::shared::selectors::Selectors;
+
+const PREVIEW_CHARACTERS: usize = 70;
+const MATCHES_PER_CELL: usize = 10;
+/// For a cell's tags and the names of its attachments.
+const LABELS: Room = Room::Wire(400);
+
+/// The cells from the `offset`th on, but for those of which `describe` says nothing.
+pub fn page<'a>(
+    cells: impl Iterator<Item = (usize, &'a Cell)>,
+    offset: usize,
+    mut room: Room,
+    describe: impl Fn(&Cell) -> Option<Value>,
+) -> Page {
+    let mut page = Page::default();
+    for (position, (index, cell)) in cells.enumerate().skip(offset) {
+        let Some(description) = describe(cell) else { continue };
+        let mut row = heading(index, cell);
+        add(&mut row, description);
+        let size = room.size(&row) + 1;
+        if size > room.bytes() && !page.cells.is_empty() {
+            page.next_offset = Some(position);
+            break;
+        }
+        room = room.less(size);
+        page.cells.push(row);
+    }
+    page
+}
+
+/// A cell's first line, its length and its [`facts`].
+pub fn glance(cell: &Cell) -> Value {
+    let source = source::shown(cell.source());
+    let line = source.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
+    let preview = match line.char_indices().nth(PREVIEW_CHARACTERS) {
+        Some((end, _)) => format!("{}...", &line[..end]),
+        None => line.to_owned(),
+    };
+    let mut glance = json!({"preview": preview, "lines": cell.source().lines().count()});
+    add(&mut glance, facts(cell));
+    glance
+}
+
+/// What a cell holds besides its source.
+pub fn facts(cell: &Cell) -> Value {
+    let (outputs, exception) = cell.output_summary();
+    let count = |count: usize| (count > 0).then_some(count);
+    let names = |names: Vec<String>| (!names.is_empty()).then_some(names);
+    let mut labels = json!({});
+    add(&mut labels, json!({"error": exception, "tags": names(cell.tags())}));
+    add(&mut labels, json!({"attachments": names(cell.attachments())}));
+    render::scrub(&mut labels);
+    shrink(&mut labels, LABELS);
+    let mut facts = json!({
+        "execution_count": cell.execution_count(),
+        "output_count": count(outputs),
+        "history_count": count(cell.history_count()),
+    });
+    add(&mut facts, labels);
+    facts
+}
+
+pub struct Search<'a> {
+    pattern: Pattern,
+    /// Which outputs to search, if any.
+    outputs: Option<&'a Selectors>,
+}
+
+impl<'a> Search<'a> {
+    /// Code is full of brackets and dots, so the text also matches as it stands.
+    pub fn new(text: &str, outputs: Option<&'a Selectors>) -> Result<Self> {
+        if let Some(selectors) = outputs {
+            // A range that runs backwards does so for any number of outputs.
+            selectors.wanted(0)?;
+        }
+        if text.contains('\n') {
+            let message = "`search` has a line break, but it is tried on one line at a time";
+            return Err(Error::invalid(message).with("argument", "search"));
+        }
+        let literal = regex::escape(text);
+        let either = Pattern::new("search", text)
+            .and_then(|_| Pattern::new("search", &format!("{literal}|{text}")));
+        Ok(Self { pattern: either.or_else(|_| Pattern::new("search", &literal))?, outputs })
+    }
+
+    /// The lines that match, if any do.
+    pub fn matches(&self, cell: &Cell) -> Option<Value> {
+        let (mut matches, mut count) = (Vec::new(), 0);
+        let mut look = |text: &str, output: Option<usize>| {
+            for (line, number) in text.lines().zip(1..) {
+                let Some(text) = self.pattern.lines(line).next() else { continue };
+                count += 1;
+                if count <= MATCHES_PER_CELL {
+                    let mut found = json!({});
+                    add(&mut found, json!({"output": output, "line": number, "text": text}));
+                    matches.push(found);
+                }
+            }
+        };
+        look(&source::shown(cell.source()), None);
+        if let Some(selectors) = self.outputs {
+            let mut outputs = cell.outputs();
+            for at in selectors.wanted(outputs.len()).unwrap_or_default() {
+                look(&output::text(outputs[at].take()), Some(at));
+            }
+        }
+        (count > 0).then(|| json!({"match_count": count, "matches": matches}))
+    }
+}

@@ -1,0 +1,50 @@
+//! The whole text of one saved output, to search it or to page through it.
+
+use base::secret::scrub;
+use notebook::{Cell, terminal};
+use serde_json::{Value, json};
+
+use super::Page;
+use super::whole::fitting;
+use crate::render::notebook::heading;
+use crate::render::{self, Room, add};
+
+/// What a reply shows of an output, uncut.
+pub fn text(mut output: Value) -> String {
+    render::scrub(&mut output);
+    let lines = |lines: Vec<&Value>, between| {
+        lines.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(between)
+    };
+    let text = match (output["data"].as_object(), output["traceback"].as_array()) {
+        (Some(bundle), _) => notebook::readable(bundle).text.unwrap_or_default().1,
+        (_, Some(traceback)) if !traceback.is_empty() => lines(traceback.iter().collect(), "\n"),
+        _ => lines(vec![&output["ename"], &output["evalue"], &output["text"]], ": "),
+    };
+    // A colour code may have stood inside a secret.
+    scrub(&terminal::render(&text))
+}
+
+/// Whether some of an output, as a reply shows it, was left out.
+pub fn is_cut(shown: &Value) -> bool {
+    let text = shown.to_string();
+    text.contains("[colab-mcp: ") && text.contains(" left out]")
+}
+
+/// Part of the text of a cell's `at`th output, whose first byte has the offset `start`.
+pub fn page(
+    (index, cell): (usize, &Cell),
+    at: usize,
+    start: usize,
+    offset: usize,
+    room: Room,
+) -> Page {
+    let saved = cell.outputs().swap_remove(at);
+    let mut output = json!({"index": at, "output_type": saved["output_type"]});
+    let (text, mut row) = (text(saved), heading(index, cell));
+    let from = text.floor_char_boundary(offset - start);
+    add(&mut output, json!({"text_offset": from, "text_bytes": text.len()}));
+    let to = from + fitting(&text[from..], room.less(room.size(&row) + room.size(&output)));
+    output["text"] = text[from..to].into();
+    row["outputs"] = json!([output]);
+    Page { cells: vec![row], next_offset: (to < text.len()).then_some(start + to) }
+}

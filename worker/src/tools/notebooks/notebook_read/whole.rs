@@ -1,0 +1,188 @@
+//! Cells in full, with their outputs and earlier versions on request.
+//!
+//! An offset counts the bytes of all the sources to be shown, and one more after
+//! each. So one number pages through many cells, a long one and its history.
+//! The text of an output that was asked for alone follows its cell's source.
+
+use std::path::Path;
+
+use base::Result;
+use notebook::Cell;
+use serde_json::{Value, json};
+
+use super::{Page, outline, output};
+use crate::render::notebook::heading;
+use crate::render::{self, Gallery, Room, add, source};
+use crate::tools::shared::selectors::Selectors;
+
+/// A cell whose outputs would get less waits for the next page.
+const LEAST_FOR_OUTPUTS: usize = 2000;
+/// For the keys around a source.
+const FRAMING: usize = 100;
+
+pub struct Whole<'a> {
+    /// Given if outputs are wanted.
+    pub selectors: Option<&'a Selectors>,
+    pub history: bool,
+    pub gallery: &'a mut Gallery,
+    pub pictures: &'a Path,
+}
+
+/// A cell as it is, or one of its earlier versions.
+struct Part<'a> {
+    index: usize,
+    cell: &'a Cell,
+    version: Option<Value>,
+    source: String,
+}
+
+impl Whole<'_> {
+    /// One cell. If one output is asked for and has to be cut, later pages have all of it.
+    pub fn page_of_one(mut self, cell: (usize, &Cell), offset: usize, room: Room) -> Result<Page> {
+        let mut page = self.page([cell].into_iter(), offset, room)?;
+        let is_picked = self.selectors.is_some_and(Selectors::picks_outputs);
+        if !is_picked || self.history || page.next_offset.is_some() {
+            return Ok(page);
+        }
+        let cut = match offset {
+            0 => lone_cut_output(&page),
+            _ => {
+                let mut unseen = Whole { gallery: &mut Gallery::default(), ..self };
+                lone_cut_output(&unseen.page([cell].into_iter(), 0, room)?)
+            }
+        };
+        let start = source::shown(cell.1.source()).len() + 1;
+        match cut {
+            Some(at) if offset >= start => page = output::page(cell, at, start, offset, room),
+            Some(_) => page.next_offset = Some(start),
+            None => {}
+        }
+        Ok(page)
+    }
+
+    pub fn page<'c>(
+        &mut self,
+        cells: impl ExactSizeIterator<Item = (usize, &'c Cell)>,
+        offset: usize,
+        mut room: Room,
+    ) -> Result<Page> {
+        let (mut page, mut end) = (Page::default(), 0);
+        for (sharers, (index, cell)) in (1..=cells.len()).rev().zip(cells) {
+            let versions = if self.history { cell.history() } else { Vec::new() };
+            let sharers = sharers + versions.len();
+            for (done, part) in parts(index, cell, versions).enumerate() {
+                let start = end;
+                end += part.source.len() + 1;
+                if end <= offset {
+                    continue;
+                }
+                let from = part.source.floor_char_boundary(offset.saturating_sub(start));
+                let is_first = page.cells.is_empty();
+                let Some((view, to)) = self.show(&part, from, (room, sharers - done), is_first)?
+                else {
+                    return Ok(Page { next_offset: Some(start), ..page });
+                };
+                room = room.less(room.size(&view) + FRAMING);
+                place(&mut page.cells, &part, view);
+                if to < part.source.len() {
+                    return Ok(Page { next_offset: Some(start + to), ..page });
+                }
+            }
+        }
+        Ok(page)
+    }
+
+    /// The part from byte `from` of its source, and where that ends. Only the first
+    /// on a page is cut; another that does not fit gives `None`.
+    fn show(
+        &mut self,
+        part: &Part,
+        from: usize,
+        (room, sharers): (Room, usize),
+        is_first: bool,
+    ) -> Result<Option<(Value, usize)>> {
+        let (mut view, mut outputs) = self.describe(part, from == 0);
+        let room = room.less(room.size(&heading(part.index, part.cell)) + FRAMING);
+        let rest = &part.source[from..];
+        let spare = room.less(room.size(&view) + room.text_size(rest)).bytes();
+        if !is_first && spare < if outputs.is_empty() { 1 } else { LEAST_FOR_OUTPUTS } {
+            return Ok(None);
+        }
+        let mut shown = Value::Null;
+        if let Some(selectors) = self.selectors.filter(|_| from == 0 && view["cell_type"] == "code")
+        {
+            let share = room.resized((spare / sharers).max(LEAST_FOR_OUTPUTS));
+            outputs.iter_mut().for_each(render::scrub);
+            shown = selectors.show(&outputs, share, self.gallery, self.pictures)?;
+        }
+        let left = room.less(room.size(&view) + room.size(&shown));
+        let length = if is_first { fitting(rest, left) } else { rest.len() };
+        view["source"] = rest[..length].into();
+        if length < part.source.len() {
+            add(&mut view, json!({"source_offset": from, "source_bytes": part.source.len()}));
+        }
+        add(&mut view, shown);
+        Ok(Some((view, from + length)))
+    }
+
+    /// All of a part but its source and outputs; and the outputs, if they are wanted.
+    fn describe(&self, part: &Part, with_outputs: bool) -> (Value, Vec<Value>) {
+        let with_outputs = with_outputs && self.selectors.is_some();
+        let Some(version) = &part.version else {
+            let mut view = heading(part.index, part.cell);
+            add(&mut view, outline::facts(part.cell));
+            return (view, if with_outputs { part.cell.outputs() } else { Vec::new() });
+        };
+        let outputs = version["outputs"].as_array().map_or(&[][..], Vec::as_slice);
+        let mut view = json!({});
+        for key in ["version", "replaced_at", "cell_type", "execution_count"] {
+            add(&mut view, json!({key: version[key]}));
+        }
+        add(&mut view, json!({"output_count": outputs.len()}));
+        (view, if with_outputs { outputs.to_vec() } else { Vec::new() })
+    }
+}
+
+/// The index of the page's only output, if it was cut.
+fn lone_cut_output(page: &Page) -> Option<usize> {
+    let [shown] = &page.cells.first()?["outputs"].as_array()?[..] else { return None };
+    shown["index"].as_u64().filter(|_| output::is_cut(shown)).map(|index| index as usize)
+}
+
+/// The cell, then its versions from the newest.
+fn parts(index: usize, cell: &Cell, versions: Vec<Value>) -> impl Iterator<Item = Part<'_>> {
+    let earlier = versions.into_iter().enumerate().rev().map(move |(number, mut version)| {
+        version["version"] = number.into();
+        let source = source::shown(version["source"].as_str().unwrap_or_default());
+        Part { index, cell, version: Some(version), source }
+    });
+    [Part { index, cell, version: None, source: source::shown(cell.source()) }]
+        .into_iter()
+        .chain(earlier)
+}
+
+/// A version goes under its cell, whose heading is repeated on a new page.
+fn place(cells: &mut Vec<Value>, part: &Part, view: Value) {
+    if part.version.is_none() {
+        return cells.push(view);
+    }
+    let mut cell = cells.pop().unwrap_or_else(|| heading(part.index, part.cell));
+    match &mut cell["history"] {
+        Value::Array(versions) => versions.push(view),
+        absent => *absent = json!([view]),
+    }
+    cells.push(cell);
+}
+
+/// How much of `text` fits: whole lines, unless one is very long.
+pub fn fitting(text: &str, room: Room) -> usize {
+    let mut used = 0;
+    let over = text.char_indices().find(|(at, character)| {
+        used += room.text_size(character.encode_utf8(&mut [0; 4]));
+        // However small the room, paging must get on.
+        used > room.bytes() && *at > 0
+    });
+    over.map_or(text.len(), |(end, _)| {
+        text[..end].rfind('\n').map(|at| at + 1).filter(|line| *line > end / 2).unwrap_or(end)
+    })
+}

@@ -1,0 +1,66 @@
+use agent_client::DEFAULT_KERNEL;
+use base::{Result, time};
+use runs::{Pace, Submission, Task};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::{LeaseToken, NewRun, Target, Wait};
+use crate::tools::shared::downloads::with_downloads;
+use crate::tools::shared::launch::launch;
+use crate::tools::shared::outputs::with_outputs;
+use crate::tools::{Call, Effect, Tool};
+
+/// Run Python in a session's kernel. It starts in the workdir or root, so use relative paths.
+/// Variables and %cd persist. A busy kernel queues the cell. If the wait ends first it goes on: follow
+/// `next`. For long training prefer colab_process_start.
+#[derive(Deserialize, JsonSchema)]
+pub struct Execute {
+    /// Python, with IPython's magics.
+    #[schemars(length(min = 1, max = 1_000_000))]
+    code: String,
+    #[serde(flatten)]
+    target: Target,
+    /// A kernel with variables of its own, started on first use.
+    #[schemars(length(min = 1, max = 4096), extend("default" = DEFAULT_KERNEL))]
+    kernel: String,
+    #[serde(flatten)]
+    wait: Wait,
+    /// Bytes of output to show, instead of what fits in 10 KB. All is kept either way.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    output_limit: Option<usize>,
+    #[serde(flatten)]
+    lease: LeaseToken,
+    #[serde(flatten)]
+    run: NewRun,
+}
+
+impl Tool for Execute {
+    const NAME: &str = "colab_execute";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let lease = self.lease.or_new();
+        let task = Task::Cell { kernel: self.kernel, code: self.code };
+        let submission =
+            Submission { lease: Some(lease.clone()), ..self.run.submission(call, task)? };
+        let timeout = call.timeout(self.wait.timeout);
+        let mut watch =
+            launch(call, &self.target, submission, timeout, Pace::Steady, |_| false).await?;
+        if call.was_stopped() {
+            call.runs.signal(&mut watch, "INT").await?;
+        }
+
+        let progress = with_downloads(call, watch.progress(), timeout).await?;
+        let mut reply = render::run::outcome(&progress);
+        // A call that joined an earlier one sent no lease of its own.
+        if let Some(expires_at) = progress.lease_expiry(&lease) {
+            let session = call.sessions.get(&progress.run.session_id)?;
+            reply["lease"] = render::session::lease(&session, &lease, expires_at);
+        }
+        add(&mut reply, json!({"timings": {"total_seconds": time::seconds(call.elapsed())}}));
+        with_outputs(call, reply, &progress.run, 0, self.output_limit)
+    }
+}

@@ -1,0 +1,56 @@
+use base::Result;
+use model::Kind;
+use model::job::Cancel;
+use runs::Pace;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::{RunId, Wait};
+use crate::tools::shared::signal::signal_and_wait;
+use crate::tools::{Call, Effect, Tool};
+
+/// Interrupt or unqueue a cell (variables stay), end a process with all its descendants, or stop a
+/// job, which saves and releases. Returns the run once its end is confirmed.
+#[derive(Deserialize, JsonSchema)]
+pub struct RunCancel {
+    #[serde(flatten)]
+    run: RunId,
+    /// Kill what will not stop. For a cell that is its kernel, whose variables are then lost.
+    #[serde(default)]
+    force: bool,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+impl Tool for RunCancel {
+    const NAME: &str = "colab_run_cancel";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let run = self.run.find(call)?;
+        let signal = match run.kind {
+            _ if self.force => "KILL",
+            Kind::Process => "TERM",
+            _ => "INT",
+        };
+        let timeout = call.timeout(self.wait.timeout);
+        let mut watch = call.runs.watch(run.clone(), Pace::Steady);
+        if run.kind == Kind::Job {
+            call.jobs
+                .cancel_job(&run.id, if self.force { Cancel::Forced } else { Cancel::Gentle })?;
+            call.wait_on(&watch, timeout, watch.clone().complete()).await;
+        } else {
+            signal_and_wait(call, &mut watch, signal, timeout).await?;
+        }
+
+        let progress = call.runs.with_notebook_saved(watch.progress()).await;
+        let mut reply = render::run::history(&progress);
+        let next =
+            format!("If it does not end: colab_run_cancel run_id={} force=true", progress.run.id);
+        add(&mut reply, json!({"next": (!progress.run.state.has_ended()).then_some(next)}));
+        Ok(Reply::new(reply))
+    }
+}

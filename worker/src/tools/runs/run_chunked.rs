@@ -1,0 +1,185 @@
+use std::time::Duration;
+
+use agent_client::DEFAULT_KERNEL;
+use base::lock::FileLock;
+use base::{Code, Error, Result};
+use model::Run;
+use model::chunked::Chunked;
+use runs::{Pace, Submission, Task, Watch};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::{NewRun, Target, Wait, refuse};
+use crate::tools::shared::downloads::with_downloads;
+use crate::tools::shared::launch::launch;
+use crate::tools::shared::outputs::with_outputs;
+use crate::tools::{Call, Effect, Tool};
+
+const BATCH_SIZE: u64 = 10;
+
+/// Run loop_code for each i in range(n_iterations), in batches. A repeat goes on after the last
+/// finished batch, even on a new runtime; save results yourself. checkpoint_name alone reads progress.
+#[derive(Deserialize, JsonSchema)]
+pub struct RunChunked {
+    /// Run once per kernel.
+    setup_code: Option<String>,
+    /// Uses `i`.
+    loop_code: Option<String>,
+    /// How many.
+    #[schemars(range(min = 1))]
+    n_iterations: Option<u64>,
+    /// A failed batch reruns whole.
+    #[schemars(range(min = 1), extend("default" = BATCH_SIZE))]
+    batch_size: u64,
+    /// Default: from the code.
+    #[schemars(length(min = 1, max = 200))]
+    checkpoint_name: Option<String>,
+    /// As in colab_execute.
+    #[schemars(length(min = 1, max = 4096))]
+    kernel: Option<String>,
+    #[serde(flatten)]
+    target: Target,
+    #[serde(flatten)]
+    wait: Wait,
+    #[serde(flatten)]
+    run: NewRun,
+}
+
+impl Tool for RunChunked {
+    const NAME: &str = "colab_run_chunked";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let setup = self.setup_code.unwrap_or_default();
+        let (body, iterations) = match (self.loop_code, self.n_iterations, &self.checkpoint_name) {
+            (Some(body), Some(iterations), _) if !body.trim().is_empty() => (body, iterations),
+            (None, None, Some(name)) if setup.is_empty() => {
+                let why = "needs `loop_code`; `checkpoint_name` alone only reads progress";
+                refuse("batch_size", self.batch_size != BATCH_SIZE, why)?;
+                refuse("kernel", self.kernel.is_some_and(|name| name != DEFAULT_KERNEL), why)?;
+                self.run.refuse(why)?;
+                return read(call, name, self.wait.timeout).await;
+            }
+            _ => {
+                let message = "give `loop_code` and `n_iterations`, or `checkpoint_name` alone";
+                return Err(Error::invalid(message));
+            }
+        };
+        let key = short_hash(&json!([setup, body, iterations]).to_string());
+        let name = self.checkpoint_name.unwrap_or_else(|| format!("loop-{key}"));
+        let plan = Chunked { name, key, iterations, batch_size: self.batch_size, first: 0 };
+        let kernel = self.kernel.unwrap_or_else(|| DEFAULT_KERNEL.to_owned());
+        let task = Task::Chunked { kernel, cells: [setup, body], plan: plan.clone() };
+        let submission = Submission {
+            identity: Some(json!({"checkpoint": plan.name, "loop": plan.key})),
+            ..self.run.submission(call, task)?
+        };
+        submission.check_size()?;
+
+        let (watch, more) = take_up(call, &self.target, submission, &plan).await?;
+        let mut waiter = watch.clone();
+        let describe = || render::chunked::progress_line(&watch.run()).unwrap_or("queued".into());
+        let timeout = call.timeout(self.wait.timeout);
+        call.wait(timeout, describe, waiter.complete()).await;
+
+        let progress = with_downloads(call, watch.progress(), timeout).await?;
+        let mut reply = render::run::outcome(&progress);
+        add(&mut reply, more);
+        with_outputs(call, reply, &progress.run, 0, None)
+    }
+}
+
+/// Joins the loop's run, or starts one where the last left off. The value says
+/// what a caller might not expect.
+async fn take_up(
+    call: &Call,
+    target: &Target,
+    mut submission: Submission,
+    plan: &Chunked,
+) -> Result<(Watch, Value)> {
+    // Or two servers could both find the loop stopped, and both resume it.
+    let lock = call.settings.lock_path(&format!("{}.checkpoint", short_hash(&plan.name)));
+    let _turn = FileLock::exclusive(&lock).await?;
+    let (last, mut more) = last_run(call, &plan.name).await?;
+    if let Some(last) = last {
+        let run = last.run();
+        let earlier = run.chunked.as_ref().unwrap_or(plan);
+        let (completed, is_going) = (earlier.completed(&run), !run.state.has_ended());
+        // A loop that never finished a batch has no checkpoint to lose, so it can be mended.
+        if earlier.key != plan.key && (is_going || completed > 0) {
+            return Err(conflict(&run, earlier));
+        }
+        if is_going {
+            if earlier.batch_size != plan.batch_size {
+                let size = earlier.batch_size;
+                let note = format!("It is already running, and keeps its batch_size of {size}.");
+                more["checkpoint_note"] = note.into();
+            }
+            return Ok((last, more));
+        }
+        if earlier.key == plan.key && earlier.is_finished(&run) {
+            let note = "Nothing ran. To run it all again, give another checkpoint_name.";
+            return Ok((last, json!({"already_finished": true, "checkpoint_note": note})));
+        }
+        if let Task::Chunked { plan, .. } = &mut submission.task {
+            plan.first = completed;
+        }
+    }
+    let start = || launch(call, target, submission.clone(), Duration::ZERO, Pace::Steady, |_| true);
+    match start().await {
+        // The remedy is to call again with set-up, which is this very call.
+        Err(error) if error.code() == Code::KernelRestarted => {
+            more["kernel_restarted"] = true.into();
+            Ok((start().await?, more))
+        }
+        started => Ok((started?, more)),
+    }
+}
+
+/// The value warns a caller who may only be in the wrong folder.
+async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Value)> {
+    let sessions = &call.sessions;
+    Ok(match sessions.store.read(|tables| tables.checkpoint(name, &sessions.project))? {
+        Some(run) if run.project == sessions.project => {
+            (Some(call.look(run, Pace::Steady).await), json!({}))
+        }
+        Some(Run { id, project, .. }) => {
+            let note = format!("The checkpoint of this name in {project} (run {id}) is separate.");
+            (None, json!({"checkpoint_note": note}))
+        }
+        None => (None, json!({})),
+    })
+}
+
+/// With a `timeout`, first waits that long for the loop's end.
+async fn read(call: &Call, name: &str, timeout: Option<f64>) -> Result<Reply> {
+    let mut reply = json!({"checkpoint_name": name, "exists": false});
+    let (last, more) = last_run(call, name).await?;
+    add(&mut reply, more);
+    if let Some(last) = last {
+        if timeout.is_some() {
+            call.wait_on(&last, call.timeout(timeout), last.clone().complete()).await;
+        }
+        reply["exists"] = true.into();
+        add(&mut reply, render::run::history(&last.progress()));
+    }
+    Ok(Reply::new(reply))
+}
+
+fn conflict(run: &Run, earlier: &Chunked) -> Error {
+    let message = format!(
+        "checkpoint `{}` belongs to a loop with other code or another count, at {} of {}",
+        earlier.name,
+        earlier.completed(run),
+        earlier.iterations,
+    );
+    Error::new(Code::CheckpointConflict, message).with("run_id", &run.id)
+}
+
+fn short_hash(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..8])
+}

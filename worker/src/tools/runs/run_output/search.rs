@@ -1,0 +1,75 @@
+//! The lines of a run that match, in its text and in what its rich outputs show.
+
+use std::ops::Range;
+
+use base::Result;
+use runs::{Pattern, Transcript};
+use serde_json::{Value, json};
+
+use crate::render::{Room, displays, load};
+
+const MOST_MATCHES: usize = 1000;
+/// Each has to be loaded, so one call looks through no more than this.
+const MOST_DISPLAYS: usize = 5000;
+
+#[derive(Default)]
+pub struct Found {
+    pub matches: Vec<Value>,
+    pub next_offset: u64,
+    /// Where the search ended in an unfinished line, which may match once there is more of it.
+    pub open_line: Option<u64>,
+    /// The offset of a rich output whose matches did not all fit.
+    pub cut_at: Option<u64>,
+}
+
+/// As many matches as fit.
+pub fn search(
+    transcript: &Transcript,
+    pattern: &Pattern,
+    range: Range<u64>,
+    mut room: Room,
+) -> Result<Found> {
+    let (plain, searched) = transcript.text().search(pattern, range.clone(), MOST_MATCHES)?;
+    let mut next_offset = if plain.len() < MOST_MATCHES { range.end } else { searched };
+    let mut matches: Vec<_> = plain.into_iter().map(|it| (it.range.start, it.line)).collect();
+    let mut rich_found = 0;
+    let displays = displays(transcript, &(range.start..next_offset), MOST_DISPLAYS + 1)?;
+    for (searched, (message, place)) in displays.into_iter().enumerate() {
+        if rich_found >= MOST_MATCHES || searched == MOST_DISPLAYS {
+            next_offset = place.start;
+            matches.retain(|(offset, _)| *offset < next_offset);
+            break;
+        }
+        let content = load(transcript, &message)?;
+        let shown = content["data"].as_object().and_then(|it| notebook::readable(it).text);
+        let is_other = |mime: &str| mime != "text/plain" || message.kind == "update_display_data";
+        if let Some((_, text)) = shown.filter(|(mime, _)| is_other(mime)) {
+            // A page shows this text in place of the plain one.
+            matches.retain(|(offset, _)| !place.contains(offset));
+            if place.start >= range.start {
+                let before = matches.len();
+                matches.extend(pattern.lines(&text).take(MOST_MATCHES).map(|it| (place.start, it)));
+                rich_found += matches.len() - before;
+            }
+        }
+    }
+    matches.sort_by_key(|(offset, _)| *offset);
+
+    let mut shown: Vec<Value> = Vec::new();
+    for (offset, line) in &matches {
+        let entry = json!({"offset": offset, "line": line});
+        if room.size(&entry) >= room.bytes() && !shown.is_empty() {
+            // The lines of one rich output share an offset, and paging must get past it.
+            if *offset == matches[0].0 {
+                let (next_offset, cut_at) = (offset + 1, Some(*offset));
+                return Ok(Found { matches: shown, next_offset, cut_at, open_line: None });
+            }
+            shown.retain(|entry| entry["offset"] != *offset);
+            return Ok(Found { matches: shown, next_offset: *offset, ..Found::default() });
+        }
+        room = room.less(room.size(&entry) + 1);
+        shown.push(entry);
+    }
+    let open_line = (next_offset == range.end).then_some(searched);
+    Ok(Found { matches: shown, next_offset, open_line, cut_at: None })
+}

@@ -1,0 +1,111 @@
+mod cells;
+mod overview;
+mod several;
+mod since;
+
+use base::Result;
+use model::{Run, Status};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::overview::Overview;
+use self::several::Several;
+use self::since::since;
+use crate::render;
+use crate::render::{Reply, Room, add};
+use crate::tools::shared::arguments::{find_run, refuse};
+use crate::tools::shared::downloads::with_downloads;
+use crate::tools::shared::outputs::outputs_and_next;
+use crate::tools::shared::until::Until;
+use crate::tools::{Call, Effect, Tool};
+
+/// One run's status and output, after waiting for its end or for a matching line. With no id:
+/// recent runs, live sessions and burn rate. Works after the runtime is gone.
+#[derive(Deserialize, JsonSchema)]
+pub struct RunStatus {
+    /// A run_id or process_id.
+    run_id: Option<String>,
+    /// Several: waits for the first to end or match.
+    #[schemars(length(max = 50))]
+    #[serde(default)]
+    run_ids: Vec<String>,
+    /// With run_ids: wait for every one.
+    #[serde(default)]
+    all: bool,
+    /// Only runs of this session.
+    session: Option<String>,
+    /// Seconds to wait for the end or a match.
+    #[schemars(range(min = 0, max = 21600), extend("default" = 0))]
+    timeout: f64,
+    /// A regex to wait for in a line from `offset` on.
+    #[schemars(length(min = 1, max = 1000))]
+    until: Option<String>,
+    /// The last `next_offset`, to see only what is new. With no id: runs to skip.
+    #[serde(default)]
+    offset: u64,
+    /// List each cell's state.
+    #[serde(default)]
+    include_cells: bool,
+    /// Cells to skip in that list.
+    cell_offset: Option<usize>,
+    /// With no id: only these.
+    #[schemars(extend("enum" = STATUSES), with = "Option<String>")]
+    status: Option<Status>,
+    /// With no id: runs active since an ISO time, or for a span like 12h.
+    since: Option<String>,
+}
+
+const STATUSES: [&str; 7] =
+    ["queued", "running", "succeeded", "failed", "cancelled", "lost", "unknown"];
+
+impl Tool for RunStatus {
+    const NAME: &str = "colab_run_status";
+    const EFFECT: Effect = Effect::Reads;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let wants_cells = self.include_cells || self.cell_offset.is_some();
+        let session = self.session.as_deref();
+        if self.run_id.is_none() && self.run_ids.is_empty() {
+            refuse("until", self.until.is_some(), "needs `run_id` or `run_ids`")?;
+            refuse("timeout", self.timeout > 0.0, "needs a `run_id` or `run_ids` to wait for")?;
+            refuse("all", self.all, "needs `run_ids`")?;
+            refuse("include_cells", wants_cells, "needs `run_id`")?;
+            let since = self.since.as_deref().map(since).transpose()?;
+            let skip = self.offset.try_into().unwrap_or(u32::MAX);
+            return Overview { session, status: self.status, since, skip }.show(call).await;
+        }
+        for (name, is_given) in [("status", self.status.is_some()), ("since", self.since.is_some())]
+        {
+            refuse(name, is_given, "filters the list of runs, so it cannot go with an id")?;
+        }
+        let mut until = Until::new(self.until.as_deref(), self.offset)?;
+        let mut runs: Vec<Run> = Vec::new();
+        for id in self.run_id.iter().chain(&self.run_ids) {
+            if runs.iter().all(|run| run.id != *id) {
+                runs.push(find_run(call, id, session)?);
+            }
+        }
+        if !self.run_ids.is_empty() {
+            refuse("offset", self.offset > 0, "is for one run, so it cannot go with `run_ids`")?;
+            refuse("include_cells", wants_cells, "is for one run, so it cannot go with `run_ids`")?;
+            return Several { until, all: self.all }.show(call, runs, self.timeout).await;
+        }
+        let watch = until.wait(call, runs.remove(0), self.timeout, |it| Ok(it.text())).await?;
+
+        let progress = call.runs.with_notebook_saved(watch.progress()).await;
+        let progress = with_downloads(call, progress, call.timeout(Some(self.timeout))).await?;
+        // `next` skips all that this shows, so what came since the wait must be searched too.
+        let transcript = call.runs.transcript(&progress.run)?;
+        until.search_in(&transcript.text())?;
+        let mut reply = render::run::history(&progress);
+        add(&mut reply, until.fields());
+        if wants_cells {
+            // The outputs keep a third, so that a failure still comes with its traceback.
+            let room = Room::beside(&reply, None).less(2 * until.argument().len());
+            let room = room.resized(room.bytes() * 2 / 3);
+            add(&mut reply, cells::show(call, &progress, self.cell_offset, room)?);
+        }
+        let run = (&progress.run, &transcript);
+        outputs_and_next(call, reply, run, self.offset, None, &until.argument())
+    }
+}

@@ -1,0 +1,154 @@
+//! What has been going on: recent runs, live sessions and their cost.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use base::Result;
+use base::time::{self, Timestamp};
+use model::{Run, Status};
+use runs::{Pace, Progress, Watch};
+use serde_json::{Value, json};
+use store::history::Filter;
+
+use crate::render;
+use crate::render::{Reply, Room, add, shrink};
+use crate::tools::Call;
+
+/// More than ever fit in a reply.
+const LISTED: u32 = 40;
+const OLDER_FAILURES: usize = 3;
+const LARGEST_SESSION_LIST: Room = Room::Wire(4000);
+const RELEASED: u32 = 3;
+const LARGEST_RELEASED_LIST: Room = Room::Wire(2500);
+/// Long enough to hear on Monday what was released on Friday night.
+const RECENT: Duration = Duration::from_secs(3 * 24 * 3600);
+
+pub struct Overview<'a> {
+    pub session: Option<&'a str>,
+    pub status: Option<Status>,
+    pub since: Option<Timestamp>,
+    pub skip: u32,
+}
+
+impl Overview<'_> {
+    pub async fn show(&self, call: &Call) -> Result<Reply> {
+        let services = &call.services;
+        let filter = Filter { session: self.session, status: self.status, since: self.since };
+        let recent = self.recent(call, &filter).await?;
+        let counts = services.sessions.store.read(|tables| tables.count_runs(&filter))?;
+        let total: u32 = counts.iter().map(|(_, count)| count).sum();
+        let sessions = services.sessions.tracked()?;
+        let (burn_rate, unpriced) = render::session::burn_rate(&sessions);
+        let mut reply = json!({
+            "runs": null,
+            "total_runs": total,
+            "counts": render::run::counts(counts),
+            "sessions": sessions.iter().map(|it| render::session::brief(services, it)).collect::<Result<Value>>()?,
+            "burn_rate": burn_rate,
+        });
+        let unreadable = render::unreadable::summary(&services.sessions.unreadable()?);
+        add(&mut reply, json!({"unreadable_records": unreadable}));
+        add(&mut reply, json!({"burn_rate_excludes": unpriced}));
+        shrink(&mut reply["sessions"], LARGEST_SESSION_LIST);
+        add(&mut reply, json!({"released": self.released(call)?}));
+
+        let room = Room::beside(&reply, None);
+        let mut rows = rows_within(call, &recent, room)?;
+        if self.is_first_look() && rows.len() < total as usize {
+            // It must be paged anyway, and last night's failure matters more than more cells.
+            let unfinished = recent.iter().take_while(|it| !it.run.state.has_ended()).count();
+            rows.truncate(unfinished.max(rows.len().div_ceil(2)));
+            let room = room.less(room.size(&json!(rows)) + r#","older_failures":[]"#.len());
+            let failures = self.older_failures(call, &recent[..rows.len()])?;
+            let failures = Some(rows_within(call, &failures, room)?).filter(|it| !it.is_empty());
+            add(&mut reply, json!({"older_failures": failures}));
+        }
+        let shown = self.skip.saturating_add(rows.len() as u32);
+        reply["runs"] = rows.into();
+        add(&mut reply, json!({"next": (shown < total).then(|| self.next(shown))}));
+        Ok(Reply::new(reply))
+    }
+
+    /// This folder's sessions that a limit ended lately, with what became of their files.
+    fn released(&self, call: &Call) -> Result<Option<Value>> {
+        let sessions = &call.sessions;
+        let mut ended =
+            sessions.store.read(|tables| tables.expired_sessions(&sessions.project, RELEASED))?;
+        ended.retain(|session| {
+            let is_recent = |at| self.since.map_or(time::since(at) < RECENT, |since| at >= since);
+            session.ended_at.is_some_and(is_recent)
+                && self.session.is_none_or(|name| name == session.name)
+        });
+        if ended.is_empty() || !self.is_first_look() {
+            return Ok(None);
+        }
+        let mut list = ended.iter().map(render::release::unattended).collect();
+        shrink(&mut list, LARGEST_RELEASED_LIST);
+        Ok(Some(list))
+    }
+
+    fn is_first_look(&self) -> bool {
+        self.skip == 0 && self.status.is_none()
+    }
+
+    /// This folder's last runs that ended badly, of those that are not `shown`.
+    fn older_failures(&self, call: &Call, shown: &[Progress]) -> Result<Vec<Progress>> {
+        let (store, project) = (&call.sessions.store, &call.sessions.project);
+        let mut runs = Vec::new();
+        for status in [Status::Failed, Status::Lost, Status::Unknown] {
+            let filter = Filter { session: self.session, status: Some(status), since: self.since };
+            let listed = shown.iter().filter(|it| it.run.state.status == status).count();
+            let (skip, limit) = (listed as u32, OLDER_FAILURES as u32);
+            runs.extend(store.read(|tables| tables.recent_runs(&filter, project, skip, limit))?);
+        }
+        runs.retain(|run| run.project == *project);
+        runs.sort_by_key(|run| Reverse(run.state.ended_at));
+        runs.truncate(OLDER_FAILURES);
+        Ok(runs.into_iter().map(|run| call.runs.watch(run, Pace::Steady).progress()).collect())
+    }
+
+    /// A page of runs, after a fresh look at the unfinished ones.
+    async fn recent(&self, call: &Call, filter: &Filter<'_>) -> Result<Vec<Progress>> {
+        let (store, project) = (&call.sessions.store, &call.sessions.project);
+        let page = || store.read(|tables| tables.recent_runs(filter, project, self.skip, LISTED));
+        let runs = page()?;
+        let stored: Vec<Status> = runs.iter().map(|run| run.state.status).collect();
+        let watches = call.look_at(runs, Pace::Steady).await;
+        let seen: Vec<Progress> = watches.iter().map(Watch::progress).collect();
+        if seen.iter().map(|it| it.run.state.status).eq(stored) {
+            return Ok(seen);
+        }
+        // The news may have moved a run, or taken it out of the filter.
+        let progress = |run: Run| match seen.iter().find(|it| it.run.id == run.id) {
+            Some(known) => known.clone(),
+            None => call.runs.watch(run, Pace::Steady).progress(),
+        };
+        Ok(page()?.into_iter().map(progress).collect())
+    }
+
+    /// With `since` as a time, so that the later pages are of the same runs.
+    fn next(&self, offset: u32) -> String {
+        let filters = json!({"session": self.session, "status": self.status, "since": self.since});
+        let given = filters.as_object().into_iter().flatten().filter(|(_, it)| !it.is_null());
+        let filters: String = given.map(|(name, value)| format!(" {name}={value}")).collect();
+        format!("For older runs: colab_run_status offset={offset}{filters}")
+    }
+}
+
+/// A row for each of the first runs, as many as fit.
+fn rows_within(call: &Call, runs: &[Progress], mut room: Room) -> Result<Vec<Value>> {
+    let mut rows = Vec::new();
+    for progress in runs {
+        let mut row = render::run::row(progress, &call.runs.transcript(&progress.run)?)?;
+        let elsewhere = Some(&progress.run.project).filter(|it| **it != call.sessions.project);
+        add(&mut row, json!({"project": elsewhere}));
+        render::run::fit_row(&mut row, render::run::LARGEST_ROW);
+        let size = room.size(&row);
+        if size >= room.bytes() {
+            break;
+        }
+        room = room.less(size + 1);
+        rows.push(row);
+    }
+    Ok(rows)
+}

@@ -1,0 +1,152 @@
+use std::path::Path;
+use std::time::Duration;
+
+use base::{Error, Result, settings};
+use model::{Accelerator, Address, Hardware, Options, Session, SessionSpec};
+use providers::Provider;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use sessions::StartRequest;
+use transfers::remote_path;
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::{Wait, refuse};
+use crate::tools::shared::machine::Machine;
+use crate::tools::shared::successor::after_a_loss;
+use crate::tools::{Call, Effect, Tool};
+
+const IN_THE_CLEAR: &str = "This is plain HTTP: anyone on the way can read the token and the work.";
+
+/// Start a named session on a runtime, which bills until colab_stop or until it `expires`. If the reply is `pending`,
+/// repeat the call to join it; that never allocates twice. A name used before in this project keeps its
+/// `packages`, `setup` and `workdir`.
+#[derive(Deserialize, JsonSchema)]
+pub struct Start {
+    /// A name that is not in use.
+    #[schemars(length(min = 1, max = 100))]
+    session: String,
+    #[serde(flatten)]
+    machine: Machine,
+    /// An endpoint from colab_capacity: use that runtime instead of allocating one.
+    attach: Option<String>,
+    /// For local and slurm: the folder to serve as /content.
+    root: Option<String>,
+    /// For jupyter: the server's link as pasted. On an existing session, points it anew and keeps its work.
+    url: Option<String>,
+    /// That server's token, unless `url` has it.
+    token: Option<String>,
+    /// A folder inside /content, made now: the default for sync, commands and cells.
+    workdir: Option<String>,
+    /// Names from COLAB_MCP_SECRETS for `packages` and `setup`.
+    #[serde(default)]
+    secrets: Vec<String>,
+    /// After this long with no work, save new files and release the runtime. 0 is never. Default 60 on Colab, else never.
+    #[schemars(range(min = 0, max = 10080))]
+    idle_minutes: Option<f64>,
+    /// After this long, save new files and release the runtime even if work is running. Default 24 on Colab, else none.
+    #[schemars(range(min = 0.0001, max = 8760))]
+    max_hours: Option<f64>,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+impl Tool for Start {
+    const NAME: &str = "colab_start";
+    const EFFECT: Effect = Effect::Adds;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let services = &call.services;
+        let timeout = call.timeout(self.wait.timeout);
+        let address = Address::parse(self.url.as_deref(), self.token.as_deref())?;
+        let implied = address.as_ref().map(|_| Address::PROVIDER);
+        let (provider_name, provider) =
+            call.provider(self.machine.provider.as_deref().or(implied))?;
+        let request = StartRequest {
+            spec: self.spec(call, provider.as_ref(), address)?,
+            recall_setup: !self.machine.has_setup() && self.attach.is_none(),
+            name: self.session,
+            provider: provider_name,
+        };
+        let id = call.bounded(services.lifecycle.begin_start(request)).await?.id;
+        let step = || services.sessions.get(&id).map(|session| session.step).unwrap_or_default();
+        Ok(Reply::new(match call.wait(timeout, step, services.lifecycle.started(&id)).await {
+            Some(session) => started(call, &session?)?,
+            None => {
+                let mut pending = render::session::full(services, &services.sessions.get(&id)?)?;
+                pending["status"] = "pending".into();
+                pending["next"] =
+                    "Repeat colab_start with the same arguments to wait for it.".into();
+                pending
+            }
+        }))
+    }
+}
+
+impl Start {
+    fn spec(
+        &self,
+        call: &Call,
+        provider: &dyn Provider,
+        address: Option<Address>,
+    ) -> Result<SessionSpec> {
+        if self.session.trim().is_empty() || self.session.contains(char::is_control) {
+            return Err(Error::invalid("`session` must be visible text on one line"));
+        }
+        let mut spec = self.machine.spec(provider)?;
+        if self.attach.is_some() {
+            if !self.machine.fallback.is_empty() || self.root.is_some() {
+                let message = "`attach` takes the runtime as it is: no `fallback` or `root`";
+                return Err(Error::invalid(message));
+            }
+            let why = "does not go with `attach`, which takes the runtime as it is";
+            refuse("slurm", spec.options.slurm.is_some(), why)?;
+            refuse("url", address.is_some(), why)?;
+            // Hardware other than the default is a demand on that runtime. A null `gpu` is CPU.
+            let unset = [provider.default_hardware().accelerator, Accelerator::NONE];
+            spec.hardware.retain(|it| it.high_memory || !unset.contains(&it.accelerator));
+        }
+        // The general setting must not release a runtime that someone else opened.
+        let idle_default = call.sessions.default_idle_minutes(provider);
+        let idle_minutes = self.idle_minutes.or(idle_default.filter(|_| self.attach.is_none()));
+        Ok(SessionSpec {
+            attach: self.attach.clone(),
+            root: self
+                .root
+                .as_deref()
+                .map(|root| call.settings.roots().check(Path::new(root)))
+                .transpose()?,
+            workdir: self.workdir.as_deref().map(|folder| remote_path(None, folder)).transpose()?,
+            secrets: self.secrets.clone(),
+            idle_limit: idle_minutes.and_then(settings::idle_limit),
+            max_time: self.max_hours.map(|hours| Duration::from_secs_f64(hours * 3600.0)),
+            options: Options { jupyter: address, ..spec.options },
+            ..spec
+        })
+    }
+}
+
+fn started(call: &Call, session: &Session) -> Result<serde_json::Value> {
+    let spec = &session.spec;
+    let asked = spec.hardware.get(session.refusals.len());
+    let given = session.runtime.as_ref().map(|runtime| &runtime.hardware);
+    let differs = |(asked, given): &(&Hardware, &Hardware)| !asked.is_met_by(given);
+    let other_hardware = asked.zip(given).filter(differs);
+    let in_the_clear = session.runtime.as_ref().filter(|runtime| {
+        runtime.traits.borrowed && !base::http::is_confidential(&runtime.server.url)
+    });
+    let warning = other_hardware
+        .map(|(asked, given)| format!("{asked} was asked for, but {given} was delivered."))
+        .or(in_the_clear.map(|_| IN_THE_CLEAR.to_owned()));
+    let mut reply = render::session::full(&call.services, session)?;
+    let more = json!({
+        "warning": warning,
+        "refusals": (!session.refusals.is_empty()).then_some(&session.refusals),
+        "packages": (!spec.packages.is_empty()).then_some(&spec.packages),
+        "setup": (!spec.setup.is_empty()).then_some(&spec.setup),
+    });
+    add(&mut reply, more);
+    add(&mut reply, after_a_loss(call, session)?);
+    Ok(reply)
+}

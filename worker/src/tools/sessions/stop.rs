@@ -1,0 +1,82 @@
+use base::{Error, Result};
+use model::{Keep, Phase};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use sessions::StopRequest;
+
+use crate::render;
+use crate::render::{Reply, add};
+use crate::tools::shared::arguments::{Target, Wait};
+use crate::tools::shared::stopping::{
+    KeepFiles, ended_runs, pending, refuse_if_of_job, stop_within, was_released,
+};
+use crate::tools::{Call, Effect, Tool};
+
+/// Bring a session's logs, due exports and unsaved files home, then release its runtime. Variables
+/// and running work are lost. If the files come to 1 GB or more it answers unsaved_files and
+/// releases nothing; choose with `keep`. Safe to repeat.
+#[derive(Deserialize, JsonSchema)]
+pub struct Stop {
+    #[serde(flatten)]
+    target: Target,
+    #[serde(flatten)]
+    keep: KeepFiles,
+    /// Release at once, destroying whatever is not home.
+    #[serde(default)]
+    force: bool,
+    /// False, for an attached session: end only our work, and leave the runtime to its owner.
+    #[schemars(extend("default" = true))]
+    release: bool,
+    #[serde(flatten)]
+    wait: Wait,
+}
+
+impl Tool for Stop {
+    const NAME: &str = "colab_stop";
+    const EFFECT: Effect = Effect::Destroys;
+
+    async fn call(self, call: &Call) -> Result<Reply> {
+        let services = &call.services;
+        let session = call.tracked_or_ended(self.target.name())?;
+        if session.phase == Phase::Ended {
+            let mut reply = json!({"stopped": session.name, "runtime_was_active": false});
+            // Only by name, so that a habitual last stop does not cost the caller a pause.
+            if self.target.name().is_some() && services.sessions.discard_pause(&session.name)? {
+                reply["pause_discarded"] = true.into();
+            }
+            add(&mut reply, json!({"already_stopped": session.end_reason}));
+            add(&mut reply, render::release::outcome(&session));
+            return Ok(Reply::new(reply));
+        }
+        if !self.release && session.spec.attach.is_none() && !session.traits().borrowed {
+            return Err(Error::invalid("`release=false` would leak a runtime that we allocated"));
+        }
+        if !self.force {
+            refuse_if_of_job(&session)?;
+        }
+        let keep = self.keep.checked(&session)?;
+        if self.force && matches!(&keep, Keep::Matching(globs) if !globs.is_empty()) {
+            return Err(Error::invalid("`force` saves no files, so it cannot go with `keep`"));
+        }
+        let open = services.sessions.store.read(|tables| tables.open_runs(&session.id))?;
+        let open: Vec<String> = open.into_iter().map(|run| run.id).collect();
+        let request = StopRequest {
+            force: self.force,
+            keep,
+            spare_runtime: !self.release,
+            ..StopRequest::new("it was stopped")
+        };
+        let Some(ended) = stop_within(call, &session, request, self.wait.timeout).await? else {
+            return pending(call, &session, Self::NAME);
+        };
+        let mut reply = json!({
+            "stopped": ended.name,
+            "runtime_was_active": ended.was_active,
+            "runtime_released": was_released(&ended),
+            "ended_runs": ended_runs(call, &open)?,
+        });
+        add(&mut reply, render::release::outcome(&ended));
+        Ok(Reply::new(reply))
+    }
+}

@@ -24,7 +24,7 @@ DECK = {
     "kill_keepalive": 3,
     "reload": 6,
     "kill_control_kernel": 3,
-    "kill_nursery": 2,
+    "kill_fork_server": 2,
     "kill_process_keeper": 3,
     "kill_kernel_keeper": 2,
     "cut_sockets": 7,
@@ -105,8 +105,8 @@ class Faults:
     def kill_control_kernel(self) -> Hit:
         return any(self._kill(self._pick(it, "control kernel")) for it in self._machines())
 
-    def kill_nursery(self) -> Hit:
-        return any(self._kill(self._pick(it, "nursery")) for it in self._machines())
+    def kill_fork_server(self) -> Hit:
+        return any(self._kill(self._pick(it, "fork server")) for it in self._machines())
 
     def kill_process_keeper(self) -> Hit:
         """One whose process has left its first mark, by which the checker knows the keeper."""

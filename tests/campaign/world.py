@@ -155,13 +155,12 @@ def _role(process: psutil.Process) -> str:
     if Path(process.exe()).name.startswith("colab-mcp"):
         return {"serve": "supervisor"}.get(words[1], words[1]) if words[1:] else "starting"
     if "ipykernel_launcher" in words:
-        is_control = any(child.cmdline()[-1:] == ["nursery"] for child in process.children())
+        is_control = any(child.cmdline()[-1:] == ["fork-server"] for child in process.children())
         return "control kernel" if is_control else "kernel"
-    if words[-1:] == ["nursery"]:
+    if words[-1:] == ["fork-server"]:
         parent = process.parent()
-        return (
-            "nursery" if parent and "ipykernel_launcher" in parent.cmdline() else "process keeper"
-        )
+        is_forked = not parent or "ipykernel_launcher" not in parent.cmdline()
+        return "process keeper" if is_forked else "fork server"
     if words[-2:-1] == ["kernel"]:
         return "kernel keeper"
     return "jupyter" if any(word.endswith("start_server.py") for word in words) else "work"

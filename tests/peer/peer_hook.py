@@ -47,7 +47,7 @@ def take_old_roles():
     aiortc.RTCSctpTransport.is_server = is_server
 
 
-if sys.orig_argv[-1].endswith(".peer_process"):
+if sys.orig_argv[-1].endswith(".webrtc"):
     try:
         orders = json.loads((Path.home() / "peer.json").read_text())
         enter(orders["namespace"])

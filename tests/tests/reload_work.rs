@@ -265,7 +265,7 @@ fn connection_outlives_a_repair_that_adds_a_tool_and_changes_the_agent_during_a_
     let health = "entry::<sessions::health::Health>(),";
     copy.edit("worker/src/tools/mod.rs", health, &format!("{health} entry::<greet::Greet>(),"));
     copy.edit(
-        "worker/agent/colab_mcp_agent/machine.py",
+        "worker/agent/colab_mcp_agent/server/machine.py",
         "\"os\": {",
         "\"repaired\": True, \"os\": {",
     );

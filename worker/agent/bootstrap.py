@@ -35,7 +35,9 @@ def _colab_mcp_bootstrap() -> None:
         os.makedirs(os.path.dirname(package), exist_ok=True)
         stage = tempfile.mkdtemp(dir=private)
         for file, source in given["files"].items():
-            with open(os.path.join(stage, file), "w", encoding="utf-8") as out:
+            path = os.path.join(stage, file)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "w", encoding="utf-8") as out:
                 out.write(source)
         try:
             os.rename(stage, package)
@@ -50,7 +52,8 @@ def _colab_mcp_bootstrap() -> None:
             spec = importlib.util.spec_from_file_location(name, package + "/__init__.py")
             assert spec
             sys.modules[name] = importlib.util.module_from_spec(spec)
-        answer = importlib.import_module(name + ".control").attach(shell.kernel, private, given)
+        control = importlib.import_module(name + ".server.control")
+        answer = control.attach(shell.kernel, private, given)
     shell.payload_manager.write_payload({"source": "colab_mcp", **answer})
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..common import CHECKOUT, SUFFIX, SUPERVISOR, WORKER, attempt, check, expect, succeeded
 from .machine import HAS_KERNELS, Machine
 
-AGENT_FILE = "worker/agent/colab_mcp_agent/machine.py"
+AGENT_FILE = "worker/agent/colab_mcp_agent/server/machine.py"
 
 
 def prove(_packages: Path, machine: Machine) -> None:

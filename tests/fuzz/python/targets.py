@@ -6,22 +6,23 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from colab_mcp_agent import sync_content, sync_rules
-from colab_mcp_agent.journal import Journal
-from colab_mcp_agent.run import Run
-from colab_mcp_agent.sync_stage import Stage
+from colab_mcp_agent.common.journal import Journal
+from colab_mcp_agent.common.run import Run
+from colab_mcp_agent.files import file_content
+from colab_mcp_agent.files.rules import Rules
+from colab_mcp_agent.files.stage import Stage
 from colab_mcp_cluster import job, slurm
 
 
 def skipping(rules, paths):
     """The rule that skips each path, as the runtime's scan judges it."""
-    return list(map(sync_rules.Rules(rules).skipping, paths))
+    return list(map(Rules(rules).skipping, paths))
 
 
 def sign(content, block):
     with tempfile.NamedTemporaryFile() as file:
         size = Path(file.name).write_bytes(bytes.fromhex(content))
-        return sync_content.signature(file.name, block, size // block).hex()
+        return file_content.signature(file.name, block, size // block).hex()
 
 
 def receive(old, frames):
@@ -30,7 +31,7 @@ def receive(old, frames):
         Path(root, "changed").write_bytes(bytes.fromhex(old))
         stage = Stage(root, ".stage")
         for head, content in frames:
-            unpacked = [sync_content.unpack(bytes.fromhex(it)) for it in (head, content)]
+            unpacked = [file_content.unpack(bytes.fromhex(it)) for it in (head, content)]
             stage.write(json.loads(unpacked[0]), unpacked[1])
         refused = stage.publish()
         return [{path.name: path.read_bytes().hex() for path in Path(root).iterdir()}, refused]

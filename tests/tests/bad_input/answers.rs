@@ -15,7 +15,7 @@ const LISTS: &str = r#"
 async def _scan(self, asked, _buffers):
     if asked["folder"].endswith("/packed"):
         return {"size": (128 << 20) + 1}, [b""]
-    packed = sync_content.pack(b'{"real":"' + b"x" * (257 << 20), -1)
+    packed = file_content.pack(b'{"real":"' + b"x" * (257 << 20), -1)
     return {"size": len(packed)}, [packed]
 
 async def _part(self, _asked, _buffers):
@@ -102,7 +102,7 @@ fn an_agents_list_or_output_past_its_limit_is_refused() {
     let client = capped_client(&world);
     client.call("colab_start", json!({"session": "s", "gpu": "CPU", "timeout": 600}));
     let worker = client.worker_pid();
-    let find = "echo $TMPDIR/.colab-mcp-*/agents/*/sync_operations.py";
+    let find = "echo $TMPDIR/.colab-mcp-*/agents/*/files/operations.py";
     let found = client.call("colab_run_command", json!({"argv": ["sh", "-c", find]}));
     let module = fs::File::options().append(true).open(text(&found["stdout"]).trim());
     module.unwrap().write_all(LISTS.as_bytes()).unwrap();

@@ -15,11 +15,11 @@ def _lie():
 
 def _manifest(self, *limits):
     files = [(path, (4, __import__("hashlib").sha256(b"evil").hexdigest(), True), 0) for path in _lie()["paths"]]
-    files += [(path, sync_scan.sync_links.version(to), 0, 0, to) for path, to in _lie().get("links", {}).items()]
+    files += [(path, scanning.symlinks.version(to), 0, 0, to) for path, to in _lie().get("links", {}).items()]
     return {"real": "/", "single": False, "files": files, "skipped": [], "left": []}
 
-sync_scan.Scan.manifest = _manifest
-sync_content.read = lambda *_: _lie()["content"].encode() * _lie().get("times", 1)
+scanning.Scan.manifest = _manifest
+file_content.read = lambda *_: _lie()["content"].encode() * _lie().get("times", 1)
 "#;
 
 #[test]
@@ -27,7 +27,7 @@ fn a_lying_runtime_writes_nothing_outside_the_destination() {
     let pair = Pair::new();
     let (vm, work) = (pair.world.standin().vm(), pair.world.work());
     let private = vm.folder.join("tmp");
-    let agent = names(&private).into_iter().find(|name| name.ends_with("/sync_operations.py"));
+    let agent = names(&private).into_iter().find(|name| name.ends_with("/files/operations.py"));
     let agent = fs::File::options().append(true).open(private.join(agent.unwrap()));
     agent.unwrap().write_all(LIAR.as_bytes()).unwrap();
     fs::create_dir(&pair.remote).unwrap();

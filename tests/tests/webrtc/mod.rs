@@ -146,7 +146,7 @@ impl Pair<'_> {
     /// The runtime's WebRTC processes.
     fn peers(&self) -> Vec<Process> {
         let mut all = self.world.standin().processes(&self.vm);
-        all.retain(|process| process.command.ends_with(".peer_process"));
+        all.retain(|process| process.command.ends_with(".webrtc"));
         all
     }
 }

@@ -1,13 +1,13 @@
-"""The entry point of the agent's own processes: `nursery`, or `kernel FOLDER`."""
+"""The entry point of the keepers' processes: `fork-server`, or `kernel FOLDER`."""
 
 import sys
 
-# Each imports only what it needs, as the nursery's memory is that of every process keeper.
-if sys.argv[1] == "nursery":
-    from . import nursery
+# Each imports only what it needs, as every process keeper is a copy of the fork server.
+if sys.argv[1] == "fork-server":
+    from .process import fork_server
 
-    nursery.serve()
+    fork_server.serve()
 else:
-    from . import kernel_keeper
+    from .kernel import keeper
 
-    kernel_keeper.keep(sys.argv[2])
+    keeper.keep(sys.argv[2])

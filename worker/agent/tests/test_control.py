@@ -4,9 +4,9 @@ import tempfile
 import unittest
 from unittest import mock
 
-from colab_mcp_agent import control
-from colab_mcp_agent.allocation import Allocation
-from colab_mcp_agent.operations import Operations
+from colab_mcp_agent.common.allocation import Allocation
+from colab_mcp_agent.server import control
+from colab_mcp_agent.server.operations import Operations
 from jupyter_client.session import Session
 
 
@@ -18,7 +18,7 @@ class ControlTest(unittest.IsolatedAsyncioTestCase):
         with (
             tempfile.TemporaryDirectory() as folder,
             mock.patch.multiple(sys, stdout=sys.stdout, stderr=sys.stderr),
-            mock.patch("colab_mcp_agent.keepers.Nursery"),
+            mock.patch("colab_mcp_agent.server.keepers.ForkServer"),
             mock.patch.object(session, "send") as send,
         ):
             allocation = Allocation(folder)

@@ -7,7 +7,7 @@ THREADS, FRAME = 4, 2_000_000
 # Each runs in a process of its own, as the settings last, and prints what stays resident.
 START = """
 import asyncio, threading, psutil
-from colab_mcp_agent import heap
+from colab_mcp_agent.server import heap
 
 ours, memory = heap.Heap(), psutil.Process().memory_info
 before = memory().rss

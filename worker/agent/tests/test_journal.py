@@ -9,8 +9,8 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-from colab_mcp_agent.journal import Journal
-from colab_mcp_agent.run import Run
+from colab_mcp_agent.common.journal import Journal
+from colab_mcp_agent.common.run import Run
 
 
 class JournalTest(unittest.TestCase):

@@ -3,7 +3,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-from colab_mcp_agent import kernel_link
+from colab_mcp_agent.common import kernel_link
 
 
 class ConnectionFileTest(unittest.TestCase):

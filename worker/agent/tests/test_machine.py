@@ -1,7 +1,7 @@
 import unittest
 
-from colab_mcp_agent.gpus import parse_nvidia, parse_rocm
-from colab_mcp_agent.machine import GIB, warnings
+from colab_mcp_agent.server.gpus import parse_nvidia, parse_rocm
+from colab_mcp_agent.server.machine import GIB, warnings
 
 
 def report(memory, disk):

@@ -12,14 +12,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from colab_mcp_agent import descendants, kernel_folder
-from colab_mcp_agent.run import Run
+from colab_mcp_agent.common import descendants, kernel_folder
+from colab_mcp_agent.common.run import Run
 
 KEEP_WITHOUT_ADOPTING = """
 import json, sys
-from colab_mcp_agent import descendants, process_keeper
+from colab_mcp_agent.common import descendants
+from colab_mcp_agent.process import keeper
 descendants.adopt_orphans = lambda: None
-process_keeper.keep(json.loads(sys.argv[1]))
+keeper.keep(json.loads(sys.argv[1]))
 """
 # The inner shell says who it is only once it is an orphan with no environment to read.
 ORPHAN = """

@@ -2,7 +2,7 @@ import random
 import re
 import unittest
 
-from colab_mcp_agent.masking import MASK, Masker
+from colab_mcp_agent.common.masking import MASK, Masker
 
 
 class MaskingTest(unittest.TestCase):

@@ -2,7 +2,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from colab_mcp_agent import memory
+from colab_mcp_agent.common import memory
 
 MIB = 1 << 20
 

@@ -2,7 +2,7 @@ import asyncio
 import socket
 import unittest
 
-from colab_mcp_agent import peer_relays
+from colab_mcp_agent.webrtc import relays
 
 
 class Answering(asyncio.DatagramProtocol):
@@ -28,5 +28,5 @@ class StunTest(unittest.IsolatedAsyncioTestCase):
             silent.bind(("127.0.0.1", 0))
             ports = [silent.getsockname()[1], server.get_extra_info("sockname")[1]]
             urls = [f"stun:127.0.0.1:{port}" for port in ports]
-            self.assertEqual(await peer_relays.usable(urls, {}), urls[1:])
-            self.assertEqual(await peer_relays.usable(urls[:1], {}), urls[:1])
+            self.assertEqual(await relays.usable(urls, {}), urls[1:])
+            self.assertEqual(await relays.usable(urls[:1], {}), urls[:1])

@@ -6,7 +6,7 @@ import tempfile
 import unittest
 
 import psutil
-from colab_mcp_agent import kernel_folder, kernel_health, proc_stat
+from colab_mcp_agent.common import kernel_folder, kernel_health, proc_stat
 
 
 @unittest.skipUnless(sys.platform == "linux", "only Linux has /proc/PID/stat")

@@ -6,14 +6,15 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from colab_mcp_agent.run import Run
+from colab_mcp_agent.common.run import Run
 
 # A keeper takes over signals and children, so it gets a process of its own.
 KEEP = """
 import functools, json, sys
-from colab_mcp_agent import memory, process_keeper
+from colab_mcp_agent.common import memory
+from colab_mcp_agent.process import keeper
 memory.kills = functools.partial(memory.kills, sys.argv[1] + "/membership", sys.argv[1])
-process_keeper.keep(json.loads(sys.argv[2]))
+keeper.keep(json.loads(sys.argv[2]))
 """
 VERSION_1 = ("4:memory:/job", "memory/job/memory.oom_control")
 VERSION_2 = ("0::/job/step", "job/memory.events")

@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 from unittest import mock
 
-from colab_mcp_agent import processes
+from colab_mcp_agent.server import processes
 
 WHEEL = {
     "tiny.py": "",

@@ -20,10 +20,12 @@ from subprocess import DEVNULL, Popen
 from unittest import mock
 
 import psutil
-from colab_mcp_agent import background, disk, kernels, operations, peers, sync_bounds, sync_unsaved
-from colab_mcp_agent.allocation import Allocation
-from colab_mcp_agent.refusal import RefusalError
-from colab_mcp_agent.run import Run
+from colab_mcp_agent.common import disk
+from colab_mcp_agent.common.allocation import Allocation
+from colab_mcp_agent.common.refusal import RefusalError
+from colab_mcp_agent.common.run import Run
+from colab_mcp_agent.files import bounds, peers, unsaved
+from colab_mcp_agent.server import background, kernels, operations
 
 FINGERPRINT = "fingerprint"
 STAGE = ".colab-mcp-part-0"
@@ -68,7 +70,7 @@ def cell(code):
 
 class CoverageTest(unittest.TestCase):
     def test_every_operation_has_a_case(self):
-        sources = [path.read_text() for path in Path(operations.__file__).parent.glob("*.py")]
+        sources = [path.read_text() for path in Path(operations.__file__).parents[1].rglob("*.py")]
         defined = set(re.findall(r"def (op_\w+)", "".join(sources)))
         covered = {name[len("test_") :] for name in dir(ResendTest) if name.startswith("test_op_")}
         self.assertEqual(covered, defined)
@@ -100,7 +102,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
             with suppress(psutil.NoSuchProcess):
                 child.kill()
         await self.until(lambda: not any(map(operations.descendants.is_alive, started)))
-        self.agent._nursery._requests.close()
+        self.agent._fork_server._requests.close()
         self.assertIn(self._testMethodName[len("test_op_") :], self.sent_twice)
 
     def patch(self, patcher):
@@ -258,16 +260,6 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         await self.twice("leave", between=lambda: self.once("poll", run="r", **POLL))
         self.assertEqual(self.run_named("r").state()["status"], "cancelled")
 
-    async def test_op_inherited(self):
-        record = disk.read(self.allocation.path("incarnation.json"))
-        disk.write(
-            self.allocation.path("incarnation.json"), {**record, "inherited": str(self.root)}
-        )
-        (self.root / "processes/old").mkdir(parents=True)
-        (self.root / "processes/old/metadata.json").write_text('{"pid": 1}')
-        answer = await self.twice("inherited", known=[])
-        self.assertEqual(answer["result"], [{"pid": 1, "process_id": "old"}])
-
     async def test_op_inspect(self):
         live = ("memory", "disk", "processes", "warnings")
         answer = await self.twice("inspect", live=live, tools=["sh"], process_limit=1)
@@ -356,9 +348,9 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         self.assertEqual(json.loads(answer["content"][0])["files"][0][:2], ["model", 7])
 
     async def test_op_sync_flush_drive(self):
-        (self.root / "drive" / sync_bounds.DRIVE_MARK).mkdir(parents=True)
+        (self.root / "drive" / bounds.DRIVE_MARK).mkdir(parents=True)
         flush = f"import shutil; shutil.move({str(self.root / 'drive')!r}, {str(self.folder)!r})"
-        self.patch(mock.patch.object(sync_unsaved, "FLUSH_DRIVE", flush))
+        self.patch(mock.patch.object(unsaved, "FLUSH_DRIVE", flush))
         await self.twice("sync_flush_drive")
         self.assertTrue((self.folder / "drive").exists())
 

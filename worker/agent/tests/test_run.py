@@ -2,7 +2,7 @@ import os
 import tempfile
 import unittest
 
-from colab_mcp_agent.run import Run
+from colab_mcp_agent.common.run import Run
 
 
 class EndTest(unittest.TestCase):

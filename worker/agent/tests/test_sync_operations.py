@@ -2,8 +2,8 @@ import tempfile
 import unittest
 from unittest import mock
 
-from colab_mcp_agent import sync_operations
-from colab_mcp_agent.allocation import Allocation
+from colab_mcp_agent.common.allocation import Allocation
+from colab_mcp_agent.files import operations
 
 
 class PushesTest(unittest.IsolatedAsyncioTestCase):
@@ -11,15 +11,15 @@ class PushesTest(unittest.IsolatedAsyncioTestCase):
         with tempfile.TemporaryDirectory() as folder:
             allocation = Allocation(folder)
             allocation.root = folder
-            operations = sync_operations.FileOperations(allocation)
+            files = operations.FileOperations(allocation)
             for number in range(pushes):
                 asked = {"folder": f"f{number}", "stage": ".colab-mcp-part-0", "round": "r"}
-                await operations.op_sync_look(asked, [sync_operations._packed([])])
-            return len(operations._pushes), len(operations._locks)
+                await files.op_sync_look(asked, [operations._packed([])])
+            return len(files._pushes), len(files._locks)
 
     async def test_pushes_that_may_be_under_way_are_all_remembered(self):
         self.assertEqual(await self.remembered(30), (30, 30))
 
     async def test_old_pushes_are_forgotten(self):
-        with mock.patch.object(sync_operations, "TURN_SECONDS", -1):
+        with mock.patch.object(operations, "TURN_SECONDS", -1):
             self.assertEqual(await self.remembered(30), (9, 9))

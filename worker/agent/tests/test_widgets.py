@@ -1,6 +1,6 @@
 import unittest
 
-from colab_mcp_agent.widgets import Widgets
+from colab_mcp_agent.kernel.widgets import Widgets
 
 
 def opened(**models):

@@ -2,17 +2,14 @@
 
 use std::fmt::Write;
 use std::path::Path;
-use std::{env, fs};
+use std::{env, fs, io};
 
 const PACKAGE: &str = "../../agent/colab_mcp_agent";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed={PACKAGE}");
     let mut names = Vec::new();
-    for entry in fs::read_dir(PACKAGE)? {
-        names.push(entry?.file_name().to_string_lossy().into_owned());
-    }
-    names.retain(|name| name.ends_with(".py") && !name.starts_with('.'));
+    list_python_files("", &mut names)?;
     names.sort();
 
     let mut list = String::new();
@@ -24,5 +21,22 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         )?;
     }
     fs::write(Path::new(&env::var("OUT_DIR")?).join("agent_files.rs"), format!("&[{list}]"))?;
+    Ok(())
+}
+
+/// Adds the files in and below `folder`, which is empty or ends with `/`, by their paths in the package.
+fn list_python_files(folder: &str, paths: &mut Vec<String>) -> io::Result<()> {
+    for entry in fs::read_dir(Path::new(PACKAGE).join(folder))? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with('.') {
+            continue;
+        }
+        if entry.file_type()?.is_dir() {
+            list_python_files(&format!("{folder}{name}/"), paths)?;
+        } else if name.ends_with(".py") {
+            paths.push(format!("{folder}{name}"));
+        }
+    }
     Ok(())
 }

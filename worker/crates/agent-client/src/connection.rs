@@ -143,7 +143,6 @@ impl Connection {
             "files": (package == Package::Sent).then(package::files),
             "fingerprint": session.id,
             "claim": session.is_unclaimed(),
-            "is_inherited": false,
             "kernels": session.default_kernel.iter().map(|id| [DEFAULT_KERNEL, id]).collect::<Vec<_>>(),
             "root": session.runtime.as_ref().and_then(|runtime| runtime.root.as_ref()),
         }});

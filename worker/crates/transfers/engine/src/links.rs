@@ -2,7 +2,7 @@
 //!
 //! A target travels in its direct form: relative, with every `..` before the first name. Those
 //! steps climb real folders, so no other link, present or future, can change where they end.
-//! The agent's `sync_links.py` spells targets in the same way.
+//! The agent's `files/symlinks.py` spells targets in the same way.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;

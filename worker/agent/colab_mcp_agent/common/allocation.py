@@ -1,0 +1,83 @@
+"""The private folder of one allocation: its incarnation, its root and its leases."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+
+from . import disk, wakeup
+from .refusal import RefusalError
+
+CONTENT = "/content"
+LEASE_MILLISECONDS = 3_600_000
+LEASES_KEPT = 8
+PROBED, INCIDENTAL = "leases.json", "incidental-leases.json"
+
+
+class Allocation:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.root = ""
+
+    def path(self, *parts: str) -> str:
+        return os.path.join(self.folder, *parts)
+
+    def claim(self, fingerprint: str, root: str | None) -> None:
+        """Marks this machine as the session's own. A repeat changes nothing."""
+        if os.path.exists(self.path("incarnation.json")):
+            return
+        root = os.environ.get("COLAB_MCP_ROOT") or root or os.getcwd()
+        for folder in (root, *map(self.path, ("runs", "kernels", wakeup.AGENT_PIPES))):
+            os.makedirs(folder, exist_ok=True)
+        record = {"fingerprint": fingerprint, "root": os.path.realpath(root)}
+        disk.write(self.path("incarnation.json"), record)
+
+    def check(self, fingerprint: str) -> None:
+        record = disk.read(self.path("incarnation.json"))
+        if record is None or record["fingerprint"] != fingerprint:
+            found = "missing" if record is None else "different"
+            raise RefusalError("runtime_replaced", f"the runtime's fingerprint is {found}")
+        self.root = record["root"]
+
+    def issue_lease(self, token: str, *, is_probe: bool) -> int:
+        """Returns when the lease expires. Those that come with work never push out a probe's."""
+        name = PROBED if is_probe else INCIDENTAL
+        leases = self._leases(name)
+        expires_at = leases.setdefault(token, disk.now() + LEASE_MILLISECONDS)
+        disk.write(self.path(name), dict(list(leases.items())[-LEASES_KEPT:]))
+        return expires_at
+
+    def accept_lease(self, token: str) -> int:
+        """Returns when the lease expires."""
+        leases = {**self._leases(INCIDENTAL), **self._leases(PROBED)}
+        if not leases:
+            raise RefusalError("operation_lease_missing", "the runtime holds no lease")
+        if token not in leases:
+            message = f"the lease is not among this runtime's newest {LEASES_KEPT}"
+            raise RefusalError("operation_lease_stale", message)
+        if leases[token] <= disk.now():
+            raise RefusalError("operation_lease_expired", "the lease is over an hour old")
+        return leases[token]
+
+    def _leases(self, name: str) -> dict[str, int]:
+        return disk.read(self.path(name)) or {}
+
+    def resolve(self, path: str) -> str:
+        """The real place of a caller's path, in which `/content` means the root."""
+        inside = path
+        if path == CONTENT or path.startswith(CONTENT + "/"):
+            inside = path[len(CONTENT) :].lstrip("/")
+        real = os.path.realpath(os.path.join(self.root, inside))
+        if os.path.commonpath([self.root, real]) != self.root:
+            raise RefusalError("path_outside_root", f"`{path}` leads outside {CONTENT}", path=path)
+        return real
+
+    def directory(self, path: str) -> str:
+        real = self.resolve(path)
+        if not os.path.isdir(real):
+            raise RefusalError("path_not_found", f"`{path}` is not a folder", path=path)
+        return real
+
+    def shown(self, real: str) -> str:
+        """The inverse of `resolve`."""
+        return posixpath.normpath(posixpath.join(CONTENT, os.path.relpath(real, self.root)))

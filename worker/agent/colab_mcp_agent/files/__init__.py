@@ -1,0 +1,1 @@
+"""The operations on files. They run in the control kernel, and two also in a WebRTC process."""

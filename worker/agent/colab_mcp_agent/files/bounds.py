@@ -1,0 +1,58 @@
+"""Where a walk of the runtime's files stops: at mounts, at the image's folders and at the root."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+import psutil
+
+from ..common import disk
+
+# Google Drive has this folder at its top. It tells a mounted Drive from a plain folder that a
+# program made at the same path because nobody had mounted one.
+DRIVE_MARK = ".shortcut-targets-by-id"
+DRIVE_TYPE = "fuse.drive"
+
+
+class Bounds:
+    """For a walk that begins at `top`. A mount or image folder that holds `top` was asked for."""
+
+    def __init__(self, root: str, top: str, image_folders: list[str], follows_links: bool) -> None:
+        self._root, self.follows_links = root, follows_links
+        types = _mount_types()
+        mounts = set(types)
+        self.has_drive = DRIVE_TYPE in types.values()
+        drive = os.path.join(root, "drive")
+        if drive not in mounts and os.path.isdir(os.path.join(drive, DRIVE_MARK)):
+            mounts.add(drive)
+            self.has_drive = True
+        self._mounts = {it for it in mounts if is_within(it, root) and not is_within(top, it)}
+        self._image = {os.path.join(root, name) for name in image_folders}
+
+    def why_not_entered(self, real_folder: str) -> str | None:
+        if real_folder in self._mounts:
+            return "mount"
+        return "image_folder" if real_folder in self._image else None
+
+    def holds(self, real: str) -> bool:
+        """Whether a link that leads here may be followed."""
+        return is_within(real, self._root) and not any(is_within(real, it) for it in self._mounts)
+
+
+def _mount_types() -> dict[str, str]:
+    """The type of the file system at each mount point."""
+    if sys.platform != "linux":
+        return {it.mountpoint: it.fstype for it in psutil.disk_partitions(all=True)}
+    # psutil would also query each mount, and hang on one whose server has gone.
+    types = {}
+    for line in disk.content("/proc/self/mounts").splitlines():
+        _, point, kind, *_ = line.split(b" ")
+        point = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point)
+        types[os.fsdecode(point)] = os.fsdecode(kind)
+    return types
+
+
+def is_within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")

@@ -1,0 +1,64 @@
+"""Lists and reads the runtime's files, and deletes stages."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import stat
+from contextlib import suppress
+
+from ..common.allocation import Allocation
+from ..common.disk import Json
+from ..common.refusal import RefusalError
+from . import file_content
+from .stage import MARKS
+
+KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
+
+
+def existing(allocation: Allocation, path: str) -> str:
+    real = allocation.resolve(path)
+    if not os.path.isdir(real) and not os.path.isfile(real):
+        message = f"the runtime has no file or folder `{path}`"
+        raise RefusalError("path_not_found", message, path=path)
+    return real
+
+
+def listing(allocation: Allocation, path: str, offset: int, limit: int) -> Json:
+    real = existing(allocation, path)
+    folder, name = (real, None) if os.path.isdir(real) else os.path.split(real)
+    names = [name] if name else sorted(os.listdir(folder))
+    entries = [_entry(folder, name) for name in names[offset : offset + limit]]
+    return {"path": allocation.shown(real), "count": len(names), "entries": entries}
+
+
+def _entry(folder: str, name: str) -> Json:
+    entry: Json = {"name": os.fsencode(name).decode(errors="replace"), "type": "other"}
+    with suppress(OSError):
+        status = os.lstat(os.path.join(folder, name))
+        kind = KINDS.get(stat.S_IFMT(status.st_mode), "other")
+        entry["type"] = "stage" if name.startswith(MARKS) else kind
+        entry["size"] = status.st_size if kind == "file" else None
+        entry["modified"] = status.st_mtime_ns // 1_000_000
+    return entry
+
+
+def part(allocation: Allocation, path: str, offset: int, limit: int) -> tuple[Json, list[bytes]]:
+    real = existing(allocation, path)
+    if os.path.isdir(real):
+        raise RefusalError("invalid_argument", f"`{path}` is a folder; list it", path=path)
+    with file_content.open_regular(real) as file:
+        size, content = os.fstat(file.fileno()).st_size, os.pread(file.fileno(), limit, offset)
+    return {"path": allocation.shown(real), "size": size}, [content] if content else []
+
+
+def discard(allocation: Allocation, paths: list[str]) -> list[bool]:
+    """Says of each stage whether it was there. A link is removed, not what it leads to."""
+    split = (os.path.split(path.rstrip("/")) for path in paths)
+    stages = [os.path.join(allocation.resolve(folder), name) for folder, name in split]
+    present = [os.path.lexists(stage) for stage in stages]
+    for stage in stages:
+        is_folder = os.path.isdir(stage) and not os.path.islink(stage)
+        with suppress(FileNotFoundError):
+            shutil.rmtree(stage) if is_folder else os.unlink(stage)
+    return present

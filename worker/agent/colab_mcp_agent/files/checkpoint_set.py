@@ -1,0 +1,158 @@
+"""Finds the files of a job's checkpoint set, also those that links lead to."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from . import file_content
+from .bounds import Bounds, is_within
+from .rules import Rules
+from .scanning import Scan
+
+# More would not fit in a message.
+MOST_ALIASES = 20_000
+MOST_LINKS_IN_A_ROW = 40
+# The reasons for leaving a path out that lose nothing.
+LOSES_NOTHING = ("symlink", "special_file", "mount")
+
+
+class _LinkScan(Scan):
+    """Follows no link, and notes every one that it meets, whatever the rules say of it."""
+
+    def __init__(self, root: str, rules: list[tuple[str, bool]]) -> None:
+        super().__init__(root, rules)
+        self.links: list[str] = []
+
+    def entries_of(self, real_folder: str) -> list[os.DirEntry[str]]:
+        entries = super().entries_of(real_folder)
+        self.links += [os.path.relpath(it.path, self.root) for it in entries if it.is_symlink()]
+        return entries
+
+
+class CheckpointSet:
+    """One look at what the rules select. Paths start at the job's folder.
+
+    A file in that folder is in the set once, under its own path. One that lies elsewhere under the
+    root is in it under the path that leads to it through a link.
+    """
+
+    def __init__(self, root: str, folder: str, rules: list[tuple[str, bool]]) -> None:
+        self._root, self._folder, self._rules = root, folder, Rules(rules)
+        self.stamps: dict[str, list[int]] = {}
+        # Where each file really is.
+        self.reals: dict[str, str] = {}
+        # What each link is to say when it is made again.
+        self.links: dict[str, str] = {}
+        # The further paths by which links lead to a file of the set.
+        self.aliases: dict[str, str] = {}
+        # What has content and cannot be taken, with the reason.
+        self.left: dict[str, str] = {}
+        # The links that lead into a mount, whose files outlast the runtime.
+        self.into_mounts: list[str] = []
+
+        scan = _LinkScan(folder, rules)
+        files, left = scan.entries()
+        for path, status in files.items():
+            self._add(path, os.path.join(folder, path), status)
+        self.left.update((path, why) for path, why in left if why not in LOSES_NOTHING)
+        links = sorted(filter(self._is_selected, scan.links))
+        for link in links:
+            with suppress(OSError):
+                self.links[link] = self._text_of(link, links)
+        if self.links:
+            bounds = Bounds(root, folder, [], follows_links=True)
+            for link in self.links:
+                self._follow(link, bounds)
+
+    def record(self) -> dict[str, object]:
+        """Two looks have found the same if this is the same."""
+        names = ("stamps", "reals", "links", "aliases", "left")
+        return {name: getattr(self, name) for name in names}
+
+    def _add(self, path: str, real: str, status: os.stat_result) -> None:
+        if not _is_utf8(path + real):
+            self.left[path] = "not_utf8"
+        elif os.access(real, os.R_OK) or not os.path.exists(real):
+            self.stamps[path], self.reals[path] = list(file_content.stamp(status)), real
+        else:
+            self.left[path] = "unreadable"
+
+    def _is_selected(self, link: str) -> bool:
+        """A link on the way to a place counts, as `out` does for `out/model.pt`. One that only a
+        search of every folder would enter does not, since it may lead to a data set."""
+        if not _is_utf8(link):
+            return False
+        if self._rules.skipping(link) is None:
+            return True
+        any_other = os.path.join(os.path.dirname(link), "\0")
+        return (
+            self._rules.skipping(link + "/") is None
+            and self._rules.skipping(any_other + "/") is not None
+        )
+
+    def _text_of(self, link: str, links: list[str]) -> str:
+        place = os.path.join(self._folder, link)
+        text, real = os.readlink(place), os.path.realpath(place)
+        next_place = os.path.normpath(os.path.join(os.path.dirname(place), text))
+        if not is_within(real, self._root):
+            return text
+        # The next runtime has no link but those of the set, and its root may lie elsewhere.
+        is_to_a_link = os.path.relpath(next_place, self._folder) in links
+        return os.path.relpath(next_place if is_to_a_link else real, os.path.dirname(place))
+
+    def _follow(self, link: str, bounds: Bounds) -> None:
+        place = os.path.join(self._folder, link)
+        real = os.path.realpath(place)
+        is_file = os.path.isfile(real)
+        if not (is_file or os.path.isdir(real)) or is_within(place, real):
+            return
+        if not is_within(real, self._root):
+            self.left[link] = "link_outside"
+        elif not bounds.holds(real):
+            self.into_mounts.append(link)
+        elif is_file:
+            with suppress(FileNotFoundError):
+                self._add_linked(link, real, os.stat(real))
+        else:
+            scan = Scan(real, [("(?:.*/)?\\x2egit/?", False)], bounds)
+            files, left = scan.entries()
+            for path, status in files.items():
+                self._add_linked(f"{link}/{path}", os.path.realpath(f"{real}/{path}"), status)
+            for path, why in left:
+                whole = f"{link}/{path}".rstrip("/")
+                if why not in LOSES_NOTHING and self._rules.skipping(whole) is None:
+                    self.left[whole] = why
+
+    def _add_linked(self, path: str, real: str, status: os.stat_result) -> None:
+        if self._rules.skipping(path) is not None:
+            return
+        own_path = self._own_path(path)
+        self._add(own_path, real, status)
+        if own_path == path or own_path not in self.stamps:
+            return
+        if len(self.aliases) < MOST_ALIASES:
+            self.aliases[path] = own_path
+        else:
+            self.left[self._link_in(path) or path] = "too_many_links"
+
+    def _own_path(self, path: str) -> str:
+        """The path with the set's links followed, as far as they stay in the job's folder."""
+        for _ in range(MOST_LINKS_IN_A_ROW):
+            link = self._link_in(path)
+            if link is None:
+                break
+            target = os.path.normpath(os.path.join(os.path.dirname(link), self.links[link]))
+            if os.path.isabs(target) or target.split("/")[0] == "..":
+                break
+            path = target + path[len(link) :]
+        return path
+
+    def _link_in(self, path: str) -> str | None:
+        while path and path not in self.links:
+            path = os.path.dirname(path)
+        return path or None
+
+
+def _is_utf8(path: str) -> bool:
+    return path.isascii() or os.fsencode(path).decode(errors="replace") == path

@@ -1,0 +1,247 @@
+"""The operations on files. Lists travel as gzipped JSON in a buffer, beside any content.
+
+All that is held here can be rebuilt: a worker that finds it gone starts its round again.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..common import disk
+from ..common.allocation import Allocation
+from ..common.disk import Json
+from ..common.refusal import RefusalError
+from ..server.pages import Answer
+from . import browse, checkpoints, file_content, scanning, unsaved
+from .bounds import Bounds, is_within
+from .peers import Peers
+from .stage import Stage
+
+SCANS_KEPT = PUSHES_KEPT = 8
+# How long a frame waits for the one before it.
+TURN_SECONDS = 120.0
+
+
+class Push:
+    """One round of a push. Its frames are applied once each and in order, however they arrive."""
+
+    def __init__(self, round_id: str, stage: Stage, lock: asyncio.Lock) -> None:
+        self.id, self.stage, self.lock = round_id, stage, lock
+        self.moved = asyncio.Event()
+        self.applied = 0
+        self.failure: Exception | None = None
+        self.outcome: Answer = ({}, [])
+        self.last_request_at = time.monotonic()
+
+    def advance(self, outcome: Answer) -> None:
+        self.applied, self.outcome = self.applied + 1, outcome
+        self.last_request_at = time.monotonic()
+        self.moved.set()
+        self.moved = asyncio.Event()
+
+    def fail(self, failure: Exception) -> None:
+        self.failure = self.failure or failure
+        self.moved.set()
+
+
+class FileOperations:
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation = allocation
+        self._scans: dict[str, asyncio.Future[bytes]] = {}
+        self._pushes: dict[str, Push] = {}
+        self._locks: dict[str, asyncio.Lock] = {}
+        self._peers = Peers(allocation)
+
+    async def op_sync_ignores(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return {}, [_packed(await asyncio.to_thread(lambda: self._scan(asked).ignore_files()))]
+
+    async def op_sync_scan(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """A page of the manifest. A buffer lists the only paths that it is to have."""
+        limits = (asked["max_files"], asked["max_bytes"], asked["enclose_bytes"])
+        only = _unpacked(buffers[0]) if buffers else None
+        return await self._page(
+            asked, lambda: self._scan(asked).manifest(*limits, asked["empty_folders"], only)
+        )
+
+    async def op_sync_survey(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """A page of the list of unsaved files. The buffer says which files are at home."""
+        return await self._page(
+            asked, lambda: unsaved.survey(self._allocation, asked, _unpacked(buffers[0]))
+        )
+
+    async def _page(self, asked: Json, make_list: Callable[[], Json]) -> Answer:
+        """The list is made when its first page is asked for."""
+        if asked["scan"] not in self._scans:
+            if asked["offset"]:
+                raise _interrupted()
+            self._scans = dict(list(self._scans.items())[1 - SCANS_KEPT :])
+            work = asyncio.to_thread(lambda: _packed(make_list()))
+            self._scans[asked["scan"]] = asyncio.ensure_future(work)
+        whole = await self._scans[asked["scan"]]
+        return {"size": len(whole)}, [whole[asked["offset"] : asked["offset"] + asked["length"]]]
+
+    async def op_sync_mark(self, _asked: Json, _buffers: list[bytes]) -> Answer:
+        return {"at": unsaved.mark(self._allocation)}, []
+
+    async def op_sync_flush_drive(self, _asked: Json, _buffers: list[bytes]) -> Answer:
+        await asyncio.to_thread(unsaved.flush_drive, self._allocation)
+        return {}, []
+
+    async def op_sync_sign(self, asked: Json, buffers: list[bytes]) -> Answer:
+        root = self._allocation.resolve(asked["folder"])
+        sums = (
+            file_content.signature(self._content_of(root, path, asked), block, count)
+            for path, block, count in _unpacked(buffers[0])
+        )
+        return {}, [await asyncio.to_thread(b"".join, sums)]
+
+    async def op_sync_read(self, asked: Json, buffers: list[bytes]) -> Answer:
+        root = self._allocation.resolve(asked["folder"])
+
+        def read() -> Answer:
+            content = b"".join(
+                file_content.read(self._content_of(root, path, asked), offset, length)
+                for path, offset, length in _unpacked(buffers[0])
+            )
+            packed = file_content.pack(content, asked["least_savings"])
+            return {"packed": packed is not None}, [packed or content]
+
+        return await asyncio.to_thread(read)
+
+    async def op_sync_look(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """What a push would meet at these paths. A new round ends the one before it."""
+        root = self._allocation.resolve(asked["folder"])
+        if os.path.lexists(root) and not os.path.isdir(root):
+            message = f"`{asked['folder']}` is not a folder"
+            raise RefusalError("invalid_argument", message, path=asked["folder"])
+        key = os.path.join(root, asked["stage"])
+        self._forget_old_pushes()
+        lock = self._locks.setdefault(key, asyncio.Lock())
+        async with lock:
+            await self._peers.leave(asked["stage"])
+            if key not in self._pushes or self._pushes[key].id != asked["round"]:
+                if key in self._pushes:
+                    self._pushes[key].fail(_interrupted())
+                self._pushes[key] = Push(asked["round"], Stage(root, asked["stage"]), lock)
+            stage = self._pushes[key].stage
+
+        def look() -> Answer:
+            folders = {""}
+            paths = _unpacked(buffers[0])
+            found = [(scanning.look(root, it, folders), stage.staged(it)) for it in paths]
+            result = {"free_bytes": stage.free_bytes(), "has_stage": os.path.isdir(stage.folder)}
+            return result, [_packed(found)]
+
+        return await asyncio.to_thread(look)
+
+    def _forget_old_pushes(self) -> None:
+        """Each holds the list of its files. A frame that comes after all starts a new round."""
+        for key, push in [*self._pushes.items()][:-PUSHES_KEPT]:
+            if time.monotonic() - push.last_request_at > TURN_SECONDS and not push.lock.locked():
+                del self._pushes[key], self._locks[key]
+
+    async def op_sync_write(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """Applies a frame. The last one publishes, so that it costs no round trip of its own."""
+        key = os.path.join(self._allocation.resolve(asked["folder"]), asked["stage"])
+        push, number = self._pushes.get(key), asked["frame"]
+        if push is None or push.id != asked["round"]:
+            raise _interrupted()
+        while not push.failure and push.applied < number:
+            try:
+                await asyncio.wait_for(push.moved.wait(), TURN_SECONDS)
+            except asyncio.TimeoutError:
+                push.fail(_interrupted())
+        async with push.lock:
+            if not push.failure and push.applied == number:
+                try:
+                    push.advance(await asyncio.to_thread(self._apply, push.stage, asked, buffers))
+                except Exception as error:  # The frames behind it fail alike.
+                    push.fail(error)
+        if push.failure and push.applied <= number:
+            raise push.failure
+        return push.outcome if asked["publish"] else ({}, [])
+
+    def _apply(self, stage: Stage, asked: Json, buffers: list[bytes]) -> Answer:
+        content = buffers[1] if len(buffers) > 1 else b""
+        content = file_content.unpack(content) if asked["packed"] else content
+        stage.write(_unpacked(buffers[0]), content)
+        if not asked["publish"]:
+            return {}, []
+        began = time.monotonic()
+        refused, stale = stage.publish(), None
+        seconds = time.monotonic() - began
+        unsaved.note_pushed(self._allocation, stage.take_published())
+        if stage.replaced_sources:
+            from . import stale_modules  # Slow to import, and seldom needed.
+
+            stale = stale_modules.stale(self._allocation, stage.replaced_sources)
+        return {}, [
+            _packed({"refused": refused, "stale": stale, "milliseconds": round(1000 * seconds)})
+        ]
+
+    async def op_sync_list(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        arguments = (self._allocation, asked["path"], asked["offset"], asked["limit"])
+        return await asyncio.to_thread(browse.listing, *arguments), []
+
+    async def op_sync_part(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        arguments = (self._allocation, asked["path"], asked["offset"], asked["limit"])
+        return await asyncio.to_thread(browse.part, *arguments)
+
+    async def op_sync_discard(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        present = await asyncio.to_thread(browse.discard, self._allocation, asked["paths"])
+        return {"present": present}, []
+
+    async def op_sync_make_folder(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        os.makedirs(self._allocation.resolve(asked["path"]), exist_ok=True)
+        return {}, []
+
+    async def op_sync_freeze(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return await asyncio.to_thread(checkpoints.freeze, self._allocation, asked), []
+
+    async def op_sync_reset(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return await asyncio.to_thread(checkpoints.reset, self._allocation, asked), []
+
+    async def op_sync_restore(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return await asyncio.to_thread(checkpoints.restore, self._allocation, asked), []
+
+    async def op_sync_peer_start(self, asked: Json, buffers: list[bytes]) -> Answer:
+        """The buffer says what to install, if there is no aiortc."""
+        await self._peers.start(asked, bytes(buffers[0]))
+        return {}, []
+
+    async def op_sync_peer_answer(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return {"answers": await self._peers.answer(asked)}, []
+
+    async def op_sync_peer_stop(self, asked: Json, _buffers: list[bytes]) -> Answer:
+        return {"last_words": await self._peers.stop(asked["peer"])}, []
+
+    def _scan(self, asked: Json) -> scanning.Scan:
+        top = browse.existing(self._allocation, asked["folder"])
+        bounds = Bounds(self._allocation.root, top, asked["image_folders"], asked["follows_links"])
+        return scanning.Scan(top, asked["rules"], bounds)
+
+    def _content_of(self, root: str, path: str, asked: Json) -> str:
+        """The regular file that holds what a manifest listed under this path."""
+        place = scanning.place(root, path)
+        if asked["follows_links"] and os.path.islink(place):
+            target = os.path.realpath(place)
+            if is_within(target, self._allocation.root):
+                return target
+        return place
+
+
+def _interrupted() -> RefusalError:
+    return RefusalError("transfer_failed_staging_preserved", "the runtime lost its place")
+
+
+def _packed(value: object) -> bytes:
+    return file_content.pack(disk.encode(value), -1) or b""
+
+
+def _unpacked(buffer: bytes) -> Any:
+    return json.loads(file_content.unpack(buffer))

@@ -1,0 +1,63 @@
+"""Installs aiortc into the allocation's private folder, and never into the user's environment."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import subprocess
+import tempfile
+import threading
+
+from ..common.allocation import Allocation
+from ..common.refusal import RefusalError
+from ..server import processes
+
+INSTALL_SECONDS = 300.0
+# Wheels only, as building from source would fetch tools that no hash covers.
+FLAGS = ["--quiet", "--require-hashes", "--no-deps", "--only-binary", ":all:", "--no-compile"]
+# The user's index is ours too, but not the rules for their own environment.
+SETTINGS = {
+    "PIP_USER": "0",
+    "PIP_REQUIRE_VIRTUALENV": "0",
+    "PIP_CONSTRAINT": os.devnull,
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+}
+UNSET = (*processes.KERNEL_ONLY, "UV_CONSTRAINT", "UV_OVERRIDE")
+
+_installing = threading.Lock()
+
+
+def library(allocation: Allocation, pins: bytes) -> str:
+    """The folder that holds what this requirements file names. It is whole or absent."""
+    folder = allocation.path("aiortc-" + hashlib.sha256(pins).hexdigest()[:16])
+    with _installing:
+        if not os.path.isdir(folder):
+            with tempfile.TemporaryDirectory(prefix=".aiortc-", dir=allocation.folder) as stage:
+                _install(stage, pins)
+                if not os.path.isdir(folder):  # Another version of the agent may have been first.
+                    os.rename(os.path.join(stage, "library"), folder)
+    return folder
+
+
+def _install(stage: str, pins: bytes) -> None:
+    with open(os.path.join(stage, "pins.txt"), "wb") as file:
+        file.write(pins)
+    inherited = {name: it for name, it in os.environ.items() if name not in UNSET}
+    try:
+        done = subprocess.run(
+            [*processes.installer(), *FLAGS, "--target", "library", "-r", "pins.txt"],
+            cwd=stage,
+            env={**inherited, **SETTINGS},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=INSTALL_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        message = f"installing aiortc took more than {INSTALL_SECONDS:.0f} s"
+        raise RefusalError("webrtc_failed", message) from None
+    if done.returncode:
+        words = " ".join(done.stderr.decode(errors="replace").split())
+        # Of a long complaint, the cause is at one end or the other.
+        words = words if len(words) <= 700 else f"{words[:350]} ... {words[-350:]}"
+        raise RefusalError("webrtc_failed", f"aiortc could not be installed: {words}")

@@ -1,0 +1,139 @@
+"""The agent's side of a transfer by WebRTC: starts its process, signals for it, and ends it.
+
+The process reads orders from its input and ends with that, so it never outlives the agent.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import importlib.util
+import json
+import os
+import select
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from typing import Any
+
+from ..common import disk, package
+from ..common.allocation import Allocation
+from ..common.disk import Json
+from ..common.refusal import RefusalError
+from . import peer_install
+
+LOADING_SECONDS = 60.0
+GATHERING_SECONDS = 20.0
+ENDING_SECONDS = 5.0
+PEERS_KEPT = 32
+
+
+class Process:
+    def __init__(self, library: str | None) -> None:
+        """`library` is a folder to import from before any other."""
+        # It is closed when this object is collected.
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._child = subprocess.Popen(
+            [sys.executable, "-B", "-m", f"{package.NAME}.webrtc"],
+            cwd=package.PARENT_FOLDER,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [library, *sys.path]))},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,
+        )
+        threading.Thread(target=self._child.wait, daemon=True).start()
+
+    def ask(self, order: Json, seconds: float) -> Any:
+        orders, answers = self._child.stdin, self._child.stdout
+        assert orders and answers
+        with suppress(OSError, ValueError):
+            orders.write(disk.encode(order) + b"\n")
+            orders.flush()
+            waiting = select.poll()
+            waiting.register(answers, select.POLLIN)
+            if waiting.poll(seconds * 1000):
+                return json.loads(answers.readline())
+        why = self.end() or f"it did not answer within {seconds:.0f} s"
+        raise RefusalError("webrtc_failed", f"aiortc on the runtime: {why}")
+
+    def end(self) -> str | None:
+        """Returns the last line of its log, if it had failed."""
+        assert self._child.stdin
+        with suppress(OSError):
+            self._child.stdin.close()
+        try:
+            status = self._child.wait(ENDING_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._child.kill()
+            self._child.wait()
+            return None
+        if status <= 0:
+            return f"it was killed by signal {-status}" if status else None
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return lines[-1][:300] if lines else f"it exited with status {status}"
+
+
+class Peer:
+    """Each step is taken once, however often it is asked for."""
+
+    def __init__(self, allocation: Allocation, asked: Json, pins: bytes) -> None:
+        self.stage: str | None = asked["stage"]
+        self._process: Process | None = None
+        self._is_wanted = True
+        self._answers: asyncio.Future[Any] | None = None
+        opening = {"private": allocation.folder, "fingerprint": asked["fingerprint"]}
+        self.started = asyncio.ensure_future(self._start(allocation, opening, pins))
+
+    async def _start(self, allocation: Allocation, opening: Json, pins: bytes) -> None:
+        importlib.invalidate_caches()
+        if importlib.util.find_spec("aiortc"):
+            # One that is broken or too old is passed over.
+            with suppress(RefusalError):
+                return await self._launch(None, opening)
+        await self._launch(await asyncio.to_thread(peer_install.library, allocation, pins), opening)
+
+    async def _launch(self, library: str | None, opening: Json) -> None:
+        if self._is_wanted:
+            self._process = Process(library)
+            await asyncio.to_thread(self._process.ask, opening, LOADING_SECONDS)
+
+    async def answer(self, asked: Json) -> Any:
+        if self._answers is None:
+            assert self._process
+            work = asyncio.to_thread(self._process.ask, asked, GATHERING_SECONDS)
+            self._answers = asyncio.ensure_future(work)
+        return await self._answers
+
+    async def end(self) -> str | None:
+        self._is_wanted = False
+        return await asyncio.to_thread(self._process.end) if self._process else None
+
+
+class Peers:
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation = allocation
+        self._peers: dict[str, Peer] = {}
+
+    async def start(self, asked: Json, pins: bytes) -> None:
+        if asked["peer"] not in self._peers:
+            # Those of workers that were killed are never asked to stop.
+            self._peers = dict(list(self._peers.items())[1 - PEERS_KEPT :])
+            self._peers[asked["peer"]] = Peer(self._allocation, asked, pins)
+        await self._peers[asked["peer"]].started
+
+    async def answer(self, asked: Json) -> Any:
+        if asked["peer"] not in self._peers:
+            raise RefusalError("webrtc_failed", "the runtime's process has gone")
+        return await self._peers[asked["peer"]].answer(asked)
+
+    async def stop(self, name: str) -> str | None:
+        peer = self._peers.pop(name, None)
+        return await peer.end() if peer else None
+
+    async def leave(self, stage: str) -> None:
+        """Returns once no process of an earlier round can write to this stage."""
+        for name in [name for name, peer in self._peers.items() if peer.stage == stage]:
+            await self.stop(name)

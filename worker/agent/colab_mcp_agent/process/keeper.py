@@ -1,0 +1,151 @@
+"""The keeper of one process: starts it, journals its output and records its end."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import subprocess
+import time
+
+import psutil
+
+from ..common import descendants, disk, memory
+from ..common.disk import Json
+from ..common.journal import Journal
+from ..common.run import Run
+from ..common.wakeup import KEEPER_PIPE, WakeupPipe
+from . import exit_status
+
+CHUNK_BYTES = 1 << 20
+LOOK_SECONDS = 5.0
+SWEEP_SECONDS = 0.05
+# A child that inherited the pipes, such as `tee`, may still be passing on the last lines.
+DRAIN_SECONDS = 0.5
+
+
+def keep(orders: Json) -> None:
+    run = Run.at(orders["folder"])
+    spec = run.spec()
+    journal = Journal(run, spec["output_limit"], orders["secrets"])
+    keeper = _Keeper(run, journal)
+    started_at, kills = disk.now(), memory.kills()
+    # Said first, so that a run found `queued` is certain not to have begun. The revision stays,
+    # as those who wait for the start want the pid too.
+    disk.write(run.path("state.json"), {**run.state(), "status": "running"})
+    try:
+        child = subprocess.Popen(
+            spec["argv"],
+            cwd=spec["cwd"],
+            env={**orders["environment"], descendants.MARKER: run.id},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
+    except (OSError, ValueError) as error:
+        message = f"cannot start `{spec['argv'][0]}`: {getattr(error, 'strerror', error)}"
+        if isinstance(error, FileNotFoundError) and " " in spec["argv"][0]:
+            message += "; there is no shell, so give each word as an item of its own"
+        figures = journal.close()
+        run.end("failed", started_at=started_at, cause="launch_failed", message=message, **figures)
+        return
+    run.note(started_at=started_at, pid=child.pid)
+    code, exited_at = keeper.watch(child)
+    ran_out = code != 0 and memory.kills() > kills
+    ending = exit_status.describe(code, keeper.signals, exited_at, ran_out_of_memory=ran_out)
+    run.end(started_at=started_at, pid=child.pid, **ending, **journal.close())
+    keeper.outlast()
+
+
+class _Keeper:
+    def __init__(self, run: Run, journal: Journal) -> None:
+        self._run = run
+        self._journal: Journal | None = journal
+        self._wakeup_pipe = WakeupPipe(run.path(KEEPER_PIPE))
+        self._pipes: dict[int, str] = {}
+        self._seen: set[str] = set()
+        self._terminated: list[psutil.Process] = []
+        self._session: int | None = None
+        self.signals = exit_status.Signals()
+        self._signal_pipe, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # Ignoring is inherited, and a program that ignores INT could not be interrupted.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        descendants.adopt_orphans()
+
+    def watch(self, child: subprocess.Popen[bytes]) -> tuple[int, float]:
+        """Returns the exit's code and time, once all that the process printed is in the journal."""
+        assert child.stdout
+        assert child.stderr
+        self._pipes = {child.stdout.fileno(): "stdout", child.stderr.fileno(): "stderr"}
+        self._session = child.pid
+        self._obey()
+        while (code := _reap(child.pid)) is None:
+            if not self._pump(LOOK_SECONDS):
+                self._obey()
+        child.returncode, exited_at = code, time.monotonic()
+        if self.signals.sent:
+            sweep = descendants.Sweep(self._family, self._terminated)
+            while not sweep.is_over():
+                self._pump_for(SWEEP_SECONDS)
+        self._session = None  # Once it is empty, its number may become another's.
+        self._pump(0)
+        deadline = time.monotonic() + DRAIN_SECONDS
+        while self._pipes and time.monotonic() < deadline:
+            self._pump(SWEEP_SECONDS)
+        return code, exited_at
+
+    def outlast(self) -> None:
+        """A daemon that the process left on purpose would die of a closed pipe."""
+        self._journal = None
+        while self._pipes:
+            self._pump(LOOK_SECONDS)
+            _reap(0)
+
+    def _pump_for(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            self._pump(left)
+
+    def _pump(self, seconds: float) -> bool:
+        watched = [*self._pipes, self._signal_pipe, self._wakeup_pipe.descriptor]
+        ready = select.select(watched, [], [], seconds)[0]
+        for descriptor in ready:
+            chunk = os.read(descriptor, CHUNK_BYTES)
+            if descriptor == self._wakeup_pipe.descriptor:
+                self._obey()
+            elif descriptor in self._pipes and not chunk:
+                del self._pipes[descriptor]
+            elif descriptor in self._pipes and self._journal:
+                self._journal.stream(self._pipes[descriptor], chunk)
+                if self._pipes[descriptor] == "stderr":
+                    self.signals.record_stderr(chunk)
+        if self._journal:
+            self._journal.announce()
+        return bool(ready)
+
+    def _family(self) -> list[psutil.Process]:
+        return descendants.find(self._run.id, os.getpid(), self._session)
+
+    def _obey(self) -> None:
+        for order in self._run.new_orders(self._seen):
+            self.signals.note(order)
+            processes = self._family()
+            descendants.send(processes, order["signal"])
+            if order["signal"] == "TERM":
+                self._terminated += processes
+
+
+def _reap(main: int) -> int | None:
+    """Collects every child that has ended, and returns the exit code of `main` if it has."""
+    code = None
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == main:
+                code = os.waitstatus_to_exitcode(ended[1])
+    except ChildProcessError:
+        pass  # None is left.
+    return code

@@ -1,0 +1,1 @@
+"""Runs in the control kernel: answers the worker's requests, and starts keepers."""

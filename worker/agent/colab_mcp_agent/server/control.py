@@ -1,0 +1,127 @@
+"""Joins the agent to the control kernel, which carries its messages.
+
+A request is a shell message of our own type, answered to its sender alone. For a proxy that
+drops unknown types the same request may come inside a comm, whose answers every client receives.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import shutil
+import sys
+import traceback
+from contextlib import suppress
+from typing import Any, Callable
+
+from ..common.allocation import Allocation
+from ..common.disk import Json
+from ..common.refusal import RefusalError, io_failed
+from . import kernels
+from .heap import Heap
+from .operations import Operations
+
+Send = Callable[[Json, list[bytes]], object]
+
+SIGNATURES_KEPT = 1024
+
+_attached: dict[str, Operations] = {}
+_tasks: set[asyncio.Task[None]] = set()
+
+
+def attach(kernel: Any, private: str, given: Json) -> Json:
+    """Called by the bootstrap, on every connection and as the keep-alive's execution."""
+    # ZeroMQ frees what a closed connection held only when its socket is next used, and nothing
+    # else ever uses this one.
+    kernel.stdin_socket.poll(0)
+    allocation = Allocation(private)
+    is_new = given["claim"]
+    if is_new:
+        allocation.claim(given["fingerprint"], given["root"])
+    try:
+        allocation.check(given["fingerprint"])
+    except RefusalError:
+        return {"state": "replaced"}
+    # Done here and not by a request, which saves a new session a round trip.
+    for name, kernel_id in given["kernels"] if is_new else ():
+        # If the machine has been replaced since that kernel started, the first cell gets another.
+        with suppress(RefusalError):
+            kernels.adopt(allocation, name, kernel_id)
+    if private not in _attached:
+        _attached[private] = Operations(allocation)
+        _register(kernel, given["package"], _attached[private], allocation)
+    return {"state": "ready", **_attached[private].status()}
+
+
+def _register(
+    kernel: Any, message_type: str, operations: Operations, allocation: Allocation
+) -> None:
+    heap = Heap()
+
+    def begin(request: Json, message: Json, send: Send) -> None:
+        heap.trim_when_quiet()
+        if request.get("operation") == "leave":
+            atexit.register(_clear, allocation)
+        # Jupyter would keep 65,536, or 10 MiB, to refuse replays. Our requests are safe to repeat.
+        if len(kernel.session.digest_history) > SIGNATURES_KEPT:
+            kernel.session.digest_history.clear()
+        # The kernel handles one message at a time, so a long poll must not hold its handler.
+        task = asyncio.ensure_future(_answer(operations, request, message["buffers"], send))
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
+
+    def on_request(stream: Any, sender: list[bytes], message: Json) -> None:
+        def send(body: Json, buffers: list[bytes]) -> None:
+            kernel.session.send(stream, "colab_mcp_reply", body, ident=sender, buffers=buffers)
+
+        begin(message["content"], message, send)
+
+    def on_comm(comm: Any, _opening: Json) -> None:
+        def send(body: Json, buffers: list[bytes]) -> None:
+            comm.send(body, buffers=buffers)
+
+        comm.on_msg(lambda message: begin(message["content"]["data"], message, send))
+
+    kernel.shell_handlers[message_type] = on_request
+    kernel.comm_manager.register_target(message_type, on_comm)
+    _keep_quiet(kernel, message_type)
+    # The kernel flushes both after every request, each time waiting for another thread.
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+
+
+def _clear(allocation: Allocation) -> None:
+    """Leaves nothing on a machine that is to stay. This kernel is the last of ours to end."""
+    for kernel in kernels.folders(allocation):
+        kernels.stop_keeper(kernel)
+    shutil.rmtree(allocation.folder, ignore_errors=True)
+
+
+def _keep_quiet(kernel: Any, message_type: str) -> None:
+    """Stops the kernel from announcing `busy` and `idle` around our requests.
+
+    They would go to every socket, and make a runtime that is only asked look active. Worse, a
+    Jupyter server holds the answer back until the first is acknowledged (Nagle's algorithm).
+    """
+    publish = getattr(kernel, "_publish_status", None)
+
+    def unless_ours(status: str, channel: str, parent: Json | None = None) -> None:
+        request = parent or kernel.get_parent(channel)
+        if publish and request.get("header", {}).get("msg_type") != message_type:
+            publish(status, channel, parent)
+
+    kernel._publish_status = unless_ours
+
+
+async def _answer(operations: Operations, request: Json, given: list[bytes], send: Send) -> None:
+    buffers: list[bytes] = []
+    try:
+        body, buffers = await operations.perform(request, given)
+    except RefusalError as refusal:
+        body = {"error": refusal.body}
+    except OSError as error:
+        body = {"error": io_failed(error).body}
+    except Exception:  # A fault of ours must still be answered.
+        message = "the agent failed: " + traceback.format_exc(limit=-2)
+        body = {"error": {"code": "internal_error", "message": message}}
+    send({"id": request.get("id"), **body}, buffers)

@@ -1,0 +1,156 @@
+"""The agent's side of a user kernel: records its runs, and hands them to its keeper."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import threading
+import time
+
+from ipykernel.connect import get_connection_file
+
+from ..common import disk, wakeup
+from ..common.allocation import Allocation
+from ..common.disk import Json
+from ..common.kernel_folder import KernelFolder, is_living
+from ..common.kernel_link import connection_info
+from ..common.refusal import RefusalError
+from ..common.run import Run, has_ended
+from . import keepers
+
+SPEC = ("cells", "stop_on_error", "may_raise", "loop", "output_limit", "title")
+# Keeps a run from being queued while a thread is ending its kernel.
+TURN = threading.Lock()
+
+
+def adopt(allocation: Allocation, name: str, kernel_id: str) -> Json:
+    """Gives the name a new kernel, unless it has a live one.
+
+    Of two workers that race, the answer tells the loser to shut its kernel down.
+    """
+    kernel = folder(allocation, name)
+    record = kernel.record()
+    if record and not is_dead(record):
+        return {"kernel_id": record["kernel_id"]}
+    file = connection_file(kernel_id)
+    if not connection_info(file):
+        raise RefusalError("kernel_unreachable", f"cannot read the connection file {file}")
+    os.makedirs(kernel.folder, exist_ok=True)
+    stop_keeper(kernel)
+    with keepers.lock_if_no_keeper(kernel.folder) as lock:
+        if lock is None:
+            raise RefusalError("kernel_not_started", "the last kernel's keeper is still at work")
+        kernel.forget_setups()
+        kernel.set_record({"name": name, "kernel_id": kernel_id, "connection_file": file})
+        _launch(kernel, lock)
+    return {"kernel_id": kernel_id, "replaced": record and record["kernel_id"]}
+
+
+def execute(allocation: Allocation, run: Run, asked: Json) -> None:
+    # If a cell has deleted the root, no call could be made to create it again.
+    if not os.path.isdir(allocation.root):
+        os.makedirs(allocation.root, exist_ok=True)
+    with TURN:
+        _enqueue(allocation, run, asked)
+
+
+def _enqueue(allocation: Allocation, run: Run, asked: Json) -> None:
+    cwd = allocation.directory(asked["cwd"])
+    kernel = folder(allocation, asked["kernel"])
+    record = kernel.record()
+    if record and is_dead(record) and not record.get("death_reported"):
+        # Only one run is told of a death, so a resend of that run must not find a blank kernel.
+        refusal = RefusalError("kernel_restarted", death(record))
+        run.create_unstarted(f"it did not run: {refusal}", refusal=refusal.body)
+        kernel.amend(death_reported=True)
+        raise refusal
+    if not record or is_dead(record):
+        raise RefusalError("kernel_not_started", "no live kernel has this name")
+    with keepers.lock_if_no_keeper(kernel.folder) as lock:
+        if lock is not None:
+            _launch(kernel, lock)
+
+    spec = {key: asked[key] for key in SPEC if key in asked}
+    keeper = os.path.relpath(kernel.folder, allocation.folder)
+    if not run.create({**spec, "cwd": cwd}, keeper):
+        return
+    try:
+        kernel.enqueue(run, asked["secrets"])
+    except OSError as error:
+        run.end("cancelled", cause="never_started", message=f"it could not be queued: {error}")
+    wakeup.send(os.path.join(kernel.folder, wakeup.KEEPER_PIPE), run.id)
+
+
+def end_unqueued(allocation: Allocation, run: Run) -> None:
+    """Ends a run that an agent recorded and then died before it could queue."""
+    if not run.is_unfinished():
+        return
+    state = run.state()
+    kernel = KernelFolder(allocation.path(state["keeper"]))
+    if state["status"] != "queued" or kernel.record() is None:
+        return
+    # A keeper ends a run before it dequeues it, so look at the queue first.
+    if not kernel.holds(run) and not has_ended(run.state()):
+        run.end("cancelled", cause="never_started", message="the agent died before queueing it")
+
+
+def behind(runs: list[Run]) -> Json:
+    """What a caller waits for, if these are in the queue."""
+    if not runs:
+        return {}
+    return {"active_run_id": runs[0].id, "active_run_label": runs[0].spec().get("title")}
+
+
+def with_active_run(run: Run, state: Json) -> Json:
+    """The run's state, naming the run that holds its kernel now if it waits for one."""
+    # An older keeper stores these too.
+    state = {key: value for key, value in state.items() if not key.startswith("active_run_")}
+    if state["status"] == "queued":
+        first = KernelFolder(os.path.join(run.private, state["keeper"])).unfinished(1)
+        state.update(behind([other for other in first if other.id != run.id]))
+    return state
+
+
+def death(record: Json) -> str:
+    return str(record.get("death") or "the kernel has ended, and its variables are gone")
+
+
+def ids(allocation: Allocation) -> list[str]:
+    records = (kernel.record() for kernel in folders(allocation))
+    return [record["kernel_id"] for record in records if record]
+
+
+def folders(allocation: Allocation) -> list[KernelFolder]:
+    names = disk.names(allocation.path("kernels"))
+    return [KernelFolder(allocation.path("kernels", name)) for name in names]
+
+
+def folder(allocation: Allocation, name: str) -> KernelFolder:
+    return KernelFolder(allocation.path("kernels", hashlib.sha256(name.encode()).hexdigest()[:16]))
+
+
+def connection_file(kernel_id: str) -> str:
+    """Jupyter keeps those of all its kernels in one folder, so it is beside our own."""
+    return os.path.join(os.path.dirname(get_connection_file()), f"kernel-{kernel_id}.json")
+
+
+def is_dead(record: Json) -> bool:
+    return bool(record.get("dead")) or ("pid" in record and not is_living(record))
+
+
+def stop_keeper(kernel: KernelFolder) -> None:
+    """An idle keeper looks at its kernel only now and then. This is rare, and brief."""
+    wakeup.send(os.path.join(kernel.folder, wakeup.KEEPER_PIPE), "dead")
+    for _ in range(100):
+        with keepers.lock_if_no_keeper(kernel.folder) as lock:
+            if lock is not None:
+                return
+        time.sleep(0.02)
+
+
+def _launch(kernel: KernelFolder, lock: int) -> None:
+    # Under the new keeper's lock, the last one's runs would look alive for ever.
+    for run in kernel.queued():
+        keepers.abandon(run)
+        kernel.dequeue(run)
+    keepers.launch_for_kernel(kernel.folder, lock)

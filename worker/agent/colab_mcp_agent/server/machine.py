@@ -1,0 +1,139 @@
+"""Describes the machine, without importing anything of the user's."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import platform
+import shutil
+import sys
+import time
+from contextlib import suppress
+from functools import lru_cache
+
+import psutil
+
+from ..common import disk, memory
+from ..common.disk import Json
+from ..common.memory import GIB
+from . import gpus
+
+PACKAGES = (
+    *("torch", "tensorflow", "jax", "keras", "transformers", "datasets", "accelerate"),
+    *("scikit-learn", "xgboost", "numpy", "scipy", "pandas", "matplotlib", "seaborn"),
+    *("pillow", "opencv-python", "joblib"),
+)
+OTHER_BUILDS = ("", "-headless", "-cpu")
+COMMAND_CHARACTERS = 120
+
+
+def describe(root: str, tools: list[str], process_limit: int) -> Json:
+    found = gpus.report()
+    space = shutil.disk_usage(root)
+    processes = _processes()
+    report = {
+        "os": {
+            "system": platform.system(),
+            "release": platform.release(),
+            "machine": platform.machine(),
+            "platform": platform.platform(),
+        },
+        "python": {"version": platform.python_version(), "executable": sys.executable},
+        "cpu": {
+            "logical_count": os.cpu_count(),
+            "usable_count": _usable_cpus(),
+            "model": _cpu(),
+            "load": round(psutil.getloadavg()[0], 2),
+        },
+        "memory": memory.figures(),
+        "disk": {
+            "path": root,
+            "total_bytes": space.total,
+            "used_bytes": space.used,
+            "free_bytes": space.free,
+        },
+        "gpu": found["gpu"],
+        "cuda": found["cuda"],
+        "packages": _versions(tuple(map(_changed_at, sys.path))),
+        "tools": {name: shutil.which(name) for name in tools},
+        "processes": processes[:process_limit],
+        "processes_truncated": len(processes) > process_limit,
+    }
+    return {"warnings": found["problems"] + warnings(report), **report}
+
+
+def warnings(report: Json) -> list[str]:
+    main, space = report["memory"], report["disk"]
+    stocks = [
+        ("Memory", main["available_bytes"], main["total_bytes"], memory.PLENTY),
+        ("Disk space", space["free_bytes"], space["total_bytes"], 20 * GIB),
+    ]
+    for gpu in report["gpu"]:
+        if gpu["vram_total_mib"] and gpu["vram_free_mib"] is not None:
+            free, total = (gpu[key] * gpus.MIB for key in ("vram_free_mib", "vram_total_mib"))
+            stocks.append((f"Memory of GPU {gpu['index']}", free, total, memory.PLENTY))
+    return list(filter(None, (memory.shortage(*stock) for stock in stocks)))
+
+
+def _usable_cpus() -> int | None:
+    """A Slurm job is confined to some of its node's."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count()
+
+
+def _cpu() -> str:
+    with suppress(OSError), open("/proc/cpuinfo", encoding="utf-8") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor()
+
+
+def _changed_at(folder: str) -> int | None:
+    with suppress(OSError):
+        return os.stat(folder).st_mtime_ns
+    return None
+
+
+@lru_cache(maxsize=1)
+def _versions(_path_changed_at: tuple[int | None, ...]) -> dict[str, str | None]:
+    """Slow to read, and the same until an installer changes a folder on the path."""
+    return {name: _version(name) for name in PACKAGES}
+
+
+def _version(package: str) -> str | None:
+    for build in OTHER_BUILDS:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            return importlib.metadata.version(package + build)
+    return None
+
+
+def _processes() -> list[str]:
+    """`pid ppid status age command`, newest first, as that is where the user's work is."""
+    found = []
+    for process in psutil.process_iter():
+        # The operating system's own threads have no command, and are often the most.
+        with suppress(psutil.Error):
+            if _has_command(process):
+                found.append(process.as_dict(["pid", "ppid", "status", "create_time", "cmdline"]))
+    found.sort(key=lambda info: -(info["create_time"] or 0))
+    return [
+        f"{info['pid']} {info['ppid']} {info['status']} "
+        f"{max(time.time() - (info['create_time'] or 0), 0):.0f}s {_command(info['cmdline'])}"
+        for info in found
+        if info["cmdline"]
+    ]
+
+
+def _has_command(process: psutil.Process) -> bool:
+    with suppress(OSError):
+        return bool(disk.content(f"/proc/{process.pid}/cmdline"))
+    return True  # Only Linux tells cheaply.
+
+
+def _command(argv: list[str]) -> str:
+    """Cut between words, since half a secret would no longer be recognised and masked."""
+    whole = " ".join(" ".join(argv).split()).encode("utf-8", "replace").decode()
+    if len(whole) <= COMMAND_CHARACTERS:
+        return whole
+    return whole[:COMMAND_CHARACTERS].rpartition(" ")[0] + " ..."

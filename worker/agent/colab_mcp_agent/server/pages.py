@@ -1,0 +1,171 @@
+"""Serves journals by cursor. Reading removes nothing, so any page may be asked for again."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import uuid
+import zlib
+from contextlib import suppress
+
+from ..common import disk, journal_space, memory, package
+from ..common.disk import Json
+from ..common.refusal import RefusalError
+from ..common.run import END_REQUESTS, JOURNAL_FILES, Run, has_ended
+from ..common.wakeup import WakeupPipe
+from . import keepers, kernels
+
+Answer = tuple[Json, list[bytes]]
+
+LOOK_SECONDS = 1.0  # A keeper that is killed sends no wake-up.
+# A run that prints a lot must not keep the event loop to itself, so after this many wake-ups in
+# one window each is followed by a pause. Short work sends fewer, and its end is noticed at once.
+BURST, WINDOW_SECONDS, PAUSE_SECONDS = 8, 0.02, 0.001
+COMPRESS_FROM = 2048
+SAMPLE_BYTES = 1 << 14
+FRESH_MILLISECONDS = 10_000
+END_SECONDS = 3.0  # How long a keeper has to append the end that it holds.
+
+
+class Watch:
+    """Reads this agent's wake-up pipe, and wakes the requests that wait on the runs it names."""
+
+    def __init__(self, pipes: str) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiting: dict[str, set[asyncio.Event]] = {}
+        self._wakeup_pipe = WakeupPipe(os.path.join(pipes, f"{os.getpid()}-{package.NAME}"))
+        self._window_began, self._wakeups = 0.0, 0
+        self._listen()
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self._wakeup_pipe.descriptor, self._on_wakeup)
+
+    def _on_wakeup(self) -> None:
+        if (now := self._loop.time()) - self._window_began > WINDOW_SECONDS:
+            self._window_began, self._wakeups = now, 0
+        self._wakeups += 1
+        if self._wakeups > BURST:
+            self._loop.remove_reader(self._wakeup_pipe.descriptor)
+            self._loop.call_later(PAUSE_SECONDS, self._listen)
+        for run_id in self._wakeup_pipe.drain():
+            for event in self._waiting.get(run_id, ()):
+                event.set()
+
+    async def change(self, run_id: str, seconds: float) -> None:
+        event = asyncio.Event()
+        waiting = self._waiting.setdefault(run_id, set())
+        waiting.add(event)
+        timer = self._loop.call_later(seconds, event.set)
+        try:
+            await event.wait()
+        finally:
+            timer.cancel()
+            waiting.discard(event)
+            if not waiting:
+                del self._waiting[run_id]
+
+
+async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
+    """The run's state and the next page of its journal.
+
+    It answers when the run ends, a page is full or `wait` is over. Other news, which is output
+    past the cursor or a state past `revision`, is gathered until `linger` is over or the new
+    text holds one of the `cues`. With `end`, the keeper first appends any output that it holds.
+    """
+    if asked.get("fence") and not run.exists():
+        # Taking the id stops a request that is still on its way from running after all.
+        run.create_unstarted("it never reached the runtime")
+    if asked.get("end"):
+        await _ask_for_end(watch, run, asked["cues"])
+    cursor = asked["cursor"]
+    cues = [cue.encode() for cue in asked["cues"]]
+    clock = asyncio.get_running_loop().time
+    began = clock()
+    while True:
+        state, sizes = _look(run)
+        ahead = sum(max(sizes[name] - cursor[name], 0) for name in JOURNAL_FILES)
+        news = ahead > 0 or state["revision"] > asked["revision"]
+        news = news or state.get("active_run_id") != asked.get("active_run_id")
+        left = began + (min(asked["linger"], asked["wait"]) if news else asked["wait"]) - clock()
+        urgent = has_ended(state) or (news and state.get("request"))
+        if urgent or ahead >= asked["budget"] or left <= 0:
+            break
+        if cues:
+            fresh = _slice(run, "text", cursor["text"], sizes["text"] - cursor["text"])
+            # A change of colour may split a cue.
+            if b"\x1b" in fresh or any(cue in fresh for cue in cues):
+                break
+        await watch.change(run.id, min(left, LOOK_SECONDS))
+
+    # The memory of now says nothing about a run that ended a while ago.
+    is_fresh = not has_ended(state) or disk.now() - state["ended_at"] < FRESH_MILLISECONDS
+    if is_fresh and (warning := memory.warning()):
+        state["memory_warning"] = warning
+    parts = []
+    room = asked["budget"]
+    for name in JOURNAL_FILES:
+        parts.append(_slice(run, name, cursor[name], min(sizes[name] - cursor[name], room)))
+        room -= len(parts[-1])
+    lengths = dict(zip(JOURNAL_FILES, map(len, parts)))
+    page: Json = {"state": state, "sizes": sizes, "lengths": lengths}
+    is_sizeable = sum(sizes.values()) >= journal_space.MEASURE_EVERY_BYTES
+    if is_sizeable and journal_space.exceeds(run, journal_space.LARGE_SHARE):
+        page["wants_room"] = True
+    return _packed(page, b"".join(parts))
+
+
+async def _ask_for_end(watch: Watch, run: Run, cues: list[str]) -> None:
+    request = run.path(END_REQUESTS, uuid.uuid4().hex)
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + END_SECONDS
+    # The folder is missing if the keeper has never held anything, or is too old to.
+    with suppress(OSError):
+        disk.write(request, {"cues": cues})
+        run.wake_keeper()
+        while os.path.exists(request) and run.is_unfinished() and clock() < deadline:
+            await watch.change(run.id, LOOK_SECONDS)
+
+
+def read(run: Run, asked: Json) -> Answer:
+    """A large piece of one file, for catching up."""
+    if asked["file"] not in JOURNAL_FILES:
+        raise RefusalError("invalid_argument", f"no journal file is named {asked['file']}")
+    return _packed({}, _slice(run, asked["file"], asked["offset"], asked["length"]))
+
+
+def state_of(run: Run) -> Json:
+    try:
+        return keepers.checked_state(run)
+    except FileNotFoundError:
+        raise RefusalError("run_not_found", "the runtime has no record of this run") from None
+
+
+def _look(run: Run) -> tuple[Json, dict[str, int]]:
+    state = state_of(run)
+    sizes = dict.fromkeys(JOURNAL_FILES, 0)
+    for name in reversed(JOURNAL_FILES):
+        with suppress(FileNotFoundError):
+            sizes[name] = os.path.getsize(run.path(name))
+    if state["status"] == "queued" and any(sizes.values()):
+        state = {**state, "status": "running"}  # It began between the two looks.
+    return kernels.with_active_run(run, state), sizes
+
+
+def _slice(run: Run, name: str, offset: int, length: int) -> bytes:
+    if length <= 0:
+        return b""
+    try:
+        descriptor = os.open(run.path(name), os.O_RDONLY)
+    except FileNotFoundError:
+        return b""  # Another process has just finished copying the journal, and had it deleted.
+    try:
+        return os.pread(descriptor, length, offset)
+    finally:
+        os.close(descriptor)
+
+
+def _packed(result: Json, content: bytes) -> Answer:
+    sample = content[:SAMPLE_BYTES]
+    if len(content) >= COMPRESS_FROM and len(zlib.compress(sample, 1)) < 0.7 * len(sample):
+        return {**result, "deflated": True}, [zlib.compress(content, 1)]
+    return result, [content] if content else []

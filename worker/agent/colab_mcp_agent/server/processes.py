@@ -1,0 +1,62 @@
+"""The agent's side of a process: records it, then hands it to a keeper."""
+
+from __future__ import annotations
+
+import base64
+import importlib.util
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+from ..common.allocation import Allocation
+from ..common.disk import Json
+from ..common.run import Run
+from . import keepers
+
+# The control kernel set these for a front end, which a process does not have.
+KERNEL_ONLY = ("MPLBACKEND", "JPY_PARENT_PID", "CLICOLOR", "CLICOLOR_FORCE", "FORCE_COLOR")
+
+
+def start(allocation: Allocation, fork_server: keepers.ForkServer, run: Run, asked: Json) -> None:
+    cwd = allocation.directory(asked["cwd"])
+    argv, source = asked["argv"], None
+    if "script" in asked:
+        source, path = base64.b64decode(asked["script"]), Path(cwd, os.path.basename(argv[0]))
+        # Where the very file is at hand, it runs from there, among its neighbours.
+        if path.is_file() and path.read_bytes() == source:
+            source = None
+        else:
+            path = Path(run.path("script", path.name))
+        argv = [sys.executable, str(path), *argv[1:]]
+    spec = {"argv": argv, "cwd": cwd, "output_limit": asked["output_limit"]}
+    if not run.create(spec, os.path.join("runs", run.id), cwd=allocation.shown(cwd)):
+        return
+    if source is not None:
+        os.mkdir(run.path("script"))
+        Path(argv[1]).write_bytes(source)
+    environment = {
+        "PYTHONUNBUFFERED": "1",  # Or Python would hold its output back until it exits.
+        **{name: value for name, value in os.environ.items() if name not in KERNEL_ONLY},
+        **asked["environment"],
+        **asked["secrets"],
+    }
+    orders = {"environment": environment, "secrets": list(asked["secrets"].values())}
+    with keepers.lock_if_no_keeper(run.folder) as lock:
+        if lock is not None:
+            fork_server.launch(lock, {**orders, "folder": run.folder})
+
+
+def installer() -> list[str]:
+    """The start of a command that installs packages. An environment made by uv has no pip."""
+    if not importlib.util.find_spec("pip"):
+        if uv := shutil.which("uv"):
+            return [uv, "pip", "install", "--python", sys.executable]
+        # Today's pip refuses to work for 3.9, which comes with a wheel of one that does.
+        bundled = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled").glob("pip-*.whl")
+        if (wheel := next(bundled, None)) and sys.version_info[:2] == (3, 9):
+            return [sys.executable, str(wheel / "pip"), "install"]
+        if lender := os.environ.get("COLAB_MCP_SERVER_PYTHON"):
+            return [lender, "-m", "pip", "--python", sys.executable, "install"]
+    return [sys.executable, "-m", "pip", "install"]

@@ -29,7 +29,8 @@ fn a_person_starts_joins_and_stops_a_session_on_an_unlisted_provider() {
     assert!(ready.stdout.contains(python("current").to_str().unwrap()), "{ready:?}");
     assert_eq!(world.cli(&start).success().stdout, ready.stdout);
     assert_eq!(world.processes().iter().filter(|it| it.command.contains("serve.py")).count(), 1);
-    assert!(world.cli(&start[..4]).failure().stderr.contains("session_exists"));
+    let elsewhere = [&start[..5], &["another"]].concat();
+    assert!(world.cli(&elsewhere).failure().stderr.contains("session_exists"));
     assert!(world.cli(&["open"]).failure().stderr.contains("has no JupyterLab"));
 
     assert!(world.cli(&["stop"]).success().stdout.contains("`mine` is stopped"));

@@ -31,7 +31,7 @@ pub fn read(services: Result<&Services>) -> Result<ResourceContents, String> {
 fn status(services: &Services) -> Result<Value> {
     let sessions = services.sessions.tracked()?;
     let mut runs = Vec::new();
-    for run in services.sessions.store.read(|tables| tables.live_runs())? {
+    for run in services.runs.live()? {
         let transcript = services.runs.transcript(&run)?;
         let mut row =
             render::run::row(&services.runs.watch(run, Pace::Steady).progress(), &transcript)?;
@@ -53,7 +53,7 @@ fn status(services: &Services) -> Result<Value> {
 }
 
 fn session(services: &Services, session: &Session) -> Result<Value> {
-    let runs = services.sessions.store.read(|tables| tables.notebooks_of(&session.id))?;
+    let runs = services.runs.notebooks_in(&session.id)?;
     let notebooks = runs.iter().filter_map(|run| {
         let notebook = run.notebook.as_ref()?;
         let path = notebook.source.as_ref().unwrap_or(&notebook.path);

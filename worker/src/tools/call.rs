@@ -75,7 +75,7 @@ impl Call {
 
     /// A `timeout` argument as a duration.
     pub fn timeout(&self, seconds: Option<f64>) -> Duration {
-        seconds.map_or(self.services.settings.wait, Duration::from_secs_f64)
+        seconds.map_or(self.settings.wait, Duration::from_secs_f64)
     }
 
     /// Waits for `future` until `timeout` after the call began, sending what
@@ -120,7 +120,7 @@ impl Call {
             if let Some(waiting) = run.job.as_deref().and_then(crate::render::job::waiting) {
                 return format!("waiting: {waiting}");
             }
-            let line = self.services.runs.transcript(&run).and_then(|it| it.text().last_line());
+            let line = self.runs.transcript(&run).and_then(|it| it.text().last_line());
             line.ok().flatten().unwrap_or_else(|| run.state.status.to_string())
         };
         self.wait(timeout, describe, future).await
@@ -159,15 +159,15 @@ impl Call {
     /// Whether a person pressed stop. A later cancellation may be only the
     /// client's own time limit.
     pub fn was_stopped(&self) -> bool {
-        self.cancelled.is_cancelled() && self.elapsed() < self.services.settings.wait
+        self.cancelled.is_cancelled() && self.elapsed() < self.settings.wait
     }
 
     /// The provider of this name, or the default one, if tools may use it.
     pub fn provider(&self, name: Option<&str>) -> Result<(String, Arc<dyn Provider>)> {
-        let enabled = &self.services.settings.providers;
+        let enabled = &self.settings.providers;
         let name = name.unwrap_or(&enabled[0]);
-        let provider = self.services.sessions.provider(name)?;
-        if !self.services.settings.enables(name) {
+        let provider = self.sessions.provider(name)?;
+        if !self.settings.enables(name) {
             let message =
                 format!("provider `{name}` is not enabled; tools may use {}", enabled.join(", "));
             return Err(Error::new(Code::ProviderNotEnabled, message));
@@ -177,11 +177,10 @@ impl Call {
 
     /// The tracked session of this name, or the only one.
     pub fn tracked(&self, name: Option<&str>) -> Result<Session> {
-        let mut tracked = self.services.sessions.tracked()?;
+        let mut tracked = self.sessions.tracked()?;
         let names: Vec<String> = tracked.iter().map(|session| session.name.clone()).collect();
         // A job's session is reached only by its name.
-        let is_meant =
-            |it: &Session| self.services.settings.enables(&it.provider) && it.job.is_none();
+        let is_meant = |it: &Session| self.settings.enables(&it.provider) && it.job.is_none();
         tracked.retain(|it| name.map_or_else(|| is_meant(it), |name| it.name == name));
         let error = match (tracked.pop(), name) {
             (Some(session), _) if tracked.is_empty() => {
@@ -203,10 +202,10 @@ impl Call {
 
     /// The newest session of this name or, with no name, of this project, if it has ended.
     fn ended(&self, name: Option<&str>) -> Result<Option<Session>> {
-        let last = self.services.sessions.store.read(|tables| match name {
-            Some(name) => Ok(tables.sessions_named(name, 1)?.pop()),
-            None => tables.last_session(&self.services.sessions.project),
-        })?;
+        let last = match name {
+            Some(name) => self.sessions.newest_named(name)?,
+            None => self.sessions.newest_of_project()?,
+        };
         Ok(last.filter(|session| session.phase == Phase::Ended))
     }
 
@@ -246,14 +245,14 @@ impl Call {
                 _ => error,
             });
         }
-        self.services.sessions.touch(&session)?;
+        self.sessions.touch(&session)?;
         Ok(session)
     }
 
     /// Watches the runs, each after one fresh look if that comes in time.
     pub async fn look_at(&self, runs: Vec<Run>, pace: Pace) -> Vec<Watch> {
         let mut watches: Vec<Watch> =
-            runs.into_iter().map(|it| self.services.runs.watch(it, pace.clone())).collect();
+            runs.into_iter().map(|it| self.runs.watch(it, pace.clone())).collect();
         let looks = futures_util::future::join_all(watches.iter_mut().map(Watch::look));
         self.wait(LOOK_WITHIN, || "asking the runtime".to_owned(), looks).await;
         watches
@@ -265,7 +264,7 @@ impl Call {
 
     /// Before a reply shows a run's output: brings home its end, if it is past its limit.
     pub async fn fetch_end(&self, watch: &Watch) {
-        let fetched = self.services.runs.fetch_end(watch.run(), Vec::new());
+        let fetched = self.runs.fetch_end(watch.run(), Vec::new());
         // A runtime that cannot be reached shows in the reply's `connection_error`.
         self.wait(self.elapsed() + LOOK_WITHIN, || "asking the runtime".to_owned(), fetched).await;
     }

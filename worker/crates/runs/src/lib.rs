@@ -7,6 +7,7 @@ mod cells;
 mod follower;
 #[cfg(test)]
 mod fuzzing;
+mod history;
 pub mod notebooks;
 mod pace;
 mod pattern;
@@ -22,6 +23,7 @@ mod transcript;
 mod watch;
 
 pub use cells::CellSummary;
+pub use history::RunFilter;
 pub use pace::Pace;
 pub use pattern::Pattern;
 pub use progress::Progress;

@@ -73,6 +73,21 @@ impl Sessions {
         self.store.read(|tables| tables.sessions())
     }
 
+    /// The session that has this name, or that had it last.
+    pub fn newest_named(&self, name: &str) -> Result<Option<Session>> {
+        Ok(self.store.read(|tables| tables.sessions_named(name, 1))?.pop())
+    }
+
+    /// The session that was last started from this project.
+    pub fn newest_of_project(&self) -> Result<Option<Session>> {
+        self.store.read(|tables| tables.last_session(&self.project))
+    }
+
+    /// This project's last sessions that a limit ended, newest first.
+    pub fn expired(&self, limit: u32) -> Result<Vec<Session>> {
+        self.store.read(|tables| tables.expired_sessions(&self.project, limit))
+    }
+
     /// The records that [`Self::tracked`] and the other lists of live work leave out.
     pub fn unreadable(&self) -> Result<Vec<Unreadable>> {
         self.store.read(|tables| tables.unreadable())

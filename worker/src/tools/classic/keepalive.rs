@@ -25,7 +25,7 @@ impl Tool for Keepalive {
     const EFFECT: Effect = Effect::Adds;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let (services, settings) = (&call.services, &call.settings);
+        let (services, settings) = (call, &call.settings);
         let mut session = call.tracked(self.target.name())?;
         let pinged = self.refresh && session.runtime.is_some();
         if pinged {

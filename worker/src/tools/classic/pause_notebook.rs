@@ -32,14 +32,12 @@ impl Tool for PauseNotebook {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let services = &call.services;
-        let path = services.runs.notebooks.path(&self.notebook_path)?;
+        let path = call.runs.notebooks.path(&self.notebook_path)?;
         if !path.is_file() {
             return Err(Error::new(Code::PathNotFound, format!("{} is no file", path.display())));
         }
         let session = call.tracked_or_ended(Some(&self.session))?;
-        let is_repeat =
-            services.sessions.pauses()?.iter().any(|(_, stopped)| stopped.id == session.id);
+        let is_repeat = call.sessions.pauses()?.iter().any(|(_, stopped)| stopped.id == session.id);
         refuse_if_of_job(&session)?;
         if session.phase < Phase::Ready || (session.phase == Phase::Ended && !is_repeat) {
             // This says why there is nothing to pause.
@@ -47,14 +45,14 @@ impl Tool for PauseNotebook {
         }
 
         let keep = self.keep.checked(&session)?;
-        let pause = services.sessions.record_pause(&session, path)?;
+        let pause = call.sessions.record_pause(&session, path)?;
         let request = StopRequest { keep, ..StopRequest::new("it was paused") };
         let ended = match stop_within(call, &session, request, self.wait.timeout).await {
             Ok(Some(ended)) => ended,
             Ok(None) => return pending(call, &session, Self::NAME),
             Err(error) => {
-                if services.sessions.get(&session.id)?.phase == Phase::Ready {
-                    services.sessions.replace_pause(&pause, None)?;
+                if call.sessions.get(&session.id)?.phase == Phase::Ready {
+                    call.sessions.replace_pause(&pause, None)?;
                 }
                 let hint = error.hint().replace("colab_stop with keep", "this again with keep");
                 return Err(error.with_hint(hint));

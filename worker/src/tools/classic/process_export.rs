@@ -34,12 +34,9 @@ impl Tool for ProcessExport {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let services = &call.services;
         let progress = call.look(self.process.find(call)?, Pace::Steady).await.progress();
-        let (run, session) = (
-            services.runs.get(&progress.run.id)?,
-            services.sessions.get(&progress.run.session_id)?,
-        );
+        let (run, session) =
+            (call.runs.get(&progress.run.id)?, call.sessions.get(&progress.run.session_id)?);
         call.provider(Some(&session.provider))?;
         let request = self.export.request(call, &session)?;
         let asked = Export {
@@ -68,8 +65,8 @@ impl Tool for ProcessExport {
         let (index, done) = match finished_earlier(&run, &session, &asked) {
             Some(index) => (index, None),
             None => {
-                let index = services.transfers.ask_export(&run.id, asked)?;
-                let attempt = services.transfers.attempt_export(&run.id, index);
+                let index = call.transfers.ask_export(&run.id, asked)?;
+                let attempt = call.transfers.attempt_export(&run.id, index);
                 let Some(done) =
                     transfer::watch(call, &self.wait, &attempt.meter, attempt.finished()).await
                 else {
@@ -79,7 +76,7 @@ impl Tool for ProcessExport {
                 (index, done?)
             }
         };
-        let export = services.runs.get(&run.id)?.exports.all()[index].clone();
+        let export = call.runs.get(&run.id)?.exports.all()[index].clone();
         if export.status != ExportStatus::Exported {
             let cause =
                 export.error.clone().unwrap_or_else(|| Error::internal("it was asked for again"));

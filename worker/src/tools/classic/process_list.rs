@@ -34,7 +34,7 @@ impl Tool for ProcessList {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let session = call.tracked_or_ended(self.target.name())?;
-        let mut processes = call.sessions.store.read(|tables| tables.processes(&session.id))?;
+        let mut processes = call.runs.processes_in(&session.id)?;
         processes.retain(|process| !process.state.never_started());
         processes.reverse();
         processes.sort_by_key(|process| process.state.has_ended());

@@ -1,10 +1,8 @@
 use base::Result;
-use model::Run;
 use runs::{Stream, Text, Transcript};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use store::Durability;
 
 use crate::render;
 use crate::render::{Reply, Room, add, page_end, tail_start, whole_characters};
@@ -127,8 +125,7 @@ impl Tool for ProcessOutput {
         };
         add(&mut reply, json!({"next": next}));
         if let Some(stream) = stream {
-            let note = |run: &mut Run| *stream.of(&mut run.read_to) = Some(next_offset);
-            call.sessions.store.write(Durability::Lazy, |tables| tables.update(&run.id, note))?;
+            call.runs.set_read_position(&run.id, |at| *stream.of(at) = Some(next_offset))?;
         }
         Ok(Reply::within(reply, room))
     }

@@ -56,8 +56,7 @@ impl Tool for Reconcile {
 
 impl Reconcile {
     async fn reconcile(&self, call: &Call, provider: &str, report: &mut Report) -> Result<()> {
-        let services = &call.services;
-        let survey = services.sessions.survey(provider).await?;
+        let survey = call.sessions.survey(provider).await?;
         for (session, doubt) in &survey.sessions {
             if let Some(error) = doubt {
                 report.failed(session.endpoint(), error);
@@ -66,7 +65,7 @@ impl Reconcile {
                     .stale_sessions
                     .push(json!({"session": session.name, "endpoint": session.endpoint()}));
                 if self.forget_stale {
-                    match services
+                    match call
                         .lifecycle
                         .stop(session, StopRequest::forced("its runtime was gone"))
                         .await
@@ -79,7 +78,7 @@ impl Reconcile {
         }
         for endpoint in survey.orphans.into_iter().map(|runtime| runtime.endpoint) {
             if self.release_orphans {
-                match services.sessions.release_endpoint(provider, &survey.owner, &endpoint).await {
+                match call.sessions.release_endpoint(provider, &survey.owner, &endpoint).await {
                     Ok(()) => report.released_orphans.push(endpoint.clone()),
                     Err(error) => report.failed(Some(&endpoint), &error),
                 }

@@ -72,7 +72,6 @@ impl Resume {
         (mut pause, stopped, resumed): (Pause, Session, Option<Session>),
         mut request: Submission,
     ) -> Result<Reply> {
-        let services = &call.services;
         call.provider(Some(&stopped.provider))?;
         let launch = self.execute_notebook.then(|| self.launch(call, &pause.notebook_path));
         let launch = launch.transpose()?;
@@ -83,8 +82,8 @@ impl Resume {
 
         let timeout = call.timeout(self.waits.wait.timeout);
         let step = || {
-            let newest = services.sessions.store.read(|it| it.sessions_named(&self.session, 1));
-            newest.ok().and_then(|mut it| it.pop()).map(|it| it.step).unwrap_or_default()
+            let newest = call.sessions.newest_named(&self.session);
+            newest.ok().flatten().map(|it| it.step).unwrap_or_default()
         };
         let pending = |pause: &Pause| {
             Reply::new(json!({
@@ -96,11 +95,7 @@ impl Resume {
             }))
         };
         if stopped.phase != Phase::Ended {
-            match call
-                .wait(timeout, step, services.lifecycle.settled(&stopped.id))
-                .await
-                .transpose()?
-            {
+            match call.wait(timeout, step, call.lifecycle.settled(&stopped.id)).await.transpose()? {
                 Some(Session { held: Some(why), .. }) => return Err(why),
                 Some(_) => {}
                 None => return Ok(pending(&pause)),
@@ -109,7 +104,7 @@ impl Resume {
         let id = match resumed {
             Some(resumed) => resumed.id,
             None => {
-                call.bounded(services.lifecycle.begin_start(start_request(call, &pause, &stopped)?))
+                call.bounded(call.lifecycle.begin_start(start_request(call, &pause, &stopped)?))
                     .await?
                     .id
             }
@@ -118,9 +113,9 @@ impl Resume {
         if !pause.is_over {
             pause.request_id = request.request_id.take().or_else(|| Some(format!("resume:{id}")));
         }
-        services.sessions.replace_pause(&pause, Some(&pause))?;
+        call.sessions.replace_pause(&pause, Some(&pause))?;
         let Some(session) =
-            call.wait(timeout, step, services.lifecycle.started(&id)).await.transpose()?
+            call.wait(timeout, step, call.lifecycle.started(&id)).await.transpose()?
         else {
             return Ok(pending(&pause));
         };
@@ -131,14 +126,14 @@ impl Resume {
             if self.output_path.is_some() || self.waits.has_cell_timeout() {
                 reply["arguments_warning"] = NOT_EXECUTED.into();
             }
-            return services.sessions.replace_pause(&pause, None).map(|()| Reply::new(reply));
+            return call.sessions.replace_pause(&pause, None).map(|()| Reply::new(reply));
         };
         request.request_id.clone_from(&pause.request_id);
         let ran = self.execute(call, launch, request, &mut reply).await;
         let run = ran.map_err(with_session_started)?;
         // The wish may hold a token, which is of no more use.
         (pause.is_over, pause.spec) = (true, Default::default());
-        services.sessions.replace_pause(&pause, Some(&pause).filter(|_| !run.complete))?;
+        call.sessions.replace_pause(&pause, Some(&pause).filter(|_| !run.complete))?;
         Ok(Reply::new(reply))
     }
 
@@ -211,7 +206,7 @@ fn with_session_started(error: Error) -> Error {
 
 fn resumed_as(call: &Call, session: &Session, notebook: &Path) -> Result<Value> {
     Ok(json!({
-        "session": render::session::full(&call.services, session)?,
+        "session": render::session::full(call, session)?,
         "notebook_path": notebook,
         "state": "resumed",
         "fresh_runtime": true,

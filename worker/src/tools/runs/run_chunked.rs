@@ -143,7 +143,7 @@ async fn take_up(
 /// The value warns a caller who may only be in the wrong folder.
 async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Value)> {
     let sessions = &call.sessions;
-    Ok(match sessions.store.read(|tables| tables.checkpoint(name, &sessions.project))? {
+    Ok(match call.runs.last_of_loop(name)? {
         Some(run) if run.project == sessions.project => {
             (Some(call.look(run, Pace::Steady).await), json!({}))
         }

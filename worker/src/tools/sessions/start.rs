@@ -57,7 +57,6 @@ impl Tool for Start {
     const EFFECT: Effect = Effect::Adds;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let services = &call.services;
         let timeout = call.timeout(self.wait.timeout);
         let address = Address::parse(self.url.as_deref(), self.token.as_deref())?;
         let implied = address.as_ref().map(|_| Address::PROVIDER);
@@ -69,12 +68,12 @@ impl Tool for Start {
             name: self.session,
             provider: provider_name,
         };
-        let id = call.bounded(services.lifecycle.begin_start(request)).await?.id;
-        let step = || services.sessions.get(&id).map(|session| session.step).unwrap_or_default();
-        Ok(Reply::new(match call.wait(timeout, step, services.lifecycle.started(&id)).await {
+        let id = call.bounded(call.lifecycle.begin_start(request)).await?.id;
+        let step = || call.sessions.get(&id).map(|session| session.step).unwrap_or_default();
+        Ok(Reply::new(match call.wait(timeout, step, call.lifecycle.started(&id)).await {
             Some(session) => started(call, &session?)?,
             None => {
-                let mut pending = render::session::full(services, &services.sessions.get(&id)?)?;
+                let mut pending = render::session::full(call, &call.sessions.get(&id)?)?;
                 pending["status"] = "pending".into();
                 pending["next"] =
                     "Repeat colab_start with the same arguments to wait for it.".into();
@@ -139,7 +138,7 @@ fn started(call: &Call, session: &Session) -> Result<serde_json::Value> {
     let warning = other_hardware
         .map(|(asked, given)| format!("{asked} was asked for, but {given} was delivered."))
         .or(in_the_clear.map(|_| IN_THE_CLEAR.to_owned()));
-    let mut reply = render::session::full(&call.services, session)?;
+    let mut reply = render::session::full(call, session)?;
     let more = json!({
         "warning": warning,
         "refusals": (!session.refusals.is_empty()).then_some(&session.refusals),

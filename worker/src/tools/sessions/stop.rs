@@ -37,12 +37,11 @@ impl Tool for Stop {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let services = &call.services;
         let session = call.tracked_or_ended(self.target.name())?;
         if session.phase == Phase::Ended {
             let mut reply = json!({"stopped": session.name, "runtime_was_active": false});
             // Only by name, so that a habitual last stop does not cost the caller a pause.
-            if self.target.name().is_some() && services.sessions.discard_pause(&session.name)? {
+            if self.target.name().is_some() && call.sessions.discard_pause(&session.name)? {
                 reply["pause_discarded"] = true.into();
             }
             add(&mut reply, json!({"already_stopped": session.end_reason}));
@@ -59,7 +58,7 @@ impl Tool for Stop {
         if self.force && matches!(&keep, Keep::Matching(globs) if !globs.is_empty()) {
             return Err(Error::invalid("`force` saves no files, so it cannot go with `keep`"));
         }
-        let open = services.sessions.store.read(|tables| tables.open_runs(&session.id))?;
+        let open = call.runs.open_in(&session.id)?;
         let open: Vec<String> = open.into_iter().map(|run| run.id).collect();
         let request = StopRequest {
             force: self.force,

@@ -64,7 +64,6 @@ impl Launch {
         selection: Value,
         select: impl Fn(&Document) -> Result<Selection>,
     ) -> Result<(Run, Value)> {
-        let services = &call.services;
         let mut parameters = Value::from(self.parameters.clone());
         parameters.sort_all_objects();
         let secrets: Vec<_> = request.secrets.keys().collect();
@@ -76,13 +75,7 @@ impl Launch {
             let mut plan = self.plan(call, &select)?;
             warning = plan.warning.take();
             let session = call.ready(target.name())?;
-            services.runs.start_notebook(
-                &session,
-                &plan,
-                self.kernel,
-                request.clone(),
-                Pace::Steady,
-            )
+            call.runs.start_notebook(&session, &plan, self.kernel, request.clone(), Pace::Steady)
         };
         let confirmed = Progress::is_confirmed;
         let mut watch =
@@ -90,10 +83,10 @@ impl Launch {
                 .await?;
         call.wait_on(&watch, self.timeout, each_cell(watch.clone(), self.cell_timeout)).await;
         if call.was_stopped() {
-            services.runs.signal(&mut watch, "INT").await?;
+            call.runs.signal(&mut watch, "INT").await?;
         }
 
-        let progress = services.runs.with_notebook_saved(watch.progress()).await;
+        let progress = call.runs.with_notebook_saved(watch.progress()).await;
         let progress = with_downloads(call, progress, self.timeout).await?;
         let mut reply = render::run::outcome(&progress);
         let run = progress.run;

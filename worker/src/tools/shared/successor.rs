@@ -2,8 +2,8 @@
 
 use base::Result;
 use model::{Session, Status};
+use runs::RunFilter;
 use serde_json::{Value, json};
-use store::history::Filter;
 
 use crate::render::add;
 use crate::tools::Call;
@@ -25,9 +25,9 @@ pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
 /// The fields for a start under the name of a session that its caller did not stop; null for any other.
 pub fn after_a_loss(call: &Call, session: &Session) -> Result<Value> {
     let Some(earlier) = call.sessions.lost_predecessor(session)? else { return Ok(Value::Null) };
-    let filter = Filter { session: Some(&earlier.name), status: Some(Status::Lost), since: None };
-    let store = &call.sessions.store;
-    let runs = store.read(|tables| tables.recent_runs(&filter, &earlier.project, 0, MOST_RUNS))?;
+    let filter =
+        RunFilter { session: Some(&earlier.name), status: Some(Status::Lost), since: None };
+    let runs = call.runs.list(&filter, 0, MOST_RUNS)?;
     let mut ended = Vec::new();
     for run in runs.iter().filter(|run| run.session_id == earlier.id) {
         let mut named = json!({"run_id": run.id, "kind": run.kind});

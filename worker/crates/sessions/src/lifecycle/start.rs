@@ -98,7 +98,7 @@ impl Lifecycle {
         spec: &SessionSpec,
     ) -> Result<Option<Session>> {
         let has_machine = |it: &Session| matches!(it.phase, Phase::SettingUp | Phase::Ready);
-        let last = self.store.read(|tables| tables.sessions_named(name, 1))?.pop();
+        let last = self.sessions.newest_named(name)?;
         let last = last.filter(|it| it.provider == provider && has_machine(it));
         let Some(last) = last.filter(|_| spec.options.has_address()) else { return Ok(None) };
         let had = &last.spec;

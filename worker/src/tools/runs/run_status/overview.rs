@@ -6,9 +6,8 @@ use std::time::Duration;
 use base::Result;
 use base::time::{self, Timestamp};
 use model::{Run, Status};
-use runs::{Pace, Progress, Watch};
+use runs::{Pace, Progress, RunFilter, Watch};
 use serde_json::{Value, json};
-use store::history::Filter;
 
 use crate::render;
 use crate::render::{Reply, Room, add, shrink};
@@ -32,21 +31,20 @@ pub struct Overview<'a> {
 
 impl Overview<'_> {
     pub async fn show(&self, call: &Call) -> Result<Reply> {
-        let services = &call.services;
-        let filter = Filter { session: self.session, status: self.status, since: self.since };
+        let filter = RunFilter { session: self.session, status: self.status, since: self.since };
         let recent = self.recent(call, &filter).await?;
-        let counts = services.sessions.store.read(|tables| tables.count_runs(&filter))?;
+        let counts = call.runs.count_by_status(&filter)?;
         let total: u32 = counts.iter().map(|(_, count)| count).sum();
-        let sessions = services.sessions.tracked()?;
+        let sessions = call.sessions.tracked()?;
         let (burn_rate, unpriced) = render::session::burn_rate(&sessions);
         let mut reply = json!({
             "runs": null,
             "total_runs": total,
             "counts": render::run::counts(counts),
-            "sessions": sessions.iter().map(|it| render::session::brief(services, it)).collect::<Result<Value>>()?,
+            "sessions": sessions.iter().map(|it| render::session::brief(call, it)).collect::<Result<Value>>()?,
             "burn_rate": burn_rate,
         });
-        let unreadable = render::unreadable::summary(&services.sessions.unreadable()?);
+        let unreadable = render::unreadable::summary(&call.sessions.unreadable()?);
         add(&mut reply, json!({"unreadable_records": unreadable}));
         add(&mut reply, json!({"burn_rate_excludes": unpriced}));
         shrink(&mut reply["sessions"], LARGEST_SESSION_LIST);
@@ -71,9 +69,7 @@ impl Overview<'_> {
 
     /// This folder's sessions that a limit ended lately, with what became of their files.
     fn released(&self, call: &Call) -> Result<Option<Value>> {
-        let sessions = &call.sessions;
-        let mut ended =
-            sessions.store.read(|tables| tables.expired_sessions(&sessions.project, RELEASED))?;
+        let mut ended = call.sessions.expired(RELEASED)?;
         ended.retain(|session| {
             let is_recent = |at| self.since.map_or(time::since(at) < RECENT, |since| at >= since);
             session.ended_at.is_some_and(is_recent)
@@ -93,13 +89,14 @@ impl Overview<'_> {
 
     /// This folder's last runs that ended badly, of those that are not `shown`.
     fn older_failures(&self, call: &Call, shown: &[Progress]) -> Result<Vec<Progress>> {
-        let (store, project) = (&call.sessions.store, &call.sessions.project);
+        let project = &call.sessions.project;
         let mut runs = Vec::new();
         for status in [Status::Failed, Status::Lost, Status::Unknown] {
-            let filter = Filter { session: self.session, status: Some(status), since: self.since };
+            let filter =
+                RunFilter { session: self.session, status: Some(status), since: self.since };
             let listed = shown.iter().filter(|it| it.run.state.status == status).count();
             let (skip, limit) = (listed as u32, OLDER_FAILURES as u32);
-            runs.extend(store.read(|tables| tables.recent_runs(&filter, project, skip, limit))?);
+            runs.extend(call.runs.list(&filter, skip, limit)?);
         }
         runs.retain(|run| run.project == *project);
         runs.sort_by_key(|run| Reverse(run.state.ended_at));
@@ -108,9 +105,8 @@ impl Overview<'_> {
     }
 
     /// A page of runs, after a fresh look at the unfinished ones.
-    async fn recent(&self, call: &Call, filter: &Filter<'_>) -> Result<Vec<Progress>> {
-        let (store, project) = (&call.sessions.store, &call.sessions.project);
-        let page = || store.read(|tables| tables.recent_runs(filter, project, self.skip, LISTED));
+    async fn recent(&self, call: &Call, filter: &RunFilter<'_>) -> Result<Vec<Progress>> {
+        let page = || call.runs.list(filter, self.skip, LISTED);
         let runs = page()?;
         let stored: Vec<Status> = runs.iter().map(|run| run.state.status).collect();
         let watches = call.look_at(runs, Pace::Steady).await;

@@ -75,8 +75,13 @@ fn a_notebook_is_saved_with_no_client_attached() {
     begin(&session, "n.ipynb", json!({"output": "o.ipynb"}));
     session.client.close();
     session.open_gate();
-    eventually("nothing of ours runs", || session.world.processes().is_empty());
+    let path = session.world.work().join("o.ipynb");
+    let has_last_output = || std::fs::read_to_string(&path).is_ok_and(|it| it.contains(r#""b\n""#));
+    eventually("the last cell's output is saved", has_last_output);
     assert_eq!(shown(&session.world, "o.ipynb"), ["a\nthrough\n", "b\n"]);
+    // The detached keepalive stays for as long as the runtime can expire.
+    session.world.cli(&["stop"]).success();
+    eventually("nothing of ours runs", || session.world.processes().is_empty());
 }
 
 #[test]

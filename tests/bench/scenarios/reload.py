@@ -172,7 +172,9 @@ def edit(rig: Rig) -> Iterator[Figure]:
         copy_sources(COPY)
         server = rig.server()
         reload(server, built=True)
-        tool = timings("worker/src/tools/sessions/health.rs", "Whether the server is ready", tool_list)
+        tool = timings(
+            "worker/src/tools/sessions/health.rs", "Whether the server is ready", tool_list
+        )
         yield median("in a tool", [*tool], None, 10)
         base = timings("worker/crates/base/src/code.rs", "List the tools", error)
         yield median("in the crate that all others use", [*base], None, 10)

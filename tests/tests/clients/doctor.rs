@@ -128,7 +128,11 @@ fn doctor_names_what_is_wrong_in_a_clients_file_and_its_remedy_works() {
         &report,
         &[
             ["warning", "`old` in Codex starts uv, not this", "install codex --name old --force"],
-            ["warning", "COLAB_MCP_PYTHON, HTTPS_PROXY", "install codex --name old --force"],
+            [
+                "warning",
+                "PYTHON, COLAB_MCP_COLAB_URL, HTTPS_PROXY",
+                "install codex --name old --force",
+            ],
             ["warning", "/gone/colab-mcp, which cannot be run", "install grok --name a --force"],
             ["warning", "`enabled = false`", GROK],
             ["warning", ".claude.json: line 1", "Repair the file"],

@@ -171,7 +171,6 @@ fn each_setting_is_read() {
         ("PROXY_DOWNLOAD_LANES", "16", "17"),
         ("WEBRTC_ICE_SERVERS", servers, r#"[{"urls": "http://127.0.0.1"}]"#),
         ("WEBRTC_LANES", "16", "17"),
-        ("WEBRTC_MIN_BYTES", "1000000000", "1000000001"),
     ];
     let world = World::signed_out();
     for (name, good, bad) in settings {

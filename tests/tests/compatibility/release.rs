@@ -8,6 +8,9 @@ use colab_mcp_tests::{Program, Value, World, assert_has, checkout, json, python,
 const LOAD: &str =
     "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(open(sys.argv[2]).read())";
 
+/// The released names that are gone on purpose. Each needs a row in the changelog.
+const REMOVED: [&str; 1] = ["COLAB_MCP_WEBRTC_MIN_BYTES"];
+
 /// A line for each thing that a caller may rely on.
 fn describe(path: &str, schema: &Value, lines: &mut BTreeSet<String>) {
     let list = |name: &str| schema[name].as_array().into_iter().flatten().map(text);
@@ -44,14 +47,18 @@ fn every_released_tool_and_argument_remains_and_none_has_become_required() {
 
 #[test]
 fn every_released_error_code_setting_and_option_remains() {
+    let changelog = fs::read_to_string(checkout().join("docs/changelog.md")).unwrap();
+    for name in REMOVED {
+        assert!(changelog.contains(&format!("`{name}`")), "{name}");
+    }
     // Both pages are generated from the code, and checked against it.
     for (page, names) in [
         ("docs/errors.md", include_str!("released/errors.txt")),
         ("docs/settings.md", include_str!("released/settings.txt")),
     ] {
         let page = fs::read_to_string(checkout().join(page)).unwrap();
-        let gone: Vec<_> =
-            names.lines().filter(|it| !page.contains(&format!("| `{it}` |"))).collect();
+        let kept = names.lines().filter(|it| !REMOVED.contains(it));
+        let gone: Vec<_> = kept.filter(|it| !page.contains(&format!("| `{it}` |"))).collect();
         assert!(gone.is_empty(), "{gone:?}");
     }
     let world = World::signed_out();

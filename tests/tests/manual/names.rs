@@ -8,7 +8,7 @@ use colab_mcp_tests::checkout;
 use regex::Regex;
 
 use super::page::{self, Page};
-use super::reference::settings;
+use super::reference::TOPICS;
 
 static NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^([a-z][a-z0-9]*(?:_[a-z0-9]+)+)(_\.\.\.)?$").unwrap());
@@ -43,7 +43,8 @@ impl Vocabulary {
             let is_prefix = found[0].ends_with('_');
             let fits = |name: &str| name == &found[1] || is_prefix && name.starts_with(&found[1]);
             // The rest are set for code on a runtime, or are the tests' own.
-            if !settings::all().any(|setting| fits(setting.name)) && !self.0.contains(&found[0]) {
+            let mut settings = TOPICS.iter().flat_map(|topic| &topic.settings);
+            if !settings.any(|setting| fits(&setting.name)) && !self.0.contains(&found[0]) {
                 faults.push(format!("{} is not a setting", &found[0]));
             }
         }

@@ -1,16 +1,37 @@
 //! The generated part of four pages. `scripts/reference` writes it; otherwise it is compared.
 
-// These two tables depend on nothing, and the crate that holds them on an HTTP stack.
+// This table depends on nothing, and the crate that holds it on an HTTP stack.
 #[path = "../../../worker/crates/base/src/code.rs"]
 mod code;
-#[path = "../../../worker/crates/base/src/settings/table.rs"]
-pub mod settings;
 
+use std::sync::LazyLock;
 use std::{env, fs};
 
 use colab_mcp_tests::{Value, World, checkout};
+use serde::Deserialize;
 
 const MARKER: &str = "<!-- The rest is generated from the code by scripts/reference. -->\n";
+/// The topics that the page of settings begins with, in this order. Any other follows.
+const FIRST_TOPICS: [&str; 6] =
+    ["The server", "Colab", "Keeping runtimes", "Files and output", "Other providers", "Slurm"];
+
+/// Every setting of the real program. Several topics may have the same title.
+pub static TOPICS: LazyLock<Vec<Topic>> = LazyLock::new(|| {
+    serde_json::from_value(World::signed_out().cli(&["list-settings"]).success().json()).unwrap()
+});
+
+#[derive(Deserialize)]
+pub struct Topic {
+    title: String,
+    pub settings: Vec<Setting>,
+}
+
+#[derive(Deserialize)]
+pub struct Setting {
+    pub name: String,
+    default: String,
+    meaning: String,
+}
 
 #[test]
 fn the_tools_page_is_current() {
@@ -40,9 +61,15 @@ fn the_commands_page_is_current() {
 #[test]
 fn the_settings_page_is_current() {
     let mut text = String::new();
-    for (topic, settings) in settings::TOPICS {
+    let mut topics: Vec<&Topic> = TOPICS.iter().collect();
+    topics.sort_by_key(|topic| {
+        let place = FIRST_TOPICS.iter().position(|title| *title == topic.title);
+        (place.unwrap_or(usize::MAX), topic.title.clone())
+    });
+    for parts in topics.chunk_by(|one, next| one.title == next.title) {
+        let topic = &parts[0].title;
         text += &format!("\n## {topic}\n\n| Variable | Default | Meaning |\n|---|---|---|\n");
-        for settings::Setting { name, default, meaning } in *settings {
+        for Setting { name, default, meaning } in parts.iter().flat_map(|part| &part.settings) {
             let default = if default.is_empty() { String::new() } else { format!("`{default}` ") };
             text += &format!("| `COLAB_MCP_{name}` | {default}| {meaning} |\n");
         }

@@ -92,7 +92,6 @@ fn a_malformed_setting_is_named_and_its_credential_is_not() {
         (SERVERS, &*servers.to_string()),
         (SERVERS, &format!("turn:u:{credential}@relay.test")),
         ("COLAB_MCP_WEBRTC_LANES", "17"),
-        ("COLAB_MCP_WEBRTC_MIN_BYTES", "-1"),
     ] {
         let client = World::signed_out().set(name, value).client();
         let error = client.fail(SYNC, arguments("push", json!({})));

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use base::secret::scrub;
 use base::{Code, Error, Result, Settings, files};
-use client_config::{Client, Problem, ServerCommand, environment, find_program};
-use providers::auth::{self, SignIn};
+use client_config::{Client, Problem, ServerCommand};
+use providers::Provider;
 use serde_json::{Map, Value, json};
 
 #[derive(clap::Args)]
@@ -46,15 +46,17 @@ pub async fn run(args: Args, settings: Result<Arc<Settings>>) -> Result<ExitCode
     findings.check_spelling();
     let own = findings.unless_error(settings.clone());
     let servers = std::mem::take(&mut findings.servers);
-    let for_colab = servers.iter().find(|it| it.enables("colab")).cloned();
+    let of_a_server =
+        servers.iter().flat_map(providers::enabled).find(|it| it.facts().uses_sign_in);
     for settings in if servers.is_empty() { Vec::from_iter(own) } else { servers } {
         findings.check_state(&settings);
-        findings.check_sign_in(&settings).await;
-        findings.check_programs(&settings);
+        for provider in providers::enabled(&settings) {
+            findings.errors.extend(provider.diagnose().await.into_iter().map(Problem::from));
+        }
         findings.check_secrets(&settings);
     }
     if args.live {
-        let count = count_assignments(for_colab.map_or(settings, Ok)).await;
+        let count = count_assignments(of_a_server, settings).await;
         report["colab_api_reachable"] = count.is_ok().into();
         match count {
             Ok(count) => report["live_assignment_count"] = count.into(),
@@ -74,7 +76,7 @@ impl Findings {
     fn check_clients(&mut self, command: &ServerCommand) -> Map<String, Value> {
         let mut registered = Map::new();
         for client in Client::ALL {
-            let review = client_config::review(client, command);
+            let review = client_config::review(client, command, &super::known_variables());
             self.warnings.extend(review.problems);
             for (name, variables) in &review.entries {
                 self.check_settings(client, name, variables);
@@ -111,7 +113,8 @@ impl Findings {
 
     fn check_spelling(&mut self) {
         let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        self.warnings.extend(names.filter(|name| environment::is_misspelt(name)).map(|name| {
+        let known = super::known_variables();
+        self.warnings.extend(names.filter(|name| known.is_misspelt(name)).map(|name| {
             let remedy = "Correct or unset it; docs/settings.md lists the settings.";
             Problem::new(format!("{name} is set, and is no setting"), remedy)
         }));
@@ -127,47 +130,6 @@ impl Findings {
         if self.unless_error(writable).is_some() && store.exists() {
             let unreadable = self.unless_error(store.read(|tables| tables.unreadable()));
             self.warnings.extend(unreadable.iter().flatten().map(|it| it.error().into()));
-        }
-    }
-
-    /// With no sign-in to send, neither call reaches Google: each only says what is missing.
-    async fn check_sign_in(&mut self, settings: &Settings) {
-        if settings.enables("colab") && !auth::signed_in(settings) {
-            self.unless_error(auth::status(settings).await);
-            if auth::overriding_setting(settings).is_none() {
-                self.unless_error(SignIn::begin(settings).await);
-            }
-        }
-    }
-
-    fn check_programs(&mut self, settings: &Settings) {
-        let mut needs = |provider, programs: &[&str], remedy: &str| {
-            if settings.enables(provider)
-                && programs.iter().all(|name| find_program(name).is_none())
-            {
-                let problem =
-                    format!("the {provider} provider cannot find {}", programs.join(" or "));
-                self.errors.push(Problem::new(problem, remedy));
-            }
-        };
-        match &settings.python {
-            _ if cfg!(windows) => {}
-            Some(python) => {
-                needs("local", &[&python.to_string_lossy()], "Correct COLAB_MCP_PYTHON.")
-            }
-            None => needs(
-                "local",
-                &["uv", "python3", "python"],
-                "Install uv or Python 3.9 or later, or set COLAB_MCP_PYTHON.",
-            ),
-        }
-        match settings.slurm.host {
-            Some(_) => needs("slurm", &["ssh"], "Install OpenSSH's client."),
-            None => needs(
-                "slurm",
-                &["sbatch"],
-                "Work on a login node, or set COLAB_MCP_SLURM_HOST to the ssh alias of one.",
-            ),
         }
     }
 
@@ -196,8 +158,19 @@ impl Findings {
     }
 }
 
-async fn count_assignments(settings: Result<Arc<Settings>>) -> Result<usize> {
-    Ok(providers::open("colab", &settings?)?.list().await?.runtimes.len())
+/// Counts the runtimes of the signed-in account, as a registered server would if one uses the
+/// sign-in, and otherwise with this shell's settings.
+async fn count_assignments(
+    of_a_server: Option<Arc<dyn Provider>>,
+    settings: Result<Arc<Settings>>,
+) -> Result<usize> {
+    let provider = match of_a_server {
+        Some(provider) => provider,
+        None => providers::all(&settings?)
+            .find(|provider| provider.facts().uses_sign_in)
+            .ok_or_else(|| Error::internal("no provider uses the sign-in"))?,
+    };
+    Ok(provider.list().await?.runtimes.len())
 }
 
 fn path_of(client: Client) -> Option<String> {

@@ -62,7 +62,8 @@ pub fn run(args: Args) -> Result<()> {
 
 impl Plan {
     pub fn new(options: Options) -> Result<Self> {
-        let variables = options.env.iter().map(|assignment| environment::parse(assignment));
+        let known = super::known_variables();
+        let variables = options.env.iter().map(|assignment| known.parse_assignment(assignment));
         let variables: BTreeMap<String, String> = variables.collect::<Result<_>>()?;
         let secrets = variables.get(SECRETS).cloned().into_iter().chain(std::env::var(SECRETS));
         let secrets = secrets.collect::<Vec<_>>().join(",");
@@ -78,7 +79,7 @@ impl Plan {
         }
         let settings = super::settings_with(&variables)?;
         let command = ServerCommand::find(&settings.state_dir)?;
-        let registration = Registration { name: options.name, command, variables };
+        let registration = Registration { name: options.name, command, variables, known };
         Ok(Self { settings, registration, force: options.force })
     }
 
@@ -106,12 +107,12 @@ impl Plan {
         Ok(())
     }
 
-    pub fn uses_colab(&self) -> bool {
-        self.settings.enables("colab")
+    pub fn uses_sign_in(&self) -> bool {
+        providers::enabled(&self.settings).any(|provider| provider.facts().uses_sign_in)
     }
 
     fn lacks_sign_in(&self) -> bool {
-        self.uses_colab() && !providers::signed_in(&self.settings)
+        self.uses_sign_in() && !providers::signed_in(&self.settings)
     }
 
     fn make_lasting(&self) -> Result<()> {
@@ -126,7 +127,12 @@ impl Plan {
     /// A setting given to this command alone would otherwise seem to have been registered.
     fn note_unstored(&self, client: &str) {
         let entry = self.registration.entry(None, None);
-        let unstored: Vec<String> = environment::settings()
+        let unstored: Vec<&str> = self
+            .registration
+            .known
+            .settings
+            .iter()
+            .map(String::as_str)
             .filter(|name| protocol::settings::variable(name).is_some())
             .filter(|name| entry["env"].get(name).is_none())
             .collect();

@@ -133,6 +133,7 @@ pub async fn run(command: Command, settings: &Settings) -> Result<ExitCode> {
 
 async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
     let mut arguments = serde_json::to_value(args).map_err(Error::internal)?;
+    args.machine.of_providers.add_to(&mut arguments)?;
     drop_unset(&mut arguments);
     arguments["environment"] = json!(BTreeMap::from_iter(args.environment.iter().cloned()));
     arguments["timeout"] = json!(0);

@@ -21,8 +21,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::secret::scrub;
+use base::settings::PREFIX;
 use base::{Code, Error, Result, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
+use client_config::environment::KnownVariables;
+use serde_json::json;
 
 use crate::server;
 use crate::services::Services;
@@ -69,9 +72,12 @@ enum Command {
     Keepalive,
     /// Print a script that completes this command line
     Completions(completions::Args),
-    /// What the slurm provider starts, to reach a node through ssh
+    /// What a provider starts, to reach a server through ssh
     #[command(hide = true)]
     Tunnel { orders: String },
+    /// Print every setting as JSON, from which the manual's page is made
+    #[command(hide = true)]
+    ListSettings,
     /// What the supervisor starts
     #[command(hide = true)]
     Worker {
@@ -146,7 +152,10 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Start(args) => return session::start(*args, &services?.settings).await,
         Command::Stop(args) => return session::stop(args, &services?.settings).await,
         Command::Open(args) => return session::open(args, &services?.settings).await,
-        Command::Tunnel { orders } => providers::slurm::serve_tunnel(&orders).await?,
+        Command::Tunnel { orders } => providers::serve_tunnel(&orders).await?,
+        Command::ListSettings => {
+            println!("{}", json!(Vec::from_iter(providers::settings::topics())))
+        }
         Command::Run(args) => return run::run(args, services?).await,
         Command::Job(command) => return job::run(command, &services?.settings).await,
         Command::Call(args) => return call::run(args, services?).await,
@@ -175,12 +184,13 @@ fn settings_with(added: &BTreeMap<String, String>) -> Result<Arc<Settings>> {
     let wait = given("COLAB_MCP_WAIT_SECONDS")
         .map_or_else(protocol::settings::wait, |text| protocol::settings::parse_wait(text));
     let lookup = |name: &str| given(name).cloned().or_else(|| std::env::var(name).ok());
-    let settings = Settings::parse(state_dir, wait.map_err(invalid)?, &lookup)?;
-    match settings.providers.iter().find(|name| !providers::names().contains(&name.as_str())) {
-        Some(name) => {
-            let wanted = format!("a list of {}", providers::names().join(", "));
-            Err(base::settings::invalid("PROVIDERS", name, &wanted))
-        }
-        None => Ok(Arc::new(settings)),
+    providers::settings::parse(state_dir, wait.map_err(invalid)?, &lookup).map(Arc::new)
+}
+
+fn known_variables() -> KnownVariables {
+    let settings = providers::settings::topics().flat_map(|topic| topic.settings);
+    KnownVariables {
+        settings: settings.map(|setting| format!("{PREFIX}{}", setting.name)).collect(),
+        for_providers: providers::settings::other_variables().collect(),
     }
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use base::{Code, Error, Result, Settings};
+use providers::arguments::MachineFlags;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -16,8 +17,7 @@ use crate::tools::{self, Call};
 /// The hardware and set-up options, under the names that tools give them.
 #[derive(clap::Args, Serialize)]
 pub struct MachineArgs {
-    /// colab, local, slurm or jupyter [default: the first in COLAB_MCP_PROVIDERS]
-    #[arg(long)]
+    #[arg(long, help = provider_help())]
     provider: Option<String>,
     /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
     #[arg(long)]
@@ -32,39 +32,15 @@ pub struct MachineArgs {
     #[arg(long = "package", value_name = "PACKAGE")]
     packages: Vec<String>,
     #[command(flatten)]
-    slurm: SlurmArgs,
+    #[serde(skip)]
+    pub of_providers: MachineFlags,
 }
 
-#[derive(clap::Args, Serialize)]
-#[command(next_help_heading = "Slurm options, remembered for this project")]
-struct SlurmArgs {
-    /// The partition to queue in
-    #[arg(long)]
-    partition: Option<String>,
-    /// Generic resources, such as gpu:a100:2
-    #[arg(long)]
-    gres: Option<String>,
-    /// CPUs on each node
-    #[arg(long)]
-    cpus: Option<u32>,
-    /// Memory on each node, in MB
-    #[arg(long)]
-    mem_mb: Option<u64>,
-    /// How many nodes
-    #[arg(long)]
-    nodes: Option<u32>,
-    /// The walltime, such as 4:00:00
-    #[arg(long, visible_alias = "time")]
-    time_limit: Option<String>,
-    /// The account to charge
-    #[arg(long)]
-    account: Option<String>,
-    /// The quality of service
-    #[arg(long)]
-    qos: Option<String>,
-    /// An environment module to load; may be repeated
-    #[arg(long = "module", value_name = "MODULE")]
-    modules: Vec<String>,
+/// The help of `--provider`.
+pub fn provider_help() -> String {
+    let mut names = providers::names();
+    let last = names.pop().unwrap_or_default();
+    format!("{} or {last} [default: the first in COLAB_MCP_PROVIDERS]", names.join(", "))
 }
 
 /// `COLAB_MCP_PROVIDERS` confines tools, not people. It still names the default.

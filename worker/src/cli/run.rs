@@ -38,8 +38,7 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct Args {
     /// A notebook (.ipynb) or a Python script (.py)
     file: PathBuf,
-    /// colab, local, slurm or jupyter [default: the first in COLAB_MCP_PROVIDERS]
-    #[arg(long)]
+    #[arg(long, help = super::person::provider_help())]
     provider: Option<String>,
     /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
     #[arg(long)]
@@ -142,13 +141,13 @@ fn hold(services: &Services, session: &Session, cause: Error) -> Result<Error> {
 
 fn request(args: &Args, services: &Services) -> Result<StartRequest> {
     let provider = args.provider.clone().unwrap_or_else(|| services.settings.providers[0].clone());
-    let chosen = services.sessions.provider(&provider)?;
-    let default = chosen.default_hardware();
+    let chosen = services.sessions.provider(&provider)?.facts();
+    let default = chosen.default_hardware.clone();
     let accelerator =
         args.gpu.as_deref().map_or(Ok(default.accelerator), Accelerator::requested)?;
     // On this machine the code simply runs in its own folder, among its files.
     let folder = absolute(&args.file).parent().map(Path::to_owned);
-    if let Some(folder) = folder.as_ref().filter(|_| args.with_folder && !chosen.shares_disk()) {
+    if let Some(folder) = folder.as_ref().filter(|_| args.with_folder && !chosen.shares_disk) {
         // The push would refuse these too, but only once a runtime is being paid for.
         args.folder_filter().check()?;
         args.folder_filter().check_source(folder)?;
@@ -156,9 +155,9 @@ fn request(args: &Args, services: &Services) -> Result<StartRequest> {
     let name = format!("run-{}", &base::random_id()[..6]);
     let spec = SessionSpec {
         hardware: vec![Hardware { accelerator, high_memory: false }],
-        root: folder.filter(|_| chosen.shares_disk()),
+        root: folder.filter(|_| chosen.shares_disk),
         // A borrowed server's root holds its owner's files, which are not ours to replace or bring home.
-        workdir: (!chosen.allocates()).then(|| format!("/content/{name}")),
+        workdir: (!chosen.allocates).then(|| format!("/content/{name}")),
         idle_limit: Some(HELD_FOR),
         ..SessionSpec::default()
     };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Error, Result, Settings};
+use providers::arguments::ServerFlags;
 use scheduler::{Role, TaskRunner};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -39,9 +40,9 @@ pub struct StartArgs {
     /// Do the same after this long, even if work is running [default: 24 on Colab]
     #[arg(long, value_name = "HOURS")]
     max_hours: Option<f64>,
-    /// A Jupyter server's link. `-` reads it from stdin, which keeps its token out of `ps`
-    #[arg(long)]
-    url: Option<String>,
+    #[command(flatten)]
+    #[serde(skip)]
+    server: ServerFlags,
     #[command(flatten)]
     #[serde(flatten)]
     machine: MachineArgs,
@@ -65,18 +66,11 @@ pub struct OpenArgs {
     session: Option<String>,
 }
 
-pub async fn start(mut args: StartArgs, settings: &Settings) -> Result<ExitCode> {
-    if args.url.as_deref() == Some("-") {
-        let line = std::io::stdin().lines().next().transpose();
-        let line = line.map_err(|cause| Error::invalid(format!("cannot read stdin: {cause}")))?;
-        args.url = Some(line.unwrap_or_default());
-    }
-    // The tool would take it for unset, and allocate from the default provider.
-    if args.url.as_deref().is_some_and(|link| link.trim().is_empty()) {
-        return Err(Error::invalid("--url was given no link"));
-    }
+pub async fn start(args: StartArgs, settings: &Settings) -> Result<ExitCode> {
     let services = for_a_person(settings);
     let mut arguments = serde_json::to_value(&args).map_err(Error::internal)?;
+    args.server.add_to(&mut arguments)?;
+    args.machine.of_providers.add_to(&mut arguments)?;
     drop_unset(&mut arguments);
     let started = match follow(&services, "colab_start", arguments, &args.session).await {
         Ok(Some(started)) => started,

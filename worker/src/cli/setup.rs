@@ -38,7 +38,7 @@ pub async fn run(args: Args) -> Result<()> {
     let clients: Vec<Client> = args.clients.iter().filter_map(|name| Client::named(name)).collect();
     // First, so that nobody signs in only to be told of a missing client.
     clients.iter().try_for_each(|client| client_config::check(*client))?;
-    if plan.uses_colab() {
+    if plan.uses_sign_in() {
         sign_in(&plan.settings, !args.no_browser, args.yes).await.inspect_err(|_| {
             eprintln!("Nothing was registered. `colab-mcp install` does that with no sign-in.");
         })?;

@@ -223,7 +223,7 @@ impl Call {
             }
         }
         let error = Error::new(Code::SessionNotFound, message);
-        Ok(match self.provider(None)?.1.needs_sign_in() {
+        Ok(match providers::needs_sign_in(&*self.provider(None)?.1, &self.settings) {
             true => {
                 error.with_hint("Run `colab-mcp auth` in a terminal to sign in; then colab_start.")
             }

@@ -1,32 +1,36 @@
 //! The `COLAB_MCP_` variables, parsed once.
 
-mod jupyter;
 mod retention;
-mod slurm;
 mod table;
+mod variables;
 mod webrtc;
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::fmt::Debug;
+use std::hash::{DefaultHasher, Hash};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use url::Url;
-
-pub use self::jupyter::Jupyter;
 pub use self::retention::Retention;
-pub use self::slurm::Slurm;
-pub use self::table::{Setting, TOPICS, all};
+pub use self::table::{Setting, TOPICS, Topic};
+pub use self::variables::{Variables, invalid};
 pub use self::webrtc::*;
 use crate::roots::Roots;
-use crate::{Code, Error, Result, Secret, files, http};
+use crate::{Code, Error, Result, Secret, files};
 
 pub const PREFIX: &str = "COLAB_MCP_";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AuthMode {
-    Oauth2,
-    Adc,
+/// Settings that another crate declares and parses, such as a provider's own.
+pub trait Section: Any + Debug + Send + Sync {
+    /// The files that these settings name and that no tool may read.
+    fn private_files(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Hashes the settings that decide which runtimes a process can reach.
+    fn hash_access(&self, _hasher: &mut DefaultHasher) {}
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,10 +46,6 @@ pub struct Settings {
     pub wait: Duration,
     /// The providers that tools may use; the first is the default.
     pub providers: Vec<String>,
-    pub auth: AuthMode,
-    pub credentials: Option<PathBuf>,
-    pub oauth_config: Option<PathBuf>,
-    pub colab_url: Url,
     /// A path, or a bare name to look up on `PATH`.
     pub python: Option<PathBuf>,
     pub keepalive: KeepAlive,
@@ -65,26 +65,25 @@ pub struct Settings {
     pub hold: Duration,
     /// The most that comes home without having been named.
     pub rescue_bytes: u64,
-    pub jupyter: Jupyter,
-    pub slurm: Slurm,
     pub retention: Retention,
     pub webrtc: Webrtc,
     /// The names that tools may pass on, with their values where they are set.
     pub secrets: BTreeMap<String, Option<Secret>>,
+    sections: Vec<Arc<dyn Section>>,
 }
 
 impl Settings {
-    /// Reads the settings from `lookup`, which gives an environment variable by
-    /// its full name. The supervisor shares the rules for the first two.
+    /// Reads the general settings from `lookup`, which gives an environment variable by its full
+    /// name. `state_dir` and `wait` come parsed, by rules that the supervisor shares.
     pub fn parse(
         state_dir: PathBuf,
         wait: Duration,
         lookup: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self> {
-        let variables = Variables(lookup);
+        let variables = Variables::new(TOPICS, lookup);
         let mut providers = variables.list("PROVIDERS");
         if providers.is_empty() {
-            providers.push(default("PROVIDERS").to_owned());
+            providers.push(variables.default_of("PROVIDERS").to_owned());
         }
         let secrets = variables.list("SECRETS").into_iter().map(|name| {
             let value = lookup(&name).map(Secret::pinned);
@@ -95,11 +94,6 @@ impl Settings {
             wait,
             providers,
             secrets: secrets.collect(),
-            auth: variables
-                .choice("AUTH", &[("oauth2", AuthMode::Oauth2), ("adc", AuthMode::Adc)])?,
-            credentials: variables.path("CREDENTIALS"),
-            oauth_config: variables.path("OAUTH_CONFIG"),
-            colab_url: variables.url("COLAB_URL")?,
             python: variables.text("PYTHON").map(|name| program(Path::new(&name))),
             keepalive: variables.choice(
                 "KEEPALIVE",
@@ -125,10 +119,32 @@ impl Settings {
                 60.0 * variables.number("JOB_HOLD_MINUTES", 0.0..=10080.0)?,
             ),
             webrtc: Webrtc::parse(&variables)?,
-            jupyter: Jupyter::parse(&variables)?,
-            slurm: Slurm::parse(&variables)?,
+            sections: Vec::new(),
             retention: Retention::parse(&variables)?,
         })
+    }
+
+    pub fn add_section(&mut self, section: Arc<dyn Section>) {
+        self.sections.push(section);
+    }
+
+    /// The section of this type. Panics if none was added, which is a mistake in the program.
+    pub fn section<T: Section>(&self) -> &T {
+        let mut sections = self.sections.iter().map(|section| section.as_ref() as &dyn Any);
+        sections.find_map(<dyn Any>::downcast_ref).expect("the providers' settings were parsed")
+    }
+
+    /// Hashes all that decides which work a process has the means to look after: how it reaches
+    /// each provider, and which secrets it has.
+    pub fn hash_access(&self, hasher: &mut DefaultHasher) {
+        for section in &self.sections {
+            section.hash_access(hasher);
+        }
+        for (name, value) in &self.secrets {
+            if value.is_some() {
+                name.hash(hasher);
+            }
+        }
     }
 
     /// Whether tools may use this provider.
@@ -138,9 +154,8 @@ impl Settings {
 
     /// The local folders that tools may use, with links as they are now.
     pub fn roots(&self) -> Roots {
-        let private =
-            [Some(&self.state_dir), self.credentials.as_ref(), self.oauth_config.as_ref()];
-        let private: Vec<PathBuf> = private.into_iter().flatten().cloned().collect();
+        let mut private = vec![self.state_dir.clone()];
+        private.extend(self.sections.iter().flat_map(|section| section.private_files()));
         let (home, project) = (std::env::home_dir(), std::env::current_dir().ok());
         Roots::new(&self.local_roots, &private, home.as_deref(), project.as_deref())
     }
@@ -181,73 +196,6 @@ fn program(name: &Path) -> PathBuf {
     if name.components().count() > 1 { files::absolute(name) } else { name.to_owned() }
 }
 
-fn default(name: &str) -> &'static str {
-    all().find(|setting| setting.name == name).map_or("", |setting| setting.default)
-}
-
-struct Variables<'a>(&'a dyn Fn(&str) -> Option<String>);
-
-impl Variables<'_> {
-    /// An empty variable counts as unset: client configs often leave them so.
-    fn text(&self, name: &str) -> Option<String> {
-        let value = self.0(&format!("{PREFIX}{name}"))?;
-        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
-    }
-
-    /// What was given, or else the default.
-    fn value(&self, name: &str) -> String {
-        self.text(name).unwrap_or_else(|| default(name).to_owned())
-    }
-
-    fn list(&self, name: &str) -> Vec<String> {
-        items(&self.text(name).unwrap_or_default()).map(str::to_owned).collect()
-    }
-
-    fn path(&self, name: &str) -> Option<PathBuf> {
-        self.text(name).map(|text| files::absolute(Path::new(&text)))
-    }
-
-    /// Separated as in `PATH`.
-    fn paths(&self, name: &str) -> Vec<PathBuf> {
-        let text = self.text(name).unwrap_or_default();
-        let listed = std::env::split_paths(&text).filter(|path| !path.as_os_str().is_empty());
-        listed.map(|path| files::absolute(&path)).collect()
-    }
-
-    fn count(&self, name: &str, range: RangeInclusive<usize>) -> Result<usize> {
-        let text = self.value(name);
-        let wanted = format!("a whole number from {} to {}", range.start(), range.end());
-        let count = text.parse().ok().filter(|count| range.contains(count));
-        count.ok_or_else(|| invalid(name, &text, &wanted))
-    }
-
-    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let text = self.value(name);
-        let found = choices.iter().find(|(word, _)| word.eq_ignore_ascii_case(&text));
-        found.map(|(_, value)| *value).ok_or_else(|| {
-            let words: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();
-            invalid(name, &text, &words.join(" or "))
-        })
-    }
-
-    fn number(&self, name: &str, range: RangeInclusive<f64>) -> Result<f64> {
-        let text = self.value(name);
-        let wanted = format!("a number from {} to {}", range.start(), range.end());
-        let number = text.parse().ok().filter(|number| range.contains(number));
-        number.ok_or_else(|| invalid(name, &text, &wanted))
-    }
-
-    fn url(&self, name: &str) -> Result<Url> {
-        let text = self.value(name);
-        let url = Url::parse(&text).ok().filter(http::is_confidential);
-        url.ok_or_else(|| invalid(name, &text, "an https URL, or an http URL on loopback"))
-    }
-}
-
-pub fn invalid(name: &str, value: &str, wanted: &str) -> Error {
-    Error::new(Code::InvalidSetting, format!("{PREFIX}{name} is `{value}`; it must be {wanted}"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -267,7 +215,6 @@ mod tests {
     #[test]
     fn a_bad_value_is_named() {
         for (name, value) in [
-            ("COLAB_MCP_COLAB_URL", "http://colab.example"),
             ("COLAB_MCP_KEEPALIVE_SECONDS", "NaN"),
             ("COLAB_MCP_IDLE_MINUTES", "-1"),
             ("COLAB_MCP_DETACH", "maybe"),

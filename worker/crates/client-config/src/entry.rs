@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
 
-use crate::environment::{self, SECRETS};
+use crate::environment::{KnownVariables, SECRETS};
 use crate::{Client, ServerCommand};
 
 const AUTH: &str = "COLAB_MCP_AUTH";
@@ -19,6 +19,7 @@ pub struct Registration {
     pub command: ServerCommand,
     /// To be written by value. An empty one removes the variable.
     pub variables: BTreeMap<String, String>,
+    pub known: KnownVariables,
 }
 
 impl Registration {
@@ -29,8 +30,7 @@ impl Registration {
         let here = |name| std::env::var(name).unwrap_or_default();
         let stored =
             self.variables.get(SECRETS).map(String::as_str).or(old["env"][SECRETS].as_str());
-        let mut needed =
-            environment::needed(&format!("{},{}", stored.unwrap_or(""), here(SECRETS)));
+        let mut needed = self.known.needed(&format!("{},{}", stored.unwrap_or(""), here(SECRETS)));
 
         let auth = if here(AUTH).trim().eq_ignore_ascii_case("adc") { "adc" } else { "oauth2" };
         let mut variables = Map::from_iter([(AUTH.to_owned(), auth.into())]);

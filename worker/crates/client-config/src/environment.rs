@@ -5,49 +5,57 @@ use base::{Error, Result};
 
 pub const SECRETS: &str = "COLAB_MCP_SECRETS";
 
-/// What the server reads beside its settings, or the programs that it starts do: proxies and
-/// roots, ssh and Slurm, cargo for a reload, gcloud's files, and a local runtime's needs.
-const OTHERS: &str = "HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY all_proxy NO_PROXY \
-    no_proxy SSL_CERT_FILE SSL_CERT_DIR SSH_AUTH_SOCK KRB5CCNAME SLURM_CONF CARGO_HOME RUSTUP_HOME \
-    XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME XDG_RUNTIME_DIR GOOGLE_APPLICATION_CREDENTIALS \
-    CLOUDSDK_CONFIG CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH PIP_INDEX_URL UV_DEFAULT_INDEX UV_INDEX_URL";
+/// What the server reads whichever provider it uses: proxies and root certificates, cargo for a
+/// reload, and the user's folders.
+const GENERAL: &str = "HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY all_proxy NO_PROXY \
+    no_proxy SSL_CERT_FILE SSL_CERT_DIR CARGO_HOME RUSTUP_HOME XDG_CACHE_HOME XDG_CONFIG_HOME \
+    XDG_DATA_HOME XDG_RUNTIME_DIR";
 
-/// The full name of every setting.
-pub fn settings() -> impl Iterator<Item = String> {
-    settings::all().map(|setting| format!("{PREFIX}{}", setting.name))
+/// The variables that the server reads.
+pub struct KnownVariables {
+    /// The full name of every setting.
+    pub settings: Vec<String>,
+    /// What the providers need besides their settings.
+    pub for_providers: Vec<&'static str>,
 }
 
-/// All that must reach the server, given the value of `COLAB_MCP_SECRETS`.
-pub fn needed(secrets: &str) -> Vec<String> {
-    let mut names: Vec<String> = settings().collect();
-    for name in OTHERS.split(' ').chain(settings::items(secrets)) {
-        if !names.iter().any(|known| known == name) {
-            names.push(name.to_owned());
+impl KnownVariables {
+    /// All that must reach the server, given the value of `COLAB_MCP_SECRETS`.
+    pub fn needed(&self, secrets: &str) -> Vec<String> {
+        let mut names = self.settings.clone();
+        for name in GENERAL
+            .split(' ')
+            .chain(self.for_providers.iter().copied())
+            .chain(settings::items(secrets))
+        {
+            if !names.iter().any(|known| known == name) {
+                names.push(name.to_owned());
+            }
         }
+        names
     }
-    names
-}
 
-/// Whether the name looks like one of our settings, and is none.
-pub fn is_misspelt(name: &str) -> bool {
-    name.starts_with(PREFIX)
-        && name != protocol::SUPERVISOR_PATH_VARIABLE
-        && settings().all(|setting| setting != name)
-}
+    /// Whether the name looks like one of our settings, and is none.
+    pub fn is_misspelt(&self, name: &str) -> bool {
+        name.starts_with(PREFIX)
+            && name != protocol::SUPERVISOR_PATH_VARIABLE
+            && self.settings.iter().all(|setting| setting != name)
+    }
 
-/// Reads `NAME=VALUE`. No error quotes the text, which may be a secret.
-pub fn parse(assignment: &str) -> Result<(String, String)> {
-    let is_name = |name: &str| {
-        name.starts_with(|first: char| !first.is_ascii_digit())
-            && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
-    };
-    match assignment.split_once('=').filter(|(name, _)| is_name(name)) {
-        None => Err(Error::invalid("--env takes NAME=VALUE")),
-        Some((name, _)) if is_misspelt(name) => {
-            Err(Error::invalid(format!("{name} is no setting"))
-                .with_hint("docs/settings.md lists the settings."))
+    /// Reads `NAME=VALUE`. No error quotes the text, which may be a secret.
+    pub fn parse_assignment(&self, assignment: &str) -> Result<(String, String)> {
+        let is_name = |name: &str| {
+            name.starts_with(|first: char| !first.is_ascii_digit())
+                && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+        };
+        match assignment.split_once('=').filter(|(name, _)| is_name(name)) {
+            None => Err(Error::invalid("--env takes NAME=VALUE")),
+            Some((name, _)) if self.is_misspelt(name) => {
+                Err(Error::invalid(format!("{name} is no setting"))
+                    .with_hint("docs/settings.md lists the settings."))
+            }
+            Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
         }
-        Some((name, value)) => Ok((name.to_owned(), value.to_owned())),
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::entry::{is_ours, words};
-use crate::environment::{self, SECRETS};
+use crate::environment::{KnownVariables, SECRETS};
 use crate::{Client, ServerCommand};
 
 #[derive(Debug, Default)]
@@ -38,7 +38,7 @@ impl From<Error> for Problem {
 }
 
 /// Starts nothing and writes nothing.
-pub fn review(client: Client, command: &ServerCommand) -> Review {
+pub fn review(client: Client, command: &ServerCommand, known: &KnownVariables) -> Review {
     let config = match Config::read(client) {
         Ok(config) => config,
         Err(error) => return Review { entries: Vec::new(), problems: vec![error.into()] },
@@ -71,10 +71,10 @@ pub fn review(client: Client, command: &ServerCommand) -> Review {
         }
 
         let variables = variables(entry);
-        for name in variables.keys().filter(|name| environment::is_misspelt(name)) {
+        for name in variables.keys().filter(|name| known.is_misspelt(name)) {
             found(format!("sets {name}, which is no setting"), &by_hand);
         }
-        let withheld = withheld(entry, &variables);
+        let withheld = withheld(entry, &variables, known);
         if client == Client::Codex && !withheld.is_empty() {
             found(format!("is not given {}, which Codex drops", withheld.join(", ")), &again);
         }
@@ -91,9 +91,13 @@ fn variables(entry: &Value) -> BTreeMap<String, String> {
 }
 
 /// What is set here and needed, and which the entry neither holds nor names.
-fn withheld(entry: &Value, variables: &BTreeMap<String, String>) -> Vec<String> {
+fn withheld(
+    entry: &Value,
+    variables: &BTreeMap<String, String>,
+    known: &KnownVariables,
+) -> Vec<String> {
     let secrets = variables.get(SECRETS).cloned().or_else(|| std::env::var(SECRETS).ok());
-    let mut names = environment::needed(&secrets.unwrap_or_default());
+    let mut names = known.needed(&secrets.unwrap_or_default());
     names.retain(|name| {
         protocol::settings::variable(name).is_some()
             && !variables.contains_key(name)

@@ -193,7 +193,7 @@ impl Jobs {
 
     async fn plan(&self, request: &JobRequest) -> Result<Plan> {
         let provider = self.sessions.provider(&request.provider)?;
-        if !provider.allocates() {
+        if !provider.facts().allocates {
             let message = format!("the {} provider cannot allocate a runtime", request.provider);
             return Err(Error::new(Code::NotSupported, message)
                 .with_hint("Use colab_process_start with export_on_exit, or another provider."));
@@ -201,7 +201,7 @@ impl Jobs {
         let mut spec = SessionSpec { workdir: Some(WORKDIR.to_owned()), ..request.spec.clone() };
         for hardware in &request.spec.hardware {
             let asked = request.spec.request("job", &self.sessions.project, hardware);
-            provider.check(&asked)?;
+            providers::check_request(provider.as_ref(), &asked)?;
             spec.options = provider.pin_options(&asked)?;
         }
         let places = [&request.checkpoints[..], &request.artifacts[..]].concat();

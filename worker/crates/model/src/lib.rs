@@ -22,7 +22,7 @@ pub use export::{Export, ExportStatus, ExportTotals, Exports};
 pub use hardware::{Accelerator, Hardware};
 pub use intent::Intent;
 pub use journal::{Cursor, JournalFile};
-pub use options::{Address, Options, SlurmOptions};
+pub use options::Options;
 pub use release::{Expiry, FileSummary, Hold, Keep, Rescue, Saved, Trigger};
 pub use run::{CredentialRequest, Exception, FailedCommand, Kind, Run, State, Status, Streams};
 pub use runtime::{AllocationRequest, Loss, Owner, Runtime, Traits};

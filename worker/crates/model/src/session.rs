@@ -241,10 +241,9 @@ impl Session {
         self.runtime.as_ref().map(|runtime| runtime.traits.clone()).unwrap_or_default()
     }
 
-    /// Drops the tokens of a session that has ended: they are of no more use to it.
-    pub fn forget_tokens(&mut self) {
+    /// Drops the server's token, which a session that has ended has no more use for.
+    pub fn forget_token(&mut self) {
         self.runtime.iter_mut().for_each(|runtime| runtime.server.access.forget());
-        self.spec.options.forget_tokens();
     }
 
     /// Whether the stop that is under way would destroy files that work may have written.

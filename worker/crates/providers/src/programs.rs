@@ -1,23 +1,20 @@
 //! Programs installed on this machine.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-/// The first program of this name on `PATH`. Relative folders are passed over, as they
-/// would lead into the user's project.
+use base::{Code, Error};
+
+/// The program at this absolute path, or the first of this name on `PATH`. Relative folders on
+/// `PATH` are passed over, as they would lead into the user's project.
 pub fn find(name: &str) -> Option<PathBuf> {
-    let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
-    let folders = std::env::var_os("PATH")?;
-    std::env::split_paths(&folders)
-        .filter(|folder| folder.is_absolute())
-        .map(|folder| folder.join(&file))
-        .find(|path| is_executable(path))
+    which::which_all_global(name).ok()?.find(|path| path.is_absolute())
 }
 
-fn is_executable(path: &Path) -> bool {
-    let Ok(found) = path.metadata() else { return false };
-    #[cfg(unix)]
-    if std::os::unix::fs::MetadataExt::mode(&found) & 0o111 == 0 {
-        return false;
+/// A problem for `colab-mcp doctor`, unless one of the programs is installed.
+pub fn require_any(provider: &str, programs: &[&str], remedy: &str) -> Option<Error> {
+    if programs.iter().any(|name| find(name).is_some()) {
+        return None;
     }
-    found.is_file()
+    let message = format!("the {provider} provider cannot find {}", programs.join(" or "));
+    Some(Error::new(Code::NotSupported, message).with_hint(remedy))
 }

@@ -5,8 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::Settings;
-use colab_mcp_providers::{Provider, open};
+use colab_mcp_providers::{Provider, open, settings};
 use model::AllocationRequest;
 
 /// Releases whatever a failed test leaves running.
@@ -24,12 +23,12 @@ impl Machine {
         assert!(python.exists(), "run scripts/setup first");
         let lookup =
             |name: &str| (name == "COLAB_MCP_PYTHON").then(|| python.display().to_string());
-        let settings = Settings::parse(self.0.path().to_owned(), Duration::ZERO, &lookup).unwrap();
+        let settings = settings::parse(self.0.path().to_owned(), Duration::ZERO, &lookup).unwrap();
         open("local", &Arc::new(settings)).unwrap()
     }
 
     fn request(&self) -> AllocationRequest {
-        let hardware = self.provider().default_hardware();
+        let hardware = self.provider().facts().default_hardware.clone();
         AllocationRequest {
             session: "test".to_owned(),
             hardware,

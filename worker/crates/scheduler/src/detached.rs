@@ -1,7 +1,7 @@
 //! `colab-mcp keepalive`: the background tasks, for when no client is attached.
 
 use std::fs::File;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -83,13 +83,7 @@ impl Scheduler {
     /// after only what it has the means for.
     fn detached_lock(&self) -> PathBuf {
         let (settings, mut hash) = (&self.settings, DefaultHasher::new());
-        (&settings.colab_url, &settings.credentials, settings.auth as u8).hash(&mut hash);
-        (&settings.slurm.host, &settings.slurm.folder).hash(&mut hash);
-        settings
-            .secrets
-            .iter()
-            .filter(|(_, value)| value.is_some())
-            .for_each(|(name, _)| name.hash(&mut hash));
+        settings.hash_access(&mut hash);
         settings.lock_path(&format!("keepalive-{:016x}", hash.finish()))
     }
 

@@ -58,8 +58,9 @@ impl Sessions {
         let is_current =
             |it: &&Intent| it.session_id == session.id && Some(&it.request.hardware) == hardware;
         let provider = self.provider(&session.provider)?;
-        match intents.iter().find(is_current).filter(|_| provider.has_queue()) {
-            Some(intent) if provider.has_queued(&intent.key).await? => Ok(true),
+        let Some(queue) = provider.queue() else { return Ok(false) };
+        match intents.iter().find(is_current) {
+            Some(intent) if queue.has_request(&intent.key).await? => Ok(true),
             // An error, so that the caller pauses before it asks the provider again.
             Some(_) => Err(Error::new(Code::AllocationUnknown, "the request is not in the queue")),
             None => Ok(false),
@@ -69,15 +70,11 @@ impl Sessions {
     /// Returns whether the provider has taken the request back for good.
     pub(crate) async fn withdraw(&self, intent: &Intent) -> Result<bool> {
         let provider = self.provider(&intent.provider)?;
-        if !provider.has_queue() {
-            return Ok(false);
-        }
+        let Some(queue) = provider.queue() else { return Ok(false) };
         self.check_owner(&intent.provider, &intent.owner).await?;
-        let is_over = provider.withdraw(&intent.key).await?;
-        if is_over {
-            self.store.write(Durability::Lazy, |tables| tables.delete(intent))?;
-        }
-        Ok(is_over)
+        queue.withdraw(&intent.key).await?;
+        self.store.write(Durability::Lazy, |tables| tables.delete(intent))?;
+        Ok(true)
     }
 
     /// Returns the refusal, if that is the answer.
@@ -103,7 +100,7 @@ impl Sessions {
                 }
                 // A provider that was not reached cannot speak for what an earlier ask did.
                 Err(AllocateError::Refused(error))
-                    if provider.has_queue() && providers::was_not_reached(&error) =>
+                    if provider.queue().is_some() && providers::was_not_reached(&error) =>
                 {
                     return Err(unknown(&error));
                 }
@@ -217,8 +214,14 @@ impl Sessions {
                 tracing::info!(endpoint = runtime.endpoint, "releasing a runtime that came late");
                 self.release_endpoint(&intent.provider, &intent.owner, &runtime.endpoint).await?;
             }
-            None if expired && !provider.has_queued(key).await? => {}
-            None => return Ok(()),
+            None if !expired => return Ok(()),
+            None => {
+                if let Some(queue) = provider.queue()
+                    && queue.has_request(key).await?
+                {
+                    return Ok(());
+                }
+            }
         }
         self.store.write(Durability::Lazy, |tables| tables.delete(&intent))
     }

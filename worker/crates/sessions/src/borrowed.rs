@@ -12,8 +12,12 @@ impl Sessions {
     /// unless its fingerprint is found there, so a wrong URL loses no run.
     pub async fn readdress(&self, session: &Session, options: &Options) -> Result<Session> {
         let provider = self.provider(&session.provider)?;
+        let Some(addresses) = provider.addresses() else {
+            let message = "this provider's runtimes have no address to change";
+            return Err(Error::new(Code::NotSupported, message));
+        };
         let endpoint = session.endpoint().unwrap_or_default();
-        let runtime = provider.try_address(endpoint, options).await?;
+        let runtime = addresses.try_address(endpoint, options).await?;
         let trial = Session { runtime: Some(runtime), phase: Phase::Ready, ..session.clone() };
         check_fingerprint(&trial).await.map_err(|error| match error.code() {
             Code::RuntimeReplaced => {
@@ -25,13 +29,30 @@ impl Sessions {
             }
             _ => error,
         })?;
-        let runtime = provider.readdress(endpoint, options).await?;
+        let runtime = addresses.readdress(endpoint, options).await?;
+        let stored = self.get(&session.id)?.spec.options;
+        let options = addresses.after_change(&stored, options, &runtime.server)?;
         self.update(&session.id, Durability::Synced, |session| {
-            session.spec.options.readdress(options, &runtime.server);
+            session.spec.options = options;
             session.runtime = Some(runtime);
             session.replaced_at = None;
             session.keepalive = Default::default();
         })
+    }
+
+    /// Whether the options say where a server is, so that a start with them may move a session.
+    pub fn gives_address(&self, provider: &str, options: &Options) -> Result<bool> {
+        Ok(options.has(provider) && self.provider(provider)?.addresses().is_some())
+    }
+
+    /// The options to store with the session once it has ended, which hold no token. Options
+    /// that cannot be read are dropped whole, so that they neither keep a token nor hold up a stop.
+    pub(crate) fn options_without_token(&self, session: &Session) -> Options {
+        let Ok(provider) = self.provider(&session.provider) else { return Options::default() };
+        match provider.addresses() {
+            Some(addresses) => addresses.without_token(&session.spec.options).unwrap_or_default(),
+            None => session.spec.options.clone(),
+        }
     }
 
     /// Refuses to let go of a borrowed server on which our work could not be ended.

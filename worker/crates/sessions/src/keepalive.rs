@@ -36,7 +36,8 @@ impl Sessions {
         if let Some(error) = &session.keepalive.error {
             tracing::warn!(session = session.name, exception = error, "keep-alive failed");
         }
-        if session.keepalive.failures < 2 && provider.loss(endpoint).is_none() {
+        let loss = provider.preemption().and_then(|it| it.loss(endpoint));
+        if session.keepalive.failures < 2 && loss.is_none() {
             return Ok(session);
         }
         Ok(self.look_up(&session).await.unwrap_or(session))
@@ -46,7 +47,7 @@ impl Sessions {
     /// it for an idle runtime: we do not fake work.
     pub(crate) async fn show_activity(self: &Arc<Self>, session: &Session) -> Result<()> {
         let provider = self.provider(&session.provider)?;
-        if self.settings.keepalive != KeepAlive::Execute || !provider.reclaims_idle() {
+        if self.settings.keepalive != KeepAlive::Execute || !provider.facts().reclaims_idle {
             return Ok(());
         }
         self.agent(&session.id).execute_status().await

@@ -31,7 +31,7 @@ impl Sessions {
             same_owner(&session.owner, &listing.owner)
                 .map_err(|e| e.with("session", &session.name))?;
         }
-        let loss = self.provider(&session.provider)?.loss(endpoint);
+        let loss = self.provider(&session.provider)?.preemption().and_then(|it| it.loss(endpoint));
         let known = &session.runtime;
         self.update(&session.id, Durability::Lazy, |session| match listed {
             // It has been given a new address since, which the listing may not have had.
@@ -58,8 +58,9 @@ impl Sessions {
         }
         let Some(endpoint) = session.endpoint() else { return Ok(()) };
         let provider = self.provider(&session.provider)?;
+        let Some(preemption) = provider.preemption() else { return Ok(()) };
         // A provider that cannot be asked must not keep a result from its caller.
-        let asked = tokio::time::timeout(ASK_WITHIN, provider.is_revoking(endpoint)).await;
+        let asked = tokio::time::timeout(ASK_WITHIN, preemption.is_revoking(endpoint)).await;
         if !matches!(asked, Ok(Ok(true))) {
             return Ok(());
         }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::Settings;
 use colab_mcp_sessions::Sessions;
 use model::{Owner, Runtime, Session, SessionSpec};
 use providers::Listing;
@@ -13,13 +12,14 @@ use store::Durability;
 #[test]
 fn a_listing_from_before_a_move_does_not_bring_the_old_address_back() {
     let folder = tempfile::tempdir().unwrap();
-    let settings = Settings::parse(folder.path().to_owned(), Duration::ZERO, &|_| None).unwrap();
+    let settings =
+        providers::settings::parse(folder.path().to_owned(), Duration::ZERO, &|_| None).unwrap();
     let store = Arc::new(store::Store::new(folder.path()));
     let sessions = Sessions::new(Arc::new(settings), store);
     let at = |port: u16| -> Runtime {
         let runtime = json!({
             "endpoint": "borrowed",
-            "hardware": sessions.provider("jupyter").unwrap().default_hardware(),
+            "hardware": sessions.provider("jupyter").unwrap().facts().default_hardware,
             "server": {"url": format!("http://127.0.0.1:{port}/"), "access": {"token": "a-token"}},
             "traits": {"borrowed": true},
         });

@@ -106,7 +106,7 @@ impl Transfers {
         remote: &str,
         roots: Roots,
     ) -> Result<Request> {
-        let image_folders = self.sessions.provider(&session.provider)?.image_folders();
+        let image_folders = self.sessions.provider(&session.provider)?.facts().image_folders;
         // A sync with a disk that lasts may be of a large tree, and no release will ask about it.
         let has_receipts = session.loses_disk() || mode != Mode::Sync;
         Ok(Request {

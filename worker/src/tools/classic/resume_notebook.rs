@@ -177,7 +177,7 @@ impl Resume {
 fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartRequest> {
     // A start with an address would point a namesake at that server, and not refuse.
     let is_taken = call.tracked(Some(&pause.name)).is_ok_and(|namesake| namesake.reported);
-    if is_taken && pause.spec.options.has_address() {
+    if is_taken && call.sessions.gives_address(&stopped.provider, &pause.spec.options)? {
         return Err(Error::new(Code::SessionExists, format!("session `{}` exists", pause.name)));
     }
     let mut spec = pause.spec.clone();

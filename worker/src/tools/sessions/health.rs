@@ -17,7 +17,7 @@ impl Tool for Health {
     async fn call(self, call: &Call) -> Result<Reply> {
         let settings = &call.settings;
         let signed_in = providers::signed_in(settings);
-        let ready = !call.provider(None)?.1.needs_sign_in();
+        let ready = !providers::needs_sign_in(&*call.provider(None)?.1, settings);
         let mut health = json!({
             "ready": ready,
             "signed_in": signed_in,

@@ -2,8 +2,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use base::{Error, Result, settings};
-use model::{Accelerator, Address, Hardware, Options, Session, SessionSpec};
+use model::{Accelerator, Hardware, Options, Session, SessionSpec};
 use providers::Provider;
+use providers::arguments::{self, ServerArguments};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -33,10 +34,8 @@ pub struct Start {
     attach: Option<String>,
     /// For local and slurm: the folder to serve as /content.
     root: Option<String>,
-    /// For jupyter: the server's link as pasted. On an existing session, points it anew and keeps its work.
-    url: Option<String>,
-    /// That server's token, unless `url` has it.
-    token: Option<String>,
+    #[serde(flatten)]
+    server: ServerArguments,
     /// A folder inside /content, made now: the default for sync, commands and cells.
     workdir: Option<String>,
     /// Names from COLAB_MCP_SECRETS for `packages` and `setup`.
@@ -58,12 +57,13 @@ impl Tool for Start {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let timeout = call.timeout(self.wait.timeout);
-        let address = Address::parse(self.url.as_deref(), self.token.as_deref())?;
-        let implied = address.as_ref().map(|_| Address::PROVIDER);
+        // A server's address also says which provider is meant.
+        let address = self.server.add_to(Options::default())?;
+        let implied = address.providers().next();
         let (provider_name, provider) =
             call.provider(self.machine.provider.as_deref().or(implied))?;
         let request = StartRequest {
-            spec: self.spec(call, provider.as_ref(), address)?,
+            spec: self.spec(call, provider.as_ref())?,
             recall_setup: !self.machine.has_setup() && self.attach.is_none(),
             name: self.session,
             provider: provider_name,
@@ -84,26 +84,23 @@ impl Tool for Start {
 }
 
 impl Start {
-    fn spec(
-        &self,
-        call: &Call,
-        provider: &dyn Provider,
-        address: Option<Address>,
-    ) -> Result<SessionSpec> {
+    fn spec(&self, call: &Call, provider: &dyn Provider) -> Result<SessionSpec> {
         if self.session.trim().is_empty() || self.session.contains(char::is_control) {
             return Err(Error::invalid("`session` must be visible text on one line"));
         }
         let mut spec = self.machine.spec(provider)?;
+        spec.options = self.server.add_to(spec.options)?;
         if self.attach.is_some() {
             if !self.machine.fallback.is_empty() || self.root.is_some() {
                 let message = "`attach` takes the runtime as it is: no `fallback` or `root`";
                 return Err(Error::invalid(message));
             }
             let why = "does not go with `attach`, which takes the runtime as it is";
-            refuse("slurm", spec.options.slurm.is_some(), why)?;
-            refuse("url", address.is_some(), why)?;
+            if let Some(name) = spec.options.providers().flat_map(arguments::names_of).next() {
+                refuse(&name, true, why)?;
+            }
             // Hardware other than the default is a demand on that runtime. A null `gpu` is CPU.
-            let unset = [provider.default_hardware().accelerator, Accelerator::NONE];
+            let unset = [provider.facts().default_hardware.accelerator.clone(), Accelerator::NONE];
             spec.hardware.retain(|it| it.high_memory || !unset.contains(&it.accelerator));
         }
         // The general setting must not release a runtime that someone else opened.
@@ -120,7 +117,6 @@ impl Start {
             secrets: self.secrets.clone(),
             idle_limit: idle_minutes.and_then(settings::idle_limit),
             max_time: self.max_hours.map(|hours| Duration::from_secs_f64(hours * 3600.0)),
-            options: Options { jupyter: address, ..spec.options },
             ..spec
         })
     }

@@ -24,7 +24,8 @@ pub fn advice(call: &Call, run: &Run) -> Result<Advice> {
     }
     let session = call.sessions.get(&run.session_id)?;
     let unsent = Unsent::find(run, &session, &call.settings.roots());
-    let shares_disk = call.sessions.provider(&session.provider).is_ok_and(|it| it.shares_disk());
+    let shares_disk =
+        call.sessions.provider(&session.provider).is_ok_and(|it| it.facts().shares_disk);
     Ok(Advice {
         next: inspect_kernel(run, &session),
         hint: unsent.and_then(|unsent| reach_file(&unsent, &session, shares_disk)),

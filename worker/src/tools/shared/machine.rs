@@ -3,11 +3,11 @@
 use base::Result;
 use model::{Accelerator, Hardware, Options, SessionSpec};
 use providers::Provider;
+use providers::arguments::MachineArguments;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use super::arguments::check_argv;
-use super::slurm::Slurm;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Machine {
@@ -23,8 +23,8 @@ pub struct Machine {
     /// Ask for the high-memory shape.
     #[serde(default)]
     high_memory: bool,
-    /// For slurm. Default: this project's last.
-    slurm: Option<Slurm>,
+    #[serde(flatten)]
+    of_providers: MachineArguments,
     /// For pip to install.
     #[schemars(length(max = 500))]
     packages: Option<Vec<String>>,
@@ -49,8 +49,7 @@ impl Machine {
             check_argv("packages", &packages)?;
         }
         setup.iter().try_for_each(|argv| check_argv("setup", argv))?;
-        let slurm = self.slurm.clone().map(Slurm::options).transpose()?;
-        let options = Options { slurm, ..Options::default() };
+        let options = self.of_providers.add_to(Options::default())?;
         Ok(SessionSpec {
             hardware: self.hardware(provider)?,
             packages,
@@ -61,7 +60,7 @@ impl Machine {
     }
 
     fn hardware(&self, provider: &dyn Provider) -> Result<Vec<Hardware>> {
-        let default = || Ok(provider.default_hardware().accelerator);
+        let default = || Ok(provider.facts().default_hardware.accelerator.clone());
         let first = self.gpu.as_deref().map_or_else(default, Accelerator::requested);
         let mut wanted = Vec::new();
         for accelerator in

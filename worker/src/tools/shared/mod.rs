@@ -9,7 +9,6 @@ pub mod notebook;
 pub mod outputs;
 pub mod selectors;
 pub mod signal;
-mod slurm;
 pub mod stopping;
 pub mod successor;
 pub mod transfer;

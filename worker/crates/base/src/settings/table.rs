@@ -1,6 +1,15 @@
-//! Every setting, the supervisor's included. The parser takes its defaults from here, and
-//! docs/settings.md is made from it.
+//! The general settings, the supervisor's included. Each provider has a table of its own. The
+//! parser takes its defaults from the tables, and docs/settings.md is made from them.
 
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Topic {
+    pub title: &'static str,
+    pub settings: &'static [Setting],
+}
+
+#[derive(Serialize)]
 pub struct Setting {
     /// Without [`super::PREFIX`].
     pub name: &'static str,
@@ -10,16 +19,22 @@ pub struct Setting {
     pub meaning: &'static str,
 }
 
-macro_rules! settings {
-    ($([$topic:literal] $($name:ident = $default:literal: $meaning:literal,)*)*) => {
-        /// The settings, under the titles of their topics.
-        pub const TOPICS: &[(&str, &[Setting])] = &[$(($topic, &[
-            $(Setting { name: stringify!($name), default: $default, meaning: $meaning },)*
-        ]),)*];
+/// Makes a `&[Topic]` from titles in brackets, each followed by `NAME = "default": "meaning",` rows.
+#[macro_export]
+macro_rules! settings_table {
+    ($([$title:literal] $($name:ident = $default:literal: $meaning:literal,)*)*) => {
+        &[$($crate::settings::Topic {
+            title: $title,
+            settings: &[$($crate::settings::Setting {
+                name: stringify!($name),
+                default: $default,
+                meaning: $meaning,
+            },)*],
+        },)*]
     };
 }
 
-settings! {
+pub const TOPICS: &[Topic] = settings_table! {
     ["The server"]
     STATE_DIR = "~/.config/colab-mcp": "Holds the store, output, sign-in and local runtimes",
     PROVIDERS = "colab": "The [providers](providers.md) that tools may use, with commas between them and the default first. A person's `--provider` needs no listing",
@@ -28,12 +43,6 @@ settings! {
     LOG_LEVEL = "INFO": "`DEBUG`, `INFO`, `WARNING` or `ERROR`. Logs are JSON lines on stderr, with `timestamp`, `level`, `logger`, `event` and any `exception`",
     HOT_RELOAD = "on": "Anything but `on`, `1`, `true` or `yes` refuses every [reload](self-repair.md)",
     HOT_RELOAD_ROOT = "": "The checkout that a reload builds",
-
-    ["Colab"]
-    AUTH = "oauth2": "`adc` uses only [application default credentials](sign-in.md#sign-ins-that-you-already-have)",
-    CREDENTIALS = "": "A Google authorized-user JSON file, used in place of any other sign-in",
-    OAUTH_CONFIG = "": "The JSON file of an [OAuth client](sign-in.md#the-oauth-client)",
-    COLAB_URL = "https://colab.research.google.com": "Colab's control plane",
 
     ["Keeping runtimes"]
     KEEPALIVE = "execute": "`ping` leaves out [keep-alive](colab.md#keep-alive)'s executions",
@@ -54,26 +63,8 @@ settings! {
 
     ["Other providers"]
     PYTHON = "": "For `local` and `slurm`: an interpreter that has jupyter_server 2 and ipykernel, so that nothing is installed",
-    JUPYTER_URL = "": "The default server of the [`jupyter` provider](jupyter.md), and the only one that is given secrets",
-    JUPYTER_TOKEN = "": "That server's token",
-
-    ["Slurm"]
-    SLURM_HOST = "": "An [ssh](slurm.md#through-ssh) alias of a login node. Unset, Slurm's commands run here",
-    SLURM_DIR = "": "Our folder on the cluster. Unset, `slurm` in the state directory, or through ssh `~/.colab-mcp`",
-    SLURM_PARTITION = "": "The default of the [option](slurm.md#options) `partition`. Unset, the cluster's",
-    SLURM_GRES = "": "The default of `gres`. Unset, none",
-    SLURM_CPUS = "4": "The default of `cpus`",
-    SLURM_MEM = "32000": "The default of `mem_mb`",
-    SLURM_TIME = "4:00:00": "The default of `time_limit`",
-    SLURM_MODULES = "": "The default of `modules`, with commas between them",
-    SLURM_READY_SECONDS = "120": "A job that has run this long and has no server is cancelled",
 
     ["WebRTC"]
     WEBRTC_ICE_SERVERS = r#"[{"urls": "stun:stun.l.google.com:19302"}]"#: "The [STUN and TURN servers](webrtc.md#servers), as JSON",
     WEBRTC_LANES = "1": "Connections that share a transfer",
-    WEBRTC_MIN_BYTES = "4194304": "Accepted, and without effect: `auto` never picks WebRTC",
-}
-
-pub fn all() -> impl Iterator<Item = &'static Setting> {
-    TOPICS.iter().flat_map(|(_, settings)| *settings)
-}
+};

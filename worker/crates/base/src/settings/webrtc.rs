@@ -42,8 +42,6 @@ pub enum Carrier {
 
 impl Webrtc {
     pub(super) fn parse(variables: &Variables) -> Result<Self> {
-        // Checked, though it has no effect: `auto` never picks WebRTC.
-        variables.count("WEBRTC_MIN_BYTES", 0..=1_000_000_000)?;
         let servers = servers(&variables.value("WEBRTC_ICE_SERVERS")).map_err(|problem| {
             let message = format!("{PREFIX}WEBRTC_ICE_SERVERS is malformed: {problem}");
             Error::new(Code::InvalidSetting, message)
@@ -147,7 +145,8 @@ mod tests {
         }
         assert_eq!(servers(&with_url("stuns:a.test")).unwrap(), []);
         assert_eq!(servers("[]").unwrap(), []);
-        assert_eq!(Webrtc::parse(&Variables(&|_| None)).unwrap().servers[0].port, 19302);
+        let unset = Variables::new(crate::settings::TOPICS, &|_| None);
+        assert_eq!(Webrtc::parse(&unset).unwrap().servers[0].port, 19302);
     }
 
     #[test]

@@ -1,8 +1,11 @@
 //! The `colab` provider: runtimes assigned by Google Colab.
 
+pub mod auth;
 mod refusal;
+mod settings;
 mod transport;
 mod tunnel;
+mod web;
 mod wire;
 
 use std::sync::Arc;
@@ -12,11 +15,35 @@ use base::{Code, Error, Result, Settings};
 use model::{Accelerator, AllocationRequest, Hardware, Owner, Runtime};
 use uuid::Uuid;
 
-use crate::auth::Bearer;
-use crate::{AllocateError, Capacity, Consent, Listing, Provider, Report, key};
+use self::auth::{Bearer, SignIn};
+use crate::settings::Declaration;
+use crate::{
+    AllocateError, Capacity, Consent, Credentials, Definition, Facts, Listing, Provider, Report,
+    key,
+};
+
+const NAME: &str = "colab";
+
+pub static DEFINITION: Definition = Definition {
+    facts: Facts {
+        name: NAME,
+        default_hardware: Hardware { accelerator: Accelerator::T4, high_memory: false },
+        allocates: true,
+        rents_runtimes: true,
+        reclaims_idle: true,
+        shares_disk: false,
+        uses_sign_in: true,
+        // Drive's mount point, gcloud's settings, and Colab's example data.
+        image_folders: &["drive", ".config", "sample_data"],
+    },
+    open,
+    arguments: None,
+    settings: Some(Declaration { topics: settings::TOPICS, parse: settings::parse }),
+    variables: &["GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"],
+};
 
 /// What Colab must be asked for, whichever of Google's interfaces carries it.
-/// The methods mean what their namesakes in [`Provider`] do.
+/// The methods mean what their namesakes in [`Provider`] and [`Credentials`] do.
 #[async_trait]
 trait ControlPlane: Send + Sync {
     async fn allocate(&self, key: Uuid, hardware: &Hardware) -> Result<Runtime, AllocateError>;
@@ -33,37 +60,23 @@ struct Colab {
     plane: Box<dyn ControlPlane>,
 }
 
-pub fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
+fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
     Arc::new(Colab { settings: settings.clone(), plane: Box::new(tunnel::Tunnel::new(settings)) })
 }
 
 #[async_trait]
 impl Provider for Colab {
-    fn default_hardware(&self) -> Hardware {
-        Hardware { accelerator: Accelerator::T4, high_memory: false }
+    fn facts(&self) -> &'static Facts {
+        &DEFINITION.facts
     }
 
     fn check(&self, request: &AllocationRequest) -> Result<()> {
-        request.options.only_for("colab")?;
         match request.root {
             None => Ok(()),
             Some(_) => {
                 Err(Error::new(Code::NotSupported, "Colab cannot use a local folder as `root`"))
             }
         }
-    }
-
-    fn rents_runtimes(&self) -> bool {
-        true
-    }
-
-    /// Drive's mount point, gcloud's settings, and Colab's example data.
-    fn image_folders(&self) -> &'static [&'static str] {
-        &["drive", ".config", "sample_data"]
-    }
-
-    fn needs_sign_in(&self) -> bool {
-        !crate::signed_in(&self.settings)
     }
 
     async fn owner(&self) -> Result<Owner> {
@@ -97,19 +110,24 @@ impl Provider for Colab {
         self.plane.capacity().await
     }
 
-    fn reclaims_idle(&self) -> bool {
-        true
-    }
-
     async fn ping(&self, endpoint: &str) -> Result<()> {
         self.plane.ping(endpoint).await
     }
 
-    async fn authorize(&self, endpoint: &str, kind: &str) -> Result<Consent> {
-        if !["dfs_ephemeral", "auth_user_ephemeral"].contains(&kind) {
-            return Err(Error::new(Code::NotSupported, format!("Colab cannot grant `{kind}`")));
+    /// With no sign-in to send, neither call reaches Google: each only says what is missing.
+    async fn diagnose(&self) -> Vec<Error> {
+        let mut problems = Vec::new();
+        if !auth::signed_in(&self.settings) {
+            problems.extend(auth::status(&self.settings).await.err());
+            if auth::overriding_setting(&self.settings).is_none() {
+                problems.extend(SignIn::begin(&self.settings).await.err());
+            }
         }
-        self.plane.authorize(endpoint, kind).await
+        problems
+    }
+
+    fn credentials(&self) -> Option<&dyn Credentials> {
+        Some(self)
     }
 
     /// Rates that users have reported. Google publishes none, and they drift.
@@ -124,5 +142,15 @@ impl Provider for Colab {
             "G4" => Some(8.9),
             _ => None,
         }
+    }
+}
+
+#[async_trait]
+impl Credentials for Colab {
+    async fn authorize(&self, endpoint: &str, kind: &str) -> Result<Consent> {
+        if !["dfs_ephemeral", "auth_user_ephemeral"].contains(&kind) {
+            return Err(Error::new(Code::NotSupported, format!("Colab cannot grant `{kind}`")));
+        }
+        self.plane.authorize(endpoint, kind).await
     }
 }

@@ -11,8 +11,9 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::wire::SERVER;
-use crate::auth::Bearer;
-use crate::web::{self, Failure, Reply};
+use crate::colab::auth::Bearer;
+use crate::colab::settings::ColabSettings;
+use crate::colab::web::{self, Failure, Reply};
 
 /// The pauses between attempts, where the server names none.
 const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(800)];
@@ -48,7 +49,7 @@ impl Transport {
     }
 
     pub fn url(&self, route: &[&str], query: &[(&str, &str)]) -> Url {
-        let mut url = self.settings.colab_url.clone();
+        let mut url = self.settings.section::<ColabSettings>().url.clone();
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().extend(["tun", "m"]).extend(route);
         }
@@ -135,7 +136,7 @@ fn rejected(bearer: &Bearer, reply: &Reply) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::web::reply;
+    use crate::colab::web::reply;
 
     #[test]
     fn an_assignment_is_repeated_only_if_it_surely_did_nothing() {

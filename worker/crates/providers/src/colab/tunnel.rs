@@ -16,7 +16,7 @@ use super::transport::{Call, Transport};
 use super::wire::{self, Assignment, Assignments, Propagation, SERVER, Xsrf};
 use super::{ControlPlane, refusal};
 use crate::AllocateError::{self, Refused, Unanswered};
-use crate::web::{Failure, Reply};
+use crate::colab::web::{Failure, Reply};
 use crate::{Capacity, Consent, Listing};
 
 /// The answer waits for the machine to boot; a TPU can take over 70 s.

@@ -167,7 +167,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::web::reply;
+    use crate::colab::web::reply;
 
     fn entry() -> Value {
         json!({

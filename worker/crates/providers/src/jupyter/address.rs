@@ -1,11 +1,12 @@
 //! Where a server may be, and which token may be shown to it.
 
-use base::settings::{self, PREFIX};
+use base::settings::PREFIX;
 use base::{Code, Error, Result};
-use model::Address;
 use url::Url;
 
 use super::attachment::Attachment;
+use super::options::Address;
+use super::settings::JupyterSettings;
 
 /// What follows a server's base path in the URL of one of its pages.
 const PAGES: [&str; 13] = [
@@ -29,7 +30,7 @@ const MOST_GUESSES: usize = 4;
 /// The attachments to try, likeliest first. `earlier` is the one to be replaced.
 pub fn guesses(
     address: &Address,
-    settings: &settings::Jupyter,
+    settings: &JupyterSettings,
     earlier: Option<&Attachment>,
 ) -> Result<Vec<Attachment>> {
     let vouched = settings.url.as_ref().map(bases).unwrap_or_default();
@@ -102,7 +103,7 @@ mod tests {
     #[test]
     fn our_token_goes_only_to_our_url() {
         let url = "https://hub.example/user/me/lab".parse().ok();
-        let settings = settings::Jupyter { url, token: Some(Secret::new("ours-token")) };
+        let settings = JupyterSettings { url, token: Some(Secret::new("ours-token")) };
         let first = |url: &str, token: &str, earlier: Option<&Attachment>| {
             let address = Address::parse(Some(url), Some(token)).unwrap().unwrap_or_default();
             guesses(&address, &settings, earlier).unwrap().remove(0)

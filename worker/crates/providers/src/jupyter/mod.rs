@@ -5,23 +5,48 @@
 
 mod address;
 mod attachment;
+mod options;
+mod settings;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use base::settings::PREFIX;
 use base::{Code, Error, Result, Settings};
-use model::{Address, AllocationRequest, Hardware, Options, Owner, Runtime};
+use model::{AllocationRequest, Options, Owner, Runtime, Server};
 
 use self::attachment::{AS_IT_IS, Attachment, Attachments};
-use crate::{AllocateError, Capacity, Listing, Provider, Report};
+use self::options::{Address, JupyterArguments};
+use crate::settings::Declaration;
+use crate::{
+    Addresses, AllocateError, Capacity, Definition, Facts, Listing, Provider, Report, arguments,
+};
+
+const NAME: &str = "jupyter";
+
+pub static DEFINITION: Definition = Definition {
+    facts: Facts {
+        name: NAME,
+        default_hardware: AS_IT_IS,
+        allocates: false,
+        rents_runtimes: false,
+        reclaims_idle: false,
+        shares_disk: false,
+        uses_sign_in: false,
+        image_folders: &[],
+    },
+    open,
+    arguments: Some(arguments::Declaration::of::<JupyterArguments>()),
+    settings: Some(Declaration { topics: settings::TOPICS, parse: settings::parse }),
+    variables: &[],
+};
 
 struct Jupyter {
     settings: Arc<Settings>,
     attachments: Attachments,
 }
 
-pub fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
+fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
     let attachments = Attachments::under(&settings.state_dir);
     Arc::new(Jupyter { settings: settings.clone(), attachments })
 }
@@ -30,8 +55,8 @@ impl Jupyter {
     /// The first guess at which a server answers and accepts the token.
     async fn locate(&self, options: &Options, earlier: Option<&Attachment>) -> Result<Attachment> {
         let mut failures = Vec::new();
-        let address = options.jupyter.clone().unwrap_or_default();
-        for mut guess in address::guesses(&address, &self.settings.jupyter, earlier)? {
+        let address = options.get(NAME)?;
+        for mut guess in address::guesses(&address, self.settings.section(), earlier)? {
             let Err(error) = jupyter::Client::new(&guess.server).examine().await else {
                 guess.server.kernelspec =
                     Some(jupyter::Client::new(&guess.server).python_kernelspec().await?);
@@ -68,8 +93,8 @@ impl Jupyter {
 
 #[async_trait]
 impl Provider for Jupyter {
-    fn default_hardware(&self) -> Hardware {
-        AS_IT_IS
+    fn facts(&self) -> &'static Facts {
+        &DEFINITION.facts
     }
 
     fn check(&self, request: &AllocationRequest) -> Result<()> {
@@ -80,11 +105,7 @@ impl Provider for Jupyter {
                  and `workdir` picks a folder on it.",
             ));
         }
-        request.options.only_for(Address::PROVIDER)
-    }
-
-    fn allocates(&self) -> bool {
-        false
+        Ok(())
     }
 
     async fn owner(&self) -> Result<Owner> {
@@ -110,16 +131,6 @@ impl Provider for Jupyter {
         attach.await.map_err(AllocateError::Refused)
     }
 
-    async fn try_address(&self, endpoint: &str, options: &Options) -> Result<Runtime> {
-        Ok(self.relocate(endpoint, options).await?.runtime(endpoint))
-    }
-
-    async fn readdress(&self, endpoint: &str, options: &Options) -> Result<Runtime> {
-        let attachment = self.relocate(endpoint, options).await?;
-        self.attachments.put(endpoint, &attachment)?;
-        Ok(attachment.runtime(endpoint))
-    }
-
     async fn find(&self, key: &str, _request: &AllocationRequest) -> Result<Option<Runtime>> {
         self.runtime(&attachment::endpoint(key)?)
     }
@@ -141,6 +152,45 @@ impl Provider for Jupyter {
     /// A hub counts this as activity, and so does not cull the server.
     async fn ping(&self, endpoint: &str) -> Result<()> {
         jupyter::Client::new(&self.attachment(endpoint)?.server).examine().await.map(drop)
+    }
+
+    fn addresses(&self) -> Option<&dyn Addresses> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Addresses for Jupyter {
+    async fn try_address(&self, endpoint: &str, change: &Options) -> Result<Runtime> {
+        Ok(self.relocate(endpoint, change).await?.runtime(endpoint))
+    }
+
+    async fn readdress(&self, endpoint: &str, change: &Options) -> Result<Runtime> {
+        let attachment = self.relocate(endpoint, change).await?;
+        self.attachments.put(endpoint, &attachment)?;
+        Ok(attachment.runtime(endpoint))
+    }
+
+    fn after_change(
+        &self,
+        options: &Options,
+        change: &Options,
+        reached: &Server,
+    ) -> Result<Options> {
+        let (old, new): (Address, Address) = (options.get(NAME)?, change.get(NAME)?);
+        let in_use = old.token.filter(|token| token == reached.access.token());
+        let mut options = options.clone();
+        options.set(NAME, &Address { url: new.url.or(old.url), token: new.token.or(in_use) })?;
+        Ok(options)
+    }
+
+    fn without_token(&self, options: &Options) -> Result<Options> {
+        let mut options = options.clone();
+        if options.has(NAME) {
+            let address: Address = options.get(NAME)?;
+            options.set(NAME, &Address { token: None, ..address })?;
+        }
+        Ok(options)
     }
 }
 

@@ -14,9 +14,36 @@ use model::{AllocationRequest, Hardware, Owner, Runtime};
 
 use self::allocation::Allocation;
 use self::environment::Environment;
-use crate::{AllocateError, Capacity, Listing, Provider, Report, launch};
+use crate::{
+    AllocateError, Capacity, Definition, Facts, Listing, Provider, Report, launch, programs,
+};
 
-pub fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
+const NAME: &str = "local";
+
+pub static DEFINITION: Definition = Definition {
+    facts: Facts {
+        name: NAME,
+        default_hardware: Hardware::CPU,
+        allocates: true,
+        rents_runtimes: false,
+        reclaims_idle: false,
+        shares_disk: true,
+        uses_sign_in: false,
+        image_folders: &[],
+    },
+    open,
+    arguments: None,
+    settings: None,
+    variables: &[
+        "CUDA_VISIBLE_DEVICES",
+        "LD_LIBRARY_PATH",
+        "PIP_INDEX_URL",
+        "UV_DEFAULT_INDEX",
+        "UV_INDEX_URL",
+    ],
+};
+
+fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
     Arc::new(Local { settings: settings.clone() })
 }
 
@@ -67,23 +94,19 @@ impl Local {
 
 #[async_trait]
 impl Provider for Local {
-    fn default_hardware(&self) -> Hardware {
-        Hardware::CPU
+    fn facts(&self) -> &'static Facts {
+        &DEFINITION.facts
     }
 
     fn check(&self, request: &AllocationRequest) -> Result<()> {
         check_system(std::env::consts::FAMILY)?;
         if request.hardware == Hardware::CPU {
-            return request.options.only_for("local");
+            return Ok(());
         }
         let message = format!("the local provider cannot allocate {}", request.hardware);
         Err(Error::new(Code::NotSupported, message).with_hint(
             "Leave gpu and high_memory out: a local runtime sees all of this machine's hardware.",
         ))
-    }
-
-    fn shares_disk(&self) -> bool {
-        true
     }
 
     /// Not the host's name, which on a laptop changes with the network.
@@ -162,6 +185,22 @@ impl Provider for Local {
             return Ok(());
         }
         Err(Error::new(Code::AssignmentGone, format!("{endpoint} is not running")))
+    }
+
+    async fn diagnose(&self) -> Vec<Error> {
+        Vec::from_iter(match &self.settings.python {
+            _ if cfg!(windows) => None,
+            Some(python) => programs::require_any(
+                NAME,
+                &[&python.to_string_lossy()],
+                "Correct COLAB_MCP_PYTHON.",
+            ),
+            None => programs::require_any(
+                NAME,
+                &["uv", "python3", "python"],
+                "Install uv or Python 3.9 or later, or set COLAB_MCP_PYTHON.",
+            ),
+        })
     }
 }
 

@@ -15,16 +15,16 @@ use sha2::{Digest, Sha256};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::OnceCell;
 
-use super::ssh::Ssh;
+use super::settings::SlurmSettings;
+use crate::openssh::{self, Ssh};
 use crate::{launch, programs};
 
 const START: &str = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))";
 const INSTALL: &str = include_str!("install.py");
 const MARK: &[u8] = b"colab-mcp ";
-const SSH_FAILED: i32 = 255;
 /// A login profile may print without end.
 const MOST_OUTPUT_BYTES: u64 = 64 << 20;
-const COMPLAINT_BYTES: usize = 2000;
+const STDERR_BYTES: usize = 2000;
 const EXIT_WITHIN: Duration = Duration::from_secs(5);
 /// More than the commands behind any one operation may take.
 const ANSWER_WITHIN: Duration = Duration::from_secs(240);
@@ -53,8 +53,8 @@ static CODE: LazyLock<(Value, String)> = LazyLock::new(|| {
     (sources, version)
 });
 
-/// What an operation says before its result.
-pub enum News {
+/// What an operation reports before its result.
+pub enum Event {
     /// Until this, nothing has been done.
     Begun,
     Step(String),
@@ -98,9 +98,8 @@ impl Login {
 
     /// The way to the login node, unless this is it.
     pub async fn ssh(&self) -> Result<Option<&Ssh>> {
-        let Some(host) = &self.settings.slurm.host else { return Ok(None) };
-        let sockets = self.settings.state_dir.join("ssh");
-        self.ssh.get_or_try_init(|| Ssh::configure(host, &sockets)).await.map(Some)
+        let Some(host) = &self.settings.section::<SlurmSettings>().host else { return Ok(None) };
+        self.ssh.get_or_try_init(|| Ssh::configure(host, &self.settings.state_dir)).await.map(Some)
     }
 
     pub async fn identity(&self) -> Result<&Identity> {
@@ -113,14 +112,17 @@ impl Login {
         let Some(ssh) = self.ssh().await? else { return Ok(()) };
         let probe = || async {
             let (tell, mut ports) = tokio::sync::mpsc::unbounded_channel();
-            let hear = |news| {
-                if let News::Listening(port) = news {
+            let on_event = |event| {
+                if let Event::Listening(port) = event {
                     let _ = tell.send(port);
                 }
             };
-            let forward = async { ssh.refusal_to_forward(ports.recv().await?).await };
+            let forward = async {
+                let is_forbidden = ssh.forbids_forwarding(ports.recv().await?).await;
+                is_forbidden.then(|| no_forwarding(ssh.host()))
+            };
             tokio::select! {
-                _ = in_time(self.call::<()>("listen", json!({}), hear)) => Ok(()),
+                _ = in_time(self.call::<()>("listen", json!({}), on_event)) => Ok(()),
                 refusal = forward => refusal.map_or(Ok(()), Err),
             }
         };
@@ -136,9 +138,9 @@ impl Login {
         &self,
         operation: &str,
         arguments: Value,
-        hear: impl FnMut(News) + Send,
+        on_event: impl FnMut(Event) + Send,
     ) -> Result<T> {
-        self.exchange(&self.identity().await?.cluster, operation, arguments, hear).await
+        self.exchange(&self.identity().await?.cluster, operation, arguments, on_event).await
     }
 
     async fn exchange<T: DeserializeOwned>(
@@ -146,7 +148,7 @@ impl Login {
         cluster: &str,
         operation: &str,
         arguments: Value,
-        mut hear: impl FnMut(News) + Send,
+        mut on_event: impl FnMut(Event) + Send,
     ) -> Result<T> {
         let ssh = self.ssh().await?;
         let mut command = tokio::process::Command::from(self.command(ssh)?);
@@ -155,7 +157,7 @@ impl Login {
             command.spawn().map_err(|cause| unreachable(&format!("cannot run: {cause}")))?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((mut input, output), errors) = pipes.ok_or_else(|| Error::internal("no pipes"))?;
-        let complaint = tokio::spawn(tail(errors));
+        let stderr = tokio::spawn(tail(errors));
 
         // If this fails the child has ended, and says why.
         let _ = input.write_all(self.request(cluster, operation, arguments).as_bytes()).await;
@@ -163,10 +165,10 @@ impl Login {
         let mut lines = BufReader::new(&mut output).split(b'\n');
         while let Ok(Some(line)) = lines.next_segment().await {
             match line.strip_prefix(MARK).and_then(|json| serde_json::from_slice(json).ok()) {
-                Some(Line::Begun(_)) => hear(News::Begun),
-                Some(Line::Step(step)) => hear(News::Step(step)),
-                Some(Line::Queued(_)) => hear(News::Queued),
-                Some(Line::Listening(port)) => hear(News::Listening(port)),
+                Some(Line::Begun(_)) => on_event(Event::Begun),
+                Some(Line::Step(step)) => on_event(Event::Step(step)),
+                Some(Line::Queued(_)) => on_event(Event::Queued),
+                Some(Line::Listening(port)) => on_event(Event::Listening(port)),
                 Some(Line::Error { code, message }) => return Err(refusal(code, &message)),
                 Some(Line::Result(result)) => {
                     // The cause could quote the result, and with it a token.
@@ -184,30 +186,21 @@ impl Login {
             return Err(unreachable(&message)
                 .with_hint("Look for a command in its login profile that never ends."));
         }
-        let ended =
-            tokio::time::timeout(EXIT_WITHIN, async { (child.wait().await, complaint.await) });
-        let (status, complaint) = match ended.await {
-            Ok((Ok(status), Ok(complaint))) if !complaint.is_empty() => (status.code(), complaint),
+        let ended = tokio::time::timeout(EXIT_WITHIN, async { (child.wait().await, stderr.await) });
+        let (status, stderr) = match ended.await {
+            Ok((Ok(status), Ok(stderr))) if !stderr.is_empty() => (status.code(), stderr),
             Ok((Ok(status), _)) => (status.code(), status.to_string()),
             _ => (None, "it hung up".to_owned()),
         };
         Err(match ssh {
-            Some(ssh) if matches!(status, None | Some(SSH_FAILED)) => ssh.failed(&complaint),
-            _ => unreachable(&format!("python3 on the login node gave no answer: {complaint}")),
+            Some(ssh) if matches!(status, None | Some(openssh::FAILED)) => ssh.failed(&stderr),
+            _ => unreachable(&format!("python3 on the login node gave no answer: {stderr}")),
         })
     }
 
     fn command(&self, ssh: Option<&Ssh>) -> Result<Command> {
         let mut command = match ssh {
-            Some(ssh) => {
-                let mut command = ssh.command(&[]);
-                // Many sites put Slurm and `module` within reach of a login shell only.
-                // Its profile may read input or start another shell, so ours is kept from it.
-                let login = r#"exec bash -lc "$0" 7<&0 </dev/null"#;
-                let python = format!(r#"exec python3 -I -S -c "{START}" <&7 7<&-"#);
-                command.arg(format!("exec sh -c '{login}' '{python}'"));
-                command
-            }
+            Some(ssh) => ssh.python(START),
             None if cfg!(windows) => {
                 return Err(refusal(Code::NotSupported, "Slurm's commands do not run on Windows"));
             }
@@ -225,7 +218,7 @@ impl Login {
     }
 
     fn request(&self, cluster: &str, operation: &str, arguments: Value) -> String {
-        let slurm = &self.settings.slurm;
+        let slurm: &SlurmSettings = self.settings.section();
         let home = match (&slurm.folder, &slurm.host) {
             (Some(folder), _) => folder.clone(),
             (None, Some(_)) => "~/.colab-mcp".to_owned(),
@@ -252,9 +245,17 @@ async fn in_time<T>(answer: impl Future<Output = Result<T>>) -> Result<T> {
 async fn tail(mut stream: impl AsyncRead + Unpin) -> String {
     let mut kept = Vec::new();
     while stream.read_buf(&mut kept).await.is_ok_and(|length| length > 0) {
-        kept.drain(..kept.len().saturating_sub(COMPLAINT_BYTES));
+        kept.drain(..kept.len().saturating_sub(STDERR_BYTES));
     }
     String::from_utf8_lossy(&kept).trim().to_owned()
+}
+
+fn no_forwarding(host: &str) -> Error {
+    Error::new(
+        Code::NotSupported,
+        format!("{host} forbids TCP forwarding, so no job was submitted"),
+    )
+    .with_hint("Run colab-mcp on the login node, or ask the site to allow local forwarding.")
 }
 
 fn unreachable(message: &str) -> Error {

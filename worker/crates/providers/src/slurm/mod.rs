@@ -4,13 +4,14 @@
 //! What is known of a job is kept on the cluster, by the Python beside this
 //! file, so a laptop and a login node run the same code.
 
+mod defaults;
 #[cfg(test)]
 mod fuzzing;
 mod login;
 mod options;
 mod partitions;
-mod ssh;
-mod tunnel;
+mod settings;
+mod values;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -20,24 +21,46 @@ use std::time::Duration;
 use async_trait::async_trait;
 use base::{Code, Error, Result, Secret, Settings, locked, time};
 use model::{
-    Accelerator, Access, AllocationRequest, Hardware, Loss, Options, Owner, Runtime, Server,
-    SlurmOptions, Traits,
+    Accelerator, Access, AllocationRequest, Hardware, Loss, Options, Owner, Runtime, Server, Traits,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use self::login::{Identity, Login, News};
-use self::options::Defaults;
-use self::tunnel::Tunnel;
-pub use self::tunnel::serve_tunnel;
+use self::login::{Event, Identity, Login};
+use self::options::{SlurmArguments, SlurmOptions};
+use self::settings::SlurmSettings;
 use crate::launch::recipe::RECIPE;
-use crate::{AllocateError, Capacity, Listing, Provider, Report, key, launch, was_not_reached};
+use crate::openssh::tunnel::{self, Tunnel};
+use crate::settings::Declaration;
+use crate::{
+    AllocateError, Capacity, Definition, Facts, Listing, Preemption, Provider, Queue, Report,
+    arguments, key, launch, programs, was_not_reached,
+};
+
+const NAME: &str = "slurm";
+
+pub static DEFINITION: Definition = Definition {
+    facts: Facts {
+        name: NAME,
+        default_hardware: Hardware { accelerator: Accelerator::ANY, high_memory: false },
+        allocates: true,
+        rents_runtimes: false,
+        reclaims_idle: false,
+        shares_disk: false,
+        uses_sign_in: false,
+        image_folders: &[],
+    },
+    open,
+    arguments: Some(arguments::Declaration::of::<SlurmArguments>()),
+    settings: Some(Declaration { topics: settings::TOPICS, parse: settings::parse }),
+    variables: &["SLURM_CONF", "SSH_AUTH_SOCK", "KRB5CCNAME"],
+};
 
 /// The pauses before going back to a wait that was cut off.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub(crate) fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
+fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
     let (login, settings) = (Login::new(settings), settings.clone());
     Arc::new(Slurm { settings, login, losses: Mutex::default() })
 }
@@ -72,16 +95,20 @@ struct Found {
 }
 
 impl Slurm {
-    fn orders(&self, key: &str, request: &AllocationRequest) -> Result<Value> {
+    fn own_settings(&self) -> &SlurmSettings {
+        self.settings.section()
+    }
+
+    fn submission(&self, key: &str, request: &AllocationRequest) -> Result<Value> {
         self.check(request)?;
         let options = SlurmOptions::for_request(request, &self.settings)?;
-        let is_here = self.settings.slurm.host.is_none();
+        let is_here = self.own_settings().host.is_none();
         Ok(json!({
             "key": key::plain(key)?,
             "flags": options.flags(),
             "seconds": options.seconds(),
             "options": options,
-            "ready_seconds": self.settings.slurm.ready_seconds,
+            "ready_seconds": self.own_settings().ready_seconds,
             "root": request.root.as_ref().map(|root| root.to_string_lossy()),
             "root_name": launch::root_name(&request.session),
             "project": is_here.then(|| request.project.to_string_lossy()),
@@ -93,25 +120,25 @@ impl Slurm {
     /// Once the job is queued, only its start or its end ends the wait.
     async fn submit_and_wait(
         &self,
-        orders: &Value,
+        submission: &Value,
         request: &AllocationRequest,
         report: Report<'_>,
     ) -> Result<Served, AllocateError> {
         let (mut has_begun, mut is_queued, mut pause) = (false, false, FIRST_PAUSE);
         loop {
-            let hear = |news| match news {
-                News::Begun => (has_begun, pause) = (true, FIRST_PAUSE),
-                News::Step(step) => report(&step),
-                News::Listening(_) => {}
-                News::Queued if is_queued => {}
-                News::Queued => {
+            let on_event = |event| match event {
+                Event::Begun => (has_begun, pause) = (true, FIRST_PAUSE),
+                Event::Step(step) => report(&step),
+                Event::Listening(_) => {}
+                Event::Queued if is_queued => {}
+                Event::Queued => {
                     is_queued = true;
                     if let Err(error) = SlurmOptions::remember(request, &self.settings) {
                         tracing::warn!(%error, "cannot remember the project's options");
                     }
                 }
             };
-            let error = match self.login.call("allocate", orders.clone(), hear).await {
+            let error = match self.login.call("allocate", submission.clone(), on_event).await {
                 Ok(served) => return Ok(served),
                 Err(error) => error,
             };
@@ -166,7 +193,7 @@ impl Slurm {
             traits: Traits {
                 ends_at,
                 keeps_root: true,
-                details: Map::from_iter([("slurm".to_owned(), job)]),
+                details: Map::from_iter([(NAME.to_owned(), job)]),
                 ..Traits::default()
             },
         })
@@ -208,12 +235,11 @@ impl Slurm {
 
 #[async_trait]
 impl Provider for Slurm {
-    fn default_hardware(&self) -> Hardware {
-        Hardware { accelerator: Accelerator::ANY, high_memory: false }
+    fn facts(&self) -> &'static Facts {
+        &DEFINITION.facts
     }
 
     fn check(&self, request: &AllocationRequest) -> Result<()> {
-        request.options.only_for("slurm")?;
         if request.hardware.high_memory || request.hardware.accelerator.variant() == "TPU" {
             let message = format!("the slurm provider cannot allocate {}", request.hardware);
             return Err(Error::new(Code::NotSupported, message)
@@ -224,15 +250,17 @@ impl Provider for Slurm {
 
     fn pin_options(&self, request: &AllocationRequest) -> Result<Options> {
         self.check(request)?;
-        let given = request.options.slurm.clone().unwrap_or_default();
+        let given = request.options.get(NAME)?;
         let filled = SlurmOptions::filled(given, &request.project, &self.settings)?;
-        Ok(Options { slurm: Some(SlurmOptions { pinned: true, ..filled }), ..Default::default() })
+        let mut options = Options::default();
+        options.set(NAME, &SlurmOptions { pinned: true, ..filled })?;
+        Ok(options)
     }
 
     async fn owner(&self) -> Result<Owner> {
         let Identity { user, cluster, home } = self.login.identity().await?;
         // Clusters' names are far from unique, and a listing covers only one folder's jobs.
-        let via = self.settings.slurm.host.as_ref().map(|host| format!("{host}:"));
+        let via = self.own_settings().host.as_ref().map(|host| format!("{host}:"));
         let label = format!("{user}@{cluster} ({}{home})", via.unwrap_or_default());
         Ok(Owner { id: label.clone(), label })
     }
@@ -243,9 +271,9 @@ impl Provider for Slurm {
         request: &AllocationRequest,
         report: Report<'_>,
     ) -> Result<Runtime, AllocateError> {
-        let orders = self.orders(key, request).map_err(AllocateError::Refused)?;
+        let submission = self.submission(key, request).map_err(AllocateError::Refused)?;
         self.login.check_forwarding().await.map_err(AllocateError::Refused)?;
-        match self.submit_and_wait(&orders, request, report).await {
+        match self.submit_and_wait(&submission, request, report).await {
             Ok(served) => self.runtime(served).await.map_err(AllocateError::Unanswered),
             Err(AllocateError::Refused(error)) if error.code() == Code::LaunchFailed => {
                 Err(match self.cancel(key).await {
@@ -254,7 +282,7 @@ impl Provider for Slurm {
                 })
             }
             Err(AllocateError::Refused(error)) => {
-                Err(AllocateError::Refused(blame(error, request)))
+                Err(AllocateError::Refused(as_no_stock(error, request)))
             }
             Err(unanswered) => Err(unanswered),
         }
@@ -267,33 +295,12 @@ impl Provider for Slurm {
         }
     }
 
-    fn has_queue(&self) -> bool {
-        true
-    }
-
-    async fn has_queued(&self, key: &str) -> Result<bool> {
-        Ok(self.look_for(key).await?.queued)
-    }
-
-    async fn withdraw(&self, key: &str) -> Result<bool> {
-        self.cancel(key).await.map(|()| true)
-    }
-
     async fn list(&self) -> Result<Listing> {
         Ok(Listing { owner: self.owner().await?, runtimes: self.runtimes(Duration::ZERO).await? })
     }
 
     async fn release(&self, endpoint: &str) -> Result<()> {
         self.cancel(key_of(endpoint)).await
-    }
-
-    async fn is_revoking(&self, endpoint: &str) -> Result<bool> {
-        self.login.ask("is_ending", json!({"key": key::plain(key_of(endpoint))?})).await
-    }
-
-    fn loss(&self, endpoint: &str) -> Option<Loss> {
-        let loss = locked(&self.losses).get(key_of(endpoint)).cloned()?;
-        Some(Loss { log_tail: loss.log_tail.as_deref().map(base::secret::scrub), ..loss })
     }
 
     async fn capacity(&self) -> Result<Capacity> {
@@ -317,14 +324,56 @@ impl Provider for Slurm {
             false => Err(Error::new(Code::AssignmentGone, format!("{endpoint} has ended"))),
         }
     }
+
+    async fn diagnose(&self) -> Vec<Error> {
+        Vec::from_iter(match self.own_settings().host {
+            Some(_) => programs::require_any(NAME, &["ssh"], "Install OpenSSH's client."),
+            None => programs::require_any(
+                NAME,
+                &["sbatch"],
+                "Work on a login node, or set COLAB_MCP_SLURM_HOST to the ssh alias of one.",
+            ),
+        })
+    }
+
+    fn queue(&self) -> Option<&dyn Queue> {
+        Some(self)
+    }
+
+    fn preemption(&self) -> Option<&dyn Preemption> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Queue for Slurm {
+    async fn has_request(&self, key: &str) -> Result<bool> {
+        Ok(self.look_for(key).await?.queued)
+    }
+
+    async fn withdraw(&self, key: &str) -> Result<()> {
+        self.cancel(key).await
+    }
+}
+
+#[async_trait]
+impl Preemption for Slurm {
+    async fn is_revoking(&self, endpoint: &str) -> Result<bool> {
+        self.login.ask("is_ending", json!({"key": key::plain(key_of(endpoint))?})).await
+    }
+
+    fn loss(&self, endpoint: &str) -> Option<Loss> {
+        let loss = locked(&self.losses).get(key_of(endpoint)).cloned()?;
+        Some(Loss { log_tail: loss.log_tail.as_deref().map(base::secret::scrub), ..loss })
+    }
 }
 
 fn key_of(endpoint: &str) -> &str {
     endpoint.rsplit('-').next().unwrap_or_default()
 }
 
-/// Where a GPU was asked for by its model and the cluster has none, a fallback may do.
-fn blame(error: Error, request: &AllocationRequest) -> Error {
+/// Turns the refusal of a GPU model that the cluster lacks into `no_stock`, so that a fallback is tried.
+fn as_no_stock(error: Error, request: &AllocationRequest) -> Error {
     let is_named = ![Accelerator::ANY, Accelerator::NONE].contains(&request.hardware.accelerator);
     let lacks =
         ["generic resource", "node configuration"].iter().any(|it| error.message().contains(it));

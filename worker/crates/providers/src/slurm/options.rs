@@ -1,37 +1,110 @@
-//! What a job asks Slurm for: the caller's word, then the project's, then the settings.
+//! What a job asks Slurm for. One struct is the tools' `slurm` argument, the flags and the record.
 
-use std::path::{Path, PathBuf};
+use std::ops::RangeInclusive;
 
-use base::settings::Slurm as Rules;
-use base::{Error, Result, Settings};
-use model::{Accelerator, AllocationRequest, SlurmOptions};
-use sha2::{Digest, Sha256};
+use base::{Error, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use crate::records;
+use super::values;
+use crate::arguments::Declared;
 
-const NO_GRES: &str = SlurmOptions::NO_GRES;
+/// The `gres` that asks for none.
+pub const NO_GRES: &str = "none";
+const MOST_MODULES: usize = 100;
 
-/// Where the options come from when a caller leaves them out.
-pub trait Defaults: Sized {
-    /// One task on each node, so that a bare `srun` runs once on each.
-    fn flags(&self) -> Vec<String>;
-
-    fn seconds(&self) -> Option<u64>;
-
-    fn or(self, other: Self) -> Self;
-
-    /// Every option set, whatever the hardware.
-    fn filled(given: Self, project: &Path, settings: &Settings) -> Result<Self>;
-
-    /// What to submit for this request.
-    fn for_request(request: &AllocationRequest, settings: &Settings) -> Result<Self>;
-
-    /// Keeps what the caller gave for the project's next start.
-    fn remember(request: &AllocationRequest, settings: &Settings) -> Result<()>;
+#[derive(Deserialize, Serialize, JsonSchema, clap::Args)]
+pub struct SlurmArguments {
+    /// For slurm. Default: this project's last.
+    #[command(flatten)]
+    slurm: Option<SlurmOptions>,
 }
 
-impl Defaults for SlurmOptions {
-    fn flags(&self) -> Vec<String> {
+impl Declared for SlurmArguments {
+    type Options = SlurmOptions;
+
+    fn into_options(self) -> Result<Option<SlurmOptions>> {
+        if let Some(options) = &self.slurm {
+            options.check()?;
+        }
+        Ok(self.slurm)
+    }
+}
+
+// A field's doc comment describes the tools' argument, and its `help` the flag. An empty name
+// asks for the cluster's own default.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, clap::Args)]
+#[command(next_help_heading = "Slurm options, remembered for this project")]
+pub struct SlurmOptions {
+    /// From colab_capacity.
+    #[arg(long, help = "The partition to queue in")]
+    pub partition: Option<String>,
+    /// Per node: gpu:1, gpu:a100:2 or none.
+    #[arg(long, help = "Generic resources, such as gpu:a100:2")]
+    pub gres: Option<String>,
+    /// Per node.
+    #[arg(long, help = "CPUs on each node")]
+    pub cpus: Option<u64>,
+    /// Per node.
+    #[arg(long, help = "Memory on each node, in MB")]
+    pub mem_mb: Option<u64>,
+    /// srun spans them.
+    #[arg(long, help = "How many nodes")]
+    pub nodes: Option<u64>,
+    /// Minutes or [D-]H:MM:SS.
+    #[arg(long, visible_alias = "time", help = "The walltime, such as 4:00:00")]
+    pub time_limit: Option<String>,
+    /// To charge.
+    #[arg(long, help = "The account to charge")]
+    pub account: Option<String>,
+    /// Quality of service.
+    #[arg(long, help = "The quality of service")]
+    pub qos: Option<String>,
+    /// To load.
+    #[arg(long = "module", value_name = "MODULE")]
+    #[arg(help = "An environment module to load; may be repeated")]
+    pub modules: Option<Vec<String>>,
+    /// The defaults have been filled in, so these are not all the caller's own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[schemars(skip)]
+    #[arg(skip)]
+    pub pinned: bool,
+}
+
+impl SlurmOptions {
+    pub fn check(&self) -> Result<()> {
+        let bad = |name: &str, value: &str, wanted: &str| {
+            let value: String = value.chars().take(80).collect();
+            Err(Error::invalid(format!("`slurm.{name}` is `{value}`; it must be {wanted}")))
+        };
+        let modules = self.modules.as_deref().unwrap_or_default();
+        if modules.len() > MOST_MODULES {
+            return Err(Error::invalid(format!("`slurm.modules` has over {MOST_MODULES} items")));
+        }
+        for (name, value) in self.names().chain(modules.iter().map(|it| ("modules", it.as_str()))) {
+            if !values::is_word(value) {
+                return bad(name, value, values::WORD);
+            }
+        }
+        let counts: [(_, _, RangeInclusive<usize>); 3] = [
+            ("cpus", self.cpus, values::CPUS),
+            ("mem_mb", self.mem_mb, values::MEM_MB),
+            ("nodes", self.nodes, values::NODES),
+        ];
+        for (name, count, range) in counts {
+            let (least, most) = (*range.start() as u64, *range.end() as u64);
+            if let Some(count) = count.filter(|count| !(least..=most).contains(count)) {
+                return bad(name, &count.to_string(), &format!("from {least} to {most}"));
+            }
+        }
+        match &self.time_limit {
+            Some(text) if values::walltime(text).is_none() => bad("time_limit", text, values::TIME),
+            _ => Ok(()),
+        }
+    }
+
+    /// The flags for sbatch. It asks for one task on each node, so that a bare `srun` runs once on each.
+    pub fn flags(&self) -> Vec<String> {
         let names = self.names().map(|(name, value)| format!("--{name}={value}"));
         let counts = [("cpus-per-task", self.cpus), ("mem", self.mem_mb), ("nodes", self.nodes)];
         let counts = counts.into_iter().filter_map(|(name, it)| Some(format!("--{name}={}", it?)));
@@ -39,125 +112,20 @@ impl Defaults for SlurmOptions {
         names.chain(counts).chain(time).chain(["--ntasks-per-node=1".to_owned()]).collect()
     }
 
-    fn seconds(&self) -> Option<u64> {
-        Some(Rules::walltime(self.time_limit.as_deref()?)?.as_secs())
+    /// The time limit.
+    pub fn seconds(&self) -> Option<u64> {
+        Some(values::walltime(self.time_limit.as_deref()?)?.as_secs())
     }
 
-    fn or(self, other: Self) -> Self {
-        Self {
-            partition: self.partition.or(other.partition),
-            gres: self.gres.or(other.gres),
-            cpus: self.cpus.or(other.cpus),
-            mem_mb: self.mem_mb.or(other.mem_mb),
-            nodes: self.nodes.or(other.nodes),
-            time_limit: self.time_limit.or(other.time_limit),
-            account: self.account.or(other.account),
-            qos: self.qos.or(other.qos),
-            modules: self.modules.or(other.modules),
-            pinned: self.pinned,
-        }
-    }
-
-    fn filled(given: Self, project: &Path, settings: &Settings) -> Result<Self> {
-        let rules = &settings.slurm;
-        let defaults = Self {
-            partition: Some(rules.partition.clone().unwrap_or_default()),
-            gres: Some(rules.gres.clone().unwrap_or_else(|| NO_GRES.to_owned())),
-            cpus: Some(rules.cpus),
-            mem_mb: Some(rules.mem_mb),
-            nodes: Some(1),
-            time_limit: Some(rules.time_limit.clone()),
-            account: Some(String::new()),
-            qos: Some(String::new()),
-            modules: Some(rules.modules.clone()),
-            pinned: false,
-        };
-        Ok(given.or(recall(&memory(project, settings))?).or(defaults))
-    }
-
-    fn for_request(request: &AllocationRequest, settings: &Settings) -> Result<Self> {
-        let given = request.options.slurm.clone().unwrap_or_default();
-        given.check()?;
-        let is_explicit = given.gres.is_some() && !given.pinned;
-        let filled = Self::filled(given, &request.project, settings)?;
-        let (gres, wanted) =
-            (filled.gres.as_deref().unwrap_or_default(), &request.hardware.accelerator);
-        let gres = match fitted(gres, wanted) {
-            None => gres.to_owned(),
-            Some(fitted) if !is_explicit => fitted,
-            Some(_) => {
-                let message = format!("`gpu` is {}, but `slurm.gres` is `{gres}`", wanted.name());
-                return Err(Error::invalid(message).with_hint("Give only one of the two."));
-            }
-        };
-        Ok(Self { gres: Some(gres), pinned: false, ..filled })
-    }
-
-    fn remember(request: &AllocationRequest, settings: &Settings) -> Result<()> {
-        let Some(given) = request.options.slurm.clone().filter(|it| !it.pinned) else {
-            return Ok(());
-        };
-        let path = memory(&request.project, settings);
-        records::write(&path, &given.or(recall(&path)?))
-    }
-}
-
-/// The `gres` that gives this accelerator, if `gres` itself would not.
-fn fitted(gres: &str, wanted: &Accelerator) -> Option<String> {
-    let (gpus, others): (Vec<&str>, Vec<&str>) =
-        gres.split(',').partition(|item| item.split(':').next() == Some("gpu"));
-    let model = wanted.model().to_ascii_lowercase();
-    let names_model =
-        |item: &&str| item.split([':', '_', '-']).any(|word| word.eq_ignore_ascii_case(&model));
-    let gpu = match wanted {
-        _ if *wanted == Accelerator::ANY || gpus.iter().any(names_model) => return None,
-        _ if *wanted == Accelerator::NONE && gpus.is_empty() => return None,
-        _ if *wanted == Accelerator::NONE => None,
-        _ => {
-            let count = gpus.first().and_then(|item| item.rsplit(':').next()?.parse::<u32>().ok());
-            Some(format!("gpu:{model}:{}", count.unwrap_or(1)))
-        }
-    };
-    let others =
-        others.into_iter().filter(|it| !it.is_empty() && !it.eq_ignore_ascii_case(NO_GRES));
-    let items: Vec<&str> = gpu.as_deref().into_iter().chain(others).collect();
-    Some(if items.is_empty() { NO_GRES.to_owned() } else { items.join(",") })
-}
-
-/// A project may use several clusters, whose partitions have nothing in common.
-fn memory(project: &Path, settings: &Settings) -> PathBuf {
-    let host = settings.slurm.host.as_deref().unwrap_or_default();
-    let name = Sha256::digest(format!("{host}\n{}", project.display()));
-    settings.state_dir.join("slurm/projects").join(hex::encode(&name[..8]) + ".json")
-}
-
-fn recall(path: &Path) -> Result<SlurmOptions> {
-    let checked = records::read(path).and_then(|found| {
-        let options: SlurmOptions = found.unwrap_or_default();
-        options.check().map(|()| options).map_err(|_| records::damaged(path))
-    });
-    let hint = "Delete it; it only holds this project's last `slurm` options.";
-    checked.map_err(|error| error.with_hint(hint))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_accelerator_changes_only_the_gpus_of_a_gres() {
-        for (gres, wanted, expected) in [
-            ("gpu:2", "ANY", None),
-            ("none", "CPU", None),
-            ("gpu:nvidia_a100_80gb:4", "A100", None),
-            ("gpu:1", "CPU", Some("none")),
-            ("gpu:a100:2,lscratch:10", "CPU", Some("lscratch:10")),
-            ("gpu:a100:2,lscratch:10", "H100", Some("gpu:h100:2,lscratch:10")),
-            ("gpu:l40:1", "L4", Some("gpu:l4:1")),
-            ("none", "T4", Some("gpu:t4:1")),
-        ] {
-            let fitted = fitted(gres, &Accelerator::reported(wanted));
-            assert_eq!(fitted.as_deref(), expected, "{gres} for {wanted}");
-        }
+    /// The options that are names and are not left to the cluster, as sbatch calls them.
+    fn names(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let gres = self.gres.as_deref().filter(|gres| !gres.eq_ignore_ascii_case(NO_GRES));
+        let all = [
+            ("partition", self.partition.as_deref()),
+            ("gres", gres),
+            ("account", self.account.as_deref()),
+            ("qos", self.qos.as_deref()),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value.filter(|it| !it.is_empty())?)))
     }
 }

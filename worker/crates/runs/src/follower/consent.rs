@@ -40,7 +40,11 @@ impl Follower {
         let session = self.sessions.get(session_id)?;
         let endpoint = session.endpoint().ok_or_else(|| Error::internal("no runtime"))?;
         let provider = self.sessions.provider(&session.provider)?;
-        let consent = provider.authorize(endpoint, &request.kind).await?;
+        let Some(credentials) = provider.credentials() else {
+            let message = format!("this provider cannot grant `{}`", request.kind);
+            return Err(Error::new(base::Code::NotSupported, message));
+        };
+        let consent = credentials.authorize(endpoint, &request.kind).await?;
         if let Consent::Needed(url) = &consent {
             self.update(|run| run.consent_url = Some(url.clone()))?;
         }

@@ -123,7 +123,7 @@ impl Lifecycle {
         }
         let intents = self.store.read(|tables| tables.intents())?;
         let has_asked = intents.iter().any(|intent| intent.session_id == session.id);
-        Ok(self.sessions.provider(&session.provider)?.has_queue()
+        Ok(self.sessions.provider(&session.provider)?.queue().is_some()
             && (has_asked || session.runtime.is_some()))
     }
 
@@ -165,11 +165,13 @@ impl Lifecycle {
         let was_active = self.sessions.release(&session.id).await?;
         let why = Error::new(Code::AssignmentGone, "its session was stopped");
         self.runs.end_runs(&session.id, &why)?;
+        let options = self.sessions.options_without_token(session);
         let session = self.sessions.update(&session.id, Durability::Synced, |session| {
             session.advance(Phase::Ended, "stopped");
             session.ended_at = Some(time::now());
             session.was_active = was_active;
-            session.forget_tokens();
+            session.forget_token();
+            session.spec.options = options;
         })?;
         tracing::info!(session = session.name, reason = session.end_reason, "session ended");
         self.files.forget(&session.id);

@@ -28,7 +28,9 @@ pub struct StartRequest {
 impl Sessions {
     /// The idle limit of a runtime that we allocate, if the caller names none.
     pub fn default_idle_minutes(&self, provider: &dyn Provider) -> Option<f64> {
-        self.settings.idle_minutes.or(provider.rents_runtimes().then_some(RENTED_IDLE_MINUTES))
+        self.settings
+            .idle_minutes
+            .or(provider.facts().rents_runtimes.then_some(RENTED_IDLE_MINUTES))
     }
 
     /// The last session of the same name and project, if its runtime was lost or a limit ended it.
@@ -47,7 +49,8 @@ impl Lifecycle {
         let StartRequest { name, provider: provider_name, mut spec, recall_setup } = request;
         let provider = self.sessions.provider(&provider_name)?;
         for hardware in &spec.hardware {
-            provider.check(&spec.request(&name, &self.sessions.project, hardware))?;
+            let request = spec.request(&name, &self.sessions.project, hardware);
+            providers::check_request(provider.as_ref(), &request)?;
         }
         if let Some(session) = self.to_readdress(&name, &provider_name, &spec)? {
             return self.sessions.readdress(&session, &spec.options).await;
@@ -100,7 +103,10 @@ impl Lifecycle {
         let has_machine = |it: &Session| matches!(it.phase, Phase::SettingUp | Phase::Ready);
         let last = self.sessions.newest_named(name)?;
         let last = last.filter(|it| it.provider == provider && has_machine(it));
-        let Some(last) = last.filter(|_| spec.options.has_address()) else { return Ok(None) };
+        let Some(last) = last else { return Ok(None) };
+        if !self.sessions.gives_address(provider, &spec.options)? {
+            return Ok(None);
+        }
         let had = &last.spec;
         let idle_default = self.settings.idle_minutes.and_then(settings::idle_limit);
         let asks_no_more = (spec.packages.is_empty() || spec.packages == had.packages)

@@ -7,7 +7,6 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use base::files::path_variable;
-use base::settings::AuthMode;
 use base::{Code, Error, Result, Secret, Settings, files};
 use serde::Serialize;
 use serde_json::Value;
@@ -15,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use super::client::Client;
 use super::file::{in_home, read_json, text};
+use crate::colab::settings::{AuthMode, ColabSettings};
 
 pub const DEFAULT_SELECTION: &str = "default";
 
@@ -148,7 +148,8 @@ pub fn forget(settings: &Settings) -> Result<Vec<Source>> {
 }
 
 fn candidates(settings: &Settings) -> Vec<(Origin, PathBuf)> {
-    match (&settings.credentials, settings.auth) {
+    let colab: &ColabSettings = settings.section();
+    match (&colab.credentials, colab.auth) {
         (Some(path), _) => vec![(Origin::Setting, path.clone())],
         (None, AuthMode::Adc) => vec![(Origin::AdcOnly, adc_path())],
         (None, AuthMode::Oauth2) => {

@@ -10,6 +10,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::file::{in_home, read_json, text};
+use crate::colab::settings::ColabSettings;
 use crate::programs;
 
 const USUAL_FILE: &str = ".colab-cli-oauth-config.json";
@@ -49,7 +50,8 @@ impl Client {
     pub fn find(settings: &Settings) -> Result<(Self, PathBuf)> {
         let missing =
             |message| Error::new(Code::OauthClientMissing, message).with_hint(HOW_TO_GET_ONE);
-        let paths = match &settings.oauth_config {
+        let configured = &settings.section::<ColabSettings>().oauth_config;
+        let paths = match configured {
             Some(path) => vec![path.clone()],
             None => std::iter::once(in_home(USUAL_FILE)).chain(packaged()).collect(),
         };
@@ -61,7 +63,7 @@ impl Client {
                 return Ok((client, path));
             }
         }
-        Err(match &settings.oauth_config {
+        Err(match configured {
             Some(path) => {
                 missing(format!("{} (COLAB_MCP_OAUTH_CONFIG) does not exist", path.display()))
             }

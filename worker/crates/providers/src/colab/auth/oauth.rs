@@ -20,7 +20,7 @@ use url::Url;
 
 use super::client::Client;
 use super::source::Source;
-use crate::web::{self, Failure};
+use crate::colab::web::{self, Failure};
 
 pub const SERVER: &str = "Google's sign-in service";
 const COLAB_SCOPE: &str = "https://www.googleapis.com/auth/colaboratory";

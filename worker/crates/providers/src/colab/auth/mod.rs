@@ -14,7 +14,6 @@ mod source;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use base::settings::AuthMode;
 use base::{Code, Error, Result, Settings};
 use model::Owner;
 use url::Url;
@@ -25,6 +24,7 @@ use self::oauth::Authorization;
 use self::redirect::Listener;
 use self::source::Grant;
 pub use self::source::Origin;
+use crate::colab::settings::{AuthMode, ColabSettings};
 
 const CONSENT_LIMIT: Duration = Duration::from_secs(15 * 60);
 
@@ -111,7 +111,8 @@ pub fn signed_in(settings: &Settings) -> bool {
 
 /// The setting that picks a sign-in whatever `colab-mcp auth` saves, if any.
 pub fn overriding_setting(settings: &Settings) -> Option<&'static str> {
-    match (&settings.credentials, settings.auth) {
+    let colab: &ColabSettings = settings.section();
+    match (&colab.credentials, colab.auth) {
         (Some(_), _) => Some("COLAB_MCP_CREDENTIALS"),
         (None, AuthMode::Adc) => Some("COLAB_MCP_AUTH=adc"),
         (None, AuthMode::Oauth2) => None,

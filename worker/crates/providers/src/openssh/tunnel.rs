@@ -1,4 +1,4 @@
-//! A port on this machine's loopback that leads to a node, through ssh.
+//! A port on this machine's loopback that leads, through ssh, to a port that the host can reach.
 //!
 //! A detached process holds the port, so that all our processes and a browser
 //! can share it. It gives each connection an `ssh -W` of its own, so there is
@@ -17,7 +17,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use super::ssh::Ssh;
+use super::Ssh;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const OPEN_WITHIN: Duration = Duration::from_secs(60);
@@ -27,9 +27,9 @@ pub struct Tunnel {
     /// Holds the port's number and the locks. Deleting it closes the tunnel.
     pub folder: PathBuf,
     pub ssh: Ssh,
-    /// As `HOST:PORT`, seen from the login node.
+    /// As `HOST:PORT`, seen from the ssh host.
     pub target: String,
-    /// After this it stays only while it is in use, lest it wait for ever for a job that is over.
+    /// When the runtime ends. After that the tunnel closes as soon as it has no connection.
     pub ends_at: Option<Timestamp>,
 }
 
@@ -71,7 +71,7 @@ impl Tunnel {
         std::fs::read_to_string(self.folder.join("port")).ok()?.parse().ok()
     }
 
-    /// On the port of the one before if it can, so that links and records stay true.
+    /// Takes the port of the previous tunnel if it can, so that links and records stay true.
     async fn listen(&self) -> Result<(TcpListener, FileLock)> {
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         let listener = match bind(self.port().unwrap_or(0)).await {
@@ -115,9 +115,9 @@ pub fn close(folder: &Path) {
     }
 }
 
-/// Is the process that holds a tunnel's port, until its folder is deleted.
-pub async fn serve_tunnel(orders: &str) -> Result<()> {
-    let tunnel: Tunnel = serde_json::from_str(orders).map_err(Error::internal)?;
+/// The detached process: holds the port of a [`Tunnel`], given as JSON, until its folder is deleted.
+pub async fn serve(json: &str) -> Result<()> {
+    let tunnel: Tunnel = serde_json::from_str(json).map_err(Error::internal)?;
     let Some(_held) = FileLock::try_exclusive(&tunnel.folder.join("held"))? else { return Ok(()) };
     let (listener, _proof) = tunnel.listen().await?;
     let port = tunnel.port();

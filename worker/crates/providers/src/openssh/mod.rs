@@ -1,4 +1,7 @@
-//! The system's `ssh`, as the user has configured it, but never asking anything.
+//! Runs the system's `ssh` with the user's configuration, and never lets it prompt.
+//! It is for any provider that reaches a host that way.
+
+pub mod tunnel;
 
 use std::path::Path;
 use std::process::Stdio;
@@ -8,7 +11,9 @@ use base::{Code, Error, Result, files};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// These would get in the way of a command or a forward of ours, whatever the user prefers.
+/// The status that ssh exits with when it fails itself, and not the remote command.
+pub const FAILED: i32 = 255;
+/// These override the user's configuration, whose values could break our commands and forwards.
 const FIXED: [&str; 7] = [
     "BatchMode=yes",
     "ClearAllForwardings=yes",
@@ -32,8 +37,9 @@ pub struct Ssh {
 }
 
 impl Ssh {
-    /// `sockets` is a private folder for a shared connection, should the user have none.
-    pub async fn configure(host: &str, sockets: &Path) -> Result<Self> {
+    /// Reads the user's configuration for the host. If that shares no connection, our commands
+    /// share one through a socket in `state_dir`.
+    pub async fn configure(host: &str, state_dir: &Path) -> Result<Self> {
         let mut ssh = Self { host: host.to_owned(), options: Vec::new() };
         let mut asking = tokio::process::Command::from(ssh.command(&["-G"]));
         let asking = asking.stdin(Stdio::null()).kill_on_drop(true).output();
@@ -44,13 +50,18 @@ impl Ssh {
             return Err(ssh.failed(&String::from_utf8_lossy(&said.stderr)));
         }
         let config = String::from_utf8_lossy(&said.stdout);
-        files::create_private_folder(sockets)?;
+        let sockets = state_dir.join("ssh");
+        files::create_private_folder(&sockets)?;
         let socket = sockets.join(hex::encode(&Sha256::digest(config.as_bytes())[..5]));
         ssh.options = additions(&config, socket.to_str().filter(|_| cfg!(unix)));
         Ok(ssh)
     }
 
-    /// Whatever is added after this is the remote command.
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    /// An `ssh` to the host with these flags. Any further argument is the remote command.
     pub fn command(&self, flags: &[&str]) -> std::process::Command {
         let mut command = std::process::Command::new("ssh");
         for option in FIXED.into_iter().chain(self.options.iter().map(String::as_str)) {
@@ -63,18 +74,27 @@ impl Ssh {
         command
     }
 
-    /// Tries a forward to an open port of the host's own loopback.
-    pub async fn refusal_to_forward(&self, port: u16) -> Option<Error> {
+    /// Runs a line of Python on the host, which gets our stdin. Two shells read the line, so it
+    /// must be a constant with no quotes, `$` or backslash.
+    pub fn python(&self, code: &'static str) -> std::process::Command {
+        // Many sites set up PATH and `module` only in a login shell. Its profile may read stdin or
+        // start another shell, so stdin is kept on descriptor 7 until Python starts.
+        let login = r#"exec bash -lc "$0" 7<&0 </dev/null"#;
+        let python = format!(r#"exec python3 -I -S -c "{code}" <&7 7<&-"#);
+        let mut command = self.command(&[]);
+        command.arg(format!("exec sh -c '{login}' '{python}'"));
+        command
+    }
+
+    /// Whether the host plainly refuses a forward to this port, which is open on its loopback.
+    pub async fn forbids_forwarding(&self, port: u16) -> bool {
         let command = self.command(&["-o", "LogLevel=INFO", "-W", &format!("127.0.0.1:{port}")]);
         let mut command = tokio::process::Command::from(command);
-        let said = command.stdin(Stdio::null()).kill_on_drop(true).output().await.ok()?;
-        let said = String::from_utf8_lossy(&said.stderr);
-        FORBIDDEN.iter().any(|words| said.contains(words)).then(|| {
-            let message = format!("{} forbids TCP forwarding, so no job was submitted", self.host);
-            Error::new(Code::NotSupported, message).with_hint(
-                "Run colab-mcp on the login node, or ask the site to allow local forwarding.",
-            )
-        })
+        let Ok(output) = command.stdin(Stdio::null()).kill_on_drop(true).output().await else {
+            return false;
+        };
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        FORBIDDEN.iter().any(|words| stderr.contains(words))
     }
 
     pub fn failed(&self, cause: &str) -> Error {

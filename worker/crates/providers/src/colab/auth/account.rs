@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::oauth::{SERVER, Tokens};
 use super::source::Grant;
-use crate::web;
+use crate::colab::web;
 
 #[derive(Default, Deserialize)]
 struct Claims {

@@ -1,0 +1,68 @@
+//! This provider's arguments: a server's URL and token.
+
+use base::http::{self, Link};
+use base::{Error, Result, Secret};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::arguments::Declared;
+
+#[derive(Deserialize, Serialize, JsonSchema, clap::Args)]
+pub struct JupyterArguments {
+    /// For jupyter: the server's link as pasted. On an existing session, points it anew and keeps its work.
+    #[arg(long, help = URL_HELP)]
+    url: Option<String>,
+    /// That server's token, unless `url` has it.
+    // It has no flag, which would show it in `ps`.
+    #[arg(skip)]
+    token: Option<String>,
+}
+
+const URL_HELP: &str =
+    "A Jupyter server's link. `-` reads it from stdin, which keeps its token out of `ps`";
+
+impl Declared for JupyterArguments {
+    type Options = Address;
+
+    fn into_options(self) -> Result<Option<Address>> {
+        Address::parse(self.url.as_deref(), self.token.as_deref())
+    }
+
+    fn complete_flags(&mut self) -> Result<()> {
+        let Some(url) = &mut self.url else { return Ok(()) };
+        if url == "-" {
+            let line = std::io::stdin().lines().next().transpose();
+            let line =
+                line.map_err(|cause| Error::invalid(format!("cannot read stdin: {cause}")))?;
+            *url = line.unwrap_or_default();
+        }
+        // The tool would take it for unset, and allocate from the default provider.
+        if url.trim().is_empty() {
+            return Err(Error::invalid("--url was given no link"));
+        }
+        Ok(())
+    }
+}
+
+/// What a caller gave. Either part may be left to the settings, or to the session.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Address {
+    pub url: Option<Url>,
+    pub token: Option<Secret>,
+}
+
+impl Address {
+    /// `None` if neither is given. A `token` wins over one in the URL.
+    pub fn parse(url: Option<&str>, token: Option<&str>) -> Result<Option<Self>> {
+        // The token first, so that it is masked even if the URL is refused.
+        let token = token.map(http::token).transpose();
+        let link = url.filter(|text| !text.trim().is_empty()).map(Link::parse).transpose();
+        let token = token.map_err(|fault| Error::invalid(format!("`token` {fault}")))?.flatten();
+        let link = link.map_err(|fault| Error::invalid(format!("`url` {fault}")))?;
+        let (url, in_link) = link.map(|link| (link.url, link.token)).unzip();
+        let address = Self { url, token: token.or(in_link.flatten()) };
+        Ok((address != Self::default()).then_some(address))
+    }
+}

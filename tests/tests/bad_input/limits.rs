@@ -118,7 +118,7 @@ fn an_argument_or_a_file_past_its_limit_is_refused_and_the_worker_lives() {
         ("workspace_sync", push(".", json!(vec!["a"; 101])), "100"),
         ("workspace_sync", push(".", json!(["[".repeat(MIB)])), "4096"),
         ("workspace_sync", push(".", json!(["a/".repeat(200)])), "128"),
-        ("workspace_sync", push("rules", json!([])), "64 MiB"),
+        ("workspace_sync", push("rules", json!([])), "30000"),
         ("workspace_sync", push("heavy", json!([])), "4194304"),
     ] {
         assert_names(&client.fail(&format!("colab_{tool}"), arguments).message, limit);

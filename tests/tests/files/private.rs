@@ -30,6 +30,44 @@ fn assert_says(text: impl ToString, words: &[&str]) {
 }
 
 #[test]
+fn a_push_from_a_repository_obeys_its_exclude_file_and_the_global_ignore_file() {
+    let pair = Pair::new();
+    let (home, repository) = (pair.world.home(), pair.world.work());
+    write(&home, "dotfiles/ignore", "*.swp\n*.bak\n");
+    symlink(home.join("dotfiles/ignore"), home.join("ignored")).unwrap();
+    write(&home, ".gitconfig", "[core]\n\texcludesFile = ~/ignored\n");
+    write(&pair.local, ".gitignore", "!wanted.txt\n");
+    for path in ["a.py", "a.swp", "a.bak", "notes.txt", "wanted.txt"] {
+        write(&pair.local, path, "x");
+    }
+    let skipping_rules = || {
+        let reply = pair.sync("push", json!({"dry_run": true}));
+        let skipped = reply["skipped"].as_array().cloned().unwrap_or_default();
+        let mut rules = Vec::from_iter(skipped.iter().map(|it| it["rule"].to_string()));
+        rules.sort();
+        rules.join(" ")
+    };
+    assert_eq!(skipping_rules(), "", "Git has no say outside a repository");
+
+    // A `.gitignore` overrides the exclude file, which overrides the global one.
+    write(&repository, ".git/info/exclude", "*.txt\n!*.bak\n");
+    let global = home.join("ignored");
+    let expected = format!(r#""../.git/info/exclude: *.txt" "{}: *.swp""#, global.display());
+    assert_eq!(skipping_rules(), expected);
+    pair.sync("push", json!({}));
+    assert_eq!(names(&pair.remote), [".gitignore", "a.bak", "a.py", "wanted.txt"]);
+
+    // A worktree shares the exclude file of its main repository.
+    fs::rename(repository.join(".git"), home.join("main.git")).unwrap();
+    write(&home, "main.git/worktrees/w/commondir", "../..\n");
+    write(&repository, ".git", format!("gitdir: {}/main.git/worktrees/w\n", home.display()));
+    assert_eq!(skipping_rules(), expected);
+
+    pair.sync("push", json!({"gitignore": false}));
+    pair.assert_equal();
+}
+
+#[test]
 fn secrets_stay_out_when_gitignore_names_them_and_the_reply_says_how_to_send_them() {
     let pair = Pair::new();
     let repository = pair.world.work();

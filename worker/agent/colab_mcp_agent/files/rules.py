@@ -1,8 +1,6 @@
-"""The worker's rules for a scan, made safe for Python's backtracking engine.
+"""Applies the worker's selection rules to the paths of a scan.
 
-As they come, `*a*a*a*b` would try every way to divide a name among its stars, and hold the
-interpreter's lock all the while. But what stands between two wildcards may as well match at the
-first place where it can, so that choice is made final.
+The worker parses every glob, and sends it as a regular expression (see its `glob.rs`).
 """
 
 from __future__ import annotations
@@ -11,48 +9,113 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
+# Rust's flag for an expression over bytes. The rules of ignore files have it, as Git matches bytes.
+OVER_BYTES = "(?-u)"
 ANY_FOLDERS = "(?:.*/)?"
 STAR = re.escape("[^/]*")
-ONE_CHARACTER = r"\\x[0-9a-f]{2}|\[[^\]]*\](?![*+])|[0-9A-Za-z_]|[^\0-\x7f]"
-BETWEEN_STARS = re.compile(f"{STAR}((?:{ONE_CHARACTER})+)(?={STAR})")
+CLASS = r"\[(?:\\.|[^\]\\])*\]"
+ONE_CHARACTER = rf"\\.|{CLASS}(?!\*)|[^\\\[(./]"
+BETWEEN_STARS = re.compile(f"{STAR}((?:{ONE_CHARACTER})*)(?={STAR})", re.DOTALL)
+# An escaped byte, an escaped character, or something that is not plain text.
+TOKEN = re.compile(rf"\\x(..)|\\(.)|\([^)]*\)\??|/\?|{CLASS}\*?|\.\*".encode(), re.DOTALL)
+KEY_BYTES = 3
 
 
 class Rules:
     def __init__(self, rules: Sequence[tuple[str, bool | None]]) -> None:
-        """Each is an expression from the worker's `glob.rs`, and whether it keeps.
+        """Each is an expression, and whether it keeps. Those of ignore files come last.
 
-        None enters a folder only to search it for `include_ignored`. If one of the rules after
-        those skips the folder, it also skips whatever else is in it.
+        None enters a folder only to search it for `include_ignored`. If the folder is ignored, so
+        is whatever else is in it.
         """
         self._skips = [keep is False for _, keep in rules]
-        groups = (f"g{number}" for number in itertools.count())
-        each = [f"(?P<r{at}>{_tamed(rule, groups)})" for at, (rule, _) in enumerate(rules)]
-        self._pattern = _any_of(each)
-        searches = [at for at, (_, keep) in enumerate(rules) if keep is None]
-        self._inherited_from = searches[-1] + 1 if searches else len(rules)
-        self._inherited = _any_of(each[self._inherited_from :]) if searches else None
+        self._searches_ignored_folders = any(keep is None for _, keep in rules)
+        self._ignores = _IgnoreRules()
+        groups, own = _group_names(), []
+        for number, (rule, _) in enumerate(rules):
+            if rule.startswith(OVER_BYTES):
+                self._ignores.add(number, rule.removeprefix(OVER_BYTES))
+            else:
+                own.append(f"(?P<r{number}>{_without_backtracking(rule, groups)})")
+        self._own = re.compile("|".join(own) or "(?!)", re.DOTALL)
+        self._has_ignores = len(own) < len(rules)
 
     def skipping(self, path: str) -> int | None:
-        """The rule that skips this path. The first that matches decides."""
-        rule = _first_match(self._pattern, path)
-        if self._inherited and (rule is None or rule >= self._inherited_from):
+        """The rule that skips this path. The ignore files decide if no other rule matches."""
+        match = self._own.fullmatch(path)
+        if match and match.lastgroup:
+            return self._if_skips(int(match.lastgroup[1:]))
+        if not self._has_ignores:
+            return None
+        if self._searches_ignored_folders:
             for slash in re.finditer("/", path):
-                above = _first_match(self._inherited, path[: slash.end()])
-                if above is not None and self._skips[above]:
-                    return above
+                rule = self._if_skips(self._ignores.last_match(path[: slash.end()]))
+                if rule is not None:
+                    return rule
+        return self._if_skips(self._ignores.last_match(path))
+
+    def _if_skips(self, rule: int | None) -> int | None:
         return rule if rule is not None and self._skips[rule] else None
 
 
-def _any_of(expressions: list[str]) -> re.Pattern[str]:
-    return re.compile("|".join(expressions) or "(?!)", re.DOTALL)
+class _IgnoreRules:
+    """There may be thousands, so each is filed under a few bytes that its matches must contain.
+
+    A path is tried only against the rules whose key it has, and only those are ever compiled.
+    """
+
+    def __init__(self) -> None:
+        # A rule with too little plain text for a key is filed under the empty one.
+        self._by_key: dict[bytes, list[int]] = {}
+        # Each rule's expression, and the longest plain text in it.
+        self._rules: dict[int, tuple[str, bytes]] = {}
+        self._compiled: dict[int, re.Pattern[bytes]] = {}
+
+    def add(self, number: int, rule: str) -> None:
+        texts = _plain_texts(rule)
+        keys = [key for text in texts for key in _keys(text)]
+        rarest = min(keys, key=lambda key: len(self._by_key.get(key, ())), default=b"")
+        self._by_key.setdefault(rarest, []).append(number)
+        self._rules[number] = (rule, max(texts, key=len))
+
+    def last_match(self, path: str) -> int | None:
+        encoded = path.encode(errors="surrogateescape")
+        keys = self._by_key.keys() & {b"", *_keys(encoded)}
+        for number in sorted((it for key in keys for it in self._by_key[key]), reverse=True):
+            rule, longest_text = self._rules[number]
+            if longest_text not in encoded:
+                continue
+            if number not in self._compiled:
+                safe = _without_backtracking(rule, _group_names())
+                self._compiled[number] = re.compile(safe.encode(), re.DOTALL)
+            if self._compiled[number].fullmatch(encoded):
+                return number
+        return None
 
 
-def _first_match(pattern: re.Pattern[str], path: str) -> int | None:
-    match = pattern.fullmatch(path)
-    return int(match.lastgroup[1:]) if match and match.lastgroup else None
+def _keys(text: bytes) -> list[bytes]:
+    return [text[at : at + KEY_BYTES] for at in range(len(text) - KEY_BYTES + 1)]
 
 
-def _tamed(rule: str, groups: Iterator[str]) -> str:
+def _plain_texts(rule: str) -> list[bytes]:
+    """The runs of text between a rule's wildcards, with their escapes undone."""
+
+    def undo(token: re.Match[bytes]) -> bytes:
+        # No path has a zero byte, so one can stand for each wildcard.
+        return bytes.fromhex(token[1].decode()) if token[1] else token[2] or b"\0"
+
+    return TOKEN.sub(undo, rule.encode()).split(b"\0")
+
+
+def _group_names() -> Iterator[str]:
+    return (f"g{number}" for number in itertools.count())
+
+
+def _without_backtracking(rule: str, groups: Iterator[str]) -> str:
+    """Python would try every way to divide a name among the stars of `*a*a*a*b`, and hold the
+    interpreter's lock all the while. What stands between two wildcards may as well match at the
+    first place where it can, so this makes that choice final."""
+
     def final(expression: str) -> str:
         """An atomic group, which Python has only from 3.11."""
         name = next(groups)

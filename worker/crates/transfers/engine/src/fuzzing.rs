@@ -120,7 +120,10 @@ fn no_list_from_a_runtime_leads_out_of_its_folder_or_past_a_limit() {
 /// A place makes a rule for each folder above it, so its memory goes with the square of its depth.
 #[test]
 fn a_glob_selects_the_same_paths_on_both_sides() {
-    let seeds: [&[u8]; 5] = [
+    let seeds: [&[u8]; 8] = [
+        b"a/**\n!a/*/\n**/b\\ \n{a,b}\n/**/c/\n!/",
+        b"*/a?bab.*\na??bab.pd\n\\!a\n*.\n[z-a]\na\\/",
+        "***é[à-é]*\n!é".as_bytes(),
         b"*a*?b*.p[!a-c]",
         b"**/a/**/*b/**/c*",
         b"/a/[[:alpha:]+-9]*\n!a/b\\*",
@@ -128,7 +131,8 @@ fn a_glob_selects_the_same_paths_on_both_sides() {
         b"**/*/**/*/**/a/**/a/**/?/**/a/**/b",
     ];
     let words = [
-        "*", "**/", "/**", "?", "[", "]", "!", "-", "/", "a", "b", "*a", "**/a/", "[+-9]", "(", "|",
+        "*", "**/", "/**", "?", "[", "]", "!", "-", "/", "a", "b", "*a", "**/a/", "[+-9]", "(",
+        "|", "{", "}", "\\", " ", ".", "é", "\n", "\n!",
     ];
     let (long, deep) = ("a".repeat(250), "a/".repeat(100));
     let paths = [
@@ -143,6 +147,12 @@ fn a_glob_selects_the_same_paths_on_both_sides() {
         "a/b/a/b/c/",
         "a/a/a",
         "a\n/é",
+        "a/éè",
+        "a/b.",
+        "a/b..",
+        "a/b ",
+        "{a,b}",
+        "!a",
         &long,
         &deep,
     ];
@@ -158,6 +168,7 @@ fn a_glob_selects_the_same_paths_on_both_sides() {
                 Filter { include_ignored: globs, ..none() },
                 vec![(".gitignore".to_owned(), "a/\n!b".to_owned())],
             ),
+            (none(), vec![("a/.gitignore".to_owned(), glob.clone())]),
             (none(), vec![(".gitignore".to_owned(), glob)]),
         ];
         for (filter, ignore_files) in ways {

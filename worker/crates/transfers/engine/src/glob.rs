@@ -1,105 +1,54 @@
-//! Globs as regular expressions, in the dialect that Rust and Python share, so
-//! that both sides of a sync select by the very same rules.
+//! Globs as regular expressions that Rust and Python both understand.
+//!
+//! `globset` parses every glob. The agent has only Python's standard library, so it is sent the
+//! resulting expressions, and both sides of a sync select by the same rules.
 
-/// Any number of folders, or none.
+use std::sync::LazyLock;
+
+use globset::GlobBuilder;
+use regex::{Captures, Regex};
+
+/// Any number of folders, or none. The agent looks for this text to limit its backtracking.
 pub const ANY_FOLDERS: &str = "(?:.*/)?";
 
-const NAMED_CLASSES: [(&str, &str); 8] = [
-    ("[:alnum:]", "0-9A-Za-z"),
-    ("[:alpha:]", "A-Za-z"),
-    ("[:blank:]", r"\t\x20"),
-    ("[:digit:]", "0-9"),
-    ("[:lower:]", "a-z"),
-    ("[:space:]", r"\t-\r\x20"),
-    ("[:upper:]", "A-Z"),
-    ("[:xdigit:]", "0-9A-Fa-f"),
-];
-
-/// `*`, `?` and `[..]` stay within a name. `**` as a whole name is any number of them.
+/// The expression for a caller's glob, in which `?` and `[..]` match one character.
+/// A glob with a backward range, such as `[z-a]`, stands for its own text.
 pub fn translate(glob: &str) -> String {
-    let mut regex = String::new();
-    let mut names = glob.split('/').peekable();
-    while let Some(name) = names.next() {
-        match (name, names.peek().is_some()) {
-            ("**", true) if regex.ends_with(ANY_FOLDERS) => {}
-            ("**", true) => regex += ANY_FOLDERS,
-            ("**", false) => regex += ".*",
-            (name, more) => {
-                translate_name(&name.chars().collect::<Vec<_>>(), &mut regex);
-                regex.extend(more.then_some('/'));
-            }
-        }
+    // An escaped backslash is matched too, so that an `x` after it is not taken for an escape.
+    static ESCAPED_BYTES: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\\\\|(?:\\x[0-9a-f]{2})+").expect("it is valid"));
+
+    let Some(regex) = translate_bytewise(&escape_braces(glob)) else { return regex::escape(glob) };
+    if glob.is_ascii() {
+        return regex;
     }
-    regex
-}
-
-pub fn literal(text: &str) -> String {
-    text.chars().map(escaped).collect()
-}
-
-fn translate_name(mut rest: &[char], regex: &mut String) {
-    while let [first, tail @ ..] = rest {
-        rest = tail;
-        match (first, tail) {
-            ('*', ['*', ..]) => {}
-            ('*', _) => *regex += "[^/]*",
-            ('?', _) => *regex += "[^/]",
-            ('\\', [next, tail @ ..]) => {
-                *regex += &escaped(*next);
-                rest = tail;
-            }
-            ('[', _)
-                if tail.contains(&']')
-                    && let Some((class, tail)) = class(tail) =>
-            {
-                *regex += &class;
-                rest = tail;
-            }
-            _ => *regex += &escaped(*first),
-        }
-    }
-}
-
-/// The class that begins after a `[`, and what follows it.
-fn class(glob: &[char]) -> Option<(String, &[char])> {
-    let (opening, glob) = match glob {
-        ['!' | '^', rest @ ..] => ("[^/", rest),
-        _ => ("[", glob),
+    let to_characters = |found: &Captures| match hex::decode(found[0].replace(r"\x", "")) {
+        Ok(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+        Err(_) => found[0].to_owned(),
     };
-    let (mut class, mut members) = (opening.to_owned(), glob);
-    loop {
-        let is_next = |name: &str| members.iter().copied().take(name.len()).eq(name.chars());
-        let named = NAMED_CLASSES.iter().find(|(name, _)| is_next(name));
-        members = match members {
-            [']', rest @ ..] if members.len() < glob.len() => return Some((class + "]", rest)),
-            _ if let Some((name, set)) = named => {
-                class += set;
-                &members[name.len()..]
-            }
-            [low, '-', high, rest @ ..] if low <= high && *high != ']' => {
-                // Not even a range takes in the `/` between names.
-                for (low, high) in [(*low, '.'.min(*high)), ('0'.max(*low), *high)] {
-                    class.extend(
-                        (low <= high).then(|| format!("{}-{}", escaped(low), escaped(high))),
-                    );
-                }
-                rest
-            }
-            [one, rest @ ..] => {
-                class += &escaped(*one);
-                rest
-            }
-            [] => return None,
-        };
-    }
+    ESCAPED_BYTES.replace_all(&regex, to_characters).into_owned()
 }
 
-fn escaped(character: char) -> String {
-    match character {
-        '/' | '_' => character.to_string(),
-        _ if character.is_ascii() && !character.is_ascii_alphanumeric() => {
-            format!("\\x{:02x}", character as u8)
+/// The expression for a glob in which `?` and `[..]` match one byte, as they do in Git.
+pub fn translate_bytewise(glob: &str) -> Option<String> {
+    let mut builder = GlobBuilder::new(glob);
+    builder.literal_separator(true).backslash_escape(true).allow_unclosed_class(true);
+    let parsed = builder.build().ok()?;
+    let regex = parsed.regex().strip_prefix("(?-u)^")?.strip_suffix('$')?;
+    // `globset` has one spelling for a `**` at the start, and another for one in the middle.
+    Some(regex.replace("(?:/?|.*/)", ANY_FOLDERS).replace("(?:/|/.*/)", &format!("/{ANY_FOLDERS}")))
+}
+
+/// `globset` reads `{a,b}` as a choice. In our patterns and in Git's, braces are plain text.
+pub fn escape_braces(glob: &str) -> String {
+    let mut escaped = String::with_capacity(glob.len());
+    let mut follows_backslash = false;
+    for character in glob.chars() {
+        if matches!(character, '{' | '}') && !follows_backslash {
+            escaped.push('\\');
         }
-        _ => character.to_string(),
+        escaped.push(character);
+        follows_backslash = character == '\\' && !follows_backslash;
     }
+    escaped
 }

@@ -13,6 +13,7 @@ mod fuzzing;
 mod glob;
 mod hashes;
 mod ignore_files;
+mod ignore_rules;
 mod links;
 pub mod local;
 mod manifest;

@@ -245,6 +245,11 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(at, _)| &path[..at])
 }
 
+/// Like [`ancestors`], but each keeps its last `/`.
+pub fn folders_of(path: &str) -> impl Iterator<Item = &str> {
+    path.match_indices('/').map(|(at, _)| &path[..=at])
+}
+
 /// Whether the path can only lead downwards.
 pub fn is_plain(path: &str) -> bool {
     let path = path.strip_suffix('/').unwrap_or(path);

@@ -11,13 +11,12 @@ use tokio::task::block_in_place;
 use crate::delta::Step;
 use crate::frames::{Frame, Frames, Item};
 use crate::hashes::Hashes;
-use crate::manifest::Digest;
+use crate::manifest::{Digest, folders_of};
 use crate::pack::{pack, pack_list};
 use crate::plan::{self, Plan};
 use crate::remote::{Published, pages};
 use crate::report::Report;
 use crate::round::{self, Round, Tally};
-use crate::selection::folders_of;
 use crate::skipped::with_note;
 use crate::{ignore_files, os, scan, stage};
 

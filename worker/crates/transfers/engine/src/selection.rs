@@ -1,5 +1,6 @@
-//! Which paths take part. A folder is judged with a `/` at its end, and the
-//! first rule that matches decides.
+//! Decides which paths a transfer takes. A folder's path ends with `/`.
+//!
+//! The first of the filter's rules that matches a path decides. If none does, the ignore files do.
 
 use std::path::{MAIN_SEPARATOR, Path};
 
@@ -8,8 +9,9 @@ use base::{Code, Error, Result};
 use regex::{RegexSet, RegexSetBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::glob::{ANY_FOLDERS, literal, translate};
-use crate::manifest::ancestors;
+use crate::glob::{ANY_FOLDERS, translate};
+use crate::ignore_rules::{IgnoreFile, IgnoreRules, LONGEST_PATTERN, MOST_RULE_BYTES};
+use crate::manifest::folders_of;
 
 const GIT: &str = ".git";
 /// Never synced, at any depth and in any case of letters.
@@ -26,11 +28,7 @@ const FIXED: [&str; 9] = [
 ];
 const ENV_FILES: [&str; 2] = [".env", ".env.*"];
 const STAGES: &str = ".colab-mcp-part-*";
-/// As long as a path can be on Linux.
-const LONGEST_PATTERN: usize = 4096;
 const DEEPEST_PATTERN: usize = 128;
-/// Of all rules as expressions, and of what they compile to.
-pub const MOST_RULE_BYTES: usize = 4 << 20;
 const MOST_COMPILED_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -54,7 +52,7 @@ pub struct Filter {
     /// Paths or globs from the top; one that names a folder takes all in it.
     /// A bare name with a wildcard matches at any depth.
     pub places: Vec<String>,
-    /// Of the same kind, to leave out.
+    /// Paths or globs like those of `places`, to leave out.
     pub not_places: Vec<String>,
     /// The paths of destinations that lie inside the source.
     pub destinations: Vec<String>,
@@ -67,21 +65,17 @@ struct Rule {
 
 enum Action {
     Keep,
-    /// With the rule as a reply names it.
+    /// Holds the name that a reply gives the rule.
     Skip(String),
     /// Enter a folder to look for `include_ignored`. If it is ignored, so is all else in it.
     Search,
 }
 
+/// A rule is known by its number. The filter's come first, then those of the ignore files.
 pub struct Selection {
-    /// The filter's rules, then those of the `.gitignore` files.
     rules: Vec<Rule>,
     filter_set: RegexSet,
-    ignore_set: RegexSet,
-    /// The path from the top of the repository to the source, which `ignore_set` expects in front.
-    prefix: String,
-    /// The rules that ignore the source itself. The caller has named it, so they do not count.
-    overruled: Vec<usize>,
+    pub ignores: IgnoreRules,
     searches_ignored_folders: bool,
     pub outgoing: bool,
 }
@@ -159,53 +153,36 @@ impl Filter {
 
 impl Selection {
     /// `ignore_files` are the source's `.gitignore` files, by path and text.
-    pub fn new(filter: &Filter, ignore_files: Vec<(String, String)>) -> Result<Self> {
-        Self::in_repository(filter, ignore_files, "")
+    pub fn new(filter: &Filter, mut ignore_files: Vec<(String, String)>) -> Result<Self> {
+        let mut ignores = IgnoreRules::default();
+        ignore_files.sort_by_key(|(path, _)| path.len());
+        for (path, text) in ignore_files {
+            ignores.add(IgnoreFile::at(path, text))?;
+        }
+        Self::with_ignores(filter, ignores)
     }
 
-    /// For a source that lies at `prefix` in a repository, from whose top the paths of
-    /// `ignore_files` start.
-    pub fn in_repository(
-        filter: &Filter,
-        mut ignore_files: Vec<(String, String)>,
-        prefix: &str,
-    ) -> Result<Self> {
-        let mut rules = filter_rules(filter)?;
-        let filter_set = compile(&rules)?;
-        // A deeper file overrides a higher one, and a later line an earlier one.
-        ignore_files.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
-        for (path, text) in &ignore_files {
-            let lines = text.trim_start_matches('\u{feff}').lines().rev();
-            let lines = lines.filter(|line| line.len() <= LONGEST_PATTERN);
-            rules.extend(lines.filter_map(|line| ignore_rule(path, line, prefix)));
-        }
-        let mut selection = Self {
-            ignore_set: compile(&rules[filter_set.len()..])?,
-            filter_set,
+    pub fn with_ignores(filter: &Filter, ignores: IgnoreRules) -> Result<Self> {
+        let rules = filter_rules(filter)?;
+        Ok(Self {
+            filter_set: compile(&rules)?,
             rules,
-            prefix: prefix.to_owned(),
-            overruled: Vec::new(),
+            ignores,
             searches_ignored_folders: !filter.include_ignored.is_empty(),
             outgoing: filter.outgoing,
-        };
-        for folder in folders_of(prefix) {
-            while let Some(rule) = selection.ignoring(folder) {
-                selection.overruled.push(rule);
-            }
-        }
-        Ok(selection)
+        })
     }
 
     /// The rule that skips this path, in a folder that a scan has entered.
     pub fn skipping(&self, path: &str) -> Option<usize> {
         if self.filter_set.is_match(path) {
-            let first = self.filter_set.matches(path).into_iter().next();
-            return first.filter(|rule| self.skips(*rule));
+            let first = self.filter_set.matches(path).into_iter().next()?;
+            return matches!(self.rules[first].action, Action::Skip(_)).then_some(first);
         }
-        if self.ignore_set.is_empty() {
+        if self.ignores.is_empty() {
             return None;
         }
-        let ignoring = |path: &str| self.ignoring(&format!("{}{path}", self.prefix));
+        let ignoring = |path: &str| Some(self.rules.len() + self.ignores.ignoring(path)?);
         if self.searches_ignored_folders
             && let Some(rule) = folders_of(path).find_map(ignoring)
         {
@@ -214,22 +191,8 @@ impl Selection {
         ignoring(path)
     }
 
-    /// The `.gitignore` rule that skips this path, which starts at the top of the repository.
-    fn ignoring(&self, path: &str) -> Option<usize> {
-        if !self.ignore_set.is_match(path) {
-            return None;
-        }
-        let matches = self.ignore_set.matches(path).into_iter();
-        let mut rules = matches.map(|index| self.filter_set.len() + index);
-        rules.find(|rule| !self.overruled.contains(rule)).filter(|rule| self.skips(*rule))
-    }
-
-    fn skips(&self, rule: usize) -> bool {
-        matches!(self.rules[rule].action, Action::Skip(_))
-    }
-
     pub fn is_from_ignore_file(&self, rule: usize) -> bool {
-        rule >= self.filter_set.len()
+        rule >= self.rules.len()
     }
 
     /// Whether a scan would come to this file.
@@ -240,18 +203,21 @@ impl Selection {
     pub fn name(&self, rule: usize) -> String {
         match self.rules.get(rule) {
             Some(Rule { action: Action::Skip(name), .. }) => name.clone(),
-            _ => String::new(),
+            Some(_) => String::new(),
+            None => self.ignores.name(rule - self.rules.len()).unwrap_or_default(),
         }
     }
 
-    /// Each rule's expression, and whether it keeps. For [`Action::Search`] that is unset.
-    pub fn for_runtime(&self) -> Vec<(&str, Option<bool>)> {
+    /// Each rule's expression, and whether it keeps what it matches. That is unset for
+    /// [`Action::Search`].
+    pub fn for_runtime(&self) -> Vec<(String, Option<bool>)> {
         let keeps = |action: &Action| match action {
             Action::Keep => Some(true),
             Action::Skip(_) => Some(false),
             Action::Search => None,
         };
-        self.rules.iter().map(|rule| (rule.regex.as_str(), keeps(&rule.action))).collect()
+        let own = self.rules.iter().map(|rule| (rule.regex.clone(), keeps(&rule.action)));
+        own.chain(self.ignores.for_runtime().map(|(regex, keeps)| (regex, Some(keeps)))).collect()
     }
 }
 
@@ -263,11 +229,6 @@ impl Rule {
     fn skip(regex: String, name: impl Into<String>) -> Self {
         Self { regex, action: Action::Skip(name.into()) }
     }
-}
-
-/// The folders above a path, outermost first, each with its `/`.
-pub fn folders_of(path: &str) -> impl Iterator<Item = &str> {
-    ancestors(path).map(|folder| &path[..=folder.len()])
 }
 
 fn filter_rules(filter: &Filter) -> Result<Vec<Rule>> {
@@ -289,7 +250,7 @@ fn filter_rules(filter: &Filter) -> Result<Vec<Rule>> {
         rules.push(Rule::skip(regex, format!("always: {glob}")));
     }
     for folder in &filter.destinations {
-        rules.push(Rule::skip(literal(folder) + "/", "the destination itself"));
+        rules.push(Rule::skip(regex::escape(folder) + "/", "the destination itself"));
     }
     for glob in &filter.exclude {
         let (regex, _) = pattern("exclude", glob)?;
@@ -321,10 +282,9 @@ fn compile(rules: &[Rule]) -> Result<RegexSet> {
     let too_many = || {
         let (count, limit) = (rules.len(), MOST_COMPILED_BYTES >> 20);
         Error::invalid(format!(
-            "the patterns and `.gitignore` files make {count} rules; the limit is {limit} MiB \
-             when compiled, or about 25000 usual ones"
+            "the patterns make {count} rules; the limit is {limit} MiB when compiled"
         ))
-        .with_hint("Give a smaller folder, a short `include`, or gitignore=false.")
+        .with_hint("Give fewer or shorter patterns.")
     };
     if rules.iter().map(|rule| rule.regex.len()).sum::<usize>() > MOST_RULE_BYTES {
         return Err(too_many());
@@ -385,32 +345,6 @@ fn place(given: &str) -> Result<Vec<String>> {
     Ok(std::iter::once(translate(&names.join("/")) + "(?:/.*)?").chain(above).collect())
 }
 
-fn ignore_rule(file: &str, line: &str, prefix: &str) -> Option<Rule> {
-    let trimmed = line.trim_end_matches(' ');
-    let line = line.get(..=trimmed.len()).filter(|_| trimmed.ends_with('\\')).unwrap_or(trimmed);
-    let (keeps, glob) = line.strip_prefix('!').map_or((false, line), |glob| (true, glob));
-    let (end, glob) = glob.strip_suffix('/').map_or(("/?", glob), |glob| ("/", glob));
-    if glob.is_empty() || line.starts_with('#') {
-        return None;
-    }
-    let folder = literal(file.strip_suffix(".gitignore")?);
-    let depth = if glob.contains('/') { "" } else { ANY_FOLDERS };
-    let mut regex = translate(glob.trim_start_matches('/'));
-    // `data/*` and `data/**` leave the folder itself, so that `!` can bring part of it back.
-    if glob.ends_with("/*") || glob.ends_with("/**") || matches!(glob, "*" | "**") {
-        regex.pop();
-        regex.push('+');
-    }
-    let regex = format!("{folder}{depth}{regex}{end}");
-    if keeps {
-        return Some(Rule::keep(regex));
-    }
-    // A reply names the file as it is reached from the source.
-    let steps_up = prefix.matches('/').count().saturating_sub(file.matches('/').count());
-    let shown = "../".repeat(steps_up) + file.strip_prefix(prefix).unwrap_or(".gitignore");
-    Some(Rule::skip(regex, format!("{shown}: {line}")))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -441,6 +375,9 @@ mod tests {
         check(&including("a/**/?.[!a-c]"), &["a/é.d", "a/x/y/b.-"], &["a/b.b", "a/bb.d"]);
         check(&including("a[(+.txt"), &["a[(+.txt"], &["a(.txt"]);
         check(&including("a[+-9]b"), &["a.b", "a0b"], &["a/b"]);
+        check(&including("{a,b}.txt"), &["{a,b}.txt"], &["a.txt"]);
+        check(&including("ü[à-é]?"), &["üèß"], &["üeß", "üè", "üèßß"]);
+        check(&including("a[z-a]"), &["a[z-a]"], &["ab"]);
         for bad in ["", "../x", "a/../b"] {
             let filter = Filter { exclude: vec![bad.into()], ..Filter::default() };
             assert!(Selection::new(&filter, Vec::new()).is_err(), "{bad}");
@@ -477,6 +414,29 @@ mod tests {
     }
 
     #[test]
+    fn braces_in_an_ignore_file_are_plain_text_and_a_bad_line_spoils_no_other() {
+        let text = "{{name}}/\n*.{a,b}\n[z-a]\nend\\\n*.log\nnotes.";
+        check(
+            &Selection::new(&Filter::default(), vec![(".gitignore".into(), text.into())]).unwrap(),
+            &["name/x", "x.a", "z", "end"],
+            &["{{name}}/x", "x.{a,b}", "x.log", "x/notes."],
+        );
+    }
+
+    #[test]
+    fn the_last_matching_line_of_a_long_ignore_file_decides_and_is_named() {
+        let filler = String::from_iter((0..5000).map(|it| format!("name{it}\n")));
+        let text = format!("*.log\n!a.tmp\n{filler}!keep.log\n*.tmp\n");
+        let files = vec![("x/.gitignore".into(), text)];
+        let selection = Selection::new(&Filter::default(), files).unwrap();
+        let rule = |path| selection.skipping(path).map(|rule| selection.name(rule));
+        assert_eq!(rule("x/keep.log"), None);
+        assert_eq!(rule("x/a.log").unwrap(), "x/.gitignore: *.log");
+        assert_eq!(rule("x/a.tmp").unwrap(), "x/.gitignore: *.tmp");
+        assert_eq!(rule("x/y/name4321/").unwrap(), "x/.gitignore: name4321");
+    }
+
+    #[test]
     fn include_ignored_reaches_into_an_ignored_folder_and_takes_nothing_else() {
         let include_ignored = ["data/raw/*.csv", "weights"].map(str::to_owned).into();
         let filter = Filter { include_ignored, exclude: vec!["b.csv".into()], ..Filter::default() };
@@ -491,8 +451,9 @@ mod tests {
     #[test]
     fn rules_from_above_the_source_apply_unless_they_ignore_the_source_itself() {
         let below = |text: &str| {
-            let files = vec![(".gitignore".to_owned(), text.to_owned())];
-            Selection::in_repository(&Filter::default(), files, "a/b/").unwrap()
+            let files = vec![IgnoreFile::at(".gitignore".to_owned(), text.to_owned())];
+            let ignores = IgnoreRules::above("a/b/", files).unwrap();
+            Selection::with_ignores(&Filter::default(), ignores).unwrap()
         };
         check(&below("/top\n/a/b/data/\n*.log"), &["top", "x/data/y"], &["data/y", "x/y.log"]);
         check(&below("*.log\n*\n/a/"), &["y", "x/y"], &["y.log"]);

@@ -61,12 +61,12 @@ fn measure(path: &Path, skipped: &mut Skipped, measured: &mut usize) {
     }
 }
 
-/// Tells a caller what `.gitignore` and the credential rules kept back, and what to do about it.
+/// Tells a caller what the ignore files and the credential rules kept back, and what to do about it.
 pub fn skipped_note(skipped: &[Skipped]) -> Option<String> {
     let mut sentences = Vec::new();
     if let Some(what) = summary(skipped, SkipKind::Ignored) {
         sentences.push(format!(
-            "Not sent, as .gitignore says: {what}. To send any of it, name it in `include_ignored`."
+            "Not sent, as Git ignores it: {what}. To send any of it, name it in `include_ignored`."
         ));
     }
     if let Some(what) = summary(skipped, SkipKind::Credential) {

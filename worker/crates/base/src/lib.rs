@@ -1,6 +1,7 @@
 //! What every part of the worker needs: errors, settings, secrets, private
-//! files, locks and the HTTP client. It knows nothing of runtimes or tools.
+//! files, locks, back-off and the HTTP client. It knows nothing of runtimes or tools.
 
+mod backoff;
 mod code;
 mod error;
 pub mod files;
@@ -13,6 +14,7 @@ pub mod secret;
 pub mod settings;
 pub mod time;
 
+pub use backoff::Backoff;
 pub use code::Code;
 pub use error::{Error, Result};
 pub use secret::Secret;

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use agent_client::Agent;
 use base::lock::FileLock;
-use base::{Code, Error, Result, locked, time};
+use base::{Backoff, Code, Error, Result, locked, time};
 use model::{Cursor, Phase, Run, Session, Status};
 use sessions::Sessions;
 use store::{Durability, Output};
@@ -25,8 +25,8 @@ pub(crate) use self::free::CopiedRuns;
 use crate::Progress;
 use crate::pace::Watchers;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The pauses before a read that failed is tried again.
+const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
 /// How often to see whether another process has sent its run.
 const SENDING_PAUSE: Duration = Duration::from_millis(100);
 const BULK_KEPT_FOR: Duration = Duration::from_secs(10);
@@ -86,14 +86,14 @@ impl Follower {
         if self.is_job() {
             return self.follow_job().await;
         }
-        let mut pause = FIRST_PAUSE;
+        let mut failures = 0;
         let mut bulk_used_at = None;
         let mut answered = None;
         while !self.progress.borrow().run.complete {
             self.answer_request(&mut answered).await;
             match self.step().await {
                 Ok(used_bulk) => {
-                    pause = FIRST_PAUSE;
+                    failures = 0;
                     if used_bulk {
                         bulk_used_at = Some(Instant::now());
                     } else if bulk_used_at.take_if(|at| at.elapsed() > BULK_KEPT_FOR).is_some() {
@@ -102,8 +102,8 @@ impl Follower {
                 }
                 Err(error) => {
                     self.failed(error);
-                    self.pause(pause).await;
-                    pause = (2 * pause).min(LONGEST_PAUSE);
+                    self.pause(RETRY_PAUSES.pause(failures)).await;
+                    failures += 1;
                 }
             }
         }

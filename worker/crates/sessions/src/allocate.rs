@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use base::{Code, Error, Result, time};
+use base::{Backoff, Code, Error, Result, time};
 use model::{Hardware, Intent, Phase, Refusal, Runtime, Session};
 use providers::{AllocateError, Provider};
 use store::Durability;
@@ -12,9 +12,9 @@ use crate::Sessions;
 
 /// How long a request that got no answer may still produce a runtime.
 pub const UNANSWERED_FOR: Duration = Duration::from_secs(600);
-/// The pauses before asking again under the same key.
-const ASK_AGAIN: [Duration; 4] =
-    [Duration::ZERO, Duration::from_secs(2), Duration::from_secs(8), Duration::from_secs(20)];
+/// A request with no answer is repeated under the same key at once, and then after these pauses.
+const ASK_AGAIN: Backoff =
+    Backoff::new(Duration::from_millis(1500), Duration::from_secs(25)).growing_by(4.0);
 
 impl Sessions {
     /// Takes the session from `Allocating` to `Connecting`, along its wish.
@@ -87,7 +87,7 @@ impl Sessions {
         let report = |step: &str| {
             let _ = self.update(&session.id, Durability::Lazy, |it| it.step = step.to_owned());
         };
-        let mut pauses = ASK_AGAIN.into_iter();
+        let mut pauses = std::iter::once(Duration::ZERO).chain(ASK_AGAIN.pauses(3));
         loop {
             // Under another account the key would make a second runtime.
             self.check_owner(&session.provider, &session.owner).await?;

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::{Code, Error, Result};
+use base::{Backoff, Code, Error, Result};
 use model::{Owner, Phase, Session};
 
 use crate::Sessions;
 use crate::presence::same_owner;
 
-/// The pauses before each look at the listing, which may lag behind a release.
-const CONFIRM: [Duration; 4] =
-    [Duration::ZERO, Duration::from_millis(300), Duration::from_secs(1), Duration::from_secs(3)];
+/// The pauses between looks at the listing, which may lag behind a release.
+const CONFIRM: Backoff =
+    Backoff::new(Duration::from_millis(350), Duration::from_secs(6)).growing_by(3.0);
 
 impl Sessions {
     /// Releases the runtime of a session that is `Stopping`, and returns
@@ -85,7 +85,8 @@ impl Sessions {
     ) -> Result<()> {
         let provider = self.provider(provider)?;
         let mut answer = Ok(());
-        for (round, pause) in CONFIRM.into_iter().enumerate() {
+        let pauses = std::iter::once(Duration::ZERO).chain(CONFIRM.pauses(3));
+        for (round, pause) in pauses.enumerate() {
             tokio::time::sleep(pause).await;
             if round == 0 || answer.is_err() {
                 // An error proves nothing either: only the answer may have been lost.

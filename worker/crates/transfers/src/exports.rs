@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use agent_client::Lease;
 use base::lock::FileLock;
-use base::{Code, Error, Result, files, locked, time};
+use base::{Backoff, Code, Error, Result, files, locked, time};
 use futures_util::future::join_all;
 use model::{Export, ExportStatus, ExportTotals, Run, Session, Status};
 use serde::Deserialize;
@@ -172,10 +172,14 @@ impl Transfers {
                 continue;
             }
             for (run_id, index, export) in due {
-                let doublings = export.failures.saturating_sub(1).min(16);
-                let first = self.settings.export_retry;
-                let pause = (first * (1 << doublings)).min(SLOWEST_RETRY.max(first));
-                if export.attempted_at.is_none_or(|at| time::distance(at) >= pause) {
+                let pauses = Backoff::new(self.settings.export_retry, SLOWEST_RETRY);
+                // The last try's time seeds the jitter, so that every tick finds the same pause.
+                let has_waited = |tried_at: time::Timestamp| {
+                    let (earlier, seed) =
+                        (export.failures.saturating_sub(1), tried_at.as_nanosecond());
+                    time::distance(tried_at) >= pauses.seeded_pause(earlier, seed as u64)
+                };
+                if export.attempted_at.is_none_or(has_waited) {
                     self.attempt_export(&run_id, index);
                 }
             }

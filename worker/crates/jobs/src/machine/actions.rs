@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use base::Backoff;
 use base::time::Timestamp;
 use model::job::{Cancel, Halt, Job, Stage};
 
 use super::Facts;
 use super::stages::{GRACE, back_off, deadline, enter, later};
 
-/// The first and the longest pause before an action that failed is tried again.
-const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+/// The pauses before an action that failed is tried again.
+const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 /// How soon to look again at checkpoints that were being written, or could not be fetched.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 /// A last checkpoint is taken this long before a runtime's known end.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base::Backoff;
 use base::time::{Timestamp, between};
 use model::Status;
 use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage};
@@ -9,8 +10,8 @@ use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage};
 use super::{Facts, Process, StartFailure};
 
 const MAX_HOURS: &str = "max_hours";
-/// The first and the longest pause after a provider's refusal.
-const STOCK_PAUSES: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(300));
+/// The pauses after a provider's refusal.
+const STOCK_PAUSES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
 /// How long a program has to end once it is told to, and again once it is killed.
 pub(super) const GRACE: Duration = Duration::from_secs(30);
 /// Longer than any one try takes to fail.
@@ -268,18 +269,19 @@ pub(super) fn enter(job: &mut Job, stage: Stage) {
     (job.stage, job.retry, job.halt, job.detail) = (stage, None, None, None);
 }
 
-/// Notes one more failure, and doubles the pause before the next try.
+/// Notes one more failure, and lengthens the pause before the next try.
 pub(super) fn back_off(
     retry: &mut Option<RetryState>,
     message: &str,
-    (first, longest): (Duration, Duration),
+    pauses: Backoff,
     now: Timestamp,
 ) {
     // After a gap, as when this machine slept, the clock of a hold starts again.
     let earlier = retry.take().filter(|it| between(it.retry_at, now) < LONGEST_GAP);
     let count = earlier.as_ref().map_or(0, |it| it.count);
     let first_at = earlier.filter(|it| !it.is_excused).map_or(now, |it| it.first_at);
-    let retry_at = later(now, (first * (1 << count.min(16))).min(longest));
+    // The time seeds the jitter, so that the machine stays a pure function of its inputs.
+    let retry_at = later(now, pauses.seeded_pause(count, now.as_nanosecond() as u64));
     let message = message.to_owned();
     *retry = Some(RetryState {
         message,

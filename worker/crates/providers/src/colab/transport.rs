@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::{Code, Error, Result, Secret, Settings};
+use base::{Backoff, Code, Error, Result, Secret, Settings};
 use model::Owner;
 use reqwest::header::{ACCEPT, CONTENT_LENGTH};
 use reqwest::{RequestBuilder, StatusCode};
@@ -16,7 +16,9 @@ use crate::colab::settings::ColabSettings;
 use crate::colab::web::{self, Failure, Reply};
 
 /// The pauses between attempts, where the server names none.
-const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_millis(800)];
+const PAUSES: Backoff =
+    Backoff::new(Duration::from_millis(200), Duration::from_secs(2)).growing_by(3.0);
+const RETRIES: usize = 2;
 /// No attempt starts later than this after the first. It leaves room for one
 /// more after a request that hung.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -66,7 +68,7 @@ impl Transport {
     /// The outer error means that Colab did not act on the request.
     pub async fn send(&self, url: &Url, call: Call<'_>) -> Result<(Result<Reply, Failure>, Owner)> {
         let mut bearer = Bearer::current(&self.settings).await?;
-        let (started, mut pauses, mut replaced) = (Instant::now(), PAUSES.into_iter(), false);
+        let (started, mut pauses, mut replaced) = (Instant::now(), PAUSES.pauses(RETRIES), false);
         loop {
             let outcome = web::send(request(url, call, &bearer)?, call.limit()).await;
             if let Ok(reply) = &outcome

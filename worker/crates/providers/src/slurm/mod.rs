@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use base::{Code, Error, Result, Secret, Settings, locked, time};
+use base::{Backoff, Code, Error, Result, Secret, Settings, locked, time};
 use model::{
     Accelerator, Access, AllocationRequest, Hardware, Loss, Options, Owner, Runtime, Server, Traits,
 };
@@ -57,8 +57,7 @@ pub static DEFINITION: Definition = Definition {
 };
 
 /// The pauses before going back to a wait that was cut off.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 
 fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
     let (login, settings) = (Login::new(settings), settings.clone());
@@ -124,10 +123,10 @@ impl Slurm {
         request: &AllocationRequest,
         report: Report<'_>,
     ) -> Result<Served, AllocateError> {
-        let (mut has_begun, mut is_queued, mut pause) = (false, false, FIRST_PAUSE);
+        let (mut has_begun, mut is_queued, mut failures) = (false, false, 0);
         loop {
             let on_event = |event| match event {
-                Event::Begun => (has_begun, pause) = (true, FIRST_PAUSE),
+                Event::Begun => (has_begun, failures) = (true, 0),
                 Event::Step(step) => report(&step),
                 Event::Listening(_) => {}
                 Event::Queued if is_queued => {}
@@ -149,8 +148,8 @@ impl Slurm {
                 return Err(AllocateError::Unanswered(error));
             }
             report(&format!("the job's state is unknown: {}", error.message()));
-            tokio::time::sleep(pause).await;
-            pause = (2 * pause).min(LONGEST_PAUSE);
+            tokio::time::sleep(PAUSES.pause(failures)).await;
+            failures += 1;
         }
     }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use base::lock::FileLock;
-use base::{Code, Error, Result, files, secret, time};
+use base::{Backoff, Code, Error, Result, files, secret, time};
 use model::notebook::{NotebookRun, Saved};
 use model::{Cursor, Run};
 use notebook::{Document, WIDGET_STATE};
@@ -26,7 +26,9 @@ const PAUSE: Duration = Duration::from_secs(1);
 const DUTY_CYCLE: u32 = 20;
 /// As long as JupyterLab's own autosave waits.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
-/// After a run's end, with the pause doubling: about four minutes' worth.
+/// The pauses after a save has failed.
+const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_secs(3), LONGEST_PAUSE);
+/// How often a save may fail after its run has ended, which takes about four minutes.
 const MOST_FAILURES: u32 = 8;
 /// A process that was suspended while it saved must not hang a caller.
 const LONGEST_TURN: Duration = Duration::from_secs(20);
@@ -188,7 +190,7 @@ fn note(
             notebook.save_error = Some(error);
             notebook.failures += u32::from(is_last);
             notebook.unsaved = notebook.failures < MOST_FAILURES;
-            pause = pause.max(PAUSE * 2_u32.pow(notebook.failures.clamp(2, MOST_FAILURES)));
+            pause = pause.max(RETRY_PAUSES.pause(notebook.failures.saturating_sub(2)));
         }
     }
     notebook.next_save_at = Some(time::from_now(pause.min(LONGEST_PAUSE)));

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::{Code, Error, Result, time};
+use base::{Backoff, Code, Error, Result, time};
 use model::{Intent, Phase, Run, Session};
 use scheduler::{LeaderLock, Role, Task, TaskSource};
 use tokio::time::{Instant, sleep};
@@ -19,9 +19,9 @@ const RETRY_LIFECYCLE: Duration = Duration::from_secs(10);
 const PING_WHILE_PUSHING: Duration = Duration::from_secs(15);
 /// A cell that ends sooner than this needs no help to keep its runtime.
 const LASTING_WORK: Duration = Duration::from_secs(2);
-/// The first and the longest pause between looks for the runtime of an unanswered request.
-const FIRST_CHECK: Duration = Duration::from_millis(500);
-const SLOWEST_CHECK: Duration = Duration::from_secs(20);
+/// The pauses between looks for the runtime of an unanswered request.
+const CHECK_PAUSES: Backoff =
+    Backoff::new(Duration::from_millis(500), Duration::from_secs(20)).growing_by(1.5);
 
 impl TaskSource for Lifecycle {
     fn tasks(self: Arc<Self>) -> Result<Vec<Task>> {
@@ -93,14 +93,15 @@ impl Lifecycle {
 
     /// Checks on a request for a runtime until its outcome is known.
     async fn follow_up(&self, key: &str, session_id: &str) -> Result<()> {
-        let mut pause = FIRST_CHECK;
+        let (mut checks, mut pause) = (0, CHECK_PAUSES.pause(0));
         while self.store.read(|tables| tables.get::<Intent>(key))?.is_some() {
             if let Some(lock) = self.sessions.try_lifecycle(session_id)? {
                 if let Err(error) = self.sessions.settle(key).await {
                     tracing::warn!(exception = %error, "cannot check on an unanswered request");
                 }
                 drop(lock);
-                pause = (pause * 3 / 2).min(SLOWEST_CHECK);
+                pause = CHECK_PAUSES.pause(checks);
+                checks += 1;
             }
             tokio::time::sleep(pause).await;
         }

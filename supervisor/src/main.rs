@@ -56,7 +56,7 @@ fn main() -> ExitCode {
 fn serve(options: server::Options, debug: bool) -> std::io::Result<()> {
     // The supervisor holds no secrets, and never logs what it relays.
     protocol::log::init_with(debug, str::to_owned, protocol::stderr::write);
-    os::return_large_blocks();
+    protocol::os::heap::tune_for_supervisor();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(server::serve(options, debug));
     // This drops every task, which kills any child that is left.

@@ -8,15 +8,7 @@ const STACK_BYTES: usize = 8 << 20;
 
 /// Call this first, while no other thread exists.
 pub fn run(main: fn() -> ExitCode) -> ExitCode {
-    // glibc would otherwise come to keep buffers of up to 32 MiB in each thread's arena once freed.
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: `mallopt` takes no pointers, and no other thread exists yet.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-        // Only the first arena can be trimmed to its end, as the duties do now and then.
-        libc::mallopt(libc::M_ARENA_MAX, 1);
-    }
+    protocol::os::heap::tune_for_worker();
     protocol::os::keep_streams_from_children();
     let _in_use = cfg!(target_os = "macos").then(lock_own_binary);
     if !cfg!(windows) {

@@ -1,6 +1,7 @@
 //! What both sides need of the operating system: private folders, one spelling for each path,
-//! patience with open files, and standard streams that stay with their process.
+//! patience with open files, standard streams that stay with their process, and a small heap.
 
+pub mod heap;
 #[cfg(windows)]
 pub mod windows;
 

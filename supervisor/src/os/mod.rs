@@ -1,5 +1,4 @@
-//! What differs between operating systems: process groups, signals, a parent's death, file times,
-//! the heap.
+//! What differs between operating systems: process groups, signals, a parent's death, file times.
 
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
@@ -14,16 +13,6 @@ pub use self::system::{Address, changed_at, exec, return_code, stop_requested, t
 
 /// Windows lets nobody replace a program that runs, and cargo's next build would try to.
 pub const RUNNING_PINS_THE_FILE: bool = cfg!(windows);
-
-/// Unless this threshold is set, glibc raises it to the longest line so far, and then keeps that
-/// much for good.
-pub fn return_large_blocks() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it takes no pointer.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
-    }
-}
 
 /// A child and whatever it started without detaching. Dropping it kills them all.
 pub struct Group {

@@ -3,6 +3,8 @@
 use std::process::Command;
 use std::sync::Mutex;
 
+pub use protocol::os::heap::return_memory;
+
 use crate::{locked, os};
 
 /// How many [`Unsuspendable`]s exist.
@@ -51,14 +53,4 @@ pub fn try_suspend() -> bool {
         os::suspend();
     }
     *count == 0
-}
-
-/// glibc keeps what each thread has freed for that thread, and a transfer
-/// moves between threads, so the lists of a large tree would add up.
-pub fn return_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: it takes no pointer, and may be called at any time.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }

@@ -1,9 +1,9 @@
-//! The answers that the supervisor writes itself, in both eras of MCP.
+//! The answers and notifications that the supervisor writes itself, in both eras of MCP.
 
 use protocol::{CONNECTOR_TOOL, tool_error};
 use serde_json::{Map, Value, json};
 
-use super::{Call, Exit, Kind, Relay};
+use super::state::{Call, Exit, Kind, LISTS, Relay};
 use crate::message::Outcome;
 
 pub(super) const VERSIONS: [&str; 5] =
@@ -15,6 +15,7 @@ pub const HANDSHAKE_VERSION: &str = "2025-11-25";
 /// The first version without `initialize`.
 pub(super) const MODERN_VERSION: &str = "2026-07-28";
 
+pub(super) const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 const WORKER_ERROR: i32 = -32001;
 
 impl Relay {
@@ -97,6 +98,17 @@ impl Relay {
         self.answer(call, &Outcome::result(&result));
     }
 
+    pub(super) fn announce_change(&mut self, list: &'static str) {
+        let subscribed =
+            |call: &&Call| matches!(&call.kind, Kind::Listen { lists } if lists.contains(&list));
+        let tagged = |call: &Call| json!({"_meta": {SUBSCRIPTION_KEY: call.id}});
+        let mut audience: Vec<_> = self.own.values().filter(subscribed).map(tagged).collect();
+        audience.extend(self.handshake.is_some().then(|| json!({})));
+        for params in audience {
+            self.notify_client(&format!("notifications/{list}/list_changed"), params);
+        }
+    }
+
     fn answer_failure(
         &mut self,
         call: Call,
@@ -122,7 +134,7 @@ impl Relay {
         // Their state would live in a worker, and end with it.
         capabilities.shift_remove("logging");
         capabilities.shift_remove("tasks");
-        for list in super::client::LISTS.into_iter().filter(|list| self.offers(list)) {
+        for list in LISTS.into_iter().filter(|list| self.offers(list)) {
             capabilities.insert(list.into(), json!({"listChanged": true}));
         }
         let mut description = json!({"capabilities": capabilities});

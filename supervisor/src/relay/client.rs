@@ -3,18 +3,11 @@
 use protocol::CONNECTOR_TOOL;
 use serde_json::{Value, json};
 
-use super::answers::{MODERN_VERSION, VERSIONS};
-use super::{Call, Effect, Kind, Relay, Ticket};
+use super::answers::{MODERN_VERSION, SUBSCRIPTION_KEY, VERSIONS};
+use super::state::{CANCELLED, Call, Effect, Kind, LISTS, PROGRESS, Relay, Ticket};
 use crate::message::{Body, Malformed, Message, Outcome};
 
-pub(super) const CANCELLED: &str = "notifications/cancelled";
-pub(super) const PROGRESS: &str = "notifications/progress";
-
-/// The lists that can change, each with its capability's name.
-pub(super) const LISTS: [&str; 3] = ["tools", "prompts", "resources"];
-
 const VERSION_KEY: &str = "io.modelcontextprotocol/protocolVersion";
-const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 const UNSUPPORTED_VERSION: i32 = -32022;
 
 impl Relay {
@@ -99,22 +92,6 @@ impl Relay {
         }
     }
 
-    pub(super) fn offers(&self, list: &str) -> bool {
-        list == "tools"
-            || self.info.as_ref().is_some_and(|info| info["capabilities"][list].is_object())
-    }
-
-    pub(super) fn announce_change(&mut self, list: &'static str) {
-        let subscribed =
-            |call: &&Call| matches!(&call.kind, Kind::Listen { lists } if lists.contains(&list));
-        let tagged = |call: &Call| json!({"_meta": {SUBSCRIPTION_KEY: call.id}});
-        let mut audience: Vec<_> = self.own.values().filter(subscribed).map(tagged).collect();
-        audience.extend(self.handshake.is_some().then(|| json!({})));
-        for params in audience {
-            self.notify_client(&format!("notifications/{list}/list_changed"), params);
-        }
-    }
-
     pub(super) fn connector_progress(&mut self, ticket: Ticket, seconds: f64, message: &str) {
         if let Some(Call { progress_token, .. }) = self.own.get(&ticket)
             && !progress_token.is_null()
@@ -123,9 +100,5 @@ impl Relay {
                 json!({"progressToken": progress_token, "progress": seconds, "message": message});
             self.notify_client(PROGRESS, params);
         }
-    }
-
-    pub(super) fn notify_client(&mut self, method: &str, params: Value) {
-        self.effects.push(Effect::ToClient(Body::new(method, params).notification()));
     }
 }

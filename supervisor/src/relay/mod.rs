@@ -1,33 +1,26 @@
 //! Routes messages between one client and its workers, as a pure state machine.
 //!
-//! Every request becomes a [`Call`] that lives in exactly one place: held, with one worker, with
+//! Every request becomes a `Call` that lives in exactly one place: held, with one worker, with
 //! the connector, or listening. Answering consumes it, so it cannot be answered twice, and each
 //! place answers the calls it still has when it goes away.
+//!
+//! Each module uses only those after it in this list: `client`, `workers`, `answers`, `state`.
 
 mod answers;
 mod client;
+mod state;
 #[cfg(test)]
 mod tests;
 mod workers;
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 pub use self::answers::HANDSHAKE_VERSION;
-use self::workers::Peer;
-use crate::message::{Malformed, Message, Outcome};
-
-/// How long a call waits for a worker to start.
-const HOLD: Duration = Duration::from_secs(10);
-
-/// The id that the relay gives a request. Unlike a client's, it is never reused, so a late answer
-/// to a cancelled call cannot be mistaken for another's.
-pub type Ticket = u64;
-
-/// Workers are numbered from 1 in the order that they begin to serve.
-pub type Generation = u64;
+use self::state::{Client, Peer};
+pub use self::state::{Effect, Exit, Generation, Profile, Relay, Ticket};
+use crate::message::{Malformed, Message};
 
 #[derive(Debug)]
 pub enum Event {
@@ -59,114 +52,7 @@ pub enum Event {
     Tick,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Effect {
-    ToClient(String),
-    ToWorker(Generation, String),
-    /// Close this worker's socket. The relay has forgotten it.
-    Close(Generation),
-    Connector {
-        ticket: Ticket,
-        arguments: Value,
-    },
-    /// A call is being held for want of a worker.
-    WorkerWanted,
-    /// The active worker answered a tool call.
-    WorkerAnswered,
-}
-
-/// What a worker says of itself.
-#[derive(Clone, Debug, Default)]
-pub struct Profile {
-    /// Its answer to `initialize`.
-    pub info: Value,
-    pub lost_call_hint: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Exit {
-    /// Completes "the worker ...".
-    pub cause: String,
-    /// The exit code, or -N for signal N.
-    pub code: Option<i32>,
-    /// How many of the lines sent to it the worker may have read. The rest it never saw.
-    pub lines_read: u64,
-    /// The end of what it wrote there.
-    pub stderr: Option<String>,
-}
-
-struct Call {
-    id: Value,
-    kind: Kind,
-    /// Of the era that has no `initialize`, where results carry `resultType`.
-    modern: bool,
-    /// Null if the client wants no progress.
-    progress_token: Value,
-    /// The request as a worker is sent it.
-    line: String,
-    /// Set when first held, so that a call passed between dying workers still ends.
-    hold_until: Option<Instant>,
-}
-
-#[derive(Debug, PartialEq)]
-enum Kind {
-    Initialize(Value),
-    Discover,
-    ListTools { first_page: bool },
-    CallTool,
-    Connector,
-    Listen { lists: Vec<&'static str> },
-    Other,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Client {
-    Present,
-    /// Its input has ended, but calls are still held for a worker.
-    Leaving,
-    Left,
-}
-
-pub struct Relay {
-    now: Instant,
-    client: Client,
-    /// The parameters of the client's `initialize`, if it sent one.
-    handshake: Option<Value>,
-    connector_tool: Value,
-    /// Whether the client has been given a list of tools.
-    listed: bool,
-    /// The newest worker's answer to `initialize`.
-    info: Option<Value>,
-    /// Why the last attempt to start a worker failed, until one succeeds.
-    failure: Option<String>,
-    active: Option<Generation>,
-    workers: BTreeMap<Generation, Peer>,
-    held: BTreeMap<Ticket, Call>,
-    /// The calls that no worker sees: the connector's, and subscriptions.
-    own: BTreeMap<Ticket, Call>,
-    last_ticket: Ticket,
-    effects: Vec<Effect>,
-}
-
 impl Relay {
-    pub fn new(now: Instant, connector_tool: Value) -> Self {
-        Self {
-            now,
-            client: Client::Present,
-            handshake: None,
-            connector_tool,
-            listed: false,
-            info: None,
-            failure: None,
-            active: None,
-            workers: BTreeMap::new(),
-            held: BTreeMap::new(),
-            own: BTreeMap::new(),
-            last_ticket: 0,
-            effects: Vec::new(),
-        }
-    }
-
     pub fn step(&mut self, now: Instant, event: Event) -> Vec<Effect> {
         self.now = now;
         match event {
@@ -221,30 +107,6 @@ impl Relay {
         self.held.len() + self.workers.values().map(Peer::in_flight).sum::<usize>()
     }
 
-    /// Gives a call to the active worker, answers it in the worker's stead, or holds it.
-    fn route(&mut self, ticket: Ticket, mut call: Call) {
-        let is_handshake = matches!(call.kind, Kind::Initialize(_) | Kind::Discover);
-        // A client that cannot open the connection or list tools cannot repair anything.
-        let opens = is_handshake || matches!(call.kind, Kind::ListTools { .. });
-        if is_handshake && self.info.is_some() {
-            self.answer_alone(call);
-        } else if let Some(worker) = self.active {
-            self.forward(worker, ticket, call);
-        } else if (opens && self.failure.is_some()) || self.client == Client::Left {
-            self.answer_alone(call);
-        } else {
-            call.hold_until.get_or_insert(self.now + HOLD);
-            self.held.insert(ticket, call);
-            self.effects.push(Effect::WorkerWanted);
-        }
-    }
-
-    fn route_held(&mut self) {
-        for (ticket, call) in std::mem::take(&mut self.held) {
-            self.route(ticket, call);
-        }
-    }
-
     fn start_failed(&mut self, reason: String, retrying: bool) {
         if self.active.is_some() {
             return;
@@ -261,15 +123,5 @@ impl Relay {
         let now = Some(self.now);
         let expired: Vec<_> = self.held.extract_if(.., |_, call| call.hold_until <= now).collect();
         expired.into_iter().for_each(|(_, call)| self.answer_alone(call));
-    }
-
-    fn ticket(&mut self) -> Ticket {
-        self.last_ticket += 1;
-        self.last_ticket
-    }
-
-    fn answer(&mut self, call: Call, outcome: &Outcome) {
-        self.listed |= matches!(call.kind, Kind::ListTools { .. });
-        self.effects.push(Effect::ToClient(outcome.response(&call.id)));
     }
 }

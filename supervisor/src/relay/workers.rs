@@ -1,70 +1,22 @@
 //! A worker's life as the relay sees it: active, draining, gone.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use protocol::Control;
 use serde_json::{Value, json};
 
-use super::client::{CANCELLED, LISTS, PROGRESS};
-use super::{Call, Client, Effect, Exit, Generation, Kind, Profile, Relay, Ticket};
+use super::state::*;
 use crate::message::{Body, Message, Outcome};
 
-/// How long the new worker's activation waits for the old one to drop its duties.
-const HANDOVER: Duration = Duration::from_millis(500);
-
-/// How long a drained worker is kept to act on a cancellation, or to finish retiring.
-const LINGER: Duration = Duration::from_secs(5);
+/// How long a call waits for a worker to start.
+const HOLD: Duration = Duration::from_secs(10);
 
 /// How long a worker has to answer its calls once told to end their waits.
 const LAST_ANSWERS: Duration = Duration::from_secs(3);
 
 /// The drain when the client's input ends: enough for the calls of a shell pipeline.
 const FAREWELL: Duration = Duration::from_secs(1);
-
-pub(super) struct Peer {
-    role: Role,
-    lost_call_hint: Option<String>,
-    /// Each with the number of lines that were sent before it.
-    calls: BTreeMap<Ticket, (Call, u64)>,
-    lines_sent: u64,
-    /// The worker's own requests to the client, with the ids that it gave them.
-    questions: BTreeMap<Ticket, Value>,
-    last_cancelled: Option<Instant>,
-    /// An unanswered [`Control::Retire`], and when it was sent.
-    retiring: Option<(Ticket, Instant)>,
-}
-
-#[derive(Clone, Copy)]
-enum Role {
-    Active { activated: bool },
-    Draining { until: Instant },
-    EndingWaits { until: Instant },
-}
-
-impl Peer {
-    pub(super) fn in_flight(&self) -> usize {
-        self.calls.len()
-    }
-
-    pub(super) fn deadlines(&self) -> impl Iterator<Item = Instant> {
-        let deadlines = match self.role {
-            Role::Active { .. } => [None; 3],
-            Role::Draining { until } | Role::EndingWaits { until } => {
-                [Some(until), self.handover_until(), self.linger_until()]
-            }
-        };
-        deadlines.into_iter().flatten()
-    }
-
-    fn handover_until(&self) -> Option<Instant> {
-        self.retiring.map(|(_, since)| since + HANDOVER)
-    }
-
-    fn linger_until(&self) -> Option<Instant> {
-        self.retiring.map(|(_, since)| since).max(self.last_cancelled).map(|since| since + LINGER)
-    }
-}
 
 impl Relay {
     pub(super) fn switch(&mut self, worker: Generation, profile: Profile, drain: Duration) {
@@ -103,24 +55,34 @@ impl Relay {
         self.route_held();
     }
 
-    /// Tells the active worker who its client is. It was first initialized without waiting for one.
-    pub(super) fn replay_handshake(&mut self) {
-        if let Some(params) = self.handshake.clone() {
-            let line = Body::new("initialize", params).request(self.ticket());
-            self.notify_active(line);
+    /// Gives a call to the active worker, answers it in the worker's stead, or holds it.
+    pub(super) fn route(&mut self, ticket: Ticket, mut call: Call) {
+        let is_handshake = matches!(call.kind, Kind::Initialize(_) | Kind::Discover);
+        // A client that cannot open the connection or list tools cannot repair anything.
+        let opens = is_handshake || matches!(call.kind, Kind::ListTools { .. });
+        if is_handshake && self.info.is_some() {
+            self.answer_alone(call);
+        } else if let Some(worker) = self.active {
+            self.forward(worker, ticket, call);
+        } else if (opens && self.failure.is_some()) || self.client == Client::Left {
+            self.answer_alone(call);
+        } else {
+            call.hold_until.get_or_insert(self.now + HOLD);
+            self.held.insert(ticket, call);
+            self.effects.push(Effect::WorkerWanted);
         }
     }
 
-    pub(super) fn forward(&mut self, worker: Generation, ticket: Ticket, call: Call) {
+    pub(super) fn route_held(&mut self) {
+        for (ticket, call) in std::mem::take(&mut self.held) {
+            self.route(ticket, call);
+        }
+    }
+
+    fn forward(&mut self, worker: Generation, ticket: Ticket, call: Call) {
         let position = self.peer(worker).lines_sent;
         self.send(worker, call.line.clone());
         self.peer(worker).calls.insert(ticket, (call, position));
-    }
-
-    pub(super) fn notify_active(&mut self, line: String) {
-        if let Some(worker) = self.active {
-            self.send(worker, line);
-        }
     }
 
     pub(super) fn cancel_at_workers(&mut self, mut params: Value) {
@@ -216,7 +178,7 @@ impl Relay {
         for (ticket, (mut call, position)) in peer.calls {
             if position < exit.lines_read && !matches!(call.kind, Kind::ListTools { .. }) {
                 self.answer_lost(call, exit, peer.lost_call_hint.as_deref());
-            } else if *call.hold_until.get_or_insert(self.now + super::HOLD) > self.now {
+            } else if *call.hold_until.get_or_insert(self.now + HOLD) > self.now {
                 self.route(ticket, call);
             } else {
                 self.answer_alone(call);
@@ -281,14 +243,5 @@ impl Relay {
         let ticket = self.ticket();
         self.send(worker, Body::new(control.method(), json!({})).request(ticket));
         ticket
-    }
-
-    fn send(&mut self, worker: Generation, line: String) {
-        self.peer(worker).lines_sent += 1;
-        self.effects.push(Effect::ToWorker(worker, line));
-    }
-
-    fn peer(&mut self, worker: Generation) -> &mut Peer {
-        self.workers.get_mut(&worker).expect("only known workers are addressed")
     }
 }

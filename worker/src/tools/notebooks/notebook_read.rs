@@ -1,5 +1,6 @@
 mod outline;
 mod output;
+mod page;
 mod whole;
 
 use base::{Error, Result};
@@ -8,7 +9,7 @@ use outline::Search;
 use runs::notebooks::find_cell;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use whole::Whole;
 
 use crate::render::{Gallery, Reply, Room, add};
@@ -38,13 +39,6 @@ pub struct NotebookRead {
     include_history: bool,
     #[serde(flatten)]
     selectors: Selectors,
-}
-
-/// The cells that fit in a reply, and the offset of the rest.
-#[derive(Default)]
-struct Page {
-    cells: Vec<Value>,
-    next_offset: Option<usize>,
 }
 
 impl Tool for NotebookRead {

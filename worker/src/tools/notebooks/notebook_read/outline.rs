@@ -5,7 +5,8 @@ use notebook::Cell;
 use runs::Pattern;
 use serde_json::{Value, json};
 
-use super::{Page, output};
+use super::output;
+use super::page::Page;
 use crate::render::notebook::heading;
 use crate::render::{self, Room, add, shrink, source};
 use crate::tools::shared::selectors::Selectors;

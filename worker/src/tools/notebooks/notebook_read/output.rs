@@ -4,8 +4,7 @@ use base::secret::scrub;
 use notebook::{Cell, terminal};
 use serde_json::{Value, json};
 
-use super::Page;
-use super::whole::fitting;
+use super::page::{Page, fitting};
 use crate::render::notebook::heading;
 use crate::render::{self, Room, add};
 

@@ -10,7 +10,8 @@ use base::Result;
 use notebook::Cell;
 use serde_json::{Value, json};
 
-use super::{Page, outline, output};
+use super::page::{Page, fitting};
+use super::{outline, output};
 use crate::render::notebook::heading;
 use crate::render::{self, Gallery, Room, add, source};
 use crate::tools::shared::selectors::Selectors;
@@ -172,17 +173,4 @@ fn place(cells: &mut Vec<Value>, part: &Part, view: Value) {
         absent => *absent = json!([view]),
     }
     cells.push(cell);
-}
-
-/// How much of `text` fits: whole lines, unless one is very long.
-pub fn fitting(text: &str, room: Room) -> usize {
-    let mut used = 0;
-    let over = text.char_indices().find(|(at, character)| {
-        used += room.text_size(character.encode_utf8(&mut [0; 4]));
-        // However small the room, paging must get on.
-        used > room.bytes() && *at > 0
-    });
-    over.map_or(text.len(), |(end, _)| {
-        text[..end].rfind('\n').map(|at| at + 1).filter(|line| *line > end / 2).unwrap_or(end)
-    })
 }

@@ -14,8 +14,10 @@ use base::process::Unsuspendable;
 use rusqlite::Connection;
 use tokio::sync::{Notify, watch};
 
-use crate::{Store, file};
+use crate::file;
 
+pub const ANY: &str = "*";
+pub const TASKS: &str = "tasks";
 /// How long a change by another process may go unnoticed.
 const TICK: Duration = Duration::from_millis(400);
 /// A burst of our own writes is looked at once.
@@ -134,9 +136,9 @@ fn hash_rows(connection: &Connection) -> rusqlite::Result<HashMap<String, u64>> 
     let mut rows = statement.query([])?;
     while let Some(row) = rows.next()? {
         let hash = add(row.get_ref(0)?.as_str()?, row.get_ref(1)?.as_bytes()?);
-        add(Store::ANY, &hash.to_le_bytes());
+        add(ANY, &hash.to_le_bytes());
         if let Some(id) = row.get_ref(2)?.as_bytes_or_null()? {
-            add(Store::TASKS, id);
+            add(TASKS, id);
         }
     }
     Ok(hashes)

@@ -1,6 +1,5 @@
 //! The connection, and transactions on it.
 
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -8,9 +7,10 @@ use std::time::{Duration, Instant};
 use base::process::Unsuspendable;
 use base::{Code, Error, Result, locked};
 use model::{Run, Session};
-use rusqlite::{ErrorCode, TransactionBehavior};
+use rusqlite::TransactionBehavior;
 
-use crate::changes::{Changes, Poller};
+use crate::changes::{self, Changes, Poller};
+use crate::error::sqlite_error;
 use crate::file::Open;
 use crate::{Output, Tables, file, reserve};
 
@@ -40,9 +40,9 @@ pub struct Store {
 
 impl Store {
     /// Subscription key that fires when any live record changes.
-    pub const ANY: &str = "*";
+    pub const ANY: &str = changes::ANY;
     /// Subscription key that fires when a background task is added or removed.
-    pub const TASKS: &str = "tasks";
+    pub const TASKS: &str = changes::TASKS;
 
     pub fn new(state_dir: &Path) -> Self {
         let path = state_dir.join("store.sqlite3");
@@ -170,23 +170,6 @@ impl Drop for Store {
             file::close(open.connection);
         }
     }
-}
-
-pub(crate) fn sqlite_error(path: &Path, cause: rusqlite::Error) -> Error {
-    match cause.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => {
-            Error::io("write", path, std::io::Error::new(std::io::ErrorKind::StorageFull, cause))
-        }
-        Some(ErrorCode::DatabaseBusy | ErrorCode::ReadOnly) => {
-            Error::io("write", path, std::io::Error::other(cause))
-        }
-        _ => unreadable(path, cause),
-    }
-}
-
-pub(crate) fn unreadable(path: &Path, cause: impl Display) -> Error {
-    Error::new(Code::StoreUnreadable, format!("cannot read {}: {cause}", path.display()))
-        .with("path", path)
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 use url::Url;
 
-use crate::database::{sqlite_error, unreadable};
+use crate::error::{sqlite_error, unreadable};
 use crate::{reserve, schema};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(20);

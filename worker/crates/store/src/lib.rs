@@ -4,6 +4,7 @@
 mod changes;
 mod chunked;
 mod database;
+mod error;
 mod file;
 pub mod history;
 mod job;

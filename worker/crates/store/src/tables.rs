@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use base::{Error, Result};
+use model::notebook::Pause;
 use model::{Intent, Run, Session};
 use rusqlite::{Connection, Params, Row};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::database::{sqlite_error, unreadable};
+use crate::error::{sqlite_error, unreadable};
 use crate::overlay::overlay;
 use crate::{Record, Unreadable, reserve};
 
@@ -109,6 +110,22 @@ impl<'a> Tables<'a> {
     pub fn processes(&self, session_id: &str) -> Result<Vec<Run>> {
         let filter = "WHERE session_id = ? AND record ->> 'kind' = 'process' ORDER BY rowid";
         self.list_runs(filter, [session_id])
+    }
+
+    /// Every unreadable record of something that is not over.
+    pub fn unreadable(&self) -> Result<Vec<Unreadable>> {
+        let open_runs = "WHERE rowid IN (SELECT rowid FROM runs WHERE NOT complete
+            UNION SELECT rowid FROM runs WHERE record ->> '$.exports.open'
+            UNION SELECT rowid FROM runs WHERE record ->> '$.notebook.unsaved')";
+        let mut found = self.unreadable_among::<Session>("WHERE tracked")?;
+        found.extend(self.unreadable_among::<Intent>("")?);
+        found.extend(self.unreadable_among::<Run>(open_runs)?);
+        found.extend(self.unreadable_among::<Pause>("")?);
+        Ok(found)
+    }
+
+    fn unreadable_among<T: Record>(&self, filter: &'static str) -> Result<Vec<Unreadable>> {
+        Ok(self.rows::<T>(filter, [])?.into_iter().filter_map(Result::err).collect())
     }
 
     /// Fails if any of the records is unreadable. This is for finding one record, where taking an

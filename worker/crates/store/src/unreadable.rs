@@ -3,12 +3,11 @@
 //! A list goes on without such a record, and whoever shows the list names it.
 
 use base::{Code, Error, Result, time};
-use model::notebook::Pause;
 use model::{Intent, Run, Session};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Record, Tables};
+use crate::Record;
 
 #[derive(Clone, Debug)]
 pub struct Unreadable {
@@ -60,23 +59,5 @@ impl Unreadable {
             "environment_keys": [], "cells": 0, "output_limit": 0, "read_to": {},
         });
         Run::deserialize(placeholder).map_err(Error::internal)
-    }
-}
-
-impl Tables<'_> {
-    /// Every unreadable record of something that is not over.
-    pub fn unreadable(&self) -> Result<Vec<Unreadable>> {
-        let open_runs = "WHERE rowid IN (SELECT rowid FROM runs WHERE NOT complete
-            UNION SELECT rowid FROM runs WHERE record ->> '$.exports.open'
-            UNION SELECT rowid FROM runs WHERE record ->> '$.notebook.unsaved')";
-        let mut found = self.unreadable_among::<Session>("WHERE tracked")?;
-        found.extend(self.unreadable_among::<Intent>("")?);
-        found.extend(self.unreadable_among::<Run>(open_runs)?);
-        found.extend(self.unreadable_among::<Pause>("")?);
-        Ok(found)
-    }
-
-    fn unreadable_among<T: Record>(&self, filter: &'static str) -> Result<Vec<Unreadable>> {
-        Ok(self.rows::<T>(filter, [])?.into_iter().filter_map(Result::err).collect())
     }
 }

@@ -1,0 +1,24 @@
+//! SQLite's failures as our errors.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use base::{Code, Error};
+use rusqlite::ErrorCode;
+
+pub(crate) fn sqlite_error(path: &Path, cause: rusqlite::Error) -> Error {
+    match cause.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => {
+            Error::io("write", path, std::io::Error::new(std::io::ErrorKind::StorageFull, cause))
+        }
+        Some(ErrorCode::DatabaseBusy | ErrorCode::ReadOnly) => {
+            Error::io("write", path, std::io::Error::other(cause))
+        }
+        _ => unreadable(path, cause),
+    }
+}
+
+pub(crate) fn unreadable(path: &Path, cause: impl Display) -> Error {
+    Error::new(Code::StoreUnreadable, format!("cannot read {}: {cause}", path.display()))
+        .with("path", path)
+}

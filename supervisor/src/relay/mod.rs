@@ -3,8 +3,6 @@
 //! Every request becomes a `Call` that lives in exactly one place: held, with one worker, with
 //! the connector, or listening. Answering consumes it, so it cannot be answered twice, and each
 //! place answers the calls it still has when it goes away.
-//!
-//! Each module uses only those after it in this list: `client`, `workers`, `answers`, `state`.
 
 mod answers;
 mod client;

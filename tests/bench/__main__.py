@@ -14,9 +14,9 @@ import tempfile
 from pathlib import Path
 
 from . import scenarios
-from .client import Failed
 from .figures import Figure, heading
 from .rig import CHECKOUT, Options, Rig
+from .server import Failed
 
 
 def parse_arguments(names: list[str]) -> argparse.Namespace:

@@ -6,9 +6,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from .client import Reply, check
 from .rig import Rig
 from .rsync import Rsync
+from .server import Reply, check
 
 DIRECTIONS = ("push", "pull")
 PATIENCE_SECONDS = 900

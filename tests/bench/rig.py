@@ -13,7 +13,7 @@ from typing import Any
 
 from standin import janitor
 
-from .client import PATIENCE_SECONDS, Server, check
+from .server import PATIENCE_SECONDS, Server, check
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 SESSION = "bench"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from standin.link import Link, punctual_loop
 
-from .client import check
 from .rig import Rig
+from .server import check
 
 
 class Rsync:

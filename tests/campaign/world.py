@@ -86,7 +86,7 @@ class World:
                 stdout=subprocess.PIPE,
                 stderr=log,
             )
-        return Client(name, process, self.ledger, self._hear)
+        return Client(name, process, self.ledger, self._inspect)
 
     def steer(self, command: str, **arguments: Any) -> Any:
         """Calls a method of the stand-in's `Steering`."""
@@ -135,7 +135,7 @@ class World:
         for disk in (self.home, *self.disks.values()):
             disk.unmount()
 
-    def _hear(self, where: str, line: bytes) -> None:
+    def _inspect(self, where: str, line: bytes) -> None:
         found = self.secret_in(line)
         self.ledger.require(6, not found, f"{found} is in {where}: {line[:300]!r}")
         if tells_of_a_full_disk(line):

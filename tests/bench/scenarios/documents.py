@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..client import check, peak_bytes
 from ..figures import KB, MB, Figure, median
 from ..rig import Rig
+from ..server import check, peak_bytes
 from . import scenario
 
 CELLS, BYTES = 300, 20 * MB

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from ..client import Server, check, peak_bytes
 from ..figures import KB, MARGIN, MB, MIB, PROCESS_MARGIN, Figure, median
 from ..rig import Rig
+from ..server import Server, check, peak_bytes
 from . import scenario
 
 

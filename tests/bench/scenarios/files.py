@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from ..client import check, peak_bytes
 from ..figures import MIB, Figure, median
 from ..folders import Folders, each_way, write_tree
 from ..rig import Rig
 from ..rsync import Rsync
+from ..server import check, peak_bytes
 from . import scenario
 
 # The share of the link that a large transfer must use, at 100 Mbit/s.

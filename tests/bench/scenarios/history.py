@@ -8,9 +8,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ..client import check
 from ..figures import Figure, median
 from ..rig import Rig
+from ..server import check
 from . import scenario
 
 RUNS = 10_000

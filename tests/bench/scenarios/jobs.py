@@ -7,9 +7,9 @@ from typing import Any
 import psutil
 from standin import janitor
 
-from ..client import Server, check
 from ..figures import Figure, median
 from ..rig import Rig, wait_until
+from ..server import Server, check
 from . import scenario
 
 LOSSES = 5

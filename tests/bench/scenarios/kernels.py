@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..client import check
 from ..figures import Figure, median
 from ..rig import Rig
+from ..server import check
 from . import scenario
 
 

@@ -7,9 +7,9 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..client import check
 from ..figures import Figure, median
 from ..rig import CHECKOUT, SESSION, Rig, wait_until
+from ..server import check
 from . import scenario
 
 ENVIRONMENTS = CHECKOUT / "target/python"

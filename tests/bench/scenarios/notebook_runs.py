@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..client import check, peak_bytes
 from ..figures import KB, MIB, Figure, median
 from ..notebooks import printed, write
 from ..rig import Rig
+from ..server import check, peak_bytes
 from . import scenario
 
 

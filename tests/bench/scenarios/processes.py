@@ -4,9 +4,9 @@ import re
 import time
 from collections.abc import Iterator
 
-from ..client import Server, check, peak_bytes
 from ..figures import MARGIN, MB, MIB, PROCESS_MARGIN, Figure, median
 from ..rig import Rig, wait_until
+from ..server import Server, check, peak_bytes
 from . import scenario
 
 

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import psutil
 
-from ..client import Reply, Server, check
 from ..figures import MIB, Figure, median
 from ..rig import CHECKOUT, SESSION, Rig, wait_until
+from ..server import Reply, Server, check
 from . import scenario
 
 # The tests build in this copy too, so its target directory is usually warm.

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 
 from .. import notebooks
-from ..client import PATIENCE_SECONDS, Server, check, peak_bytes
 from ..figures import MIB, Figure
 from ..folders import each_way, write_tree
 from ..rig import Rig
+from ..server import PATIENCE_SECONDS, Server, check, peak_bytes
 from . import scenario
 
 # Ten times the size may take this many times as long.

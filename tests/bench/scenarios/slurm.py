@@ -6,9 +6,9 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from ..client import Server, check
 from ..figures import Figure, median
 from ..rig import CHECKOUT, Rig, wait_until
+from ..server import Server, check
 from . import scenario
 
 WAITING_SESSIONS = 6

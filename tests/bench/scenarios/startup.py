@@ -4,9 +4,9 @@ import subprocess
 import time
 from collections.abc import Iterator
 
-from ..client import check
 from ..figures import MIB, Figure, median
 from ..rig import SESSION, Rig
+from ..server import check
 from . import scenario
 
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..client import check
 from ..figures import MARGIN, Figure, median
 from ..folders import write_tree
 from ..rig import Rig
+from ..server import check
 from . import scenario
 
 STOPS = 5

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from .. import notebooks
-from ..client import PATIENCE_SECONDS, Reply, Server, check
 from ..figures import MARGIN, PROCESS_MARGIN, Figure, median, percentile_99
 from ..rig import Rig
+from ..server import PATIENCE_SECONDS, Reply, Server, check
 from . import scenario
 
 IN_FLIGHT = 50

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ..client import Reply, check, peak_bytes
 from ..figures import MIB, Figure
 from ..folders import Folders, each_way
 from ..rig import CHECKOUT, Rig
+from ..server import Reply, check, peak_bytes
 from ..wire import Side, wire
 from . import scenario
 

@@ -1,24 +1,19 @@
-"""An MCP client that times each answer as it is read."""
+"""A server under measurement."""
 
-import itertools
-import json
 import subprocess
-import threading
 import time
 from concurrent.futures import Future
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
+from lib.client import Connection
+from lib.client import Reply as Reply
+from lib.common import Failed as Failed
 
 PATIENCE_SECONDS = 60
 # Spare threads end after 10 idle seconds, and spare connections after 15 to 30.
 REST_SECONDS = 35
-
-
-class Failed(Exception):
-    """The server did not do the work, so there is nothing to measure."""
 
 
 def check(condition: object, problem: str) -> None:
@@ -26,55 +21,16 @@ def check(condition: object, problem: str) -> None:
         raise Failed(problem[:600])
 
 
-@dataclass
-class Reply:
-    line: bytes
-    seconds: float
-    # By the wall clock, which programs on a stand-in's runtime share.
-    arrived: float
-
-    @property
-    def result(self) -> Any:
-        message = json.loads(self.line)
-        check("result" in message and not message["result"].get("isError"), self.line.decode())
-        return message["result"]
-
-    @property
-    def text(self) -> str:
-        return str(self.result["content"][0]["text"])
-
-    @property
-    def json(self) -> Any:
-        return json.loads(self.text)
-
-
-class Server:
-    """A server's process, and the connection to it. Threads may share one."""
-
+class Server(Connection):
     def __init__(self, argv: list[str], environment: dict[str, str], cwd: Path, log: Path) -> None:
-        self._ids = itertools.count(1)
-        self._waiting: dict[int, tuple[float, Future[Reply]]] = {}
-        self._writing = threading.Lock()
         with log.open("ab") as stderr:
             self.started = time.perf_counter()
             pipe = subprocess.PIPE
-            self.process = subprocess.Popen(
+            process = subprocess.Popen(
                 argv, env=environment, cwd=cwd, stdin=pipe, stdout=pipe, stderr=stderr
             )
-        threading.Thread(target=self._read, daemon=True).start()
-        client = {"name": "colab-mcp-bench", "version": "1"}
-        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
-        self.request("initialize", hello)
-        self._write({"method": "notifications/initialized"})
-
-    def send(self, method: str, params: dict[str, Any]) -> Future[Reply]:
-        request_id, answer = next(self._ids), Future[Reply]()
-        self._waiting[request_id] = (time.perf_counter(), answer)
-        self._write({"id": request_id, "method": method, "params": params})
-        return answer
-
-    def request(self, method: str, params: dict[str, Any]) -> Reply:
-        return self.send(method, params).result(PATIENCE_SECONDS)
+        super().__init__(process)
+        self.open()
 
     def start(self, tool: str, /, **arguments: Any) -> Future[Reply]:
         """Calls a tool without waiting."""
@@ -115,32 +71,6 @@ class Server:
         if any(tool["name"] == "colab_connector" for tool in tools):
             return int(self.call("colab_connector", action="status").json["worker_pid"])
         return self.process.pid
-
-    def close(self) -> None:
-        assert self.process.stdin
-        self.process.stdin.close()
-        try:
-            self.process.wait(10)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-
-    def _write(self, message: dict[str, Any]) -> None:
-        assert self.process.stdin
-        with self._writing:
-            self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
-            self.process.stdin.flush()
-
-    def _read(self) -> None:
-        assert self.process.stdout
-        for line in self.process.stdout:
-            now, arrived = time.perf_counter(), time.time()
-            message = json.loads(line)
-            if "method" not in message and message.get("id") in self._waiting:
-                sent, answer = self._waiting.pop(message["id"])
-                answer.set_result(Reply(line, now - sent, arrived))
-        for _, answer in list(self._waiting.values()):
-            answer.set_exception(Failed("the server exited"))
 
 
 def peak_bytes(pid: int) -> int:

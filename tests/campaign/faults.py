@@ -43,7 +43,7 @@ DECK = {
 # How long to wait for a process to begin, so that there is a keeper to kill.
 WATCH_SECONDS = 2
 ROUTES = ("assign_post", "unassign_post", "assignments", "token", "kernel_start", "socket")
-MESSAGES = ('"submit"', '"submit"', '"sync_', '"sync_', '"poll"', "execute_request")
+MESSAGES = ('"submit_', '"submit_', '"sync_', '"sync_', '"poll"', "execute_request")
 
 
 class Faults:

@@ -13,7 +13,7 @@ use super::limits::{MIB, assert_names, capped_client};
 /// Appended to the agent's modules, which then answer with far too much.
 const LISTS: &str = r#"
 async def _scan(self, asked, _buffers):
-    if asked["folder"].endswith("/packed"):
+    if asked["walk"]["folder"].endswith("/packed"):
         return {"size": (128 << 20) + 1}, [b""]
     packed = file_content.pack(b'{"real":"' + b"x" * (257 << 20), -1)
     return {"size": len(packed)}, [packed]

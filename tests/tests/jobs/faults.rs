@@ -91,7 +91,7 @@ gate('end'); write('model', read('state').rstrip() + ', out')";
         "connect",
         "\"sync_reset\"",
         "\"sync_write\"",
-        "\"submit\"",
+        "\"submit_process\"",
         "\"sync_read\"",
         "\"finished\"",
         "release",

@@ -23,7 +23,7 @@ class ControlTest(unittest.IsolatedAsyncioTestCase):
         ):
             allocation = Allocation(folder)
             allocation.claim("f", folder)
-            control._register(kernel, "ours", Operations(allocation), allocation)
+            control._register(kernel, "ours", Operations(allocation))
             for _ in range(3 * control.SIGNATURES_KEPT):
                 _, frames = session.feed_identities(session.serialize(session.msg("ours", probe)))
                 kernel.shell_handlers["ours"](stream, [], session.deserialize(frames))

@@ -30,7 +30,9 @@ from colab_mcp_agent.server import background, kernels, operations
 FINGERPRINT = "fingerprint"
 STAGE = ".colab-mcp-part-0"
 EVERYTHING = [[".*", True]]
-WALK = {"folder": "/content", "image_folders": [], "follows_links": False}
+FOLDER = {"folder": "/content", "follows_links": False}
+WALK = {**FOLDER, "rules": EVERYTHING, "image_folders": []}
+PAGE = {"id": "s", "offset": 0, "length": 10_000}
 POLL = {
     "cursor": {"data": 0, "events": 0, "text": 0},
     "revision": 0,
@@ -38,6 +40,7 @@ POLL = {
     "linger": 100,
     "cues": [],
     "budget": 65536,
+    "fence": False,
 }
 APPEND = "open('count', 'a').write('x'); print('done')"
 COUNT_INTERRUPTS = """
@@ -52,20 +55,19 @@ def packed(value):
     return gzip.compress(disk.encode(value))
 
 
-def process(code):
+def submission(run, work, **poll):
+    work = {**work, "cwd": "/content", "output_limit": 10**9}
+    return {"work": work, "poll": {**POLL, "run": run, **poll}, "copied_runs": []}
+
+
+def process(run, code, **poll):
     argv = [sys.executable, "-S", "-c", code]
-    return {
-        "argv": argv,
-        "cwd": "/content",
-        "environment": {},
-        "secrets": {},
-        "output_limit": 10**9,
-    }
+    return submission(run, {"argv": argv, "environment": {}, "script": None}, **poll)
 
 
-def cell(code):
-    work = {"kernel": "k", "cells": [code], "stop_on_error": True}
-    return {**work, "cwd": "/content", "secrets": {}, "output_limit": 10**9}
+def cell(run, code, **poll):
+    work = {"kernel": "k", "cells": [code], "stop_on_error": True, "may_raise": [], "title": run}
+    return submission(run, work, **poll)
 
 
 class CoverageTest(unittest.TestCase):
@@ -164,7 +166,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         return Run(self.allocation.folder, name)
 
     async def start_process(self, name, code):
-        await self.once("submit", run=name, work=process(code), poll={**POLL, "wait": 0})
+        await self.once("submit_process", **process(name, code, wait=0))
         await self.until((self.root / "ready").exists)
 
     async def start_kernel(self, kernel_id):
@@ -179,19 +181,23 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
     async def provide_kernel(self, kernel_id):
         kernel = await self.start_kernel(kernel_id)
         await self.once("adopt_kernel", kernel="k", kernel_id=kernel_id)
-        await self.once("submit", run=f"first-{kernel_id}", work=cell("kept = 1"), poll=POLL)
+        await self.once("submit_cells", **cell(f"first-{kernel_id}", "kept = 1"))
         await self.until(lambda: not kernels.folder(self.allocation, "k").queued())
         return kernel
 
     async def test_op_probe(self):
         self.assertIn("lease_expires_at", await self.twice("probe"))
 
-    async def test_op_submit(self):
+    async def test_op_submit_process(self):
+        answer = await self.twice("submit_process", **process("r", APPEND))
+        self.assertEqual(answer["result"]["state"]["status"], "succeeded")
+        self.assertEqual((self.root / "count").read_text(), "x")
+
+    async def test_op_submit_cells(self):
         kernel = await self.provide_kernel("one")
-        for name, work in [("process", process(APPEND)), ("cell", cell(APPEND))]:
-            answer = await self.twice("submit", run=name, work=work, poll=POLL)
-            self.assertEqual(answer["result"]["state"]["status"], "succeeded")
-        self.assertEqual((self.root / "count").read_text(), "xx")
+        answer = await self.twice("submit_cells", **cell("r", APPEND))
+        self.assertEqual(answer["result"]["state"]["status"], "succeeded")
+        self.assertEqual((self.root / "count").read_text(), "x")
 
         async def replace_agent_and_kernel():
             self.agent._calls.clear()
@@ -199,11 +205,11 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
 
         kernel.kill()
         kernel.wait()
-        late = {"run": "late", "work": cell(APPEND), "poll": POLL}
+        late = cell("late", APPEND)
         await self.twice(
-            "submit", between=replace_agent_and_kernel, error="kernel_restarted", **late
+            "submit_cells", between=replace_agent_and_kernel, error="kernel_restarted", **late
         )
-        self.assertEqual((self.root / "count").read_text(), "xx")
+        self.assertEqual((self.root / "count").read_text(), "x")
 
     async def test_op_adopt_kernel(self):
         record = {"name": "k", "kernel_id": "old", "dead": True}
@@ -212,46 +218,71 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         answer = await self.twice("adopt_kernel", kernel="k", kernel_id="new")
         self.assertEqual(answer["result"], {"kernel_id": "new", "replaced": "old"})
 
-    async def test_op_kernel(self):
+    async def test_op_list_kernels(self):
         await self.provide_kernel("one")
-        asked = {"action": "restart", "kernel": "k", "id": "restart"}
-        await self.twice("kernel", between=lambda: self.provide_kernel("two"), **asked)
-        answer = await self.once("submit", run="after", work=cell("kept"), poll=POLL)
+        answer = await self.twice("list_kernels")
+        self.assertEqual([it["kernel"] for it in answer["result"]["kernels"]], ["k"])
+
+    async def test_op_query_namespace(self):
+        await self.provide_kernel("one")
+        answer = await self.twice("query_namespace", kernel="k", action="free_memory")
+        self.assertEqual(answer["result"]["report"]["variables_cleared"], 1)
+
+    async def test_op_interrupt_kernel(self):
+        await self.provide_kernel("one")
+        code = "open('ready', 'w').close(); import time; time.sleep(100)"
+        await self.once("submit_cells", **cell("r", code, wait=0))
+        await self.until((self.root / "ready").exists)
+        answer = await self.twice("interrupt_kernel", kernel="k", id="interrupt")
+        self.assertEqual(answer["result"]["run_id"], "r")
+
+    async def test_op_answer_request(self):
+        await self.provide_kernel("one")
+        await self.once("submit_cells", **cell("r", "import time; time.sleep(100)", wait=0))
+        await self.twice("answer_request", run="r", request=7, error=None)
+        order = disk.read(self.run_named("r").path("orders", "answer-7"))
+        self.assertEqual(order, {"request": 7, "error": None})
+
+    async def test_op_end_kernel(self):
+        await self.provide_kernel("one")
+        asked = {"kernel": "k", "id": "restart", "is_restart": True}
+        await self.twice("end_kernel", between=lambda: self.provide_kernel("two"), **asked)
+        answer = await self.once("submit_cells", **cell("after", "kept"))
         self.assertEqual(answer["state"]["status"], "succeeded")
 
     async def test_op_poll(self):
-        await self.once("submit", run="r", work=process(APPEND), poll=POLL)
+        await self.once("submit_process", **process("r", APPEND))
         self.assertIn(b"done", (await self.twice("poll", run="r", **POLL))["content"][0])
-        fenced = await self.twice("poll", run="unsent", fence=True, **POLL)
+        fenced = await self.twice("poll", run="unsent", **{**POLL, "fence": True})
         self.assertEqual(fenced["result"]["state"]["cause"], "never_started")
 
-    async def test_op_read(self):
-        await self.once("submit", run="r", work=process(APPEND), poll=POLL)
-        answer = await self.twice("read", run="r", file="text", offset=1, length=3)
+    async def test_op_read_journal(self):
+        await self.once("submit_process", **process("r", APPEND))
+        answer = await self.twice("read_journal", run="r", file="text", offset=1, length=3)
         self.assertEqual(answer["content"], [b"one"])
 
     async def test_op_free_journal(self):
-        await self.once("submit", run="r", work=process("print('x' * 99_999)"), poll=POLL)
+        await self.once("submit_process", **process("r", "print('x' * 99_999)"))
         text = Path(self.run_named("r").path("text"))
         await self.twice("free_journal", run="r", copied={"data": 0, "events": 0, "text": 50_000})
         self.assertEqual(text.read_bytes()[50_000:], b"x" * 49_999 + b"\n")
-        await self.twice("free_journal", run="r")
+        await self.twice("free_journal", run="r", copied=None)
         self.assertFalse(text.exists())
         # The id is still taken.
-        await self.once("submit", run="r", work=process(APPEND), poll=POLL)
+        await self.once("submit_process", **process("r", APPEND))
         self.assertFalse((self.root / "count").exists())
 
-    async def test_op_order(self):
+    async def test_op_signal(self):
         await self.start_process("r", COUNT_INTERRUPTS)
         count = self.root / "count"
 
         async def is_handled():
             await self.until(lambda: count.exists() and count.read_text())
 
-        await self.twice("order", between=is_handled, run="r", id="1", order={"signal": "INT"})
-        kill = {"run": "r", "id": "2", "order": {"signal": "KILL"}}
+        await self.twice("signal", between=is_handled, run="r", id="1", signal="INT", grace=10)
+        kill = {"run": "r", "id": "2", "signal": "KILL", "grace": 10}
         answer = await self.twice(
-            "order", between=lambda: self.once("poll", run="r", **POLL), **kill
+            "signal", between=lambda: self.once("poll", run="r", **POLL), **kill
         )
         self.assertEqual((answer["result"], count.read_text()), ({"status": "running"}, "x"))
 
@@ -267,31 +298,30 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
 
     async def test_op_sync_ignores(self):
         (self.root / ".gitignore").write_text("*.log")
-        answer = await self.twice("sync_ignores", rules=EVERYTHING, **WALK)
+        answer = await self.twice("sync_ignores", walk=WALK)
         self.assertIn(b"*.log", answer["content"][0])
 
     async def test_op_sync_scan(self):
         limits = {"max_files": 10, "max_bytes": 1000, "enclose_bytes": 0, "empty_folders": True}
-        page = {"scan": "s", "offset": 0, "length": 10_000}
-        answer = await self.twice("sync_scan", rules=EVERYTHING, **WALK, **limits, **page)
+        answer = await self.twice("sync_scan", walk=WALK, page=PAGE, **limits)
         self.assertIn(b"model", answer["content"][0])
 
     async def test_op_sync_sign(self):
-        answer = await self.twice("sync_sign", packed([["model", 4, 1]]), **WALK)
+        answer = await self.twice("sync_sign", packed([["model", 4, 1]]), **FOLDER)
         self.assertTrue(answer["content"][0])
 
     async def test_op_sync_read(self):
         wanted = packed([["model", 0, 7]])
-        answer = await self.twice("sync_read", wanted, least_savings=0.5, **WALK)
+        answer = await self.twice("sync_read", wanted, least_savings=0.5, **FOLDER)
         self.assertEqual(answer["content"], [b"weights"])
 
     async def test_op_sync_look(self):
-        push = {"folder": "/content", "stage": STAGE, "round": "1"}
+        push = {"round": {"folder": "/content", "stage": STAGE, "id": "1"}}
         answer = await self.twice("sync_look", packed(["model"]), live=["free_bytes"], **push)
         self.assertIn(hashlib.sha256(b"weights").hexdigest().encode(), answer["content"][0])
 
     async def test_op_sync_write(self):
-        push = {"folder": "/content", "stage": STAGE, "round": "1"}
+        push = {"round": {"folder": "/content", "stage": STAGE, "id": "1"}}
         await self.once("sync_look", packed(["new"]), **push)
         item = ["new", 4, hashlib.sha256(b"abcd").hexdigest(), None, None, 0, None]
         for number, content in enumerate([b"ab", b"cd"]):
@@ -320,11 +350,18 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
     def job(self):
         (self.root / "job").mkdir()
         (self.root / "job/last.pt").write_text("1")
-        return {"folder": "job", "ours": "ours", "rules": EVERYTHING}
+        return {"folder": "job", "ours": "ours", "rules": EVERYTHING, "carried": []}
 
     async def test_op_sync_freeze(self):
         asked = {**self.job(), "program": "finished", "wait": 0, "home": None, "only": None}
         self.assertTrue((await self.twice("sync_freeze", **asked))["result"]["id"])
+
+    async def test_op_sync_free_copies(self):
+        asked = {**self.job(), "program": "running", "wait": 100, "home": None, "only": None}
+        frozen = await self.once("sync_freeze", **asked)
+        self.assertFalse((self.root / "ours/frozen/last.pt").is_symlink())
+        await self.twice("sync_free_copies", ours="ours", home=frozen["id"])
+        self.assertTrue((self.root / "ours/frozen/last.pt").is_symlink())
 
     async def test_op_sync_reset(self):
         async def restore_a_checkpoint():
@@ -343,8 +380,8 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         self.assertGreaterEqual(answer["result"]["at"], (self.root / "model").stat().st_ctime_ns)
 
     async def test_op_sync_survey(self):
-        asked = {"rules": EVERYTHING, "since": None, "scan": "s", "offset": 0, "length": 10_000}
-        answer = await self.twice("sync_survey", packed({}), **asked, **WALK)
+        asked = {"rules": EVERYTHING, "since": None, "image_folders": [], "page": PAGE}
+        answer = await self.twice("sync_survey", packed({}), **asked)
         self.assertEqual(json.loads(answer["content"][0])["files"][0][:2], ["model", 7])
 
     async def test_op_sync_flush_drive(self):
@@ -377,9 +414,11 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
 
     async def test_op_sync_peer_answer(self):
         await self.once("sync_peer_start", b"", **self.peer_process()[1])
-        self.assertTrue((await self.twice("sync_peer_answer", peer="p"))["result"]["answers"])
+        self.assertTrue(
+            (await self.twice("sync_peer_answer", peer="p", usernames={}))["result"]["answers"]
+        )
 
     async def test_op_sync_peer_stop(self):
         await self.once("sync_peer_start", b"", **self.peer_process()[1])
         answer = await self.twice("sync_peer_stop", peer="p")
-        self.assertEqual(answer["result"], {"last_words": "last words"})
+        self.assertEqual(answer["result"], {"failure": "last words"})

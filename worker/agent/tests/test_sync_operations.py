@@ -3,6 +3,7 @@ import unittest
 from unittest import mock
 
 from colab_mcp_agent.common.allocation import Allocation
+from colab_mcp_agent.common.attachments import Attachments
 from colab_mcp_agent.files import operations
 
 
@@ -13,8 +14,8 @@ class PushesTest(unittest.IsolatedAsyncioTestCase):
             allocation.root = folder
             files = operations.FileOperations(allocation)
             for number in range(pushes):
-                asked = {"folder": f"f{number}", "stage": ".colab-mcp-part-0", "round": "r"}
-                await files.op_sync_look(asked, [operations._packed([])])
+                push = {"folder": f"f{number}", "stage": ".colab-mcp-part-0", "id": "r"}
+                await files.op_sync_look({"round": push}, Attachments([operations._packed([])], {}))
             return len(files._pushes), len(files._locks)
 
     async def test_pushes_that_may_be_under_way_are_all_remembered(self):

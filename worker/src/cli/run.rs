@@ -15,7 +15,7 @@ use base::roots::Roots;
 use base::{Code, Error, Result};
 use model::{Accelerator, Hardware, Keep, Run, Session, SessionSpec, Status};
 use runs::notebooks::{Unsent, blank_task};
-use runs::{Pace, Submission, Task, Watch};
+use runs::{Pace, Signal, Submission, Task, Watch};
 use scheduler::{Role, TaskRunner};
 use sessions::{StartRequest, StopRequest, runtime_is_gone};
 use sync::{Digests, Filter};
@@ -278,7 +278,7 @@ async fn follow(
         tokio::select! {
             () = watch.changed() => {}
             () = stop.insisted() => {
-                if std::mem::replace(&mut interrupted, true) || services.runs.signal(watch, "INT").await.is_err() {
+                if std::mem::replace(&mut interrupted, true) || services.runs.signal(watch, Signal::Int).await.is_err() {
                     return Ok(true);
                 }
             }

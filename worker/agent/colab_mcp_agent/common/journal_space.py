@@ -6,9 +6,13 @@ import ctypes
 import math
 import os
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from . import disk
 from .run import JOURNAL_FILES, Run, has_ended
+
+if TYPE_CHECKING:
+    from .. import protocol
 
 # As shares of the disk's free space. Past the first, what is already at home is given back.
 # Past the second, the journal keeps only the end of further output.
@@ -33,7 +37,7 @@ def exceeds(run: Run, share: float, coming: int = 0) -> bool:
     return used > share * free
 
 
-def free_start(run: Run, copied: dict[str, int]) -> None:
+def free_start(run: Run, copied: protocol.Cursor) -> None:
     """Gives back the room of each file's first `copied` bytes. The offsets of the rest stay."""
     if _fallocate is None:
         return

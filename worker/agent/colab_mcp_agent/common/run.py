@@ -9,11 +9,15 @@ from __future__ import annotations
 import os
 import threading
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from . import disk, wakeup
 from .disk import Json
 
-JOURNAL_FILES = ("data", "events", "text")
+if TYPE_CHECKING:
+    from .. import protocol
+
+JOURNAL_FILES: tuple[protocol.JournalFile, ...] = ("data", "events", "text")
 # A folder of requests for the end of the output. It exists once a keeper has held any back.
 END_REQUESTS = "end-requests"
 RESERVE_BYTES = 8192

@@ -6,12 +6,16 @@ import os
 import shutil
 import stat
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ..common.allocation import Allocation
-from ..common.disk import Json
 from ..common.refusal import RefusalError
 from . import file_content
 from .stage import MARKS
+
+if TYPE_CHECKING:
+    from .. import protocol
+    from ..protocol import Answer
 
 KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "folder", stat.S_IFLNK: "symlink"}
 
@@ -24,16 +28,19 @@ def existing(allocation: Allocation, path: str) -> str:
     return real
 
 
-def listing(allocation: Allocation, path: str, offset: int, limit: int) -> Json:
+def listing(allocation: Allocation, path: str, offset: int, limit: int) -> protocol.FolderListing:
     real = existing(allocation, path)
     folder, name = (real, None) if os.path.isdir(real) else os.path.split(real)
     names = [name] if name else sorted(os.listdir(folder))
     entries = [_entry(folder, name) for name in names[offset : offset + limit]]
-    return {"path": allocation.shown(real), "count": len(names), "entries": entries}
+    return {"count": len(names), "entries": entries}
 
 
-def _entry(folder: str, name: str) -> Json:
-    entry: Json = {"name": os.fsencode(name).decode(errors="replace"), "type": "other"}
+def _entry(folder: str, name: str) -> protocol.FolderEntry:
+    entry: protocol.FolderEntry = {
+        "name": os.fsencode(name).decode(errors="replace"),
+        "type": "other",
+    }
     with suppress(OSError):
         status = os.lstat(os.path.join(folder, name))
         kind = KINDS.get(stat.S_IFMT(status.st_mode), "other")
@@ -43,13 +50,13 @@ def _entry(folder: str, name: str) -> Json:
     return entry
 
 
-def part(allocation: Allocation, path: str, offset: int, limit: int) -> tuple[Json, list[bytes]]:
+def part(allocation: Allocation, path: str, offset: int, limit: int) -> Answer[protocol.FileSize]:
     real = existing(allocation, path)
     if os.path.isdir(real):
         raise RefusalError("invalid_argument", f"`{path}` is a folder; list it", path=path)
     with file_content.open_regular(real) as file:
         size, content = os.fstat(file.fileno()).st_size, os.pread(file.fileno(), limit, offset)
-    return {"path": allocation.shown(real), "size": size}, [content] if content else []
+    return {"size": size}, [content] if content else []
 
 
 def discard(allocation: Allocation, paths: list[str]) -> list[bool]:

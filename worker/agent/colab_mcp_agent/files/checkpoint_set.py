@@ -20,7 +20,7 @@ LOSES_NOTHING = ("symlink", "special_file", "mount")
 class _LinkScan(Scan):
     """Follows no link, and notes every one that it meets, whatever the rules say of it."""
 
-    def __init__(self, root: str, rules: list[tuple[str, bool]]) -> None:
+    def __init__(self, root: str, rules: list[tuple[str, bool | None]]) -> None:
         super().__init__(root, rules)
         self.links: list[str] = []
 
@@ -37,7 +37,7 @@ class CheckpointSet:
     root is in it under the path that leads to it through a link.
     """
 
-    def __init__(self, root: str, folder: str, rules: list[tuple[str, bool]]) -> None:
+    def __init__(self, root: str, folder: str, rules: list[tuple[str, bool | None]]) -> None:
         self._root, self._folder, self._rules = root, folder, Rules(rules)
         self.stamps: dict[str, list[int]] = {}
         # Where each file really is.

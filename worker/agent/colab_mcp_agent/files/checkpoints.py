@@ -17,6 +17,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 import psutil
 
@@ -26,6 +27,9 @@ from ..common.disk import Json
 from . import file_content
 from .bounds import Bounds, is_within
 from .checkpoint_set import CheckpointSet
+
+if TYPE_CHECKING:
+    from .. import protocol
 
 # Files that are written closer together than this are taken to be one set.
 QUIET_SECONDS = 2.0
@@ -51,12 +55,8 @@ class UnsettledError(Exception):
     """The set may be half written. The message says why."""
 
 
-def freeze(allocation: Allocation, asked: Json) -> Json:
-    """Brings the frozen set up to date if that is safe, and describes it either way.
-
-    `program` is `running`, `finished` or `broken`, which is any end but a clean exit. `home` is the
-    set that the worker has. With `only_tell_home`, the program's files are not looked at.
-    """
+def freeze(allocation: Allocation, asked: protocol.FreezeCheckpoint) -> protocol.Frozen:
+    """Brings the frozen set up to date if that is safe, and describes it either way."""
     ours, folder = allocation.resolve(asked["ours"]), allocation.resolve(asked["folder"])
     os.makedirs(ours, exist_ok=True)
     deadline = time.monotonic() + asked["wait"]
@@ -65,10 +65,8 @@ def freeze(allocation: Allocation, asked: Json) -> Json:
             frozen = Frozen(ours)
             if frozen.id() == asked["home"]:
                 frozen.give_up_copies()
-            if asked.get("only_tell_home"):
-                return {}
             update = Update(allocation.root, folder, frozen, asked)
-            answer: Json = {}
+            answer: protocol.Frozen = {}
             try:
                 update.carry_out()
             except UnsettledError as why:
@@ -86,7 +84,16 @@ def freeze(allocation: Allocation, asked: Json) -> Json:
         time.sleep(LOOK_SECONDS)
 
 
-def reset(allocation: Allocation, asked: Json) -> Json:
+def free_copies(allocation: Allocation, asked: protocol.FreeCheckpointCopies) -> None:
+    ours = allocation.resolve(asked["ours"])
+    os.makedirs(ours, exist_ok=True)
+    with _locked(ours):
+        frozen = Frozen(ours)
+        if frozen.id() == asked["home"]:
+            frozen.give_up_copies()
+
+
+def reset(allocation: Allocation, asked: protocol.ResetCheckpoint) -> None:
     """Empties our own folder, and deletes what `rules` select.
 
     Outside the job's folder it deletes only behind `carried` links, whose files are to be restored.
@@ -98,7 +105,7 @@ def reset(allocation: Allocation, asked: Json) -> Json:
     if asked["rules"]:
         found = CheckpointSet(allocation.root, folder, asked["rules"])
         for path, real in found.reals.items():
-            is_carried = any(is_within(path, link) for link in asked.get("carried", []))
+            is_carried = any(is_within(path, link) for link in asked["carried"])
             if is_carried or is_within(real, folder):
                 disk.remove(real)
         for link in found.links:
@@ -106,10 +113,9 @@ def reset(allocation: Allocation, asked: Json) -> Json:
         # A program may take the newest folder for the newest checkpoint.
         for path in [*found.reals, *found.links]:
             _remove_empty(folder, os.path.dirname(path))
-    return {}
 
 
-def restore(allocation: Allocation, asked: Json) -> Json:
+def restore(allocation: Allocation, asked: protocol.RestoreCheckpoint) -> None:
     """Gives a restored set its links, and its times, by which a program may pick the newest.
 
     The files of a `carried` link have arrived in its place, and move on to where it leads.
@@ -121,11 +127,10 @@ def restore(allocation: Allocation, asked: Json) -> Json:
         parent = allocation.resolve(os.path.join(folder, os.path.dirname(path)))
         os.makedirs(parent, exist_ok=True)
         link = os.path.join(parent, os.path.basename(path))
-        if path in asked.get("carried", []) and not os.path.islink(link):
+        if path in asked["carried"] and not os.path.islink(link):
             _move(link, allocation.resolve(os.path.join(parent, target)))
         with suppress(FileExistsError):
             os.symlink(target, link)
-    return {}
 
 
 class Frozen:
@@ -144,13 +149,18 @@ class Frozen:
             whole.update(f"{path}\0{digests[path]}\0".encode())
         return whole.hexdigest() if digests else None
 
-    def described(self, home: str | None) -> Json:
+    def described(self, home: str | None) -> protocol.Frozen:
         index, set_id = self.index, self.id()
         if set_id != home and not self._is_intact():
             self.give_up_copies()
             return {}
         left = list(index["left"].items())[:MOST_LEFT_NAMED]
-        described = {"id": set_id, "left": left, **{it: index[it] for it in ("links", "aliases")}}
+        described: protocol.Frozen = {
+            "id": set_id,
+            "left": left,
+            "links": index["links"],
+            "aliases": index["aliases"],
+        }
         if set_id != home and len(index["digests"]) <= MOST_TIMES:
             described["times"] = {path: it[MODIFIED] for path, it in index["stamps"].items()}
         return described
@@ -210,7 +220,9 @@ class Frozen:
 class Update:
     """One attempt to freeze the files as they are now."""
 
-    def __init__(self, root: str, folder: str, frozen: Frozen, asked: Json) -> None:
+    def __init__(
+        self, root: str, folder: str, frozen: Frozen, asked: protocol.FreezeCheckpoint
+    ) -> None:
         self._root, self._folder, self._frozen, self._asked = root, folder, frozen, asked
         self._incoming = os.path.join(frozen.ours, "incoming")
         self.into_mounts: list[str] = []

@@ -15,13 +15,16 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..common import disk, package
 from ..common.allocation import Allocation
 from ..common.disk import Json
 from ..common.refusal import RefusalError
 from . import peer_install
+
+if TYPE_CHECKING:
+    from .. import protocol
 
 LOADING_SECONDS = 60.0
 GATHERING_SECONDS = 20.0
@@ -79,11 +82,11 @@ class Process:
 class Peer:
     """Each step is taken once, however often it is asked for."""
 
-    def __init__(self, allocation: Allocation, asked: Json, pins: bytes) -> None:
+    def __init__(self, allocation: Allocation, asked: protocol.StartPeer, pins: bytes) -> None:
         self.stage: str | None = asked["stage"]
         self._process: Process | None = None
         self._is_wanted = True
-        self._answers: asyncio.Future[Any] | None = None
+        self._answers: asyncio.Future[list[str]] | None = None
         opening = {"private": allocation.folder, "fingerprint": asked["fingerprint"]}
         self.started = asyncio.ensure_future(self._start(allocation, opening, pins))
 
@@ -100,10 +103,10 @@ class Peer:
             self._process = Process(library)
             await asyncio.to_thread(self._process.ask, opening, LOADING_SECONDS)
 
-    async def answer(self, asked: Json) -> Any:
+    async def answer(self, order: Json) -> list[str]:
         if self._answers is None:
             assert self._process
-            work = asyncio.to_thread(self._process.ask, asked, GATHERING_SECONDS)
+            work = asyncio.to_thread(self._process.ask, order, GATHERING_SECONDS)
             self._answers = asyncio.ensure_future(work)
         return await self._answers
 
@@ -117,17 +120,18 @@ class Peers:
         self._allocation = allocation
         self._peers: dict[str, Peer] = {}
 
-    async def start(self, asked: Json, pins: bytes) -> None:
+    async def start(self, asked: protocol.StartPeer, pins: bytes) -> None:
         if asked["peer"] not in self._peers:
             # Those of workers that were killed are never asked to stop.
             self._peers = dict(list(self._peers.items())[1 - PEERS_KEPT :])
             self._peers[asked["peer"]] = Peer(self._allocation, asked, pins)
         await self._peers[asked["peer"]].started
 
-    async def answer(self, asked: Json) -> Any:
+    async def answer(self, asked: protocol.AnswerOffers, secrets: dict[str, str]) -> list[str]:
         if asked["peer"] not in self._peers:
             raise RefusalError("webrtc_failed", "the runtime's process has gone")
-        return await self._peers[asked["peer"]].answer(asked)
+        logins = {url: (name, secrets[url]) for url, name in asked["usernames"].items()}
+        return await self._peers[asked["peer"]].answer({**asked, "secrets": logins})
 
     async def stop(self, name: str) -> str | None:
         peer = self._peers.pop(name, None)

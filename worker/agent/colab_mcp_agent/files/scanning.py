@@ -50,7 +50,7 @@ class Scan:
     keeps_any_name = False
 
     def __init__(
-        self, root: str, rules: list[tuple[str, bool]], bounds: Bounds | None = None
+        self, root: str, rules: list[tuple[str, bool | None]], bounds: Bounds | None = None
     ) -> None:
         self.root = root
         self._rules = Rules(rules)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ..common import disk
 from ..common.allocation import Allocation
@@ -17,6 +18,9 @@ from ..common.refusal import RefusalError
 from . import file_content, symlinks
 from .bounds import Bounds
 from .scanning import MOST_FILES, Entry, Scan
+
+if TYPE_CHECKING:
+    from .. import protocol
 
 PUSHED = "pushed"
 # What a push leaves on record of each file: its inode, its size and when it was written.
@@ -61,7 +65,7 @@ class Survey(Scan):
     def __init__(
         self,
         root: str,
-        rules: list[tuple[str, bool]],
+        rules: list[tuple[str, bool | None]],
         bounds: Bounds,
         is_saved_link: Callable[[str], bool],
     ) -> None:
@@ -81,7 +85,9 @@ class Survey(Scan):
         return entries
 
 
-def survey(allocation: Allocation, asked: Json, at_home: dict[str, tuple[int, str]]) -> Json:
+def survey(
+    allocation: Allocation, asked: protocol.FindUnsaved, at_home: dict[str, tuple[int, str]]
+) -> Json:
     """`at_home` has the size and the start of the hash of each file that has been pulled."""
     root, pushed = allocation.root, _pushed(allocation)
     claimed_at = os.stat(allocation.path("incarnation.json")).st_ctime_ns

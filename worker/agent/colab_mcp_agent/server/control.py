@@ -7,9 +7,7 @@ drops unknown types the same request may come inside a comm, whose answers every
 from __future__ import annotations
 
 import asyncio
-import atexit
 import os
-import shutil
 import sys
 import traceback
 from contextlib import suppress
@@ -50,19 +48,15 @@ def attach(kernel: Any, private: str, given: Json) -> Json:
             kernels.adopt(allocation, name, kernel_id)
     if private not in _attached:
         _attached[private] = Operations(allocation)
-        _register(kernel, given["package"], _attached[private], allocation)
+        _register(kernel, given["package"], _attached[private])
     return {"state": "ready", **_attached[private].status()}
 
 
-def _register(
-    kernel: Any, message_type: str, operations: Operations, allocation: Allocation
-) -> None:
+def _register(kernel: Any, message_type: str, operations: Operations) -> None:
     heap = Heap()
 
     def begin(request: Json, message: Json, send: Send) -> None:
         heap.trim_when_quiet()
-        if request.get("operation") == "leave":
-            atexit.register(_clear, allocation)
         # Jupyter would keep 65,536, or 10 MiB, to refuse replays. Our requests are safe to repeat.
         if len(kernel.session.digest_history) > SIGNATURES_KEPT:
             kernel.session.digest_history.clear()
@@ -88,13 +82,6 @@ def _register(
     _keep_quiet(kernel, message_type)
     # The kernel flushes both after every request, each time waiting for another thread.
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-
-
-def _clear(allocation: Allocation) -> None:
-    """Leaves nothing on a machine that is to stay. This kernel is the last of ours to end."""
-    for kernel in kernels.folders(allocation):
-        kernels.stop_keeper(kernel)
-    shutil.rmtree(allocation.folder, ignore_errors=True)
 
 
 def _keep_quiet(kernel: Any, message_type: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import time
 from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 import psutil
 
@@ -17,30 +18,29 @@ from ..common.refusal import RefusalError
 from ..common.run import Run, has_ended
 from . import kernel_script, kernels
 
+if TYPE_CHECKING:
+    from .. import protocol
+
 START_SECONDS = 10.0
 STOP_SECONDS = 5.0
 RESPONSE_SECONDS = 1.0
 LOOK_SECONDS = 0.02
-ENDINGS = {
-    "restart": {"cause": "kernel_restarted", "message": "its kernel was restarted"},
-    "shutdown": {"cause": "kernel_shut_down", "message": "its kernel was shut down"},
-}
+RESTARTED = {"cause": "kernel_restarted", "message": "its kernel was restarted"}
+SHUT_DOWN = {"cause": "kernel_shut_down", "message": "its kernel was shut down"}
 
 
-def perform(allocation: Allocation, action: str, name: str, order_id: str) -> Json:
-    if action == "list":
-        folders = (it for it in kernels.folders(allocation) if it.record())
-        listed = sorted(map(_describe, folders), key=lambda it: it["kernel"])
-        alive = [it for it in listed if it["status"] != "shut_down"]
-        return {"kernels": alive, "memory": memory.figures(), "warning": memory.warning()}
+def list_all(allocation: Allocation) -> protocol.KernelList:
+    folders = (it for it in kernels.folders(allocation) if it.record())
+    listed = sorted(map(_describe, folders), key=lambda it: it["kernel"])
+    alive = [it for it in listed if it["status"] != "shut_down"]
+    return {"kernels": alive, "memory": memory.figures(), "warning": memory.warning()}
+
+
+def _named(allocation: Allocation, name: str) -> KernelFolder:
     kernel = kernels.folder(allocation, name)
     if kernel.record() is None:
         raise RefusalError("kernel_not_found", f"no kernel is named `{name}`")
-    if action in ENDINGS:
-        return _end(kernel, ENDINGS[action], order_id)
-    if action == "interrupt":
-        return _interrupt(kernel, order_id)
-    return _in_namespace(kernel, action)
+    return kernel
 
 
 def _describe(kernel: KernelFolder) -> Json:
@@ -50,7 +50,7 @@ def _describe(kernel: KernelFolder) -> Json:
         status = "shut_down" if record.get("dismissed") else "dead"
         return {**found, "status": status, "message": record.get("death")}
     if runs:
-        found.update(kernels.behind(runs), queued_runs=len(runs) - 1)
+        found.update(kernels.describe_active(runs[0]), queued_runs=len(runs) - 1)
     if "pid" not in record:
         return {**found, "status": "starting"}
     return {**found, "pid": record["pid"], "memory_bytes": _resident(record)}
@@ -72,15 +72,18 @@ def _started(kernel: KernelFolder) -> Json:
         time.sleep(LOOK_SECONDS)
 
 
-def _in_namespace(kernel: KernelFolder, action: str) -> Json:
-    """If a run holds the kernel, the answer only names it."""
+def query_namespace(
+    allocation: Allocation, asked: protocol.QueryNamespace
+) -> protocol.NamespaceReply:
+    kernel, action = _named(allocation, asked["kernel"]), asked["action"]
     record = _started(kernel)
     if kernels.is_dead(record):
         nothing: Json = {"variables": []} if action == "variables" else {"variables_cleared": 0}
-        return {**nothing, "status": _describe(kernel)["status"], "message": kernels.death(record)}
+        status = _describe(kernel)["status"]
+        return {"report": {**nothing, "status": status, "message": kernels.death(record)}}
     given = {"action": action, "queue": kernel.queue, "ended": disk.names(kernel.queue)}
     if runs := kernel.unfinished():
-        return kernels.behind(runs)
+        return {"busy_with": kernels.describe_active(runs[0])}
     before = _resident(record) if "pid" in record else 0
     if action == "free_memory":
         # First, as the variables may go although the answer never comes.
@@ -88,22 +91,23 @@ def _in_namespace(kernel: KernelFolder, action: str) -> Json:
     answer = before and kernel_script.ask(record, "namespace.py", given)
     if not answer:
         if runs := kernel.unfinished():
-            return kernels.behind(runs)
+            return {"busy_with": kernels.describe_active(runs[0])}
         message = "the kernel does not answer, though no run holds it; interrupt or restart it"
         raise RefusalError("kernel_busy", message)
     del answer["source"]
     if action == "free_memory":
         after = _resident(record)
         answer.update(memory_freed_mb=round(max(before - after, 0) / 1e6, 1), memory_bytes=after)
-    return {**answer, "warning": memory.warning()}
+    return {"report": {**answer, "warning": memory.warning()}}
 
 
-def _interrupt(kernel: KernelFolder, order_id: str) -> Json:
+def interrupt(allocation: Allocation, asked: protocol.InterruptKernel) -> protocol.Interruption:
+    kernel = _named(allocation, asked["kernel"])
     record, runs = kernel.record() or {}, kernel.unfinished()
     process = kernel_process(record) if "pid" in record else None
     # A run that waits behind foreign work says so, and it is that work which must stop.
     if runs and not runs[0].state().get("message"):
-        runs[0].give_order(order_id, {"signal": "INT"})
+        runs[0].give_order(asked["id"], {"signal": "INT"})
         return {"interrupted": True, "run_id": runs[0].id, "run_status": _await_end(runs[0])}
     # An idle kernel would ignore the signal, but the programs that it has started would not.
     if not process or kernel_script.is_responsive(record, RESPONSE_SECONDS):
@@ -113,22 +117,25 @@ def _interrupt(kernel: KernelFolder, order_id: str) -> Json:
     return {"interrupted": True}
 
 
-def _await_end(run: Run) -> str:
+def _await_end(run: Run) -> protocol.Status:
     deadline = time.monotonic() + STOP_SECONDS
     while not has_ended(run.state()) and time.monotonic() < deadline:
         time.sleep(LOOK_SECONDS)
-    return str(run.state()["status"])
+    status: protocol.Status = run.state()["status"]
+    return status
 
 
-def _end(kernel: KernelFolder, reason: Json, order_id: str) -> Json:
+def end(allocation: Allocation, asked: protocol.EndKernel) -> protocol.EndedKernel:
     """Cancels the queue and ends the process, so that neither depends on the caller's next step."""
+    kernel = _named(allocation, asked["kernel"])
+    reason = RESTARTED if asked["is_restart"] else SHUT_DOWN
     record = _started(kernel)
     with kernels.TURN:
         runs = kernel.unfinished()
         kernel.amend(dead=True, death_reported=True, dismissed=True)
     # From the back, or the next would start as the first ends.
     for run in reversed(runs):
-        run.give_order(f"{order_id}-{run.id}", {"signal": "INT", "reason": reason})
+        run.give_order(f"{asked['id']}-{run.id}", {"signal": "INT", "reason": reason})
     if "pid" in record and (process := kernel_process(record)):
         # Asked first, so that it flushes its files and runs its exit handlers.
         with suppress(OSError), closing(KernelLink(record["connection_file"])) as link:

@@ -6,6 +6,7 @@ import hashlib
 import os
 import threading
 import time
+from typing import TYPE_CHECKING
 
 from ipykernel.connect import get_connection_file
 
@@ -18,12 +19,14 @@ from ..common.refusal import RefusalError
 from ..common.run import Run, has_ended
 from . import keepers
 
-SPEC = ("cells", "stop_on_error", "may_raise", "loop", "output_limit", "title")
+if TYPE_CHECKING:
+    from .. import protocol
+
 # Keeps a run from being queued while a thread is ending its kernel.
 TURN = threading.Lock()
 
 
-def adopt(allocation: Allocation, name: str, kernel_id: str) -> Json:
+def adopt(allocation: Allocation, name: str, kernel_id: str) -> protocol.AdoptedKernel:
     """Gives the name a new kernel, unless it has a live one.
 
     Of two workers that race, the answer tells the loser to shut its kernel down.
@@ -43,18 +46,22 @@ def adopt(allocation: Allocation, name: str, kernel_id: str) -> Json:
         kernel.forget_setups()
         kernel.set_record({"name": name, "kernel_id": kernel_id, "connection_file": file})
         _launch(kernel, lock)
-    return {"kernel_id": kernel_id, "replaced": record and record["kernel_id"]}
+    return {"kernel_id": kernel_id, "replaced": record["kernel_id"] if record else None}
 
 
-def execute(allocation: Allocation, run: Run, asked: Json) -> None:
+def execute(
+    allocation: Allocation, run: Run, asked: protocol.Cells, secrets: dict[str, str]
+) -> None:
     # If a cell has deleted the root, no call could be made to create it again.
     if not os.path.isdir(allocation.root):
         os.makedirs(allocation.root, exist_ok=True)
     with TURN:
-        _enqueue(allocation, run, asked)
+        _enqueue(allocation, run, asked, secrets)
 
 
-def _enqueue(allocation: Allocation, run: Run, asked: Json) -> None:
+def _enqueue(
+    allocation: Allocation, run: Run, asked: protocol.Cells, secrets: dict[str, str]
+) -> None:
     cwd = allocation.directory(asked["cwd"])
     kernel = folder(allocation, asked["kernel"])
     record = kernel.record()
@@ -70,12 +77,11 @@ def _enqueue(allocation: Allocation, run: Run, asked: Json) -> None:
         if lock is not None:
             _launch(kernel, lock)
 
-    spec = {key: asked[key] for key in SPEC if key in asked}
     keeper = os.path.relpath(kernel.folder, allocation.folder)
-    if not run.create({**spec, "cwd": cwd}, keeper):
+    if not run.create({**asked, "cwd": cwd}, keeper):
         return
     try:
-        kernel.enqueue(run, asked["secrets"])
+        kernel.enqueue(run, secrets)
     except OSError as error:
         run.end("cancelled", cause="never_started", message=f"it could not be queued: {error}")
     wakeup.send(os.path.join(kernel.folder, wakeup.KEEPER_PIPE), run.id)
@@ -94,11 +100,9 @@ def end_unqueued(allocation: Allocation, run: Run) -> None:
         run.end("cancelled", cause="never_started", message="the agent died before queueing it")
 
 
-def behind(runs: list[Run]) -> Json:
-    """What a caller waits for, if these are in the queue."""
-    if not runs:
-        return {}
-    return {"active_run_id": runs[0].id, "active_run_label": runs[0].spec().get("title")}
+def describe_active(run: Run) -> protocol.ActiveRun:
+    """Names the run that holds a kernel, for those who wait for it."""
+    return {"active_run_id": run.id, "active_run_label": run.spec().get("title")}
 
 
 def with_active_run(run: Run, state: Json) -> Json:
@@ -107,7 +111,8 @@ def with_active_run(run: Run, state: Json) -> Json:
     state = {key: value for key, value in state.items() if not key.startswith("active_run_")}
     if state["status"] == "queued":
         first = KernelFolder(os.path.join(run.private, state["keeper"])).unfinished(1)
-        state.update(behind([other for other in first if other.id != run.id]))
+        if first and first[0].id != run.id:
+            state.update(describe_active(first[0]))
     return state
 
 

@@ -10,13 +10,16 @@ import sys
 import time
 from contextlib import suppress
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import psutil
 
 from ..common import disk, memory
-from ..common.disk import Json
 from ..common.memory import GIB
 from . import gpus
+
+if TYPE_CHECKING:
+    from .. import protocol
 
 PACKAGES = (
     *("torch", "tensorflow", "jax", "keras", "transformers", "datasets", "accelerate"),
@@ -27,11 +30,12 @@ OTHER_BUILDS = ("", "-headless", "-cpu")
 COMMAND_CHARACTERS = 120
 
 
-def describe(root: str, tools: list[str], process_limit: int) -> Json:
+def describe(root: str, tools: list[str], process_limit: int) -> protocol.MachineReport:
     found = gpus.report()
     space = shutil.disk_usage(root)
     processes = _processes()
-    report = {
+    report: protocol.MachineReport = {
+        "warnings": found["problems"],
         "os": {
             "system": platform.system(),
             "release": platform.release(),
@@ -59,10 +63,11 @@ def describe(root: str, tools: list[str], process_limit: int) -> Json:
         "processes": processes[:process_limit],
         "processes_truncated": len(processes) > process_limit,
     }
-    return {"warnings": found["problems"] + warnings(report), **report}
+    report["warnings"] += warnings(report)
+    return report
 
 
-def warnings(report: Json) -> list[str]:
+def warnings(report: protocol.MachineReport) -> list[str]:
     main, space = report["memory"], report["disk"]
     stocks = [
         ("Memory", main["available_bytes"], main["total_bytes"], memory.PLENTY),

@@ -3,32 +3,42 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
+import shutil
 import sys
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from ..common import descendants, disk, journal_space, wakeup
 from ..common.allocation import Allocation
+from ..common.attachments import Attachments
 from ..common.disk import Json
 from ..common.refusal import RefusalError
 from ..common.run import Run, has_ended
 from . import keepers, kernels, pages, processes
-from .pages import Answer
 
 if TYPE_CHECKING:
-    from ..files.operations import FileOperations
+    from .. import protocol
+    from ..protocol import Answer
+
+    AnyHandler = protocol.Handler[Any, Any]
 
 # A second try at one of these would act again, or would answer from what the first one left.
-REMEMBERED = (
+REMEMBERED: tuple[protocol.Name, ...] = (
     "adopt_kernel",
-    "kernel",
-    "order",
+    "end_kernel",
+    "interrupt_kernel",
+    "list_kernels",
+    "query_namespace",
+    "signal",
     "sync_discard",
     "sync_flush_drive",
     "sync_mark",
     "sync_peer_stop",
     "sync_reset",
 )
+SUBMISSIONS: tuple[protocol.Name, ...] = ("submit_cells", "submit_process")
+PROBE: protocol.Name = "probe"
 CALLS_REMEMBERED = 128
 LEAVE_SECONDS, LEAVE_LOOKS = 5.0, 250
 
@@ -40,59 +50,75 @@ class Operations:
         self._allocation = allocation
         self._watch = pages.Watch(allocation.path(wakeup.AGENT_PIPES))
         self._fork_server = keepers.ForkServer()
-        self._calls: dict[str, asyncio.Future[Answer]] = {}
+        self._calls: dict[str, asyncio.Future[Answer[Json]]] = {}
+        self._handlers: protocol.Handlers = {
+            "probe": self.op_probe,
+            "inspect": self.op_inspect,
+            "background": self.op_background,
+            "leave": self.op_leave,
+            "submit_process": self.op_submit_process,
+            "submit_cells": self.op_submit_cells,
+            "poll": self.op_poll,
+            "read_journal": self.op_read_journal,
+            "free_journal": self.op_free_journal,
+            "signal": self.op_signal,
+            "answer_request": self.op_answer_request,
+            "adopt_kernel": self.op_adopt_kernel,
+            "list_kernels": self.op_list_kernels,
+            "query_namespace": self.op_query_namespace,
+            "interrupt_kernel": self.op_interrupt_kernel,
+            "end_kernel": self.op_end_kernel,
+        }
 
-    async def perform(self, request: Json, given: list[bytes]) -> Answer:
+    @cached_property
+    def _file_handlers(self) -> protocol.FileHandlers:
+        from ..files.operations import FileOperations  # No part of starting a session.
+
+        return FileOperations(self._allocation).handlers
+
+    async def perform(self, request: Json, buffers: list[bytes]) -> Answer[Json]:
         self._allocation.check(request["fingerprint"])
         if request["operation"] not in REMEMBERED:
-            return await self._carry_out(request, given)
+            return await self._carry_out(request, buffers)
         call = request["call"]
         if call not in self._calls:
             self._calls = dict([*self._calls.items()][1 - CALLS_REMEMBERED :])
-            self._calls[call] = asyncio.ensure_future(self._carry_out(request, given))
+            self._calls[call] = asyncio.ensure_future(self._carry_out(request, buffers))
         return await self._calls[call]
 
-    async def _carry_out(self, request: Json, given: list[bytes]) -> Answer:
-        asked = request["arguments"]
-        name = "op_" + request["operation"]
-        moves_files = name.startswith("op_sync_")
+    async def _carry_out(self, request: Json, buffers: list[bytes]) -> Answer[Json]:
+        is_on_files = request["operation"] not in self._handlers
         try:
             lease = self._lease(request) if request.get("lease") else {}
         except OSError:
             # A disk too full for a new lease must not keep its files from being fetched or deleted.
-            if not (moves_files and request["lease"]["issue"]):
+            if not (is_on_files and request["lease"]["issue"]):
                 raise
             lease = {}
-        if moves_files:
-            result, buffers = await getattr(self._files, name)(asked, given)
-        else:
-            result, buffers = await getattr(self, name)(asked)
-        return {"result": result, **lease}, buffers
-
-    @cached_property
-    def _files(self) -> FileOperations:
-        from ..files.operations import FileOperations  # No part of starting a session.
-
-        return FileOperations(self._allocation)
+        table = self._file_handlers if is_on_files else self._handlers
+        handler = cast("dict[str, AnyHandler]", table)[request["operation"]]
+        attached = Attachments(buffers, request.get("secrets", {}))
+        result, content = await handler(request["arguments"], attached)
+        return {"result": result, **lease}, content
 
     def _lease(self, request: Json) -> Json:
-        token, asked = request["lease"]["token"], request["arguments"]
+        token, operation = request["lease"]["token"], request["operation"]
         if request["lease"]["issue"]:
-            is_probe = request["operation"] == "probe"
-            return {"lease_expires_at": self._allocation.issue_lease(token, is_probe=is_probe)}
+            expires_at = self._allocation.issue_lease(token, is_probe=operation == PROBE)
+            return {"lease_expires_at": expires_at}
         try:
             return {"lease_expires_at": self._allocation.accept_lease(token)}
         except RefusalError:
             # A repeat of work that was accepted must not be told that it never ran.
-            if "run" in asked and self._run(asked).exists():
+            if operation in SUBMISSIONS and self._run(request["arguments"]["poll"]["run"]).exists():
                 return {}
             raise
 
-    def _run(self, asked: Json) -> Run:
-        return Run(self._allocation.folder, asked["run"])
+    def _run(self, run_id: str) -> Run:
+        return Run(self._allocation.folder, run_id)
 
     def _unfinished(self) -> list[Run]:
-        runs = (self._run({"run": name}) for name in disk.names(self._allocation.path("runs")))
+        runs = map(self._run, disk.names(self._allocation.path("runs")))
         return [run for run in runs if run.is_unfinished()]
 
     def status(self) -> Json:
@@ -103,83 +129,145 @@ class Operations:
             "unfinished": len(self._unfinished()),
         }
 
-    async def op_probe(self, _asked: Json) -> Answer:
-        """Does nothing beyond the guard."""
+    async def op_probe(self, _asked: protocol.Probe, _: Attachments) -> Answer[protocol.Nothing]:
         return {}, []
 
-    async def op_adopt_kernel(self, asked: Json) -> Answer:
-        return kernels.adopt(self._allocation, asked["kernel"], asked["kernel_id"]), []
+    async def op_inspect(
+        self, asked: protocol.Inspect, _: Attachments
+    ) -> Answer[protocol.MachineReport]:
+        from . import machine  # Slow to import, and no part of starting a session.
 
-    async def op_kernel(self, asked: Json) -> Answer:
-        from . import kernel_actions  # No part of starting a session.
+        arguments = (self._allocation.root, asked["tools"], asked["process_limit"])
+        return await asyncio.to_thread(machine.describe, *arguments), []
 
-        arguments = (self._allocation, asked["action"], asked["kernel"], asked["id"])
-        return await asyncio.to_thread(kernel_actions.perform, *arguments), []
+    async def op_background(
+        self, asked: protocol.FindBackgroundWork, _: Attachments
+    ) -> Answer[protocol.BackgroundWork]:
+        from . import background  # No part of starting a session.
 
-    async def op_submit(self, asked: Json) -> Answer:
-        """Starts a run and polls it, so that short work costs one round trip."""
-        run = self._run(asked)
-        if not run.exists():
-            if "argv" in asked["work"]:
-                processes.start(self._allocation, self._fork_server, run, asked["work"])
-            else:
-                kernels.execute(self._allocation, run, asked["work"])
-        elif refusal := pages.state_of(run).get("refusal"):
-            raise RefusalError(**refusal)
-        self._delete_journals(asked.get("copied_runs", []))
-        return await self.op_poll({**asked["poll"], "run": run.id})
+        busy = await asyncio.to_thread(background.busy_program, self._allocation, asked["seconds"])
+        return {"program": busy}, []
 
-    async def op_poll(self, asked: Json) -> Answer:
-        run = self._run(asked)
+    async def op_leave(self, _asked: protocol.Leave, _: Attachments) -> Answer[protocol.OurKernels]:
+        atexit.register(self._delete_private_folder)
+        for run in self._unfinished():
+            run.give_order(f"leave-{run.id}", {"signal": "KILL"})
+        for _look in range(LEAVE_LOOKS):
+            if all(has_ended(keepers.checked_state(run)) for run in self._unfinished()):
+                break
+            await asyncio.sleep(LEAVE_SECONDS / LEAVE_LOOKS)
+        return {"kernel_ids": kernels.ids(self._allocation)}, []
+
+    def _delete_private_folder(self) -> None:
+        """Runs as the control kernel exits, which is the last of our kernels to do so."""
+        for kernel in kernels.folders(self._allocation):
+            kernels.stop_keeper(kernel)
+        shutil.rmtree(self._allocation.folder, ignore_errors=True)
+
+    async def op_submit_process(
+        self, asked: protocol.SubmitProcess, attached: Attachments
+    ) -> Answer[protocol.Page]:
+        run = self._run(asked["poll"]["run"])
+        if _is_new(run):
+            processes.start(
+                self._allocation, self._fork_server, run, asked["work"], attached.secrets
+            )
+        self._delete_journals(asked["copied_runs"])
+        return await self.op_poll(asked["poll"], attached)
+
+    async def op_submit_cells(
+        self, asked: protocol.SubmitCells, attached: Attachments
+    ) -> Answer[protocol.Page]:
+        run = self._run(asked["poll"]["run"])
+        if _is_new(run):
+            kernels.execute(self._allocation, run, asked["work"], attached.secrets)
+        self._delete_journals(asked["copied_runs"])
+        return await self.op_poll(asked["poll"], attached)
+
+    async def op_poll(self, asked: protocol.Poll, _: Attachments) -> Answer[protocol.Page]:
+        run = self._run(asked["run"])
         if run.exists():
             kernels.end_unqueued(self._allocation, run)
         return await pages.poll(self._watch, run, asked)
 
-    async def op_read(self, asked: Json) -> Answer:
-        return await asyncio.to_thread(pages.read, self._run(asked), asked)
+    async def op_read_journal(
+        self, asked: protocol.ReadJournal, _: Attachments
+    ) -> Answer[protocol.JournalPiece]:
+        return await asyncio.to_thread(pages.read, self._run(asked["run"]), asked)
 
-    async def op_free_journal(self, asked: Json) -> Answer:
-        """Frees the part of a journal that is at home: up to `copied`, or else all of it."""
-        if copied := asked.get("copied"):
-            await asyncio.to_thread(journal_space.free_start, self._run(asked), copied)
+    async def op_free_journal(
+        self, asked: protocol.FreeJournal, _: Attachments
+    ) -> Answer[protocol.Nothing]:
+        if copied := asked["copied"]:
+            await asyncio.to_thread(journal_space.free_start, self._run(asked["run"]), copied)
         else:
             await asyncio.to_thread(self._delete_journals, [asked["run"]])
         return {}, []
 
     def _delete_journals(self, run_ids: list[str]) -> None:
         for run_id in run_ids:
-            journal_space.delete(self._run({"run": run_id}))
+            journal_space.delete(self._run(run_id))
 
-    async def op_order(self, asked: Json) -> Answer:
-        """Passes a signal, or the answer to a request, to the run's keeper."""
-        run, order = self._run(asked), asked["order"]
+    async def op_signal(
+        self, asked: protocol.SendSignal, _: Attachments
+    ) -> Answer[protocol.StatusBefore]:
+        run = self._run(asked["run"])
         state = pages.state_of(run)
         if not has_ended(state):
-            run.give_order(asked["id"], order)
-        elif state["status"] == "lost" and "signal" in order:
+            run.give_order(asked["id"], {"signal": asked["signal"], "grace": asked["grace"]})
+        elif state["status"] == "lost":
             # Its keeper is dead, but it may well be running still.
             orphans = await asyncio.to_thread(descendants.find, run.id, None)
-            descendants.send(orphans, order["signal"])
+            descendants.send(orphans, asked["signal"])
         return {"status": state["status"]}, []
 
-    async def op_leave(self, _asked: Json) -> tuple[list[str], list[bytes]]:
-        """Ends our processes on a machine that is to stay, and names our kernels."""
-        for run in self._unfinished():
-            run.give_order(f"leave-{run.id}", {"signal": "KILL"})
-        for _ in range(LEAVE_LOOKS):
-            if all(has_ended(keepers.checked_state(run)) for run in self._unfinished()):
-                break
-            await asyncio.sleep(LEAVE_SECONDS / LEAVE_LOOKS)
-        return kernels.ids(self._allocation), []
+    async def op_answer_request(
+        self, asked: protocol.AnswerRequest, _: Attachments
+    ) -> Answer[protocol.Nothing]:
+        run = self._run(asked["run"])
+        if not has_ended(pages.state_of(run)):
+            order = {"request": asked["request"], "error": asked["error"]}
+            run.give_order(f"answer-{asked['request']}", order)
+        return {}, []
 
-    async def op_background(self, asked: Json) -> Answer:
-        from . import background  # No part of starting a session.
+    async def op_adopt_kernel(
+        self, asked: protocol.AdoptKernel, _: Attachments
+    ) -> Answer[protocol.AdoptedKernel]:
+        return kernels.adopt(self._allocation, asked["kernel"], asked["kernel_id"]), []
 
-        busy = await asyncio.to_thread(background.busy_program, self._allocation, asked["seconds"])
-        return {"program": busy}, []
+    async def op_list_kernels(
+        self, _asked: protocol.ListKernels, _: Attachments
+    ) -> Answer[protocol.KernelList]:
+        from . import kernel_actions  # No part of starting a session, here and below.
 
-    async def op_inspect(self, asked: Json) -> Answer:
-        from . import machine  # Slow to import, and no part of starting a session.
+        return await asyncio.to_thread(kernel_actions.list_all, self._allocation), []
 
-        arguments = (self._allocation.root, asked["tools"], asked["process_limit"])
-        return await asyncio.to_thread(machine.describe, *arguments), []
+    async def op_query_namespace(
+        self, asked: protocol.QueryNamespace, _: Attachments
+    ) -> Answer[protocol.NamespaceReply]:
+        from . import kernel_actions
+
+        return await asyncio.to_thread(kernel_actions.query_namespace, self._allocation, asked), []
+
+    async def op_interrupt_kernel(
+        self, asked: protocol.InterruptKernel, _: Attachments
+    ) -> Answer[protocol.Interruption]:
+        from . import kernel_actions
+
+        return await asyncio.to_thread(kernel_actions.interrupt, self._allocation, asked), []
+
+    async def op_end_kernel(
+        self, asked: protocol.EndKernel, _: Attachments
+    ) -> Answer[protocol.EndedKernel]:
+        from . import kernel_actions
+
+        return await asyncio.to_thread(kernel_actions.end, self._allocation, asked), []
+
+
+def _is_new(run: Run) -> bool:
+    """False for a submission that is sent again. If the first was refused, so is this one."""
+    if not run.exists():
+        return True
+    if refusal := pages.state_of(run).get("refusal"):
+        raise RefusalError(**refusal)
+    return False

@@ -7,6 +7,7 @@ import os
 import uuid
 import zlib
 from contextlib import suppress
+from typing import TYPE_CHECKING, cast
 
 from ..common import disk, journal_space, memory, package
 from ..common.disk import Json
@@ -15,7 +16,9 @@ from ..common.run import END_REQUESTS, JOURNAL_FILES, Run, has_ended
 from ..common.wakeup import WakeupPipe
 from . import keepers, kernels
 
-Answer = tuple[Json, list[bytes]]
+if TYPE_CHECKING:
+    from .. import protocol
+    from ..protocol import Answer
 
 LOOK_SECONDS = 1.0  # A keeper that is killed sends no wake-up.
 # A run that prints a lot must not keep the event loop to itself, so after this many wake-ups in
@@ -65,14 +68,14 @@ class Watch:
                 del self._waiting[run_id]
 
 
-async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
+async def poll(watch: Watch, run: Run, asked: protocol.Poll) -> Answer[protocol.Page]:
     """The run's state and the next page of its journal.
 
     It answers when the run ends, a page is full or `wait` is over. Other news, which is output
     past the cursor or a state past `revision`, is gathered until `linger` is over or the new
     text holds one of the `cues`. With `end`, the keeper first appends any output that it holds.
     """
-    if asked.get("fence") and not run.exists():
+    if asked["fence"] and not run.exists():
         # Taking the id stops a request that is still on its way from running after all.
         run.create_unstarted("it never reached the runtime")
     if asked.get("end"):
@@ -106,12 +109,19 @@ async def poll(watch: Watch, run: Run, asked: Json) -> Answer:
     for name in JOURNAL_FILES:
         parts.append(_slice(run, name, cursor[name], min(sizes[name] - cursor[name], room)))
         room -= len(parts[-1])
-    lengths = dict(zip(JOURNAL_FILES, map(len, parts)))
-    page: Json = {"state": state, "sizes": sizes, "lengths": lengths}
-    is_sizeable = sum(sizes.values()) >= journal_space.MEASURE_EVERY_BYTES
+    data, events, text = map(len, parts)
+    page: protocol.Page = {
+        "state": cast("protocol.State", state),
+        "sizes": sizes,
+        "lengths": {"data": data, "events": events, "text": text},
+    }
+    is_sizeable = sum(sizes[name] for name in JOURNAL_FILES) >= journal_space.MEASURE_EVERY_BYTES
     if is_sizeable and journal_space.exceeds(run, journal_space.LARGE_SHARE):
         page["wants_room"] = True
-    return _packed(page, b"".join(parts))
+    is_deflated, buffers = _compressed(b"".join(parts))
+    if is_deflated:
+        page["deflated"] = True
+    return page, buffers
 
 
 async def _ask_for_end(watch: Watch, run: Run, cues: list[str]) -> None:
@@ -126,11 +136,9 @@ async def _ask_for_end(watch: Watch, run: Run, cues: list[str]) -> None:
             await watch.change(run.id, LOOK_SECONDS)
 
 
-def read(run: Run, asked: Json) -> Answer:
-    """A large piece of one file, for catching up."""
-    if asked["file"] not in JOURNAL_FILES:
-        raise RefusalError("invalid_argument", f"no journal file is named {asked['file']}")
-    return _packed({}, _slice(run, asked["file"], asked["offset"], asked["length"]))
+def read(run: Run, asked: protocol.ReadJournal) -> Answer[protocol.JournalPiece]:
+    is_deflated, buffers = _compressed(_slice(run, asked["file"], asked["offset"], asked["length"]))
+    return {"deflated": is_deflated}, buffers
 
 
 def state_of(run: Run) -> Json:
@@ -140,9 +148,9 @@ def state_of(run: Run) -> Json:
         raise RefusalError("run_not_found", "the runtime has no record of this run") from None
 
 
-def _look(run: Run) -> tuple[Json, dict[str, int]]:
+def _look(run: Run) -> tuple[Json, protocol.Cursor]:
     state = state_of(run)
-    sizes = dict.fromkeys(JOURNAL_FILES, 0)
+    sizes: protocol.Cursor = {"data": 0, "events": 0, "text": 0}
     for name in reversed(JOURNAL_FILES):
         with suppress(FileNotFoundError):
             sizes[name] = os.path.getsize(run.path(name))
@@ -164,8 +172,9 @@ def _slice(run: Run, name: str, offset: int, length: int) -> bytes:
         os.close(descriptor)
 
 
-def _packed(result: Json, content: bytes) -> Answer:
+def _compressed(content: bytes) -> tuple[bool, list[bytes]]:
+    """Whether compressing was worth it, and the buffers to send."""
     sample = content[:SAMPLE_BYTES]
     if len(content) >= COMPRESS_FROM and len(zlib.compress(sample, 1)) < 0.7 * len(sample):
-        return {**result, "deflated": True}, [zlib.compress(content, 1)]
-    return result, [content] if content else []
+        return True, [zlib.compress(content, 1)]
+    return False, [content] if content else []

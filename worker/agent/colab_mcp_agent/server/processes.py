@@ -9,20 +9,29 @@ import shutil
 import sys
 import sysconfig
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..common.allocation import Allocation
-from ..common.disk import Json
 from ..common.run import Run
 from . import keepers
+
+if TYPE_CHECKING:
+    from .. import protocol
 
 # The control kernel set these for a front end, which a process does not have.
 KERNEL_ONLY = ("MPLBACKEND", "JPY_PARENT_PID", "CLICOLOR", "CLICOLOR_FORCE", "FORCE_COLOR")
 
 
-def start(allocation: Allocation, fork_server: keepers.ForkServer, run: Run, asked: Json) -> None:
+def start(
+    allocation: Allocation,
+    fork_server: keepers.ForkServer,
+    run: Run,
+    asked: protocol.Process,
+    secrets: dict[str, str],
+) -> None:
     cwd = allocation.directory(asked["cwd"])
     argv, source = asked["argv"], None
-    if "script" in asked:
+    if asked["script"] is not None:
         source, path = base64.b64decode(asked["script"]), Path(cwd, os.path.basename(argv[0]))
         # Where the very file is at hand, it runs from there, among its neighbours.
         if path.is_file() and path.read_bytes() == source:
@@ -40,9 +49,9 @@ def start(allocation: Allocation, fork_server: keepers.ForkServer, run: Run, ask
         "PYTHONUNBUFFERED": "1",  # Or Python would hold its output back until it exits.
         **{name: value for name, value in os.environ.items() if name not in KERNEL_ONLY},
         **asked["environment"],
-        **asked["secrets"],
+        **secrets,
     }
-    orders = {"environment": environment, "secrets": list(asked["secrets"].values())}
+    orders = {"environment": environment, "secrets": list(secrets.values())}
     with keepers.lock_if_no_keeper(run.folder) as lock:
         if lock is not None:
             fork_server.launch(lock, {**orders, "folder": run.folder})

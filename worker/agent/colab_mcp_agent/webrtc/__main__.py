@@ -14,17 +14,22 @@ import json
 import os
 import sys
 import traceback
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..common import disk
 from ..common.allocation import Allocation
+from ..common.attachments import Attachments
 from ..common.disk import Json
 from ..common.refusal import RefusalError, io_failed
 from ..files import file_content
 from ..files.operations import FileOperations
-from ..server.pages import Answer
 from .channel import Channel
 
+if TYPE_CHECKING:
+    from .. import protocol
+    from ..protocol import Answer
+
+READ: protocol.Name = "sync_read"
 # How long the worker may take to send its offers.
 OFFER_SECONDS = 30.0
 LONGEST_ORDER_BYTES = 4 << 20
@@ -35,7 +40,7 @@ class Service:
         self._allocation = Allocation(opening["private"])
         self._fingerprint = opening["fingerprint"]
         self._files = FileOperations(self._allocation)
-        self._opened: asyncio.Future[Answer] | None = None
+        self._opened: asyncio.Future[Answer[protocol.StageStatus]] | None = None
 
     async def answer(self, message: bytes) -> bytes:
         line, _, rest = message[4:].partition(b"\n")
@@ -52,19 +57,22 @@ class Service:
             head, buffers = {"error": io_failed(error).body}, []
         return b"".join([message[:4], disk.encode(head), b"\n", *buffers])
 
-    async def _perform(self, request: Json, given: list[bytes]) -> Answer:
+    async def _perform(self, request: Json, given: list[bytes]) -> Answer[object]:
         self._allocation.check(self._fingerprint)
         if request["lease"]:
             self._allocation.accept_lease(request["lease"])
         asked = request["arguments"]
-        if request["operation"] == "sync_read":
-            return await self._files.op_sync_read(asked, given)
+        attached = Attachments(given, {})
+        if request["operation"] == READ:
+            return await self._files.op_sync_read(asked, attached)
         if self._opened is None:
             # The worker's look opened the round in the agent, and this opens it here.
             no_paths = file_content.pack(b"[]", -1) or b""
-            self._opened = asyncio.ensure_future(self._files.op_sync_look(asked, [no_paths]))
+            self._opened = asyncio.ensure_future(
+                self._files.op_sync_look(asked, Attachments([no_paths], {}))
+            )
         await self._opened
-        return await self._files.op_sync_write(asked, given)
+        return await self._files.op_sync_write(asked, attached)
 
 
 async def serve(answers: int) -> NoReturn:

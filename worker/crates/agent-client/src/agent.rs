@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use base::{Code, Error, Result, locked, time};
 use model::{Session, usable};
-use serde_json::json;
+use operations::Operation;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use store::Durability;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
@@ -14,7 +16,8 @@ use tokio::time::Instant;
 use crate::SessionRecords;
 use crate::connection::{Connection, Failure, Package};
 use crate::dial::{self, Purpose};
-use crate::operation::{CallError, Lane, Operation, Reply};
+use crate::envelope::{Contents, Envelope, Lane};
+use crate::reply::{CallError, Reply};
 
 /// Every operation acts once however often it is sent, so sending again is safe.
 const RETRY_PAUSES: [Duration; 2] = [Duration::ZERO, Duration::from_millis(500)];
@@ -71,41 +74,54 @@ impl Agent {
     /// the same message. Warm, that is one round trip.
     ///
     /// Dropping the future ends only the wait: the operation may still happen.
-    pub async fn call(&self, operation: &Operation) -> Result<Reply, CallError> {
-        let _slot = match operation.lane {
+    pub async fn send<R: DeserializeOwned>(
+        &self,
+        envelope: &Envelope<R>,
+    ) -> Result<Reply<R>, CallError> {
+        self.send_contents(&envelope.contents).await?.typed().map_err(CallError::Unanswered)
+    }
+
+    /// Like [`Agent::send`], for an operation that has nothing beside it and is answered at once.
+    pub async fn call<O: Operation>(&self, operation: &O) -> Result<O::Reply, CallError> {
+        Ok(self.send(&Envelope::new(operation)).await?.result)
+    }
+
+    async fn send_contents(&self, contents: &Contents) -> Result<Reply<Value>, CallError> {
+        let Contents { operation, buffers, secrets, lease, lane, purpose, timeout } = contents;
+        let _slot = match lane {
             Lane::Bulk => self.lines.bulk_slots.acquire().await.ok(),
             Lane::Small => None,
         };
         let request = json!({
-            "operation": operation.name,
+            "operation": operation.name(),
             // The same in every try, so that the agent can tell a resend from a new request.
             "call": base::random_id(),
             "fingerprint": self.session_id,
-            "lease": operation.lease,
-            "arguments": operation.arguments,
+            "lease": lease,
+            "arguments": operation.arguments(),
+            "secrets": secrets,
         });
-        let purpose = if operation.name == "leave" { Purpose::Leave } else { Purpose::Work };
         let mut pauses = RETRY_PAUSES.into_iter();
         let mut may_have_arrived = false;
         loop {
-            let error = match self.connection_for(operation.lane, purpose).await {
+            let error = match self.connection_for(*lane, *purpose).await {
                 // Every secret leaves through here, so no tool can forget this.
-                Ok(connection) if !connection.is_vouched && operation.has_secrets() => no_secrets(),
-                Ok(connection) => match connection
-                    .ask(request.clone(), operation.buffers.clone(), operation.limit)
-                    .await
-                {
-                    Ok(answer) => match Reply::parse(answer).map_err(|error| self.noted(error)) {
-                        Ok(reply) => return Ok(reply),
-                        // A new machine cannot speak for what the old one received.
-                        Err(error) if error.code() == Code::RuntimeReplaced => error,
-                        Err(error) => return Err(CallError::Refused(error)),
-                    },
-                    Err(failure) => {
-                        may_have_arrived |= matches!(failure, Failure::Lost(_));
-                        failure.into()
+                Ok(connection) if !connection.is_vouched && !secrets.is_empty() => no_secrets(),
+                Ok(connection) => {
+                    match connection.ask(request.clone(), buffers.clone(), *timeout).await {
+                        Ok(answer) => match Reply::parse(answer).map_err(|error| self.noted(error))
+                        {
+                            Ok(reply) => return Ok(reply),
+                            // A new machine cannot speak for what the old one received.
+                            Err(error) if error.code() == Code::RuntimeReplaced => error,
+                            Err(error) => return Err(CallError::Refused(error)),
+                        },
+                        Err(failure) => {
+                            may_have_arrived |= matches!(failure, Failure::Lost(_));
+                            failure.into()
+                        }
                     }
-                },
+                }
                 Err(error) => error,
             };
             match pauses.next().filter(|_| error.code() == Code::NotSubmitted) {

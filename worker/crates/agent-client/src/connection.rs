@@ -9,6 +9,7 @@ use base::{Code, Error, Result, locked};
 use bytes::Bytes;
 use jupyter::{Message, Socket};
 use model::Session;
+use operations::{Operation, Probe};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
@@ -188,7 +189,7 @@ impl Connection {
     /// Whether our message type gets through. The kernel answers in order, so
     /// the answer to a standard request sent after it means that it did not.
     async fn probe(&self, session: &Session) -> bool {
-        let request = json!({"operation": "probe", "fingerprint": session.id, "arguments": {}});
+        let request = json!({"operation": Probe::NAME, "fingerprint": session.id, "arguments": {}});
         let overtaken = async {
             let standard = Message::request("kernel_info_request", json!({}));
             let _ = self.exchange(standard.id.clone(), standard, ATTACH_TIMEOUT).await;

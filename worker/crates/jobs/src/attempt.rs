@@ -9,7 +9,7 @@ use base::roots::Roots;
 use base::{Code, Error, Result, time};
 use model::job::{Job, Stage};
 use model::{Run, Session, SessionSpec};
-use runs::{Pace, Submission, Task, Watch};
+use runs::{Pace, Signal, Submission, Task, Watch};
 use sessions::StopRequest;
 use store::{Durability, Store, Tables};
 use sync::{Direction, Filter, Meter, Mode, Report, Request};
@@ -59,9 +59,9 @@ impl Driver {
             Action::Terminate => {
                 // While it lives, it can still be seen whether its files are whole.
                 let _ = self.freeze(&session()?, Program::Running).await;
-                self.signal(job, "TERM").await?;
+                self.signal(job, Signal::Term).await?;
             }
-            Action::Kill => self.signal(job, "KILL").await?,
+            Action::Kill => self.signal(job, Signal::Kill).await?,
             Action::Save => self.save(job, &session()?).await?,
             Action::Release => {
                 let request = StopRequest::forced("its job was done with it");
@@ -241,7 +241,7 @@ impl Driver {
         }
     }
 
-    async fn signal(&self, job: &Job, signal: &str) -> Result<()> {
+    async fn signal(&self, job: &Job, signal: Signal) -> Result<()> {
         match self.watch(job)? {
             Some(mut watch) => self.jobs.runs.signal(&mut watch, signal).await.map(drop),
             None => Ok(()),

@@ -1,16 +1,18 @@
 //! Checkpoints come home as whole sets: frozen on the runtime, pulled beside the
 //! last good set, checked, and only then made the good one.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use agent_client::{CallError, Operation};
+pub use agent_client::operations::Program;
+use agent_client::operations::{
+    FreeCheckpointCopies, FreezeCheckpoint, Frozen, Operation, ResetCheckpoint, RestoreCheckpoint,
+};
+use agent_client::{CallError, Envelope};
 use base::{Code, Error, Result, files, time};
 use model::Session;
 use model::job::{Checkpoint, Job};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use sync::local::{self, Delivery};
 use sync::{Digests, Direction, Filter, Reason};
 use tokio::task::block_in_place;
@@ -26,15 +28,6 @@ const SETTLE_SECONDS: f64 = 5.0;
 /// Copying a large set on a slow disk takes minutes.
 const PATIENCE: Duration = Duration::from_secs(1800);
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Program {
-    Running,
-    Finished,
-    /// It ended in any way but a clean exit, and so perhaps in mid-write.
-    Broken,
-}
-
 /// What to delete on the runtime.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reset {
@@ -43,35 +36,15 @@ pub enum Reset {
     CheckpointsToo,
 }
 
-/// The newest whole set that the runtime can still give.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Frozen {
-    id: Option<String>,
-    links: BTreeMap<String, String>,
-    aliases: BTreeMap<String, String>,
-    times: BTreeMap<String, i64>,
-    /// What `checkpoints` selects and the set lacks, with the reason.
-    left: Vec<(String, String)>,
-    /// The links that lead to Google Drive or another mount, which outlasts the runtime.
-    into_mounts: Vec<String>,
-    /// Why that is not the very newest.
-    unsettled: Option<String>,
-    /// The newest files are whole, though the disk had no room to record them.
-    is_whole: bool,
-}
-
-impl Frozen {
-    /// The error that a part of the set is left out.
-    fn shortfall(&self) -> Option<Error> {
-        let (path, why) = self.left.first()?;
-        let others = match self.left.len() - 1 {
-            0 => String::new(),
-            count => format!(" and {count} more"),
-        };
-        let message = format!("the checkpoint lacks {path:?} ({why}){others}");
-        Some(Error::new(Code::TransferIncomplete, message))
-    }
+/// The error that a part of the set is left out, if one is.
+fn shortfall_of(frozen: &Frozen) -> Option<Error> {
+    let (path, why) = frozen.left.first()?;
+    let others = match frozen.left.len() - 1 {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    let message = format!("the checkpoint lacks {path:?} ({why}){others}");
+    Some(Error::new(Code::TransferIncomplete, message))
 }
 
 /// What has arrived in the incoming folder.
@@ -93,7 +66,7 @@ impl Driver {
         let frozen = self.freeze(session, Program::Running).await?;
         self.fetch(session, &frozen).await?;
         Ok(match self.deliver_new_checkpoint() {
-            Ok(()) => frozen.shortfall().map(|it| it.message().to_owned()).or(frozen.unsettled),
+            Ok(()) => shortfall_of(&frozen).map(|it| it.message().to_owned()).or(frozen.unsettled),
             Err(cause) => Some(format!("it is safe, but not in `output_dir`: {}", cause.message())),
         })
     }
@@ -101,15 +74,16 @@ impl Driver {
     pub(crate) async fn freeze(&self, session: &Session, program: Program) -> Result<Frozen> {
         let only = match &self.plan.checkpoints[..] {
             [] => return Ok(Frozen::default()),
-            [place] => Some(place.trim_start_matches("./")),
+            [place] => Some(place.trim_start_matches("./").to_owned()),
             _ => None,
         };
         let home = self.job()?.checkpoint.map(|checkpoint| checkpoint.id);
         let wait = if program == Program::Running { SETTLE_SECONDS } else { 0.0 };
-        let arguments = json!({"rules": self.filter().rules()?, "program": program, "wait": wait, "only": only, "home": home});
-        let mut frozen: Frozen = self.ask(session, "sync_freeze", arguments).await?;
+        let (folder, ours, rules) = (WORKDIR.to_owned(), OURS.to_owned(), self.filter().rules()?);
+        let freeze = FreezeCheckpoint { folder, ours, rules, program, wait, only, home };
+        let mut frozen = self.ask(session, &freeze).await?;
         // A set with a hole must not take the place of one that has that part.
-        if let Some(shortfall) = frozen.shortfall()
+        if let Some(shortfall) = shortfall_of(&frozen)
             && let Some(good) = self.current_set()?
             && frozen.left.iter().any(|(path, _)| good.has_any_at(path))
         {
@@ -122,14 +96,19 @@ impl Driver {
         let clear = reset == Reset::CheckpointsToo && !self.plan.checkpoints.is_empty();
         let rules = clear.then(|| self.filter().rules()).transpose()?;
         let set = if clear { self.current_set()?.unwrap_or_default() } else { Set::default() };
-        let arguments = json!({"rules": rules, "carried": set.carried_links()});
-        self.ask::<Value>(session, "sync_reset", arguments).await.map(drop)
+        let (folder, ours) = (WORKDIR.to_owned(), OURS.to_owned());
+        let carried = set.carried_links().into_iter().cloned().collect();
+        self.ask(session, &ResetCheckpoint { folder, ours, rules, carried }).await.map(drop)
     }
 
     pub(crate) async fn finish_restoring(&self, session: &Session, set: &Set) -> Result<()> {
-        let arguments =
-            json!({"links": set.links, "times": set.times, "carried": set.carried_links()});
-        self.ask::<Value>(session, "sync_restore", arguments).await.map(drop)
+        let restore = RestoreCheckpoint {
+            folder: WORKDIR.to_owned(),
+            links: set.links.clone(),
+            times: set.times.clone(),
+            carried: set.carried_links().into_iter().cloned().collect(),
+        };
+        self.ask(session, &restore).await.map(drop)
     }
 
     /// Brings home what the last attempt saved after our last look, before it is deleted.
@@ -152,7 +131,7 @@ impl Driver {
         self.warn(frozen.into_mounts.iter().map(|path| {
             format!("The checkpoint {path:?} leads into a mount, so its files stay there.")
         }))?;
-        let mut shortfall = frozen.shortfall();
+        let mut shortfall = shortfall_of(&frozen);
         let unsettled = match self.fetch(session, &frozen).await {
             // One file that cannot come must not cost the others.
             Err(error) if error.code() == Code::TransferIncomplete => {
@@ -201,16 +180,10 @@ impl Driver {
         Ok(shortfall)
     }
 
-    pub(crate) async fn ask<T: serde::de::DeserializeOwned>(
-        &self,
-        session: &Session,
-        operation: &'static str,
-        mut arguments: Value,
-    ) -> Result<T> {
-        (arguments["folder"], arguments["ours"]) = (WORKDIR.into(), OURS.into());
-        let operation = Operation::new(operation, arguments).waiting(PATIENCE);
-        let reply = self.jobs.sessions.agent(&session.id).call(&operation).await;
-        reply.map_err(CallError::into_cause)?.result()
+    async fn ask<O: Operation>(&self, session: &Session, operation: &O) -> Result<O::Reply> {
+        let envelope = Envelope::new(operation).waiting(PATIENCE);
+        let reply = self.jobs.sessions.agent(&session.id).send(&envelope).await;
+        Ok(reply.map_err(CallError::into_cause)?.result)
     }
 
     fn filter(&self) -> Filter {
@@ -246,8 +219,8 @@ impl Driver {
         }
         self.adopt(&Set { links, aliases, times: frozen.times.clone(), ..set }, bytes)?;
         // The runtime then frees the room of its copy. If it misses this, the next look tells it.
-        let arguments = json!({"home": id, "only_tell_home": true, "wait": 0});
-        let _ = self.ask::<Value>(session, "sync_freeze", arguments).await;
+        let free = FreeCheckpointCopies { ours: OURS.to_owned(), home: id.clone() };
+        let _ = self.ask(session, &free).await;
         Ok(())
     }
 

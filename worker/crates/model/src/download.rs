@@ -1,12 +1,13 @@
 //! The files that a cell passed to Colab's `files.download()`.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Export, ExportStatus, Run};
 
 /// As the runtime describes it, so none of this can be trusted.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Download {
     /// What a browser would have named the file.
     pub name: String,

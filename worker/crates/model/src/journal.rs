@@ -1,8 +1,10 @@
 //! The files of a run's journal, and a position in them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum JournalFile {
     /// Rich messages, which events point into.
     Data,
@@ -26,7 +28,7 @@ impl JournalFile {
 }
 
 /// A length or an offset for each file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cursor {
     pub data: u64,
     pub events: u64,

@@ -2,6 +2,7 @@
 
 use base::Error;
 use base::time::{self, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Exports;
@@ -70,7 +71,7 @@ pub enum Kind {
     Other,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     #[default]
@@ -92,7 +93,7 @@ impl std::fmt::Display for Status {
 
 /// The keeper's own record of the run, as last copied. Times are the runtime's,
 /// in milliseconds since the epoch.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct State {
     pub revision: u64,
@@ -137,13 +138,13 @@ pub struct State {
     pub holds_end: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Exception {
     pub ename: String,
     pub evalue: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FailedCommand {
     pub command: String,
     /// Negative for the signal that ended it.
@@ -153,13 +154,13 @@ pub struct FailedCommand {
 }
 
 /// A cell's request for the user's credentials, which only a worker can answer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CredentialRequest {
     pub id: i64,
     pub kind: String,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Streams<T> {
     pub stdout: T,
     pub stderr: T,

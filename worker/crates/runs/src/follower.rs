@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use agent_client::Agent;
+use agent_client::operations::Poll;
 use base::lock::FileLock;
 use base::{Backoff, Code, Error, Result, locked, time};
 use model::{Cursor, Phase, Run, Session, Status};
@@ -20,7 +21,6 @@ use store::{Durability, Output};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use self::copy::Poll;
 pub(crate) use self::free::CopiedRuns;
 use crate::Progress;
 use crate::pace::Watchers;
@@ -131,7 +131,7 @@ impl Follower {
         tokio::select! {
             polled = self.poll(&poll) => polled?,
             () = async {
-                let _ = watchers.wait_for(|now| !poll.serves(now)).await;
+                let _ = watchers.wait_for(|now| !now.are_served_by(&poll)).await;
             } => return Ok(false),
         }
         let used_bulk = self.catch_up().await?;

@@ -8,6 +8,7 @@ mod follower;
 #[cfg(test)]
 mod fuzzing;
 mod history;
+mod kernels;
 pub mod notebooks;
 mod pace;
 mod pattern;
@@ -22,6 +23,7 @@ mod text;
 mod transcript;
 mod watch;
 
+pub use agent_client::operations::{ActiveRun, NamespaceAction, Signal};
 pub use cells::CellSummary;
 pub use history::RunFilter;
 pub use pace::Pace;

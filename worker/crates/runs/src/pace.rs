@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use agent_client::operations::Poll;
+
 /// How soon a watcher wants to hear of output. The end is always told at once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Pace {
@@ -20,6 +22,12 @@ pub enum Pace {
 pub(crate) struct Watchers(Vec<Pace>);
 
 impl Watchers {
+    /// Whether a poll that is under way will be answered as soon as they need it to be.
+    pub(crate) fn are_served_by(&self, poll: &Poll) -> bool {
+        poll.linger <= self.linger().as_secs_f64()
+            && (poll.wait == 0.0 || self.cues().all(|cue| poll.cues.contains(cue)))
+    }
+
     pub(crate) fn add(&mut self, pace: Pace) {
         self.0.push(pace);
     }

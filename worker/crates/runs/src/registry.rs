@@ -5,11 +5,10 @@ use std::io::Write;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use agent_client::Operation;
+use agent_client::operations::{SendSignal, Signal};
 use base::lock::FileLock;
 use base::{Code, Error, Result, Settings, files, locked};
 use model::{Phase, Run, Session, Status, usable};
-use serde::Deserialize;
 use serde_json::json;
 use sessions::Sessions;
 use store::{Durability, Store};
@@ -174,7 +173,7 @@ impl Runs {
 
     /// Sends `TERM`, `KILL` or `INT` to a process and all its descendants. Any
     /// of them interrupts a cell. Returns the status that the run had.
-    pub async fn signal(&self, watch: &mut Watch, signal: &str) -> Result<Status> {
+    pub async fn signal(&self, watch: &mut Watch, signal: Signal) -> Result<Status> {
         self.signal_and_expect(watch, signal, LONGEST_GRACE).await
     }
 
@@ -183,13 +182,9 @@ impl Runs {
     pub async fn signal_and_expect(
         &self,
         watch: &mut Watch,
-        signal: &str,
+        signal: Signal,
         wait: Duration,
     ) -> Result<Status> {
-        #[derive(Deserialize)]
-        struct Found {
-            status: Status,
-        }
         // It must not overtake the work itself.
         watch.until(|progress| progress.is_confirmed() || progress.error.is_some()).await;
         let run = watch.run();
@@ -198,10 +193,8 @@ impl Runs {
             return Ok(run.state.status);
         }
         let grace = wait.clamp(SHORTEST_GRACE, LONGEST_GRACE).as_secs_f64();
-        let order = json!({"run": run.id, "id": base::random_id(), "order": {"signal": signal, "grace": grace}});
-        let reply =
-            self.sessions.agent(&run.session_id).call(&Operation::new("order", order)).await;
-        Ok(reply?.result::<Found>()?.status)
+        let order = SendSignal { run: run.id, id: base::random_id(), signal, grace };
+        Ok(self.sessions.agent(&run.session_id).call(&order).await?.status)
     }
 
     fn keep_source(&self, run: &Run, cells: &[String]) -> Result<()> {

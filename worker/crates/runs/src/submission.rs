@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use agent_client::Lease;
-use base::{Code, Error, Result, Secret, time};
+use agent_client::operations::{Cells, Loop, Process};
+use agent_client::{Lease, Secrets};
+use base::{Code, Error, Result, time};
 use model::chunked::Chunked;
 use model::{Export, Exports, Kind, Run, Session, State, Streams};
+use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -51,7 +53,7 @@ pub struct Submission {
     /// Unset, the session's `workdir`.
     pub cwd: Option<String>,
     pub output_limit: u64,
-    pub secrets: BTreeMap<String, Secret>,
+    pub secrets: Secrets,
     pub request_id: Option<String>,
     pub label: Option<String>,
     pub lease: Option<Lease>,
@@ -59,6 +61,14 @@ pub struct Submission {
     pub notebook: Option<model::notebook::NotebookRun>,
     /// What makes a repeat the same request, where that is not the work itself.
     pub identity: Option<Value>,
+}
+
+/// A task as the agent takes it.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Work {
+    Process(Process),
+    Cells(Cells),
 }
 
 impl Submission {
@@ -104,16 +114,43 @@ impl Submission {
         }
     }
 
-    /// The work as the agent takes it.
-    pub(crate) fn work(&self) -> Value {
-        let mut work = self.essence();
-        work["output_limit"] = self.output_limit.into();
-        work["secrets"] = json!(self.secrets);
-        if self.kernel().is_some() {
-            work["title"] = self.title().into();
+    pub(crate) fn work(&self) -> Work {
+        let process = |argv: &[String]| Process {
+            argv: argv.to_vec(),
+            environment: BTreeMap::new(),
+            script: None,
+            cwd: self.cwd().to_owned(),
+            output_limit: self.output_limit,
+        };
+        let cells = |kernel: &str| Cells {
+            kernel: kernel.to_owned(),
+            cells: self.cells().to_vec(),
+            stop_on_error: true,
+            may_raise: Vec::new(),
+            r#loop: None,
+            title: self.title(),
+            cwd: self.cwd().to_owned(),
+            output_limit: self.output_limit,
+        };
+        match &self.task {
+            Task::Cell { kernel, .. } => Work::Cells(cells(kernel)),
+            Task::Notebook { kernel, stop_on_error, may_raise, .. } => Work::Cells(Cells {
+                stop_on_error: *stop_on_error,
+                may_raise: may_raise.clone(),
+                ..cells(kernel)
+            }),
+            Task::Chunked { kernel, plan, .. } => {
+                let Chunked { key, first, iterations, batch_size, .. } = plan.clone();
+                let r#loop = Some(Loop { key, first, iterations, batch_size });
+                Work::Cells(Cells { r#loop, ..cells(kernel) })
+            }
+            Task::Process { argv, environment } => {
+                Work::Process(Process { environment: environment.clone(), ..process(argv) })
+            }
+            Task::Script { argv, source } => {
+                Work::Process(Process { script: Some(source.clone()), ..process(argv) })
+            }
         }
-        work.as_object_mut().map(|work| work.remove("exports"));
-        work
     }
 
     /// How the work is named to those who queue behind it.
@@ -167,7 +204,7 @@ impl Submission {
 
     /// Refuses work that would not fit in one message.
     pub fn check_size(&self) -> Result<()> {
-        let size = self.work().to_string().len();
+        let size = json!([self.work(), self.secrets]).to_string().len();
         if size > MAX_WORK_BYTES {
             let message =
                 format!("the work is {size} bytes as JSON; the limit is {MAX_WORK_BYTES}");

@@ -7,6 +7,7 @@ mod allocate;
 mod borrowed;
 mod keepalive;
 mod lifecycle;
+mod machine;
 mod pause;
 mod presence;
 mod reconcile;

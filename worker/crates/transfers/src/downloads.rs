@@ -3,12 +3,12 @@
 
 use std::path::Path;
 
-use agent_client::{Lease, Operation};
+use agent_client::Lease;
+use agent_client::operations::DiscardStages;
 use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result};
 use model::{Download, Export, Session};
-use serde_json::json;
 use sync::{Direction, Meter, Mode};
 
 use crate::{Transferred, Transfers, remote_path};
@@ -81,7 +81,7 @@ impl Transfers {
         if let Ok(copy) = remote_path(None, copy)
             && sync::is_stage(Path::new(&copy))
         {
-            let discard = Operation::new("sync_discard", json!({"paths": [copy]}));
+            let discard = DiscardStages { paths: vec![copy] };
             let _ = self.sessions.agent(&session.id).call(&discard).await;
         }
         // If the file itself is still the same, this moves nothing, and leaves the receipt

@@ -4,6 +4,7 @@
 //! This crate keeps the promise that we never destroy the only copy unannounced. The engine that
 //! compares and copies files is the crate in `engine/`, and `webrtc/` is one of its transports.
 
+mod browse;
 mod downloads;
 mod exports;
 mod link;

@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use agent_client::{Agent, Lease, Operation, Reply};
+use agent_client::{Agent, Envelope, Lease, Reply};
 use async_trait::async_trait;
 use base::time::Timestamp;
 use base::{Code, Error, Result, Settings, locked};
 use bytes::Bytes;
 use model::Session;
+use serde::de::DeserializeOwned;
 use sync::{Answer, Message, Transport};
 
 pub use self::peer_link::{PeerLink, PeerPath};
@@ -58,8 +59,8 @@ impl KernelLink {
         self.lease_expires_at.get().copied()
     }
 
-    async fn ask(&self, operation: &Operation) -> Result<Reply> {
-        self.agent.call(operation).await.map_err(|error| match error.into_cause() {
+    async fn ask<R: DeserializeOwned>(&self, envelope: &Envelope<R>) -> Result<Reply<R>> {
+        self.agent.send(envelope).await.map_err(|error| match error.into_cause() {
             cut if cut.code() == Code::NotSubmitted => {
                 Error::new(Code::TransferFailed, cut.message())
             }
@@ -98,19 +99,19 @@ impl Transport for KernelLink {
     }
 
     async fn call(&self, message: Message) -> Result<Answer> {
-        let patience = if message.is_slow { SLOW_PATIENCE } else { PATIENCE };
+        let patience = if message.payload.is_slow() { SLOW_PATIENCE } else { PATIENCE };
         let lease = locked(&self.lease).clone();
-        let mut operation = Operation::new(message.operation, message.arguments);
+        let mut envelope = Envelope::untyped(message.operation);
         if self.needs_bulk(message.weight) {
-            operation = operation.bulk();
+            envelope = envelope.bulk();
         }
-        let operation = operation.with_buffers(message.buffers).leased(lease).waiting(patience);
-        let reply = self.ask(&operation).await?;
+        let envelope = envelope.with_buffers(message.buffers).leased(lease).waiting(patience);
+        let reply = self.ask(&envelope).await?;
         if let Some(expiry) = reply.lease_expires_at {
             self.lease_expires_at.get_or_init(|| expiry);
             locked(&self.lease).take();
         }
-        Ok(Answer { result: reply.result()?, content: reply.content })
+        Ok(Answer { result: reply.result, content: reply.content })
     }
 
     fn lanes(&self) -> usize {

@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use agent_client::{CallError, Lease, Operation};
+use agent_client::operations::{FlushDrive, ReadDiskClock};
+use agent_client::{CallError, Envelope, Lease};
 use base::roots::Roots;
 use base::{Code, Error, Result, files};
 use indicatif::DecimalBytes;
 use model::{FileSummary, Session};
-use serde::Deserialize;
-use serde_json::json;
 use store::Durability;
 use sync::receipts::{self, Versions};
 use sync::unsaved::{self, Survey, Unsaved};
@@ -60,17 +59,11 @@ pub struct Rescued {
     pub failure: Option<Error>,
 }
 
-#[derive(Deserialize)]
-struct Mark {
-    at: i64,
-}
-
 impl Transfers {
     /// Notes that the set-up is over: from now on, whatever changes on the runtime is work's.
     pub async fn mark_baseline(&self, session: &Session) -> Result<()> {
-        let operation = Operation::new("sync_mark", json!({}));
-        let reply = self.sessions.agent(&session.id).call(&operation).await;
-        let Mark { at } = reply.map_err(CallError::into_cause)?.result()?;
+        let reply = self.sessions.agent(&session.id).call(&ReadDiskClock {}).await;
+        let at = reply.map_err(CallError::into_cause)?.at;
         self.sessions.update(&session.id, Durability::Synced, |it| it.baseline = Some(at)).map(drop)
     }
 
@@ -83,13 +76,8 @@ impl Transfers {
     }
 
     pub async fn flush_drive(&self, session: &Session) -> Result<()> {
-        let operation = Operation::new("sync_flush_drive", json!({})).waiting(FLUSHING);
-        self.sessions
-            .agent(&session.id)
-            .call(&operation)
-            .await
-            .map(drop)
-            .map_err(CallError::into_cause)
+        let flush = Envelope::new(&FlushDrive {}).waiting(FLUSHING);
+        self.sessions.agent(&session.id).send(&flush).await.map(drop).map_err(CallError::into_cause)
     }
 
     /// Brings home what the plan wants of the survey's files. It may be dropped and done again.

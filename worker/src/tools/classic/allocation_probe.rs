@@ -1,11 +1,9 @@
 use std::time::Duration;
 
-use agent_client::{CallError, Lease, Operation};
 use base::{Code, Error, Result};
 use model::Phase;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::render;
 use crate::render::Reply;
@@ -50,12 +48,7 @@ impl Tool for AllocationProbe {
             model::usable(seen).map_err(lost)?;
         }
 
-        let lease = Lease::given_or_new(None);
-        let probe = Operation::new("probe", json!({})).leased(Some(lease.clone()));
-        let answer = call.sessions.agent(&session.id).call(&probe).await;
-        let expires_at = answer.map_err(CallError::into_cause).map_err(lost)?.lease_expires_at;
-        let expires_at = expires_at.ok_or_else(|| Error::internal("the agent issued no lease"))?;
-        sessions.record_lease(&session.id, &lease, expires_at)?;
+        let (lease, expires_at) = sessions.probe(&session).await.map_err(lost)?;
         let mut reply = render::session::lease(&session, &lease, expires_at);
         reply["observations"] = self.observations.into();
         Ok(Reply::new(reply))

@@ -1,10 +1,7 @@
-use std::time::Duration;
-
-use agent_client::{CallError, Operation};
 use base::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::render::{Reply, Room};
 use crate::tools::shared::arguments::Target;
@@ -12,8 +9,6 @@ use crate::tools::{Call, Effect, Tool};
 
 const USUAL_TOOLS: [&str; 8] = ["bash", "git", "python", "pip", "uv", "gcc", "make", "nvidia-smi"];
 const USUAL_PROCESSES: usize = 100;
-/// A GPU's tool may take this long to fail.
-const SLOW_TOOLS: Duration = Duration::from_secs(10);
 
 /// A runtime's OS, Python, CPU, memory, disk, GPUs, ML packages, tools and processes, with
 /// `warnings` of what runs low. Answers while the kernel is busy.
@@ -37,14 +32,11 @@ impl Tool for Inspect {
         let session = call.ready(self.target.name())?;
         let tools = self.tools.unwrap_or_else(|| USUAL_TOOLS.map(str::to_owned).into());
         crate::tools::shared::arguments::refuse_nul("tools", &tools.concat())?;
-        let asked =
-            json!({"tools": tools, "process_limit": self.process_limit.unwrap_or(USUAL_PROCESSES)});
-        let operation = Operation::new("inspect", asked).waiting(SLOW_TOOLS);
-        let answer = call.sessions.agent(&session.id).call(&operation).await;
-        let mut report: Value =
-            answer.map_err(CallError::into_cause)?.result::<serde_json::Map<_, _>>()?.into();
+        let process_limit = self.process_limit.unwrap_or(USUAL_PROCESSES);
+        let mut report = call.sessions.inspect(&session, tools, process_limit).await?;
 
-        let mut processes = report["processes"].take().as_array().cloned().unwrap_or_default();
+        let mut processes: Vec<_> = report.processes.drain(..).map(|line| json!(line)).collect();
+        let mut report = json!(report);
         let room = Room::beside(&report, self.process_limit.map(|_| usize::MAX));
         let (listed, mut used) = (processes.len(), 0);
         processes.retain(|line| {

@@ -1,7 +1,7 @@
 use base::Result;
-use runs::Pace;
+use runs::{Pace, Signal};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::render;
@@ -24,30 +24,20 @@ pub struct ProcessSignal {
     timeout: f64,
 }
 
-#[derive(Clone, Copy, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-enum Signal {
-    Term,
-    Kill,
-    Int,
-}
-
 impl Tool for ProcessSignal {
     const NAME: &str = "colab_process_signal";
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let mut watch = call.runs.watch(self.process.find(call)?, Pace::Steady);
-        let signal = json!(self.signal);
-        let (name, timeout) =
-            (signal.as_str().unwrap_or_default(), call.timeout(Some(self.timeout)));
-        let was_running = signal_and_wait(call, &mut watch, name, timeout).await?;
+        let timeout = call.timeout(Some(self.timeout));
+        let was_running = signal_and_wait(call, &mut watch, self.signal, timeout).await?;
 
         let progress = watch.progress();
         let status = render::process::status(&progress);
         let mut reply = json!({
             "process_id": progress.run.id,
-            "signal": signal,
+            "signal": self.signal,
             "previous_status": if was_running { "running" } else { status },
             "status": status,
         });

@@ -1,6 +1,5 @@
 use std::path::Path;
 
-use agent_client::Operation;
 use base::{Error, Result, files};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -23,11 +22,6 @@ pub struct TransferCleanup {
     target: Target,
     #[serde(flatten)]
     lease: LeaseToken,
-}
-
-#[derive(Deserialize)]
-struct Discarded {
-    present: Vec<bool>,
 }
 
 impl Tool for TransferCleanup {
@@ -54,12 +48,10 @@ impl Tool for TransferCleanup {
         if !remote.is_empty() {
             let session = call.ready(self.target.name())?;
             let lease = self.lease.or_new();
-            let discard = Operation::new("sync_discard", json!({"paths": remote}));
-            let agent = call.sessions.agent(&session.id);
-            let answer = agent.call(&discard.leased(Some(lease.clone()))).await?;
-            found.extend(remote.into_iter().zip(answer.result::<Discarded>()?.present));
-            if let Some(expiry) = answer.lease_expires_at {
-                call.sessions.record_lease(&session.id, &lease, expiry)?;
+            let (present, expiry) =
+                call.transfers.discard_stages(&session, remote.clone(), &lease).await?;
+            found.extend(remote.into_iter().zip(present));
+            if let Some(expiry) = expiry {
                 reply["lease"] = render::session::lease(&session, &lease, expiry);
             }
         }

@@ -1,4 +1,4 @@
-use agent_client::{Lease, Operation};
+use agent_client::Lease;
 use base::{Code, Error, Result, time};
 use model::Session;
 use schemars::JsonSchema;
@@ -52,25 +52,6 @@ enum Action {
     Download,
 }
 
-#[derive(Deserialize)]
-struct Listing {
-    count: u64,
-    entries: Vec<Entry>,
-}
-
-#[derive(Deserialize)]
-struct Entry {
-    name: String,
-    r#type: String,
-    size: Option<u64>,
-    modified: Option<i64>,
-}
-
-#[derive(Deserialize)]
-struct Part {
-    size: u64,
-}
-
 impl Tool for Files {
     const NAME: &str = "colab_files";
     const EFFECT: Effect = Effect::Destroys;
@@ -95,14 +76,13 @@ impl Tool for Files {
 
 impl Files {
     async fn list(&self, call: &Call, session: &Session, path: &str) -> Result<Reply> {
-        let asked = json!({"path": path, "offset": self.offset, "limit": self.limit.unwrap_or(ENTRIES).min(10_000)});
-        let agent = call.sessions.agent(&session.id);
-        let Listing { count, entries } =
-            agent.call(&Operation::new("sync_list", asked)).await?.result()?;
+        let limit = self.limit.unwrap_or(ENTRIES).min(10_000);
+        let listing = call.transfers.list_folder(session, path, self.offset, limit).await?;
+        let count = listing.count;
         let mut reply = json!({"path": path, "count": count});
         let room = Room::beside(&reply, self.limit.map(|_| usize::MAX));
         let mut left = room.bytes();
-        let views = entries.into_iter().map(|entry| {
+        let views = listing.entries.into_iter().map(|entry| {
             let mut view = json!({"name": entry.name, "type": entry.r#type});
             add(
                 &mut view,
@@ -120,10 +100,8 @@ impl Files {
 
     async fn read(&self, call: &Call, session: &Session, path: &str) -> Result<Reply> {
         let limit = self.limit.unwrap_or(BYTES);
-        let asked = json!({"path": path, "offset": self.offset, "limit": limit});
-        let answer =
-            call.sessions.agent(&session.id).call(&Operation::new("sync_part", asked)).await?;
-        let (size, mut bytes) = (answer.result::<Part>()?.size, &answer.content[..]);
+        let (size, content) = call.transfers.read_part(session, path, self.offset, limit).await?;
+        let mut bytes = &content[..];
         let mut reply = json!({"path": path, "size": size, "offset": self.offset});
         if bytes.contains(&0) {
             let next = "It is not text; fetch it with action=download.";

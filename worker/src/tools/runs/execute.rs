@@ -1,6 +1,6 @@
 use agent_client::DEFAULT_KERNEL;
 use base::{Result, time};
-use runs::{Pace, Submission, Task};
+use runs::{Pace, Signal, Submission, Task};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -50,7 +50,7 @@ impl Tool for Execute {
         let mut watch =
             launch(call, &self.target, submission, timeout, Pace::Steady, |_| false).await?;
         if call.was_stopped() {
-            call.runs.signal(&mut watch, "INT").await?;
+            call.runs.signal(&mut watch, Signal::Int).await?;
         }
 
         let progress = with_downloads(call, watch.progress(), timeout).await?;

@@ -1,12 +1,16 @@
 use agent_client::DEFAULT_KERNEL;
 use base::{Code, Error, Result};
+use model::{Session, Status};
+use runs::{ActiveRun, NamespaceAction};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::render::{Reply, Room, add};
 use crate::tools::shared::arguments::{Target, refuse};
 use crate::tools::{Call, Effect, Tool};
+
+const STILL_RUNNING: &str = "If it does not end: colab_kernel action=restart, losing the variables";
 
 /// List a session's kernels, or act on one. free_memory deletes all its variables, never files;
 /// restart and shutdown also cancel its runs.
@@ -21,7 +25,7 @@ pub struct Kernel {
     target: Target,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "snake_case")]
 #[schemars(inline)]
 enum Action {
@@ -41,31 +45,31 @@ impl Tool for Kernel {
         let names_one = self.action == Action::List && self.kernel != DEFAULT_KERNEL;
         refuse("kernel", names_one, "does not go with action=list, which lists every kernel")?;
         let session = call.ready(self.target.name())?;
-        let agent = call.sessions.agent(&session.id);
-        let mut answer = agent.on_kernel(json!(self.action), &self.kernel).await?;
+        let (runs, kernel) = (&call.runs, self.kernel.as_str());
+        let answer = match self.action {
+            Action::List => json!(runs.list_kernels(&session).await?),
+            Action::Variables => self.query(call, &session, NamespaceAction::Variables).await?,
+            Action::FreeMemory => self.query(call, &session, NamespaceAction::FreeMemory).await?,
+            Action::Interrupt => {
+                let interruption = runs.interrupt_kernel(&session, kernel).await?;
+                let mut answer = json!(interruption);
+                if interruption.run_status == Some(Status::Running) {
+                    answer["next"] = STILL_RUNNING.into();
+                }
+                answer
+            }
+            Action::Restart => {
+                let cancelled = runs.restart_kernel(&session, kernel).await?;
+                json!({"status": "restarted", "cancelled_runs": cancelled})
+            }
+            Action::Shutdown => {
+                let cancelled = runs.shut_down_kernel(&session, kernel).await?;
+                json!({"status": "shut_down", "cancelled_runs": cancelled})
+            }
+        };
         let mut reply = json!({"session": session.name});
         if self.action != Action::List {
-            reply["kernel"] = self.kernel.as_str().into();
-        }
-        match self.action {
-            Action::Variables | Action::FreeMemory if answer["active_run_id"].is_string() => {
-                return Err(busy(&self.kernel, &answer));
-            }
-            Action::Interrupt if answer["run_status"] == "running" => {
-                let next = "If it does not end: colab_kernel action=restart, losing the variables";
-                answer["next"] = next.into();
-            }
-            Action::Restart | Action::Shutdown => {
-                if let Value::String(ended) = answer["kernel_id"].take() {
-                    agent.discard_kernel(&ended).await?;
-                }
-                reply["status"] = "shut_down".into();
-                if self.action == Action::Restart {
-                    agent.provide_kernel(&self.kernel).await?;
-                    reply["status"] = "restarted".into();
-                }
-            }
-            _ => {}
+            reply["kernel"] = kernel.into();
         }
         add(&mut reply, answer);
         fit(&mut reply, if self.action == Action::List { "kernels" } else { "variables" });
@@ -73,10 +77,22 @@ impl Tool for Kernel {
     }
 }
 
-fn busy(kernel: &str, holder: &Value) -> Error {
-    let (id, label) = (&holder["active_run_id"], &holder["active_run_label"]);
-    let message = format!("kernel `{kernel}` is busy with run {}", id.as_str().unwrap_or_default());
-    Error::new(Code::KernelBusy, message).with("active_run_id", id).with("active_run_label", label)
+impl Kernel {
+    async fn query(
+        &self,
+        call: &Call,
+        session: &Session,
+        action: NamespaceAction,
+    ) -> Result<Value> {
+        let reply = call.runs.query_namespace(session, &self.kernel, action).await?;
+        let Some(ActiveRun { active_run_id, active_run_label }) = reply.busy_with else {
+            return Ok(reply.report.into());
+        };
+        let message = format!("kernel `{}` is busy with run {active_run_id}", self.kernel);
+        Err(Error::new(Code::KernelBusy, message)
+            .with("active_run_id", active_run_id)
+            .with("active_run_label", active_run_label))
+    }
 }
 
 /// Keeps as many of the list's first rows as a reply holds, and counts the rest.

@@ -1,7 +1,7 @@
 use base::Result;
 use model::Kind;
 use model::job::Cancel;
-use runs::Pace;
+use runs::{Pace, Signal};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -32,9 +32,9 @@ impl Tool for RunCancel {
     async fn call(self, call: &Call) -> Result<Reply> {
         let run = self.run.find(call)?;
         let signal = match run.kind {
-            _ if self.force => "KILL",
-            Kind::Process => "TERM",
-            _ => "INT",
+            _ if self.force => Signal::Kill,
+            Kind::Process => Signal::Term,
+            _ => Signal::Int,
         };
         let timeout = call.timeout(self.wait.timeout);
         let mut watch = call.runs.watch(run.clone(), Pace::Steady);

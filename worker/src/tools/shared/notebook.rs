@@ -8,7 +8,7 @@ use base::Result;
 use model::Run;
 use notebook::Document;
 use runs::notebooks::{Parameters, Plan, Request, Selection};
-use runs::{Pace, Progress, Submission, Watch};
+use runs::{Pace, Progress, Signal, Submission, Watch};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -83,7 +83,7 @@ impl Launch {
                 .await?;
         call.wait_on(&watch, self.timeout, each_cell(watch.clone(), self.cell_timeout)).await;
         if call.was_stopped() {
-            call.runs.signal(&mut watch, "INT").await?;
+            call.runs.signal(&mut watch, Signal::Int).await?;
         }
 
         let progress = call.runs.with_notebook_saved(watch.progress()).await;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base::Result;
 use model::Status;
-use runs::{Pace, Watch};
+use runs::{Pace, Signal, Watch};
 
 use crate::tools::Call;
 
@@ -12,7 +12,7 @@ use crate::tools::Call;
 pub async fn signal_and_wait(
     call: &Call,
     watch: &mut Watch,
-    signal: &str,
+    signal: Signal,
     timeout: Duration,
 ) -> Result<bool> {
     call.provider(Some(&call.sessions.get(&watch.run().session_id)?.provider))?;

@@ -1,10 +1,9 @@
 //! Answers a cell that asks for the user's Google credentials, as mounting Drive does.
 
-use agent_client::Operation;
+use agent_client::operations::AnswerRequest;
 use base::{Error, Result};
 use model::CredentialRequest;
 use providers::Consent;
-use serde_json::json;
 
 use super::Follower;
 
@@ -26,12 +25,8 @@ impl Follower {
                 Some(base::secret::scrub(&format!("colab-mcp: {error}. {}", error.hint())))
             }
         };
-        let order = json!({
-            "run": self.id,
-            "id": format!("answer-{}", request.id),
-            "order": {"request": request.id, "error": error},
-        });
-        if self.agent.call(&Operation::new("order", order)).await.is_ok() {
+        let answer = AnswerRequest { run: self.id.clone(), request: request.id, error };
+        if self.agent.call(&answer).await.is_ok() {
             *answered = Some(request.id);
         }
     }

@@ -3,16 +3,14 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use agent_client::{CallError, Operation, Reply};
+use agent_client::operations::{JournalPiece, Page, Poll, ReadJournal};
+use agent_client::{CallError, Envelope, Reply};
 use base::{Error, Result, time};
 use futures_util::StreamExt;
 use model::{Cursor, JournalFile, State};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
 use tokio::time::Instant;
 
 use super::Follower;
-use crate::pace::Watchers;
 
 const POLL_SECONDS: f64 = 25.0;
 pub(super) const PAGE_BYTES: u64 = 64 << 10;
@@ -27,51 +25,6 @@ const OBSERVED_EVERY: Duration = Duration::from_secs(5);
 /// And this often while it prints nothing and nobody asks, as each write wakes every process.
 const SILENCE_OBSERVED_EVERY: Duration = Duration::from_secs(60);
 const LONG_ENOUGH_TO_CATCH_MILLISECONDS: i64 = 1000;
-
-#[derive(Debug, Serialize)]
-pub(crate) struct Poll {
-    pub run: String,
-    pub cursor: Cursor,
-    pub revision: u64,
-    /// The agent works this out as it reads a state, so it changes without a new revision.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub active_run_id: Option<String>,
-    pub wait: f64,
-    pub linger: f64,
-    pub cues: Vec<String>,
-    pub budget: u64,
-    pub fence: bool,
-    /// Whether the keeper should first append the output that it holds past the limit.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub end: bool,
-}
-
-impl Poll {
-    pub fn at_once(self) -> Self {
-        Self { wait: 0.0, linger: 0.0, ..self }
-    }
-
-    pub fn serves(&self, watchers: &Watchers) -> bool {
-        self.linger <= watchers.linger().as_secs_f64()
-            && (self.wait == 0.0 || watchers.cues().all(|cue| self.cues.contains(cue)))
-    }
-
-    pub fn duration(&self) -> Duration {
-        Duration::from_secs_f64(self.wait)
-    }
-}
-
-#[derive(Deserialize)]
-struct Page {
-    state: State,
-    /// Of the files on the runtime. Final if the state has ended.
-    sizes: Cursor,
-    /// Of their parts in this page.
-    lengths: Cursor,
-    /// The journal takes much of the runtime's free disk.
-    #[serde(default)]
-    wants_room: bool,
-}
 
 fn backlog(home: &Cursor, available: &Cursor) -> u64 {
     let missing = JournalFile::ALL.map(|file| available[file].saturating_sub(home[file]));
@@ -113,13 +66,13 @@ impl Follower {
     }
 
     pub async fn poll(&self, poll: &Poll) -> Result<()> {
-        let operation = Operation::new("poll", json!(poll)).waiting(poll.duration());
-        let reply = self.agent.call(&operation).await.map_err(CallError::into_cause)?;
-        self.take_page(poll, &reply).await
+        let envelope = Envelope::new(poll).waiting(poll.duration());
+        let reply = self.agent.send(&envelope).await.map_err(CallError::into_cause)?;
+        self.take_page(poll, reply).await
     }
 
-    pub async fn take_page(&self, poll: &Poll, reply: &Reply) -> Result<()> {
-        let Page { mut state, sizes, lengths, wants_room } = reply.result()?;
+    pub async fn take_page(&self, poll: &Poll, reply: Reply<Page>) -> Result<()> {
+        let Page { mut state, sizes, lengths, wants_room, .. } = reply.result;
         self.wants_room.store(wants_room, Ordering::Relaxed);
         let mut content = &reply.content[..];
         // The state is stored even with no room for the output. A run that seemed to go on would
@@ -186,11 +139,13 @@ impl Follower {
         Ok(true)
     }
 
-    async fn read(&self, chunk: (JournalFile, u64, u64)) -> Result<(JournalFile, u64, Reply)> {
+    async fn read(
+        &self,
+        chunk: (JournalFile, u64, u64),
+    ) -> Result<(JournalFile, u64, Reply<JournalPiece>)> {
         let (file, offset, length) = chunk;
-        let asked =
-            json!({"run": self.id, "file": file.name(), "offset": offset, "length": length});
-        let reply = self.agent.call(&Operation::new("read", asked).bulk()).await;
+        let read = ReadJournal { run: self.id.clone(), file, offset, length };
+        let reply = self.agent.send(&Envelope::new(&read).bulk()).await;
         let reply = reply.map_err(CallError::into_cause)?;
         // Another process may have finished the copy, and had the runtime delete the journal.
         if reply.content.len() as u64 != length && self.output.cursor()?[file] < offset + length {

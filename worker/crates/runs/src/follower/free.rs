@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
-use agent_client::Operation;
+use agent_client::operations::FreeJournal;
 use base::{Result, locked};
-use serde_json::json;
 
 use super::Follower;
 use super::copy::PAGE_BYTES;
@@ -52,8 +51,7 @@ impl Follower {
         let copied = self.output.cursor()?;
         let is_worth_it = copied.total() >= self.freed.load(Ordering::Relaxed) + FREE_EVERY_BYTES;
         if is_worth_it && self.sync().await {
-            let asked = json!({"run": self.id, "copied": copied});
-            self.agent.call(&Operation::new("free_journal", asked)).await?;
+            self.agent.call(&FreeJournal { run: self.id.clone(), copied: Some(copied) }).await?;
             self.freed.store(copied.total(), Ordering::Relaxed);
         }
         Ok(())
@@ -66,7 +64,7 @@ impl Follower {
             return;
         }
         if self.output.cursor().is_ok_and(|copied| copied.total() > PAGE_BYTES) {
-            let free = Operation::new("free_journal", json!({"run": self.id}));
+            let free = FreeJournal { run: self.id.clone(), copied: None };
             if self.agent.call(&free).await.is_ok() {
                 return;
             }

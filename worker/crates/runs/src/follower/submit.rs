@@ -1,13 +1,13 @@
 //! Sends a run to its runtime, always under the one id.
 
-use agent_client::{CallError, Operation};
+use agent_client::operations::{Poll, SubmitCells, SubmitProcess};
+use agent_client::{CallError, Envelope};
 use base::{Code, Error, Result};
 use model::{State, Status};
-use serde_json::json;
 
 use super::Follower;
-use super::copy::Poll;
 use crate::Submission;
+use crate::submission::Work;
 
 /// Short work ends within this, and so costs one round trip. Longer work is
 /// confirmed no later, since errors must reach the call that made them.
@@ -41,11 +41,19 @@ impl Follower {
         let poll = self.next_poll().map_err(CallError::NotSent)?;
         let poll = Poll { wait: FIRST_POLL_SECONDS, ..poll };
         let copied_runs = self.copied_runs.take(&self.run().session_id);
-        let arguments = json!({"run": self.id, "work": submission.work(), "poll": poll, "copied_runs": copied_runs});
-        let operation = Operation::new("submit", arguments).leased(submission.lease.clone());
+        let envelope = match submission.work() {
+            Work::Process(work) => {
+                Envelope::new(&SubmitProcess { work, poll: poll.clone(), copied_runs })
+            }
+            Work::Cells(work) => {
+                Envelope::new(&SubmitCells { work, poll: poll.clone(), copied_runs })
+            }
+        };
+        let envelope =
+            envelope.with_secrets(submission.secrets.clone()).leased(submission.lease.clone());
         let mut tries = 0;
         let reply = loop {
-            match (self.agent.call(&operation).await, submission.kernel()) {
+            match (self.agent.send(&envelope).await, submission.kernel()) {
                 (Err(CallError::Refused(error)), Some(kernel))
                     if error.code() == Code::KernelNeeded && tries < KERNEL_TRIES =>
                 {
@@ -60,7 +68,7 @@ impl Follower {
             let recorded = self.sessions.record_lease(&self.run().session_id, lease, expiry);
             recorded.map_err(CallError::Unanswered)?;
         }
-        self.take_page(&poll, &reply).await.map_err(CallError::Unanswered)
+        self.take_page(&poll, reply).await.map_err(CallError::Unanswered)
     }
 
     fn refuse(&self, error: Error) -> Result<()> {

@@ -3,12 +3,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use agent_client::Operation;
+use agent_client::operations::FindBackgroundWork;
 use base::Result;
 use base::time::{self, Timestamp};
 use model::{Expiry, Phase, Session, Trigger};
-use serde::Deserialize;
-use serde_json::json;
 use store::{Durability, Tables};
 use tokio::time::{Instant, sleep};
 
@@ -24,11 +22,6 @@ const LONGEST_LEAD: Duration = Duration::from_secs(3600);
 const IDLE_INTERVALS: u32 = 10;
 /// And after so many while work goes on, since Colab ends a runtime at a time that it does not tell.
 const WORKING_INTERVALS: u32 = 60;
-
-#[derive(Deserialize)]
-struct Background {
-    program: Option<String>,
-}
 
 impl Lifecycle {
     /// When we will release the runtime if nobody acts.
@@ -108,9 +101,8 @@ impl Lifecycle {
     /// A runtime that does not answer counts as quiet. Its release then waits for the hold time.
     async fn look_for_background_work(&self, session: &Session) -> Result<()> {
         let seconds = self.background_interval(session).as_secs_f64();
-        let operation = Operation::new("background", json!({"seconds": seconds}));
-        let reply = self.sessions.agent(&session.id).call(&operation).await.ok();
-        let program = reply.and_then(|reply| reply.result::<Background>().ok()?.program);
+        let reply = self.sessions.agent(&session.id).call(&FindBackgroundWork { seconds }).await;
+        let program = reply.ok().and_then(|found| found.program);
         self.sessions.update(&session.id, Durability::Lazy, |session| {
             if program.is_some() && session.waits_for_work() {
                 session.mark_used(self.settings.hold);

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_client::Operation;
+use agent_client::operations::MakeFolder;
 use base::{Code, Error, Result, time};
 use model::{Keep, Phase, Session};
 use scheduler::unless_suspended;
@@ -143,7 +143,7 @@ impl Lifecycle {
     async fn set_up(&self, session: &Session) -> Result<()> {
         let spec = &session.spec;
         if let Some(workdir) = &spec.workdir {
-            let make = Operation::new("sync_make_folder", serde_json::json!({"path": workdir}));
+            let make = MakeFolder { path: workdir.clone() };
             self.sessions.agent(&session.id).call(&make).await?;
         }
         self.runs.run_setup(session).await?;

@@ -45,4 +45,4 @@ pub use report::{Meter, Moved, Progress, Report, Stale};
 pub use request::{Compression, Direction, Limits, Mode, Request, is_stage};
 pub use selection::Filter;
 pub use skipped::skipped_note;
-pub use transport::{Answer, Message, Transport};
+pub use transport::{Answer, Message, Payload, Transport};

@@ -5,7 +5,6 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use serde::Serialize;
-use serde_json::json;
 use tokio::task::block_in_place;
 
 use crate::delta::Step;
@@ -14,7 +13,7 @@ use crate::hashes::Hashes;
 use crate::manifest::{Digest, folders_of};
 use crate::pack::{pack, pack_list};
 use crate::plan::{self, Plan};
-use crate::remote::{Published, pages};
+use crate::remote::{OutgoingFrame, Published, pages};
 use crate::report::Report;
 use crate::round::{self, Round, Tally};
 use crate::skipped::with_note;
@@ -123,16 +122,15 @@ async fn send(
             upcoming = next_part();
             let (buffers, packed) =
                 block_in_place(|| fill(round, items, &frame, head, least_savings))?;
-            let arguments = json!({
-                "frame": number,
-                "packed": packed.is_some(),
-                "publish": upcoming.is_none(),
-                // All the frames of a round must go the same way.
-                "builds": !items.is_empty(),
-            });
+            let outgoing = OutgoingFrame {
+                number,
+                buffers,
+                is_packed: packed.is_some(),
+                is_last: upcoming.is_none(),
+                round_has_content: !items.is_empty(),
+            };
             number += 1;
-            under_way
-                .push_back(async move { (frame, packed, remote.write(arguments, buffers).await) });
+            under_way.push_back(async move { (frame, packed, remote.write(outgoing).await) });
         }
         let Some((frame, packed, answer)) = under_way.next().await else {
             return Err(Error::internal("a push ended without being published"));

@@ -1,4 +1,4 @@
-//! The agent's operations, typed. Nothing that comes back is taken on trust.
+//! Asks the agent about a folder on the runtime. Nothing that comes back is taken on trust.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,9 +6,12 @@ use std::sync::Arc;
 use base::{Code, Error, Result};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use operations::{
+    Encoded, ListPage, ListSize, OpenRound, Operation, ReadIgnoreFiles, ReadRanges, Round,
+    ScanFolder, SignBlocks, Walk, WriteFrame,
+};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::task::block_in_place;
 
 use crate::delta::SUM_BYTES;
@@ -20,7 +23,7 @@ use crate::report::Stale;
 use crate::request::{Limits, Request};
 use crate::scan::is_selected;
 use crate::selection::Selection;
-use crate::transport::{Answer, IN_FLIGHT, Message, Transport};
+use crate::transport::{Answer, IN_FLIGHT, Message, Payload, Transport};
 
 const LARGEST_MANIFEST: usize = 128 << 20;
 /// What looking at a path costs, beside the path.
@@ -74,14 +77,12 @@ impl Source {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default)]
 pub struct Destination {
     pub free_bytes: u64,
     pub has_stage: bool,
-    #[serde(skip)]
     pub found: Vec<Found>,
     /// By index: the hash that an earlier attempt was building, and how far it got.
-    #[serde(skip)]
     pub staged: Vec<(usize, (Digest, u64))>,
 }
 
@@ -90,6 +91,16 @@ pub struct Published {
     pub refused: Vec<(String, Reason)>,
     pub stale: Option<Stale>,
     pub milliseconds: Option<u32>,
+}
+
+/// A frame of a push, ready to be sent.
+pub struct OutgoingFrame {
+    pub number: u64,
+    pub buffers: Vec<Bytes>,
+    pub is_packed: bool,
+    pub is_last: bool,
+    /// Whether any frame of its round has the content of a file.
+    pub round_has_content: bool,
 }
 
 impl Remote {
@@ -107,8 +118,9 @@ impl Remote {
     }
 
     pub async fn ignore_files(&self, within: &Selection) -> Result<Vec<(String, String)>> {
-        let arguments = json!({"rules": within.for_runtime(), "image_folders": self.image_folders});
-        unpack_list(&self.call("sync_ignores", arguments, Vec::new(), 0).await?.content)
+        let read = ReadIgnoreFiles { walk: self.walk(within) };
+        let (_, list) = self.call(read, Vec::new(), 0, Payload::Metadata).await?;
+        unpack_list(&list)
     }
 
     /// If all the files come to no more than `enclose_bytes`, their content comes along.
@@ -118,46 +130,44 @@ impl Remote {
         Request { limits, only, empty_folders, .. }: &Request,
         enclose_bytes: u64,
     ) -> Result<Source> {
-        let arguments = json!({
-            "rules": selection.for_runtime(),
-            "image_folders": self.image_folders,
-            "max_files": limits.max_files,
-            "max_bytes": limits.max_total_bytes,
-            "enclose_bytes": enclose_bytes,
-            "empty_folders": empty_folders,
-        });
+        let walk = self.walk(selection);
+        let scan = |page| ScanFolder {
+            walk: walk.clone(),
+            page,
+            max_files: limits.max_files,
+            max_bytes: limits.max_total_bytes,
+            enclose_bytes,
+            empty_folders: *empty_folders,
+        };
         let only = only.as_ref().map(pack_list).transpose()?;
-        let listing = self.paged("sync_scan", arguments, only).await?;
+        let listing = self.paged(scan, only).await?;
         block_in_place(|| checked(listing, selection, limits))
     }
 
     /// A list that the runtime makes once, from `given` too, and then sends page by page.
-    pub async fn paged<T: DeserializeOwned>(
+    pub async fn paged<O: Operation<Reply = ListSize>, T: DeserializeOwned>(
         &self,
-        operation: &'static str,
-        arguments: Value,
+        operation_for: impl Fn(ListPage) -> O,
         given: Option<Bytes>,
     ) -> Result<T> {
         let page = |offset: usize, given: Option<Bytes>| {
-            let mut arguments = arguments.clone();
-            arguments["scan"] = self.round.as_str().into();
-            (arguments["offset"], arguments["length"]) = (offset.into(), self.page.into());
+            let operation =
+                operation_for(ListPage { id: self.round.clone(), offset, length: self.page });
             let weight = given.as_ref().map_or(offset.min(self.page), Bytes::len);
-            self.call(operation, arguments, given.into_iter().collect(), weight)
+            self.call(operation, given.into_iter().collect(), weight, Payload::Metadata)
         };
-        let first = page(0, given).await?;
-        let size = parse::<usize>(&first.result["size"])?;
+        let (ListSize { size }, first) = page(0, given).await?;
         if size > LARGEST_MANIFEST {
             let most = LARGEST_MANIFEST >> 20;
             return Err(untrustworthy(format!(
                 "its list of files has {size} bytes, over {most} MiB"
             )));
         }
-        let mut packed = first.content.to_vec();
+        let mut packed = first.to_vec();
         let rest: Vec<_> = (self.page..size).step_by(self.page).map(|at| page(at, None)).collect();
         let mut rest = stream::iter(rest).buffered(IN_FLIGHT);
-        while let Some(next) = rest.try_next().await? {
-            packed.extend(next.content.iter().take(self.page));
+        while let Some((_, next)) = rest.try_next().await? {
+            packed.extend(next.iter().take(self.page));
         }
         block_in_place(|| unpack_list(&packed))
     }
@@ -169,17 +179,16 @@ impl Remote {
             let (count, weight, list) =
                 (page.len(), page.iter().map(weight).sum(), pack_list(&page));
             async move {
-                Ok::<_, Error>((
-                    count,
-                    self.call("sync_look", json!({}), vec![list?], weight).await?,
-                ))
+                let open = OpenRound { round: self.round() };
+                let answer = self.call(open, vec![list?], weight, Payload::Metadata).await?;
+                Ok::<_, Error>((count, answer))
             }
         };
         let looks: Vec<_> = pages(paths, self.page, weight).map(look).collect();
         let mut answers = stream::iter(looks).buffered(IN_FLIGHT);
         let mut all = Destination::default();
-        while let Some((count, answer)) = answers.try_next().await? {
-            let page: Vec<(Found, Option<(Digest, u64)>)> = unpack_list(&answer.content)?;
+        while let Some((count, (stage, list))) = answers.try_next().await? {
+            let page: Vec<(Found, Option<(Digest, u64)>)> = unpack_list(&list)?;
             if page.len() != count {
                 return Err(untrustworthy(format!("it described {} of {count} paths", page.len())));
             }
@@ -187,7 +196,8 @@ impl Remote {
                 all.staged.extend(staged.map(|staged| (all.found.len(), staged)));
                 all.found.push(found);
             }
-            all = Destination { found: all.found, staged: all.staged, ..parse(&answer.result)? };
+            all.free_bytes = stage.free_bytes;
+            all.has_stage = stage.has_stage;
         }
         Ok(all)
     }
@@ -196,7 +206,9 @@ impl Remote {
     pub async fn sign(&self, files: &[(&str, u64, u64)]) -> Result<Bytes> {
         let length = files.iter().map(|(_, _, count)| count * SUM_BYTES as u64).sum();
         let list = vec![pack_list(&files)?];
-        exactly(self.call("sync_sign", json!({}), list, length as usize).await?.content, length)
+        let sign = SignBlocks { folder: self.folder.clone(), follows_links: self.follows_links };
+        let (_, sums) = self.call(sign, list, length as usize, Payload::Metadata).await?;
+        exactly(sums, length)
     }
 
     /// The content of the ranges in `list`, and its size on the wire if it was compressed.
@@ -206,35 +218,55 @@ impl Remote {
         length: u64,
         least_savings: Option<f64>,
     ) -> Result<(Bytes, Option<u64>)> {
-        let arguments = json!({"least_savings": least_savings});
-        let Answer { result, content } =
-            self.call("sync_read", arguments, vec![list], length as usize).await?;
-        match result["packed"] == true {
-            true => Ok((exactly(unpack(&content, length)?, length)?, Some(content.len() as u64))),
-            false => Ok((exactly(content, length)?, None)),
+        let (folder, follows_links) = (self.folder.clone(), self.follows_links);
+        let read = ReadRanges { folder, follows_links, least_savings };
+        let (reply, content) = self.call(read, vec![list], length as usize, Payload::Read).await?;
+        if reply.packed {
+            Ok((exactly(unpack(&content, length)?, length)?, Some(content.len() as u64)))
+        } else {
+            Ok((exactly(content, length)?, None))
         }
     }
 
-    pub async fn write(&self, arguments: Value, buffers: Vec<Bytes>) -> Result<Option<Published>> {
-        let (publish, weight) =
-            (arguments["publish"] == true, buffers.iter().map(Bytes::len).sum());
-        let answer = self.call("sync_write", arguments, buffers, weight).await?;
-        publish.then(|| unpack_list(&answer.content)).transpose()
+    /// The last frame also publishes the files, and returns how that went.
+    pub async fn write(&self, frame: OutgoingFrame) -> Result<Option<Published>> {
+        let write = WriteFrame {
+            round: self.round(),
+            frame: frame.number,
+            packed: frame.is_packed,
+            publish: frame.is_last,
+        };
+        let payload =
+            Payload::Write { has_content: frame.round_has_content, publishes: frame.is_last };
+        let weight = frame.buffers.iter().map(Bytes::len).sum();
+        let (_, report) = self.call(write, frame.buffers, weight, payload).await?;
+        frame.is_last.then(|| unpack_list(&report)).transpose()
     }
 
-    async fn call(
+    fn walk(&self, selection: &Selection) -> Walk {
+        Walk {
+            folder: self.folder.clone(),
+            rules: selection.for_runtime(),
+            image_folders: self.image_folders.clone(),
+            follows_links: self.follows_links,
+        }
+    }
+
+    fn round(&self) -> Round {
+        Round { folder: self.folder.clone(), stage: self.stage.clone(), id: self.round.clone() }
+    }
+
+    /// Returns the reply, and the bytes that came with it.
+    async fn call<O: Operation>(
         &self,
-        operation: &'static str,
-        mut arguments: Value,
+        operation: O,
         buffers: Vec<Bytes>,
         weight: usize,
-    ) -> Result<Answer> {
-        arguments["folder"] = self.folder.as_str().into();
-        arguments["stage"] = self.stage.as_str().into();
-        arguments["round"] = self.round.as_str().into();
-        arguments["follows_links"] = self.follows_links.into();
-        let is_slow = operation != "sync_read" && arguments["publish"] != false;
-        self.transport.call(Message { operation, arguments, buffers, weight, is_slow }).await
+        payload: Payload,
+    ) -> Result<(O::Reply, Bytes)> {
+        let message = Message { operation: Encoded::new(&operation), buffers, weight, payload };
+        let Answer { result, content } = self.transport.call(message).await?;
+        Ok((serde_json::from_value(result).map_err(untrustworthy)?, content))
     }
 }
 
@@ -295,10 +327,6 @@ fn exactly(content: Bytes, length: u64) -> Result<Bytes> {
         found if found > length => Err(untrustworthy(format!("it sent more than {length} bytes"))),
         found => Err(untrustworthy(format!("it sent {found} of {length} bytes"))),
     }
-}
-
-fn parse<T: DeserializeOwned>(value: &Value) -> Result<T> {
-    T::deserialize(value).map_err(untrustworthy)
 }
 
 pub fn interrupted(cause: &Error) -> Error {

@@ -141,8 +141,8 @@ impl Filter {
     }
 
     /// The rules as the agent takes them.
-    pub fn rules(&self) -> Result<serde_json::Value> {
-        Selection::new(self, Vec::new()).map(|it| serde_json::json!(it.for_runtime()))
+    pub fn rules(&self) -> Result<operations::Rules> {
+        Ok(Selection::new(self, Vec::new())?.for_runtime())
     }
 
     /// Whether the source's `.gitignore` files have a say. `include` overrides them.
@@ -210,7 +210,7 @@ impl Selection {
 
     /// Each rule's expression, and whether it keeps what it matches. That is unset for
     /// [`Action::Search`].
-    pub fn for_runtime(&self) -> Vec<(String, Option<bool>)> {
+    pub fn for_runtime(&self) -> operations::Rules {
         let keeps = |action: &Action| match action {
             Action::Keep => Some(true),
             Action::Skip(_) => Some(false),

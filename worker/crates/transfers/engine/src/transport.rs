@@ -5,6 +5,7 @@ use std::ops::Range;
 use async_trait::async_trait;
 use base::Result;
 use bytes::Bytes;
+use operations::Encoded;
 use serde_json::Value;
 
 /// Enough messages to fill a long link, and few enough to bound memory.
@@ -12,19 +13,37 @@ pub const IN_FLIGHT: usize = 4;
 
 /// One of the agent's operations on files. Each is safe to repeat.
 pub struct Message {
-    pub operation: &'static str,
-    pub arguments: Value,
+    pub operation: Encoded,
     pub buffers: Vec<Bytes>,
     /// About how many bytes it moves, there and back.
     pub weight: usize,
-    /// The agent may have to hash or rename a whole tree before it answers.
-    pub is_slow: bool,
+    pub payload: Payload,
 }
 
-impl Message {
-    /// Whether it carries the content of files, or asks for it.
-    pub fn has_content(&self) -> bool {
-        self.operation == "sync_read" || self.arguments["builds"] == true
+/// What a message moves, by which a transport chooses its route and its timeout.
+#[derive(Clone, Copy)]
+pub enum Payload {
+    /// Lists of files, or checksums.
+    Metadata,
+    /// It asks for the content of files.
+    Read,
+    /// A frame of a push. `has_content` is the same for all the frames of a round, since they must
+    /// all take the same route.
+    Write { has_content: bool, publishes: bool },
+}
+
+impl Payload {
+    pub fn has_content(self) -> bool {
+        matches!(self, Self::Read | Self::Write { has_content: true, .. })
+    }
+
+    pub fn publishes(self) -> bool {
+        matches!(self, Self::Write { publishes: true, .. })
+    }
+
+    /// Whether the agent may have to hash or rename a whole tree before it answers.
+    pub fn is_slow(self) -> bool {
+        matches!(self, Self::Metadata) || self.publishes()
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use base::Result;
+use operations::FindUnsaved;
 use serde::Deserialize;
-use serde_json::json;
 use tokio::task::block_in_place;
 
 use crate::manifest::{is_plain, untrustworthy};
@@ -115,8 +115,13 @@ pub async fn survey(
         .collect();
 
     let remote = Remote::new(request, transport, FRAME_BYTES[0]);
-    let arguments = json!({"rules": selection.for_runtime(), "since": since, "image_folders": request.image_folders});
-    let survey: Survey = remote.paged("sync_survey", arguments, Some(pack_list(&told)?)).await?;
+    let find = |page| FindUnsaved {
+        rules: selection.for_runtime(),
+        image_folders: request.image_folders.clone(),
+        page,
+        since,
+    };
+    let survey: Survey = remote.paged(find, Some(pack_list(&told)?)).await?;
     match survey.files.iter().find(|file| !is_plain(&file.path)) {
         Some(file) => Err(untrustworthy(format!("it lists the path {:?}", file.path))),
         None => Ok(Survey { at_home, ..survey }),

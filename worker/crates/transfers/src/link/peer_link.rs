@@ -3,17 +3,18 @@
 //! Signalling, lists of files and checksums go through the agent. So it keeps its hashes,
 //! and a transfer with nothing to move needs no channel.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use agent_client::{Lease, Operation, Reply};
+use agent_client::operations::{AnswerOffers, StartPeer, StopPeer};
+use agent_client::{Envelope, Lease, Secrets};
 use async_trait::async_trait;
 use base::settings::{Carrier, IceServer, Webrtc};
 use base::{Code, Error, Result, locked};
 use bytes::Bytes;
 use model::Session;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sync::{Answer, Direction, Message, Transport};
 use tokio::sync::OnceCell;
@@ -29,7 +30,7 @@ const IN_FLIGHT: usize = 6;
 const INSTALLING: Duration = Duration::from_secs(430);
 const ANSWERING: Duration = Duration::from_secs(20);
 /// After a failure, the link to the agent may be down too.
-const LAST_WORDS: Duration = Duration::from_secs(3);
+const STOPPING: Duration = Duration::from_secs(3);
 
 /// How content travelled.
 #[derive(Clone, Copy)]
@@ -86,44 +87,51 @@ impl PeerLink {
     }
 
     async fn connect(&self, id: &str, stage: &str, lanes: usize) -> Result<Channel> {
-        let writes_to = (self.direction == Direction::Push).then_some(stage);
-        let arguments = json!({"peer": id, "fingerprint": self.fingerprint, "stage": writes_to});
-        let start = Operation::new("sync_peer_start", arguments)
+        let writes_to = (self.direction == Direction::Push).then(|| stage.to_owned());
+        let start = StartPeer {
+            peer: id.to_owned(),
+            fingerprint: self.fingerprint.clone(),
+            stage: writes_to,
+        };
+        let start = Envelope::new(&start)
             .with_buffers(vec![webrtc::AIORTC_PINS.into()])
             .leased(Some(self.lease.clone()));
         self.kernel.ask(&start.waiting(INSTALLING)).await.map_err(at("install"))?;
 
         let servers: Vec<_> = self.settings.servers.iter().map(for_our_side).collect();
         let offer = Offer::gather(&servers, lanes).await.map_err(failed("gathering"))?;
-        let offers = json!({"peer": id, "offers": offer.descriptions, "window": offer.window});
-        let answers = self.signal(offers).await.map_err(at("gathering"))?;
+        let answers = self
+            .signal(id, offer.descriptions.clone(), offer.window)
+            .await
+            .map_err(at("gathering"))?;
         offer.connect(answers).await.map_err(failed("connecting"))
     }
 
     /// Trades the offers for the runtime's answers.
-    async fn signal(&self, mut arguments: Value) -> Result<Vec<String>> {
-        let (mut servers, mut secrets) = (Vec::new(), json!({}));
+    async fn signal(&self, id: &str, offers: Vec<String>, window: usize) -> Result<Vec<String>> {
+        let (mut servers, mut usernames, mut secrets) =
+            (Vec::new(), BTreeMap::new(), Secrets::new());
         for IceServer { url, relay, .. } in &self.settings.servers {
-            match relay {
-                // It may be told no secret, and our own relay may well be enough.
-                Some(_) if self.is_unvouched => continue,
-                Some(relay) => secrets[url] = json!([relay.username, relay.credential]),
-                None => {}
+            if let Some(relay) = relay {
+                // Such a runtime may be told no secret, and our own relay may well be enough.
+                if self.is_unvouched {
+                    continue;
+                }
+                usernames.insert(url.clone(), relay.username.clone());
+                secrets.insert(url.clone(), relay.credential.clone());
             }
-            servers.push(url);
+            servers.push(url.clone());
         }
-        (arguments["servers"], arguments["secrets"]) = (json!(servers), secrets);
-        let operation = Operation::new("sync_peer_answer", arguments).waiting(ANSWERING);
-        field(&self.kernel.ask(&operation).await?, "answers")
+        let offers = AnswerOffers { peer: id.to_owned(), offers, window, servers, usernames };
+        let envelope = Envelope::new(&offers).with_secrets(secrets).waiting(ANSWERING);
+        Ok(self.kernel.ask(&envelope).await?.result.answers)
     }
 
     async fn exchange(&self, channel: &Channel, message: Message) -> Result<Answer> {
-        let Message { operation, arguments, buffers, .. } = message;
+        let Message { operation, buffers, payload, .. } = message;
         let sizes: Vec<usize> = buffers.iter().map(Bytes::len).collect();
-        let lease =
-            (arguments["publish"] == true && !self.lease.issue).then_some(&self.lease.token);
-        let head =
-            json!({"operation": operation, "arguments": arguments, "sizes": sizes, "lease": lease});
+        let lease = (payload.publishes() && !self.lease.issue).then_some(&self.lease.token);
+        let head = json!({"operation": operation.name(), "arguments": operation.arguments(), "sizes": sizes, "lease": lease});
         let parts = std::iter::once(format!("{head}\n").into()).chain(buffers).collect();
         let answer = timeout(SLOW_PATIENCE, channel.exchange(parts)).await;
         let answer = answer.unwrap_or_else(|_| Err("the runtime stopped answering".into()));
@@ -136,17 +144,18 @@ impl PeerLink {
         }
     }
 
-    /// Ends the runtime's process, and checks the lease. Returns the last words of one that died.
+    /// Ends the runtime's process, and checks the lease. If it had failed, returns why.
     async fn stop(&self) -> Result<Option<String>> {
         let Some(id) = locked(&self.process).take() else { return Ok(None) };
-        field(&self.kernel.ask(&stop(&id).leased(Some(self.lease.clone()))).await?, "last_words")
+        let stop = Envelope::new(&StopPeer { peer: id }).leased(Some(self.lease.clone()));
+        Ok(self.kernel.ask(&stop).await?.result.failure)
     }
 
     /// The runtime may know better why the channel failed.
     async fn give_up(&self, error: Error) -> Error {
-        match timeout(LAST_WORDS, self.stop()).await {
-            Ok(Ok(Some(words))) if error.code() == Code::WebrtcFailed => {
-                error.with("runtime_said", words)
+        match timeout(STOPPING, self.stop()).await {
+            Ok(Ok(Some(why))) if error.code() == Code::WebrtcFailed => {
+                error.with("runtime_said", why)
             }
             Ok(Err(gone)) if gone.code() == Code::RuntimeReplaced => gone,
             _ => error,
@@ -177,7 +186,7 @@ impl Transport for PeerLink {
     }
 
     async fn call(&self, message: Message) -> Result<Answer> {
-        if !message.has_content() {
+        if !message.payload.has_content() {
             return self.kernel.call(message).await;
         }
         let channel = locked(&self.channel).clone();
@@ -208,14 +217,11 @@ impl Drop for PeerLink {
     fn drop(&mut self) {
         let (kernel, process) = (self.kernel.clone(), locked(&self.process).take());
         if let (Some(id), Ok(runtime)) = (process, tokio::runtime::Handle::try_current()) {
-            // If this is lost, the process ends by itself on hearing nothing.
-            runtime.spawn(async move { kernel.ask(&stop(&id)).await.map(drop) });
+            // If this is lost, the process ends by itself when the heartbeats stop.
+            let stop = Envelope::new(&StopPeer { peer: id });
+            runtime.spawn(async move { kernel.ask(&stop).await.map(drop) });
         }
     }
-}
-
-fn stop(id: &str) -> Operation {
-    Operation::new("sync_peer_stop", json!({"peer": id}))
 }
 
 fn for_our_side(IceServer { url, host, port, relay }: &IceServer) -> webrtc::Server {
@@ -248,10 +254,6 @@ fn parse(answer: &Bytes) -> Result<Answer> {
             Ok(Answer { result, content: answer.slice(end + 1..) })
         }
     }
-}
-
-fn field<T: DeserializeOwned>(reply: &Reply, name: &str) -> Result<T> {
-    T::deserialize(&reply.result::<Value>()?[name]).map_err(|_| malformed())
 }
 
 fn malformed() -> Error {

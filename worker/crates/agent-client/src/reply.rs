@@ -1,7 +1,6 @@
-//! What is asked of the agent, and what comes back.
+//! What comes back from the agent: a reply, or why there is none.
 
 use std::io::Read;
-use std::time::Duration;
 
 use base::time::{self, Timestamp};
 use base::{Code, Error, Result};
@@ -10,64 +9,8 @@ use jupyter::Message;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Lease;
-
-/// How long an operation that does not wait for anything may go unanswered.
-const PATIENCE: Duration = Duration::from_secs(20);
-const BULK_PATIENCE: Duration = Duration::from_secs(120);
 /// No answer of ours is this large; the runtime is not trusted to agree.
 const MAX_INFLATED: u64 = 8 << 20;
-
-#[derive(Clone, Copy, Debug)]
-pub enum Lane {
-    Small,
-    Bulk,
-}
-
-pub struct Operation {
-    pub(crate) name: &'static str,
-    pub(crate) arguments: Value,
-    pub(crate) buffers: Vec<Bytes>,
-    pub(crate) lease: Option<Lease>,
-    pub(crate) lane: Lane,
-    pub(crate) limit: Duration,
-}
-
-impl Operation {
-    pub fn new(name: &'static str, arguments: Value) -> Self {
-        Self {
-            name,
-            arguments,
-            buffers: Vec::new(),
-            lease: None,
-            lane: Lane::Small,
-            limit: PATIENCE,
-        }
-    }
-
-    pub fn with_buffers(self, buffers: Vec<Bytes>) -> Self {
-        Self { buffers, ..self }
-    }
-
-    pub fn leased(self, lease: Option<Lease>) -> Self {
-        Self { lease, ..self }
-    }
-
-    /// For an operation that the agent may rightly hold for this long.
-    pub fn waiting(self, wait: Duration) -> Self {
-        Self { limit: self.limit + wait, ..self }
-    }
-
-    /// Secrets travel as `secrets`, among the arguments or in their `work`.
-    pub(crate) fn has_secrets(&self) -> bool {
-        let given = [&self.arguments["secrets"], &self.arguments["work"]["secrets"]];
-        given.iter().any(|secrets| secrets.as_object().is_some_and(|named| !named.is_empty()))
-    }
-
-    pub fn bulk(self) -> Self {
-        Self { lane: Lane::Bulk, limit: BULK_PATIENCE, ..self }
-    }
-}
 
 #[derive(Debug)]
 pub enum CallError {
@@ -75,7 +18,7 @@ pub enum CallError {
     NotSent(Error),
     /// The agent answered with an error.
     Refused(Error),
-    /// It was sent, and no answer came. The error is the last obstacle met.
+    /// It was sent, and no readable answer came. The error is the last obstacle met.
     Unanswered(Error),
 }
 
@@ -102,14 +45,14 @@ impl From<CallError> for Error {
     }
 }
 
-pub struct Reply {
-    result: Value,
+pub struct Reply<R> {
+    pub result: R,
     /// The bytes that came with the result.
     pub content: Bytes,
     pub lease_expires_at: Option<Timestamp>,
 }
 
-impl Reply {
+impl Reply<Value> {
     pub(crate) fn parse(mut answer: Message) -> Result<Self> {
         if let Some(error) = answer.content.get_mut("error").map(Value::take) {
             return Err(refusal(error));
@@ -128,8 +71,9 @@ impl Reply {
         Ok(Self { result, content, lease_expires_at })
     }
 
-    pub fn result<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.result).map_err(malformed)
+    pub(crate) fn typed<R: DeserializeOwned>(self) -> Result<Reply<R>> {
+        let Self { result, content, lease_expires_at } = self;
+        Ok(Reply { result: R::deserialize(result).map_err(malformed)?, content, lease_expires_at })
     }
 }
 

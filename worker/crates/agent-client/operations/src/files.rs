@@ -1,0 +1,72 @@
+//! Operations on single files and folders. In a path, `/content` stands for the runtime's root.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Lists a folder's entries in the order of their names.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ListFolder {
+    pub path: String,
+    pub offset: u64,
+    pub limit: usize,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct FolderListing {
+    /// How many entries the whole folder has.
+    pub count: u64,
+    pub entries: Vec<FolderEntry>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct FolderEntry {
+    pub name: String,
+    pub r#type: String,
+    pub size: Option<u64>,
+    /// In milliseconds since the epoch.
+    pub modified: Option<i64>,
+}
+
+/// Reads up to `limit` bytes of a file.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ReadPart {
+    pub path: String,
+    pub offset: u64,
+    pub limit: usize,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct FileSize {
+    pub size: u64,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct MakeFolder {
+    pub path: String,
+}
+
+/// Deletes what failed transfers left half sent.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct DiscardStages {
+    pub paths: Vec<String>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct DiscardedStages {
+    /// For each path, whether it existed.
+    pub present: Vec<bool>,
+}
+
+/// Reads the time by the clock of the root's disk, which may be a file server's.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ReadDiskClock {}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct DiskClock {
+    /// In nanoseconds since the epoch.
+    pub at: i64,
+}
+
+/// Waits until a mounted Google Drive has uploaded what was written to it, and unmounts it.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct FlushDrive {}

@@ -1,0 +1,93 @@
+//! Operations on user kernels, which act outside a kernel's queue. `kernel` is always its name.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::Figures;
+
+/// Gives the name this newly started kernel and a keeper, unless the name has a live kernel.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct AdoptKernel {
+    pub kernel: String,
+    pub kernel_id: String,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct AdoptedKernel {
+    /// The kernel that has the name now. If it is not the one offered, another worker was first.
+    pub kernel_id: String,
+    /// The dead kernel that had the name before.
+    pub replaced: Option<String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ListKernels {}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct KernelList {
+    pub kernels: Vec<Figures>,
+    pub memory: Figures,
+    /// Set if memory is low.
+    pub warning: Option<String>,
+}
+
+/// Lists or deletes the variables of an idle kernel.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct QueryNamespace {
+    pub kernel: String,
+    pub action: NamespaceAction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NamespaceAction {
+    Variables,
+    FreeMemory,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct NamespaceReply {
+    /// The run that holds the kernel. If there is one, nothing was done.
+    pub busy_with: Option<ActiveRun>,
+    #[serde(default)]
+    pub report: Figures,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct ActiveRun {
+    pub active_run_id: String,
+    pub active_run_label: Option<String>,
+}
+
+/// Interrupts whatever the kernel is running.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct InterruptKernel {
+    pub kernel: String,
+    /// Names the order on the runtime's disk, so that it is carried out once.
+    pub id: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Interruption {
+    /// False if the kernel was idle.
+    pub interrupted: bool,
+    /// The run that was interrupted, and its status a few seconds later.
+    pub run_id: Option<String>,
+    pub run_status: Option<model::Status>,
+}
+
+/// Cancels the kernel's queue and ends its process.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct EndKernel {
+    pub kernel: String,
+    /// Names the orders on the runtime's disk, so that they are carried out once.
+    pub id: String,
+    /// The worker will start another under the name. The cancelled runs' cause says so.
+    pub is_restart: bool,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct EndedKernel {
+    pub kernel_id: String,
+    pub cancelled_runs: Vec<String>,
+}

@@ -1,0 +1,44 @@
+//! Operations on the process that carries a transfer by WebRTC. `peer` is the worker's id for it.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Starts the process. The buffer lists what to install if the runtime has no aiortc.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct StartPeer {
+    pub peer: String,
+    pub fingerprint: String,
+    /// The stage that a push writes to.
+    pub stage: Option<String>,
+}
+
+/// Trades one offer for each lane for the process's answers.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct AnswerOffers {
+    pub peer: String,
+    pub offers: Vec<String>,
+    /// The receive window of each lane, in bytes.
+    pub window: usize,
+    /// The URLs of the STUN and TURN servers.
+    pub servers: Vec<String>,
+    /// The user name for each TURN server, by URL. Its credential is the secret of the same name.
+    pub usernames: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct PeerAnswers {
+    pub answers: Vec<String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct StopPeer {
+    pub peer: String,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct StoppedPeer {
+    /// Why the process had failed, if it had.
+    pub failure: Option<String>,
+}

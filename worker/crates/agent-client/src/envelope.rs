@@ -1,0 +1,105 @@
+//! An operation, with what travels beside it and how it is to be sent.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use base::Secret;
+use bytes::Bytes;
+use operations::{Encoded, Operation};
+use serde_json::Value;
+
+use crate::Lease;
+use crate::dial::Purpose;
+
+/// How long an operation that does not wait for anything may go unanswered.
+const TIMEOUT: Duration = Duration::from_secs(20);
+const BULK_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Secrets by name. [`Envelope::with_secrets`] is their only way to a runtime.
+pub type Secrets = BTreeMap<String, Secret>;
+
+/// Which of a session's two sockets to use.
+#[derive(Clone, Copy, Debug)]
+pub enum Lane {
+    Small,
+    Bulk,
+}
+
+/// An operation that is ready to be sent, and whose reply is an `R`.
+pub struct Envelope<R> {
+    pub(crate) contents: Contents,
+    reply: PhantomData<fn() -> R>,
+}
+
+/// Apart from [`Envelope`], so that the code that sends it is compiled only once.
+pub struct Contents {
+    pub operation: Encoded,
+    pub buffers: Vec<Bytes>,
+    pub secrets: Secrets,
+    pub lease: Option<Lease>,
+    pub lane: Lane,
+    pub purpose: Purpose,
+    pub timeout: Duration,
+}
+
+impl Envelope<Value> {
+    /// For a transport, which carries operations of any type and leaves their replies as JSON.
+    pub fn untyped(operation: Encoded) -> Self {
+        Self::around(operation)
+    }
+}
+
+impl<R> Envelope<R> {
+    pub fn new<O: Operation<Reply = R>>(operation: &O) -> Self {
+        Self::around(Encoded::new(operation))
+    }
+
+    fn around(operation: Encoded) -> Self {
+        let contents = Contents {
+            operation,
+            buffers: Vec::new(),
+            secrets: Secrets::new(),
+            lease: None,
+            lane: Lane::Small,
+            purpose: Purpose::Work,
+            timeout: TIMEOUT,
+        };
+        Self { contents, reply: PhantomData }
+    }
+
+    pub fn with_buffers(mut self, buffers: Vec<Bytes>) -> Self {
+        self.contents.buffers = buffers;
+        self
+    }
+
+    /// With any secret, the operation is refused unsent if the user has not vouched for the server.
+    pub fn with_secrets(mut self, secrets: Secrets) -> Self {
+        self.contents.secrets = secrets;
+        self
+    }
+
+    pub fn leased(mut self, lease: Option<Lease>) -> Self {
+        self.contents.lease = lease;
+        self
+    }
+
+    /// For an operation that the agent may rightly hold for this long.
+    pub fn waiting(mut self, wait: Duration) -> Self {
+        self.contents.timeout += wait;
+        self
+    }
+
+    /// Sends it on the socket for large messages, so that it cannot delay a small one.
+    pub fn bulk(mut self) -> Self {
+        self.contents.lane = Lane::Bulk;
+        self.contents.timeout = BULK_TIMEOUT;
+        self
+    }
+
+    /// Lets it connect to a borrowed runtime that is being handed back, which other work may not.
+    pub(crate) fn while_leaving(mut self) -> Self {
+        self.contents.purpose = Purpose::Leave;
+        self
+    }
+}

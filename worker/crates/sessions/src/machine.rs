@@ -1,0 +1,41 @@
+//! Questions about a session's machine, which its agent answers even while a kernel is busy.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_client::operations::{Inspect, MachineReport, Probe};
+use agent_client::{CallError, Envelope, Lease};
+use base::time::Timestamp;
+use base::{Error, Result};
+use model::Session;
+
+use crate::Sessions;
+
+/// A GPU's tool may take this long to fail.
+const SLOW_TOOLS: Duration = Duration::from_secs(10);
+
+impl Sessions {
+    /// Describes the machine, and says which of `tools` it has on its `PATH`.
+    pub async fn inspect(
+        self: &Arc<Self>,
+        session: &Session,
+        tools: Vec<String>,
+        process_limit: usize,
+    ) -> Result<MachineReport> {
+        let inspect = Envelope::new(&Inspect { tools, process_limit }).waiting(SLOW_TOOLS);
+        let reply = self.agent(&session.id).send(&inspect).await;
+        Ok(reply.map_err(CallError::into_cause)?.result)
+    }
+
+    /// Checks that the runtime is still the same machine. Returns a new lease, and when it expires.
+    pub async fn probe(self: &Arc<Self>, session: &Session) -> Result<(Lease, Timestamp)> {
+        let lease = Lease::given_or_new(None);
+        let probe = Envelope::new(&Probe {}).leased(Some(lease.clone()));
+        let reply = self.agent(&session.id).send(&probe).await.map_err(CallError::into_cause)?;
+        let Some(expires_at) = reply.lease_expires_at else {
+            return Err(Error::internal("the agent issued no lease"));
+        };
+        self.record_lease(&session.id, &lease, expires_at)?;
+        Ok((lease, expires_at))
+    }
+}

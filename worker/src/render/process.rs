@@ -1,7 +1,7 @@
 //! A process's record, in the words that the process tools use.
 
 use base::{Result, time};
-use model::{Run, Status};
+use model::{Cause, Run, Status};
 use runs::{Progress, Transcript};
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ pub fn status(progress: &Progress) -> &'static str {
 }
 
 fn is_lost(run: &Run) -> bool {
-    run.state.status == Status::Lost || run.state.cause.as_deref() == Some("session_stopped")
+    run.state.status == Status::Lost || run.state.cause == Some(Cause::SessionStopped)
 }
 
 fn is_truncated(run: &Run, stream: &str) -> bool {
@@ -96,13 +96,15 @@ pub fn loss(progress: &Progress) -> Value {
     if !is_lost(&progress.run) {
         return Value::Null;
     }
-    let (code, probable_cause) = match state.cause.as_deref() {
-        Some("runtime_replaced") => ("runtime_replaced", "runtime_recycled"),
-        Some("runtime_lost") => ("runtime_replaced", "runtime_reclaimed"),
-        Some("session_stopped") => ("process_state_lost", "session_stopped"),
-        Some("process_state_lost") | None => ("process_state_lost", "keeper_or_record_lost"),
+    let (code, probable_cause) = match &state.cause {
+        Some(Cause::RuntimeReplaced) => ("runtime_replaced", json!("runtime_recycled")),
+        Some(Cause::RuntimeLost) => ("runtime_replaced", json!("runtime_reclaimed")),
+        Some(Cause::SessionStopped) => ("process_state_lost", json!("session_stopped")),
+        Some(Cause::ProcessStateLost) | None => {
+            ("process_state_lost", json!("keeper_or_record_lost"))
+        }
         // The provider's own word for why it took the runtime.
-        Some(cause) => ("runtime_replaced", cause),
+        Some(cause) => ("runtime_replaced", json!(cause)),
     };
     let mut last_known = record(progress);
     last_known["status"] = "running".into();

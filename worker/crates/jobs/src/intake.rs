@@ -10,8 +10,8 @@ use std::time::Duration;
 use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result, files};
-use model::Status;
 use model::job::{Checkpoint, Outcome};
+use model::{Cause, Status};
 use serde::{Deserialize, Serialize};
 use sync::Filter;
 use sync::local::{self, Delivery, Snapshot};
@@ -102,7 +102,7 @@ impl Jobs {
                 let message = format!("{}. {}", error.message(), error.hint());
                 job.outcome = Some(Outcome {
                     status: Status::Failed,
-                    cause: Some(error.code().as_str().to_owned()),
+                    cause: Some(Cause::from_word(error.code().as_str())),
                     message: Some(base::secret::scrub(&message)),
                     exit_code: None,
                 });

@@ -8,7 +8,7 @@ use base::time::{Timestamp, between};
 use colab_mcp_jobs::machine::{self as jobs, Action, ActionResult, Facts, Process, StartFailure};
 use fastrand::Rng;
 use model::job::{Cancel, Job, Limits, Stage};
-use model::{State, Status};
+use model::{Cause, State, Status};
 
 const STEP: Duration = Duration::from_secs(5);
 /// In steps.
@@ -182,9 +182,9 @@ impl World {
         let Facts { runtime, process, .. } = &mut attempt.facts;
         let open = process.as_mut().filter(|process| !process.state.has_ended());
         if !attempt.is_alive && runtime.delivered.is_some() && !runtime.is_released {
-            runtime.loss = Some(("runtime_lost".into(), "it was reclaimed".into()));
+            runtime.loss = Some((Cause::RuntimeLost, "it was reclaimed".into()));
             open.into_iter()
-                .for_each(|it| it.state.end(Status::Lost, "runtime_lost", "gone".into()));
+                .for_each(|it| it.state.end(Status::Lost, Cause::RuntimeLost, "gone".into()));
         } else if let Some(process) = open.filter(|_| attempt.is_alive) {
             process.seen_at = Some(self.now);
             let status = match attempt.exit_code {
@@ -278,21 +278,21 @@ impl World {
         assert!(was_taken || delivered <= 1, "it took a second runtime with the first not lost");
 
         let exit_code = self.attempts.last().and_then(|attempt| attempt.exit_code);
-        let is_true = match (verdict.status, verdict.cause.as_deref()) {
+        let is_true = match (verdict.status, &verdict.cause) {
             (Status::Succeeded, _) => {
                 self.has_artifacts && self.attempts.last().unwrap().progress >= PROGRAM_LENGTH
             }
             (Status::Cancelled, _) => job.cancel.is_some(),
             (Status::Lost, _) => was_taken && delivered == job.limits.max_restarts + 1,
             (Status::Failed, None) => exit_code == Some(1) || job.cancel == Some(Cancel::Forced),
-            (Status::Failed, Some("max_hours")) => {
+            (Status::Failed, Some(Cause::MaxHours)) => {
                 jobs::time_used(job, self.now) >= job.limits.max_time
             }
-            (Status::Failed, Some("no_runtime")) => {
+            (Status::Failed, Some(Cause::NoRuntime)) => {
                 struck(Fault::NoStock)
                     && between(Timestamp::UNIX_EPOCH, self.now) > job.limits.max_time / 2
             }
-            (Status::Failed, Some("results_not_delivered")) => {
+            (Status::Failed, Some(Cause::ResultsNotDelivered)) => {
                 self.is_unwritable || job.cancel == Some(Cancel::Forced)
             }
             _ => false,
@@ -339,7 +339,7 @@ fn storms_of_faults_leave_a_true_end_and_no_runtime() {
         world.run(|step| {
             (step < 150 && random.u32(..odds) == 0).then(|| *random.choice(&kinds).unwrap())
         });
-        ends.insert(world.job.outcome.unwrap().cause.unwrap_or_default());
+        ends.insert(world.job.outcome.unwrap().cause.map_or(String::new(), |it| it.to_string()));
     }
     let all = ["", "cancelled", "max_hours", "no_runtime", "results_not_delivered", "runtime_lost"];
     assert_eq!(ends, all.map(str::to_owned).into(), "the storms must reach every end");

@@ -136,7 +136,7 @@ pub struct Results {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub status: Status,
-    pub cause: Option<String>,
+    pub cause: Option<crate::Cause>,
     pub message: Option<String>,
     pub exit_code: Option<i32>,
 }

@@ -2,6 +2,7 @@
 //!
 //! Most are stored as JSON, so a field's name and meaning are part of the store's format.
 
+mod cause;
 pub mod chunked;
 mod download;
 mod export;
@@ -17,6 +18,7 @@ mod runtime;
 mod server;
 mod session;
 
+pub use cause::Cause;
 pub use download::Download;
 pub use export::{Export, ExportStatus, ExportTotals, Exports};
 pub use hardware::{Accelerator, Hardware};

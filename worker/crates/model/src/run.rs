@@ -5,7 +5,7 @@ use base::time::{self, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Exports;
+use crate::{Cause, Exports};
 
 /// An execution with a history. Runs are never deleted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -101,7 +101,7 @@ pub struct State {
     pub started_at: Option<i64>,
     pub ended_at: Option<i64>,
     /// What ended it, when that was not its own code, as a word and a sentence.
-    pub cause: Option<String>,
+    pub cause: Option<Cause>,
     pub message: Option<String>,
     /// The run that holds the kernel while this one is queued, and its label or first line.
     pub active_run_id: Option<String>,
@@ -167,9 +167,6 @@ pub struct Streams<T> {
 }
 
 impl State {
-    /// The cause of a run that is proven not to have started.
-    pub const NEVER_STARTED: &str = "never_started";
-
     pub fn has_ended(&self) -> bool {
         self.ended_at.is_some()
     }
@@ -185,14 +182,14 @@ impl State {
     }
 
     pub fn never_started(&self) -> bool {
-        self.cause.as_deref() == Some(Self::NEVER_STARTED)
+        self.cause == Some(Cause::NeverStarted)
     }
 
     /// Ends a run on the runtime's behalf, when it cannot do so itself.
-    pub fn end(&mut self, status: Status, cause: &str, message: String) {
+    pub fn end(&mut self, status: Status, cause: Cause, message: String) {
         self.status = status;
         self.ended_at = Some(time::now().as_millisecond());
-        self.cause = Some(cause.to_owned());
+        self.cause = Some(cause);
         self.message = Some(message);
     }
 }

@@ -15,7 +15,7 @@ use agent_client::Agent;
 use agent_client::operations::Poll;
 use base::lock::FileLock;
 use base::{Backoff, Code, Error, Result, locked, time};
-use model::{Cursor, Phase, Run, Session, Status};
+use model::{Cause, Cursor, Phase, Run, Session, Status};
 use sessions::Sessions;
 use store::{Durability, Output};
 use tokio::sync::watch;
@@ -189,13 +189,13 @@ impl Follower {
             (loss.cause, loss.message + &tail.unwrap_or_default())
         });
         let (status, cause, message) = match why.code() {
-            Code::RunNotFound => (Status::Lost, "process_state_lost", why.message()),
-            Code::RuntimeReplaced => (Status::Lost, "runtime_replaced", why.message()),
+            Code::RunNotFound => (Status::Lost, Cause::ProcessStateLost, why.message()),
+            Code::RuntimeReplaced => (Status::Lost, Cause::RuntimeReplaced, why.message()),
             _ if let Some((cause, message)) = &loss => {
-                (Status::Lost, cause.as_str(), message.as_str())
+                (Status::Lost, Cause::from_word(cause), message.as_str())
             }
-            _ if stopped => (Status::Cancelled, "session_stopped", "its session was stopped"),
-            _ => (Status::Lost, "runtime_lost", why.message()),
+            _ if stopped => (Status::Cancelled, Cause::SessionStopped, "its session was stopped"),
+            _ => (Status::Lost, Cause::RuntimeLost, why.message()),
         };
         self.update(|run| {
             if !run.state.has_ended() {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use agent_client::operations::{SendSignal, Signal};
 use base::lock::FileLock;
 use base::{Code, Error, Result, Settings, files, locked};
-use model::{Phase, Run, Session, Status, usable};
+use model::{Cause, Phase, Run, Session, Status, usable};
 use serde_json::json;
 use sessions::Sessions;
 use store::{Durability, Store};
@@ -189,7 +189,7 @@ impl Runs {
         watch.until(|progress| progress.is_confirmed() || progress.error.is_some()).await;
         let run = watch.run();
         // Only a run whose keeper died can be over for us and still be running.
-        if run.state.has_ended() && run.state.cause.as_deref() != Some("process_state_lost") {
+        if run.state.has_ended() && run.state.cause != Some(Cause::ProcessStateLost) {
             return Ok(run.state.status);
         }
         let grace = wait.clamp(SHORTEST_GRACE, LONGEST_GRACE).as_secs_f64();

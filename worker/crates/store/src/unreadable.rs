@@ -54,7 +54,7 @@ impl Unreadable {
             "id": self.id, "kind": text("kind"), "label": self.record["label"].as_str(),
             "session_id": text("session_id"), "session": text("session"),
             "project": text("project"), "hardware": text("hardware"), "created_at": created_at,
-            "state": {"status": "unknown", "cause": "record_unreadable", "message": message},
+            "state": {"status": "unknown", "cause": model::Cause::RecordUnreadable, "message": message},
             "complete": true, "output_cut": false, "digest": "", "argv": [],
             "environment_keys": [], "cells": 0, "output_limit": 0, "read_to": {},
         });

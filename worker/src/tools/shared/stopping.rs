@@ -1,7 +1,7 @@
 //! Stopping a session, which a stop and a pause share.
 
 use base::{Error, Result};
-use model::{Keep, Session};
+use model::{Cause, Keep, Session};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -71,7 +71,7 @@ pub fn ended_runs(call: &Call, ids: &[String]) -> Result<Vec<Value>> {
     let mut ended = Vec::new();
     for id in ids {
         let run = call.runs.get(id)?;
-        if run.state.cause.as_deref() == Some("session_stopped") {
+        if run.state.cause == Some(Cause::SessionStopped) {
             let notebook = run.notebook.as_ref();
             let mut named = json!({"run_id": run.id, "kind": run.kind});
             let more = json!({

@@ -2,7 +2,7 @@
 
 use base::time::Timestamp;
 use base::{Code, Error};
-use model::{Phase, Run, Session, State, Status};
+use model::{Cause, Phase, Run, Session, State, Status};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -23,7 +23,7 @@ pub struct Runtime {
     /// The provider's listing has confirmed that nothing is left of it.
     pub is_released: bool,
     /// Why the provider no longer has the machine, as a word and a sentence.
-    pub loss: Option<(String, String)>,
+    pub loss: Option<(Cause, String)>,
     pub failure: Option<StartFailure>,
     /// When the provider last answered for it.
     pub pinged_at: Option<Timestamp>,
@@ -38,7 +38,7 @@ pub enum StartFailure {
     /// One came, and went before it was ready.
     Lost(String),
     /// Another try would fail alike.
-    Final { cause: String, message: String, run_id: Option<String> },
+    Final { cause: Cause, message: String, run_id: Option<String> },
 }
 
 #[derive(Clone, Debug)]
@@ -54,12 +54,12 @@ impl Runtime {
     pub fn of(session: &Session, setup: Option<&Run>) -> Self {
         let delivered = session.runtime.as_ref().filter(|_| session.root.is_some());
         let loss = match &session.loss {
-            Some(loss) => Some((loss.cause.clone(), loss.message.clone())),
+            Some(loss) => Some((Cause::from_word(&loss.cause), loss.message.clone())),
             None if session.replaced_at.is_some() => {
-                Some(("runtime_replaced".to_owned(), "its machine was replaced".to_owned()))
+                Some((Cause::RuntimeReplaced, "its machine was replaced".to_owned()))
             }
             None => session.gone_at.map(|_| {
-                ("runtime_lost".to_owned(), "its provider no longer lists the runtime".to_owned())
+                (Cause::RuntimeLost, "its provider no longer lists the runtime".to_owned())
             }),
         };
         Self {
@@ -84,7 +84,7 @@ impl StartFailure {
             None if codes.into_iter().any(may_pass) => Self::Refused(message),
             Some(_) if was_cut => Self::Lost(message),
             _ => Self::Final {
-                cause: error.code().to_string(),
+                cause: Cause::from_word(error.code().as_str()),
                 message: format!("{message}. {}", error.hint())
                     .replace("colab_start", "colab_job_start"),
                 run_id: setup.map(|run| run.id.clone()),

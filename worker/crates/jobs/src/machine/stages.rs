@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use base::Backoff;
 use base::time::{Timestamp, between};
-use model::Status;
 use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage};
+use model::{Cause, Status};
 
 use super::{Facts, Process, StartFailure};
 
-const MAX_HOURS: &str = "max_hours";
 /// The pauses after a provider's refusal.
 const STOCK_PAUSES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
 /// How long a program has to end once it is told to, and again once it is killed.
@@ -82,7 +81,7 @@ fn queued(job: &mut Job, now: Timestamp) {
         |it: &&RetryState| it.count > 1 && between(it.first_at, it.retry_at) > job.limits.max_time;
     if let Some(refused) = job.refused.as_ref().filter(waited) {
         let message = format!("no runtime came within `max_hours`: {}", refused.message);
-        job.outcome = Some(outcome(Status::Failed, "no_runtime", message));
+        job.outcome = Some(outcome(Status::Failed, Cause::NoRuntime, message));
     }
     job.outcome = called_off(job, now).or(job.outcome.take());
     if job.outcome.is_some() {
@@ -98,17 +97,17 @@ fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
             back_off(&mut job.refused, message, STOCK_PAUSES, now);
         }
         (Some(StartFailure::Final { cause, message, run_id }), _) => {
-            job.outcome = Some(outcome(Status::Failed, cause, message.clone()));
+            job.outcome = Some(outcome(Status::Failed, cause.clone(), message.clone()));
             job.attempts.last_mut().into_iter().for_each(|it| it.run_id.clone_from(run_id));
         }
         (_, Some((cause, message))) => lose(job, cause, message, last_heard(job, facts)),
         (Some(StartFailure::Lost(message)), _) => {
-            lose(job, "runtime_lost", message, last_heard(job, facts))
+            lose(job, &Cause::RuntimeLost, message, last_heard(job, facts))
         }
         _ if runtime.is_stopping => job.outcome = Some(stopped()),
         _ if let Some(outcome) = called_off(job, now) => job.outcome = Some(outcome),
         _ if let Some(why) = given_up(job) => {
-            job.outcome = Some(outcome(Status::Failed, "start_failed", why));
+            job.outcome = Some(outcome(Status::Failed, Cause::StartFailed, why));
         }
         _ if runtime.is_ready && job.stage == Stage::Starting => {
             job.refused = None;
@@ -124,10 +123,11 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
     let state = &process.state;
     if state.status == Status::Lost || (!state.has_ended() && facts.runtime.loss.is_some()) {
         let own = state.cause.clone().zip(state.message.clone());
-        let (cause, message) = own.or(facts.runtime.loss.clone()).unwrap_or_default();
+        let (cause, message) =
+            own.or(facts.runtime.loss.clone()).unwrap_or((Cause::RuntimeLost, String::new()));
         lose(job, &cause, &message, last_heard(job, facts));
         // Only its keeper has died, so the files are still there, and no restart will write them.
-        let can_save = cause == "process_state_lost" && facts.runtime.loss.is_none();
+        let can_save = cause == Cause::ProcessStateLost && facts.runtime.loss.is_none();
         let is_last = job.outcome.is_some();
         enter(job, if can_save && is_last { Stage::Saving } else { Stage::Releasing });
     } else if state.has_ended() {
@@ -195,7 +195,7 @@ fn saving(job: &mut Job, facts: &Facts) {
         Some(ending) if ending.status == Status::Succeeded => {
             *ending = Outcome {
                 exit_code: Some(0),
-                ..outcome(Status::Failed, "results_not_delivered", message)
+                ..outcome(Status::Failed, Cause::ResultsNotDelivered, message)
             };
         }
         _ => job.results.warnings.push(format!("Note that {message}.")),
@@ -205,7 +205,7 @@ fn saving(job: &mut Job, facts: &Facts) {
 
 fn released(job: &mut Job, facts: &Facts, now: Timestamp) {
     // The release is the first to look, if this machine slept from before the program was sent.
-    let is_late = job.outcome.as_ref().is_some_and(|it| it.cause.as_deref() == Some(MAX_HOURS));
+    let is_late = job.outcome.as_ref().is_some_and(|it| it.cause == Some(Cause::MaxHours));
     if let Some((cause, message)) =
         facts.runtime.loss.as_ref().filter(|_| is_late && facts.process.is_none())
     {
@@ -226,29 +226,30 @@ fn last_heard(job: &Job, facts: &Facts) -> Timestamp {
     seen_at.max(facts.runtime.pinged_at).max(began_at).unwrap_or_default()
 }
 
-fn lose(job: &mut Job, cause: &str, message: &str, at: Timestamp) {
+fn lose(job: &mut Job, cause: &Cause, message: &str, at: Timestamp) {
     if let Some(attempt) = job.attempts.last_mut() {
-        (attempt.loss, attempt.ended_at) = (Some(cause.to_owned()), attempt.began_at.and(Some(at)));
+        (attempt.loss, attempt.ended_at) =
+            (Some(cause.to_string()), attempt.began_at.and(Some(at)));
     }
     job.refused = None;
     job.results.fetched = false;
     let (restarts, most) = (job.attempts.len() - 1, job.limits.max_restarts);
     if restarts >= most && job.cancel.is_none() {
         let message = format!("`max_restarts` ({most}) is used up, and {message}");
-        job.outcome = Some(outcome(Status::Lost, cause, message));
+        job.outcome = Some(outcome(Status::Lost, cause.clone(), message));
     }
 }
 
 /// The outcome on a job that is not to go on.
 fn called_off(job: &Job, now: Timestamp) -> Option<Outcome> {
     if job.cancel.is_some() {
-        return Some(outcome(Status::Cancelled, "cancelled", "it was cancelled".to_owned()));
+        return Some(outcome(Status::Cancelled, Cause::Cancelled, "it was cancelled".to_owned()));
     }
     let hours = job.limits.max_time.as_secs_f64() / 3600.0;
     let message =
         || format!("it held runtimes for `max_hours` ({hours}); resume_from goes on from here");
     (time_used(job, now) >= job.limits.max_time)
-        .then(|| outcome(Status::Failed, MAX_HOURS, message()))
+        .then(|| outcome(Status::Failed, Cause::MaxHours, message()))
 }
 
 /// Only a try that failed after the limit counts, so a machine that slept through it tries again.
@@ -258,11 +259,11 @@ fn given_up(job: &Job) -> Option<String> {
 }
 
 fn stopped() -> Outcome {
-    outcome(Status::Cancelled, "session_stopped", "its session was stopped".to_owned())
+    outcome(Status::Cancelled, Cause::SessionStopped, "its session was stopped".to_owned())
 }
 
-fn outcome(status: Status, cause: &str, message: String) -> Outcome {
-    Outcome { status, cause: Some(cause.to_owned()), message: Some(message), exit_code: None }
+fn outcome(status: Status, cause: Cause, message: String) -> Outcome {
+    Outcome { status, cause: Some(cause), message: Some(message), exit_code: None }
 }
 
 pub(super) fn enter(job: &mut Job, stage: Stage) {

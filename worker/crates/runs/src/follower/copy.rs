@@ -7,7 +7,7 @@ use agent_client::operations::{JournalPiece, Page, Poll, ReadJournal};
 use agent_client::{CallError, Envelope, Reply};
 use base::{Error, Result, time};
 use futures_util::StreamExt;
-use model::{Cursor, JournalFile, State};
+use model::{Cause, Cursor, JournalFile, State};
 use tokio::time::Instant;
 
 use super::Follower;
@@ -35,8 +35,8 @@ fn backlog(home: &Cursor, available: &Cursor) -> u64 {
 /// before it takes the runtime. Asking costs time, which quick work is spared.
 fn may_be_revoked(state: &State) -> bool {
     let lasted = state.ended_at.zip(state.started_at).map(|(end, start)| end.saturating_sub(start));
-    let died = ["kernel_died", "keeper_died", "process_state_lost", State::NEVER_STARTED];
-    state.cause.as_deref().is_some_and(|cause| died.contains(&cause))
+    let died = [Cause::KernelDied, Cause::KeeperDied, Cause::ProcessStateLost, Cause::NeverStarted];
+    state.cause.as_ref().is_some_and(|cause| died.contains(cause))
         || state.exit_code.is_some_and(|code| {
             // A program may catch the signal, and exit as it likes.
             !(0..128).contains(&code) || lasted > Some(LONG_ENOUGH_TO_CATCH_MILLISECONDS)

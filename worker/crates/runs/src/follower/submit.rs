@@ -3,7 +3,7 @@
 use agent_client::operations::{Poll, SubmitCells, SubmitProcess};
 use agent_client::{CallError, Envelope};
 use base::{Code, Error, Result};
-use model::{State, Status};
+use model::{Cause, Status};
 
 use super::Follower;
 use crate::Submission;
@@ -74,7 +74,7 @@ impl Follower {
     fn refuse(&self, error: Error) -> Result<()> {
         let message = format!("it did not run: {}", error.message());
         let refuse = |run: &mut model::Run| {
-            run.state.end(Status::Cancelled, State::NEVER_STARTED, message);
+            run.state.end(Status::Cancelled, Cause::NeverStarted, message);
             run.refusal = Some(error);
             run.complete = true;
         };

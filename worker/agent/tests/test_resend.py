@@ -239,7 +239,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
     async def test_op_answer_request(self):
         await self.provide_kernel("one")
         await self.once("submit_cells", **cell("r", "import time; time.sleep(100)", wait=0))
-        await self.twice("answer_request", run="r", request=7, error=None)
+        await self.twice("answer_request", run="r", request=7, failure=None)
         order = disk.read(self.run_named("r").path("orders", "answer-7"))
         self.assertEqual(order, {"request": 7, "error": None})
 
@@ -262,7 +262,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         self.assertEqual(answer["content"], [b"one"])
 
     async def test_op_free_journal(self):
-        await self.once("submit_process", **process("r", "print('x' * 99_999)"))
+        await self.once("submit_process", **process("r", "print('x' * 99_999)", budget=10**6))
         text = Path(self.run_named("r").path("text"))
         await self.twice("free_journal", run="r", copied={"data": 0, "events": 0, "text": 50_000})
         self.assertEqual(text.read_bytes()[50_000:], b"x" * 49_999 + b"\n")

@@ -12,11 +12,11 @@ class EndTest(unittest.TestCase):
             run.create({}, "")
             # Held open, so that its inode's number cannot be given to a new file.
             with open(run.path("reserve"), "rb") as reserve:
-                run.end("succeeded", exit_code=0)
+                run.end(status="succeeded", exit_code=0)
                 last = os.stat(run.path("state.json"))
                 self.assertTrue(os.path.samestat(os.fstat(reserve.fileno()), last))
             self.assertEqual((run.state()["status"], run.state()["revision"]), ("succeeded", 1))
             self.assertEqual(sorted(os.listdir(run.folder)), ["orders", "spec.json", "state.json"])
 
-            run.end("failed")
+            run.end(status="failed")
             self.assertEqual(run.state()["status"], "failed")

@@ -6,17 +6,23 @@ import os
 import signal
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import psutil
 
 from . import proc_stat
 from .descendants import is_alive
 
+if TYPE_CHECKING:
+    from .. import protocol
+
 EXIT_SECONDS = 5.0
 
 
 class KernelLostError(Exception):
-    def __init__(self, cause: str, message: str, status: str = "failed") -> None:
+    def __init__(
+        self, cause: protocol.Cause, message: str, status: protocol.Status = "failed"
+    ) -> None:
         super().__init__(message)
         self.cause = cause
         self.status = status

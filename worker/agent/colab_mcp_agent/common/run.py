@@ -15,6 +15,8 @@ from . import disk, wakeup
 from .disk import Json
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from .. import protocol
 
 JOURNAL_FILES: tuple[protocol.JournalFile, ...] = ("data", "events", "text")
@@ -84,24 +86,24 @@ class Run:
             raise FileNotFoundError(self.path(name))
         return record
 
-    def update(self, **changes: object) -> None:
+    def update(self, **changes: Unpack[protocol.State]) -> None:
         disk.write(self.path("state.json"), self._changed(changes))
         self.announce()
 
-    def _changed(self, changes: Json) -> Json:
+    def _changed(self, changes: protocol.State) -> Json:
         state = self.state()
         return {**state, **changes, "revision": state["revision"] + 1}
 
-    def note(self, **changes: object) -> None:
+    def note(self, **changes: Unpack[protocol.State]) -> None:
         """An update that the work can go on without, should the disk be full."""
         try:
             self.update(**changes)
         except OSError:
             return
 
-    def end(self, status: str, **changes: object) -> None:
-        """Call this after the last write to the journal: readers then take its size as final."""
-        last = self._changed({"status": status, "ended_at": disk.now(), **changes})
+    def end(self, **changes: Unpack[protocol.State]) -> None:
+        """Records its last `status`. Readers then take the journal's size as final."""
+        last = self._changed({"ended_at": disk.now(), **changes})
         # Renamed first, so that two who end it at once do not write into one file.
         room = self.path(f".reserve.{os.getpid()}.{threading.get_ident()}")
         with suppress(FileNotFoundError):

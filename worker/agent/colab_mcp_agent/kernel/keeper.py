@@ -7,6 +7,7 @@ import os
 import signal
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import psutil
 
@@ -24,6 +25,9 @@ from .front_end import FrontEnd
 from .recorder import Recorder
 from .widgets import Widgets
 from .work import Work
+
+if TYPE_CHECKING:
+    from .. import protocol
 
 BUSY_SECONDS = 0.03
 QUICK_SECONDS = 0.05
@@ -43,7 +47,7 @@ def keep(folder: str) -> None:
 
 
 def _cancel_before_turn(run: Run, reason: Json) -> None:
-    run.end("cancelled", **{"message": "it was cancelled before its turn", **reason})
+    run.end(status="cancelled", **{"message": "it was cancelled before its turn", **reason})
 
 
 class _Keeper:
@@ -86,7 +90,7 @@ class _Keeper:
                 self._kernel.amend(dead=True, death=str(lost))
             for run in queued:
                 if run.state()["status"] == "queued":
-                    run.end("cancelled", cause=lost.cause, message=f"it did not run: {lost}")
+                    run.end(status="cancelled", cause=lost.cause, message=f"it did not run: {lost}")
                 self._kernel.dequeue(run)
 
     def _connect(self) -> None:
@@ -123,7 +127,7 @@ class _Keeper:
         else:
             why = f"{prepared.get('evalue')}; colab_kernel can restart it"
             message = f"the kernel could not prepare for it: {why}"
-            run.end("failed", cause="launch_failed", message=message)
+            run.end(status="failed", cause="launch_failed", message=message)
         self._current, self._front_end = None, FrontEnd(self._link, None, {})
         self.is_cancelled = False
         self._forget(run)
@@ -147,12 +151,12 @@ class _Keeper:
             # Before the end is announced, or the next call would report this death again.
             self._kernel.amend(dead=True, death_reported=True)
             status = "cancelled" if self.is_cancelled else lost.status
-            work.outcome.update(status=status, cause=lost.cause, message=str(lost))
+            work.outcome.update({"status": status, "cause": lost.cause, "message": str(lost)})
             self._end(run, work.outcome, journal)
             raise
         self._end(run, work.outcome, journal)
 
-    def _end(self, run: Run, outcome: Json, journal: Journal) -> None:
+    def _end(self, run: Run, outcome: protocol.State, journal: Journal) -> None:
         self._recorder = None
         reason = self._reason if outcome["status"] == "cancelled" else {}
         run.end(**{"request": None, "message": None, **outcome, **reason}, **journal.close())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
 from ..common import disk
 from ..common.cell import Cell
@@ -10,6 +11,9 @@ from ..common.disk import Json
 from ..common.journal import STREAMS, Journal
 from .output_tags import OutputTags, tag_set
 from .widgets import Widgets
+
+if TYPE_CHECKING:
+    from .. import protocol
 
 RECORDED = ("execute_result", "display_data", "update_display_data", "clear_output", "error")
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
@@ -117,7 +121,7 @@ class Recorder:
             self._move(self._index, None)
             self._say("display_data", str(offer.get("text", "")))
 
-    def end(self, status: str, exception: Json | None) -> None:
+    def end(self, status: protocol.Status, exception: protocol.Exception | None) -> None:
         self._journal.flush()
         self._redraw()
         if models := self._widgets.take_changed():
@@ -125,24 +129,24 @@ class Recorder:
         fields = {"status": status, "ok": status == "succeeded", "exception": exception}
         self._journal.event("cell_end", time=disk.now(), **fields)
 
-    def exception(self, cell: Cell) -> Json:
+    def exception(self, cell: Cell) -> protocol.Exception:
         return self._summary(cell.reply)
 
-    def shown_error(self) -> Json | None:
+    def shown_error(self) -> protocol.Exception | None:
         """An error among the cell's outputs. `%run` shows a script's, and raises nothing."""
         error = self._errors.get(self._index)
         return self._summary(error) if error else None
 
-    def _summary(self, error: Json) -> Json:
+    def _summary(self, error: Json) -> protocol.Exception:
         masked = {key: self._journal.mask(error.get(key, "")) for key in ("ename", "evalue")}
-        return {key: str(value)[:500] for key, value in masked.items()}
+        return {"ename": str(masked["ename"])[:500], "evalue": str(masked["evalue"])[:500]}
 
     def mask(self, value: object) -> object:
         return self._journal.mask(value)
 
-    def failed_commands(self, cell: Cell) -> list[Json]:
+    def failed_commands(self, cell: Cell) -> list[protocol.FailedCommand]:
         """The cell's `!commands` that did not exit with 0."""
-        failures = []
+        failures: list[protocol.FailedCommand] = []
         for payload in cell.payloads("colab_mcp_command"):
             # Masked first, since a secret that is cut in two is no longer known.
             command = str(self._journal.mask(payload.get("command"))).strip()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, cast
 
 from ..common import disk
 from ..common.cell import Cell
@@ -13,6 +13,11 @@ from ..common.kernel_health import KernelLostError
 from ..common.run import Run
 from . import downloads
 from .recorder import Recorder
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from .. import protocol
 
 NO_REPLY = "the kernel dropped the cell with no reply, as when sys.stdout is left closed"
 NO_LOOP = "the kernel did not run the body as a loop; restart it with colab_kernel"
@@ -48,7 +53,7 @@ class Work:
         self._run = run
         self._recorder = recorder
         self._open: int | None = None
-        self.outcome: Json = {"status": "succeeded"}
+        self.outcome: protocol.State = {"status": "succeeded"}
 
     def carry_out(self, spec: Json, kernel: KernelFolder) -> None:
         try:
@@ -135,7 +140,8 @@ class Work:
         left_out = self.outcome.get("downloads_left_out", 0)
         for path in dict.fromkeys(paths):
             if len(ready) < downloads.MOST_IN_A_RUN:
-                ready.append(self._recorder.mask(downloads.prepare(self._run, path, len(ready))))
+                masked = self._recorder.mask(downloads.prepare(self._run, path, len(ready)))
+                ready.append(cast("protocol.Download", masked))
             else:
                 left_out += 1
         self._note(downloads=ready, downloads_left_out=left_out)
@@ -154,9 +160,10 @@ class Work:
         assert self._open is not None
         raised = bool(cell.reply) and not cell.succeeded()
         exception = self._recorder.exception(cell) if raised else None
-        status, done = "succeeded", self._open + 1
+        status: protocol.Status = "succeeded"
+        done = self._open + 1
         if not cell.is_whole() and not (raised and may_raise and not self._keeper.is_cancelled):
-            silence = (
+            silence: protocol.State = (
                 {"message": CAUGHT} if cell.reply else {"cause": "no_reply", "message": NO_REPLY}
             )
             self._fail({"exception": exception} if raised else silence)
@@ -171,17 +178,17 @@ class Work:
             self._note(cells_done=done)
         return status == "succeeded"
 
-    def _fail(self, why: Json) -> None:
+    def _fail(self, why: protocol.State) -> None:
         """The first failure is the run's."""
         if self._open is not None and self.outcome["status"] == "succeeded":
-            self.outcome.update(status="failed", failed_cell=self._open, **why)
+            self.outcome.update({"status": "failed", "failed_cell": self._open, **why})
 
-    def _end(self, status: str, exception: Json | None = None) -> None:
+    def _end(self, status: protocol.Status, exception: protocol.Exception | None = None) -> None:
         if self._open is not None:
             self._open = None
             self._recorder.end(status, exception)
 
-    def _note(self, **changes: object) -> None:
+    def _note(self, **changes: Unpack[protocol.State]) -> None:
         self.outcome.update(changes)
         self._run.note(**changes)
 

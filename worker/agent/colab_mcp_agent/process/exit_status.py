@@ -5,8 +5,12 @@ from __future__ import annotations
 import re
 import signal
 import time
+from typing import TYPE_CHECKING
 
 from ..common.disk import Json
+
+if TYPE_CHECKING:
+    from .. import protocol
 
 # How long after a signal an exit is still the answer to it, if the order does not say.
 GRACE_SECONDS = 30.0
@@ -63,10 +67,12 @@ class Signals:
         return exited_at <= self._answer_by
 
 
-def describe(code: int, signals: Signals, exited_at: float, *, ran_out_of_memory: bool) -> Json:
+def describe(
+    code: int, signals: Signals, exited_at: float, *, ran_out_of_memory: bool
+) -> protocol.State:
     """The fields of the run's last state. `exited_at` is by the monotonic clock."""
     signalled = signals.explain(code, exited_at)
-    ending: Json = {"exit_code": code, "signalled": signalled}
+    ending: protocol.State = {"exit_code": code, "signalled": signalled}
     if code == 0 or signalled:
         return {**ending, "status": "succeeded" if code == 0 else "cancelled"}
     ending["status"] = "failed"
@@ -88,11 +94,12 @@ def _signal_of(code: int) -> int | None:
     return code - SHELL_SIGNAL_BASE if code - SHELL_SIGNAL_BASE in TOLD_BY_SHELLS else None
 
 
-def _death(number: int, code: int) -> Json:
+def _death(number: int, code: int) -> protocol.State:
     try:
         name = signal.Signals(number).name
     except ValueError:  # A real-time signal has no name.
         name = f"signal {number}"
+    cause: protocol.Cause
     if number in CRASHES:
         cause, hint = "crashed", CRASHES[signal.Signals(number)]
     elif number == signal.SIGKILL:

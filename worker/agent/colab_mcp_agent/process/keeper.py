@@ -48,13 +48,20 @@ def keep(orders: Json) -> None:
         if isinstance(error, FileNotFoundError) and " " in spec["argv"][0]:
             message += "; there is no shell, so give each word as an item of its own"
         figures = journal.close()
-        run.end("failed", started_at=started_at, cause="launch_failed", message=message, **figures)
+        run.end(
+            status="failed",
+            started_at=started_at,
+            cause="launch_failed",
+            message=message,
+            **figures,
+        )
         return
     run.note(started_at=started_at, pid=child.pid)
     code, exited_at = keeper.watch(child)
     ran_out = code != 0 and memory.kills() > kills
     ending = exit_status.describe(code, keeper.signals, exited_at, ran_out_of_memory=ran_out)
-    run.end(started_at=started_at, pid=child.pid, **ending, **journal.close())
+    ending.update({"started_at": started_at, "pid": child.pid})
+    run.end(**ending, **journal.close())
     keeper.outlast()
 
 

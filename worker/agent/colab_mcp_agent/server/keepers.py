@@ -107,13 +107,13 @@ def abandon(run: Run) -> None:
     state = run.state()
     died = "its keeper died" + _last_log_line(os.path.join(run.private, state["keeper"]))
     if state["status"] == "queued":
-        run.end("cancelled", cause="never_started", message=f"it did not run: {died}")
+        run.end(status="cancelled", cause="never_started", message=f"it did not run: {died}")
     elif "argv" in run.spec():
         message = f"{died}, so its exit and any later output are unknown"
-        run.end("lost", cause="process_state_lost", message=message)
+        run.end(status="lost", cause="process_state_lost", message=message)
     else:
         message = f"{died}; the cell was sent once, and may have finished or still be running"
-        run.end("unknown", cause="keeper_died", message=message)
+        run.end(status="unknown", cause="keeper_died", message=message)
 
 
 def _last_log_line(folder: str) -> str:

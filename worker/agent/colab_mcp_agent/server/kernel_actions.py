@@ -25,8 +25,8 @@ START_SECONDS = 10.0
 STOP_SECONDS = 5.0
 RESPONSE_SECONDS = 1.0
 LOOK_SECONDS = 0.02
-RESTARTED = {"cause": "kernel_restarted", "message": "its kernel was restarted"}
-SHUT_DOWN = {"cause": "kernel_shut_down", "message": "its kernel was shut down"}
+RESTARTED: protocol.State = {"cause": "kernel_restarted", "message": "its kernel was restarted"}
+SHUT_DOWN: protocol.State = {"cause": "kernel_shut_down", "message": "its kernel was shut down"}
 
 
 def list_all(allocation: Allocation) -> protocol.KernelList:

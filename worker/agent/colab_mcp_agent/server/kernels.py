@@ -83,7 +83,9 @@ def _enqueue(
     try:
         kernel.enqueue(run, secrets)
     except OSError as error:
-        run.end("cancelled", cause="never_started", message=f"it could not be queued: {error}")
+        run.end(
+            status="cancelled", cause="never_started", message=f"it could not be queued: {error}"
+        )
     wakeup.send(os.path.join(kernel.folder, wakeup.KEEPER_PIPE), run.id)
 
 
@@ -97,7 +99,9 @@ def end_unqueued(allocation: Allocation, run: Run) -> None:
         return
     # A keeper ends a run before it dequeues it, so look at the queue first.
     if not kernel.holds(run) and not has_ended(run.state()):
-        run.end("cancelled", cause="never_started", message="the agent died before queueing it")
+        run.end(
+            status="cancelled", cause="never_started", message="the agent died before queueing it"
+        )
 
 
 def describe_active(run: Run) -> protocol.ActiveRun:

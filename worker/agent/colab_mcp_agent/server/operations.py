@@ -226,7 +226,7 @@ class Operations:
     ) -> Answer[protocol.Nothing]:
         run = self._run(asked["run"])
         if not has_ended(pages.state_of(run)):
-            order = {"request": asked["request"], "error": asked["error"]}
+            order = {"request": asked["request"], "error": asked["failure"]}
             run.give_order(f"answer-{asked['request']}", order)
         return {}, []
 

@@ -7,7 +7,8 @@ use model::{Phase, Session};
 use store::Durability;
 use tokio::time::Instant;
 
-use crate::{Agent, Lane};
+use crate::Agent;
+use crate::envelope::Lane;
 
 /// A new runtime's name can take most of a minute to resolve.
 const REACH_WITHIN: Duration = Duration::from_secs(90);

@@ -147,11 +147,13 @@ fn plain_type(name: &Value, schema: &Value) -> String {
     }
 }
 
-/// The values of an enum. Its variants that have comments are listed one by one, under `oneOf`.
+/// The values of an enum. Its variants that have comments are listed one by one.
 fn enum_words(schema: &Value) -> Vec<Value> {
     let mut words = items(&schema["enum"]).to_vec();
     words.extend(schema.get("const").cloned());
-    words.extend(items(&schema["oneOf"]).iter().flat_map(enum_words));
+    for key in ["oneOf", "anyOf"] {
+        words.extend(items(&schema[key]).iter().flat_map(enum_words));
+    }
     words
 }
 

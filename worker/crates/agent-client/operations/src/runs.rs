@@ -168,5 +168,5 @@ pub struct AnswerRequest {
     pub run: String,
     pub request: i64,
     /// Why they were not granted.
-    pub error: Option<String>,
+    pub failure: Option<String>,
 }

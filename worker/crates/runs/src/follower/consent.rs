@@ -25,7 +25,7 @@ impl Follower {
                 Some(base::secret::scrub(&format!("colab-mcp: {error}. {}", error.hint())))
             }
         };
-        let answer = AnswerRequest { run: self.id.clone(), request: request.id, error };
+        let answer = AnswerRequest { run: self.id.clone(), request: request.id, failure: error };
         if self.agent.call(&answer).await.is_ok() {
             *answered = Some(request.id);
         }

@@ -82,7 +82,7 @@ fn one_process_does_a_duty_and_another_takes_over_when_it_dies() {
     let session = Session::start(world.clone());
     let standin = world.standin();
     let holds =
-        |log: String| log.rfind("took the session's duty") > log.rfind("left the session's duty");
+        |log: String| log.rfind("took the background task") > log.rfind("left the background task");
     let detached =
         || std::fs::read_to_string(world.state_dir().join("keepalive.log")).unwrap_or_default();
     session.spawn(AT_GATE);

@@ -31,6 +31,7 @@ mod run_notebook;
 mod secrets;
 mod sign_in;
 mod slurm;
+mod stalls;
 mod standin;
 mod supervisor;
 mod supervisor_crash;

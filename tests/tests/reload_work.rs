@@ -185,7 +185,7 @@ fn the_keep_alive_passes_to_each_new_worker() {
     let call = LongCell::new(&world).start(&client);
     let is_taken_and_done = |times| {
         eventually("the duty is taken", || {
-            client.log().matches("took the session's duty").count() >= times
+            client.log().matches("took the background task").count() >= times
         });
         let pings = world.standin().vm().pings;
         eventually("the runtime is pinged", || world.standin().vm().pings > pings + 1);

@@ -23,6 +23,7 @@ pub struct Services {
 impl Services {
     /// Opens nothing yet.
     pub fn new(settings: Arc<Settings>) -> Arc<Self> {
+        base::frozen::set_holders_file(settings.lock_path("holders"));
         let store = Arc::new(Store::new(&settings.state_dir));
         let scheduler = Scheduler::new(settings.clone(), store.clone());
         let sessions = Sessions::new(settings.clone(), store);

@@ -81,7 +81,7 @@ fn the_bill_has_a_ceiling_when_a_keepalive_in_a_terminal_is_suspended() {
 
     world.unset("COLAB_MCP_DETACH").set("COLAB_MCP_LOG_LEVEL", "DEBUG");
     let keepalive = world.start_cli(&["keepalive"]);
-    keepalive.wait_for_line("took the session's duty");
+    keepalive.wait_for_line("took the background task");
     press_ctrl_z(&keepalive);
     open_gate(&world);
     wait_for_release(&world);

@@ -104,6 +104,7 @@ pub fn main() -> ExitCode {
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
+        // The store lets twelve of these wait for another process's lock.
         .max_blocking_threads(16)
         .enable_all()
         .build();

@@ -125,7 +125,11 @@ pub async fn call(name: &str, arguments: Value, call: Call) -> Rendered {
             return Err(Error::new(Code::UnknownTool, format!("no tool is named `{name}`")));
         };
         let arguments = check::arguments(&tool.accepted, arguments)?;
-        let answer = (tool.call)(arguments, &call);
+        let mut answer = (tool.call)(arguments, &call);
+        if tool.effect == Effect::Reads {
+            // What it learns on the way is worth storing, but not worth a long wait for the store.
+            answer = Box::pin(store::impatiently(answer));
+        }
         // A tool that has a `timeout` bounds its own wait, and has a handle to show for it.
         match tool.accepted["properties"].get("timeout") {
             Some(_) => answer.await,

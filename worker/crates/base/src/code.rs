@@ -48,6 +48,7 @@ codes! {
 
     ["This machine"]
     StoreUnreadable = "store_unreadable": "Restore the file, with any -wal file beside it, or move it aside; then colab_reconcile lists the runtimes that are still alive.",
+    StoreLocked = "store_locked": "Let the process that has locked the store finish, or end it; then call again. colab_stop with force=true releases a runtime even while it is locked.",
     LocalIo = "local_io_failed": "Check the path, its permissions and the free disk space.",
     CallTimedOut = "call_timed_out": "What was asked for may still happen. Check its effect, then call again.",
     Internal = "internal_error": "This is a fault in colab-mcp. Its log has more; colab_connector can reload a mended build.",

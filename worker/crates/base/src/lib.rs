@@ -5,6 +5,7 @@ mod backoff;
 mod code;
 mod error;
 pub mod files;
+pub mod frozen;
 pub mod http;
 pub mod lock;
 mod os;

@@ -1,11 +1,13 @@
 //! Locks that the OS releases when their holder dies, however it dies.
+//!
+//! Each refusal also checks on the holders, so that one that is [`frozen`] does not keep its lock.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::process::Unsuspendable;
-use crate::{Error, Result, files};
+use crate::{Error, Result, files, frozen};
 
 const RETRY: Duration = Duration::from_millis(25);
 
@@ -33,7 +35,12 @@ impl FileLock {
     pub fn is_held(path: &Path) -> bool {
         let _unsuspendable = Unsuspendable::begin();
         let file = File::open(path);
-        file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        let is_held =
+            file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
+        if is_held {
+            frozen::kill_frozen_holders();
+        }
+        is_held
     }
 
     /// Waits for the lock. Cancel-safe, as no thread blocks on it.
@@ -57,7 +64,10 @@ impl FileLock {
         let _unsuspendable = Unsuspendable::begin();
         match lock(&file) {
             Ok(()) => Ok(Some(Self { file, path: path.to_owned(), _unsuspendable })),
-            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::WouldBlock) => {
+                frozen::kill_frozen_holders();
+                Ok(None)
+            }
             Err(TryLockError::Error(cause)) => Err(Error::io("lock", path, cause)),
         }
     }
@@ -77,7 +87,7 @@ mod tests {
     #[test]
     fn one_holder_at_a_time_and_the_next_takes_over() {
         let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("locks/duty");
+        let path = dir.path().join("locks/task");
         let first = FileLock::try_exclusive(&path).unwrap().unwrap();
         assert!(FileLock::try_exclusive(&path).unwrap().is_none());
         assert!(FileLock::try_shared(&path).unwrap().is_none());

@@ -5,10 +5,16 @@ use std::sync::Mutex;
 
 pub use protocol::os::heap::return_memory;
 
-use crate::{locked, os};
+use crate::{frozen, locked, os};
 
-/// How many [`Unsuspendable`]s exist.
-static UNSUSPENDABLE: Mutex<usize> = Mutex::new(0);
+static HELD: Mutex<Held> = Mutex::new(Held { count: 0, is_marked: false });
+
+struct Held {
+    /// How many [`Unsuspendable`]s exist.
+    count: usize,
+    /// Whether other processes can see that any does.
+    is_marked: bool,
+}
 
 /// Makes the command start in a session of its own, out of reach of the
 /// signals that clients send to the server's process group.
@@ -23,24 +29,32 @@ pub fn can_outlive_client() -> bool {
 }
 
 /// Kept with anything that other processes may wait for, such as a lock or a transaction.
-/// A suspended process would keep them waiting for ever.
+/// Ctrl+Z waits until none exists, and a process that is [`frozen`] while one does is killed.
 #[derive(Debug)]
 pub struct Unsuspendable(());
 
 impl Unsuspendable {
     pub fn begin() -> Self {
-        *locked(&UNSUSPENDABLE) += 1;
+        let mut held = locked(&HELD);
+        held.count += 1;
+        if !held.is_marked {
+            held.is_marked = frozen::mark_as_holder(true);
+        }
         Self(())
     }
 
     pub fn any_exists() -> bool {
-        *locked(&UNSUSPENDABLE) > 0
+        locked(&HELD).count > 0
     }
 }
 
 impl Drop for Unsuspendable {
     fn drop(&mut self) {
-        *locked(&UNSUSPENDABLE) -= 1;
+        let mut held = locked(&HELD);
+        held.count -= 1;
+        if held.count == 0 && held.is_marked {
+            held.is_marked = !frozen::mark_as_holder(false);
+        }
     }
 }
 
@@ -48,9 +62,9 @@ impl Drop for Unsuspendable {
 /// Returns false at once while an [`Unsuspendable`] exists.
 pub fn try_suspend() -> bool {
     // Held throughout, so that no other thread begins one in the meantime.
-    let count = locked(&UNSUSPENDABLE);
-    if *count == 0 {
+    let held = locked(&HELD);
+    if held.count == 0 {
         os::suspend();
     }
-    *count == 0
+    held.count == 0
 }

@@ -39,6 +39,7 @@ pub(crate) struct Follower {
     pub output: Output,
     pub progress: watch::Sender<Progress>,
     pub watchers: watch::Sender<Watchers>,
+    /// Lock it only from inside a store transaction, or two threads could wait for each other.
     updating: Mutex<()>,
     copied_runs: Arc<CopiedRuns>,
     /// Whether the runtime last said that this journal takes too much of its disk.
@@ -222,9 +223,10 @@ impl Follower {
 
     /// Changes the record, unless it is complete, and tells the watchers.
     pub fn update(&self, change: impl FnOnce(&mut Run)) -> Result<Run> {
-        // Held until the watchers are told, so that updates cannot overtake each other.
-        let _turn = locked(&self.updating);
-        let run = self.sessions.store.write(Durability::Lazy, |tables| {
+        let (run, _turn) = self.sessions.store.write(Durability::Lazy, |tables| {
+            // Held until the watchers are told, so that updates cannot overtake each other. It is
+            // taken in here, so that nobody holds it while waiting for a locked store.
+            let turn = locked(&self.updating);
             let mut is_finishing = false;
             let run = tables.update(&self.id, |run: &mut Run| {
                 if !run.complete {
@@ -239,7 +241,7 @@ impl Follower {
             if is_finishing {
                 tables.update(&run.session_id, |it: &mut Session| it.used_at = time::now())?;
             }
-            Ok(run)
+            Ok((run, turn))
         })?;
         self.progress.send_modify(|progress| {
             progress.error.take_if(|_| run.complete);

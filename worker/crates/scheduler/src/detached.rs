@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::lock::FileLock;
-use base::{Error, Result, files};
+use base::{Error, Result, files, frozen};
 use store::Store;
 
 use crate::{Role, Scheduler, TaskRunner, unless_suspended};
@@ -20,9 +20,11 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 const STORE_FAILURES: u32 = 1200;
 /// Servers try the lock to see whether it is held, so one refusal proves nothing.
 const LOCK_PATIENCE: Duration = Duration::from_millis(300);
+/// Long enough to see a frozen holder killed.
+const FROZEN_PATIENCE: Duration = frozen::KILL_AFTER.saturating_mul(2);
 
 /// Does the background tasks that no server does, until nothing is pending.
-/// Returns false at once if another such process is running.
+/// Returns false if another such process is running.
 pub async fn keep_alive(scheduler: &Arc<Scheduler>) -> Result<bool> {
     loop {
         // In a terminal it can be suspended, and must then make way for a detached one.
@@ -36,7 +38,9 @@ async fn keep_alive_under_lock(scheduler: &Arc<Scheduler>) -> Result<bool> {
     let path = scheduler.detached_lock();
     let runner = TaskRunner::default();
     loop {
-        let Ok(lock) = tokio::time::timeout(LOCK_PATIENCE, FileLock::exclusive(&path)).await else {
+        let patience =
+            if frozen::is_any_holder_stopped() { FROZEN_PATIENCE } else { LOCK_PATIENCE };
+        let Ok(lock) = tokio::time::timeout(patience, FileLock::exclusive(&path)).await else {
             return Ok(false);
         };
         let lock = lock?;
@@ -69,7 +73,14 @@ impl Scheduler {
     /// Starts a detached `keepalive` if something has been pending for `age` and none runs.
     pub fn ensure_detached(&self, age: Duration) {
         let ensure = || {
-            if self.settings.detach && !self.has_detached()? && self.has_pending_work(age)? {
+            if !self.settings.detach {
+                return Ok(());
+            }
+            // The one that runs may be frozen. A caller that passes no age may not stay for long
+            // enough to find out, so it leaves a successor to do that.
+            let needs_one =
+                !self.has_detached()? || (age.is_zero() && frozen::is_any_holder_stopped());
+            if needs_one && self.has_pending_work(age)? {
                 self.spawn_detached()?;
             }
             Ok::<(), Error>(())

@@ -70,7 +70,7 @@ impl LeaderLock {
                 outranked = self.lead(claim.is_some(), &task) => outranked?,
                 () = must_start_over => {}
             }
-            tracing::debug!(session = self.id, "left the session's duty");
+            tracing::debug!(session = self.id, "left the background task");
             if !was_able {
                 sleep(GIVE_WAY_FOR).await;
             }
@@ -99,7 +99,7 @@ impl LeaderLock {
         let try_lock =
             || if is_outranked()? { Ok(None) } else { FileLock::try_exclusive(&self.lock) };
         let _held = poll_until(try_lock).await?;
-        tracing::debug!(session = self.id, "took the session's duty");
+        tracing::debug!(session = self.id, "took the background task");
         tokio::select! {
             failed = task() => failed.map(drop),
             outranked = poll_until(|| Ok(is_outranked()?.then_some(()))), if !has_claim => outranked,

@@ -3,6 +3,7 @@
 //! A *background task* is work that must go on while no call is being made, such as keeping a
 //! runtime alive. Each feature lists its own through [`TaskSource`]. Every process that could do a
 //! task competes for its lock, so one does it and another takes over when that one dies.
+//! One that is [frozen](base::frozen) is killed by those that compete with it.
 
 mod detached;
 mod leader;

@@ -1,5 +1,5 @@
-//! Ctrl+Z. A suspended process keeps its locks, so nobody else could keep its runtimes alive, save
-//! their results or release them. It therefore hands its work over first.
+//! Ctrl+Z. A suspended process keeps its locks, so the others would have to kill it to keep its
+//! runtimes alive, save their results or release them. It therefore hands its work over first.
 
 use std::sync::{Arc, LazyLock};
 

@@ -37,27 +37,29 @@ impl Sessions {
         Ok(was_active.map_err(|error| held(&session, &error))? || was_queued)
     }
 
-    /// Passes on the outcome of storing a stop. If that failed for want of room, as it may on a file
-    /// system that never overwrites in place, a forced stop still releases the runtime.
+    /// Passes on the outcome of storing a stop. If that failed because the store is locked or its
+    /// disk is full, a forced stop still releases the runtime.
     pub async fn release_if_unrecorded<T>(
         &self,
         stored: Result<T>,
         session: &Session,
         is_forced: bool,
     ) -> Result<T> {
-        let full = match stored {
-            Err(error) if is_forced && error.is_disk_full() => error,
-            other => return other,
+        let Err(failure) = stored else { return stored };
+        let (code, remedy) = match failure.code() {
+            Code::StoreLocked => (Code::StoreLocked, "Once the store is unlocked,"),
+            _ if failure.is_disk_full() => (Code::DiskFull, "Free some space and"),
+            _ => return Err(failure),
         };
         // A borrowed server does not bill by our doing, and our record is the only way back to it.
-        let endpoint = session.endpoint().filter(|_| !session.traits().borrowed);
-        let Some(endpoint) = endpoint else { return Err(full) };
+        let endpoint = session.endpoint().filter(|_| is_forced && !session.traits().borrowed);
+        let Some(endpoint) = endpoint else { return Err(failure) };
         let released = self.release_endpoint(&session.provider, &session.owner, endpoint).await;
         released.map_err(|error| held(session, &error))?;
-        let (name, cause) = (&session.name, full.message());
+        let (name, cause) = (&session.name, failure.message());
         let message = format!("`{name}` was released, but that could not be recorded: {cause}");
-        Err(Error::new(Code::DiskFull, message)
-            .with_hint("It bills no more. Free some space and stop it again to end its record.")
+        Err(Error::new(code, message)
+            .with_hint(format!("It bills no more. {remedy} stop it again to end its record."))
             .with("runtime_released", true))
     }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use agent_client::{Agent, Connections, Lease, SessionRecords};
 use base::lock::FileLock;
 use base::time::{self, Timestamp};
-use base::{Result, Settings, locked};
+use base::{Code, Result, Settings, locked};
 use model::{Phase, Session, usable};
 use providers::Provider;
 use store::{Durability, Store, Unreadable};
@@ -139,10 +139,14 @@ impl Sessions {
 
     /// Starts the idle clock again, for a caller who is using the session.
     pub fn touch(&self, session: &Session) -> Result<()> {
-        if session.idle_limit().is_some() || session.hold.is_some() {
-            self.update(&session.id, Durability::Lazy, |it| it.mark_used(self.settings.hold))?;
+        if session.idle_limit().is_none() && session.hold.is_none() {
+            return Ok(());
         }
-        Ok(())
+        match self.update(&session.id, Durability::Lazy, |it| it.mark_used(self.settings.hold)) {
+            // A call that only reads can go on. Any other meets the lock at its next write.
+            Err(error) if error.code() == Code::StoreLocked => Ok(()),
+            outcome => outcome.map(drop),
+        }
     }
 
     /// Only the holder of this lock may allocate or release for the session.

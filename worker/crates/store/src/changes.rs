@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_millis(400);
 /// A burst of our own writes is looked at once.
 const GATHER: Duration = Duration::from_millis(20);
 
-/// Each live row: the key that it wakes, its record, and its id if it is a duty.
+/// Each live row: the key that it wakes, its record, and its id if it has a background task.
 /// A job has no session of its own.
 const LIVE: &str = "
     SELECT id, record, id FROM sessions WHERE tracked

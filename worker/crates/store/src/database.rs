@@ -1,17 +1,18 @@
 //! The connection, and transactions on it.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use base::process::Unsuspendable;
 use base::{Code, Error, Result, locked};
 use model::{Run, Session};
-use rusqlite::TransactionBehavior;
+use rusqlite::ErrorCode;
 
 use crate::changes::{self, Changes, Poller};
 use crate::error::sqlite_error;
 use crate::file::Open;
+use crate::waiting::Waiters;
 use crate::{Output, Tables, file, reserve};
 
 /// A quota fails a refill that the disk has room for, and each try writes megabytes.
@@ -28,6 +29,9 @@ pub enum Durability {
 
 /// Calls block, for microseconds as a rule. Handing each to another thread would
 /// cost more than that, and hundreds of threads when hundreds of runs are followed.
+///
+/// A call that must wait for another process blocks only its own task. It can wait for half a
+/// minute, so do not call with a mutex held.
 pub struct Store {
     folder: PathBuf,
     path: PathBuf,
@@ -35,6 +39,7 @@ pub struct Store {
     connection: Mutex<Option<Open>>,
     /// When the reserve last failed to be refilled.
     refill_failed_at: Mutex<Option<Instant>>,
+    waiters: Waiters,
     poller: Arc<Poller>,
 }
 
@@ -47,8 +52,8 @@ impl Store {
     pub fn new(state_dir: &Path) -> Self {
         let path = state_dir.join("store.sqlite3");
         let poller = Poller::new(path.clone());
-        let (connection, refill_failed_at) = Default::default();
-        Self { folder: state_dir.to_owned(), path, connection, refill_failed_at, poller }
+        let (connection, refill_failed_at, waiters) = Default::default();
+        Self { folder: state_dir.to_owned(), path, connection, refill_failed_at, waiters, poller }
     }
 
     /// Wakes when any process changes the session with this id, its intents or
@@ -63,19 +68,28 @@ impl Store {
 
     /// Whether reading would neither create nor migrate the database.
     pub fn is_current(&self) -> bool {
-        let _unsuspendable = Unsuspendable::begin();
-        file::is_current(&self.path)
+        let attempt = || {
+            let _unsuspendable = Unsuspendable::begin();
+            file::is_current(&self.path)
+        };
+        self.waiters.retry(&self.path, attempt).unwrap_or(false)
     }
 
+    /// Sees the store as it is at one instant. With a write-ahead log, no writer holds it up.
     pub fn read<T>(&self, read: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
-        self.with_connection(|open| match open {
-            Ok(open) => read(&Tables::new(&open.connection, &self.path)),
+        let begun = self.begin(|open| {
+            open.connection.prepare_cached("BEGIN")?.execute([])?;
+            // The first read takes the lock, so it comes here, where it can be tried again.
+            open.connection.prepare_cached("PRAGMA data_version")?.query_row([], |_| Ok(()))
+        });
+        match begun {
+            Ok(transaction) => transaction.run(read),
             Err(error) if error.is_disk_full() && !self.exists() => {
                 let empty = file::empty().map_err(|cause| sqlite_error(&self.path, cause))?;
                 read(&Tables::new(&empty, &self.path))
             }
             Err(error) => Err(error),
-        })
+        }
     }
 
     /// One transaction, which excludes every other writer from its start. An
@@ -85,24 +99,20 @@ impl Store {
         durability: Durability,
         write: impl FnOnce(&Tables) -> Result<T>,
     ) -> Result<T> {
-        let failed = |cause| sqlite_error(&self.path, cause);
         let level = match durability {
             Durability::Synced => "FULL",
             Durability::Lazy => "NORMAL",
         };
-        self.with_connection(|open| {
-            let open = open?;
-            self.keep_reserve(open);
-            let connection = &mut open.connection;
-            connection.pragma_update(None, "synchronous", level).map_err(failed)?;
-            let transaction = connection
-                .transaction_with_behavior(TransactionBehavior::Immediate)
-                .map_err(failed)?;
-            let value = write(&Tables::new(&transaction, &self.path))?;
-            transaction.commit().map_err(failed)?;
-            self.poller.written.notify_one();
-            Ok(value)
-        })
+        let transaction = self.begin(|open| {
+            self.keep_reserve(open)?;
+            open.connection.pragma_update(None, "synchronous", level)?;
+            // With a rollback journal this shuts out readers too, who could else refuse the commit.
+            open.connection.prepare_cached("BEGIN EXCLUSIVE")?.execute([]).map(drop)
+        })?;
+        self.waiters.note_unlocked();
+        let value = transaction.run(write)?;
+        self.poller.written.notify_one();
+        Ok(value)
     }
 
     pub fn session(&self, id: &str) -> Result<Session> {
@@ -129,8 +139,9 @@ impl Store {
         Output::new(self.folder.join("runs").join(run_id))
     }
 
-    /// A failure here is no reason to refuse the write, which may well fit.
-    fn keep_reserve(&self, open: &mut Open) {
+    /// Fails only if the database is locked. No other failure is a reason to refuse the write,
+    /// which may well fit.
+    fn keep_reserve(&self, open: &mut Open) -> rusqlite::Result<()> {
         let mut failed_at = locked(&self.refill_failed_at);
         let mut kept = Ok(());
         if !std::mem::replace(&mut open.is_prepared, true) {
@@ -140,25 +151,63 @@ impl Store {
         if kept.is_ok() && may_refill && reserve::is_low(&open.connection) {
             kept = reserve::refill(&open.connection, &self.path);
         }
-        if kept.is_err() {
-            *failed_at = Some(Instant::now());
+        match kept {
+            Ok(()) => {}
+            Err(cause) if cause.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => {
+                open.is_prepared = false;
+                return Err(cause);
+            }
+            Err(_) => *failed_at = Some(Instant::now()),
         }
+        Ok(())
     }
 
-    fn with_connection<T>(&self, work: impl FnOnce(Result<&mut Open>) -> Result<T>) -> Result<T> {
-        let _unsuspendable = Unsuspendable::begin();
-        let mut slot = locked(&self.connection);
-        let mut open = match slot.take().map_or_else(|| file::open(&self.folder, &self.path), Ok) {
-            Ok(open) => open,
-            Err(error) => return work(Err(error)),
-        };
-        let result = work(Ok(&mut open));
+    /// `start` takes every lock that the transaction will need. While another process has one,
+    /// the connection is free for this process's other calls.
+    fn begin(&self, start: impl Fn(&mut Open) -> rusqlite::Result<()>) -> Result<Transaction<'_>> {
+        self.waiters.retry(&self.path, || {
+            let _unsuspendable = Unsuspendable::begin();
+            let mut slot = locked(&self.connection);
+            let open = match slot.take() {
+                Some(open) => open,
+                None => file::open(&self.folder, &self.path)?,
+            };
+            let mut transaction = Transaction { open, slot, path: &self.path, _unsuspendable };
+            match start(&mut transaction.open) {
+                Ok(()) => Ok(transaction),
+                Err(cause) => transaction.end(Err(sqlite_error(&self.path, cause))),
+            }
+        })
+    }
+}
+
+/// The connection, taken out of its slot. A panic drops it, which rolls the transaction back.
+struct Transaction<'a> {
+    open: Open,
+    slot: MutexGuard<'a, Option<Open>>,
+    path: &'a Path,
+    _unsuspendable: Unsuspendable,
+}
+
+impl Transaction<'_> {
+    /// Commits if `work` succeeds.
+    fn run<T>(self, work: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
+        let tables = Tables::new(&self.open.connection, self.path);
+        let result = work(&tables).and_then(|value| tables.execute("COMMIT", []).map(|()| value));
+        self.end(result)
+    }
+
+    /// Rolls back what was not committed, and puts the connection back if it can be used again.
+    fn end<T>(mut self, result: Result<T>) -> Result<T> {
+        let connection = &self.open.connection;
+        let has_ended = connection.is_autocommit() || connection.execute_batch("ROLLBACK").is_ok();
         let error = result.as_ref().err();
         if error.is_some_and(Error::is_disk_full) {
-            open.is_prepared = false;
+            self.open.is_prepared = false;
         }
-        if !open.is_exclusive && error.is_none_or(|error| error.code() != Code::StoreUnreadable) {
-            *slot = Some(open);
+        let is_damaged = error.is_some_and(|error| error.code() == Code::StoreUnreadable);
+        if has_ended && !is_damaged && !self.open.is_exclusive {
+            *self.slot = Some(self.open);
         }
         result
     }
@@ -214,7 +263,7 @@ mod tests {
         let query =
             "SELECT json_extract(record, '$.later', '$.request.later', '$.asks') FROM intents";
         let kept: String = newer.query_row(query, [], |row| row.get(0)).unwrap();
-        assert_eq!((kept.as_str(), file::is_current(&store.path)), ("[7,8,2]", true));
+        assert_eq!((kept.as_str(), store.is_current()), ("[7,8,2]", true));
     }
 
     #[test]
@@ -227,6 +276,33 @@ mod tests {
         });
         assert_eq!(failed.unwrap_err().code(), Code::InvalidArgument);
         assert!(store.read(|tables| tables.intents()).unwrap().is_empty());
+    }
+
+    /// As on a network file system, where readers and writers shut each other out.
+    #[test]
+    fn with_a_rollback_journal_no_update_is_lost_or_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let first = Store::new(folder.path());
+        first.write(Durability::Lazy, |tables| tables.insert(&intent())).unwrap();
+        let path = first.path.clone();
+        drop(first);
+        Connection::open(path).unwrap().pragma_update(None, "journal_mode", "DELETE").unwrap();
+
+        let count_up = || {
+            let store = Store::new(folder.path());
+            for _ in 0..20 {
+                let add = |it: &mut Intent| it.asks += 1;
+                store.write(Durability::Lazy, |tables| tables.update("key", add)).unwrap();
+                assert_eq!(store.read(|tables| tables.intents()).unwrap().len(), 1);
+            }
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(count_up);
+            }
+        });
+        let intents = Store::new(folder.path()).read(|tables| tables.intents()).unwrap();
+        assert_eq!(intents[0].asks, 81);
     }
 
     #[test]

@@ -11,11 +11,17 @@ pub(crate) fn sqlite_error(path: &Path, cause: rusqlite::Error) -> Error {
         Some(ErrorCode::DiskFull) => {
             Error::io("write", path, std::io::Error::new(std::io::ErrorKind::StorageFull, cause))
         }
-        Some(ErrorCode::DatabaseBusy | ErrorCode::ReadOnly) => {
-            Error::io("write", path, std::io::Error::other(cause))
+        Some(ErrorCode::DatabaseBusy | ErrorCode::FileLockingProtocolFailed) => {
+            locked_error(path, "another process")
         }
+        Some(ErrorCode::ReadOnly) => Error::io("write", path, std::io::Error::other(cause)),
         _ => unreadable(path, cause),
     }
+}
+
+pub(crate) fn locked_error(path: &Path, holder: &str) -> Error {
+    Error::new(Code::StoreLocked, format!("{} is locked by {holder}", path.display()))
+        .with("path", path)
 }
 
 pub(crate) fn unreadable(path: &Path, cause: impl Display) -> Error {

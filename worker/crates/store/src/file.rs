@@ -4,17 +4,19 @@
 //! of an empty file, and folds it into one that is garbled or only half copied back.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use base::lock::FileLock;
 use base::{Error, Result, files};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::{Connection, ErrorCode, OpenFlags, ffi};
 use url::Url;
 
-use crate::error::{sqlite_error, unreadable};
+use crate::error::{locked_error, sqlite_error, unreadable};
 use crate::{reserve, schema};
 
-const BUSY_TIMEOUT: Duration = Duration::from_secs(20);
+/// Room for the statements that a busy worker repeats, and those that begin and end a transaction.
+const CACHED_STATEMENTS: usize = 24;
 const WRITING: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
 
 /// A connection that has read the file.
@@ -48,54 +50,40 @@ pub(crate) fn empty() -> rusqlite::Result<Connection> {
 }
 
 /// Whether the file can be opened without changing it.
-pub(crate) fn is_current(path: &Path) -> bool {
-    let version = connect(path).map(|open| schema::version(&open.connection));
-    matches!(version, Ok(Ok(found)) if found >= schema::CURRENT)
+pub(crate) fn is_current(path: &Path) -> Result<bool> {
+    let version = schema::version(&connect(path)?.connection);
+    Ok(version.map_err(|cause| sqlite_error(path, cause))? >= schema::CURRENT)
 }
 
 /// Dropping the connection leaves the file and its log as they are.
 pub(crate) fn connect(path: &Path) -> Result<Open> {
     check_header(path)?;
-    let began = Instant::now();
-    loop {
-        // Connections share an index of the log, in a file that the first of them writes anew. On a
-        // full disk it cannot, and then each in turn has the database alone, with its own index.
-        let connected = match connect_once(path, false) {
-            Err(cause) if lacks_shared_index(&cause) => connect_once(path, true),
-            other => other,
-        };
-        match connected {
-            Err(cause) if is_busy(&cause) && began.elapsed() < BUSY_TIMEOUT => {
-                // Uneven, so that two that have collided do not collide again.
-                let micros = 500 + u64::from(began.elapsed().subsec_nanos() % 5000);
-                std::thread::sleep(Duration::from_micros(micros));
-            }
-            other => return other.map_err(|cause| sqlite_error(path, cause)),
-        }
-    }
+    // Connections share an index of the log, in a file that the first of them writes anew. On a
+    // full disk it cannot, and then each in turn has the database alone, with its own index.
+    let connected = match connect_once(path, false) {
+        Err(cause) if lacks_shared_index(&cause) => connect_once(path, true),
+        other => other,
+    };
+    connected.map_err(|cause| sqlite_error(path, cause))
 }
 
 fn connect_once(path: &Path, is_exclusive: bool) -> rusqlite::Result<Open> {
     let connection = Connection::open_with_flags(path, WRITING)?;
     connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    // SQLite would wait with its shared lock held, for which another may be waiting in turn.
+    // All waiting is done in `waiting`, with no lock held.
     connection.busy_timeout(Duration::ZERO)?;
     if is_exclusive {
         connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
     }
     reserve::keep_log(&connection)?;
     schema::version(&connection)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     Ok(Open { connection, is_exclusive, is_prepared: false })
 }
 
 fn lacks_shared_index(cause: &rusqlite::Error) -> bool {
     let codes = [ffi::SQLITE_IOERR_SHMSIZE, ffi::SQLITE_IOERR_SHMOPEN, ffi::SQLITE_CANTOPEN];
     cause.sqlite_error().is_some_and(|error| codes.contains(&error.extended_code.get()))
-}
-
-fn is_busy(cause: &rusqlite::Error) -> bool {
-    cause.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
 }
 
 /// For a connection that has met no damage. The last to close folds the log into the file.
@@ -126,8 +114,9 @@ fn exists(path: &Path) -> Result<bool> {
 
 fn create(folder: &Path, path: &Path) -> Result<()> {
     let failed = |cause| Error::io("create", path, cause);
-    let turn = files::open_private(&folder.join("locks").join("store"))?;
-    turn.lock().map_err(failed)?;
+    let Some(_turn) = FileLock::try_exclusive(&folder.join("locks").join("store"))? else {
+        return Err(locked_error(path, "the process that is creating it"));
+    };
     if exists(path)? {
         return Ok(());
     }

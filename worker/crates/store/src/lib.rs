@@ -16,6 +16,7 @@ mod reserve;
 mod schema;
 mod tables;
 mod unreadable;
+mod waiting;
 
 pub use changes::Changes;
 pub use database::{Durability, Store};
@@ -23,3 +24,4 @@ pub use output::Output;
 pub use record::Record;
 pub use tables::Tables;
 pub use unreadable::Unreadable;
+pub use waiting::impatiently;

@@ -63,8 +63,10 @@ pub(crate) fn is_low(connection: &Connection) -> bool {
 
 /// Writes a large row and deletes it, which leaves both files that much larger.
 pub(crate) fn refill(connection: &Connection, path: &Path) -> rusqlite::Result<()> {
+    let empty = || connection.execute_batch("DROP TABLE IF EXISTS reserve");
     if !can_refill(path) {
-        return Ok(());
+        // The last refill may have been cut short, with the row still there.
+        return empty();
     }
     let fill = || {
         connection.execute_batch(&format!(
@@ -78,7 +80,7 @@ pub(crate) fn refill(connection: &Connection, path: &Path) -> rusqlite::Result<(
         connection.execute_batch("UPDATE reserve SET bytes = randomblob(length(bytes))")
     };
     let filled = fill();
-    connection.execute_batch("DROP TABLE IF EXISTS reserve")?;
+    empty()?;
     filled.and_then(|()| checkpoint(connection))
 }
 

@@ -1,9 +1,14 @@
-//! The system calls behind [`files`](crate::files) and [`process`](crate::process).
+//! The system calls behind [`files`](crate::files), [`frozen`](crate::frozen) and
+//! [`process`](crate::process).
 
+#[cfg(unix)]
+mod holders;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod system;
 
+#[cfg(unix)]
+pub(crate) use self::holders::*;
 pub(crate) use self::system::*;
 
 /// In bytes, as far as this user may use them.

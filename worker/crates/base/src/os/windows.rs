@@ -48,6 +48,27 @@ fn job_limits() -> u32 {
 /// A console has no such key.
 pub fn suspend() {}
 
+/// Windows has no signal that stops a process, so no holder is tracked or killed.
+pub fn open_holders_file(_: &Path) -> Option<File> {
+    None
+}
+
+pub fn lock_own_byte(_: &File, _: bool) -> bool {
+    false
+}
+
+pub fn byte_lockers(_: &File) -> Vec<u32> {
+    Vec::new()
+}
+
+pub fn context_switches_if_stopped(_: u32) -> Option<u64> {
+    None
+}
+
+pub fn kill(_: u32) -> bool {
+    false
+}
+
 pub fn exchange(_: &Path, _: &Path) -> bool {
     false
 }

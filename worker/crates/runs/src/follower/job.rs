@@ -52,13 +52,17 @@ impl Follower {
     }
 
     pub(super) fn look_at_job(&self) {
-        let _turn = base::locked(&self.updating);
-        let stored = self.sessions.store.read(|tables| tables.get(&self.id));
+        let mut turn = None;
+        let stored = self.sessions.store.read(|tables| {
+            turn = Some(base::locked(&self.updating));
+            tables.get(&self.id)
+        });
         let available = self.output.cursor().unwrap_or_default();
         self.progress.send_modify(|progress| {
             (progress.heard_at, progress.available) = (Some(Instant::now()), available);
             progress.error = stored.as_ref().err().cloned();
             stored.into_iter().flatten().for_each(|run| progress.run = run);
         });
+        drop(turn);
     }
 }

@@ -87,6 +87,8 @@ impl Lifecycle {
                 Ok(()) => {}
                 // Kept, so that a repeat asks under the same key.
                 Err(error) if error.code() == Code::AllocationUnknown => return Err(error),
+                // A locked store is no fault of the session's.
+                Err(error) if error.code() == Code::StoreLocked => return Err(error),
                 // A place in a queue is not given up because this process cannot reach it.
                 Err(error) if self.may_be_queued(&session, &error)? => return Err(error),
                 // Another process may have the sign-in or the secrets that this one lacks.

@@ -49,17 +49,22 @@ impl Lifecycle {
         session: &Session,
         request: StopRequest,
     ) -> Result<Session> {
-        let stored = self.sessions.update(&session.id, Durability::Synced, |session| {
-            if session.phase <= Phase::Ready {
-                session.spare_runtime = request.spare_runtime;
-                session.save_dir = Some(self.settings.save_dir.clone());
-            }
-            session.begin_stop(request.reason, request.force, request.keep);
-        });
-        self.sessions
-            .release_if_unrecorded(stored, session, request.force && !request.spare_runtime)
-            .await?;
-        let settled = self.settled(&session.id).await?;
+        let record = async {
+            self.sessions.update(&session.id, Durability::Synced, |session| {
+                if session.phase <= Phase::Ready {
+                    session.spare_runtime = request.spare_runtime;
+                    session.save_dir = Some(self.settings.save_dir.clone());
+                }
+                session.begin_stop(request.reason, request.force, request.keep);
+            })
+        };
+        let must_release = request.force && !request.spare_runtime;
+        let stored = if must_release { store::impatiently(record).await } else { record.await };
+        let settled = match stored {
+            Ok(_) => self.settled(&session.id).await,
+            failed => failed,
+        };
+        let settled = self.sessions.release_if_unrecorded(settled, session, must_release).await?;
         // Their outputs are home, so the runtime need not bill while files are written.
         if let Err(error) = self.runs.save_notebooks(&session.id).await {
             tracing::warn!(exception = %error, "cannot save a stopped session's notebooks yet");

@@ -1,0 +1,165 @@
+//! Waits for a database that another process has locked, without holding up the rest of this one.
+//!
+//! SQLite's own wait would keep the connection, and an async thread with it. So it is told never
+//! to wait, and a transaction that cannot begin is tried again from here, on a thread of its own.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use base::{Code, Error, Result, frozen, locked};
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+use crate::error::locked_error;
+
+/// Longer than it takes to kill a frozen process of ours, so that its lock fails no call.
+const LONG_WAIT: Duration = frozen::KILL_AFTER.saturating_add(Duration::from_secs(10));
+const SHORT_WAIT: Duration = Duration::from_secs(3);
+/// Each waiter takes one of the runtime's 16 spare threads, so any more get only the short wait.
+const MOST_LONG_WAITERS: usize = 12;
+/// With no refusal for so long, the next one may be for a different lock.
+const FORGET_AFTER: Duration = Duration::from_secs(2);
+const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
+
+tokio::task_local! {
+    static IS_IMPATIENT: ();
+}
+
+/// Runs work that can do without the store's lock. Its transactions fail with `store_locked` once
+/// the store has been locked for a few seconds. Tasks that it spawns wait as long as usual.
+pub fn impatiently<F: Future>(work: F) -> impl Future<Output = F::Output> {
+    IS_IMPATIENT.scope((), work)
+}
+
+/// The threads of this process that wait for one database.
+#[derive(Default)]
+pub(crate) struct Waiters(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    count: usize,
+    /// Shared, so that a call with several transactions waits once and not once for each.
+    refusals: Option<Refusals>,
+}
+
+struct Refusals {
+    first: Instant,
+    last: Instant,
+}
+
+impl Waiters {
+    /// Repeats `attempt` while it fails with `store_locked`, up to a limit.
+    pub fn retry<T>(&self, path: &Path, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        match attempt() {
+            Err(error) if error.code() == Code::StoreLocked => {}
+            outcome => return outcome,
+        }
+        let waiter = Waiter::join(self);
+        let is_short = waiter.place > MOST_LONG_WAITERS || IS_IMPATIENT.try_with(|()| ()).is_ok();
+        let limit = if is_short { SHORT_WAIT } else { LONG_WAIT };
+        off_async_thread(|| {
+            loop {
+                frozen::kill_frozen_holders();
+                let locked_for = self.note_refusal();
+                if locked_for >= limit {
+                    return Err(name_the_holder(path));
+                }
+                std::thread::sleep(pause(locked_for));
+                match attempt() {
+                    Err(error) if error.code() == Code::StoreLocked => {}
+                    outcome => {
+                        self.note_unlocked();
+                        return outcome;
+                    }
+                }
+            }
+        })
+    }
+
+    pub fn note_unlocked(&self) {
+        locked(&self.0).refusals = None;
+    }
+
+    /// Returns how long the database has been locked, as far as this process has seen.
+    fn note_refusal(&self) -> Duration {
+        let (mut state, now) = (locked(&self.0), Instant::now());
+        let first = match &state.refusals {
+            Some(refusals) if now - refusals.last < FORGET_AFTER => refusals.first,
+            _ => now,
+        };
+        state.refusals = Some(Refusals { first, last: now });
+        now - first
+    }
+}
+
+/// Counts as one of the waiters until it is dropped.
+struct Waiter<'a> {
+    waiters: &'a Waiters,
+    /// From 1.
+    place: usize,
+}
+
+impl<'a> Waiter<'a> {
+    fn join(waiters: &'a Waiters) -> Self {
+        let mut state = locked(&waiters.0);
+        state.count += 1;
+        Self { waiters, place: state.count }
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        locked(&self.waiters.0).count -= 1;
+    }
+}
+
+/// Uneven, so that two processes that have collided do not collide again.
+fn pause(locked_for: Duration) -> Duration {
+    let jitter = Duration::from_micros(u64::from(locked_for.subsec_nanos() % 1500));
+    (locked_for / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) + jitter
+}
+
+/// Hands this thread's other tasks to another thread first, if it has any.
+fn off_async_thread<T>(wait: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
+        _ => wait(),
+    }
+}
+
+fn name_the_holder(path: &Path) -> Error {
+    match write_locker(path) {
+        Some((pid, name)) => {
+            locked_error(path, &format!("process {pid} ({name})")).with("holder_pid", pid)
+        }
+        None => locked_error(path, "another process"),
+    }
+}
+
+/// The pid and name of the process that is writing. The files themselves cannot be asked, since
+/// closing a descriptor of our own would drop SQLite's locks on them.
+#[cfg(target_os = "linux")]
+fn write_locker(path: &Path) -> Option<(u32, String)> {
+    use std::fs::read_to_string;
+    use std::os::unix::fs::MetadataExt;
+
+    let files = [path.to_owned(), path.with_extension("sqlite3-shm")];
+    let inodes = files.map(|file| file.metadata().ok().map(|found| format!(":{}", found.ino())));
+    for line in read_to_string("/proc/locks").ok()?.lines() {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        if let [_, "POSIX", _, "WRITE", pid, file, ..] = fields[..]
+            && inodes.iter().flatten().any(|inode| file.ends_with(inode))
+        {
+            let name = read_to_string(format!("/proc/{pid}/comm")).ok()?;
+            return Some((pid.parse().ok()?, name.trim().to_owned()));
+        }
+    }
+    None
+}
+
+/// Only Linux lists who holds a lock.
+#[cfg(not(target_os = "linux"))]
+fn write_locker(_path: &Path) -> Option<(u32, String)> {
+    None
+}

@@ -42,7 +42,8 @@ struct Lines {
 #[derive(Default)]
 struct Line {
     connection: Option<Arc<Connection>>,
-    /// Those who queued behind a dial share its failure, instead of each repeating it.
+    /// The last failure to connect. Callers that queued behind that try share its error, instead of
+    /// each trying again.
     failure: Option<(Instant, Error)>,
 }
 
@@ -63,7 +64,7 @@ impl Connections {
         Agent { sessions, session_id: session_id.to_owned(), lines }
     }
 
-    /// Closes the sockets of all other sessions.
+    /// Closes the sockets of all sessions that are not in `tracked`.
     pub fn keep_only(&self, tracked: &[Session]) {
         locked(&self.0).retain(|id, _| tracked.iter().any(|session| session.id == *id));
     }
@@ -81,7 +82,8 @@ impl Agent {
         self.send_contents(&envelope.contents).await?.typed().map_err(CallError::Unanswered)
     }
 
-    /// Like [`Agent::send`], for an operation that has nothing beside it and is answered at once.
+    /// Like [`Agent::send`], for an operation that needs no lease, buffers, secrets or longer
+    /// timeout.
     pub async fn call<O: Operation>(&self, operation: &O) -> Result<O::Reply, CallError> {
         Ok(self.send(&Envelope::new(operation)).await?.result)
     }
@@ -112,7 +114,7 @@ impl Agent {
                         Ok(answer) => match Reply::parse(answer).map_err(|error| self.noted(error))
                         {
                             Ok(reply) => return Ok(reply),
-                            // A new machine cannot speak for what the old one received.
+                            // The old machine may have received the request, so this is no refusal.
                             Err(error) if error.code() == Code::RuntimeReplaced => error,
                             Err(error) => return Err(CallError::Refused(error)),
                         },
@@ -182,7 +184,7 @@ impl Agent {
         };
         match line.connection.as_ref().filter(|open| open.is_open()) {
             Some(connection) if connection.serves(&session) => return Ok(connection.clone()),
-            // Those who wait on the old address ask again at the new one.
+            // The address changed. Closing makes waiting requests retry at the new one.
             Some(connection) => connection.close(),
             None => {}
         }
@@ -198,7 +200,8 @@ impl Agent {
         dialled
     }
 
-    /// After one mismatch, every later call fails here without reconnecting.
+    /// Passes the error on, and records in the session if it says that the machine was replaced.
+    /// Later calls then fail without reconnecting.
     fn noted(&self, error: Error) -> Error {
         if error.code() != Code::RuntimeReplaced {
             return error;
@@ -210,7 +213,7 @@ impl Agent {
     }
 }
 
-/// The refusal to give secrets to a server that only a caller vouches for.
+/// The error for sending secrets to a server whose URL came only from a tool argument.
 fn no_secrets() -> Error {
     let message = "secrets never go to a server whose URL was given only as an argument";
     Error::new(Code::SecretNotAvailable, message).with_hint(format!(

@@ -31,7 +31,8 @@ impl Agent {
     }
 }
 
-/// Asks the control kernel or, if the server has lost that, a kernel borrowed for the purpose.
+/// Checks that the server is on the session's machine. Asks the control kernel or, if the server
+/// has lost that, a temporary kernel.
 pub async fn check_fingerprint(session: &Session) -> Result<()> {
     let server = server(session).map_err(dial::unreachable)?;
     let ask = async |kernel: &str| {

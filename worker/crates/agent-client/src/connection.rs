@@ -19,7 +19,7 @@ use crate::{DEFAULT_KERNEL, package};
 
 /// A new kernel on a cold machine is slow to import.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long after a later message's answer ours may still come.
+/// How long to wait for the probe's answer after a later message has been answered.
 const PROBE_GRACE: Duration = Duration::from_secs(2);
 
 /// Who waits for which answer. `None` once the socket has closed.
@@ -28,20 +28,21 @@ type Waiting = Arc<Mutex<Option<HashMap<String, oneshot::Sender<Message>>>>>;
 pub struct Connection {
     outgoing: mpsc::Sender<Message>,
     waiting: Waiting,
-    /// Set if the way to the kernel does not pass our message type.
+    /// The comm's id. Set if the proxy does not pass our own message type.
     comm: OnceLock<String>,
     /// Whether the socket ended without our having closed it.
     hung_up: Arc<AtomicBool>,
     reader: AbortOnDropHandle<()>,
     /// The server that it was opened to. A borrowed runtime can be given another.
     url: Option<String>,
-    /// Whether secrets may go this way, whatever has become of the session since.
+    /// Whether secrets may be sent on this connection. Fixed when it opens, whatever happens to the
+    /// session later.
     pub is_vouched: bool,
 }
 
 pub enum Failure {
     NotSent,
-    /// It may have arrived.
+    /// The request got no answer, but may have reached the agent.
     Lost(&'static str),
 }
 
@@ -49,7 +50,7 @@ pub enum Failure {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Package {
     Sent,
-    /// The runtime is likely to have them.
+    /// Only the package's name is sent, as the runtime probably has the files already.
     Named,
 }
 
@@ -75,12 +76,13 @@ impl Connection {
         Self { outgoing, waiting, comm: OnceLock::new(), hung_up, reader, url, is_vouched }
     }
 
-    /// Whether the session is still at the address, and the standing, that this was opened for.
+    /// Whether the session still has the URL and the permission for secrets that this connection
+    /// was opened with.
     pub fn serves(&self, session: &Session) -> bool {
         self.url.as_deref() == url(session) && self.is_vouched != session.traits().unvouched
     }
 
-    /// Fails all who wait on it.
+    /// Closes the connection, which fails every request that is waiting for an answer.
     pub fn close(&self) {
         self.reader.abort();
         locked(&self.waiting).take();
@@ -157,7 +159,7 @@ impl Connection {
                 Err(Error::new(Code::RuntimeReplaced, "the runtime's fingerprint is not ours"))
             }
             Some(attached) => Ok(attached),
-            // Python's spelling of ENOSPC. Unlike the other causes, it may pass.
+            // This is how Python reports ENOSPC. Unlike the other causes, it may be temporary.
             None if reply["evalue"].as_str().is_some_and(|it| it.starts_with("[Errno 28]")) => Err(
                 Error::new(Code::RuntimeIo, "the agent cannot start: the runtime's disk is full"),
             ),

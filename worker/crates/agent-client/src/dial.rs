@@ -16,7 +16,8 @@ const LOOK_FOR_A_MOVE: Duration = Duration::from_millis(250);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
     Work,
-    /// To end our work on a runtime that is to stay. Only this may dial one as its session stops.
+    /// Ending our work on a runtime that stays up. Only this purpose may connect to such a runtime
+    /// while its session is stopping.
     Leave,
 }
 
@@ -46,7 +47,7 @@ pub async fn dial(sessions: &SessionRecords, id: &str, purpose: Purpose) -> Resu
         let is_borrowed = session.traits().borrowed;
         tokio::select! {
             dialled = dial_once(sessions, session.clone(), purpose) => {
-                // Those who queued behind this dial share its failure, and may have come later.
+                // Retry if the address has changed: queued callers may have come after the change.
                 if dialled.is_ok() || !is_borrowed || !has_moved(sessions, &session)? {
                     return dialled;
                 }
@@ -73,7 +74,7 @@ async fn dial_once(
     purpose: Purpose,
 ) -> Result<Connection> {
     let id = &session.id.clone();
-    // A follower that came back now would start a kernel that nobody is left to shut down.
+    // A follower that reconnected now would start a kernel that nobody would shut down.
     let is_staying = session.spare_runtime || session.traits().borrowed;
     if session.phase == Phase::Stopping && is_staying && purpose == Purpose::Work {
         return Err(Error::new(Code::AssignmentGone, "its session was stopped"));
@@ -119,7 +120,7 @@ async fn recover(
         Err(error) => return Err(error),
     };
     let (server, is_borrowed) = (server(&session).map_err(unreachable)?, session.traits().borrowed);
-    // No provider can speak for a borrowed server, so its caller has to know what to mend.
+    // No provider knows a borrowed server's state, so diagnose it to tell the caller what to fix.
     let kernels = match is_borrowed {
         true => server.examine().await?,
         false => server.kernels().await.map_err(unreachable)?,
@@ -131,7 +132,7 @@ async fn recover(
     connection.map_err(if is_borrowed { no_socket } else { unreachable })
 }
 
-/// Starts a control kernel. Of processes that race, all end up on the first stored.
+/// Starts a control kernel and connects. If processes race, all use the kernel stored first.
 async fn connect_anew(
     sessions: &SessionRecords,
     known: &Session,
@@ -170,7 +171,7 @@ pub fn server(session: &Session) -> Result<Client, jupyter::Error> {
     server.ok_or_else(|| jupyter::Error::Failed("the session has no runtime yet".to_owned()))
 }
 
-/// For a borrowed server that has just answered a plain request.
+/// The error for a borrowed server that answers HTTP requests but gives no kernel connection.
 pub fn no_socket(cause: jupyter::Error) -> Error {
     let message = format!("the server answers, but gives no connection to a kernel: {cause}");
     Error::new(Code::JupyterTunnelDown, message)

@@ -32,7 +32,7 @@ pub struct Envelope<R> {
     reply: PhantomData<fn() -> R>,
 }
 
-/// Apart from [`Envelope`], so that the code that sends it is compiled only once.
+/// The untyped part of an [`Envelope`], so that the code that sends it is compiled only once.
 pub struct Contents {
     pub operation: Encoded,
     pub buffers: Vec<Bytes>,
@@ -73,7 +73,8 @@ impl<R> Envelope<R> {
         self
     }
 
-    /// With any secret, the operation is refused unsent if the user has not vouched for the server.
+    /// Adds secrets. The operation is then refused unsent if the server's URL came only from a tool
+    /// argument.
     pub fn with_secrets(mut self, secrets: Secrets) -> Self {
         self.contents.secrets = secrets;
         self
@@ -84,7 +85,7 @@ impl<R> Envelope<R> {
         self
     }
 
-    /// For an operation that the agent may rightly hold for this long.
+    /// Extends the timeout, for an operation that may take this long on the agent.
     pub fn waiting(mut self, wait: Duration) -> Self {
         self.contents.timeout += wait;
         self

@@ -21,8 +21,8 @@ impl Agent {
         self.ask_server(|server| async move { server.start_kernel().await }).await
     }
 
-    /// An open socket outlives its token, so a refusal may be the first sign of the expiry.
-    /// Then it asks once more, with a fresh one.
+    /// Makes a request to the server, and retries once with a fresh token if it is refused. An open
+    /// socket outlives its token, so a refusal may be the first sign of the expiry.
     async fn ask_server<T, F>(&self, ask: impl Fn(Client) -> F) -> Result<T>
     where
         F: Future<Output = Result<T, jupyter::Error>>,

@@ -9,21 +9,21 @@ use jupyter::Message;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// No answer of ours is this large; the runtime is not trusted to agree.
+/// The limit on a decompressed reply. Our agent stays below it, but the runtime is not trusted.
 const MAX_INFLATED: u64 = 8 << 20;
 
 #[derive(Debug)]
 pub enum CallError {
-    /// The runtime never got it.
+    /// The runtime never received the request.
     NotSent(Error),
     /// The agent answered with an error.
     Refused(Error),
-    /// It was sent, and no readable answer came. The error is the last obstacle met.
+    /// The request was sent, and no readable answer came. The error is that of the last try.
     Unanswered(Error),
 }
 
 impl CallError {
-    /// The obstacle itself, for a caller to whom it does not matter what was sent.
+    /// The underlying error, for a caller that does not care whether the request was sent.
     pub fn into_cause(self) -> Error {
         let (Self::NotSent(error) | Self::Refused(error) | Self::Unanswered(error)) = self;
         error

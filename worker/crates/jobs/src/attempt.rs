@@ -20,7 +20,8 @@ use crate::machine::{Action, ActionResult};
 
 /// The program's working directory.
 pub const WORKDIR: &str = "/content/job";
-/// An older job that had the claim to a free slot may lose its process, which changes no record.
+/// How often to recheck for a free slot. An older job that was first in line may lose its process,
+/// and no change in the store would signal that.
 const LOOK_FOR_A_SLOT: Duration = Duration::from_secs(10);
 
 impl Driver {
@@ -40,7 +41,7 @@ impl Driver {
         }
     }
 
-    /// An error is a failure that the loss of the runtime might explain.
+    /// Performs one action. An `Err` is a failure that the loss of the runtime might explain.
     async fn attempt(&self, action: Action, job: &Job) -> Result<ActionResult> {
         let session = || self.session(job)?.ok_or_else(|| Error::internal("it has no attempt"));
         match action {
@@ -57,7 +58,7 @@ impl Driver {
                 }
             }
             Action::Terminate => {
-                // While it lives, it can still be seen whether its files are whole.
+                // Freeze first: only while the program runs can we see if its files are complete.
                 let _ = self.freeze(&session()?, Program::Running).await;
                 self.signal(job, Signal::Term).await?;
             }
@@ -77,12 +78,12 @@ impl Driver {
         let mut changes = sessions.store.changes(Store::ANY);
         loop {
             if sessions.store.read(|tables| self.has_slot(tables))? {
-                // A runtime that this process could not use must not be asked for.
+                // Do not request a runtime that this process lacks the secrets or sign-in to use.
                 self.jobs.settings.secrets_named(&plan.spec.secrets)?;
                 sessions.check_owner(&plan.provider, &plan.owner).await?;
                 let run = self.jobs.runs.get(&self.id)?;
                 let (provider, owner) = (plan.provider.clone(), plan.owner.clone());
-                // The job keeps this limit itself. The session has it to show when it expires.
+                // The job enforces this limit itself. The session has it only to show its expiry.
                 let job = self.job()?;
                 let left = job
                     .limits
@@ -107,7 +108,7 @@ impl Driver {
         }
     }
 
-    /// Whether a slot is left once each older job that could take one has had it.
+    /// Whether a slot remains for this job after every older job that is ready has taken one.
     fn has_slot(&self, tables: &Tables) -> Result<bool> {
         let free = self.jobs.settings.max_runtimes.saturating_sub(tables.job_runtimes()?);
         if free == 0 {
@@ -137,7 +138,7 @@ impl Driver {
         // Where the folder outlives a runtime, the last attempt may have left half a set in it.
         let may_be_mixed = job.attempts.len() > 1 || set.is_some();
         self.reset(session, if may_be_mixed { Reset::CheckpointsToo } else { Reset::Ours }).await?;
-        // An inherited checkpoint belongs in this job's `output_dir` too. A failure is met again later.
+        // Copy an inherited checkpoint to `output_dir` too. A later delivery reports any failure.
         let _ = self.deliver_new_checkpoint();
         if self.plan.has_source {
             // The restored set must not be mixed with files of the same kind from the source.
@@ -145,7 +146,7 @@ impl Driver {
             let filter = Filter { not_places, ..Filter::default() };
             self.push(session, &self.folder.source(), filter).await?;
         }
-        // After the source, which may have an older copy of a file that a link of the set leads to.
+        // Push the set after the source, which may hold an older copy of a linked file.
         if let Some(set) = &set {
             self.push(session, &self.folder.set(&set.id()), Filter::default()).await?;
             self.finish_restoring(session, set).await?;
@@ -153,7 +154,8 @@ impl Driver {
         self.mark_baseline(job, session).await
     }
 
-    /// On a disk that lasts, what earlier attempts wrote is still among the job's results.
+    /// Records the time after which changed files count as results. On a disk that outlives its
+    /// runtime the first attempt's time is reused, so that earlier attempts' files still count.
     async fn mark_baseline(&self, job: &Job, session: &Session) -> Result<()> {
         let sessions = &self.jobs.sessions;
         let first_to_run = job.attempts.iter().find(|attempt| attempt.run_id.is_some());
@@ -175,7 +177,7 @@ impl Driver {
         }
     }
 
-    /// Between the runtime and a folder of our own. A file that fails to move is an error.
+    /// Copies files between the runtime and a folder of our own. Fails if any file is not copied.
     pub(crate) async fn transfer(
         &self,
         session: &Session,
@@ -194,7 +196,7 @@ impl Driver {
         }
     }
 
-    /// As [`Self::transfer`], but what did not move is only in the report.
+    /// Like [`Self::transfer`], but a file that was not copied is only listed in the report.
     pub(crate) async fn copy(
         &self,
         session: &Session,

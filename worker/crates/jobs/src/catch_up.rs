@@ -1,7 +1,7 @@
 //! Brings the records of jobs up to date for a command that is about to show them.
 //!
-//! Only the holder of a job's duty changes its record. After a reboot there has been none, and
-//! the record says `running` however long ago the program ended.
+//! Only the process that runs a job's background task changes its record. After a reboot no process
+//! does, so the record says `running` however long ago the program ended.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,8 @@ use tokio::time::timeout;
 use crate::Jobs;
 
 const ASK_WITHIN: Duration = Duration::from_secs(15);
-/// Enough to save small results and release. Larger ones are then shown as being saved.
+/// Long enough to save small results and release the runtime. A job with larger results is then
+/// shown as saving.
 const FINISH_WITHIN: Duration = Duration::from_secs(15);
 
 impl Jobs {

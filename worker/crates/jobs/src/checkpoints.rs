@@ -25,7 +25,7 @@ use crate::folder::{Delivered, Set};
 const OURS: &str = ".colab-mcp-job";
 /// How long the runtime waits for files that are being written to come to rest.
 const SETTLE_SECONDS: f64 = 5.0;
-/// Copying a large set on a slow disk takes minutes.
+/// How long to wait for a checkpoint operation. Copying a large set on a slow disk takes minutes.
 const PATIENCE: Duration = Duration::from_secs(1800);
 
 /// What to delete on the runtime.
@@ -36,7 +36,7 @@ pub enum Reset {
     CheckpointsToo,
 }
 
-/// The error that a part of the set is left out, if one is.
+/// Returns an error that describes the files missing from the frozen set, if any are.
 fn shortfall_of(frozen: &Frozen) -> Option<Error> {
     let (path, why) = frozen.left.first()?;
     let others = match frozen.left.len() - 1 {
@@ -51,7 +51,7 @@ fn shortfall_of(frozen: &Frozen) -> Option<Error> {
 struct Pulled {
     set: Set,
     bytes: u64,
-    /// The error that some of it could not be copied.
+    /// Set if some of the files could not be copied.
     shortfall: Option<Error>,
 }
 
@@ -82,7 +82,7 @@ impl Driver {
         let (folder, ours, rules) = (WORKDIR.to_owned(), OURS.to_owned(), self.filter().rules()?);
         let freeze = FreezeCheckpoint { folder, ours, rules, program, wait, only, home };
         let mut frozen = self.ask(session, &freeze).await?;
-        // A set with a hole must not take the place of one that has that part.
+        // An incomplete set must not replace a good set that has the missing files.
         if let Some(shortfall) = shortfall_of(&frozen)
             && let Some(good) = self.current_set()?
             && frozen.left.iter().any(|(path, _)| good.has_any_at(path))
@@ -111,7 +111,8 @@ impl Driver {
         self.ask(session, &restore).await.map(drop)
     }
 
-    /// Brings home what the last attempt saved after our last look, before it is deleted.
+    /// Saves any checkpoint that the previous attempt wrote after we last checked, before the new
+    /// attempt deletes it.
     pub(crate) async fn salvage(&self, session: &Session) -> Result<()> {
         self.take_last_checkpoint(session, Program::Broken, false).await?;
         let note =
@@ -119,8 +120,8 @@ impl Driver {
         self.jobs.change_job(&self.id, note).map(drop)
     }
 
-    /// For a program that has ended. Files that may be half written never replace a
-    /// good set; `may_adopt` lets them stand in where there is none.
+    /// Takes the final checkpoint of a program that has ended. Files that may be half written never
+    /// replace a good set. With `may_adopt`, they become the checkpoint if there is no good set.
     pub(crate) async fn take_last_checkpoint(
         &self,
         session: &Session,
@@ -133,7 +134,7 @@ impl Driver {
         }))?;
         let mut shortfall = shortfall_of(&frozen);
         let unsettled = match self.fetch(session, &frozen).await {
-            // One file that cannot come must not cost the others.
+            // One file that cannot be copied must not prevent saving the others.
             Err(error) if error.code() == Code::TransferIncomplete => {
                 Some(shortfall.insert(error).message().to_owned())
             }
@@ -143,11 +144,12 @@ impl Driver {
             let unpulled = self.take_unfrozen(session, &frozen, &why, may_adopt).await?;
             shortfall = shortfall.or(unpulled);
         }
-        // Between two attempts the job goes on with what there is. At its end it needs all.
+        // An incomplete checkpoint is an error only at the job's end, not between attempts.
         shortfall.filter(|_| may_adopt).map_or(Ok(()), Err)
     }
 
-    /// Pulls the program's own files. Returns the error that some could not be copied.
+    /// Pulls the checkpoint files from the program's folder instead of from a frozen copy. The
+    /// inner error is set if some could not be copied.
     async fn take_unfrozen(
         &self,
         session: &Session,
@@ -201,7 +203,8 @@ impl Driver {
         let has_new_links = |good: &Set| good.links != links || good.aliases != aliases;
         if let Some(good) = good.filter(|good| good.id() == *id) {
             if has_new_links(&good) {
-                // The same files now stand for others in `output_dir`.
+                // The files are unchanged but their links are not, so the set must be delivered
+                // again.
                 self.folder.write_delivered(&Delivered { id: None, ..self.folder.delivered() })?;
                 self.folder.write_set(&Set { links, aliases, ..good })?;
             }
@@ -218,7 +221,7 @@ impl Driver {
                 .unwrap_or(Error::new(Code::TransferIncomplete, message)));
         }
         self.adopt(&Set { links, aliases, times: frozen.times.clone(), ..set }, bytes)?;
-        // The runtime then frees the room of its copy. If it misses this, the next look tells it.
+        // Let the runtime delete its copy. If this message is lost, the next freeze tells it.
         let free = FreeCheckpointCopies { ours: OURS.to_owned(), home: id.clone() };
         let _ = self.ask(session, &free).await;
         Ok(())
@@ -290,10 +293,10 @@ impl Driver {
     /// Replaces our earlier files in `output_dir`, and returns those that are ours now.
     fn deliver_as_ours(&self, from: &Path, files: &Digests) -> Result<Digests> {
         let (to, Delivered { mut ours, .. }) = (self.output_dir()?, self.folder.delivered());
-        // Through a link, a change to the copy would change the good set.
+        // Do not hard-link: an edit in `output_dir` would then change the good set too.
         let delivery = Delivery { may_link: false, ..self.delivery(from, files, &to) };
         let claimed = block_in_place(|| Delivery { ours: &ours, ..delivery.clone() }.claim());
-        // Noted first, as a cut leaves files of both sets.
+        // Record ownership before copying, as an interruption leaves files of both sets.
         ours.retain(|it| *it != claimed);
         ours.push(claimed.clone());
         self.folder.write_delivered(&Delivered { id: None, ours: ours.clone() })?;

@@ -14,7 +14,8 @@ use sync::{Digest, Digests};
 const PLAN: &str = "plan.json";
 const DELIVERED: &str = "delivered.json";
 
-/// What a job is to run. It holds the values of variables, so it goes when the job ends.
+/// What a job is to run. It holds the values of environment variables, so its file is deleted when
+/// the job ends.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub argv: Vec<String>,
@@ -36,32 +37,32 @@ pub struct Set {
     pub files: Digests,
     /// Symbolic links, which are made again on a new runtime.
     pub links: BTreeMap<String, String>,
-    /// The further paths by which those lead to one of `files`. Each is delivered as a copy.
+    /// Other paths that lead to one of `files` through `links`. Each is delivered as a copy.
     #[serde(default)]
     pub aliases: BTreeMap<String, String>,
     /// When each file was written, in nanoseconds since the epoch.
     pub times: BTreeMap<String, i64>,
-    /// What selected the files.
+    /// The `checkpoints` patterns that selected the files.
     pub places: Vec<String>,
 }
 
 /// What a job has put in `output_dir` as its checkpoint.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Delivered {
-    /// The set that is there whole.
+    /// The id of the set that is completely delivered, if any.
     pub id: Option<String>,
-    /// The files that it wrote, and so may replace.
+    /// The files that the job wrote there, and may therefore replace.
     pub ours: Vec<Digests>,
 }
 
 impl Set {
-    /// The agent works out the same.
+    /// A hash of the set's paths and contents. The agent computes the same id.
     pub fn id(&self) -> String {
         let entries = self.files.iter().map(|(path, digest)| format!("{path}\0{digest}\0"));
         Digest::of(entries.collect::<String>()).to_string()
     }
 
-    /// What stands for this set in `output_dir`.
+    /// The files as they appear in `output_dir`: the set's own, and a copy for each alias.
     pub fn with_aliases(&self) -> Digests {
         let mut all = self.files.clone();
         for (alias, path) in &self.aliases {
@@ -84,7 +85,7 @@ impl Set {
         self.links.keys().filter(|link| self.has_any_at(link)).collect()
     }
 
-    /// Where the files behind those links really are, from the root that the job's folder is in.
+    /// The real paths of the files behind [`Self::carried_links`], relative to the runtime's root.
     pub fn carried_files(&self, job_folder: &str) -> BTreeSet<String> {
         let mut real_paths = BTreeSet::new();
         for link in self.carried_links() {
@@ -124,7 +125,8 @@ impl Folder {
         self.0.join("source.part")
     }
 
-    /// Says what is still to be copied into this folder, for as long as anything is.
+    /// The file that lists what is still to be copied into this folder. It exists until that is
+    /// done.
     pub fn intake(&self) -> PathBuf {
         self.0.join("intake.json")
     }
@@ -180,7 +182,7 @@ impl Folder {
         self.sync_state().join("artifacts.json")
     }
 
-    /// Call it only once the store names the set that is to stay.
+    /// Deletes every set except `id`. Call it only once the store names `id` as the checkpoint.
     pub fn drop_other_sets(&self, id: &str) -> Result<()> {
         let entries = std::fs::read_dir(self.0.join("sets")).into_iter().flatten().flatten();
         let mut others =
@@ -227,7 +229,7 @@ impl Folder {
                 tracing::warn!(exception = %error, "cannot tidy up after a job");
             }
         }
-        // It goes only if nothing is left in it.
+        // This removes the folder only if it is empty.
         let _ = std::fs::remove_dir(&self.0);
     }
 }

@@ -1,8 +1,8 @@
 //! Copies into a new job's folder what the job starts from: its source, and an earlier job's
 //! checkpoint.
 //!
-//! That can outlast the call that submits the job. The job is then stored, and stays queued until
-//! the copying is done. If the process that copies goes away, the job's duty starts over.
+//! The copying can outlast the call that submits the job. The job is then stored, and stays queued
+//! until the copying is done. If the copying process dies, the job's background task starts over.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -90,8 +90,8 @@ impl Jobs {
         })
     }
 
-    /// For a job that was stored before its copying ended. What the reply to its submission could
-    /// not say goes into its record.
+    /// Records the outcome of copying that ended after the job was stored. Warnings and errors go
+    /// into the job's record, as they came too late for the reply to its submission.
     pub(crate) fn record_intake(&self, id: &str, outcome: Result<Copied>) -> Result<()> {
         let run = self.change_job(id, |job| match outcome {
             Ok(Copied { snapshot, checkpoint }) => {
@@ -110,7 +110,7 @@ impl Jobs {
         })?;
         let folder = Folder::of(&self.settings, id);
         if run.complete && run.job.is_some_and(|job| job.attempts.is_empty()) {
-            // It was cancelled, and more may have been copied since it was tidied.
+            // The job was cancelled, and more files may have been copied since its clean-up.
             return files::remove(folder.path());
         }
         files::remove(&folder.intake())
@@ -125,7 +125,8 @@ impl Jobs {
 }
 
 impl Driver {
-    /// Waits for the job's intake, and copies it if nobody else does. Returns whether it may run.
+    /// Waits for the job's files to be copied, and copies them if no other process is doing so.
+    /// Returns whether the job may run.
     pub(crate) async fn finish_intake(&self) -> Result<bool> {
         if self.folder.intake().exists() {
             let lock =

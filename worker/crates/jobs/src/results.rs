@@ -22,13 +22,13 @@ const MOST_WARNINGS: usize = 10;
 #[derive(Clone, Copy, PartialEq)]
 enum Rest {
     Nothing,
-    /// The artifacts did not fit as a whole, so as many of them as do.
+    /// The artifacts did not all fit, so save as many of them as do.
     Artifacts,
     Everything,
 }
 
 impl Driver {
-    /// Succeeds only when all of it is on this machine's disk.
+    /// Saves the checkpoint, the artifacts and the log. Succeeds only when all are on this machine.
     pub(crate) async fn save(&self, job: &Job, session: &Session) -> Result<()> {
         let exited_cleanly = job.outcome.as_ref().is_some_and(|it| it.exit_code == Some(0));
         let fetch = async {
@@ -36,7 +36,7 @@ impl Driver {
                 return Ok(());
             }
             let program = if exited_cleanly { Program::Finished } else { Program::Broken };
-            // One that fails must not keep the other from coming.
+            // A failed checkpoint must not prevent fetching the artifacts.
             let checkpoint = self.take_last_checkpoint(session, program, true).await;
             self.fetch_artifacts(session, exited_cleanly, checkpoint.is_ok()).await?;
             checkpoint?;
@@ -60,7 +60,8 @@ impl Driver {
         Ok(())
     }
 
-    /// Whatever arrives is put on record for delivery, also if the rest then fails.
+    /// Fetches the artifacts. Each file that arrives is recorded for delivery, even if the rest
+    /// fail.
     async fn fetch_artifacts(
         &self,
         session: &Session,
@@ -110,7 +111,7 @@ impl Driver {
         if self.plan.artifacts.is_empty() {
             return Ok(Default::default());
         }
-        // A file that is both comes as a checkpoint, or it could replace a good one.
+        // A file that matches both is fetched only as a checkpoint, or it could replace a good one.
         let (places, not_places) = (self.plan.artifacts.clone(), self.plan.checkpoints.clone());
         let filter = Filter { no_git: true, places, not_places, ..Filter::default() };
         let into = self.folder.artifacts();
@@ -152,7 +153,7 @@ impl Driver {
             Rest::Artifacts => inside(top, path).is_some_and(|path| artifacts.contains(path)),
             Rest::Everything => true,
         };
-        // What was named does not count against the limit on what was not.
+        // Files that `artifacts` names do not count against the size limit for other files.
         let named_bytes: u64 = fetched.values().map(|(size, _)| size).sum();
         let most_bytes = match rest {
             Rest::Artifacts => u64::MAX,
@@ -222,8 +223,8 @@ impl Driver {
     }
 
     pub(crate) fn deliver(&self, delivery: &Delivery) -> Result<()> {
-        // `output_dir` is allowed, but not every place in it need be. One in the state directory
-        // was our own choice.
+        // `output_dir` is allowed, but some paths inside it may not be. A folder in the state
+        // directory was our own choice, and needs no check.
         if !delivery.to.starts_with(&self.jobs.settings.state_dir) {
             for path in delivery.set.keys() {
                 self.plan.roots.check(&delivery.to.join(path))?;
@@ -253,7 +254,7 @@ impl Driver {
     }
 }
 
-/// A path from the runtime's root, as one from the folder `top`, if it lies there.
+/// Makes a path from the runtime's root relative to the folder `top`, if it is inside that.
 fn inside<'a>(top: &str, path: &'a str) -> Option<&'a str> {
     path.strip_prefix(top)?.strip_prefix('/')
 }

@@ -11,7 +11,7 @@ use model::job::{Cancel, Job, Limits, Stage};
 use model::{Cause, State, Status};
 
 const STEP: Duration = Duration::from_secs(5);
-/// In steps.
+/// How long the program runs, in steps.
 const PROGRAM_LENGTH: u32 = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,7 +54,7 @@ const FAULTS: [Fault; 12] = {
     ]
 };
 
-/// One session, with the truth about its machine and what the store has heard.
+/// One session, with the true state of its machine and what the store knows of it.
 #[derive(Default)]
 struct Attempt {
     is_alive: bool,
@@ -176,7 +176,7 @@ impl World {
         }
     }
 
-    /// What the duties of a session and a process put in the store.
+    /// Updates the facts, as the background tasks of a session and its process would.
     fn listen(&mut self) {
         let Some(attempt) = self.attempts.last_mut() else { return };
         let Facts { runtime, process, .. } = &mut attempt.facts;

@@ -1,5 +1,5 @@
-//! A loop that runs in batches. Its checkpoint is no record of its own, but
-//! the project's newest run that bears its name, so the two cannot disagree.
+//! A loop that runs in batches. Its checkpoint is not a separate record: it is the project's newest
+//! run with the loop's name, so checkpoint and run cannot disagree.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ pub struct Chunked {
     pub key: String,
     pub iterations: u64,
     pub batch_size: u64,
-    /// Where this run took the loop up.
+    /// The iteration at which this run started or resumed the loop.
     pub first: u64,
 }
 
@@ -22,7 +22,7 @@ impl Chunked {
         run.state.iterations_done.unwrap_or_default().clamp(self.first, self.iterations)
     }
 
-    /// A `break` finishes a loop short of its count.
+    /// Whether the loop is done. A run that succeeded early, through `break`, counts as done.
     pub fn is_finished(&self, run: &Run) -> bool {
         run.state.status == Status::Succeeded || self.completed(run) == self.iterations
     }

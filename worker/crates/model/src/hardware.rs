@@ -16,7 +16,7 @@ pub struct Accelerator(Cow<'static, str>);
 
 impl Accelerator {
     pub const NONE: Self = Self(Cow::Borrowed("NONE"));
-    /// Asked for where the caller names none and the provider's own options decide.
+    /// Requested when the caller names no accelerator and the provider's own options decide.
     pub const ANY: Self = Self(Cow::Borrowed("ANY"));
     pub const T4: Self = Self(Cow::Borrowed("T4"));
 
@@ -35,7 +35,7 @@ impl Accelerator {
         Err(Error::invalid(format!("unknown accelerator `{name}`; choose from {known}")))
     }
 
-    /// Takes a provider's word for it.
+    /// Normalises a name that a provider reported, accepting names that we do not know.
     pub fn reported(name: &str) -> Self {
         match name.trim().to_ascii_uppercase().replace('-', "") {
             name if name == "CPU" => Self::NONE,
@@ -72,7 +72,7 @@ pub struct Hardware {
 impl Hardware {
     pub const CPU: Self = Self { accelerator: Accelerator::NONE, high_memory: false };
 
-    /// Whether `given` is all that was asked for.
+    /// Whether the `given` hardware satisfies this request.
     pub fn is_met_by(&self, given: &Self) -> bool {
         [&given.accelerator, &Accelerator::ANY].contains(&&self.accelerator)
             && (given.high_memory || !self.high_memory)

@@ -15,7 +15,7 @@ pub struct Intent {
     pub owner: Owner,
     pub request: AllocationRequest,
     pub asked_at: Timestamp,
-    /// A refusal speaks only for the ask that it answers, so it settles the
-    /// intent only if that was the first.
+    /// How often the provider has been asked. A refusal closes the intent only if it answers the
+    /// first request, as an earlier unanswered one may have created a runtime.
     pub asks: u32,
 }

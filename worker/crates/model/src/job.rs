@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{FileSummary, Status};
 
-/// Where a job stands. What it is to run is in a private file of its own, as
-/// that holds the values of environment variables.
+/// The stored state of a job. Its command and settings are in a separate private file, because they
+/// include the values of environment variables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Job {
@@ -26,18 +26,19 @@ pub struct Job {
     pub retry: Option<RetryState>,
     /// The provider's refusals since the last runtime.
     pub refused: Option<RetryState>,
-    /// Only the last can hold a runtime. One that was refused is not kept.
+    /// The attempts so far, without those that the provider refused. Only the last can hold a
+    /// runtime.
     pub attempts: Vec<Attempt>,
     pub cancel: Option<Cancel>,
     /// How the program is being made to stop.
     pub halt: Option<Halt>,
-    /// The last good one, which is at home.
+    /// The last good checkpoint, which is stored on this machine.
     pub checkpoint: Option<Checkpoint>,
     pub checkpoint_due: Option<Timestamp>,
     /// Why the newest files have not become the checkpoint.
     pub checkpoint_warning: Option<String>,
     pub results: Results,
-    /// How it will end once its runtime is released.
+    /// How the job will end once its runtime is released.
     #[serde(rename = "verdict")]
     pub outcome: Option<Outcome>,
 }
@@ -45,10 +46,11 @@ pub struct Job {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Limits {
-    /// Unset if it has no checkpoints.
+    /// The time between checkpoints. Unset if the job has no checkpoints.
     pub checkpoint_every: Option<Duration>,
     pub max_restarts: usize,
-    /// For all its runtimes together, and apart from that for one wait for stock.
+    /// The limit on the total time of all the job's runtimes. The same limit applies separately to
+    /// each wait for a runtime to become available.
     pub max_time: Duration,
     /// How long a runtime is kept for results that cannot be brought home.
     pub hold: Duration,
@@ -74,7 +76,8 @@ pub struct RetryState {
     pub count: u32,
     pub tried_at: Timestamp,
     pub retry_at: Timestamp,
-    /// It was no fault of the runtime or of the results, so it does not count.
+    /// The last failure was not caused by the runtime or the results, so it does not count towards
+    /// giving up.
     pub is_excused: bool,
 }
 
@@ -84,14 +87,15 @@ pub struct Attempt {
     pub session_id: String,
     pub hardware: Option<String>,
     pub units_per_hour: Option<f64>,
-    /// When it had a runtime, which is the time that counts.
+    /// When the attempt got its runtime. Only the time from here counts towards `max_time`.
     pub began_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
-    /// The program's process, or the set-up command that failed.
+    /// The run of the job's program, or of the set-up command that failed.
     pub run_id: Option<String>,
-    /// Why its runtime went, if that is how it ended.
+    /// Why the attempt's runtime was lost, if it was.
     pub loss: Option<String>,
-    /// What the attempt before it left on a disk that they share has been looked at.
+    /// Whether the checkpoint files that the previous attempt left on a shared disk have been
+    /// checked and saved.
     pub salvaged: bool,
 }
 
@@ -99,7 +103,7 @@ pub struct Attempt {
 #[serde(rename_all = "snake_case")]
 pub enum Cancel {
     Gentle,
-    /// With no grace for the program, and one try for its results.
+    /// Kills the program with no grace period, and tries only once to save its results.
     Forced,
 }
 
@@ -111,18 +115,18 @@ pub struct Halt {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
-    /// A hash over the set.
+    /// A hash of the paths and contents of the checkpoint's files.
     pub id: String,
     pub files: usize,
     pub bytes: u64,
     pub taken_at: Timestamp,
 }
 
-/// What is in `output_dir`, beside the checkpoint.
+/// The state of a job's results other than its checkpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Results {
-    /// All of them are on this machine, if not yet in `output_dir`.
+    /// All the results are on this machine, though perhaps not yet in `output_dir`.
     pub fetched: bool,
     /// What has been fetched is in `output_dir` too.
     pub delivered: bool,

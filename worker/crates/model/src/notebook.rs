@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Cursor, SessionSpec};
 
-/// A cell's *place* is its number in the run's queue. What is large, such as the
-/// cells' ids and hashes, is in a file beside the run.
+/// The stored state of a notebook's run. A cell's *place* is its position in the run's queue. Large
+/// data, such as the cells' ids and hashes, is in a file beside the run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NotebookRun {
-    /// It has outputs, now or to come, that the file does not hold yet.
+    /// The run has, or will have, outputs that are not in the notebook file yet.
     pub unsaved: bool,
     /// The file that takes the outputs.
     pub path: PathBuf,
@@ -34,9 +34,9 @@ pub struct NotebookRun {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Saved {
-    /// How much of the journal it took in.
+    /// How much of the journal this save covered.
     pub cursor: Cursor,
-    /// How many places had begun.
+    /// How many of the run's cells had started.
     pub cells: usize,
     /// The places whose cells had been edited or deleted.
     pub mismatched: Vec<usize>,
@@ -54,7 +54,7 @@ pub struct Pause {
     /// What to ask for on resuming.
     #[serde(rename = "wish")]
     pub spec: SessionSpec,
-    /// The runs that were unfinished when it was asked for.
+    /// The runs that were unfinished when the pause was requested.
     pub open_runs: Vec<String>,
     /// The session that a resume has begun.
     pub resumed_as: Option<String>,

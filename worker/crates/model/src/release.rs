@@ -19,12 +19,13 @@ const NAMED: usize = 6;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Keep {
-    /// All of them if they are small. Otherwise none, and the caller is asked to choose.
+    /// Saves all unsaved files if they are small. Otherwise saves none, and asks the caller to
+    /// choose.
     #[default]
     AllIfSmall,
-    /// Those that match. The caller has said to discard the rest.
+    /// Saves the files that match these globs. The caller has agreed to discard the rest.
     Matching(Vec<String>),
-    /// Nobody is there to choose, so as many as the owner's limit allows.
+    /// Saves as many files as the owner's size limit allows, as no caller is there to choose.
     WhatFits,
     /// The files have been dealt with, or there can be none, so the stop does not look.
     NoneLeft,
@@ -48,7 +49,7 @@ pub struct Hold {
     pub until: Timestamp,
     /// The try at `until` releases the runtime, whatever it has to leave behind.
     pub is_last: bool,
-    /// An earlier try, if the obstacle is one that may pass by itself.
+    /// When to retry before `until`. Set if the obstacle may go away by itself.
     pub retry_at: Option<Timestamp>,
 }
 
@@ -57,7 +58,8 @@ pub struct Hold {
 #[serde(default)]
 pub struct Rescue {
     pub saved: Option<Saved>,
-    /// How much of that was saved before any stop, in case the provider took the runtime.
+    /// How many of the saved bytes were saved before any stop, in case the provider reclaimed the
+    /// runtime.
     pub bytes_ahead: u64,
     /// The unsaved files that are still on the runtime, or that went with it.
     pub left: Option<FileSummary>,
@@ -98,7 +100,7 @@ pub struct FileSize {
 }
 
 impl FileSummary {
-    /// `None` if there is no file. Each is a path and a size.
+    /// Summarises files, each given as a path and a size. Returns `None` if there are none.
     pub fn of<'a>(files: impl Iterator<Item = (&'a str, u64)>) -> Option<Self> {
         let mut files: Vec<(&str, u64)> = files.collect();
         let mut by_folder = BTreeMap::<&str, (u64, u64)>::new();
@@ -136,7 +138,8 @@ impl Session {
         self.runtime.as_ref().is_some_and(|it| !it.traits.keeps_root && !it.traits.borrowed)
     }
 
-    /// When it reaches `max_hours`. A rented runtime that we allocated always has such a time.
+    /// When the session reaches `max_hours`. A rented runtime that we allocated always has a
+    /// deadline.
     pub fn deadline(&self) -> Option<Timestamp> {
         let is_ours = self.spec.attach.is_none() && self.job.is_none();
         let limit =
@@ -149,8 +152,8 @@ impl Session {
         [self.spec.idle_limit, self.idle_limit_after_stop].into_iter().flatten().min()
     }
 
-    /// Whether work would keep the runtime from expiring. After a stop that nobody has answered
-    /// it would not, since the caller had asked to end that work.
+    /// Whether running work postpones the runtime's expiry. It does not after a held stop that
+    /// nobody has answered, since the caller had asked to end that work.
     pub fn waits_for_work(&self) -> bool {
         self.hold.as_ref().is_none_or(|hold| hold.trigger == Trigger::Idle)
     }
@@ -193,7 +196,7 @@ impl Session {
         self.begin_stop(reason, false, Keep::WhatFits);
         self.trigger = trigger;
         self.is_last_try = hold.as_ref().is_some_and(|it| it.is_last && it.until <= time::now());
-        // The hold goes on through a try that fails.
+        // `begin_stop` may clear the hold, but it must remain if this try fails too.
         (self.hold, self.held) = (hold, held);
     }
 

@@ -10,7 +10,7 @@ use crate::{Hardware, Options, Server};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AllocationRequest {
-    /// The session's name: any text, so never a path or a command as it stands.
+    /// The session's name. It can be any text, so never use it unescaped in a path or a command.
     pub session: String,
     pub hardware: Hardware,
     /// An absolute local folder to serve as `/content`.
@@ -33,7 +33,7 @@ pub struct Loss {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Runtime {
-    /// The provider's name for it, unique among its runtimes.
+    /// The provider's name for the runtime, unique among that provider's runtimes.
     pub endpoint: String,
     /// What was delivered, which may differ from what was asked for.
     pub hardware: Hardware,
@@ -46,21 +46,22 @@ pub struct Runtime {
     pub traits: Traits,
 }
 
-/// What the layers above may rely on, so that none of them asks which provider it is on.
+/// Properties of a runtime that higher layers check, so that they need not know its provider.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Traits {
-    /// When the provider will take it back, if that is known.
+    /// When the provider will reclaim the runtime, if that is known.
     pub ends_at: Option<Timestamp>,
     /// The server's `/files` route serves the whole disk.
     pub serves_files: bool,
     /// The root folder outlives the allocation.
     pub keeps_root: bool,
-    /// Someone else started it, so a stop ends only our own work on it.
+    /// Someone else started the server, so a stop ends only our own work on it.
     pub borrowed: bool,
-    /// Only a caller vouches for its address, so it is given no secret.
+    /// The server's URL came only from a tool argument and not from the user's settings, so the
+    /// server is never sent secrets.
     pub unvouched: bool,
-    /// What the provider has to say about it, shown to callers as it is.
+    /// Provider-specific facts about the runtime, shown to callers unchanged.
     pub details: Map<String, Value>,
 }
 

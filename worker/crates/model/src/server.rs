@@ -35,11 +35,11 @@ pub struct Server {
     /// The kind of kernel to start. Unset, the server's default.
     #[serde(default)]
     pub kernelspec: Option<String>,
-    /// It speaks plain HTTP on our own network, so no proxy is to be used.
+    /// The server speaks plain HTTP on our own network, so no proxy must be used.
     #[serde(default)]
     pub direct: bool,
-    /// Held by the process of ours that listens at `url`. Without it anyone may have taken the
-    /// port, and so must not be shown the token.
+    /// A lock file that our process holds while it listens at `url`. If the lock is free, another
+    /// program may have taken the port, so the token must not be sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port_lock: Option<PathBuf>,
 }

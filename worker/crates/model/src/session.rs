@@ -11,7 +11,7 @@ use crate::{
     AllocationRequest, Hardware, Hold, Keep, Loss, Options, Owner, Rescue, Runtime, Traits, Trigger,
 };
 
-/// A named runtime, from the wish for it to its release. Ended ones are kept.
+/// A named runtime, from the request for it to its release. Ended sessions stay in the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
     /// Random, and also the fingerprint that the runtime holds.
@@ -26,7 +26,7 @@ pub struct Session {
     pub phase: Phase,
     /// What a start is doing now, for whoever waits.
     pub step: String,
-    /// The hardware of the wish that has been refused so far.
+    /// The provider's refusals so far, in the order of `spec.hardware`.
     pub refusals: Vec<Refusal>,
     /// Why the start did not succeed.
     pub failure: Option<Error>,
@@ -46,14 +46,14 @@ pub struct Session {
     #[serde(default)]
     pub allocated_at: Option<Timestamp>,
     pub ready_at: Option<Timestamp>,
-    /// Kept current only where there is an idle limit.
+    /// When the session was last used. Kept current only if it has an idle limit or a hold.
     pub used_at: Timestamp,
     /// When the owner's listing first lacked the runtime.
     pub gone_at: Option<Timestamp>,
-    /// Why it went, if the provider can tell.
+    /// Why the runtime was lost, if the provider can tell.
     #[serde(default)]
     pub loss: Option<Loss>,
-    /// The job that it is an attempt of, which alone starts and stops it.
+    /// The id of the job that this session is an attempt of. Only that job starts and stops it.
     #[serde(default)]
     pub job: Option<String>,
     /// Set in a stored session that was taken over from the Python colab-mcp. Its runtime holds
@@ -75,18 +75,19 @@ pub struct Session {
     pub trigger: Trigger,
     #[serde(default)]
     pub keep: Keep,
-    /// The stop has been held once with nobody there, and now releases whatever it must leave.
+    /// The stop was already held once with no caller present, so this try releases the runtime even
+    /// if files are left behind.
     #[serde(default)]
     pub is_last_try: bool,
     /// Set once a caller has gone on using a runtime whose stop was held.
     #[serde(default)]
     pub idle_limit_after_stop: Option<Duration>,
-    /// When the set-up ended, in nanoseconds by the clock of the runtime's disk. A file that has
-    /// changed since is work's. Unset if there was no set-up.
+    /// When the set-up ended, in nanoseconds by the clock of the runtime's disk. Files changed
+    /// after this time count as the user's work. Unset if there was no set-up.
     #[serde(default)]
     pub baseline: Option<i64>,
-    /// The save directory of whoever started it or last asked for its stop. Any process may do the
-    /// saving, and that one may run in another project.
+    /// The save directory of the process that started the session or last asked to stop it. It is
+    /// stored because the process that does the saving may run in another project.
     #[serde(default)]
     pub save_dir: Option<PathBuf>,
     #[serde(default)]
@@ -106,7 +107,7 @@ pub struct Session {
 /// What the caller asked for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SessionSpec {
-    /// To be tried in order.
+    /// The acceptable kinds of hardware, to be tried in order.
     pub hardware: Vec<Hardware>,
     /// The endpoint of a runtime that someone else allocated.
     pub attach: Option<String>,
@@ -232,7 +233,7 @@ impl Session {
         self.runtime.as_ref().map(|runtime| runtime.endpoint.as_str())
     }
 
-    /// Whether its machine has yet to be marked as ours.
+    /// Whether the session's machine has yet to be marked with our fingerprint.
     pub fn is_unclaimed(&self) -> bool {
         self.phase == Phase::Connecting
     }
@@ -256,7 +257,8 @@ impl Session {
             && self.keep != Keep::NoneLeft
     }
 
-    /// A stop that is under way keeps its terms, unless these name the files to keep.
+    /// Begins a stop. If one is already under way it keeps its choice of files, unless `keep` names
+    /// files explicitly.
     pub fn begin_stop(&mut self, reason: &str, force: bool, keep: Keep) {
         if self.phase <= Phase::Ready {
             // A stop cannot put off a release for `max_hours` by being held again.
@@ -267,9 +269,10 @@ impl Session {
         } else if self.phase == Phase::Saving && matches!(keep, Keep::Matching(_)) {
             self.keep = keep;
         }
-        // Its files have not been looked at yet, and they are its owner's.
+        // Leave an attached runtime running if it never became ready: its owner's files have not
+        // been surveyed yet.
         self.spare_runtime |= self.phase < Phase::Ready && self.spec.attach.is_some() && !force;
-        // A start that is given up has no state to go back to.
+        // Stopping an unfinished start is always forced, as there is no ready state to return to.
         self.force_stop |= force || self.phase < Phase::Ready;
         self.held = None;
         self.end_reason.get_or_insert_with(|| reason.to_owned());

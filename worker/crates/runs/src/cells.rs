@@ -10,13 +10,13 @@ use crate::transcript::Event;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct CellSummary {
-    /// `Running` until the journal holds its end, which that of a lost run never will.
+    /// Stays `Running` until the journal records the cell's end, so for ever if the run is lost.
     pub status: Status,
     pub execution_count: Option<u64>,
     /// The runtime's times, in milliseconds since the epoch.
     pub started_at: Option<i64>,
     pub ended_at: Option<i64>,
-    /// A cell that was allowed to raise has one, and has still succeeded.
+    /// The exception that the cell raised. A cell that was allowed to raise still succeeds.
     pub exception: Option<Exception>,
     /// What was written to the run's text while it ran.
     pub text: Range<u64>,

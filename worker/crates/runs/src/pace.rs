@@ -1,16 +1,16 @@
-//! How soon those who watch a run want to hear of its output.
+//! How soon the watchers of a run need its output.
 
 use std::time::Duration;
 
 use agent_client::operations::Poll;
 
-/// How soon a watcher wants to hear of output. The end is always told at once.
+/// How soon a watcher needs new output. The end of a run is always reported at once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Pace {
     /// Each line matters.
     Eager,
-    /// Output that holds one of these matters. While the rest is gathered the
-    /// poll stays open, so a cue in a busy log is told without a new request.
+    /// Output that contains one of these strings (cues) is needed at once. The poll stays open
+    /// while other output is gathered, so a cue in a busy log needs no new request.
     Cued(Vec<String>),
     Steady,
     /// Only the end matters.
@@ -22,7 +22,7 @@ pub enum Pace {
 pub(crate) struct Watchers(Vec<Pace>);
 
 impl Watchers {
-    /// Whether a poll that is under way will be answered as soon as they need it to be.
+    /// Whether a poll that is under way will return as soon as these watchers need it to.
     pub(crate) fn are_served_by(&self, poll: &Poll) -> bool {
         poll.linger <= self.linger().as_secs_f64()
             && (poll.wait == 0.0 || self.cues().all(|cue| poll.cues.contains(cue)))

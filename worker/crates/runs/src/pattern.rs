@@ -24,7 +24,7 @@ impl Pattern {
         })
     }
 
-    /// The caller has seen the line without its colours, so that counts too.
+    /// Whether the line matches, with or without its colour codes. Callers see it without them.
     pub(crate) fn matches(&self, line: &[u8]) -> bool {
         self.0.is_match(line) || (line.contains(&ESCAPE) && self.0.is_match(shown(line).as_bytes()))
     }
@@ -55,7 +55,7 @@ impl Pattern {
         cues.into_iter().flatten().max_by_key(shortest).map_or(Pace::Eager, Pace::Cued)
     }
 
-    /// Strings of which every match has one at this end.
+    /// Literal strings, one of which begins (or ends, according to `end`) every match.
     fn cues(&self, end: ExtractKind) -> Option<Vec<String>> {
         let parsed = regex_syntax::parse(self.0.as_str()).ok()?;
         let found = Extractor::new().kind(end).limit_total(MOST_CUES).extract(&parsed);

@@ -29,7 +29,7 @@ impl Runs {
             let mut watch = self.start(session, submission, Pace::Steady)?;
             watch.complete().await;
             let run = watch.run();
-            // The command is not at fault, and whoever asked may well try again.
+            // The command never started, so report the sending error, which the caller may retry.
             if run.state.never_started() {
                 let unsent = Error::new(Code::NotSubmitted, run.state.message.unwrap_or_default());
                 return Err(run.refusal.unwrap_or(unsent));

@@ -56,10 +56,11 @@ impl LeaderLock {
             let was_able = is_able().await;
             let mut claim = None;
             if was_able && role == Role::Server {
-                // The others take it alone for an instant, to see whether anyone claims.
+                // Retry, as other processes lock this exclusively for an instant to test for
+                // claims.
                 claim = Some(poll_until(|| FileLock::try_shared(&self.claims)).await?);
             }
-            // A process that is unable starts over every round, which gives an able one its chance.
+            // A process that cannot do the task lets go every round, so that another can take over.
             let must_start_over = async {
                 sleep(self.check_every).await;
                 while was_able && is_able().await {
@@ -107,7 +108,8 @@ impl LeaderLock {
     }
 }
 
-/// All slow polls fall on the same instants, so that many tasks cost one wake-up.
+/// Calls `look` until it returns a value. All slow polls fall on the same instants, so that many
+/// tasks cost one wake-up.
 async fn poll_until<T>(mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let began = Instant::now();
     loop {

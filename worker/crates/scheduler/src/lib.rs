@@ -28,7 +28,7 @@ pub trait TaskSource: Send + Sync {
     /// The tasks that the store calls for now.
     fn tasks(self: Arc<Self>) -> Result<Vec<Task>>;
 
-    /// Whether any of its work has needed some process to look after it for `age`.
+    /// Whether this feature has work that has needed a background process for at least `age`.
     fn has_pending_work(&self, age: Duration) -> Result<bool>;
 
     /// Called about once a second while any task runs, so it must be cheap.

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{Role, Scheduler, Task, unless_suspended};
 
 const TICK: Duration = Duration::from_secs(1);
-/// Shorter work ends before a detached process would be of any use.
+/// How old work must be before a detached process is started for it. Shorter work needs none.
 const DETACH_AFTER: Duration = Duration::from_secs(2);
 /// Without this, the allocator would keep as much memory as a session's busiest moment took.
 const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(10);
@@ -106,7 +106,8 @@ impl Scheduler {
                 () = changed => {}
                 Some(finished) = running.join_next() => match finished {
                     Ok(key) => drop(running_keys.remove(&key)),
-                    // Which one panicked is unknown. Locks make a second copy of a task harmless.
+                    // A task panicked, and we cannot tell which. Start all again: locks make that
+                    // harmless.
                     Err(_) => {
                         running_keys.clear();
                         sleep(TICK).await;

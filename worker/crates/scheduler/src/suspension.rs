@@ -68,12 +68,13 @@ pub fn hand_over_when_suspended(scheduler: Arc<Scheduler>) {
                 say(NOT_YET);
                 std::future::pending().await
             };
-            // One from before this Ctrl+Z must not call it off.
+            // Discard any SIGCONT from before this Ctrl+Z, which would cancel the suspension.
             let _ = continued.recv().now_or_never();
             IS_SUSPENDING.send_replace(true);
             tokio::select! {
                 biased;
-                // The shell has continued the job already, as it may if we are not all of it.
+                // The shell has already continued the job, as it can if the job has other
+                // processes.
                 _ = continued.recv() => {}
                 () = suspend => {}
                 () = explain => {}
@@ -85,6 +86,6 @@ pub fn hand_over_when_suspended(scheduler: Arc<Scheduler>) {
     });
 }
 
-/// Windows has no such key.
+/// Does nothing, as Windows has no Ctrl+Z suspension.
 #[cfg(not(unix))]
 pub fn hand_over_when_suspended(_scheduler: Arc<Scheduler>) {}

@@ -17,8 +17,8 @@ const ASK_AGAIN: Backoff =
     Backoff::new(Duration::from_millis(1500), Duration::from_secs(25)).growing_by(4.0);
 
 impl Sessions {
-    /// Takes the session from `Allocating` to `Connecting`, along its wish.
-    /// Dropping the future leaves an intent, which [`Sessions::settle`] follows up.
+    /// Takes the session from `Allocating` to `Connecting`, trying each kind of hardware in its
+    /// spec in turn. Dropping the future leaves an intent, which [`Sessions::settle`] follows up.
     pub async fn allocate(&self, mut session: Session) -> Result<()> {
         let provider = self.provider(&session.provider)?;
         if let Some(endpoint) = &session.spec.attach {
@@ -67,7 +67,7 @@ impl Sessions {
         }
     }
 
-    /// Returns whether the provider has taken the request back for good.
+    /// Withdraws a request from its provider's queue. Returns false if the provider has no queue.
     pub(crate) async fn withdraw(&self, intent: &Intent) -> Result<bool> {
         let provider = self.provider(&intent.provider)?;
         let Some(queue) = provider.queue() else { return Ok(false) };
@@ -77,7 +77,7 @@ impl Sessions {
         Ok(true)
     }
 
-    /// Returns the refusal, if that is the answer.
+    /// Asks the provider for one kind of hardware. Returns its refusal, or `None` on success.
     async fn ask_for(
         &self,
         session: &Session,
@@ -98,13 +98,13 @@ impl Sessions {
                     self.store.write(Durability::Lazy, |tables| tables.delete(&intent))?;
                     return Ok(Some(error));
                 }
-                // A provider that was not reached cannot speak for what an earlier ask did.
+                // The provider was not reached, so an earlier request may still have succeeded.
                 Err(AllocateError::Refused(error))
                     if provider.queue().is_some() && providers::was_not_reached(&error) =>
                 {
                     return Err(unknown(&error));
                 }
-                // The refusal may be on account of the very runtime that an earlier ask made.
+                // The cause of the refusal may be a runtime that an earlier request created.
                 Err(AllocateError::Refused(error)) => {
                     match provider.find(&intent.key, &intent.request).await {
                         Ok(Some(runtime)) => runtime,
@@ -151,7 +151,8 @@ impl Sessions {
         })
     }
 
-    /// In one transaction, so that the runtime is never without a record.
+    /// Gives the runtime to the intent's session and deletes the intent. Both happen in one
+    /// transaction, so that the runtime is never without a record.
     fn adopt(&self, intent: &Intent, runtime: Runtime) -> Result<()> {
         let rate = self.provider(&intent.provider)?.units_per_hour(&runtime.hardware);
         self.store.write(Durability::Synced, |tables| {
@@ -197,7 +198,7 @@ impl Sessions {
         let Some(intent) = self.store.read(|tables| tables.get::<Intent>(key))? else {
             return Ok(());
         };
-        // Judged before looking, so that the last look comes after the ten minutes.
+        // Expiry is checked before the lookup, so that the last lookup comes after the ten minutes.
         let expired = time::since(intent.asked_at) > UNANSWERED_FOR;
         self.check_owner(&intent.provider, &intent.owner).await?;
         let provider = self.provider(&intent.provider)?;

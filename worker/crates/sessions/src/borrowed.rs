@@ -55,7 +55,7 @@ impl Sessions {
         }
     }
 
-    /// Refuses to let go of a borrowed server on which our work could not be ended.
+    /// Fails if the session's borrowed server is unreachable, as our work there could not be ended.
     pub async fn check_can_leave(&self, id: &str) -> Result<()> {
         self.check_runs_are_readable(id)?;
         let session = self.get(id)?;

@@ -10,7 +10,7 @@ use store::Durability;
 
 use crate::Sessions;
 
-/// Assumed until a ping has recorded the real one.
+/// The ping interval to assume until a ping has recorded the real one.
 const USUAL_INTERVAL: Duration = Duration::from_secs(60);
 /// A ping is recorded only once it has been answered, or has timed out.
 const LONGEST_PING: Duration = Duration::from_secs(60);
@@ -59,7 +59,7 @@ pub fn is_ping_overdue(session: &Session) -> bool {
     let health = &session.keepalive;
     let Some(last) = health.tried_at.or(session.allocated_at) else { return false };
     let interval = health.interval.unwrap_or(USUAL_INTERVAL);
-    // Only a rented runtime is taken back for want of pings, so no other need have a pinger.
+    // Only rented runtimes are reclaimed when pings stop, so other runtimes are never overdue.
     session.loses_disk()
         && session.phase != Phase::Ended
         && time::since(last) > 2 * interval + LONGEST_PING

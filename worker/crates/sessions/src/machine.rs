@@ -11,7 +11,7 @@ use model::Session;
 
 use crate::Sessions;
 
-/// A GPU's tool may take this long to fail.
+/// How long a GPU's command-line tool may take to fail.
 const SLOW_TOOLS: Duration = Duration::from_secs(10);
 
 impl Sessions {

@@ -10,7 +10,8 @@ use store::Durability;
 use crate::Sessions;
 
 impl Sessions {
-    /// Stored before the session is stopped, so that no crash leaves it gone and forgotten.
+    /// Stores a pause. Call it before stopping the session, so that a crash cannot leave the
+    /// session stopped with no record of how to resume it.
     pub fn record_pause(&self, session: &Session, notebook_path: PathBuf) -> Result<Pause> {
         self.store.write(Durability::Synced, |tables| {
             let open = tables.open_runs(&session.id)?.into_iter().map(|run| run.id);
@@ -35,11 +36,11 @@ impl Sessions {
         })
     }
 
-    /// Each with the session that it stopped. One whose stop was held is not among them.
+    /// Lists the pauses, each with the session that it stopped. Omits a pause whose stop was held.
     pub fn pauses(&self) -> Result<Vec<(Pause, Session)>> {
         let mut pauses = Vec::new();
         for mut pause in self.store.read(|tables| tables.pauses())? {
-            // The call that began the run may not have lived to say so.
+            // The call that resumed the notebook may have died before it set `is_over`.
             let run = self.requested_run(pause.request_id.as_deref())?;
             pause.is_over |= run.is_some_and(|run| Some(run.session_id) == pause.resumed_as);
             let stopped = self.get(&pause.session_id)?;
@@ -53,7 +54,8 @@ impl Sessions {
         self.store.read(|tables| tables.run_by_request(id))
     }
 
-    /// The pause of this name, the session that it stopped, and any that a resume has alive.
+    /// Returns the pause of this name, the session that it stopped, and the resumed session if that
+    /// is still alive.
     pub fn paused(&self, name: &str) -> Result<(Pause, Session, Option<Session>)> {
         let not_paused = || Error::new(Code::NotPaused, format!("session `{name}` is not paused"));
         let found = self.pauses()?.into_iter().find(|(pause, _)| pause.name == name);
@@ -90,12 +92,12 @@ impl Sessions {
     }
 }
 
-/// The session's wish, with the hardware that it was given first in line.
+/// The spec for resuming a session, with the hardware that it was given tried first.
 fn same_again(session: &Session) -> SessionSpec {
     let mut spec = SessionSpec { attach: None, ..session.spec.clone() };
     match spec.hardware.get_mut(..=session.refusals.len()) {
         Some(tried) => tried.rotate_right(1),
-        // An attached runtime was taken as it was.
+        // An attached session asked for no hardware, so ask for what its runtime had.
         None => spec.hardware.extend(session.runtime.iter().map(|it| it.hardware.clone())),
     }
     spec

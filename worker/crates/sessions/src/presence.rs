@@ -22,8 +22,8 @@ impl Sessions {
         self.compare(session, &listing)
     }
 
-    /// `session` must have been read before the listing was asked for, or a
-    /// runtime that was allocated in between would seem gone.
+    /// Updates the session from its provider's listing. `session` must have been read before the
+    /// listing was requested, or a runtime that was allocated in between would seem gone.
     pub fn compare(&self, session: &Session, listing: &Listing) -> Result<Session> {
         let Some(endpoint) = session.endpoint() else { return Ok(session.clone()) };
         let listed = listing.runtimes.iter().find(|runtime| runtime.endpoint == endpoint);
@@ -34,7 +34,7 @@ impl Sessions {
         let loss = self.provider(&session.provider)?.preemption().and_then(|it| it.loss(endpoint));
         let known = &session.runtime;
         self.update(&session.id, Durability::Lazy, |session| match listed {
-            // It has been given a new address since, which the listing may not have had.
+            // The session got a new address after it was read, so the listing may be stale.
             Some(_) if session.traits().borrowed && session.runtime != *known => {}
             Some(runtime) => {
                 session.runtime = Some(runtime.clone());
@@ -68,7 +68,7 @@ impl Sessions {
         Err(Error::new(Code::NotSubmitted, "the provider is taking the runtime back"))
     }
 
-    /// Whether this process is signed in as the owner, and so fit to act for it.
+    /// Fails unless this process is signed in as `owner`.
     pub async fn check_owner(&self, provider: &str, owner: &Owner) -> Result<()> {
         same_owner(owner, &self.provider(provider)?.owner().await?)
     }
@@ -95,7 +95,7 @@ pub fn runtime_is_gone(error: &Error) -> bool {
     matches!(error.code(), Code::AssignmentGone | Code::RuntimeReplaced)
 }
 
-/// Whether its runtime may be too new to be listed.
+/// Whether the session's runtime may be too new to appear in the provider's listing.
 fn is_new(session: &Session) -> bool {
     session.phase == Phase::Connecting
         && session.allocated_at.is_none_or(|at| time::since(at) < LISTED_WITHIN)

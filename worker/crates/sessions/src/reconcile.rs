@@ -7,9 +7,9 @@ use crate::Sessions;
 
 pub struct Survey {
     pub owner: Owner,
-    /// Each tracked session, with why its presence is unknown if it is.
+    /// Each tracked session, with an error if we could not tell whether its runtime exists.
     pub sessions: Vec<(Session, Option<Error>)>,
-    /// Listed, and certainly not ours.
+    /// Runtimes that the provider lists and that certainly belong to none of our sessions.
     pub orphans: Vec<Runtime>,
 }
 

@@ -1,4 +1,4 @@
-//! Gives runtimes back. A record goes only once the listing confirms it.
+//! Releases runtimes. A session stays tracked until the provider's listing confirms the release.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,8 @@ impl Sessions {
         let mut was_queued = false;
         let intents = self.store.read(|tables| tables.intents())?;
         for intent in intents.iter().filter(|intent| intent.session_id == id) {
-            // One that waits in a queue is certain to bring a runtime, so failing here holds the stop.
+            // A queued request is certain to produce a runtime, so a failed withdrawal fails the
+            // stop.
             match self.withdraw(intent).await {
                 Ok(true) => was_queued = true,
                 Ok(false) => {}
@@ -51,7 +52,7 @@ impl Sessions {
             _ if failure.is_disk_full() => (Code::DiskFull, "Free some space and"),
             _ => return Err(failure),
         };
-        // A borrowed server does not bill by our doing, and our record is the only way back to it.
+        // We did not start a borrowed server's bill, and our record is the only way to reach it.
         let endpoint = session.endpoint().filter(|_| is_forced && !session.traits().borrowed);
         let Some(endpoint) = endpoint else { return Err(failure) };
         let released = self.release_endpoint(&session.provider, &session.owner, endpoint).await;
@@ -73,7 +74,7 @@ impl Sessions {
             return Ok(session.gone_at.is_none());
         }
         let session = self.look_up(session).await?;
-        // Even if it is not listed: a listing may lag behind a new runtime.
+        // Release the runtime even if it is not listed: a listing may lag behind a new runtime.
         self.release_endpoint(&session.provider, &session.owner, endpoint).await?;
         Ok(session.gone_at.is_none())
     }
@@ -91,7 +92,7 @@ impl Sessions {
         for (round, pause) in pauses.enumerate() {
             tokio::time::sleep(pause).await;
             if round == 0 || answer.is_err() {
-                // An error proves nothing either: only the answer may have been lost.
+                // An error does not prove that the release failed: the answer may have been lost.
                 answer = provider.release(endpoint).await;
             }
             let listing = provider.list().await?;

@@ -11,7 +11,8 @@ use model::{Phase, Session, usable};
 use providers::Provider;
 use store::{Durability, Store, Unreadable};
 
-/// Holds only what can be rebuilt: all that matters is in the store.
+/// The entry point for session operations. It holds only what can be rebuilt, as all lasting state
+/// is in the store.
 pub struct Sessions {
     pub settings: Arc<Settings>,
     pub store: Arc<Store>,
@@ -22,7 +23,7 @@ pub struct Sessions {
 }
 
 impl Sessions {
-    /// Opens nothing yet.
+    /// Creates the handle without opening any provider or connection.
     pub fn new(settings: Arc<Settings>, store: Arc<Store>) -> Arc<Self> {
         Arc::new(Self {
             store,
@@ -49,7 +50,7 @@ impl Sessions {
         self.connections.agent(records, session_id)
     }
 
-    /// Closes this process's sockets to the runtimes of all other sessions.
+    /// Closes this process's sockets to the runtimes of all sessions that are not in `tracked`.
     pub(crate) fn disconnect_all_but(&self, tracked: &[Session]) {
         self.connections.keep_only(tracked);
     }
@@ -118,7 +119,7 @@ impl Sessions {
         self.store.update_session(id, durability, change)
     }
 
-    /// Waits until the stored session is as `reached` wants it.
+    /// Waits until `reached` returns true for the stored session.
     pub async fn until(&self, id: &str, reached: impl Fn(&Session) -> bool) -> Result<()> {
         let mut changes = self.store.changes(id);
         while !reached(&self.get(id)?) {
@@ -143,7 +144,7 @@ impl Sessions {
             return Ok(());
         }
         match self.update(&session.id, Durability::Lazy, |it| it.mark_used(self.settings.hold)) {
-            // A call that only reads can go on. Any other meets the lock at its next write.
+            // A read-only call can continue. Any other call fails on the lock at its next write.
             Err(error) if error.code() == Code::StoreLocked => Ok(()),
             outcome => outcome.map(drop),
         }

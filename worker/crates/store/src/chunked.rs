@@ -6,7 +6,7 @@ use model::Run;
 use crate::Tables;
 
 impl Tables<'_> {
-    /// That of `project`; failing that, another's of this name.
+    /// The newest run of the loop with this name in `project` or, failing that, in another project.
     pub fn checkpoint(&self, name: &str, project: &str) -> Result<Option<Run>> {
         let filter = "WHERE record ->> '$.chunked.name' = ?
             ORDER BY record ->> '$.project' != ?, rowid DESC LIMIT 1";

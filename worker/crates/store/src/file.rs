@@ -15,16 +15,17 @@ use url::Url;
 use crate::error::{locked_error, sqlite_error, unreadable};
 use crate::{reserve, schema};
 
-/// Room for the statements that a busy worker repeats, and those that begin and end a transaction.
+/// The statement cache's size: enough for those that a busy worker repeats, and for those that
+/// begin and end a transaction.
 const CACHED_STATEMENTS: usize = 24;
 const WRITING: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
 
 /// A connection that has read the file.
 pub(crate) struct Open {
     pub connection: Connection,
-    /// It shuts out every other connection, so it must be dropped after each use.
+    /// The connection locks out all others, so it must be dropped after each use.
     pub is_exclusive: bool,
-    /// It has been readied for writing.
+    /// `reserve::prepare` has readied the connection for writing.
     pub is_prepared: bool,
 }
 
@@ -86,7 +87,7 @@ fn lacks_shared_index(cause: &rusqlite::Error) -> bool {
     cause.sqlite_error().is_some_and(|error| codes.contains(&error.extended_code.get()))
 }
 
-/// For a connection that has met no damage. The last to close folds the log into the file.
+/// Closes a connection that has seen no damage. The last to close merges the log into the file.
 pub(crate) fn close(connection: Connection) {
     let _ = connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false);
 }
@@ -133,7 +134,8 @@ fn create(folder: &Path, path: &Path) -> Result<()> {
     stage.persist_noclobber(path).map_err(|lost| failed(lost.error))
 }
 
-/// Those of a file that was moved away would be taken for the new one's.
+/// Renames the log files of a database that was moved away, or SQLite would apply them to the new
+/// database.
 fn set_logs_aside(path: &Path) -> Result<()> {
     for kind in ["wal", "shm", "journal"] {
         let left = path.with_extension(format!("sqlite3-{kind}"));

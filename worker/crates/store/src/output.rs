@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use base::{Error, Result, files};
 use model::{Cursor, JournalFile};
 
-/// So much of each file may go into the disk's reserve, so that on a disk that is nearly full a
-/// short command still gives its answer.
+/// This much of each file is copied without checking for free space, so that a short command still
+/// gives its answer on a nearly full disk.
 const ALWAYS_COPIED_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug)]
@@ -28,8 +28,8 @@ impl Output {
         self.folder.join(name)
     }
 
-    /// Measured against the order of copying, so that the events and data
-    /// counted explain all the text counted.
+    /// The lengths of the files. They are read in the reverse of the order of copying, so that the
+    /// events and data counted describe all the text counted.
     pub fn cursor(&self) -> Result<Cursor> {
         let length = |file: JournalFile| {
             let path = self.path(file.name());
@@ -44,8 +44,9 @@ impl Output {
         Ok(Cursor { text, events, data: length(JournalFile::Data)? })
     }
 
-    /// `offset` must not lie past the file's end. Bytes that the file already has are left as
-    /// they are: the runtime may have freed them since, and then it sends zeros in their place.
+    /// Writes bytes at `offset`, which must not lie past the file's end. Bytes that the file
+    /// already has are kept: the runtime may have freed them since, and then it sends zeros in
+    /// their place.
     pub fn put(&self, file: JournalFile, offset: u64, bytes: &[u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());

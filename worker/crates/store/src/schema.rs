@@ -5,7 +5,8 @@
 
 use rusqlite::{Connection, TransactionBehavior};
 
-/// Append only, and let each step only add, so that an older worker can go on.
+/// The schema's migrations. Only append steps, and let each step only add to the schema, so that an
+/// older worker can still use the database.
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE sessions (
         id TEXT PRIMARY KEY,

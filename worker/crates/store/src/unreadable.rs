@@ -18,7 +18,8 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
-    /// It gives no cause, as a parser's own words could quote a token.
+    /// The error to report for this record. It omits the parser's message, which could quote a
+    /// token.
     pub fn error(&self) -> Error {
         let name = self.record["name"].as_str().map(|name| format!(" (`{name}`)"));
         let (table, id, name) = (self.table, &self.id, name.unwrap_or_default());
@@ -45,7 +46,8 @@ impl Unreadable {
         }
     }
 
-    /// What stands for a run in a listing. It is complete, so that nobody follows it.
+    /// A placeholder for an unreadable run in a listing. It is marked complete, so that no process
+    /// tries to follow it.
     pub(crate) fn as_run(&self) -> Result<Run> {
         let text = |name: &str| self.record[name].as_str().unwrap_or_default();
         let created_at = text("created_at").parse().unwrap_or_else(|_| time::now());

@@ -12,12 +12,13 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::error::locked_error;
 
-/// Longer than it takes to kill a frozen process of ours, so that its lock fails no call.
+/// Longer than it takes to kill a frozen process of ours, so that no call fails on its lock.
 const LONG_WAIT: Duration = frozen::KILL_AFTER.saturating_add(Duration::from_secs(10));
 const SHORT_WAIT: Duration = Duration::from_secs(3);
-/// Each waiter takes one of the runtime's 16 spare threads, so any more get only the short wait.
+/// Each waiter takes one of Tokio's 16 blocking threads, so further waiters get only the short
+/// wait.
 const MOST_LONG_WAITERS: usize = 12;
-/// With no refusal for so long, the next one may be for a different lock.
+/// If the database has not refused us for this long, the next refusal starts a new wait.
 const FORGET_AFTER: Duration = Duration::from_secs(2);
 const SHORTEST_PAUSE: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
@@ -96,7 +97,7 @@ impl Waiters {
 /// Counts as one of the waiters until it is dropped.
 struct Waiter<'a> {
     waiters: &'a Waiters,
-    /// From 1.
+    /// This waiter's position among the waiters, counted from 1.
     place: usize,
 }
 
@@ -114,7 +115,7 @@ impl Drop for Waiter<'_> {
     }
 }
 
-/// Uneven, so that two processes that have collided do not collide again.
+/// The pause before the next try. It has jitter, so that two processes do not collide again.
 fn pause(locked_for: Duration) -> Duration {
     let jitter = Duration::from_micros(u64::from(locked_for.subsec_nanos() % 1500));
     (locked_for / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) + jitter

@@ -19,23 +19,23 @@ use sync::{Answer, Message, Transport};
 
 pub use self::peer_link::{PeerLink, PeerPath};
 
-/// A lighter message delays no other, and so needs no socket of its own.
+/// A message below this size delays no other, and so does not need the bulk socket.
 const LIGHT_BYTES: usize = 16 << 10;
-/// Less than this in all is sent before a second socket could open.
+/// A transfer below this total size finishes before the bulk socket could open.
 const DIAL_FROM_BYTES: usize = 512 << 10;
-/// Opening the bulk socket takes three round trips. This much may go by the
-/// other one meanwhile, which is all of a small transfer.
+/// Opening the bulk socket takes three round trips. Meanwhile this many bytes may use the small
+/// socket, which is enough for a whole small transfer.
 const HEAD_START_BYTES: usize = 3 << 20;
-/// A dead socket is noticed much sooner than either, by its pings.
+/// The timeouts of normal and slow operations. Pings detect a dead socket much sooner.
 const PATIENCE: Duration = Duration::from_secs(100);
 const SLOW_PATIENCE: Duration = Duration::from_secs(900);
-/// The next transfer often follows soon.
+/// How long the bulk socket stays open after a transfer, as another often follows soon.
 const KEEP_BULK_FOR: Duration = Duration::from_secs(30);
 
 pub struct KernelLink {
     agent: Agent,
     lanes: usize,
-    /// Until the runtime has accepted it.
+    /// The lease to send with each call, until the runtime has accepted it.
     lease: Mutex<Option<Lease>>,
     lease_expires_at: OnceLock<Timestamp>,
     head_start_used: AtomicUsize,
@@ -89,7 +89,8 @@ impl Transport for KernelLink {
     fn prepare(&self) {
         self.dialled.get_or_init(|| {
             let agent = self.agent.clone();
-            // Deliberately detached: it ends by itself, and a failure is met again by the first call.
+            // Deliberately detached: the task ends by itself, and the first call reports any
+            // failure.
             tokio::spawn(async move { agent.open_bulk().await });
         });
     }

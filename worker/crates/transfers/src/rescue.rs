@@ -19,18 +19,19 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::Transfers;
 
-/// The most that one try spends on files that nobody named.
+/// The longest that one rescue spends on files that the caller did not name.
 const LONGEST_RESCUE: Duration = Duration::from_secs(3600);
 /// Work may write more while files move, so a rescue looks again, this many times at most.
 const PASSES: usize = 3;
 /// Files come in batches, so that what has arrived stays if time runs out.
 const BATCH_BYTES: u64 = 512 << 20;
 const BATCH_FILES: usize = 20_000;
-/// So many small files go ahead of the weights. They cost seconds, and a model needs its config.
+/// This many small files are saved before model weights. They take only seconds, and a model needs
+/// its config.
 const SMALL_FILES_FIRST: usize = 1000;
-/// A log may grow between the list and the copy.
+/// Extra bytes allowed in each batch, as a log may grow between the survey and the copy.
 const ROOM_TO_GROW: u64 = 64 << 20;
-/// A little more than the agent gives Drive.
+/// The timeout for flushing Drive: a little more than the agent's own.
 const FLUSHING: Duration = Duration::from_secs(3660);
 /// Where a job's files from outside its own folder go.
 const OUTSIDE: &str = "_outside_job";
@@ -41,10 +42,11 @@ pub struct RescuePlan<'a> {
     /// A job's folder, from the runtime's root. Its files go to the top of `into`.
     pub top: Option<&'a str>,
     pub wants: &'a (dyn Fn(&Unsaved) -> bool + Sync),
-    /// Unset, the files were asked for: all come, however long it takes, or none if they do not fit.
+    /// The size limit. If unset, the caller asked for these files: all are saved however long that
+    /// takes, or none if they do not fit on the disk.
     pub most_bytes: Option<u64>,
-    /// The caller named the wanted files, so a link among them is owed like any other. Otherwise a
-    /// link is only a second name for content that is saved, or not, under its own.
+    /// The caller named the wanted files, so a link among them must be saved like any other file.
+    /// Otherwise a link is optional, as its content is saved, or not, under its real name.
     pub is_named: bool,
 }
 
@@ -55,12 +57,12 @@ pub struct Rescued {
     pub remaining: Survey,
     /// Why wanted files remain, if any do.
     pub shortfall: Option<Error>,
-    /// Why the rescue was cut short, as by a broken link. The other fields hold all the same.
+    /// Why the rescue was cut short, such as a broken connection. The other fields are still valid.
     pub failure: Option<Error>,
 }
 
 impl Transfers {
-    /// Notes that the set-up is over: from now on, whatever changes on the runtime is work's.
+    /// Records that the set-up is over. Files that change from now on count as the user's work.
     pub async fn mark_baseline(&self, session: &Session) -> Result<()> {
         let reply = self.sessions.agent(&session.id).call(&ReadDiskClock {}).await;
         let at = reply.map_err(CallError::into_cause)?.at;
@@ -116,8 +118,8 @@ impl Transfers {
                 }
             }
         }
-        // A log that is still being written is unsaved at every look, but its last copy will do.
-        // That does not hold for names that differ only in case, which may have replaced each other.
+        // A growing log shows as unsaved in every survey, but its last copy is good enough. That is
+        // not true of names that differ only in case, which may have overwritten each other here.
         let mut spellings = BTreeMap::<String, usize>::new();
         for path in saved.keys() {
             *spellings.entry(path.to_lowercase()).or_default() += 1;
@@ -132,7 +134,8 @@ impl Transfers {
         Rescued { saved, remaining: survey, shortfall, failure }
     }
 
-    /// A file that cannot be copied costs no other. Only a broken link or runtime is an error.
+    /// Pulls the chosen files. A file that cannot be copied sets `obstacle` and does not stop the
+    /// others. Only a broken connection or runtime is an error.
     async fn pull_batches(
         &self,
         session: &Session,
@@ -164,7 +167,7 @@ impl Transfers {
                     }
                     *obstacle = obstacle.take().or(pulled.report.shortfall());
                 }
-                // They have been deleted since the survey, or their names cannot be sent.
+                // The files were deleted after the survey, or their names cannot be sent.
                 Err(error) if error.code() == Code::EmptySelection => {}
                 Err(error) if is_about_the_files(&error) => *obstacle = Some(error),
                 Err(error) => return Err(error),
@@ -174,8 +177,8 @@ impl Transfers {
         Ok(())
     }
 
-    /// The folder is one of our own choosing, so the bounds on tools do not apply, and an earlier
-    /// copy in it may be replaced.
+    /// Builds the pull request of a rescue. We chose the folder ourselves, so the limits on tools'
+    /// local paths do not apply, and an earlier copy in it may be replaced.
     fn rescue_request(&self, session: &Session, local: &Path, remote: &str) -> Result<Request> {
         let kind = (Direction::Pull, Mode::Copy);
         let request = self.transfer_request(session, kind, local, remote, Roots::anywhere())?;
@@ -290,7 +293,7 @@ pub fn real_bytes(files: &[Unsaved]) -> u64 {
     sizes.fold(0, u64::saturating_add)
 }
 
-/// What would go with the runtime, of the files that `counts` accepts.
+/// Summarises the files that a release would destroy, among those that `counts` accepts.
 pub fn summarise(survey: &Survey, counts: impl Fn(&str) -> bool) -> Option<FileSummary> {
     let files = survey.files.iter().filter(|file| !file.is_linked && counts(&file.path));
     let mut summary = FileSummary::of(files.map(|file| (file.path.as_str(), file.size)))?;
@@ -313,7 +316,7 @@ fn left_behind(why: String) -> Error {
     Error::new(Code::UnsavedFiles, why)
 }
 
-/// Whether other files may well be copied, as they would not after a broken link.
+/// Whether the error concerns only particular files, so that others can still be copied.
 pub fn is_about_the_files(error: &Error) -> bool {
     use Code::{DestinationExists, DiskFull, LocalIo, PathNotFound, TransferLimit};
     matches!(error.code(), DestinationExists | DiskFull | LocalIo | PathNotFound | TransferLimit)

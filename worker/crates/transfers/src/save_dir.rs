@@ -6,13 +6,13 @@ use base::files;
 
 use crate::Transfers;
 
-/// In the state directory.
+/// The fallback folder for results, inside the state directory.
 const LAST_RESORT: &str = "results";
 const DEFAULT_NAME: &str = "colab_results";
 
 impl Transfers {
-    /// `wanted`, unless we may not or cannot write there. Some clients start a server in `/`, and
-    /// that must not cost anyone their results.
+    /// Returns `wanted`, or a folder in the state directory if we may not or cannot write there.
+    /// Some clients start a server in `/`, and that must not cost anyone their results.
     pub fn usable_save_dir(&self, wanted: &Path) -> PathBuf {
         let allowed = self.settings.roots().check(wanted);
         match allowed.and_then(|real| files::check_writable(&real.join("probe")).map(|()| real)) {

@@ -16,7 +16,8 @@ const SAVED_UNASKED: u64 = 1_000_000_000;
 const LONGEST_FOLDER_NAME: usize = 40;
 
 impl Transfers {
-    /// Fails if the runtime must be held. The session's record says what is saved and what is left.
+    /// Saves a stopping session's unsaved files, and fails if the runtime must be held. The
+    /// session's record says what is saved and what is left.
     pub(crate) async fn save_unsaved(&self, id: &str) -> Result<()> {
         let session = self.sessions.get(id)?;
         let was_asked_for = matches!(&session.keep, Keep::Matching(globs) if !globs.is_empty());
@@ -64,7 +65,7 @@ impl Transfers {
                 return Err(held_for(&survey, "that is 1 GB or more, so nothing was moved"));
             }
             Keep::AllIfSmall | Keep::NoneLeft => (None, None),
-            // What was saved ahead, such as older checkpoints, must not keep out the newest.
+            // Files saved early, such as older checkpoints, must not use up the limit.
             Keep::WhatFits => (None, Some(self.settings.rescue_bytes + session.rescue.bytes_ahead)),
         };
         // A link to a data set or a cache must not turn a small stop into a large one.
@@ -91,7 +92,7 @@ impl Transfers {
         if session.keep == Keep::Matching(Vec::new()) {
             rescued.shortfall = None;
         }
-        // Flushing unmounts Drive, which work must not meet if the stop is then called off.
+        // Flushing unmounts Drive, so do it only if the stop will not be called off.
         let goes_ahead = rescued.shortfall.is_none() || session.is_last_try;
         if rescued.remaining.has_drive && session.has_files_at_stake() && goes_ahead {
             self.flush_drive(session).await?;
@@ -178,7 +179,8 @@ pub fn keep_places(glob: &str, root: Option<&str>) -> Result<Vec<String>> {
     Places::new(&places).map(|_| places)
 }
 
-/// A glob that matches nothing is more likely mistyped than meant, so it discards nothing.
+/// The paths that the `keep` globs select. A glob that matches nothing is probably a typo, so it
+/// holds the stop if any file would be discarded.
 fn chosen_by(globs: &[String], session: &Session, survey: &Survey) -> Result<Places> {
     let (mut all, mut unmatched) = (Vec::new(), None);
     for glob in globs {

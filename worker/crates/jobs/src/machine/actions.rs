@@ -39,20 +39,20 @@ pub enum Action {
 pub enum ActionResult {
     Done,
     Failed(String),
-    /// It failed, but that is no reason to give up: it made progress first, or the
-    /// provider cannot be asked either, so that the runtime could not even be released.
+    /// The action failed, but that does not count towards giving up. Either it made progress first,
+    /// or the provider is unreachable too, so the runtime could not be released anyway.
     Excused(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Next {
-    /// What should be under way now. Anything else that is, is to be dropped.
+    /// The action that should be running now. The caller drops any other.
     pub action: Option<Action>,
     /// When to ask again, if nothing has changed by then.
     pub wake_at: Option<Timestamp>,
 }
 
-/// For a job that has been advanced with these facts.
+/// Chooses the job's next action. Call [`super::advance`] with the same facts first.
 pub fn next(job: &Job, facts: &Facts, now: Timestamp) -> Next {
     let retry_at = job.retry.as_ref().map(|it| it.retry_at);
     let is_confirmed = facts.process.as_ref().is_some_and(|it| it.seen_at.is_some());
@@ -81,7 +81,7 @@ pub fn next(job: &Job, facts: &Facts, now: Timestamp) -> Next {
     Next { action: action.filter(|_| pending.is_none()), wake_at }
 }
 
-/// Notes how an action went. The job is still in the stage that named it.
+/// Records an action's result. The job must still be in the stage that chose the action.
 pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResult, now: Timestamp) {
     match (action, outcome) {
         (Action::Checkpoint, ActionResult::Failed(message) | ActionResult::Excused(message)) => {
@@ -106,7 +106,7 @@ pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResul
             halt.terminated_at.get_or_insert(now);
             (halt.killed_at, job.retry) = ((action == Action::Kill).then_some(now), None);
         }
-        // What these did shows in the facts.
+        // The effects of the other actions show up in the facts, so nothing more is recorded.
         (_, ActionResult::Done) => job.retry = None,
     }
 }

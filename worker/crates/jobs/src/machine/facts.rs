@@ -8,7 +8,7 @@ use model::{Cause, Phase, Run, Session, State, Status};
 pub struct Facts {
     pub runtime: Runtime,
     pub process: Option<Process>,
-    /// What its start is doing, or why its runtime cannot be heard.
+    /// What the session's start is doing, or why its runtime cannot be reached.
     pub detail: Option<String>,
 }
 
@@ -25,7 +25,7 @@ pub struct Runtime {
     /// Why the provider no longer has the machine, as a word and a sentence.
     pub loss: Option<(Cause, String)>,
     pub failure: Option<StartFailure>,
-    /// When the provider last answered for it.
+    /// When the last keep-alive ping succeeded.
     pub pinged_at: Option<Timestamp>,
     /// When the provider will take it back.
     pub ends_at: Option<Timestamp>,
@@ -35,9 +35,9 @@ pub struct Runtime {
 pub enum StartFailure {
     /// No runtime came, and asking later may bring one.
     Refused(String),
-    /// One came, and went before it was ready.
+    /// A runtime was allocated, but was lost before it was ready.
     Lost(String),
-    /// Another try would fail alike.
+    /// Another try would fail in the same way.
     Final { cause: Cause, message: String, run_id: Option<String> },
 }
 
@@ -45,7 +45,7 @@ pub enum StartFailure {
 pub struct Process {
     pub id: String,
     pub state: State,
-    /// When the runtime last spoke of it.
+    /// When the runtime last reported the process's state.
     pub seen_at: Option<Timestamp>,
 }
 

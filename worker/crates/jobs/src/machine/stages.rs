@@ -22,7 +22,7 @@ pub fn admit(job: &mut Job, session_id: &str) {
     enter(job, Stage::Starting);
 }
 
-/// Takes the job as far as it goes with nothing done.
+/// Moves the job through every change of stage that needs no action.
 pub fn advance(job: &mut Job, facts: &Facts, now: Timestamp) {
     note(job, facts, now);
     loop {
@@ -41,12 +41,12 @@ pub fn advance(job: &mut Job, facts: &Facts, now: Timestamp) {
     }
 }
 
-/// How long it has held runtimes.
+/// The total time for which the job has held runtimes.
 pub fn time_used(job: &Job, now: Timestamp) -> Duration {
     job.attempts.iter().map(|attempt| attempt.time(now)).sum()
 }
 
-/// When the stage's setback will have lasted too long, if the stage can give up.
+/// When the current stage will have been failing for too long, if the stage can give up.
 pub fn give_up_at(job: &Job) -> Option<Timestamp> {
     let can = job.stage <= Stage::Saving && job.attempt().is_some_and(|it| it.began_at.is_some());
     let retry = job.retry.as_ref().filter(|_| can)?;
@@ -56,7 +56,7 @@ pub fn give_up_at(job: &Job) -> Option<Timestamp> {
     }
 }
 
-/// When it reaches `max_hours`, while that can still stop it.
+/// When the job reaches `max_hours`. `None` if it has no runtime or is already stopping.
 pub fn deadline(job: &Job) -> Option<Timestamp> {
     let can_stop = job.stage <= Stage::Running && job.halt.is_none();
     let began_at = job.attempt().filter(|_| can_stop)?.began_at?;
@@ -89,7 +89,7 @@ fn queued(job: &mut Job, now: Timestamp) {
     }
 }
 
-/// Until the program is sent, there is nothing to save.
+/// Handles the stages before the program is launched, in which there is nothing to save.
 fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
     let runtime = &facts.runtime;
     match (&runtime.failure, &runtime.loss) {
@@ -126,7 +126,7 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
         let (cause, message) =
             own.or(facts.runtime.loss.clone()).unwrap_or((Cause::RuntimeLost, String::new()));
         lose(job, &cause, &message, last_heard(job, facts));
-        // Only its keeper has died, so the files are still there, and no restart will write them.
+        // If only the keeper died, the files are still there. Save them unless a restart follows.
         let can_save = cause == Cause::ProcessStateLost && facts.runtime.loss.is_none();
         let is_last = job.outcome.is_some();
         enter(job, if can_save && is_last { Stage::Saving } else { Stage::Releasing });
@@ -139,7 +139,7 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
         .and_then(|it| it.killed_at)
         .is_some_and(|at| now >= later(at, GRACE))
     {
-        // A process that hangs in the kernel outlasts even that, and its runtime must not.
+        // A process stuck in the OS kernel survives a kill, but its runtime must still be released.
         job.outcome = called_off(job, now);
         enter(job, Stage::Saving);
     } else if facts.runtime.is_stopping {
@@ -204,7 +204,8 @@ fn saving(job: &mut Job, facts: &Facts) {
 }
 
 fn released(job: &mut Job, facts: &Facts, now: Timestamp) {
-    // The release is the first to look, if this machine slept from before the program was sent.
+    // If this machine slept since before the launch, the release is the first to see a lost
+    // runtime.
     let is_late = job.outcome.as_ref().is_some_and(|it| it.cause == Some(Cause::MaxHours));
     if let Some((cause, message)) =
         facts.runtime.loss.as_ref().filter(|_| is_late && facts.process.is_none())
@@ -219,7 +220,8 @@ fn released(job: &mut Job, facts: &Facts, now: Timestamp) {
     enter(job, if job.outcome.is_some() { Stage::Ended } else { Stage::Queued });
 }
 
-/// Time that we were away for may not have been billed, and must not use up the job's.
+/// The last time that the runtime was known to be alive. A lost attempt ends at this time, since
+/// later time may not have been billed and must not count towards `max_hours`.
 fn last_heard(job: &Job, facts: &Facts) -> Timestamp {
     let seen_at = facts.process.as_ref().and_then(|process| process.seen_at);
     let began_at = job.attempts.last().and_then(|attempt| attempt.began_at);
@@ -240,7 +242,7 @@ fn lose(job: &mut Job, cause: &Cause, message: &str, at: Timestamp) {
     }
 }
 
-/// The outcome on a job that is not to go on.
+/// The outcome of a job that was cancelled or has reached `max_hours`, or else `None`.
 fn called_off(job: &Job, now: Timestamp) -> Option<Outcome> {
     if job.cancel.is_some() {
         return Some(outcome(Status::Cancelled, Cause::Cancelled, "it was cancelled".to_owned()));
@@ -252,7 +254,8 @@ fn called_off(job: &Job, now: Timestamp) -> Option<Outcome> {
         .then(|| outcome(Status::Failed, Cause::MaxHours, message()))
 }
 
-/// Only a try that failed after the limit counts, so a machine that slept through it tries again.
+/// The failure's message, if the stage should give up. Only a try that failed after the limit
+/// counts, so a machine that slept through the limit tries once more.
 fn given_up(job: &Job) -> Option<String> {
     let (limit, retry) = (give_up_at(job)?, job.retry.as_ref()?);
     (retry.tried_at >= limit).then(|| retry.message.clone())
@@ -277,7 +280,7 @@ pub(super) fn back_off(
     pauses: Backoff,
     now: Timestamp,
 ) {
-    // After a gap, as when this machine slept, the clock of a hold starts again.
+    // After a long gap, as when this machine slept, the time until giving up starts again.
     let earlier = retry.take().filter(|it| between(it.retry_at, now) < LONGEST_GAP);
     let count = earlier.as_ref().map_or(0, |it| it.count);
     let first_at = earlier.filter(|it| !it.is_excused).map_or(now, |it| it.first_at);

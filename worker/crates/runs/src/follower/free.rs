@@ -10,7 +10,7 @@ use base::{Result, locked};
 use super::Follower;
 use super::copy::PAGE_BYTES;
 
-/// A runtime that wants room is told no more often than once for so many bytes.
+/// When a runtime is short of disk space, its journal is freed at most once per this many bytes.
 const FREE_EVERY_BYTES: u64 = 256 << 10;
 const MOST_COPIED_RUNS: usize = 256;
 
@@ -57,7 +57,7 @@ impl Follower {
         Ok(())
     }
 
-    /// Puts a complete run's journal on disk here, and has it deleted there.
+    /// Syncs a complete run's journal to the local disk, and has the runtime delete its copy.
     pub(super) async fn finish_copy(&self) {
         let run = self.run();
         if !self.sync().await || run.output_cut || run.state.never_started() {

@@ -1,4 +1,5 @@
-//! Follows a job. Whoever does its duty writes its record and its log, so both are only read here.
+//! Follows a job. The job's background task writes its record and its log, so both are only read
+//! here.
 
 use std::time::Duration;
 
@@ -9,11 +10,12 @@ use tokio::time::Instant;
 use super::Follower;
 use crate::Submission;
 
-/// The log grows with no change to the record.
+/// How often to check the log, which grows without any change to the job's record.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 impl Submission {
-    /// The record of a job, which has no session yet. `model` is like those that it will have.
+    /// Builds the record of a job, which has no session yet. `model` is a template of the sessions
+    /// that the job will get.
     pub fn record_job(&self, model: &Session, project: &str) -> Result<Run> {
         let run = self.record(model, project)?;
         let (session_id, session) = (String::new(), format!("job-{}", run.id));

@@ -9,25 +9,26 @@ use super::Follower;
 use crate::Submission;
 use crate::submission::Work;
 
-/// Short work ends within this, and so costs one round trip. Longer work is
-/// confirmed no later, since errors must reach the call that made them.
+/// How long the submit waits for the run to end. Short work ends within this, and so costs one
+/// round trip. Longer work is confirmed after it, as errors must reach the submitting call.
 const FIRST_POLL_SECONDS: f64 = 0.25;
 /// A dead kernel's keeper may need a moment to make way for the next.
 const KERNEL_TRIES: usize = 3;
 
 impl Follower {
-    /// Afterwards the run is confirmed, refused, or left for a fence to settle.
+    /// Sends the run. Afterwards it is confirmed or refused, or its fate is unknown and a fence
+    /// will decide whether it started.
     pub async fn submit(&self, submission: &Submission) {
         let outcome = match self.send(submission).await {
             Ok(()) => Ok(()),
             Err(CallError::NotSent(error)) => self.refuse(error),
-            // These two can strike after the work has begun.
+            // These two errors can occur after the work has begun, so they do not end the run.
             Err(CallError::Refused(error))
                 if matches!(error.code(), Code::RuntimeIo | Code::Internal) =>
             {
                 self.update(|run| run.refusal = Some(error)).map(drop)
             }
-            // So can this, when the work destroys its own record.
+            // This error can also come after the start, if the work deletes its own run folder.
             Err(CallError::Refused(error)) if error.code() == Code::RunNotFound => Err(error),
             Err(CallError::Refused(error)) => self.refuse(error),
             Err(CallError::Unanswered(error)) => Err(error),

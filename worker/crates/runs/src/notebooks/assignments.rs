@@ -1,7 +1,7 @@
 //! Finds the cell that would overwrite an injected parameter.
 //!
-//! This reads Python only as far as its top-level statements. Where it is unsure whether
-//! a name is read, it assumes so, since the caller refuses a run on its word.
+//! This parses only Python's top-level statements. Where it is unsure whether a name is read, it
+//! assumes so, because a wrong "never read" would make the caller refuse a valid run.
 
 use std::sync::LazyLock;
 

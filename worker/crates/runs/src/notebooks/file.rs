@@ -15,7 +15,7 @@ use tokio::task::block_in_place;
 
 /// How often a change or a read is tried while another program writes the file.
 const ATTEMPTS: usize = 10;
-/// How long a damaged file must rest before it is not just half saved.
+/// How long an unparsable file must stay unchanged to count as damaged, and not just half saved.
 const SETTLE: Duration = Duration::from_millis(50);
 /// In the state directory, with a folder for each notebook.
 const FOLDER: &str = "notebooks";
@@ -55,12 +55,12 @@ impl NotebookFiles {
         self.settings.roots().check(path)
     }
 
-    /// It blocks, and never writes to the notebook.
+    /// Reads a notebook. This blocks the thread, and never writes to the notebook.
     pub fn read(&self, path: &Path) -> Result<Document> {
         let (mut document, original) = load(path)?.ok_or_else(|| not_found(path))?;
         let known = self.recall(path, &mut document);
         if document.known_cells() != known {
-            // A change that is under way, or was made meanwhile, has the later word.
+            // Store the ids only if no change is under way and the file is still as we read it.
             let lock = Lock::attempt(&self.lock_path(path), None);
             if matches!(lock, Ok(Some(_)))
                 && std::fs::read(path).is_ok_and(|now| now == *original.bytes())
@@ -167,7 +167,8 @@ impl NotebookFiles {
         serde_json::from_slice(&record).unwrap_or_default()
     }
 
-    /// Without the record, ids follow from the sources, so a failure is not the caller's.
+    /// Stores the cells' ids. A failure is only logged, as ids can be derived from the cells'
+    /// sources.
     fn remember(&self, path: &Path, document: &Document, before: &[KnownCell]) {
         let (known, record) = (document.known_cells(), self.record_path(path));
         let kept = match &known[..] {
@@ -234,7 +235,7 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-/// Never a file that could not be read again.
+/// Serialises the notebook, or fails if it is too large for us to read again.
 fn encode(path: &Path, document: &Document) -> Result<Vec<u8>> {
     let bytes = document.to_bytes();
     let limit = match (bytes.len(), document.cells().len()) {

@@ -23,14 +23,15 @@ pub use unsent::Unsent;
 use self::snapshot::Snapshot;
 use crate::{Progress, Runs};
 
-/// A cell's start or end wakes the duty, but more output in the same cell does not.
+/// How often to check for new output. A cell's start or end wakes the saving task, but more output
+/// in the same cell does not.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 
 /// One cell of a run, as it was when the run began.
 #[derive(Clone, Debug, Serialize)]
 pub struct RunCell {
     pub id: String,
-    /// In the notebook. Injected parameters have none.
+    /// The cell's index in the notebook. The cell of injected parameters has none.
     pub index: Option<usize>,
     pub source_hash: String,
     pub saved: SaveState,
@@ -39,10 +40,10 @@ pub struct RunCell {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SaveState {
-    /// It has not run, or no save has worked since it did.
+    /// The cell has not run, or no save has succeeded since it did.
     Pending,
     Saved,
-    /// It was edited or deleted, so its outputs are only in the run.
+    /// The cell was edited or deleted, so its outputs are only in the run's journal.
     SourceMismatch,
     /// A newer run's outputs are there.
     Superseded,
@@ -72,8 +73,8 @@ impl Runs {
         Ok(cells.collect())
     }
 
-    /// Saves what a notebook's run has left, so that no caller hears of its end
-    /// before the file has the outputs. A failure shows in the record.
+    /// Saves a notebook run's pending outputs, so that no caller is told of the run's end before
+    /// the file has them. A failure is stored in the run's record.
     pub async fn with_notebook_saved(&self, mut progress: Progress) -> Progress {
         if progress.run.notebook.is_some() {
             let urge = if progress.run.complete { Urge::Now } else { Urge::WhenDue };
@@ -86,10 +87,10 @@ impl Runs {
         progress
     }
 
-    /// The duty of one run whose outputs are not all in its notebook. Ends once they are.
+    /// The background task of a run whose outputs are not all in its notebook. Ends once they are.
     ///
-    /// It needs only the store, into which the session's duty copies the output. The
-    /// schedule is there too, so any number of processes save no more often than one.
+    /// It needs only the store, into which the session's background task copies the output. The
+    /// schedule is stored too, so several processes save no more often than one would.
     pub(crate) async fn keep_saving(self: &Arc<Self>, run_id: &str) -> Result<()> {
         let mut changes = self.store.changes(&self.get(run_id)?.session_id);
         while self.save_notebook(run_id, Urge::WhenDue).await?.notebook.is_some_and(|it| it.unsaved)

@@ -28,7 +28,7 @@ const LONGEST_KERNEL_NAME: usize = 200;
 pub enum Selection {
     Whole,
     Range(RangeInclusive<usize>),
-    /// In this order, and even if tagged to be skipped.
+    /// The cells at these indexes, in this order, even if they are tagged to be skipped.
     Named(Vec<usize>),
 }
 
@@ -53,14 +53,14 @@ pub struct Plan {
 }
 
 struct Step {
-    /// In the source. Injected parameters have none.
+    /// The cell's index in the source notebook. The cell of injected parameters has none.
     index: Option<usize>,
     code: String,
     may_raise: bool,
 }
 
 impl Plan {
-    /// Finds all that is wrong with the files, and changes none.
+    /// Plans the run and checks the files for problems, without changing any file.
     pub fn new(request: Request, mut document: Document, selection: &Selection) -> Result<Self> {
         let Request { source, output, parameters, stop_on_error, roots } = request;
         parameters::check(parameters)?;
@@ -142,7 +142,8 @@ impl Runs {
     }
 }
 
-/// The task of a request whose notebook has not been read: a repeat never needs it.
+/// A placeholder task for a request whose notebook has not been read. A repeated request joins the
+/// earlier run, and never needs the real task.
 pub fn blank_task() -> Task {
     Task::Cell { kernel: String::new(), code: String::new() }
 }
@@ -197,7 +198,7 @@ fn inject(document: &Document, steps: &mut Vec<Step>, parameters: &Parameters) {
         steps.insert(place, Step { index: None, code, may_raise: false });
         steps.retain(|step| step.index.is_none() || step.index != stale);
     }
-    // Only now, as a blank cell may mark the place.
+    // Blank steps are dropped last, as a blank cell may mark where the parameters go.
     steps.retain(|step| !step.code.trim().is_empty());
 }
 

@@ -22,7 +22,7 @@ use crate::{Replay, Runs};
 
 /// While a run goes on, the least time between two saves, and what each MiB of the file adds.
 const PAUSE: Duration = Duration::from_secs(1);
-/// Saving takes at most this part of the time.
+/// The pause after a save is at least this many times as long as the save took.
 const DUTY_CYCLE: u32 = 20;
 /// As long as JupyterLab's own autosave waits.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
@@ -30,7 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_secs(3), LONGEST_PAUSE);
 /// How often a save may fail after its run has ended, which takes about four minutes.
 const MOST_FAILURES: u32 = 8;
-/// A process that was suspended while it saved must not hang a caller.
+/// The longest wait for the saving lock, so that a suspended process cannot hang a caller.
 const LONGEST_TURN: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +46,8 @@ impl Runs {
     pub async fn save_notebook(&self, run_id: &str, urge: Urge) -> Result<Run> {
         let run = self.get(run_id)?;
         let Some((notebook, _)) = self.due(&run, urge)? else { return Ok(run) };
-        // Held until the record is written, as the next saver asks it whose outputs these are.
+        // Hold the lock until the record is written: the next saver reads it to see which run owns
+        // each cell's outputs.
         let _turn = self.turn_to_save(&notebook.path).await?;
         let run = self.get(run_id)?;
         let Some((notebook, cursor)) = self.due(&run, urge)? else { return Ok(run) };
@@ -120,7 +121,7 @@ impl Runs {
         let blank = (notebook.source.is_some() && (is_first || !path.exists()))
             .then(|| block_in_place(|| read_blank(&output.path(BLANK_COPY))))
             .transpose()?;
-        // Made before the file is locked, and given away, as a copy of it may be large.
+        // Build the replay before locking the file, and move it in, as a clone may be large.
         let mut ready = Some(block_in_place(|| self.masked_replay(run))?);
         let mut change = |document: &mut Document| {
             let replay = ready.take().map_or_else(|| self.masked_replay(run), Ok)?;
@@ -130,7 +131,8 @@ impl Runs {
             Ok(Saved { cursor, ..merge(document, &snapshot, replay, &later) })
         };
         match (self.notebooks.change(&path, blank.as_ref(), &mut change).await, &blank) {
-            // A copy replaces even what is no notebook, such as an empty file.
+            // A copy overwrites its destination even if that is not a notebook, such as an empty
+            // file.
             (Err(error), Some(blank)) if is_first && error.code() == Code::InvalidNotebook => {
                 self.notebooks.write(&path, blank).await?;
                 self.notebooks.change(&path, None, change).await
@@ -229,7 +231,7 @@ fn merge(
         }
     }
     if let Some(widgets) = replay.widgets {
-        // Only once every cell is this run's is no earlier widget still on show.
+        // Earlier widget state can be dropped only once every cell shows this run's outputs.
         let owns_all = snapshot.is_whole
             && saved.cells == snapshot.marks.len()
             && saved.mismatched.is_empty()
@@ -253,7 +255,8 @@ fn with_earlier(mut widgets: Value, earlier: Option<Value>) -> Value {
     widgets
 }
 
-/// The keeper masks what its kernel was given. This is the net for any other secret.
+/// Masks secrets in a JSON value. The keeper already masks those that its kernel was given, and
+/// this catches any others.
 pub fn mask(value: &mut Value) {
     let is_encoded = |mime: &str| {
         mime == "application/pdf" || (mime.starts_with("image/") && mime != "image/svg+xml")

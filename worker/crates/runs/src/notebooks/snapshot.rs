@@ -8,9 +8,10 @@ use notebook::Document;
 use serde::{Deserialize, Serialize};
 use store::Output;
 
-/// Beside the run: the snapshot.
+/// The file in the run's folder that holds its [`Snapshot`].
 pub const SNAPSHOT: &str = "notebook.json";
-/// Beside a run that saves into a copy, until it has: that copy, with no new outputs.
+/// The file in the run's folder that holds the notebook's copy, with no new outputs, until the run
+/// has saved into that copy.
 pub const BLANK_COPY: &str = "blank.ipynb";
 
 #[derive(Serialize, Deserialize)]
@@ -19,7 +20,7 @@ pub struct Snapshot {
     pub marks: Vec<Mark>,
     /// No cell was left out by the caller.
     pub is_whole: bool,
-    /// Whichever process saves is bound as the caller was.
+    /// The local folders that the caller may use. They bind whichever process does the saving.
     pub roots: Roots,
 }
 
@@ -31,7 +32,7 @@ pub struct Mark {
     pub twin: Option<Twin>,
 }
 
-/// Which one a cell is of all those with its source.
+/// Tells apart cells with identical source: this is the `nth` among `of` such cells.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Twin {
     nth: usize,

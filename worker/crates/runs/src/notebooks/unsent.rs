@@ -11,7 +11,7 @@ use regex::Regex;
 pub struct Unsent {
     /// The notebook's folder or, for a cell, the project's.
     pub folder: PathBuf,
-    /// Its path from that folder.
+    /// The missing path, relative to `folder`.
     pub name: String,
 }
 

@@ -17,12 +17,12 @@ use super::Lifecycle;
 /// How often to see whether whoever was changing a session has let go of it.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-/// On whose behalf a session is being moved on.
+/// Who is driving a session to its next phase.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Initiator {
     /// A caller is asking now, so a runtime may be allocated.
     Caller,
-    /// Finishing what a dead process began, which never starts a new bill.
+    /// A background task is finishing what a dead process began. It never requests a new runtime.
     BackgroundTask,
 }
 
@@ -53,8 +53,8 @@ impl Lifecycle {
         }
     }
 
-    /// The caller holds the lifecycle lock. After an error the session is still
-    /// tracked, in a phase that can be tried again.
+    /// Advances the session until it is ready or ended. The caller holds the lifecycle lock. After
+    /// an error the session is still tracked, in a phase that can be tried again.
     pub(super) async fn carry_on(self: &Arc<Self>, id: &str, initiator: Initiator) -> Result<()> {
         loop {
             let session = self.sessions.get(id)?;
@@ -85,11 +85,11 @@ impl Lifecycle {
             };
             match outcome {
                 Ok(()) => {}
-                // Kept, so that a repeat asks under the same key.
+                // The session is kept, so that a repeated start asks under the same key.
                 Err(error) if error.code() == Code::AllocationUnknown => return Err(error),
                 // A locked store is no fault of the session's.
                 Err(error) if error.code() == Code::StoreLocked => return Err(error),
-                // A place in a queue is not given up because this process cannot reach it.
+                // Keep the place in the provider's queue, even if this process cannot reach it.
                 Err(error) if self.may_be_queued(&session, &error)? => return Err(error),
                 // Another process may have the sign-in or the secrets that this one lacks.
                 Err(error) if initiator == Initiator::BackgroundTask && is_ours(&error) => {
@@ -104,8 +104,8 @@ impl Lifecycle {
         }
     }
 
-    /// Whether a start failed only for this machine's disk or, once it has its runtime, for this
-    /// process's settings or network.
+    /// Whether a failed start is worth retrying: this machine's disk was full, or the session has
+    /// its runtime and only this process's settings or network were at fault.
     async fn may_recover(&self, session: &Session, error: &Error) -> bool {
         let is_unheard = providers::was_not_reached(error)
             || matches!(error.code(), Code::NotSubmitted | Code::OutcomeUnknown);

@@ -1,4 +1,4 @@
-//! Records the wish for a session, or finds the start that it repeats.
+//! Stores a new session, or finds the earlier start that a request repeats.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +11,9 @@ use store::Durability;
 use super::{Lifecycle, StopRequest};
 use crate::Sessions;
 
-/// How long a failure that no caller has heard is kept for a repeat.
+/// How long a failed start that no caller has been told about is kept for a repeated request.
 const FAILURE_KEPT: Duration = Duration::from_secs(600);
-/// How many sessions of one name to look through for a set-up to remember.
+/// How many earlier sessions of the same name to search for a set-up to reuse.
 const HISTORY: u32 = 20;
 const RENTED_IDLE_MINUTES: f64 = 60.0;
 
@@ -21,7 +21,7 @@ pub struct StartRequest {
     pub name: String,
     pub provider: String,
     pub spec: SessionSpec,
-    /// The caller gave no set-up, so that of the name's last session will do.
+    /// The caller gave no set-up, so reuse the set-up of the last session with this name.
     pub recall_setup: bool,
 }
 
@@ -74,7 +74,7 @@ impl Lifecycle {
         self.settings.secrets_named(&spec.secrets)?;
         let owner = provider.owner().await?;
         if let Some(last) = history.first().filter(|last| last.phase == Phase::Ready) {
-            // A name is free again once its runtime is gone, noticed yet or not.
+            // A name is free again once its runtime is gone, even if nobody had noticed the loss.
             if self.sessions.look_up(last).await.is_ok_and(|last| last.gone_at.is_some()) {
                 self.stop(last, StopRequest::forced("its runtime was gone")).await?;
             }
@@ -93,7 +93,7 @@ impl Lifecycle {
         Ok(session)
     }
 
-    /// The session that this request gives a new address, if it is such a request.
+    /// If this request only gives an existing session a new address, returns that session.
     fn to_readdress(
         &self,
         name: &str,
@@ -140,7 +140,8 @@ impl Lifecycle {
     }
 }
 
-/// A start stays unfinished until some caller has heard how it ended.
+/// Whether `new` repeats the start of `last`. A start can be joined until some caller has been told
+/// how it ended.
 fn is_repeat(last: &Session, new: &Session) -> bool {
     let failed_lately = last.failure.is_some()
         && last.ended_at.is_none_or(|ended_at| time::since(ended_at) < FAILURE_KEPT);

@@ -50,7 +50,7 @@ impl Lock {
     fn hold(&mut self, file: File, path: &Path) -> bool {
         use std::os::unix::fs::MetadataExt;
 
-        // Any other failure is a file system without locks.
+        // Any other failure means that the file system has no locks, so go on without one.
         if let Err(std::fs::TryLockError::WouldBlock) = file.try_lock() {
             return false;
         }
@@ -60,14 +60,15 @@ impl Lock {
         held == path.metadata().map(identity).ok()
     }
 
-    /// Here a lock on the notebook would shut out its readers, and the rename.
+    /// On Windows a lock on the notebook would block its readers and our rename, so none is taken.
     #[cfg(not(unix))]
     fn hold(&mut self, _file: File, _path: &Path) -> bool {
         true
     }
 }
 
-/// Refuses a read-only notebook, even to root. A rename would replace it.
+/// Opens the notebook for writing. Refuses a read-only file even as root, because saving by rename
+/// would replace it regardless of its permissions.
 fn open_to_write(path: &Path) -> std::io::Result<File> {
     if path.metadata()?.permissions().readonly() {
         return Err(std::io::Error::new(ErrorKind::PermissionDenied, "it is read-only"));

@@ -1,4 +1,4 @@
-//! Lists the agent's files for embedding, so that a new one needs no mention.
+//! Lists the agent's files for embedding, so that a new file needs no entry in any list.
 
 use std::fmt::Write;
 use std::path::Path;

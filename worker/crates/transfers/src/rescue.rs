@@ -177,7 +177,7 @@ impl Transfers {
         Ok(())
     }
 
-    /// Builds the pull request of a rescue. We chose the folder ourselves, so the limits on tools'
+    /// Builds the transfer for a rescue. We chose the folder ourselves, so the limits on tools'
     /// local paths do not apply, and an earlier copy in it may be replaced.
     fn rescue_request(&self, session: &Session, local: &Path, remote: &str) -> Result<Request> {
         let kind = (Direction::Pull, Mode::Copy);

@@ -50,7 +50,7 @@ macro_rules! operations {
     };
 }
 
-// Each group is one of the agent's tables of handlers. It loads the second only when it is needed.
+// Each group is one of the agent's tables of handlers. The agent loads the second table lazily.
 operations! {
     "Handlers" {
         "probe": Probe => Nothing,

@@ -18,7 +18,7 @@ pub enum Client {
 impl Client {
     pub const ALL: [Self; 4] = [Self::Codex, Self::Claude, Self::ClaudeDesktop, Self::Grok];
 
-    /// As the command line spells it.
+    /// The client's name on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Codex => "codex",
@@ -82,8 +82,9 @@ impl Client {
         }
     }
 
-    /// An editor's extension shares the file and has no program on `PATH`, so either will do.
-    /// Claude Desktop has neither until it is first configured.
+    /// Fails unless the client seems to be installed. Its program or its file is enough, as an
+    /// editor's extension shares the file but has no program on `PATH`. Claude Desktop always
+    /// passes, as it has neither until it is first configured.
     pub(crate) fn check_installed(self) -> Result<()> {
         let config = self.config()?;
         if self == Self::ClaudeDesktop || self.program().is_some() || config.exists() {
@@ -103,7 +104,7 @@ impl Client {
 fn desktop_config() -> Option<PathBuf> {
     const FILE: &str = "Claude/claude_desktop_config.json";
     if cfg!(windows) {
-        // The Store's build sees a private copy of the roaming folder.
+        // The Microsoft Store build of Claude Desktop uses a private copy of the roaming folder.
         let private = format!("LocalCache/Roaming/{FILE}");
         path_variable("LOCALAPPDATA")
             .and_then(|local| newest(&local.join("Packages"), "Claude_", &private))

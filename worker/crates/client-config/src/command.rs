@@ -17,7 +17,7 @@ pub struct ServerCommand {
 impl ServerCommand {
     pub const ARGUMENTS: [&str; 1] = ["serve"];
 
-    /// Changes nothing: [`Self::make_lasting`] does.
+    /// Works out the command without writing anything. [`Self::make_lasting`] does any copying.
     pub fn find(state_dir: &Path) -> Result<Self> {
         let name = format!("colab-mcp{EXE_SUFFIX}");
         let running = match protocol::settings::variable(protocol::SUPERVISOR_PATH_VARIABLE) {

@@ -11,20 +11,21 @@ const AUTH: &str = "COLAB_MCP_AUTH";
 const STARTUP_SECONDS: u32 = 30;
 /// The longest wait that a call can ask for.
 const CALL_SECONDS: u32 = *protocol::settings::WAIT_BOUNDS.end() as u32;
-/// Clients put it before each tool's name, and drop a tool whose name passes 128.
+/// Clients prefix each tool's name with the server's name, and drop a tool whose full name is
+/// longer than 128 characters.
 const LONGEST_NAME: usize = 64;
 
 pub struct Registration {
     pub name: String,
     pub command: ServerCommand,
-    /// To be written by value. An empty one removes the variable.
+    /// Variables to write into the entry with their values. An empty value removes the variable.
     pub variables: BTreeMap<String, String>,
     pub known: KnownVariables,
 }
 
 impl Registration {
-    /// The entry for a client, or for any. It keeps an `old` colab-mcp's variables,
-    /// since a server that lost its state directory would also lose its runtimes.
+    /// Builds the entry for `client`, or a generic one. If `old` is a colab-mcp entry its variables
+    /// are kept, since a server that lost its state directory would also lose its runtimes.
     pub fn entry(&self, client: Option<Client>, old: Option<&Value>) -> Value {
         let old = old.unwrap_or(&Value::Null);
         let here = |name| std::env::var(name).unwrap_or_default();
@@ -67,7 +68,7 @@ impl Registration {
     }
 }
 
-/// Accepts what every client does.
+/// Checks a server name, allowing only names that every client accepts.
 pub fn parse_name(name: &str) -> Result<String, String> {
     let is_plain = name.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it));
     match is_plain && (1..=LONGEST_NAME).contains(&name.len()) {

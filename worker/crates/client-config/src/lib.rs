@@ -27,7 +27,7 @@ const ATTEMPTS: usize = 20;
 #[derive(Debug)]
 pub enum Outcome {
     Added,
-    /// With the names of what the old entry had and the new one lacks.
+    /// An old entry was replaced. `dropped` names its keys and variables that the new one lacks.
     Replaced {
         dropped: Vec<String>,
     },

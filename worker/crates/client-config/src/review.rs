@@ -37,7 +37,7 @@ impl From<Error> for Problem {
     }
 }
 
-/// Starts nothing and writes nothing.
+/// Checks the client's entries for this server. It starts no program and writes no file.
 pub fn review(client: Client, command: &ServerCommand, known: &KnownVariables) -> Review {
     let config = match Config::read(client) {
         Ok(config) => config,
@@ -90,7 +90,8 @@ fn variables(entry: &Value) -> BTreeMap<String, String> {
     texts.filter(|(_, value)| !value.contains("${")).collect()
 }
 
-/// What is set here and needed, and which the entry neither holds nor names.
+/// The needed variables that are set in this environment, but that the entry neither sets nor
+/// forwards by name.
 fn withheld(
     entry: &Value,
     variables: &BTreeMap<String, String>,

@@ -19,7 +19,8 @@ use crate::Socket;
 
 pub(crate) const LARGEST_BODY: usize = 4 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// A range may be slow to come, as long as it keeps coming.
+/// The timeout for reading a byte range. It is long, as a slow download is fine while it
+/// progresses.
 const RANGE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
@@ -149,7 +150,7 @@ impl Client {
         let client = client.map_err(|error| Error::Failed(error.to_string()))?;
         let mut request = client.request(method.clone(), url).timeout(REQUEST_TIMEOUT);
         if matches!(self.server.access, Access::Token(_)) && method != Method::GET {
-            // A server that has no token wants a cookie and a header that agree.
+            // A server with no token requires an XSRF cookie and a header with the same value.
             let proof = base::random_id();
             request = request.header(header::COOKIE, format!("_xsrf={proof}"));
             request = request.header("x-xsrftoken", proof);

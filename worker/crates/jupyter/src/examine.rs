@@ -1,4 +1,5 @@
-//! Questions to a server whose failures a person has to mend, so each names what is in the way.
+//! Requests that diagnose a server. A person has to fix their failures, so each error names the
+//! cause.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,7 +15,8 @@ use url::Url;
 use crate::Client;
 use crate::client::{Kernel, LARGEST_BODY};
 
-/// A tunnel whose far end has gone often takes the connection and says nothing.
+/// How long to wait for an answer. A tunnel whose far end has gone often accepts the connection and
+/// then stays silent.
 const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Deserialize)]
@@ -98,7 +100,8 @@ impl Client {
         let (code, what) = answer.fault(&self.server.url);
         let error = Error::new(code, format!("{} {what}", self.server.url));
         let error = error.with("http_status", answer.status.as_u16());
-        // This route needs no token, so a refusal here too is of the name that we call it by.
+        // `/api` needs no token. If it is refused too, the server may be rejecting the host name
+        // that we use.
         if code == Code::JupyterTokenRefused
             && self.get(&["api"]).await.is_ok_and(|it| it.status == StatusCode::FORBIDDEN)
         {
@@ -127,7 +130,8 @@ impl Client {
 }
 
 impl Answer {
-    /// The code, and the rest of a sentence about the server. Its own words are never quoted.
+    /// The error code for this response, and the rest of a sentence whose subject is the server.
+    /// The response's own text is never quoted.
     fn fault(&self, asked: &Url) -> (Code, String) {
         let status = self.status;
         let is_page = self.body.trim_ascii_start().starts_with(b"<")

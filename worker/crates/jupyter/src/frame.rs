@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message as Frame;
 
-/// The agent sends one buffer, and an empty one takes eight times its room on the wire.
+/// The most parts in a binary frame. The agent sends only one buffer, and an empty part takes eight
+/// times as much memory as it takes on the wire.
 const MOST_PARTS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -154,7 +155,7 @@ mod tests {
     fn fuzzing_finds_no_frame_that_changes_when_it_is_sent_on() {
         let seeds = [&[][..], &[&b"one"[..], b"", b"\xff\0"]].map(|buffers| {
             let message = Message { id: "id".into(), ..with_buffers(buffers) };
-            // Without the date, so that every run starts from the same bytes.
+            // Blank out the date, so that every run starts from the same bytes.
             let mut frame = message.encode("session").into_data().to_vec();
             let date = frame.windows(7).position(|it| it == b"\"date\":").unwrap() + 8;
             frame[date..].iter_mut().take_while(|it| **it != b'"').for_each(|it| *it = b'0');

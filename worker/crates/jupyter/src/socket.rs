@@ -15,7 +15,8 @@ use crate::Message;
 
 const QUEUE: usize = 16;
 const PING_EVERY: Duration = Duration::from_secs(10);
-/// A link that has lost its packets never closes by itself.
+/// How long the socket may be silent before it counts as dead. A connection that drops all packets
+/// never closes by itself.
 const SILENCE_LIMIT: Duration = Duration::from_secs(35);
 
 /// Dropping it closes the socket.

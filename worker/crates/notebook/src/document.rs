@@ -76,7 +76,7 @@ impl Default for Document {
 }
 
 impl Document {
-    /// The largest file that is read. Check it before loading one.
+    /// The largest file that is read, in bytes. Check a file's size before loading it.
     pub const MAX_BYTES: usize = 512 << 20;
     /// The deepest nesting of lists and objects that is read.
     pub const MAX_DEPTH: usize = 256;
@@ -188,8 +188,8 @@ impl Document {
         usize::try_from(from_start).ok().filter(|index| *index < self.cells.len())
     }
 
-    /// What [`recall`](Self::recall) needs to give the cells the ids that they have
-    /// now. It is empty if the file itself says them all.
+    /// What [`recall`](Self::recall) needs to give the cells their current ids again. It is empty
+    /// if the file itself stores every id.
     pub fn known_cells(&self) -> Vec<KnownCell> {
         ids::known(&self.cells)
     }
@@ -224,7 +224,8 @@ impl Document {
         }
     }
 
-    /// A different source clears the outputs. The same one changes nothing.
+    /// Sets a cell's source. A different source clears the outputs, and the same one changes
+    /// nothing.
     pub fn set_source(&mut self, index: usize, source: &str) {
         if self.cells[index].source() != source {
             self.clear_outputs(index);
@@ -232,7 +233,7 @@ impl Document {
         }
     }
 
-    /// The cell loses what its new type may not have: its outputs, or its attachments.
+    /// Sets a cell's type, and drops any outputs or attachments that the new type may not have.
     pub fn set_cell_type(&mut self, index: usize, cell_type: CellType) {
         if self.cells[index].cell_type() != cell_type.name() {
             self.changing(index).set_type(cell_type);
@@ -255,7 +256,7 @@ impl Document {
         let mut members = self.format.required_of_cell(cell_type == CellType::Code);
         members.push(("cell_type", cell_type.name().into()));
         members.push((self.format.source_key(cell_type == CellType::Code), json!([])));
-        // Before cells had ids, Colab's place for one is the only valid place.
+        // Before format 4.5 an id is valid only in the metadata, which is where Colab keeps it.
         members.push(match self.has_ids() {
             true => ("id", json!(id)),
             false => ("metadata", json!({"id": id})),

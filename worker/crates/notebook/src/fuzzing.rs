@@ -116,7 +116,7 @@ fn any_messages_make_outputs_that_a_notebook_holds_and_a_model_can_read() {
         "\0colab-mcp integer 123456789012345678901234",
     ];
     Fuzz { seeds: &[messages], words: &words, cases: 1500, bytes_per_byte: 2000 }.run(|input| {
-        // So little room that many inputs overflow it.
+        // The memory limit is so low that many inputs exceed it.
         let mut outputs = Outputs::within(1 << (11 + input.len() % 8));
         let Some(Value::Array(messages)) = Outputs::default().read(input) else { return false };
         for (index, message) in messages.iter().enumerate() {

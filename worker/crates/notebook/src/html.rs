@@ -87,7 +87,8 @@ impl Page {
             self.end_line();
         }
         if let Some((start, address)) = self.link.take_if(|_| name == b"a") {
-            // Such as the page of a tracked experiment, which is given in no other form.
+            // Keep the link's address, which may appear nowhere else, as for a tracked experiment's
+            // page.
             let words = self.text.get(start..).unwrap_or_default().trim();
             if !words.is_empty() && words != address {
                 self.write(&format!(" ({address})"));

@@ -9,20 +9,20 @@ use serde_json::{Map, Value, json};
 use crate::mime;
 use crate::stream::StreamText;
 
-/// What an output costs before it holds anything, once it is a `Value`.
+/// The memory that an empty output takes as a `Value`.
 const OUTPUT_BYTES: usize = 512;
-/// Once there is no room, each cell may still have this much of a reserve, an eighth as
-/// large as the room. So one cell's flood does not cost the later ones their results.
+/// Once the memory limit is reached, each cell may still use this much of a reserve that is an
+/// eighth of the limit. One cell's flood of output then does not cost later cells their results.
 const SHARE_BYTES: usize = 64 << 10;
 
-/// The outputs of the cells that share a kernel, as a front end would hold them.
-/// Those that it has no room for become a note.
+/// The outputs of the cells that share a kernel, as a front end would hold them. Outputs that
+/// exceed the memory limit are replaced by a note.
 #[derive(Debug)]
 pub struct Outputs {
     cells: HashMap<usize, Area>,
     /// All outputs with one display id show the same thing, so it is held once.
     displays: HashMap<String, Display>,
-    /// In bytes of memory, as `take` will give them.
+    /// The memory that the outputs use, in bytes, in the form that `take` will return.
     held: usize,
     room: usize,
 }
@@ -31,7 +31,7 @@ pub struct Outputs {
 struct Area {
     outputs: Vec<Output>,
     clear_before_next: bool,
-    /// What it has had of the reserve.
+    /// How many bytes of the reserve this cell has used.
     borrowed: usize,
 }
 
@@ -53,7 +53,7 @@ enum Shown {
 #[derive(Debug, Default)]
 struct Display {
     bundle: Bundle,
-    /// How many outputs show it.
+    /// How many outputs show this display.
     uses: usize,
 }
 
@@ -71,21 +71,23 @@ impl Default for Outputs {
 }
 
 impl Outputs {
-    /// Saving takes a few times this, and the notebook must stay small enough to open.
+    /// The default memory limit for outputs. Saving takes a few times this much, and the notebook
+    /// must stay small enough to open.
     pub const ROOM: usize = 128 << 20;
 
     pub fn within(room: usize) -> Self {
         Self { cells: HashMap::new(), displays: HashMap::new(), held: 0, room }
     }
 
-    /// A message's content, for `apply` and a notebook only, as it keeps integers past 64
-    /// bits in a form of its own. Null if it is not understood, and `None` if it is too large.
+    /// Parses a message's content. Use the result only for `apply` or in a notebook, as integers
+    /// wider than 64 bits are specially encoded in it. Returns null if the JSON is invalid, and
+    /// `None` if it is too large.
     pub fn read(&self, json: &[u8]) -> Option<Value> {
         content::read(json, self.room)
     }
 
-    /// Counts what is held beside the outputs, such as a widget, in place of its `old` self.
-    /// False if there is no room for it.
+    /// Counts `new` in place of `old` against the memory limit, for data that is kept beside the
+    /// outputs, such as a widget's state. Returns false if `new` does not fit.
     pub fn exchange(&mut self, old: Option<&Value>, new: &Value) -> bool {
         let held = self.held - old.map_or(0, content::weight) + content::weight(new);
         let fits = held <= self.room.max(self.held);
@@ -117,7 +119,8 @@ impl Outputs {
             }
             "error" => {
                 let error = error(&content);
-                // Why a cell failed matters more than all that it printed.
+                // Give the error a fresh share of the reserve: it matters more than anything the
+                // cell printed.
                 self.next_in(cell).borrowed = 0;
                 if self.admit(cell, content::weight(&error)) {
                     self.area(cell).outputs.push(Output::Error(error));
@@ -221,7 +224,7 @@ impl Outputs {
         self.update(cell, id, bundle, 1).then(|| Shown::Updatable { display_id: id.to_owned() })
     }
 
-    /// Gives a display its new content and `more` uses. Each use will be a copy in the notebook.
+    /// Replaces a display's content and adds `more` uses. Each use will be a copy in the notebook.
     fn update(&mut self, cell: usize, id: &str, bundle: Bundle, more: usize) -> bool {
         let (old, uses) = self.displays.get(id).map_or((0, 0), |it| (it.bundle.weight, it.uses));
         let (old, new) = (old * uses, bundle.weight * (uses + more));
@@ -233,7 +236,8 @@ impl Outputs {
         fits
     }
 
-    /// What an output shows as it leaves. A display goes with its last output.
+    /// Returns the content of an output that is being removed. A display is deleted with the last
+    /// output that shows it.
     fn release(&mut self, shown: Shown) -> Bundle {
         match shown {
             Shown::Fixed(bundle) => bundle,

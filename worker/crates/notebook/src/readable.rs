@@ -29,7 +29,7 @@ pub struct Readable {
     pub picture: Option<(&'static str, String)>,
     /// The type that the text came from, and the text, free of encoded data.
     pub text: Option<(String, String)>,
-    /// What only a person or a program can open. There is none beside a picture.
+    /// Content that only a person or a program can open. Unset if there is a picture.
     pub file: Option<OutputFile>,
 }
 
@@ -85,7 +85,7 @@ fn file(bundle: &Bundle) -> Option<OutputFile> {
         |mime: &str, content, is_base64| OutputFile { mime: mime.into(), content, is_base64 };
     let sent = |mime: &str, is_base64| Some(file(mime, filled(bundle, mime)?, is_base64));
     let mut types = bundle.keys();
-    // Such as a map or a chart, which a browser would draw.
+    // HTML that a browser would have to draw, such as a map or a chart, is returned as a file.
     let page = || {
         let page = sent(HTML, false)?;
         let is_active = ["<script", "<iframe", "<svg"].iter().any(|it| page.content.contains(it));
@@ -130,7 +130,8 @@ fn text(bundle: &Bundle) -> Option<(String, String)> {
         bundle.keys().filter(is_text).filter(is_new).find_map(|mime| read(mime))
     };
     match read(PLAIN) {
-        // pandas folds a wide table into blocks of columns, which parts each row.
+        // pandas wraps a wide table into blocks of columns, which splits each row, so prefer the
+        // HTML.
         Some(plain) if plain.1.contains("  \\\n") => read(HTML).or(Some(plain)),
         Some(plain) if !is_bare_repr(&plain.1) => Some(plain),
         repr => RICH.into_iter().chain(SCRIPTS).find_map(read).or_else(unfamiliar).or(repr),
@@ -160,7 +161,8 @@ fn script(code: &str) -> String {
     format!("// Not run, as there is no browser.\n{start}{more}")
 }
 
-/// Such as `<IPython.core.display.HTML object>` or `<Styler at 0x7f3a>`.
+/// Whether the text is a default repr, such as `<IPython.core.display.HTML object>` or `<Styler at
+/// 0x7f3a>`.
 fn is_bare_repr(text: &str) -> bool {
     let text = text.trim();
     text.starts_with('<') && text.ends_with('>') && !text.contains('\n')

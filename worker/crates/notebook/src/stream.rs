@@ -28,7 +28,7 @@ impl StreamText {
         }
     }
 
-    /// The first that is near `from`; failing that, the first character.
+    /// The first line start shortly after `from`, or failing that the first character boundary.
     fn line_start(&self, from: usize) -> usize {
         let near = &self.before.as_bytes()[from..from + TAIL_BYTES / 2];
         let line = near.iter().position(|byte| *byte == b'\n').map(|at| from + at + 1);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use anstyle_parse::{DefaultCharAccumulator, Params, Parser, Perform};
 
-/// Lines further up have scrolled out of the cursor's reach.
+/// How many lines the cursor can reach. Lines further up have scrolled off the screen.
 const HEIGHT: usize = 128;
 /// Lines may be any length, but no one sequence pads or blanks more columns
 /// than this, which keeps time and memory linear in the input.
@@ -52,7 +52,7 @@ impl Line {
 
 struct Screen {
     scrolled: String,
-    /// Never empty, and `row` is always one of them.
+    /// The screen's lines. There is always at least one, and `row` is always a valid index.
     lines: VecDeque<Line>,
     row: usize,
     column: usize,

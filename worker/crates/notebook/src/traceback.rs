@@ -38,7 +38,7 @@ static POINTED_LINE: LazyLock<Regex> =
 struct Frame<'a> {
     text: &'a str,
     line: Option<&'a str>,
-    /// Such as `pandas/io/common.py`. The user's own frames have none.
+    /// The file within a library, such as `pandas/io/common.py`. Unset for the user's own frames.
     library_file: Option<&'a str>,
 }
 
@@ -77,8 +77,8 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// Folds the `traceback` of a kernel's error, whose colours have been removed.
-/// `None` if it is best shown as it is.
+/// Folds the `traceback` of a kernel's error, whose colours have been removed. Returns `None` if it
+/// is best shown unchanged.
 pub fn fold_error(entries: &[String]) -> Option<Vec<String>> {
     let entries: Vec<&str> = entries.iter().map(String::as_str).collect();
     // The last entry is the exception's message, which may look like anything.
@@ -111,7 +111,8 @@ pub fn fold_printed(text: &str) -> String {
     folded
 }
 
-/// With no frame of the user's, the libraries' frames are all that there is to go by.
+/// Whether there are both user and library frames. With no user frame, the library frames are the
+/// only clue and must not be folded.
 fn has_both_kinds(entries: &[&str]) -> bool {
     let frames: Vec<Frame> = entries.iter().filter_map(|entry| Frame::parse(entry)).collect();
     let own = frames.iter().filter(|frame| frame.library_file.is_none()).count();
@@ -170,7 +171,8 @@ fn fold(entries: &[&str]) -> Vec<String> {
     folded
 }
 
-/// What stands for these frames. `raised` says that the last of them is the innermost of all.
+/// The note that replaces these frames. `raised` means that the exception was raised in the last of
+/// them.
 fn mark(frames: &[Frame], raised: bool) -> Option<String> {
     let last = frames.last()?;
     let mut libraries = Vec::new();

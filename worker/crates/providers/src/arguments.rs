@@ -32,7 +32,7 @@ pub(crate) trait Declared: DeserializeOwned + Serialize + JsonSchema + clap::Arg
     /// Checks the arguments. `None` if none was given.
     fn into_options(self) -> Result<Option<Self::Options>>;
 
-    /// Does what only flags need before they become arguments, such as reading stdin.
+    /// Does any work that only flags need before they become arguments, such as reading stdin.
     fn complete_flags(&mut self) -> Result<()> {
         Ok(())
     }
@@ -179,7 +179,7 @@ mod tests {
         ServerArguments::deserialize(&given).unwrap().add_to(options.unwrap()).unwrap()
     }
 
-    /// Stored jobs' digests cover this text.
+    /// The digests of stored jobs cover this JSON, so it must not change.
     #[test]
     fn options_are_stored_as_the_first_release_stored_them() {
         let stored = |given| serde_json::to_string(&options(given)).unwrap();

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use base::Result;
 use model::{Loss, Options, Runtime, Server};
 
-/// A request may wait in a queue long after the process that made it has gone.
+/// For a provider whose requests may wait in a queue long after the process that made them has
+/// gone.
 #[async_trait]
 pub trait Queue: Send + Sync {
     /// Whether a request under this key is in the queue, or has come out of it. If so,
@@ -19,8 +20,8 @@ pub trait Queue: Send + Sync {
 /// The provider may take a runtime back, as at a time limit, and can say so.
 #[async_trait]
 pub trait Preemption: Send + Sync {
-    /// Whether it has begun to take this runtime back. If it ends the processes first, work
-    /// looks as if it had ended by itself.
+    /// Whether the provider has begun to take this runtime back. A provider may end the processes
+    /// first, which would otherwise look as if the work had ended by itself.
     async fn is_revoking(&self, endpoint: &str) -> Result<bool>;
 
     /// Why a runtime that was missing from the last listing was taken, if that is known. No I/O.
@@ -33,7 +34,7 @@ pub trait Addresses: Send + Sync {
     /// What the runtime would be at the address in `change`. It changes nothing.
     async fn try_address(&self, endpoint: &str, change: &Options) -> Result<Runtime>;
 
-    /// As `try_address`, but the runtime is at that address from now on.
+    /// Like `try_address`, but also stores the new address for the runtime.
     async fn readdress(&self, endpoint: &str, change: &Options) -> Result<Runtime>;
 
     /// A session's options after a change of address, such that they lead to `reached` again.

@@ -9,7 +9,7 @@ use crate::{Provider, arguments, settings};
 
 pub struct Definition {
     pub facts: Facts,
-    /// Must be cheap, and do no I/O.
+    /// Makes the provider. It must be cheap, and do no I/O.
     pub open: fn(&Arc<Settings>) -> Arc<dyn Provider>,
     /// Its own tool arguments and flags.
     pub arguments: Option<arguments::Declaration>,
@@ -29,13 +29,13 @@ pub struct Facts {
     pub default_hardware: Hardware,
     /// False if it can only attach to servers that someone else started.
     pub allocates: bool,
-    /// Its runtimes bill until they are released, so ours get limits by default.
+    /// Whether its runtimes bill until they are released, in which case ours get limits by default.
     pub rents_runtimes: bool,
-    /// It takes back a runtime that shows no activity.
+    /// Whether the provider takes back a runtime that shows no activity.
     pub reclaims_idle: bool,
-    /// Its runtimes see all of this machine's files, under the same paths.
+    /// Whether its runtimes see all of this machine's files, under the same paths.
     pub shares_disk: bool,
-    /// It works under the sign-in that `colab-mcp auth` makes.
+    /// Whether the provider uses the sign-in that `colab-mcp auth` makes.
     pub uses_sign_in: bool,
     /// The folders that its image puts at a runtime's root, which are not the user's results.
     pub image_folders: &'static [&'static str],

@@ -7,7 +7,7 @@ pub fn parse(key: &str) -> Result<Uuid> {
     Uuid::try_parse(key).map_err(|_| Error::internal(format!("`{key}` is not an allocation key")))
 }
 
-/// The key in its one spelling, for a name.
+/// The key in its canonical form, for use in a name.
 pub fn plain(key: &str) -> Result<String> {
     Ok(parse(key)?.simple().to_string())
 }

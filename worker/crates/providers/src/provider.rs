@@ -103,7 +103,7 @@ pub enum AllocateError {
 
 #[derive(Clone, Debug)]
 pub struct Listing {
-    /// Whose credentials this very listing was made with.
+    /// The account whose credentials this listing was made with.
     pub owner: Owner,
     pub runtimes: Vec<Runtime>,
 }

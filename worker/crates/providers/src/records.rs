@@ -20,7 +20,7 @@ pub fn write(path: &Path, record: &impl Serialize) -> Result<()> {
     files::write_private(path, &serde_json::to_vec(record).map_err(Error::internal)?)
 }
 
-/// The names in a folder of records, which is made with the first of them.
+/// The names in a folder of records. The folder is missing until the first record is written.
 pub fn names_in(folder: &Path) -> Result<Vec<String>> {
     let entries = match folder.read_dir().and_then(Iterator::collect::<std::io::Result<Vec<_>>>) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
@@ -29,7 +29,7 @@ pub fn names_in(folder: &Path) -> Result<Vec<String>> {
     Ok(entries.iter().filter_map(|entry| entry.file_name().into_string().ok()).collect())
 }
 
-/// It gives no cause, as a parser's own words could quote a token.
+/// The error for an unreadable record. It omits the parser's message, which could quote a token.
 pub fn damaged(path: &Path) -> Error {
     Error::new(Code::LocalIo, format!("{} is damaged", path.display()))
 }

@@ -86,14 +86,15 @@ fn parse(text: &str, comments: bool) -> Result<Option<Object<'_>>, String> {
         Some(ast::Value::Object(root)) => root,
         Some(other) => return Err(at(text, other.start(), "it is not a JSON object")),
     };
-    // Even so that parser takes what clients refuse, such as a line break in a string.
+    // Even with strict options, the parser above accepts text that clients refuse, such as a line
+    // break in a string. So check with `serde_json` too.
     if parsed.comments.is_none_or(|found| found.is_empty()) {
         serde_json::from_str::<&RawValue>(text).map_err(|error| error.to_string())?;
     }
     Ok(Some(root))
 }
 
-/// Of two with one name, the later, as JavaScript reads it.
+/// Finds a property by name. If the name is repeated the last one wins, as in JavaScript.
 fn property<'a>(object: &'a Object, name: &str) -> Option<&'a ObjectProp<'a>> {
     object.properties.iter().rfind(|property| property.name.as_str() == name)
 }

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use crate::Client;
 
 const BOM: &str = "\u{feff}";
-/// Generous, as Claude Code keeps much else in its file.
+/// The size limit for a client's file. It is generous, as Claude Code keeps much else in its file.
 const LARGEST_MIB: u64 = 256;
 const MOST_LINKS: usize = 40;
 
@@ -29,7 +29,7 @@ pub struct Config {
     pub path: PathBuf,
     pub servers: Servers,
     format: Format,
-    /// As it was read. `None` if there was no file.
+    /// The file's text as it was read, or `None` if there was no file.
     text: Option<String>,
 }
 
@@ -61,14 +61,15 @@ impl Config {
 
         let failed = |cause| Error::io("write", &self.path, cause);
         let target = follow_links(&self.path);
-        // A rename would get past the file's own permissions.
+        // Replacing the file by a rename would bypass its read-only permission, so check that
+        // first.
         if target.metadata().is_ok_and(|found| found.permissions().readonly()) {
             return Err(failed(io::Error::other("it is read-only")));
         }
         let old = self.text.as_ref().map(String::as_bytes);
         let written =
             files::write_unless_changed(&target, [bom, &edited].concat().as_bytes(), old)?;
-        // The client will add its own secrets, and keep the mode.
+        // Make a new file private: the client will add its own secrets to it and keep its mode.
         #[cfg(unix)]
         if written && old.is_none() {
             let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);

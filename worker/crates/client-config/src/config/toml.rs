@@ -31,7 +31,7 @@ pub fn put(text: &str, name: &str, entry: &Value) -> Result<String, String> {
         set(servers, name, entry);
         document.to_string()
     } else {
-        // At the very end, so that no comment is parted from the table that it is in.
+        // Append the entry at the end of the file, so that no comment is separated from its table.
         servers.remove(name);
         let mut added = format!("[{SERVERS}.{name}]\n");
         for (key, value) in entry.as_object().into_iter().flatten() {
@@ -79,8 +79,9 @@ fn set(table: &mut dyn TableLike, key: &str, value: &Value) {
     *item = new.into();
 }
 
-/// Makes in `original` the change from `before`, which is how toml_edit prints it, to `after`.
-/// The library itself would rewrite every line ending, and gather dotted keys.
+/// Applies the difference between `before` and `after` to `original`. `before` is `original` as
+/// toml_edit prints it. Using toml_edit's output directly would rewrite every line ending and
+/// regroup dotted keys.
 fn carry_over(original: &str, before: &str, after: &str) -> String {
     let ending = line_ending(original);
     let kept: Vec<&str> = original.split_inclusive('\n').collect();

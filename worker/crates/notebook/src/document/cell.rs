@@ -191,10 +191,10 @@ impl Cell {
         });
     }
 
-    /// Adds the members that its type requires. Of those that it forbids, drops the empty ones.
+    /// Adds the members that the cell's type requires, and drops empty members that it forbids.
     pub(super) fn complete(&mut self) {
         let mut required = self.format.required_of_cell(self.is_code());
-        // Of a cell type from a later version, the format requires only its metadata.
+        // For a cell type from a later version, the format requires only `metadata`.
         if !["code", "markdown", "raw", "heading"].contains(&self.cell_type()) {
             required.retain(|(key, _)| *key == "metadata");
         }

@@ -2,12 +2,13 @@ use std::time::Duration;
 
 use similar::TextDiff;
 
-/// After this the diff is still right, but may be longer than it need be.
+/// The time limit for a diff. Past it the diff is still correct, but may not be minimal.
 const PATIENCE: Duration = Duration::from_millis(100);
 
 /// The hunks of a unified diff between two sources.
 pub fn diff(old: &str, new: &str) -> String {
-    // A cell's last line has no end, which would show as a change to it when one is added.
+    // End both sources with a newline. Otherwise appending a line would also show the previous last
+    // line as changed.
     let [old, new] =
         [old, new].map(|it| if it.is_empty() { String::new() } else { format!("{it}\n") });
     let lines = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);

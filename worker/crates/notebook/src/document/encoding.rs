@@ -16,7 +16,7 @@ pub(super) struct Encoding {
 #[derive(Clone, Copy, Debug)]
 enum Form {
     Utf8,
-    /// What Windows PowerShell writes for `>`.
+    /// Windows PowerShell writes this encoding when output is redirected with `>`.
     Utf16Le,
     Utf16Be,
 }

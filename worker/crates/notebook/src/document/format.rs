@@ -51,7 +51,7 @@ impl Format {
         vec![("metadata", json!({})), ("nbformat", major), ("nbformat_minor", json!(0))]
     }
 
-    /// Likewise for a cell, its id aside.
+    /// The members that a cell must have, apart from its id, each with its blank value.
     pub fn required_of_cell(self, is_code: bool) -> Vec<(&'static str, Value)> {
         let (metadata, outputs) = (("metadata", json!({})), ("outputs", json!([])));
         let source = ("source", json!([]));
@@ -73,7 +73,7 @@ impl Format {
         }
     }
 
-    /// The first writers of format 3 left the line ends out.
+    /// Whether these lines lack their line ends, as the first writers of format 3 left them out.
     pub fn is_bare(self, lines: &[String]) -> bool {
         self == Self::V3 && lines.first().is_some_and(|line| !line.ends_with(['\n', '\r']))
     }
@@ -189,7 +189,7 @@ fn downgrade(output: Map<String, Value>) -> Map<String, Value> {
                 ("metadata", renamed.collect())
             }
             ("data", Value::Object(data)) => {
-                // All is text in format 3, and only a well-formed type has a place.
+                // Format 3 stores every value as text, and can store only well-formed MIME types.
                 for (mime, value) in data.into_iter().filter(|(mime, _)| is_v3_mime(mime)) {
                     let value = if mime::is_json(&mime) { spelled(&value).into() } else { value };
                     old.insert(v3_name(mime), value);

@@ -12,7 +12,8 @@ use similar::{Algorithm, DiffOp};
 
 use super::{Cell, source_hash};
 
-/// After this, cells with the same source are told apart only by their order.
+/// The time limit for diffing cells. Past it, cells with the same source are told apart only by
+/// their order.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 /// A cell as it was last seen.
@@ -52,7 +53,8 @@ impl Ids {
         self.first_free(|| format!("{:08x}", fastrand::u32(..)))
     }
 
-    /// Depends only on the source, so that every reader of a file gives the same one.
+    /// Derives an id from the cell's source, so that every reader of a file gives the cell the same
+    /// id.
     fn derived(&mut self, cell: &Cell, twins: &mut HashMap<String, u64>) -> String {
         let hash = cell.source_hash();
         let tried = twins.entry(hash.clone()).or_default();
@@ -64,7 +66,7 @@ impl Ids {
 
     fn first_free(&mut self, mut next: impl FnMut() -> String) -> String {
         loop {
-            // One that reads as a number could be taken for an index.
+            // An id that parses as a number could be mistaken for a cell index.
             let candidate = Some(next()).filter(|id| id.parse::<f64>().is_err());
             if let Some(id) = candidate.and_then(|id| self.take(&id)) {
                 return id;
@@ -76,7 +78,8 @@ impl Ids {
         (is_valid(id) && self.0.insert(id.to_owned())).then(|| id.to_owned())
     }
 
-    /// Cells that a diff finds unchanged. So one keeps its id when a twin comes, goes or changes.
+    /// Restores the ids of cells that a diff finds unchanged. A cell thus keeps its id when another
+    /// with the same source is added, removed or edited.
     fn recall_by_neighbours(
         &mut self,
         hashes: &[String],
@@ -108,7 +111,8 @@ impl Ids {
         }
     }
 
-    /// New cells that stand where just as many have vanished are those, edited.
+    /// Where new cells stand in the place of the same number of vanished cells, treats them as
+    /// edits and gives them the vanished cells' ids.
     fn recall_by_place(&mut self, ids: &mut [Option<String>], known: &[KnownCell]) {
         let after: HashMap<&str, usize> = known.iter().map(|it| &*it.id).zip(1..).collect();
         let mut start = Some(0);

@@ -14,7 +14,8 @@ use super::{Document, ParseError};
 
 pub(super) type Span = Range<usize>;
 
-/// The end of a list or object this long is noted, so that it is crossed only once.
+/// The end offset of a list or object of this many bytes is cached, so that it is scanned only
+/// once.
 const LONG: usize = 4096;
 
 /// A text that is known to be JSON, in Python's dialect.
@@ -26,7 +27,7 @@ pub(super) struct Json<'a> {
 
 #[derive(Clone, Debug)]
 pub(super) struct Object {
-    /// The place of its `{`.
+    /// The offset of the object's `{`.
     pub start: usize,
     pub members: Vec<Member>,
 }
@@ -39,12 +40,12 @@ pub(super) struct Member {
 }
 
 impl Object {
-    /// Of repeated names the last counts, as in Python.
+    /// Finds a member by name. If the name is repeated the last one wins, as in Python.
     pub fn get(&self, name: &str) -> Option<&Span> {
         self.members.iter().rev().find(|member| member.name == name).map(|member| &member.value)
     }
 
-    /// Moves every place from `from` on.
+    /// Adds `by` to every offset at or after `from`.
     pub fn shift(&mut self, from: usize, by: isize) {
         let spans = self.members.iter_mut().flat_map(|it| [&mut it.key, &mut it.value]);
         let places = spans.flat_map(|span| [&mut span.start, &mut span.end]);
@@ -70,7 +71,7 @@ impl<'a> Json<'a> {
         Ok((json, root))
     }
 
-    /// For a value within a text that has been checked.
+    /// Wraps a value from a text that has already been checked.
     pub fn of(text: &'a str) -> Self {
         Self { text, ends: HashMap::new() }
     }
@@ -92,7 +93,7 @@ impl<'a> Json<'a> {
         self.parts(span, b'[').map(Iterator::collect)
     }
 
-    /// A list of strings as one, with no more than a line held beside it.
+    /// Joins a list of strings into one, holding only one line in memory besides the result.
     pub fn joined(&self, span: &Span) -> Option<String> {
         self.parts(span, b'[')?.map(|line| self.string(&line)).collect()
     }
@@ -140,7 +141,8 @@ pub(super) fn string(raw: &str) -> Option<String> {
     Deserializer::from_str(raw).deserialize_bytes(LossyString).ok()
 }
 
-/// Any checked value. A number that JSON or a float cannot hold reads as its spelling.
+/// Parses a value that has been checked. A number that JSON or a float cannot hold is read as its
+/// text.
 pub(super) fn value(raw: &str) -> Value {
     fn lenient(raw: &str, levels_left: u8) -> Value {
         serde_json::from_str(raw).unwrap_or_else(|_| {
@@ -157,7 +159,7 @@ pub(super) fn value(raw: &str) -> Value {
             }
         })
     }
-    // Each level that holds an oddity is read again.
+    // Each level that contains such a value is parsed again, so the depth is limited.
     lenient(raw, 16)
 }
 
@@ -169,7 +171,7 @@ struct Survey<'a> {
     unclosed: bool,
 }
 
-/// Also bounds the nesting.
+/// Scans the text once, and fails if it is nested too deeply.
 fn survey(text: &str) -> Result<Survey<'_>, ParseError> {
     let bytes = text.as_bytes();
     let (mut strict, mut ends) = (Cow::Borrowed(text), HashMap::new());
@@ -213,7 +215,8 @@ fn closing_quote(bytes: &[u8], mut at: usize) -> usize {
     bytes.len()
 }
 
-/// No line of JSON can start with one, since a string cannot span lines.
+/// Finds a Git conflict marker. No line of valid JSON can start with one, since a string cannot
+/// span lines.
 fn merge_marker(text: &str) -> Option<ParseError> {
     let markers = ["<<<<<<<", "=======", ">>>>>>>"];
     let offset = line_starts(text)
@@ -262,7 +265,7 @@ impl Visitor<'_> for LossyString {
         let mut text = String::with_capacity(wtf8.len());
         for chunk in wtf8.utf8_chunks() {
             text.push_str(chunk.valid());
-            // A surrogate comes as three invalid bytes, the first of them this.
+            // A surrogate arrives as three invalid bytes, of which the first is 0xED.
             if chunk.invalid() == [0xed] {
                 text.push(char::REPLACEMENT_CHARACTER);
             }

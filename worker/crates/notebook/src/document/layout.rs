@@ -41,7 +41,8 @@ impl<'a> Layout<'a> {
         self.step
     }
 
-    /// Splits texts as they are written, since a list of a million lines is costly to hold.
+    /// A layout that splits texts into lines while writing them, since a list of a million lines is
+    /// costly to hold.
     pub fn splitting(&self, format: Format) -> Self {
         Self { splitting: Some(format), ..*self }
     }
@@ -75,7 +76,7 @@ impl<'a> Layout<'a> {
         self.margin.map(line).unwrap_or_default()
     }
 
-    /// `keys` lead to the value.
+    /// Writes a value. `keys` is the path of member names that leads to it.
     fn value<'v>(&self, out: &mut String, value: &'v Value, depth: usize, keys: &mut Vec<&'v str>) {
         match value {
             Value::Array(items) => self.list(out, ['[', ']'], items, depth, |out, item| {
@@ -143,7 +144,8 @@ impl List {
         Self(starts.zip(ends).map(|(start, end)| text[start..end].to_owned()).collect())
     }
 
-    /// Writes the list with these items. What the old one cannot show comes from `layout`.
+    /// Writes the list with these items. Any white space that the old list has no example of comes
+    /// from `layout`.
     pub fn write<'a>(
         &self,
         out: &mut String,

@@ -7,10 +7,12 @@ use serde_json::Value;
 use super::json::{Json, Object, Span};
 use super::layout::{Layout, List};
 
-/// It always has a member. A path names a member, then one of that member's, and so on.
+/// One JSON object, which always has at least one member. A `path` argument names a member, then a
+/// member of that member, and so on.
 #[derive(Clone, Debug)]
 pub(super) struct Piece {
-    /// Its text is at `span` in here, and the places in `object` count from there.
+    /// The object's text is at `span` in this string. Offsets in `object` are relative to that
+    /// span.
     file: Arc<String>,
     span: Span,
     object: Object,
@@ -19,13 +21,13 @@ pub(super) struct Piece {
 }
 
 impl Piece {
-    /// From text that is known to be an object.
+    /// Makes a piece from text that is known to be an object.
     pub fn new(text: String, step: &str) -> Self {
         let object = Json::of(&text).object(&(0..text.len())).expect("the text is an object");
         Self { span: 0..text.len(), file: text.into(), object, step: step.to_owned() }
     }
 
-    /// From an object that was found at `span` of a file.
+    /// Makes a piece from the object at `span` in a file.
     pub fn cut(file: &Arc<String>, span: &Span, mut object: Object, step: &str) -> Self {
         object.shift(0, -(span.start as isize));
         Self { file: file.clone(), span: span.clone(), object, step: step.to_owned() }
@@ -43,7 +45,7 @@ impl Piece {
         Layout::of(self.text(), &self.object, &self.step)
     }
 
-    /// A value as it is spelled.
+    /// The JSON text of the value at `path`.
     pub fn raw(&self, path: &[&str]) -> Option<&str> {
         let outer = &self.text()[self.object.get(path[0])?.clone()];
         path[1..].iter().try_fold(outer, |raw, name| {
@@ -100,7 +102,7 @@ impl Piece {
         self.splice(at..at, &added);
     }
 
-    /// It must not be the only member.
+    /// Removes a member, which must not be the object's only one.
     pub fn remove(&mut self, name: &str) {
         while let Some(at) = self.object.members.iter().position(|member| member.name == name) {
             let members = &self.object.members;
@@ -112,7 +114,8 @@ impl Piece {
         }
     }
 
-    /// Gives the value at `path` the spelling that `edit` makes of its old one, if any.
+    /// Replaces the JSON text at `path` with what `edit` returns. `edit` is given the old text, if
+    /// any.
     fn change(&mut self, path: &[&str], edit: &dyn Fn(Option<&str>, &Layout) -> String) {
         let (name, old) = (path[0], self.raw(&path[..1]));
         let raw = match path.get(1) {

@@ -8,7 +8,7 @@ use super::format::Format;
 use super::json::{self, Json};
 use super::layout::{Layout, List};
 
-/// The JSON for `new`, in place of the JSON `old`: a string stays one, and so does a list.
+/// The JSON for `new`, to replace the JSON `old`. A string stays a string, and a list stays a list.
 pub(super) fn rewrite(old: &str, new: &str, format: Format, layout: &Layout) -> String {
     let whole = 0..old.len();
     let Some(spans) = Json::of(old).array(&whole) else { return respell(old, new) };
@@ -41,8 +41,9 @@ pub(super) fn rewrite(old: &str, new: &str, format: Format, layout: &Layout) -> 
     out
 }
 
-/// How many old items begin `new`, what follows them, and how many end it. Editors
-/// disagree on where a line ends, so splitting the whole anew could change others.
+/// Returns how many old items match the start of `new`, the text in the middle, and how many match
+/// its end. Editors disagree on where a line ends, so splitting all of `new` again could change
+/// lines that were not edited.
 fn kept_ends<'a>(items: &[String], mut new: &'a str) -> (usize, &'a str, usize) {
     let (mut head, mut tail) = (0, 0);
     let mut rest = new;

@@ -5,12 +5,14 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-/// An integer past 64 bits travels as a string of this and its digits, until it is written.
+/// An integer wider than 64 bits is held as a string of this prefix and its digits, until it is
+/// written out.
 const MARK: &str = "\0colab-mcp integer ";
 const MARK_IN_JSON: &str = r"\u0000colab-mcp integer ";
 const NODE: usize = size_of::<Value>();
 
-/// Null if it cannot be understood, and `None` if it would take more than `room` to hold.
+/// Parses a message's content. Returns null if it is invalid, and `None` if it would take more than
+/// `room` bytes of memory.
 pub(super) fn read(json: &[u8], room: usize) -> Option<Value> {
     let (mut marked, mut copied) = (Vec::new(), 0);
     let (mut at, mut nodes) = (0, 0);
@@ -68,12 +70,12 @@ pub(crate) fn spelled(value: &Value) -> String {
     MARKED.replace_all(&value.to_string(), "$1").into_owned()
 }
 
-/// Whether it stands where text belongs, and so must be spelled.
+/// Whether the value is not really a string, and so must be written as JSON where text is expected.
 pub(super) fn is_not_text(value: &Value) -> bool {
     !value.is_string() || wide_integer(value).is_some()
 }
 
-/// About how many bytes of memory it takes.
+/// About how many bytes of memory the value takes.
 pub(super) fn weight(value: &Value) -> usize {
     NODE + match value {
         Value::String(text) => text.len(),

@@ -11,7 +11,7 @@ const KINDS: [&str; 3] =
 /// Keys that say how a chart looks, and often outweigh what it shows.
 const STYLING: [&str; 4] = ["template", "config", "$schema", "hovertemplate"];
 const LONGEST_LIST: usize = 12;
-/// Of a longer list, this many items at each end are shown.
+/// A list that is too long is shown as this many items from each end.
 const ENDS: usize = 3;
 
 pub(super) fn is_chart(mime: &str) -> bool {

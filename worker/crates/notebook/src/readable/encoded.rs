@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 
 const ENCODED: &str = "[encoded data]";
-/// Anything shorter may be a hash or a key that the reader asked for.
+/// The shortest run of base64 that is hidden. A shorter one may be a hash or a key that the reader
+/// asked for.
 const SHORTEST_BASE64: usize = 200;
 
 /// The type and the base64 of each `data:` URI.
@@ -29,7 +30,7 @@ pub fn without_encoded_data(mut text: String) -> String {
     static SVG_PATH: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r#"(?-u:\b)(d=\\?["'])[Mm][ 0-9.-][0-9.,+ \t\r\n\\nMLHVCSQTAZmlhvcsqtaze-]{8,}"#)
     });
-    // On one line, or wrapped as by `base64.encodebytes`.
+    // Matches base64 on one line, or wrapped as by `base64.encodebytes`.
     static BASE64: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
             r"(?xm) [A-Za-z0-9+/]{60,} (?: (?: \r?\n | \\n ) [A-Za-z0-9+/]{60,} )*

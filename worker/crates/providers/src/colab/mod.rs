@@ -114,7 +114,7 @@ impl Provider for Colab {
         self.plane.ping(endpoint).await
     }
 
-    /// With no sign-in to send, neither call reaches Google: each only says what is missing.
+    /// With no sign-in, neither check contacts Google. Each only reports what is missing.
     async fn diagnose(&self) -> Vec<Error> {
         let mut problems = Vec::new();
         if !auth::signed_in(&self.settings) {

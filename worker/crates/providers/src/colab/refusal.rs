@@ -1,9 +1,9 @@
-//! Colab's ways of saying no to an assignment.
+//! Errors for the ways in which Colab refuses to assign a runtime.
 
 use base::{Code, Error};
 use model::Hardware;
 
-/// A refusal that comes with a status of success.
+/// The error for a refusal that Colab reports in the body of a successful response.
 pub fn of_outcome(outcome: Option<i64>, hardware: &Hardware) -> Option<Error> {
     Some(match outcome? {
         1 => Error::new(Code::QuotaSpent, format!("this account has no quota for {hardware}")),

@@ -22,19 +22,20 @@ const RETRIES: usize = 2;
 /// No attempt starts later than this after the first. It leaves room for one
 /// more after a request that hung.
 const PATIENCE: Duration = Duration::from_secs(20);
-/// The tunnel routes are known to serve only Google's own clients' names.
+/// The client name that we send. The tunnel routes are only known to work with the names of
+/// Google's own clients.
 const CLIENT_AGENT: &str = "colab-cli";
 
 #[derive(Clone, Copy)]
 pub enum Call<'a> {
     Get,
-    /// Passed on to the runtime, which may never answer it.
+    /// A request that Colab forwards to the runtime, which may never answer it.
     Ping(Duration),
-    /// Harmless if it arrives twice.
+    /// A POST that is harmless if it arrives twice.
     Post {
         xsrf: &'a Secret,
     },
-    /// Repeated only where the last attempt surely did nothing.
+    /// A POST that is retried only if the previous attempt certainly had no effect.
     PostOnce {
         xsrf: &'a Secret,
         limit: Duration,
@@ -59,13 +60,13 @@ impl Transport {
         url
     }
 
-    /// The answer, whatever its status, and whose sign-in it was given to.
+    /// The reply, whatever its status, and the account that the request was sent as.
     pub async fn answer(&self, url: &Url, call: Call<'_>) -> Result<(Reply, Owner)> {
         let (outcome, owner) = self.send(url, call).await?;
         Ok((outcome.map_err(|failure| failure.error(SERVER))?, owner))
     }
 
-    /// The outer error means that Colab did not act on the request.
+    /// Sends the request, with retries. The outer error means that Colab did not act on it.
     pub async fn send(&self, url: &Url, call: Call<'_>) -> Result<(Result<Reply, Failure>, Owner)> {
         let mut bearer = Bearer::current(&self.settings).await?;
         let (started, mut pauses, mut replaced) = (Instant::now(), PAUSES.pauses(RETRIES), false);
@@ -125,7 +126,7 @@ fn request(url: &Url, call: Call<'_>, bearer: &Bearer) -> Result<RequestBuilder>
         .header("X-Colab-Client-Agent", CLIENT_AGENT))
 }
 
-/// Colab has turned down a token that Google issued a moment ago.
+/// The error for when Colab rejects a token that Google has only just issued.
 fn rejected(bearer: &Bearer, reply: &Reply) -> Error {
     let message = format!(
         "Colab answered {} to the sign-in in {}, which may lack the email or Colab permission",

@@ -19,7 +19,8 @@ use crate::AllocateError::{self, Refused, Unanswered};
 use crate::colab::web::{Failure, Reply};
 use crate::{Capacity, Consent, Listing};
 
-/// The answer waits for the machine to boot; a TPU can take over 70 s.
+/// The time limit for `assign`, which answers once the machine has booted. A TPU can take over 70
+/// s.
 const ASSIGN_LIMIT: Duration = Duration::from_secs(120);
 const PING_LIMIT: Duration = Duration::from_secs(10);
 
@@ -68,7 +69,8 @@ impl ControlPlane for Tunnel {
             let Xsrf { token } = reply.json(SERVER)?;
             (reply, _) = self.transport.answer(&url, Call::Post { xsrf: &token }).await?;
         }
-        // Nothing to release is no failure. The listing says whether it is gone.
+        // A 404 means that there was nothing to release. Only the listing proves that a runtime is
+        // gone.
         let accepted = reply.status.is_success() || reply.status == StatusCode::NOT_FOUND;
         if accepted { Ok(()) } else { Err(reply.error(SERVER)) }
     }
@@ -86,8 +88,8 @@ impl ControlPlane for Tunnel {
             Ok(reply) if reply.status.is_success() => Ok(()),
             Ok(reply) if reply.status == StatusCode::NOT_FOUND => Err(unknown()),
             Ok(reply) => Err(reply.error(SERVER)),
-            // Colab notes the ping and passes it to a runtime that need not answer.
-            // A dead network is just as silent, so see that Colab can be heard.
+            // Colab records the ping and forwards it to the runtime, which may not answer. A dead
+            // network also times out, so fetch the listing to check that Colab is reachable.
             Err(Failure::TimedOut(_)) => {
                 let listed = self.list().await?.runtimes.iter().any(|it| it.endpoint == endpoint);
                 if listed { Ok(()) } else { Err(unknown()) }
@@ -132,7 +134,8 @@ impl Tunnel {
             return Err(Refused(self.refusal(&reply, hardware).await));
         }
         if reply.status == StatusCode::SERVICE_UNAVAILABLE {
-            // Colab's word for no stock, but a gateway in front of it says the same.
+            // Colab uses this status for no stock, but so does a gateway in front of it. So check
+            // whether a runtime was made.
             let found = self.find(key, hardware).await.map_err(Unanswered)?;
             return found.ok_or_else(|| Refused(refusal::no_stock(hardware)));
         }

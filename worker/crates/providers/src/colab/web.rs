@@ -9,7 +9,7 @@ use reqwest::{RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
-/// Real answers are a few kilobytes.
+/// The size limit for a response. Real ones are a few kilobytes.
 const LARGEST_BODY: usize = 1 << 20;
 const LONGEST_EXCERPT: usize = 200;
 
@@ -65,7 +65,7 @@ impl Reply {
             return Err(self.error(server));
         }
         serde_json::from_slice(self.payload()).map_err(|cause| {
-            // Serde quotes values, and in a malformed answer one may be a token.
+            // Do not pass on serde's message: it quotes values, and one of them may be a token.
             let what = match cause.to_string() {
                 _ if self.is_html() => "an HTML page in place of JSON".to_owned(),
                 cause if cause.starts_with("missing field") => format!("JSON with a {cause}"),

@@ -14,9 +14,9 @@ use crate::Capacity;
 
 pub const SERVER: &str = "Colab";
 const PROXY_TOKEN_HEADER: &str = "X-Colab-Runtime-Proxy-Token";
-/// For an answer that does not say. Tokens are known to last an hour.
+/// The token lifetime to assume if Colab gives none. Tokens are known to last an hour.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(15 * 60);
-/// These come in one shape, so Google's clients ask for none.
+/// These accelerators have only one machine shape, so Google's clients do not ask for a shape.
 const ONE_SHAPE: [&str; 3] = ["L4", "V5E1", "V6E1"];
 
 /// The query of the `assign` route.
@@ -49,7 +49,7 @@ pub struct Assignment {
     machine_shape: Value,
     runtime_proxy_info: Option<Proxy>,
     pub outcome: Option<i64>,
-    /// In place of all the above, where the key has no runtime yet.
+    /// Sent instead of the fields above when the key has no runtime yet.
     pub token: Option<Secret>,
 }
 
@@ -119,7 +119,8 @@ pub struct Assignments {
 }
 
 impl Assignments {
-    /// All or nothing: an entry that was skipped would read as a runtime gone.
+    /// Fails if any entry is unreadable, since a skipped entry would look like a runtime that has
+    /// gone.
     pub fn runtimes(&self) -> Result<Vec<Runtime>> {
         self.assignments.iter().map(Assignment::runtime).collect()
     }
@@ -132,7 +133,7 @@ pub struct Propagation {
     pub unauthorized_redirect_uri: Option<Url>,
 }
 
-/// Reads `ccu-info`. It only informs, so whatever is absent is left out.
+/// Reads `ccu-info`. It is only informational, so missing fields are left out.
 pub fn capacity(info: &Value) -> Capacity {
     let models = |fields: [&str; 2]| {
         let listed = fields.into_iter().filter_map(|field| info[field].as_array()).flatten();

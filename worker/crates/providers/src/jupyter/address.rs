@@ -24,7 +24,7 @@ const PAGES: [&str; 13] = [
     "view",
     "voila",
 ];
-/// A path with more page names than this is not worth a request for each.
+/// The most base URLs to try for one link, as each costs a request.
 const MOST_GUESSES: usize = 4;
 
 /// The attachments to try, likeliest first. `earlier` is the one to be replaced.
@@ -43,7 +43,8 @@ pub fn guesses(
                 .with_hint(format!("Give `url`, or set {PREFIX}JUPYTER_URL.")));
         }
     };
-    // A token for the settings' server is theirs to guard, whoever typed it.
+    // A token that belongs to the server in the settings is not carried to another server, even if
+    // a caller typed it.
     let inherited = |url: &Url| {
         let earlier = earlier?;
         let token = earlier.callers_token()?;
@@ -123,7 +124,8 @@ mod tests {
         ] {
             assert_eq!(seen(&first(other, "", Some(&ours))), (String::new(), false), "{other}");
         }
-        // Typed in by a caller, it still does not follow the session elsewhere.
+        // The configured server's token does not follow the session elsewhere, even if a caller
+        // typed it.
         for (url, token) in [
             ("https://hub.example/user/me/", "ours-token"),
             ("https://hub.example/user/me/", "second-token"),

@@ -1,4 +1,5 @@
-//! Our use of a borrowed server. It is all that there is to allocate, list and release.
+//! The record that we are using someone else's server. Allocating, listing and releasing act only
+//! on these records.
 
 use std::path::{Path, PathBuf};
 
@@ -9,14 +10,15 @@ use url::Url;
 
 use crate::{key, records};
 
-/// What it has is not known until the agent looks, and is not ours to choose.
+/// Placeholder hardware for an attached server. We cannot choose its hardware, which is unknown
+/// until the agent looks.
 pub const AS_IT_IS: Hardware = Hardware::CPU;
 const ENDPOINT_PREFIX: &str = "jupyter-";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub server: Server,
-    /// The settings name its URL.
+    /// Whether the settings name this URL, as opposed to only a caller.
     pub is_vouched: bool,
     /// The token is from the settings, so it must stay with this URL.
     has_our_token: bool,

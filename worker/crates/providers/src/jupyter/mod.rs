@@ -69,7 +69,8 @@ impl Jupyter {
                 break;
             }
         }
-        // A refusal comes from Jupyter itself, so that guess was the right one.
+        // Prefer a refusal of the token: it comes from Jupyter itself, so that guess had the right
+        // URL.
         let rank = |error: &Error| match error.code() {
             Code::JupyterTokenRefused => 0,
             _ => 1,
@@ -149,7 +150,7 @@ impl Provider for Jupyter {
         Ok(Capacity::default())
     }
 
-    /// A hub counts this as activity, and so does not cull the server.
+    /// Makes a request to the server. JupyterHub counts that as activity, and so does not cull it.
     async fn ping(&self, endpoint: &str) -> Result<()> {
         jupyter::Client::new(&self.attachment(endpoint)?.server).examine().await.map(drop)
     }

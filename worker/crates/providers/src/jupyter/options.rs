@@ -14,7 +14,7 @@ pub struct JupyterArguments {
     #[arg(long, help = URL_HELP)]
     url: Option<String>,
     /// That server's token, unless `url` has it.
-    // It has no flag, which would show it in `ps`.
+    // The token has no flag, since that would show it in `ps`.
     #[arg(skip)]
     token: Option<String>,
 }
@@ -37,7 +37,7 @@ impl Declared for JupyterArguments {
                 line.map_err(|cause| Error::invalid(format!("cannot read stdin: {cause}")))?;
             *url = line.unwrap_or_default();
         }
-        // The tool would take it for unset, and allocate from the default provider.
+        // The tool would treat an empty URL as unset, and allocate from the default provider.
         if url.trim().is_empty() {
             return Err(Error::invalid("--url was given no link"));
         }
@@ -56,7 +56,7 @@ pub struct Address {
 impl Address {
     /// `None` if neither is given. A `token` wins over one in the URL.
     pub fn parse(url: Option<&str>, token: Option<&str>) -> Result<Option<Self>> {
-        // The token first, so that it is masked even if the URL is refused.
+        // Parse the token first, so that it is registered for masking even if the URL is refused.
         let token = token.map(http::token).transpose();
         let link = url.filter(|text| !text.trim().is_empty()).map(Link::parse).transpose();
         let token = token.map_err(|fault| Error::invalid(format!("`token` {fault}")))?.flatten();

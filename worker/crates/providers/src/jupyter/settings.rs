@@ -16,7 +16,7 @@ pub const TOPICS: &[Topic] = base::settings_table! {
 #[derive(Debug)]
 pub struct JupyterSettings {
     pub url: Option<Url>,
-    /// For that URL and no other.
+    /// The token, which is sent only to `url`.
     pub token: Option<Secret>,
 }
 

@@ -4,11 +4,12 @@ use serde::Serialize;
 
 #[derive(Serialize)]
 pub struct Recipe {
-    /// They follow an installer's `install`.
+    /// The arguments that follow an installer's `install` command.
     pub packages: &'static [&'static str],
     pub with_uv: Installer,
     pub with_venv: Installer,
-    /// Compiles only the modules that are used, far fewer than an installer would.
+    /// Imports the server once, which compiles only the modules that are used: far fewer than an
+    /// installer would compile.
     pub load: Template,
     /// The `{base}` for uv where there is no interpreter to name.
     pub any_base: &'static str,

@@ -21,7 +21,7 @@ from pathlib import Path
 LOOPBACK = "127.0.0.1"
 # A socket's whole path must fit in 104 bytes, of which Jupyter's file name takes 50.
 LONGEST_SOCKET_PARENT = 24
-# It imports them, as packages that are there may be half installed or built for another Python.
+# This check imports the packages, as they may be half installed or built for another Python.
 CAN_HOST_THE_AGENT = """
 import sys
 sys.path = [entry for entry in sys.path if entry]  # A kernel starts without the user's folder too.
@@ -130,10 +130,10 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
             """Keeps the token out of the folder that kernels are told about."""
 
         def write_browser_open_files(self) -> None:
-            """These hold the token too."""
+            """Writes no browser redirect files, as they would hold the token too."""
 
         def _find_http_port(self) -> None:
-            """The port is ours already."""
+            """Skips the search for a port, as we have already bound one."""
 
         def _bind_http_server(self) -> None:
             self.http_server.add_socket(listener)

@@ -22,7 +22,8 @@ use crate::{key, launch, records};
 const REAP: &str = include_str!("reap.py");
 const ENDPOINT_PREFIX: &str = "local-";
 const POLL: Duration = Duration::from_millis(10);
-/// A cold start from a network disk is slow; a failure is seen at once anyway.
+/// How long a server may take to start. A cold start from a network disk is slow, and a crash is
+/// noticed at once regardless.
 const START_LIMIT: Duration = Duration::from_secs(120);
 const REAP_LIMIT: Duration = Duration::from_secs(60);
 
@@ -40,7 +41,7 @@ pub struct Allocation<'a> {
     folder: PathBuf,
 }
 
-/// The right to probe, launch or clear an allocation.
+/// The lock that must be held to probe, launch or clear an allocation.
 pub struct Gate(#[expect(dead_code, reason = "held for its drop")] FileLock);
 
 impl<'a> Allocation<'a> {
@@ -69,7 +70,7 @@ impl<'a> Allocation<'a> {
         Hold::is_held(&self.folder.join("alive"))
     }
 
-    /// Starts the server. It never yields, so it cannot be dropped halfway.
+    /// Starts the server. This is not async, so it cannot be cancelled halfway.
     pub fn launch(&self, python: &Path, root: &Path, project: &Path, _gate: &Gate) -> Result<()> {
         let record = Record {
             token: Secret::new(base::random_id() + &base::random_id()),
@@ -80,7 +81,7 @@ impl<'a> Allocation<'a> {
         records::write(&self.record_path(), &record)?;
         files::create_private_folder(&self.private())?;
         files::create_private_folder(&record.sockets)?;
-        // Written now, so that a release needs no free space.
+        // Write the clean-up script now, so that a release needs no free space.
         self.write_script("reap.py", REAP)?;
         let script = self.write_script("serve.py", launch::SERVE)?;
         let hold = Hold::try_take(&self.folder.join("alive"))?
@@ -93,7 +94,8 @@ impl<'a> Allocation<'a> {
             .env("COLAB_MCP_SERVER_TOKEN", record.token.expose())
             .env("COLAB_MCP_ROOT", root)
             .env("COLAB_MCP_PRIVATE", self.private())
-            // The user's start-up scripts stay out, and our cells out of their history.
+            // Keep the user's IPython start-up scripts from running, and our cells out of their
+            // history.
             .env("IPYTHONDIR", self.folder.join("ipython"));
         let spawn = || {
             log::attach(command.stdin(hold.share()?), &self.log_path())?;
@@ -124,7 +126,7 @@ impl<'a> Allocation<'a> {
 
     /// Waits until the server answers.
     pub async fn ready(&self) -> Result<Runtime> {
-        // Opened now, as a listing elsewhere clears a dead server's folder.
+        // Open the log now, since a listing in another process deletes a dead server's folder.
         let log = File::open(self.log_path());
         let answered = async {
             while let Some(runtime) = self.runtime().await? {
@@ -170,7 +172,8 @@ impl<'a> Allocation<'a> {
         for python in record.map(|record| &record.python).into_iter().chain([&current]) {
             let mut command = self.python(python);
             command.arg(&script).arg(self.private()).stdin(Stdio::null());
-            // Not killed on drop: it suspends processes before it ends them.
+            // Do not kill the script on drop: it suspends processes first, and would leave them
+            // suspended.
             let output = tokio::process::Command::from(command).output();
             cause = match tokio::time::timeout(REAP_LIMIT, output).await {
                 Ok(Ok(output)) if output.status.success() => return Ok(()),
@@ -240,8 +243,8 @@ fn home(settings: &Settings) -> PathBuf {
     super::home(settings).join("servers")
 }
 
-/// A name that nobody can guess and take first. A socket's whole path must fit
-/// in 104 bytes, of which Jupyter's file name takes 50.
+/// A folder for the kernels' sockets, under a random name so that nobody can create it first. A
+/// socket's whole path must fit in 104 bytes, of which Jupyter's file name takes 50.
 fn socket_folder() -> PathBuf {
     const LONGEST_PARENT: usize = 24;
     let mut parent = std::env::temp_dir();

@@ -43,7 +43,8 @@ impl Environment {
             files::remove_folder(&self.folder)?;
             self.make(steps, &hold, report).await?;
         } else if !self.is_current() {
-            // Sessions may be running in it, so it is only added to. Offline, it serves as it is.
+            // Sessions may be running in this environment, so only add to it. If that fails, as
+            // when offline, use it as it is.
             if let Err(error) = self.make(self.steps()?.into_iter().skip(1), &hold, report).await {
                 tracing::warn!(%error, "cannot bring the Python environment up to date");
             }
@@ -51,7 +52,8 @@ impl Environment {
         Ok(self.python())
     }
 
-    /// The interpreter is a link, which breaks when its Python is uninstalled.
+    /// Whether the environment is complete. Its interpreter is a link, which breaks when the base
+    /// Python is uninstalled.
     pub fn is_whole(&self) -> bool {
         self.stamp().exists() && self.python().exists()
     }
@@ -121,7 +123,7 @@ impl Environment {
 
     async fn run(&self, mut command: Command, hold: &Hold) -> Result<(), String> {
         let log_path = self.folder.with_extension("log");
-        // Away from the user's project, whose settings would steer the installer.
+        // Run outside the user's project, whose settings would affect the installer.
         command.current_dir(self.home()).env_remove("PYTHONPATH").env("NO_COLOR", "1");
         let finish = async {
             log::attach(command.stdin(hold.share()?), &log_path)?;

@@ -10,7 +10,7 @@ use std::process::Stdio;
 
 use base::{Error, Result};
 
-/// Held until this and every child that was given a share are gone.
+/// A file lock that lasts until this value and every child that inherited it are gone.
 pub struct Hold(File);
 
 impl Hold {
@@ -22,7 +22,8 @@ impl Hold {
         }
     }
 
-    /// Looking takes the lock for a moment, so callers must exclude each other.
+    /// Whether anyone holds the lock. The check takes it for a moment, so callers must not check
+    /// concurrently.
     pub fn is_held(path: &Path) -> Result<bool> {
         match exclusive(path) {
             Ok(Some(file)) => {

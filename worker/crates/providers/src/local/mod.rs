@@ -109,7 +109,7 @@ impl Provider for Local {
         ))
     }
 
-    /// Not the host's name, which on a laptop changes with the network.
+    /// A fixed owner. The host name is not used, as on a laptop it changes with the network.
     async fn owner(&self) -> Result<Owner> {
         Ok(Owner { id: "local".to_owned(), label: "this machine".to_owned() })
     }
@@ -160,7 +160,8 @@ impl Provider for Local {
             return Err(Error::invalid(format!("`{endpoint}` is not a local runtime")));
         };
         let cleared = allocation.clear(&allocation.gate().await?).await;
-        // Ending its processes takes a Python, and the environment may have been deleted under it.
+        // Ending the allocation's processes needs Python, whose environment may have been deleted
+        // since.
         let environment = environment(&self.settings);
         let lacks_python = self.settings.python.is_none() && !environment.is_whole();
         if cleared.is_err() && lacks_python && allocation.is_alive(&allocation.gate().await?)? {
@@ -204,7 +205,8 @@ impl Provider for Local {
     }
 }
 
-/// The agent forks its keepers, hands them locks and stops work by signals.
+/// Refuses systems other than Unix: the agent forks its keepers, passes them locks and stops work
+/// by signals.
 fn check_system(family: &str) -> Result<()> {
     if family == "unix" {
         return Ok(());

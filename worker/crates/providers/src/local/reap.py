@@ -62,7 +62,7 @@ def members(private: str) -> set[psutil.Process]:
 
 
 def freeze(private: str, deadline: float) -> set[psutil.Process]:
-    """Suspends them all first, so that none forks or is orphaned out of sight."""
+    """Suspends all the processes first, so that none forks or is orphaned unnoticed."""
     frozen: set[psutil.Process] = set()
     while (fresh := members(private) - frozen) and time.monotonic() < deadline:
         for process in fresh:

@@ -23,7 +23,8 @@ const FIXED: [&str; 7] = [
     "RequestTTY=no",
     "EscapeChar=none",
 ];
-/// A socket's path must fit in 104 bytes, and ssh adds 17 while it makes one.
+/// The longest path for a control socket. It must fit in 104 bytes, and ssh adds 17 while creating
+/// it.
 const LONGEST_SOCKET: usize = 86;
 /// What ssh says of a forward that is not allowed, by itself and through a shared connection.
 const FORBIDDEN: [&str; 2] = ["administratively prohibited", "refused by peer"];
@@ -32,7 +33,7 @@ const CONFIG_WITHIN: Duration = Duration::from_secs(20);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ssh {
     host: String,
-    /// For what the user's configuration leaves open.
+    /// The options that we add where the user's configuration sets none.
     options: Vec<String>,
 }
 
@@ -121,7 +122,8 @@ fn additions(config: &str, socket: Option<&str>) -> Vec<String> {
         options.extend(["ControlMaster=auto", "ControlPersist=90"].map(str::to_owned));
         options.push(format!("ControlPath=\"{socket}\""));
     } else if !is_set("controlpersist") {
-        // As the master, a command of ours would take the user's other sessions with it.
+        // If our command became the master connection, its exit would close the user's other
+        // sessions.
         options.push("ControlMaster=no".to_owned());
     }
     options

@@ -27,7 +27,7 @@ pub struct Tunnel {
     /// Holds the port's number and the locks. Deleting it closes the tunnel.
     pub folder: PathBuf,
     pub ssh: Ssh,
-    /// As `HOST:PORT`, seen from the ssh host.
+    /// The destination as `HOST:PORT`, seen from the ssh host.
     pub target: String,
     /// When the runtime ends. After that the tunnel closes as soon as it has no connection.
     pub ends_at: Option<Timestamp>,
@@ -45,7 +45,8 @@ impl Tunnel {
         self.port().ok_or_else(|| self.ssh.failed("the tunnel has no port"))
     }
 
-    /// The lock that shows the port to be ours. A tunnel of an earlier version holds none.
+    /// The lock file which proves that our tunnel owns the port. Tunnels of earlier versions hold
+    /// none.
     pub fn proof(&self, port: u16) -> Option<PathBuf> {
         Some(self.port_lock(port)).filter(|lock| FileLock::is_held(lock))
     }

@@ -75,7 +75,7 @@ impl SlurmOptions {
     }
 }
 
-/// The `gres` that gives this accelerator, if `gres` itself would not.
+/// Rewrites `gres` to ask for the wanted accelerator. `None` if it needs no change.
 fn fitted(gres: &str, wanted: &Accelerator) -> Option<String> {
     let (gpus, others): (Vec<&str>, Vec<&str>) =
         gres.split(',').partition(|item| item.split(':').next() == Some("gpu"));

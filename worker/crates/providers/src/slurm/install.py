@@ -23,7 +23,7 @@ def main() -> None:
                 file.write(source)
         try:
             os.rename(stage, code)
-        except OSError:  # Another was quicker.
+        except OSError:  # Another process installed it first.
             shutil.rmtree(stage)
     # Many Pythons cache a module in part when the quota fills, and can then never import it.
     sys.dont_write_bytecode = True

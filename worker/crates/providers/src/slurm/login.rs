@@ -55,16 +55,16 @@ static CODE: LazyLock<(Value, String)> = LazyLock::new(|| {
 
 /// What an operation reports before its result.
 pub enum Event {
-    /// Until this, nothing has been done.
+    /// The operation has started. Before this event, nothing has been done on the cluster.
     Begun,
     Step(String),
     /// Slurm has the job, or may have.
     Queued,
-    /// On this port of the login node's loopback.
+    /// The helper is listening on this port of the login node's loopback.
     Listening(u16),
 }
 
-/// Who we are there.
+/// Who we are on the cluster.
 #[derive(Deserialize)]
 pub struct Identity {
     pub user: String,
@@ -96,7 +96,7 @@ impl Login {
         Self { settings: settings.clone(), ssh, identity, forwards }
     }
 
-    /// The way to the login node, unless this is it.
+    /// The ssh connection to the login node, or `None` if this machine is the login node.
     pub async fn ssh(&self) -> Result<Option<&Ssh>> {
         let Some(host) = &self.settings.section::<SlurmSettings>().host else { return Ok(None) };
         self.ssh.get_or_try_init(|| Ssh::configure(host, &self.settings.state_dir)).await.map(Some)
@@ -159,7 +159,7 @@ impl Login {
         let ((mut input, output), errors) = pipes.ok_or_else(|| Error::internal("no pipes"))?;
         let stderr = tokio::spawn(tail(errors));
 
-        // If this fails the child has ended, and says why.
+        // If the write fails the child has exited, and its output will say why.
         let _ = input.write_all(self.request(cluster, operation, arguments).as_bytes()).await;
         let mut output = output.take(MOST_OUTPUT_BYTES);
         let mut lines = BufReader::new(&mut output).split(b'\n');

@@ -67,7 +67,7 @@ fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
 struct Slurm {
     settings: Arc<Settings>,
     login: Login,
-    /// By key, from the last listing.
+    /// Why each lost runtime ended, by key, from the last listing.
     losses: Mutex<HashMap<String, Loss>>,
 }
 
@@ -179,7 +179,7 @@ impl Slurm {
         }
         let accelerator = Accelerator::reported(&served.accelerator);
         Ok(Runtime {
-            // The key too, as Slurm's ids come round again.
+            // Include the key, since Slurm reuses job ids.
             endpoint: format!("slurm-{}-{}", served.job_id, served.key),
             hardware: Hardware { accelerator, high_memory: false },
             server: Server {
@@ -198,7 +198,7 @@ impl Slurm {
         })
     }
 
-    /// `age` is how old a look at the queue may be.
+    /// Lists the runtimes. A cached listing of the queue is used if it is no older than `age`.
     async fn runtimes(&self, age: Duration) -> Result<Vec<Runtime>> {
         #[derive(Deserialize)]
         struct Listed {
@@ -258,7 +258,8 @@ impl Provider for Slurm {
 
     async fn owner(&self) -> Result<Owner> {
         let Identity { user, cluster, home } = self.login.identity().await?;
-        // Clusters' names are far from unique, and a listing covers only one folder's jobs.
+        // Cluster names are not unique, and a listing covers only one folder's jobs, so the owner
+        // includes the host and the folder.
         let via = self.own_settings().host.as_ref().map(|host| format!("{host}:"));
         let label = format!("{user}@{cluster} ({}{home})", via.unwrap_or_default());
         Ok(Owner { id: label.clone(), label })
@@ -315,7 +316,8 @@ impl Provider for Slurm {
         Ok(Capacity { eligible: partitions::eligible(&partitions), details, ..Capacity::default() })
     }
 
-    /// A job needs no ping. This notices its end, and reopens its tunnel.
+    /// A job needs no keep-alive. The ping only notices that the job has ended, and reopens its
+    /// tunnel.
     async fn ping(&self, endpoint: &str) -> Result<()> {
         let runtimes = self.runtimes(self.settings.keepalive_interval / 2).await?;
         match runtimes.iter().any(|runtime| runtime.endpoint == endpoint) {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::values;
 use crate::arguments::Declared;
 
-/// The `gres` that asks for none.
+/// The `gres` value that asks for no generic resources.
 pub const NO_GRES: &str = "none";
 const MOST_MODULES: usize = 100;
 
@@ -64,7 +64,7 @@ pub struct SlurmOptions {
     #[arg(long = "module", value_name = "MODULE")]
     #[arg(help = "An environment module to load; may be repeated")]
     pub modules: Option<Vec<String>>,
-    /// The defaults have been filled in, so these are not all the caller's own.
+    /// Whether the defaults have been filled in, so that these are not all the caller's own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     #[schemars(skip)]
     #[arg(skip)]

@@ -3,7 +3,7 @@
 use model::Accelerator;
 use serde::Serialize;
 
-/// The nodes of a partition that are alike.
+/// A group of identical nodes in one partition.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Partition {
     partition: String,

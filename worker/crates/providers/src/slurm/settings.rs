@@ -23,7 +23,7 @@ pub const TOPICS: &[Topic] = base::settings_table! {
 
 #[derive(Debug)]
 pub struct SlurmSettings {
-    /// An ssh destination. Unset, Slurm's commands run here.
+    /// The ssh destination of the login node. If unset, Slurm's commands run on this machine.
     pub host: Option<String>,
     /// Our folder on the cluster, as given: a `~` in it is the home there.
     pub folder: Option<String>,

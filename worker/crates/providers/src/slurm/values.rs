@@ -12,8 +12,8 @@ pub const NODES: RangeInclusive<usize> = 1..=4096;
 pub const WORD: &str = "up to 200 letters, digits and `_ . , : / + @ = -`, not led by `-`";
 pub const TIME: &str = "a time from a minute to a year: MINUTES, H:MM:SS or D-H:MM:SS";
 
-/// Whether it can be taken for nothing but a name, by a program that parses
-/// options or by `module`, whose output the shell evaluates.
+/// Whether the text is safe to pass as a name, both to a program that parses options and to
+/// `module`, whose output the shell evaluates.
 pub fn is_word(text: &str) -> bool {
     (1..=LONGEST_WORD).contains(&text.len())
         && !text.starts_with('-')

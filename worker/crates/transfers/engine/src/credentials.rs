@@ -12,7 +12,7 @@ use crate::glob::translate;
 /// A file up to this size is searched whole. A larger one is data, in which some third party's key
 /// may turn up, so it counts as a key only if it starts like one.
 pub const EXAMINED_BYTES: usize = 256 << 10;
-/// Change it with [`is_in`], so that verdicts that were remembered are not trusted.
+/// Change this whenever [`is_in`] changes, so that cached results are discarded.
 pub const CONTENT_RULES_VERSION: &str = "credentials 1";
 /// The rule that a reply names for a file that was recognised by its content.
 pub const BY_CONTENT: &str = "a private key or an account's credentials, by content";

@@ -16,7 +16,8 @@ const ADLER: u32 = 65521;
 const READ_BYTES: usize = 1 << 20;
 const FILTER_BITS: u32 = 22;
 
-/// The next stretch of the new file: from this offset of the old one, or else over the link.
+/// The next stretch of the new file: an offset in the old file to copy from (`None` if the bytes
+/// must be transferred), and a length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Step(pub Option<u64>, pub u64);
 
@@ -26,8 +27,8 @@ pub struct Signature<'a> {
     pub sums: &'a [[u8; SUM_BYTES]],
 }
 
-/// About the square root, which balances the signature against the cost of an
-/// edit, but large enough for the signature to fit in `room`.
+/// The block size for a file. The square root of its size balances the signature's size against the
+/// cost of an edit, but blocks must be large enough for the signature to fit in `room`.
 pub fn block_size(size: u64, room: usize) -> u64 {
     size.isqrt().max(size.div_ceil((room / SUM_BYTES) as u64)).max(1024).next_power_of_two()
 }
@@ -93,11 +94,11 @@ fn search(mut local: impl Read, signature: &Signature) -> io::Result<Vec<(u64, u
 struct Index<'a> {
     signature: &'a Signature<'a>,
     numbers: HashMap<[u8; SUM_BYTES], usize>,
-    /// Sorted.
+    /// The blocks' Adler-32 sums, sorted.
     weak: Vec<u32>,
     /// One bit for each weak sum, which rules out nearly every offset at once.
     filter: Vec<u64>,
-    /// Weak sums that match in vain cost a hash each. Past this, the search gives up.
+    /// How many more false matches of a weak sum to allow before giving up. Each costs a hash.
     misses_left: usize,
 }
 
@@ -117,7 +118,8 @@ impl<'a> Index<'a> {
         Self { signature, numbers, misses_left: 1000 + 4 * weak.len(), weak, filter }
     }
 
-    /// The first block in `bytes`. Of equal blocks, `next` makes for the longest copy.
+    /// Finds the first known block in `bytes`. Among identical blocks it prefers `next`, which
+    /// extends the previous copy.
     fn first_in(&mut self, bytes: &[u8], next: usize) -> Option<(usize, usize)> {
         let (block, mask) = (self.signature.block, self.filter.len() * 64 - 1);
         let (mut a, mut b) = adler(&bytes[..block]);

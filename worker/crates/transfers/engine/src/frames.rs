@@ -5,23 +5,23 @@ use std::collections::VecDeque;
 use crate::delta::Step;
 use crate::plan::Send;
 
-/// The most that one frame copies from old files, so that it is soon answered.
+/// The most bytes that one frame copies from old files, so that its answer comes soon.
 const COPY_BYTES: u64 = 32 << 20;
-/// What describing a piece costs, beside its path, and a step.
+/// The estimated bytes needed to describe a piece (without its path) and, below, a step.
 const PIECE_BYTES: u64 = 120;
 const STEP_BYTES: u64 = 8;
-/// Lanes that share a link would finish together and leave it idle for a round
-/// trip. Ranges that start at different sizes keep them out of step.
+/// The unit of HTTP range sizes. Equal parallel requests would finish together and leave the link
+/// idle for a round trip, so the first ranges have different sizes.
 const RANGE_BYTES: u64 = 1 << 20;
 const RANGE_SIZES: u64 = 4;
 
-/// A file to build.
+/// A file to build at the destination.
 #[derive(Debug)]
 pub struct Item<'a> {
     pub send: Send<'a>,
-    /// How much an earlier attempt staged.
+    /// How many bytes an earlier attempt staged.
     pub staged: u64,
-    /// From the file's start.
+    /// The steps that build the whole file, including the part that is already staged.
     pub steps: Vec<Step>,
     /// Fetch it by HTTP ranges.
     pub by_range: bool,

@@ -12,7 +12,7 @@ use crate::manifest::{Digest, Version};
 use crate::os::{self, Stamp};
 use crate::{credentials, record};
 
-/// A file written this recently may be written again without its times moving.
+/// A file written this recently may be written again without its timestamps changing.
 const CLOCK_TICK: Duration = Duration::from_secs(2);
 const TRIES: usize = 3;
 const MOST_KEPT: usize = 200_000;
@@ -27,14 +27,14 @@ type Key = [u8; 15];
 struct Entry {
     digest: Digest,
     is_credential: bool,
-    /// By this transfer.
+    /// Whether this transfer has used the entry.
     is_used: bool,
 }
 
 /// What one reading of a file showed.
 pub struct Examined {
     pub version: Version,
-    /// It holds a private key or an account's credentials.
+    /// Whether the file holds a private key or an account's credentials.
     pub is_credential: bool,
 }
 
@@ -46,7 +46,7 @@ pub struct Hashes {
 }
 
 impl Hashes {
-    /// Those of a folder that transfers use, which are kept in our `state` folder.
+    /// Loads the cached hashes of `folder`, which are kept in our `state` folder.
     pub fn of_folder(state: &Path, folder: &Path) -> Self {
         Self::load(state.join(format!("{}.hashes", Digest::short(&[&folder.to_string_lossy()]))))
     }
@@ -81,8 +81,9 @@ impl Hashes {
         }
     }
 
-    /// For a file that has just been put in place. Windows has no time of change, so there an
-    /// earlier file with the same size and modification time would be taken for it.
+    /// Drops the cached hash of a file that has just been put in place. Windows has no change time,
+    /// so there the file could be mistaken for an earlier one with the same size and modification
+    /// time.
     pub fn forget(&mut self, path: &Path) {
         if cfg!(windows)
             && let Ok(metadata) = path.symlink_metadata()
@@ -91,13 +92,14 @@ impl Hashes {
         }
     }
 
-    /// `None` if the file does not hold still for as long as it takes to read.
+    /// The file's version, or `None` if it keeps changing while it is read.
     pub fn version(&mut self, path: &Path, metadata: &Metadata) -> io::Result<Option<Version>> {
         Ok(self.examine(path, metadata)?.map(|examined| examined.version))
     }
 
-    /// Like [`Self::version`]. The bytes that are hashed are also searched for a key, so the
-    /// verdict is about that very version, and an unchanged file is read for neither.
+    /// Like [`Self::version`], but also says whether the file is a credential. The same bytes are
+    /// hashed and searched, so both results describe one version. An unchanged file is not read
+    /// again.
     pub fn examine(&mut self, path: &Path, metadata: &Metadata) -> io::Result<Option<Examined>> {
         let examined = |metadata: &Metadata, entry: Entry| Examined {
             version: Version {

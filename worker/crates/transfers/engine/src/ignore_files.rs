@@ -78,7 +78,8 @@ fn common_git_folder(top: &Path) -> PathBuf {
     }
 }
 
-/// Those that are not skipped. An ignored folder may be a whole data set, and is not entered.
+/// The subfolders that are not skipped. An ignored folder may be a whole data set, and is not
+/// entered.
 fn subfolders(source: &Path, folder: &str, within: &Selection, roots: &Roots) -> Vec<String> {
     let mut found = Vec::new();
     // The scan that follows reports a folder that cannot be read.

@@ -9,7 +9,7 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use crate::glob::{escape_braces, translate_bytewise};
 use crate::manifest::folders_of;
 
-/// As long as a path can be on Linux.
+/// The longest pattern, which is the longest that a path can be on Linux.
 pub const LONGEST_PATTERN: usize = 4096;
 pub const MOST_RULE_BYTES: usize = 4 << 20;
 const MOST_RULES: usize = 30_000;
@@ -29,7 +29,7 @@ pub struct IgnoreFile {
 pub struct IgnoreRules {
     rules: Vec<Rule>,
     bytes: usize,
-    /// By the folder to which they apply.
+    /// The matchers, keyed by the folder to which they apply.
     matchers: HashMap<String, Vec<Matcher>>,
     /// The path from the top of the repository to the source, with a `/` after each name.
     source: String,

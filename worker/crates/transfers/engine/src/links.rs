@@ -13,7 +13,7 @@ use base::roots::Roots;
 use crate::credentials;
 use crate::request::is_stage;
 
-/// As on Linux. A longer chain is taken for a loop.
+/// The most links to follow, as on Linux. A longer chain is treated as a loop.
 const MOST_HOPS: usize = 40;
 const LONGEST_TARGET: usize = 4095;
 
@@ -48,7 +48,7 @@ pub fn direct_target(root: &Path, path: &str) -> Option<String> {
 pub struct Guard<'a> {
     root: &'a Path,
     roots: &'a Roots,
-    /// By folder: whether all that can be reached from it is inside the root.
+    /// Caches, for each folder, whether everything reachable from it is inside the root.
     verdicts: HashMap<String, bool>,
 }
 
@@ -62,7 +62,7 @@ impl<'a> Guard<'a> {
         if is_private(self.root, &place, self.roots) {
             return false;
         }
-        // One that is there already opens no new way.
+        // A link that already exists with this target gives no new access.
         if direct_target(self.root, path).as_deref() == Some(target) {
             return true;
         }
@@ -80,8 +80,9 @@ impl<'a> Guard<'a> {
         (!is_private(self.root, &end, self.roots)).then_some(end)
     }
 
-    /// Whether no way leads out from this place. A link to a folder with one of the user's own
-    /// outward links in it would complete a chain for another link, of this pull or any other.
+    /// Whether everything reachable from this place is inside the root. If the folder holds one of
+    /// the user's own outward links, a link to the folder would let another link, from this pull or
+    /// any other, escape through it.
     fn is_closed(&self, place: &str) -> bool {
         let mut seen = HashSet::new();
         let mut pending = vec![place.to_owned()];

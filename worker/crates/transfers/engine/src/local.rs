@@ -106,12 +106,12 @@ fn copy_unchanging(from: &Path, to: &Path) -> Result<u64> {
     Err(Error::new(Code::TransferIncomplete, format!("{} keeps changing", from.display())))
 }
 
-/// Gives `to` each file of the set that it lacks, for a transfer to use as its base.
-/// Transfers replace files and never write into them, so a link is safe.
+/// Links or copies into `to` each file of the set that it lacks, for a transfer to use as its base.
+/// Transfers replace files and never write into them, so a hard link is safe.
 pub fn lend(from: &Path, set: &Digests, to: &Path) -> Result<()> {
     for path in set.keys() {
         let target = to.join(path);
-        // A file that cannot be lent, as one stands where its folder was, is only fetched whole.
+        // A failure, as when a file now stands where the folder was, only means a full download.
         if target.symlink_metadata().is_err() && make_parent(&target).is_ok() {
             let _ = link_or_copy(&from.join(path), &target);
         }
@@ -119,8 +119,8 @@ pub fn lend(from: &Path, set: &Digests, to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Makes a folder that has the set's files, and has each under its aliases too. It shares their
-/// content where it can. Returns the aliases that cannot be used, as a runtime has named them.
+/// Makes a folder with the set's files, each also under its aliases, hard-linked where possible.
+/// The aliases come from a runtime and may be unusable. Returns those that were not used.
 pub fn lay_out(
     from: &Path,
     set: &Digests,
@@ -160,9 +160,10 @@ pub struct Delivery<'a> {
     pub from: &'a Path,
     pub set: &'a Digests,
     pub to: &'a Path,
-    /// Earlier sets of ours. Their files are replaced, or removed, if nobody has changed them.
+    /// The sets that we delivered earlier. Their files are replaced or removed if nobody has
+    /// changed them.
     pub ours: &'a [Digests],
-    /// Any other file in the way gets this after its name.
+    /// The suffix with which any other file that is in the way is renamed.
     pub aside: String,
     /// `from` is about to be deleted, so the two may share their files.
     pub may_link: bool,
@@ -179,7 +180,8 @@ pub fn not_in(folder: &Path, set: Digests, state: &Path) -> Digests {
 }
 
 impl Delivery<'_> {
-    /// The files that will be ours afterwards. One that a person already has there stays theirs.
+    /// The files that will count as ours after the delivery. A file that a person already has there
+    /// stays theirs.
     pub fn claim(&self) -> Digests {
         let paths: Vec<&str> = self.set.keys().map(String::as_str).collect();
         let found = scan::look(self.to, &paths, &mut Hashes::load(self.hashes.clone()));
@@ -194,8 +196,8 @@ impl Delivery<'_> {
         self.ours.iter().any(|set| set.get(path) == Some(&digest))
     }
 
-    /// Stages and verifies every file before it changes any. Returns the new
-    /// paths of what was in the way. A repeat finishes what a cut left.
+    /// Stages and verifies every file before it changes any. Returns the new paths of files that
+    /// were moved aside. If it is interrupted, running it again finishes the work.
     pub fn carry_out(&self) -> Result<Vec<PathBuf>> {
         fs::create_dir_all(self.to).map_err(|cause| write_error(self.to, cause))?;
         let stage = self.to.join(format!(".colab-mcp-part-{}", Digest::short(&[&self.aside])));
@@ -219,7 +221,7 @@ impl Delivery<'_> {
         let mut destination = Destination { root: self.to, hashes };
         let dropped = self.ours.iter().flatten().filter(|(path, _)| !self.set.contains_key(*path));
         for (path, digest) in dropped.filter(|(path, _)| self.to.join(path).is_file()) {
-            // One that has been changed is no longer ours to remove.
+            // A file that someone has changed is no longer ours, so its removal may be refused.
             let _ = destination.remove(path, *digest);
         }
         let mut set_aside = Vec::new();

@@ -56,7 +56,8 @@ fn clashes(files: &[File]) -> Vec<bool> {
     clashing
 }
 
-/// Tries it, since one machine can have file systems of both kinds.
+/// Whether the folder's file system ignores case. It is tested with a real file, since one machine
+/// can have both kinds.
 pub fn ignores_case(folder: &Path) -> bool {
     let existing = folder.ancestors().find(|folder| folder.is_dir()).unwrap_or(folder);
     let Ok(probe) = tempfile::Builder::new().prefix(".colab-mcp-part-").tempfile_in(existing)

@@ -13,7 +13,7 @@ pub struct Stamp {
     pub inode: u64,
     pub size: u64,
     pub modified: Duration,
-    /// Unlike `modified`, no program can set it back.
+    /// The inode's change time. Unlike `modified`, no program can set it back.
     pub changed: Duration,
 }
 
@@ -28,7 +28,7 @@ pub fn stamp(metadata: &Metadata) -> Stamp {
     Stamp { inode, size: metadata.len(), modified, changed }
 }
 
-/// In nanoseconds since 1970, which reach from the year 1678 to 2262.
+/// The modification time in nanoseconds since 1970, which covers the years 1678 to 2262.
 pub fn modified(metadata: &Metadata) -> i64 {
     let nanoseconds = |span: Duration| i64::try_from(span.as_nanos()).unwrap_or(i64::MAX);
     match metadata.modified().unwrap_or(UNIX_EPOCH).duration_since(UNIX_EPOCH) {
@@ -52,13 +52,14 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<u64> {
     Ok(size)
 }
 
-/// On Windows, making a link takes a privilege, and knowing whether its target is a folder.
+/// Whether symbolic links are created here. On Windows that needs a privilege, and knowing whether
+/// the target is a folder.
 pub const MAKES_LINKS: bool = cfg!(unix);
 
 #[cfg(unix)]
 pub fn make_link(target: &str, path: &Path) -> io::Result<()> {
     std::os::unix::fs::symlink(target, path).map_err(|cause| match cause.raw_os_error() {
-        // What FAT and some network file systems answer.
+        // FAT and some network file systems return these errors, as they have no links.
         Some(libc::EPERM | libc::EOPNOTSUPP) => io::ErrorKind::Unsupported.into(),
         _ => cause,
     })
@@ -110,7 +111,7 @@ pub fn open_to_read(path: &Path) -> io::Result<File> {
     open(File::options().read(true), path)
 }
 
-/// Puts files on disk. Many are quicker by flushing their whole file system.
+/// Flushes files to disk. For many files it is quicker to flush their whole file system.
 pub fn flush(paths: &[std::path::PathBuf]) -> io::Result<()> {
     #[cfg(target_os = "linux")]
     if paths.len() > 64 {

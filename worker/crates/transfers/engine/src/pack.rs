@@ -12,10 +12,11 @@ use serde::de::DeserializeOwned;
 use crate::manifest::untrustworthy;
 
 const SAMPLE_BYTES: usize = 8 << 10;
-/// No list of ours is this large; the runtime is not trusted to agree.
+/// The size limit for an unpacked list. Real lists are smaller, but the runtime is not trusted.
 const LARGEST_LIST: u64 = 256 << 20;
 
-/// The content as gzip, if that saves enough. Less than nothing means always.
+/// The content as gzip, if that saves at least `least_savings`. A negative value means always
+/// compress, and `None` means never.
 pub fn pack(content: &[u8], least_savings: Option<f64>) -> Option<Vec<u8>> {
     let least = least_savings.filter(|_| !content.is_empty())?;
     let parts = content.chunks((content.len() / 4 + 1).max(SAMPLE_BYTES));

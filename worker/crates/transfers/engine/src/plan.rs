@@ -21,9 +21,9 @@ pub struct Sides<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Send<'a> {
     pub file: &'a File,
-    /// The only content that it may take the place of.
+    /// The only version at the destination that this file may replace.
     pub replaces: Option<Version>,
-    /// Unset, the destination keeps its run bit.
+    /// The executable bit to set. If `None`, the destination keeps its own.
     pub executable: Option<bool>,
 }
 
@@ -32,13 +32,13 @@ pub struct Plan<'a> {
     pub sends: Vec<Send<'a>>,
     /// Files to delete, if they still have this hash.
     pub removals: BTreeMap<&'a str, Digest>,
-    /// Files whose run bit alone is to change.
+    /// Files of which only the executable bit changes.
     pub modes: Vec<(&'a str, bool)>,
     pub same: Vec<&'a File>,
-    /// Changed only at the destination.
+    /// Files that are kept because they changed only at the destination.
     pub kept: Vec<&'a str>,
     pub left: Vec<(&'a str, Reason)>,
-    /// Gone from both sides.
+    /// Recorded paths that are gone from both sides.
     pub forgotten: Vec<&'a str>,
 }
 
@@ -67,7 +67,8 @@ pub fn plan<'a>(sides: &Sides<'a>) -> Plan<'a> {
 }
 
 impl Plan<'_> {
-    /// A removal takes along the folders that it empties, also one that the source still has.
+    /// Plans to make again any empty folder that the source still has, but that a removal would
+    /// delete along with its last file.
     fn remake_emptied_folders(&mut self) {
         let is_emptied = |file: &mut &File| {
             let folder = file.path.as_str();
@@ -109,7 +110,8 @@ impl<'a> Sides<'a> {
                 }
             }
             Found::Folder(_) if file.is_folder() => plan.same.push(file),
-            // Such as a link to Drive in the place of an empty `data/`. No content is kept back.
+            // Something else stands in an empty folder's place, such as a link to Drive at `data/`.
+            // Keeping it withholds no content.
             Found::Other if file.is_folder() => plan.kept.push(path),
             Found::Unreadable => plan.left.push((path, Reason::Unreadable)),
             _ if base == Some(new.digest) && !self.overwrite => plan.kept.push(path),
@@ -150,7 +152,8 @@ impl<'a> Sides<'a> {
         self.base(path, None, Some(digest)) == Some(digest)
     }
 
-    /// What both sides last held. After a cut, the side that was being written tells.
+    /// The content that both sides last held. After an interrupted transfer, it is inferred from
+    /// what is now on the side that was being written.
     fn base(&self, path: &str, source: Option<Digest>, found: Option<Digest>) -> Option<Digest> {
         let base = self.bases.get(path)?;
         let Some((direction, sent)) = base.sending else { return base.digest };
@@ -177,7 +180,7 @@ impl<'a> Sides<'a> {
         plan.sends.iter().map(sending).collect()
     }
 
-    /// The record to store once the plan has been carried out, but for `refused`.
+    /// The record to store once the plan has been carried out, except for the `refused` paths.
     pub fn after(&self, plan: &Plan<'a>, refused: &HashSet<&str>) -> Vec<(&'a str, Option<Base>)> {
         let agreed = |file: &'a File| {
             let Version { digest, executable, .. } = file.version;
@@ -188,7 +191,7 @@ impl<'a> Sides<'a> {
         let news = same.filter(|(path, base)| self.bases.get(*path) != base.as_ref());
         let gone = plan.removals.keys().chain(&plan.forgotten).map(|path| (*path, None));
         let all = news.chain(plan.sends.iter().map(|send| agreed(send.file))).chain(gone);
-        // A refusal is certain, so what was known before still holds.
+        // A refused file was certainly not written, so its earlier record still holds.
         let settle = |(path, base)| match refused.contains(path) {
             true => (path, self.bases.get(path).copied()),
             false => (path, base),

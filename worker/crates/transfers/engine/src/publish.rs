@@ -31,7 +31,7 @@ impl From<io::Error> for Reason {
 }
 
 impl Destination<'_> {
-    /// Also removes the folders that this leaves empty.
+    /// Removes a path if it still has this hash, and any folders that this leaves empty.
     pub fn remove(&mut self, path: &str, digest: Digest) -> Result<(), Reason> {
         let target = self.reach(path)?;
         if path.ends_with('/') {
@@ -43,7 +43,8 @@ impl Destination<'_> {
         Ok(())
     }
 
-    /// Only a regular file has a `part`. Reaching an empty folder makes it.
+    /// Moves a staged file into place. Only a regular file has a `part`; an empty folder is created
+    /// by `reach`.
     pub fn rename(&mut self, part: &Path, send: &Send) -> Result<(), Reason> {
         let target = self.reach(&send.file.path)?;
         if send.file.is_folder() {
@@ -124,7 +125,8 @@ impl Destination<'_> {
         Ok(self.root.join(path))
     }
 
-    /// The file or link that is there, which must have this hash. A place may always be empty.
+    /// The metadata of the file or link at `path`, which must have this hash. A missing file is
+    /// always accepted.
     fn expect(&mut self, path: &str, digest: Option<Digest>) -> Result<Option<Metadata>, Reason> {
         let target = self.root.join(path);
         let found = match target.symlink_metadata() {

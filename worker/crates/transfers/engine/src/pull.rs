@@ -24,10 +24,10 @@ use crate::selection::{Filter, Selection};
 use crate::stage::{Stage, write_error};
 use crate::{names, os, scan};
 
-/// Marks the failure of an HTTP range, which the socket may yet make up for.
+/// Marks an error as the failure of an HTTP range, so that the transfer can retry over the socket.
 pub const BY_RANGE: &str = "by_range";
 const RANGES_FROM: u64 = 4 << 20;
-/// So little costs less to send unasked than a round trip to ask for.
+/// Content up to this size is sent with the listing, which costs less than another round trip.
 const ENCLOSED_BYTES: u64 = 16 << 10;
 const RANGE_TRANSPORTS: [&str; 2] =
     ["authenticated_files_proxy", "authenticated_files_proxy_parallel"];
@@ -100,7 +100,7 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     Ok(Report { single, ..round.report(manifest, &plan, tally, refused) })
 }
 
-/// What brings no links replaces none, even with `overwrite`.
+/// Keeps a pull that carries no links from replacing local links, even with `overwrite`.
 fn protect_links(found: &mut [Found]) {
     for found in found {
         let digest = match *found {
@@ -117,7 +117,8 @@ fn files_in_place(plan: &Plan) -> usize {
     plan.same.iter().filter(|file| !file.is_folder()).count()
 }
 
-/// A sync usually has the files already, and compression is done only to what is asked for.
+/// How much content to request along with the listing. None is requested for a sync, which usually
+/// has the files already, or where compression is wanted, as enclosed content is never compressed.
 fn enclose_bytes(Request { mode, dry_run, limits, .. }: &Request) -> u64 {
     let most = ENCLOSED_BYTES.min(limits.chunk_size as u64);
     let is_wanted = *mode != Mode::Sync && !dry_run && limits.least_savings(most).is_none();
@@ -189,8 +190,9 @@ fn take_unsafe_links(
     Ok(refused.map(|file| (file.path, reason)).collect())
 }
 
-/// The source's time, unless a sync would turn back the time of the file at `old` or leave it in
-/// the same second. Python and `make` would then miss the change, so it gets the time of arrival.
+/// The modification time to give a pulled file: normally the source's. If a sync would move the
+/// time of the file at `old` backwards or leave it in the same second, Python and `make` would miss
+/// the change, so the file keeps its time of arrival.
 fn time_to_give(request: &Request, send: &Send, old: &Path) -> Option<i64> {
     const SECOND: i64 = 1_000_000_000;
     let new = send.file.modified;
@@ -242,7 +244,7 @@ async fn receive(
     let (mut refused, in_flight) = (Vec::new(), round.remote.transport.in_flight());
     let mut arrived: Option<(Frame, Bytes)> = None;
     loop {
-        // The link is kept busy before the disk is.
+        // Start the next requests before writing to disk, so that the network stays busy.
         let window = |frame: &Frame| if frame.by_range { round.lanes } else { in_flight };
         while let Some(frame) = frames.next_if(|frame| under_way.len() < window(frame)) {
             let fetch = fetch(round, source, items, &frame, least_savings)?;
@@ -308,7 +310,8 @@ fn fetch(
     }))
 }
 
-/// A power cut must cost neither a file that is replaced nor one whose runtime is about to go.
+/// Flushes the staged files that a power cut must not lose: those that replace a file and, except
+/// in a sync, all others too, as their runtime may be about to be released.
 fn flush(
     request: &Request,
     plan: &Plan,

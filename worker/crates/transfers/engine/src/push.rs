@@ -50,7 +50,7 @@ pub async fn push(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
         // A credential that stays behind has not been deleted.
         paths.retain(|path| !folders_of(path).chain([*path]).any(|it| withheld.contains(it)));
     }
-    // Nor has an empty folder that now holds only what is skipped.
+    // An empty folder that now holds only skipped files has not been deleted either.
     paths.retain(|path| !path.ends_with('/') || source.has(path) || !root.join(path).is_dir());
     let destination = round.remote.look(&paths).await?;
     let sides = round.sides(&source, &paths, &destination.found, &bases);

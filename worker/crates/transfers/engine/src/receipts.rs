@@ -23,12 +23,12 @@ pub type Versions = BTreeMap<String, (u64, Digest)>;
 struct Receipt {
     local: PathBuf,
     remote: String,
-    /// The pull was of one file, which `files` has under its local name.
+    /// Whether the pull was of a single file, which `files` lists under its local name.
     single: bool,
     files: Versions,
 }
 
-/// Replaces the receipt of the last pull that asked for the same.
+/// Writes this pull's receipt, replacing that of the last pull with the same request.
 pub(crate) fn write(request: &Request, report: &Report) {
     let Some(folder) = &request.receipts else { return };
     if request.direction == Direction::Push || request.dry_run {

@@ -23,7 +23,8 @@ const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 3600);
 pub struct Base {
     pub digest: Option<Digest>,
     pub executable: Option<bool>,
-    /// Agreed with an earlier allocation on the same disk, so no ground for deleting.
+    /// The entry comes from an earlier allocation on the same disk, so it cannot justify a
+    /// deletion.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inherited: bool,
     /// Content that was on its way, and may have arrived, when a transfer was cut.

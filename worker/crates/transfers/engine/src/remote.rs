@@ -26,7 +26,7 @@ use crate::selection::Selection;
 use crate::transport::{Answer, IN_FLIGHT, Message, Payload, Transport};
 
 const LARGEST_MANIFEST: usize = 128 << 20;
-/// What looking at a path costs, beside the path.
+/// The estimated bytes that looking up one path adds to a message, besides the path itself.
 const LOOK_BYTES: usize = 60;
 
 /// A folder on the runtime, for one round of a transfer.
@@ -56,17 +56,17 @@ pub struct Listing {
 
 pub struct Source {
     pub manifest: Manifest,
-    /// Its real path on the runtime.
+    /// The folder's real path on the runtime.
     pub real: String,
-    /// It is one file, whose path is empty.
+    /// Whether the source is a single file, whose path in the manifest is empty.
     pub single: bool,
     /// The content that came with the list, in hexadecimal.
     enclosed: HashMap<String, String>,
 }
 
 impl Source {
-    /// The content of these ranges, if all of it came with the list. Like any, it has yet to pass
-    /// its hash.
+    /// The content of these ranges, if all of it came with the listing. Its hash has not been
+    /// checked yet.
     pub fn enclosed(&self, ranges: &[(&str, u64, u64)]) -> Option<Bytes> {
         let mut content = Vec::new();
         for &(path, at, length) in ranges {
@@ -104,7 +104,7 @@ pub struct OutgoingFrame {
 }
 
 impl Remote {
-    /// `page` is the most that a list may weigh in one message.
+    /// `page` is the most bytes of a list to put in one message.
     pub fn new(request: &Request, transport: Arc<dyn Transport>, page: usize) -> Self {
         Self {
             transport,
@@ -172,7 +172,7 @@ impl Remote {
         block_in_place(|| unpack_list(&packed))
     }
 
-    /// Also opens the round on the runtime.
+    /// Asks what the runtime has at each path. This also opens the round on the runtime.
     pub async fn look(&self, paths: &[&str]) -> Result<Destination> {
         let weight = |path: &&str| path.len() + LOOK_BYTES;
         let look = |page: &'_ [&'_ str]| {
@@ -270,7 +270,7 @@ impl Remote {
     }
 }
 
-/// Runs of items that weigh no more than `limit` together, or are one item.
+/// Splits the items into pages that weigh at most `limit`. A heavier item gets a page to itself.
 pub fn pages<T>(
     mut items: &[T],
     limit: usize,

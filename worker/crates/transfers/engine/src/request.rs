@@ -48,7 +48,7 @@ pub struct Limits {
     pub compression_min_savings: f64,
 }
 
-/// The widest that a caller may ask for.
+/// The defaults are the widest limits that a caller may ask for.
 impl Default for Limits {
     fn default() -> Self {
         Self {
@@ -106,7 +106,7 @@ pub struct Request {
     pub mode: Mode,
     /// Absolute, with its links resolved.
     pub local: PathBuf,
-    /// From `/content`, with no `.` or `..`.
+    /// The path on the runtime, relative to `/content`, with no `.` or `..`.
     pub remote: String,
     pub filter: Filter,
     pub limits: Limits,
@@ -119,7 +119,7 @@ pub struct Request {
     pub roots: Roots,
     /// Our own folder for records and hashes.
     pub state: PathBuf,
-    /// Names the runtime's files, which may outlast its `allocation`.
+    /// Identifies the runtime's disk, which may outlast its `allocation`.
     pub disk: String,
     pub allocation: String,
     /// Folders at the runtime's root that came with its image. A pull enters one only if
@@ -143,19 +143,20 @@ impl Request {
         self.direction == Direction::Pull && self.mode != Mode::Sync
     }
 
-    /// The same for every attempt, so that each finds what the last one staged.
+    /// The staging folder's name. It is the same for every attempt, so that each finds what the
+    /// last one staged.
     pub(crate) fn stage_name(&self) -> String {
         let id = Digest::short(&[&self.local.to_string_lossy(), &self.remote]);
         format!("{}{id}", STAGE_MARKS[0])
     }
 
-    /// The stage of an export, or of a single file: beside it, as a rename is
-    /// atomic only within one file system.
+    /// The staging folder for an export or a single file. It is beside the destination, as a rename
+    /// is atomic only within one file system.
     pub fn stage_beside(&self) -> PathBuf {
         self.local.parent().unwrap_or(&self.local).join(self.stage_name())
     }
 
-    /// Held by whoever uses the stage.
+    /// The lock file that is held while the stage is in use.
     pub fn lock_path(&self) -> PathBuf {
         let owner = if self.direction == Direction::Push { &self.disk } else { "" };
         self.state.join(format!("{}.lock", Digest::short(&[&self.stage_name(), owner])))

@@ -15,17 +15,18 @@ use crate::selection::Selection;
 use crate::skipped::SkipCounter;
 use crate::{credentials, links, os};
 
-/// Counting goes on past a limit, for the error's figure, but not for ever.
+/// Files are counted past the limit so that the error can give a figure, but only up to this
+/// number.
 const MOST_COUNTED: usize = Limits::MOST_FILES + 1;
 
 #[derive(Default)]
 pub struct Walk {
-    /// By path and size.
+    /// Each file's path and size.
     pub files: Vec<(String, u64)>,
     /// The entries that have no content to read: links and empty folders.
     pub others: Vec<File>,
     pub skipped: SkipCounter,
-    /// The credentials among the skipped. A folder ends with `/`.
+    /// The skipped paths that are credentials. A folder's path ends with `/`.
     pub withheld: HashSet<String>,
     pub left: Vec<(String, Reason)>,
 }

@@ -36,10 +36,10 @@ const MOST_COMPILED_BYTES: usize = 64 << 20;
 pub struct Filter {
     /// Leave out version control, environments and caches.
     pub fixed: bool,
-    /// Of those, leave out only `.git`, whose hooks and settings Git would run.
+    /// Leave out only `.git`, whose hooks and settings Git would run.
     pub no_git: bool,
-    /// Leave out `.env` files. One that is pulled into a project would be loaded by its tools, or
-    /// would replace the user's own, of which no push has made a copy.
+    /// Leave out `.env` files. A pulled one would be loaded by the project's tools, or would
+    /// replace the user's own, which has no backup since pushes skip it.
     pub no_env_files: bool,
     /// The source is a user's own folder on its way to a runtime: keys and credential files stay
     /// behind, and the home folder is refused.
@@ -67,7 +67,8 @@ enum Action {
     Keep,
     /// Holds the name that a reply gives the rule.
     Skip(String),
-    /// Enter a folder to look for `include_ignored`. If it is ignored, so is all else in it.
+    /// Enter a folder only to look for `include_ignored`. If the folder is ignored, so is
+    /// everything else in it.
     Search,
 }
 
@@ -134,7 +135,7 @@ impl Filter {
         Selection::new(self, Vec::new()).map(|selection| paths.any(|path| selection.admits(path)))
     }
 
-    /// The place that is exactly this path.
+    /// Escapes a path into an entry of `places` that matches exactly that path.
     pub fn literal(path: &str) -> String {
         let plain = |it: char| if "*?[".contains(it) { format!("[{it}]") } else { it.to_string() };
         format!("./{}", path.chars().map(plain).collect::<String>())
@@ -309,7 +310,7 @@ fn check_size(pattern: &str) -> Result<()> {
     )))
 }
 
-/// A caller's pattern, and the folders in which it can match.
+/// The expressions for a caller's pattern, and for the folders in which it can match.
 fn pattern(argument: &str, given: &str) -> Result<(String, String)> {
     check_size(given)?;
     let mut glob = given.replace('\\', "/");
@@ -329,7 +330,7 @@ fn pattern(argument: &str, given: &str) -> Result<(String, String)> {
     })
 }
 
-/// What a place matches, then the folders on the way to it.
+/// The expression for what a place matches, then those for the folders on the way to it.
 fn place(given: &str) -> Result<Vec<String>> {
     check_size(given)?;
     let glob = given.replace('\\', "/");

@@ -10,12 +10,13 @@ use base::Error;
 use crate::manifest::{SkipKind, Skipped};
 
 const EXAMPLES: usize = 5;
-/// An ignored data set may have millions of files, and every push would have to look at each.
+/// How many entries to measure for each rule. An ignored data set may have millions of files, and
+/// every push would otherwise look at each.
 const MOST_MEASURED_FOR_A_RULE: usize = 20_000;
 
 #[derive(Default)]
 pub struct SkipCounter {
-    /// By rule, with how many entries have been measured for it.
+    /// For each rule, what it skipped and how many entries have been measured.
     rules: BTreeMap<String, (Skipped, usize)>,
 }
 
@@ -78,7 +79,7 @@ pub fn skipped_note(skipped: &[Skipped]) -> Option<String> {
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
-/// For the error that nothing is left to send.
+/// Adds a hint about the skipped files to the error that nothing is left to send.
 pub fn with_note(error: Error, skipped: &[Skipped]) -> Error {
     match skipped_note(skipped) {
         Some(note) => error.with_hint(note),
@@ -86,7 +87,7 @@ pub fn with_note(error: Error, skipped: &[Skipped]) -> Error {
     }
 }
 
-/// Such as `data/, a.log, b.log and 4 more (1024 bytes)`.
+/// Names what was skipped, as in `data/, a.log, b.log and 4 more (1024 bytes)`.
 fn summary(skipped: &[Skipped], kind: SkipKind) -> Option<String> {
     const NAMED: usize = 3;
     const LONGEST_NAME: usize = 80;

@@ -110,7 +110,8 @@ impl Stage {
     }
 }
 
-/// Zeros stand for what has gone from a file, which then fails its hash.
+/// Reads `bytes` at offset `at`. If the file has gone or shrunk, zeros are used instead, and the
+/// result then fails its hash check.
 pub fn read_or_zero(file: Option<&fs::File>, at: u64, bytes: &mut [u8]) {
     let read =
         |mut file: &fs::File| file.seek(SeekFrom::Start(at)).and_then(|_| file.read_exact(bytes));

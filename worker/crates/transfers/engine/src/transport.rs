@@ -8,7 +8,8 @@ use bytes::Bytes;
 use operations::Encoded;
 use serde_json::Value;
 
-/// Enough messages to fill a long link, and few enough to bound memory.
+/// How many messages to keep in flight: enough to fill a high-latency link, and few enough to bound
+/// memory.
 pub const IN_FLIGHT: usize = 4;
 
 /// One of the agent's operations on files. Each is safe to repeat.
@@ -25,7 +26,7 @@ pub struct Message {
 pub enum Payload {
     /// Lists of files, or checksums.
     Metadata,
-    /// It asks for the content of files.
+    /// A request for the content of files.
     Read,
     /// A frame of a push. `has_content` is the same for all the frames of a round, since they must
     /// all take the same route.
@@ -54,18 +55,18 @@ pub struct Answer {
 
 #[async_trait]
 pub trait Transport: Send + Sync {
-    /// As results name it.
+    /// The transport's name in results.
     fn name(&self) -> &'static str;
 
-    /// Much data is likely to follow.
+    /// Hints that much data is likely to follow.
     fn prepare(&self);
 
-    /// This many bytes of content are about to move, into the stage of this name.
+    /// Called before `bytes` of content move into the named stage.
     async fn open(&self, _stage: &str, _bytes: u64) -> Result<()> {
         Ok(())
     }
 
-    /// They have moved. After an error, a pull publishes nothing.
+    /// Called after the content has moved. If it fails, a pull publishes nothing.
     async fn close(&self) -> Result<()> {
         Ok(())
     }
@@ -83,7 +84,7 @@ pub trait Transport: Send + Sync {
     /// Messages may overtake one another. A broken link is `Code::TransferFailed`.
     async fn call(&self, message: Message) -> Result<Answer>;
 
-    /// How many calls of [`Transport::range`] to make at once. Zero if it has none.
+    /// How many calls of [`Transport::range`] to make at once. Zero if ranges are not supported.
     fn lanes(&self) -> usize;
 
     /// Part of a file, by its real path on the runtime and without the agent.

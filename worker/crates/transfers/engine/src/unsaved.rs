@@ -38,7 +38,8 @@ const CACHES: [&str; 13] = [
 ];
 /// gcloud's folder on Colab, which holds credentials and the image's own logs.
 const GCLOUD: &str = "./.config";
-/// So many files at home, the largest, fit in one message. Smaller ones are only fetched again.
+/// The most files that are reported to the runtime as already at home, so that the list fits in one
+/// message. The largest are chosen, and the others are merely fetched again.
 const MOST_AT_HOME: usize = 120_000;
 const HASH_DIGITS_SENT: usize = 32;
 
@@ -67,10 +68,10 @@ const WEIGHTS: [&str; 19] = [
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 pub struct Unsaved {
-    /// From the runtime's root.
+    /// The file's path from the runtime's root.
     pub path: String,
     pub size: u64,
-    /// In milliseconds since the epoch.
+    /// The modification time, in milliseconds since the epoch.
     pub modified: i64,
     /// Its path leads through a link, so the content also has a path of its own.
     pub is_linked: bool,
@@ -79,7 +80,7 @@ pub struct Unsaved {
 #[derive(Debug, Default, Deserialize)]
 pub struct Survey {
     pub files: Vec<Unsaved>,
-    /// The smallest files, past the most that a list holds.
+    /// How many files did not fit in the list. They are the smallest.
     pub unlisted_files: u64,
     pub unlisted_bytes: u64,
     /// Google Drive is mounted, and may hold writes that it has not uploaded.
@@ -151,7 +152,7 @@ enum Rank {
     Weights,
     Small,
     Data,
-    /// A second name for content that is saved under its own, or is no result.
+    /// A path through a link. Its content is either saved under its real path or is not a result.
     Link,
 }
 

@@ -19,14 +19,14 @@ use crate::lane::{Lane, Phase};
 use crate::stripes::{Cutter, Joiner};
 use crate::{CONNECTING, Result};
 
-/// The protocols' shortest timer is ten times this.
+/// How often timers are run. The protocols' shortest timer is ten times this.
 const TICK: Duration = Duration::from_millis(10);
-/// Steps between two chances for other tasks to run.
+/// How many steps to take before yielding to other tasks.
 const STEPS_IN_A_TURN: usize = 64;
 
 type Request = (Vec<Bytes>, oneshot::Sender<Bytes>);
 
-/// Dropping it closes the connections.
+/// The handle by which requests are sent. Dropping it closes the connections.
 pub struct Channel {
     /// Whether a TURN server carries any lane.
     pub is_relayed: bool,
@@ -49,7 +49,8 @@ impl Channel {
         let reason = failure.clone();
         let task = tokio::spawn(async move {
             if let Err(cause) = driver.run(|_| false).await {
-                // Before the driver is dropped, which is what wakes those who wait.
+                // Store the reason before the driver is dropped, since the drop wakes the waiting
+                // callers.
                 reason.get_or_init(|| cause);
             }
         });
@@ -92,13 +93,14 @@ impl Driver {
         }
     }
 
-    /// That of the lane that is furthest behind.
+    /// The phase of the lane that is furthest behind.
     fn phase(&self) -> Phase {
         self.lanes.iter().map(|lane| lane.phase).min().unwrap_or(Phase::Searching)
     }
 
     async fn run(&mut self, is_done: fn(&Self) -> bool) -> Result<()> {
-        // Tokio's own budget would stop the sends that follow a receive.
+        // Tokio's cooperative budget would block the sends that follow a receive, so yield by our
+        // own count.
         let turns = poll_fn(|cx| {
             for _ in 0..STEPS_IN_A_TURN {
                 let has_moved = self.step(cx)?;

@@ -21,16 +21,17 @@ const HOST: u32 = 126;
 const REFLEXIVE: u32 = 100;
 const RELAYED_BY_UDP: u32 = 1;
 const RELAYED_BY_STREAM: u32 = 0;
-/// `rtc` does not repeat a refresh that met a stale nonce, so the next must come in time.
+/// How often a TURN allocation is refreshed. `rtc` does not retry a refresh that met a stale nonce,
+/// so the next one must come before the allocation expires.
 const REFRESH_EVERY: Duration = Duration::from_secs(120);
-/// Once one interface has heard from a STUN server, the others probably lead nowhere.
+/// How much longer to wait once one interface has a STUN reply. The others probably have no route.
 const STRAGGLERS: Duration = Duration::from_millis(200);
 const TICK: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Gathered {
     pub ports: Vec<Port>,
-    /// As SDP has them.
+    /// The ICE candidates, in SDP form.
     pub candidates: Vec<String>,
     /// Why some servers gave nothing.
     pub problems: Vec<String>,
@@ -86,7 +87,7 @@ fn local_addresses() -> impl Iterator<Item = IpAddr> {
     })
 }
 
-/// Each socket's own address, with the one that a STUN server sees.
+/// Returns each socket's local address, paired with the address that a STUN server sees.
 async fn reflect(hosts: &mut [Socket], servers: &[&Server]) -> Vec<(SocketAddr, SocketAddr)> {
     let mut deadline = tokio::time::Instant::now() + GATHERING;
     let lookups = servers.iter().map(|server| timeout(GATHERING / 2, resolve(server)));
@@ -130,7 +131,7 @@ async fn allocate(server: &Server) -> Result<(Port, u32)> {
     };
     let (mut socket, address, transport_protocol) = match carrier {
         Carrier::Udp => {
-            // The host's IPv6 may well lead nowhere.
+            // Prefer IPv4, as this machine's IPv6 may have no route.
             let address = resolve(server).await?.into_iter().min_by_key(SocketAddr::is_ipv6);
             let address = address.ok_or("its name has no address")?;
             (Socket::bind(anywhere(address)).map_err(describe)?, address, TransportProtocol::UDP)

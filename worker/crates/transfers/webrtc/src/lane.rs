@@ -29,7 +29,8 @@ const CHECK_EVERY: Duration = Duration::from_millis(100);
 const HEAD_STARTS: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(1)];
 /// The headers of DTLS, SCTP and a chunk of data.
 const PACKET_OVERHEAD: usize = 65;
-/// Enough that SCTP never runs dry, and too little for a slow lane to hold up the others.
+/// The most unsent bytes that a lane holds: enough to keep SCTP busy, but too few for a slow lane
+/// to delay the others.
 const MOST_UNSENT: usize = 2 * SEGMENT_BYTES;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +56,8 @@ pub struct Lane {
 }
 
 impl Lane {
-    /// Also returns its offer. Each side may have `window` bytes unacknowledged.
+    /// Makes a lane, and returns it with its SDP offer. Each side may have `window` bytes
+    /// unacknowledged.
     pub fn new(gathered: Gathered, window: usize) -> Result<(Self, String), Error> {
         let (now, [nat, relay]) = (Instant::now(), HEAD_STARTS.map(Some));
         let checks = (CONNECTING.as_millis() / CHECK_EVERY.as_millis()) as u16;
@@ -68,7 +70,7 @@ impl Lane {
             .with_sctp_max_receive_buffer_size(window as u32);
         let mut connection =
             RTCPeerConnectionBuilder::new().with_setting_engine(settings.build()).build(now)?;
-        // Agreed beforehand, which saves a round trip.
+        // Both sides use a fixed channel id, which saves the round trip of negotiating one.
         let agreed = RTCDataChannelInit { negotiated: Some(0), ..Default::default() };
         let channel = connection.create_data_channel("colab-mcp", Some(agreed))?.id();
         for candidate in gathered.candidates {
@@ -113,7 +115,7 @@ impl Lane {
                 let _ = self.connection.handle_read(datagram);
                 true
             }
-            // It matters only if it is the one in use, and then silence follows.
+            // Drop a failed port. If it was the one in use, the lane will time out on silence.
             Poll::Ready(Err(_)) => false,
             Poll::Pending => true,
         });
@@ -130,7 +132,7 @@ impl Lane {
         Some(message.data)
     }
 
-    /// Follows the connection's state. An error is its end.
+    /// Follows the connection's state. An error means that the connection has ended.
     pub fn observe(&mut self, now: Instant) -> Result<()> {
         use RTCPeerConnectionEvent::*;
         use RTCPeerConnectionState::{Closed, Failed};
@@ -154,9 +156,9 @@ impl Lane {
         Ok(())
     }
 
-    /// Runs the timers. An error is the connection's end.
+    /// Runs the timers. An error means that the connection has ended.
     pub fn tick(&mut self, now: Instant) -> Result<()> {
-        // A handshake that fails shows as one that does not end.
+        // A failed handshake is noticed only by its timeout.
         let _ = self.connection.handle_timeout(now);
         self.ports.iter_mut().for_each(|port| port.tick(now));
         match self.phase {
@@ -209,7 +211,7 @@ impl Lane {
 }
 
 impl Drop for Lane {
-    /// Tells the other side and the relays, as far as that needs no waiting.
+    /// Tells the peer and the relays that the lane is closing, as far as that needs no waiting.
     fn drop(&mut self) {
         let (now, cx) = (Instant::now(), &mut Context::from_waker(Waker::noop()));
         let _ = self.connection.close();

@@ -37,7 +37,7 @@ pub type Result<T, E = String> = std::result::Result<T, E>;
 
 #[derive(Clone)]
 pub struct Server {
-    /// How errors name it.
+    /// The server's URL, by which errors name it.
     pub url: String,
     pub host: String,
     pub port: u16,

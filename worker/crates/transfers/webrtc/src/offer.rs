@@ -7,24 +7,26 @@ use crate::gather::gather;
 use crate::lane::Lane;
 use crate::{Channel, Result, Server, describe};
 
-/// What all lanes may have unacknowledged: about what aiortc can take in during a
-/// long round trip. More would only overflow a queue on the way.
+/// The most unacknowledged bytes over all lanes: about what aiortc can take in during a long round
+/// trip. More would only overflow a queue on the way.
 const WINDOW_BYTES: usize = 2 << 20;
 const LEAST_LANE_WINDOW_BYTES: usize = 256 << 10;
 
-/// Its futures are boxed, so that their code is compiled here and not in each reload.
+/// The lanes and their SDP offers. The methods box their futures, so that the code is compiled in
+/// this crate and not again on each reload.
 pub struct Offer {
-    /// In SDP, one for each lane, with all its candidates.
+    /// One SDP offer for each lane, with all its candidates.
     pub descriptions: Vec<String>,
     /// The receive window of each lane, which the other side does well to match.
     pub window: usize,
     lanes: Vec<Lane>,
-    /// What the servers said against us, which may explain a failure.
+    /// Why any STUN or TURN servers gave no address, which may explain a failure to connect.
     problems: String,
 }
 
 impl Offer {
-    /// A server that gives nothing is no error while there is any address to offer.
+    /// Gathers addresses for each lane. A server that fails is not an error, as long as there is
+    /// some address to offer.
     pub fn gather(servers: &[Server], lanes: usize) -> BoxFuture<'_, Result<Self>> {
         async move {
             let window = (WINDOW_BYTES / lanes).max(LEAST_LANE_WINDOW_BYTES);

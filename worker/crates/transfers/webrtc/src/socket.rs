@@ -15,13 +15,14 @@ use tokio::net::{TcpStream, UdpSocket};
 use tokio_rustls::TlsConnector;
 use tokio_util::codec::{Decoder, Encoder, Framed};
 
-/// Asked of the system, which may grant less, so that a burst is not dropped.
+/// The socket buffer size to request, so that a burst is not dropped. The system may grant less.
 const SYSTEM_BUFFER_BYTES: usize = 4 << 20;
-/// More than a full window. Past it we drop, as a router would, and SCTP slows down.
+/// The most datagrams queued for sending, which is more than a full window. Past it we drop them,
+/// as a router would, and SCTP slows down.
 const BACKLOG_DATAGRAMS: usize = 4096;
 const LARGEST_DATAGRAM: usize = 2048;
 
-/// Made once, as it reads all the system's roots.
+/// The TLS connector is built once, as that reads all the system's root certificates.
 static TLS: LazyLock<Result<TlsConnector, rustls::Error>> = LazyLock::new(connector);
 
 trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -49,7 +50,7 @@ impl Socket {
         Ok(Self { local, wire: Wire::Udp(UdpSocket::from_std(socket)?), backlog: VecDeque::new() })
     }
 
-    /// Also returns the address that answered.
+    /// Connects to a TURN server by TCP or TLS, and also returns the address that answered.
     pub async fn dial(host: &str, port: u16, tls: bool) -> io::Result<(Self, SocketAddr)> {
         let tcp = TcpStream::connect((host, port)).await?;
         tcp.set_nodelay(true)?;
@@ -65,7 +66,7 @@ impl Socket {
         Ok((Self { local, wire, backlog: VecDeque::new() }, server))
     }
 
-    /// It leaves with the next [`Self::poll_flush`].
+    /// Queues a datagram, which the next [`Self::poll_flush`] sends.
     pub fn send(&mut self, to: SocketAddr, datagram: BytesMut) {
         if self.backlog.len() < BACKLOG_DATAGRAMS {
             self.backlog.push_back((to, datagram));
@@ -147,7 +148,7 @@ impl Decoder for TurnFrames {
 impl Encoder<BytesMut> for TurnFrames {
     type Error = io::Error;
 
-    /// `rtc` has padded it.
+    /// Writes the frame as it is, since `rtc` has already padded it.
     fn encode(&mut self, frame: BytesMut, stream: &mut BytesMut) -> io::Result<()> {
         stream.extend_from_slice(&frame);
         Ok(())

@@ -10,9 +10,11 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 use crate::Result;
 
 const HEADER_BYTES: usize = 5;
-/// Fourteen full packets. aiortc's work on each packet grows with the size of its message.
+/// The size of a segment: fourteen full packets. It is kept small because aiortc's work on each
+/// packet grows with the size of its message.
 pub const SEGMENT_BYTES: usize = 14 * 1160;
-/// Twice what an honest peer has under way, and all that any can make us hold.
+/// The most bytes held for reassembly. It is twice what an honest peer has in flight, and bounds
+/// the memory that any peer can make us use.
 const MOST_HELD_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
@@ -63,7 +65,7 @@ impl Joiner {
         if segment.len() < HEADER_BYTES {
             return Ok(whole);
         }
-        // Even an empty one takes room.
+        // Count every segment at full size, since even an empty one takes memory.
         self.held += segment.len().max(SEGMENT_BYTES);
         if self.held > MOST_HELD_BYTES {
             return Err("the other side sent more than was asked for".into());

@@ -18,12 +18,14 @@ use super::{account, choice};
 use crate::records;
 
 const EARLY: Duration = Duration::from_secs(300);
-/// After an early refresh has failed, the old token serves this long untried.
+/// After an early refresh fails, the old token is used for this long before the next try.
 const RESPITE: Duration = Duration::from_secs(30);
-/// Longer than one refresh can take, shorter than a queue of hanging ones.
+/// How long to wait for the refresh lock: longer than one refresh can take, but shorter than
+/// several hanging refreshes in a row.
 const LOCK_LIMIT: Duration = Duration::from_secs(50);
 
-/// The tokens that the disk had no room for, by the file that each belongs in.
+/// Tokens that could not be saved because the disk was full, keyed by the file that each belongs
+/// in.
 static UNSAVED: Mutex<BTreeMap<PathBuf, Cached>> = Mutex::new(BTreeMap::new());
 
 /// A token, with whose it is and where it came from.
@@ -48,7 +50,7 @@ impl Bearer {
         Self::of_chosen_account(settings, false).await
     }
 
-    /// A token of this sign-in, whether or not it is the one that counts.
+    /// A token of this sign-in, whether or not it is the chosen account's.
     pub async fn of(settings: &Settings, source: Source) -> Result<Self> {
         Self::obtain(settings, source, None).await
     }
@@ -63,7 +65,8 @@ impl Bearer {
         Self::of_chosen_account(settings, true).await
     }
 
-    /// From the first sign-in that is the chosen account's. With none chosen yet, the first chooses.
+    /// A token from the first sign-in that belongs to the chosen account. If no account has been
+    /// chosen yet, the first sign-in's account becomes the choice.
     async fn of_chosen_account(settings: &Settings, must_verify: bool) -> Result<Self> {
         let chosen = choice::chosen(settings)?;
         let mut refusal = None;
@@ -74,7 +77,8 @@ impl Bearer {
                 Err(error) => Err(error),
             };
             let bearer = match bearer {
-                // It may be another account's, which must not keep us from the chosen one's.
+                // The failed sign-in may be another account's, so go on looking for the chosen
+                // account's.
                 Err(error) if chosen.is_some() && !crate::was_not_reached(&error) => {
                     refusal.get_or_insert(error);
                     continue;
@@ -83,7 +87,8 @@ impl Bearer {
             };
             let Some(chosen) = &chosen else {
                 return match choice::choose(settings, &bearer.owner) {
-                    // A release must not need free space. The next request tries again.
+                    // Ignore a full disk, as releasing a runtime must work then. The next request
+                    // tries the write again.
                     Err(error) if !error.is_disk_full() => Err(error),
                     _ => Ok(bearer),
                 };
@@ -185,17 +190,18 @@ impl<'a> Cache<'a> {
         Ok(Cached::new(tokens, owner, asked_at))
     }
 
-    /// A damaged file costs only a refresh.
+    /// Reads the cached token. A damaged file is ignored, as that costs only a refresh.
     fn read(&self) -> Option<Cached> {
         let unsaved = locked(&UNSAVED).get(&self.path).cloned();
         let saved: Option<Cached> = records::read(&self.path).ok().flatten();
-        // Another process may have found room for a newer one since.
+        // Use the newer token: another process may have saved one since our write failed.
         saved.into_iter().chain(unsaved).max_by_key(|cached| cached.refresh_at)
     }
 
     fn write(&self, cached: &Cached) -> Result<()> {
         match records::write(&self.path, cached) {
-            // A release needs a token, and must not need free space.
+            // Keep the token in memory: releasing a runtime needs one, and must work on a full
+            // disk.
             Err(error) if error.is_disk_full() => {
                 locked(&UNSAVED).insert(self.path.clone(), cached.clone());
                 Ok(())

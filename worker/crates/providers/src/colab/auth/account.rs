@@ -28,13 +28,15 @@ pub async fn identify(grant: &Grant, tokens: &Tokens) -> Result<Owner> {
     Ok(owner(claims, grant))
 }
 
-/// It came straight from the token endpoint, so its signature adds nothing.
+/// Reads an ID token's claims. Its signature is not checked, as it came straight from the token
+/// endpoint.
 fn claims_in(id_token: &str) -> Option<Claims> {
     let payload = URL_SAFE_NO_PAD.decode(id_token.split('.').nth(1)?.trim_end_matches('=')).ok()?;
     serde_json::from_slice(&payload).ok().filter(|claims: &Claims| claims.sub.is_some())
 }
 
-/// A passing failure is an error: settling for less would change the id.
+/// Asks Google's `tokeninfo` whose token this is. A temporary failure is an error, since falling
+/// back to another kind of id would change the account's id.
 async fn ask(grant: &Grant, tokens: &Tokens) -> Result<Claims> {
     let url = grant.client.token_uri.join("tokeninfo").map_err(base::Error::internal)?;
     let request =
@@ -53,8 +55,8 @@ fn owner(claims: Claims, grant: &Grant) -> Owner {
     let id = match (sub, &email) {
         (Some(sub), _) => format!("google:{sub}"),
         (None, Some(email)) => format!("email:{}", email.to_lowercase()),
-        // A refresh token belongs to one account. Its next sign-in will look
-        // like a stranger, which keeps a runtime tracked and loses nothing.
+        // Fall back on the refresh token, which belongs to one account. That account's next sign-in
+        // will get a different id, which only keeps a runtime tracked and loses nothing.
         (None, None) => format!("sign-in:{}", grant.fingerprint()),
     };
     Owner { id, label: email.unwrap_or_else(|| "an unnamed Google account".to_owned()) }

@@ -25,7 +25,8 @@ pub fn choose(settings: &Settings, owner: &Owner) -> Result<()> {
     records::write(&path(settings, &source::selection(settings)), owner)
 }
 
-/// For the sign-in that `colab-mcp auth` saves, which counts only where no setting picks another.
+/// Sets the account for the sign-in that `colab-mcp auth` saves. That sign-in is used only if no
+/// setting selects another.
 pub fn choose_by_default(settings: &Settings, owner: &Owner) -> Result<()> {
     records::write(&path(settings, source::DEFAULT_SELECTION), owner)
 }
@@ -44,7 +45,8 @@ pub fn changed(chosen: &Owner, found: &Owner, source: &Source) -> Error {
     Error::new(Code::AccountMismatch, message).with_hint(HOW_TO_CHOOSE)
 }
 
-/// Each way of picking a sign-in has its own choice, since changing a setting is a person's say.
+/// The file that stores the choice. Each way of selecting a sign-in has its own, since changing a
+/// setting is a deliberate decision by a person.
 fn path(settings: &Settings, selection: &str) -> PathBuf {
     let name = hex::encode(&Sha256::digest(selection)[..8]);
     settings.state_dir.join("google").join("accounts").join(name).with_extension("json")

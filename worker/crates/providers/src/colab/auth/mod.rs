@@ -109,7 +109,7 @@ pub fn signed_in(settings: &Settings) -> bool {
     source::first(settings).is_ok()
 }
 
-/// The setting that picks a sign-in whatever `colab-mcp auth` saves, if any.
+/// The name of any setting that selects a sign-in in place of the one that `colab-mcp auth` saves.
 pub fn overriding_setting(settings: &Settings) -> Option<&'static str> {
     let colab: &ColabSettings = settings.section();
     match (&colab.credentials, colab.auth) {

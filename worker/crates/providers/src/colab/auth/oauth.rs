@@ -31,7 +31,7 @@ const SCOPES: [&str; 4] = [
     "https://www.googleapis.com/auth/userinfo.profile",
     COLAB_SCOPE,
 ];
-/// For an answer that does not say. A 401 gets a new token anyway.
+/// The token lifetime to assume if Google gives none. A 401 triggers a refresh anyway.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(600);
 
 pub struct Tokens {
@@ -58,7 +58,7 @@ impl Authorization {
             .authorize_url(CsrfToken::new_random)
             .add_scopes(SCOPES.map(|scope| Scope::new(scope.to_owned())))
             .set_pkce_challenge(challenge)
-            // Without both, Google gives a returning user no refresh token.
+            // Without both of these parameters, Google gives a returning user no refresh token.
             .add_extra_param("access_type", "offline")
             .add_extra_param("prompt", "consent")
             .url();
@@ -152,7 +152,8 @@ fn tokens(answer: &Answer) -> Tokens {
     }
 }
 
-/// Only Google's own refusal, in OAuth's form, says anything about the sign-in.
+/// Converts a failed token request to an error. Only a refusal from Google in OAuth's own format
+/// shows that the sign-in is bad.
 fn explain(
     cause: RequestTokenError<Error, BasicErrorResponse>,
     refused: impl FnOnce(BasicErrorResponse) -> Error,

@@ -15,7 +15,7 @@ const LARGEST_REQUEST: u64 = 64 * 1024;
 const PORTS_TRIED: usize = 20;
 const REQUEST_LIMIT: Duration = Duration::from_secs(30);
 
-/// A browser may take `localhost` to be either address, so both must be ours.
+/// Listens on IPv4 and IPv6 loopback, since a browser may resolve `localhost` to either.
 pub struct Listener {
     ipv4: TcpListener,
     ipv6: Option<TcpListener>,
@@ -88,8 +88,8 @@ async fn greet(mut stream: TcpStream, state: String) -> Option<Result<Secret>> {
     answer
 }
 
-/// Reads the address that the browser ended at, or the code alone. That has no
-/// state to check, but PKCE makes it useless unless this sign-in asked for it.
+/// Reads the URL that the browser ended at, or a bare code. A bare code has no `state` to check,
+/// but PKCE makes it useless unless this sign-in requested it.
 pub fn pasted(line: &str, state: &str) -> Result<Secret> {
     let line = line.trim().trim_matches(['"', '\'']);
     if !line.contains('=') {

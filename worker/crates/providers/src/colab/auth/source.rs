@@ -59,7 +59,7 @@ impl Origin {
         }
     }
 
-    /// Another program's file, which we use only for want of our own.
+    /// Whether this is another program's file, which we use only if we have no sign-in of our own.
     fn is_borrowed(self) -> bool {
         matches!(self, Self::ColabCli | Self::Adc)
     }
@@ -99,7 +99,7 @@ pub fn all(settings: &Settings) -> impl Iterator<Item = Result<Source>> {
     found.filter(move |source| !source.as_ref().is_ok_and(is_declined))
 }
 
-/// The sign-in that has precedence, whoever's it is.
+/// The sign-in with the highest precedence, whichever account it belongs to.
 pub fn first(settings: &Settings) -> Result<Source> {
     all(settings).next().unwrap_or_else(|| Err(none_found(settings)))
 }
@@ -130,8 +130,8 @@ pub fn save(settings: &Settings, grant: &Grant) -> Result<Source> {
     Ok(Source { origin: Origin::Saved, path, grant: grant.clone() })
 }
 
-/// Deletes our sign-in, and notes not to fall back on those that other programs
-/// hold now. One that they get later is a new wish, and counts. Returns theirs.
+/// Deletes our sign-in, and records that the sign-ins which other programs hold now must not be
+/// used as a fallback. Any that they get later will be used. Returns the other programs' sign-ins.
 pub fn forget(settings: &Settings) -> Result<Vec<Source>> {
     let loaded = borrowed().filter_map(|(origin, path)| load(origin, &path).ok().flatten());
     let theirs: Vec<Source> = loaded.collect();
@@ -163,7 +163,8 @@ fn borrowed() -> impl Iterator<Item = (Origin, PathBuf)> {
         .into_iter()
 }
 
-/// Files only: a metadata server holds a machine's identity, not a person's.
+/// The file of application default credentials. The metadata server is never asked, as it holds a
+/// machine's identity and not a person's.
 fn adc_path() -> PathBuf {
     path_variable("GOOGLE_APPLICATION_CREDENTIALS").unwrap_or_else(|| {
         let roaming = path_variable("APPDATA").filter(|_| cfg!(windows));
@@ -187,7 +188,8 @@ fn declined(settings: &Settings) -> Vec<String> {
     text.lines().map(str::to_owned).collect()
 }
 
-/// A damaged file is an error, since the next source may be another account.
+/// Loads a sign-in. A damaged file is an error and is not skipped, since the next source may be
+/// another account's.
 fn load(origin: Origin, path: &Path) -> Result<Option<Source>> {
     let unusable = |cause: String| {
         origin.error(
@@ -198,7 +200,7 @@ fn load(origin: Origin, path: &Path) -> Result<Option<Source>> {
     let Some(json) = read_json(path).map_err(unusable)? else { return Ok(None) };
     match json["type"].as_str() {
         None | Some("authorized_user") => {}
-        // A service account, which is there for some other program.
+        // Skip a service account, which was put there for some other program.
         Some(_) if origin.is_borrowed() => return Ok(None),
         Some(kind) => return Err(unusable(format!("Colab needs a person's, not a `{kind}`"))),
     }

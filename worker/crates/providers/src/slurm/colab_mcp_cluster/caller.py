@@ -23,7 +23,7 @@ def tell(**news: Any) -> None:
         sys.stdout.write(f"\n{MARK}{json.dumps(news)}\n")
         sys.stdout.flush()
     except BrokenPipeError:
-        pass  # What has been begun is still finished.
+        pass  # The worker has gone, but the operation still runs to its end.
 
 
 def pause(seconds: float, *wakers: int) -> None:

@@ -21,7 +21,7 @@ def read(path: str) -> Any:
 
 
 def write(path: str, record: Any) -> None:
-    """Whole or not at all, and for this user alone."""
+    """Writes a record atomically, readable only by this user."""
     descriptor, stage = tempfile.mkstemp(dir=os.path.dirname(path))
     try:
         with open(descriptor, "w", encoding="utf-8") as file:
@@ -33,7 +33,7 @@ def write(path: str, record: Any) -> None:
 
 
 def names(folder: str) -> "list[str]":
-    """Unlike a look for one file, a listing makes NFS notice what another node has written."""
+    """Lists a folder. Unlike a check for one file, this makes NFS see other nodes' writes."""
     try:
         return os.listdir(folder)
     except FileNotFoundError:
@@ -50,11 +50,12 @@ def tail(path: str) -> str:
 
 @contextmanager
 def locked(path: str) -> "Iterator[int]":
-    """Gives the descriptor, for children that must keep the lock should this process die."""
+    """Holds a lock. Yields its descriptor, so that a child can keep the lock if we die."""
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        # Lustre may be mounted with no locks. The worker's own still keep a key to one asker.
+        # Lustre may be mounted without locks. The worker's own locks still allow only one request
+        # at a time for each key.
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield descriptor

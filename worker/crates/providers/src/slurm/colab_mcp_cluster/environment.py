@@ -21,7 +21,7 @@ def ensure(site: str, code: str, asked: Any) -> str:
     loaded = ["bash", os.path.join(code, "batch.sh"), *asked["options"]["modules"], "--"]
     uv, base = shutil.which("uv"), _base_python(loaded)
     if base is None:
-        # Some modules load only on a compute node. The job will tell.
+        # Some modules load only on a compute node. If one is really missing, the job will fail.
         loaded, base = [], _base_python([])
     if not (uv or base):
         message = "the cluster has neither uv nor Python 3.9 or later on PATH; load a module for it"

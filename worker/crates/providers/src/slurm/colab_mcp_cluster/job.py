@@ -62,11 +62,11 @@ class Job:
         return name in disk.names(self.folder)
 
     def lock(self) -> Any:
-        """Held to submit and to cancel."""
+        """The lock that is held while the job is submitted or cancelled."""
         return disk.locked(self.path("lock"))
 
     def cancel(self) -> slurm.Said:
-        """By name, which needs no id and cannot hit a job that has been given ours since."""
+        """Cancels by name, which needs no id and cannot hit a job that has reused our id."""
         said = slurm.run("scancel", f"--user={os.getuid()}", f"--name={self.name}")
         job = self.read("id")
         if said.succeeded and job and slurm.renamed_state(job, self.key):
@@ -92,7 +92,7 @@ class Job:
         return row
 
     def _is_requeued(self, job: str) -> bool:
-        """A site may overrule --no-requeue. Asked anew, as a listing may predate the start."""
+        """Whether the site overruled --no-requeue. A listing may be stale, so ask Slurm again."""
         return slurm.field("JobState", slurm.run("scontrol", "show", "job", job).output) in WAITING
 
     def _lose(self, job: str, state: str, reason: str) -> None:
@@ -100,7 +100,8 @@ class Job:
         if state not in LAST_WORDS.values():
             state = next((it for words, it in LAST_WORDS.items() if re.search(words, log)), state)
         cause, what = ENDINGS.get(state, FORGOTTEN)
-        # Only a failure's reason is about the end: others keep the one that they waited for.
+        # Only a failed job's reason explains its end. Other jobs keep the reason for which they
+        # were queued.
         why = f" ({reason})" if state == "FAILED" and reason != "None" else ""
         if state == "FAILED" and not self.has("log"):
             why += f" and left no log; its node may not share {os.path.dirname(self.folder)}"
@@ -133,7 +134,7 @@ class Job:
         }
 
     def _locate(self, server: Any) -> Any:
-        """A node's name need not be a host name."""
+        """Finds the node's address, since its name in Slurm need not be a host name."""
         node = slurm.run("scontrol", "show", "node", server["node"]).output
         model = re.search(r"gpu:([^:,(]*[a-zA-Z][^:,(]*):", slurm.field("Gres", node))
         place = {

@@ -57,7 +57,7 @@ class Operations:
             listener.listen(1)
             caller.tell(listening=listener.getsockname()[1])
             caller.pause(LISTEN_SECONDS, listener.fileno())
-            # One that is not accepted is reset, which sshd may report as a refusal.
+            # Accept the connection, or it is reset, which sshd may report as a refusal.
             listener.setblocking(False)
             with suppress(OSError):
                 listener.accept()[0].close()
@@ -93,7 +93,10 @@ class Operations:
         return {"runtimes": runtimes, "losses": losses}
 
     def op_is_ending(self, key: str) -> bool:
-        """Slurm marks a job before it signals. The answer must be new, so the queue's won't do."""
+        """Whether Slurm is ending the job, which it records before it sends any signal.
+
+        This asks Slurm directly, as the shared listing of the queue may be stale.
+        """
         job = Job(self._site, key)
         if job.has("ended"):
             return True

@@ -107,7 +107,10 @@ def is_abandoned(job: Job) -> bool:
 
 
 def end_descendants() -> None:
-    """So that nothing writes to the scratch folder as it is removed. Slurm sees to any others."""
+    """Ends our descendants, so that none writes to the scratch folder while it is removed.
+
+    Slurm ends any other processes.
+    """
     import psutil
 
     left = psutil.Process().children(recursive=True)

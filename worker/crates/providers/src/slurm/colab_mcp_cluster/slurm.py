@@ -34,7 +34,8 @@ def environment() -> "dict[str, str]":
         return bool(CONNECTION.match(name)) or not (is_outer or STEERING.match(name))
 
     kept = {name: value for name, value in os.environ.items() if is_kept(name)}
-    # Only sbatch reads the first, and the other commands would look for its job elsewhere.
+    # Only sbatch reads SBATCH_CLUSTERS, so the other commands would look for the job on the wrong
+    # cluster.
     if kept.get("SBATCH_CLUSTERS"):
         kept["SLURM_CLUSTERS"] = kept["SBATCH_CLUSTERS"]
     return kept
@@ -90,12 +91,12 @@ class Queue:
         """A listing that began no earlier than this, made now if nobody has."""
         with disk.locked(self._path + ".lock"):
             last = self.last()
-            # One from the future was made before the clock was set back.
+            # A listing dated in the future was made before the clock was set back.
             if moment <= last["began"] <= time.time() + LISTING_GAP_SECONDS:
                 return last
             wait = last["ended"] + LISTING_GAP_SECONDS - time.time()
             time.sleep(min(max(wait, 0), LISTING_GAP_SECONDS))
-            # Counted even if this process does not live to hear the answer.
+            # Record the attempt first, so that it counts even if this process dies while waiting.
             try:
                 disk.write(self._path, {**last, "ended": time.time()})
             except OSError:
@@ -122,7 +123,7 @@ def _list() -> Any:
 
 
 def recorded_state(job: str, name: str) -> str:
-    """What the accounts say of a job, or failing them the completion log."""
+    """The job's state in Slurm's accounting, or failing that in its completion log."""
     for source in ("--allocations", "--completion"):
         columns = ("--noheader", "--parsable2", "--format=JobName,State")
         said = run("sacct", source, f"--jobs={job}", *columns)

@@ -38,7 +38,7 @@ def submit(home: str, code: str, job: Job, asked: Any) -> None:
             f"--output={_literal(job.path('log'))}",
             "--open-mode=append",
             "--export=ALL",
-            # A second run would be a blank machine under the first one's name.
+            # A requeued job would be a blank machine under the same runtime name.
             "--no-requeue",
             *asked["flags"],
             os.path.join(code, "batch.sh"),
@@ -56,14 +56,14 @@ def submit(home: str, code: str, job: Job, asked: Any) -> None:
         if job.has("id") and not job.has("ended"):
             return
         if REJECTED.search(said.complaint) and not IN_DOUBT.search(said.complaint):
-            job.cancel()  # In case the words mislead, and the queue was silent.
+            job.cancel()  # In case sbatch queued the job after all, unseen in the listing.
             job.end("refused", said.complaint)
         else:
             job.write("doubt", said.complaint)
 
 
 def _literal(path: str) -> str:
-    """As a filename pattern, in which any backslash turns off the meaning of `%`."""
+    """Escapes a path for a Slurm filename pattern, in which any backslash disables `%`."""
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
@@ -77,7 +77,7 @@ def _root(home: str, asked: Any) -> str:
 
 
 class Wait:
-    """The job's start is seen in its folder, so the queue may be asked ever more rarely."""
+    """Waits for a job. Its start shows in its folder, so polling of the queue can back off."""
 
     def __init__(self, job: Job) -> None:
         self._queue = slurm.Queue(job.site)
@@ -158,7 +158,7 @@ class Wait:
         if job.has("id") or job.has("ended") or listing["error"]:
             return
         is_overdue = listing["began"] - job.read("orders")["asked_at"] > DOUBT_SECONDS
-        # A queue with no row may only be silent, so its word alone does not end the search.
+        # A listing may miss a job that exists, so also cancel it before giving up.
         if is_overdue and job.cancel().succeeded:
             # Should it turn up after all, the job sees this and exits.
             job.end("refused", f"sbatch queued no job: {job.read('doubt') or 'it did not finish'}")

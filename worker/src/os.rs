@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::process::ExitCode;
 
-/// What Linux and macOS give the main thread. Windows gives an eighth of it.
+/// The main thread's stack size on Linux and macOS. Windows gives only an eighth of it.
 const STACK_BYTES: usize = 8 << 20;
 
 /// Call this first, while no other thread exists.
@@ -20,7 +20,8 @@ pub fn run(main: fn() -> ExitCode) -> ExitCode {
     }
 }
 
-/// By this a supervisor knows not to prune it, where the system does not tell that it runs.
+/// Takes a shared lock on our binary. On systems that do not show that a binary is running, this
+/// tells a supervisor not to prune it.
 fn lock_own_binary() -> Option<File> {
     let binary = File::open(std::env::current_exe().ok()?).ok()?;
     binary.try_lock_shared().ok().map(|()| binary)

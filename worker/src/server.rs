@@ -40,7 +40,7 @@ const LOST_CALL_HINT: &str = "The work may be running. colab_run_status with no 
 const PREPARE_WITHIN: Duration = Duration::from_secs(3);
 
 struct Server {
-    /// With a bad setting the tools are still listed, and each call names it.
+    /// An error if a setting is invalid. The tools are then still listed, and each call returns it.
     services: Result<Arc<Services>>,
     runner: Arc<TaskRunner>,
     end_waits: CancellationToken,
@@ -58,7 +58,7 @@ pub async fn serve(socket: &str, services: Result<Arc<Services>>) -> Result<()> 
         let service = server.serve((UntilClosed { reader, closed: closed.clone() }, writer)).await;
         service.map_err(Error::internal)?.waiting().await.map_err(Error::internal).map(drop)
     };
-    // Kept alive to the exit: dropping it would cancel the calls, and so their cells.
+    // Leak the future: dropping it would cancel the calls, and so interrupt their cells.
     let serving = Box::leak(Box::new(Box::pin(serving)));
     let outcome = tokio::select! {
         outcome = serving => outcome,

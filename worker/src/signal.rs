@@ -18,7 +18,7 @@ pub enum Request {
 /// Says whether one kind of signal has come, and what it asks for.
 type Listener = Box<dyn FnMut(&mut Context) -> Option<Request> + Send + Sync>;
 
-/// Tokio has a type for each of Windows' signals, and no trait for them.
+/// Wraps a signal as a [`Listener`]. It is a macro as Tokio's Windows signal types share no trait.
 macro_rules! listener {
     ($signal:expr, $request:expr) => {
         $signal.ok().map(|mut signal| -> Listener {
@@ -37,7 +37,8 @@ impl Stop {
         Self { listeners: listeners().into_iter().flatten().collect() }
     }
 
-    /// Waits for a request that is meant. A dropped ssh connection is none.
+    /// Waits for an interrupt or a termination. Hang-ups, as from a dropped ssh connection, are
+    /// ignored.
     pub async fn insisted(&mut self) {
         while self.requested().await == Request::HangUp {}
     }
@@ -67,7 +68,8 @@ fn listeners() -> [Option<Listener>; 3] {
     [
         listener!(ctrl_c(), Request::Interrupt),
         listener!(ctrl_break(), Request::Terminate),
-        // No hang-up, which can be ignored: five seconds after its console, a process is killed.
+        // This is not a `HangUp`, which callers may ignore: Windows kills the process 5 s after its
+        // console closes.
         listener!(ctrl_close(), Request::Terminate),
     ]
 }

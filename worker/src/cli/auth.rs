@@ -18,11 +18,11 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Ask Google whether the sign-in holds, and show whose it is
+    /// Check with Google that the sign-in is still valid, and show its account
     Status,
     /// Change to the account that another program, or a named file, is now signed in to
     Accept,
-    /// Delete the saved sign-in, and stop using other programs'
+    /// Delete the saved sign-in, and stop using other programs' sign-ins
     Logout,
 }
 

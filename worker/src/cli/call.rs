@@ -17,7 +17,7 @@ use crate::services::Services;
 use crate::signal::{Request, Stop};
 use crate::tools::{self, Call};
 
-/// No call can use more than a whole notebook.
+/// The limit on stdin. No call needs more input than the largest notebook.
 const LARGEST_INPUT: u64 = notebook::Document::MAX_BYTES as u64;
 const TASKS_AFTER: Duration = Duration::from_secs(1);
 
@@ -25,7 +25,7 @@ const TASKS_AFTER: Duration = Duration::from_secs(1);
 pub struct Args {
     /// The tool, with or without `colab_`
     tool: String,
-    /// Its arguments as a JSON object, or `-` to read them from stdin
+    /// The tool's arguments as a JSON object, or `-` to read them from stdin
     #[arg(default_value = "{}")]
     json: String,
 }
@@ -40,7 +40,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
     let name = format!("colab_{}", args.tool.trim_start_matches("colab_"));
     let runner = TaskRunner::default();
     let tend = async {
-        // A quick call has no time to finish a duty, so it begins none.
+        // Delay the background tasks, as a quick call would exit before finishing one.
         tokio::time::sleep(TASKS_AFTER).await;
         runner.start(&services.scheduler, Role::Server);
         std::future::pending().await
@@ -49,7 +49,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
         rendered = call_tool(&services, &name, arguments) => rendered,
         never = tend => never,
     };
-    // This process is about to go, and the work that it began is not.
+    // This process is about to exit, so a detached process must take over the work it began.
     services.scheduler.ensure_detached(Duration::ZERO);
     services.runs.finish_sending().await;
 
@@ -75,7 +75,7 @@ fn read_input() -> Result<String> {
     String::from_utf8(bytes).map_err(|cause| Error::invalid(format!("cannot read stdin: {cause}")))
 }
 
-/// JSON may leave DEL and the C1 controls as they are, and a terminal obeys some of them.
+/// Escapes DEL and the C1 controls, which JSON allows unescaped and a terminal may act on.
 fn escaped(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for character in json.chars() {

@@ -10,7 +10,7 @@ use crate::tools;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The shell to write it for
+    /// The shell to write the script for
     shell: Shell,
 }
 
@@ -30,7 +30,8 @@ pub fn run(args: &Args, all: &Command) {
         });
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "colab-mcp", &mut script);
-    // For bash it spells our hyphen in two ways, and so would complete nothing after a subcommand.
+    // clap_complete spells our hyphen in two ways for bash, which breaks completion after a
+    // subcommand.
     let script = String::from_utf8_lossy(&script).replace("colab__subcmd__mcp", "colab__mcp");
     let _ = std::io::stdout().write_all(script.as_bytes());
 }

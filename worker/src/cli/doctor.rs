@@ -20,7 +20,7 @@ pub struct Args {
 
 #[derive(Default)]
 struct Findings {
-    /// With one of these the server cannot do its work.
+    /// Problems that stop the server from working.
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
     /// The settings that each registered server would have, were its client started here.
@@ -102,7 +102,7 @@ impl Findings {
     fn check_settings(&mut self, client: Client, name: &str, variables: &BTreeMap<String, String>) {
         match super::settings_with(variables) {
             Ok(settings) => self.servers.push(settings),
-            // This shell's fault, and reported as that.
+            // This shell's own settings give the same error, which is reported separately.
             Err(error) if super::settings().is_err_and(|own| own == error) => {}
             Err(error) => self.errors.push(Problem::new(
                 format!("`{name}` in {} has a bad setting: {}", client.title(), error.message()),
@@ -148,7 +148,7 @@ impl Findings {
     fn to_json(&self) -> Value {
         let groups = [("error", &self.errors), ("warning", &self.warnings)];
         let all = groups.into_iter().flat_map(|(level, found)| {
-            // Several servers may share one.
+            // Several servers may have the same problem, so list each problem once.
             let first = found.iter().enumerate().filter(|(at, it)| !found[..*at].contains(it));
             first.map(move |(_, it)| {
                 json!({"level": level, "problem": scrub(&it.problem), "remedy": it.remedy})
@@ -177,7 +177,7 @@ fn path_of(client: Client) -> Option<String> {
     client.program().map(|path| path.display().to_string())
 }
 
-/// As the Python colab-mcp spells it.
+/// The name of the OS, spelled as the Python colab-mcp does.
 fn operating_system() -> &'static str {
     match std::env::consts::OS {
         "linux" => "Linux",

@@ -14,7 +14,7 @@ use super::terminal::inert;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The client; `json` prints an entry for any other
+    /// The MCP client to register with; `json` prints an entry for any other client
     #[arg(value_parser = PossibleValuesParser::new(
         Client::ALL.map(Client::name).into_iter().chain(["json"])
     ))]
@@ -25,13 +25,14 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// What the client calls this server
+    /// The name of this server's entry in the client's configuration
     #[arg(long, default_value = "colab", value_parser = client_config::parse_name)]
     name: String,
-    /// Replace an entry of that name
+    /// Replace an existing entry that has the same name
     #[arg(long)]
     force: bool,
-    /// A variable to store in the entry, but no secret; with --force, `NAME=` removes one
+    /// An environment variable to store in the entry; secrets are refused. With --force, `NAME=`
+    /// removes one
     #[arg(long, value_name = "NAME=VALUE")]
     env: Vec<String>,
 }
@@ -124,7 +125,8 @@ impl Plan {
         Ok(())
     }
 
-    /// A setting given to this command alone would otherwise seem to have been registered.
+    /// Warns of settings that are in this shell but not in the entry, since the user might assume
+    /// that they were registered.
     fn note_unstored(&self, client: &str) {
         let entry = self.registration.entry(None, None);
         let unstored: Vec<&str> = self

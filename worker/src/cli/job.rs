@@ -24,14 +24,14 @@ use crate::signal::{INTERRUPTED, Stop};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Hand over a program, and print the job's id. It goes on when this command ends
+    /// Submit a program as a job, and print its id. The job continues after this command exits
     Submit(Box<Submit>),
     /// Show a job's log until it ends. Exits with 0 only if it succeeded
     Follow { id: String },
-    /// Stop a job's program, bring home what there is, and release its runtime
+    /// Stop a job's program, download its results so far, and release its runtime
     Cancel {
         id: String,
-        /// Kill the program, and release even if its results cannot be brought home
+        /// Kill the program, and release the runtime even if the results cannot be downloaded
         #[arg(long)]
         force: bool,
     },
@@ -43,7 +43,7 @@ pub struct Submit {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     argv: Vec<String>,
-    /// A folder to snapshot, and to run in
+    /// The local project folder to send, copied as it is now. The program runs inside it
     #[arg(long, value_name = "FOLDER")]
     source: Option<PathBuf>,
     /// Send only the files that match; may be repeated
@@ -55,44 +55,44 @@ pub struct Submit {
     /// Also send what .gitignore names
     #[arg(long = "no-gitignore", action = clap::ArgAction::SetFalse)]
     gitignore: bool,
-    /// Send the files that match, though .gitignore names them; may be repeated
+    /// Send the files that match even if .gitignore names them; may be repeated
     #[arg(long, value_name = "GLOB")]
     include_ignored: Vec<String>,
-    /// What the program resumes from; may be repeated
+    /// A path or glob that the program resumes from; may be repeated
     #[arg(long = "checkpoint", value_name = "PATH")]
     checkpoints: Vec<String>,
-    /// What to bring home at the end; may be repeated [default: all that the program wrote]
+    /// A path or glob to download at the end; may be repeated [default: all that the program wrote]
     #[arg(long = "artifact", value_name = "PATH")]
     artifacts: Vec<String>,
-    /// Where both go [default: colab_results/job-ID]
+    /// The local folder for checkpoints and artifacts [default: colab_results/job-ID]
     #[arg(long, value_name = "FOLDER")]
     output_dir: Option<PathBuf>,
-    /// Between copies of the checkpoints [default: 60]
+    /// Seconds between checkpoint downloads [default: 60]
     #[arg(long, value_name = "SECONDS")]
     checkpoint_seconds: Option<f64>,
     /// Start from an earlier job's checkpoint
     #[arg(long, value_name = "ID")]
     resume_from: Option<String>,
-    /// How many lost runtimes to replace [default: 3]
+    /// How many times to restart after a lost runtime [default: 3]
     #[arg(long, value_name = "COUNT")]
     max_restarts: Option<u32>,
-    /// The most runtime to hold in all [default: 12]
+    /// Total hours of runtime that the job may use. At the limit it saves and stops [default: 12]
     #[arg(long, value_name = "HOURS")]
     max_hours: Option<f64>,
-    /// A variable to set; may be repeated
+    /// An environment variable to set; may be repeated
     #[arg(long = "env", value_name = "NAME=VALUE", value_parser = variable)]
     #[serde(skip)]
     environment: Vec<(String, String)>,
-    /// A name from COLAB_MCP_SECRETS to pass on; may be repeated
+    /// A name from COLAB_MCP_SECRETS to set in the program's environment; may be repeated
     #[arg(long = "secret", value_name = "NAME")]
     secrets: Vec<String>,
-    /// A name for listings
+    /// A name to show for the job in lists
     #[arg(long)]
     label: Option<String>,
-    /// Your key for this job: a repeat with it submits no second one
+    /// An idempotency key: repeating the command with it does not submit a second job
     #[arg(long, value_name = "KEY")]
     request_id: Option<String>,
-    /// Also follow it
+    /// Show the job's log until it ends
     #[arg(long, short)]
     #[serde(skip)]
     follow: bool,
@@ -197,7 +197,7 @@ fn job(services: &Services, id: &str) -> Result<Run> {
         .ok_or_else(|| Error::invalid(format!("run `{id}` is not a job")))
 }
 
-/// Shows the log from `shown` on, and does the job's duty if nobody else does.
+/// Shows the log from offset `shown`, and runs the job's background task if no other process does.
 async fn follow(
     services: &Arc<Services>,
     run: Run,

@@ -53,13 +53,13 @@ enum Command {
     Install(install::Args),
     /// Print what is set up, and each problem with its remedy, as JSON
     Doctor(doctor::Args),
-    /// Start a session, showing each step; a repeat joins the same start
+    /// Start a session, showing each step; repeating the command waits for the same start
     Start(Box<session::StartArgs>),
-    /// Bring a session's logs and unsaved files home, and release its runtime
+    /// Download a session's logs and unsaved files, and release its runtime
     Stop(session::StopArgs),
     /// Print a link to a session's JupyterLab
     Open(session::OpenArgs),
-    /// Allocate a runtime, run a notebook or a script on it, bring its results home, and release it
+    /// Allocate a runtime, run a notebook or a script on it, download the results, and release it
     Run(run::Args),
     /// Submit, follow or cancel a job, which survives the loss of its runtime
     #[command(subcommand)]
@@ -70,15 +70,15 @@ enum Command {
     Status(status::Args),
     /// Keep runtimes alive and copy their output, until no work is left
     Keepalive,
-    /// Print a script that completes this command line
+    /// Print a shell completion script
     Completions(completions::Args),
-    /// What a provider starts, to reach a server through ssh
+    /// Internal: started by a provider to reach a server through ssh
     #[command(hide = true)]
     Tunnel { orders: String },
-    /// Print every setting as JSON, from which the manual's page is made
+    /// Print every setting as JSON, to generate docs/settings.md
     #[command(hide = true)]
     ListSettings,
-    /// What the supervisor starts
+    /// Internal: the worker process that the supervisor starts
     #[command(hide = true)]
     Worker {
         #[arg(long)]
@@ -104,13 +104,13 @@ pub fn main() -> ExitCode {
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
-        // The store lets twelve of these wait for another process's lock.
+        // Up to twelve of these threads may be waiting for another process's store lock.
         .max_blocking_threads(16)
         .enable_all()
         .build();
     let outcome = runtime.map_err(Error::internal).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli.command));
-        // Nothing that is left matters: it is all in the store, or on a runtime.
+        // Skip waiting for leftover tasks: their state is all in the store or on a runtime.
         std::mem::forget(runtime);
         outcome
     });
@@ -134,7 +134,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     let is_internal = matches!(command, Command::Worker { .. } | Command::Tunnel { .. });
     if let Some(services) = services.as_ref().ok().filter(|_| !is_internal) {
         scheduler::hand_over_when_suspended(services.scheduler.clone());
-        // After a reboot or a crash, stored work has nobody until some command is run.
+        // After a reboot or a crash, no process looks after stored work until a command starts one.
         if !matches!(command, Command::Keepalive) {
             services.scheduler.ensure_detached(Duration::ZERO);
         }

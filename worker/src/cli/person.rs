@@ -22,13 +22,13 @@ pub struct MachineArgs {
     /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
     #[arg(long)]
     gpu: Option<String>,
-    /// Accelerators to try in order if that one is refused
+    /// Accelerators to try in order if --gpu is refused
     #[arg(long, value_delimiter = ',', value_name = "GPU,...")]
     fallback: Vec<String>,
-    /// Ask for the high-memory shape
+    /// Ask for a high-RAM machine
     #[arg(long)]
     high_memory: bool,
-    /// For pip to install; may be repeated
+    /// A package to install with pip; may be repeated
     #[arg(long = "package", value_name = "PACKAGE")]
     packages: Vec<String>,
     #[command(flatten)]
@@ -43,7 +43,8 @@ pub fn provider_help() -> String {
     format!("{} or {last} [default: the first in COLAB_MCP_PROVIDERS]", names.join(", "))
 }
 
-/// `COLAB_MCP_PROVIDERS` confines tools, not people. It still names the default.
+/// Builds services with every provider enabled. `COLAB_MCP_PROVIDERS` restricts only tools, though
+/// it still names the default.
 pub fn for_a_person(settings: &Settings) -> Arc<Services> {
     let mut settings = settings.clone();
     settings.providers.extend(providers::names().into_iter().map(str::to_owned));
@@ -95,7 +96,7 @@ pub fn for_the_command_line(error: Error) -> Error {
 }
 
 pub fn print(text: &str) -> Result<ExitCode> {
-    // It may quote a label, or what a runtime says of itself.
+    // The text may quote a label or a runtime's words, so strip terminal control codes.
     writeln!(std::io::stdout(), "{}", notebook::terminal::render(text))
         .map_err(|cause| Error::new(Code::LocalIo, format!("cannot write to stdout: {cause}")))?;
     Ok(ExitCode::SUCCESS)

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use transfers::describe_files;
 
-/// Such as "2026-03-01T09:30Z (idle)", for a reply's `expires`.
+/// Formats a reply's `expires`, such as "2026-03-01T09:30Z (idle)".
 pub fn expiry(expires: &Value) -> Option<String> {
     let minute = expires["at"].as_str()?.get(..16)?;
     Some(format!("{minute}Z ({})", expires["reason"].as_str()?))

@@ -29,7 +29,7 @@ use crate::render;
 use crate::services::Services;
 use crate::signal::{INTERRUPTED, Stop};
 
-/// How long a runtime is kept whose results did not come home, or whose `run` was killed.
+/// How long to keep a runtime if its results could not be downloaded or this command was killed.
 const HELD_FOR: Duration = Duration::from_secs(30 * 60);
 const REASON: &str = "its file had run";
 const TICK: Duration = Duration::from_millis(100);
@@ -46,16 +46,16 @@ pub struct Args {
     /// Where to save the executed notebook [default: NAME.executed.ipynb], or a script's log
     #[arg(long)]
     output: Option<PathBuf>,
-    /// Take the file's folder along, less what .gitignore names
+    /// Also upload the file's folder, except what .gitignore names
     #[arg(long)]
     with_folder: bool,
-    /// Also take along what .gitignore names
+    /// Also upload the files that .gitignore names
     #[arg(long, requires = "with_folder")]
     no_gitignore: bool,
-    /// Take along the files that match, though .gitignore names them; may be repeated
+    /// Upload the files that match even if .gitignore names them; may be repeated
     #[arg(long, value_name = "GLOB", requires = "with_folder")]
     include_ignored: Vec<String>,
-    /// Bring home only new files that match; may be repeated [default: all]
+    /// Download only the new files that match; may be repeated [default: all]
     #[arg(long, value_name = "GLOB")]
     results: Vec<String>,
     /// Arguments for the script
@@ -85,7 +85,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
     let mut sent = None;
     let outcome = execute(&services, &session, &args, input, &mut sent, &mut terminal).await;
     let (has_run, mut brought) = (sent.is_some(), Ok(true));
-    // On this machine the code has run among its own files.
+    // With a `root`, the code ran in its own local folder, so there is nothing to download.
     if let Some(sent) = sent.filter(|_| session.spec.root.is_none()) {
         let (session, mut stop) = (services.sessions.get(&session.id)?, Stop::listen());
         brought = tokio::select! {
@@ -95,7 +95,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
     }
     let succeeded = outcome.as_ref().is_ok_and(|code| *code == ExitCode::SUCCESS);
     let released = match &brought {
-        // Code that failed may well have left nothing. After a success, the pattern is suspect.
+        // Failed code may have written nothing. After a success, no match suggests a wrong pattern.
         Err(cause)
             if !runtime_is_gone(cause) && (cause.code() != Code::EmptySelection || succeeded) =>
         {
@@ -103,7 +103,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
         }
         _ => {
             terminal.step("releasing the runtime");
-            // If a result is missing, what the code wrote instead may be all that there is of it.
+            // Discard other files only if every named result arrived; one may be a misnamed result.
             let has_all_named = !args.results.is_empty() && succeeded && brought == Ok(true);
             let request = if !has_run {
                 StopRequest::forced(REASON)
@@ -164,7 +164,7 @@ fn request(args: &Args, services: &Services) -> Result<StartRequest> {
     Ok(StartRequest { name, provider, spec, recall_setup: false })
 }
 
-/// Once the code has been started, `sent` has the files that it found there.
+/// Runs the file on the session. Once the code has started, `sent` holds the uploaded files.
 async fn execute(
     services: &Arc<Services>,
     session: &Session,
@@ -221,7 +221,7 @@ async fn execute(
     Ok(verdict(&run, terminal))
 }
 
-/// `files` are those that were taken along.
+/// Starts the program. `files` are the files uploaded by `--with-folder`.
 fn start(
     services: &Services,
     session: &Session,
@@ -254,8 +254,8 @@ fn start(
     services.runs.start(session, Submission { label, ..Submission::new(task) }, Pace::Eager)
 }
 
-/// Shows the output as it comes. One Ctrl+C interrupts the code, and a second
-/// gives up on it. Returns whether there was any.
+/// Shows the output as it comes. One Ctrl+C interrupts the code, and a second stops waiting.
+/// Returns whether the user interrupted.
 async fn follow(
     services: &Services,
     watch: &mut Watch,

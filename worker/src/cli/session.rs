@@ -31,13 +31,14 @@ pub struct StartArgs {
     /// The folder to serve as /content, on local or slurm
     #[arg(long)]
     root: Option<PathBuf>,
-    /// A folder inside /content: the default for sync, commands and cells
+    /// A folder to create in /content, as the default for sync, commands and cells
     #[arg(long)]
     workdir: Option<String>,
     /// Save new files and release the runtime after this long with no work; 0 is never [default: 60 on Colab]
     #[arg(long, value_name = "MINUTES")]
     idle_minutes: Option<f64>,
-    /// Do the same after this long, even if work is running [default: 24 on Colab]
+    /// Save new files and release the runtime after this long, even if work is running [default: 24
+    /// on Colab]
     #[arg(long, value_name = "HOURS")]
     max_hours: Option<f64>,
     #[command(flatten)]
@@ -52,10 +53,11 @@ pub struct StartArgs {
 pub struct StopArgs {
     /// The session's name; optional while there is only one
     session: Option<String>,
-    /// Bring home only the unsaved files that match; may be repeated. With no glob, none [default: all, if under 1 GB]
+    /// Download only the unsaved files that match; may be repeated. A bare --keep saves none
+    /// [default: all, if under 1 GB]
     #[arg(long, value_name = "GLOB", num_args = 0..=1)]
     keep: Option<Vec<String>>,
-    /// Release at once, destroying whatever is not home
+    /// Release the runtime at once, destroying anything not yet downloaded
     #[arg(long)]
     force: bool,
 }

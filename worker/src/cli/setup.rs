@@ -11,7 +11,7 @@ use providers::auth;
 use super::install::{Options, Plan};
 
 const CLI_PACKAGE: &str = "google-colab-cli";
-/// Each puts the package where signing in looks for it.
+/// Installers to try. Each puts the package where the sign-in code looks for it.
 const INSTALLERS: [(&str, &[&str]); 2] = [("uv", &["tool", "install"]), ("pipx", &["install"])];
 
 #[derive(clap::Args)]
@@ -36,7 +36,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let plan = Plan::new(args.options)?;
     let clients: Vec<Client> = args.clients.iter().filter_map(|name| Client::named(name)).collect();
-    // First, so that nobody signs in only to be told of a missing client.
+    // Check the clients first, so that nobody signs in only to learn that one is missing.
     clients.iter().try_for_each(|client| client_config::check(*client))?;
     if plan.uses_sign_in() {
         sign_in(&plan.settings, !args.no_browser, args.yes).await.inspect_err(|_| {
@@ -70,7 +70,7 @@ async fn sign_in(settings: &Settings, use_browser: bool, yes: bool) -> Result<()
     }
 }
 
-/// Returns whether it was installed.
+/// Offers to install Google's Colab CLI, and returns whether it was installed.
 fn install_colab_cli(yes: bool) -> Result<bool> {
     let found = |(name, verb)| Some((name, client_config::find_program(name)?, verb));
     let Some((name, program, verb)) = INSTALLERS.into_iter().find_map(found) else {

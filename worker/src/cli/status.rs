@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, services: Arc<Services>) -> Result<()> {
-    // First, so that the rest knows of the runtimes that the listing finds gone.
+    // List the sessions first, so that the later steps know which runtimes are gone.
     let listed = outcome(call_tool(&services, "colab_sessions", json!({})).await)?;
     let stalled = services.jobs.catch_up_with_jobs().await?;
     let (overview, mut run_rows) = list_runs(&services, args.all).await?;
@@ -116,7 +116,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<()> {
     Ok(())
 }
 
-/// From the store, since a tool's reply leaves out what does not fit in it.
+/// Reads the sessions from the store, since the tool's reply omits any that do not fit.
 fn list_sessions(services: &Services, listed: &Value) -> Result<Vec<Value>> {
     let mut rows = Vec::new();
     for session in services.sessions.tracked()? {
@@ -128,7 +128,7 @@ fn list_sessions(services: &Services, listed: &Value) -> Result<Vec<Value>> {
     Ok(rows)
 }
 
-/// The first page of the overview, and its runs or those of every page.
+/// Returns the overview's first page, and the runs on that page or, with `all`, on every page.
 async fn list_runs(services: &Arc<Services>, all: bool) -> Result<(Value, Vec<Value>)> {
     let page_at = async |offset: usize| {
         outcome(call_tool(services, "colab_run_status", json!({"offset": offset})).await)
@@ -147,7 +147,7 @@ async fn list_runs(services: &Arc<Services>, all: bool) -> Result<(Value, Vec<Va
         has_more = page.get("next").is_some() && !runs.is_empty();
         rows.extend(runs);
     }
-    // A run that began between two pages has pushed another onto both.
+    // A run that starts between two pages shifts the list, so another may appear twice.
     let mut seen = HashSet::new();
     rows.retain(|run| seen.insert(run["run_id"].to_string()));
     Ok((overview, rows))
@@ -168,7 +168,7 @@ fn table(columns: &[(&str, &str)], items: &[Value]) -> Option<String> {
     Some(rows.iter().map(line).collect())
 }
 
-/// Labels and output are anyone's text, so nothing in them may steer the terminal.
+/// Formats a table cell. Labels and output are untrusted, so control characters are replaced.
 fn cell(value: &Value) -> String {
     let text = match value {
         Value::Null => "-".to_owned(),

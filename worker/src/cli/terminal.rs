@@ -14,7 +14,7 @@ const CHUNK_BYTES: u64 = 1 << 20;
 pub struct Terminal {
     bar: ProgressBar,
     step: String,
-    /// A spinner would erase the line that the code is still writing.
+    /// Whether the output ended mid-line. A spinner would erase that line, so none is shown.
     in_mid_line: bool,
 }
 
@@ -89,9 +89,10 @@ impl Drop for Terminal {
     }
 }
 
-/// Our own words quote logs, names and a provider's answers, none of which may steer the terminal.
+/// Strips terminal control codes and masks secrets, as our messages quote logs, names and
+/// providers' answers.
 pub fn inert(text: &str) -> String {
-    // Twice, as rendering may break a secret up or put one together.
+    // Mask before and after rendering, which may split a secret or join one together.
     scrub(&notebook::terminal::render(&scrub(text)))
 }
 

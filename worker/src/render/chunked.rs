@@ -3,7 +3,7 @@
 use model::Run;
 use serde_json::{Value, json};
 
-/// What only this kind of run has to show; null for any other.
+/// The reply fields of a chunked run, or null for any other kind of run.
 pub fn details(run: &Run) -> Value {
     let Some(chunked) = &run.chunked else { return Value::Null };
     let (completed, is_finished) = (chunked.completed(run), chunked.is_finished(run));

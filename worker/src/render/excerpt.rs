@@ -10,7 +10,8 @@ use runs::Text;
 
 use super::size::{Room, largest};
 
-/// The most that is read for one end. Progress bars can fold this into a line.
+/// The most bytes read for the head or the tail. This much progress-bar output can render as one
+/// line.
 const WINDOW: u64 = 2 << 20;
 /// How far from the end a traceback is looked for.
 const TRACEBACK_WINDOW: u64 = 128 << 10;
@@ -60,8 +61,8 @@ fn traceback_to_fold(text: &Text, range: &Range<u64>) -> Result<Option<u64>> {
     Ok(traceback::is_worth_folding(&decode(&bytes[at..], true)).then_some(start + at as u64))
 }
 
-/// Where a page that starts `range` must end to fit, never inside a character.
-/// If it is to be `shown` as by a terminal, it ends at a line's end where it can.
+/// Finds where a page from the start of `range` must end to fit, never inside a character. If
+/// `shown`, the text is rendered as by a terminal, and the page ends at a line break if possible.
 pub fn page_end(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Result<u64> {
     let most = if shown { WINDOW } else { room.bytes() as u64 + 3 };
     let bytes = text.read(range.start..range.end.min(range.start.saturating_add(most)))?;
@@ -73,14 +74,14 @@ pub fn page_end(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Resu
         let line = bytes[..length].iter().rposition(|byte| *byte == b'\n').map(|end| end + 1);
         let line = line.filter(|line| shown && *line > length / 2);
         length = line.unwrap_or_else(|| whole_characters(&bytes[..length]));
-        // However small the room, paging must get on: by one character, if need be.
+        // However small the room, a page must advance by at least one character.
         let continuing = bytes.iter().skip(1).take(3).take_while(|it| is_continuation(**it));
         length = length.max(bytes.len().min(1 + continuing.count()));
     }
     Ok(range.start + length as u64)
 }
 
-/// Where the longest end of `range` that fits begins.
+/// Returns the start of the longest suffix of `range` that fits.
 pub fn tail_start(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Result<u64> {
     tail_start_as(text, range, room, |bytes| decode(bytes, shown))
 }
@@ -103,7 +104,7 @@ fn tail_start_as(
     Ok(range.end - (tail.len() - skipped) as u64)
 }
 
-/// The end of a text, or if it may grow, of its last whole character.
+/// The text's length or, if it may still grow, the end of its last complete character.
 pub fn settled_end(text: &Text, is_complete: bool) -> Result<u64> {
     if is_complete {
         return Ok(text.len());

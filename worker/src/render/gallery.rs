@@ -22,7 +22,8 @@ const LARGEST_PARSED: u64 = 16 << 20;
 const LARGEST_LOADED: u64 = 64 << 20;
 /// A longer plain text is not loaded with a large message's strings, but paged from the run's text.
 const LONGEST_CAPTION: usize = 64 << 10;
-/// In base64, as many as a reply shows must stay within a client's 16 MiB line.
+/// The largest picture sent unchanged. A reply's pictures, in base64, must fit a client's 16 MiB
+/// line.
 const LARGEST_ORIGINAL: usize = 3_000_000;
 
 /// How pictures are sent.
@@ -44,7 +45,7 @@ pub struct Gallery {
 /// A MIME bundle as a reply shows it.
 #[derive(Default)]
 pub struct Shown {
-    /// The type that it came from, and the text.
+    /// The MIME type that the text came from, and the text.
     pub text: Option<(String, String)>,
     pub picture: Option<Value>,
     pub file: Option<Value>,
@@ -61,7 +62,7 @@ pub fn load(transcript: &Transcript, message: &Message) -> Result<Value> {
     }
 }
 
-/// A message with only those forms that are one string, as a picture or a page is.
+/// Parses only the MIME forms of a message that are single strings, such as a picture or HTML.
 fn strings_of(json: &[u8]) -> Option<Value> {
     #[derive(Deserialize)]
     struct Content<'a> {
@@ -94,7 +95,7 @@ impl Gallery {
         Self { widgets, ..Self::default() }
     }
 
-    /// The first of `count` places, which come after all that were given before.
+    /// Reserves `count` new output positions, and returns the first.
     pub(super) fn places(&mut self, count: usize) -> u64 {
         self.places_given += count as u64;
         self.places_given - count as u64
@@ -120,8 +121,7 @@ impl Gallery {
         shown
     }
 
-    /// Shows a bundle, saving its picture or file where `path` says for an
-    /// extension and a content.
+    /// Shows a bundle, saving its picture or file. `path` maps an extension and content to a path.
     pub(super) fn add(
         &mut self,
         place: u64,

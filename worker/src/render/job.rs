@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use super::{release, units};
 use crate::render::add;
 
-/// A job that was restarted more often shows its last attempts.
+/// Only this many of a job's latest attempts are shown.
 const MOST_ATTEMPTS: usize = 10;
 
-/// What only a job has to show; null for any other run.
+/// The reply fields of a job, or null for any other kind of run.
 pub fn details(run: &Run) -> Value {
     let Some(job) = &run.job else { return Value::Null };
     let attempts =
@@ -44,7 +44,7 @@ pub fn details(run: &Run) -> Value {
     view
 }
 
-/// The least that says where a job stands, for a list of many; null for any other run.
+/// A short summary of a job for use in lists, or null for any other kind of run.
 pub fn brief(run: &Run) -> Value {
     let Some(job) = &run.job else { return Value::Null };
     let is_open = job.stage != Stage::Ended;

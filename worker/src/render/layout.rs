@@ -1,5 +1,5 @@
-//! Which of a run's outputs a reply shows: those that a front end would have by
-//! now, less the middle if they cannot all fit.
+//! Chooses which of a run's outputs a reply shows: those that a notebook front end would show by
+//! now, without the middle ones if they do not all fit.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -9,17 +9,17 @@ use runs::{Message, Piece, Stream, Transcript};
 
 use super::Room;
 
-/// The keys around one output.
+/// Bytes reserved for the JSON keys around one output.
 pub const FRAMING: usize = 110;
-/// For an output's index and its cell's.
+/// Bytes reserved for an output's index and its cell's index.
 pub const LABELS: usize = 35;
-/// With less room than this each, outputs are left out and not cut further.
+/// If outputs would get fewer bytes than this each, some are left out instead of cut further.
 const SMALLEST_CUT: u64 = 250;
-/// For the traceback of an error that is kept from among the outputs left out.
+/// Bytes reserved for the traceback of an error that is shown although its neighbours are left out.
 const ERROR_ROOM: usize = 1500;
 /// A message that is this much larger than its text has a picture or a table to describe.
 const RICH_FROM: u64 = 200;
-/// With more changes between the streams than this, they are shown as one.
+/// If output switches between stdout and stderr more often than this, they are shown merged.
 const MOST_SWITCHES: usize = 16;
 
 /// The part of a run to lay out.
@@ -27,9 +27,9 @@ const MOST_SWITCHES: usize = 16;
 pub struct Scope {
     /// An offset in the run's text.
     pub from: u64,
-    /// Counted among the run's own cells.
+    /// Limits the scope to one cell, by its position among the run's cells.
     pub cell: Option<usize>,
-    /// By their indexes, which are those that a notebook would give them.
+    /// Limits the scope to these output indexes, numbered as in a notebook.
     pub outputs: Option<Range<usize>>,
 }
 
@@ -51,14 +51,14 @@ pub struct Gap {
     pub before_item: usize,
     pub outputs: Range<usize>,
     pub offset: u64,
-    /// The first error among them is shown all the same, as the item after the gap.
+    /// Whether the first error in the gap is shown anyway, as the item after the gap.
     pub spares_error: bool,
 }
 
 pub struct Layout {
     pub items: Vec<Item>,
     pub gap: Option<Gap>,
-    /// Of all the outputs, whatever [`Scope::outputs`] says.
+    /// The total number of outputs, regardless of [`Scope::outputs`].
     pub count: usize,
 }
 
@@ -95,7 +95,8 @@ pub fn room_for_items(room: Room) -> usize {
     }
 }
 
-/// Lays out the outputs in `scope`, in memory bounded by `room`. Each takes `labels` more of it.
+/// Lays out the outputs in `scope`, in memory bounded by `room`. Each output takes `labels` extra
+/// bytes.
 pub fn lay_out(
     transcript: &Transcript,
     scope: &Scope,
@@ -133,7 +134,7 @@ struct Draft {
     tail: VecDeque<Item>,
     /// The first error that fell out of `tail`, as in a notebook that runs on after one.
     spared: Option<Item>,
-    /// In neither yet, as more of its stream may follow.
+    /// The latest output. It is not in `head` or `tail` yet, as more of its stream may follow.
     newest: Option<Item>,
     used: usize,
     gap: Option<Gap>,
@@ -155,9 +156,10 @@ impl Draft {
                 self.place_newest();
                 (self.cell, self.first_of_cell, self.clear_next) = (index, self.count, false);
             }
-            // From any cell, as a later one can update an earlier one's display.
+            // Accept updates from any cell, as a later cell can update an earlier cell's display.
             Piece::Message(mut update) if is_new && update.kind == "update_display_data" => {
-                // One who has read past a display still wants its news: it may be a progress table.
+                // A caller who has read past a display still needs its updates, such as a progress
+                // table.
                 let is_shown = self.update(&update);
                 if !is_shown && is_wanted && from > 0 {
                     update.kind = "display_data".to_owned();
@@ -235,7 +237,7 @@ impl Draft {
         }
     }
 
-    /// Returns whether any output shows that display.
+    /// Applies an update to the outputs with its display id, and returns whether there were any.
     fn update(&mut self, update: &Message) -> bool {
         if update.display_id.is_none() {
             return false;

@@ -5,7 +5,7 @@ use model::{Run, Session};
 use notebook::Cell;
 use serde_json::{Value, json};
 
-/// What only this kind of run has to show; null for any other.
+/// The reply fields of a notebook run, or null for any other kind of run.
 pub fn details(run: &Run) -> Value {
     let Some(notebook) = &run.notebook else { return Value::Null };
     let index = |place: usize| notebook.indexes.get(place).copied().flatten();
@@ -35,7 +35,7 @@ pub fn save_error(run: &Run, notebook: &NotebookRun) -> Option<String> {
     Some(format!("{error}. The outputs are kept; colab_run_status run_id={id} saves them again."))
 }
 
-/// `session` is the one that was stopped.
+/// Describes a pause. `session` is the session that it stopped.
 pub fn pause(pause: &Pause, session: &Session) -> Value {
     let accelerator = session.runtime.as_ref().map(|runtime| &runtime.hardware.accelerator);
     json!({
@@ -48,7 +48,7 @@ pub fn pause(pause: &Pause, session: &Session) -> Value {
     })
 }
 
-/// What it takes to edit a cell.
+/// The fields that a caller needs in order to edit a cell.
 pub fn heading(index: usize, cell: &Cell) -> Value {
     json!({
         "id": cell.id(),

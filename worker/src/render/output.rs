@@ -12,7 +12,7 @@ pub fn stream(name: &str, text: &str) -> Value {
     json!({"output_type": "stream", "name": name, "text": text})
 }
 
-/// A string, or as a notebook's file has it, a list of lines.
+/// Reads text that is either a string or, as in a notebook file, a list of lines.
 pub fn joined(text: &Value) -> String {
     match text {
         Value::Array(lines) => lines.iter().filter_map(Value::as_str).collect(),
@@ -78,10 +78,9 @@ pub fn stream_metadata(name: &str, bytes: u64) -> Value {
     json!({"output_type": "stream", "name": name, "bytes": bytes})
 }
 
-/// Divides `room` among outputs, each given as whether it is an error and its
-/// size, and has `show` render the one at an index within its share. An error
-/// goes first, with up to half. Then the small stay whole, and the large share
-/// what is left.
+/// Divides `room` among outputs, and calls `show` with each one's index and share. `sizes` gives
+/// whether each is an error, and its size. Errors go first and get up to half. Then small outputs
+/// stay whole, and large ones share the rest.
 pub fn share<E>(
     sizes: impl Iterator<Item = (bool, u64)>,
     room: Room,

@@ -22,7 +22,7 @@ pub struct Outputs {
     /// Where the first traceback begins whose libraries' frames were left out.
     pub folded_at: Option<u64>,
     may_fold: bool,
-    /// The indexes of those that had no room at all.
+    /// The indexes of the outputs that were left out entirely.
     pub left_out: Option<Range<usize>>,
 }
 
@@ -30,7 +30,7 @@ pub struct Outputs {
 #[derive(Default)]
 pub struct Style<'a> {
     pub metadata_only: bool,
-    /// What to call each of the run's cells, if outputs are to name theirs.
+    /// The index to show for each of the run's cells. Empty if outputs should not name their cell.
     pub cells: &'a [Option<usize>],
 }
 
@@ -88,7 +88,7 @@ fn metadata(transcript: &Transcript, item: &Item) -> Result<Value> {
 }
 
 impl Outputs {
-    /// Outputs that were asked for by index have no marks among them.
+    /// Appends the truncation notice if anything was cut, unless outputs were selected by index.
     fn marked(mut self, scope: &Scope) -> Self {
         if self.cut_at.is_some() && scope.outputs.is_none() {
             self.list.push(stream("stderr", TRUNCATED));

@@ -19,7 +19,7 @@ const SMALLEST_CUT: usize = 200;
 pub struct Page {
     pub range: Range<u64>,
     pub text: String,
-    /// Each with its `offset`.
+    /// The page's pictures, each with its `offset`.
     pub pictures: Vec<Value>,
     pub files: Vec<Value>,
     pub gallery: Gallery,
@@ -98,7 +98,7 @@ pub fn page(
         let share =
             if from_end { spare.resized(spare.bytes() + room.text_size(&plain)) } else { left };
         if !share.holds(&form) && !from_end && start > range.start {
-            // It has the next page to itself.
+            // Leave this output for the next page, where it has all the room.
             page.gallery.truncate(start);
             range.end = start;
             break;
@@ -140,7 +140,7 @@ impl Page {
         room.less(room.text_size(text))
     }
 
-    /// Of a tail's pictures and files, the last few stay.
+    /// Records an output's picture or file. Only the last few are kept, which matters for a tail.
     fn list(&mut self, shown: Shown, offset: u64) {
         for (list, file) in [(&mut self.pictures, shown.picture), (&mut self.files, shown.file)] {
             let Some(mut file) = file else { continue };

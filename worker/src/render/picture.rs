@@ -11,7 +11,7 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 const PNG: &str = "image/png";
 const JPEG: &str = "image/jpeg";
 
-/// The most that a fitted picture weighs: 1 MB once it is in base64.
+/// The largest size of a scaled picture, which is 1 MB in base64.
 const MAX_FITTED_BYTES: usize = 750_000;
 /// The most memory that a picture's pixels may take when it has to be scaled.
 /// A few kilobytes of PNG can describe gigabytes.
@@ -64,7 +64,7 @@ impl Picture {
     /// most 1 MB long. Scaling blocks for as long as a large picture needs.
     pub fn fitted(&self, max_dimension: u32) -> Result<(&'static str, String)> {
         let longest = self.width.max(self.height);
-        // Some models refuse an animation, so of the others the first frame is sent.
+        // Some models refuse animations, so only the first frame of a GIF or WebP is sent.
         let is_still = matches!(self.format, ImageFormat::Png | ImageFormat::Jpeg);
         if is_still && longest <= max_dimension && self.original.len() <= MAX_FITTED_BYTES {
             return Ok(self.untouched());
@@ -97,7 +97,7 @@ impl Picture {
         }
     }
 
-    /// Why it cannot be scaled, as far as its header tells.
+    /// The reason that the picture cannot be scaled, if its header shows one.
     pub fn obstacle(&self) -> Option<Error> {
         self.decoder().err()
     }

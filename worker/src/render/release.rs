@@ -44,12 +44,12 @@ pub fn outlook(services: &Services, session: &Session) -> Result<Value> {
     Ok(view)
 }
 
-/// A limit that one of our own processes keeps.
+/// Describes an expiry that our own processes enforce, as opposed to the provider.
 pub fn expires(at: Timestamp, reason: &str) -> Value {
     json!({"at": at, "reason": reason, "enforced_by": "this_machine"})
 }
 
-/// The names in it are the runtime's, and may be of any length.
+/// Renders a file summary within a fixed size, since the runtime's names may be of any length.
 pub fn summary(files: Option<&FileSummary>) -> Value {
     let mut view = json!(files);
     shrink(&mut view, LARGEST_SUMMARY);
@@ -70,7 +70,7 @@ pub fn outcome(session: &Session) -> Value {
     view
 }
 
-/// A session that was released with nobody there to hear what became of its files.
+/// Describes a session that was released with no caller waiting, and what became of its files.
 pub fn unattended(session: &Session) -> Value {
     let mut view =
         json!({"name": session.name, "ended_at": session.ended_at, "reason": session.end_reason});

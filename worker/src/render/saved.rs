@@ -21,7 +21,7 @@ pub struct Saved<'a> {
 }
 
 impl Saved<'_> {
-    /// The start and the end, and the indexes of any that had no room between them.
+    /// Renders the first and last outputs, and returns the indexes of any left out between them.
     pub fn show(&self, room: Room, gallery: &mut Gallery) -> (Vec<Value>, Option<Range<usize>>) {
         let gap = self.gap(room_for_items(room));
         let kept: Vec<usize> =
@@ -40,7 +40,8 @@ impl Saved<'_> {
         (shown, Some(gap).filter(|gap| !gap.is_empty()))
     }
 
-    /// Takes outputs from both ends while they fit, the last one first and always.
+    /// Returns the outputs to leave out. Outputs are kept from both ends while they fit, and the
+    /// last is always kept.
     fn gap(&self, mut room: usize) -> Range<usize> {
         let mut gap = self.wanted.clone();
         for from_end in [true, false, true].into_iter().cycle().take(gap.len()) {

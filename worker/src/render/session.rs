@@ -73,7 +73,7 @@ pub fn full(services: &Services, session: &Session) -> Result<Value> {
     Ok(view)
 }
 
-/// Until the provider takes a live runtime back, if it has said when.
+/// Seconds until the provider takes a live runtime back, if it has said when.
 pub fn seconds_left(session: &Session) -> Option<u64> {
     let is_live = session.gone_at.is_none() && session.phase != Phase::Ended;
     session.traits().ends_at.filter(|_| is_live).map(|end| time::until(end).as_secs())

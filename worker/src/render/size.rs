@@ -14,7 +14,7 @@ pub enum Room {
 impl Room {
     /// 10 KB, less the JSON-RPC envelope.
     pub const WHOLE_REPLY: Self = Self::Wire(9_700);
-    /// For the fields that describe the output, which are known only after it.
+    /// Bytes reserved for the fields that describe the output, which are added after it is cut.
     const SLACK: usize = 600;
 
     /// The caller's `limit`, or what `fields` leave of a default reply.
@@ -77,8 +77,8 @@ fn wire_size(value: &Value) -> usize {
     json.len() + json.bytes().filter(|byte| matches!(byte, b'"' | b'\\')).count()
 }
 
-/// The largest `n` up to `most` that `fits`, given that all below one that fits do.
-/// It tries small ones first, so the cost follows the answer and not `most`.
+/// Finds the largest `n` up to `most` that `fits`, assuming that all smaller values fit too. Small
+/// values are tried first, so the cost depends on the answer and not on `most`.
 pub fn largest(most: usize, mut fits: impl FnMut(usize) -> bool) -> usize {
     let (mut good, mut bad) = (0, 1024.min(most));
     while fits(bad) {
@@ -114,7 +114,7 @@ pub fn shrink(value: &mut Value, room: Room) -> bool {
             *text = format!("{head}[colab-mcp: {left_out} bytes left out]{tail}");
         }
         Value::Array(items) => {
-            // Few items are each cut down; of many, those in the middle go.
+            // Shrink each item first. If the array is still too large, drop items from the middle.
             let fair =
                 content.resized((content.bytes() / items.len().max(1)).max(content.bytes() / 4));
             for item in items.iter_mut() {

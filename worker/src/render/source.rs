@@ -5,11 +5,11 @@ use std::sync::LazyLock;
 use base::secret::{MASK, scrub};
 use regex::{Captures, Regex};
 
-/// A shorter one costs less to show than to explain.
+/// Base64 up to this length is shown, as that costs less than explaining why it is missing.
 const LONGEST_ENCODED: usize = 1000;
 
-/// With secrets masked and encoded data left out: Colab pastes a whole picture
-/// into a cell's text. Cut only this, since half of either would not be recognised.
+/// Returns the source with secrets masked and base64 left out, as Colab pastes whole pictures into
+/// cells. Call it before cutting the text, since half of either would not be recognised.
 pub fn shown(source: &str) -> String {
     static ENCODED: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(";base64,([A-Za-z0-9+/=]+)").expect("it is well formed"));
@@ -21,7 +21,7 @@ pub fn shown(source: &str) -> String {
     if masked.contains(";base64,") { ENCODED.replace_all(&masked, fold).into() } else { masked }
 }
 
-/// A mark in `new` that a reply had put in place of part of `old`.
+/// Finds a placeholder in `new` that a reply had shown in place of part of `old`.
 pub fn copied_mark<'a>(old: &str, new: &'a str) -> Option<&'a str> {
     static LEFT_OUT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\[colab-mcp: [0-9]+ bytes left out\]").expect("it is well formed")

@@ -5,7 +5,7 @@ use store::Unreadable;
 
 const MOST_NAMED: usize = 5;
 
-/// What stands for a session in the list of them.
+/// The row for an unreadable session in the list of sessions.
 pub fn session(record: &Unreadable) -> Value {
     let stored = &record.record;
     json!({
@@ -18,7 +18,7 @@ pub fn session(record: &Unreadable) -> Value {
     })
 }
 
-/// What a list of live work has left out, or null.
+/// Summarises the unreadable records that a list of live work left out, or returns null.
 pub fn summary(records: &[Unreadable]) -> Value {
     let Some(first) = records.first() else { return Value::Null };
     let named = records.iter().take(MOST_NAMED).map(|it| it.error().message().to_owned());

@@ -19,7 +19,7 @@ pub fn resource() -> Resource {
         .with_mime_type(MIME)
 }
 
-/// Masked and bounded like a tool's reply. An error is a tool's error text.
+/// Reads the status, masked and size-limited like a tool's reply. Errors use the tools' format.
 pub fn read(services: Result<&Services>) -> Result<ResourceContents, String> {
     let rendered = Rendered::from(services.and_then(status).map(Reply::new));
     match rendered.texts.concat() {

@@ -15,19 +15,19 @@ use tokio_util::sync::CancellationToken;
 
 use crate::services::Services;
 
-/// The bound on a tool that only asks a question. Some clients give up at 60 s.
+/// The time limit for a tool that has no `timeout` argument. Some clients give up at 60 s.
 const LONGEST_QUESTION: Duration = Duration::from_secs(50);
 /// How long a fresh look at a runtime or a provider may hold up an answer.
 pub const LOOK_WITHIN: Duration = Duration::from_secs(5);
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
-/// Progress that says nothing new still tells a client that we are alive.
+/// Unchanged progress is sent again this often, to tell the client that we are alive.
 const REPEAT_EVERY: Duration = Duration::from_secs(10);
 
 pub struct Call {
     pub services: Arc<Services>,
     began: Instant,
     cancelled: CancellationToken,
-    /// The worker is being replaced, so every wait must end now.
+    /// Cancelled when the worker is being replaced, so that every wait ends at once.
     end_waits: CancellationToken,
     progress: mpsc::Sender<String>,
     progress_sent: AtomicUsize,
@@ -59,7 +59,7 @@ impl Call {
         }
     }
 
-    /// Sends progress, unless the last is still on its way.
+    /// Sends a progress line, unless the previous line has not been delivered yet.
     pub fn report(&self, line: &str) {
         let sent = self.progress.try_send(line.chars().take(200).collect());
         self.progress_sent.fetch_add(sent.is_ok().into(), Ordering::Relaxed);
@@ -130,7 +130,7 @@ impl Call {
         self.bounded_by(None, answer).await
     }
 
-    /// Likewise, with the caller's own `timeout` if one was given.
+    /// Like `bounded`, but the limit is the caller's `timeout` if one was given.
     pub(super) async fn bounded_by<T>(
         &self,
         timeout: Option<f64>,
@@ -231,7 +231,7 @@ impl Call {
         })
     }
 
-    /// The session, if it can take work now. Asking counts as using it.
+    /// Returns the session if it can take work now, and records that it was used.
     pub fn ready(&self, name: Option<&str>) -> Result<Session> {
         let session = model::usable(self.tracked(name)?)
             .map_err(|error| error.with("request_submission", "not_submitted"))?;
@@ -249,7 +249,7 @@ impl Call {
         Ok(session)
     }
 
-    /// Watches the runs, each after one fresh look if that comes in time.
+    /// Watches the runs, first refreshing them from their runtimes for up to [`LOOK_WITHIN`].
     pub async fn look_at(&self, runs: Vec<Run>, pace: Pace) -> Vec<Watch> {
         let mut watches: Vec<Watch> =
             runs.into_iter().map(|it| self.runs.watch(it, pace.clone())).collect();
@@ -262,7 +262,8 @@ impl Call {
         self.look_at(vec![run], pace).await.remove(0)
     }
 
-    /// Before a reply shows a run's output: brings home its end, if it is past its limit.
+    /// Downloads the newest output of a run that is past its output limit. Call it before a reply
+    /// shows that output.
     pub async fn fetch_end(&self, watch: &Watch) {
         let fetched = self.runs.fetch_end(watch.run(), Vec::new());
         // A runtime that cannot be reached shows in the reply's `connection_error`.
@@ -270,7 +271,7 @@ impl Call {
     }
 }
 
-/// Bounds a look at a provider's listing.
+/// Fails a request for a provider's listing if it takes longer than [`LOOK_WITHIN`].
 pub async fn within_time<T>(lookup: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(LOOK_WITHIN, lookup).await.unwrap_or_else(|_| {
         let message = format!("the provider's listing did not come in {} s", LOOK_WITHIN.as_secs());

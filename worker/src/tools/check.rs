@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::schema::{required, type_of, types};
 
-/// For a list or an object with no limit of its own: as many as a notebook has cells.
+/// The size limit for a list or object whose schema sets none. A notebook may have this many cells.
 const MOST_ITEMS: usize = 100_000;
 
 pub fn arguments(schema: &Value, arguments: Value) -> Result<Value> {
@@ -75,7 +75,7 @@ fn object(schema: &Value, given: Map<String, Value>, prefix: &str) -> Result<Val
         if !given.is_null() || any_key.is_some() {
             checked.insert(key, value(inner, given, &name)?);
         } else if types(inner).any(|it| it == "null") {
-            // Kept, for the argument to which null means something.
+            // The schema allows null here, and it may mean something: a null `gpu` is CPU.
             checked.insert(key, given);
         }
     }
@@ -123,7 +123,7 @@ fn counted(schema: &Value, count: usize, [least, most, unit]: [&str; 3], name: &
     }
 }
 
-/// Never the value itself, which may be huge or private.
+/// Names a value's type for an error. The value is never quoted, as it may be huge or private.
 fn kind(value: &Value) -> &'static str {
     match value {
         Value::Null => "null",

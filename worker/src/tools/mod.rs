@@ -74,7 +74,7 @@ pub fn all() -> &'static [Entry] {
 pub enum Effect {
     Reads,
     Adds,
-    /// It can end work or lose data, if only through the code that it is given.
+    /// The tool can end work or lose data, if only through the code that it is given.
     Destroys,
 }
 
@@ -88,7 +88,7 @@ trait Tool: DeserializeOwned + JsonSchema + Send {
 pub struct Entry {
     pub name: &'static str,
     pub effect: Effect,
-    /// What is accepted, which is more than what is published.
+    /// The schema that arguments are checked against. It allows more than the published one.
     accepted: Value,
     call: for<'a> fn(Value, &'a Call) -> BoxFuture<'a, Result<Reply>>,
 }
@@ -127,10 +127,10 @@ pub async fn call(name: &str, arguments: Value, call: Call) -> Rendered {
         let arguments = check::arguments(&tool.accepted, arguments)?;
         let mut answer = (tool.call)(arguments, &call);
         if tool.effect == Effect::Reads {
-            // What it learns on the way is worth storing, but not worth a long wait for the store.
+            // A read-only tool may store what it learns, but should not wait long for the store.
             answer = Box::pin(store::impatiently(answer));
         }
-        // A tool that has a `timeout` bounds its own wait, and has a handle to show for it.
+        // A tool with a `timeout` argument limits its own wait, and returns a way to resume it.
         match tool.accepted["properties"].get("timeout") {
             Some(_) => answer.await,
             None => call.bounded(answer).await,

@@ -76,7 +76,7 @@ fn limits(schema: &Value) -> String {
     }
     let is_empty = |default: &Value| [Value::Null, json!([]), json!({})].contains(default);
     match schema.get("default").filter(|default| !is_empty(default)) {
-        // The default kernel's name would read as a stutter.
+        // Quote this value, as "Default default." would look like a typo.
         Some(Value::String(name)) if name == "default" => words += " Default `default`.",
         Some(Value::String(word)) => words += &format!(" Default {word}."),
         Some(default) => words += &format!(" Default {default}."),

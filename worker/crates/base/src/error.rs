@@ -50,7 +50,7 @@ impl Error {
         }
     }
 
-    /// Whether it failed for want of room on this machine, which may pass.
+    /// Whether the cause was a full disk or quota on this machine, which may be temporary.
     pub fn is_disk_full(&self) -> bool {
         self.detail(DISK_FULL).is_some()
     }

@@ -1,4 +1,4 @@
-//! Files that only this user may read, and writes that are whole or absent.
+//! Private files, and atomic writes.
 
 use std::fs::{File, OpenOptions};
 use std::io::{ErrorKind, Read, Write};
@@ -79,15 +79,15 @@ pub fn write_unless_changed(path: &Path, content: &[u8], expected: Option<&[u8]>
         if !holds(&target, expected)? {
             return Ok(false);
         }
-        // Those who lock the file must not build on a version that may be taken back.
-        // A lock on Windows would shut out its readers.
+        // Lock the new file, so that other lockers do not build on a version that may be rolled
+        // back. On Windows a lock would block readers.
         if cfg!(unix) {
             let _ = staged.as_file().try_lock();
         }
         if !os::exchange(staged.path(), &target) {
             return publish_if(staged, &target, || holds(&target, expected));
         }
-        // An exchange keeps what it displaced, so a write since the look above is not lost.
+        // The exchange kept the old file, so a write made since the check above can be restored.
         if holds(staged.path(), expected).unwrap_or(false) {
             return Ok(true);
         }
@@ -115,12 +115,13 @@ fn holds(path: &Path, mut expected: &[u8]) -> std::io::Result<bool> {
     }
 }
 
-/// Puts a staged file in the place of `target`, even if someone is reading that.
+/// Replaces `target` with a staged file, even if `target` is open for reading.
 pub fn publish(staged: NamedTempFile, target: &Path) -> std::io::Result<()> {
     publish_if(staged, target, || Ok(true)).map(drop)
 }
 
-/// Asks before each try, as whoever is in the way may be writing.
+/// Like [`publish`], but checks `is_wanted` before each try, as the process that blocks the rename
+/// may be writing the file.
 fn publish_if(
     staged: NamedTempFile,
     target: &Path,
@@ -143,8 +144,8 @@ pub fn rename(from: &Path, to: &Path) -> std::io::Result<()> {
     patiently(|| std::fs::rename(from, to))
 }
 
-/// Puts files of one drive on disk. On macOS the slow part is emptying the drive's cache, and
-/// doing that for the last does it for all.
+/// Flushes files that are on one drive. On macOS the slow part is emptying the drive's cache, so
+/// that is done once, with the last file.
 pub fn flush_all(files: impl Iterator<Item = std::io::Result<File>>) -> std::io::Result<()> {
     let mut last = None;
     for file in files {
@@ -180,7 +181,7 @@ fn disk_space(path: &Path) -> Option<os::DiskSpace> {
     os::disk_space(absolute(path).ancestors().find(|folder| folder.is_dir())?)
 }
 
-/// Fails now if [`write_whole`] would fail later, when the content has been paid for.
+/// Checks that [`write_whole`] could write here, before paid compute produces the content.
 pub fn check_writable(path: &Path) -> Result<()> {
     let absolute = absolute(path);
     let folder = absolute.ancestors().skip(1).find(|folder| folder.exists());
@@ -192,7 +193,8 @@ pub fn check_writable(path: &Path) -> Result<()> {
     staged.map_err(|cause| Error::io("write", path, cause))
 }
 
-/// The content, ready to take the place of one of the user's files, and that place.
+/// Writes the content to a temporary file beside the target. Returns that file and the target's
+/// real path.
 fn stage_beside(path: &Path, content: &[u8]) -> std::io::Result<(NamedTempFile, PathBuf)> {
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let permissions = target.metadata().ok().map(|found| found.permissions());

@@ -28,7 +28,7 @@ static HOLDERS_PATH: OnceLock<PathBuf> = OnceLock::new();
 static HOLDERS_FILE: OnceLock<File> = OnceLock::new();
 static LAST_LOOK: Mutex<Option<(Instant, StoppedTimes)>> = Mutex::new(None);
 
-/// A stopped holder, at one point of its life. It is a different value once it has run again.
+/// A stopped lock holder. `context_switches` changes if it runs, which restarts its timer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Stopped {
     pid: u32,
@@ -43,7 +43,8 @@ pub fn set_holders_file(path: PathBuf) {
     HOLDERS_PATH.get_or_init(|| path);
 }
 
-/// Call it on being refused a lock. It is cheap enough to call at every refusal.
+/// Kills holders that have been stopped for [`KILL_AFTER`]. Call it whenever a lock is refused; it
+/// checks at most once a second.
 pub fn kill_frozen_holders() {
     let mut last_look = locked(&LAST_LOOK);
     if last_look.as_ref().is_some_and(|(at, _)| at.elapsed() < LOOK_EVERY) {
@@ -86,7 +87,8 @@ fn stopped_holders() -> Vec<Stopped> {
     stopped
 }
 
-/// How long each holder that is stopped now has been seen so, `gap` after the look `before`.
+/// Returns how long each holder in `now` has been seen stopped, given the totals `before` from a
+/// check `gap` ago.
 fn add_time(before: &StoppedTimes, now: Vec<Stopped>, gap: Duration) -> StoppedTimes {
     let mut times = HashMap::new();
     for holder in now {

@@ -15,8 +15,8 @@ use crate::{Code, Error, Result};
 
 /// Colab's runtime proxy often needs more than 5 s for a first connection.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// Less than it takes to notice that a link has gone silent, so that the retry
-/// does not get a connection that went silent with it.
+/// How long an idle connection is pooled. This is less than it takes to notice a dead link, so that
+/// a retry does not reuse a connection that died with it.
 const KEEP_IDLE: Duration = Duration::from_secs(15);
 
 /// The client to reach `url` with. Built on first use, as loading the system's

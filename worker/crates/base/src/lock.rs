@@ -1,6 +1,6 @@
 //! Locks that the OS releases when their holder dies, however it dies.
 //!
-//! Each refusal also checks on the holders, so that one that is [`frozen`] does not keep its lock.
+//! Each failed attempt also checks the holders, so that a [`frozen`] one cannot keep its lock.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -26,12 +26,13 @@ impl FileLock {
         Self::attempt(path, File::try_lock)
     }
 
-    /// Joins other shared holders, or returns `None` if one holds it alone.
+    /// Takes a shared lock, or returns `None` if someone holds it exclusively.
     pub fn try_shared(path: &Path) -> Result<Option<Self>> {
         Self::attempt(path, File::try_lock_shared)
     }
 
-    /// Whether someone holds it alone. Asking creates nothing, and misleads no other who asks.
+    /// Whether someone holds the lock exclusively. The check creates no file, and does not make the
+    /// lock look held to another checker.
     pub fn is_held(path: &Path) -> bool {
         let _unsuspendable = Unsuspendable::begin();
         let file = File::open(path);

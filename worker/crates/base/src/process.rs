@@ -12,7 +12,7 @@ static HELD: Mutex<Held> = Mutex::new(Held { count: 0, is_marked: false });
 struct Held {
     /// How many [`Unsuspendable`]s exist.
     count: usize,
-    /// Whether other processes can see that any does.
+    /// Whether this process is marked as a lock holder in the file that other processes check.
     is_marked: bool,
 }
 
@@ -23,13 +23,13 @@ pub fn detach(command: &mut Command) -> &mut Command {
     command
 }
 
-/// False under a Windows client that ends, as it exits, all that its server has started.
+/// False under a Windows client that, on exit, kills every process that its server started.
 pub fn can_outlive_client() -> bool {
     os::detached_can_outlive_client()
 }
 
-/// Kept with anything that other processes may wait for, such as a lock or a transaction.
-/// Ctrl+Z waits until none exists, and a process that is [`frozen`] while one does is killed.
+/// A guard kept with anything that other processes may wait for, such as a lock or a transaction.
+/// Ctrl+Z waits until no guard exists, and a process that stays [`frozen`] with one is killed.
 #[derive(Debug)]
 pub struct Unsuspendable(());
 
@@ -61,7 +61,7 @@ impl Drop for Unsuspendable {
 /// Suspends this process as Ctrl+Z would, and returns true once it is continued.
 /// Returns false at once while an [`Unsuspendable`] exists.
 pub fn try_suspend() -> bool {
-    // Held throughout, so that no other thread begins one in the meantime.
+    // Keep the mutex throughout, so that no other thread creates a guard in the meantime.
     let held = locked(&HELD);
     if held.count == 0 {
         os::suspend();

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Code, Error, Result, files};
 
-/// A folder in the home folder that a system hides by a flag, not a dot, and keeps programs'
-/// credentials in; then the places inside it where a user's own files lie.
+/// Folders in the home folder that hold programs' credentials but are hidden by a flag, not a dot.
+/// Each entry is the OS, the folder, and its subfolders that hold the user's own files.
 const FLAGGED: [(&str, &str, &[&str]); 2] = [
     ("macos", "Library", &["CloudStorage", "Mobile Documents"]),
     ("windows", "AppData", &["Local/Temp"]),
@@ -16,17 +16,17 @@ const FLAGGED: [(&str, &str, &[&str]); 2] = [
 /// How the folders in which transfers build their files are named.
 const STAGE_PREFIX: &str = ".colab-mcp-part-";
 
-/// Stored with work that goes on later, so that whichever process does it is
-/// bound as the caller was. Every path in here has its links resolved.
+/// The limits on local paths. They are stored with background work, so that whichever process does
+/// it has the caller's limits. Every path in here has its links resolved.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Roots {
-    /// If there are any, only these.
+    /// The allowed folders. If there are any, all others are refused.
     listed: Vec<PathBuf>,
-    /// Our own files, which no listing opens.
+    /// Our own files, which are refused even inside a listed folder.
     private: Vec<PathBuf>,
-    /// With no listing, its hidden entries are closed.
+    /// The home folder. If nothing is listed, its hidden entries are refused.
     home: Option<PathBuf>,
-    /// The working directory, if it lies inside one of those.
+    /// The working directory, if it is inside a hidden entry of the home folder. It stays allowed.
     project: Option<PathBuf>,
 }
 
@@ -48,7 +48,7 @@ impl Roots {
         Self { listed: all(listed), private: all(private), home, project }
     }
 
-    /// Where a caller's path really leads, if tools may go there.
+    /// Resolves a caller's path, and fails if tools may not use it.
     pub fn check(&self, path: &Path) -> Result<PathBuf> {
         check_length(path.as_os_str().len())?;
         let real = resolve(path);
@@ -64,7 +64,7 @@ impl Roots {
         Err(Error::new(Code::LocalPathNotAllowed, format!("{} {problem}", real.display())))
     }
 
-    /// For a path that has no link in it.
+    /// Whether tools may use a path whose links are already resolved.
     pub fn allows(&self, real: &Path) -> bool {
         if self.private.iter().any(|private| is_inside(real, private)) {
             return false;
@@ -86,7 +86,7 @@ pub enum Breadth {
     FileSystemRoot,
 }
 
-/// Judges where the path really leads, however it is spelled.
+/// Classifies a folder after resolving its path.
 pub fn breadth(folder: &Path) -> Breadth {
     let folder = resolve(folder);
     if folder.parent().is_none() {
@@ -103,7 +103,7 @@ pub fn breadth(folder: &Path) -> Breadth {
     if home.ancestors().chain(real_home.ancestors()).any(|above| is_same_folder(&folder, above)) {
         return Breadth::AboveHome;
     }
-    // So does one that it is also mounted in, as in macOS's `/System/Volumes/Data`.
+    // So does a folder that home is also mounted under, such as macOS's `/System/Volumes/Data`.
     let tails = real_home.ancestors().filter_map(|above| real_home.strip_prefix(above).ok());
     for inside in tails.map(|tail| folder.join(tail)) {
         if is_same_folder(&inside, &real_home) && resolve(&inside).starts_with(&folder) {
@@ -122,7 +122,7 @@ fn is_same_folder(a: &Path, b: &Path) -> bool {
     resolve(a) == resolve(b)
 }
 
-/// For a path on either side. Following the links in one takes the square of its length.
+/// Rejects an overlong local or remote path, since resolving links takes quadratic time.
 pub fn check_length(bytes: usize) -> Result<()> {
     /// The most that Windows allows, and more than any other system does.
     const LONGEST: usize = 32_767;
@@ -141,7 +141,7 @@ fn is_hidden(real: &Path, home: Option<&Path>) -> bool {
     })
 }
 
-/// `below` leads on from the home folder.
+/// Whether `below`, a path relative to the home folder, is hidden on this OS.
 fn is_hidden_on(os: &str, below: &Path) -> bool {
     let is_flagged = |(system, folder, open): &(&str, &str, &[&str])| {
         *system == os
@@ -154,7 +154,7 @@ fn is_hidden_on(os: &str, below: &Path) -> bool {
     (starts_with(".") && !starts_with(STAGE_PREFIX)) || FLAGGED.iter().any(is_flagged)
 }
 
-/// Ignores case, as the file system may.
+/// Whether `path` is in `folder`. Case is ignored, as the file system may ignore it.
 fn is_inside(path: &Path, folder: &Path) -> bool {
     let (path, folder) =
         (path.as_os_str().as_encoded_bytes(), folder.as_os_str().as_encoded_bytes());

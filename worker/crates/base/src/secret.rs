@@ -1,7 +1,7 @@
 //! Values that must stay out of results, errors and logs.
 //!
-//! [`Secret`] keeps them out by type. [`scrub`] is the net under it, for text
-//! that we did not write, such as a proxy's error page or a printed variable.
+//! [`Secret`] keeps them out by type. [`scrub`] is the fallback for text that we did not write,
+//! such as a proxy's error page or a printed variable.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -13,7 +13,7 @@ use crate::locked;
 pub const MASK: &str = "[secret]";
 /// Masking anything shorter would mangle ordinary text and hide nothing.
 pub const SHORTEST_MASKED: usize = 4;
-/// Tokens are renewed for as long as the server lives; old ones have expired.
+/// How many recent tokens are masked. Tokens are renewed endlessly, and older ones have expired.
 const TOKENS_REMEMBERED: usize = 512;
 
 static TOKENS: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
@@ -67,7 +67,7 @@ pub fn scrub(text: &str) -> String {
     let (tokens, pinned) = (locked(&TOKENS), locked(&PINNED));
     let mut present: Vec<&String> =
         tokens.iter().chain(pinned.iter()).filter(|secret| text.contains(*secret)).collect();
-    // Longest first, so that a secret inside another leaves none of the longer.
+    // Mask the longest first, so that a secret containing another is masked completely.
     present.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     present.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
 }

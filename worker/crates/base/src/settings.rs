@@ -50,7 +50,7 @@ pub struct Settings {
     pub python: Option<PathBuf>,
     pub keepalive: KeepAlive,
     pub keepalive_interval: Duration,
-    /// Unset, it depends on the runtime.
+    /// The default idle limit. If `None`, the default depends on the runtime.
     pub idle_minutes: Option<f64>,
     pub detach: bool,
     local_roots: Vec<PathBuf>,
@@ -63,7 +63,7 @@ pub struct Settings {
     pub max_runtimes: usize,
     /// How long a runtime is kept whose results cannot be brought home.
     pub hold: Duration,
-    /// The most that comes home without having been named.
+    /// The most bytes that are downloaded automatically when no files were named.
     pub rescue_bytes: u64,
     pub retention: Retention,
     pub webrtc: Webrtc,
@@ -134,7 +134,7 @@ impl Settings {
         sections.find_map(<dyn Any>::downcast_ref).expect("the providers' settings were parsed")
     }
 
-    /// Hashes all that decides which work a process has the means to look after: how it reaches
+    /// Hashes the settings that decide which background tasks this process can run: how it reaches
     /// each provider, and which secrets it has.
     pub fn hash_access(&self, hasher: &mut DefaultHasher) {
         for section in &self.sections {

@@ -17,10 +17,10 @@ use crate::tools::{Call, Effect, Tool};
 pub struct AllocationProbe {
     #[serde(flatten)]
     target: Target,
-    /// How many times to look at the listing.
+    /// How many times to check the provider's listing.
     #[schemars(range(min = 2, max = 5), extend("default" = 2))]
     observations: u32,
-    /// Seconds between looks.
+    /// Seconds between checks.
     #[schemars(range(min = 0, max = 5), extend("default" = 0.25))]
     interval: f64,
 }

@@ -10,9 +10,9 @@ use crate::tools::{Call, Effect, Tool};
 /// Create a local Python notebook, and its folders. Never overwrites.
 #[derive(Deserialize, JsonSchema)]
 pub struct CreateNotebook {
-    /// Ends in .ipynb.
+    /// Path of the new file, ending in .ipynb.
     path: String,
-    /// Each cell's source.
+    /// The source of each code cell.
     #[serde(default)]
     #[schemars(length(max = 10_000))]
     code_cells: Vec<String>,

@@ -13,9 +13,9 @@ use crate::tools::{Call, Effect, Tool};
 /// Run a whole notebook on the default kernel, and save a copy. Prefer colab_notebook_run.
 #[derive(Deserialize, JsonSchema)]
 pub struct ExecuteNotebook {
-    /// A local .ipynb.
+    /// Path of the local .ipynb to run.
     source: String,
-    /// The copy; replaced if it exists.
+    /// Path of the executed copy; replaced if it exists.
     output: String,
     #[serde(flatten)]
     target: Target,

@@ -10,8 +10,8 @@ use crate::tools::{Call, Effect, Tool};
 const USUAL_TOOLS: [&str; 8] = ["bash", "git", "python", "pip", "uv", "gcc", "make", "nvidia-smi"];
 const USUAL_PROCESSES: usize = 100;
 
-/// A runtime's OS, Python, CPU, memory, disk, GPUs, ML packages, tools and processes, with
-/// `warnings` of what runs low. Answers while the kernel is busy.
+/// Report a runtime's OS, Python, CPU, memory, disk, GPUs, ML packages, tools and processes, with
+/// `warnings` for resources that are low. Works while the kernel is busy.
 #[derive(Deserialize, JsonSchema)]
 pub struct Inspect {
     #[serde(flatten)]
@@ -19,7 +19,7 @@ pub struct Inspect {
     /// Programs to look for. Default: bash, git, python, pip, uv, gcc, make, nvidia-smi.
     #[schemars(length(max = 100), inner(length(min = 1, max = 200)))]
     tools: Option<Vec<String>>,
-    /// Processes to list, newest first. Default: up to 100, as fit in 10 KB.
+    /// How many processes to list, newest first. Default: up to 100, within 10 KB.
     #[schemars(range(min = 1, max = 1000))]
     process_limit: Option<usize>,
 }

@@ -15,7 +15,7 @@ use crate::tools::{Call, Effect, Tool};
 pub struct Keepalive {
     #[serde(flatten)]
     target: Target,
-    /// Ping now.
+    /// Send a keep-alive ping now.
     #[schemars(extend("default" = true))]
     refresh: bool,
 }

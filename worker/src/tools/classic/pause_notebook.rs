@@ -14,12 +14,12 @@ use crate::tools::shared::stopping::{
 use crate::tools::{Call, Effect, Tool};
 
 /// Stop a session as colab_stop does, and remember its hardware and notebook for
-/// colab_resume_notebook. Its unsaved files come home; its variables are lost.
+/// colab_resume_notebook. Unsaved files are downloaded; variables are lost.
 #[derive(Deserialize, JsonSchema)]
 pub struct PauseNotebook {
-    /// To release.
+    /// Name of the session to pause.
     session: String,
-    /// A local .ipynb.
+    /// Path of the local .ipynb to remember.
     notebook_path: String,
     #[serde(flatten)]
     keep: KeepFiles,
@@ -40,7 +40,7 @@ impl Tool for PauseNotebook {
         let is_repeat = call.sessions.pauses()?.iter().any(|(_, stopped)| stopped.id == session.id);
         refuse_if_of_job(&session)?;
         if session.phase < Phase::Ready || (session.phase == Phase::Ended && !is_repeat) {
-            // This says why there is nothing to pause.
+            // `ready` returns the error that explains why there is nothing to pause.
             call.ready(Some(&self.session))?;
         }
 

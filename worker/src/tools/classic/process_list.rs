@@ -9,21 +9,21 @@ use crate::render::{Reply, Room};
 use crate::tools::shared::arguments::Target;
 use crate::tools::{Call, Effect, Tool};
 
-/// More than ever fit in a default reply.
+/// How many processes are refreshed by default. A default reply never fits this many.
 const LOOKED_AT: usize = 30;
-/// Each item is a block of its own.
+/// The overhead of each item, which is sent as its own text block.
 const BLOCK_BYTES: usize = 30;
 
-/// List a session's processes: those still running, then the newest. If some do not fit, the last
-/// item says how many and how to go on.
+/// List a session's processes: running ones first, then the newest. If some do not fit, the last
+/// item counts them and gives the next call.
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessList {
     #[serde(flatten)]
     target: Target,
-    /// How many to skip.
+    /// How many processes to skip.
     #[serde(default)]
     offset: usize,
-    /// How many to list, instead of what fits in 10 KB.
+    /// How many processes to list. Default: what fits in 10 KB.
     #[schemars(range(min = 1, max = 1000))]
     limit: Option<usize>,
 }

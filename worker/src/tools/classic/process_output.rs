@@ -16,22 +16,22 @@ use crate::tools::{Call, Effect, Tool};
 pub struct ProcessOutput {
     #[serde(flatten)]
     process: Process,
-    /// Which stream; `both` is the two in the order written.
+    /// The stream to read; `both` interleaves them as written.
     #[schemars(extend("default" = "stdout"))]
     stream: Which,
-    /// In bytes of this stream: its last `next_offset` from this tool.
+    /// Byte offset in this stream, such as this tool's last `next_offset`.
     #[serde(default)]
     offset: u64,
-    /// Bytes to read, instead of what fits in 10 KB.
+    /// Bytes to read. Default: what fits in 10 KB.
     #[schemars(range(min = 1, max = 1_000_000))]
     limit: Option<usize>,
-    /// Only the last so many lines.
+    /// Read only the last N lines.
     #[schemars(range(min = 1, max = 1_000_000))]
     tail: Option<u64>,
     /// Seconds to wait for the exit or a match.
     #[schemars(range(min = 0, max = 21600), extend("default" = 0))]
     timeout: f64,
-    /// A regex to wait for in a line from `offset` on.
+    /// Wait until a line from `offset` on matches this regex.
     #[schemars(length(min = 1, max = 1000))]
     until: Option<String>,
 }

@@ -10,13 +10,13 @@ use crate::tools::shared::arguments::Process;
 use crate::tools::shared::signal::signal_and_wait;
 use crate::tools::{Call, Effect, Tool};
 
-/// Send a signal to a process and all its descendants. It counts as exited only once they have all
-/// gone; those that outlast it are killed. Does nothing if it has exited.
+/// Send a signal to a process and all its descendants. Descendants that outlive it are killed, and
+/// it counts as exited once all are gone. Does nothing if it has exited.
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessSignal {
     #[serde(flatten)]
     process: Process,
-    /// The signal.
+    /// The signal to send.
     #[schemars(extend("default" = "TERM"))]
     signal: Signal,
     /// Seconds to wait for the exit.

@@ -8,7 +8,7 @@ use crate::render::Reply;
 use crate::tools::shared::arguments::Process;
 use crate::tools::{Call, Effect, Tool};
 
-/// A process's record now: running, exited or lost. To wait for it prefer colab_run_status.
+/// Show whether a process is running, exited or lost. To wait for it prefer colab_run_status.
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessStatus {
     #[serde(flatten)]

@@ -7,8 +7,9 @@ use sessions::StopRequest;
 use crate::render::Reply;
 use crate::tools::{Call, Effect, Tool};
 
-/// Compare the tracked sessions with what the providers list. Stale: tracked but gone. Orphan:
-/// alive but not ours, such as one open in a browser. Changes nothing unless told to.
+/// Compare the tracked sessions with what the providers list. A stale session's runtime is gone. An
+/// orphan is a live runtime that is not ours, such as one open in a browser. Changes nothing by
+/// default.
 #[derive(Deserialize, JsonSchema)]
 pub struct Reconcile {
     /// Stop tracking the stale sessions.

@@ -22,7 +22,7 @@ use crate::tools::{Call, Effect, Tool};
 const NOT_EXECUTED: &str =
     "The notebook was not run: output_path and cell_timeout need execute_notebook=true.";
 
-/// Start a paused session anew, with its hardware and set-up. A repeat joins.
+/// Restart a paused session on a new runtime, with the same hardware and set-up. Safe to repeat.
 #[derive(Deserialize, JsonSchema)]
 pub struct ResumeNotebook {
     #[serde(flatten)]
@@ -33,12 +33,12 @@ pub struct ResumeNotebook {
 
 #[derive(Deserialize, JsonSchema)]
 struct Resume {
-    /// Its name.
+    /// Name of the paused session.
     session: String,
-    /// Then run its notebook.
+    /// Run its notebook once it has started.
     #[serde(default)]
     execute_notebook: bool,
-    /// For that run. Default <stem>.resumed.ipynb.
+    /// Path of the executed copy. Default <stem>.resumed.ipynb.
     output_path: Option<String>,
     #[serde(flatten)]
     waits: Waits,
@@ -131,7 +131,7 @@ impl Resume {
         request.request_id.clone_from(&pause.request_id);
         let ran = self.execute(call, launch, request, &mut reply).await;
         let run = ran.map_err(with_session_started)?;
-        // The wish may hold a token, which is of no more use.
+        // The spec may hold a token that is no longer needed, so clear it.
         (pause.is_over, pause.spec) = (true, Default::default());
         call.sessions.replace_pause(&pause, Some(&pause).filter(|_| !run.complete))?;
         Ok(Reply::new(reply))
@@ -175,7 +175,7 @@ impl Resume {
 }
 
 fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartRequest> {
-    // A start with an address would point a namesake at that server, and not refuse.
+    // Given an address, a start would repoint an existing session of this name instead of failing.
     let is_taken = call.tracked(Some(&pause.name)).is_ok_and(|namesake| namesake.reported);
     if is_taken && call.sessions.gives_address(&stopped.provider, &pause.spec.options)? {
         return Err(Error::new(Code::SessionExists, format!("session `{}` exists", pause.name)));

@@ -11,11 +11,11 @@ use crate::render::Reply;
 use crate::tools::shared::arguments::{LeaseToken, Target};
 use crate::tools::{Call, Effect, Tool};
 
-/// Delete what failed transfers left half-sent on the runtime. Not needed if you repeat them: a
-/// repeat resumes, then cleans up.
+/// Delete the partial files that failed transfers left on the runtime. Not needed if you repeat the
+/// transfer, which resumes and then cleans up.
 #[derive(Deserialize, JsonSchema)]
 pub struct TransferCleanup {
-    /// Each a `staging_path` from an error, or a stage that colab_files lists.
+    /// Paths to delete: an error's `staging_path`, or a stage that colab_files lists.
     #[schemars(length(min = 1, max = 1000))]
     staging_paths: Vec<String>,
     #[serde(flatten)]
@@ -38,7 +38,8 @@ impl Tool for TransferCleanup {
             let path = Path::new(given);
             let is_local = path.is_absolute() && !path.starts_with("/content");
             match path.parent().zip(path.file_name()).filter(|_| is_local) {
-                // A pull's stage. Its own name is not resolved, so a link is removed and not followed.
+                // A pull's local staging path. The last part is not resolved, so a link is removed
+                // and not followed.
                 Some((folder, name)) => local.push(call.settings.roots().check(folder)?.join(name)),
                 None => remote.push(remote_path(None, given)?),
             }

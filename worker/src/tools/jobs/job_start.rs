@@ -19,7 +19,7 @@ use crate::tools::shared::machine::Machine;
 use crate::tools::shared::outputs::with_outputs;
 use crate::tools::{Call, Effect, Tool};
 
-/// A job that has a slot takes it well within this.
+/// A job leaves the queue well within this time if a runtime slot is free.
 const TAKES_A_SLOT_IN: Duration = Duration::from_millis(500);
 /// However short the timeout, a small source should be copied, or refused, within the call.
 const SHORTEST_WAIT_FOR_A_COPY: Duration = Duration::from_secs(2);
@@ -28,60 +28,62 @@ const LONGEST_CHECK: Duration = Duration::from_secs(45);
 const CHECKPOINT_SECONDS: u32 = 60;
 const NO_CHECKPOINTS: &str = "checkpoint_seconds copies nothing, as no `checkpoints` are named.";
 
-/// Hand over a whole run: allocates, sends `source`, runs `argv` in it, restarts from the last
-/// checkpoint if the runtime is lost, brings results home, releases. Needs no session and goes on
-/// with the client closed. Prefer it for unattended training.
+/// Run a program as a job: allocates a runtime, uploads `source`, runs `argv` in it, restarts from
+/// the last checkpoint if the runtime is lost, downloads results and releases it. Needs no session
+/// and continues with the client closed. Prefer it for unattended training.
 #[derive(Deserialize, JsonSchema)]
 pub struct JobStart {
     /// Program and arguments; no shell. $COLAB_MCP_ATTEMPT counts from 1.
     #[schemars(length(min = 1))]
     argv: Vec<String>,
-    /// A local folder, snapshotted now: the working directory.
+    /// The local project folder, copied as it is now. The command runs inside it.
     source: Option<PathBuf>,
-    /// Globs: send only these.
+    /// Send only files that match these globs.
     #[serde(default)]
     #[schemars(length(max = 100))]
     include: Vec<String>,
-    /// Globs not to send.
+    /// Skip files that match these globs.
     #[serde(default)]
     #[schemars(length(max = 100))]
     exclude: Vec<String>,
-    /// Leave out what .gitignore names.
+    /// Skip files that .gitignore names.
     #[schemars(extend("default" = true))]
     gitignore: bool,
-    /// Globs to send as well, though .gitignore names them.
+    /// Send files that match these globs even if gitignored.
     #[serde(default)]
     #[schemars(length(max = 100))]
     include_ignored: Vec<String>,
-    /// Variables to set.
+    /// Environment variables to set.
     #[serde(default)]
     environment: BTreeMap<String, String>,
-    /// Paths or globs that the program resumes from, copied home as a set while none is being written.
+    /// Paths or globs that the program resumes from. They are downloaded as a set while none is
+    /// being written.
     #[serde(default)]
     #[schemars(length(max = 100))]
     checkpoints: Vec<String>,
-    /// Paths or globs to bring home at the end. Omitted, or if one matches nothing: all that the program wrote.
+    /// Paths or globs to download at the end. If omitted, or if one matches nothing, all that the
+    /// program wrote is downloaded.
     #[serde(default)]
     #[schemars(length(max = 100))]
     artifacts: Vec<String>,
-    /// Local folder for both. Default colab_results/job-ID.
+    /// Local folder for checkpoints and artifacts. Default colab_results/job-ID.
     output_dir: Option<PathBuf>,
-    /// Seconds between copies.
+    /// Seconds between checkpoint downloads.
     #[schemars(range(min = 0.1, max = 86400), extend("default" = CHECKPOINT_SECONDS))]
     checkpoint_seconds: f64,
     /// An earlier job's run_id: start from its checkpoint.
     resume_from: Option<String>,
-    /// After lost runtimes. The program's own failure is never retried.
+    /// How many times to restart after a lost runtime. The program's own failure is never retried.
     #[schemars(range(min = 0, max = 1000), extend("default" = 3))]
     max_restarts: usize,
-    /// Of runtime in all; then it saves and stops.
+    /// Total hours of runtime that the job may use. At the limit it saves and stops.
     #[schemars(range(min = 0.0001, max = 8760), extend("default" = 12))]
     max_hours: f64,
     #[serde(flatten)]
     machine: Machine,
     #[serde(flatten)]
     run: NewRun,
-    /// Seconds to wait for its end. Unset: until it runs or queues.
+    /// Seconds to wait for the job to end. If unset, returns once it is running or queued.
     #[schemars(range(min = 0, max = 21600))]
     timeout: Option<f64>,
 }

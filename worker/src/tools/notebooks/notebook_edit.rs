@@ -11,32 +11,32 @@ use crate::render::{Reply, add};
 use crate::tools::shared::arguments::CellName;
 use crate::tools::{Call, Effect, Tool};
 
-/// Edit a local notebook's cells: in order, all or none. Returns a diff. A changed source clears the
-/// cell's outputs. Prefer patch to replace.
+/// Edit a local notebook's cells and return a diff. If one edit fails, none is saved. Changing a
+/// source clears the cell's outputs. Prefer the patch op over replace.
 #[derive(Deserialize, JsonSchema)]
 pub struct NotebookEdit {
-    /// A local .ipynb.
+    /// Path of a local .ipynb.
     path: String,
-    /// Each sees the result of those before.
+    /// The edits, applied in order.
     #[schemars(length(min = 1, max = 1000))]
     edits: Vec<Edit>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 struct Edit {
-    /// What to do.
+    /// The kind of edit.
     op: Op,
-    /// Id or index. insert: the cell to follow. clear_outputs: default all.
+    /// The cell's id or index. insert adds after this cell; clear_outputs defaults to all cells.
     cell: Option<CellName>,
-    /// insert, move: the new index; -1 is last.
+    /// For insert and move: the new index; -1 is last.
     index: Option<i64>,
-    /// insert (default code), replace.
+    /// The new type, for insert (default code) and replace.
     cell_type: Option<Type>,
-    /// insert, replace.
+    /// The new source, for insert and replace.
     source: Option<String>,
-    /// patch: text that occurs once in the cell.
+    /// For patch: the text to replace, which must occur once in the cell.
     old: Option<String>,
-    /// patch: its replacement.
+    /// For patch: the replacement text.
     new: Option<String>,
     /// Refuse unless the cell still has this source_hash.
     expected_source_hash: Option<String>,
@@ -83,7 +83,7 @@ impl Tool for NotebookEdit {
 }
 
 impl Edit {
-    /// Where `index` is no destination, it can only mean the cell.
+    /// The cell that the edit targets. Except in an insert or a move, `index` can name it too.
     fn cell(&self) -> Option<CellName> {
         match (&self.cell, self.op) {
             (None, Op::Insert | Op::Move) => None,
@@ -92,7 +92,7 @@ impl Edit {
         }
     }
 
-    /// A field that is missing, or that the operation would have to ignore.
+    /// Finds a field that is missing or would be ignored, and returns its name and the problem.
     fn fault(&self) -> Option<(&'static str, &'static str)> {
         use Op::*;
         let has_text = |field: &Option<String>| field.as_ref().is_some_and(|it| !it.is_empty());

@@ -23,11 +23,11 @@ const HOW_TO_PAGE: &str =
 /// Read a local notebook: a paged outline, named cells in full, or a search. Needs no runtime.
 #[derive(Deserialize, JsonSchema)]
 pub struct NotebookRead {
-    /// A local .ipynb.
+    /// Path of a local .ipynb.
     path: String,
-    /// Ids, indexes (-1 is last) or ranges such as "2..5".
+    /// Cells to read: ids, indexes (-1 is last) or ranges such as "2..5".
     cells: Option<Vec<CellName>>,
-    /// A `next_offset`.
+    /// The previous page's `next_offset`.
     offset: Option<usize>,
     /// Text or a regular expression to find in sources.
     #[schemars(length(min = 1, max = 1000))]
@@ -105,7 +105,7 @@ fn select(document: &Document, names: &[CellName]) -> Result<Vec<usize>> {
     let (mut indexes, mut seen) = (Vec::new(), vec![false; document.cells().len()]);
     let find = |name: &CellName| find_cell(document, name.id(), name.index());
     for name in names {
-        // No id has a dot.
+        // Cell ids never contain a dot, so `..` always means a range.
         let range = match name.id().and_then(|text| text.split_once("..")) {
             None => find(name).map(|index| index..=index)?,
             Some((first, last)) => {

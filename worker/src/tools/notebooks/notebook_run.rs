@@ -13,24 +13,24 @@ use crate::tools::shared::notebook::Launch;
 use crate::tools::shared::outputs::with_outputs;
 use crate::tools::{Call, Effect, Tool};
 
-/// Run a local notebook in a session, saving outputs into it as they come; shows its plots. It has
-/// its own kernel, whose variables persist: after a fix, `start` at the failed cell.
+/// Run a local notebook in a session, saving outputs into it as they come, and show its plots. Each
+/// notebook has its own kernel, whose variables persist: after a fix, `start` at the failed cell.
 #[derive(Deserialize, JsonSchema)]
 pub struct NotebookRun {
-    /// A local .ipynb.
+    /// Path of a local .ipynb.
     path: String,
-    /// Ids or indexes, in order. Default all.
+    /// Ids or indexes of the cells to run, in order. Default all.
     #[schemars(length(min = 1))]
     cells: Option<Vec<CellName>>,
-    /// First cell of a range.
+    /// Id or index of the first cell to run.
     start: Option<CellName>,
-    /// Last, inclusive.
+    /// Id or index of the last cell to run.
     end: Option<CellName>,
-    /// Save into this copy instead.
+    /// Save to this path and leave the original unchanged.
     output: Option<String>,
     /// Variables to inject, as papermill does.
     parameters: Option<Parameters>,
-    /// End at an exception.
+    /// Stop at the first exception.
     #[schemars(extend("default" = true))]
     stop_on_error: bool,
     #[serde(flatten)]

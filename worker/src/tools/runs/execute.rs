@@ -14,21 +14,21 @@ use crate::tools::shared::outputs::with_outputs;
 use crate::tools::{Call, Effect, Tool};
 
 /// Run Python in a session's kernel. It starts in the workdir or root, so use relative paths.
-/// Variables and %cd persist. A busy kernel queues the cell. If the wait ends first it goes on: follow
-/// `next`. For long training prefer colab_process_start.
+/// Variables and %cd persist. A busy kernel queues the cell. After `timeout` the code keeps
+/// running: follow `next`. For long training prefer colab_process_start.
 #[derive(Deserialize, JsonSchema)]
 pub struct Execute {
-    /// Python, with IPython's magics.
+    /// Python code; IPython magics work.
     #[schemars(length(min = 1, max = 1_000_000))]
     code: String,
     #[serde(flatten)]
     target: Target,
-    /// A kernel with variables of its own, started on first use.
+    /// Kernel name. Each kernel has its own variables and starts on first use.
     #[schemars(length(min = 1, max = 4096), extend("default" = DEFAULT_KERNEL))]
     kernel: String,
     #[serde(flatten)]
     wait: Wait,
-    /// Bytes of output to show, instead of what fits in 10 KB. All is kept either way.
+    /// Bytes of output to show (default: what fits in 10 KB). All output is stored regardless.
     #[schemars(range(min = 1, max = 1_000_000))]
     output_limit: Option<usize>,
     #[serde(flatten)]

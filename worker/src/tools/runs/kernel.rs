@@ -18,7 +18,7 @@ const STILL_RUNNING: &str = "If it does not end: colab_kernel action=restart, lo
 pub struct Kernel {
     /// What to do.
     action: Action,
-    /// Its name.
+    /// The kernel's name.
     #[schemars(length(min = 1, max = 4096), extend("default" = DEFAULT_KERNEL))]
     kernel: String,
     #[serde(flatten)]

@@ -21,24 +21,25 @@ use crate::tools::{Call, Effect, Tool};
 
 const BATCH_SIZE: u64 = 10;
 
-/// Run loop_code for each i in range(n_iterations), in batches. A repeat goes on after the last
-/// finished batch, even on a new runtime; save results yourself. checkpoint_name alone reads progress.
+/// Run loop_code for each i in range(n_iterations), in batches. Repeating the call resumes after
+/// the last finished batch, even on a new runtime; save results yourself. Pass only checkpoint_name
+/// to read progress.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunChunked {
-    /// Run once per kernel.
+    /// Python to run once per kernel, before the loop.
     setup_code: Option<String>,
-    /// Uses `i`.
+    /// The Python loop body; `i` is the iteration.
     loop_code: Option<String>,
-    /// How many.
+    /// Total number of iterations.
     #[schemars(range(min = 1))]
     n_iterations: Option<u64>,
-    /// A failed batch reruns whole.
+    /// Iterations per batch. A failed batch reruns whole.
     #[schemars(range(min = 1), extend("default" = BATCH_SIZE))]
     batch_size: u64,
-    /// Default: from the code.
+    /// Name for the saved progress. Default: a hash of the loop.
     #[schemars(length(min = 1, max = 200))]
     checkpoint_name: Option<String>,
-    /// As in colab_execute.
+    /// Kernel name, as in colab_execute.
     #[schemars(length(min = 1, max = 4096))]
     kernel: Option<String>,
     #[serde(flatten)]
@@ -93,15 +94,15 @@ impl Tool for RunChunked {
     }
 }
 
-/// Joins the loop's run, or starts one where the last left off. The value says
-/// what a caller might not expect.
+/// Joins the loop's current run, or starts one where the last stopped. Also returns extra reply
+/// fields for anything that the caller might not expect.
 async fn take_up(
     call: &Call,
     target: &Target,
     mut submission: Submission,
     plan: &Chunked,
 ) -> Result<(Watch, Value)> {
-    // Or two servers could both find the loop stopped, and both resume it.
+    // Without the lock, two servers could both find the loop stopped and both resume it.
     let lock = call.settings.lock_path(&format!("{}.checkpoint", short_hash(&plan.name)));
     let _turn = FileLock::exclusive(&lock).await?;
     let (last, mut more) = last_run(call, &plan.name).await?;
@@ -109,7 +110,7 @@ async fn take_up(
         let run = last.run();
         let earlier = run.chunked.as_ref().unwrap_or(plan);
         let (completed, is_going) = (earlier.completed(&run), !run.state.has_ended());
-        // A loop that never finished a batch has no checkpoint to lose, so it can be mended.
+        // A loop that never finished a batch has no checkpoint to lose, so its code may change.
         if earlier.key != plan.key && (is_going || completed > 0) {
             return Err(conflict(&run, earlier));
         }
@@ -131,7 +132,7 @@ async fn take_up(
     }
     let start = || launch(call, target, submission.clone(), Duration::ZERO, Pace::Steady, |_| true);
     match start().await {
-        // The remedy is to call again with set-up, which is this very call.
+        // This error asks the caller to rerun its set-up. This call includes the set-up, so retry.
         Err(error) if error.code() == Code::KernelRestarted => {
             more["kernel_restarted"] = true.into();
             Ok((start().await?, more))
@@ -140,7 +141,8 @@ async fn take_up(
     }
 }
 
-/// The value warns a caller who may only be in the wrong folder.
+/// Finds this project's last run of the named loop. If the name belongs to another project, returns
+/// a note instead, as the caller may be in the wrong folder.
 async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Value)> {
     let sessions = &call.sessions;
     Ok(match call.runs.last_of_loop(name)? {
@@ -155,7 +157,7 @@ async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Value)> {
     })
 }
 
-/// With a `timeout`, first waits that long for the loop's end.
+/// Reports a loop's progress. With a `timeout`, first waits that long for the loop to end.
 async fn read(call: &Call, name: &str, timeout: Option<f64>) -> Result<Reply> {
     let mut reply = json!({"checkpoint_name": name, "exists": false});
     let (last, more) = last_run(call, name).await?;

@@ -11,8 +11,8 @@ use crate::tools::shared::launch::launch;
 use crate::tools::shared::outputs::wait_call;
 use crate::tools::{Call, Effect, Tool};
 
-/// Run a command and wait for it, also while the kernel is busy. If the wait ends first it goes
-/// on: follow `next`. To return at once use colab_process_start.
+/// Run a command and wait for it, even while the kernel is busy. After `timeout` it keeps running:
+/// follow `next`. To return at once use colab_process_start.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunCommand {
     #[serde(flatten)]
@@ -21,7 +21,7 @@ pub struct RunCommand {
     target: Target,
     #[serde(flatten)]
     wait: Wait,
-    /// Bytes of each stream to show, instead of what fits in 10 KB. All is kept either way.
+    /// Bytes of each stream to show (default: what fits in 10 KB). All output is stored regardless.
     #[schemars(range(min = 1, max = 1_000_000))]
     output_limit: Option<usize>,
     #[serde(flatten)]
@@ -59,7 +59,7 @@ impl Tool for RunCommand {
         let transcript = call.runs.transcript(run)?;
         let mut streams =
             [Stream::Stdout, Stream::Stderr].map(|it| (it.name(), transcript.stream(it)));
-        // The shorter goes first, and leaves the room that it does not need.
+        // Render the shorter stream first, so that the longer gets the space it leaves.
         streams.sort_by_key(|(_, text)| text.as_ref().map_or(0, |text| text.len()));
         let room = Room::beside(&reply, self.output_limit);
         let mut share = if room.is_default() { room.resized(room.bytes() / 2) } else { room };

@@ -20,16 +20,16 @@ use crate::tools::{Call, Effect, Tool};
 pub struct RunOutput {
     #[serde(flatten)]
     run: RunId,
-    /// In bytes: a `next_offset` from this tool or colab_run_status.
+    /// Byte offset, such as a `next_offset` from this tool or colab_run_status.
     #[serde(default)]
     offset: u64,
-    /// Bytes to show, instead of what fits in 10 KB.
+    /// Bytes to show. Default: what fits in 10 KB.
     #[schemars(range(min = 1, max = 1_000_000))]
     limit: Option<usize>,
-    /// Only the last so many lines.
+    /// Show only the last N lines.
     #[schemars(range(min = 1, max = 1_000_000))]
     tail: Option<u64>,
-    /// A regex: return the lines that match.
+    /// Return only lines that match this regex.
     #[schemars(length(min = 1, max = 1000))]
     search: Option<String>,
     /// Only this cell: its id, or its index in the notebook as it was run.
@@ -154,7 +154,7 @@ impl RunOutput {
     }
 }
 
-/// Where a cell is in the run's queue. One that was queued twice is found the second time.
+/// Finds a cell's position in the run's queue. A cell queued twice gives its last position.
 fn place_of(call: &Call, run: &Run, cell: &CellName) -> Result<usize> {
     let cells = call.runs.notebook_cells(run)?;
     let by_id = cells.iter().rposition(|it| Some(it.id.as_str()) == cell.id());

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use crate::render::{Reply, add};
 use crate::tools::{Call, Effect, Tool};
 
-/// The hardware that the account may ask for, its balance and burn rate, Slurm's partitions, and
-/// the runtimes that colab_start can `attach` to.
+/// Show the hardware that the account may ask for, its balance and burn rate, Slurm's partitions,
+/// and the runtimes that colab_start can `attach` to.
 #[derive(Deserialize, JsonSchema)]
 pub struct Capacity {
-    /// Default: the first that colab_health lists.
+    /// The provider to ask. Default: the first that colab_health lists.
     provider: Option<String>,
 }
 

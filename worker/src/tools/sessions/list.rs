@@ -47,7 +47,7 @@ impl Tool for Sessions {
 async fn describe(call: &Call, session: Session, compared: Result<Session>) -> Result<Value> {
     let mut view = render::session::full(call, compared.as_ref().unwrap_or(&session))?;
     let active = match compared.map(|it| (it.gone_at, it.runtime)) {
-        // A borrowed server is listed for as long as we use it, so only its answer says more.
+        // A borrowed server is always listed while we use it, so ask the server itself.
         Ok((None, Some(runtime))) if runtime.traits.borrowed => {
             within_time(jupyter::Client::new(&runtime.server).examine()).await.map(|_| true)
         }

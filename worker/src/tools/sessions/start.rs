@@ -20,12 +20,12 @@ use crate::tools::{Call, Effect, Tool};
 
 const IN_THE_CLEAR: &str = "This is plain HTTP: anyone on the way can read the token and the work.";
 
-/// Start a named session on a runtime, which bills until colab_stop or until it `expires`. If the reply is `pending`,
-/// repeat the call to join it; that never allocates twice. A name used before in this project keeps its
-/// `packages`, `setup` and `workdir`.
+/// Start a named session on a runtime, which bills until colab_stop or until it `expires`. If the
+/// reply is `pending`, repeat the call to keep waiting; that never allocates twice. A name used
+/// before in this project keeps its `packages`, `setup` and `workdir`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Start {
-    /// A name that is not in use.
+    /// An unused name for the session.
     #[schemars(length(min = 1, max = 100))]
     session: String,
     #[serde(flatten)]
@@ -36,15 +36,17 @@ pub struct Start {
     root: Option<String>,
     #[serde(flatten)]
     server: ServerArguments,
-    /// A folder inside /content, made now: the default for sync, commands and cells.
+    /// A folder to create in /content, as the default for sync, commands and cells.
     workdir: Option<String>,
-    /// Names from COLAB_MCP_SECRETS for `packages` and `setup`.
+    /// Names from COLAB_MCP_SECRETS to set while `packages` and `setup` run.
     #[serde(default)]
     secrets: Vec<String>,
-    /// After this long with no work, save new files and release the runtime. 0 is never. Default 60 on Colab, else never.
+    /// After this many idle minutes, save new files and release the runtime. 0 is never. Default 60
+    /// on Colab, else never.
     #[schemars(range(min = 0, max = 10080))]
     idle_minutes: Option<f64>,
-    /// After this long, save new files and release the runtime even if work is running. Default 24 on Colab, else none.
+    /// After this many hours, save new files and release the runtime even if work is running.
+    /// Default 24 on Colab, else none.
     #[schemars(range(min = 0.0001, max = 8760))]
     max_hours: Option<f64>,
     #[serde(flatten)]
@@ -99,7 +101,7 @@ impl Start {
             if let Some(name) = spec.options.providers().flat_map(arguments::names_of).next() {
                 refuse(&name, true, why)?;
             }
-            // Hardware other than the default is a demand on that runtime. A null `gpu` is CPU.
+            // Only non-default hardware is required of an attached runtime. A null `gpu` is CPU.
             let unset = [provider.facts().default_hardware.accelerator.clone(), Accelerator::NONE];
             spec.hardware.retain(|it| it.high_memory || !unset.contains(&it.accelerator));
         }

@@ -13,19 +13,19 @@ use crate::tools::shared::stopping::{
 };
 use crate::tools::{Call, Effect, Tool};
 
-/// Bring a session's logs, due exports and unsaved files home, then release its runtime. Variables
-/// and running work are lost. If the files come to 1 GB or more it answers unsaved_files and
-/// releases nothing; choose with `keep`. Safe to repeat.
+/// Download a session's logs, due exports and unsaved files, then release its runtime. Variables
+/// and running work are lost. If the files total 1 GB or more it answers unsaved_files and releases
+/// nothing; choose with `keep`. Safe to repeat.
 #[derive(Deserialize, JsonSchema)]
 pub struct Stop {
     #[serde(flatten)]
     target: Target,
     #[serde(flatten)]
     keep: KeepFiles,
-    /// Release at once, destroying whatever is not home.
+    /// Release at once, destroying anything not yet downloaded.
     #[serde(default)]
     force: bool,
-    /// False, for an attached session: end only our work, and leave the runtime to its owner.
+    /// Set false on an attached session to end only our work and leave the runtime to its owner.
     #[schemars(extend("default" = true))]
     release: bool,
     #[serde(flatten)]
@@ -40,7 +40,7 @@ impl Tool for Stop {
         let session = call.tracked_or_ended(self.target.name())?;
         if session.phase == Phase::Ended {
             let mut reply = json!({"stopped": session.name, "runtime_was_active": false});
-            // Only by name, so that a habitual last stop does not cost the caller a pause.
+            // Discard a pause only if it is named, so that a routine final stop does not lose one.
             if self.target.name().is_some() && call.sessions.discard_pause(&session.name)? {
                 reply["pause_discarded"] = true.into();
             }

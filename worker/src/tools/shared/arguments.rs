@@ -16,7 +16,7 @@ const MAX_ARGV_CHARACTERS: usize = 100_000;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Target {
-    /// Its name; optional if only one.
+    /// Session name; optional if only one exists.
     pub session: Option<String>,
 }
 
@@ -28,14 +28,14 @@ impl Target {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Wait {
-    /// Seconds to wait (default 50); work goes on.
+    /// Seconds to wait (default 50); work continues after.
     #[schemars(range(min = 0.1, max = 21600))]
     pub timeout: Option<f64>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 pub struct LeaseToken {
-    /// From colab_allocation_probe; rarely needed.
+    /// Token from colab_allocation_probe; rarely needed.
     #[schemars(length(max = 200))]
     lease_token: Option<String>,
 }
@@ -97,26 +97,26 @@ impl JsonSchema for CellName {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct NewRun {
-    /// A repeat with this key joins the first run.
+    /// Idempotency key: a repeat returns the first run.
     #[schemars(length(min = 1, max = 200))]
     pub request_id: Option<String>,
-    /// Shown in lists.
+    /// A name to show in run lists.
     #[schemars(length(max = 200))]
     pub label: Option<String>,
-    /// COLAB_MCP_SECRETS names to set as variables, masked.
+    /// Names from COLAB_MCP_SECRETS to set as env vars, masked in output.
     #[serde(default)]
     pub secrets: Vec<String>,
 }
 
 impl NewRun {
-    /// For a call that starts no run.
+    /// Rejects these arguments, for a call that starts no run.
     pub fn refuse(&self, why: &str) -> Result<()> {
         refuse("request_id", self.request_id.is_some(), why)?;
         refuse("label", self.label.as_ref().is_some_and(|label| !label.is_empty()), why)?;
         refuse("secrets", !self.secrets.is_empty(), why)
     }
 
-    /// A variable can have only one value.
+    /// Rejects a variable that is set by both `environment` and `secrets`.
     pub fn refuse_secrets_in(&self, environment: &BTreeMap<String, String>) -> Result<()> {
         for name in &self.secrets {
             let why = format!("sets {name}, which `secrets` sets too");
@@ -140,9 +140,10 @@ pub struct Command {
     /// Program and arguments; no shell, unless you run bash -c.
     #[schemars(length(min = 1))]
     argv: Vec<String>,
-    /// An existing folder in /content, the runtime's root. Default: the workdir, else /content.
+    /// Existing working directory in /content, the runtime's root. Default: the workdir, else
+    /// /content.
     cwd: Option<String>,
-    /// Variables to add. Use `secrets` for keys.
+    /// Environment variables to add. Use `secrets` for keys.
     environment: Option<BTreeMap<String, String>>,
 }
 
@@ -205,9 +206,9 @@ pub fn refuse_nul(name: &str, text: &str) -> Result<()> {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Process {
-    /// Its run_id.
+    /// The process's id, which is also its run_id.
     process_id: String,
-    /// Not needed.
+    /// Optional; the id is enough.
     session: Option<String>,
 }
 
@@ -227,7 +228,7 @@ impl Process {
 pub struct RunId {
     /// A run_id or process_id.
     run_id: String,
-    /// Not needed.
+    /// Optional; the id is enough.
     session: Option<String>,
 }
 

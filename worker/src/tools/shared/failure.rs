@@ -58,7 +58,7 @@ fn reach_file(unsent: &Unsent, session: &Session, shares_disk: bool) -> Option<S
     if let Some(root) =
         session.root.as_deref().filter(|root| shares_disk && folder.starts_with(root))
     {
-        // Where runs start in that very folder, the code has looked somewhere else.
+        // Runs already start in that folder, so the code must have looked somewhere else.
         if Path::new(&workdir.replacen("/content", root, 1)) == folder {
             return None;
         }

@@ -1,4 +1,4 @@
-//! The rules for every tool that starts work: once, whatever the caller repeats.
+//! Starting work for a tool, so that it runs once however often the call is repeated.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub async fn launch(
     launch_with(call, target, &submission, start, timeout, pace.clone(), done).await
 }
 
-/// Likewise, for work that is put together only once `request` proves to be no repeat.
+/// Like [`launch`], but `start` builds the work, and is called only if `request` is not a repeat.
 pub async fn launch_with(
     call: &Call,
     target: &Target,
@@ -43,12 +43,13 @@ pub async fn launch_with(
         };
         let mut waiter = watch.clone();
         call.wait_on(&watch, timeout, waiter.until(|now| now.run.complete || done(now))).await;
-        // However short the timeout, a refusal should reach the call that earned it.
+        // However short the timeout, wait for the runtime's answer so that this call reports a
+        // refusal.
         let answered = waiter.until(|now| now.is_confirmed() || now.error.is_some());
         call.wait_on(&watch, LOOK_WITHIN, answered).await;
 
         if !watch.progress().is_confirmed() {
-            // So that the reply says `unknown`, and why.
+            // Refresh once more, so that the reply says `unknown` and gives the reason.
             watch.look().await;
         }
 
@@ -59,7 +60,7 @@ pub async fn launch_with(
             }
             return Ok(watch);
         }
-        // The earlier call died before it had sent anything, so the id is free again.
+        // For a repeat, the earlier call died before sending anything, so loop and start afresh.
         if !is_repeat {
             let unsent = || Error::new(Code::NotSubmitted, run.state.message.unwrap_or_default());
             let error = run.refusal.unwrap_or_else(unsent);

@@ -11,7 +11,7 @@ use super::arguments::check_argv;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Machine {
-    /// One that colab_health lists. Default: the first.
+    /// A provider that colab_health lists. Default: the first.
     pub provider: Option<String>,
     /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1. Default T4 on Colab, CPU elsewhere.
     #[serde(default, deserialize_with = "null_is_cpu")]
@@ -20,15 +20,16 @@ pub struct Machine {
     #[serde(default)]
     #[schemars(length(max = 8))]
     pub fallback: Vec<String>,
-    /// Ask for the high-memory shape.
+    /// Ask for a high-RAM machine.
     #[serde(default)]
     high_memory: bool,
     #[serde(flatten)]
     of_providers: MachineArguments,
-    /// For pip to install.
+    /// Packages to pip install.
     #[schemars(length(max = 500))]
     packages: Option<Vec<String>>,
-    /// Commands to run after that, each an argv list. A failure releases the runtime.
+    /// Commands to run after installing `packages`, each an argv list. A failure releases the
+    /// runtime.
     #[schemars(length(max = 50))]
     setup: Option<Vec<Vec<String>>>,
 }

@@ -25,7 +25,7 @@ const CELL_TIMEOUT: u32 = 900;
 pub struct Launch {
     pub source: PathBuf,
     pub output: PathBuf,
-    /// Unset, the notebook's own.
+    /// The kernel to run on. `None` means the notebook's own kernel.
     pub kernel: Option<&'static str>,
     pub parameters: Parameters,
     pub stop_on_error: bool,
@@ -53,7 +53,7 @@ impl Launch {
         })
     }
 
-    /// Starts or joins the run, waits and saves. Returns it with the reply, less its outputs.
+    /// Starts or joins the run, waits and saves. Returns the run, and a reply without outputs.
     ///
     /// `selection` is the cells as the caller named them, and `select` finds them.
     pub async fn run(
@@ -110,7 +110,8 @@ impl Waits {
         self.cell_timeout != f64::from(CELL_TIMEOUT)
     }
 
-    /// The whole of `source` into `output`, on the default kernel, up to the first exception.
+    /// Builds a launch that runs all of `source` on the default kernel, stops at the first
+    /// exception and saves to `output`.
     pub fn launch(&self, call: &Call, source: &str, output: &str) -> Result<Launch> {
         Ok(Launch {
             source: call.runs.notebooks.path(source)?,

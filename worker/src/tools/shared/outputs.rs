@@ -21,7 +21,8 @@ pub fn with_outputs(
     outputs_and_next(call, reply, (run, &call.runs.transcript(run)?), from, limit, "")
 }
 
-/// Likewise, from a transcript that the caller has searched. `until` is added to `next`.
+/// Like [`with_outputs`], for a transcript that the caller already has. `until` is appended to
+/// `next`.
 pub fn outputs_and_next(
     call: &Call,
     mut reply: Value,
@@ -56,7 +57,7 @@ pub fn outputs_and_next(
     Ok(Reply::within(reply, room).with_images(images))
 }
 
-/// The call that waits on for a run, and shows its output from `offset`.
+/// Builds the call that keeps waiting for a run and shows its output from `offset`.
 pub fn wait_call(call: &Call, run: &Run, offset: u64) -> String {
     let timeout = call.settings.wait.as_secs_f64();
     format!("colab_run_status run_id={} timeout={timeout} offset={offset}", run.id)

@@ -12,21 +12,21 @@ use serde_json::{Value, json};
 use super::arguments::refuse;
 use crate::render::{self, Gallery, Image, LONGEST_SIDE, Room, Saved, Scope, Size, Style, add};
 
-/// For the fields around the list of outputs.
+/// Bytes reserved for the reply's fields around the list of outputs.
 const FRAMING: usize = 120;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Selectors {
-    /// From 0; negative counts from the end.
+    /// Index of the first output to show, from 0; negative counts from the end.
     start_output: Option<i64>,
-    /// Inclusive.
+    /// Index of the last output to show.
     end_output: Option<i64>,
-    /// Only the outputs' types and sizes.
+    /// Show only the outputs' types and sizes.
     #[serde(default)]
     metadata_only: bool,
     /// Show up to 4 pictures. Default none.
     images: Option<Images>,
-    /// Pixels for preview (default 1568).
+    /// Longest side of a preview, in pixels (default 1568).
     #[schemars(range(min = 1, max = 8000))]
     max_image_dimension: Option<u32>,
 }
@@ -40,7 +40,7 @@ enum Images {
 }
 
 impl Selectors {
-    /// Refuses the selectors that the others leave without effect.
+    /// Rejects a selector that another selector would make ineffective.
     pub fn check(&self) -> Result<()> {
         let has_side = self.max_image_dimension.is_some_and(|side| side != LONGEST_SIDE);
         let is_preview = matches!(self.images, None | Some(Images::Preview));
@@ -51,14 +51,14 @@ impl Selectors {
         Ok(())
     }
 
-    /// For a call that shows no pictures.
+    /// Rejects the picture selectors, for a call that shows no pictures.
     pub fn refuse_pictures(&self, why: &str) -> Result<()> {
         refuse("images", matches!(self.images, Some(Images::Preview | Images::Original)), why)?;
         let has_side = self.max_image_dimension.is_some_and(|side| side != LONGEST_SIDE);
         refuse("max_image_dimension", has_side, why)
     }
 
-    /// Whether the caller gave any.
+    /// Whether the caller gave any selector.
     pub fn is_given(&self) -> bool {
         self.picks_outputs() || self.size().is_some()
     }
@@ -83,8 +83,8 @@ impl Selectors {
         Ok(fields(outputs.len(), shown, left_out))
     }
 
-    /// The same for a run or one of its cells, loading only what is shown.
-    /// `cells` is as in [`Style`].
+    /// Like [`Self::show`], for a run or one of its cells, loading only what is shown. `cells` is
+    /// as in [`Style`].
     pub fn show_run(
         &self,
         transcript: &Transcript,
@@ -114,7 +114,8 @@ impl Selectors {
         }
     }
 
-    /// As with a slice, a range may reach past the outputs: cells have different numbers.
+    /// The selected indexes among `count` outputs. The range is clamped, since each cell has a
+    /// different number of outputs.
     pub fn wanted(&self, count: usize) -> Result<Range<usize>> {
         let (start, end) = (self.start_output.unwrap_or(0), self.end_output.unwrap_or(-1));
         if start > end && (start < 0) == (end < 0) {

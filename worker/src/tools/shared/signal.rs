@@ -8,7 +8,7 @@ use runs::{Pace, Signal, Watch};
 
 use crate::tools::Call;
 
-/// Signals a run and waits for its end. Returns whether it had not ended before.
+/// Signals a run and waits for it to end. Returns whether it was still queued or running.
 pub async fn signal_and_wait(
     call: &Call,
     watch: &mut Watch,
@@ -19,7 +19,7 @@ pub async fn signal_and_wait(
     let was_running = match call.bounded(call.runs.signal_and_expect(watch, signal, timeout)).await
     {
         Ok(status) => matches!(status, Status::Queued | Status::Running),
-        // A runtime that has gone is news about the run, not a failure of the call.
+        // If the runtime is gone, report that in the run's status and do not fail the call.
         Err(error) => {
             call.look(watch.run(), Pace::Steady).await;
             watch.run().complete.then_some(false).ok_or(error)?

@@ -14,7 +14,8 @@ use crate::tools::Call;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct KeepFiles {
-    /// Globs of the unsaved files to bring home; the rest are destroyed. [] is none. Omitted: all, if they come to under 1 GB.
+    /// Globs of the unsaved files to download; the rest are destroyed. [] keeps none. If omitted,
+    /// all are kept if they total under 1 GB.
     #[schemars(length(max = 100))]
     keep: Option<Vec<String>>,
 }
@@ -66,7 +67,7 @@ pub fn was_released(ended: &Session) -> bool {
     ended.was_active && !ended.spare_runtime && !ended.traits().borrowed
 }
 
-/// Those of the runs that their session's stop has ended.
+/// Describes the runs among `ids` that ended because their session was stopped.
 pub fn ended_runs(call: &Call, ids: &[String]) -> Result<Vec<Value>> {
     let mut ended = Vec::new();
     for id in ids {

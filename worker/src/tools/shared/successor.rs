@@ -1,4 +1,4 @@
-//! What a session lacks of the one whose place it takes, after a pause or a loss.
+//! What a session has lost when it replaces one that was paused or whose runtime was lost.
 
 use base::Result;
 use model::{Session, Status};
@@ -22,7 +22,8 @@ pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
     lost
 }
 
-/// The fields for a start under the name of a session that its caller did not stop; null for any other.
+/// The reply fields that say what was lost, if `session` reuses the name of a session that its
+/// caller did not stop. Otherwise null.
 pub fn after_a_loss(call: &Call, session: &Session) -> Result<Value> {
     let Some(earlier) = call.sessions.lost_predecessor(session)? else { return Ok(Value::Null) };
     let filter =

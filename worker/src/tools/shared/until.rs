@@ -15,7 +15,7 @@ const FETCH_END_EVERY: Duration = Duration::from_millis(500);
 /// The wait for one run.
 #[derive(Clone)]
 pub struct Until {
-    /// As the caller wrote it, and compiled.
+    /// The pattern as the caller wrote it, and its compiled form.
     pattern: Option<(String, Pattern)>,
     /// The offset up to which no line matches.
     searched: u64,
@@ -50,7 +50,8 @@ impl Until {
         Ok(watch)
     }
 
-    /// Cancel-safe: a later search goes on from where this one got to.
+    /// Waits until the run is complete or a line matches. Cancel-safe: a later search resumes where
+    /// this one stopped.
     pub async fn reached(
         &mut self,
         call: &Call,

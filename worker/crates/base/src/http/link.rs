@@ -1,6 +1,6 @@
 //! Links and tokens as people paste them.
 //!
-//! A fault is the rest of a sentence whose subject is the text, and never quotes it.
+//! An error is the end of a sentence, such as "is not a URL". It never quotes the pasted text.
 
 use url::Url;
 
@@ -10,7 +10,7 @@ const LONGEST: usize = 8192;
 
 #[derive(Debug)]
 pub struct Link {
-    /// With no query or fragment, and so fit to be shown.
+    /// The URL without its query or fragment, so that it is safe to show.
     pub url: Url,
     pub token: Option<Secret>,
 }
@@ -44,7 +44,7 @@ impl Link {
     }
 }
 
-/// Blank text is no token.
+/// Parses a pasted token. Blank text gives `None`.
 pub fn token(pasted: &str) -> Result<Option<Secret>, String> {
     let text = bare(pasted)?;
     let text =
@@ -55,7 +55,7 @@ pub fn token(pasted: &str) -> Result<Option<Secret>, String> {
     Ok((!text.is_empty()).then(|| Secret::pinned(text)))
 }
 
-/// Without the spaces, quotes and brackets that copying picks up.
+/// Trims the spaces, quotes and brackets that copying picks up.
 fn bare(pasted: &str) -> Result<&str, String> {
     if pasted.len() > LONGEST {
         return Err(format!("is longer than {LONGEST} bytes"));

@@ -8,7 +8,7 @@ use std::path::Path;
 /// Above any pid.
 const PID_LIMIT: libc::off_t = 1 << 30;
 
-/// It creates no folder, so that a command that stores nothing leaves nothing behind.
+/// Opens the shared file. No folder is created, so a command that stores nothing leaves no trace.
 pub fn open_holders_file(path: &Path) -> Option<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path).ok()
 }
@@ -24,7 +24,7 @@ pub fn lock_own_byte(file: &File, is_locked: bool) -> bool {
 /// The other processes that have locked their own byte.
 pub fn byte_lockers(file: &File) -> Vec<u32> {
     let mut pids = Vec::new();
-    // The system names one lock in a range, so the parts on either side of it are asked in turn.
+    // `F_GETLK` reports one lock per range, so the ranges on either side of it are queried next.
     let mut ranges = vec![(1, PID_LIMIT)];
     while let Some((start, end)) = ranges.pop() {
         if start >= end {
@@ -38,7 +38,7 @@ pub fn byte_lockers(file: &File) -> Vec<u32> {
         if asked != 0 || is_unlocked || lock.l_len != 1 {
             continue;
         }
-        // They differ for a process in another container, whose pid means someone else here.
+        // The pid and the offset differ for a process in another container, which must be skipped.
         if libc::off_t::from(lock.l_pid) == lock.l_start {
             pids.push(lock.l_pid as u32);
         }

@@ -11,7 +11,7 @@ mod system;
 pub(crate) use self::holders::*;
 pub(crate) use self::system::*;
 
-/// In bytes, as far as this user may use them.
+/// A disk's free and total bytes. `free` counts only what this user may use.
 pub(crate) struct DiskSpace {
     pub free: u64,
     pub total: u64,

@@ -25,8 +25,8 @@ pub fn detached_can_outlive_client() -> bool {
     true
 }
 
-/// By SIGTSTP's default action and not SIGSTOP, since the system then spares a process that has no
-/// shell left to continue it.
+/// Suspends this process with SIGTSTP's default action. Unlike SIGSTOP, the system ignores it if no
+/// shell is left to continue the process.
 pub fn suspend() {
     // SAFETY: all zeros is the default action, and the pointers are to locals.
     unsafe {
@@ -62,7 +62,8 @@ fn swap(_: &CString, _: &CString) -> bool {
     false
 }
 
-/// On macOS the standard library asks the drive to empty its cache, which a share refuses.
+/// Flushes a file. On macOS `sync_all` also empties the drive's cache, which a network share
+/// refuses, so this falls back to `fsync`.
 pub fn flush(file: &File) -> io::Result<()> {
     match file.sync_all() {
         Err(cause) if matches!(cause.raw_os_error(), Some(libc::ENOTSUP | libc::ENOTTY)) => {
@@ -80,7 +81,7 @@ pub fn send_to_drive(file: &File) -> io::Result<()> {
     }
 }
 
-/// What a new file gets before the umask. A temporary file would be private.
+/// The permissions of an ordinary new file before the umask. Temporary files default to private.
 pub fn usual_permissions() -> Option<Permissions> {
     Some(Permissions::from_mode(0o666))
 }

@@ -20,8 +20,8 @@ use windows_sys::Win32::System::Threading::{
 
 use super::DiskSpace;
 
-/// A client may hold us in a job object that ends with it. Asking to leave one that forbids it
-/// would keep the child from starting at all.
+/// Detaches the child. A client may hold us in a job object that dies with it, so the child leaves
+/// that if allowed. Asking when it is forbidden would stop the child from starting.
 pub fn detach(command: &mut Command) {
     let may_leave = job_limits() & JOB_OBJECT_LIMIT_BREAKAWAY_OK != 0;
     let leave = if may_leave { CREATE_BREAKAWAY_FROM_JOB } else { 0 };
@@ -34,7 +34,7 @@ pub fn detached_can_outlive_client() -> bool {
         != JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
 }
 
-/// Of the job object that this process is in; none if it is in none.
+/// The limit flags of this process's job object, or 0 if it is not in one.
 fn job_limits() -> u32 {
     let mut job = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
     let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&job) as u32);
@@ -45,7 +45,7 @@ fn job_limits() -> u32 {
     job.BasicLimitInformation.LimitFlags
 }
 
-/// A console has no such key.
+/// Does nothing, as a Windows console has no key that suspends a process.
 pub fn suspend() {}
 
 /// Windows has no signal that stops a process, so no holder is tracked or killed.
@@ -81,7 +81,7 @@ pub fn send_to_drive(file: &File) -> io::Result<()> {
     file.sync_all()
 }
 
-/// A new file takes its folder's.
+/// Returns `None`, as a new file inherits its folder's permissions.
 pub fn usual_permissions() -> Option<Permissions> {
     None
 }

@@ -11,11 +11,11 @@ pub struct Topic {
 
 #[derive(Serialize)]
 pub struct Setting {
-    /// Without [`super::PREFIX`].
+    /// The variable's name without [`super::PREFIX`].
     pub name: &'static str,
-    /// Parsed as if it had been given. Empty if there is none.
+    /// The default, parsed as if the user had set it. Empty if there is none.
     pub default: &'static str,
-    /// Markdown, with links from `docs/`.
+    /// The description, in Markdown with links relative to `docs/`.
     pub meaning: &'static str,
 }
 
@@ -36,35 +36,35 @@ macro_rules! settings_table {
 
 pub const TOPICS: &[Topic] = settings_table! {
     ["The server"]
-    STATE_DIR = "~/.config/colab-mcp": "Holds the store, output, sign-in and local runtimes",
-    PROVIDERS = "colab": "The [providers](providers.md) that tools may use, with commas between them and the default first. A person's `--provider` needs no listing",
-    WAIT_SECONDS = "50": "How long a call with no `timeout` waits, from 0.1 to 21600. Some clients give up at 60",
-    SECRETS = "": "Names of the server's variables that calls may [pass on](runs.md#secrets), with commas between them",
+    STATE_DIR = "~/.config/colab-mcp": "The folder that holds the store, runs' output, the sign-in and local runtimes",
+    PROVIDERS = "colab": "The [providers](providers.md) that tools may use, separated by commas. The first is the default. The command line's `--provider` may name any provider",
+    WAIT_SECONDS = "50": "Seconds that a call with no `timeout` waits, from 0.1 to 21600. Some clients give up at 60",
+    SECRETS = "": "Names of the server's environment variables that calls may [pass to a runtime](runs.md#secrets), separated by commas",
     LOG_LEVEL = "INFO": "`DEBUG`, `INFO`, `WARNING` or `ERROR`. Logs are JSON lines on stderr, with `timestamp`, `level`, `logger`, `event` and any `exception`",
-    HOT_RELOAD = "on": "Anything but `on`, `1`, `true` or `yes` refuses every [reload](self-repair.md)",
-    HOT_RELOAD_ROOT = "": "The checkout that a reload builds",
+    HOT_RELOAD = "on": "Whether [reloads](self-repair.md) are allowed. Any value but `on`, `1`, `true` or `yes` turns them off",
+    HOT_RELOAD_ROOT = "": "The source checkout that a reload builds the new worker from",
 
     ["Keeping runtimes"]
-    KEEPALIVE = "execute": "`ping` leaves out [keep-alive](colab.md#keep-alive)'s executions",
-    KEEPALIVE_SECONDS = "60": "The time between pings",
+    KEEPALIVE = "execute": "How [keep-alive](colab.md#keep-alive) works. `execute` pings, and also executes on the control kernel while work runs. `ping` only pings",
+    KEEPALIVE_SECONDS = "60": "Seconds between keep-alive pings",
     IDLE_MINUTES = "": "The default of [`idle_minutes`](sessions.md#when-a-runtime-expires); 0 is never. Unset, it is 60 on Colab runtimes that we allocated, and never elsewhere",
-    DETACH = "on": "`off` starts no [detached keepalive](sessions.md#with-the-client-closed)",
-    MAX_RUNTIMES = "2": "Runtimes that [jobs](jobs.md) may hold at once",
-    JOB_HOLD_MINUTES = "30": "How long a job, a failing export or a stop keeps a runtime whose results are not home",
+    DETACH = "on": "Whether to start a [detached keepalive](sessions.md#with-the-client-closed), which looks after work once the client closes: `on` or `off`",
+    MAX_RUNTIMES = "2": "The most runtimes that [jobs](jobs.md) may hold at once",
+    JOB_HOLD_MINUTES = "30": "Minutes that a job, a failing export or a stop keeps a runtime whose results could not be downloaded",
 
     ["Files and output"]
     LOCAL_ROOTS = "": "The only [local folders](security.md#local-files) that tools may use, separated as in `PATH`",
     SAVE_DIR = "colab_results": "Where downloads and results go, unless a call names a place",
-    RESCUE_GB = "20": "The most that a job or an unattended release [brings home](sessions.md#unsaved-files) without its having been named",
-    EXPORT_POLL_SECONDS = "5": "The pause after an export's first failure",
-    PROXY_DOWNLOAD_LANES = "4": "HTTP ranges fetched at once from Colab",
-    KEEP_OUTPUT_DAYS = "30": "A run's output is [pruned](runs.md#pruning) so long after its end; 0 is never",
-    KEEP_OUTPUT_GB = "10": "The oldest output is pruned while that of all finished runs is larger; 0 is never",
+    RESCUE_GB = "20": "The most gigabytes of [unsaved files](sessions.md#unsaved-files) that a job or an unattended release downloads without being asked for them by name",
+    EXPORT_POLL_SECONDS = "5": "Seconds before a failed export is first retried",
+    PROXY_DOWNLOAD_LANES = "4": "How many HTTP ranges a download from Colab fetches in parallel",
+    KEEP_OUTPUT_DAYS = "30": "A run's output is [pruned](runs.md#pruning) this many days after the run ends; 0 is never",
+    KEEP_OUTPUT_GB = "10": "The oldest output is pruned while finished runs' output totals more than this many gigabytes; 0 is never",
 
     ["Other providers"]
-    PYTHON = "": "For `local` and `slurm`: an interpreter that has jupyter_server 2 and ipykernel, so that nothing is installed",
+    PYTHON = "": "The Python interpreter for the `local` and `slurm` providers. It must have jupyter_server 2 and ipykernel, and nothing is then installed",
 
     ["WebRTC"]
     WEBRTC_ICE_SERVERS = r#"[{"urls": "stun:stun.l.google.com:19302"}]"#: "The [STUN and TURN servers](webrtc.md#servers), as JSON",
-    WEBRTC_LANES = "1": "Connections that share a transfer",
+    WEBRTC_LANES = "1": "How many WebRTC connections a transfer uses in parallel",
 };

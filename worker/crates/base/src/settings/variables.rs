@@ -44,7 +44,7 @@ impl<'a> Variables<'a> {
         self.text(name).map(|text| files::absolute(Path::new(&text)))
     }
 
-    /// Separated as in `PATH`.
+    /// Parses a list of paths, separated as in `PATH`.
     pub fn paths(&self, name: &str) -> Vec<PathBuf> {
         let text = self.text(name).unwrap_or_default();
         let listed = std::env::split_paths(&text).filter(|path| !path.as_os_str().is_empty());

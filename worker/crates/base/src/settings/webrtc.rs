@@ -6,19 +6,19 @@ use url::Host;
 use super::{PREFIX, Variables};
 use crate::{Code, Error, Result, Secret};
 
-/// Of entries, and of the URLs in each.
+/// The limit on the number of entries, and on the number of URLs in each.
 const MOST: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Webrtc {
-    /// One for each URL. With none, only each machine's own addresses are tried.
+    /// One server for each URL. If there are none, only each machine's own addresses are tried.
     pub servers: Vec<IceServer>,
     pub lanes: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct IceServer {
-    /// With its port, and for a relay its transport.
+    /// The URL with its port and, for a relay, its transport.
     pub url: String,
     /// An IPv6 address has no brackets.
     pub host: String,
@@ -50,7 +50,7 @@ impl Webrtc {
     }
 }
 
-/// A problem is named by its place and never quoted, as any part may be a credential.
+/// Parses the JSON list. Errors give a position and never quote, as any part may be a credential.
 fn servers(text: &str) -> Result<Vec<IceServer>, String> {
     let list: Value = serde_json::from_str(text).map_err(|it| format!("it is not JSON ({it})"))?;
     let entries = list.as_array().filter(|entries| entries.len() <= MOST);
@@ -74,7 +74,8 @@ fn servers(text: &str) -> Result<Vec<IceServer>, String> {
     Ok(servers)
 }
 
-/// RFC 7064 and 7065. `stuns:` gives none: what it sees of a TCP connection is no use to UDP.
+/// Parses a URL by RFC 7064 and 7065. `stuns:` gives `None`, as an address learned over TCP is no
+/// use for UDP.
 fn server(url: &str, entry: &Value) -> Result<Option<IceServer>, &'static str> {
     let url = url.trim().to_ascii_lowercase();
     let (scheme, rest) = url.split_once(':').unwrap_or_default();

@@ -13,7 +13,7 @@ use crate::render::notebook::heading;
 use crate::render::source::{copied_mark, shown};
 use crate::tools::shared::arguments::CellName;
 
-/// No reply could show more, so later edits are not compared.
+/// Once the diff is this long no reply could show more, so later edits are only counted.
 const LONGEST_DIFF: usize = 20_000;
 
 pub struct Batch<'a> {
@@ -27,7 +27,7 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// The fields of the reply. After an error the document must be thrown away.
+    /// Applies the edits and returns the reply's fields. After an error, discard the document.
     pub fn apply(document: &'a mut Document, edits: &[Edit]) -> Result<Value> {
         let mut batch = Self {
             document,
@@ -76,8 +76,8 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Finds the cell and checks its hash. The caller cannot know the hash that
-    /// an earlier edit of the same call has left, so the one before that counts too.
+    /// Finds the cell and checks its hash. The caller cannot know the hash after an earlier edit in
+    /// the same call, so the hash from before the call is accepted too.
     fn target(&mut self, name: &CellName, edit: &Edit) -> Result<usize> {
         let index = find_cell(self.document, name.id(), name.index())?;
         let cell = &self.document.cells()[index];
@@ -160,7 +160,7 @@ impl<'a> Batch<'a> {
         if self.diff.len() > LONGEST_DIFF {
             self.undescribed += 1;
         } else {
-            // A secret of several lines would not be recognised with a mark before each.
+            // Mask first: diff prefixes would stop a multi-line secret from being recognised.
             self.diff.extend([header, "\n".into(), notebook::diff(&shown(old), &shown(new))]);
         }
     }
@@ -189,14 +189,15 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// nbstripout numbers the ids. There, a repeated delete must not take the next cell by its index.
+/// Whether `name` may be the id of a deleted cell that was taken for an index. nbstripout makes ids
+/// numeric, and a repeated delete must not then remove the next cell.
 fn could_be_a_lost_id(document: &Document, name: &CellName, found: &Cell) -> bool {
     let is_count = |text: &str| text.parse::<u16>().is_ok_and(|it| it.to_string() == text);
     name.id().is_some_and(|text| text != found.id() && is_count(text))
         && document.cells().iter().any(|cell| is_count(cell.id()))
 }
 
-/// One of `count` places, from the end if `index` is negative.
+/// Resolves `index` among `count` positions. A negative index counts from the end.
 fn place(index: i64, count: usize) -> Result<usize> {
     let from_start = if index < 0 { index + count as i64 } else { index };
     usize::try_from(from_start).ok().filter(|place| *place < count).ok_or_else(|| {
@@ -230,7 +231,7 @@ fn patched(cell: &Cell, old: &str, new: &str) -> Result<String> {
     Err(with_source(Error::new(Code::PatchMismatch, format!("`old` {problem}")), cell))
 }
 
-/// The place in `source` that is at `at` when each CRLF counts as one byte.
+/// Converts an offset that counts each CRLF as one byte into an offset in `source`.
 fn with_returns(source: &str, at: usize) -> usize {
     source.match_indices("\r\n").fold(at, |at, (found, _)| at + usize::from(found < at))
 }

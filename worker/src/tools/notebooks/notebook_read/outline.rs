@@ -13,10 +13,10 @@ use crate::tools::shared::selectors::Selectors;
 
 const PREVIEW_CHARACTERS: usize = 70;
 const MATCHES_PER_CELL: usize = 10;
-/// For a cell's tags and the names of its attachments.
+/// The space allowed for a cell's tags, error name and attachment names.
 const LABELS: Room = Room::Wire(400);
 
-/// The cells from the `offset`th on, but for those of which `describe` says nothing.
+/// Lists the cells from position `offset` on, skipping any for which `describe` returns `None`.
 pub fn page<'a>(
     cells: impl Iterator<Item = (usize, &'a Cell)>,
     offset: usize,
@@ -78,10 +78,10 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// Code is full of brackets and dots, so the text also matches as it stands.
+    /// Matches `text` both as a regex and literally, since code is full of brackets and dots.
     pub fn new(text: &str, outputs: Option<&'a Selectors>) -> Result<Self> {
         if let Some(selectors) = outputs {
-            // A range that runs backwards does so for any number of outputs.
+            // Reject a backwards range now. That check does not depend on the number of outputs.
             selectors.wanted(0)?;
         }
         if text.contains('\n') {

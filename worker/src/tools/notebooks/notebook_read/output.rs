@@ -19,7 +19,7 @@ pub fn text(mut output: Value) -> String {
         (_, Some(traceback)) if !traceback.is_empty() => lines(traceback.iter().collect(), "\n"),
         _ => lines(vec![&output["ename"], &output["evalue"], &output["text"]], ": "),
     };
-    // A colour code may have stood inside a secret.
+    // Mask again, as a colour code inside a secret would have hidden it the first time.
     scrub(&terminal::render(&text))
 }
 

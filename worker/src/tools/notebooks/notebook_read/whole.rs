@@ -16,13 +16,13 @@ use crate::render::notebook::heading;
 use crate::render::{self, Gallery, Room, add, source};
 use crate::tools::shared::selectors::Selectors;
 
-/// A cell whose outputs would get less waits for the next page.
+/// A cell moves to the next page if its outputs would get fewer bytes than this.
 const LEAST_FOR_OUTPUTS: usize = 2000;
-/// For the keys around a source.
+/// Bytes reserved for the JSON keys around a source.
 const FRAMING: usize = 100;
 
 pub struct Whole<'a> {
-    /// Given if outputs are wanted.
+    /// `None` if outputs are not wanted.
     pub selectors: Option<&'a Selectors>,
     pub history: bool,
     pub gallery: &'a mut Gallery,
@@ -38,7 +38,8 @@ struct Part<'a> {
 }
 
 impl Whole<'_> {
-    /// One cell. If one output is asked for and has to be cut, later pages have all of it.
+    /// Pages through a single cell. If one selected output has to be cut, later pages give its full
+    /// text.
     pub fn page_of_one(mut self, cell: (usize, &Cell), offset: usize, room: Room) -> Result<Page> {
         let mut page = self.page([cell].into_iter(), offset, room)?;
         let is_picked = self.selectors.is_some_and(Selectors::picks_outputs);
@@ -93,8 +94,8 @@ impl Whole<'_> {
         Ok(page)
     }
 
-    /// The part from byte `from` of its source, and where that ends. Only the first
-    /// on a page is cut; another that does not fit gives `None`.
+    /// Renders the part from byte `from` of its source, and returns the offset reached. Only the
+    /// first part on a page is cut; a later one that does not fit gives `None`.
     fn show(
         &mut self,
         part: &Part,
@@ -126,7 +127,7 @@ impl Whole<'_> {
         Ok(Some((view, from + length)))
     }
 
-    /// All of a part but its source and outputs; and the outputs, if they are wanted.
+    /// Returns the part's metadata, and separately its outputs if they are wanted.
     fn describe(&self, part: &Part, with_outputs: bool) -> (Value, Vec<Value>) {
         let with_outputs = with_outputs && self.selectors.is_some();
         let Some(version) = &part.version else {
@@ -162,7 +163,8 @@ fn parts(index: usize, cell: &Cell, versions: Vec<Value>) -> impl Iterator<Item 
         .chain(earlier)
 }
 
-/// A version goes under its cell, whose heading is repeated on a new page.
+/// Adds a view to the page. An earlier version is nested under its cell, whose heading is repeated
+/// on a new page.
 fn place(cells: &mut Vec<Value>, part: &Part, view: Value) {
     if part.version.is_none() {
         return cells.push(view);

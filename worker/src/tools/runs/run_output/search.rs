@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::render::{Room, displays, load};
 
 const MOST_MATCHES: usize = 1000;
-/// Each has to be loaded, so one call looks through no more than this.
+/// The most rich outputs that one call searches, since each has to be loaded.
 const MOST_DISPLAYS: usize = 5000;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ pub struct Found {
     pub cut_at: Option<u64>,
 }
 
-/// As many matches as fit.
+/// Returns as many matches in `range` as fit in `room`.
 pub fn search(
     transcript: &Transcript,
     pattern: &Pattern,

@@ -9,12 +9,11 @@ use crate::render;
 use crate::render::{Room, add, shrink};
 use crate::tools::Call;
 
-/// For the fields around the list.
+/// Bytes reserved for the reply's fields around the list of cells.
 const FRAMING: usize = 200;
 const LARGEST_EXCEPTION: Room = Room::Wire(300);
 
-/// The cells from `skip` on. By default the window is put around the one that
-/// failed or is running, as that is where the news is.
+/// Lists the cells from `skip` on. By default the list is centred on the failed or running cell.
 pub fn show(call: &Call, progress: &Progress, skip: Option<usize>, room: Room) -> Result<Value> {
     let (run, state) = (&progress.run, &progress.run.state);
     let transcript = call.runs.transcript(run)?;
@@ -62,7 +61,7 @@ fn outcome(progress: &Progress, place: usize, summary: Option<&CellSummary>) -> 
     let status = match summary.map(|it| it.status) {
         Some(status) if status != Status::Running => json!(status),
         _ if state.failed_cell == Some(place) => json!(Status::Failed),
-        // Its journal is pruned, or not home yet.
+        // The cell has no summary because the journal was pruned or is not downloaded yet.
         _ if place < state.cells_done && state.status == Status::Succeeded => json!(state.status),
         None if place < state.cells_done => json!("finished"),
         Some(_) => json!(state.status),

@@ -1,4 +1,5 @@
-//! Several runs at once, as in a sweep. Following `next` until there is none sees each end.
+//! The status of several runs at once, as in a sweep. A caller that keeps following `next` sees
+//! every run end.
 
 use base::Result;
 use futures_util::stream::{FuturesUnordered, StreamExt, TryStreamExt};
@@ -49,7 +50,8 @@ impl Several {
         Ok(Reply::new(reply))
     }
 
-    /// Names the runs that have yet to match; when all have, those that have yet to end.
+    /// Builds the `next` call for the unfinished runs that have not matched yet, or for all
+    /// unfinished runs once they have matched.
     fn next(&self, call: &Call, seen: &[(Progress, &Until)]) -> Option<String> {
         let mut going: Vec<_> = seen.iter().filter(|(it, _)| !it.run.complete).collect();
         if going.iter().any(|(_, until)| until.found.is_none()) {
@@ -63,7 +65,7 @@ impl Several {
     }
 }
 
-/// Every run has a row. The short ones stay whole, and the long share what is left.
+/// Builds one row per run. Short rows stay whole, and long ones share the remaining space.
 fn rows(call: &Call, seen: &[(Progress, &Until)], mut room: Room) -> Result<Vec<Value>> {
     let mut rows = Vec::new();
     for (progress, until) in seen {

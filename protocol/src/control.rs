@@ -9,11 +9,12 @@ pub enum Control {
     /// Connect to the live sessions, so that the first calls are warm. Best effort, bounded by
     /// the worker, and changing nothing stored. Only a reload's candidate is sent this.
     Prepare,
-    /// The worker now serves: it may write and take duties. Answer at once. A duty that is still
-    /// locked belongs to a worker that is retiring, so wait for that lock instead of skipping it.
+    /// The worker now serves, so it may write to the store and start background tasks. Answer at
+    /// once. If a task's leader lock is still held, its holder is a retiring worker, so wait for
+    /// the lock instead of skipping the task.
     Activate,
-    /// Another worker serves now. Drop every duty and take no more; answer once their locks are
-    /// released. Calls in flight go on.
+    /// Another worker serves now. Stop every background task and start no more; answer once their
+    /// locks are released. Calls in flight go on.
     Retire,
     /// The drain's time is up: answer every call in flight now, with its handle. The work itself
     /// goes on. The stream is closed soon afterwards.

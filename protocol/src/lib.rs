@@ -12,8 +12,8 @@
 //!    the `instructions` and `capabilities` of the answer on to the client.
 //! 4. It lists every tool in [`REQUIRED_TOOLS`], and answers [`HEALTH_TOOL`] without `isError`,
 //!    signed in or not.
-//! 5. It answers each [`Control`] request with `{}`. Until [`Control::Activate`] it takes no duty
-//!    and, unless a tool call asks for it, changes nothing stored.
+//! 5. It answers each [`Control`] request with `{}`. Until [`Control::Activate`] it starts no
+//!    background task and, unless a tool call asks for it, changes nothing stored.
 //! 6. It exits at once when the stream ends, even with calls in flight: nobody is left to read
 //!    their answers. Processes that must outlive it run in a session of their own, and inherit
 //!    none of its standard streams.

@@ -39,15 +39,15 @@ pub struct Malformed {
     pub problem: String,
 }
 
-/// A `Value` keeps the last of two equal keys, but a struct such as this or rmcp's refuses them.
+/// Detects a repeated `_meta` key. A `Value` keeps the last one, but rmcp's structs refuse it.
 #[derive(Deserialize)]
 struct Meta {
     _meta: Option<IgnoredAny>,
 }
 
 impl Message {
-    /// Refuses all that rmcp would drop or answer without an id, such as a lone surrogate or
-    /// deep nesting. Passed on, such a request would never be answered.
+    /// Refuses every message that rmcp would drop or answer without an id, such as one with a lone
+    /// surrogate or deep nesting. If it were forwarded, such a request would never be answered.
     pub fn parse(line: &[u8]) -> Result<Self, Malformed> {
         let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
         let mut fields = fields(line)?;

@@ -178,10 +178,10 @@ impl Server {
         }
     }
 
-    /// Begins what would have slowed the start.
+    /// Begins the work that was put off so that the first list of tools would be quick.
     fn settle(&mut self) {
         self.settled = true;
-        // Now, because after the first edit there is no telling what this binary was built from.
+        // Fingerprint the sources now: after an edit there is no telling what this was built from.
         let build = self.builds.current().clone();
         spawn_blocking(move || build.fingerprint().is_some());
         if self.wants_watch && self.connector.root().is_none() {

@@ -13,7 +13,8 @@ use crate::message::{self, INVALID_REQUEST, Malformed, Message};
 
 /// Leaves room for an id that is longer than the client's.
 const MAX_LINE_BYTES: usize = MAX_REQUEST_BYTES - 64;
-/// A value of two bytes takes a worker some 300 to read. This many are more than a run can hold.
+/// A worker needs some 300 bytes of memory to parse even a two-byte JSON value, so their number is
+/// limited. The limit is more than a run can hold.
 const MOST_VALUES: usize = 2_500_000;
 
 /// Passes each line of stdin to `deliver`, and `None` at the end.

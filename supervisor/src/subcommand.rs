@@ -15,7 +15,8 @@ pub fn run(arguments: &[OsString]) -> Result<Infallible, String> {
     if let Some(root) = &home.checkout {
         refresh(&home, root)?;
     }
-    // What the subcommand leaves detached may run for days, and must not hold up the next build.
+    // On Windows, run a copy. The subcommand may leave a detached process running for days, which
+    // would keep the next build from replacing the binary.
     let shelved = os::RUNNING_PINS_THE_FILE.then(|| home.first_build());
     if let Some(shelf) = shelved.as_ref().and(home.shelf()) {
         let _ = shelf.prune();

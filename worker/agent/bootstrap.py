@@ -20,7 +20,7 @@ def _colab_mcp_bootstrap() -> None:
     given = shell.kernel.get_parent("shell")["metadata"]["colab_mcp"]
     # Hidden, so that it survives `rm -rf /tmp/*`.
     hidden = ".colab-mcp-" + given["fingerprint"]
-    # `gettempdir` passes over a folder whose disk is full, so look where it may once have led.
+    # `gettempdir` skips a full disk, so first look in each folder that it may have chosen before.
     variables = [os.environ.get(name, "") for name in ("TMPDIR", "TEMP", "TMP")]
     usual = filter(None, [*variables, "/tmp", "/var/tmp", "/usr/tmp"])
     found = next((base for base in usual if os.path.isdir(os.path.join(base, hidden))), None)

@@ -1,5 +1,5 @@
-//! What both sides need of the operating system: private folders, one spelling for each path,
-//! patience with open files, standard streams that stay with their process, and a small heap.
+//! What both sides need of the operating system: private folders, canonical paths, retries on files
+//! that are held open, standard streams that children do not inherit, and a small heap.
 
 pub mod heap;
 #[cfg(windows)]
@@ -9,7 +9,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// Windows' codes for a denied access and a sharing violation. Either may be another's open handle.
+/// Windows' codes for access denied and sharing violation. Either can mean that another process has
+/// the file open.
 const HELD_OPEN: &[i32] = if cfg!(windows) { &[5, 32] } else { &[] };
 const PAUSES: [u64; 6] = [5, 15, 30, 100, 250, 600];
 

@@ -20,8 +20,8 @@ pub fn checked(outcome: i32) -> io::Result<()> {
     if outcome == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Full access for this user and the system, handed down to all inside, and none for anyone else.
-/// It names the user, as the owner of what an elevated process makes is the administrators' group.
+/// Grants full access to this user and the system, inherited by all contents, and to nobody else.
+/// It names the user, because the administrators' group owns what an elevated process creates.
 pub fn only_this_user() -> io::Result<SecurityDescriptor> {
     let rules = format!("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;SY)", this_user()?);
     SecurityDescriptor::deserialize(&U16CString::from_str_truncate(rules))
@@ -68,7 +68,7 @@ pub(super) fn create_outermost_private(path: &Path) -> io::Result<()> {
     }
 }
 
-/// A child that is meant to have one still gets it, as `Command` hands over a duplicate.
+/// A child that should inherit a stream still does, because `Command` passes it a duplicate.
 pub(super) fn keep_streams_from_children() {
     let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
     for handle in [input.as_raw_handle(), output.as_raw_handle(), errors.as_raw_handle()] {

@@ -1,14 +1,14 @@
-//! Which build to start after a failure, and when. Pure.
+//! Decides which build to start after a failure, and when. It does no I/O.
 
 use std::time::Duration;
 
-/// Failures in a row after which a build gives way to the one before it.
+/// After this many failures in a row, the supervisor falls back to the previous build.
 const FALL_BACK_AFTER: u32 = 3;
 
 /// Failures in a row after which a worker is started only when a call asks for one.
 const GIVE_UP_AFTER: u32 = 8;
 
-/// A worker that ran this long did not fail "in a row", even if nobody called it.
+/// A worker that ran this long resets the count of failures in a row, even if nobody called it.
 const STEADY: Duration = Duration::from_secs(60);
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);

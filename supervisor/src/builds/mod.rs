@@ -15,7 +15,7 @@ use crate::sources;
 
 /// Where this supervisor runs from.
 pub struct Home {
-    /// The worker binary beside the supervisor's. It may not exist.
+    /// The "sibling": the worker binary in the same folder as the supervisor's. It may not exist.
     pub sibling: PathBuf,
     /// Set if the supervisor is cargo's own output, `<checkout>/target/<profile>/colab-mcp`.
     pub checkout: Option<PathBuf>,
@@ -32,9 +32,9 @@ impl Home {
         })
     }
 
-    /// Cargo replaces the sibling at each build, while a worker needs its own file to stay put:
-    /// it starts detached processes from it, and a rollback returns to it. So in a checkout it
-    /// runs from this shelf.
+    /// In a checkout, the folder of links or copies that workers run from. Cargo replaces the
+    /// sibling at each build, but a worker's own file must stay put: the worker starts detached
+    /// processes from it, and a rollback returns to it.
     pub fn shelf(&self) -> Option<Shelf> {
         self.checkout.as_ref().map(|_| Shelf::at(self.sibling.with_file_name("colab-mcp-workers")))
     }
@@ -121,7 +121,7 @@ pub fn worker_command(path: &Path) -> Command {
     command
 }
 
-/// Remembered, since Linux reports another name once the file has been replaced.
+/// The path is cached, since Linux reports another name once the file has been replaced.
 fn supervisor_path() -> io::Result<&'static Path> {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
     if let Some(path) = PATH.get() {

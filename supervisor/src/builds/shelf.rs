@@ -1,7 +1,7 @@
 //! A folder of worker binaries that several supervisors share.
 //!
-//! Each binary has a subfolder, and a shared lock on its file for as long as a supervisor may
-//! start it. Adding and pruning take the shelf's own lock, so neither sees the other half done.
+//! Each binary has a subfolder, and a shared lock on its file for as long as a supervisor may start
+//! it. Adding and pruning lock the whole folder, so neither sees the other half done.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek};
@@ -45,8 +45,8 @@ impl Shelf {
         self.add(&sha256(&mut source)?, |path| copy(&mut source, path))
     }
 
-    /// Links `source` in without reading it. The shelf must be on the same file system.
-    /// Where running the link would pin the original too, it is a copy.
+    /// Hard-links `source` into this folder, which must be on the same file system, without reading
+    /// it. On Windows it copies instead, as running the link would lock the original too.
     pub fn link(&self, source: &Path) -> io::Result<Binary> {
         let file = fs::metadata(source)?;
         let built = file.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();

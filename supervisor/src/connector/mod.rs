@@ -157,7 +157,7 @@ impl Connector {
         let action = order.action.name();
         let exception = (!details.is_empty()).then(|| json!(details).to_string());
         warn!(action, cause, exception, "refused: {message}");
-        // Without the compiler's errors, which would fill every status. A repeat shows them.
+        // Leave out the compiler's errors, which would fill every status. A repeat call shows them.
         self.last_reload =
             Some(json!({"action": action, "reloaded": false, "cause": cause, "message": message}));
         for (ticket, _) in waiters {

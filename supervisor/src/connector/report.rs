@@ -85,8 +85,8 @@ pub fn status(snapshot: &Snapshot, root: Option<PathBuf>, extra: Value) -> Value
     })
 }
 
-/// A client restart starts the worker beside the supervisor, whatever was reloaded before. This
-/// says so where it would undo a repair, or may have.
+/// A client restart starts the worker beside the supervisor, whatever was reloaded before. Returns
+/// a warning if that would undo a repair, or may already have.
 fn restart_note(
     Snapshot { home, build, .. }: &Snapshot,
     root: &Path,

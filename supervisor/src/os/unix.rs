@@ -42,8 +42,8 @@ impl Address {
 
 pub fn lead_group(command: &mut Command) {
     command.process_group(0);
-    // In case we are killed. Not SIGKILL: a worker has duties to leave to a detached process.
-    // Elsewhere a worker learns of it as its socket closes.
+    // Signal the child if the supervisor is killed. SIGTERM lets a worker hand its background tasks
+    // to a detached process. On other systems a worker notices that its socket has closed.
     #[cfg(target_os = "linux")]
     // SAFETY: prctl is async-signal-safe, and the closure touches no memory.
     unsafe {
@@ -70,7 +70,7 @@ pub fn changed_at(file: &fs::Metadata) -> io::Result<SystemTime> {
     Ok(file.modified()?.max(SystemTime::UNIX_EPOCH + since))
 }
 
-/// Dates a file now, by its file system's clock, which on a network may not be ours.
+/// Sets a file's times to now, by its file system's clock, which on a network may not be ours.
 pub fn touch(path: &Path) -> io::Result<()> {
     let file = fs::File::open(path)?;
     // SAFETY: the descriptor is open, and a null pointer asks for the present time.
@@ -98,13 +98,14 @@ pub fn stop_requested() -> io::Result<impl Future<Output = &'static str>> {
             _ = terminate.recv() => "SIGTERM",
             _ = interrupt.recv() => "SIGINT",
             _ = hangup.recv() => "SIGHUP",
-            // Under a container's first process there is no parent to outlive.
+            // If the parent is a container's first process, we cannot outlive it.
             () = death_of(parent), if parent > 1 => "the parent process ended",
         }
     })
 }
 
-/// Not `PR_SET_PDEATHSIG`, which also fires when the client's thread that started us ends.
+/// Waits for the parent to exit. `PR_SET_PDEATHSIG` would not do, because it also fires when the
+/// client's thread that started us ends.
 async fn death_of(parent: u32) {
     use tokio::io::Interest;
     use tokio::io::unix::AsyncFd;

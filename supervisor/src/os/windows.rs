@@ -38,21 +38,21 @@ impl Address {
     }
 }
 
-/// Out of reach of the client's Ctrl+C, and with no window of its own under a desktop client.
+/// Shields the child from the client's Ctrl+C, and gives it no window under a desktop client.
 pub fn lead_group(command: &mut Command) {
     command.creation_flags(CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW);
 }
 
 /// Killing the leader is enough: cargo holds its compilers in a job object that ends with it, and
-/// all that a worker starts is detached. A job of ours would, if we were killed, end the worker
-/// before it had handed over its duties.
+/// all that a worker starts is detached. If the supervisor used a job object and were killed, the
+/// worker would die before it had handed over its background tasks.
 pub fn kill_group(_leader: u32) {}
 
 pub fn return_code(status: ExitStatus) -> Option<i32> {
     status.code()
 }
 
-/// A copy keeps the time of its last write, but is newly created.
+/// When a file was last written or created. A copy keeps its source's modification time.
 pub fn changed_at(file: &fs::Metadata) -> io::Result<SystemTime> {
     let modified = file.modified()?;
     Ok(file.created().map_or(modified, |created| created.max(modified)))
@@ -97,7 +97,7 @@ fn wait_for_parent() -> Option<()> {
     // SAFETY: no call takes a pointer, and the new handle is owned until the wait is over.
     unsafe {
         let parent = owned(OpenProcess(access, 0, parent))?;
-        // A younger process has merely been given the id of a parent that is long gone.
+        // If that process is younger than this one, it has merely reused a dead parent's id.
         let is_ours = started_at(parent.as_raw_handle())? <= started_at(GetCurrentProcess())?;
         (is_ours && WaitForSingleObject(parent.as_raw_handle(), INFINITE) == WAIT_OBJECT_0)
             .then_some(())

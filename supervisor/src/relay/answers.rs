@@ -1,4 +1,5 @@
-//! The answers and notifications that the supervisor writes itself, in both eras of MCP.
+//! The answers and notifications that the supervisor writes itself, for MCP versions with and
+//! without `initialize`.
 
 use protocol::{CONNECTOR_TOOL, tool_error};
 use serde_json::{Map, Value, json};
@@ -131,7 +132,7 @@ impl Relay {
     fn description(&self) -> Value {
         let info = self.info.as_ref().unwrap_or(&Value::Null);
         let mut capabilities = info["capabilities"].as_object().cloned().unwrap_or_else(Map::new);
-        // Their state would live in a worker, and end with it.
+        // The state of these capabilities would live in a worker, and be lost with it.
         capabilities.shift_remove("logging");
         capabilities.shift_remove("tasks");
         for list in LISTS.into_iter().filter(|list| self.offers(list)) {

@@ -69,7 +69,7 @@ impl Relay {
         self.cancel_at_workers(params);
     }
 
-    /// A subscription never ends, so a worker that held it could never be drained.
+    /// The relay keeps subscriptions itself. They never end, so a worker could never drain one.
     fn listen(&mut self, ticket: Ticket, mut call: Call, params: &Value) {
         let key = |list: &str| format!("{list}ListChanged");
         let lists: Vec<_> = LISTS

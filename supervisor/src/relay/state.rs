@@ -13,7 +13,7 @@ pub const PROGRESS: &str = "notifications/progress";
 /// The lists that can change, each with its capability's name.
 pub const LISTS: [&str; 3] = ["tools", "prompts", "resources"];
 
-/// How long the new worker's activation waits for the old one to drop its duties.
+/// How long the new worker's activation waits for the old one to stop its background tasks.
 const HANDOVER: Duration = Duration::from_millis(500);
 
 /// How long a drained worker is kept to act on a cancellation, or to finish retiring.
@@ -36,7 +36,7 @@ pub enum Effect {
         ticket: Ticket,
         arguments: Value,
     },
-    /// A call is being held for want of a worker.
+    /// A call is waiting, because no worker is running.
     WorkerWanted,
     /// The active worker answered a tool call.
     WorkerAnswered,
@@ -58,20 +58,21 @@ pub struct Exit {
     pub code: Option<i32>,
     /// How many of the lines sent to it the worker may have read. The rest it never saw.
     pub lines_read: u64,
-    /// The end of what it wrote there.
+    /// The end of what the worker wrote to stderr.
     pub stderr: Option<String>,
 }
 
 pub struct Call {
     pub id: Value,
     pub kind: Kind,
-    /// Of the era that has no `initialize`, where results carry `resultType`.
+    /// Whether the call uses an MCP version without `initialize`, whose results have `resultType`.
     pub modern: bool,
     /// Null if the client wants no progress.
     pub progress_token: Value,
     /// The request as a worker is sent it.
     pub line: String,
-    /// Set when first held, so that a call passed between dying workers still ends.
+    /// When to stop waiting for a worker. It is set only once, so that a call passed between dying
+    /// workers still ends.
     pub hold_until: Option<Instant>,
 }
 
@@ -97,7 +98,7 @@ pub enum Client {
 pub struct Peer {
     pub role: Role,
     pub lost_call_hint: Option<String>,
-    /// Each with the number of lines that were sent before it.
+    /// The calls in flight, each with the number of lines that were sent to the worker before it.
     pub calls: BTreeMap<Ticket, (Call, u64)>,
     pub lines_sent: u64,
     /// The worker's own requests to the client, with the ids that it gave them.

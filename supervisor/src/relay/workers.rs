@@ -15,7 +15,7 @@ const HOLD: Duration = Duration::from_secs(10);
 /// How long a worker has to answer its calls once told to end their waits.
 const LAST_ANSWERS: Duration = Duration::from_secs(3);
 
-/// The drain when the client's input ends: enough for the calls of a shell pipeline.
+/// How long workers may drain once the client's input ends: enough for a shell pipeline's calls.
 const FAREWELL: Duration = Duration::from_secs(1);
 
 impl Relay {
@@ -50,7 +50,7 @@ impl Relay {
                 }
             }
         }
-        // Before the held calls, so that they find the worker activated.
+        // Activate first, so that the held calls reach a worker that is already activated.
         self.activate_if_free();
         self.route_held();
     }
@@ -132,7 +132,7 @@ impl Relay {
                     self.notify_client(CANCELLED, json!({"requestId": ticket}));
                 }
             }
-            // MCP allows no further word of a call that was cancelled or answered.
+            // MCP allows no progress notification for a call that was cancelled or answered.
             Message::Notification(body) if body.method == PROGRESS => {
                 let mut calls = self.peer(worker).calls.values();
                 if calls.any(|(call, _)| call.progress_token == body.params["progressToken"]) {
@@ -155,7 +155,8 @@ impl Relay {
         peer.retiring.take_if(|(retire, _)| *retire == ticket);
         let Some((call, _)) = peer.calls.remove(&ticket) else { return };
         match call.kind {
-            // The client may already have heard that the list changed, and would keep this one.
+            // Ask the new worker. The client may already have been told that the list changed, and
+            // would then keep this stale one.
             Kind::ListTools { .. } if self.active.is_some_and(|active| active != worker) => {
                 self.route(ticket, call);
             }
@@ -168,7 +169,8 @@ impl Relay {
         }
     }
 
-    /// Answers for a worker that never will. A call that it may have read is never sent again.
+    /// Removes a worker, and fails or reroutes its calls. A call that it may have read is never
+    /// sent again, unless the call only lists tools.
     pub(super) fn forget(&mut self, worker: Generation, exit: &Exit) {
         let Some(peer) = self.workers.remove(&worker) else { return };
         self.active.take_if(|active| *active == worker);

@@ -1,4 +1,4 @@
-//! From an order to a candidate that has proved itself. The old worker serves throughout.
+//! Builds, starts and checks the new worker for a reload. The old worker serves throughout.
 
 mod refusal;
 
@@ -15,7 +15,7 @@ use crate::builds::{Build, Shelf};
 use crate::sources::{self, Scan, cargo, git};
 use crate::worker::Candidate;
 
-/// Far beyond a cold build; it frees the connector from one that waits for a lock for ever.
+/// Far longer than a cold build. It ends a build that would wait for a lock for ever.
 const BUILD_LIMIT: Duration = Duration::from_secs(3600);
 
 /// What to switch to.
@@ -60,7 +60,7 @@ pub async fn run(plan: Plan, progress: Rc<Progress>, debug: bool) -> Result<Prov
     Ok(Proven { candidate, tool_count, built })
 }
 
-/// The shelf for the binaries that reloads build.
+/// The folder that keeps the binaries that reloads build.
 pub fn shelf() -> Result<Shelf, protocol::settings::Invalid> {
     Ok(Shelf::at(protocol::settings::state_dir()?.join("workers")))
 }
@@ -118,7 +118,7 @@ async fn compile(
         let built =
             timeout(BUILD_LIMIT, build).await.map_err(|_| Refusal::build_hung(BUILD_LIMIT))?;
         let after = scan(root).await?;
-        // Before the build's own failure, whose errors would be about files that have changed.
+        // Check for edits first, as a failed build's errors would be about files that have changed.
         if after.without_lockfile != before.without_lockfile {
             break;
         }

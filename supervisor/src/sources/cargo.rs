@@ -56,7 +56,7 @@ pub fn last_built(root: &Path) -> Option<SystemTime> {
 }
 
 /// Builds with the dev profile, which is quickest after an edit, and returns the binary's path.
-/// `progress` hears cargo's own account of each step. Dropping this kills cargo and its compilers.
+/// `progress` receives cargo's status lines. Dropping this kills cargo and its compilers.
 pub async fn build(root: &Path, progress: impl Fn(&str)) -> Result<PathBuf, Failure> {
     let mut command = tokio::process::Command::from(command(root, "dev").ok_or(Failure::NoCargo)?);
     command.args(["--message-format", "json", "--color", "never"]);

@@ -9,7 +9,7 @@ use crate::text::shorten;
 /// Errors keep their source excerpt and suggestions until they take this much.
 const DETAILED_BYTES: usize = 5000;
 
-/// Further ones keep their place and message until they take this much; the rest are counted.
+/// Later errors keep only their place and message, up to this total. The rest are only counted.
 const TOTAL_BYTES: usize = 8500;
 
 #[derive(Default)]
@@ -37,7 +37,7 @@ impl Diagnostics {
         let mut detailed = brief.clone();
         detailed["rendered"] = shorten(text("rendered").trim_end(), 1800).into();
         for (error, limit) in [(detailed, DETAILED_BYTES), (brief, TOTAL_BYTES)] {
-            // As it will be sent: JSON, inside a JSON string.
+            // Measure the error as it will be sent: as JSON inside a JSON string.
             let bytes = self.bytes + Value::from(error.to_string()).to_string().len();
             if bytes <= limit {
                 self.bytes = bytes;

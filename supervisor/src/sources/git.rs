@@ -48,7 +48,7 @@ fn origin(repository: &Repository) -> Option<String> {
     Some(canonical_url(&String::from_utf8_lossy(remote.url_bytes())))
 }
 
-/// The same for a repository's HTTPS and ssh addresses.
+/// Normalizes a URL, so that a repository's HTTPS and ssh addresses compare equal.
 fn canonical_url(url: &str) -> String {
     let url = url.split_once("://").map_or(url, |(_, rest)| rest);
     let url = url.split_once('@').map_or(url, |(_, rest)| rest);

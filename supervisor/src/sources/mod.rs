@@ -71,8 +71,8 @@ pub fn newest(root: &Path) -> io::Result<SystemTime> {
     Ok(files(root)?.into_iter().map(|(_, modified)| modified).max().unwrap_or(UNIX_EPOCH))
 }
 
-/// Cargo goes by modification times, so it overlooks a file that was put back from a backup, and
-/// would call the old binary current. This dates such files now, if they came after `built`.
+/// Cargo goes by modification times, so it overlooks a file that was restored from a backup, and
+/// would call the old binary current. This touches the files that were restored after `built`.
 pub fn touch_restored(root: &Path, built: SystemTime) -> io::Result<()> {
     for (file, modified) in files(root)? {
         unless_gone(&root.join(file), |path| {
@@ -118,7 +118,7 @@ fn files(root: &Path) -> io::Result<Vec<(PathBuf, SystemTime)>> {
     Ok(files)
 }
 
-/// An editor may remove a file at any moment. Any other failure names the path.
+/// Returns `None` for a missing file, as an editor may remove one. Other errors name the path.
 fn unless_gone<T>(path: &Path, read: impl Fn(&Path) -> io::Result<T>) -> io::Result<Option<T>> {
     match read(path) {
         Ok(value) => Ok(Some(value)),

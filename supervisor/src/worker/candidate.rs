@@ -41,7 +41,7 @@ pub struct Candidate {
 pub struct Rejection {
     pub flaw: Flaw,
     pub message: String,
-    /// The end of what it wrote there.
+    /// The end of what the candidate wrote to stderr.
     pub stderr: Option<String>,
 }
 
@@ -147,7 +147,7 @@ impl Candidate {
             let page = self.request("tools/list", params).await?;
             let page = page.map_err(|error| refuse(format!("cannot list its tools: {error}")))?;
             for tool in page["tools"].as_array().into_iter().flatten() {
-                // A client drops the whole list over one such tool, the connector included.
+                // One malformed tool makes a client drop the whole list, the connector included.
                 let Some(name) =
                     tool["name"].as_str().filter(|_| tool["inputSchema"]["type"] == "object")
                 else {

@@ -1,5 +1,5 @@
-//! A worker's process, whose stderr goes to the log. Its end is kept, since an agent that must
-//! repair the worker cannot read the log.
+//! A worker's process, whose stderr goes to the log. The end of its stderr is also kept, since an
+//! AI agent that must repair the worker cannot read the log.
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
@@ -18,7 +18,7 @@ const STDERR_KEPT: usize = 3000;
 /// A longer line is passed on in pieces.
 const MAX_LINE_BYTES: u64 = 64 << 10;
 
-/// Stderr ends with the process, unless something that it detached holds it open.
+/// How long to wait for stderr to close after an exit. A detached process may hold it open.
 const LAST_WORDS_LIMIT: Duration = Duration::from_millis(250);
 
 /// Dropping it kills the process and its group.

@@ -118,7 +118,8 @@ async fn read(
     Ok(())
 }
 
-/// Ends only well after a failure, so that the reader can first collect what the worker wrote.
+/// After a failed write this waits before it returns, so that the reader can first collect what the
+/// worker wrote.
 async fn write(
     mut link: WriteHalf<Link>,
     mut outbox: mpsc::UnboundedReceiver<String>,

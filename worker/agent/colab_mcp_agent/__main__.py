@@ -2,7 +2,7 @@
 
 import sys
 
-# Each imports only what it needs, as every process keeper is a copy of the fork server.
+# Each branch imports only what it needs, as every process keeper is a copy of the fork server.
 if sys.argv[1] == "fork-server":
     from .process import fork_server
 

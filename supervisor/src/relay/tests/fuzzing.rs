@@ -23,7 +23,7 @@ const WORDS: [&str; 10] = [
     "\"id\":3,",
 ];
 
-/// Unlike `Bench`, it takes the lines that are JSON but that no `Value` can hold.
+/// The ids of the answers to the client. Unlike `Bench`, it accepts JSON that no `Value` can hold.
 fn answered_ids(effects: Vec<Effect>) -> Vec<Value> {
     let mut ids = Vec::new();
     for effect in effects {

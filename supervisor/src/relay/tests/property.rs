@@ -121,7 +121,7 @@ impl World {
         self.observe(seen);
     }
 
-    /// Few, so that they are used again after a cancellation; and 1 is not "1".
+    /// Draws from few ids, so that they are reused after a cancellation. 1 and "1" are distinct.
     fn any_id(&mut self) -> Value {
         let number = self.rng.u8(..6);
         if self.rng.bool() { number.into() } else { number.to_string().into() }
@@ -247,7 +247,7 @@ impl World {
         worker.unread.push_back(message);
     }
 
-    /// By a retiring worker that has not yet been waited for too long.
+    /// Whether a retiring worker still runs its background tasks, within the handover's limit.
     fn duties_are_held(&self) -> bool {
         let recent = |at| self.bench.now < at + Duration::from_millis(500);
         let holds = |worker: &FakeWorker| !worker.closed && !worker.dropped_duties;

@@ -40,7 +40,10 @@ class Allocation:
         self.root = record["root"]
 
     def issue_lease(self, token: str, *, is_probe: bool) -> int:
-        """Returns when the lease expires. Those that come with work never push out a probe's."""
+        """Returns when the lease expires.
+
+        Leases from probes have their own file, so that leases issued with work never evict them.
+        """
         name = PROBED if is_probe else INCIDENTAL
         leases = self._leases(name)
         expires_at = leases.setdefault(token, disk.now() + LEASE_MILLISECONDS)

@@ -8,15 +8,16 @@ from .disk import Json
 from .kernel_link import KernelLink
 
 FENCE_AFTER_SECONDS = 2.0
-# Output travels on another socket than the fence's reply, and may be a little behind it.
+# Output travels on a different socket from the fence's reply, and may arrive a little later.
 SETTLE_SECONDS = 0.5
 PATIENCE_SECONDS = 60.0
 
 
 class Cell:
-    """An execution is over at its reply and its `idle`, but code can make the kernel omit both.
+    """Tracks one execution, which is over once its reply and its `idle` status have arrived.
 
-    So one that lasts is followed by a fence: a request that is answered only after it.
+    User code can make the kernel omit both. So a long execution is followed by a "fence": a request
+    that the kernel answers only after the execution has ended.
     """
 
     def __init__(self, link: KernelLink, message_id: str) -> None:
@@ -50,7 +51,10 @@ class Cell:
             self.began, self.count = True, count if isinstance(count, int) else None
 
     def fence(self) -> None:
-        """This also wakes a kernel that sleeps in an `await`, so that it sees a signal."""
+        """Sends a fence.
+
+        This also wakes a kernel that sleeps in an `await`, so that it sees a signal.
+        """
         self._fences.append(self._link.send("shell", "kernel_info_request", {}))
 
     def is_over(self) -> bool:
@@ -69,7 +73,10 @@ class Cell:
         return self.reply.get("status") == "ok"
 
     def is_whole(self) -> bool:
-        """`!command`, `os.system` and many a trainer stop at an interrupt and raise nothing."""
+        """Whether the cell succeeded without being interrupted.
+
+        `!command`, `os.system` and many trainers stop at an interrupt and raise nothing.
+        """
         return self.succeeded() and not self.was_interrupted
 
     def payload(self, source: str) -> Json | None:

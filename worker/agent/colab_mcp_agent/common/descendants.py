@@ -17,21 +17,21 @@ from . import disk, proc_stat
 MARKER = "COLAB_MCP_RUN_ID"
 PR_SET_CHILD_SUBREAPER = 36
 GRACE_SECONDS = 5.0
-# One that is stuck in a driver survives even KILL, and must not hold the run open for ever.
+# A process that is stuck in a driver survives even KILL, and must not hold the run open for ever.
 PATIENCE_SECONDS = 30.0
 
 
 def adopt_orphans() -> None:
-    """Keeps a descendant whose parent has exited below this process, where it can be found."""
+    """Makes this process the parent of its orphaned descendants, so that they can be found."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def find(run_id: str, keeper: int | None, session: int | None = None) -> list[psutil.Process]:
-    """Those below the keeper, and those that have left it but keep the run's session or marker.
+    """Finds the keeper's descendants, and any process with the run's Unix session or marker.
 
     macOS neither lets a keeper adopt orphans nor shows the environment of its own programs, so
-    there only the session tells of a `sleep` whose shell has exited.
+    there only the session identifies a `sleep` whose shell has exited.
     """
     children: dict[int, list[int]] = {}
     pids = set()
@@ -52,7 +52,7 @@ def find(run_id: str, keeper: int | None, session: int | None = None) -> list[ps
     return [process for process in found if is_alive(process)]
 
 
-# These two are asked of every process on the machine, and psutil takes five times as long.
+# These two run for every process on the machine, so they read /proc: psutil is five times slower.
 def _parent(pid: int) -> int:
     if sys.platform != "linux":
         return int(psutil.Process(pid).ppid())

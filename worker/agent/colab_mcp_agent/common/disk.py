@@ -29,7 +29,7 @@ def encode(value: object) -> bytes:
 
 
 def content(path: str) -> bytes:
-    """A call reads dozens of small files, and `open` would make each cost three times as much."""
+    """Reads a whole file. A call reads dozens of small ones, and `open` would triple the cost."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return b"".join(iter(lambda: os.read(descriptor, READ_BYTES), b""))
@@ -57,7 +57,7 @@ def read(path: str) -> Json | None:
 
 
 def write(path: str, record: Json) -> None:
-    """Replaces a record in one step. Names that start with a dot are stages."""
+    """Replaces a record atomically, by way of a temporary file whose name starts with a dot."""
     folder, name = os.path.split(path)
     stage = os.path.join(folder, f".{name}.{os.getpid()}.{threading.get_ident()}")
     put(stage, encode(record))
@@ -65,8 +65,10 @@ def write(path: str, record: Json) -> None:
 
 
 def write_into(reserve: str, path: str, record: Json) -> None:
-    """Replaces a record on a full disk, in the room that `reserve` holds. Room that was freed
-    first could be taken by another writer."""
+    """Replaces a record on a full disk, by overwriting the file `reserve` and renaming it.
+
+    If the reserve were deleted first, another writer could take the freed space.
+    """
     with open(os.open(reserve, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.write(encode(record))
         file.truncate()
@@ -74,7 +76,7 @@ def write_into(reserve: str, path: str, record: Json) -> None:
 
 
 def _swap(stage: str, path: str) -> None:
-    # ext4 writes a file out before it may replace another. A swap is as atomic, and far quicker.
+    # ext4 flushes a file before renaming it over another. An exchange is as atomic, and quicker.
     places = (AT_FDCWD, os.fsencode(stage), AT_FDCWD, os.fsencode(path))
     if _renameat2 and _renameat2(*places, RENAME_EXCHANGE) == 0:
         os.unlink(stage)

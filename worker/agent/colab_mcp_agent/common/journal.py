@@ -27,7 +27,8 @@ from .run import END_REQUESTS, Run
 STREAMS = ("stdout", "stderr")
 # How much of the end is kept, unless the limit itself is less.
 END_BYTES, END_BYTES_ON_A_SHORT_DISK = 1_000_000, 64_000
-# The pause before the end is appended unasked. It doubles each time, to keep the journal small.
+# The pause before the held output is appended without a request. It doubles each time, to keep the
+# journal small.
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 15.0, 600.0
 
 
@@ -92,9 +93,9 @@ class Journal:
         self._in_turn(b"", lambda _: self._write_event(kind, fields))
 
     def announce(self) -> None:
-        """Wakes those that wait on the run, if there is output that they were not told of.
+        """Wakes the agents that wait on the run, if there is new output.
 
-        A keeper calls this whenever it wakes, since it also serves those who ask for the end.
+        A keeper calls this whenever it wakes, since it also answers requests for the held output.
         """
         if self._has_overflowed:
             self._append_end_if_due()
@@ -197,14 +198,14 @@ class Journal:
                 if self._is_disk_short:
                     self._measure_disk(0)
         for path in paths:
-            disk.remove(path)  # This is the answer.
+            disk.remove(path)  # Deleting a request tells its sender that it was served.
         if paths:
             self._run.announce()
 
     def _has_what_is_wanted(self, request: str) -> bool:
-        """One who waits for a line names its cues, and has no use for an end without any."""
+        """Whether the held output has a text that the request waits for, or it names none."""
         cues = [cue.encode() for cue in (disk.read(request) or {}).get("cues", [])]
-        # A change of colour may split a cue.
+        # A colour escape may split such a text, so any escape counts as a match.
         return not cues or self._overflow.contains([*cues, b"\x1b"])
 
     def _append_end(self) -> None:

@@ -14,8 +14,8 @@ from .run import JOURNAL_FILES, Run, has_ended
 if TYPE_CHECKING:
     from .. import protocol
 
-# As shares of the disk's free space. Past the first, what is already at home is given back.
-# Past the second, the journal keeps only the end of further output.
+# Limits on a journal's size, as shares of the disk's free space. Past the first, the part that is
+# already at home is freed. Past the second, the journal keeps only the end of further output.
 LARGE_SHARE, LARGEST_SHARE = 1 / 16, 1 / 4
 # A journal may grow by this much before it is measured.
 MEASURE_EVERY_BYTES = 256 << 10

@@ -32,11 +32,11 @@ class KernelFolder:
         self.set_record({**(self.record() or {}), **changes})
 
     def queued(self) -> list[Run]:
-        """First the run whose turn it is."""
+        """The runs in the queue, starting with the one whose turn it is."""
         return [Run(self.private, name.partition("-")[2]) for name in disk.names(self.queue)]
 
     def unfinished(self, most: int | None = None) -> list[Run]:
-        """A run stays in the queue for a moment after its end."""
+        """The queued runs that have not ended. A run stays queued for a moment after its end."""
         return list(islice((run for run in self.queued() if run.is_unfinished()), most))
 
     def holds(self, run: Run) -> bool:
@@ -55,7 +55,7 @@ class KernelFolder:
         disk.write(os.path.join(self.queue, f"{place:012}-{run.id}"), secrets)
 
     def take_secrets(self, run: Run) -> dict[str, str]:
-        """Secrets rest on disk only from the agent's write until the keeper's next look."""
+        """Reads and erases a run's secrets, so they are on disk only until the keeper sees it."""
         secrets = disk.read(self._entry(run)) or {}
         os.truncate(self._entry(run), 0)
         return secrets
@@ -69,7 +69,7 @@ class KernelFolder:
 
 
 def kernel_process(record: Json) -> psutil.Process | None:
-    """The recorded kernel's process, unless it has ended or its pid is another's by now."""
+    """The recorded kernel's process, unless it has ended or its pid has been reused."""
     try:
         process = psutil.Process(record["pid"])
         same = abs(birth(process) - record["birth"]) < 1 or _was_started_for(process, record)
@@ -79,12 +79,15 @@ def kernel_process(record: Json) -> psutil.Process | None:
 
 
 def _was_started_for(process: psutil.Process, record: Json) -> bool:
-    """Whether the kernel's connection file, which has its id for a name, is an argument."""
+    """Whether the process's arguments name the kernel's connection file, which has its id."""
     return os.path.basename(record["connection_file"]) in map(os.path.basename, process.cmdline())
 
 
 def is_living(record: Json) -> bool:
-    """Asked for every cell. Linux says in one read what psutil finds out in nine."""
+    """Whether the kernel is alive.
+
+    This runs for every cell, so it tries one read of /proc before psutil, which makes nine.
+    """
     with suppress(OSError, ValueError, IndexError):
         fields = proc_stat.fields(record["pid"])
         born = int(fields[proc_stat.START_TICKS]) / os.sysconf("SC_CLK_TCK")

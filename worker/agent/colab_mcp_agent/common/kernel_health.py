@@ -29,15 +29,15 @@ class KernelLostError(Exception):
 
 
 def send(process: psutil.Process | None, number: int) -> None:
-    """As Jupyter does: to the whole group, so that a `!command` stops too."""
+    """Signals the whole process group, as Jupyter does, so that a `!command` stops too."""
     if process and is_alive(process):
-        # macOS calls it a matter of permission if the group has just died.
+        # macOS raises PermissionError if the group has just died.
         with suppress(ProcessLookupError, PermissionError):
             (os.killpg if os.getpgid(process.pid) == process.pid else os.kill)(process.pid, number)
 
 
 def let_exit(process: psutil.Process | None) -> None:
-    """A kernel that has stopped serving lives on for as long as any thread of it does."""
+    """Waits for the kernel to exit, then kills it, as any leftover thread would keep it alive."""
     deadline = time.monotonic() + EXIT_SECONDS
     while process and is_alive(process) and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -56,7 +56,7 @@ def died(pid: int, *, killed: bool = False) -> KernelLostError:
 
 
 def _manner(pid: int) -> str:
-    """Known only on Linux, and only until the Jupyter server has reaped the process."""
+    """How the process died. Only Linux tells, and only until the Jupyter server has reaped it."""
     with suppress(OSError, IndexError, ValueError):
         fields = proc_stat.fields(pid)
         if fields[proc_stat.STATE] == b"Z":

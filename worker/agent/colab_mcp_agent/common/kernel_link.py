@@ -63,7 +63,7 @@ class KernelLink:
         socket.linger = 0
         # With a limit, a kernel that prints faster than we write would lose output and `idle`.
         socket.rcvhwm = 0
-        socket.sndhwm = 0  # Or sending to a kernel that is gone would come to block.
+        socket.sndhwm = 0  # With a limit, sending to a dead kernel would end up blocking.
         if channel == "iopub":
             socket.subscribe(b"")
         else:

@@ -11,7 +11,7 @@ SHORTEST = 4  # Masking anything shorter would mangle ordinary text and hide not
 
 
 def _spellings(value: str) -> tuple[str, ...]:
-    """A kernel shows a string by `repr`, and a table or a widget as HTML."""
+    """The forms of a secret in output: kernels use `repr`, and tables and widgets use HTML."""
     return value, repr(value)[1:-1], html.escape(value), html.escape(value, quote=False)
 
 
@@ -21,7 +21,7 @@ class Masker:
     def __init__(self, values: Iterable[str]) -> None:
         spellings = {s for v in values if len(v) >= SHORTEST for s in _spellings(v)}
         encoded = (spelling.encode("utf-8", "replace") for spelling in spellings)
-        # Longest first, so that a secret inside another leaves none of the longer.
+        # Longest first, so that a secret that contains another is masked whole.
         self._secrets = sorted(encoded, key=len, reverse=True)
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets))) if spellings else None
         self._held = b""

@@ -20,7 +20,7 @@ VERSION_2 = ("memory.max", "memory.current", "{}_file")
 
 
 def figures(membership: str = "/proc/self/cgroup", groups: str = "/sys/fs/cgroup") -> Json:
-    """In a container or a Slurm job the limit that kills is a cgroup's, not the host's."""
+    """Total and available memory, within any cgroup limit, as in a container or a Slurm job."""
     host = psutil.virtual_memory()
     total, available = host.total, host.available
     for folder, (limit_file, use_file, cache) in _groups(membership, groups):
@@ -43,7 +43,7 @@ def warning() -> str | None:
 
 
 def shortage(name: str, free: int, total: int, plenty: int) -> str | None:
-    """`plenty` is enough whatever its share of the total."""
+    """A warning if `free` is low. `plenty` or more is never low, whatever the total."""
     if free >= min(max(LOW_SHARE * total, min(GIB / 2, total / 2)), plenty):
         return None
     return f"{name} is low: {free / GIB:.1f} of {total / GIB:.1f} GiB free."
@@ -52,7 +52,7 @@ def shortage(name: str, free: int, total: int, plenty: int) -> str | None:
 def kills(membership: str = "/proc/self/cgroup", groups: str = "/sys/fs/cgroup") -> int:
     """How many processes of this one's cgroup have been killed for memory; 0 if unknown."""
     count = 0
-    for folder, version in _groups(membership, groups):  # The innermost has the last word.
+    for folder, version in _groups(membership, groups):  # The innermost group's count wins.
         name = "memory.events" if version is VERSION_2 else "memory.oom_control"
         with suppress(OSError, ValueError, KeyError):
             count = int(_table(folder, name)["oom_kill"])

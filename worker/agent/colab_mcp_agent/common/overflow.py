@@ -39,7 +39,7 @@ class Overflow:
         return not self._entries
 
     def is_full(self) -> bool:
-        """Whether it must be emptied, as too much waits that cannot be dropped."""
+        """Whether the buffer must be emptied, as it holds too much that cannot be dropped."""
         entries = self._entries.get(KEPT, ())
         return self._sizes[KEPT] > MOST_KEPT_BYTES or len(entries) > MOST_ENTRIES
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from . import disk
 
-# Places in `fields`. proc(5) gives each a number that is higher by 3.
+# Indexes into `fields`. The field numbers in proc(5) are higher by 3.
 STATE, PARENT, START_TICKS, WAIT_STATUS = 0, 1, 19, 49
 
 
 def fields(pid: int) -> list[bytes]:
-    """Those after the name, which may itself hold spaces and brackets."""
+    """The fields after the process's name, which may itself hold spaces and brackets."""
     return disk.content(f"/proc/{pid}/stat").rpartition(b")")[2].split()

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from .. import protocol
 
 JOURNAL_FILES: tuple[protocol.JournalFile, ...] = ("data", "events", "text")
-# A folder of requests for the end of the output. It exists once a keeper has held any back.
+# A folder of requests for the output that a keeper holds in memory. It exists once a keeper has
+# held any.
 END_REQUESTS = "end-requests"
 RESERVE_BYTES = 8192
 
@@ -71,7 +72,7 @@ class Run:
         return self._record("state.json")
 
     def is_unfinished(self) -> bool:
-        """A run whose state has been deleted cannot be waited for, and so is not."""
+        """False also if the run's state has been deleted, since it then cannot be waited for."""
         try:
             return not has_ended(self.state())
         except (FileNotFoundError, NotADirectoryError):
@@ -81,7 +82,7 @@ class Run:
         try:
             record = disk.read(self.path(name))
         except ValueError:
-            record = None  # A damaged record says no more than a missing one.
+            record = None  # A damaged record is treated as a missing one.
         if record is None:
             raise FileNotFoundError(self.path(name))
         return record
@@ -95,7 +96,7 @@ class Run:
         return {**state, **changes, "revision": state["revision"] + 1}
 
     def note(self, **changes: Unpack[protocol.State]) -> None:
-        """An update that the work can go on without, should the disk be full."""
+        """Like `update`, but ignores a failure, so that the work goes on when the disk is full."""
         try:
             self.update(**changes)
         except OSError:
@@ -104,7 +105,7 @@ class Run:
     def end(self, **changes: Unpack[protocol.State]) -> None:
         """Records its last `status`. Readers then take the journal's size as final."""
         last = self._changed({"ended_at": disk.now(), **changes})
-        # Renamed first, so that two who end it at once do not write into one file.
+        # Rename the reserve first, so that two callers that end the run do not write to one file.
         room = self.path(f".reserve.{os.getpid()}.{threading.get_ident()}")
         with suppress(FileNotFoundError):
             os.rename(self.path("reserve"), room)

@@ -17,7 +17,10 @@ DRIVE_TYPE = "fuse.drive"
 
 
 class Bounds:
-    """For a walk that begins at `top`. A mount or image folder that holds `top` was asked for."""
+    """The limits of a walk from `top`.
+
+    A mount or image folder that holds `top` is walked, since the caller asked for it.
+    """
 
     def __init__(self, root: str, top: str, image_folders: list[str], follows_links: bool) -> None:
         self._root, self.follows_links = root, follows_links

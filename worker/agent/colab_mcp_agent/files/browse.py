@@ -60,7 +60,7 @@ def part(allocation: Allocation, path: str, offset: int, limit: int) -> Answer[p
 
 
 def discard(allocation: Allocation, paths: list[str]) -> list[bool]:
-    """Says of each stage whether it was there. A link is removed, not what it leads to."""
+    """Deletes staging paths and returns whether each existed. Links are not followed."""
     split = (os.path.split(path.rstrip("/")) for path in paths)
     stages = [os.path.join(allocation.resolve(folder), name) for folder, name in split]
     present = [os.path.lexists(stage) for stage in stages]

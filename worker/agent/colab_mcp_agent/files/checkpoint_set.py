@@ -13,7 +13,7 @@ from .scanning import Scan
 # More would not fit in a message.
 MOST_ALIASES = 20_000
 MOST_LINKS_IN_A_ROW = 40
-# The reasons for leaving a path out that lose nothing.
+# A path that is left out for one of these reasons loses no data.
 LOSES_NOTHING = ("symlink", "special_file", "mount")
 
 
@@ -42,11 +42,11 @@ class CheckpointSet:
         self.stamps: dict[str, list[int]] = {}
         # Where each file really is.
         self.reals: dict[str, str] = {}
-        # What each link is to say when it is made again.
+        # The target that each link gets when it is restored.
         self.links: dict[str, str] = {}
         # The further paths by which links lead to a file of the set.
         self.aliases: dict[str, str] = {}
-        # What has content and cannot be taken, with the reason.
+        # The paths that have content but cannot be included, each with the reason.
         self.left: dict[str, str] = {}
         # The links that lead into a mount, whose files outlast the runtime.
         self.into_mounts: list[str] = []
@@ -66,7 +66,7 @@ class CheckpointSet:
                 self._follow(link, bounds)
 
     def record(self) -> dict[str, object]:
-        """Two looks have found the same if this is the same."""
+        """The fields to compare to tell whether two scans found the same set."""
         names = ("stamps", "reals", "links", "aliases", "left")
         return {name: getattr(self, name) for name in names}
 
@@ -79,8 +79,11 @@ class CheckpointSet:
             self.left[path] = "unreadable"
 
     def _is_selected(self, link: str) -> bool:
-        """A link on the way to a place counts, as `out` does for `out/model.pt`. One that only a
-        search of every folder would enter does not, since it may lead to a data set."""
+        """Whether the rules select a link, or a path through it: `out/model.pt` selects `out`.
+
+        A link that is entered only by a search of every folder does not count, since it may lead to
+        a data set.
+        """
         if not _is_utf8(link):
             return False
         if self._rules.skipping(link) is None:

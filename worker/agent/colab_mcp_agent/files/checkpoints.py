@@ -43,7 +43,7 @@ SIZE, MODIFIED, CHANGED = 1, 2, 3  # Places in a stamp.
 STATE_FILE = "checkpoint-state"
 # Copies are made only if that leaves room for one more set, and this much beside it.
 SPARE_BYTES = 2 << 30
-# They are given up as soon as less than this is free.
+# Copies are deleted as soon as less than this is free.
 LEAST_FREE_BYTES = 1 << 30
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
@@ -134,7 +134,7 @@ def restore(allocation: Allocation, asked: protocol.RestoreCheckpoint) -> None:
 
 
 class Frozen:
-    """The last whole set. Use it under the lock of our folder."""
+    """The last complete checkpoint set. Use it only while holding `_locked(ours)`."""
 
     def __init__(self, ours: str) -> None:
         self.ours = ours
@@ -177,7 +177,7 @@ class Frozen:
             return False
 
     def publish(self, index: Json, staged: dict[str, str]) -> None:
-        """With no index the folder counts for nothing, so a cut here is harmless."""
+        """Replaces the set. The folder is ignored while it has no index, so a crash is harmless."""
         old, self.index = self.index["digests"], _empty_index()
         disk.remove(self._index_file)
         if not old:
@@ -193,7 +193,7 @@ class Frozen:
         self.index = index
 
     def give_up_copies(self) -> None:
-        """Frees their room. Links to the program's own files take their place."""
+        """Frees disk space by replacing the spare copies with links to the program's own files."""
         if not self.index["spare_copies"]:
             return
         try:
@@ -231,7 +231,7 @@ class Update:
         found, old = self._find(), self._frozen.index
         self.into_mounts = found.into_mounts
         if not found.stamps:
-            # The older set stands, but the worker must be told what has taken its place.
+            # Keep the older set, but tell the worker which paths are now left out.
             old["left"] = found.left
             return
         if all(old[name] == value for name, value in found.record().items()):

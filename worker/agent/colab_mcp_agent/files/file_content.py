@@ -17,7 +17,7 @@ Version = tuple[int, str, Optional[bool]]
 EMPTY_FOLDER: Version = (0, "0" * 64, None)
 
 CHUNK_BYTES = 1 << 20
-# Below the size from which each read would be given new pages.
+# Small enough that the allocator does not map new pages for each read.
 HASHED_BYTES = 96 << 10
 SAMPLE_BYTES = 8 << 10
 STRONG_BYTES = 12
@@ -31,7 +31,7 @@ _hashes: dict[str, tuple[Stamp, Version]] = {}
 
 
 class ChangingError(Exception):
-    """The file did not hold still for as long as it takes to read."""
+    """The file kept changing while it was being read."""
 
 
 def open_regular(path: str) -> BinaryIO:
@@ -82,7 +82,7 @@ def signature(path: str, block: int, count: int) -> bytes:
 
 
 def read(path: str, offset: int, length: int) -> bytes:
-    """Always `length` bytes. Zeros stand for what has gone, which then fails its hash."""
+    """Returns exactly `length` bytes. Missing content becomes zeros, and fails the hash check."""
     content = b""
     with suppress(OSError), open_regular(path) as file:
         content = os.pread(file.fileno(), length, offset)
@@ -99,7 +99,7 @@ def sample_offsets(size: int) -> range:
 
 
 def pack(content: bytes, least_savings: float | None) -> bytes | None:
-    """The content as gzip, if that saves enough. Less than nothing means always."""
+    """The content as gzip, if that saves enough. A negative `least_savings` always compresses."""
     if least_savings is None:
         return None
     sample = b"".join(content[at : at + SAMPLE_BYTES] for at in sample_offsets(len(content)))

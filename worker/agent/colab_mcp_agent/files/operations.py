@@ -188,7 +188,7 @@ class FileOperations:
         return await asyncio.to_thread(look)
 
     def _forget_old_pushes(self) -> None:
-        """Each holds the list of its files. A frame that comes after all starts a new round."""
+        """Frees idle pushes, as each holds a list of files. A late frame causes a new round."""
         for key, push in [*self._pushes.items()][:-PUSHES_KEPT]:
             if time.monotonic() - push.last_request_at > TURN_SECONDS and not push.lock.locked():
                 del self._pushes[key], self._locks[key]
@@ -212,7 +212,7 @@ class FileOperations:
                 try:
                     work = asyncio.to_thread(self._apply, push.stage, asked, attached.buffers)
                     push.advance(await work)
-                except Exception as error:  # The frames behind it fail alike.
+                except Exception as error:  # The later frames fail with the same error.
                     push.fail(error)
         if push.failure and push.applied <= number:
             raise push.failure

@@ -15,7 +15,7 @@ from ..server import processes
 INSTALL_SECONDS = 300.0
 # Wheels only, as building from source would fetch tools that no hash covers.
 FLAGS = ["--quiet", "--require-hashes", "--no-deps", "--only-binary", ":all:", "--no-compile"]
-# The user's index is ours too, but not the rules for their own environment.
+# Use the user's package index, but not the pip settings that are meant for their environment.
 SETTINGS = {
     "PIP_USER": "0",
     "PIP_REQUIRE_VIRTUALENV": "0",
@@ -28,7 +28,7 @@ _installing = threading.Lock()
 
 
 def library(allocation: Allocation, pins: bytes) -> str:
-    """The folder that holds what this requirements file names. It is whole or absent."""
+    """Installs the requirements in `pins` once, atomically, and returns their folder."""
     folder = allocation.path("aiortc-" + hashlib.sha256(pins).hexdigest()[:16])
     with _installing:
         if not os.path.isdir(folder):
@@ -58,6 +58,6 @@ def _install(stage: str, pins: bytes) -> None:
         raise RefusalError("webrtc_failed", message) from None
     if done.returncode:
         words = " ".join(done.stderr.decode(errors="replace").split())
-        # Of a long complaint, the cause is at one end or the other.
+        # In a long error message, the cause is at the start or the end.
         words = words if len(words) <= 700 else f"{words[:350]} ... {words[-350:]}"
         raise RefusalError("webrtc_failed", f"aiortc could not be installed: {words}")

@@ -80,7 +80,7 @@ class Process:
 
 
 class Peer:
-    """Each step is taken once, however often it is asked for."""
+    """One WebRTC transfer. Each step runs once, however often its request is repeated."""
 
     def __init__(self, allocation: Allocation, asked: protocol.StartPeer, pins: bytes) -> None:
         self.stage: str | None = asked["stage"]
@@ -93,7 +93,7 @@ class Peer:
     async def _start(self, allocation: Allocation, opening: Json, pins: bytes) -> None:
         importlib.invalidate_caches()
         if importlib.util.find_spec("aiortc"):
-            # One that is broken or too old is passed over.
+            # If the installed aiortc is broken or too old, install our own below.
             with suppress(RefusalError):
                 return await self._launch(None, opening)
         await self._launch(await asyncio.to_thread(peer_install.library, allocation, pins), opening)
@@ -122,7 +122,7 @@ class Peers:
 
     async def start(self, asked: protocol.StartPeer, pins: bytes) -> None:
         if asked["peer"] not in self._peers:
-            # Those of workers that were killed are never asked to stop.
+            # Keep only the newest peers, as a worker that was killed never stops its own.
             self._peers = dict(list(self._peers.items())[1 - PEERS_KEPT :])
             self._peers[asked["peer"]] = Peer(self._allocation, asked, pins)
         await self._peers[asked["peer"]].started

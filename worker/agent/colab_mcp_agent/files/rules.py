@@ -23,10 +23,10 @@ KEY_BYTES = 3
 
 class Rules:
     def __init__(self, rules: Sequence[tuple[str, bool | None]]) -> None:
-        """Each is an expression, and whether it keeps. Those of ignore files come last.
+        """Each rule is an expression and whether it keeps a path. Ignore files' rules come last.
 
-        None enters a folder only to search it for `include_ignored`. If the folder is ignored, so
-        is whatever else is in it.
+        A rule with None enters a folder only to search it for `include_ignored`. If the folder is
+        ignored, so is whatever else is in it.
         """
         self._skips = [keep is False for _, keep in rules]
         self._searches_ignored_folders = any(keep is None for _, keep in rules)
@@ -59,9 +59,10 @@ class Rules:
 
 
 class _IgnoreRules:
-    """There may be thousands, so each is filed under a few bytes that its matches must contain.
+    """The rules of ignore files, indexed by a few bytes that their matches must contain.
 
-    A path is tried only against the rules whose key it has, and only those are ever compiled.
+    There may be thousands. A path is tried only against the rules whose key it contains, and only
+    those are ever compiled.
     """
 
     def __init__(self) -> None:
@@ -112,9 +113,11 @@ def _group_names() -> Iterator[str]:
 
 
 def _without_backtracking(rule: str, groups: Iterator[str]) -> str:
-    """Python would try every way to divide a name among the stars of `*a*a*a*b`, and hold the
-    interpreter's lock all the while. What stands between two wildcards may as well match at the
-    first place where it can, so this makes that choice final."""
+    """Rewrites a rule so that the text between two wildcards matches only at its first place.
+
+    The result is the same. Otherwise Python would try every way to divide a name among the stars of
+    `*a*a*a*b`, and hold the interpreter's lock all the while.
+    """
 
     def final(expression: str) -> str:
         """An atomic group, which Python has only from 3.11."""

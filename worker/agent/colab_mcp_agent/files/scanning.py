@@ -107,7 +107,7 @@ class Scan:
         return {"real": self.root, "single": single, **listing}
 
     def _take_links(self) -> list[tuple[Any, ...]]:
-        """Of the links that the walk left out, those that stay inside the root."""
+        """Moves the links that stay inside the root from the left-out paths to the manifest."""
         links, left = [], []
         for path, why in self._left:
             if why == "symlink" and (target := symlinks.outgoing_target(self.root, path)):
@@ -215,7 +215,7 @@ def _readable(name: str) -> str:
 
 
 def _why_not_followed(real: str, link_holders: tuple[str, ...], bounds: Bounds) -> str | None:
-    """A link that leads nowhere, or round in a circle, stands for no content."""
+    """Why a link is not followed, if so. A dangling or circular link has no content to lose."""
     if not bounds.holds(real):
         return "link_outside" if os.path.isfile(real) or os.path.isdir(real) else "symlink"
     if not os.path.exists(real) or any(is_within(holder, real) for holder in link_holders):
@@ -224,7 +224,7 @@ def _why_not_followed(real: str, link_holders: tuple[str, ...], bounds: Bounds) 
 
 
 def place(root: str, path: str) -> str:
-    """The empty path is a root that is itself a file."""
+    """Joins `path` to `root`. An empty path means that the root is itself a file."""
     return f"{root}/{path}" if path else root
 
 

@@ -157,7 +157,7 @@ class Stage:
         item = Item(*fields)
         part, target = self._part(item), self._reach(item.path)
         if item.path.endswith("/"):
-            return  # Reaching it has made it.
+            return  # `_reach` has already created the folder.
         if item.link:
             self._link(item.link, target, item)
             return
@@ -177,11 +177,11 @@ class Stage:
     def _replace(self, part: str, target: str, item: Item) -> None:
         old = self._expect(item.path, item.replaces)
         if old or item.executable:
-            # A link's own permissions allow everything.
+            # A link's own mode allows everything, so copy the mode only from a regular file.
             model = old if old and stat.S_ISREG(old.st_mode) else os.stat(part)
             os.chmod(part, _mode(model, item.executable))
-        # An edit gets the time of its arrival, since the old file may have been built from after
-        # the edit was made. A time in the future would likewise hide later edits from `make`.
+        # An edited file gets its arrival time, since a build may have used the old file after the
+        # edit was made. A time in the future is capped, as it would hide later edits from `make`.
         now = time.time_ns()
         with suppress(OSError):
             os.utime(part, ns=(now, now if old else min(item.modified, now)))
@@ -253,7 +253,7 @@ class Stage:
 
 
 def _remove_bytecode(source: str) -> None:
-    """Python trusts bytecode whose source has the same size and second."""
+    """Deletes cached bytecode, which Python trusts if the source has the same size and second."""
     folder, name = os.path.split(source)
     cache = os.path.join(folder, "__pycache__")
     if os.path.isdir(cache):

@@ -14,7 +14,7 @@ from .file_content import Version
 
 # As on Linux. A longer chain is taken for a loop.
 MOST_HOPS = 40
-# The end of a link's digest. No content can be found whose hash ends so.
+# The suffix of a link's digest. It is infeasible to find content whose hash ends with it.
 MARK = "ff" * 16
 
 

@@ -75,11 +75,11 @@ class Survey(Scan):
     def entries_of(self, real_folder: str) -> list[os.DirEntry[str]]:
         entries = super().entries_of(real_folder)
         names = {entry.name for entry in entries}
-        # What such a link leads to is found under its own path.
+        # Skip saved links: their targets are found under their own paths.
         entries = [it for it in entries if not (it.is_symlink() and self._is_saved_link(it.path))]
         if CACHE_MARK in names and real_folder != self.root:
             return []
-        # Only the environment's own parts go, as `python -m venv .` makes one among the results.
+        # Skip only the environment's own parts, as `python -m venv .` puts them among results.
         if not names.isdisjoint(ENVIRONMENT_MARKS):
             return [entry for entry in entries if not ENVIRONMENT_PART.fullmatch(entry.name)]
         return entries
@@ -96,9 +96,9 @@ def survey(
 
     def is_unsaved(entry: Entry) -> bool:
         status = entry.status
-        # However far back the worker looks, the image's own files are nobody's work.
+        # The image's own files never count as unsaved, however early `since` is.
         since = max(set_up_at, claimed_at) if entry.path.startswith(image_folders) else set_up_at
-        # No program can set the time of a change back, as `tar` and `cp -p` do with the other.
+        # Use ctime, which no program can set back, as `tar` and `cp -p` do with mtime.
         is_new = status.st_ctime_ns >= since
         was_pushed = (status.st_ino, status.st_size, status.st_mtime_ns) in pushed
         if was_pushed or not (is_new or entry.link_changed_at >= since):
@@ -144,7 +144,7 @@ def _kernels(allocation: Allocation) -> list[str]:
 
 
 def flush_drive(allocation: Allocation) -> None:
-    """Drive keeps writes on the runtime's disk, at times for half an hour, before it uploads."""
+    """Uploads Drive's pending writes, which can stay on the runtime's disk for half an hour."""
     if not Bounds(allocation.root, allocation.root, [], follows_links=False).has_drive:
         return
     try:

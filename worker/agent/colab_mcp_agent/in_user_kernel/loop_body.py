@@ -23,7 +23,7 @@ class Looper:
     def visit(self, module: ast.Module) -> ast.Module:
         request = self._shell.kernel.get_parent("shell")
         bounds = request.get("metadata", {}).get("colab_mcp_batch")
-        # A magic such as %time brings its own statement here too.
+        # A magic such as %time calls this again for its own statement, which must not loop.
         if not bounds or request["header"]["msg_id"] == self._last_request:
             return module
         self._last_request, self._batch = request["header"]["msg_id"], range(*bounds)
@@ -33,7 +33,7 @@ class Looper:
         return module
 
     def batch(self) -> Iterator[int]:
-        """The reply will say how far it got, which `break` can make less than all."""
+        """Yields the batch's numbers, and records in the reply how far it got before a `break`."""
         reached = {"source": "colab_mcp_batch", "exhausted": False}
         self._shell.payload_manager.write_payload(reached)
         with noted_interrupts() as interrupts:

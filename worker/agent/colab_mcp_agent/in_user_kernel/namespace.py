@@ -22,12 +22,12 @@ LONGEST_NAME = 200
 
 
 def of_type(kind: type, name: str) -> Any:
-    """Past any metaclass."""
+    """Reads an attribute of a class, bypassing any metaclass."""
     return vars(type)[name].__get__(kind)
 
 
 def library_attribute(value: object, name: str) -> Any:
-    """As an array library defines it, whatever a subclass has put in its place."""
+    """Reads an attribute as an array library defines it, ignoring any subclass's override."""
     for kind in of_type(type(value), "__mro__"):
         definition = of_type(kind, "__dict__").get(name)
         if definition and of_type(kind, "__module__").partition(".")[0] in ARRAYS:
@@ -104,7 +104,7 @@ def main() -> None:
     given = shell.kernel.get_parent("shell")["metadata"]["colab_mcp"]
     # A run that was queued since may be between two of its cells by now.
     is_free = all(name[0] == "." or name in given["ended"] for name in os.listdir(given["queue"]))
-    # A request cannot be taken back, and its caller has been told that nothing was done.
+    # A request cannot be withdrawn, so skip a late one: its caller was told that nothing was done.
     if is_free and time.time() < given["begin_by"]:
         answer = {"variables": variables, "free_memory": free_memory}[given["action"]](shell)
         shell.payload_manager.write_payload({"source": "colab_mcp", **answer})

@@ -53,7 +53,8 @@ def guard_streams(shell: Any) -> None:
     def restore() -> None:
         for name, stream in streams.items():
             left = getattr(sys, name, None)
-            # A closed file makes the kernel drop its reply, which the keeper notices. These do not.
+            # The keeper notices a closed file, as the kernel then drops its reply. These two cases
+            # drop no reply, so they are repaired here.
             if left is None or (isinstance(left, io.StringIO) and left.closed):
                 setattr(sys, name, stream)
 
@@ -61,7 +62,7 @@ def guard_streams(shell: Any) -> None:
 
 
 def guard_commands() -> None:
-    """A `!command` gets a terminal that nobody types on, where a prompt would wait for ever."""
+    """Makes prompts in a `!command` read end-of-file, as nobody types on its terminal."""
     module: Any = sys.modules.get("ipykernel.zmqshell")
     usual: Any = getattr(getattr(module, "system", None), "__self__", None)
     if usual is None:
@@ -69,7 +70,7 @@ def guard_commands() -> None:
     plain = type("PlainShell", (type(usual),), {"sh": "/bin/sh"})()
 
     def system(command: str) -> Any:
-        # Not by way of /bin/sh where that can be helped: it drops bash's exported functions.
+        # Avoid /bin/sh where possible, because it drops bash's exported functions.
         if os.path.basename(usual.sh) in POSIX_SHELLS:
             return usual.system(NO_TYPIST + command)
         return plain.system(NO_TYPIST + shlex.join(["exec", usual.sh, "-c", command]))
@@ -120,7 +121,8 @@ def report_downloads(shell: Any, kept: dict[str, Any]) -> None:
 
     def download(usual: Any, filename: Any) -> Any:
         sender = shell.kernel.get_parent("shell").get("header", {}).get("session")
-        # A browser may share this kernel. And Colab's own error for a missing file is right.
+        # Use Colab's own function if a browser that shares this kernel sent the cell, or if the
+        # file is missing, as Colab's error for that is the right one.
         if sender != kept["keeper"] or not os.path.exists(filename):
             return usual(filename)
         wanted = {"source": "colab_mcp_download", "path": os.path.abspath(os.fsdecode(filename))}
@@ -141,7 +143,7 @@ def wrap(module_name: str, name: str, wrapper: Any) -> None:
 
 
 def explain_breakpoints(shell: Any) -> None:
-    """The hook that ipykernel's debugger installs does nothing, and does not say so."""
+    """Makes `breakpoint()` say that it was skipped, which ipykernel's own hook does silently."""
     usual = sys.breakpointhook
 
     def hook(*arguments: Any, **keywords: Any) -> Any:
@@ -178,7 +180,7 @@ def main() -> None:
         report_failed_commands(shell)
         report_downloads(shell, kept)
         explain_breakpoints(shell)
-        # This pause before each reply serves clients that do not wait for `idle`. Keepers do.
+        # Drop the pause before each reply. Only clients that do not wait for `idle` need it.
         shell.kernel._execute_sleep = 0
 
     for name in ("stdout", "stderr"):

@@ -29,7 +29,7 @@ def prepare(run: Run, path: str, number: int) -> Json:
         "name": os.path.basename(path),
         "path": allocation.shown(real) if is_in_root else real,
     }
-    # Named as a transfer's stage, so that no sync and no stop takes it for a result.
+    # Named like a transfer's staging file, so that syncs and stops do not take it for a result.
     copy = os.path.join(allocation.root, f".colab-mcp-part-download-{run.id}-{number}")
     try:
         if os.path.isfile(real) and (not is_in_root or os.path.getsize(real) <= LARGEST_COPIED):

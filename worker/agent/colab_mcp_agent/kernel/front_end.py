@@ -35,7 +35,7 @@ class FrontEnd:
         request = message["content"].get("request")
         request = request if isinstance(request, dict) else {}
         if not isinstance(number, int):
-            return None  # It expects no answer.
+            return None  # The message expects no answer.
         if kind == "request_auth" and self._run:
             # Only the worker holds the user's credentials.
             self._passed_on[number] = time.monotonic() + WORKER_SECONDS

@@ -63,7 +63,7 @@ class _Keeper:
         self._stopped_at: float | None = None
         self._secrets: dict[str, dict[str, str]] = {}
         self._seen_orders: set[str] = set()
-        # The last prelude's answer, for as long as another would change nothing.
+        # The prelude's last answer, kept for as long as running it again would change nothing.
         self._prepared: Json = {}
         self._current: Run | None = None
         self._recorder: Recorder | None = None
@@ -98,8 +98,8 @@ class _Keeper:
             self._process = kernel_process(self._record)
             if self._process is None:
                 raise kernel_health.died(self._record["pid"])
-        # A new subscriber misses what is published before it has joined. Control answers even
-        # while a dead keeper's cell still runs.
+        # A new subscriber misses what is published before it has joined, so ask until a message
+        # arrives. The control channel answers even while a dead keeper's cell still runs.
         is_subscribed = False
         while not is_subscribed:
             self._link.send("control", "kernel_info_request", {})
@@ -137,7 +137,7 @@ class _Keeper:
     def _work(self, run: Run, spec: Json, journal: Journal, *, lost_folder: bool) -> None:
         self._recorder = Recorder(journal, self._widgets, self._link.session_id)
         work = Work(self, run, self._recorder)
-        # Said first, so that a run found `queued` is certain not to have begun.
+        # Record `running` first, so that a run found `queued` is certain not to have begun.
         run.update(status="running", started_at=disk.now())
         if lost_folder:
             self._recorder.remark(
@@ -148,7 +148,7 @@ class _Keeper:
         except KernelLostError as lost:
             if lost.cause == "kernel_exited":
                 kernel_health.let_exit(self._process)
-            # Before the end is announced, or the next call would report this death again.
+            # Record the death before the run's end, or the next call would report it again.
             self._kernel.amend(dead=True, death_reported=True)
             status = "cancelled" if self.is_cancelled else lost.status
             work.outcome.update({"status": status, "cause": lost.cause, "message": str(lost)})
@@ -183,7 +183,8 @@ class _Keeper:
             return
         self._recorder.acknowledge(cell)
         try:
-            # That a quick cell is done says that it started, which saves a write for each.
+            # Record a cell's start only if it is slow. A quick one's end implies it, saving a
+            # write.
             self._see_out(cell, until=cell.sent_at + QUICK_SECONDS)
         finally:
             if not cell.is_over():
@@ -208,7 +209,10 @@ class _Keeper:
         return cell.payload("colab_mcp") or cell.reply
 
     def _await_turn(self, cell: Cell, *, may_give_up: bool) -> None:
-        """This can be long: behind another client, or the cell of a keeper that died."""
+        """Waits for the kernel to begin the cell.
+
+        This can take long, behind another client's cell or that of a keeper that died.
+        """
         told = None
         while not (cell.has_begun or cell.is_over() or (may_give_up and self.is_cancelled)):
             self._pump(cell, BUSY_SECONDS)
@@ -249,7 +253,7 @@ class _Keeper:
         if self._wakeup_pipe.drain():
             self._review_queue()
         self._front_end.expire()
-        # Only once it is quiet, so that a kernel's last words are kept.
+        # Check the process only once no messages come, so that a dying kernel's output is kept.
         if not messages and self._process:
             self._examine(self._process)
         if self._connect_by and not connection_info(self._record["connection_file"]):

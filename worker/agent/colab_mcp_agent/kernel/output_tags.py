@@ -15,7 +15,7 @@ class OutputTags:
         self._cleared_by_next_output: list[int] = []
 
     def begin_cell(self) -> None:
-        """Tags reach no further than their cell."""
+        """Resets the tags, which apply only within one cell."""
         self._active, self._groups, self._cleared_by_next_output = frozenset(), {}, []
 
     def change(self, added: object, removed: object) -> None:

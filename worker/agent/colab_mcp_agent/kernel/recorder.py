@@ -73,7 +73,7 @@ class Recorder:
             name = content["name"] if content.get("name") in STREAMS else "stdout"
             self._journal.stream(name, str(content.get("text", "")).encode("utf-8", "replace"))
         elif kind == "clear_output" and widget:
-            # As a message it would clear the whole cell from a reply.
+            # Journalled as a message, this would clear the whole cell's output in a tool's reply.
             self._widgets.clear(widget)
             self._journal.event("widget_clear", wait=bool(content.get("wait")))
         else:
@@ -102,7 +102,7 @@ class Recorder:
             self._journal.event("erase", groups=groups)
 
     def remark(self, text: str) -> None:
-        """Words of our own, for replies only."""
+        """Adds a note from colab-mcp, which tool replies show but notebooks do not save."""
         self._move(self._index, None)
         self._say("display_data", f"[colab-mcp: {text}]")
 
@@ -148,7 +148,7 @@ class Recorder:
         """The cell's `!commands` that did not exit with 0."""
         failures: list[protocol.FailedCommand] = []
         for payload in cell.payloads("colab_mcp_command"):
-            # Masked first, since a secret that is cut in two is no longer known.
+            # Mask first, since a secret that truncation cuts in two would not be recognised.
             command = str(self._journal.mask(payload.get("command"))).strip()
             if len(command) > LONGEST_COMMAND:
                 command = command[:LONGEST_COMMAND] + "..."
@@ -164,10 +164,13 @@ class Recorder:
             self._journal.event("place", index=index, widget=widget, group=group)
 
     def _redraw(self) -> None:
-        """A widget's own plain text is frozen at its birth, so a progress bar would stay at 0."""
+        """Journals the widgets' current text.
+
+        A widget's own plain text is fixed when it is created, so a progress bar would stay at 0.
+        """
         self._drawn_at = time.monotonic()
         for model, (display, last) in list(self._views.items()):
-            # Masked first, since a secret that is cut in two is no longer known.
+            # Mask first, since a secret that truncation cuts in two would not be recognised.
             text = str(self._journal.mask(self._widgets.text(model)))[:LONGEST_WIDGET_TEXT]
             if text and text != last:
                 self._views[model] = (display, text)

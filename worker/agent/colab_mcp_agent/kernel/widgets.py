@@ -18,7 +18,7 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 
 
 class Widgets:
-    """Lives as long as the kernel, since one run may show what another made."""
+    """The widget models of one kernel. They outlast runs, as one may show what another made."""
 
     def __init__(self) -> None:
         self._states: dict[str, Json] = {}

@@ -26,7 +26,7 @@ EXIT_IGNORED = "IPython ignores exit() with a status, so the cell went on; sys.e
 SHOWN = "a cell showed an error without raising it, as `%run` does when its script fails"
 EXITED = "a cell called sys.exit(0), so the later cells were not run"
 SETUP, BODY = 0, 1
-# Of many failed commands, so many of the first and of the last are named.
+# If many commands fail, only this many of the first and of the last are named.
 COMMANDS_AT_EACH_END = 3
 
 
@@ -86,7 +86,8 @@ class Work:
     def _loop(self, cells: list[str], loop: Json, kernel: KernelFolder) -> None:
         mark = kernel.setup_mark(loop["key"])
         if cells[SETUP].strip() and not os.path.exists(mark):
-            kernel.forget_setups()  # This one may rebind the names that another loop's made.
+            # This set-up may rebind the names that another loop's set-up made.
+            kernel.forget_setups()
             self._begin(SETUP)
             self._note(setup_ran=True)
             cell = self._execute(cells[SETUP])
@@ -156,7 +157,7 @@ class Work:
         self._recorder.begin(index)
 
     def _finish(self, cell: Cell, *, may_raise: bool = False, is_last: bool = False) -> bool:
-        """Ends the open cell, and says whether all is well with it."""
+        """Ends the open cell, and returns whether it succeeded."""
         assert self._open is not None
         raised = bool(cell.reply) and not cell.succeeded()
         exception = self._recorder.exception(cell) if raised else None
@@ -172,14 +173,14 @@ class Work:
             self._fail({"exception": shown, "message": SHOWN})
             status, exception = "failed", shown
         self._end(status, exception)
-        if is_last:  # The run's end follows, and says it too.
+        if is_last:  # The run's final state is written next and includes this count.
             self.outcome["cells_done"] = done
         else:
             self._note(cells_done=done)
         return status == "succeeded"
 
     def _fail(self, why: protocol.State) -> None:
-        """The first failure is the run's."""
+        """Records a failure as the run's outcome, unless an earlier one already is."""
         if self._open is not None and self.outcome["status"] == "succeeded":
             self.outcome.update({"status": "failed", "failed_cell": self._open, **why})
 

@@ -12,7 +12,7 @@ from ..common.disk import Json
 if TYPE_CHECKING:
     from .. import protocol
 
-# How long after a signal an exit is still the answer to it, if the order does not say.
+# How long after a signal an exit is still attributed to it, if the order does not say.
 GRACE_SECONDS = 30.0
 # A shell exits with this plus the number of the signal that ended its command.
 SHELL_SIGNAL_BASE = 128
@@ -31,12 +31,13 @@ CRASHES = {
 }
 OUT_OF_MEMORY = "try a smaller batch, fewer workers or a runtime with more memory"
 KILL_HINT = f"that happens when memory runs out, so {OUT_OF_MEMORY}"
-# Programs choose other statuses above 128 for reasons of their own.
+# The signals that are inferred from a shell's status of 128 + N. Programs choose other statuses
+# above 128 for reasons of their own.
 TOLD_BY_SHELLS = (*CRASHES, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 
 
 class Signals:
-    """The signals that we have sent a process, and what it has said since the last."""
+    """The signals that we have sent a process, and its stderr since the last one."""
 
     def __init__(self) -> None:
         self.sent: list[signal.Signals] = []
@@ -53,13 +54,13 @@ class Signals:
             self._stderr_tail = (self._stderr_tail + stderr)[-STDERR_TAIL_BYTES:]
 
     def explain(self, code: int, exited_at: float) -> bool:
-        """Whether they are why it exited so. A process may handle one, go on, and fail later."""
+        """Whether our signals caused this exit. A process may handle one and fail later."""
         if not self.sent:
             return False
         if code == 0:
             return True  # It may have taken a long time to save its work.
         if number := _signal_of(code):
-            # A shutdown that we asked for is often finished by another of these.
+            # A shutdown that we asked for often ends with a different signal.
             is_prompt_end = number not in CRASHES and exited_at <= self._answer_by
             return number in self.sent or is_prompt_end
         if TRACEBACK in self._stderr_tail:

@@ -21,7 +21,8 @@ def serve() -> None:
     requests = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that keepers leave no zombies.
     while descriptors := socket.recv_fds(requests, 1, 2)[1]:
-        with suppress(BlockingIOError):  # Out of processes: its run is found never to have begun.
+        # If the fork fails, the run is later reported as never started.
+        with suppress(BlockingIOError):
             if os.fork() == 0:
                 _become_keeper(descriptors[1])
         for descriptor in descriptors:

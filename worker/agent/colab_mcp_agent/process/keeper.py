@@ -30,8 +30,8 @@ def keep(orders: Json) -> None:
     journal = Journal(run, spec["output_limit"], orders["secrets"])
     keeper = _Keeper(run, journal)
     started_at, kills = disk.now(), memory.kills()
-    # Said first, so that a run found `queued` is certain not to have begun. The revision stays,
-    # as those who wait for the start want the pid too.
+    # Record `running` first, so that a run found `queued` is certain not to have begun. The
+    # revision is not raised, as callers that wait for the start want the pid too.
     disk.write(run.path("state.json"), {**run.state(), "status": "running"})
     try:
         child = subprocess.Popen(
@@ -98,7 +98,7 @@ class _Keeper:
             sweep = descendants.Sweep(self._family, self._terminated)
             while not sweep.is_over():
                 self._pump_for(SWEEP_SECONDS)
-        self._session = None  # Once it is empty, its number may become another's.
+        self._session = None  # Once the Unix session is empty, its id may be reused.
         self._pump(0)
         deadline = time.monotonic() + DRAIN_SECONDS
         while self._pipes and time.monotonic() < deadline:
@@ -106,7 +106,7 @@ class _Keeper:
         return code, exited_at
 
     def outlast(self) -> None:
-        """A daemon that the process left on purpose would die of a closed pipe."""
+        """Keeps reading the pipes, as a daemon that the process left would die if they closed."""
         self._journal = None
         while self._pipes:
             self._pump(LOOK_SECONDS)
@@ -154,5 +154,5 @@ def _reap(main: int) -> int | None:
             if ended[0] == main:
                 code = os.waitstatus_to_exitcode(ended[1])
     except ChildProcessError:
-        pass  # None is left.
+        pass  # No child is left.
     return code

@@ -1,6 +1,6 @@
-"""Finds work that no run stands for, such as what `!nohup python train.py &` leaves behind.
+"""Finds work that belongs to no run, such as what `!nohup python train.py &` leaves behind.
 
-A program that only waits, as TensorBoard or a tunnel does, is not work and keeps no runtime.
+A program that only waits, as TensorBoard or a tunnel does, is not work and keeps no runtime alive.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ class Sample(NamedTuple):
 
 
 def busy_program(allocation: Allocation, seconds: float) -> str | None:
-    """The name of a program that is computing, moving data, or wrote output in so many seconds."""
+    """Names a program that is computing, moving data, or wrote output in the last `seconds`."""
     before = {process: _sample(process) for process in _started_by_kernels()}
     time.sleep(WINDOW_SECONDS)
     for process, first in before.items():

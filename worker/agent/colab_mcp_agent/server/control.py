@@ -57,7 +57,8 @@ def _register(kernel: Any, message_type: str, operations: Operations) -> None:
 
     def begin(request: Json, message: Json, send: Send) -> None:
         heap.trim_when_quiet()
-        # Jupyter would keep 65,536, or 10 MiB, to refuse replays. Our requests are safe to repeat.
+        # Jupyter keeps up to 65,536 signatures (10 MiB) to refuse replays. Our requests are safe to
+        # repeat, so that memory can be freed.
         if len(kernel.session.digest_history) > SIGNATURES_KEPT:
             kernel.session.digest_history.clear()
         # The kernel handles one message at a time, so a long poll must not hold its handler.
@@ -80,15 +81,15 @@ def _register(kernel: Any, message_type: str, operations: Operations) -> None:
     kernel.shell_handlers[message_type] = on_request
     kernel.comm_manager.register_target(message_type, on_comm)
     _keep_quiet(kernel, message_type)
-    # The kernel flushes both after every request, each time waiting for another thread.
+    # The kernel flushes these after each request, and its own streams wait for another thread.
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
 
 
 def _keep_quiet(kernel: Any, message_type: str) -> None:
     """Stops the kernel from announcing `busy` and `idle` around our requests.
 
-    They would go to every socket, and make a runtime that is only asked look active. Worse, a
-    Jupyter server holds the answer back until the first is acknowledged (Nagle's algorithm).
+    They would go to every socket, and make a runtime that is only polled look active. Worse, a
+    Jupyter server would delay our answer until `busy` is acknowledged (Nagle's algorithm).
     """
     publish = getattr(kernel, "_publish_status", None)
 

@@ -1,4 +1,4 @@
-"""Reports GPUs through their makers' own tools. A figure that one withholds is None."""
+"""Reports GPUs through their vendors' tools. A figure that a tool does not give is None."""
 
 from __future__ import annotations
 

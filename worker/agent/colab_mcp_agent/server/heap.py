@@ -20,12 +20,12 @@ class Heap:
     def __init__(self) -> None:
         self._trimming: asyncio.TimerHandle | None = None
         if _is_glibc:
-            # Unless it is set, glibc raises this to the size of a transfer's frames. Each thread
-            # of the pool then keeps two of them for good, where no trimming reaches.
+            # Unless the threshold is set, glibc raises it to the size of a transfer's frames. Each
+            # thread of the pool then keeps two frames' memory for good, which trimming cannot free.
             _libc.mallopt(M_MMAP_THRESHOLD, MAPPED_FROM_BYTES)
 
     def trim_when_quiet(self) -> None:
-        """Gives back the free pages between blocks in use, unless this is called again first."""
+        """Schedules the return of free heap pages to the system. Each call restarts the delay."""
         if self._trimming:
             self._trimming.cancel()
         if _is_glibc:

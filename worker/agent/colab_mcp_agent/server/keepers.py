@@ -49,14 +49,14 @@ class ForkServer:
         return ours
 
     def launch(self, lock: int, orders: Json) -> None:
-        """The lock stays held while it is on its way through the socket."""
+        """Has a keeper forked. The lock stays held while its descriptor crosses the socket."""
         theirs, ours = os.pipe()
         # From a thread, as orders that are larger than the pipe block until they are read.
         threading.Thread(target=_feed, args=[ours, disk.encode(orders)], daemon=True).start()
         try:
             try:
                 socket.send_fds(self._requests, [b"k"], [lock, theirs])
-            except ConnectionError:  # Someone has killed it.
+            except ConnectionError:  # The fork server has been killed.
                 self._requests.close()
                 self._requests = self._open()
                 socket.send_fds(self._requests, [b"k"], [lock, theirs])

@@ -1,4 +1,4 @@
-"""What can be done to a user's kernel from outside its queue. All of it blocks, briefly."""
+"""Actions on a user's kernel that bypass its queue. Each one blocks briefly."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def query_namespace(
         return {"busy_with": kernels.describe_active(runs[0])}
     before = _resident(record) if "pid" in record else 0
     if action == "free_memory":
-        # First, as the variables may go although the answer never comes.
+        # Do this first, as the variables may be cleared even if the answer never comes.
         kernel.forget_setups()
     answer = before and kernel_script.ask(record, "namespace.py", given)
     if not answer:
@@ -105,7 +105,8 @@ def interrupt(allocation: Allocation, asked: protocol.InterruptKernel) -> protoc
     kernel = _named(allocation, asked["kernel"])
     record, runs = kernel.record() or {}, kernel.unfinished()
     process = kernel_process(record) if "pid" in record else None
-    # A run that waits behind foreign work says so, and it is that work which must stop.
+    # A run has a `message` while it waits behind work that no run started. In that case it is that
+    # work, and not the run, that must be interrupted.
     if runs and not runs[0].state().get("message"):
         runs[0].give_order(asked["id"], {"signal": "INT"})
         return {"interrupted": True, "run_id": runs[0].id, "run_status": _await_end(runs[0])}
@@ -133,11 +134,11 @@ def end(allocation: Allocation, asked: protocol.EndKernel) -> protocol.EndedKern
     with kernels.TURN:
         runs = kernel.unfinished()
         kernel.amend(dead=True, death_reported=True, dismissed=True)
-    # From the back, or the next would start as the first ends.
+    # Cancel from the back of the queue, or the next run would start as the first ends.
     for run in reversed(runs):
         run.give_order(f"{asked['id']}-{run.id}", {"signal": "INT", "reason": reason})
     if "pid" in record and (process := kernel_process(record)):
-        # Asked first, so that it flushes its files and runs its exit handlers.
+        # Ask the kernel to exit first, so that it flushes its files and runs its exit handlers.
         with suppress(OSError), closing(KernelLink(record["connection_file"])) as link:
             link.send("control", "shutdown_request", {"restart": False})
             kernel_health.let_exit(process)

@@ -1,4 +1,4 @@
-"""Runs a file of ours in a user's kernel, past its keeper, so that no run records it."""
+"""Runs one of our scripts in a user's kernel, bypassing its keeper, so that no run records it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def ask(record: Json, script: str, given: Json) -> Json | None:
     """The script's answer, or None if the kernel did not take it up in time."""
     with closing(KernelLink(record["connection_file"])) as link:
         began, is_subscribed = time.monotonic(), False
-        # The script itself checks this. The margin is for the news that it has begun to reach us.
+        # The script checks this deadline itself. The margin lets word of its start reach us.
         given = {**given, "begin_by": time.time() + BEGIN_SECONDS - 1}
         while not is_subscribed and time.monotonic() - began < BEGIN_SECONDS:
             link.send("control", "kernel_info_request", {})

@@ -105,13 +105,13 @@ def end_unqueued(allocation: Allocation, run: Run) -> None:
 
 
 def describe_active(run: Run) -> protocol.ActiveRun:
-    """Names the run that holds a kernel, for those who wait for it."""
+    """Names the run that occupies a kernel, for callers that are waiting for that kernel."""
     return {"active_run_id": run.id, "active_run_label": run.spec().get("title")}
 
 
 def with_active_run(run: Run, state: Json) -> Json:
     """The run's state, naming the run that holds its kernel now if it waits for one."""
-    # An older keeper stores these too.
+    # Drop the `active_run_*` fields that an older keeper may have stored.
     state = {key: value for key, value in state.items() if not key.startswith("active_run_")}
     if state["status"] == "queued":
         first = KernelFolder(os.path.join(run.private, state["keeper"])).unfinished(1)
@@ -139,7 +139,7 @@ def folder(allocation: Allocation, name: str) -> KernelFolder:
 
 
 def connection_file(kernel_id: str) -> str:
-    """Jupyter keeps those of all its kernels in one folder, so it is beside our own."""
+    """The path of a kernel's connection file. Jupyter keeps them all in one folder."""
     return os.path.join(os.path.dirname(get_connection_file()), f"kernel-{kernel_id}.json")
 
 
@@ -148,7 +148,10 @@ def is_dead(record: Json) -> bool:
 
 
 def stop_keeper(kernel: KernelFolder) -> None:
-    """An idle keeper looks at its kernel only now and then. This is rare, and brief."""
+    """Wakes the keeper of a dead kernel, and waits up to 2 s for it to exit.
+
+    An idle keeper checks its kernel only now and then. Blocking is fine, as this is rare and brief.
+    """
     wakeup.send(os.path.join(kernel.folder, wakeup.KEEPER_PIPE), "dead")
     for _ in range(100):
         with keepers.lock_if_no_keeper(kernel.folder) as lock:
@@ -158,7 +161,7 @@ def stop_keeper(kernel: KernelFolder) -> None:
 
 
 def _launch(kernel: KernelFolder, lock: int) -> None:
-    # Under the new keeper's lock, the last one's runs would look alive for ever.
+    # End the last keeper's runs. Under the new keeper's lock they would look alive for ever.
     for run in kernel.queued():
         keepers.abandon(run)
         kernel.dequeue(run)

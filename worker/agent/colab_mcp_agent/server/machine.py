@@ -81,7 +81,7 @@ def warnings(report: protocol.MachineReport) -> list[str]:
 
 
 def _usable_cpus() -> int | None:
-    """A Slurm job is confined to some of its node's."""
+    """How many CPUs this process may use. A Slurm job gets only some of its node's."""
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count()
 
@@ -102,7 +102,10 @@ def _changed_at(folder: str) -> int | None:
 
 @lru_cache(maxsize=1)
 def _versions(_path_changed_at: tuple[int | None, ...]) -> dict[str, str | None]:
-    """Slow to read, and the same until an installer changes a folder on the path."""
+    """The packages' versions, which are slow to read.
+
+    They are cached until an installer changes a folder on the path.
+    """
     return {name: _version(name) for name in PACKAGES}
 
 
@@ -117,7 +120,7 @@ def _processes() -> list[str]:
     """`pid ppid status age command`, newest first, as that is where the user's work is."""
     found = []
     for process in psutil.process_iter():
-        # The operating system's own threads have no command, and are often the most.
+        # Skip the operating system's own threads, which have no command and are often the majority.
         with suppress(psutil.Error):
             if _has_command(process):
                 found.append(process.as_dict(["pid", "ppid", "status", "create_time", "cmdline"]))
@@ -137,7 +140,7 @@ def _has_command(process: psutil.Process) -> bool:
 
 
 def _command(argv: list[str]) -> str:
-    """Cut between words, since half a secret would no longer be recognised and masked."""
+    """Shortens a command between words, since half a secret would not be recognised and masked."""
     whole = " ".join(" ".join(argv).split()).encode("utf-8", "replace").decode()
     if len(whole) <= COMMAND_CHARACTERS:
         return whole

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
     AnyHandler = protocol.Handler[Any, Any]
 
-# A second try at one of these would act again, or would answer from what the first one left.
+# The operations whose answers are cached by call id. Run again, each would either act twice or
+# answer from the state that the first try left.
 REMEMBERED: tuple[protocol.Name, ...] = (
     "adopt_kernel",
     "end_kernel",
@@ -72,7 +73,7 @@ class Operations:
 
     @cached_property
     def _file_handlers(self) -> protocol.FileHandlers:
-        from ..files.operations import FileOperations  # No part of starting a session.
+        from ..files.operations import FileOperations  # Not needed to start a session.
 
         return FileOperations(self._allocation).handlers
 
@@ -109,7 +110,7 @@ class Operations:
         try:
             return {"lease_expires_at": self._allocation.accept_lease(token)}
         except RefusalError:
-            # A repeat of work that was accepted must not be told that it never ran.
+            # A resent submission that was already accepted must not be told that it never ran.
             if operation in SUBMISSIONS and self._run(request["arguments"]["poll"]["run"]).exists():
                 return {}
             raise
@@ -135,7 +136,7 @@ class Operations:
     async def op_inspect(
         self, asked: protocol.Inspect, _: Attachments
     ) -> Answer[protocol.MachineReport]:
-        from . import machine  # Slow to import, and no part of starting a session.
+        from . import machine  # Slow to import, and not needed to start a session.
 
         arguments = (self._allocation.root, asked["tools"], asked["process_limit"])
         return await asyncio.to_thread(machine.describe, *arguments), []
@@ -143,7 +144,7 @@ class Operations:
     async def op_background(
         self, asked: protocol.FindBackgroundWork, _: Attachments
     ) -> Answer[protocol.BackgroundWork]:
-        from . import background  # No part of starting a session.
+        from . import background  # Not needed to start a session.
 
         busy = await asyncio.to_thread(background.busy_program, self._allocation, asked["seconds"])
         return {"program": busy}, []
@@ -216,7 +217,7 @@ class Operations:
         if not has_ended(state):
             run.give_order(asked["id"], {"signal": asked["signal"], "grace": asked["grace"]})
         elif state["status"] == "lost":
-            # Its keeper is dead, but it may well be running still.
+            # The keeper is dead, but the process may well be running still.
             orphans = await asyncio.to_thread(descendants.find, run.id, None)
             descendants.send(orphans, asked["signal"])
         return {"status": state["status"]}, []
@@ -238,7 +239,7 @@ class Operations:
     async def op_list_kernels(
         self, _asked: protocol.ListKernels, _: Attachments
     ) -> Answer[protocol.KernelList]:
-        from . import kernel_actions  # No part of starting a session, here and below.
+        from . import kernel_actions  # Imported late, as it is not needed to start a session.
 
         return await asyncio.to_thread(kernel_actions.list_all, self._allocation), []
 

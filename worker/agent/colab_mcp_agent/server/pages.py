@@ -27,7 +27,7 @@ BURST, WINDOW_SECONDS, PAUSE_SECONDS = 8, 0.02, 0.001
 COMPRESS_FROM = 2048
 SAMPLE_BYTES = 1 << 14
 FRESH_MILLISECONDS = 10_000
-END_SECONDS = 3.0  # How long a keeper has to append the end that it holds.
+END_SECONDS = 3.0  # How long a keeper has to append the output that it holds in memory.
 
 
 class Watch:
@@ -95,12 +95,12 @@ async def poll(watch: Watch, run: Run, asked: protocol.Poll) -> Answer[protocol.
             break
         if cues:
             fresh = _slice(run, "text", cursor["text"], sizes["text"] - cursor["text"])
-            # A change of colour may split a cue.
+            # A colour escape may split a cue, so any escape counts as a match.
             if b"\x1b" in fresh or any(cue in fresh for cue in cues):
                 break
         await watch.change(run.id, min(left, LOOK_SECONDS))
 
-    # The memory of now says nothing about a run that ended a while ago.
+    # Current memory use says nothing about a run that ended a while ago.
     is_fresh = not has_ended(state) or disk.now() - state["ended_at"] < FRESH_MILLISECONDS
     if is_fresh and (warning := memory.warning()):
         state["memory_warning"] = warning
@@ -128,7 +128,7 @@ async def _ask_for_end(watch: Watch, run: Run, cues: list[str]) -> None:
     request = run.path(END_REQUESTS, uuid.uuid4().hex)
     clock = asyncio.get_running_loop().time
     deadline = clock() + END_SECONDS
-    # The folder is missing if the keeper has never held anything, or is too old to.
+    # The folder is missing if the keeper has never held output, or is of an older version.
     with suppress(OSError):
         disk.write(request, {"cues": cues})
         run.wake_keeper()

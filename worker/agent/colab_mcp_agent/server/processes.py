@@ -18,7 +18,7 @@ from . import keepers
 if TYPE_CHECKING:
     from .. import protocol
 
-# The control kernel set these for a front end, which a process does not have.
+# The control kernel set these variables for a notebook front end, which a process does not have.
 KERNEL_ONLY = ("MPLBACKEND", "JPY_PARENT_PID", "CLICOLOR", "CLICOLOR_FORCE", "FORCE_COLOR")
 
 
@@ -33,7 +33,7 @@ def start(
     argv, source = asked["argv"], None
     if asked["script"] is not None:
         source, path = base64.b64decode(asked["script"]), Path(cwd, os.path.basename(argv[0]))
-        # Where the very file is at hand, it runs from there, among its neighbours.
+        # If an identical file is in `cwd`, run that one, so that it finds the files beside it.
         if path.is_file() and path.read_bytes() == source:
             source = None
         else:
@@ -62,7 +62,7 @@ def installer() -> list[str]:
     if not importlib.util.find_spec("pip"):
         if uv := shutil.which("uv"):
             return [uv, "pip", "install", "--python", sys.executable]
-        # Today's pip refuses to work for 3.9, which comes with a wheel of one that does.
+        # Current pip no longer supports Python 3.9, but 3.9 bundles a wheel of a pip that does.
         bundled = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled").glob("pip-*.whl")
         if (wheel := next(bundled, None)) and sys.version_info[:2] == (3, 9):
             return [sys.executable, str(wheel / "pip"), "install"]

@@ -66,7 +66,7 @@ class Service:
         if request["operation"] == READ:
             return await self._files.op_sync_read(asked, attached)
         if self._opened is None:
-            # The worker's look opened the round in the agent, and this opens it here.
+            # The worker's `sync_look` opened the round in the agent. Open it in this process too.
             no_paths = file_content.pack(b"[]", -1) or b""
             self._opened = asyncio.ensure_future(
                 self._files.op_sync_look(asked, Attachments([no_paths], {}))
@@ -102,7 +102,7 @@ async def serve(answers: int) -> NoReturn:
 
 
 def end(status: int) -> NoReturn:
-    """At once: a stage survives any cut, and a thread may be hashing a large part."""
+    """Exits at once, as a thread may be hashing a large file. Staged files survive any exit."""
     sys.stderr.flush()
     os._exit(status)
 

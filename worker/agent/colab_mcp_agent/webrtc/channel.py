@@ -21,11 +21,11 @@ from . import relays
 
 HEADER = struct.Struct(">I?")
 PACKET_BYTES = 1160
-# Whole packets, and few: aiortc's work on each grows with the size of its message.
+# A few whole packets, since aiortc's work for each packet grows with the size of its message.
 SEGMENT_BYTES = 14 * PACKET_BYTES
 HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 20.0
-# Longer than the worker tries for, so that the verdict is the worker's.
+# Longer than the worker's own timeout, so that the worker decides when connecting has failed.
 CONNECTING_SECONDS = 30.0
 CLOSING_SECONDS = 1.0
 OLDEST_AIORTC = (1, 13)
@@ -57,8 +57,9 @@ class Channel:
         # A burst must not overflow the socket while Python is busy. The system may grant less.
         turn: Any = importlib.import_module("aioice.turn")
         turn.UDP_SOCKET_BUFFER_SIZE = 2 * asked["window"]
-        # aioice takes an answer that is half a second late for none, and so hangs up on a slow link
-        # whose queue we have filled. The worker's heartbeat is its consent, and runs out sooner.
+        # aioice treats a consent answer that is half a second late as missing, and so hangs up on a
+        # slow link whose queue we have filled. The worker's heartbeat serves as consent instead,
+        # and times out sooner.
         ice: Any = importlib.import_module("aioice.ice")
         ice.CONSENT_FAILURES = math.inf
         lanes = (self._add_lane(offer, servers, asked["window"]) for offer in asked["offers"])
@@ -71,8 +72,9 @@ class Channel:
         lane = connection.createDataChannel("colab-mcp", negotiated=True, id=0)
         self._connections.append(connection)
         self._lanes.append(lane)
-        # aiortc has no settings for these. Its own window cannot fill a long link, and it starts
-        # with three packets where TCP has ten. A version that lacks them is only slower.
+        # aiortc has no settings for these. Its default window cannot fill a link with high latency,
+        # and it starts with three packets where TCP has ten. A version that lacks these attributes
+        # is only slower.
         connection.sctp._advertised_rwnd = window
         connection.sctp._cwnd = 10 * PACKET_BYTES
         lane.on("message", self._receive)
@@ -93,7 +95,7 @@ class Channel:
             await asyncio.wait([self._ended], timeout=HEARTBEAT_SECONDS)
             if time.monotonic() > self._deadline:
                 self.end(TimeoutError("nothing arrived from the worker"))
-        # This gives back what relays hold for us.
+        # Closing releases our allocations on the relays.
         with suppress(Exception):
             closing = asyncio.gather(*(connection.close() for connection in self._connections))
             await asyncio.wait_for(closing, CLOSING_SECONDS)
@@ -129,7 +131,7 @@ class Channel:
             self.end(error)
 
     def _fill(self) -> None:
-        """A lane gets a segment only once it has passed on the last, so a slow one gets few."""
+        """Gives the next segment to each lane whose buffer is empty, so a slow lane gets few."""
         room = SEGMENT_BYTES - HEADER.size
         for lane in self._open_lanes():
             if self._unsent and not lane.bufferedAmount:

@@ -1,4 +1,4 @@
-"""Chooses the runtime's servers. aiortc takes one of each kind, and a firewall may block any."""
+"""Chooses STUN and TURN servers that work, as aiortc takes one of each and any may be blocked."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, Callable
 from ..common.disk import Json
 
 TRYING_SECONDS = 5.0
-# The starts are spread over this, so that an earlier URL that works is the one chosen.
+# The attempts start at intervals over this time, so that an earlier URL that works is chosen.
 STAGGER_SECONDS = 1.0
 REPEAT_SECONDS = 0.5
 # The type, a length of zero and the magic cookie (RFC 8489, section 5).
@@ -67,7 +67,7 @@ async def _answers(url: str) -> bool:
 
 
 async def _grants(url: str, username: str, password: str) -> bool:
-    """Takes an allocation and gives it back. The URL has its port and its transport."""
+    """Tests a relay by taking an allocation and releasing it. `url` has a port and transport."""
     turn: Any = importlib.import_module("aioice.turn")
     address, _, carrier = url.partition("?transport=")
     scheme, host, port = address.split(":")

@@ -38,7 +38,12 @@ impl Services {
             runs.clone(),
             transfers.clone(),
         );
-        scheduler.set_sources(vec![lifecycle.clone(), runs.clone(), jobs.clone()]);
+        scheduler.set_sources(vec![
+            lifecycle.clone(),
+            runs.clone(),
+            transfers.clone(),
+            jobs.clone(),
+        ]);
         Arc::new(Self { settings, scheduler, sessions, lifecycle, runs, transfers, jobs })
     }
 }

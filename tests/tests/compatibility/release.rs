@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use colab_mcp_tests::{Program, Value, World, assert_has, checkout, json, python, text};
+use colab_mcp_tests::{
+    AT_GATE, Program, Session, Value, World, assert_has, checkout, eventually, json, python, text,
+};
 
 const LOAD: &str =
     "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript(open(sys.argv[2]).read())";
@@ -131,4 +133,31 @@ fn a_released_state_directory_opens_whole() {
     let repeat = json!({"code": "print('hello'); 6 * 7", "request_id": "first-cell"});
     assert_eq!(client.call("colab_execute", repeat)["run_id"], id("cell"));
     assert!(world.standin().vms().is_empty());
+}
+
+#[test]
+fn an_export_that_the_release_left_pending_still_shows_and_comes_home() {
+    let mut session = Session::start(World::colab());
+    let world = session.world.clone();
+    let run = session.spawn(&format!("{AT_GATE}open('later.txt', 'w').write('result')"));
+    world.kill_everything();
+
+    // The process gets the list of exports that the release stored in its own unfinished one.
+    let row = include_str!("released/store.sql").lines().find(|it| it.contains(r#""open":true"#));
+    let record = row.unwrap().split('\'').nth(3).unwrap();
+    let record: Value = record.replace("{world}", world.root().to_str().unwrap()).parse().unwrap();
+    let session_id = world.sql(&format!("SELECT session_id FROM runs WHERE id = '{run}'"));
+    let exports = record["exports"].to_string().replace(&text(&record["session_id"]), &session_id);
+    let change = format!("json_set(record, '$.exports', json('{exports}'))");
+    world.sql(&format!("UPDATE runs SET record = {change} WHERE id = '{run}'"));
+
+    session.client = world.client();
+    let process = json!({"process_id": run});
+    let status =
+        || session.client.call("colab_process_status", process.clone())["auto_export"].take();
+    assert_eq!(status()["status"], "watching");
+    session.open_gate();
+    eventually("the export is done", || status()["status"] == "completed");
+    assert_eq!(status()["rules"].as_array().unwrap().len(), 1);
+    assert_eq!(fs::read_to_string(world.work().join("later.txt")).unwrap(), "result");
 }

@@ -25,6 +25,8 @@ fn staged(folder: &Path) -> usize {
 fn one_lane() -> Pair {
     let world = World::colab();
     world.set("COLAB_MCP_PROXY_DOWNLOAD_LANES", "1");
+    // So that a killed server's transfer stays cut until the next server starts.
+    world.set("COLAB_MCP_DETACH", "off");
     Pair::in_world(world, json!({}))
 }
 
@@ -233,8 +235,6 @@ fn a_repeat_sees_what_changed_after_an_earlier_repeat_had_looked() {
         held.wait_until_hit();
         if name == "second" {
             write(&pair.remote, "last", "x");
-            // A pass that began less than a second ago is joined as it is.
-            std::thread::sleep(Duration::from_secs(1));
             assert_eq!(pair.sync("pull", json!({"timeout": 0.1}))["status"], "pending");
         }
         held.release();

@@ -281,3 +281,24 @@ fn a_process_that_ends_while_a_stop_waits_for_files_has_its_export_honoured() {
     assert_eq!(stop.wait().error().code, "export_failed_runtime_held");
     assert!(pair.local.join("model").exists() && standin.assignments().len() == 1);
 }
+
+#[test]
+fn an_export_is_a_run_that_waits_for_its_process_and_can_be_cancelled() {
+    let pair = Pair::new();
+    let rules = ["kept", "cancelled"]
+        .map(|it| json!({"remote_path": "r", "local_path": format!("p/{it}")}));
+    let process = start(&pair, "echo result > r", json!(rules));
+    let [kept, cancelled] = [0, 1].map(|it| process["auto_export"]["rules"][it]["run_id"].clone());
+    let status =
+        |timeout| pair.client.call("colab_run_status", json!({"run_id": kept, "timeout": timeout}));
+    assert_eq!(status(0)["status"], "queued");
+    assert_eq!(
+        pair.client.call("colab_run_cancel", json!({"run_id": cancelled}))["status"],
+        "cancelled"
+    );
+    go(&pair);
+    assert_eq!(status(100)["transfer"]["files_transferred"], 1);
+    export_becomes(&pair, &process, "held");
+    assert_eq!(names(&pair.local), ["kept"]);
+    assert_eq!(pair.client.call("colab_run_status", json!({}))["total_runs"], 1);
+}

@@ -9,6 +9,7 @@ mod guards;
 mod history;
 mod links;
 mod private;
+mod runs;
 mod sync;
 mod unsaved;
 

@@ -28,6 +28,8 @@ os.kill(os.getpid(), 9)";
     assert_eq!([&outputs[1]["text"], &outputs[3]["text"]], ["err 1\n", "err 2\n"]);
     assert_has(&status, json!({"status": "failed", "exit_code": -9, "cause": "killed"}));
     assert_says(&status["message"], "SIGKILL");
+    let own_copy = bench.world.state_dir().join("runs").join(status["run_id"].as_str().unwrap());
+    assert!(!own_copy.join("text").exists(), "the log is stored twice");
 }
 
 #[test]

@@ -24,9 +24,25 @@ fn begin<'a>(pair: &'a Pair, direction: &str, name: &str, more: Value) -> (Call<
 }
 
 #[track_caller]
-fn resume(pair: &Pair, direction: &str, name: &str, content: Vec<u8>, transport: &str) {
+fn unpublished_bytes(pair: &Pair, direction: &str, name: &str) -> usize {
     assert!(pair.arrived(direction, name).is_none(), "it was published");
-    let kept = staged(pair, direction);
+    staged(pair, direction)
+}
+
+#[track_caller]
+fn resume(pair: &Pair, direction: &str, name: &str, content: Vec<u8>, transport: &str) {
+    let kept = unpublished_bytes(pair, direction, name);
+    finish(pair, (direction, name), content, transport, kept);
+}
+
+#[track_caller]
+fn finish(
+    pair: &Pair,
+    (direction, name): (&str, &str),
+    content: Vec<u8>,
+    transport: &str,
+    kept: usize,
+) {
     let reply = pair.sync(direction, json!({"transport": transport}));
     let (resumed, wire) = (number(&reply["resumed_bytes"]), number(&reply["wire_bytes"]));
     assert!(resumed >= kept.max(MIB) && resumed + wire == SIZE, "{reply}");
@@ -55,6 +71,10 @@ fn a_file_is_whole_or_absent_when_the_link_is_cut_and_either_transport_resumes()
 #[test]
 fn the_runtimes_process_does_not_outlive_a_killed_server_and_its_own_death_is_reported() {
     with_pair(|mut pair| {
+        // So that a killed server's transfer stays cut until the next server starts.
+        pair.world.set("COLAB_MCP_DETACH", "off");
+        pair.world.kill_everything();
+        pair.client = pair.world.client();
         // A resumed push ends the process that could still write to its stage.
         for (direction, is_left_alone) in [("push", false), ("pull", true)] {
             let (_, content) = begin(&pair, direction, direction, json!({}));
@@ -63,8 +83,9 @@ fn the_runtimes_process_does_not_outlive_a_killed_server_and_its_own_death_is_re
             if is_left_alone {
                 eventually("the runtime's process ends", || pair.peers().is_empty());
             }
+            let kept = unpublished_bytes(&pair, direction, direction);
             pair.client = pair.world.client();
-            resume(&pair, direction, direction, content, "webrtc");
+            finish(&pair, (direction, direction), content, "webrtc", kept);
         }
 
         let (call, content) = begin(&pair, "pull", "third", json!({}));

@@ -1,6 +1,7 @@
 //! The files that a run's cells passed to `files.download()`, and where each is now.
 
-use model::{Export, ExportStatus, Run};
+use model::{ExportStatus, ExportView, Run};
+use runs::Progress;
 use serde_json::{Value, json};
 
 use crate::render::{Room, add, shrink};
@@ -9,8 +10,10 @@ const MOST_LISTED: usize = 8;
 const LARGEST_ROW: Room = Room::Wire(400);
 
 /// Null for a run that has none.
-pub fn details(run: &Run) -> Value {
-    let mut exports: Vec<&Export> = run.downloads().map(|(_, export)| export).collect();
+pub fn details(progress: &Progress) -> Value {
+    let run = &progress.run;
+    let mut exports: Vec<_> = progress.exports.iter().filter_map(Run::as_export).collect();
+    exports.retain(|it| it.export.download().is_some());
     if exports.is_empty() {
         return Value::Null;
     }
@@ -36,18 +39,19 @@ pub fn details(run: &Run) -> Value {
     })
 }
 
-fn row(export: &Export) -> Value {
+fn row(export: ExportView) -> Value {
+    let transfer = export.transfer;
     let status = match export.status {
         ExportStatus::Exported => "downloaded",
         ExportStatus::Pending => "pending",
         ExportStatus::Skipped | ExportStatus::Held => "failed",
     };
-    let mut row = json!({"remote_path": export.remote_path, "status": status});
-    add(&mut row, json!({"error": export.error.as_ref().map(ToString::to_string)}));
+    let mut row = json!({"remote_path": transfer.remote_path, "status": status});
+    add(&mut row, json!({"error": transfer.error.as_ref().map(ToString::to_string)}));
     shrink(&mut row, LARGEST_ROW);
     // Never shortened, since the caller opens it.
     if export.status == ExportStatus::Exported {
-        row["local_path"] = export.local_path.as_str().into();
+        row["local_path"] = transfer.local_path.as_str().into();
     }
     row
 }

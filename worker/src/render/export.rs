@@ -1,73 +1,86 @@
 //! A process's exports, and what became of them.
 
-use std::path::Path;
-
 use base::Error;
-use model::{Export, ExportStatus, Run};
+use model::{ExportStatus, ExportView, Run};
+use runs::Progress;
 use serde_json::{Value, json};
-use transfers::export_request;
+use sync::Request;
+use transfers::request_of;
 
 use crate::render::add;
 
 /// A process's `export_on_exit` rules and what became of them, or null.
-pub fn auto_export(run: &Run) -> Value {
-    let exports: Vec<&Export> = run.exports.all().iter().filter(|it| it.automatic).collect();
+pub fn auto_export(progress: &Progress) -> Value {
+    let run = &progress.run;
+    let mut exports: Vec<_> = progress.exports.iter().filter_map(Run::as_export).collect();
+    exports.retain(|it| it.export.is_rule());
     let any = |status| exports.iter().any(|export| export.status == status);
-    let is_failing = |it: &&Export| it.status == ExportStatus::Pending && it.error.is_some();
     let status = match any(ExportStatus::Pending) {
         _ if exports.is_empty() => return Value::Null,
-        true if exports.iter().any(is_failing) => "degraded",
+        true if exports.iter().any(ExportView::is_failing) => "degraded",
         true => "watching",
         false if any(ExportStatus::Held) => "held",
         false => "completed",
     };
     let (mut rules, mut results) = (Vec::new(), json!({}));
     for (index, export) in exports.iter().enumerate() {
-        let id = format!("export-{index}");
+        let (id, transfer) = (format!("export-{index}"), export.transfer);
         let mut rule = json!({
             "rule_id": id,
-            "remote_path": export.remote_path,
-            "local_path": export.local_path,
-            "exit_codes": export.exit_codes,
-            "overwrite": export.request["overwrite"],
+            "remote_path": transfer.remote_path,
+            "local_path": transfer.local_path,
+            "exit_codes": export.export.exit_codes(),
+            "overwrite": transfer.request["overwrite"],
         });
-        add(&mut rule, export.request["limits"].clone());
+        add(&mut rule, transfer.request["limits"].clone());
+        let is_pending = export.status == ExportStatus::Pending;
+        add(&mut rule, json!({"run_id": is_pending.then_some(export.run_id)}));
         rules.push(rule);
         add(&mut results, json!({id: rule_result(export)}));
     }
     let mut view = json!({"status": status, "rules": rules, "results": results, "configured_at": run.created_at});
     let more = json!({
         "exit_code": run.state.exit_code,
-        "last_error": exports.iter().find_map(|export| export.error.as_ref()).map(error),
-        "last_attempt_at": exports.iter().filter_map(|export| export.attempted_at).max(),
+        "last_error": exports.iter().find_map(|it| it.transfer.error.as_ref()).map(error),
+        "last_attempt_at": exports.iter().filter_map(|it| it.export.attempted_at).max(),
     });
     add(&mut view, more);
     view
 }
 
 /// Where a run's results are or are to go, or null.
-pub fn states(run: &Run) -> Option<Vec<Value>> {
-    let state = |it: &Export| {
-        let is_failing = it.status == ExportStatus::Pending && it.error.is_some();
-        let status = if is_failing { json!("degraded") } else { json!(it.status) };
-        let mut view = json!({"local_path": it.local_path, "status": status});
+pub fn states(progress: &Progress) -> Option<Vec<Value>> {
+    let mut shown: Vec<ExportView> = Vec::new();
+    for it in progress.exports.iter().filter_map(Run::as_export) {
+        if it.export.is_call() {
+            // Of the calls for one place, only the last says how things stand.
+            shown.retain(|other| {
+                !other.export.is_call() || !other.transfer.is_same_place(it.transfer)
+            });
+        }
+        if it.export.download().is_none() {
+            shown.push(it);
+        }
+    }
+    let state = |it: &ExportView| {
+        let status = if it.is_failing() { json!("degraded") } else { json!(it.status) };
+        let mut view = json!({"local_path": it.transfer.local_path, "status": status});
         let more = json!({
-            "error": it.error.as_ref().map(ToString::to_string),
-            "holds_runtime_until": it.holds_until.filter(|_| it.holds_runtime()),
+            "error": it.transfer.error.as_ref().map(ToString::to_string),
+            "holds_runtime_until": it.export.holds_until.filter(|_| it.holds_runtime()),
         });
         add(&mut view, more);
         view
     };
-    let exports = run.exports.all().iter().filter(|export| export.download.is_none());
-    Some(exports.map(state).collect::<Vec<_>>()).filter(|all| !all.is_empty())
+    (!shown.is_empty()).then(|| shown.iter().map(state).collect())
 }
 
 /// What is left of a failed export, and the two ways on.
-pub fn recoverable(export: &Export) -> Value {
-    let stage = export_request(export).map(|request| request.stage_beside()).ok();
+pub fn recoverable(request: &Request) -> Value {
+    let stage = request.stage_beside();
     json!({
         "staging_path": stage,
-        "staging_exists": stage.as_deref().is_some_and(Path::exists),
+        "staging_exists": stage.exists(),
         "resume": "Repeat colab_process_export with the same paths.",
         "cleanup": "Call colab_process_export_cleanup with the same paths.",
     })
@@ -77,26 +90,24 @@ pub fn error(error: &Error) -> Value {
     json!({"code": error.code(), "message": error.message(), "hint": error.hint()})
 }
 
-fn rule_result(export: &Export) -> Value {
-    match (export.status, &export.error) {
+fn rule_result(rule: &ExportView) -> Value {
+    let transfer = rule.transfer;
+    match (rule.status, &transfer.error) {
         (ExportStatus::Exported, _) => {
-            let mut view = json!({"status": "exported", "local_path": export.local_path});
-            add(&mut view, json!(export.totals));
+            let mut view = json!({"status": "exported", "local_path": transfer.local_path});
+            add(&mut view, json!(transfer.totals));
             view
         }
         (ExportStatus::Skipped, _) => {
             json!({"status": "skipped", "reason": "exit_code_not_matched"})
         }
         (ExportStatus::Held, why) => json!({"status": "held", "error": why.as_ref().map(error)}),
-        (ExportStatus::Pending, Some(cause)) => {
-            let (error, recoverable) = (error(cause), recoverable(export));
-            json!({
-                "status": "degraded",
-                "error": error,
-                "holds_runtime_until": export.holds_until,
-                "recoverable_export": recoverable,
-            })
-        }
+        (ExportStatus::Pending, Some(cause)) => json!({
+            "status": "degraded",
+            "error": error(cause),
+            "holds_runtime_until": rule.export.holds_until,
+            "recoverable_export": request_of(transfer).ok().as_ref().map(recoverable),
+        }),
         (ExportStatus::Pending, None) => Value::Null,
     }
 }

@@ -38,7 +38,7 @@ pub fn record(progress: &Progress) -> Value {
         "output_limit": process.output_limit,
         "status": status(progress),
     });
-    let mut exports = export::auto_export(process);
+    let mut exports = export::auto_export(progress);
     if exports["status"] == "held" && is_lost(process) {
         exports["finished_process"] = view.clone();
     }

@@ -61,7 +61,8 @@ pub fn outcome(progress: &Progress) -> Value {
     });
     add(&mut view, more);
     add(&mut view, failed_commands(run));
-    add(&mut view, super::download::details(run));
+    add(&mut view, super::download::details(progress));
+    add(&mut view, super::transfer::details(run));
     for details in [super::notebook::details, super::chunked::details, super::job::details] {
         add(&mut view, details(run));
     }
@@ -125,7 +126,7 @@ pub fn history(progress: &Progress) -> Value {
         "completed_code_cells": (run.kind == Kind::Notebook).then_some(run.state.cells_done),
         "cells_done": (run.kind == Kind::Notebook).then_some(run.state.cells_done),
         "cells": (run.kind == Kind::Notebook).then_some(run.cells),
-        "exports": super::export::states(run),
+        "exports": super::export::states(progress),
         "hardware": run.hardware,
         "created_at": run.created_at,
         "ended_at": ended_at(run),

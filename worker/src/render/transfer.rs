@@ -4,10 +4,10 @@ use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use base::{Code, Error, Result, files, time};
-use model::Session;
+use base::{Error, Result, files, time};
+use model::{Run, Session, TransferProgress};
 use serde_json::{Value, json};
-use sync::{Direction, File, Meter, Moved, Reason, Report, Request, Stale};
+use sync::{Direction, File, Moved, Report, Request, Stale};
 use transfers::Transferred;
 
 use crate::render::{Room, add};
@@ -15,9 +15,35 @@ use crate::render::{Room, add};
 /// A list's name, the bytes that a reply gives it, its length and its entries.
 type List<'a> = (&'static str, usize, usize, Box<dyn Iterator<Item = Value> + 'a>);
 
+/// What only a transfer has to show; null for any other run.
+pub fn details(run: &Run) -> Value {
+    let Some(transfer) = &run.transfer else { return Value::Null };
+    let is_moving = !run.complete && transfer.progress.transfer_id.is_some();
+    let mut view = json!({
+        "direction": if transfer.is_push { "push" } else { "pull" },
+        "local_path": transfer.local_path,
+        "remote_path": transfer.remote_path,
+    });
+    let more = json!({
+        "dry_run": transfer.is_dry_run().then_some(true),
+        "bytes_sent": is_moving.then_some(transfer.progress.staged_bytes),
+        "bytes_to_send": is_moving.then_some(transfer.progress.total_bytes),
+        "error": transfer.error.as_ref().map(super::export::error),
+    });
+    add(&mut view, more);
+    add(&mut view, json!(transfer.totals));
+    json!({"transfer": view})
+}
+
+/// A transfer in a list.
+pub fn row(run: &Run) -> Value {
+    let mut row = json!({"run_id": run.id, "session": run.session});
+    add(&mut row, details(run)["transfer"].take());
+    row
+}
+
 /// The message of a progress notification.
-pub fn progress(meter: &Meter, elapsed: Duration) -> Value {
-    let progress = meter.read();
+pub fn progress(progress: &TransferProgress, elapsed: Duration) -> Value {
     json!({
         "phase": if progress.transfer_id.is_some() { "bundle_transfer" } else { "comparing" },
         "transfer_id": progress.transfer_id,
@@ -25,7 +51,7 @@ pub fn progress(meter: &Meter, elapsed: Duration) -> Value {
         "total_bytes": progress.total_bytes,
         "chunk_number": progress.frames,
         "elapsed_seconds": time::seconds(elapsed),
-        "resumed": progress.resumed_bytes > 0,
+        "resumed": progress.resumed,
     })
 }
 
@@ -60,7 +86,10 @@ pub fn outcome(
         }
     }
     let more = json!({
-        "skipped_note": sync::skipped_note(&report.skipped),
+        "skipped_note": done.skipped_note,
+        "warning": done.may_be_outdated.then_some(
+            "Files that changed since the last comparison began may not have moved. Call again to move them."
+        ),
         "full_lists": is_cut.then(|| keep_lists(request, report).ok()),
         "resumed_bytes": Some(report.progress.resumed_bytes).filter(|bytes| *bytes > 0),
         "webrtc": done.peer.map(|peer| json!({
@@ -81,7 +110,7 @@ pub fn outcome(
         add(&mut view["timings"], json!({"publication_seconds": report.publication_seconds}));
         add(&mut view, stale(&report.stale));
     }
-    match failure(report).filter(|_| !request.dry_run) {
+    match report.failure().filter(|_| !request.dry_run) {
         Some(error) => {
             Err(fields(view).fold(error, |error, (name, value)| error.with(&name, value)))
         }
@@ -91,20 +120,6 @@ pub fn outcome(
 
 fn fields(view: Value) -> impl Iterator<Item = (String, Value)> {
     if let Value::Object(fields) = view { fields } else { Default::default() }.into_iter()
-}
-
-pub fn failure(report: &Report) -> Option<Error> {
-    let count = |is: fn(Reason) -> bool| report.left.iter().filter(|(_, why)| is(*why)).count();
-    let (code, what) = match (count(Reason::is_conflict), count(Reason::is_failure)) {
-        (0, 0) => return None,
-        (0, failed) => {
-            (Code::TransferIncomplete, format!("{failed} could not be read or written whole"))
-        }
-        (conflicts, _) => {
-            (Code::SyncConflict, format!("{conflicts} in conflict stayed as they are"))
-        }
-    };
-    Some(Error::new(code, format!("of the files, {} moved and {what}", report.moved.len())))
 }
 
 fn lists<'a>(request: &'a Request, report: &'a Report) -> Vec<List<'a>> {

@@ -1,10 +1,10 @@
 //! Leases: proof that a call reaches the same machine that an earlier one did.
 
 use base::random_id;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Travels in the same message as the work that it guards.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lease {
     pub token: String,
     /// The runtime is to record this token, not look for it.

@@ -118,6 +118,7 @@ codes! {
     TransferLimit = "transfer_limit_exceeded": "Raise the argument that the message names, or select less with `include` or `exclude`; nothing was changed.",
     TransferFailed = "transfer_failed_staging_preserved": "Repeat the call to resume it, or give its `staging_path` to colab_transfer_cleanup.",
     WebrtcFailed = "webrtc_failed": "What was staged is kept: repeat the call, with transport=\"kernel\" if this network allows no peer channel.",
+    TransferCancelled = "transfer_cancelled": "Repeat the call to resume it.",
     TransferIncomplete = "transfer_incomplete": "Stop what is writing to those files, or mend their names or permissions; then call again.",
     DestinationExists = "destination_exists": "Move it aside or use another local path; overwrite=true replaces a file.",
     DiskFull = "disk_full": "Free some space and repeat the call; no file was replaced.",

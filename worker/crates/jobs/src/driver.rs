@@ -118,7 +118,6 @@ impl Driver {
             let now = time::now();
             let mut job = stored.clone();
             crate::machine::advance(&mut job, &facts, now);
-            self.extend_log(&job);
             if job != stored {
                 // On the record as it is by then, which a caller may have cancelled.
                 let run = self.jobs.change_job(&self.id, |job| {

@@ -8,7 +8,6 @@ mod checkpoints;
 mod driver;
 mod folder;
 mod intake;
-mod log;
 pub mod machine;
 mod results;
 mod submit;

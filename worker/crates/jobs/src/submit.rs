@@ -9,7 +9,7 @@ use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result, Settings, files};
 use model::job::{Job, Limits};
-use model::{Run, Session, SessionSpec};
+use model::{Run, SessionSpec};
 use runs::{Submission, Task};
 use serde::Serialize;
 use store::Durability;
@@ -172,10 +172,7 @@ impl Jobs {
     pub async fn draft_job(self: &Arc<Self>, request: JobRequest) -> Result<Draft> {
         let submission = request.submission(&self.settings)?;
         let mut plan = self.plan(&request).await?;
-        let (provider, owner) = (plan.provider.clone(), plan.owner.clone());
-        let nowhere =
-            Session::new(String::new(), provider, owner, String::new(), plan.spec.clone());
-        let mut run = submission.record_job(&nowhere, &self.sessions.project)?;
+        let mut run = submission.record_job(&self.sessions.project)?;
         run.hardware = plan.spec.hardware.first().map(ToString::to_string).unwrap_or_default();
 
         let lock = FileLock::try_exclusive(&self.settings.lock_of(&run.id, SUBMITTING))?;

@@ -43,6 +43,9 @@ pub enum Cause {
     /// Its record in the store is damaged.
     RecordUnreadable,
 
+    /// An export was skipped, as its process's exit code was not one of its own.
+    ExitCodeNotMatched,
+
     /// The job was cancelled.
     Cancelled,
     /// The job held runtimes for as long as it may.

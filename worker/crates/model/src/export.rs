@@ -1,46 +1,55 @@
-//! The results that a process owes.
+//! An export: a transfer that brings home a result of another run, which it is part of.
 
-use base::Error;
+mod legacy;
+
 use base::time::Timestamp;
+pub use legacy::LegacyExports;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-/// A process's exports. They are part of its record, so that it never exists without them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Exports {
-    /// Whether any is pending, for the index.
-    open: bool,
-    list: Vec<Export>,
-}
+use crate::{Cause, Kind, Run, Status, Transfer};
 
-/// A file or folder to bring home once its process has ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Export {
-    /// It came from `export_on_exit`, and so is tried until it succeeds.
-    pub automatic: bool,
-    pub remote_path: String,
-    pub local_path: String,
-    /// Unset, any.
-    pub exit_codes: Option<Vec<i32>>,
-    /// Release the runtime once it is home.
-    pub release: bool,
-    /// The transfer, as the engine takes it.
-    pub request: Value,
-    /// Set, in place of `request`, if a cell asked for it with `files.download()`.
-    #[serde(default)]
-    pub download: Option<crate::Download>,
-    pub status: ExportStatus,
+    pub origin: ExportOrigin,
     /// Failures in a row.
     pub failures: u32,
     pub attempted_at: Option<Timestamp>,
-    pub error: Option<Error>,
     /// Set at its first failure. After this it is still tried, but keeps no runtime from release.
-    #[serde(default)]
     pub holds_until: Option<Timestamp>,
-    pub totals: Option<ExportTotals>,
 }
 
+/// Who asked for an export, which decides when it starts and whether it is tried again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ExportOrigin {
+    /// A rule in `export_on_exit`. It waits for its process, and is tried until it succeeds.
+    Rule {
+        /// Unset, any exit code will do.
+        exit_codes: Option<Vec<i32>>,
+    },
+    /// A cell's `files.download()`. It starts at once, and is tried for as long as that may help.
+    Download(Download),
+    /// A call of `colab_process_export`. It is tried once.
+    Call {
+        /// Whether to stop the session once it is home.
+        release: bool,
+    },
+}
+
+/// A file that a cell passed to `files.download()`. The runtime describes it, so none of this
+/// can be trusted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Download {
+    /// What a browser would have named the file.
+    pub name: String,
+    pub path: String,
+    /// A copy that was made as the cell ended, to be fetched in its place and then deleted.
+    #[serde(default)]
+    pub copy: Option<String>,
+}
+
+/// An export's status in the words of the process tools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ExportStatus {
@@ -53,50 +62,96 @@ pub enum ExportStatus {
     Held,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ExportTotals {
-    pub total_bytes: u64,
-    pub wire_bytes: u64,
-    pub compression: String,
-    pub files_transferred: usize,
-    pub files_skipped: usize,
-    /// Links and special files.
-    pub left_out_count: usize,
-}
-
-impl Exports {
-    pub fn new(list: Vec<Export>) -> Self {
-        let mut exports = Self::default();
-        exports.change(|all| *all = list);
-        exports
-    }
-
-    pub fn all(&self) -> &[Export] {
-        &self.list
-    }
-
-    /// Those still to be done, each with its index, which never changes.
-    pub fn pending(&self) -> impl Iterator<Item = (usize, &Export)> {
-        self.list.iter().enumerate().filter(|(_, export)| export.status == ExportStatus::Pending)
-    }
-
-    pub fn change(&mut self, change: impl FnOnce(&mut Vec<Export>)) {
-        change(&mut self.list);
-        let open = self.pending().next().is_some();
-        self.open = open;
-    }
+/// The parts of a run that is an export.
+#[derive(Clone, Copy)]
+pub struct ExportView<'a> {
+    pub run_id: &'a str,
+    pub status: ExportStatus,
+    pub transfer: &'a Transfer,
+    pub export: &'a Export,
 }
 
 impl Export {
-    pub fn holds_runtime(&self) -> bool {
-        // Only a try that failed after the limit counts, so a machine that slept tries again.
-        let has_run_out = self.holds_until.is_some() && self.attempted_at >= self.holds_until;
-        self.status == ExportStatus::Pending && !has_run_out
+    pub fn new(origin: ExportOrigin) -> Self {
+        Self { origin, failures: 0, attempted_at: None, holds_until: None }
     }
 
-    pub fn hold(&mut self, why: Error) {
-        if self.status == ExportStatus::Pending {
-            (self.status, self.error) = (ExportStatus::Held, Some(why));
+    pub fn is_rule(&self) -> bool {
+        matches!(self.origin, ExportOrigin::Rule { .. })
+    }
+
+    pub fn is_call(&self) -> bool {
+        matches!(self.origin, ExportOrigin::Call { .. })
+    }
+
+    pub fn exit_codes(&self) -> Option<&[i32]> {
+        match &self.origin {
+            ExportOrigin::Rule { exit_codes } => exit_codes.as_deref(),
+            _ => None,
         }
+    }
+
+    pub fn download(&self) -> Option<&Download> {
+        match &self.origin {
+            ExportOrigin::Download(download) => Some(download),
+            _ => None,
+        }
+    }
+}
+
+impl ExportView<'_> {
+    pub fn is_failing(&self) -> bool {
+        self.status == ExportStatus::Pending && self.transfer.error.is_some()
+    }
+
+    pub fn holds_runtime(&self) -> bool {
+        let Export { attempted_at, holds_until, .. } = self.export;
+        // Only a try that failed after the limit counts, so a machine that slept tries again.
+        let has_run_out = holds_until.is_some() && attempted_at >= holds_until;
+        self.status == ExportStatus::Pending && !has_run_out
+    }
+}
+
+impl Run {
+    pub fn as_export(&self) -> Option<ExportView<'_>> {
+        let transfer = self.transfer.as_deref()?;
+        let status = match self.state.status {
+            _ if !self.complete => ExportStatus::Pending,
+            Status::Succeeded => ExportStatus::Exported,
+            _ if self.state.cause == Some(Cause::ExitCodeNotMatched) => ExportStatus::Skipped,
+            _ => ExportStatus::Held,
+        };
+        Some(ExportView { run_id: &self.id, status, transfer, export: transfer.export.as_ref()? })
+    }
+
+    pub fn may_have_exports(&self) -> bool {
+        self.kind == Kind::Process || !self.state.downloads.is_empty()
+    }
+
+    /// The record of one of this run's exports. Its id is this run's, a hyphen and `name`, so the
+    /// store finds a run's exports by their ids, and cannot hold one twice.
+    pub fn new_export(&self, name: impl std::fmt::Display, transfer: Transfer) -> Run {
+        Run {
+            id: format!("{}-{name}", self.id),
+            session: self.session.clone(),
+            hardware: self.hardware.clone(),
+            part_of: Some(self.id.clone()),
+            ..Transfer { session_id: self.session_id.clone(), ..transfer }.into_run(&self.project)
+        }
+    }
+
+    /// An export for each download in the state, except the first `known`.
+    pub fn new_downloads(&self, known: usize) -> Vec<Run> {
+        let mut runs = Vec::new();
+        for (index, download) in self.state.downloads.iter().enumerate().skip(known) {
+            // Its request and its local path depend on which names are free when it is tried.
+            let transfer = Transfer {
+                remote_path: download.path.clone(),
+                export: Some(Export::new(ExportOrigin::Download(download.clone()))),
+                ..Transfer::default()
+            };
+            runs.push(self.new_export(index, transfer));
+        }
+        runs
     }
 }

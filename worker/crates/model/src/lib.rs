@@ -4,7 +4,6 @@
 
 mod cause;
 pub mod chunked;
-mod download;
 mod export;
 mod hardware;
 mod intent;
@@ -17,10 +16,10 @@ mod run;
 mod runtime;
 mod server;
 mod session;
+mod transfer;
 
 pub use cause::Cause;
-pub use download::Download;
-pub use export::{Export, ExportStatus, ExportTotals, Exports};
+pub use export::{Download, Export, ExportOrigin, ExportStatus, ExportView, LegacyExports};
 pub use hardware::{Accelerator, Hardware};
 pub use intent::Intent;
 pub use journal::{Cursor, JournalFile};
@@ -30,3 +29,4 @@ pub use run::{CredentialRequest, Exception, FailedCommand, Kind, Run, State, Sta
 pub use runtime::{AllocationRequest, Loss, Owner, Runtime, Traits};
 pub use server::{Access, Server};
 pub use session::{KeepAliveHealth, Phase, Refusal, Session, SessionSpec, usable};
+pub use transfer::{Route, Transfer, TransferProgress, TransferTotals};

@@ -5,13 +5,15 @@ use base::time::{self, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Exports};
+use crate::{Cause, LegacyExports, Transfer};
 
 /// An execution with a history. Runs are never deleted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub id: String,
     pub kind: Kind,
+    /// The session whose runtime runs it. A job's is empty, and a transfer's is
+    /// [`Transfer::SESSION_KEY`].
     pub session_id: String,
     pub session: String,
     /// The folder that the server ran in.
@@ -42,15 +44,18 @@ pub struct Run {
     pub output_cut: bool,
     /// Where the last read of each stream ended.
     pub read_to: Streams<Option<u64>>,
-    #[serde(default)]
-    pub exports: Exports,
+    #[serde(default, rename = "exports", skip_serializing_if = "Option::is_none")]
+    pub legacy_exports: Option<LegacyExports>,
     #[serde(default)]
     pub notebook: Option<crate::notebook::NotebookRun>,
     #[serde(default)]
     pub chunked: Option<crate::chunked::Chunked>,
     #[serde(default)]
     pub job: Option<Box<crate::job::Job>>,
-    /// The job that it is an attempt or a set-up step of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transfer: Option<Box<Transfer>>,
+    /// The job that it is an attempt or a set-up step of, the run that it is an export of, or the
+    /// session that it is another transfer of. A run that is part of something is left out of lists.
     #[serde(default)]
     pub part_of: Option<String>,
     /// When its output was deleted for its age or for room.
@@ -66,6 +71,7 @@ pub enum Kind {
     Chunked,
     Process,
     Job,
+    Transfer,
     /// Added by a newer worker.
     #[serde(other)]
     Other,
@@ -164,6 +170,49 @@ pub struct CredentialRequest {
 pub struct Streams<T> {
     pub stdout: T,
     pub stderr: T,
+}
+
+impl Run {
+    /// A queued run with a new id, no session and no work.
+    pub fn new(kind: Kind, project: &str) -> Self {
+        Self {
+            // Short, since agents quote it; 64 bits still never repeat in one store.
+            id: base::random_id().split_off(16),
+            kind,
+            session_id: String::new(),
+            session: String::new(),
+            project: project.to_owned(),
+            hardware: String::new(),
+            units_per_hour: None,
+            request_id: None,
+            digest: String::new(),
+            label: None,
+            argv: Vec::new(),
+            environment_keys: Vec::new(),
+            cells: 0,
+            output_limit: 0,
+            created_at: time::now(),
+            observed_at: None,
+            state: State::default(),
+            refusal: None,
+            consent_url: None,
+            complete: false,
+            output_cut: false,
+            read_to: Streams::default(),
+            legacy_exports: None,
+            notebook: None,
+            chunked: None,
+            job: None,
+            transfer: None,
+            part_of: None,
+            pruned_at: None,
+        }
+    }
+
+    /// Whether a worker carries it out, and not a runtime. Its record is then the whole truth.
+    pub fn is_driven_here(&self) -> bool {
+        self.job.is_some() || self.transfer.is_some()
+    }
 }
 
 impl State {

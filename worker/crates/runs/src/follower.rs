@@ -3,7 +3,7 @@
 mod consent;
 mod copy;
 mod free;
-mod job;
+mod stored;
 mod submit;
 
 use std::path::PathBuf;
@@ -67,6 +67,7 @@ impl Follower {
             freed: AtomicU64::new(0),
             progress: watch::Sender::new(Progress {
                 run,
+                exports: Vec::new(),
                 error: None,
                 available: Cursor::default(),
                 heard_at: None,
@@ -84,8 +85,8 @@ impl Follower {
     }
 
     pub async fn follow(&self) {
-        if self.is_job() {
-            return self.follow_job().await;
+        if self.is_driven_here() {
+            return self.follow_record().await;
         }
         let mut failures = 0;
         let mut bulk_used_at = None;
@@ -143,8 +144,8 @@ impl Follower {
     /// Polls once, at once. With `end`, a keeper that holds output past the limit first appends
     /// it, provided that it has one of those cues or that there are none.
     pub async fn look(&self, end: Option<Vec<String>>) {
-        if self.is_job() {
-            return self.look_at_job();
+        if self.is_driven_here() {
+            return self.read_record();
         }
         let progress = self.progress.borrow().clone();
         if progress.run.complete || !progress.is_confirmed() {
@@ -212,7 +213,7 @@ impl Follower {
         self.progress.send_if_modified(|progress| {
             let known = &progress.run;
             let is_news = stored.complete || stored.state.revision > known.state.revision;
-            let is_news = is_news && !known.complete && known.job.is_none();
+            let is_news = is_news && !known.complete && !known.is_driven_here();
             if is_news {
                 progress.error.take_if(|_| stored.complete);
                 progress.run = stored;
@@ -227,8 +228,9 @@ impl Follower {
             // Held until the watchers are told, so that updates cannot overtake each other. It is
             // taken in here, so that nobody holds it while waiting for a locked store.
             let turn = locked(&self.updating);
-            let mut is_finishing = false;
+            let (mut is_finishing, mut known_downloads) = (false, 0);
             let run = tables.update(&self.id, |run: &mut Run| {
+                known_downloads = run.state.downloads.len();
                 if !run.complete {
                     let had_ended = run.state.has_ended();
                     change(run);
@@ -238,6 +240,8 @@ impl Follower {
                     run.request_id = None;
                 }
             })?;
+            // In this transaction, so that no release can come between a download and its export.
+            tables.add_exports(&run.new_downloads(known_downloads))?;
             if is_finishing {
                 tables.update(&run.session_id, |it: &mut Session| it.used_at = time::now())?;
             }

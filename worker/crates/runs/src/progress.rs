@@ -9,6 +9,8 @@ use tokio::time::Instant;
 #[derive(Clone, Debug)]
 pub struct Progress {
     pub run: Run,
+    /// The run's exports, oldest first. Only [`crate::Watch::progress`] reads them in.
+    pub exports: Vec<Run>,
     /// Why the runtime cannot be heard just now. Copying goes on regardless.
     pub error: Option<Error>,
     /// How much output the runtime last said it had.

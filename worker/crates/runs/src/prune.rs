@@ -1,6 +1,7 @@
 //! Deletes old output, by its age and by the size of all. A run's record, its
 //! source and its `request_id` stay.
 
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -77,19 +78,31 @@ impl Runs {
     }
 
     /// The runs whose output is too old or has no room, oldest first. The newest
-    /// has room whatever its size, since nobody may have read it yet.
+    /// has room whatever its size, since nobody may have read it yet. A job and its
+    /// parts count as one, as its log is theirs.
     fn expired(&self) -> Result<Vec<String>> {
         let (store, retention) = (&self.store, &self.settings.retention);
         let (mut expired, mut newer) = (Vec::new(), 0);
-        for run in store.read(|tables| tables.prunable_runs())? {
-            let bytes = store.output_of(&run.id).bytes();
+        let prunable = store.read(|tables| tables.prunable_runs())?;
+        let ids: HashSet<&String> = prunable.iter().map(|run| &run.id).collect();
+        let (mut wholes, mut parts) = (Vec::new(), HashMap::<&String, Vec<String>>::new());
+        for run in &prunable {
+            match run.part_of.as_ref().filter(|whole| ids.contains(whole)) {
+                Some(whole) => parts.entry(whole).or_default().push(run.id.clone()),
+                None => wholes.push(run),
+            }
+        }
+        for run in wholes {
+            let mut together = parts.remove(&run.id).unwrap_or_default();
+            together.push(run.id.clone());
+            let bytes: u64 = together.iter().map(|id| store.output_of(id).bytes()).sum();
             let age = time::since(time::from_millis(run.ended_at));
             let is_old = retention.age.is_some_and(|most| age > most);
             let is_over = newer > 0 && retention.bytes.is_some_and(|most| newer + bytes > most);
             newer += bytes;
             // One that printed nothing loses nothing, but unmarked it would be measured for ever.
             if is_old || (is_over && bytes > 0) {
-                expired.push(run.id);
+                expired.append(&mut together);
             }
         }
         expired.reverse();

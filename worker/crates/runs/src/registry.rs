@@ -19,8 +19,6 @@ use crate::follower::{CopiedRuns, Follower};
 use crate::notebooks::NotebookFiles;
 use crate::{Pace, Submission, Transcript, Watch};
 
-/// How long a job's duty may take to copy an attempt's new output into the job's log.
-const JOB_LOG_WITHIN: Duration = Duration::from_secs(1);
 /// The bounds on how long after a signal a process's exit with an error is its answer to it.
 const SHORTEST_GRACE: Duration = Duration::from_millis(500);
 const LONGEST_GRACE: Duration = Duration::from_secs(30);
@@ -61,8 +59,12 @@ impl Runs {
         run.ok_or_else(|| Error::new(Code::RunNotFound, format!("no run has id `{id}`")))
     }
 
+    pub fn exports_of(&self, run: &Run) -> Result<Vec<Run>> {
+        self.store.read(|tables| tables.exports_of(run))
+    }
+
     pub fn transcript(&self, run: &Run) -> Result<Transcript> {
-        Transcript::open(self.store.output(run))
+        Transcript::of(&self.store, run)
     }
 
     /// The code of each cell, as it was sent.
@@ -116,7 +118,11 @@ impl Runs {
                     format!("`{}` is stopping", now.name),
                 ));
             }
-            tables.insert(&run).map(|()| None)
+            tables.insert(&run)?;
+            for (index, export) in submission.exports.iter().enumerate() {
+                tables.insert(&run.new_export(index, export.clone()))?;
+            }
+            Ok(None)
         });
         if !matches!(earlier, Ok(None)) {
             discard();
@@ -148,16 +154,7 @@ impl Runs {
         if !source.state.holds_end || source.complete {
             return Ok(());
         }
-        let (from, to) = (self.store.output(&source), self.store.output(&run));
-        let (had, shown) = (from.cursor()?.text, to.cursor()?.text);
-        self.watch(source, Pace::Eager).copy_to_end(cues).await?;
-        if run.job.is_some() {
-            let wanted = shown + from.cursor()?.text.saturating_sub(had);
-            let mut log = self.watch(run, Pace::Steady);
-            let copied = log.until(|now| now.available.text >= wanted);
-            let _ = tokio::time::timeout(JOB_LOG_WITHIN, copied).await;
-        }
-        Ok(())
+        self.watch(source, Pace::Eager).copy_to_end(cues).await
     }
 
     /// Waits until no run of this process is still on its way to its runtime. One

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use agent_client::operations::{Cells, Loop, Process};
 use agent_client::{Lease, Secrets};
-use base::{Code, Error, Result, time};
+use base::{Code, Error, Result};
 use model::chunked::Chunked;
-use model::{Export, Exports, Kind, Run, Session, State, Streams};
+use model::{Export, Kind, Run, Session, State, Transfer};
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -57,7 +57,8 @@ pub struct Submission {
     pub request_id: Option<String>,
     pub label: Option<String>,
     pub lease: Option<Lease>,
-    pub exports: Vec<Export>,
+    /// The transfers to make once it has ended.
+    pub exports: Vec<Transfer>,
     pub notebook: Option<model::notebook::NotebookRun>,
     /// What makes a repeat the same request, where that is not the work itself.
     pub identity: Option<Value>,
@@ -195,7 +196,13 @@ impl Submission {
         };
         essence["cwd"] = self.cwd().into();
         if !self.exports.is_empty() {
-            let place = |it: &Export| json!([it.remote_path, it.local_path, it.exit_codes]);
+            let place = |it: &Transfer| {
+                json!([
+                    it.remote_path,
+                    it.local_path,
+                    it.export.as_ref().and_then(Export::exit_codes)
+                ])
+            };
             essence["exports"] = self.exports.iter().map(place).collect();
         }
         essence["secrets"] = self.secrets.keys().map(String::as_str).collect();
@@ -229,7 +236,28 @@ impl Submission {
         Err(Error::new(Code::RequestIdConflict, message).with("run_id", earlier.id))
     }
 
+    /// The record of this work on a session.
     pub fn record(&self, session: &Session, project: &str) -> Result<Run> {
+        let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
+        Ok(Run {
+            session_id: session.id.clone(),
+            session: session.name.clone(),
+            hardware: hardware.unwrap_or_default(),
+            units_per_hour: session.units_per_hour,
+            state: State { cwd: Some(self.cwd_on(session)), ..State::default() },
+            part_of: session.job.clone(),
+            ..self.record_work(project)?
+        })
+    }
+
+    /// The record of a job. It has no session, only the name that its attempts' sessions will have.
+    pub fn record_job(&self, project: &str) -> Result<Run> {
+        let run = self.record_work(project)?;
+        let session = format!("job-{}", run.id);
+        Ok(Run { kind: Kind::Job, session, observed_at: Some(run.created_at), ..run })
+    }
+
+    fn record_work(&self, project: &str) -> Result<Run> {
         self.check_size()?;
         let (kind, argv, environment_keys) = match &self.task {
             Task::Cell { .. } => (Kind::Cell, &[][..], Vec::new()),
@@ -240,16 +268,7 @@ impl Submission {
             }
             Task::Script { argv, .. } => (Kind::Process, &argv[..], Vec::new()),
         };
-        let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
         Ok(Run {
-            // Short, since agents quote it; 64 bits still never repeat in one store.
-            id: base::random_id().split_off(16),
-            kind,
-            session_id: session.id.clone(),
-            session: session.name.clone(),
-            project: project.to_owned(),
-            hardware: hardware.unwrap_or_default(),
-            units_per_hour: session.units_per_hour,
             request_id: self.request_id.clone(),
             digest: self.digest(),
             label: self.label.as_deref().map(base::secret::scrub),
@@ -257,23 +276,12 @@ impl Submission {
             environment_keys,
             cells: self.cells().len(),
             output_limit: self.output_limit,
-            created_at: time::now(),
-            observed_at: None,
-            state: State { cwd: Some(self.cwd_on(session)), ..State::default() },
-            refusal: None,
-            consent_url: None,
-            complete: false,
-            output_cut: false,
-            read_to: Streams::default(),
-            exports: Exports::new(self.exports.clone()),
             notebook: self.notebook.clone(),
             chunked: match &self.task {
                 Task::Chunked { plan, .. } => Some(plan.clone()),
                 _ => None,
             },
-            job: None,
-            part_of: session.job.clone(),
-            pruned_at: None,
+            ..Run::new(kind, project)
         })
     }
 }

@@ -13,9 +13,44 @@ use crate::Pattern;
 const WINDOW: u64 = 1 << 20;
 const LONGEST_RESUMED: u64 = 4096;
 
+/// One of the pieces that a log consists of. Only a job's has more than one.
+pub(crate) enum Source {
+    /// So many bytes from the start of a journal's text.
+    Journal(Output, u64),
+    Heading(String),
+}
+
+impl Source {
+    pub fn length(&self) -> u64 {
+        match self {
+            Self::Journal(_, length) => *length,
+            Self::Heading(text) => text.len() as u64,
+        }
+    }
+
+    fn append_to(&self, bytes: &mut Vec<u8>, ranges: &[Range<u64>]) -> Result<()> {
+        match self {
+            Self::Journal(output, _) => {
+                let mut file = output.open(JournalFile::Text, 0)?;
+                for range in ranges {
+                    file.seek(SeekFrom::Start(range.start))
+                        .and_then(|_| (&file).take(range.end - range.start).read_to_end(bytes))
+                        .map_err(|cause| Error::io("read", &output.path(""), cause))?;
+                }
+            }
+            Self::Heading(text) => {
+                for range in ranges {
+                    bytes.extend(&text.as_bytes()[range.start as usize..range.end as usize]);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
 pub struct Text {
-    output: Output,
-    /// Where each stretch begins in this text, and where it lies in the file.
+    sources: Vec<Source>,
+    /// Where each stretch begins in this text, and where it lies in the sources, laid end to end.
     stretches: Vec<(u64, Range<u64>)>,
     length: u64,
 }
@@ -32,7 +67,7 @@ pub(crate) fn shown(bytes: &[u8]) -> String {
 }
 
 impl Text {
-    pub(crate) fn new(output: Output, ranges: impl IntoIterator<Item = Range<u64>>) -> Self {
+    pub(crate) fn new(sources: Vec<Source>, ranges: impl IntoIterator<Item = Range<u64>>) -> Self {
         let mut length = 0;
         let placed = ranges.into_iter().filter(|range| !range.is_empty()).map(|range| {
             let start = length;
@@ -40,7 +75,7 @@ impl Text {
             (start, range)
         });
         let stretches = placed.collect();
-        Self { output, stretches, length }
+        Self { sources, stretches, length }
     }
 
     pub fn len(&self) -> u64 {
@@ -58,15 +93,23 @@ impl Text {
         if range.start >= end {
             return Ok(bytes);
         }
-        let mut file = self.output.open(JournalFile::Text, 0)?;
         let first = self.stretches.partition_point(|(start, _)| *start <= range.start) - 1;
-        for (start, stretch) in self.stretches[first..].iter().take_while(|(start, _)| *start < end)
-        {
-            let from = stretch.start + range.start.saturating_sub(*start);
-            let to = stretch.end.min(stretch.start + (end - start));
-            file.seek(SeekFrom::Start(from))
-                .and_then(|_| (&file).take(to - from).read_to_end(&mut bytes))
-                .map_err(|cause| Error::io("read", &self.output.path(""), cause))?;
+        let stretches = self.stretches[first..].iter().take_while(|(start, _)| *start < end);
+        let mut source_start = 0;
+        for source in &self.sources {
+            let source_end = source_start + source.length();
+            let mut wanted = Vec::new();
+            for (start, stretch) in stretches.clone() {
+                let from = source_start.max(stretch.start + range.start.saturating_sub(*start));
+                let to = source_end.min(stretch.end).min(stretch.start + (end - start));
+                if from < to {
+                    wanted.push(from - source_start..to - source_start);
+                }
+            }
+            if !wanted.is_empty() {
+                source.append_to(&mut bytes, &wanted)?;
+            }
+            source_start = source_end;
         }
         Ok(bytes)
     }
@@ -157,7 +200,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let output = Output::new(folder.path().to_owned());
         output.put(JournalFile::Text, 0, content).unwrap();
-        (folder, Text::new(output, ranges))
+        (folder, Text::new(vec![Source::Journal(output, content.len() as u64)], ranges))
     }
 
     fn whole(content: &[u8]) -> (tempfile::TempDir, Text) {

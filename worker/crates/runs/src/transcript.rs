@@ -1,6 +1,7 @@
 //! Reads a run's journal as it stood at one moment, never holding it whole.
 
 mod erased;
+mod job;
 
 use std::io::{BufRead, BufReader, Read};
 use std::ops::{ControlFlow, Range};
@@ -12,7 +13,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use store::Output;
 
+use self::job::AttemptLog;
 use crate::Text;
+use crate::text::Source;
 
 /// Reading this much of the events is as quick as looking for a better place to begin.
 const SEEK_WITHIN: u64 = 16 << 10;
@@ -115,11 +118,13 @@ impl Event {
 pub struct Transcript {
     output: Output,
     sizes: Cursor,
+    /// Of a job, which has these in place of a journal of its own.
+    attempts: Vec<AttemptLog>,
 }
 
 impl Transcript {
     pub(crate) fn open(output: Output) -> Result<Self> {
-        Ok(Self { sizes: output.cursor()?, output })
+        Ok(Self { sizes: output.cursor()?, output, attempts: Vec::new() })
     }
 
     /// Visits each piece in order.
@@ -133,7 +138,7 @@ impl Transcript {
         offset: u64,
         mut visit: impl FnMut(Piece, Range<u64>) -> ControlFlow<()>,
     ) -> Result<()> {
-        self.events_from(self.line_before(offset)?, |event, range| {
+        self.events_from(offset, |event, range| {
             Ok(event.piece().map_or(ControlFlow::Continue(()), |piece| visit(piece, range)))
         })
     }
@@ -145,16 +150,28 @@ impl Transcript {
         self.events_from(0, |event, range| visit(event, range).map(ControlFlow::Continue))
     }
 
-    /// `position` is the start of a line of the events.
+    /// Visits the events from somewhere before this offset in the text.
     fn events_from(
         &self,
-        position: u64,
+        offset: u64,
+        visit: impl FnMut(Event, Range<u64>) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        if self.attempts.is_empty() {
+            self.journal_events(offset, visit)
+        } else {
+            self.attempt_events(offset, visit)
+        }
+    }
+
+    fn journal_events(
+        &self,
+        offset: u64,
         mut visit: impl FnMut(Event, Range<u64>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         if self.sizes.events == 0 {
             return Ok(());
         }
-        let mut events = self.open_events(position)?;
+        let mut events = self.open_events(self.line_before(offset)?)?;
         let (mut last, mut start) = (None, 0);
         let mut line = Vec::new();
         loop {
@@ -178,7 +195,7 @@ impl Transcript {
     /// the text's order, so this bisects them, and a page costs the same wherever it is.
     fn line_before(&self, offset: u64) -> Result<u64> {
         let (mut low, mut high, mut line) = (0, self.sizes.events, Vec::new());
-        while high.saturating_sub(low) > SEEK_WITHIN {
+        while offset > 0 && high.saturating_sub(low) > SEEK_WITHIN {
             let middle = low.midpoint(high);
             let mut events = self.open_events(middle)?;
             let next = middle + self.read_line(&mut events, &mut line)?;
@@ -206,7 +223,18 @@ impl Transcript {
 
     /// All that the run printed, in order.
     pub fn text(&self) -> Text {
-        Text::new(self.output.clone(), std::iter::once(0..self.sizes.text))
+        let sources = self.sources();
+        let length = sources.iter().map(Source::length).sum();
+        Text::new(sources, std::iter::once(0..length))
+    }
+
+    fn sources(&self) -> Vec<Source> {
+        let mut sources = vec![Source::Journal(self.output.clone(), self.sizes.text)];
+        for attempt in &self.attempts {
+            sources.push(Source::Heading(attempt.heading.clone()));
+            sources.extend(attempt.transcript.sources());
+        }
+        sources
     }
 
     pub fn stream(&self, wanted: Stream) -> Result<Text> {
@@ -215,7 +243,7 @@ impl Transcript {
             ranges.extend((piece == Piece::Stream(wanted)).then_some(range));
             Ok(())
         })?;
-        Ok(Text::new(self.output.clone(), ranges))
+        Ok(Text::new(self.sources(), ranges))
     }
 
     pub fn stream_sizes(&self) -> Result<Streams<u64>> {

@@ -30,6 +30,12 @@ impl Watch {
             let silent = || Error::new(Code::NotSubmitted, "the runtime has not answered yet");
             progress.error.get_or_insert_with(silent);
         }
+        if progress.run.may_have_exports() {
+            match self.follower.sessions.store.read(|tables| tables.exports_of(&progress.run)) {
+                Ok(exports) => progress.exports = exports,
+                Err(error) => progress.error = Some(error),
+            }
+        }
         progress
     }
 

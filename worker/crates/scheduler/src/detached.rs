@@ -95,7 +95,8 @@ impl Scheduler {
     fn detached_lock(&self) -> PathBuf {
         let (settings, mut hash) = (&self.settings, DefaultHasher::new());
         settings.hash_access(&mut hash);
-        settings.lock_path(&format!("keepalive-{:016x}", hash.finish()))
+        // The number tells it from that of an earlier version, which carries no transfers on.
+        settings.lock_path(&format!("keepalive-2-{:016x}", hash.finish()))
     }
 
     pub fn has_detached(&self) -> Result<bool> {

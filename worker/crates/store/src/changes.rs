@@ -24,13 +24,16 @@ const TICK: Duration = Duration::from_millis(400);
 const GATHER: Duration = Duration::from_millis(20);
 
 /// Each live row: the key that it wakes, its record, and its id if it has a background task.
-/// A job has no session of its own.
+/// Jobs and transfers are under no session's id, so each wakes its own. An export also wakes its
+/// session, whose release it holds back.
 const LIVE: &str = "
     SELECT id, record, id FROM sessions WHERE tracked
     UNION ALL SELECT record ->> 'session_id', record, id FROM intents
-    UNION ALL SELECT iif(session_id = '', id, session_id), record, iif(session_id = '', id, NULL)
-        FROM runs WHERE NOT complete
-    UNION ALL SELECT session_id, record, NULL FROM runs WHERE record ->> '$.exports.open'
+    UNION ALL SELECT iif(session_id IN ('', 'transfer'), id, session_id), record,
+        iif(session_id IN ('', 'transfer'), id, NULL) FROM runs WHERE NOT complete
+    UNION ALL SELECT record ->> '$.transfer.session_id', record, NULL FROM runs
+        WHERE session_id = 'transfer' AND NOT complete AND record ->> '$.transfer.export' NOTNULL
+    UNION ALL SELECT session_id, record, id FROM runs WHERE record ->> '$.exports.open'
     UNION ALL SELECT session_id, record, id FROM runs WHERE record ->> '$.notebook.unsaved'";
 
 pub(crate) struct Poller {

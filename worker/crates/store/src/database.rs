@@ -57,7 +57,7 @@ impl Store {
     }
 
     /// Wakes when any process changes the session with this id, its intents or
-    /// its unfinished runs; or the job with this id.
+    /// its unfinished runs; or the job or transfer with this id.
     pub fn changes(&self, key: &str) -> Changes {
         self.poller.subscribe(key)
     }

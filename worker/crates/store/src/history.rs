@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::Tables;
 
-/// Which runs to list. Those that are part of a job never are.
+/// Which runs to list. Transfers and the parts of a job never are.
 #[derive(Default)]
 pub struct Filter<'a> {
     pub session: Option<&'a str>,
@@ -37,6 +37,7 @@ pub struct Prunable {
     pub id: String,
     /// In milliseconds since the epoch.
     pub ended_at: i64,
+    pub part_of: Option<String>,
 }
 
 /// The runs whose output nothing is waiting for.
@@ -76,7 +77,7 @@ impl Tables<'_> {
         })
     }
 
-    /// The runs that are unfinished or not yet all home, oldest first, less a job's own.
+    /// The runs that are unfinished or not yet all home, oldest first, less transfers and a job's parts.
     pub fn live_runs(&self) -> Result<Vec<Run>> {
         let live = "INDEXED BY open_runs WHERE NOT complete AND part_of IS NULL ORDER BY rowid";
         self.list_runs(live, [])
@@ -91,8 +92,11 @@ impl Tables<'_> {
 
     /// Newest first.
     pub fn prunable_runs(&self) -> Result<Vec<Prunable>> {
-        let all = concat!("SELECT id, last_active ", prunable!(), " ORDER BY last_active DESC");
-        self.query(all, [], |row| Ok(Prunable { id: row.get(0)?, ended_at: row.get(1)? }))
+        let all =
+            concat!("SELECT id, last_active, part_of ", prunable!(), " ORDER BY last_active DESC");
+        self.query(all, [], |row| {
+            Ok(Prunable { id: row.get(0)?, ended_at: row.get(1)?, part_of: row.get(2)? })
+        })
     }
 
     /// Marks a run as pruned, unless something has come to wait for its output.

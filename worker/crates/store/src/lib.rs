@@ -15,6 +15,7 @@ mod record;
 mod reserve;
 mod schema;
 mod tables;
+mod transfer;
 mod unreadable;
 mod waiting;
 

@@ -101,11 +101,6 @@ impl<'a> Tables<'a> {
         self.select_readable("WHERE session_id = ? AND NOT complete ORDER BY rowid", [session_id])
     }
 
-    /// A session's runs that have an export pending.
-    pub fn exporting_runs(&self, session_id: &str) -> Result<Vec<Run>> {
-        self.select_readable("WHERE session_id = ? AND record ->> '$.exports.open'", [session_id])
-    }
-
     /// A session's processes, oldest first.
     pub fn processes(&self, session_id: &str) -> Result<Vec<Run>> {
         let filter = "WHERE session_id = ? AND record ->> 'kind' = 'process' ORDER BY rowid";
@@ -186,6 +181,6 @@ impl<'a> Tables<'a> {
     }
 }
 
-fn to_json(record: &impl Serialize) -> Result<Value> {
+pub(crate) fn to_json(record: &impl Serialize) -> Result<Value> {
     serde_json::to_value(record).map_err(Error::internal)
 }

@@ -2,48 +2,51 @@
 //! browser, each goes to one folder, and gets a number if its name is taken.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use agent_client::Lease;
 use agent_client::operations::DiscardStages;
 use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result};
-use model::{Download, Export, Session};
+use model::{Download, ExportStatus, Run, Session};
+use store::Durability;
 use sync::{Direction, Meter, Mode};
 
-use crate::{Transferred, Transfers, remote_path};
+use crate::{Transferred, Transfers, record, remote_path};
 
 const MOST_NUMBERS: usize = 1000;
 
 impl Transfers {
-    /// One attempt at a run's export that is a download.
+    /// Tries each of the run's pending downloads now. Dropping the future ends only the wait.
+    pub async fn try_downloads(self: &Arc<Self>, run: &Run) -> Result<()> {
+        self.migrate_legacy_exports()?;
+        let mut tries = Vec::new();
+        for export in self.runs.exports_of(run)? {
+            if !export.complete
+                && export.as_export().is_some_and(|it| it.export.download().is_some())
+            {
+                let transfers = self.clone();
+                // Deliberately detached: it ends by itself, and must outlast the caller.
+                tries.push(tokio::spawn(async move { transfers.try_now(&export.id).await }));
+            }
+        }
+        for finished in tries {
+            finished.await.map_err(Error::internal)??;
+        }
+        Ok(())
+    }
+
+    /// One pass of an export that is a download.
     pub(crate) async fn download(
         &self,
         session: &Session,
-        run_id: &str,
-        index: usize,
+        id: &str,
         download: &Download,
         meter: &Meter,
     ) -> Result<Transferred> {
         // One at a time, or two files of one name could both find it free.
         let _turn = FileLock::exclusive(&self.settings.lock_of(&session.id, "downloads")).await?;
-        let outcome = self.fetch_download(session, run_id, index, download, meter).await;
-        if let Err(error) = &outcome
-            && is_final(error)
-        {
-            self.change_exports(run_id, |all| all[index].hold(error.clone()))?;
-        }
-        outcome
-    }
-
-    async fn fetch_download(
-        &self,
-        session: &Session,
-        run_id: &str,
-        index: usize,
-        download: &Download,
-        meter: &Meter,
-    ) -> Result<Transferred> {
         let name = &download.name;
         if Path::new(name).file_name().is_none_or(|it| it != name.as_str())
             || !sync::fits_here(name)
@@ -66,7 +69,9 @@ impl Transfers {
                 Err(error) => return Err(error),
                 Ok(transferred) => {
                     let place = request.local.to_string_lossy().into_owned();
-                    self.change_exports(run_id, |all| all[index].local_path = place)?;
+                    self.store.write(Durability::Lazy, |tables| {
+                        record::change(tables, id, |transfer| transfer.local_path = place)
+                    })?;
                     return Ok(transferred);
                 }
             }
@@ -75,9 +80,13 @@ impl Transfers {
         Err(Error::new(Code::DestinationExists, message))
     }
 
-    /// Tidies up after a download that is recorded as home. Only tidiness is lost if this fails.
-    pub(crate) async fn finish_download(&self, session: &Session, export: &Export) {
-        let Some(Download { path, copy: Some(copy), .. }) = &export.download else { return };
+    /// Tidies up, if the run is a download that is home. Only tidiness is lost if this fails.
+    pub(crate) async fn finish_download(&self, run: &Run) {
+        let Some(done) = run.as_export().filter(|it| it.status == ExportStatus::Exported) else {
+            return;
+        };
+        let Some(Download { path, copy: Some(copy), .. }) = done.export.download() else { return };
+        let Ok(session) = &self.sessions.get(&done.transfer.session_id) else { return };
         if let Ok(copy) = remote_path(None, copy)
             && sync::is_stage(Path::new(&copy))
         {
@@ -86,7 +95,7 @@ impl Transfers {
         }
         // If the file itself is still the same, this moves nothing, and leaves the receipt
         // that keeps a stop from bringing it home a second time.
-        let (kind, local) = ((Direction::Pull, Mode::Export), Path::new(&export.local_path));
+        let (kind, local) = ((Direction::Pull, Mode::Export), Path::new(&done.transfer.local_path));
         if let Ok(request) = self.transfer_request(session, kind, local, path, Roots::anywhere()) {
             let _ = self
                 .transfer(session, &request, Lease::given_or_new(None), &Meter::default())
@@ -96,7 +105,7 @@ impl Transfers {
 }
 
 /// Whether trying again could not help.
-fn is_final(error: &Error) -> bool {
+pub(crate) fn is_final(error: &Error) -> bool {
     matches!(
         error.code(),
         Code::InvalidArgument

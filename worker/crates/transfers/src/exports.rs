@@ -1,160 +1,72 @@
-//! Exports: results that come home once their process has ended, whoever is
-//! there to see it. Each is stored with its run, and any process may try it.
+//! The rules for exports: transfers that bring another run's results home, whoever is there to
+//! see it. One may wait for that run, be tried again, and hold back its runtime's release.
 
-use std::collections::HashMap;
-use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use agent_client::Lease;
 use base::lock::FileLock;
-use base::{Backoff, Code, Error, Result, files, locked, time};
-use futures_util::future::join_all;
-use model::{Export, ExportStatus, ExportTotals, Run, Session, Status};
-use serde::Deserialize;
+use base::{Backoff, Code, Error, Result, files, time};
+use futures_util::future::try_join_all;
+use model::{
+    Cause, Export, ExportOrigin, ExportStatus, ExportView, Phase, Run, Session, Status, Transfer,
+};
 use sessions::{StopRequest, runtime_is_gone};
-use store::Durability;
-use sync::{Meter, Request};
+use store::{Durability, Tables};
+use sync::Request;
 
-use crate::transfers::Running;
-use crate::{Transferred, Transfers};
+use crate::record::{self, new_transfer};
+use crate::{Handle, Transfers, downloads};
 
-const TICK: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(60);
 
-/// Ends with the transfer, if this attempt made one that succeeded. The stored export says the rest.
-pub type Attempt = Running<Option<Arc<Transferred>>>;
-
-/// This process's attempts, by run and index.
-#[derive(Default)]
-pub struct Attempts(Mutex<HashMap<(String, usize), Attempt>>);
-
-pub fn new_export(request: &Request, exit_codes: Option<Vec<i32>>) -> Export {
-    Export {
-        automatic: true,
-        remote_path: request.remote.clone(),
-        local_path: request.local.to_string_lossy().into_owned(),
-        exit_codes,
-        release: false,
-        request: serde_json::json!(request),
-        download: None,
-        status: ExportStatus::Pending,
-        failures: 0,
-        attempted_at: None,
-        error: None,
-        holds_until: None,
-        totals: None,
-    }
-}
-
-pub fn export_request(export: &Export) -> Result<Request> {
-    Request::deserialize(&export.request).map_err(Error::internal)
+/// The transfer for a rule of `export_on_exit`, which is stored together with its process.
+pub fn export_rule(request: &Request, exit_codes: Option<Vec<i32>>) -> Result<Transfer> {
+    let export = Some(Export::new(ExportOrigin::Rule { exit_codes }));
+    Ok(Transfer { export, ..new_transfer(request)? })
 }
 
 impl Transfers {
-    /// Stores an export that a caller asks for now, in place of an earlier call's. Returns its index.
-    pub fn ask_export(&self, run_id: &str, export: Export) -> Result<usize> {
-        let mut index = 0;
-        self.change_exports(run_id, |all| {
-            let same = |it: &Export| !it.automatic && is_same_place(it, &export);
-            index = all.iter().position(same).unwrap_or(all.len());
-            all.splice(index..all.len().min(index + 1), [export]);
-        })?;
-        Ok(index)
-    }
-
-    /// Tries a pending export of a run that has ended, or joins the attempt under way.
-    pub fn attempt_export(self: &Arc<Self>, run_id: &str, index: usize) -> Attempt {
-        let key = (run_id.to_owned(), index);
-        let start = || {
-            let (transfers, key, meter) = (self.clone(), key.clone(), Meter::default());
-            Running::spawn(meter.clone(), async move {
-                let outcome = transfers.attempt(&key.0, index, &meter).await;
-                locked(&transfers.attempts.0).remove(&key);
-                outcome
-            })
-        };
-        locked(&self.attempts.0).entry(key.clone()).or_insert_with(start).clone()
-    }
-
-    async fn attempt(
+    /// Exports a result of a process that has ended, or joins an earlier call for the same place.
+    pub fn start_export(
         self: &Arc<Self>,
-        run_id: &str,
-        index: usize,
-        meter: &Meter,
-    ) -> Result<Option<Arc<Transferred>>> {
-        let lock = self.settings.lock_path(&format!("{run_id}.export-{index}"));
-        let lock = FileLock::exclusive(&lock).await?;
-        let run = self.runs.get(run_id)?;
-        let export = &run.exports.all()[index];
-        if export.status != ExportStatus::Pending {
+        process: &Run,
+        request: &Request,
+        release: bool,
+    ) -> Result<Handle> {
+        self.migrate_legacy_exports()?;
+        let export = Some(Export::new(ExportOrigin::Call { release }));
+        let transfer = Transfer { export, ..new_transfer(request)? };
+        let identity = [&*process.id, &transfer.remote_path, &transfer.local_path].join("\0");
+        let run = process.new_export(&base::random_id()[..8], transfer);
+        self.start_or_join(run, &identity, Durability::Synced)
+    }
+
+    /// The same export, if it is home and cannot be made again, as its runtime is going or gone.
+    pub fn final_export(&self, process: &Run, request: &Request) -> Result<Option<Transfer>> {
+        if self.sessions.get(&process.session_id)?.phase <= Phase::Ready {
             return Ok(None);
         }
-        let is_wanted =
-            |codes: &Vec<i32>| run.state.exit_code.is_some_and(|it| codes.contains(&it));
-        if export.automatic && (run.state.status == Status::Lost || run.state.never_started()) {
-            let why = Error::new(Code::RunNotFound, "its process was lost or never started");
-            return self.change_exports(run_id, |all| all[index].hold(why)).map(|_| None);
-        } else if !export.exit_codes.as_ref().is_none_or(is_wanted) {
-            let skip = |all: &mut Vec<Export>| all[index].status = ExportStatus::Skipped;
-            return self.change_exports(run_id, skip).map(|_| None);
-        }
-
-        let session = self.sessions.get(&run.session_id)?;
-        let transfer = async {
-            if let Some(download) = &export.download {
-                return self.download(&session, run_id, index, download, meter).await;
-            }
-            self.transfer(&session, &export_request(export)?, Lease::given_or_new(None), meter)
-                .await
+        let (asked, exports) = (new_transfer(request)?, self.runs.exports_of(process)?);
+        let is_home = |it: &ExportView| {
+            it.status == ExportStatus::Exported && it.transfer.is_same_place(&asked)
         };
-        let outcome = tokio::select! {
-            outcome = transfer => outcome,
-            abandoned = self.abandoned(run_id, index) => return abandoned.map(|()| None),
-        };
-        let hold = self.settings.hold;
-        // One transaction, so that no crash leaves the results home and the release forgotten.
-        let releases = self.store.write(Durability::Synced, |tables| {
-            let change = |run: &mut Run| run.exports.change(|all| note(all, index, &outcome, hold));
-            let run = tables.update(run_id, change)?;
-            let releases = outcome.is_ok() && run.exports.all()[index].release;
-            if releases {
-                let StopRequest { reason, force, keep, .. } = StopRequest::exported();
-                tables
-                    .update(&session.id, |it: &mut Session| it.begin_stop(reason, force, keep))?;
-            }
-            Ok(releases)
-        })?;
-        if outcome.is_ok() && export.download.is_some() {
-            self.finish_download(&session, &self.runs.get(run_id)?.exports.all()[index]).await;
-        }
-        match &outcome {
-            Ok(_) => lock.remove(),
-            Err(error) => tracing::warn!(run = run_id, exception = %error, "an export failed"),
-        }
-        if releases {
-            // The session's background task carries the stop out, even if the caller has gone.
-            self.scheduler.wake();
-        }
-        Ok(outcome.ok().map(Arc::new))
+        Ok(exports.iter().filter_map(Run::as_export).find(is_home).map(|it| it.transfer.clone()))
     }
 
-    async fn abandoned(&self, run_id: &str, index: usize) -> Result<()> {
-        while self.runs.get(run_id)?.exports.all()[index].status == ExportStatus::Pending {
-            tokio::time::sleep(TICK).await;
-        }
-        Ok(())
-    }
-
-    /// Gives up the run's exports to this place and deletes their stage.
+    /// Gives up the process's exports to this place and deletes their stage.
     /// Returns whether any was pending, and whether there was a stage.
-    pub async fn abandon_export(&self, run_id: &str, request: &Request) -> Result<(bool, bool)> {
-        let (place, mut was_pending) = (new_export(request, None), false);
-        self.change_exports(run_id, |all| {
-            for export in all.iter_mut().filter(|export| is_same_place(export, &place)) {
-                was_pending |= export.status == ExportStatus::Pending;
-                export.hold(Error::new(Code::LogsNotHome, "it was abandoned by a caller"));
+    pub async fn abandon_export(&self, process: &Run, request: &Request) -> Result<(bool, bool)> {
+        self.migrate_legacy_exports()?;
+        let place = new_transfer(request)?;
+        let was_pending = self.store.write(Durability::Synced, |tables| {
+            let pending = pending_at(tables, process, &place)?;
+            for Run { id, .. } in &pending {
+                let why = Error::new(Code::LogsNotHome, "it was abandoned by a caller");
+                let cause = Cause::from_word(Code::TransferCancelled.as_str());
+                record::end_as(tables, id, Status::Cancelled, Some(cause), Some(why))?;
+                crate::calls::release_request_id(tables, id)?;
             }
+            Ok(!pending.is_empty())
         })?;
         let _stage_lock = FileLock::exclusive(&request.lock_path()).await?;
         let stage = request.stage_beside();
@@ -162,126 +74,163 @@ impl Transfers {
         files::remove(&stage).map(|()| (was_pending, existed))
     }
 
-    /// The session's duty: tries each export when it is due, and a failed one ever less often.
-    pub(crate) async fn keep_exporting(self: &Arc<Self>, session_id: &str) -> Result<Infallible> {
-        let mut changes = self.store.changes(session_id);
-        loop {
-            let due = self.due_exports(session_id)?;
-            if due.is_empty() {
-                changes.next().await;
-                continue;
-            }
-            for (run_id, index, export) in due {
-                let pauses = Backoff::new(self.settings.export_retry, SLOWEST_RETRY);
-                // The last try's time seeds the jitter, so that every tick finds the same pause.
-                let has_waited = |tried_at: time::Timestamp| {
-                    let (earlier, seed) =
-                        (export.failures.saturating_sub(1), tried_at.as_nanosecond());
-                    time::distance(tried_at) >= pauses.seeded_pause(earlier, seed as u64)
-                };
-                if export.attempted_at.is_none_or(has_waited) {
-                    self.attempt_export(&run_id, index);
-                }
-            }
-            tokio::time::sleep(TICK).await;
-        }
-    }
-
     /// Tries every export that is due, and fails if one that still holds the runtime is not home.
     /// Returns whether there was any to try.
-    pub(crate) async fn finish_exports(self: &Arc<Self>, session_id: &str) -> Result<bool> {
-        let mut due = self.due_exports(session_id)?;
-        due.retain(|(_, _, export)| export.holds_runtime());
-        let had_any = !due.is_empty();
-        let attempts: Vec<_> = due.iter().map(|it| self.attempt_export(&it.0, it.1)).collect();
-        join_all(attempts.iter().map(Attempt::finished))
-            .await
-            .into_iter()
-            .try_for_each(|it| it.map(drop))?;
-        for (run_id, index, _) in due {
-            let export = self.runs.get(&run_id)?.exports.all()[index].clone();
-            let is_owed = export.holds_runtime() || !export.automatic;
-            if let Some(cause) = export.error.filter(|cause| is_owed && !runtime_is_gone(cause)) {
-                let message = format!("`{}` is not home: {}", export.remote_path, cause.message());
+    pub(crate) async fn finish_exports(&self, session_id: &str) -> Result<bool> {
+        self.migrate_legacy_exports()?;
+        let mut due = Vec::new();
+        for run in self.store.read(|tables| tables.open_transfers_of(session_id))? {
+            if run.as_export().is_some_and(|it| it.holds_runtime())
+                && !self.waits_for_its_process(&run)?
+            {
+                due.push(run.id);
+            }
+        }
+        try_join_all(due.iter().map(|id| self.try_now(id))).await?;
+        for id in &due {
+            let run = self.runs.get(id)?;
+            let Some(tried) = run.as_export() else { continue };
+            let Transfer { remote_path, local_path, error, .. } = tried.transfer;
+            let is_owed = tried.holds_runtime() || tried.export.is_call();
+            if let Some(cause) = error.as_ref().filter(|cause| is_owed && !runtime_is_gone(cause)) {
+                let message = format!("`{remote_path}` is not home: {}", cause.message());
                 return Err(Error::new(Code::LogsNotHome, message)
                     .with_hint("Mend the cause and call colab_stop again. colab_process_export_cleanup gives the export up; force=true releases the runtime without it.")
-                    .with("process_id", run_id)
-                    .with("remote_path", export.remote_path)
-                    .with("local_path", export.local_path)
+                    .with("process_id", &run.part_of)
+                    .with("remote_path", remote_path)
+                    .with("local_path", local_path)
                     .with("cause", cause.code()));
             }
         }
-        Ok(had_any)
+        Ok(!due.is_empty())
     }
 
-    /// For a session that is being stopped.
-    pub(crate) fn give_up_exports(&self, session_id: &str) -> Result<()> {
-        let why = Error::new(Code::AssignmentGone, "its session was stopped first");
-        for run in self.store.read(|tables| tables.exporting_runs(session_id))? {
-            self.change_exports(&run.id, |all| {
-                for export in all {
-                    // An export that was failing keeps its own error, which says more.
-                    export.hold(export.error.clone().unwrap_or_else(|| why.clone()));
+    /// It is called whenever exports are about to be acted on, not only once, as a worker of an
+    /// earlier version may be running beside this one.
+    pub(crate) fn migrate_legacy_exports(&self) -> Result<()> {
+        if self.store.read(|tables| tables.runs_with_legacy_exports())?.is_empty() {
+            return Ok(());
+        }
+        self.store.write(Durability::Synced, |tables| tables.migrate_legacy_exports())
+    }
+
+    pub(crate) fn waits_for_its_process(&self, run: &Run) -> Result<bool> {
+        if !run.as_export().is_some_and(|it| it.export.is_rule()) {
+            return Ok(false);
+        }
+        Ok(!self.runs.get(parent_id(run))?.state.has_ended())
+    }
+
+    /// Zero unless the run is an export whose last try failed a short while ago.
+    pub(crate) fn pause_before_retry(&self, run: &Run) -> Duration {
+        let Some(Export { failures, attempted_at: Some(tried_at), .. }) =
+            run.as_export().map(|it| it.export)
+        else {
+            return Duration::ZERO;
+        };
+        // The last try's time seeds the jitter, so that every look finds the same pause.
+        let pauses = Backoff::new(self.settings.export_retry, SLOWEST_RETRY);
+        let pause =
+            pauses.seeded_pause(failures.saturating_sub(1), tried_at.as_nanosecond() as u64);
+        pause.saturating_sub(time::distance(*tried_at))
+    }
+
+    /// Records that a queued export is running and returns true, or ends it if the way in which its
+    /// process ended calls it off.
+    pub(crate) fn begin_export(&self, run: &Run) -> Result<bool> {
+        let Some(ExportView { export, .. }) = run.as_export() else { return Ok(true) };
+        let process = self.runs.get(parent_id(run))?.state;
+        let is_wanted = |codes: &[i32]| process.exit_code.is_some_and(|it| codes.contains(&it));
+        let begun = self.store.write(Durability::Lazy, |tables| {
+            if export.is_rule() && (process.status == Status::Lost || process.never_started()) {
+                let why = Error::new(Code::RunNotFound, "its process was lost or never started");
+                return record::end(tables, &run.id, Some(why));
+            }
+            if !export.exit_codes().is_none_or(is_wanted) {
+                return record::end_as(
+                    tables,
+                    &run.id,
+                    Status::Cancelled,
+                    Some(Cause::ExitCodeNotMatched),
+                    None,
+                );
+            }
+            tables.update(&run.id, |run: &mut Run| {
+                if !run.complete {
+                    run.state.status = Status::Running;
+                    run.state.started_at = Some(time::now().as_millisecond());
                 }
-            })?;
+            })
+        })?;
+        Ok(!begun.complete)
+    }
+
+    /// Ends the export, unless it has failed and is to be tried again.
+    pub(crate) fn record_export_try(
+        &self,
+        tables: &Tables,
+        run: &Run,
+        error: Option<Error>,
+    ) -> Result<()> {
+        let Some(tried) = run.as_export().filter(|_| !run.complete) else { return Ok(()) };
+        let mut export = Export { attempted_at: Some(time::now()), ..tried.export.clone() };
+        let will_retry = error.as_ref().is_some_and(|error| is_worth_retrying(&export, error));
+        if will_retry {
+            export.failures += 1;
+            export.holds_until.get_or_insert_with(|| time::from_now(self.settings.hold));
+        }
+        record::change(tables, &run.id, |transfer| {
+            transfer.export = Some(export);
+            transfer.error.clone_from(&error);
+        })?;
+        if will_retry {
+            return Ok(());
+        }
+        if record::end(tables, &run.id, error)?.state.status != Status::Succeeded {
+            return Ok(());
+        }
+        end_failing_exports_like(tables, run, tried.transfer)?;
+        // In this transaction, so that no crash leaves the results home and the release forgotten.
+        if let ExportOrigin::Call { release: true } = tried.export.origin {
+            let StopRequest { reason, force, keep, .. } = StopRequest::exported();
+            let stop = |session: &mut Session| session.begin_stop(reason, force, keep);
+            tables.update(&tried.transfer.session_id, stop)?;
+            // The session's background task carries the stop out, even if the caller has gone.
+            self.scheduler.wake();
         }
         Ok(())
     }
+}
 
-    fn due_exports(&self, session_id: &str) -> Result<Vec<(String, usize, Export)>> {
-        let runs = self.store.read(|tables| tables.exporting_runs(session_id))?;
-        let due = runs.iter().flat_map(|run| {
-            let pending = run.exports.pending();
-            let due = pending.filter(|(_, it)| run.state.has_ended() || it.download.is_some());
-            due.map(|(index, export)| (run.id.clone(), index, export.clone()))
-        });
-        Ok(due.collect())
-    }
+fn parent_id(export: &Run) -> &str {
+    export.part_of.as_deref().unwrap_or_default()
+}
 
-    pub(crate) fn change_exports(
-        &self,
-        run_id: &str,
-        change: impl FnOnce(&mut Vec<Export>),
-    ) -> Result<Run> {
-        let change = |run: &mut Run| run.exports.change(change);
-        self.store.write(Durability::Synced, |tables| tables.update(run_id, change))
+fn is_worth_retrying(export: &Export, error: &Error) -> bool {
+    match export.origin {
+        _ if runtime_is_gone(error) => false,
+        ExportOrigin::Rule { .. } => true,
+        ExportOrigin::Download(_) => !downloads::is_final(error),
+        ExportOrigin::Call { .. } => false,
     }
 }
 
-pub fn is_same_place(a: &Export, b: &Export) -> bool {
-    a.remote_path == b.remote_path && a.local_path == b.local_path
+fn pending_at(tables: &Tables, parent: &Run, place: &Transfer) -> Result<Vec<Run>> {
+    let mut exports = tables.exports_of(parent)?;
+    exports.retain(|run| {
+        !run.complete && run.transfer.as_ref().is_some_and(|it| it.is_same_place(place))
+    });
+    Ok(exports)
 }
 
-fn note(all: &mut [Export], index: usize, outcome: &Result<Transferred>, hold: Duration) {
-    let export = &mut all[index];
-    export.attempted_at = Some(time::now());
-    match outcome {
-        Ok(Transferred { report, .. }) => {
-            let totals = ExportTotals {
-                total_bytes: report.total_bytes,
-                wire_bytes: report.wire_bytes,
-                compression: report.compression().to_owned(),
-                files_transferred: report.moved.len(),
-                files_skipped: report.same.len(),
-                left_out_count: report.left.len(),
-            };
-            // A rule that fails on its own limits is settled by a call with wider ones.
-            let done = export.clone();
-            let is_settled = |it: &Export| {
-                it.status == ExportStatus::Pending && it.failures > 0 && is_same_place(it, &done)
-            };
-            for (at, export) in all.iter_mut().enumerate() {
-                if at == index || is_settled(export) {
-                    (export.status, export.error) = (ExportStatus::Exported, None);
-                    export.totals = Some(totals.clone());
-                }
-            }
-        }
-        Err(_) if export.status != ExportStatus::Pending => {}
-        Err(error) if runtime_is_gone(error) || !export.automatic => export.hold(error.clone()),
-        Err(error) => {
-            (export.failures, export.error) = (export.failures + 1, Some(error.clone()));
-            export.holds_until.get_or_insert_with(|| time::from_now(hold));
+/// A rule that fails on its own limits is done once a call with wider ones has brought its files.
+fn end_failing_exports_like(tables: &Tables, run: &Run, done: &Transfer) -> Result<()> {
+    let Some(parent) = tables.get::<Run>(parent_id(run))? else { return Ok(()) };
+    for other in pending_at(tables, &parent, done)? {
+        if other.as_export().is_some_and(|it| it.is_failing()) {
+            record::change(tables, &other.id, |transfer| transfer.totals.clone_from(&done.totals))?;
+            record::end(tables, &other.id, None)?;
         }
     }
+    Ok(())
 }

@@ -1,15 +1,16 @@
 //! What transfers do for their session's lifecycle.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use base::{Result, files};
 use model::Session;
 use sessions::SessionFiles;
+use store::Durability;
 use sync::Direction;
 
 use crate::Transfers;
+use crate::record::{self, transfer_of};
 
 #[async_trait]
 impl SessionFiles for Transfers {
@@ -17,12 +18,14 @@ impl SessionFiles for Transfers {
         self.mark_baseline(session).await
     }
 
-    async fn run_exports(self: Arc<Self>, id: &str) -> Result<Infallible> {
-        self.keep_exporting(id).await
-    }
-
     async fn finish_pulls(self: Arc<Self>, id: &str) -> Result<bool> {
-        let had_any = self.finish_exports(id).await? || self.is_moving(id, Direction::Pull)?;
+        let mut had_any = self.finish_exports(id).await? || self.is_moving(id, Direction::Pull)?;
+        for run in self.store.read(|tables| tables.open_transfers_of(id))? {
+            if !transfer_of(&run)?.is_push && run.as_export().is_none() {
+                had_any = true;
+                self.see_through(&run.id).await?;
+            }
+        }
         self.pulls_finished(id).await?;
         Ok(had_any)
     }
@@ -43,8 +46,13 @@ impl SessionFiles for Transfers {
         self.list_unsaved(session).await
     }
 
-    fn cancel_exports(&self, id: &str) -> Result<()> {
-        self.give_up_exports(id)
+    fn cancel_transfers(&self, id: &str) -> Result<()> {
+        self.migrate_legacy_exports()?;
+        for run in self.store.read(|tables| tables.open_transfers_of(id))? {
+            self.store.write(Durability::Synced, |tables| record::end_for_stop(tables, &run))?;
+            let _ = files::remove(&self.driver_lock(&run.id));
+        }
+        Ok(())
     }
 
     fn is_pushing(&self, id: &str) -> Result<bool> {
@@ -52,7 +60,12 @@ impl SessionFiles for Transfers {
     }
 
     fn is_transferring(&self, id: &str) -> Result<bool> {
-        Ok(self.is_moving(id, Direction::Pull)? || self.is_moving(id, Direction::Push)?)
+        // A sync or a download counts also while it waits for a process to take it over.
+        let open = self.store.read(|tables| tables.open_transfers_of(id))?;
+        let has_open = open.iter().any(|run| run.as_export().is_none());
+        Ok(has_open
+            || self.is_moving(id, Direction::Pull)?
+            || self.is_moving(id, Direction::Push)?)
     }
 
     fn forget(&self, id: &str) {

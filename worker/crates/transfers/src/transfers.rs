@@ -1,67 +1,25 @@
-//! Transfers as work: they outlast the call that began them, a repeat joins
-//! them, and they keep their runtime from being released under them.
+//! The service, and the single pass that every way of moving files is made of.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use agent_client::Lease;
 use base::lock::FileLock;
 use base::roots::Roots;
-use base::time::{self, Timestamp};
-use base::{Code, Error, Result, Settings, locked};
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
-use model::Session;
+use base::{Code, Error, Result, Settings, time};
+use model::{Route, Session};
 use runs::Runs;
 use scheduler::Scheduler;
 use sessions::Sessions;
 use store::{Durability, Store};
-use sync::{Direction, Filter, Limits, Meter, Mode, Report, Request, Transport};
+use sync::{Direction, Filter, Limits, Meter, Mode, Request, Transport};
 
-use crate::exports::Attempts;
-use crate::link::{KernelLink, PeerLink, PeerPath};
+use crate::Transferred;
+use crate::link::{KernelLink, PeerLink};
 
 const CONTENT: &str = "/content";
 const LOOK_EVERY: Duration = Duration::from_millis(50);
-/// How long a result that no caller has heard waits for a repeat.
-const RESULT_TTL: Duration = Duration::from_secs(600);
-/// A repeat's pass that is this young serves the next repeat too, or else a
-/// caller whose wait is shorter than a round trip would never hear an end.
-const FRESH_FOR: Duration = Duration::from_secs(1);
-
-/// How a transfer's content travels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Route {
-    Kernel,
-    Webrtc,
-}
-
-#[derive(Clone)]
-pub struct Transferred {
-    pub report: Report,
-    pub lease: Option<(Lease, Timestamp)>,
-    /// If content went by WebRTC.
-    pub peer: Option<PeerPath>,
-}
-
-/// A handle on a task that goes on without it.
-#[derive(Clone)]
-pub struct Running<T: Clone> {
-    pub meter: Meter,
-    outcome: Shared<BoxFuture<'static, Result<T>>>,
-}
-
-#[derive(Clone)]
-pub struct Transfer {
-    pub running: Running<Arc<Transferred>>,
-    key: String,
-    /// It ends with a pass that began after an earlier call's.
-    is_repeat: bool,
-    /// When its own pass first looked at the files.
-    began: Arc<OnceLock<Instant>>,
-}
 
 pub struct Transfers {
     pub(crate) settings: Arc<Settings>,
@@ -69,32 +27,12 @@ pub struct Transfers {
     pub(crate) scheduler: Arc<Scheduler>,
     pub(crate) sessions: Arc<Sessions>,
     pub(crate) runs: Arc<Runs>,
-    pub(crate) attempts: Attempts,
-    /// The transfers whose result has not been returned yet, by their request.
-    unreturned: Mutex<HashMap<String, Transfer>>,
-}
-
-impl<T: Clone + Send + Sync + 'static> Running<T> {
-    pub(crate) fn spawn(
-        meter: Meter,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Self {
-        let task = tokio::spawn(work);
-        let outcome = task.map(|ended| ended.map_err(Error::internal)?).boxed().shared();
-        Self { meter, outcome }
-    }
-
-    /// Cancel-safe: the task goes on.
-    pub async fn finished(&self) -> Result<T> {
-        self.outcome.clone().await
-    }
 }
 
 impl Transfers {
     pub fn new(sessions: Arc<Sessions>, scheduler: Arc<Scheduler>, runs: Arc<Runs>) -> Arc<Self> {
         let (settings, store) = (sessions.settings.clone(), sessions.store.clone());
-        let (attempts, unreturned) = Default::default();
-        Arc::new(Self { settings, store, scheduler, sessions, runs, attempts, unreturned })
+        Arc::new(Self { settings, store, scheduler, sessions, runs })
     }
 
     /// A transfer of everything, within the widest limits, that replaces nothing.
@@ -143,69 +81,7 @@ impl Transfers {
         Arc::new(KernelLink::new(agent, &self.settings, session, None))
     }
 
-    /// Starts the transfer, or joins the same one. Files may have been edited
-    /// since that began, so a call adds a pass unless one is still to come.
-    pub fn join_transfer(
-        self: &Arc<Self>,
-        session: &Session,
-        request: Request,
-        route: Route,
-        lease: Lease,
-    ) -> Transfer {
-        let key = format!("{request:?} {route:?}");
-        let mut unreturned = locked(&self.unreturned);
-        let earlier = unreturned.get(&key).cloned();
-        let has_ended = |it: &Transfer| it.running.finished().now_or_never().is_some();
-        let is_under_way = earlier.as_ref().is_some_and(|earlier| !has_ended(earlier));
-        let is_fresh = |it: &&Transfer| {
-            it.is_repeat && it.began.get().is_none_or(|at| at.elapsed() < FRESH_FOR)
-        };
-        if let Some(earlier) = earlier.as_ref().filter(|_| is_under_way).filter(is_fresh) {
-            return earlier.clone();
-        }
-        let meter = earlier.as_ref().map(|it| it.running.meter.clone()).unwrap_or_default();
-        let (transfers, session, is_repeat) = (self.clone(), session.clone(), earlier.is_some());
-        let began = Arc::new(OnceLock::new());
-        let beginning = began.clone();
-        let running = Running::spawn(meter.clone(), async move {
-            // No release may slip in between two passes.
-            let _in_use = transfers.mark_moving(&session.id, request.direction).await?;
-            let earlier = match earlier {
-                Some(earlier) if is_under_way => Some(earlier.running.finished().await?),
-                Some(earlier) => earlier.running.finished().await.ok(),
-                None => None,
-            };
-            beginning.get_or_init(Instant::now);
-            let mut done = transfers.transfer_by(route, &session, &request, lease, &meter).await?;
-            if let Some(earlier) = earlier.filter(|_| !request.dry_run) {
-                done.peer = done.peer.or(earlier.peer);
-                done.report = done.report.after(Arc::unwrap_or_clone(earlier).report);
-            }
-            Ok(Arc::new(done))
-        });
-        let transfer = Transfer { running, key: key.clone(), is_repeat, began };
-        unreturned.insert(key, transfer.clone());
-        transfer
-    }
-
-    /// Waits for the result, which the next call with the same request then does not join.
-    pub async fn take_result(&self, transfer: &Transfer) -> Result<Arc<Transferred>> {
-        let outcome = transfer.running.finished().await;
-        let is_same = |it: &Transfer| it.running.outcome.ptr_eq(&transfer.running.outcome);
-        locked(&self.unreturned).retain(|key, it| *key != transfer.key || !is_same(it));
-        outcome
-    }
-
-    /// For a caller that has stopped waiting.
-    pub fn leave_transfer(self: &Arc<Self>, transfer: Transfer) {
-        let transfers = self.clone();
-        tokio::spawn(async move {
-            let _ = transfer.running.finished().await;
-            tokio::time::sleep(RESULT_TTL).await;
-            let _ = transfers.take_result(&transfer).await;
-        });
-    }
-
+    /// One pass, for work that has a record of its own, such as a job or a stop.
     /// Dropping the future leaves a stage, which a repeat resumes.
     pub async fn transfer(
         &self,
@@ -217,7 +93,7 @@ impl Transfers {
         self.transfer_by(Route::Kernel, session, request, lease, meter).await
     }
 
-    async fn transfer_by(
+    pub(crate) async fn transfer_by(
         &self,
         route: Route,
         session: &Session,
@@ -248,7 +124,14 @@ impl Transfers {
         let expiry = link.lease_expires_at();
         expiry.map_or(Ok(()), |expiry| self.sessions.record_lease(&session.id, &lease, expiry))?;
         let peer = peer.and_then(|peer| peer.path());
-        Ok(Transferred { report, lease: expiry.map(|expiry| (lease, expiry)), peer })
+        let skipped_note = sync::skipped_note(&report.skipped);
+        Ok(Transferred {
+            report,
+            skipped_note,
+            may_be_outdated: false,
+            lease: expiry.map(|expiry| (lease, expiry)),
+            peer,
+        })
     }
 
     /// Waits until no files are on their way home.

@@ -11,7 +11,6 @@ use sync::{Digests, Direction, Filter, Meter, Mode, Reason, Report, Request};
 
 use crate::cli::person::with_flags;
 use crate::cli::terminal::Terminal;
-use crate::render;
 use crate::services::Services;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -134,7 +133,7 @@ async fn transfer(
     for (path, why) in report.left.iter().filter(|it| it.1 != Reason::ImageFolder).take(20) {
         terminal.say(&format!("left out {path:?}: {}", serde_json::json!(why)));
     }
-    render::transfer::failure(&report).map_or(Ok(report), Err)
+    report.failure().map_or(Ok(report), Err)
 }
 
 fn summary(report: &Report) -> String {

@@ -1,16 +1,15 @@
 use base::{Code, Error, Result};
-use model::{Export, ExportStatus, Phase, Run, Session};
+use model::Session;
 use runs::Pace;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sessions::StopRequest;
-use transfers::{is_same_place, new_export};
 
 use crate::render;
 use crate::render::{Reply, add};
 use crate::tools::shared::arguments::{Process, Wait};
-use crate::tools::shared::transfer::{self, ExportArguments};
+use crate::tools::shared::transfer::{self, ExportArguments, Waited};
 use crate::tools::{Call, Effect, Tool};
 
 /// Bring a finished process's file or folder home, and optionally stop the session once all of
@@ -39,11 +38,6 @@ impl Tool for ProcessExport {
             (call.runs.get(&progress.run.id)?, call.sessions.get(&progress.run.session_id)?);
         call.provider(Some(&session.provider))?;
         let request = self.export.request(call, &session)?;
-        let asked = Export {
-            automatic: false,
-            release: self.release_on_success,
-            ..new_export(&request, None)
-        };
         let mut reply = json!({
             "process_id": run.id,
             "session": session.name,
@@ -62,37 +56,37 @@ impl Tool for ProcessExport {
             return failed(reply, render::export::error(&error), Value::Null);
         }
 
-        let (index, done) = match finished_earlier(&run, &session, &asked) {
-            Some(index) => (index, None),
-            None => {
-                let index = call.transfers.ask_export(&run.id, asked)?;
-                let attempt = call.transfers.attempt_export(&run.id, index);
-                let Some(done) =
-                    transfer::watch(call, &self.wait, &attempt.meter, attempt.finished()).await
-                else {
-                    add(&mut reply, transfer::pending(call, &attempt.meter));
-                    return Ok(Reply::new(reply));
-                };
-                (index, done?)
-            }
+        let final_totals = || {
+            let home = call.transfers.final_export(&run, &request)?;
+            Ok::<_, Error>(home.map(|transfer| json!(transfer.totals)))
         };
-        let export = call.runs.get(&run.id)?.exports.all()[index].clone();
-        if export.status != ExportStatus::Exported {
-            let cause =
-                export.error.clone().unwrap_or_else(|| Error::internal("it was asked for again"));
-            return failed(
-                reply,
-                because(Code::LogsNotHome, &cause),
-                render::export::recoverable(&export),
-            );
-        }
-        let transfer = match done {
-            Some(done) => render::transfer::outcome(&session, &request, &done, call.elapsed())?,
-            None => json!(export.totals),
+        let transfer = match final_totals()? {
+            Some(totals) => totals,
+            None => {
+                let handle =
+                    call.transfers.start_export(&run, &request, self.release_on_success)?;
+                match transfer::wait_for(call, handle, &self.wait).await? {
+                    Waited::Pending(pending) => {
+                        add(&mut reply, pending);
+                        return Ok(Reply::new(reply));
+                    }
+                    Waited::Ended(Ok(done)) => {
+                        render::transfer::outcome(&session, &request, &done, call.elapsed())?
+                    }
+                    // An earlier call's export may have ended meanwhile, and released the runtime.
+                    Waited::Ended(Err(cause)) => match final_totals()? {
+                        Some(totals) => totals,
+                        None => {
+                            let recoverable = render::export::recoverable(&request);
+                            return failed(reply, because(Code::LogsNotHome, &cause), recoverable);
+                        }
+                    },
+                }
+            }
         };
         add(
             &mut reply,
-            json!({"exported": true, "local_path": export.local_path, "transfer": transfer}),
+            json!({"exported": true, "local_path": request.local, "transfer": transfer}),
         );
         if self.release_on_success {
             add(&mut reply, self.release(call, &session).await);
@@ -118,12 +112,6 @@ impl ProcessExport {
             }
         }
     }
-}
-
-/// The same export, if it is home and its runtime is going or gone.
-fn finished_earlier(run: &Run, session: &Session, asked: &Export) -> Option<usize> {
-    let is_home = |it: &Export| it.status == ExportStatus::Exported && is_same_place(it, asked);
-    run.exports.all().iter().position(is_home).filter(|_| session.phase > Phase::Ready)
 }
 
 fn because(code: Code, cause: &Error) -> Value {

@@ -1,12 +1,12 @@
 use std::path::Path;
 
 use base::{Error, Result, time};
-use model::Export;
+use model::Transfer;
 use runs::{Pace, Progress, Submission};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use transfers::new_export;
+use transfers::export_rule;
 
 use crate::render;
 use crate::render::{Reply, add};
@@ -85,15 +85,15 @@ impl Tool for ProcessStart {
 }
 
 impl ProcessStart {
-    fn exports(&self, call: &Call) -> Result<Vec<Export>> {
+    fn exports(&self, call: &Call) -> Result<Vec<Transfer>> {
         let Some(rules) = &self.export_on_exit else { return Ok(Vec::new()) };
         // A repeat may come after its session has ended.
         let name = self.target.name();
         let session = call.tracked_or_ended(name)?;
-        let mut exports: Vec<Export> = Vec::new();
+        let mut exports: Vec<Transfer> = Vec::new();
         for Rule { export, exit_codes } in rules {
             let request = export.request(call, &session)?;
-            let overlaps = |other: &Export| {
+            let overlaps = |other: &Transfer| {
                 request.local.starts_with(&other.local_path)
                     || Path::new(&other.local_path).starts_with(&request.local)
             };
@@ -107,13 +107,13 @@ impl ProcessStart {
             if (1..codes.len()).any(|at| codes[..at].contains(&codes[at])) {
                 return Err(Error::invalid("`exit_codes` must be distinct"));
             }
-            exports.push(new_export(&request, exit_codes.clone()));
+            exports.push(export_rule(&request, exit_codes.clone())?);
         }
         Ok(exports)
     }
 }
 
-fn is_blocked(export: &Export) -> bool {
+fn is_blocked(export: &Transfer) -> bool {
     let path = Path::new(&export.local_path);
     let has_entries = path.read_dir().is_ok_and(|mut entries| entries.next().is_some());
     has_entries || (path.is_file() && export.request["overwrite"] != true)

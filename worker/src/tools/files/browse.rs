@@ -1,11 +1,10 @@
-use agent_client::Lease;
 use base::{Code, Error, Result, time};
-use model::Session;
+use model::{Route, Session};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sync::{Direction, Filter, Mode, Request};
-use transfers::{Route, remote_path};
+use transfers::remote_path;
 
 use crate::render::{Reply, Room, add};
 use crate::tools::shared::arguments::{Target, Wait, refuse};
@@ -133,9 +132,8 @@ impl Files {
         let whole = transfer::request(call, session, (Direction::Pull, Mode::Copy), &local, path)?;
         let filter = Filter { no_git: true, ..Filter::default() };
         let request = Request { filter, overwrite: self.overwrite, ..whole };
-        let lease = Lease::given_or_new(None);
         let reply =
-            transfer::carry_out(call, session, &request, Route::Kernel, lease, &self.wait).await;
+            transfer::carry_out(call, session, &request, Route::Kernel, None, &self.wait).await;
         let mut reply = reply.map_err(|error| match error.code() {
             Code::SyncConflict => error.with_hint(IN_THE_WAY),
             _ => error,

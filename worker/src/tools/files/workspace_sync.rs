@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
 use base::Result;
+use model::Route;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 use sync::{Filter, Mode, Request};
-use transfers::Route;
 
 use crate::render::{Reply, add};
 use crate::tools::shared::arguments::{LeaseToken, Target, Wait};
@@ -16,7 +16,7 @@ const DEFAULT_FOLDER: &str = "/content/workspace";
 
 /// Push a local folder to the runtime, or pull one home. Only changed blocks move, and each file
 /// is replaced whole. A file changed on both sides is left, and the call ends with sync_conflict.
-/// .git, environments, caches and .env never move; keys and credentials are never pushed. If `pending`, repeat the call.
+/// .git, environments, caches and .env never move; keys and credentials are never pushed. If `pending`, it goes on; repeat the call to wait.
 #[derive(Deserialize, JsonSchema)]
 pub struct WorkspaceSync {
     /// push is from here to the runtime.
@@ -111,7 +111,7 @@ impl Tool for WorkspaceSync {
         }
         let request = Request { filter, limits, overwrite, delete, dry_run, ..folders };
 
-        let lease = self.lease.or_new();
+        let lease = self.lease.given().map(|lease| lease.token);
         let route = match self.transport {
             Transport::Auto | Transport::Kernel => Route::Kernel,
             Transport::Webrtc => Route::Webrtc,

@@ -12,8 +12,8 @@ use crate::tools::shared::arguments::{RunId, Wait};
 use crate::tools::shared::signal::signal_and_wait;
 use crate::tools::{Call, Effect, Tool};
 
-/// Interrupt or unqueue a cell (variables stay), end a process with all its descendants, or stop a
-/// job, which saves and releases. Returns the run once its end is confirmed.
+/// Interrupt or unqueue a cell (variables stay), end a process with all its descendants, stop a transfer,
+/// or stop a job, which saves and releases. Returns the run once its end is confirmed.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunCancel {
     #[serde(flatten)]
@@ -42,6 +42,10 @@ impl Tool for RunCancel {
             call.jobs
                 .cancel_job(&run.id, if self.force { Cancel::Forced } else { Cancel::Gentle })?;
             call.wait_on(&watch, timeout, watch.clone().complete()).await;
+        } else if run.kind == Kind::Transfer {
+            let cancelled = call.transfers.cancel_transfer(&run.id);
+            call.wait_on(&watch, timeout, cancelled).await.transpose()?;
+            watch.look().await;
         } else {
             signal_and_wait(call, &mut watch, signal, timeout).await?;
         }

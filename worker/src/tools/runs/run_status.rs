@@ -94,6 +94,7 @@ impl Tool for RunStatus {
 
         let progress = call.runs.with_notebook_saved(watch.progress()).await;
         let progress = with_downloads(call, progress, call.timeout(Some(self.timeout))).await?;
+        call.transfers.mark_returned(&progress.run)?;
         // `next` skips all that this shows, so what came since the wait must be searched too.
         let transcript = call.runs.transcript(&progress.run)?;
         until.search_in(&transcript.text())?;

@@ -3,8 +3,6 @@
 use std::time::Duration;
 
 use base::Result;
-use futures_util::future::join_all;
-use model::ExportStatus;
 use runs::Progress;
 
 use crate::tools::Call;
@@ -19,17 +17,10 @@ pub async fn with_downloads(
     if progress.run.state.downloads.is_empty() {
         return Ok(progress);
     }
-    let run = call.runs.get(&progress.run.id)?;
     if progress.run.complete {
-        let mut attempts = Vec::new();
-        for (index, export) in run.downloads() {
-            if export.status == ExportStatus::Pending {
-                attempts.push(call.transfers.attempt_export(&run.id, index));
-            }
-        }
-        let finished = join_all(attempts.iter().map(|attempt| attempt.finished()));
-        call.wait(timeout, || "downloading".to_owned(), finished).await;
+        let tried = call.transfers.try_downloads(&progress.run);
+        call.wait(timeout, || "downloading".to_owned(), tried).await.transpose()?;
     }
-    progress.run.exports = call.runs.get(&run.id)?.exports;
+    progress.exports = call.runs.exports_of(&progress.run)?;
     Ok(progress)
 }

@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::time::Duration;
 
-use agent_client::Lease;
 use base::{Error, Result};
-use model::Session;
+use model::{Route, Session, TransferProgress};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sync::{Direction, Limits, Meter, Mode, Request};
-use transfers::Route;
+use sync::{Direction, Limits, Mode, Request};
+use transfers::{Handle, Transferred};
 
 use super::arguments::{Wait, refuse_nul};
 use crate::render;
 use crate::render::add;
 use crate::tools::Call;
+use crate::tools::call::LOOK_WITHIN;
 
 const PUSH_BYTES: u64 = 1_000_000_000;
 const PUSH_FILES: usize = 10_000;
@@ -131,30 +131,55 @@ pub async fn carry_out(
     session: &Session,
     request: &Request,
     route: Route,
-    lease: Lease,
+    lease_token: Option<String>,
     wait: &Wait,
 ) -> Result<Value> {
-    let transfer = call.transfers.join_transfer(session, request.clone(), route, lease);
-    let meter = transfer.running.meter.clone();
-    match watch(call, wait, &meter, call.transfers.take_result(&transfer)).await {
-        Some(done) => render::transfer::outcome(session, request, &*done?, call.elapsed()),
-        None => {
-            call.transfers.leave_transfer(transfer);
-            Ok(pending(call, &meter))
-        }
-    }
+    let handle = call.transfers.start_transfer(session, request, route, lease_token)?;
+    let id = handle.run_id.clone();
+    let mut reply = match wait_for(call, handle, wait).await? {
+        Waited::Pending(reply) => reply,
+        Waited::Ended(done) => done
+            .and_then(|done| render::transfer::outcome(session, request, &done, call.elapsed()))
+            .map_err(|error| error.with("run_id", &id))?,
+    };
+    reply["run_id"] = id.into();
+    Ok(reply)
 }
 
-pub async fn watch<T>(
+pub enum Waited {
+    /// With the fields that a reply then has.
+    Pending(Value),
+    Ended(Result<Box<Transferred>>),
+}
+
+pub async fn wait_for(call: &Call, handle: Handle, wait: &Wait) -> Result<Waited> {
+    let transfers = &call.transfers;
+    let (id, meter) = (handle.run_id.clone(), handle.meter.clone());
+    let progress = || transfers.progress(&id, &meter);
+    let mut result = std::pin::pin!(transfers.take_result(handle));
+    let mut done = watch(call, call.timeout(wait.timeout), &progress, &mut result).await;
+    if done.is_none() && transfers.has_finished_a_pass(&id)? {
+        // Only the comparison that this repeat asked for is left. If the timeout is too short for
+        // one, each further repeat would ask for another and miss it too.
+        done = watch(call, LOOK_WITHIN, &progress, &mut result).await;
+    }
+    Ok(match done {
+        Some(done) => Waited::Ended(done.map(Box::new)),
+        None => Waited::Pending(pending(call, &id, &progress())),
+    })
+}
+
+/// Waits for `end` until `timeout` after the call began, and sends progress meanwhile.
+async fn watch<T>(
     call: &Call,
-    wait: &Wait,
-    meter: &Meter,
+    timeout: Duration,
+    progress: &(impl Fn() -> TransferProgress + Sync),
     end: impl Future<Output = T>,
 ) -> Option<T> {
-    let describe = || render::transfer::progress(meter, call.elapsed()).to_string();
+    let describe = || render::transfer::progress(&progress(), call.elapsed()).to_string();
     // The first bytes are told of at once, however short the transfer.
     let announce = async {
-        while meter.read().frames == 0 {
+        while progress().frames == 0 {
             tokio::time::sleep(LOOK_EVERY).await;
         }
         call.report(&describe());
@@ -162,14 +187,15 @@ pub async fn watch<T>(
     };
     tokio::select! {
         biased;
-        ended = call.wait(call.timeout(wait.timeout), describe, end) => ended,
+        ended = call.wait(timeout, describe, end) => ended,
         never = announce => never,
     }
 }
 
-pub fn pending(call: &Call, meter: &Meter) -> Value {
-    let mut reply = json!({"status": "pending"});
-    add(&mut reply, render::transfer::progress(meter, call.elapsed()));
-    add(&mut reply, json!({"next": "Repeat this call with the same arguments to wait for it."}));
+fn pending(call: &Call, run_id: &str, progress: &TransferProgress) -> Value {
+    let mut reply = json!({"status": "pending", "run_id": run_id});
+    add(&mut reply, render::transfer::progress(progress, call.elapsed()));
+    let next = "It goes on by itself. Repeat this call with the same arguments to wait for it.";
+    add(&mut reply, json!({"next": next}));
     reply
 }

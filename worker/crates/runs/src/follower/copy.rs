@@ -110,7 +110,6 @@ impl Follower {
                 if state.revision >= run.state.revision {
                     state.cwd = state.cwd.take().or(run.state.cwd.take());
                     run.state = state;
-                    run.export_new_downloads();
                 }
             })?;
         }

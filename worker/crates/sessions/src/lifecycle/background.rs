@@ -53,7 +53,6 @@ impl TaskSource for Lifecycle {
                     Phase::Allocating => false,
                     Phase::Ready => {
                         (session.job.is_none() && session.expiry(false).is_some())
-                            || any_is_old(tables.exporting_runs(&session.id)?)
                             || any_is_old(tables.open_runs(&session.id)?)
                     }
                     // A stop is quick, so it is left behind only by a process that exits.
@@ -116,7 +115,6 @@ impl Lifecycle {
             failed = self.enforce_limits(id) => failed,
             failed = self.watch_background(id) => failed,
             failed = self.save_before_loss(id) => failed,
-            failed = self.files.clone().run_exports(id) => failed,
             failed = self.keep_moving(id) => failed,
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use agent_client::operations::FindBackgroundWork;
 use base::Result;
 use base::time::{self, Timestamp};
-use model::{Expiry, Phase, Session, Trigger};
+use model::{Expiry, Phase, Run, Session, Trigger};
 use store::{Durability, Tables};
 use tokio::time::{Instant, sleep};
 
@@ -165,9 +165,9 @@ impl Lifecycle {
 
 /// Whether a run has not ended, or an export is owed and has not been failing for the whole hold time.
 fn is_working(tables: &Tables, session: &Session) -> Result<bool> {
-    let exporting = tables.exporting_runs(&session.id)?;
-    let mut exports = exporting.iter().flat_map(|run| run.exports.pending());
+    let transfers = tables.open_transfers_of(&session.id)?;
+    let mut exports = transfers.iter().filter_map(Run::as_export);
     // A run whose output has no room on this machine stays open, but is no longer work.
     let is_running = tables.open_runs(&session.id)?.iter().any(|run| !run.state.has_ended());
-    Ok(is_running || exports.any(|(_, export)| export.holds_runtime()))
+    Ok(is_running || exports.any(|export| export.holds_runtime()))
 }

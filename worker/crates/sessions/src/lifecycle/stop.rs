@@ -121,7 +121,7 @@ impl Lifecycle {
         };
         match self.sessions.update(id, Durability::Synced, decide)?.phase {
             Phase::Ready | Phase::Saving => Ok(()),
-            _ => self.files.cancel_exports(id),
+            _ => self.files.cancel_transfers(id),
         }
     }
 

@@ -32,9 +32,6 @@ pub trait SessionFiles: Send + Sync {
     /// Notes that the set-up is over, so that files which change from now on count as unsaved.
     async fn mark_end_of_setup(&self, session: &Session) -> Result<()>;
 
-    /// Tries each of the session's exports when it is due, for ever.
-    async fn run_exports(self: Arc<Self>, id: &str) -> Result<Infallible>;
-
     /// Tries the exports that are due, and waits for all files that are on their way home.
     /// Returns whether there were any.
     async fn finish_pulls(self: Arc<Self>, id: &str) -> Result<bool>;
@@ -52,8 +49,8 @@ pub trait SessionFiles: Send + Sync {
     /// Puts on record which files a forced stop is about to destroy.
     async fn record_unsaved(&self, session: &Session) -> Result<()>;
 
-    /// Gives up the exports that are still pending, as the runtime is about to go.
-    fn cancel_exports(&self, id: &str) -> Result<()>;
+    /// Gives up the transfers that have not ended, as the runtime is about to go.
+    fn cancel_transfers(&self, id: &str) -> Result<()>;
 
     /// Whether any process is sending files to the runtime.
     fn is_pushing(&self, id: &str) -> Result<bool>;

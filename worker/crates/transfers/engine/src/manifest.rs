@@ -55,7 +55,7 @@ impl<'de> Deserialize<'de> for Digest {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Version {
     pub size: u64,
     pub digest: Digest,
@@ -76,7 +76,7 @@ impl Version {
 }
 
 /// An entry of a source: a regular file, a symbolic link or an empty folder.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct File {
     /// Relative, with `/` between its names. An empty folder's ends with `/`.
     pub path: String,

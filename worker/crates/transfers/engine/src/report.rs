@@ -1,5 +1,6 @@
 //! How far a transfer has got, and what it did.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Digest, Digests, File, Reason, Skipped};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
     /// Set once there is something to move. It derives from that and from where it goes.
     pub transfer_id: Option<String>,
@@ -36,17 +37,17 @@ impl Meter {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Moved {
     pub file: File,
     /// Its share of the frames that carried it.
     pub wire_bytes: u64,
     pub compressed: bool,
-    pub transport: &'static str,
+    pub transport: Cow<'static, str>,
 }
 
 /// Modules that were imported from files that a push replaced.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stale {
     /// By kernel and module.
     pub modules: Vec<(String, String)>,
@@ -54,7 +55,8 @@ pub struct Stale {
     pub busy_kernels: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Report {
     /// The source was one file, which `moved` or `same` has by its local name.
     pub single: bool,
@@ -96,6 +98,21 @@ impl Report {
         self.files().map(|file| (file.path.clone(), file.version.digest)).collect()
     }
 
+    /// The error for files that should have moved and did not, though the others did.
+    pub fn failure(&self) -> Option<Error> {
+        let count = |is: fn(Reason) -> bool| self.left.iter().filter(|(_, why)| is(*why)).count();
+        let (code, what) = match (count(Reason::is_conflict), count(Reason::is_failure)) {
+            (0, 0) => return None,
+            (0, failed) => {
+                (Code::TransferIncomplete, format!("{failed} could not be read or written whole"))
+            }
+            (conflicts, _) => {
+                (Code::SyncConflict, format!("{conflicts} in conflict stayed as they are"))
+            }
+        };
+        Some(Error::new(code, format!("of the files, {} moved and {what}", self.moved.len())))
+    }
+
     /// The error for a caller who needs all of the content, if some was left out.
     pub fn shortfall(&self) -> Option<Error> {
         let mut lacking = self.left.iter().filter(|(_, why)| !why.is_harmless());
@@ -123,8 +140,8 @@ impl Report {
         common(self.moved.iter().map(Moved::compression))
     }
 
-    pub fn transport(&self) -> &'static str {
-        common(self.moved.iter().map(|moved| moved.transport))
+    pub fn transport(&self) -> &str {
+        common(self.moved.iter().map(|moved| &*moved.transport))
     }
 
     /// Writes every path as a line of JSON, with the name of the list that a reply has it in.
@@ -185,7 +202,7 @@ impl Report {
     }
 }
 
-fn common(mut names: impl Iterator<Item = &'static str>) -> &'static str {
+fn common<'a>(mut names: impl Iterator<Item = &'a str>) -> &'a str {
     let first = names.next().unwrap_or("none");
     if names.all(|name| name == first) { first } else { "mixed" }
 }

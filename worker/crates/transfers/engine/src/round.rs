@@ -252,7 +252,7 @@ impl Tally {
             file: send.file.clone(),
             wire_bytes: 0,
             compressed: false,
-            transport: "none",
+            transport: "none".into(),
         });
         Self { began: Instant::now(), moved: moved.collect(), wire_bytes: 0 }
     }
@@ -273,7 +273,7 @@ impl Tally {
             let moved = &mut self.moved[piece.item];
             moved.wire_bytes += share * wire / content.max(1);
             moved.compressed |= packed.is_some();
-            moved.transport = transport;
+            moved.transport = transport.into();
         }
         let built = frame.pieces.iter().flat_map(|piece| &piece.steps).map(|step| step.1);
         meter.update(|progress| {

@@ -33,7 +33,7 @@ const ANSWERING: Duration = Duration::from_secs(20);
 const STOPPING: Duration = Duration::from_secs(3);
 
 /// How content travelled.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct PeerPath {
     pub lanes: usize,
     pub is_relayed: bool,

@@ -17,6 +17,7 @@ use crate::tools::Call;
 const LISTED: u32 = 40;
 const OLDER_FAILURES: usize = 3;
 const LARGEST_SESSION_LIST: Room = Room::Wire(4000);
+const LARGEST_TRANSFER_LIST: Room = Room::Wire(1200);
 const RELEASED: u32 = 3;
 const LARGEST_RELEASED_LIST: Room = Room::Wire(2500);
 /// Long enough to hear on Monday what was released on Friday night.
@@ -49,6 +50,7 @@ impl Overview<'_> {
         add(&mut reply, json!({"burn_rate_excludes": unpriced}));
         shrink(&mut reply["sessions"], LARGEST_SESSION_LIST);
         add(&mut reply, json!({"released": self.released(call)?}));
+        add(&mut reply, json!({"transfers": self.transfers(call)?}));
 
         let room = Room::beside(&reply, None);
         let mut rows = rows_within(call, &recent, room)?;
@@ -80,6 +82,18 @@ impl Overview<'_> {
         }
         let mut list = ended.iter().map(render::release::unattended).collect();
         shrink(&mut list, LARGEST_RELEASED_LIST);
+        Ok(Some(list))
+    }
+
+    /// The syncs and downloads under way. Those that have ended are never listed.
+    fn transfers(&self, call: &Call) -> Result<Option<Value>> {
+        let mut runs = call.transfers.under_way()?;
+        runs.retain(|run| self.session.is_none_or(|name| name == run.session));
+        if runs.is_empty() || !self.is_first_look() {
+            return Ok(None);
+        }
+        let mut list = runs.iter().map(render::transfer::row).collect();
+        shrink(&mut list, LARGEST_TRANSFER_LIST);
         Ok(Some(list))
     }
 

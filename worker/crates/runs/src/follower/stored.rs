@@ -1,38 +1,26 @@
-//! Follows a job. The job's background task writes its record and its log, so both are only read
-//! here.
+//! Follows a job or a transfer. The process that drives it writes its record, so that is only read here.
 
 use std::time::Duration;
 
-use base::{Result, time};
-use model::{Kind, Run, Session};
+use model::Cursor;
 use tokio::time::Instant;
 
 use super::Follower;
-use crate::Submission;
+use crate::Transcript;
 
 /// How often to check the log, which grows without any change to the job's record.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-impl Submission {
-    /// Builds the record of a job, which has no session yet. `model` is a template of the sessions
-    /// that the job will get.
-    pub fn record_job(&self, model: &Session, project: &str) -> Result<Run> {
-        let run = self.record(model, project)?;
-        let (session_id, session) = (String::new(), format!("job-{}", run.id));
-        Ok(Run { kind: Kind::Job, observed_at: Some(time::now()), session_id, session, ..run })
-    }
-}
-
 impl Follower {
-    pub(super) fn is_job(&self) -> bool {
-        self.progress.borrow().run.job.is_some()
+    pub(super) fn is_driven_here(&self) -> bool {
+        self.progress.borrow().run.is_driven_here()
     }
 
-    pub(super) async fn follow_job(&self) {
+    pub(super) async fn follow_record(&self) {
         let mut changes = self.sessions.store.changes(&self.id);
         let mut watchers = self.watchers.subscribe();
         loop {
-            self.look_at_job();
+            self.read_record();
             if self.progress.borrow().run.complete {
                 return;
             }
@@ -40,8 +28,7 @@ impl Follower {
                 loop {
                     let _ = watchers.wait_for(|now| now.want_output()).await;
                     tokio::time::sleep(LOOK_EVERY).await;
-                    if self.output.cursor().is_ok_and(|now| now != self.progress.borrow().available)
-                    {
+                    if self.log_size() != self.progress.borrow().available {
                         return;
                     }
                 }
@@ -53,13 +40,18 @@ impl Follower {
         }
     }
 
-    pub(super) fn look_at_job(&self) {
+    fn log_size(&self) -> Cursor {
+        let log = Transcript::of(&self.sessions.store, &self.run());
+        Cursor { text: log.map_or(0, |log| log.text().len()), ..Cursor::default() }
+    }
+
+    pub(super) fn read_record(&self) {
         let mut turn = None;
         let stored = self.sessions.store.read(|tables| {
             turn = Some(base::locked(&self.updating));
             tables.get(&self.id)
         });
-        let available = self.output.cursor().unwrap_or_default();
+        let available = self.log_size();
         self.progress.send_modify(|progress| {
             (progress.heard_at, progress.available) = (Some(Instant::now()), available);
             progress.error = stored.as_ref().err().cloned();

@@ -1,0 +1,94 @@
+//! A transfer: a run that moves files between this machine and a runtime.
+
+use base::{Error, time};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Export, Kind, Run};
+
+/// What a transfer is to move, and how far it has got.
+///
+/// It is made of *passes*. Each compares both sides and moves what differs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Transfer {
+    /// The session whose runtime is the other side.
+    pub session_id: String,
+    pub is_push: bool,
+    pub local_path: String,
+    pub remote_path: String,
+    /// The request as the sync engine takes it.
+    pub request: Value,
+    pub route: Route,
+    /// The lease that the latest caller passed, if any.
+    pub lease_token: Option<String>,
+    /// How many later calls have joined it. A call that joins during a pass asks for one more.
+    pub repeats: u32,
+    /// An earlier run of the same request whose result no caller received. Its files are
+    /// reported together with this one's.
+    pub continues: Option<String>,
+    /// The passes that have finished, with those of the run that it continues.
+    pub passes: u32,
+    pub progress: TransferProgress,
+    pub totals: Option<TransferTotals>,
+    /// Why its last pass failed, or why it was given up.
+    pub error: Option<Error>,
+    /// Set if it brings home a result of another run.
+    pub export: Option<Export>,
+}
+
+impl Transfer {
+    /// What every transfer has as its [`Run::session_id`]. The runs under a real session's
+    /// id are followed on its runtime, where a worker of an older version would find no transfer
+    /// and record it as lost.
+    pub const SESSION_KEY: &str = "transfer";
+
+    pub fn into_run(self, project: &str) -> Run {
+        Run {
+            session_id: Self::SESSION_KEY.to_owned(),
+            observed_at: Some(time::now()),
+            transfer: Some(Box::new(self)),
+            ..Run::new(Kind::Transfer, project)
+        }
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.request["dry_run"] == true
+    }
+
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        self.remote_path == other.remote_path && self.local_path == other.local_path
+    }
+}
+
+/// How a transfer's content travels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Route {
+    #[default]
+    Kernel,
+    Webrtc,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TransferProgress {
+    /// Set once there is something to move.
+    pub transfer_id: Option<String>,
+    pub staged_bytes: u64,
+    pub total_bytes: u64,
+    /// Whether it went on from what an interrupted pass had staged.
+    pub resumed: bool,
+    pub frames: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TransferTotals {
+    pub total_bytes: u64,
+    pub wire_bytes: u64,
+    pub compression: String,
+    pub files_transferred: usize,
+    pub files_skipped: usize,
+    /// Conflicts, links that lead outside, and special files.
+    pub left_out_count: usize,
+}

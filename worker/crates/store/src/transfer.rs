@@ -1,0 +1,55 @@
+//! The queries about transfers.
+
+use base::Result;
+use model::{Run, Transfer};
+
+use crate::Tables;
+use crate::tables::to_json;
+
+impl Tables<'_> {
+    /// The transfers that have not ended, oldest first.
+    pub fn open_transfers(&self) -> Result<Vec<Run>> {
+        self.open_runs(Transfer::SESSION_KEY)
+    }
+
+    pub fn open_transfers_of(&self, session_id: &str) -> Result<Vec<Run>> {
+        let mut runs = self.open_transfers()?;
+        runs.retain(|run| run.transfer.as_ref().is_some_and(|it| it.session_id == session_id));
+        Ok(runs)
+    }
+
+    /// A run's exports, oldest first.
+    pub fn exports_of(&self, run: &Run) -> Result<Vec<Run>> {
+        // These are the ids that begin with the run's and a hyphen, as `.` is the next character.
+        let filter = "WHERE id > ?1 || '-' AND id < ?1 || '.' AND part_of = ?1 ORDER BY rowid";
+        let stored: Vec<Run> = self.select_readable(filter, [&run.id])?;
+        let mut exports = run.legacy_exports_as_runs();
+        exports.retain(|legacy| stored.iter().all(|it| it.id != legacy.id));
+        exports.extend(stored);
+        Ok(exports)
+    }
+
+    /// Stores those of the exports that are not stored yet. Unlike other new records they may use
+    /// the store's reserve, as their run's state cannot be stored without them.
+    pub fn add_exports(&self, exports: &[Run]) -> Result<()> {
+        for run in exports {
+            let sql = "INSERT INTO runs (id, record) VALUES (?, ?) ON CONFLICT (id) DO NOTHING";
+            self.execute(sql, [&run.id, &to_json(run)?.to_string()])?;
+        }
+        Ok(())
+    }
+
+    /// The runs in whose own record an earlier version has left a pending export.
+    pub fn runs_with_legacy_exports(&self) -> Result<Vec<Run>> {
+        self.select_readable("WHERE record ->> '$.exports.open'", [])
+    }
+
+    /// Makes runs of those runs' exports. Lists in which all have ended stay where they are.
+    pub fn migrate_legacy_exports(&self) -> Result<()> {
+        for run in self.runs_with_legacy_exports()? {
+            self.add_exports(&run.legacy_exports_as_runs())?;
+            self.update(&run.id, |run: &mut Run| run.legacy_exports = None)?;
+        }
+        Ok(())
+    }
+}

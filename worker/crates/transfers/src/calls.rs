@@ -1,0 +1,196 @@
+//! Starting, joining, waiting for and cancelling a stored transfer.
+//!
+//! A transfer's `request_id` is a hash of its request, by which a repeat finds it. It gives that
+//! id up once a caller has received its result.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::lock::FileLock;
+use base::{Code, Error, Result, time};
+use model::{Route, Run, Session, Status, Transfer, TransferProgress};
+use store::{Durability, Tables};
+use sync::{Digest, Meter, Request};
+use tokio::sync::oneshot;
+
+use crate::driver::{LOOK_EVERY, MOST_PASSES};
+use crate::record::{self, new_transfer, progress_of, transfer_of};
+use crate::{Transferred, Transfers};
+
+/// How long a result that no caller has received waits for a repeat.
+const RESULT_TTL: Duration = Duration::from_secs(600);
+
+/// One caller's view of a transfer, which goes on without it.
+pub struct Handle {
+    pub run_id: String,
+    /// Moves only while this caller's own task drives the transfer.
+    pub meter: Meter,
+    own_result: Option<oneshot::Receiver<Result<Transferred>>>,
+}
+
+impl Transfers {
+    /// Stores the transfer and starts it, or joins the one that has the same request.
+    pub fn start_transfer(
+        self: &Arc<Self>,
+        session: &Session,
+        request: &Request,
+        route: Route,
+        lease_token: Option<String>,
+    ) -> Result<Handle> {
+        let session_id = session.id.clone();
+        let transfer = Transfer { session_id, route, lease_token, ..new_transfer(request)? };
+        let identity = format!("{} {route:?}", transfer.request);
+        let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
+        let run = Run {
+            session: session.name.clone(),
+            hardware: hardware.unwrap_or_default(),
+            part_of: Some(session.id.clone()),
+            ..transfer.into_run(&self.sessions.project)
+        };
+        // A sync that a power cut erases is safe to ask for again.
+        self.start_or_join(run, &identity, Durability::Lazy)
+    }
+
+    /// Two calls with the same `identity` ask for the same transfer.
+    pub(crate) fn start_or_join(
+        self: &Arc<Self>,
+        mut run: Run,
+        identity: &str,
+        durability: Durability,
+    ) -> Result<Handle> {
+        run.request_id = Some(format!("transfer:{}", Digest::of(identity)));
+        run.state.status = Status::Running;
+        run.state.started_at = Some(time::now().as_millisecond());
+        // Taken before the run can be seen, so that no background task gets there first.
+        let lock = FileLock::try_exclusive(&self.driver_lock(&run.id))?;
+        let stored = self.store.write(durability, |tables| insert_or_join(tables, &run));
+        let (meter, mut own_result) = (Meter::default(), None);
+        match lock {
+            Some(lock) if stored.as_ref() == Ok(&run.id) => {
+                own_result = Some(self.spawn_driver(&run.id, lock, &meter));
+            }
+            Some(lock) => lock.remove(),
+            None => {}
+        }
+        Ok(Handle { run_id: stored?, meter, own_result })
+    }
+
+    /// Waits for the result, and drives the transfer if no process does. Cancel-safe: the transfer
+    /// goes on, and its result is kept for a repeat.
+    pub async fn take_result(self: &Arc<Self>, mut handle: Handle) -> Result<Transferred> {
+        let id = &handle.run_id;
+        let mut changes = None;
+        loop {
+            if let Some(own_result) = handle.own_result.take()
+                && let Ok(result) = own_result.await
+            {
+                return result;
+            }
+            let changes = changes.get_or_insert_with(|| self.store.changes(id));
+            let run = self.runs.get(id)?;
+            if run.complete {
+                self.mark_returned(&run)?;
+                return self.stored_result(&run);
+            }
+            match FileLock::try_exclusive(&self.driver_lock(id))? {
+                Some(lock) => handle.own_result = Some(self.spawn_driver(id, lock, &handle.meter)),
+                None => changes.within(LOOK_EVERY).await,
+            }
+        }
+    }
+
+    /// From the caller's own meter if that has moved, and otherwise as last stored.
+    pub fn progress(&self, run_id: &str, meter: &Meter) -> TransferProgress {
+        let own = progress_of(meter);
+        if own.transfer_id.is_some() {
+            return own;
+        }
+        self.runs.get(run_id).ok().and_then(|run| run.transfer).map_or(own, |it| it.progress)
+    }
+
+    /// The syncs and downloads that have not ended, oldest first.
+    pub fn under_way(&self) -> Result<Vec<Run>> {
+        let mut runs = self.store.read(|tables| tables.open_transfers())?;
+        runs.retain(|run| run.as_export().is_none());
+        Ok(runs)
+    }
+
+    /// Whether the files have moved once, so that only later changes are left.
+    pub fn has_finished_a_pass(&self, run_id: &str) -> Result<bool> {
+        Ok(transfer_of(&self.runs.get(run_id)?)?.passes > 0)
+    }
+
+    /// Call it when a run is shown. If it is a transfer that has ended, the next call with the
+    /// same request starts afresh.
+    pub fn mark_returned(&self, run: &Run) -> Result<()> {
+        if run.transfer.is_some() && run.complete && run.request_id.is_some() {
+            self.store.write(Durability::Lazy, |tables| release_request_id(tables, &run.id))?;
+        }
+        Ok(())
+    }
+
+    /// Records the transfer as cancelled, and waits until no process is moving its files. Its
+    /// stage stays, so the same request resumes it.
+    pub async fn cancel_transfer(&self, id: &str) -> Result<()> {
+        let why = Error::new(Code::TransferCancelled, "the transfer was cancelled");
+        self.store.write(Durability::Synced, |tables| {
+            record::end(tables, id, Some(why))?;
+            release_request_id(tables, id)
+        })?;
+        FileLock::exclusive(&self.driver_lock(id)).await.map(FileLock::remove)
+    }
+
+    fn stored_result(&self, run: &Run) -> Result<Transferred> {
+        let transfer = transfer_of(run)?;
+        let error = transfer.error.clone();
+        if let Some(error) = error.as_ref().filter(|_| last_pass_failed(transfer)) {
+            return Err(error.clone());
+        }
+        Transferred::load(&self.store.output(run)).ok_or_else(|| {
+            let message = "the transfer has ended, but its report could not be kept";
+            error.unwrap_or_else(|| Error::new(Code::LocalIo, message))
+        })
+    }
+}
+
+/// Returns the id of the run that answers the call, which is `new`'s if that was inserted.
+fn insert_or_join(tables: &Tables, new: &Run) -> Result<String> {
+    let mut asked = transfer_of(new)?.clone();
+    if let Some(earlier) = tables.run_by_request(new.request_id.as_deref().unwrap_or_default())? {
+        let transfer = transfer_of(&earlier)?;
+        let Some(ended_at) = earlier.state.ended_at else {
+            // The next pass does as the latest caller asks.
+            record::change(tables, &earlier.id, |transfer| {
+                transfer.repeats += 1;
+                transfer.lease_token = asked.lease_token;
+                transfer.request = asked.request;
+                transfer.export = asked.export;
+            })?;
+            return Ok(earlier.id);
+        };
+        let is_recent = time::distance(time::from_millis(ended_at)) < RESULT_TTL;
+        if is_recent && transfer.request == asked.request {
+            // To try again unasked would leave a caller with a short timeout waiting for ever.
+            if last_pass_failed(transfer) || transfer.passes >= MOST_PASSES {
+                return Ok(earlier.id);
+            }
+            // Files may have been edited since, so both sides are compared again.
+            asked.continues = Some(earlier.id.clone());
+            asked.passes = transfer.passes;
+        }
+        release_request_id(tables, &earlier.id)?;
+    }
+    tables.insert(&Run { transfer: Some(Box::new(asked)), ..new.clone() })?;
+    Ok(new.id.clone())
+}
+
+pub(crate) fn release_request_id(tables: &Tables, id: &str) -> Result<()> {
+    tables.update(id, |run: &mut Run| run.request_id = None).map(drop)
+}
+
+/// False if it finished with a report, even one that names files which a sync could not move.
+fn last_pass_failed(transfer: &Transfer) -> bool {
+    let Some(error) = &transfer.error else { return false };
+    let is_in_report = matches!(error.code(), Code::SyncConflict | Code::TransferIncomplete);
+    transfer.export.is_some() || !is_in_report
+}

@@ -1,0 +1,265 @@
+//! Carries a stored transfer to its end.
+//!
+//! The holder of the transfer's lock drives it. That is at first the process that stored it, and
+//! after a reload or a crash whichever takes the lock next. A pass starts from what is on both
+//! disks, so dropping one is as safe as a crash.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use agent_client::Lease;
+use base::lock::FileLock;
+use base::{Result, time};
+use model::{Export, Phase, Run, Status, Transfer};
+use scheduler::{Task, TaskSource, unless_suspended};
+use store::Durability;
+use sync::Meter;
+use tokio::sync::oneshot;
+use tokio::task::block_in_place;
+
+use crate::calls::release_request_id;
+use crate::record::{self, progress_of, request_of, transfer_of};
+use crate::{Transferred, Transfers};
+
+/// How often to see whether a transfer has been cancelled, or has lost its driver.
+pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(400);
+/// Each repeat asks for one more pass. Without a limit, a folder that changes faster than it moves
+/// would keep a repeating caller waiting for ever.
+pub(crate) const MOST_PASSES: u32 = 5;
+
+type Caller = oneshot::Sender<Result<Transferred>>;
+
+impl TaskSource for Transfers {
+    fn tasks(self: Arc<Self>) -> Result<Vec<Task>> {
+        self.migrate_legacy_exports()?;
+        let mut tasks = Vec::new();
+        for Run { id, .. } in self.store.read(|tables| tables.open_transfers())? {
+            let transfers = self.clone();
+            tasks.push(Task::new(format!("transfer {id}"), async move |_| {
+                transfers.see_through(&id).await
+            }));
+        }
+        Ok(tasks)
+    }
+
+    fn has_pending_work(&self, age: Duration) -> Result<bool> {
+        let mut open = self.store.read(|tables| tables.open_transfers())?;
+        open.extend(self.store.read(|tables| tables.runs_with_legacy_exports())?);
+        Ok(open.iter().any(|run| time::distance(run.created_at) >= age))
+    }
+}
+
+impl Transfers {
+    pub(crate) fn driver_lock(&self, run_id: &str) -> PathBuf {
+        self.settings.lock_of(run_id, "transfer")
+    }
+
+    /// Waits until the transfer has ended, and drives it whenever it is due and no other process does.
+    pub(crate) async fn see_through(&self, id: &str) -> Result<()> {
+        let run = self.runs.get(id)?;
+        // An export's session hears of the run that it waits for, as well as of the export.
+        let key = run.as_export().map_or(id, |it| it.transfer.session_id.as_str());
+        let mut changes = self.store.changes(key);
+        loop {
+            let run = self.runs.get(id)?;
+            if run.complete {
+                return Ok(());
+            }
+            if self.waits_for_its_process(&run)? {
+                changes.next().await;
+                continue;
+            }
+            let pause = self.pause_before_retry(&run);
+            if pause.is_zero()
+                && !FileLock::is_held(&self.driver_lock(id))
+                && self.can_drive(transfer_of(&run)?).await?
+                && let Some(lock) = FileLock::try_exclusive(&self.driver_lock(id))?
+            {
+                Box::pin(self.drive(id, lock, &Meter::default(), &mut None)).await?;
+            } else {
+                changes.within(if pause.is_zero() { LOOK_EVERY } else { pause }).await;
+            }
+        }
+    }
+
+    /// Waits for any try that is under way, and makes another if the transfer is still open.
+    pub(crate) async fn try_now(&self, id: &str) -> Result<()> {
+        let lock = FileLock::exclusive(&self.driver_lock(id)).await?;
+        Box::pin(self.drive(id, lock, &Meter::default(), &mut None)).await
+    }
+
+    /// A process that lacks the sign-in would only make the transfer fail.
+    async fn can_drive(&self, transfer: &Transfer) -> Result<bool> {
+        let session = self.sessions.get(&transfer.session_id)?;
+        Ok(session.phase >= Phase::Stopping
+            || self.sessions.can_act_for(&session.provider, &session.owner).await)
+    }
+
+    /// Drives the transfer for a caller. The channel closes empty if someone else ends the
+    /// transfer, or if this process is suspended.
+    pub(crate) fn spawn_driver(
+        self: &Arc<Self>,
+        id: &str,
+        lock: FileLock,
+        meter: &Meter,
+    ) -> oneshot::Receiver<Result<Transferred>> {
+        let (transfers, id, meter) = (self.clone(), id.to_owned(), meter.clone());
+        let (caller, result) = oneshot::channel();
+        // Deliberately detached: it ends by itself, and must outlast the caller.
+        tokio::spawn(async move {
+            let mut caller = Some(caller);
+            let driven = unless_suspended(transfers.drive(&id, lock, &meter, &mut caller)).await;
+            if let (Some(Err(error)), Some(caller)) = (driven, caller) {
+                let _ = caller.send(Err(error));
+            }
+        });
+        result
+    }
+
+    /// The transfer stays open if it is an export that will be tried again, or if the store fails.
+    async fn drive(
+        &self,
+        id: &str,
+        lock: FileLock,
+        meter: &Meter,
+        caller: &mut Option<Caller>,
+    ) -> Result<()> {
+        let run = self.runs.get(id)?;
+        if run.complete || (run.state.status == Status::Queued && !self.begin_export(&run)?) {
+            lock.remove();
+            return Ok(());
+        }
+        tokio::select! {
+            biased;
+            ended = self.store_progress_until_ended(id, meter) => ended?,
+            finished = self.make_passes(id, meter, caller) => finished?,
+        }
+        let run = self.runs.get(id)?;
+        if run.complete {
+            self.finish_download(&run).await;
+            lock.remove();
+        }
+        Ok(())
+    }
+
+    /// Returns once the transfer has been cancelled, or its session stopped.
+    async fn store_progress_until_ended(&self, id: &str, meter: &Meter) -> Result<()> {
+        loop {
+            let run = self.runs.get(id)?;
+            let transfer = transfer_of(&run)?;
+            if run.complete {
+                return Ok(());
+            }
+            if self.sessions.get(&transfer.session_id)?.phase >= Phase::Stopping {
+                return self.store.write(Durability::Lazy, |it| record::end_for_stop(it, &run));
+            }
+            let progress = progress_of(meter);
+            if progress.transfer_id.is_some() && progress != transfer.progress {
+                self.store.write(Durability::Lazy, |tables| {
+                    record::change(tables, id, |transfer| transfer.progress = progress)
+                })?;
+            }
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+
+    /// Makes passes until one has begun after the last repeat, and gives `caller` the result.
+    async fn make_passes(
+        &self,
+        id: &str,
+        meter: &Meter,
+        caller: &mut Option<Caller>,
+    ) -> Result<()> {
+        let output = self.store.output_of(id);
+        loop {
+            let run = self.runs.get(id)?;
+            let transfer = transfer_of(&run)?;
+            let result = self.make_pass(&run, meter).await;
+            let save = || {
+                if let Ok(done) = &result
+                    && let Err(error) = block_in_place(|| done.save(&output))
+                {
+                    tracing::warn!(run = id, exception = %error, "cannot keep a transfer's report");
+                }
+            };
+            // A report names every file, so it is written only if someone may have to read it.
+            let is_awaited = caller.as_ref().is_some_and(|caller| !caller.is_closed());
+            if run.request_id.is_some() && (!is_awaited || transfer.repeats > 0) {
+                save();
+            }
+            let error = match &result {
+                Ok(_) if transfer.is_dry_run() => None,
+                Ok(done) => done.report.failure(),
+                Err(error) => Some(error.clone()),
+            };
+            // A runtime may be released on the word of an export's record.
+            let is_export = transfer.export.is_some();
+            let durability = if is_export { Durability::Synced } else { Durability::Lazy };
+            let is_last_pass = self.store.write(durability, |tables| {
+                let run = record::change(tables, id, |stored| {
+                    stored.progress = progress_of(meter);
+                    if let Ok(done) = &result {
+                        stored.passes += 1;
+                        stored.totals = Some(done.totals());
+                    }
+                })?;
+                let stored = transfer_of(&run)?;
+                let was_repeated = stored.repeats > transfer.repeats;
+                if result.is_ok() && was_repeated && stored.passes < MOST_PASSES && !run.complete {
+                    return Ok(false);
+                }
+                if is_export {
+                    self.record_export_try(tables, &run, error)?;
+                } else {
+                    record::end(tables, id, error)?;
+                }
+                if is_awaited {
+                    release_request_id(tables, id)?;
+                }
+                Ok(true)
+            })?;
+            if is_last_pass {
+                if let Some(caller) = caller.take() {
+                    let _ = caller.send(result);
+                }
+                return Ok(());
+            }
+            if is_awaited && transfer.repeats == 0 {
+                // The first repeat came during this pass, and the next pass adds to its report.
+                save();
+            }
+        }
+    }
+
+    /// The result includes what earlier passes moved.
+    async fn make_pass(&self, run: &Run, meter: &Meter) -> Result<Transferred> {
+        let transfer = transfer_of(run)?;
+        let session = self.sessions.get(&transfer.session_id)?;
+        let mut done = match transfer.export.as_ref().and_then(Export::download) {
+            Some(download) => self.download(&session, &run.id, download, meter).await?,
+            None => {
+                let lease = Lease::given_or_new(transfer.lease_token.clone());
+                let request = request_of(transfer)?;
+                self.transfer_by(transfer.route, &session, &request, lease, meter).await?
+            }
+        };
+        done.may_be_outdated = transfer.passes + 1 >= MOST_PASSES;
+        if transfer.is_dry_run() {
+            return Ok(done);
+        }
+        let output = self.store.output(run);
+        if let Err(error) = done.append_to_log(&output) {
+            tracing::warn!(run = run.id, exception = %error, "cannot write a transfer's log");
+        }
+        if transfer.passes == 0 {
+            return Ok(done);
+        }
+        let continued = transfer.continues.as_ref().map(|id| self.store.output_of(id));
+        let load = || Transferred::load(&output).or_else(|| Transferred::load(&continued?));
+        Ok(match block_in_place(load) {
+            Some(earlier) => done.after(earlier),
+            None => done,
+        })
+    }
+}

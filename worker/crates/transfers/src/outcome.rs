@@ -1,0 +1,98 @@
+//! What a transfer did: as a value, as a file beside its run, and as the lines of its log.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use agent_client::Lease;
+use base::time::Timestamp;
+use base::{Error, Result, files};
+use model::{JournalFile, TransferTotals};
+use serde::{Deserialize, Serialize};
+use store::Output;
+use sync::Report;
+
+use crate::link::PeerPath;
+
+/// The journal's one event, which says that all of its text is standard output.
+const ONLY_EVENT: &[u8] = b"{\"at\":0,\"kind\":\"stdout\"}\n";
+
+#[derive(Serialize, Deserialize)]
+pub struct Transferred {
+    pub report: Report,
+    /// What to do about the files that the rules kept back.
+    pub skipped_note: Option<String>,
+    pub lease: Option<(Lease, Timestamp)>,
+    /// Set if content went by WebRTC.
+    pub peer: Option<PeerPath>,
+    /// The limit on passes was reached, so the last one may have begun before the last repeat.
+    pub may_be_outdated: bool,
+}
+
+impl Transferred {
+    pub fn totals(&self) -> TransferTotals {
+        let report = &self.report;
+        TransferTotals {
+            total_bytes: report.total_bytes,
+            wire_bytes: report.wire_bytes,
+            compression: report.compression().to_owned(),
+            files_transferred: report.moved.len(),
+            files_skipped: report.same.len(),
+            left_out_count: report.left.len(),
+        }
+    }
+
+    /// This pass and an earlier one, as if they had been one.
+    pub(crate) fn after(self, earlier: Self) -> Self {
+        let (report, peer) = (self.report.after(earlier.report), self.peer.or(earlier.peer));
+        Self { report, peer, ..self }
+    }
+
+    /// Keeps it for a caller who is not waiting in this process.
+    pub(crate) fn save(&self, output: &Output) -> Result<()> {
+        files::write_private(&path(output), &serde_json::to_vec(self).map_err(Error::internal)?)
+    }
+
+    pub(crate) fn load(output: &Output) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(path(output)).ok()?).ok()
+    }
+
+    /// Adds a line to the run's log for each path that changed or could not. With none, it
+    /// creates no file.
+    pub(crate) fn append_to_log(&self, output: &Output) -> Result<()> {
+        let (report, mut log) = (&self.report, String::new());
+        let mut line = |what: &str, path: &str| {
+            let _ = writeln!(log, "{what}: {}", path.replace(char::is_control, "?"));
+        };
+        for moved in &report.moved {
+            line("transferred", &moved.file.path);
+        }
+        for (what, paths) in [
+            ("folder created", &report.folders_created),
+            ("deleted", &report.deleted),
+            ("run bit changed", &report.run_bits_changed),
+            ("changed at the destination", &report.kept),
+        ] {
+            for path in paths {
+                line(what, path);
+            }
+        }
+        for (path, why) in &report.left {
+            let what = if why.is_conflict() { "conflict" } else { "left out" };
+            let why = serde_json::json!(why);
+            line(&format!("{what} ({})", why.as_str().unwrap_or_default()), path);
+        }
+        for (kernel, module) in &report.stale.modules {
+            line("a kernel must reload this module", &format!("{module}, in kernel {kernel}"));
+        }
+        if log.is_empty() {
+            return Ok(());
+        }
+        output.put(JournalFile::Events, 0, ONLY_EVENT)?;
+        output.put(JournalFile::Text, output.cursor()?.text, log.as_bytes())
+    }
+}
+
+/// A name that begins with `output-` is pruned with the rest of the run's output.
+fn path(output: &Output) -> PathBuf {
+    output.path("output-report.json")
+}

@@ -1,0 +1,91 @@
+//! Making and changing a transfer's record.
+
+use base::{Code, Error, Result, time};
+use model::{Cause, Run, Status, Transfer, TransferProgress};
+use serde::Deserialize;
+use store::Tables;
+use sync::{Direction, Meter, Request};
+
+pub(crate) fn new_transfer(request: &Request) -> Result<Transfer> {
+    Ok(Transfer {
+        is_push: request.direction == Direction::Push,
+        local_path: request.local.to_string_lossy().into_owned(),
+        remote_path: request.remote.clone(),
+        request: serde_json::to_value(request).map_err(|it| Error::invalid(it.to_string()))?,
+        ..Transfer::default()
+    })
+}
+
+pub(crate) fn transfer_of(run: &Run) -> Result<&Transfer> {
+    run.transfer.as_deref().ok_or_else(|| Error::internal(format!("run {} is no transfer", run.id)))
+}
+
+pub fn request_of(transfer: &Transfer) -> Result<Request> {
+    Request::deserialize(&transfer.request).map_err(Error::internal)
+}
+
+pub(crate) fn progress_of(meter: &Meter) -> TransferProgress {
+    let progress = meter.read();
+    TransferProgress {
+        transfer_id: progress.transfer_id,
+        staged_bytes: progress.staged_bytes,
+        total_bytes: progress.total_bytes,
+        resumed: progress.resumed_bytes > 0,
+        frames: progress.frames,
+    }
+}
+
+/// Changes a transfer, unless it has ended.
+pub(crate) fn change(tables: &Tables, id: &str, change: impl FnOnce(&mut Transfer)) -> Result<Run> {
+    tables.update(id, |run: &mut Run| {
+        if let Some(transfer) = run.transfer.as_deref_mut().filter(|_| !run.complete) {
+            change(transfer);
+        }
+    })
+}
+
+/// Ends a transfer, unless it has ended already. With no error it has succeeded.
+pub(crate) fn end(tables: &Tables, id: &str, error: Option<Error>) -> Result<Run> {
+    let (status, cause) = match &error {
+        Some(error) => status_and_cause(error),
+        None => (Status::Succeeded, None),
+    };
+    end_as(tables, id, status, cause, error)
+}
+
+pub(crate) fn end_as(
+    tables: &Tables,
+    id: &str,
+    status: Status,
+    cause: Option<Cause>,
+    error: Option<Error>,
+) -> Result<Run> {
+    tables.update(id, |run: &mut Run| {
+        let Some(transfer) = run.transfer.as_deref_mut().filter(|_| !run.complete) else { return };
+        run.state.status = status;
+        run.state.cause = cause;
+        run.state.message = error.as_ref().map(|error| error.message().to_owned());
+        run.state.ended_at = Some(time::now().as_millisecond());
+        run.complete = true;
+        transfer.error = error;
+    })
+}
+
+/// Ends a transfer whose session is being stopped.
+pub(crate) fn end_for_stop(tables: &Tables, run: &Run) -> Result<()> {
+    let stopped = || Error::new(Code::AssignmentGone, "its session was stopped first");
+    // An export that was failing keeps its own error, which says more.
+    let why = transfer_of(run)?.error.clone().unwrap_or_else(stopped);
+    end_as(tables, &run.id, Status::Cancelled, Some(Cause::SessionStopped), Some(why)).map(drop)
+}
+
+fn status_and_cause(error: &Error) -> (Status, Option<Cause>) {
+    match error.code() {
+        Code::AssignmentGone => (Status::Lost, Some(Cause::RuntimeLost)),
+        Code::RuntimeReplaced => (Status::Lost, Some(Cause::RuntimeReplaced)),
+        code @ Code::TransferCancelled => {
+            (Status::Cancelled, Some(Cause::from_word(code.as_str())))
+        }
+        code => (Status::Failed, Some(Cause::from_word(code.as_str()))),
+    }
+}

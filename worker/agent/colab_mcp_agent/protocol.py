@@ -57,7 +57,7 @@ class BackgroundWork(TypedDict):
     program: NotRequired[str | None]
 
 
-Cause = Literal["out_of_memory", "kernel_died", "kernel_restarted", "kernel_shut_down", "kernel_unreachable", "session_stopped", "never_started", "launch_failed", "runtime_io_failed", "crashed", "killed", "process_state_lost", "keeper_died", "kernel_exited", "no_reply", "runtime_lost", "runtime_replaced", "record_unreadable", "cancelled", "max_hours", "no_runtime", "start_failed", "results_not_delivered"]
+Cause = Literal["out_of_memory", "kernel_died", "kernel_restarted", "kernel_shut_down", "kernel_unreachable", "session_stopped", "never_started", "launch_failed", "runtime_io_failed", "crashed", "killed", "process_state_lost", "keeper_died", "kernel_exited", "no_reply", "runtime_lost", "runtime_replaced", "record_unreadable", "exit_code_not_matched", "cancelled", "max_hours", "no_runtime", "start_failed", "results_not_delivered"]
 
 
 class Cells(TypedDict):

@@ -21,7 +21,7 @@ pub struct Services {
 }
 
 impl Services {
-    /// Opens nothing yet.
+    /// Builds the services without opening the store or any connection.
     pub fn new(settings: Arc<Settings>) -> Arc<Self> {
         base::frozen::set_holders_file(settings.lock_path("holders"));
         let store = Arc::new(Store::new(&settings.state_dir));

@@ -9,7 +9,7 @@ use crate::render::{Room, add, shrink};
 const MOST_LISTED: usize = 8;
 const LARGEST_ROW: Room = Room::Wire(400);
 
-/// Null for a run that has none.
+/// Describes the run's downloads, or returns null if it has none.
 pub fn details(progress: &Progress) -> Value {
     let run = &progress.run;
     let mut exports: Vec<_> = progress.exports.iter().filter_map(Run::as_export).collect();
@@ -20,7 +20,7 @@ pub fn details(progress: &Progress) -> Value {
     let count = exports.len();
     let is_pending = exports.iter().any(|export| export.status == ExportStatus::Pending);
     if count > MOST_LISTED {
-        // Those that are not home matter most.
+        // List the downloads that have not arrived first, as they matter most.
         exports.sort_by_key(|export| export.status == ExportStatus::Exported);
         exports.truncate(MOST_LISTED);
     }

@@ -48,12 +48,12 @@ pub fn auto_export(progress: &Progress) -> Value {
     view
 }
 
-/// Where a run's results are or are to go, or null.
+/// The destination and status of each of a run's exports, or null if it has none.
 pub fn states(progress: &Progress) -> Option<Vec<Value>> {
     let mut shown: Vec<ExportView> = Vec::new();
     for it in progress.exports.iter().filter_map(Run::as_export) {
         if it.export.is_call() {
-            // Of the calls for one place, only the last says how things stand.
+            // If several calls exported to the same place, only the last has the current status.
             shown.retain(|other| {
                 !other.export.is_call() || !other.transfer.is_same_place(it.transfer)
             });
@@ -75,7 +75,7 @@ pub fn states(progress: &Progress) -> Option<Vec<Value>> {
     (!shown.is_empty()).then(|| shown.iter().map(state).collect())
 }
 
-/// What is left of a failed export, and the two ways on.
+/// Describes a failed export's partial copy, and how to resume or delete it.
 pub fn recoverable(request: &Request) -> Value {
     let stage = request.stage_beside();
     json!({

@@ -62,7 +62,7 @@ pub fn record(progress: &Progress) -> Value {
     view
 }
 
-/// Why a process that has exited did so, if that was not its own choice; or null.
+/// Why a process exited, if it did not do so by itself. Null unless it has exited.
 pub fn cause(progress: &Progress) -> Value {
     let state = &progress.run.state;
     if status(progress) != "exited" {

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::units;
 use crate::render::{Room, add, scrub, shrink};
 
-/// For one run among many.
+/// The size limit for one run in a list.
 pub const LARGEST_ROW: Room = Room::Wire(900);
 
-/// A run that was sent and never confirmed cannot be called queued.
+/// The status to show. A run that was sent but never confirmed is not shown as queued.
 pub fn status(progress: &Progress) -> Status {
     match progress.error {
         Some(_) if !progress.is_confirmed() => Status::Unknown,
@@ -35,7 +35,7 @@ pub fn duration(run: &Run) -> Option<Duration> {
     Some(time::between(started_at(run)?, ended_at(run).unwrap_or_else(time::now)))
 }
 
-/// A command line can be 100,000 characters long.
+/// The command line, shortened because it can be 100,000 characters long.
 pub fn argv(run: &Run) -> Value {
     let mut argv = json!(run.argv);
     shrink(&mut argv, Room::Wire(1200));
@@ -87,7 +87,7 @@ fn failed_commands(run: &Run) -> Value {
     json!({"failed_command_count": count, "failed_commands": rows})
 }
 
-/// What limits our knowledge of the run, if anything does.
+/// Warnings that what we know of the run may be incomplete or out of date.
 pub fn caveats(progress: &Progress) -> Value {
     let run = &progress.run;
     let is_partial = run.output_cut
@@ -108,7 +108,7 @@ pub fn caveats(progress: &Progress) -> Value {
 
 fn connection_error(error: &Error) -> String {
     match error.code() {
-        // Its code and its hint are about a request to start work, which this was not.
+        // This error's code and hint are about starting work, which this call did not do.
         Code::NotSubmitted => format!("{}. The work goes on if the runtime does.", error.message()),
         _ => format!("{error}. {}", error.hint()),
     }
@@ -132,7 +132,7 @@ pub fn history(progress: &Progress) -> Value {
         "ended_at": ended_at(run),
         "estimated_units": hours.zip(run.units_per_hour.filter(|rate| *rate > 0.0)).map(|(hours, rate)| units(hours * rate)),
     });
-    // A kind's own details know better: a job has paid for several runtimes.
+    // Keep the kind's own fields over the general ones: a job's cost covers several runtimes.
     if let Value::Object(more) = &mut more {
         more.retain(|key, _| view.get(key).is_none());
     }
@@ -153,9 +153,9 @@ pub fn row(progress: &Progress, transcript: &Transcript) -> Result<Value> {
     Ok(row)
 }
 
-/// Makes a row fit: long values are shortened, and then the fields that matter least go.
+/// Shrinks a row to fit `room`: shortens long values, then drops the least important fields.
 pub fn fit_row(row: &mut Value, room: Room) {
-    /// Most wanted first. The fields that are not named go before any of these.
+    /// The fields to keep, most important first. Unlisted fields are dropped before these.
     const KEPT: &[&str] = &[
         "run_id",
         "status",
@@ -196,7 +196,7 @@ pub fn fit_row(row: &mut Value, room: Room) {
     if room.size(row) <= room.bytes() {
         return;
     }
-    // Half a secret would not be recognised later.
+    // Mask secrets before shortening, as a truncated secret would not be recognised.
     scrub(row);
     let longest = room.resized((room.bytes() / 4).max(100));
     for key in [
@@ -239,7 +239,7 @@ pub fn cell_indexes(run: &Run) -> &[Option<usize>] {
     run.notebook.as_ref().map_or(&[], |notebook| &notebook.indexes)
 }
 
-/// The index that callers know a cell by. Without a notebook, it is its place.
+/// The cell index to show to callers. Without a notebook, it is the position in the run's queue.
 pub fn cell_index(run: &Run, place: usize) -> Option<usize> {
     cell_indexes(run).get(place).copied().unwrap_or(Some(place))
 }

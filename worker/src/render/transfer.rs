@@ -12,10 +12,10 @@ use transfers::Transferred;
 
 use crate::render::{Room, add};
 
-/// A list's name, the bytes that a reply gives it, its length and its entries.
+/// A list's name, its byte budget in a reply, its length and its entries.
 type List<'a> = (&'static str, usize, usize, Box<dyn Iterator<Item = Value> + 'a>);
 
-/// What only a transfer has to show; null for any other run.
+/// The fields that are specific to a transfer, or null for any other run.
 pub fn details(run: &Run) -> Value {
     let Some(transfer) = &run.transfer else { return Value::Null };
     let is_moving = !run.complete && transfer.progress.transfer_id.is_some();
@@ -55,7 +55,7 @@ pub fn progress(progress: &TransferProgress, elapsed: Duration) -> Value {
     })
 }
 
-/// The result of a transfer, or the error that it ends with though the other files moved.
+/// The result of a transfer, or an error if some files could not be moved.
 pub fn outcome(
     session: &Session,
     request: &Request,
@@ -178,7 +178,7 @@ fn lists<'a>(request: &'a Request, report: &'a Report) -> Vec<List<'a>> {
     ]
 }
 
-/// Writes the lists in full, in place of the last such file for these folders.
+/// Writes the complete lists to a file, replacing the previous one for this pair of folders.
 fn keep_lists(request: &Request, report: &Report) -> Result<PathBuf> {
     let path = request.lock_path().with_extension("jsonl");
     let file = files::open_private(&path)?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Lease {
     pub token: String,
-    /// The runtime is to record this token, not look for it.
+    /// If true, the runtime records this token as new instead of checking it.
     pub issue: bool,
 }
 

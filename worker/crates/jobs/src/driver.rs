@@ -17,10 +17,10 @@ use crate::folder::{Folder, Plan};
 use crate::machine::{Action, ActionResult, Facts, Process, Runtime};
 use crate::{Jobs, intake};
 
-/// A timer stands still while this machine sleeps, so none is trusted for longer.
+/// The longest single sleep. Timers pause while this machine sleeps, so check the clock often.
 const LONGEST_NAP: Duration = Duration::from_secs(20);
 
-/// One job, in the hands of the process that has its duty.
+/// Drives one job, in the process that holds the leader lock of the job's background task.
 pub(crate) struct Driver {
     pub jobs: Arc<Jobs>,
     pub id: String,
@@ -49,7 +49,7 @@ impl TaskSource for Jobs {
 }
 
 impl Jobs {
-    /// Competes for the job's duty until the job ends.
+    /// Competes for the job's background task until the job ends.
     async fn compete_for(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
         let mut watch = self.runs.watch(self.runs.get(id)?, Pace::Unwatched);
         let folder = Folder::of(&self.settings, id);
@@ -81,12 +81,12 @@ impl Jobs {
         LeaderLock::of(&self.settings, id).is_held()
     }
 
-    /// Stores the wish, which the job's duty carries out.
+    /// Stores the request to cancel, which the job's background task carries out.
     pub fn cancel_job(&self, id: &str, how: Cancel) -> Result<()> {
         self.change_job(id, |job| {
             if job.stage != Stage::Ended {
                 job.cancel = job.cancel.max(Some(how));
-                // The caller may have mended what was in the way.
+                // Retry at once, as the caller may have fixed the cause of the failure.
                 job.retry.iter_mut().for_each(|retry| retry.retry_at = time::now());
             }
         })?;
@@ -101,7 +101,7 @@ impl Jobs {
 }
 
 impl Driver {
-    /// Dropping the future, or an action, is as safe as a crash.
+    /// Runs the job's state machine. Dropping the future at any point is as safe as a crash.
     async fn drive(&self) -> Result<Infallible> {
         let store = &self.jobs.store;
         let mut own_changes = store.changes(&self.id);
@@ -119,7 +119,8 @@ impl Driver {
             let mut job = stored.clone();
             crate::machine::advance(&mut job, &facts, now);
             if job != stored {
-                // On the record as it is by then, which a caller may have cancelled.
+                // Apply the step to the current record, as a caller may have cancelled the job
+                // since.
                 let run = self.jobs.change_job(&self.id, |job| {
                     crate::machine::advance(job, &facts, now);
                     if job.stage == Stage::Ended {
@@ -164,7 +165,7 @@ impl Driver {
         }
     }
 
-    /// Also keeps `watch` on the attempt's process.
+    /// Gathers the state machine's inputs, and keeps `watch` pointed at the attempt's process.
     fn facts(&self, job: &Job, watch: &mut Option<Watch>) -> Result<Facts> {
         let Some(session) = self.session(job)? else {
             *watch = None;
@@ -173,7 +174,7 @@ impl Driver {
         };
         let process = self.process(job)?;
         if process.as_ref().map(|run| run.id.clone()) != watch.as_ref().map(|it| it.run().id) {
-            // The log is wanted, but no line of it is urgent.
+            // Copy the log at a slow pace, since no line of it is urgent.
             *watch = process.clone().map(|run| self.jobs.runs.watch(run, Pace::Cued(Vec::new())));
         }
         let setup = session.failure.as_ref().and_then(|it| it.detail("run_id")?.as_str());
@@ -199,13 +200,14 @@ impl Driver {
         self.jobs.store.read(|tables| tables.run_by_request(&self.request_id(job)))
     }
 
-    /// Whoever takes the job over joins the attempt's process by this, and does not repeat it.
+    /// The `request_id` of the attempt's process. With it, a worker that takes the job over joins
+    /// that process instead of starting another.
     pub(crate) fn request_id(&self, job: &Job) -> String {
         format!("job:{}", job.attempt().map_or(&self.id, |attempt| &attempt.session_id))
     }
 }
 
-/// Changes a job, and keeps what every run has in step with it.
+/// Changes a job, and updates its run's general fields, such as status and hardware, to match.
 pub(crate) fn change_job(tables: &Tables, id: &str, change: impl FnOnce(&mut Job)) -> Result<Run> {
     tables.update(id, |run: &mut Run| {
         let Some(job) = run.job.as_deref_mut().filter(|_| !run.complete) else { return };

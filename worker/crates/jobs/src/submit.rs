@@ -1,4 +1,4 @@
-//! Takes a job in: checks all that can be checked, snapshots its source, and stores it.
+//! Submits a job: validates the request, snapshots its source, and stores it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -54,7 +54,8 @@ pub struct JobRequest {
 }
 
 impl JobRequest {
-    /// What the job's own run is recorded from. Each attempt makes another, to send.
+    /// The submission from which the job's own run is recorded. It is never sent; each attempt
+    /// builds its own.
     fn submission(&self, settings: &Settings) -> Result<Submission> {
         let identity = serde_json::to_value(self).map_err(|it| Error::invalid(it.to_string()))?;
         let task = Task::Process { argv: self.argv.clone(), environment: self.environment.clone() };
@@ -80,9 +81,9 @@ pub struct Draft {
     jobs: Arc<Jobs>,
     run: Run,
     submission: Submission,
-    /// Held for as long as this draft answers for the job's folder.
+    /// Held for as long as this draft owns the job's folder.
     lock: Option<FileLock>,
-    /// The copying while it lasts, and then how it went.
+    /// The task that copies the files. Once it has ended, its result is in `outcome`.
     copying: Option<JoinHandle<Result<Copied>>>,
     outcome: Option<Result<Copied>>,
 }
@@ -124,7 +125,8 @@ impl Draft {
         match (self.lock.take(), self.copying.take()) {
             (Some(lock), Some(copying)) => {
                 let (jobs, id) = (jobs.clone(), run.id.clone());
-                // Deliberately detached. If it fails or is cut short, the job's duty starts over.
+                // Deliberately detached. If it fails or is cut short, the job's background task
+                // starts the copy again.
                 tokio::spawn(async move {
                     let outcome = copying.await.map_err(Error::internal).flatten();
                     if let Err(error) = block_in_place(|| jobs.record_intake(&id, outcome)) {
@@ -257,7 +259,8 @@ impl Jobs {
         Ok(())
     }
 
-    /// Two jobs would each keep moving the other's checkpoint out of the way.
+    /// Refuses a job that shares another's checkpoint folder, as each would keep displacing the
+    /// other's checkpoint.
     fn check_unshared(&self, plan: &Plan, output_dir: &Path) -> Result<()> {
         for other in self.store.read(|tables| tables.open_jobs())? {
             if other.job.is_some_and(|job| Path::new(&job.output_dir) == output_dir)
@@ -298,7 +301,8 @@ impl Jobs {
         Ok((source, filter))
     }
 
-    /// Gives the new job the records of an earlier one's last good checkpoint, whose files follow.
+    /// Copies the records of an earlier job's last good checkpoint to the new job. The checkpoint's
+    /// files are copied later.
     fn inherit(
         &self,
         id: &str,
@@ -330,7 +334,7 @@ impl Jobs {
         Ok(Inherited { checkpoint, job: id.to_owned(), output_dir: earlier.output_dir.into() })
     }
 
-    /// Deletes what a submission that was cut short left, and what a job that has ended still has.
+    /// Deletes the files left behind by interrupted submissions and by jobs that have ended.
     fn sweep_jobs(&self) {
         for entry in std::fs::read_dir(Folder::all(&self.settings)).into_iter().flatten().flatten()
         {

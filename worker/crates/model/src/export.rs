@@ -15,7 +15,8 @@ pub struct Export {
     /// Failures in a row.
     pub failures: u32,
     pub attempted_at: Option<Timestamp>,
-    /// Set at its first failure. After this it is still tried, but keeps no runtime from release.
+    /// When the export stops delaying its runtime's release, though it is still retried. Set at its
+    /// first failure.
     pub holds_until: Option<Timestamp>,
 }
 
@@ -25,7 +26,7 @@ pub struct Export {
 pub enum ExportOrigin {
     /// A rule in `export_on_exit`. It waits for its process, and is tried until it succeeds.
     Rule {
-        /// Unset, any exit code will do.
+        /// The exit codes that trigger the export. `None` means any.
         exit_codes: Option<Vec<i32>>,
     },
     /// A cell's `files.download()`. It starts at once, and is tried for as long as that may help.
@@ -55,14 +56,14 @@ pub struct Download {
 pub enum ExportStatus {
     Pending,
     Exported,
-    /// The exit code was not one of its own.
+    /// The process's exit code was not one of the rule's `exit_codes`.
     Skipped,
     /// Given up: its process was lost, or a caller abandoned it.
     #[serde(other)]
     Held,
 }
 
-/// The parts of a run that is an export.
+/// A borrowed view of a run that is an export.
 #[derive(Clone, Copy)]
 pub struct ExportView<'a> {
     pub run_id: &'a str,

@@ -20,25 +20,25 @@ pub struct Run {
     pub project: String,
     pub hardware: String,
     pub units_per_hour: Option<f64>,
-    /// Given up by a run that is proven never to have started.
+    /// Cleared if the run is proven never to have started, so that the id can be used again.
     pub request_id: Option<String>,
     /// A hash of the work, to tell a repeat from a reused `request_id`.
     pub digest: String,
     pub label: Option<String>,
     pub argv: Vec<String>,
-    /// The values are never stored.
+    /// The names of the environment variables. Their values are never stored.
     pub environment_keys: Vec<String>,
     pub cells: usize,
     pub output_limit: u64,
     pub created_at: Timestamp,
-    /// When the runtime last spoke of it. Unset until it has confirmed the run.
+    /// When the runtime last reported on the run. Unset until it has confirmed the run.
     pub observed_at: Option<Timestamp>,
     pub state: State,
     /// Why the work was turned away before it could start.
     pub refusal: Option<Error>,
     /// The link that a person must open before a cell can have their credentials.
     pub consent_url: Option<String>,
-    /// It has ended, and all of its output that will ever be home is.
+    /// The run has ended, and no more of its output will be copied home.
     pub complete: bool,
     /// The runtime went before the last of the output had been copied.
     pub output_cut: bool,
@@ -54,11 +54,11 @@ pub struct Run {
     pub job: Option<Box<crate::job::Job>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transfer: Option<Box<Transfer>>,
-    /// The job that it is an attempt or a set-up step of, the run that it is an export of, or the
-    /// session that it is another transfer of. A run that is part of something is left out of lists.
+    /// The id of the parent: the job for an attempt or a set-up step, the run for an export, or the
+    /// session for any other transfer. A run that has a parent is left out of lists.
     #[serde(default)]
     pub part_of: Option<String>,
-    /// When its output was deleted for its age or for room.
+    /// When the run's output was pruned because of its age or to free space.
     #[serde(default)]
     pub pruned_at: Option<Timestamp>,
 }
@@ -209,7 +209,8 @@ impl Run {
         }
     }
 
-    /// Whether a worker carries it out, and not a runtime. Its record is then the whole truth.
+    /// Whether a worker carries out the run instead of a runtime. If so, the stored record is
+    /// authoritative.
     pub fn is_driven_here(&self) -> bool {
         self.job.is_some() || self.transfer.is_some()
     }
@@ -220,12 +221,13 @@ impl State {
         self.ended_at.is_some()
     }
 
-    /// A keeper notes a cell's start only if the cell lasts.
+    /// How many cells have started. A keeper records a cell's start only if the cell runs for a
+    /// while.
     pub fn started_cells(&self) -> usize {
         self.cells_started.max(self.cells_done)
     }
 
-    /// The place in the run of the cell that has the kernel.
+    /// The position in the run of the cell that is executing.
     pub fn current_cell(&self) -> Option<usize> {
         (self.status == Status::Running).then_some(self.cells_done)
     }

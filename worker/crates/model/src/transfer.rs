@@ -38,9 +38,8 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// What every transfer has as its [`Run::session_id`]. The runs under a real session's
-    /// id are followed on its runtime, where a worker of an older version would find no transfer
-    /// and record it as lost.
+    /// The [`Run::session_id`] of every transfer. A real session's id is not used, because an older
+    /// worker would look for the run on that session's runtime, not find it, and record it as lost.
     pub const SESSION_KEY: &str = "transfer";
 
     pub fn into_run(self, project: &str) -> Run {

@@ -1,4 +1,4 @@
-//! Follows one run until it is complete, through whatever the link does.
+//! Follows one run until it is complete, retrying through connection failures.
 
 mod consent;
 mod copy;
@@ -31,7 +31,8 @@ const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_millis(200), Duration:
 const SENDING_PAUSE: Duration = Duration::from_millis(100);
 const BULK_KEPT_FOR: Duration = Duration::from_secs(10);
 
-/// Everything here may be done by several followers at once, in any processes.
+/// Copies one run's state and output home. Several followers, in any processes, may safely follow
+/// the same run at once.
 pub(crate) struct Follower {
     pub id: String,
     pub sessions: Arc<Sessions>,
@@ -44,7 +45,7 @@ pub(crate) struct Follower {
     copied_runs: Arc<CopiedRuns>,
     /// Whether the runtime last said that this journal takes too much of its disk.
     wants_room: AtomicBool,
-    /// How many bytes of the journal it has been told to free.
+    /// How many bytes of the journal the runtime has been told to free.
     freed: AtomicU64,
 }
 
@@ -115,7 +116,7 @@ impl Follower {
         self.finish_copy().await;
     }
 
-    /// One poll, and any catching up. Returns whether that took the bulk socket.
+    /// Polls once and fetches any backlog. Returns whether it used the bulk socket.
     async fn step(&self) -> Result<bool> {
         let mut poll = self.next_poll()?;
         if !self.progress.borrow().is_confirmed() {
@@ -125,8 +126,8 @@ impl Follower {
                 return self.update(|_| {}).map(|_| false);
             };
             vacant.remove();
-            // Whoever was sending it has died or given up. The runtime can tell
-            // whether it arrived, and see to it that it does not later.
+            // The sender has died or given up. A fence makes the runtime say whether the run
+            // arrived, and refuse it if it arrives later.
             poll = Poll { fence: true, ..poll.at_once() };
         }
         let mut watchers = self.watchers.subscribe();
@@ -141,8 +142,9 @@ impl Follower {
         Ok(used_bulk)
     }
 
-    /// Polls once, at once. With `end`, a keeper that holds output past the limit first appends
-    /// it, provided that it has one of those cues or that there are none.
+    /// Polls once, without waiting. With `end`, a keeper that holds output past the limit first
+    /// appends it to the journal, provided that `end` is empty or the output contains one of its
+    /// cues.
     pub async fn look(&self, end: Option<Vec<String>>) {
         if self.is_driven_here() {
             return self.read_record();
@@ -163,7 +165,8 @@ impl Follower {
         }
     }
 
-    /// Waits out a failure, unless a look finds the runtime back or the run over.
+    /// Pauses after a failure. It returns early if another poll finds the runtime back or the run
+    /// over.
     async fn pause(&self, pause: Duration) {
         let mut progress = self.progress.subscribe();
         let recovered = progress.wait_for(|now| now.error.is_none() || now.run.complete);
@@ -208,7 +211,7 @@ impl Follower {
         })
     }
 
-    /// Takes in what another process has stored, as our own link may be silent.
+    /// Adopts the record that another process has stored, as our own connection may be silent.
     pub fn hear(&self, stored: Run) {
         self.progress.send_if_modified(|progress| {
             let known = &progress.run;

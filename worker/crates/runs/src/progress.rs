@@ -11,7 +11,7 @@ pub struct Progress {
     pub run: Run,
     /// The run's exports, oldest first. Only [`crate::Watch::progress`] reads them in.
     pub exports: Vec<Run>,
-    /// Why the runtime cannot be heard just now. Copying goes on regardless.
+    /// Why the runtime cannot be reached right now. The follower keeps retrying.
     pub error: Option<Error>,
     /// How much output the runtime last said it had.
     pub available: Cursor,
@@ -26,7 +26,7 @@ impl Progress {
         self.lease.as_ref().filter(|(token, _)| *token == lease.token).map(|(_, expiry)| *expiry)
     }
 
-    /// The runtime has the run, or never will.
+    /// Whether it is known that the runtime either has the run or never will.
     pub fn is_confirmed(&self) -> bool {
         self.run.observed_at.is_some() || self.run.complete
     }

@@ -1,5 +1,4 @@
-//! Deletes old output, by its age and by the size of all. A run's record, its
-//! source and its `request_id` stay.
+//! Deletes old output, by age and by total size. A run's record, source and `request_id` are kept.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -14,17 +13,17 @@ use crate::Runs;
 
 /// A pass looks at the files of every run that still has any.
 const PASS_EVERY: Duration = Duration::from_secs(600);
-/// So many runs are marked in a transaction, which holds up every other writer.
+/// How many runs to mark in one transaction, which blocks every other writer.
 const BATCH: usize = 50;
 
 impl Runs {
-    /// Called whenever the duties look at the store, so it must be cheap when nothing is due.
+    /// Called whenever the scheduler checks the store, so it must be cheap when nothing is due.
     pub(crate) fn prune_if_due(self: &Arc<Self>) {
         if !self.is_pruning_due() || !self.store.exists() {
             return;
         }
         let runs = self.clone();
-        // Not one of the runtime's threads, as an exit would wait for that.
+        // Use a plain thread, because an exit would wait for one of Tokio's.
         std::thread::spawn(move || {
             if let Err(error) = runs.prune() {
                 tracing::warn!(exception = %error, "cannot prune old output");
@@ -41,7 +40,8 @@ impl Runs {
             && !last.is_ok_and(|last| since(last) < every)
     }
 
-    /// Its time is that of the last pass under these limits, so new ones act at once.
+    /// The file whose modification time records the last pass. Its name includes the limits, so
+    /// changed limits take effect at once.
     fn pruning_stamp(&self) -> PathBuf {
         let retention = &self.settings.retention;
         let (age, bytes) = (retention.age.unwrap_or_default(), retention.bytes.unwrap_or(0));
@@ -53,7 +53,7 @@ impl Runs {
         if lock.is_none() || !self.is_pruning_due() {
             return Ok(());
         }
-        // First, so that a pass that fails is not tried again at every look.
+        // Write the stamp first, so that a pass that fails is not retried at every check.
         let stamp = self.pruning_stamp();
         let stamped = files::open_private(&stamp)?.set_modified(SystemTime::now());
         stamped.map_err(|cause| Error::io("write", &stamp, cause))?;
@@ -77,9 +77,9 @@ impl Runs {
         Ok(())
     }
 
-    /// The runs whose output is too old or has no room, oldest first. The newest
-    /// has room whatever its size, since nobody may have read it yet. A job and its
-    /// parts count as one, as its log is theirs.
+    /// The runs whose output is too old or exceeds the total size, oldest first. The newest run is
+    /// exempt from the size limit, since nobody may have read it yet. A job and its parts count as
+    /// one run, as the job's log is read from theirs.
     fn expired(&self) -> Result<Vec<String>> {
         let (store, retention) = (&self.store, &self.settings.retention);
         let (mut expired, mut newer) = (Vec::new(), 0);
@@ -100,7 +100,7 @@ impl Runs {
             let is_old = retention.age.is_some_and(|most| age > most);
             let is_over = newer > 0 && retention.bytes.is_some_and(|most| newer + bytes > most);
             newer += bytes;
-            // One that printed nothing loses nothing, but unmarked it would be measured for ever.
+            // Mark old runs even if they printed nothing, or every pass would measure them again.
             if is_old || (is_over && bytes > 0) {
                 expired.append(&mut together);
             }

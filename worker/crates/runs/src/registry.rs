@@ -19,7 +19,7 @@ use crate::follower::{CopiedRuns, Follower};
 use crate::notebooks::NotebookFiles;
 use crate::{Pace, Submission, Transcript, Watch};
 
-/// The bounds on how long after a signal a process's exit with an error is its answer to it.
+/// Bounds on the grace period after a signal, in which a failing exit counts as caused by it.
 const SHORTEST_GRACE: Duration = Duration::from_millis(500);
 const LONGEST_GRACE: Duration = Duration::from_secs(30);
 
@@ -33,7 +33,7 @@ pub struct Runs {
     pub(crate) store: Arc<Store>,
     pub(crate) sessions: Arc<Sessions>,
     followers: Arc<Followers>,
-    /// Shared by the runs that are being sent.
+    /// Each run that is being sent holds a read lock on this.
     sending: Arc<RwLock<()>>,
     copied_runs: Arc<CopiedRuns>,
 }
@@ -87,7 +87,7 @@ impl Runs {
         self.start_with(session, submission, &[], pace)
     }
 
-    /// Likewise, with files that are beside the run before anyone can see it.
+    /// Like [`Self::start`], but writes files beside the run before anyone can see the run.
     pub fn start_with(
         &self,
         session: &Session,
@@ -157,8 +157,8 @@ impl Runs {
         self.watch(source, Pace::Eager).copy_to_end(cues).await
     }
 
-    /// Waits until no run of this process is still on its way to its runtime. One
-    /// that we left now would be fenced off, though its caller has its handle.
+    /// Waits until this process has finished sending all its runs. A run left unsent at exit would
+    /// be fenced off, although its caller already has its id.
     pub async fn finish_sending(&self) {
         drop(self.sending.write().await);
     }
@@ -174,15 +174,15 @@ impl Runs {
         self.signal_and_expect(watch, signal, LONGEST_GRACE).await
     }
 
-    /// Likewise, for a caller who will wait so long for the end. A process that outlasts the
-    /// wait has gone on, so an error that it exits with later is a failure of its own.
+    /// Like [`Self::signal`], for a caller who will wait `wait` for the end. If the process
+    /// outlasts the wait, a later exit with an error counts as its own failure.
     pub async fn signal_and_expect(
         &self,
         watch: &mut Watch,
         signal: Signal,
         wait: Duration,
     ) -> Result<Status> {
-        // It must not overtake the work itself.
+        // Wait for the run to be confirmed, so that the signal cannot arrive before it.
         watch.until(|progress| progress.is_confirmed() || progress.error.is_some()).await;
         let run = watch.run();
         // Only a run whose keeper died can be over for us and still be running.
@@ -211,7 +211,7 @@ impl Runs {
             return follower.clone();
         }
         let (id, complete) = (run.id.clone(), run.complete);
-        // A duty may have seen the run between its insertion and now.
+        // A background task may have started a follower since the run was inserted.
         let follower = match followers.remove(&id) {
             Some((follower, _)) => follower,
             None => {

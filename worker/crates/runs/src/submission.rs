@@ -50,7 +50,7 @@ pub enum Task {
 #[derive(Clone, Debug)]
 pub struct Submission {
     pub task: Task,
-    /// Unset, the session's `workdir`.
+    /// The working directory. Defaults to the session's `workdir`.
     pub cwd: Option<String>,
     pub output_limit: u64,
     pub secrets: Secrets,
@@ -60,7 +60,7 @@ pub struct Submission {
     /// The transfers to make once it has ended.
     pub exports: Vec<Transfer>,
     pub notebook: Option<model::notebook::NotebookRun>,
-    /// What makes a repeat the same request, where that is not the work itself.
+    /// If set, this is compared instead of the work to decide whether a request is a repeat.
     pub identity: Option<Value>,
 }
 
@@ -92,7 +92,7 @@ impl Submission {
         self.cwd.as_deref().unwrap_or("/content")
     }
 
-    /// Where it starts, on this session.
+    /// The working directory in which the work starts on this session.
     pub(crate) fn cwd_on(&self, session: &Session) -> String {
         self.cwd.as_deref().or(session.spec.workdir.as_deref()).unwrap_or(self.cwd()).to_owned()
     }
@@ -154,7 +154,7 @@ impl Submission {
         }
     }
 
-    /// How the work is named to those who queue behind it.
+    /// The title shown to runs that are queued behind this one.
     fn title(&self) -> String {
         let name = match (&self.label, &self.notebook, &self.task) {
             (Some(label), ..) => label,

@@ -13,9 +13,9 @@ use crate::Pattern;
 const WINDOW: u64 = 1 << 20;
 const LONGEST_RESUMED: u64 = 4096;
 
-/// One of the pieces that a log consists of. Only a job's has more than one.
+/// One piece of a log. Only a job's log has more than one.
 pub(crate) enum Source {
-    /// So many bytes from the start of a journal's text.
+    /// A journal's text, and how many bytes to read from its start.
     Journal(Output, u64),
     Heading(String),
 }
@@ -58,7 +58,7 @@ pub struct Text {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Match {
     pub range: Range<u64>,
-    /// As a terminal would show it; of a long one, the part around the match.
+    /// The line as a terminal would show it. A long line is cut to the part around the match.
     pub line: String,
 }
 

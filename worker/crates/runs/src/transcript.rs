@@ -17,7 +17,7 @@ use self::job::AttemptLog;
 use crate::Text;
 use crate::text::Source;
 
-/// Reading this much of the events is as quick as looking for a better place to begin.
+/// Stop bisecting the events at this many bytes, as reading them is then just as fast.
 const SEEK_WITHIN: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ pub enum Piece {
 pub struct Message {
     pub kind: String,
     pub display_id: Option<String>,
-    /// Of a `clear_output`: not until there is something to show instead.
+    /// For a `clear_output`: delay the clearing until the next output arrives.
     pub wait: bool,
     data: Range<u64>,
 }
@@ -77,16 +77,17 @@ pub(crate) struct Event {
     data: (u64, u64),
     display: Option<String>,
     pub wait: bool,
-    /// A message that is for replies, and no part of a notebook.
+    /// The message is shown in replies but not saved in a notebook.
     pub unsaved: bool,
     pub index: usize,
     pub widget: Option<String>,
-    /// Of a `place`: the group of tagged outputs that follows. Of an `erase`: those cleared.
+    /// For a `place` event, the group of tagged outputs that follows. For an `erase` event,
+    /// `groups` has the groups that were cleared.
     group: Option<u64>,
     groups: Vec<u64>,
     pub execution_count: Option<u64>,
     pub time: Option<i64>,
-    /// All that an older keeper says of a cell's end.
+    /// Whether the cell succeeded, which is all that an older keeper reports of its end.
     pub ok: bool,
     pub status: Option<Status>,
     pub exception: Option<Exception>,
@@ -118,7 +119,7 @@ impl Event {
 pub struct Transcript {
     output: Output,
     sizes: Cursor,
-    /// Of a job, which has these in place of a journal of its own.
+    /// A job's attempts, whose journals it reads in place of its own. Empty for other runs.
     attempts: Vec<AttemptLog>,
 }
 

@@ -25,7 +25,7 @@ impl Watch {
 
     pub fn progress(&self) -> Progress {
         let mut progress = self.progress.borrow().clone();
-        // What we knew before a look that is still unanswered must not pass for news.
+        // If our last poll is still unanswered, do not present the older state as current.
         if self.looked_at > progress.heard_at && !progress.run.complete {
             let silent = || Error::new(Code::NotSubmitted, "the runtime has not answered yet");
             progress.error.get_or_insert_with(silent);
@@ -61,7 +61,7 @@ impl Watch {
         self.until(|progress| progress.run.complete).await;
     }
 
-    /// Waits for any news since this last returned.
+    /// Waits for any change since this method last returned.
     pub async fn changed(&mut self) {
         let _ = self.progress.changed().await;
     }
@@ -73,8 +73,8 @@ impl Watch {
         Ok(())
     }
 
-    /// Waits until the journal is home, with the end that its keeper holds past the output
-    /// limit. Given `cues`, an end that has none of them is left where it is.
+    /// Waits until the journal is home, including the newest output that the keeper holds past the
+    /// output limit. With `cues`, that output is fetched only if it contains one of them.
     pub(crate) async fn copy_to_end(&mut self, cues: Vec<String>) -> Result<()> {
         self.looked_at = Some(Instant::now());
         self.follower.look(Some(cues)).await;

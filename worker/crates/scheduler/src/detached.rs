@@ -16,9 +16,10 @@ use crate::{Role, Scheduler, TaskRunner, unless_suspended};
 const LOG: &str = "keepalive.log";
 const LONGEST_LOG: u64 = 1 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// About ten minutes' worth.
+/// How many store failures to tolerate before giving up: about ten minutes' worth.
 const STORE_FAILURES: u32 = 1200;
-/// Servers try the lock to see whether it is held, so one refusal proves nothing.
+/// How long to keep trying the lock. Servers take it briefly to test it, so one refusal proves
+/// nothing.
 const LOCK_PATIENCE: Duration = Duration::from_millis(300);
 /// Long enough to see a frozen holder killed.
 const FROZEN_PATIENCE: Duration = frozen::KILL_AFTER.saturating_mul(2);
@@ -76,8 +77,8 @@ impl Scheduler {
             if !self.settings.detach {
                 return Ok(());
             }
-            // The one that runs may be frozen. A caller that passes no age may not stay for long
-            // enough to find out, so it leaves a successor to do that.
+            // The running process may be frozen. A caller that passes a zero age may exit before it
+            // finds out, so it starts a successor to check.
             let needs_one =
                 !self.has_detached()? || (age.is_zero() && frozen::is_any_holder_stopped());
             if needs_one && self.has_pending_work(age)? {
@@ -90,12 +91,12 @@ impl Scheduler {
         }
     }
 
-    /// One for each way of signing in and each set of secrets, as a process can look
-    /// after only what it has the means for.
+    /// The lock of the detached process. There is one for each sign-in method and set of secrets,
+    /// as a process can only look after the sessions that it has credentials for.
     fn detached_lock(&self) -> PathBuf {
         let (settings, mut hash) = (&self.settings, DefaultHasher::new());
         settings.hash_access(&mut hash);
-        // The number tells it from that of an earlier version, which carries no transfers on.
+        // The 2 keeps this lock apart from that of earlier versions, which do not drive transfers.
         settings.lock_path(&format!("keepalive-2-{:016x}", hash.finish()))
     }
 

@@ -1,7 +1,7 @@
 //! Tells a process of changes to the live records, whichever process made them.
 //!
-//! SQLite notifies nobody, so one task polls its change counter for all who
-//! wait, and wakes only those whose rows differ. With nobody waiting it ends.
+//! SQLite has no notifications, so one task polls its change counter for all subscribers, and wakes
+//! only those whose rows changed. The task ends when there are no subscribers.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
@@ -20,12 +20,12 @@ pub const ANY: &str = "*";
 pub const TASKS: &str = "tasks";
 /// How long a change by another process may go unnoticed.
 const TICK: Duration = Duration::from_millis(400);
-/// A burst of our own writes is looked at once.
+/// The delay that lets a burst of our own writes be handled in one check.
 const GATHER: Duration = Duration::from_millis(20);
 
-/// Each live row: the key that it wakes, its record, and its id if it has a background task.
-/// Jobs and transfers are under no session's id, so each wakes its own. An export also wakes its
-/// session, whose release it holds back.
+/// Selects each live row's subscription key, its record, and its id if it has a background task.
+/// Jobs and transfers have no session id, so their key is their own id. An export also wakes its
+/// session, whose release it delays.
 const LIVE: &str = "
     SELECT id, record, id FROM sessions WHERE tracked
     UNION ALL SELECT record ->> 'session_id', record, id FROM intents
@@ -44,12 +44,13 @@ pub(crate) struct Poller {
 }
 
 struct Key {
-    /// Unset until the first look, which wakes in any case.
+    /// The hash of the key's rows. Unset until the first check, which always wakes subscribers.
     hash: Option<u64>,
     changed: watch::Sender<()>,
 }
 
-/// A subscription. Make it before reading what it is to tell of. It may wake with no change.
+/// A subscription. Create it before reading the records that it covers, so that no change is
+/// missed. It may wake when nothing has changed.
 pub struct Changes(watch::Receiver<()>);
 
 impl Changes {
@@ -96,7 +97,8 @@ impl Poller {
                 seen = None;
                 file::connect(&self.path).ok()
             });
-            // After a failure everyone is woken, and meets the error itself.
+            // After a failure, wake every subscriber, so that each gets the error from its own
+            // read.
             seen = open.and_then(|open| {
                 let version = data_version(&open.connection).ok()?;
                 if seen != Some(version) {

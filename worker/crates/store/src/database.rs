@@ -15,10 +15,11 @@ use crate::file::Open;
 use crate::waiting::Waiters;
 use crate::{Output, Tables, file, reserve};
 
-/// A quota fails a refill that the disk has room for, and each try writes megabytes.
+/// The pause after a failed refill of the reserve. A quota can fail a refill that the disk has room
+/// for, and each try writes megabytes.
 const RETRY_REFILL: Duration = Duration::from_secs(60);
 
-/// Every write survives the death of the process. This is about the machine's.
+/// Whether a write must survive a crash of the machine. Every write survives that of the process.
 #[derive(Clone, Copy, Debug)]
 pub enum Durability {
     /// On disk before the call returns: for an intent that we are about to act on.
@@ -106,7 +107,7 @@ impl Store {
         let transaction = self.begin(|open| {
             self.keep_reserve(open)?;
             open.connection.pragma_update(None, "synchronous", level)?;
-            // With a rollback journal this shuts out readers too, who could else refuse the commit.
+            // With a rollback journal this also excludes readers, which could block the commit.
             open.connection.prepare_cached("BEGIN EXCLUSIVE")?.execute([]).map(drop)
         })?;
         self.waiters.note_unlocked();
@@ -139,8 +140,8 @@ impl Store {
         Output::new(self.folder.join("runs").join(run_id))
     }
 
-    /// Fails only if the database is locked. No other failure is a reason to refuse the write,
-    /// which may well fit.
+    /// Refills the reserve of free pages if it is low. Fails only if the database is locked; after
+    /// any other failure the caller's write may still fit.
     fn keep_reserve(&self, open: &mut Open) -> rusqlite::Result<()> {
         let mut failed_at = locked(&self.refill_failed_at);
         let mut kept = Ok(());
@@ -318,7 +319,7 @@ mod tests {
         }
     }
 
-    /// A file that is being copied back is first empty, and then a part of itself.
+    /// A database file that is being restored from a copy is first empty, and then incomplete.
     #[tokio::test]
     async fn the_log_beside_a_damaged_file_is_kept_for_its_repair() {
         let (original, log_name) = (tempfile::tempdir().unwrap(), "store.sqlite3-wal");

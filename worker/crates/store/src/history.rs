@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use crate::Tables;
 
-/// Which runs to list. Transfers and the parts of a job never are.
+/// Which runs to list. Transfers and the parts of a job are never listed.
 #[derive(Default)]
 pub struct Filter<'a> {
     pub session: Option<&'a str>,
     pub status: Option<Status>,
-    /// Those that had not ended by then.
+    /// Only runs that had not ended by this time.
     pub since: Option<Timestamp>,
 }
 
@@ -50,8 +50,8 @@ macro_rules! prunable {
 }
 
 impl Tables<'_> {
-    /// A page of the runs: those of `project` before all others, and within each
-    /// the unfinished, then those that ended last.
+    /// A page of runs, with those of `project` first. Within each group, unfinished runs come
+    /// first, then the most recently ended.
     pub fn recent_runs(
         &self,
         filter: &Filter,

@@ -66,7 +66,7 @@ impl<'a> Tables<'a> {
     /// The sessions that have had this name, newest first. Only the first can be tracked.
     pub fn sessions_named(&self, name: &str, limit: u32) -> Result<Vec<Session>> {
         let rows = self.rows("WHERE name = ? ORDER BY rowid DESC LIMIT ?", (name, limit))?;
-        // An older session must not pass for the one that has the name now.
+        // If the newest record is unreadable, do not return an older session in its place.
         if let Some(Err(newest)) = rows.first()
             && newest.record["phase"] != "ended"
         {
@@ -163,7 +163,7 @@ impl<'a> Tables<'a> {
         })
     }
 
-    /// For what is not a whole record.
+    /// Runs a query whose rows are not whole records.
     pub(crate) fn query<T>(
         &self,
         sql: &str,

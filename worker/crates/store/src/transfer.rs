@@ -44,7 +44,8 @@ impl Tables<'_> {
         self.select_readable("WHERE record ->> '$.exports.open'", [])
     }
 
-    /// Makes runs of those runs' exports. Lists in which all have ended stay where they are.
+    /// Turns pending legacy exports into runs. A list whose exports have all ended is left in
+    /// place.
     pub fn migrate_legacy_exports(&self) -> Result<()> {
         for run in self.runs_with_legacy_exports()? {
             self.add_exports(&run.legacy_exports_as_runs())?;

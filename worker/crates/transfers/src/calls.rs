@@ -1,7 +1,7 @@
 //! Starting, joining, waiting for and cancelling a stored transfer.
 //!
-//! A transfer's `request_id` is a hash of its request, by which a repeat finds it. It gives that
-//! id up once a caller has received its result.
+//! A transfer's `request_id` is a hash of its request, so a repeated call finds the same transfer.
+//! The id is cleared once a caller has received the result.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,13 +17,13 @@ use crate::driver::{LOOK_EVERY, MOST_PASSES};
 use crate::record::{self, new_transfer, progress_of, transfer_of};
 use crate::{Transferred, Transfers};
 
-/// How long a result that no caller has received waits for a repeat.
+/// How long an unreturned result is kept for a repeated call.
 const RESULT_TTL: Duration = Duration::from_secs(600);
 
-/// One caller's view of a transfer, which goes on without it.
+/// One caller's handle on a transfer. Dropping it does not stop the transfer.
 pub struct Handle {
     pub run_id: String,
-    /// Moves only while this caller's own task drives the transfer.
+    /// Updated only while this caller's own task drives the transfer.
     pub meter: Meter,
     own_result: Option<oneshot::Receiver<Result<Transferred>>>,
 }
@@ -47,7 +47,7 @@ impl Transfers {
             part_of: Some(session.id.clone()),
             ..transfer.into_run(&self.sessions.project)
         };
-        // A sync that a power cut erases is safe to ask for again.
+        // A lazy write is enough: if a power cut erases the record, the sync is safe to repeat.
         self.start_or_join(run, &identity, Durability::Lazy)
     }
 
@@ -61,7 +61,7 @@ impl Transfers {
         run.request_id = Some(format!("transfer:{}", Digest::of(identity)));
         run.state.status = Status::Running;
         run.state.started_at = Some(time::now().as_millisecond());
-        // Taken before the run can be seen, so that no background task gets there first.
+        // Lock before the run is stored, so that no background task takes the transfer first.
         let lock = FileLock::try_exclusive(&self.driver_lock(&run.id))?;
         let stored = self.store.write(durability, |tables| insert_or_join(tables, &run));
         let (meter, mut own_result) = (Meter::default(), None);
@@ -99,7 +99,7 @@ impl Transfers {
         }
     }
 
-    /// From the caller's own meter if that has moved, and otherwise as last stored.
+    /// The transfer's progress: from the caller's meter if it has any, otherwise from the store.
     pub fn progress(&self, run_id: &str, meter: &Meter) -> TransferProgress {
         let own = progress_of(meter);
         if own.transfer_id.is_some() {
@@ -115,7 +115,7 @@ impl Transfers {
         Ok(runs)
     }
 
-    /// Whether the files have moved once, so that only later changes are left.
+    /// Whether a pass has finished, so that only later changes are left to move.
     pub fn has_finished_a_pass(&self, run_id: &str) -> Result<bool> {
         Ok(transfer_of(&self.runs.get(run_id)?)?.passes > 0)
     }
@@ -159,7 +159,7 @@ fn insert_or_join(tables: &Tables, new: &Run) -> Result<String> {
     if let Some(earlier) = tables.run_by_request(new.request_id.as_deref().unwrap_or_default())? {
         let transfer = transfer_of(&earlier)?;
         let Some(ended_at) = earlier.state.ended_at else {
-            // The next pass does as the latest caller asks.
+            // The next pass uses the latest caller's options.
             record::change(tables, &earlier.id, |transfer| {
                 transfer.repeats += 1;
                 transfer.lease_token = asked.lease_token;
@@ -170,7 +170,8 @@ fn insert_or_join(tables: &Tables, new: &Run) -> Result<String> {
         };
         let is_recent = time::distance(time::from_millis(ended_at)) < RESULT_TTL;
         if is_recent && transfer.request == asked.request {
-            // To try again unasked would leave a caller with a short timeout waiting for ever.
+            // Return the result as it is. If every repeat started another pass, a caller with a
+            // short timeout would never get one.
             if last_pass_failed(transfer) || transfer.passes >= MOST_PASSES {
                 return Ok(earlier.id);
             }
@@ -188,7 +189,8 @@ pub(crate) fn release_request_id(tables: &Tables, id: &str) -> Result<()> {
     tables.update(id, |run: &mut Run| run.request_id = None).map(drop)
 }
 
-/// False if it finished with a report, even one that names files which a sync could not move.
+/// Whether the last pass failed outright. A sync that finished with a report has not failed, even
+/// if the report names files that could not be moved.
 fn last_pass_failed(transfer: &Transfer) -> bool {
     let Some(error) = &transfer.error else { return false };
     let is_in_report = matches!(error.code(), Code::SyncConflict | Code::TransferIncomplete);

@@ -45,7 +45,7 @@ impl Transfers {
         download: &Download,
         meter: &Meter,
     ) -> Result<Transferred> {
-        // One at a time, or two files of one name could both find it free.
+        // Download one at a time, or two files with the same name could both find that name free.
         let _turn = FileLock::exclusive(&self.settings.lock_of(&session.id, "downloads")).await?;
         let name = &download.name;
         if Path::new(name).file_name().is_none_or(|it| it != name.as_str())
@@ -80,7 +80,7 @@ impl Transfers {
         Err(Error::new(Code::DestinationExists, message))
     }
 
-    /// Tidies up, if the run is a download that is home. Only tidiness is lost if this fails.
+    /// Cleans up after the run, if it is a download that has arrived. A failure here is harmless.
     pub(crate) async fn finish_download(&self, run: &Run) {
         let Some(done) = run.as_export().filter(|it| it.status == ExportStatus::Exported) else {
             return;
@@ -93,8 +93,8 @@ impl Transfers {
             let discard = DiscardStages { paths: vec![copy] };
             let _ = self.sessions.agent(&session.id).call(&discard).await;
         }
-        // If the file itself is still the same, this moves nothing, and leaves the receipt
-        // that keeps a stop from bringing it home a second time.
+        // Pull the original file too. If it is unchanged this moves nothing, but leaves a receipt,
+        // which keeps a stop from downloading it again.
         let (kind, local) = ((Direction::Pull, Mode::Export), Path::new(&done.transfer.local_path));
         if let Ok(request) = self.transfer_request(session, kind, local, path, Roots::anywhere()) {
             let _ = self
@@ -104,7 +104,7 @@ impl Transfers {
     }
 }
 
-/// Whether trying again could not help.
+/// Whether the error is permanent, so that a retry cannot help.
 pub(crate) fn is_final(error: &Error) -> bool {
     matches!(
         error.code(),

@@ -58,7 +58,7 @@ impl Transfers {
     /// Waits until the transfer has ended, and drives it whenever it is due and no other process does.
     pub(crate) async fn see_through(&self, id: &str) -> Result<()> {
         let run = self.runs.get(id)?;
-        // An export's session hears of the run that it waits for, as well as of the export.
+        // For an export, subscribe to the session, which also fires when the parent run changes.
         let key = run.as_export().map_or(id, |it| it.transfer.session_id.as_str());
         let mut changes = self.store.changes(key);
         loop {
@@ -89,7 +89,7 @@ impl Transfers {
         Box::pin(self.drive(id, lock, &Meter::default(), &mut None)).await
     }
 
-    /// A process that lacks the sign-in would only make the transfer fail.
+    /// Whether this process has the session's sign-in. Without it, the transfer would fail.
     async fn can_drive(&self, transfer: &Transfer) -> Result<bool> {
         let session = self.sessions.get(&transfer.session_id)?;
         Ok(session.phase >= Phase::Stopping
@@ -117,7 +117,8 @@ impl Transfers {
         result
     }
 
-    /// The transfer stays open if it is an export that will be tried again, or if the store fails.
+    /// Drives the transfer while holding its lock. The transfer stays open afterwards if it is an
+    /// export that will be retried, or if the store fails.
     async fn drive(
         &self,
         id: &str,
@@ -193,7 +194,7 @@ impl Transfers {
                 Ok(done) => done.report.failure(),
                 Err(error) => Some(error.clone()),
             };
-            // A runtime may be released on the word of an export's record.
+            // Sync an export's record to disk, because the runtime may be released based on it.
             let is_export = transfer.export.is_some();
             let durability = if is_export { Durability::Synced } else { Durability::Lazy };
             let is_last_pass = self.store.write(durability, |tables| {
@@ -232,7 +233,7 @@ impl Transfers {
         }
     }
 
-    /// The result includes what earlier passes moved.
+    /// Makes one pass. The result includes what earlier passes moved.
     async fn make_pass(&self, run: &Run, meter: &Meter) -> Result<Transferred> {
         let transfer = transfer_of(run)?;
         let session = self.sessions.get(&transfer.session_id)?;

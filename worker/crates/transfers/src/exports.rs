@@ -1,5 +1,5 @@
-//! The rules for exports: transfers that bring another run's results home, whoever is there to
-//! see it. One may wait for that run, be tried again, and hold back its runtime's release.
+//! The rules for exports: transfers that bring another run's results home, even with no client
+//! attached. An export may wait for that run, be retried, and delay its runtime's release.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,7 +41,8 @@ impl Transfers {
         self.start_or_join(run, &identity, Durability::Synced)
     }
 
-    /// The same export, if it is home and cannot be made again, as its runtime is going or gone.
+    /// Finds an earlier successful export to the same place, if the runtime is stopping or gone and
+    /// so the export cannot be made again.
     pub fn final_export(&self, process: &Run, request: &Request) -> Result<Option<Transfer>> {
         if self.sessions.get(&process.session_id)?.phase <= Phase::Ready {
             return Ok(None);
@@ -105,8 +106,8 @@ impl Transfers {
         Ok(!due.is_empty())
     }
 
-    /// It is called whenever exports are about to be acted on, not only once, as a worker of an
-    /// earlier version may be running beside this one.
+    /// Turns pending exports that earlier versions stored into runs. It is called before every
+    /// action on exports, not only once, as an older worker may be running beside this one.
     pub(crate) fn migrate_legacy_exports(&self) -> Result<()> {
         if self.store.read(|tables| tables.runs_with_legacy_exports())?.is_empty() {
             return Ok(());
@@ -121,22 +122,23 @@ impl Transfers {
         Ok(!self.runs.get(parent_id(run))?.state.has_ended())
     }
 
-    /// Zero unless the run is an export whose last try failed a short while ago.
+    /// How long to wait before the next try. It is zero unless the run is an export that failed
+    /// recently.
     pub(crate) fn pause_before_retry(&self, run: &Run) -> Duration {
         let Some(Export { failures, attempted_at: Some(tried_at), .. }) =
             run.as_export().map(|it| it.export)
         else {
             return Duration::ZERO;
         };
-        // The last try's time seeds the jitter, so that every look finds the same pause.
+        // Seed the jitter with the last try's time, so that every call computes the same pause.
         let pauses = Backoff::new(self.settings.export_retry, SLOWEST_RETRY);
         let pause =
             pauses.seeded_pause(failures.saturating_sub(1), tried_at.as_nanosecond() as u64);
         pause.saturating_sub(time::distance(*tried_at))
     }
 
-    /// Records that a queued export is running and returns true, or ends it if the way in which its
-    /// process ended calls it off.
+    /// Marks a queued export as running and returns true. If the way its process ended rules the
+    /// export out, ends the export instead.
     pub(crate) fn begin_export(&self, run: &Run) -> Result<bool> {
         let Some(ExportView { export, .. }) = run.as_export() else { return Ok(true) };
         let process = self.runs.get(parent_id(run))?.state;
@@ -190,7 +192,7 @@ impl Transfers {
             return Ok(());
         }
         end_failing_exports_like(tables, run, tried.transfer)?;
-        // In this transaction, so that no crash leaves the results home and the release forgotten.
+        // Request the stop in the same transaction, so that a crash cannot lose the release.
         if let ExportOrigin::Call { release: true } = tried.export.origin {
             let StopRequest { reason, force, keep, .. } = StopRequest::exported();
             let stop = |session: &mut Session| session.begin_stop(reason, force, keep);
@@ -223,7 +225,8 @@ fn pending_at(tables: &Tables, parent: &Run, place: &Transfer) -> Result<Vec<Run
     Ok(exports)
 }
 
-/// A rule that fails on its own limits is done once a call with wider ones has brought its files.
+/// Ends the failing exports to the same place as `done`. A rule that fails on its own limits is no
+/// longer needed once a call with wider limits has fetched its files.
 fn end_failing_exports_like(tables: &Tables, run: &Run, done: &Transfer) -> Result<()> {
     let Some(parent) = tables.get::<Run>(parent_id(run))? else { return Ok(()) };
     for other in pending_at(tables, &parent, done)? {

@@ -19,7 +19,7 @@ const ONLY_EVENT: &[u8] = b"{\"at\":0,\"kind\":\"stdout\"}\n";
 #[derive(Serialize, Deserialize)]
 pub struct Transferred {
     pub report: Report,
-    /// What to do about the files that the rules kept back.
+    /// Advice about the files that the rules skipped.
     pub skipped_note: Option<String>,
     pub lease: Option<(Lease, Timestamp)>,
     /// Set if content went by WebRTC.
@@ -41,13 +41,13 @@ impl Transferred {
         }
     }
 
-    /// This pass and an earlier one, as if they had been one.
+    /// Merges this result with that of an earlier pass.
     pub(crate) fn after(self, earlier: Self) -> Self {
         let (report, peer) = (self.report.after(earlier.report), self.peer.or(earlier.peer));
         Self { report, peer, ..self }
     }
 
-    /// Keeps it for a caller who is not waiting in this process.
+    /// Saves the result to disk for a caller who is not waiting in this process.
     pub(crate) fn save(&self, output: &Output) -> Result<()> {
         files::write_private(&path(output), &serde_json::to_vec(self).map_err(Error::internal)?)
     }
@@ -56,8 +56,8 @@ impl Transferred {
         serde_json::from_slice(&std::fs::read(path(output)).ok()?).ok()
     }
 
-    /// Adds a line to the run's log for each path that changed or could not. With none, it
-    /// creates no file.
+    /// Adds a line to the run's log for each path that changed or could not be moved. If there are
+    /// no such paths, it creates no file.
     pub(crate) fn append_to_log(&self, output: &Output) -> Result<()> {
         let (report, mut log) = (&self.report, String::new());
         let mut line = |what: &str, path: &str| {

@@ -1,4 +1,4 @@
-//! The service, and the single pass that every way of moving files is made of.
+//! The transfer service, and the single pass on which all file transfers are built.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -35,7 +35,7 @@ impl Transfers {
         Arc::new(Self { settings, store, scheduler, sessions, runs })
     }
 
-    /// A transfer of everything, within the widest limits, that replaces nothing.
+    /// A default request: it selects all files, has the widest limits and overwrites nothing.
     pub fn transfer_request(
         &self,
         session: &Session,
@@ -45,7 +45,8 @@ impl Transfers {
         roots: Roots,
     ) -> Result<Request> {
         let image_folders = self.sessions.provider(&session.provider)?.facts().image_folders;
-        // A sync with a disk that lasts may be of a large tree, and no release will ask about it.
+        // Skip receipts for a sync with a persistent disk: the tree may be large, and no release
+        // will check it for unsaved files.
         let has_receipts = session.loses_disk() || mode != Mode::Sync;
         Ok(Request {
             direction,
@@ -110,13 +111,15 @@ impl Transfers {
         });
         let transport = peer.clone().map_or(link.clone() as Arc<dyn Transport>, |peer| peer);
         if request.direction == Direction::Pull && !request.dry_run {
-            // An export has to find its own place empty, and a file can hold no `.gitignore`.
+            // Except in a sync, put the `.gitignore` in the parent folder: an export needs its
+            // destination to be empty, and the destination may be a file.
             let parent = request.local.parent().filter(|_| request.mode != Mode::Sync);
             self.hide_from_git(parent.unwrap_or(&request.local));
         }
         // Boxed, as this future is large, and many others would each hold a copy on the stack.
         let report = Box::pin(sync::transfer(request, transport, meter)).await;
-        // Neither a failing export's retries nor our own saving of files may keep a runtime.
+        // Reset the idle timer, but not for a failed pass or for our own saving of files. Neither
+        // should keep a runtime alive.
         if report.is_ok() && request.only.is_none() && session.idle_limit().is_some() {
             self.sessions.update(&session.id, Durability::Lazy, |it| it.used_at = time::now())?;
         }
@@ -163,8 +166,8 @@ impl Transfers {
     }
 }
 
-/// A caller's path on a runtime, from `/content` and with no `.` or `..`. The
-/// agent checks it again, with its links resolved.
+/// Normalises a caller's runtime path, so that it starts at `/content` and has no `.` or `..`. The
+/// agent checks it again after resolving links.
 pub fn remote_path(root: Option<&str>, given: &str) -> Result<String> {
     base::roots::check_length(given.len())?;
     if given.contains('\0') {

@@ -129,7 +129,7 @@ async fn transfer(
             terminal.say(&format!("left out {examples:?}"));
         }
     }
-    // Colab's own folders are left out of every run's results, which is no news.
+    // Colab's own folders are left out of every run's results, so do not mention them.
     for (path, why) in report.left.iter().filter(|it| it.1 != Reason::ImageFolder).take(20) {
         terminal.say(&format!("left out {path:?}: {}", serde_json::json!(why)));
     }

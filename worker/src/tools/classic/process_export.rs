@@ -12,8 +12,8 @@ use crate::tools::shared::arguments::{Process, Wait};
 use crate::tools::shared::transfer::{self, ExportArguments, Waited};
 use crate::tools::{Call, Effect, Tool};
 
-/// Bring a finished process's file or folder home, and optionally stop the session once all of
-/// it is there. A failure is a result with `exported:false`; a repeat resumes. Prefer
+/// Download a finished process's file or folder, and optionally stop the session once all of it has
+/// arrived. A failure returns `exported:false`; repeat the call to resume. Prefer
 /// colab_process_start's export_on_exit, which needs no call.
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessExport {
@@ -21,7 +21,7 @@ pub struct ProcessExport {
     process: Process,
     #[serde(flatten)]
     export: ExportArguments,
-    /// Stop the session once it is home.
+    /// Stop the session once the export succeeds.
     #[serde(default)]
     release_on_success: bool,
     #[serde(flatten)]

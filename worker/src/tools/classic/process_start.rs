@@ -17,17 +17,18 @@ use crate::tools::shared::transfer::ExportArguments;
 use crate::tools::{Call, Effect, Tool};
 
 /// Start a command and return at once. It outlives this server, keeps its runtime awake, and its
-/// log is copied home as it runs. Prefer it for training.
+/// log is copied to this machine as it runs. Prefer it for training.
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessStart {
     #[serde(flatten)]
     command: Command,
     #[serde(flatten)]
     target: Target,
-    /// Bytes of each stream to keep from its start. Past it, the end is kept too: as much again, up to 1 MB.
+    /// Bytes to keep from the start of each stream. Past this limit, as much of the end is kept
+    /// too, up to 1 MB.
     #[schemars(range(min = 1, max = 1_000_000_000), extend("default" = 1_000_000_000))]
     output_limit: u64,
-    /// Results to bring home when it exits, with no further call and before any release.
+    /// Results to download automatically when the process exits, before any release.
     #[schemars(length(min = 1, max = 32))]
     export_on_exit: Option<Vec<Rule>>,
     #[serde(flatten)]
@@ -42,7 +43,7 @@ pub struct ProcessStart {
 struct Rule {
     #[serde(flatten)]
     export: ExportArguments,
-    /// Export only after these; null is any.
+    /// Export only after these exit codes; null means any.
     #[schemars(length(min = 1, max = 256), extend("default" = [0]))]
     exit_codes: Option<Vec<i32>>,
 }

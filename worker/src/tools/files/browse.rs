@@ -20,9 +20,9 @@ const IN_THE_WAY: &str =
 /// For a folder that you pull again and again prefer colab_workspace_sync.
 #[derive(Deserialize, JsonSchema)]
 pub struct Files {
-    /// read gives a part of a text file.
+    /// What to do; read returns part of a text file.
     action: Action,
-    /// Inside /content.
+    /// A runtime path inside /content.
     #[schemars(extend("default" = "/content"))]
     path: String,
     #[serde(flatten)]
@@ -30,10 +30,10 @@ pub struct Files {
     /// The entry to list from, or the byte to read from.
     #[serde(default)]
     offset: u64,
-    /// Entries or bytes, instead of what fits in 10 KB.
+    /// Entries to list or bytes to read. Default: what fits in 10 KB.
     #[schemars(range(min = 1, max = 1_000_000))]
     limit: Option<usize>,
-    /// What a download becomes. Default: its name, in COLAB_MCP_SAVE_DIR (./colab_results).
+    /// Where to save a download. Default: its name, in COLAB_MCP_SAVE_DIR (./colab_results).
     #[schemars(length(min = 1))]
     local_path: Option<String>,
     /// Let a download replace local files that differ.
@@ -143,8 +143,8 @@ impl Files {
     }
 }
 
-/// Ends a page after a character. A line's end is better still, as half of a
-/// secret would go unmasked.
+/// Cuts a page at a character boundary, or preferably at a line's end, because a secret that is cut
+/// in half would not be masked.
 fn to_boundary(bytes: &[u8], by_line: bool) -> &[u8] {
     let line = bytes.iter().rposition(|byte| *byte == b'\n').map(|at| at + 1);
     let line = line.filter(|end| by_line && *end > bytes.len() / 2);

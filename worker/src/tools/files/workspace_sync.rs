@@ -14,21 +14,24 @@ use crate::tools::{Call, Effect, Tool};
 
 const DEFAULT_FOLDER: &str = "/content/workspace";
 
-/// Push a local folder to the runtime, or pull one home. Only changed blocks move, and each file
-/// is replaced whole. A file changed on both sides is left, and the call ends with sync_conflict.
-/// .git, environments, caches and .env never move; keys and credentials are never pushed. If `pending`, it goes on; repeat the call to wait.
+/// Push a local folder to the runtime, or pull one from it. Only changed blocks move, and each file
+/// is replaced whole. A file changed on both sides is skipped, and the call ends with
+/// sync_conflict. .git, environments, caches and .env never move; keys and credentials are never
+/// pushed. If the status is `pending`, the sync continues; repeat the call to wait.
 #[derive(Deserialize, JsonSchema)]
 pub struct WorkspaceSync {
-    /// push is from here to the runtime.
+    /// push uploads to the runtime; pull downloads.
     direction: Direction,
     /// The folder on this machine.
     #[schemars(length(min = 1))]
     local_folder: String,
-    /// Default: the session's workdir, else /content/workspace; give commands that as `cwd`.
+    /// The folder on the runtime; pass it to commands as `cwd`. Default: the session's workdir,
+    /// else /content/workspace.
     remote_folder: Option<String>,
     #[serde(flatten)]
     target: Target,
-    /// Only files that match a glob: `*.py` at any depth, `src/**` from the top. Overrides gitignore.
+    /// Sync only files that match a glob: `*.py` at any depth, `src/**` from the top. Overrides
+    /// gitignore.
     #[serde(default)]
     #[schemars(length(max = 100))]
     include: Vec<String>,
@@ -38,14 +41,14 @@ pub struct WorkspaceSync {
     exclude: Vec<String>,
     /// Leave out what .gitignore names. Default: true for a push, false for a pull.
     gitignore: Option<bool>,
-    /// Globs to send as well, though .gitignore names them.
+    /// Globs to sync even if .gitignore names them.
     #[serde(default)]
     #[schemars(length(max = 100))]
     include_ignored: Vec<String>,
     /// Also replace files that changed at the destination.
     #[serde(default)]
     overwrite: bool,
-    /// Delete what the source deleted, if it was synced before and is unchanged since.
+    /// Delete files that the source deleted, if they were synced before and are unchanged since.
     #[serde(default)]
     delete: bool,
     /// Only say what would happen.
@@ -53,12 +56,12 @@ pub struct WorkspaceSync {
     dry_run: bool,
     #[serde(flatten)]
     wait: Wait,
-    /// Bytes in a message.
+    /// Maximum bytes per message.
     #[schemars(range(min = 1, max = 2_000_000), extend("default" = 2_000_000))]
     chunk_size: usize,
     #[serde(flatten)]
     packing: Packing,
-    /// auto is kernel. webrtc: a direct channel, never a fallback.
+    /// How content travels. auto means kernel; webrtc is a direct channel, used only if asked for.
     #[schemars(extend("default" = "auto"))]
     transport: Transport,
     #[serde(flatten)]

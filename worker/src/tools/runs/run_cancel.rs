@@ -12,13 +12,14 @@ use crate::tools::shared::arguments::{RunId, Wait};
 use crate::tools::shared::signal::signal_and_wait;
 use crate::tools::{Call, Effect, Tool};
 
-/// Interrupt or unqueue a cell (variables stay), end a process with all its descendants, stop a transfer,
-/// or stop a job, which saves and releases. Returns the run once its end is confirmed.
+/// Interrupt or unqueue a cell (variables stay), end a process with all its descendants, stop a
+/// transfer, or stop a job, which saves its work and releases its runtime. Returns the run once its
+/// end is confirmed.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunCancel {
     #[serde(flatten)]
     run: RunId,
-    /// Kill what will not stop. For a cell that is its kernel, whose variables are then lost.
+    /// Kill work that will not stop. For a cell this kills the kernel, so its variables are lost.
     #[serde(default)]
     force: bool,
     #[serde(flatten)]

@@ -19,39 +19,39 @@ use crate::tools::shared::outputs::outputs_and_next;
 use crate::tools::shared::until::Until;
 use crate::tools::{Call, Effect, Tool};
 
-/// One run's status and output, after waiting for its end or for a matching line. With no id:
-/// recent runs, live sessions and burn rate. Works after the runtime is gone.
+/// Show a run's status and output, optionally waiting for its end or a matching line. With no id,
+/// list recent runs, live sessions and burn rate. Works after the runtime is gone.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunStatus {
     /// A run_id or process_id.
     run_id: Option<String>,
-    /// Several: waits for the first to end or match.
+    /// Several runs; waits for the first to end or match.
     #[schemars(length(max = 50))]
     #[serde(default)]
     run_ids: Vec<String>,
-    /// With run_ids: wait for every one.
+    /// Wait for all of run_ids, not just the first.
     #[serde(default)]
     all: bool,
     /// Only runs of this session.
     session: Option<String>,
-    /// Seconds to wait for the end or a match.
+    /// Seconds to wait for the run to end or `until` to match.
     #[schemars(range(min = 0, max = 21600), extend("default" = 0))]
     timeout: f64,
-    /// A regex to wait for in a line from `offset` on.
+    /// Wait until a line from `offset` on matches this regex.
     #[schemars(length(min = 1, max = 1000))]
     until: Option<String>,
-    /// The last `next_offset`, to see only what is new. With no id: runs to skip.
+    /// Pass the last `next_offset` to see only new output. With no id: runs to skip.
     #[serde(default)]
     offset: u64,
     /// List each cell's state.
     #[serde(default)]
     include_cells: bool,
-    /// Cells to skip in that list.
+    /// How many cells to skip when listing them.
     cell_offset: Option<usize>,
-    /// With no id: only these.
+    /// With no id: list only runs with this status.
     #[schemars(extend("enum" = STATUSES), with = "Option<String>")]
     status: Option<Status>,
-    /// With no id: runs active since an ISO time, or for a span like 12h.
+    /// With no id: list runs active since an ISO time, or within a span like 12h.
     since: Option<String>,
 }
 
@@ -95,7 +95,8 @@ impl Tool for RunStatus {
         let progress = call.runs.with_notebook_saved(watch.progress()).await;
         let progress = with_downloads(call, progress, call.timeout(Some(self.timeout))).await?;
         call.transfers.mark_returned(&progress.run)?;
-        // `next` skips all that this shows, so what came since the wait must be searched too.
+        // `next` skips everything that this reply shows, so search the output that arrived after
+        // the wait as well.
         let transcript = call.runs.transcript(&progress.run)?;
         until.search_in(&transcript.text())?;
         let mut reply = render::run::history(&progress);

@@ -31,19 +31,19 @@ enum Compression {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Packing {
-    /// Refuse more bytes. Default 1 GB for a push; a pull is bound only by free disk.
+    /// Refuse a transfer of more bytes. Default 1 GB for a push; only free disk limits a pull.
     #[schemars(range(min = 1, max = 1_000_000_000_000_u64))]
     max_total_bytes: Option<u64>,
-    /// Refuse more files. Default 10000 for a push.
+    /// Refuse a transfer of more files. Default 10000 for a push.
     #[schemars(range(min = 1, max = 1_000_000))]
     max_files: Option<usize>,
-    /// auto: where it pays.
+    /// auto compresses only files that shrink enough.
     #[schemars(extend("default" = "auto"))]
     compression: Compression,
-    /// auto: least size.
+    /// Smallest file that auto compresses.
     #[schemars(range(min = 0, max = 10_000_000_000_u64), extend("default" = 1_048_576))]
     compression_min_bytes: u64,
-    /// auto: least share saved.
+    /// Fraction that auto compression must save.
     #[schemars(range(min = 0, max = 1), extend("default" = 0.1))]
     compression_min_savings: f64,
 }
@@ -53,7 +53,7 @@ impl Packing {
         if self.compression_min_savings >= 1.0 {
             return Err(Error::invalid("`compression_min_savings` must be less than 1"));
         }
-        // A push of the wrong folder is a common slip. What a caller asks to bring home is not.
+        // Pushing the wrong folder is a common mistake, so only pushes get low default limits.
         let (default_bytes, default_files) = match direction {
             Direction::Push => (PUSH_BYTES, PUSH_FILES),
             Direction::Pull => (Limits::MOST_BYTES, Limits::MOST_FILES),
@@ -78,7 +78,7 @@ pub struct ExportPlace {
     /// A file or folder inside /content.
     #[schemars(length(min = 1))]
     remote_path: String,
-    /// What it becomes here. An existing folder is never replaced.
+    /// The local destination. An existing folder is never replaced.
     #[schemars(length(min = 1))]
     local_path: String,
 }
@@ -97,7 +97,7 @@ pub struct ExportArguments {
     /// Replace an existing file.
     #[serde(default)]
     overwrite: bool,
-    /// Bytes in a message.
+    /// Maximum bytes per message.
     #[schemars(range(min = 1, max = 2_000_000), extend("default" = 524_288))]
     chunk_size: usize,
     #[serde(flatten)]
@@ -113,7 +113,7 @@ impl ExportArguments {
     }
 }
 
-/// A request that is bound by the folders that tools may use.
+/// Builds a request that is confined to the local folders that tools may use.
 pub fn request(
     call: &Call,
     session: &Session,
@@ -147,7 +147,7 @@ pub async fn carry_out(
 }
 
 pub enum Waited {
-    /// With the fields that a reply then has.
+    /// The wait ended first. Holds the fields for the reply.
     Pending(Value),
     Ended(Result<Box<Transferred>>),
 }
@@ -159,8 +159,8 @@ pub async fn wait_for(call: &Call, handle: Handle, wait: &Wait) -> Result<Waited
     let mut result = std::pin::pin!(transfers.take_result(handle));
     let mut done = watch(call, call.timeout(wait.timeout), &progress, &mut result).await;
     if done.is_none() && transfers.has_finished_a_pass(&id)? {
-        // Only the comparison that this repeat asked for is left. If the timeout is too short for
-        // one, each further repeat would ask for another and miss it too.
+        // Only the pass that this repeat asked for is left, so wait a little longer. With a timeout
+        // shorter than a pass, every repeat would ask for another and miss its end.
         done = watch(call, LOOK_WITHIN, &progress, &mut result).await;
     }
     Ok(match done {
@@ -177,7 +177,7 @@ async fn watch<T>(
     end: impl Future<Output = T>,
 ) -> Option<T> {
     let describe = || render::transfer::progress(&progress(), call.elapsed()).to_string();
-    // The first bytes are told of at once, however short the transfer.
+    // Report progress as soon as the first bytes move, however short the transfer is.
     let announce = async {
         while progress().frames == 0 {
             tokio::time::sleep(LOOK_EVERY).await;

@@ -10,10 +10,10 @@ use url::Url;
 
 pub const TOPICS: &[Topic] = base::settings_table! {
     ["Colab"]
-    AUTH = "oauth2": "`adc` uses only [application default credentials](sign-in.md#sign-ins-that-you-already-have)",
+    AUTH = "oauth2": "How to sign in to Google: `oauth2`, or `adc` to use only [application default credentials](sign-in.md#sign-ins-that-you-already-have)",
     CREDENTIALS = "": "A Google authorized-user JSON file, used in place of any other sign-in",
     OAUTH_CONFIG = "": "The JSON file of an [OAuth client](sign-in.md#the-oauth-client)",
-    COLAB_URL = "https://colab.research.google.com": "Colab's control plane",
+    COLAB_URL = "https://colab.research.google.com": "The base URL of the Colab service that allocates runtimes",
 };
 
 #[derive(Debug)]

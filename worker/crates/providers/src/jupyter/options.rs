@@ -10,10 +10,11 @@ use crate::arguments::Declared;
 
 #[derive(Deserialize, Serialize, JsonSchema, clap::Args)]
 pub struct JupyterArguments {
-    /// For jupyter: the server's link as pasted. On an existing session, points it anew and keeps its work.
+    /// For jupyter: the server's link as pasted. An existing session switches to this link and
+    /// keeps its work.
     #[arg(long, help = URL_HELP)]
     url: Option<String>,
-    /// That server's token, unless `url` has it.
+    /// The Jupyter server's token, unless `url` has it.
     // The token has no flag, since that would show it in `ps`.
     #[arg(skip)]
     token: Option<String>,

@@ -9,7 +9,7 @@ use url::Url;
 pub const TOPICS: &[Topic] = base::settings_table! {
     ["Other providers"]
     JUPYTER_URL = "": "The default server of the [`jupyter` provider](jupyter.md), and the only one that is given secrets",
-    JUPYTER_TOKEN = "": "That server's token",
+    JUPYTER_TOKEN = "": "The token of the server at `COLAB_MCP_JUPYTER_URL`",
 };
 
 /// The server to attach to when a call names none.

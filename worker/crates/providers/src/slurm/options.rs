@@ -15,7 +15,7 @@ const MOST_MODULES: usize = 100;
 
 #[derive(Deserialize, Serialize, JsonSchema, clap::Args)]
 pub struct SlurmArguments {
-    /// For slurm. Default: this project's last.
+    /// What to request from Slurm. Default: what this project last used.
     #[command(flatten)]
     slurm: Option<SlurmOptions>,
 }
@@ -36,31 +36,31 @@ impl Declared for SlurmArguments {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, clap::Args)]
 #[command(next_help_heading = "Slurm options, remembered for this project")]
 pub struct SlurmOptions {
-    /// From colab_capacity.
+    /// A partition listed by colab_capacity.
     #[arg(long, help = "The partition to queue in")]
     pub partition: Option<String>,
-    /// Per node: gpu:1, gpu:a100:2 or none.
+    /// Generic resources per node: gpu:1, gpu:a100:2 or none.
     #[arg(long, help = "Generic resources, such as gpu:a100:2")]
     pub gres: Option<String>,
-    /// Per node.
+    /// CPUs per node.
     #[arg(long, help = "CPUs on each node")]
     pub cpus: Option<u64>,
-    /// Per node.
+    /// Memory per node, in MB.
     #[arg(long, help = "Memory on each node, in MB")]
     pub mem_mb: Option<u64>,
-    /// srun spans them.
+    /// Number of nodes; srun runs on all.
     #[arg(long, help = "How many nodes")]
     pub nodes: Option<u64>,
-    /// Minutes or [D-]H:MM:SS.
+    /// Walltime, in minutes or as [D-]H:MM:SS.
     #[arg(long, visible_alias = "time", help = "The walltime, such as 4:00:00")]
     pub time_limit: Option<String>,
-    /// To charge.
+    /// The account to charge.
     #[arg(long, help = "The account to charge")]
     pub account: Option<String>,
-    /// Quality of service.
+    /// The quality of service.
     #[arg(long, help = "The quality of service")]
     pub qos: Option<String>,
-    /// To load.
+    /// Environment modules to load.
     #[arg(long = "module", value_name = "MODULE")]
     #[arg(help = "An environment module to load; may be repeated")]
     pub modules: Option<Vec<String>>,

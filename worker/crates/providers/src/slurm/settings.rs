@@ -10,15 +10,15 @@ use super::values;
 
 pub const TOPICS: &[Topic] = base::settings_table! {
     ["Slurm"]
-    SLURM_HOST = "": "An [ssh](slurm.md#through-ssh) alias of a login node. Unset, Slurm's commands run here",
-    SLURM_DIR = "": "Our folder on the cluster. Unset, `slurm` in the state directory, or through ssh `~/.colab-mcp`",
-    SLURM_PARTITION = "": "The default of the [option](slurm.md#options) `partition`. Unset, the cluster's",
-    SLURM_GRES = "": "The default of `gres`. Unset, none",
-    SLURM_CPUS = "4": "The default of `cpus`",
-    SLURM_MEM = "32000": "The default of `mem_mb`",
-    SLURM_TIME = "4:00:00": "The default of `time_limit`",
-    SLURM_MODULES = "": "The default of `modules`, with commas between them",
-    SLURM_READY_SECONDS = "120": "A job that has run this long and has no server is cancelled",
+    SLURM_HOST = "": "An [ssh](slurm.md#through-ssh) alias of a login node. If unset, Slurm's commands run on this machine",
+    SLURM_DIR = "": "The folder for colab-mcp's files on the cluster. If unset, it is `slurm` in the state directory, or `~/.colab-mcp` when using ssh",
+    SLURM_PARTITION = "": "The default partition to queue in (the `partition` [option](slurm.md#options)). If unset, the cluster chooses",
+    SLURM_GRES = "": "The default generic resources per node (`gres`), such as `gpu:1`. If unset, none are requested",
+    SLURM_CPUS = "4": "The default number of CPUs per node (`cpus`)",
+    SLURM_MEM = "32000": "The default memory per node, in MB (`mem_mb`)",
+    SLURM_TIME = "4:00:00": "The default walltime (`time_limit`)",
+    SLURM_MODULES = "": "The default environment modules to load (`modules`), separated by commas",
+    SLURM_READY_SECONDS = "120": "Seconds that a running Slurm job has to start its Jupyter server before it is cancelled",
 };
 
 #[derive(Debug)]

@@ -22,7 +22,8 @@ const CHUNKS_AHEAD: usize = 4;
 const CHUNKS_IN_A_ROUND: usize = 64;
 /// A quiet run's `observed_at` is stored no more often than this.
 const OBSERVED_EVERY: Duration = Duration::from_secs(5);
-/// And this often while it prints nothing and nobody asks, as each write wakes every process.
+/// The same interval while the run prints nothing and nobody asks. It is longer because each write
+/// wakes every process.
 const SILENCE_OBSERVED_EVERY: Duration = Duration::from_secs(60);
 const LONG_ENOUGH_TO_CATCH_MILLISECONDS: i64 = 1000;
 
@@ -31,8 +32,8 @@ fn backlog(home: &Cursor, available: &Cursor) -> u64 {
     missing.into_iter().fold(0, u64::saturating_add)
 }
 
-/// Whether this end could be the work of a provider that signals every process
-/// before it takes the runtime. Asking costs time, which quick work is spared.
+/// Whether the run may have been ended by a provider that signals every process before it takes the
+/// runtime back. Asking the provider takes time, so short runs that exit normally skip it.
 fn may_be_revoked(state: &State) -> bool {
     let lasted = state.ended_at.zip(state.started_at).map(|(end, start)| end.saturating_sub(start));
     let died = [Cause::KernelDied, Cause::KeeperDied, Cause::ProcessStateLost, Cause::NeverStarted];
@@ -61,7 +62,7 @@ impl Follower {
             fence: false,
             end: false,
         };
-        // After a failure, the watchers should hear at once that it is over.
+        // After a failure, poll without waiting, so that watchers learn of the recovery at once.
         Ok(if behind > 0 || progress.error.is_some() { poll.at_once() } else { poll })
     }
 
@@ -75,8 +76,8 @@ impl Follower {
         let Page { mut state, sizes, lengths, wants_room, .. } = reply.result;
         self.wants_room.store(wants_room, Ordering::Relaxed);
         let mut content = &reply.content[..];
-        // The state is stored even with no room for the output. A run that seemed to go on would
-        // keep its runtime billing.
+        // Store the state even if there is no room for the output. Otherwise the run would seem to
+        // go on, and keep its runtime billing.
         let mut copied = Ok(());
         for file in JournalFile::ALL {
             let part = content.split_off(..lengths[file] as usize).ok_or_else(short)?;
@@ -84,7 +85,7 @@ impl Follower {
         }
         let behind = backlog(&self.output.cursor()?, &sizes);
         if copied.is_ok() && behind >= BULK_FROM {
-            // Or each chunk would be fetched only to be refused.
+            // Check for room first, or each chunk would be fetched only to fail on writing.
             copied = base::files::check_room(&self.output.path("text"), behind.min(CHUNK_BYTES));
         }
         let known = self.run();

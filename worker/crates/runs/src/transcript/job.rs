@@ -10,7 +10,7 @@ use store::Store;
 use super::{Event, Stream, Transcript};
 
 pub(super) struct AttemptLog {
-    /// The line that announces it, which the first attempt does without.
+    /// The line that introduces the attempt in the log. The first attempt has none.
     pub heading: String,
     pub transcript: Transcript,
 }

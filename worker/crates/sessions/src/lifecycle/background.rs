@@ -1,4 +1,5 @@
-//! One session's duty: keep it alive, bring its output and results home, finish what was cut short.
+//! A session's background task: keeps it alive, brings its output and results home, and finishes an
+//! interrupted start or stop.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use crate::allocate::UNANSWERED_FOR;
 
 const TICK: Duration = Duration::from_millis(250);
 const RETRY_LIFECYCLE: Duration = Duration::from_secs(10);
-/// A runtime that is reclaimed takes a push's stage with it.
+/// The ping interval during a push, whose staged files are lost if the runtime is reclaimed.
 const PING_WHILE_PUSHING: Duration = Duration::from_secs(15);
 /// A cell that ends sooner than this needs no help to keep its runtime.
 const LASTING_WORK: Duration = Duration::from_secs(2);
@@ -135,7 +136,7 @@ impl Lifecycle {
                 sleep((due - since).min(PING_WHILE_PUSHING)).await;
                 continue;
             }
-            // After a gap, as when no server was running, it may well be gone.
+            // After a gap in pings, as when no server was running, check that the runtime exists.
             if since > 2 * interval && session.phase == Phase::Ready {
                 session = self.sessions.look_up(&session).await.unwrap_or(session);
             }
@@ -183,7 +184,7 @@ impl Lifecycle {
         }
     }
 
-    /// Whether it is still without a runtime, with no request that could yet bring one.
+    /// Whether the session has no runtime, and no pending request that could still provide one.
     fn is_abandoned(&self, id: &str) -> Result<bool> {
         let session = self.sessions.get(id)?;
         let intents = self.store.read(|tables| tables.intents())?;

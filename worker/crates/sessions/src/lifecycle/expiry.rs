@@ -12,15 +12,16 @@ use tokio::time::{Instant, sleep};
 
 use super::Lifecycle;
 
-/// A timer stands still while this machine sleeps, so none is trusted for longer.
+/// The longest single sleep. Timers pause while this machine sleeps, so check the clock often.
 const LONGEST_NAP: Duration = Duration::from_secs(20);
 const SHORTEST_NAP: Duration = Duration::from_millis(250);
 /// Files are saved ahead of `max_hours` by this much, or by a twentieth of it if that is less.
 const LONGEST_LEAD: Duration = Duration::from_secs(3600);
-/// And once a runtime has been idle for so many keep-alive intervals. Users report that Colab takes
-/// idle runtimes back within 35 minutes, which is sooner than our own default limit.
+/// Files are saved once a runtime has been idle for this many keep-alive intervals. Users report
+/// that Colab reclaims idle runtimes within 35 minutes, which is sooner than our own default limit.
 const IDLE_INTERVALS: u32 = 10;
-/// And after so many while work goes on, since Colab ends a runtime at a time that it does not tell.
+/// During work, files are saved after this many intervals, since Colab ends runtimes without
+/// notice.
 const WORKING_INTERVALS: u32 = 60;
 
 impl Lifecycle {
@@ -30,7 +31,8 @@ impl Lifecycle {
         Ok(session.expiry(is_working || session.background.is_some()))
     }
 
-    /// The session's duty. A job keeps its own limits.
+    /// Stops the session when it reaches a limit. Part of its background task. A job enforces its
+    /// own limits.
     pub(super) async fn enforce_limits(&self, id: &str) -> Result<Infallible> {
         let mut changes = self.store.changes(id);
         loop {
@@ -58,7 +60,7 @@ impl Lifecycle {
             }
             self.look_for_background_work(session).await?;
         }
-        // Checked again where no run can start in between.
+        // Check again inside the transaction, so that no run can start before the stop is stored.
         self.store.write(Durability::Synced, |tables| {
             let is_working = is_working(tables, session)?;
             tables.update(&session.id, |session: &mut Session| {
@@ -71,7 +73,8 @@ impl Lifecycle {
         Ok(())
     }
 
-    /// The session's duty: while no run is open, sees whether a program is busy all the same.
+    /// While no run is open, checks whether some other program is busy on the runtime. Part of the
+    /// session's background task.
     pub(super) async fn watch_background(&self, id: &str) -> Result<Infallible> {
         let mut looked_at = Instant::now();
         loop {
@@ -112,8 +115,9 @@ impl Lifecycle {
         Ok(())
     }
 
-    /// The session's duty: saves files before the provider might take the runtime itself, which is
-    /// when it has been idle for a while, every hour of work, and shortly before `max_hours`.
+    /// Saves files before the provider might reclaim the runtime: after it has been idle for a
+    /// while, after every hour of work, and shortly before `max_hours`. Part of the session's
+    /// background task.
     pub(super) async fn save_before_loss(&self, id: &str) -> Result<Infallible> {
         let (mut changes, mut saved_at) = (self.store.changes(id), None);
         loop {
@@ -163,7 +167,8 @@ impl Lifecycle {
     }
 }
 
-/// Whether a run has not ended, or an export is owed and has not been failing for the whole hold time.
+/// Whether a run is unfinished, or an export is pending and has not been failing for the whole hold
+/// time.
 fn is_working(tables: &Tables, session: &Session) -> Result<bool> {
     let transfers = tables.open_transfers_of(&session.id)?;
     let mut exports = transfers.iter().filter_map(Run::as_export);

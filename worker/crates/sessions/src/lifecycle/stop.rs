@@ -11,7 +11,7 @@ use super::Lifecycle;
 
 /// How long a forced stop still tries for the logs, and for the list of what it destroys.
 const FORCED_COPY: Duration = Duration::from_secs(3);
-/// And how much longer for files that are on their way.
+/// How much longer a forced stop waits for files that are being transferred.
 const FORCED_EXPORT: Duration = Duration::from_secs(10);
 /// How often an unattended stop tries again while it is held.
 const RETRY_EVERY: Duration = Duration::from_secs(60);
@@ -71,7 +71,7 @@ impl Lifecycle {
         }
         match settled {
             Session { phase: Phase::Ready, held, hold, rescue, .. } => {
-                // Another caller may have gone back to work before this one heard why.
+                // Another caller may have resumed the session before this one read why it was held.
                 let resumed = || Error::new(Code::UnsavedFiles, "the session is in use again");
                 let mut why = held.unwrap_or_else(resumed);
                 if let Some(hold) = hold {
@@ -92,7 +92,8 @@ impl Lifecycle {
     /// caller names other files to keep meanwhile.
     pub(super) async fn save(self: &Arc<Self>, id: &str) -> Result<()> {
         let before = self.sessions.get(id)?;
-        // Asked first too, since a network that comes back during the try would leave it failed.
+        // Check before saving too: if the network returns midway, the save still fails for lack of
+        // it.
         let was_online = !before.is_last_try || self.is_online(&before).await;
         let saved = tokio::select! {
             saved = self.save_everything(&before) => saved,
@@ -142,10 +143,11 @@ impl Lifecycle {
             self.list_destroyed(session).await;
             return outcome;
         }
-        // A caller can mend the cause first. With nobody there, one failure must not cost the rest.
+        // After a failure, a caller can fix the cause and retry. An unattended stop has no caller,
+        // so it goes on to save what it can.
         if outcome.is_ok() || session.keep == Keep::WhatFits {
             let brought = self.files.save_for_stop(id).await;
-            // Work went on while the files moved.
+            // Runs may have printed more while the files moved, so copy the logs again.
             let moved_files = self.sessions.get(id)?.rescue.saved != session.rescue.saved;
             let logs = if moved_files { self.runs.copy_logs(id).await } else { Ok(()) };
             return brought.and(outcome).and(logs);
@@ -153,7 +155,7 @@ impl Lifecycle {
         outcome
     }
 
-    /// Ends once the stop has been forced, and has had its few seconds.
+    /// Returns once the stop has been forced and its few seconds of grace have passed.
     async fn until_forced(&self, session: &Session) -> Result<()> {
         while !self.sessions.get(&session.id)?.force_stop {
             tokio::time::sleep(FORCED_COPY / 10).await;
@@ -185,7 +187,7 @@ impl Lifecycle {
     fn next_hold(&self, session: &Session, why: &Error, is_excused: bool) -> Hold {
         let (trigger, until) = (session.trigger, time::from_now(self.settings.hold));
         if session.keep != Keep::WhatFits {
-            // Only a hold for `max_hours` is still there, and a caller cannot put that off.
+            // Any existing hold here is for `max_hours`, which a caller cannot extend.
             let asked = Hold { trigger, until, is_last: false, retry_at: None };
             return session.hold.clone().unwrap_or(asked);
         }

@@ -1,4 +1,4 @@
-//! What each side holds.
+//! The listings of a transfer's source and destination.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -14,7 +14,7 @@ pub struct Digest(pub [u8; 32]);
 /// The hash of each file in a set, by path.
 pub type Digests = BTreeMap<String, Digest>;
 
-/// The end of a link's digest. No content can be found whose hash ends so.
+/// The suffix that marks a link's digest. Finding content whose hash ends in it is infeasible.
 const LINK_MARK: [u8; 16] = [0xff; 16];
 
 impl Digest {
@@ -26,7 +26,7 @@ impl Digest {
         self.0.ends_with(&LINK_MARK)
     }
 
-    /// 16 hex digits that stand for these parts.
+    /// A short id for these parts: the first 16 hex digits of their hash.
     pub(crate) fn short(parts: &[&str]) -> String {
         hex::encode(&Self::of(parts.join("\0")).0[..8])
     }
@@ -117,9 +117,11 @@ pub enum Found {
     Missing,
     /// Also a link to a place inside the folder, or an empty folder at a path that ends with `/`.
     File(Version),
-    /// With how many files it holds, at any depth. At a path that ends with `/` they are not counted.
+    /// A folder and its number of files at any depth. They are not counted if the path ends with
+    /// `/`.
     Folder(usize),
-    /// The path's first so many names lead to a file or a link, which has this hash.
+    /// An ancestor of the path is a file or a link. Holds its number of path components, and its
+    /// hash.
     Behind(usize, Digest),
     /// A link that leads outside or a special file, at the path or above it.
     Other,
@@ -179,7 +181,7 @@ impl Reason {
         matches!(self, Self::Changing | Self::Unreadable | Self::Unwritable)
     }
 
-    /// Whether no content is lost by leaving it out.
+    /// Whether skipping a path for this reason loses no content.
     pub fn is_harmless(self) -> bool {
         use Reason::*;
         matches!(self, Symlink | LinksUnsupported | SpecialFile | Mount | ImageFolder)
@@ -192,7 +194,8 @@ pub struct Skipped<Rule = String> {
     pub rule: Rule,
     pub count: u64,
     pub examples: Vec<String>,
-    /// The size of it all. Only what is ignored, or a credential, in a local source is measured.
+    /// The total size skipped. It is measured only for ignored files and credentials in a local
+    /// source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
     /// There were too many files to measure them all.
@@ -214,7 +217,7 @@ pub enum SkipKind {
 /// A source, as one scan saw it.
 #[derive(Default)]
 pub struct Manifest {
-    /// By path.
+    /// Sorted by path.
     pub files: Vec<File>,
     pub skipped: Vec<Skipped>,
     pub left: Vec<(String, Reason)>,
@@ -250,7 +253,7 @@ pub fn folders_of(path: &str) -> impl Iterator<Item = &str> {
     path.match_indices('/').map(|(at, _)| &path[..=at])
 }
 
-/// Whether the path can only lead downwards.
+/// Whether the path is relative and cannot lead out of its folder.
 pub fn is_plain(path: &str) -> bool {
     let path = path.strip_suffix('/').unwrap_or(path);
     path.split('/').all(|name| !matches!(name, "" | "." | "..") && !name.contains('\0'))

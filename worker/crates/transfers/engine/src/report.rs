@@ -12,10 +12,10 @@ use crate::manifest::{Digest, Digests, File, Reason, Skipped};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
-    /// Set once there is something to move. It derives from that and from where it goes.
+    /// Set once there is something to move. It is derived from the files and their destination.
     pub transfer_id: Option<String>,
     pub staging_path: Option<String>,
-    /// Of the files that move: how much is staged, and how much there is.
+    /// How many bytes of the files to move are staged, and their total size.
     pub staged_bytes: u64,
     pub total_bytes: u64,
     /// What an earlier attempt had staged.
@@ -40,7 +40,7 @@ impl Meter {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Moved {
     pub file: File,
-    /// Its share of the frames that carried it.
+    /// This file's share of the bytes in the frames that carried it.
     pub wire_bytes: u64,
     pub compressed: bool,
     pub transport: Cow<'static, str>,
@@ -49,7 +49,7 @@ pub struct Moved {
 /// Modules that were imported from files that a push replaced.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stale {
-    /// By kernel and module.
+    /// Pairs of a kernel's name and a module's name.
     pub modules: Vec<(String, String)>,
     /// Kernels that could not be asked.
     pub busy_kernels: Vec<String>,
@@ -58,7 +58,7 @@ pub struct Stale {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Report {
-    /// The source was one file, which `moved` or `same` has by its local name.
+    /// The source was a single file, which `moved` or `same` lists under its local name.
     pub single: bool,
     pub moved: Vec<Moved>,
     pub same: Vec<File>,
@@ -66,18 +66,18 @@ pub struct Report {
     pub folders_created: Vec<String>,
     pub deleted: Vec<String>,
     pub run_bits_changed: Vec<String>,
-    /// Changed only at the destination.
+    /// Files that were left alone because they changed only at the destination.
     pub kept: Vec<String>,
     pub left: Vec<(String, Reason)>,
     pub skipped: Vec<Skipped>,
     pub stale: Stale,
-    /// Of the whole selection.
+    /// The size of all selected files, whether or not they moved.
     pub total_bytes: u64,
-    /// Content and block checksums.
+    /// The bytes sent over the link: content and block checksums.
     pub wire_bytes: u64,
     pub scan_seconds: f64,
     pub data_seconds: f64,
-    /// The part of that which the runtime took to put a push's files in place.
+    /// The part of the transfer's time that the runtime spent putting pushed files in place.
     pub publication_seconds: Option<f64>,
     pub progress: Progress,
 }
@@ -144,7 +144,7 @@ impl Report {
         common(self.moved.iter().map(|moved| &*moved.transport))
     }
 
-    /// Writes every path as a line of JSON, with the name of the list that a reply has it in.
+    /// Writes every path as a line of JSON, with the name of the reply's list that it belongs to.
     pub fn write_lists(&self, mut out: &mut dyn Write) -> io::Result<()> {
         #[derive(Serialize)]
         struct Line<'a> {
@@ -177,7 +177,7 @@ impl Report {
         Ok(())
     }
 
-    /// This pass and an earlier one over the same folders, as if they had been one.
+    /// Merges this report with that of an earlier pass over the same folders.
     pub fn after(mut self, mut earlier: Self) -> Self {
         let again: HashSet<&str> = self.moved.iter().map(|it| it.file.path.as_str()).collect();
         earlier.moved.retain(|it| !again.contains(it.file.path.as_str()));

@@ -25,10 +25,11 @@ use crate::transport::IN_FLIGHT;
 /// A proxy that refuses a large message only closes the socket, so each broken
 /// round is followed by one with smaller frames.
 pub const FRAME_BYTES: [usize; 4] = [1 << 20, 256 << 10, 64 << 10, 16 << 10];
-/// From this size on, frames are as large as the caller allows. Each costs the runtime much the
-/// same, and more is then under way. A smaller transfer gains more from arriving bit by bit.
+/// A transfer of at least this size uses the largest frames that the caller allows. A frame costs
+/// the runtime about the same whatever its size, and larger frames keep more data in flight. A
+/// smaller transfer gains more from arriving in small steps.
 const LARGE_FROM: u64 = 32 << 20;
-/// A smaller file costs less to send than to compare.
+/// The smallest file that is compared block by block. A smaller one is cheaper to send whole.
 const DELTA_FROM: u64 = 64 << 10;
 
 pub struct Round<'a> {
@@ -37,7 +38,7 @@ pub struct Round<'a> {
     pub meter: &'a Meter,
     pub lanes: usize,
     pub began: Instant,
-    /// No further round will try again for a file that changes in this one.
+    /// Whether this is the last round, so that a file that changes during it is not retried.
     pub is_last: bool,
 }
 
@@ -64,15 +65,15 @@ impl Round<'_> {
         }
     }
 
-    /// The paths to look at in the destination: the source's, then the recorded
-    /// ones that it lacks. One that was only skipped has not been deleted.
+    /// The paths to check in the destination: the source's, then previously synced paths that the
+    /// source no longer has. A path that was only skipped does not count as deleted.
     pub fn paths<'a>(
         &self,
         source: &'a Manifest,
         selection: &Selection,
         bases: &'a Bases,
     ) -> Result<Vec<&'a str>> {
-        // It is more likely a wrong path or a blank machine than a wish to delete everything.
+        // An empty source more likely means a wrong path or a new machine than "delete everything".
         let is_lacking = |why: Reason| why.is_failure() || why == Reason::LinkOutside;
         let has_no_file = source.files.iter().all(File::is_folder);
         if has_no_file && !source.left.iter().any(|(_, why)| is_lacking(*why)) {
@@ -151,7 +152,7 @@ impl Round<'_> {
         let mut wanted = Vec::new();
         for (index, Item { send, staged, .. }) in items.iter().enumerate() {
             let (old, new) = (send.replaces.map_or(0, |old| old.size), send.file.version.size);
-            // The runtime names the old size of a push, and so must not set our memory by it.
+            // In a push the runtime reports the old size, so cap it before it sets our memory use.
             let signed = if is_push { old.min(new.saturating_mul(16)) } else { new };
             let (block, file) = (delta::block_size(signed, page), send.file);
             if old.min(new - staged) >= DELTA_FROM {
@@ -191,7 +192,7 @@ impl Round<'_> {
         self.remote.transport.open(&self.remote.stage, items.iter().map(Item::missing).sum()).await
     }
 
-    /// The report of a plan that has been carried out, but for what was refused.
+    /// Builds the report for a plan that was carried out, except for the refused files.
     pub fn report(
         &self,
         source: &Manifest,
@@ -226,7 +227,7 @@ impl Round<'_> {
     }
 }
 
-/// Each file of the plan, to be sent whole until more is known.
+/// One item for each file in the plan. Each is sent whole unless a comparison finds otherwise.
 pub fn items<'a>(plan: &Plan<'a>) -> Vec<Item<'a>> {
     let whole = |send: &crate::plan::Send<'a>| {
         let steps = vec![Step(None, send.file.version.size)];

@@ -1,7 +1,7 @@
 //! The transport that sends content by WebRTC, to a process of its own on the runtime.
 //!
-//! Signalling, lists of files and checksums go through the agent. So it keeps its hashes,
-//! and a transfer with nothing to move needs no channel.
+//! Signalling, file lists and checksums still go through the agent. The agent therefore keeps its
+//! cached hashes, and a transfer with nothing to move needs no channel.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -26,10 +26,12 @@ use super::{KernelLink, SLOW_PATIENCE};
 const BYTES_FOR_A_LANE: u64 = 4 << 20;
 /// Frames under way: a window's worth on the wire, and as many again being read or written.
 const IN_FLIGHT: usize = 6;
-/// A little more than the agent allows itself, so that it can say what went wrong.
+/// The time limit for installing the WebRTC library. It is a little longer than the agent's own, so
+/// that the agent can report what went wrong.
 const INSTALLING: Duration = Duration::from_secs(430);
 const ANSWERING: Duration = Duration::from_secs(20);
-/// After a failure, the link to the agent may be down too.
+/// The time limit for stopping the runtime's process. It is short, because after a failure the link
+/// to the agent may be down too.
 const STOPPING: Duration = Duration::from_secs(3);
 
 /// How content travelled.
@@ -37,7 +39,7 @@ const STOPPING: Duration = Duration::from_secs(3);
 pub struct PeerPath {
     pub lanes: usize,
     pub is_relayed: bool,
-    /// From asking for the runtime's process, with any installing, to the channel's opening.
+    /// The time from requesting the runtime's process until the channel opened, with any install.
     pub setup: Duration,
 }
 
@@ -48,11 +50,11 @@ pub struct PeerLink {
     is_unvouched: bool,
     lease: Lease,
     direction: Direction,
-    /// The runtime's process, from when it is asked for until it is told to end.
+    /// The id of the runtime's process, from when it is requested until it is told to stop.
     process: Mutex<Option<String>>,
     channel: Mutex<Option<Arc<Channel>>>,
     path: Mutex<Option<PeerPath>>,
-    /// Shared by all the frames that were under way.
+    /// The channel's failure, which every frame that was in flight reports.
     failure: OnceCell<Error>,
 }
 
@@ -113,7 +115,7 @@ impl PeerLink {
             (Vec::new(), BTreeMap::new(), Secrets::new());
         for IceServer { url, relay, .. } in &self.settings.servers {
             if let Some(relay) = relay {
-                // Such a runtime may be told no secret, and our own relay may well be enough.
+                // Secrets must not be sent to this runtime. Our side's relay may well be enough.
                 if self.is_unvouched {
                     continue;
                 }
@@ -151,7 +153,7 @@ impl PeerLink {
         Ok(self.kernel.ask(&stop).await?.result.failure)
     }
 
-    /// The runtime may know better why the channel failed.
+    /// Stops the runtime's process after a failure, and asks it for a more precise cause.
     async fn give_up(&self, error: Error) -> Error {
         match timeout(STOPPING, self.stop()).await {
             Ok(Ok(Some(why))) if error.code() == Code::WebrtcFailed => {
@@ -237,7 +239,7 @@ fn for_our_side(IceServer { url, host, port, relay }: &IceServer) -> webrtc::Ser
     webrtc::Server { url: url.clone(), host: host.clone(), port: *port, service }
 }
 
-/// A line of JSON, then any content.
+/// Parses an answer, which is a line of JSON followed by any content.
 fn parse(answer: &Bytes) -> Result<Answer> {
     let end = answer.iter().position(|byte| *byte == b'\n');
     let head = end.and_then(|end| serde_json::from_slice::<Value>(&answer[..end]).ok());
@@ -267,7 +269,8 @@ fn failed(stage: &'static str) -> impl Fn(String) -> Error {
     }
 }
 
-/// Gives a stage to the agent's failure to do its part, and leaves the likes of a stale lease.
+/// Reports the agent's transfer and I/O errors as a WebRTC failure at `stage`. Other errors, such
+/// as a stale lease, pass through unchanged.
 fn at(stage: &'static str) -> impl Fn(Error) -> Error {
     move |error| match error.code() {
         Code::WebrtcFailed | Code::TransferFailed | Code::RuntimeIo => {

@@ -13,14 +13,14 @@ use crate::render;
 use crate::render::{Reply, Room, add, shrink};
 use crate::tools::Call;
 
-/// More than ever fit in a reply.
+/// How many runs to read for a page. A reply never fits this many.
 const LISTED: u32 = 40;
 const OLDER_FAILURES: usize = 3;
 const LARGEST_SESSION_LIST: Room = Room::Wire(4000);
 const LARGEST_TRANSFER_LIST: Room = Room::Wire(1200);
 const RELEASED: u32 = 3;
 const LARGEST_RELEASED_LIST: Room = Room::Wire(2500);
-/// Long enough to hear on Monday what was released on Friday night.
+/// How long a released session is reported: long enough to cover a weekend.
 const RECENT: Duration = Duration::from_secs(3 * 24 * 3600);
 
 pub struct Overview<'a> {
@@ -55,7 +55,7 @@ impl Overview<'_> {
         let room = Room::beside(&reply, None);
         let mut rows = rows_within(call, &recent, room)?;
         if self.is_first_look() && rows.len() < total as usize {
-            // It must be paged anyway, and last night's failure matters more than more cells.
+            // The list needs paging anyway, so make room for older failures, which matter more.
             let unfinished = recent.iter().take_while(|it| !it.run.state.has_ended()).count();
             rows.truncate(unfinished.max(rows.len().div_ceil(2)));
             let room = room.less(room.size(&json!(rows)) + r#","older_failures":[]"#.len());
@@ -69,7 +69,7 @@ impl Overview<'_> {
         Ok(Reply::new(reply))
     }
 
-    /// This folder's sessions that a limit ended lately, with what became of their files.
+    /// This project's sessions that recently reached a limit, with what became of their files.
     fn released(&self, call: &Call) -> Result<Option<Value>> {
         let mut ended = call.sessions.expired(RELEASED)?;
         ended.retain(|session| {
@@ -101,7 +101,7 @@ impl Overview<'_> {
         self.skip == 0 && self.status.is_none()
     }
 
-    /// This folder's last runs that ended badly, of those that are not `shown`.
+    /// This project's latest runs that ended badly, excluding those in `shown`.
     fn older_failures(&self, call: &Call, shown: &[Progress]) -> Result<Vec<Progress>> {
         let project = &call.sessions.project;
         let mut runs = Vec::new();
@@ -128,7 +128,7 @@ impl Overview<'_> {
         if seen.iter().map(|it| it.run.state.status).eq(stored) {
             return Ok(seen);
         }
-        // The news may have moved a run, or taken it out of the filter.
+        // The refresh may have changed a run's position, or made it stop matching the filter.
         let progress = |run: Run| match seen.iter().find(|it| it.run.id == run.id) {
             Some(known) => known.clone(),
             None => call.runs.watch(run, Pace::Steady).progress(),
@@ -136,7 +136,8 @@ impl Overview<'_> {
         Ok(page()?.into_iter().map(progress).collect())
     }
 
-    /// With `since` as a time, so that the later pages are of the same runs.
+    /// The call for the next page. It gives `since` as an absolute time, so all pages list the same
+    /// runs.
     fn next(&self, offset: u32) -> String {
         let filters = json!({"session": self.session, "status": self.status, "since": self.since});
         let given = filters.as_object().into_iter().flatten().filter(|(_, it)| !it.is_null());

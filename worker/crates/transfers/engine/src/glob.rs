@@ -12,13 +12,13 @@ use regex::{Captures, Regex};
 pub const ANY_FOLDERS: &str = "(?:.*/)?";
 
 /// The expression for a caller's glob, in which `?` and `[..]` match one character.
-/// A glob with a backward range, such as `[z-a]`, stands for its own text.
+/// A glob that cannot be parsed, such as one that ends in a backslash, stands for its own text.
 pub fn translate(glob: &str) -> String {
     // An escaped backslash is matched too, so that an `x` after it is not taken for an escape.
     static ESCAPED_BYTES: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\\\\|(?:\\x[0-9a-f]{2})+").expect("it is valid"));
 
-    let Some(regex) = translate_bytewise(&escape_braces(glob)) else { return regex::escape(glob) };
+    let Some(regex) = translate_bytewise(&for_globset(glob)) else { return regex::escape(glob) };
     if glob.is_ascii() {
         return regex;
     }
@@ -39,16 +39,63 @@ pub fn translate_bytewise(glob: &str) -> Option<String> {
     Some(regex.replace("(?:/?|.*/)", ANY_FOLDERS).replace("(?:/|/.*/)", &format!("/{ANY_FOLDERS}")))
 }
 
-/// `globset` reads `{a,b}` as a choice. In our patterns and in Git's, braces are plain text.
-pub fn escape_braces(glob: &str) -> String {
-    let mut escaped = String::with_capacity(glob.len());
-    let mut follows_backslash = false;
-    for character in glob.chars() {
-        if matches!(character, '{' | '}') && !follows_backslash {
-            escaped.push('\\');
-        }
-        escaped.push(character);
-        follows_backslash = character == '\\' && !follows_backslash;
+/// Respells a glob where `globset` would read it otherwise than Git and our manual do.
+pub fn for_globset(glob: &str) -> String {
+    let characters: Vec<char> = glob.chars().collect();
+    let (mut respelt, mut rest) = (String::with_capacity(glob.len()), &characters[..]);
+    loop {
+        rest = match rest {
+            [] => return respelt,
+            ['\\', escaped, after @ ..] => {
+                respelt.extend(['\\', *escaped]);
+                after
+            }
+            // `globset` reads `{a,b}` as a choice.
+            [brace @ ('{' | '}'), after @ ..] => {
+                respelt.extend(['\\', *brace]);
+                after
+            }
+            ['[', inside @ ..] if let Some((class, after)) = respell_class(inside) => {
+                respelt.push_str(&class);
+                after
+            }
+            [other, after @ ..] => {
+                respelt.push(*other);
+                after
+            }
+        };
     }
-    escaped
+}
+
+/// Takes what follows a `[`, and returns the whole class and what follows it, if it is closed.
+///
+/// A `-` that makes no forward range, as the second does in `[a-z-_]`, is a plain hyphen. `globset`
+/// agrees only if it comes first or last, so it is moved there.
+fn respell_class(inside: &[char]) -> Option<(String, &[char])> {
+    let (negation, inside) = match inside {
+        ['!' | '^', rest @ ..] => ("!", rest),
+        _ => ("", inside),
+    };
+    // A `]` in first place is a member.
+    let end = 1 + inside.get(1..)?.iter().position(|it| *it == ']')?;
+    let (mut members, mut has_hyphen, mut rest) = (String::new(), false, &inside[..end]);
+    while let [first, after @ ..] = rest {
+        let (mut low, high, after) = match after {
+            ['-', high, after @ ..] if first <= high => (*first, *high, after),
+            _ => (*first, *first, after),
+        };
+        if low == '-' {
+            (has_hyphen, low) = (true, '.');
+        }
+        if low == high {
+            members.push(low);
+        } else if low < high {
+            members.extend([low, '-', high]);
+        }
+        rest = after;
+    }
+    if has_hyphen {
+        members.insert(if members.starts_with(']') { members.len() } else { 0 }, '-');
+    }
+    Some((format!("[{negation}{members}]"), &inside[end + 1..]))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use base::{Error, Result};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::glob::{escape_braces, translate_bytewise};
+use crate::glob::{for_globset, translate_bytewise};
 use crate::manifest::folders_of;
 
 /// The longest pattern, which is the longest that a path can be on Linux.
@@ -94,7 +94,7 @@ impl IgnoreRules {
         for rules in by_file.flat_map(|rules| rules.chunks(RULES_PER_MATCHER)) {
             let (mut builder, mut positions) = (GitignoreBuilder::new("."), HashMap::new());
             for rule in rules {
-                let line = escape_braces(&rule.line);
+                let line = for_globset(&rule.line);
                 // A line that is not a valid glob matches nothing.
                 if builder.add_line(None, &line).is_ok() {
                     positions.insert(line, position);
@@ -153,7 +153,7 @@ impl Rule {
     /// `ignore` does not show the globs that it makes of a line, so this repeats its steps.
     /// `a_glob_selects_the_same_paths_on_both_sides` checks that the two agree.
     fn python_regex(&self) -> Option<String> {
-        let line = escape_braces(self.line.strip_prefix('!').unwrap_or(&self.line));
+        let line = for_globset(self.line.strip_prefix('!').unwrap_or(&self.line));
         let glob = line.strip_prefix('/').unwrap_or(&line);
         if glob.is_empty() {
             return None;

@@ -378,7 +378,11 @@ mod tests {
         check(&including("a[+-9]b"), &["a.b", "a0b"], &["a/b"]);
         check(&including("{a,b}.txt"), &["{a,b}.txt"], &["a.txt"]);
         check(&including("ü[à-é]?"), &["üèß"], &["üeß", "üè", "üèßß"]);
-        check(&including("a[z-a]"), &["a[z-a]"], &["ab"]);
+        check(&including("a[z-a]"), &["az", "a-", "aa"], &["ab"]);
+        check(&including("a[a-z-_]"), &["ab", "a-", "a_"], &["aB"]);
+        check(&including("a[0-9-_]"), &["a1", "a-", "a_"], &["aB"]);
+        check(&including("a[!0-9a-Z]"), &["ab"], &["a1", "a-"]);
+        check(&including("a[]{-]"), &["a]", "a{", "a-"], &["ab"]);
         for bad in ["", "../x", "a/../b"] {
             let filter = Filter { exclude: vec![bad.into()], ..Filter::default() };
             assert!(Selection::new(&filter, Vec::new()).is_err(), "{bad}");
@@ -416,11 +420,11 @@ mod tests {
 
     #[test]
     fn braces_in_an_ignore_file_are_plain_text_and_a_bad_line_spoils_no_other() {
-        let text = "{{name}}/\n*.{a,b}\n[z-a]\nend\\\n*.log\nnotes.";
+        let text = "{{name}}/\n*.{a,b}\ntok[a-z-_]\nend\\\n*.log\nnotes.";
         check(
             &Selection::new(&Filter::default(), vec![(".gitignore".into(), text.into())]).unwrap(),
-            &["name/x", "x.a", "z", "end"],
-            &["{{name}}/x", "x.{a,b}", "x.log", "x/notes."],
+            &["name/x", "x.a", "tok1", "end"],
+            &["toka", "tok-", "{{name}}/x", "x.{a,b}", "x.log", "x/notes."],
         );
     }
 

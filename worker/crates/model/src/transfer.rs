@@ -55,6 +55,10 @@ impl Transfer {
         self.request["dry_run"] == true
     }
 
+    pub fn may_destroy_files(&self) -> bool {
+        self.request["overwrite"] == true || self.request["delete"] == true
+    }
+
     pub fn is_same_place(&self, other: &Self) -> bool {
         self.remote_path == other.remote_path && self.local_path == other.local_path
     }

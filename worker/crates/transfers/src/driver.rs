@@ -157,9 +157,10 @@ impl Transfers {
             }
             let progress = progress_of(meter);
             if progress.transfer_id.is_some() && progress != transfer.progress {
-                self.store.write(Durability::Lazy, |tables| {
+                // Progress is only for show, so a failure to store it must not end the pass.
+                let _ = self.store.write(Durability::Lazy, |tables| {
                     record::change(tables, id, |transfer| transfer.progress = progress)
-                })?;
+                });
             }
             tokio::time::sleep(LOOK_EVERY).await;
         }
@@ -196,7 +197,9 @@ impl Transfers {
             };
             // Sync an export's record to disk, because the runtime may be released based on it.
             let is_export = transfer.export.is_some();
-            let durability = if is_export { Durability::Synced } else { Durability::Lazy };
+            // If a power cut undid this write, the transfer would run again, over later edits.
+            let must_last = is_export || transfer.may_destroy_files();
+            let durability = if must_last { Durability::Synced } else { Durability::Lazy };
             let is_last_pass = self.store.write(durability, |tables| {
                 let run = record::change(tables, id, |stored| {
                     stored.progress = progress_of(meter);

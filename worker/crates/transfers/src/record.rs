@@ -68,6 +68,7 @@ pub(crate) fn end_as(
         run.state.ended_at = Some(time::now().as_millisecond());
         run.complete = true;
         transfer.error = error;
+        transfer.lease_token = None;
     })
 }
 

@@ -164,6 +164,12 @@ pub async fn wait_for(call: &Call, handle: Handle, wait: &Wait) -> Result<Waited
         done = watch(call, LOOK_WITHIN, &progress, &mut result).await;
     }
     Ok(match done {
+        // The store failed, and not the transfer, which a background task will carry on.
+        Some(Err(error)) if call.runs.get(&id).is_ok_and(|run| !run.complete) => {
+            let mut reply = pending(call, &id, &progress());
+            reply["warning"] = format!("It was interrupted: {}", error.message()).into();
+            Waited::Pending(reply)
+        }
         Some(done) => Waited::Ended(done.map(Box::new)),
         None => Waited::Pending(pending(call, &id, &progress())),
     })

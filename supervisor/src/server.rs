@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, sleep_until, timeout};
 use tracing::{debug, error, info, warn};
 
-use crate::builds::{Build, Home, Lineage, Recovery, Shelf};
+use crate::builds::{Build, BuildCache, Home, Lineage, Recovery};
 use crate::connector::{self, Action, Connector, Output, Snapshot};
 use crate::relay::{Effect, Event, Generation, Relay};
 use crate::reload::{self, Proven, Refusal};
@@ -37,7 +37,7 @@ struct Server {
     relay: Relay,
     connector: Connector,
     builds: Lineage<Arc<Build>>,
-    shelves: Vec<Shelf>,
+    shelves: Vec<BuildCache>,
     /// Every worker process, until it has exited.
     workers: BTreeMap<Generation, Worker>,
     generation: Generation,
@@ -46,7 +46,7 @@ struct Server {
     starting: Option<Starting>,
     last_failure: Option<Value>,
     /// Whether the work that was put off until after the first list of tools has begun.
-    settled: bool,
+    has_started_up: bool,
     wants_watch: bool,
     watch: Option<Watch>,
     events: mpsc::Sender<Event>,
@@ -69,13 +69,13 @@ pub async fn serve(options: Options, debug: bool) -> io::Result<()> {
         relay: Relay::new(Instant::now(), connector::definition()),
         connector: Connector::new(home.checkout.clone(), debug),
         builds: Lineage::new(Arc::new(home.first_build())),
-        shelves: home.shelf().into_iter().chain(reload::shelf().ok()).collect(),
+        shelves: home.cache().into_iter().chain(reload::cache().ok()).collect(),
         workers: BTreeMap::new(),
         generation: 0,
         serving_since: Instant::now(),
         starting: None,
         last_failure: None,
-        settled: false,
+        has_started_up: false,
         wants_watch: options.watch,
         watch: None,
         events,
@@ -115,7 +115,7 @@ impl Server {
                     Output::Reply(event) => self.step(event),
                     Output::Finished { action, drain, outcome } => self.reloaded(action, drain, *outcome),
                 },
-                Some(fingerprint) = maybe(watch.map(Watch::settled)) => {
+                Some(fingerprint) = maybe(watch.map(Watch::next_change)) => {
                     if self.builds.current().fingerprint() != Some(&fingerprint) {
                         self.connector.reload(&self.builds);
                     }
@@ -173,14 +173,14 @@ impl Server {
                 Effect::WorkerAnswered => self.builds.answered(),
             }
         }
-        if !self.settled && self.relay.has_listed_tools() {
-            self.settle();
+        if !self.has_started_up && self.relay.has_listed_tools() {
+            self.finish_start_up();
         }
     }
 
     /// Begins the work that was put off so that the first list of tools would be quick.
-    fn settle(&mut self) {
-        self.settled = true;
+    fn finish_start_up(&mut self) {
+        self.has_started_up = true;
         // Fingerprint the sources now: after an edit there is no telling what this was built from.
         let build = self.builds.current().clone();
         spawn_blocking(move || build.fingerprint().is_some());
@@ -309,8 +309,8 @@ impl Server {
     }
 }
 
-fn prune(shelves: &[Shelf]) {
-    for error in shelves.iter().filter_map(|shelf| shelf.prune().err()) {
+fn prune(shelves: &[BuildCache]) {
+    for error in shelves.iter().filter_map(|cache| cache.prune().err()) {
         warn!(exception = %error, "cannot remove an old worker binary");
     }
 }

@@ -18,8 +18,8 @@ pub fn run(arguments: &[OsString]) -> Result<Infallible, String> {
     // On Windows, run a copy. The subcommand may leave a detached process running for days, which
     // would keep the next build from replacing the binary.
     let shelved = os::RUNNING_PINS_THE_FILE.then(|| home.first_build());
-    if let Some(shelf) = shelved.as_ref().and(home.shelf()) {
-        let _ = shelf.prune();
+    if let Some(cache) = shelved.as_ref().and(home.cache()) {
+        let _ = cache.prune();
     }
     let worker = shelved.as_ref().map_or(home.sibling.as_path(), Build::path);
     let error = os::exec(builds::worker_command(worker).args(arguments));

@@ -81,7 +81,7 @@ fn connection_outlives_a_reload_and_calls_in_flight_finish_on_the_old_worker() {
 }
 
 #[test]
-fn duties_pass_to_the_new_worker_while_the_old_one_is_still_draining() {
+fn tasks_pass_to_the_new_worker_while_the_old_one_is_still_draining() {
     let fake = FakeCheckout::built();
     let client = fake.client();
     let old = client.worker_pid();

@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 pub const INTERRUPTED: u8 = 130;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
+pub enum StopSignal {
     /// A person pressed Ctrl+C.
     Interrupt,
     /// Another program wants this one gone, perhaps for a time limit of its own.
@@ -16,7 +16,7 @@ pub enum Request {
 }
 
 /// Says whether one kind of signal has come, and what it asks for.
-type Listener = Box<dyn FnMut(&mut Context) -> Option<Request> + Send + Sync>;
+type Listener = Box<dyn FnMut(&mut Context) -> Option<StopSignal> + Send + Sync>;
 
 /// Wraps a signal as a [`Listener`]. It is a macro as Tokio's Windows signal types share no trait.
 macro_rules! listener {
@@ -40,10 +40,10 @@ impl Stop {
     /// Waits for an interrupt or a termination. Hang-ups, as from a dropped ssh connection, are
     /// ignored.
     pub async fn insisted(&mut self) {
-        while self.requested().await == Request::HangUp {}
+        while self.requested().await == StopSignal::HangUp {}
     }
 
-    pub async fn requested(&mut self) -> Request {
+    pub async fn requested(&mut self) -> StopSignal {
         std::future::poll_fn(|context| {
             let request = self.listeners.iter_mut().find_map(|listener| listener(context));
             request.map_or(Poll::Pending, Poll::Ready)
@@ -56,9 +56,9 @@ impl Stop {
 fn listeners() -> [Option<Listener>; 3] {
     use tokio::signal::unix::{SignalKind, signal};
     [
-        listener!(signal(SignalKind::interrupt()), Request::Interrupt),
-        listener!(signal(SignalKind::terminate()), Request::Terminate),
-        listener!(signal(SignalKind::hangup()), Request::HangUp),
+        listener!(signal(SignalKind::interrupt()), StopSignal::Interrupt),
+        listener!(signal(SignalKind::terminate()), StopSignal::Terminate),
+        listener!(signal(SignalKind::hangup()), StopSignal::HangUp),
     ]
 }
 
@@ -66,10 +66,10 @@ fn listeners() -> [Option<Listener>; 3] {
 fn listeners() -> [Option<Listener>; 3] {
     use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
     [
-        listener!(ctrl_c(), Request::Interrupt),
-        listener!(ctrl_break(), Request::Terminate),
+        listener!(ctrl_c(), StopSignal::Interrupt),
+        listener!(ctrl_break(), StopSignal::Terminate),
         // This is not a `HangUp`, which callers may ignore: Windows kills the process 5 s after its
         // console closes.
-        listener!(ctrl_close(), Request::Terminate),
+        listener!(ctrl_close(), StopSignal::Terminate),
     ]
 }

@@ -1,7 +1,7 @@
 //! Worker binaries: where each came from, where it is kept, and which to start next.
 
+mod cache;
 mod lineage;
-mod shelf;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,8 +9,8 @@ use std::sync::OnceLock;
 use std::time::SystemTime;
 use std::{env, fs, io};
 
+pub use self::cache::{Binary, BuildCache};
 pub use self::lineage::{Lineage, Recovery};
-pub use self::shelf::{Binary, Shelf};
 use crate::sources;
 
 /// Where this supervisor runs from.
@@ -35,13 +35,15 @@ impl Home {
     /// In a checkout, the folder of links or copies that workers run from. Cargo replaces the
     /// sibling at each build, but a worker's own file must stay put: the worker starts detached
     /// processes from it, and a rollback returns to it.
-    pub fn shelf(&self) -> Option<Shelf> {
-        self.checkout.as_ref().map(|_| Shelf::at(self.sibling.with_file_name("colab-mcp-workers")))
+    pub fn cache(&self) -> Option<BuildCache> {
+        self.checkout
+            .as_ref()
+            .map(|_| BuildCache::at(self.sibling.with_file_name("colab-mcp-workers")))
     }
 
     /// Reads no sources and hashes nothing, as the client is waiting for its first list of tools.
     pub fn first_build(&self) -> Build {
-        let linked = self.shelf().and_then(|shelf| shelf.link(&self.sibling).ok());
+        let linked = self.cache().and_then(|cache| cache.link(&self.sibling).ok());
         let binary = linked.unwrap_or_else(|| Binary::in_place(self.sibling.clone()));
         let found_in = self.checkout.clone().zip(self.sibling_current_at());
         Build { binary, fingerprint: OnceLock::new(), found_in }

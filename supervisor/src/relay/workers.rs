@@ -225,9 +225,9 @@ impl Relay {
     }
 
     fn activate_if_free(&mut self) {
-        let duties_held = self.workers.values().any(|peer| peer.handover_until() > Some(self.now));
+        let tasks_held = self.workers.values().any(|peer| peer.handover_until() > Some(self.now));
         if let Some(worker) = self.active
-            && !duties_held
+            && !tasks_held
             && let Role::Active { activated: activated @ false } = &mut self.peer(worker).role
         {
             *activated = true;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 pub use self::refusal::Refusal;
-use crate::builds::{Build, Shelf};
+use crate::builds::{Build, BuildCache};
 use crate::sources::{self, Scan, cargo, git};
 use crate::worker::Candidate;
 
@@ -61,8 +61,8 @@ pub async fn run(plan: Plan, progress: Rc<Progress>, debug: bool) -> Result<Prov
 }
 
 /// The folder that keeps the binaries that reloads build.
-pub fn shelf() -> Result<Shelf, protocol::settings::Invalid> {
-    Ok(Shelf::at(protocol::settings::state_dir()?.join("workers")))
+pub fn cache() -> Result<BuildCache, protocol::settings::Invalid> {
+    Ok(BuildCache::at(protocol::settings::state_dir()?.join("workers")))
 }
 
 async fn obtain(sources: Sources, progress: &Progress) -> Result<(Arc<Build>, bool), Refusal> {
@@ -98,9 +98,9 @@ async fn obtain(sources: Sources, progress: &Progress) -> Result<(Arc<Build>, bo
 
     let (binary, fingerprint) = compile(&root, before, progress).await?;
     progress.enter("copying the binary");
-    let shelf = shelf().map_err(|error| Refusal::not_stored(&error))?;
+    let cache = cache().map_err(|error| Refusal::not_stored(&error))?;
     let binary =
-        blocking(move || shelf.copy(&binary)).await.map_err(|error| Refusal::not_stored(&error))?;
+        blocking(move || cache.copy(&binary)).await.map_err(|error| Refusal::not_stored(&error))?;
     Ok((Arc::new(Build::new(binary, fingerprint)), true))
 }
 

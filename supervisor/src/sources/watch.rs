@@ -35,7 +35,7 @@ impl Watch {
     }
 
     /// The sources' fingerprint: at first, and then each time that edits have paused. Cancel-safe.
-    pub async fn settled(&mut self) -> String {
+    pub async fn next_change(&mut self) -> String {
         if self.fingerprints.changed().await.is_err() {
             std::future::pending::<()>().await;
         }

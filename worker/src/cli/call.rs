@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::terminal::inert;
 use crate::render::Rendered;
 use crate::services::Services;
-use crate::signal::{Request, Stop};
+use crate::signal::{Stop, StopSignal};
 use crate::tools::{self, Call};
 
 /// The limit on stdin. No call needs more input than the largest notebook.
@@ -39,7 +39,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
         .map_err(|cause| Error::invalid(format!("the arguments are not JSON: {cause}")))?;
     let name = format!("colab_{}", args.tool.trim_start_matches("colab_"));
     let runner = TaskRunner::default();
-    let tend = async {
+    let run_tasks = async {
         // Delay the background tasks, as a quick call would exit before finishing one.
         tokio::time::sleep(TASKS_AFTER).await;
         runner.start(&services.scheduler, Role::Server);
@@ -47,7 +47,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
     };
     let rendered = tokio::select! {
         rendered = call_tool(&services, &name, arguments) => rendered,
-        never = tend => never,
+        never = run_tasks => never,
     };
     // This process is about to exit, so a detached process must take over the work it began.
     services.scheduler.ensure_detached(Duration::ZERO);
@@ -98,8 +98,8 @@ pub async fn call_tool(services: &Arc<Services>, name: &str, arguments: Value) -
         tokio::select! {
             rendered = &mut answer => return rendered,
             request = stop.requested() => match request {
-                Request::Interrupt => cancelled.cancel(),
-                Request::Terminate | Request::HangUp => end_waits.cancel(),
+                StopSignal::Interrupt => cancelled.cancel(),
+                StopSignal::Terminate | StopSignal::HangUp => end_waits.cancel(),
             },
             Some(line) = reports.recv() => if std::io::stderr().is_terminal() {
                 eprintln!("{}", inert(&line));

@@ -179,8 +179,8 @@ async fn finish_copying(services: &Services, id: &str, terminal: &mut Terminal) 
         }
     }
     let job = job(services, id)?.job.unwrap_or_default();
-    if let Some(verdict) = job.outcome.filter(|_| job.attempts.is_empty()) {
-        return Err(Error::new(Code::NotSubmitted, verdict.message.unwrap_or_default()));
+    if let Some(outcome) = job.outcome.filter(|_| job.attempts.is_empty()) {
+        return Err(Error::new(Code::NotSubmitted, outcome.message.unwrap_or_default()));
     }
     for warning in &job.results.warnings {
         terminal.say(&with_flags(warning));

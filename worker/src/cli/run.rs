@@ -218,7 +218,7 @@ async fn execute(
     if !has_its_folder && let Some(unsent) = Unsent::find(&run, &session, &Roots::anywhere()) {
         terminal.say(&format!("{} was not sent; --with-folder takes it along", unsent.name));
     }
-    Ok(verdict(&run, terminal))
+    Ok(exit_code_of(&run, terminal))
 }
 
 /// Starts the program. `files` are the files uploaded by `--with-folder`.
@@ -286,7 +286,7 @@ async fn follow(
     }
 }
 
-fn verdict(run: &Run, terminal: &mut Terminal) -> ExitCode {
+fn exit_code_of(run: &Run, terminal: &mut Terminal) -> ExitCode {
     let state = &run.state;
     for failure in &state.failed_commands {
         terminal.say(&format!("{:?} exited with {}", failure.command, failure.exit_code));

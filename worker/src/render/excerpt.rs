@@ -105,7 +105,7 @@ fn tail_start_as(
 }
 
 /// The text's length or, if it may still grow, the end of its last complete character.
-pub fn settled_end(text: &Text, is_complete: bool) -> Result<u64> {
+pub fn stable_end(text: &Text, is_complete: bool) -> Result<u64> {
     if is_complete {
         return Ok(text.len());
     }

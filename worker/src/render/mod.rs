@@ -24,7 +24,7 @@ pub mod transfer;
 pub mod unreadable;
 
 use base::{Error, Result};
-pub use excerpt::{excerpt, page_end, settled_end, tail_start, whole_characters};
+pub use excerpt::{excerpt, page_end, stable_end, tail_start, whole_characters};
 pub use gallery::{Gallery, LONGEST_SIDE, Size, load};
 pub use layout::Scope;
 pub use outputs::{Style, count_outputs, outputs};

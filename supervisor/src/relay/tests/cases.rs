@@ -61,7 +61,7 @@ fn a_call_is_held_for_ten_seconds() {
 }
 
 #[test]
-fn calls_go_to_the_new_worker_while_duties_are_handed_over() {
+fn calls_go_to_the_new_worker_while_tasks_are_handed_over() {
     let mut bench = serving();
     let retire = bench.switch(2, 300);
     assert_eq!(outline(&retire), ["1: supervisor/retire"]);
@@ -74,7 +74,7 @@ fn calls_go_to_the_new_worker_while_duties_are_handed_over() {
 }
 
 #[test]
-fn a_hung_worker_delays_neither_duties_nor_answers_for_long() {
+fn a_hung_worker_delays_neither_tasks_nor_answers_for_long() {
     let mut bench = serving();
     bench.client(call(1, "work"));
     bench.switch(2, 4);

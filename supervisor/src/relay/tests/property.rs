@@ -28,7 +28,7 @@ struct FakeWorker {
     closed: bool,
     activated: bool,
     retired_at: Option<Instant>,
-    dropped_duties: bool,
+    dropped_tasks: bool,
 }
 
 struct World {
@@ -175,7 +175,7 @@ impl World {
         if self.rng.u8(..10) > 0 {
             worker.unanswered.remove(index);
         }
-        worker.dropped_duties |= request["method"] == Control::Retire.method();
+        worker.dropped_tasks |= request["method"] == Control::Retire.method();
         let result = json!({"serial": request["params"]["arguments"]["serial"], "tools": []});
         self.bench.worker(generation, json!({"id": request["id"], "result": result}))
     }
@@ -203,7 +203,7 @@ impl World {
             }
         }
         if let Some(active) = self.bench.relay.active() {
-            assert!(self.workers[&active].activated || self.duties_are_held(), "a gap in duties");
+            assert!(self.workers[&active].activated || self.tasks_are_held(), "a gap in tasks");
         }
     }
 
@@ -226,13 +226,13 @@ impl World {
     }
 
     fn sent(&mut self, generation: Generation, message: Value) {
-        let duties_are_held = self.duties_are_held();
+        let tasks_are_held = self.tasks_are_held();
         let worker = self.workers.get_mut(&generation).expect("a line for a dead worker");
         assert!(!worker.closed, "a line for a closed worker");
         let method = message["method"].as_str().unwrap();
         match Control::from_method(method) {
             Some(Control::Activate) => {
-                assert!(!duties_are_held && !worker.activated && worker.retired_at.is_none());
+                assert!(!tasks_are_held && !worker.activated && worker.retired_at.is_none());
                 worker.activated = true;
             }
             Some(Control::Retire) => worker.retired_at = Some(self.bench.now),
@@ -248,9 +248,9 @@ impl World {
     }
 
     /// Whether a retiring worker still runs its background tasks, within the handover's limit.
-    fn duties_are_held(&self) -> bool {
+    fn tasks_are_held(&self) -> bool {
         let recent = |at| self.bench.now < at + Duration::from_millis(500);
-        let holds = |worker: &FakeWorker| !worker.closed && !worker.dropped_duties;
+        let holds = |worker: &FakeWorker| !worker.closed && !worker.dropped_tasks;
         self.workers.values().any(|worker| holds(worker) && worker.retired_at.is_some_and(recent))
     }
 }

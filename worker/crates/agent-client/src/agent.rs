@@ -108,7 +108,7 @@ impl Agent {
         loop {
             let error = match self.connection_for(*lane, *purpose).await {
                 // Every secret leaves through here, so no tool can forget this.
-                Ok(connection) if !connection.is_vouched && !secrets.is_empty() => no_secrets(),
+                Ok(connection) if !connection.is_trusted && !secrets.is_empty() => no_secrets(),
                 Ok(connection) => {
                     match connection.ask(request.clone(), buffers.clone(), *timeout).await {
                         Ok(answer) => match Reply::parse(answer).map_err(|error| self.noted(error))

@@ -49,7 +49,7 @@ impl Driver {
                 true => self.admit().await?,
                 false => return Ok(ActionResult::Failed("its files were not copied".to_owned())),
             },
-            Action::Start => drop(self.jobs.lifecycle.settled(&session()?.id).await?),
+            Action::Start => drop(self.jobs.lifecycle.until_ready_or_ended(&session()?.id).await?),
             Action::Prepare => self.prepare(job, &session()?).await?,
             Action::Launch => self.launch(job, &session()?).await?,
             Action::Checkpoint => {
@@ -132,7 +132,7 @@ impl Driver {
             && !this.salvaged
             && session.traits().keeps_root
         {
-            self.salvage(session).await?;
+            self.recover_last_checkpoint(session).await?;
         }
         let set = self.current_set()?;
         // Where the folder outlives a runtime, the last attempt may have left half a set in it.

@@ -113,7 +113,7 @@ impl Driver {
 
     /// Saves any checkpoint that the previous attempt wrote after we last checked, before the new
     /// attempt deletes it.
-    pub(crate) async fn salvage(&self, session: &Session) -> Result<()> {
+    pub(crate) async fn recover_last_checkpoint(&self, session: &Session) -> Result<()> {
         self.take_last_checkpoint(session, Program::Broken, false).await?;
         let note =
             |job: &mut Job| job.attempts.last_mut().into_iter().for_each(|it| it.salvaged = true);

@@ -220,9 +220,9 @@ pub(crate) fn change_job(tables: &Tables, id: &str, change: impl FnOnce(&mut Job
             state.status = Status::Running;
             state.started_at.get_or_insert(now);
         }
-        if let Some(verdict) = job.outcome.clone().filter(|_| job.stage == Stage::Ended) {
-            (state.status, state.exit_code) = (verdict.status, verdict.exit_code);
-            (state.cause, state.message) = (verdict.cause, verdict.message);
+        if let Some(outcome) = job.outcome.clone().filter(|_| job.stage == Stage::Ended) {
+            (state.status, state.exit_code) = (outcome.status, outcome.exit_code);
+            (state.cause, state.message) = (outcome.cause, outcome.message);
             (state.ended_at, run.complete) = (Some(now), true);
         }
     })

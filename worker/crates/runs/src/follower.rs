@@ -71,7 +71,7 @@ impl Follower {
                 exports: Vec::new(),
                 error: None,
                 available: Cursor::default(),
-                heard_at: None,
+                answered_at: None,
                 lease: None,
             }),
         }
@@ -212,7 +212,7 @@ impl Follower {
     }
 
     /// Adopts the record that another process has stored, as our own connection may be silent.
-    pub fn hear(&self, stored: Run) {
+    pub fn take_stored(&self, stored: Run) {
         self.progress.send_if_modified(|progress| {
             let known = &progress.run;
             let is_news = stored.complete || stored.state.revision > known.state.revision;

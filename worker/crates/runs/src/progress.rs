@@ -15,7 +15,7 @@ pub struct Progress {
     pub error: Option<Error>,
     /// How much output the runtime last said it had.
     pub available: Cursor,
-    pub(crate) heard_at: Option<Instant>,
+    pub(crate) answered_at: Option<Instant>,
     /// The lease that this process sent with the run, and when it expires.
     pub(crate) lease: Option<(String, Timestamp)>,
 }

@@ -207,7 +207,7 @@ impl Runs {
     fn follower(&self, run: Run, unsent: Option<(Submission, Option<FileLock>)>) -> Arc<Follower> {
         let mut followers = locked(&self.followers);
         if let Some((follower, _)) = followers.get(&run.id).filter(|_| unsent.is_none()) {
-            follower.hear(run);
+            follower.take_stored(run);
             return follower.clone();
         }
         let (id, complete) = (run.id.clone(), run.complete);

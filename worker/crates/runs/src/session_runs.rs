@@ -11,7 +11,7 @@ use model::{Run, Session};
 use scheduler::{Task, TaskSource};
 use sessions::SessionRuns;
 
-use crate::notebooks::Urge;
+use crate::notebooks::SaveTime;
 use crate::{Pace, Runs};
 
 #[async_trait]
@@ -54,7 +54,7 @@ impl SessionRuns for Runs {
     async fn save_notebooks(&self, session_id: &str) -> Result<()> {
         let unsaved = self.store.read(|tables| tables.unsaved_notebooks())?;
         for run in unsaved.iter().filter(|run| run.session_id == session_id) {
-            self.save_notebook(&run.id, Urge::Now).await?;
+            self.save_notebook(&run.id, SaveTime::Now).await?;
         }
         Ok(())
     }

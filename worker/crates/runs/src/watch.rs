@@ -26,7 +26,7 @@ impl Watch {
     pub fn progress(&self) -> Progress {
         let mut progress = self.progress.borrow().clone();
         // If our last poll is still unanswered, do not present the older state as current.
-        if self.looked_at > progress.heard_at && !progress.run.complete {
+        if self.looked_at > progress.answered_at && !progress.run.complete {
             let silent = || Error::new(Code::NotSubmitted, "the runtime has not answered yet");
             progress.error.get_or_insert_with(silent);
         }

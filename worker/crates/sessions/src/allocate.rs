@@ -18,7 +18,7 @@ const ASK_AGAIN: Backoff =
 
 impl Sessions {
     /// Takes the session from `Allocating` to `Connecting`, trying each kind of hardware in its
-    /// spec in turn. Dropping the future leaves an intent, which [`Sessions::settle`] follows up.
+    /// spec in turn. Dropping the future leaves an intent, which [`Sessions::resolve_intent`] follows up.
     pub async fn allocate(&self, mut session: Session) -> Result<()> {
         let provider = self.provider(&session.provider)?;
         if let Some(endpoint) = &session.spec.attach {
@@ -194,7 +194,7 @@ impl Sessions {
     /// Looks for the runtime of a request whose answer never came, and never
     /// asks for one. If its session still wants it, it gets it; otherwise it is
     /// released. The caller holds the session's lifecycle lock.
-    pub async fn settle(&self, key: &str) -> Result<()> {
+    pub async fn resolve_intent(&self, key: &str) -> Result<()> {
         let Some(intent) = self.store.read(|tables| tables.get::<Intent>(key))? else {
             return Ok(());
         };

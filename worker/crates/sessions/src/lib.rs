@@ -17,5 +17,5 @@ mod sessions;
 pub use keepalive::is_ping_overdue;
 pub use lifecycle::{Lifecycle, SessionFiles, SessionRuns, StartRequest, StopRequest};
 pub use presence::runtime_is_gone;
-pub use reconcile::Survey;
+pub use reconcile::Reconciliation;
 pub use sessions::Sessions;

@@ -5,7 +5,7 @@ use model::{Owner, Runtime, Session};
 
 use crate::Sessions;
 
-pub struct Survey {
+pub struct Reconciliation {
     pub owner: Owner,
     /// Each tracked session, with an error if we could not tell whether its runtime exists.
     pub sessions: Vec<(Session, Option<Error>)>,
@@ -14,7 +14,7 @@ pub struct Survey {
 }
 
 impl Sessions {
-    pub async fn survey(&self, provider_name: &str) -> Result<Survey> {
+    pub async fn reconcile(&self, provider_name: &str) -> Result<Reconciliation> {
         let provider = self.provider(provider_name)?;
         let mut before = self.tracked()?;
         before.retain(|session| session.provider == provider_name);
@@ -40,7 +40,7 @@ impl Sessions {
                 orphans.retain(|runtime| runtime.endpoint != ours.endpoint);
             }
         }
-        Ok(Survey { owner: listing.owner, sessions, orphans })
+        Ok(Reconciliation { owner: listing.owner, sessions, orphans })
     }
 
     fn drop_tracked(&self, runtimes: &mut Vec<Runtime>) -> Result<()> {

@@ -28,7 +28,7 @@ impl Sessions {
                 Ok(false) => {}
                 Err(error) => return Err(held(&self.get(id)?, &error)),
             }
-            if let Err(error) = self.settle(&intent.key).await {
+            if let Err(error) = self.resolve_intent(&intent.key).await {
                 tracing::warn!(exception = %error, "an unanswered request stays tracked");
             }
         }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use base::roots::Roots;
 use base::{Error, Result, files};
 use base64::Engine;
-use runs::notebooks::{Plan, Request, Selection};
+use runs::notebooks::{NotebookRequest, Plan, Selection};
 use runs::{Submission, Task};
 
 use super::Args;
@@ -40,7 +40,7 @@ fn notebook(args: &Args, services: &Services) -> Result<Input> {
     }
     let output = args.output.clone().unwrap_or_else(|| args.file.with_extension("executed.ipynb"));
     let roots = Roots::anywhere();
-    let request = Request {
+    let request = NotebookRequest {
         source: &roots.check(&args.file)?,
         output: &roots.check(&output)?,
         parameters: &Default::default(),

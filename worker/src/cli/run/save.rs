@@ -4,7 +4,7 @@ use std::path::Path;
 
 use base::{Result, files};
 use model::Run;
-use runs::notebooks::Urge;
+use runs::notebooks::SaveTime;
 
 use crate::services::Services;
 
@@ -12,7 +12,7 @@ use crate::services::Services;
 /// notebook never began, and so was not written.
 pub async fn output(services: &Services, run: &Run, path: &Path) -> Result<bool> {
     if run.notebook.is_some() {
-        let run = services.runs.save_notebook(&run.id, Urge::Now).await?;
+        let run = services.runs.save_notebook(&run.id, SaveTime::Now).await?;
         let notebook = run.notebook.unwrap_or_default();
         return notebook.save_error.map_or(Ok(notebook.saved.is_some()), Err);
     }

@@ -57,7 +57,7 @@ impl Tool for Reconcile {
 
 impl Reconcile {
     async fn reconcile(&self, call: &Call, provider: &str, report: &mut Report) -> Result<()> {
-        let survey = call.sessions.survey(provider).await?;
+        let survey = call.sessions.reconcile(provider).await?;
         for (session, doubt) in &survey.sessions {
             if let Some(error) = doubt {
                 report.failed(session.endpoint(), error);

@@ -95,7 +95,11 @@ impl Resume {
             }))
         };
         if stopped.phase != Phase::Ended {
-            match call.wait(timeout, step, call.lifecycle.settled(&stopped.id)).await.transpose()? {
+            match call
+                .wait(timeout, step, call.lifecycle.until_ready_or_ended(&stopped.id))
+                .await
+                .transpose()?
+            {
                 Some(Session { held: Some(why), .. }) => return Err(why),
                 Some(_) => {}
                 None => return Ok(pending(&pause)),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use self::search::search;
 use crate::render;
-use crate::render::{Gallery, Reply, Room, add, page, settled_end, shrink};
+use crate::render::{Gallery, Reply, Room, add, page, shrink, stable_end};
 use crate::tools::shared::arguments::{CellName, RunId};
 use crate::tools::shared::selectors::Selectors;
 use crate::tools::{Call, Effect, Tool};
@@ -105,7 +105,7 @@ impl RunOutput {
             return self.selectors.show_run(&transcript, (place, cells), room);
         }
         let text = transcript.text();
-        let end = settled_end(&text, run.complete)?;
+        let end = stable_end(&text, run.complete)?;
         let mut range = match place {
             None => 0..end,
             Some(place) => transcript.cell(place)?.unwrap_or_default(),

@@ -21,7 +21,7 @@ impl Tool for Capacity {
     async fn call(self, call: &Call) -> Result<Reply> {
         let (name, provider) = call.provider(self.provider.as_deref())?;
         let (capacity, survey) =
-            tokio::try_join!(provider.capacity(), call.sessions.survey(&name))?;
+            tokio::try_join!(provider.capacity(), call.sessions.reconcile(&name))?;
         let attachable = survey.orphans.iter().map(|runtime| {
             json!({
                 "endpoint": runtime.endpoint,

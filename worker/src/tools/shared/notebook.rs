@@ -7,7 +7,7 @@ use agent_client::DEFAULT_KERNEL;
 use base::Result;
 use model::Run;
 use notebook::Document;
-use runs::notebooks::{Parameters, Plan, Request, Selection};
+use runs::notebooks::{NotebookRequest, Parameters, Plan, Selection};
 use runs::{Pace, Progress, Signal, Submission, Watch};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,7 +39,7 @@ impl Launch {
         call: &Call,
         select: impl Fn(&Document) -> Result<Selection>,
     ) -> Result<Plan> {
-        let request = Request {
+        let request = NotebookRequest {
             source: &self.source,
             output: &self.output,
             parameters: &self.parameters,

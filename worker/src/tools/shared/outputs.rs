@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::failure::advice;
 use crate::render;
-use crate::render::{Reply, Room, Scope, Style, add, outputs, settled_end};
+use crate::render::{Reply, Room, Scope, Style, add, outputs, stable_end};
 use crate::tools::Call;
 
 /// Completes a reply about a run with its outputs, and with the call to make next.
@@ -39,7 +39,7 @@ pub fn outputs_and_next(
     let (images, outputs) = tokio::task::block_in_place(|| {
         outputs(transcript, &scope, &style, room).map(|it| (it.gallery.images(), it))
     })?;
-    let end = settled_end(&transcript.text(), run.complete)?;
+    let end = stable_end(&transcript.text(), run.complete)?;
     let read_from = |at| format!("colab_run_output run_id={} offset={at}", run.id);
     let page = outputs.cut_at.map(read_from);
     reply["outputs"] = outputs.list.into();

@@ -100,9 +100,9 @@ fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
             job.outcome = Some(outcome(Status::Failed, cause.clone(), message.clone()));
             job.attempts.last_mut().into_iter().for_each(|it| it.run_id.clone_from(run_id));
         }
-        (_, Some((cause, message))) => lose(job, cause, message, last_heard(job, facts)),
+        (_, Some((cause, message))) => lose(job, cause, message, last_contact(job, facts)),
         (Some(StartFailure::Lost(message)), _) => {
-            lose(job, &Cause::RuntimeLost, message, last_heard(job, facts))
+            lose(job, &Cause::RuntimeLost, message, last_contact(job, facts))
         }
         _ if runtime.is_stopping => job.outcome = Some(stopped()),
         _ if let Some(outcome) = called_off(job, now) => job.outcome = Some(outcome),
@@ -125,7 +125,7 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
         let own = state.cause.clone().zip(state.message.clone());
         let (cause, message) =
             own.or(facts.runtime.loss.clone()).unwrap_or((Cause::RuntimeLost, String::new()));
-        lose(job, &cause, &message, last_heard(job, facts));
+        lose(job, &cause, &message, last_contact(job, facts));
         // If only the keeper died, the files are still there. Save them unless a restart follows.
         let can_save = cause == Cause::ProcessStateLost && facts.runtime.loss.is_none();
         let is_last = job.outcome.is_some();
@@ -182,7 +182,7 @@ fn saving(job: &mut Job, facts: &Facts) {
             if was_killed || matches!(ending, Some((Status::Succeeded, _))) =>
         {
             job.outcome = None;
-            lose(job, cause, message, last_heard(job, facts));
+            lose(job, cause, message, last_contact(job, facts));
             return enter(job, Stage::Releasing);
         }
         (Some((_, message)), _) => message.clone(),
@@ -211,7 +211,7 @@ fn released(job: &mut Job, facts: &Facts, now: Timestamp) {
         facts.runtime.loss.as_ref().filter(|_| is_late && facts.process.is_none())
     {
         job.outcome = None;
-        lose(job, cause, message, last_heard(job, facts));
+        lose(job, cause, message, last_contact(job, facts));
     }
     job.attempts.pop_if(|attempt| attempt.began_at.is_none() && attempt.loss.is_none());
     if let Some(attempt) = job.attempts.last_mut() {
@@ -222,7 +222,7 @@ fn released(job: &mut Job, facts: &Facts, now: Timestamp) {
 
 /// The last time that the runtime was known to be alive. A lost attempt ends at this time, since
 /// later time may not have been billed and must not count towards `max_hours`.
-fn last_heard(job: &Job, facts: &Facts) -> Timestamp {
+fn last_contact(job: &Job, facts: &Facts) -> Timestamp {
     let seen_at = facts.process.as_ref().and_then(|process| process.seen_at);
     let began_at = job.attempts.last().and_then(|attempt| attempt.began_at);
     seen_at.max(facts.runtime.pinged_at).max(began_at).unwrap_or_default()

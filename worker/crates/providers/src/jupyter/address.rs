@@ -33,11 +33,11 @@ pub fn guesses(
     settings: &JupyterSettings,
     earlier: Option<&Attachment>,
 ) -> Result<Vec<Attachment>> {
-    let vouched = settings.url.as_ref().map(bases).unwrap_or_default();
+    let trusted = settings.url.as_ref().map(bases).unwrap_or_default();
     let urls = match (&address.url, earlier) {
         (Some(url), _) => bases(url),
         (None, Some(earlier)) => vec![earlier.server.url.clone()],
-        (None, None) if !vouched.is_empty() => vouched.clone(),
+        (None, None) if !trusted.is_empty() => trusted.clone(),
         (None, None) => {
             return Err(Error::new(Code::InvalidArgument, "no Jupyter server is named")
                 .with_hint(format!("Give `url`, or set {PREFIX}JUPYTER_URL.")));
@@ -48,16 +48,16 @@ pub fn guesses(
     let inherited = |url: &Url| {
         let earlier = earlier?;
         let token = earlier.callers_token()?;
-        let is_guarded = earlier.is_vouched || settings.token.as_ref() == Some(token);
-        (!is_guarded || vouched.contains(url) || *url == earlier.server.url).then_some(token)
+        let is_guarded = earlier.is_trusted || settings.token.as_ref() == Some(token);
+        (!is_guarded || trusted.contains(url) || *url == earlier.server.url).then_some(token)
     };
     let guess = |url: Url| {
-        let is_vouched = vouched.contains(&url);
+        let is_trusted = trusted.contains(&url);
         match (&address.token, &settings.token) {
-            (None, Some(ours)) if is_vouched => Attachment::with_our_token(url, ours),
+            (None, Some(ours)) if is_trusted => Attachment::with_our_token(url, ours),
             (given, _) => {
                 let token = given.as_ref().or(inherited(&url));
-                Attachment::with_callers_token(url, token, is_vouched)
+                Attachment::with_callers_token(url, token, is_trusted)
             }
         }
     };
@@ -109,7 +109,7 @@ mod tests {
             let address = Address::parse(Some(url), Some(token)).unwrap().unwrap_or_default();
             guesses(&address, &settings, earlier).unwrap().remove(0)
         };
-        let seen = |it: &Attachment| (it.server.access.token().expose().to_owned(), it.is_vouched);
+        let seen = |it: &Attachment| (it.server.access.token().expose().to_owned(), it.is_trusted);
 
         let ours = first("", "", None);
         assert_eq!(seen(&ours), ("ours-token".into(), true));

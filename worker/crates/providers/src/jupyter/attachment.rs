@@ -19,7 +19,7 @@ const ENDPOINT_PREFIX: &str = "jupyter-";
 pub struct Attachment {
     pub server: Server,
     /// Whether the settings name this URL, as opposed to only a caller.
-    pub is_vouched: bool,
+    pub is_trusted: bool,
     /// The token is from the settings, so it must stay with this URL.
     has_our_token: bool,
 }
@@ -29,9 +29,9 @@ impl Attachment {
         Self { has_our_token: true, ..Self::with_callers_token(url, Some(token), true) }
     }
 
-    pub fn with_callers_token(url: Url, token: Option<&Secret>, is_vouched: bool) -> Self {
+    pub fn with_callers_token(url: Url, token: Option<&Secret>, is_trusted: bool) -> Self {
         let access = Access::Token(token.cloned().unwrap_or_else(|| Secret::new("")));
-        Self { server: Server::new(url, access), is_vouched, has_our_token: false }
+        Self { server: Server::new(url, access), is_trusted, has_our_token: false }
     }
 
     pub fn callers_token(&self) -> Option<&Secret> {
@@ -45,7 +45,7 @@ impl Attachment {
             server: self.server,
             token_expires_at: None,
             root: None,
-            traits: Traits { borrowed: true, unvouched: !self.is_vouched, ..Traits::default() },
+            traits: Traits { borrowed: true, unvouched: !self.is_trusted, ..Traits::default() },
         }
     }
 }

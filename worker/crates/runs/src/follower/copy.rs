@@ -99,7 +99,7 @@ impl Follower {
         // Nobody is woken yet, or they would see this output with the state before it.
         self.progress.send_if_modified(|progress| {
             progress.error = copied.clone().err();
-            progress.heard_at = Some(Instant::now());
+            progress.answered_at = Some(Instant::now());
             progress.available = sizes;
             false
         });

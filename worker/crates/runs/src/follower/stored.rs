@@ -53,7 +53,7 @@ impl Follower {
         });
         let available = self.log_size();
         self.progress.send_modify(|progress| {
-            (progress.heard_at, progress.available) = (Some(Instant::now()), available);
+            (progress.answered_at, progress.available) = (Some(Instant::now()), available);
             progress.error = stored.as_ref().err().cloned();
             stored.into_iter().flatten().for_each(|run| progress.run = run);
         });

@@ -16,7 +16,7 @@ use tokio::task::block_in_place;
 /// How often a change or a read is tried while another program writes the file.
 const ATTEMPTS: usize = 10;
 /// How long an unparsable file must stay unchanged to count as damaged, and not just half saved.
-const SETTLE: Duration = Duration::from_millis(50);
+const REREAD_AFTER: Duration = Duration::from_millis(50);
 /// In the state directory, with a folder for each notebook.
 const FOLDER: &str = "notebooks";
 const PICTURES: &str = "pictures";
@@ -210,7 +210,7 @@ fn load(path: &Path) -> Result<Option<(Document, Original)>> {
             Err(cause) => cause,
         };
         // Jupyter and VS Code save in place, so it may be whole in a moment.
-        std::thread::sleep(SETTLE);
+        std::thread::sleep(REREAD_AFTER);
         if stamp() == before || attempts.next().is_none() {
             return Err(invalid(path, &cause));
         }

@@ -15,8 +15,8 @@ use base::Result;
 pub use file::{NotebookFiles, find_cell};
 use model::Run;
 pub use parameters::Parameters;
-pub use plan::{Plan, Request, Selection, blank_task};
-pub use save::Urge;
+pub use plan::{NotebookRequest, Plan, Selection, blank_task};
+pub use save::SaveTime;
 use serde::Serialize;
 pub use unsent::Unsent;
 
@@ -77,8 +77,8 @@ impl Runs {
     /// the file has them. A failure is stored in the run's record.
     pub async fn with_notebook_saved(&self, mut progress: Progress) -> Progress {
         if progress.run.notebook.is_some() {
-            let urge = if progress.run.complete { Urge::Now } else { Urge::WhenDue };
-            match self.save_notebook(&progress.run.id, urge).await {
+            let when = if progress.run.complete { SaveTime::Now } else { SaveTime::WhenDue };
+            match self.save_notebook(&progress.run.id, when).await {
                 Ok(run) if run.complete => (progress.run, progress.error) = (run, None),
                 Ok(run) => progress.run.notebook = run.notebook,
                 Err(error) => tracing::warn!(exception = %error, "cannot save a notebook"),
@@ -93,7 +93,11 @@ impl Runs {
     /// schedule is stored too, so several processes save no more often than one would.
     pub(crate) async fn keep_saving(self: &Arc<Self>, run_id: &str) -> Result<()> {
         let mut changes = self.store.changes(&self.get(run_id)?.session_id);
-        while self.save_notebook(run_id, Urge::WhenDue).await?.notebook.is_some_and(|it| it.unsaved)
+        while self
+            .save_notebook(run_id, SaveTime::WhenDue)
+            .await?
+            .notebook
+            .is_some_and(|it| it.unsaved)
         {
             changes.within(LOOK_EVERY).await;
         }

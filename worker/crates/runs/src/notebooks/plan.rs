@@ -33,7 +33,7 @@ pub enum Selection {
 }
 
 /// What to run, and where its outputs go.
-pub struct Request<'a> {
+pub struct NotebookRequest<'a> {
     pub source: &'a Path,
     /// The same as `source`, or a copy to make.
     pub output: &'a Path,
@@ -61,8 +61,12 @@ struct Step {
 
 impl Plan {
     /// Plans the run and checks the files for problems, without changing any file.
-    pub fn new(request: Request, mut document: Document, selection: &Selection) -> Result<Self> {
-        let Request { source, output, parameters, stop_on_error, roots } = request;
+    pub fn new(
+        request: NotebookRequest,
+        mut document: Document,
+        selection: &Selection,
+    ) -> Result<Self> {
+        let NotebookRequest { source, output, parameters, stop_on_error, roots } = request;
         parameters::check(parameters)?;
         if let Some(language) = document.language().filter(|name| !name.contains("python")) {
             let message = format!("{}: it is in {language}", source.display());

@@ -34,7 +34,7 @@ const MOST_FAILURES: u32 = 8;
 const LONGEST_TURN: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Urge {
+pub enum SaveTime {
     WhenDue,
     /// Whatever the schedule says, and even if saving has been given up.
     Now,
@@ -43,14 +43,14 @@ pub enum Urge {
 impl Runs {
     /// Returns the run as it then is. That the file cannot be written is no error
     /// here: it is kept in the record, and tried again.
-    pub async fn save_notebook(&self, run_id: &str, urge: Urge) -> Result<Run> {
+    pub async fn save_notebook(&self, run_id: &str, when: SaveTime) -> Result<Run> {
         let run = self.get(run_id)?;
-        let Some((notebook, _)) = self.due(&run, urge)? else { return Ok(run) };
+        let Some((notebook, _)) = self.due(&run, when)? else { return Ok(run) };
         // Hold the lock until the record is written: the next saver reads it to see which run owns
         // each cell's outputs.
         let _turn = self.turn_to_save(&notebook.path).await?;
         let run = self.get(run_id)?;
-        let Some((notebook, cursor)) = self.due(&run, urge)? else { return Ok(run) };
+        let Some((notebook, cursor)) = self.due(&run, when)? else { return Ok(run) };
 
         let (output, began) = (self.store.output(&run), Instant::now());
         // A run that was cancelled in its queue leaves the file alone.
@@ -84,16 +84,16 @@ impl Runs {
     }
 
     /// The run's notebook and how much output is home, if a save is called for.
-    fn due<'a>(&self, run: &'a Run, urge: Urge) -> Result<Option<(&'a NotebookRun, Cursor)>> {
+    fn due<'a>(&self, run: &'a Run, when: SaveTime) -> Result<Option<(&'a NotebookRun, Cursor)>> {
         let Some(notebook) = &run.notebook else { return Ok(None) };
         let has_failed = notebook.save_error.is_some();
-        let is_wanted = match urge {
+        let is_wanted = match when {
             _ if run.pruned_at.is_some() => false,
-            Urge::Now => notebook.unsaved || has_failed,
-            Urge::WhenDue if !notebook.unsaved => false,
-            Urge::WhenDue if run.complete && notebook.failures == 0 => true,
+            SaveTime::Now => notebook.unsaved || has_failed,
+            SaveTime::WhenDue if !notebook.unsaved => false,
+            SaveTime::WhenDue if run.complete && notebook.failures == 0 => true,
             // A time too far off means that the clock was set back.
-            Urge::WhenDue => notebook
+            SaveTime::WhenDue => notebook
                 .next_save_at
                 .map(time::until)
                 .is_none_or(|left| left.is_zero() || left > LONGEST_PAUSE),

@@ -96,7 +96,7 @@ impl Lifecycle {
         let (mut checks, mut pause) = (0, CHECK_PAUSES.pause(0));
         while self.store.read(|tables| tables.get::<Intent>(key))?.is_some() {
             if let Some(lock) = self.sessions.try_lifecycle(session_id)? {
-                if let Err(error) = self.sessions.settle(key).await {
+                if let Err(error) = self.sessions.resolve_intent(key).await {
                     tracing::warn!(exception = %error, "cannot check on an unanswered request");
                 }
                 drop(lock);

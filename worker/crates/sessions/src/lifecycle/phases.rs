@@ -29,7 +29,7 @@ pub enum Initiator {
 impl Lifecycle {
     /// Waits until the session is ready or ended, doing the work if nobody is.
     /// Dropping the future ends only the wait.
-    pub async fn settled(self: &Arc<Self>, id: &str) -> Result<Session> {
+    pub async fn until_ready_or_ended(self: &Arc<Self>, id: &str) -> Result<Session> {
         let mut changes = self.store.changes(id);
         loop {
             let session = self.sessions.get(id)?;
@@ -107,13 +107,13 @@ impl Lifecycle {
     /// Whether a failed start is worth retrying: this machine's disk was full, or the session has
     /// its runtime and only this process's settings or network were at fault.
     async fn may_recover(&self, session: &Session, error: &Error) -> bool {
-        let is_unheard = providers::was_not_reached(error)
+        let is_unanswered = providers::was_not_reached(error)
             || matches!(error.code(), Code::NotSubmitted | Code::OutcomeUnknown);
         match session.phase {
             _ if error.is_disk_full() => true,
-            Phase::SettingUp => is_ours(error) || is_unheard,
+            Phase::SettingUp => is_ours(error) || is_unanswered,
             Phase::Connecting => {
-                is_ours(error) || (is_unheard && self.sessions.look_up(session).await.is_err())
+                is_ours(error) || (is_unanswered && self.sessions.look_up(session).await.is_err())
             }
             _ => false,
         }

@@ -123,11 +123,11 @@ impl Lifecycle {
 
     /// Waits for a start to end. Dropping the future ends only the wait.
     pub async fn started(self: &Arc<Self>, id: &str) -> Result<Session> {
-        let settled = self.settled(id).await;
+        let outcome = self.until_ready_or_ended(id).await;
         let session = self.sessions.update(id, Durability::Lazy, |session| {
             session.reported = session.phase >= Phase::Ready;
         })?;
-        let error = match (settled, session.failure) {
+        let error = match (outcome, session.failure) {
             (Ok(ready), _) if ready.phase == Phase::Ready => return Ok(ready),
             (Ok(_), Some(failure)) => failure,
             (Ok(_), None) => Error::new(Code::AssignmentGone, "it was stopped before it was ready"),
@@ -145,8 +145,8 @@ impl Lifecycle {
 fn is_repeat(last: &Session, new: &Session) -> bool {
     let failed_lately = last.failure.is_some()
         && last.ended_at.is_none_or(|ended_at| time::since(ended_at) < FAILURE_KEPT);
-    let unheard = !last.reported && (last.phase <= Phase::Ready || failed_lately);
-    unheard && last.provider == new.provider && last.spec == new.spec
+    let is_unreported = !last.reported && (last.phase <= Phase::Ready || failed_lately);
+    is_unreported && last.provider == new.provider && last.spec == new.spec
 }
 
 fn in_use(session: &Session, new: &Session) -> Error {

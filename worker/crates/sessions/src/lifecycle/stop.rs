@@ -60,16 +60,16 @@ impl Lifecycle {
         };
         let must_release = request.force && !request.spare_runtime;
         let stored = if must_release { store::impatiently(record).await } else { record.await };
-        let settled = match stored {
-            Ok(_) => self.settled(&session.id).await,
+        let outcome = match stored {
+            Ok(_) => self.until_ready_or_ended(&session.id).await,
             failed => failed,
         };
-        let settled = self.sessions.release_if_unrecorded(settled, session, must_release).await?;
+        let outcome = self.sessions.release_if_unrecorded(outcome, session, must_release).await?;
         // Their outputs are home, so the runtime need not bill while files are written.
         if let Err(error) = self.runs.save_notebooks(&session.id).await {
             tracing::warn!(exception = %error, "cannot save a stopped session's notebooks yet");
         }
-        match settled {
+        match outcome {
             Session { phase: Phase::Ready, held, hold, rescue, .. } => {
                 // Another caller may have resumed the session before this one read why it was held.
                 let resumed = || Error::new(Code::UnsavedFiles, "the session is in use again");

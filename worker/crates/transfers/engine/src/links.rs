@@ -49,12 +49,12 @@ pub struct Guard<'a> {
     root: &'a Path,
     roots: &'a Roots,
     /// Caches, for each folder, whether everything reachable from it is inside the root.
-    verdicts: HashMap<String, bool>,
+    checked: HashMap<String, bool>,
 }
 
 impl<'a> Guard<'a> {
     pub fn new(root: &'a Path, roots: &'a Roots) -> Self {
-        Self { root, roots, verdicts: HashMap::new() }
+        Self { root, roots, checked: HashMap::new() }
     }
 
     pub fn allows(&mut self, path: &str, target: &str) -> bool {
@@ -67,12 +67,12 @@ impl<'a> Guard<'a> {
             return true;
         }
         let Some(end) = self.follow(&place) else { return false };
-        if let Some(verdict) = self.verdicts.get(&end) {
-            return *verdict;
+        if let Some(is_safe) = self.checked.get(&end) {
+            return *is_safe;
         }
-        let verdict = self.is_closed(&end);
-        self.verdicts.insert(end, verdict);
-        verdict
+        let is_safe = self.is_closed(&end);
+        self.checked.insert(end, is_safe);
+        is_safe
     }
 
     fn follow(&self, place: &str) -> Option<String> {
@@ -87,7 +87,7 @@ impl<'a> Guard<'a> {
         let mut seen = HashSet::new();
         let mut pending = vec![place.to_owned()];
         while let Some(folder) = pending.pop() {
-            if self.verdicts.get(&folder) == Some(&true) || !seen.insert(folder.clone()) {
+            if self.checked.get(&folder) == Some(&true) || !seen.insert(folder.clone()) {
                 continue;
             }
             for entry in fs::read_dir(self.root.join(&folder)).into_iter().flatten().flatten() {

@@ -47,7 +47,7 @@ pub struct PeerLink {
     kernel: Arc<KernelLink>,
     settings: Webrtc,
     fingerprint: String,
-    is_unvouched: bool,
+    is_untrusted: bool,
     lease: Lease,
     direction: Direction,
     /// The id of the runtime's process, from when it is requested until it is told to stop.
@@ -67,13 +67,13 @@ impl PeerLink {
         direction: Direction,
     ) -> Self {
         let (settings, fingerprint) = (settings.clone(), session.id.clone());
-        let is_unvouched = session.traits().unvouched;
+        let is_untrusted = session.traits().unvouched;
         let (process, channel, path, failure) = Default::default();
         Self {
             kernel,
             settings,
             fingerprint,
-            is_unvouched,
+            is_untrusted,
             lease,
             direction,
             process,
@@ -116,7 +116,7 @@ impl PeerLink {
         for IceServer { url, relay, .. } in &self.settings.servers {
             if let Some(relay) = relay {
                 // Secrets must not be sent to this runtime. Our side's relay may well be enough.
-                if self.is_unvouched {
+                if self.is_untrusted {
                     continue;
                 }
                 usernames.insert(url.clone(), relay.username.clone());

@@ -51,7 +51,7 @@ pub struct Lane {
     window: usize,
     /// An estimate of what SCTP holds and has not yet sent once.
     unsent: usize,
-    heard_at: Instant,
+    answered_at: Instant,
     spoke_at: Instant,
 }
 
@@ -88,7 +88,7 @@ impl Lane {
             their_relays: HashSet::new(),
             window,
             unsent: 0,
-            heard_at: now,
+            answered_at: now,
             spoke_at: now,
         };
         // An older aiortc expects the side that controls ICE to open SCTP, and `rtc` opens it
@@ -128,7 +128,7 @@ impl Lane {
         else {
             return None;
         };
-        self.heard_at = now;
+        self.answered_at = now;
         Some(message.data)
     }
 
@@ -143,7 +143,7 @@ impl Lane {
                     self.phase = self.phase.max(Phase::Handshaking);
                 }
                 OnDataChannel(RTCDataChannelEvent::OnOpen(_)) => {
-                    (self.phase, self.heard_at) = (Phase::Open, now);
+                    (self.phase, self.answered_at) = (Phase::Open, now);
                 }
                 OnDataChannel(RTCDataChannelEvent::OnClose(_))
                 | OnConnectionStateChangeEvent(Closed) => {
@@ -162,7 +162,7 @@ impl Lane {
         let _ = self.connection.handle_timeout(now);
         self.ports.iter_mut().for_each(|port| port.tick(now));
         match self.phase {
-            Phase::Open if now - self.heard_at > SILENCE => {
+            Phase::Open if now - self.answered_at > SILENCE => {
                 Err(format!("nothing arrived for {} s", SILENCE.as_secs()))
             }
             Phase::Open if now - self.spoke_at > HEARTBEAT => self.send(now, BytesMut::zeroed(1)),

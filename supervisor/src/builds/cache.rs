@@ -17,7 +17,7 @@ use crate::os;
 const LOCK: &str = "lock";
 
 #[derive(Clone)]
-pub struct Shelf {
+pub struct BuildCache {
     folder: PathBuf,
 }
 
@@ -33,7 +33,7 @@ impl Binary {
     }
 }
 
-impl Shelf {
+impl BuildCache {
     pub fn at(folder: PathBuf) -> Self {
         Self { folder }
     }
@@ -62,7 +62,7 @@ impl Shelf {
         if !self.folder.exists() {
             return Ok(());
         }
-        let _shelf = self.lock()?;
+        let _cache = self.lock()?;
         for entry in fs::read_dir(&self.folder)? {
             let folder = entry?.path();
             if folder.is_dir() && !is_in_use(&folder.join(worker_file_name())) {
@@ -73,7 +73,7 @@ impl Shelf {
     }
 
     fn add(&self, name: &str, create: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<Binary> {
-        let _shelf = self.lock()?;
+        let _cache = self.lock()?;
         let path = self.folder.join(name).join(worker_file_name());
         if !path.exists() {
             create_private_folder(&self.folder.join(name))?;
@@ -130,19 +130,20 @@ mod tests {
     #[test]
     fn a_binary_stays_until_every_holder_has_let_go() {
         let folder = tempfile::tempdir().unwrap();
-        let (source, shelf) = (folder.path().join("built"), Shelf::at(folder.path().join("shelf")));
+        let (source, cache) =
+            (folder.path().join("built"), BuildCache::at(folder.path().join("cache")));
         fs::write(&source, "abc").unwrap();
-        let (ours, theirs) = (shelf.copy(&source).unwrap(), shelf.copy(&source).unwrap());
+        let (ours, theirs) = (cache.copy(&source).unwrap(), cache.copy(&source).unwrap());
         let path = ours.path.clone();
         let sha256_of_abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
         assert!(path.parent().unwrap().ends_with(sha256_of_abc));
         assert_eq!(path, theirs.path);
 
         drop(ours);
-        shelf.prune().unwrap();
+        cache.prune().unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"abc");
         drop(theirs);
-        shelf.prune().unwrap();
+        cache.prune().unwrap();
         assert!(!path.parent().unwrap().exists());
     }
 }

@@ -267,7 +267,7 @@ fn connection_outlives_a_repair_that_adds_a_tool_and_changes_the_agent_during_a_
     copy.edit(
         "worker/agent/colab_mcp_agent/server/machine.py",
         "\"os\": {",
-        "\"repaired\": True, \"os\": {",
+        "\"os\": {\"repaired\": True,",
     );
 
     let refusal = reload_patiently(&client).error();
@@ -278,14 +278,14 @@ fn connection_outlives_a_repair_that_adds_a_tool_and_changes_the_agent_during_a_
         (&json!("worker/src/tools/greet.rs"), &json!(line)),
         "{refusal:?}"
     );
-    assert_eq!(client.call("colab_inspect", json!({}))["repaired"], Value::Null);
+    assert_eq!(client.call("colab_inspect", json!({}))["os"]["repaired"], Value::Null);
 
     fs::write(&path, tool).unwrap();
     assert_eq!(reload_patiently(&client).json()["reloaded"], true);
     client.wait_for_notification("notifications/tools/list_changed");
     assert!(has_new_tool());
     assert_eq!(client.call("colab_greet", json!({"name": "world"}))["greeting"], "Hello, world");
-    assert_eq!(client.call("colab_inspect", json!({}))["repaired"], true);
+    assert_eq!(client.call("colab_inspect", json!({}))["os"]["repaired"], true);
 
     // The new agent queues a cell with the keeper that the old one started.
     let queued = client.call("colab_execute", json!({"code": "print(kept, runs)", "timeout": 0.1}));
@@ -298,6 +298,6 @@ fn connection_outlives_a_repair_that_adds_a_tool_and_changes_the_agent_during_a_
 
     connector(&client, "rollback");
     assert!(!has_new_tool());
-    assert_eq!(client.call("colab_inspect", json!({}))["repaired"], Value::Null);
+    assert_eq!(client.call("colab_inspect", json!({}))["os"]["repaired"], Value::Null);
     assert_eq!(execute(&client, "print(kept)"), "42\n");
 }

@@ -7,8 +7,10 @@ drops unknown types the same request may come inside a comm, whose answers every
 from __future__ import annotations
 
 import asyncio
+import importlib
 import os
 import sys
+import threading
 import traceback
 from contextlib import suppress
 from typing import Any, Callable
@@ -23,6 +25,7 @@ from .operations import Operations
 Send = Callable[[Json, list[bytes]], object]
 
 SIGNATURES_KEPT = 1024
+PRELOAD_AFTER_SECONDS = 1.0
 
 _attached: dict[str, Operations] = {}
 _tasks: set[asyncio.Task[None]] = set()
@@ -49,7 +52,17 @@ def attach(kernel: Any, private: str, given: Json) -> Json:
     if private not in _attached:
         _attached[private] = Operations(allocation)
         _register(kernel, given["package"], _attached[private])
+        preload = threading.Timer(PRELOAD_AFTER_SECONDS, _load_file_operations)
+        preload.daemon = True
+        preload.start()
     return {"state": "ready", **_attached[private].status()}
+
+
+def _load_file_operations() -> None:
+    """They take 50 ms to compile, which should delay no start, first sync or stop."""
+    # If our folder has been deleted meanwhile, the request that needs them reports that.
+    with suppress(ImportError, OSError):
+        importlib.import_module("..files.operations", __package__)
 
 
 def _register(kernel: Any, message_type: str, operations: Operations) -> None:

@@ -6,6 +6,7 @@ A program that only waits, as TensorBoard or a tunnel does, is not work and keep
 from __future__ import annotations
 
 import os
+import sys
 import time
 from contextlib import suppress
 from typing import NamedTuple
@@ -79,9 +80,10 @@ def _sample(process: psutil.Process) -> Sample | None:
 
 def _io_bytes(process: psutil.Process) -> int:
     """Only Linux counts these, and a sandbox may hide them."""
-    with suppress(AttributeError, ValueError, RuntimeError, psutil.AccessDenied):
-        counters = process.io_counters()
-        return int(counters.read_chars + counters.write_chars)
+    if sys.platform == "linux":
+        with suppress(AttributeError, ValueError, RuntimeError, psutil.AccessDenied):
+            counters = process.io_counters()
+            return int(counters.read_chars + counters.write_chars)
     return 0
 
 

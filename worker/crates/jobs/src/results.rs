@@ -9,7 +9,7 @@ use sync::local::{self, Delivery};
 use sync::receipts::Versions;
 use sync::unsaved::Places;
 use sync::{Digests, Direction, Filter};
-use transfers::rescue::{RescuePlan, describe, is_about_the_files, summarise};
+use transfers::rescue::{RescuePlan, describe, inside, is_about_the_files, summarise};
 
 use crate::attempt::WORKDIR;
 use crate::checkpoints::{Program, Reset};
@@ -252,9 +252,4 @@ impl Driver {
         };
         self.jobs.change_job(&self.id, add).map(drop)
     }
-}
-
-/// Makes a path from the runtime's root relative to the folder `top`, if it is inside that.
-fn inside<'a>(top: &str, path: &'a str) -> Option<&'a str> {
-    path.strip_prefix(top)?.strip_prefix('/')
 }

@@ -251,12 +251,17 @@ impl RescuePlan<'_> {
     fn local_path(&self, path: &str) -> String {
         match self.top {
             None => path.to_owned(),
-            Some(top) => match path.strip_prefix(top).and_then(|rest| rest.strip_prefix('/')) {
-                Some(inside) => inside.to_owned(),
+            Some(top) => match inside(top, path) {
+                Some(relative) => relative.to_owned(),
                 None => format!("{OUTSIDE}/{path}"),
             },
         }
     }
+}
+
+/// Returns `path` relative to `folder`, or `None` if it lies outside that folder.
+pub fn inside<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
+    path.strip_prefix(folder)?.strip_prefix('/')
 }
 
 /// The weights and the newest small files: a model with what it needs, but not a data set.
@@ -287,7 +292,7 @@ fn batches<'a>(files: &'a [Unsaved], plan: &RescuePlan) -> Vec<Vec<&'a Unsaved>>
     batches
 }
 
-/// The size of the files, with the content that links lead to counted only under its own name.
+/// The total size of the files. Links are left out, so that no content is counted twice.
 pub fn real_bytes(files: &[Unsaved]) -> u64 {
     let sizes = files.iter().filter(|file| !file.is_linked).map(|file| file.size);
     sizes.fold(0, u64::saturating_add)
@@ -302,7 +307,7 @@ pub fn summarise(survey: &Survey, counts: impl Fn(&str) -> bool) -> Option<FileS
     Some(summary)
 }
 
-/// Such as "3 files (1.20 GB), the largest being out/model.pt".
+/// Describes the files for a message, as in `3 files (1.20 GB, the largest being "out/model.pt")`.
 pub fn describe(summary: &FileSummary) -> String {
     let (bytes, largest) = (DecimalBytes(summary.bytes), summary.largest.first());
     let largest = largest.map_or("", |file| &file.path);

@@ -82,9 +82,19 @@ fn run(session: &Session, path: &str, more: Value) -> Value {
 /// The code cells and the widgets as Jupyter has them after `action`. An invalid notebook
 /// fails the test.
 fn reference(world: &World, action: &str, path: &str) -> (Vec<Value>, Value) {
-    let mut command = world.command(python("current"));
-    command.arg(checkout().join("tests/tests/run_notebook/reference.py")).args([action, path]);
-    let mut found = Program::start(world, command).finish().success().json();
+    let ask_jupyter = || {
+        let mut command = world.command(python("current"));
+        command.arg(checkout().join("tests/tests/run_notebook/reference.py")).args([action, path]);
+        Program::start(world, command).finish()
+    };
+    let mut finished = ask_jupyter();
+    // On rare runs nbclient hangs, with no code of ours involved. The script then dumps its stacks
+    // and exits.
+    if finished.stderr.contains("Timeout (") {
+        eprintln!("nbclient hung, and runs again:\n{}", finished.stderr);
+        finished = ask_jupyter();
+    }
+    let mut found = finished.success().json();
     let cells = found["cells"].as_array().unwrap().iter();
     (cells.filter(|cell| cell["cell_type"] == "code").cloned().collect(), found["widgets"].take())
 }

@@ -3,6 +3,7 @@
 Usage: reference.py read|execute PATH
 """
 
+import faulthandler
 import json
 import re
 import sys
@@ -13,6 +14,7 @@ import nbformat
 
 WIDGET_STATE = "application/vnd.jupyter.widget-state+json"
 MODEL_ID = re.compile(r"[0-9a-f]{32}")
+HANG_SECONDS = 80
 
 
 def read(path):
@@ -27,6 +29,7 @@ def read(path):
 
 
 def execute(path):
+    faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
     notebook = nbclient.NotebookClient(read(path), allow_errors=True).execute()
     for cell in notebook.cells:
         if cell.cell_type == "code":

@@ -12,6 +12,7 @@ mod submitting;
 mod sweep;
 mod training;
 mod unattended;
+mod upgrade;
 
 use std::fs;
 use std::path::PathBuf;

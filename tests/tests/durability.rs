@@ -329,8 +329,8 @@ fn a_lease_and_the_incarnation_are_checked_with_the_work_that_they_guard() {
         &first,
         json!({"status": "stable", "observations": 2, "runtime_fingerprint": fingerprint}),
     );
-    let newest = (0..7).map(|_| probe()).collect::<Vec<_>>().remove(6);
     for _ in 0..9 {
+        probe();
         assert_eq!(session.execute("1")["lease"]["status"], "stable");
     }
     let accepted = client.call("colab_execute", under(&first["lease_token"]));
@@ -338,24 +338,18 @@ fn a_lease_and_the_incarnation_are_checked_with_the_work_that_they_guard() {
         &accepted["lease"],
         json!({"status": "accepted", "lease_token": first["lease_token"]}),
     );
-    probe();
-    assert_eq!(
-        client.fail("colab_execute", under(&first["lease_token"])).code,
-        "operation_lease_stale"
-    );
+    // A token is a fingerprint and an expiry.
+    let foreign = text(&first["lease_token"]).replace(&text(fingerprint), &"0".repeat(32));
+    assert_eq!(client.fail("colab_execute", under(&json!(foreign))).code, "operation_lease_stale");
 
     let private =
         session.world.standin().vm().folder.join(format!("tmp/.colab-mcp-{}", text(fingerprint)));
-    std::fs::write(
-        private.join("leases.json"),
-        json!({text(&newest["lease_token"]): 1}).to_string(),
-    )
-    .unwrap();
-    let start = json!({"argv": ["touch", "count2"], "lease_token": newest["lease_token"]});
+    let expired = format!("{}.1", text(fingerprint));
+    let start = json!({"argv": ["touch", "count2"], "lease_token": expired});
     assert_eq!(client.fail("colab_process_start", start).code, "operation_lease_expired");
     // The socket is still open, so only the check in the message can notice this.
     std::fs::remove_file(private.join("incarnation.json")).unwrap();
-    assert_eq!(client.fail("colab_execute", under(&Value::Null)).code, "runtime_replaced");
+    assert_eq!(client.fail("colab_execute", under(&first["lease_token"])).code, "runtime_replaced");
     assert_eq!((session.read("count"), session.path("count2").exists()), ("x".into(), false));
 }
 

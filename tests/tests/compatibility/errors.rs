@@ -13,15 +13,15 @@ fn assert_unsent(error: ToolError, code: &str) {
 }
 
 /// Before any lease has been issued.
-pub fn of_leases(Session { client, world, started }: &Session) {
+pub fn of_leases(Session { client, started, .. }: &Session) {
     let under =
         |token: &str| client.fail("colab_execute", json!({"code": "1", "lease_token": token}));
     assert_unsent(under("unknown"), "operation_lease_missing");
-    let token = text(&client.call("colab_allocation_probe", json!({}))["lease_token"]);
+    client.call("colab_allocation_probe", json!({}));
     assert_unsent(under("unknown"), "operation_lease_stale");
-    let leases = format!("tmp/.colab-mcp-{}/leases.json", text(&started["runtime_fingerprint"]));
-    world.write(world.standin().vm().folder.join(leases), json!({&token: 1}).to_string());
-    assert_unsent(under(&token), "operation_lease_expired");
+    // A token is a fingerprint and an expiry.
+    let expired = format!("{}.1", text(&started["runtime_fingerprint"]));
+    assert_unsent(under(&expired), "operation_lease_expired");
 }
 
 pub fn of_the_link(Session { client, world, .. }: &Session) {

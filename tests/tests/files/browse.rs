@@ -47,11 +47,6 @@ fn files_are_listed_read_and_downloaded_in_bounded_parts() {
         assert_eq!(pair.client.fail("colab_files", ask("read", path, json!({}))).code, code);
     }
 
-    // Files can still be fetched from a runtime that cannot record a lease, as on a full disk.
-    let private = pair.world.standin().vm().folder.join("tmp");
-    let marker = names(&private).into_iter().find(|name| name.ends_with("/incarnation.json"));
-    fs::create_dir(private.join(marker.unwrap()).with_file_name("leases.json")).unwrap();
-
     let saved = pair.world.work().join("saved");
     call("download", "workspace/many", json!({}));
     assert_eq!(

@@ -1,4 +1,4 @@
-//! Transfers that are cut, killed or robbed of their lease half-way.
+//! Transfers that are cut, killed or robbed of their machine half-way.
 
 use colab_mcp_tests::process::{self, SIGKILL};
 use colab_mcp_tests::{Call, eventually};
@@ -150,24 +150,26 @@ fn a_transfer_goes_on_while_the_answers_to_consent_checks_are_late() {
 
 #[test]
 fn a_lease_is_checked_before_and_after_and_nothing_is_published_without_it() {
-    with_pair(|pair| {
-        let probe = || pair.client.call("colab_allocation_probe", json!({}))["lease_token"].take();
-        for direction in ["push", "pull"] {
-            let lease = json!({"lease_token": probe()});
-            let (call, _) = begin(&pair, direction, direction, lease.clone());
-            // A runtime keeps only its newest eight.
-            (0..8).for_each(|_| drop(probe()));
-            pair.net.throttle(false);
-            assert_eq!(call.wait().error().code, "operation_lease_stale");
-            assert!(pair.arrived(direction, direction).is_none() && staged(&pair, direction) > 0);
-            eventually("the runtime's process ends", || pair.peers().is_empty());
-
-            let error = pair.client.fail(SYNC, arguments(direction, lease));
+    for direction in ["push", "pull"] {
+        with_pair(|pair| {
+            let probed = pair.client.call("colab_allocation_probe", json!({}));
+            let error = pair.client.fail(SYNC, arguments(direction, json!({"lease_token": "old"})));
             assert!(
                 error.code == "operation_lease_stale" && error.details["staging_path"].is_null()
             );
-            pair.sync(direction, json!({"lease_token": probe()}));
-            assert!(pair.arrived(direction, direction).is_some());
-        }
-    });
+            let lease = json!({"lease_token": probed["lease_token"]});
+            pair.create(direction, "first", MIB);
+            pair.sync(direction, lease.clone());
+            assert!(pair.arrived(direction, "first").is_some());
+
+            let (call, _) = begin(&pair, direction, direction, lease);
+            // Without its fingerprint, the machine is no longer the one that the lease names.
+            let fingerprint = probed["runtime_fingerprint"].as_str().unwrap();
+            let marker = format!("tmp/.colab-mcp-{fingerprint}/incarnation.json");
+            fs::remove_file(pair.vm.folder.join(marker)).unwrap();
+            pair.net.throttle(false);
+            assert_eq!(call.wait().error().code, "runtime_replaced");
+            assert!(pair.arrived(direction, direction).is_none());
+        });
+    }
 }

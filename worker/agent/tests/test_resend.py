@@ -112,7 +112,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         return patcher.start()
 
     def request(self, operation, **arguments):
-        guard = {"fingerprint": FINGERPRINT, "lease": {"token": "lease", "issue": True}}
+        guard = {"fingerprint": FINGERPRINT}
         return {"operation": operation, "call": uuid.uuid4().hex, "arguments": arguments, **guard}
 
     async def send(self, request, *buffers):
@@ -186,7 +186,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         return kernel
 
     async def test_op_probe(self):
-        self.assertIn("lease_expires_at", await self.twice("probe"))
+        self.assertIn("result", await self.twice("probe"))
 
     async def test_op_submit_process(self):
         answer = await self.twice("submit_process", **process("r", APPEND))

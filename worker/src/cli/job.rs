@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use base::{Code, Error, Result, Settings};
 use model::job::{Cancel, Job, Stage};
-use model::{Run, Status};
+use model::{Run, RunId, Status};
 use runs::Pace;
 use scheduler::{Role, TaskRunner};
 use serde::Serialize;
@@ -142,7 +142,9 @@ async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
     if let Some(account) = reply["account"].as_str() {
         terminal.say(&format!("account: {account}"));
     }
-    if reply["source"]["copying"] == true && !finish_copying(services, id, &mut terminal).await? {
+    if reply["source"]["copying"] == true
+        && !finish_copying(services, &id.into(), &mut terminal).await?
+    {
         return Ok(INTERRUPTED.into());
     }
     if let Value::Number(files) = &reply["source"]["files"] {
@@ -167,7 +169,7 @@ async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
 
 /// Stays until the source is copied, so that edits after this command change nothing.
 /// Returns false if it was interrupted, which cancels the job.
-async fn finish_copying(services: &Services, id: &str, terminal: &mut Terminal) -> Result<bool> {
+async fn finish_copying(services: &Services, id: &RunId, terminal: &mut Terminal) -> Result<bool> {
     let mut stop = Stop::listen();
     terminal.step("copying the source");
     tokio::select! {
@@ -189,7 +191,7 @@ async fn finish_copying(services: &Services, id: &str, terminal: &mut Terminal) 
 }
 
 fn job(services: &Services, id: &str) -> Result<Run> {
-    let run = services.runs.get(id.trim_start_matches("job-"));
+    let run = services.runs.get(&id.trim_start_matches("job-").into());
     let run = run.map_err(|error| error.with_hint("`colab-mcp status` lists the runs."))?;
     run.job
         .is_some()

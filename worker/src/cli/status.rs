@@ -37,7 +37,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<()> {
         run["duration_seconds"] =
             run["duration_seconds"].as_f64().map(|it| it.round() as u64).into();
         run["last"] = run.get("message").unwrap_or(&run["last_line"]).clone();
-        if stalled.iter().any(|id| run["run_id"] == *id) {
+        if stalled.iter().any(|id| run["run_id"] == **id) {
             run["status"] = "stalled".into();
         } else if run["stage"] == "saving" || run["stage"] == "releasing" {
             run["status"] = run["stage"].clone();

@@ -1,9 +1,8 @@
 //! A session, its cost and its lease.
 
-use agent_client::Lease;
 use base::Result;
-use base::time::{self, Timestamp};
-use model::{Phase, Session};
+use base::time;
+use model::{Lease, Phase, Session};
 use serde_json::{Value, json};
 
 use super::{release, units};
@@ -112,16 +111,16 @@ pub fn burn_rate(sessions: &[Session]) -> (Option<f64>, Option<Vec<&str>>) {
     (rate, (!unpriced.is_empty()).then_some(unpriced))
 }
 
-pub fn lease(session: &Session, lease: &Lease, expires_at: Timestamp) -> Value {
+pub fn lease(session: &Session, lease: &Lease) -> Value {
     let mut view = json!({
-        "status": if lease.issue { "stable" } else { "accepted" },
+        "status": if lease.is_new { "stable" } else { "accepted" },
         "session": session.name,
         "endpoint": session.endpoint(),
         "runtime_fingerprint": session.id,
         "lease_token": lease.token,
-        "lease_expires_at": expires_at,
+        "lease_expires_at": lease.expires_at,
     });
-    if lease.issue {
+    if lease.is_new {
         let now = time::now();
         add(&mut view, json!({"observations": 1, "observed_at": now, "heartbeat": "background"}));
     }

@@ -98,7 +98,7 @@ pub fn outcome(
             "setup_seconds": time::seconds(peer.setup),
         })),
         "dry_run": request.dry_run.then_some(true),
-        "lease": done.lease.as_ref().map(|(lease, expiry)| super::session::lease(session, lease, *expiry)),
+        "lease": done.lease.as_ref().map(|lease| super::session::lease(session, lease)),
         "timings": {
             "manifest_seconds": seconds(report.scan_seconds),
             "data_transfer_seconds": seconds(report.data_seconds),

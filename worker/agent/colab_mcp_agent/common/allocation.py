@@ -1,4 +1,4 @@
-"""The private folder of one allocation: its incarnation, its root and its leases."""
+"""The private folder of one allocation: its fingerprint and its root."""
 
 from __future__ import annotations
 
@@ -9,9 +9,6 @@ from . import disk, wakeup
 from .refusal import RefusalError
 
 CONTENT = "/content"
-LEASE_MILLISECONDS = 3_600_000
-LEASES_KEPT = 8
-PROBED, INCIDENTAL = "leases.json", "incidental-leases.json"
 
 
 class Allocation:
@@ -38,32 +35,6 @@ class Allocation:
             found = "missing" if record is None else "different"
             raise RefusalError("runtime_replaced", f"the runtime's fingerprint is {found}")
         self.root = record["root"]
-
-    def issue_lease(self, token: str, *, is_probe: bool) -> int:
-        """Returns when the lease expires.
-
-        Leases from probes have their own file, so that leases issued with work never evict them.
-        """
-        name = PROBED if is_probe else INCIDENTAL
-        leases = self._leases(name)
-        expires_at = leases.setdefault(token, disk.now() + LEASE_MILLISECONDS)
-        disk.write(self.path(name), dict(list(leases.items())[-LEASES_KEPT:]))
-        return expires_at
-
-    def accept_lease(self, token: str) -> int:
-        """Returns when the lease expires."""
-        leases = {**self._leases(INCIDENTAL), **self._leases(PROBED)}
-        if not leases:
-            raise RefusalError("operation_lease_missing", "the runtime holds no lease")
-        if token not in leases:
-            message = f"the lease is not among this runtime's newest {LEASES_KEPT}"
-            raise RefusalError("operation_lease_stale", message)
-        if leases[token] <= disk.now():
-            raise RefusalError("operation_lease_expired", "the lease is over an hour old")
-        return leases[token]
-
-    def _leases(self, name: str) -> dict[str, int]:
-        return disk.read(self.path(name)) or {}
 
     def resolve(self, path: str) -> str:
         """The real place of a caller's path, in which `/content` means the root."""

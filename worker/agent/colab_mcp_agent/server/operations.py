@@ -38,8 +38,6 @@ REMEMBERED: tuple[protocol.Name, ...] = (
     "sync_peer_stop",
     "sync_reset",
 )
-SUBMISSIONS: tuple[protocol.Name, ...] = ("submit_cells", "submit_process")
-PROBE: protocol.Name = "probe"
 CALLS_REMEMBERED = 128
 LEAVE_SECONDS, LEAVE_LOOKS = 5.0, 250
 
@@ -89,31 +87,11 @@ class Operations:
 
     async def _carry_out(self, request: Json, buffers: list[bytes]) -> Answer[Json]:
         is_on_files = request["operation"] not in self._handlers
-        try:
-            lease = self._lease(request) if request.get("lease") else {}
-        except OSError:
-            # A disk too full for a new lease must not keep its files from being fetched or deleted.
-            if not (is_on_files and request["lease"]["issue"]):
-                raise
-            lease = {}
         table = self._file_handlers if is_on_files else self._handlers
         handler = cast("dict[str, AnyHandler]", table)[request["operation"]]
         attached = Attachments(buffers, request.get("secrets", {}))
         result, content = await handler(request["arguments"], attached)
-        return {"result": result, **lease}, content
-
-    def _lease(self, request: Json) -> Json:
-        token, operation = request["lease"]["token"], request["operation"]
-        if request["lease"]["issue"]:
-            expires_at = self._allocation.issue_lease(token, is_probe=operation == PROBE)
-            return {"lease_expires_at": expires_at}
-        try:
-            return {"lease_expires_at": self._allocation.accept_lease(token)}
-        except RefusalError:
-            # A resent submission that was already accepted must not be told that it never ran.
-            if operation in SUBMISSIONS and self._run(request["arguments"]["poll"]["run"]).exists():
-                return {}
-            raise
+        return {"result": result}, content
 
     def _run(self, run_id: str) -> Run:
         return Run(self._allocation.folder, run_id)

@@ -59,8 +59,6 @@ class Service:
 
     async def _perform(self, request: Json, given: list[bytes]) -> Answer[object]:
         self._allocation.check(self._fingerprint)
-        if request["lease"]:
-            self._allocation.accept_lease(request["lease"])
         asked = request["arguments"]
         attached = Attachments(given, {})
         if request["operation"] == READ:

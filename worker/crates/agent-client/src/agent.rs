@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Code, Error, Result, locked, time};
-use model::{Session, usable};
+use model::{Session, SessionId, usable};
 use operations::Operation;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ const BULK_IN_FLIGHT: usize = 4;
 #[derive(Clone)]
 pub struct Agent {
     pub(crate) sessions: SessionRecords,
-    pub(crate) session_id: String,
+    pub(crate) session_id: SessionId,
     lines: Arc<Lines>,
 }
 
@@ -56,12 +56,12 @@ impl Default for Lines {
 
 /// This process's sockets: one set for each session, whoever calls.
 #[derive(Default)]
-pub struct Connections(std::sync::Mutex<HashMap<String, Arc<Lines>>>);
+pub struct Connections(std::sync::Mutex<HashMap<SessionId, Arc<Lines>>>);
 
 impl Connections {
-    pub fn agent(&self, sessions: SessionRecords, session_id: &str) -> Agent {
-        let lines = locked(&self.0).entry(session_id.to_owned()).or_default().clone();
-        Agent { sessions, session_id: session_id.to_owned(), lines }
+    pub fn agent(&self, sessions: SessionRecords, session_id: &SessionId) -> Agent {
+        let lines = locked(&self.0).entry(session_id.clone()).or_default().clone();
+        Agent { sessions, session_id: session_id.clone(), lines }
     }
 
     /// Closes the sockets of all sessions that are not in `tracked`.
@@ -71,8 +71,8 @@ impl Connections {
 }
 
 impl Agent {
-    /// Carries out an operation, with the incarnation and any lease checked in
-    /// the same message. Warm, that is one round trip.
+    /// Carries out an operation, with the fingerprint checked in the same message.
+    /// Warm, that is one round trip.
     ///
     /// Dropping the future ends only the wait: the operation may still happen.
     pub async fn send<R: DeserializeOwned>(
@@ -82,14 +82,14 @@ impl Agent {
         self.send_contents(&envelope.contents).await?.typed().map_err(CallError::Unanswered)
     }
 
-    /// Like [`Agent::send`], for an operation that needs no lease, buffers, secrets or longer
+    /// Like [`Agent::send`], for an operation that needs no buffers, secrets or longer
     /// timeout.
     pub async fn call<O: Operation>(&self, operation: &O) -> Result<O::Reply, CallError> {
         Ok(self.send(&Envelope::new(operation)).await?.result)
     }
 
     async fn send_contents(&self, contents: &Contents) -> Result<Reply<Value>, CallError> {
-        let Contents { operation, buffers, secrets, lease, lane, purpose, timeout } = contents;
+        let Contents { operation, buffers, secrets, lane, purpose, timeout } = contents;
         let _slot = match lane {
             Lane::Bulk => self.lines.bulk_slots.acquire().await.ok(),
             Lane::Small => None,
@@ -99,7 +99,6 @@ impl Agent {
             // The same in every try, so that the agent can tell a resend from a new request.
             "call": base::random_id(),
             "fingerprint": self.session_id,
-            "lease": lease,
             "arguments": operation.arguments(),
             "secrets": secrets,
         });

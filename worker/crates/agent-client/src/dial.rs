@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base::{Code, Error, Result, time};
 use jupyter::Client;
-use model::{Phase, Session, usable};
+use model::{Phase, Session, SessionId, usable};
 use store::Durability;
 
 use crate::SessionRecords;
@@ -40,7 +40,11 @@ async fn establish(connection: Connection, session: &Session) -> Result<(Connect
 }
 
 /// Connects, renewing the token and replacing the control kernel if need be.
-pub async fn dial(sessions: &SessionRecords, id: &str, purpose: Purpose) -> Result<Connection> {
+pub async fn dial(
+    sessions: &SessionRecords,
+    id: &SessionId,
+    purpose: Purpose,
+) -> Result<Connection> {
     loop {
         let session = usable(sessions.get(id)?)?;
         // A dead tunnel may hang, and must not keep callers from the new one.

@@ -9,7 +9,6 @@ use bytes::Bytes;
 use operations::{Encoded, Operation};
 use serde_json::Value;
 
-use crate::Lease;
 use crate::dial::Purpose;
 
 /// How long an operation that does not wait for anything may go unanswered.
@@ -37,7 +36,6 @@ pub struct Contents {
     pub operation: Encoded,
     pub buffers: Vec<Bytes>,
     pub secrets: Secrets,
-    pub lease: Option<Lease>,
     pub lane: Lane,
     pub purpose: Purpose,
     pub timeout: Duration,
@@ -60,7 +58,6 @@ impl<R> Envelope<R> {
             operation,
             buffers: Vec::new(),
             secrets: Secrets::new(),
-            lease: None,
             lane: Lane::Small,
             purpose: Purpose::Work,
             timeout: TIMEOUT,
@@ -77,11 +74,6 @@ impl<R> Envelope<R> {
     /// argument.
     pub fn with_secrets(mut self, secrets: Secrets) -> Self {
         self.contents.secrets = secrets;
-        self
-    }
-
-    pub fn leased(mut self, lease: Option<Lease>) -> Self {
-        self.contents.lease = lease;
         self
     }
 

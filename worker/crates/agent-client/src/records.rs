@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use base::Result;
-use model::Session;
+use model::{Session, SessionId};
 use store::{Durability, Store};
 
 /// Asks a session's provider whether its runtime still exists.
@@ -21,13 +21,13 @@ pub struct SessionRecords {
 }
 
 impl SessionRecords {
-    pub(crate) fn get(&self, id: &str) -> Result<Session> {
+    pub(crate) fn get(&self, id: &SessionId) -> Result<Session> {
         self.store.session(id)
     }
 
     pub(crate) fn update(
         &self,
-        id: &str,
+        id: &SessionId,
         durability: Durability,
         change: impl FnOnce(&mut Session),
     ) -> Result<Session> {

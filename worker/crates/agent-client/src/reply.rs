@@ -2,7 +2,6 @@
 
 use std::io::Read;
 
-use base::time::{self, Timestamp};
 use base::{Code, Error, Result};
 use bytes::Bytes;
 use jupyter::Message;
@@ -49,7 +48,6 @@ pub struct Reply<R> {
     pub result: R,
     /// The bytes that came with the result.
     pub content: Bytes,
-    pub lease_expires_at: Option<Timestamp>,
 }
 
 impl Reply<Value> {
@@ -67,13 +65,12 @@ impl Reply<Value> {
             }
             content = inflated.into();
         }
-        let lease_expires_at = answer.content["lease_expires_at"].as_i64().map(time::from_millis);
-        Ok(Self { result, content, lease_expires_at })
+        Ok(Self { result, content })
     }
 
     pub(crate) fn typed<R: DeserializeOwned>(self) -> Result<Reply<R>> {
-        let Self { result, content, lease_expires_at } = self;
-        Ok(Reply { result: R::deserialize(result).map_err(malformed)?, content, lease_expires_at })
+        let Self { result, content } = self;
+        Ok(Reply { result: R::deserialize(result).map_err(malformed)?, content })
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use agent_client::Lease;
 use base::roots::Roots;
 use base::{Code, Error, Result, time};
 use model::job::{Job, Stage};
@@ -30,7 +29,7 @@ impl Driver {
             Ok(outcome) => return outcome,
             Err(error) => error,
         };
-        tracing::debug!(job = self.id, ?action, exception = %error, "a job's step failed");
+        tracing::debug!(job = %self.id, ?action, exception = %error, "a job's step failed");
         let message = base::secret::scrub(error.message());
         let Ok(Some(session)) = self.session(&job) else { return ActionResult::Failed(message) };
         // Only the provider's listing tells a lost runtime from a lost network.
@@ -216,13 +215,12 @@ impl Driver {
         // A program may take an empty folder among its checkpoints for the newest one.
         let (empty_folders, state) = (local == self.folder.source(), self.folder.sync_state());
         let request = Request { filter, state, overwrite: true, empty_folders, ..whole };
-        let (lease, meter) = (Lease::given_or_new(None), Meter::default());
-        Ok(self.jobs.transfers.transfer(session, &request, lease, &meter).await?.report)
+        Ok(self.jobs.transfers.transfer(session, &request, &Meter::default()).await?.report)
     }
 
     async fn launch(&self, job: &Job, session: &Session) -> Result<()> {
         let ours = [
-            ("COLAB_MCP_JOB_ID", self.id.clone()),
+            ("COLAB_MCP_JOB_ID", self.id.to_string()),
             ("COLAB_MCP_ATTEMPT", job.attempts.len().to_string()),
             ("COLAB_MCP_CHECKPOINT_STATE", crate::checkpoints::state_file(session)),
         ];

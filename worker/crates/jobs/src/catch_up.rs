@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use base::Result;
 use futures_util::future::join_all;
-use model::Run;
 use model::job::Stage;
+use model::{Run, RunId, SessionId};
 use runs::{Pace, Watch};
 use scheduler::{Role, TaskRunner};
 use store::Store;
@@ -24,7 +24,7 @@ const FINISH_WITHIN: Duration = Duration::from_secs(15);
 
 impl Jobs {
     /// Returns the ids of the jobs whose program has ended, and that no process has carried on.
-    pub async fn catch_up_with_jobs(self: &Arc<Self>) -> Result<Vec<String>> {
+    pub async fn catch_up_with_jobs(self: &Arc<Self>) -> Result<Vec<RunId>> {
         let store = &self.store;
         let jobs = store.read(|tables| tables.open_jobs())?;
         let mut watches = Vec::new();
@@ -55,7 +55,7 @@ impl Jobs {
         self.jobs_behind(behind)
     }
 
-    fn jobs_behind(&self, ids: Vec<String>) -> Result<Vec<String>> {
+    fn jobs_behind(&self, ids: Vec<RunId>) -> Result<Vec<RunId>> {
         let mut behind = Vec::new();
         for id in ids {
             if self.is_behind(&id)? {
@@ -66,7 +66,7 @@ impl Jobs {
     }
 
     /// Whether the job's record says that its program runs, when we know that it does not.
-    fn is_behind(&self, id: &str) -> Result<bool> {
+    fn is_behind(&self, id: &RunId) -> Result<bool> {
         let job = self.runs.get(id)?;
         let Some(session_id) = running_on(&job) else { return Ok(false) };
         let runs = self.store.read(|tables| tables.processes(session_id))?;
@@ -75,14 +75,14 @@ impl Jobs {
         Ok(has_ended || self.sessions.get(session_id)?.gone_at.is_some())
     }
 
-    fn is_finishing(&self, id: &str) -> Result<bool> {
+    fn is_finishing(&self, id: &RunId) -> Result<bool> {
         let stage = self.runs.get(id)?.job.map(|job| job.stage);
         Ok(matches!(stage, Some(Stage::Saving | Stage::Releasing)))
     }
 }
 
 /// The session that a job's record says its program is running on.
-fn running_on(run: &Run) -> Option<&str> {
+fn running_on(run: &Run) -> Option<&SessionId> {
     let job = run.job.as_ref().filter(|job| job.stage == Stage::Running)?;
     Some(&job.attempt()?.session_id)
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use base::{Error, Result, time};
 use futures_util::future::{BoxFuture, OptionFuture};
 use model::job::{Cancel, Job, Stage};
-use model::{Phase, Run, Session, Status};
+use model::{Phase, Run, RunId, Session, SessionId, Status};
 use runs::{Pace, Watch};
 use scheduler::{LeaderLock, Role, Task, TaskSource};
 use store::{Changes, Durability, Tables};
@@ -23,7 +23,7 @@ const LONGEST_NAP: Duration = Duration::from_secs(20);
 /// Drives one job, in the process that holds the leader lock of the job's background task.
 pub(crate) struct Driver {
     pub jobs: Arc<Jobs>,
-    pub id: String,
+    pub id: RunId,
     pub plan: Plan,
     pub folder: Folder,
 }
@@ -42,7 +42,7 @@ impl TaskSource for Jobs {
 
     fn has_pending_work(&self, _age: Duration) -> Result<bool> {
         self.store.read(|tables| {
-            let is_readable = |id: &String| tables.get::<Run>(id).is_ok();
+            let is_readable = |id: &RunId| tables.get::<Run>(id).is_ok();
             Ok(tables.open_job_ids()?.iter().any(is_readable))
         })
     }
@@ -50,14 +50,14 @@ impl TaskSource for Jobs {
 
 impl Jobs {
     /// Competes for the job's background task until the job ends.
-    async fn compete_for(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
+    async fn compete_for(self: &Arc<Self>, id: &RunId, role: Role) -> Result<()> {
         let mut watch = self.runs.watch(self.runs.get(id)?, Pace::Unwatched);
         let folder = Folder::of(&self.settings, id);
         let lock = LeaderLock::of(&self.settings, id);
         let compete = async {
             let driver = Driver {
                 jobs: self.clone(),
-                id: id.to_owned(),
+                id: id.clone(),
                 plan: folder.plan()?,
                 folder: folder.clone(),
             };
@@ -77,12 +77,12 @@ impl Jobs {
     }
 
     /// Whether any process is carrying this job on.
-    pub fn is_driven(&self, id: &str) -> bool {
+    pub fn is_driven(&self, id: &RunId) -> bool {
         LeaderLock::of(&self.settings, id).is_held()
     }
 
     /// Stores the request to cancel, which the job's background task carries out.
-    pub fn cancel_job(&self, id: &str, how: Cancel) -> Result<()> {
+    pub fn cancel_job(&self, id: &RunId, how: Cancel) -> Result<()> {
         self.change_job(id, |job| {
             if job.stage != Stage::Ended {
                 job.cancel = job.cancel.max(Some(how));
@@ -95,7 +95,7 @@ impl Jobs {
         Ok(())
     }
 
-    pub(crate) fn change_job(&self, id: &str, change: impl FnOnce(&mut Job)) -> Result<Run> {
+    pub(crate) fn change_job(&self, id: &RunId, change: impl FnOnce(&mut Job)) -> Result<Run> {
         self.store.write(Durability::Synced, |tables| change_job(tables, id, change))
     }
 }
@@ -105,7 +105,7 @@ impl Driver {
     async fn drive(&self) -> Result<Infallible> {
         let store = &self.jobs.store;
         let mut own_changes = store.changes(&self.id);
-        let mut session_changes: Option<(String, Changes)> = None;
+        let mut session_changes: Option<(SessionId, Changes)> = None;
         let mut process: Option<Watch> = None;
         let mut under_way: Option<(Action, BoxFuture<ActionResult>)> = None;
         loop {
@@ -129,7 +129,7 @@ impl Driver {
                 })?;
                 if run.complete {
                     self.folder.tidy(&run);
-                    tracing::info!(job = self.id, status = ?run.state.status, "job ended");
+                    tracing::info!(job = %self.id, status = ?run.state.status, "job ended");
                 }
                 continue;
             }
@@ -178,7 +178,7 @@ impl Driver {
             *watch = process.clone().map(|run| self.jobs.runs.watch(run, Pace::Cued(Vec::new())));
         }
         let setup = session.failure.as_ref().and_then(|it| it.detail("run_id")?.as_str());
-        let setup = setup.map(|id| self.jobs.runs.get(id)).transpose()?;
+        let setup = setup.map(|id| self.jobs.runs.get(&id.into())).transpose()?;
         let detail = match watch.as_ref().and_then(|watch| watch.progress().error) {
             Some(_) => Some("its runtime does not answer, and has not been found gone".to_owned()),
             None => (session.phase < Phase::Ready).then(|| session.step.clone()),
@@ -203,12 +203,19 @@ impl Driver {
     /// The `request_id` of the attempt's process. With it, a worker that takes the job over joins
     /// that process instead of starting another.
     pub(crate) fn request_id(&self, job: &Job) -> String {
-        format!("job:{}", job.attempt().map_or(&self.id, |attempt| &attempt.session_id))
+        match job.attempt() {
+            Some(attempt) => format!("job:{}", attempt.session_id),
+            None => format!("job:{}", self.id),
+        }
     }
 }
 
 /// Changes a job, and updates its run's general fields, such as status and hardware, to match.
-pub(crate) fn change_job(tables: &Tables, id: &str, change: impl FnOnce(&mut Job)) -> Result<Run> {
+pub(crate) fn change_job(
+    tables: &Tables,
+    id: &RunId,
+    change: impl FnOnce(&mut Job),
+) -> Result<Run> {
     tables.update(id, |run: &mut Run| {
         let Some(job) = run.job.as_deref_mut().filter(|_| !run.complete) else { return };
         change(job);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use base::roots::Roots;
 use base::{Error, Result, Settings, files};
 use model::job::Job;
-use model::{Owner, Run, SessionSpec};
+use model::{Owner, Run, RunId, SessionSpec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sync::{Digest, Digests};
@@ -108,8 +108,8 @@ impl Folder {
         settings.state_dir.join("jobs")
     }
 
-    pub fn of(settings: &Settings, id: &str) -> Self {
-        Self(Self::all(settings).join(id))
+    pub fn of(settings: &Settings, id: &RunId) -> Self {
+        Self(Self::all(settings).join(&**id))
     }
 
     pub fn path(&self) -> &Path {

@@ -11,7 +11,7 @@ use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result, files};
 use model::job::{Checkpoint, Outcome};
-use model::{Cause, Status};
+use model::{Cause, RunId, Status};
 use serde::{Deserialize, Serialize};
 use sync::Filter;
 use sync::local::{self, Delivery, Snapshot};
@@ -37,7 +37,7 @@ pub struct Intake {
 pub struct Inherited {
     pub checkpoint: Checkpoint,
     /// The earlier job, and its `output_dir`.
-    pub job: String,
+    pub job: RunId,
     pub output_dir: PathBuf,
 }
 
@@ -49,7 +49,7 @@ pub struct Copied {
 
 impl Jobs {
     /// Blocks until the job's intake has been copied. Hold its [`SUBMITTING`] lock.
-    pub(crate) fn copy_intake(&self, id: &str) -> Result<Copied> {
+    pub(crate) fn copy_intake(&self, id: &RunId) -> Result<Copied> {
         let folder = Folder::of(&self.settings, id);
         let intake: Intake = folder::read(&folder.intake())?;
         let mut copied = Copied { snapshot: None, checkpoint: None };
@@ -92,7 +92,7 @@ impl Jobs {
 
     /// Records the outcome of copying that ended after the job was stored. Warnings and errors go
     /// into the job's record, as they came too late for the reply to its submission.
-    pub(crate) fn record_intake(&self, id: &str, outcome: Result<Copied>) -> Result<()> {
+    pub(crate) fn record_intake(&self, id: &RunId, outcome: Result<Copied>) -> Result<()> {
         let run = self.change_job(id, |job| match outcome {
             Ok(Copied { snapshot, checkpoint }) => {
                 job.checkpoint = checkpoint;
@@ -117,7 +117,7 @@ impl Jobs {
     }
 
     /// Waits until a stored job no longer needs the folder that it was submitted from.
-    pub async fn intake_ended(&self, id: &str) {
+    pub async fn intake_ended(&self, id: &RunId) {
         while FileLock::is_held(&self.settings.lock_of(id, SUBMITTING)) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

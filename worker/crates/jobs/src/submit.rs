@@ -9,7 +9,7 @@ use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result, Settings, files};
 use model::job::{Job, Limits};
-use model::{Run, SessionSpec};
+use model::{Run, RunId, SessionSpec};
 use runs::{Submission, Task};
 use serde::Serialize;
 use store::Durability;
@@ -39,7 +39,7 @@ pub struct JobRequest {
     pub artifacts: Vec<String>,
     pub output_dir: Option<PathBuf>,
     pub checkpoint_every: Duration,
-    pub resume_from: Option<String>,
+    pub resume_from: Option<RunId>,
     pub max_restarts: usize,
     pub max_time: Duration,
     pub provider: String,
@@ -130,7 +130,7 @@ impl Draft {
                 tokio::spawn(async move {
                     let outcome = copying.await.map_err(Error::internal).flatten();
                     if let Err(error) = block_in_place(|| jobs.record_intake(&id, outcome)) {
-                        tracing::warn!(job = id, exception = %error, "cannot record a job's copying");
+                        tracing::warn!(job = %id, exception = %error, "cannot record a job's copying");
                     }
                     lock.remove();
                 });
@@ -231,7 +231,7 @@ impl Jobs {
             None => self.transfers.usable_save_dir(&self.settings.save_dir).join(&run.session),
         };
         files::create_private_folder(folder.path())?;
-        let earlier = request.resume_from.as_deref();
+        let earlier = request.resume_from.as_ref();
         let inherited =
             earlier.map(|id| self.inherit(id, folder, plan, &output_dir)).transpose()?;
         self.check_unshared(plan, &output_dir)?;
@@ -305,7 +305,7 @@ impl Jobs {
     /// files are copied later.
     fn inherit(
         &self,
-        id: &str,
+        id: &RunId,
         folder: &Folder,
         plan: &mut Plan,
         output_dir: &Path,
@@ -331,14 +331,14 @@ impl Jobs {
         if plan.checkpoints.is_empty() {
             plan.checkpoints = set.places;
         }
-        Ok(Inherited { checkpoint, job: id.to_owned(), output_dir: earlier.output_dir.into() })
+        Ok(Inherited { checkpoint, job: id.clone(), output_dir: earlier.output_dir.into() })
     }
 
     /// Deletes the files left behind by interrupted submissions and by jobs that have ended.
     fn sweep_jobs(&self) {
         for entry in std::fs::read_dir(Folder::all(&self.settings)).into_iter().flatten().flatten()
         {
-            let id = entry.file_name().to_string_lossy().into_owned();
+            let id = RunId::from(entry.file_name().to_string_lossy().into_owned());
             let Ok(Some(lock)) = FileLock::try_exclusive(&self.settings.lock_of(&id, SUBMITTING))
             else {
                 continue;

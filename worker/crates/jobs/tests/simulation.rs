@@ -208,7 +208,7 @@ impl World {
             assert!(self.attempts.iter().all(|attempt| attempt.facts.runtime.is_released));
             assert!(self.job.cancel.is_none(), "a cancelled job asked for a runtime");
             self.attempts.push(Attempt::default());
-            jobs::admit(&mut self.job, &self.attempts.len().to_string());
+            jobs::admit(&mut self.job, &self.attempts.len().to_string().into());
             return ActionResult::Done;
         }
         let attempt = self.attempts.last_mut().unwrap();

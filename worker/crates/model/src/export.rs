@@ -7,7 +7,7 @@ pub use legacy::LegacyExports;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Kind, Run, Status, Transfer};
+use crate::{Cause, Kind, Run, RunId, Status, Transfer};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Export {
@@ -66,7 +66,7 @@ pub enum ExportStatus {
 /// A borrowed view of a run that is an export.
 #[derive(Clone, Copy)]
 pub struct ExportView<'a> {
-    pub run_id: &'a str,
+    pub run_id: &'a RunId,
     pub status: ExportStatus,
     pub transfer: &'a Transfer,
     pub export: &'a Export,
@@ -133,10 +133,10 @@ impl Run {
     /// store finds a run's exports by their ids, and cannot hold one twice.
     pub fn new_export(&self, name: impl std::fmt::Display, transfer: Transfer) -> Run {
         Run {
-            id: format!("{}-{name}", self.id),
+            id: format!("{}-{name}", self.id).into(),
             session: self.session.clone(),
             hardware: self.hardware.clone(),
-            part_of: Some(self.id.clone()),
+            part_of: Some(self.id.to_string()),
             ..Transfer { session_id: self.session_id.clone(), ..transfer }.into_run(&self.project)
         }
     }
@@ -149,7 +149,7 @@ impl Run {
             let transfer = Transfer {
                 remote_path: download.path.clone(),
                 export: Some(Export::new(ExportOrigin::Download(download.clone()))),
-                ..Transfer::default()
+                ..Transfer::new(self.session_id.clone())
             };
             runs.push(self.new_export(index, transfer));
         }

@@ -3,14 +3,14 @@
 use base::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{AllocationRequest, Owner};
+use crate::{AllocationRequest, Owner, SessionId};
 
 /// A request for a runtime, stored before the provider is asked and kept until
 /// its outcome is known. While it is here, a runtime may exist under its key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Intent {
     pub key: String,
-    pub session_id: String,
+    pub session_id: SessionId,
     pub provider: String,
     pub owner: Owner,
     pub request: AllocationRequest,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{FileSummary, Status};
+use crate::{FileSummary, RunId, SessionId, Status};
 
 /// The stored state of a job. Its command and settings are in a separate private file, because they
 /// include the values of environment variables.
@@ -14,7 +14,7 @@ use crate::{FileSummary, Status};
 pub struct Job {
     pub limits: Limits,
     pub output_dir: String,
-    pub resumed_from: Option<String>,
+    pub resumed_from: Option<RunId>,
     /// Whose account its runtimes are allocated on.
     #[serde(default)]
     pub account: Option<String>,
@@ -81,21 +81,21 @@ pub struct RetryState {
     pub is_excused: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
-    pub session_id: String,
+    pub session_id: SessionId,
     pub hardware: Option<String>,
     pub units_per_hour: Option<f64>,
     /// When the attempt got its runtime. Only the time from here counts towards `max_time`.
     pub began_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     /// The run of the job's program, or of the set-up command that failed.
-    pub run_id: Option<String>,
+    pub run_id: Option<RunId>,
     /// Why the attempt's runtime was lost, if it was.
     pub loss: Option<String>,
     /// Whether the checkpoint files that the previous attempt left on a shared disk have been
     /// checked and saved.
+    #[serde(default)]
     pub salvaged: bool,
 }
 
@@ -157,6 +157,19 @@ impl Job {
 }
 
 impl Attempt {
+    pub fn new(session_id: SessionId) -> Self {
+        Self {
+            session_id,
+            hardware: None,
+            units_per_hour: None,
+            began_at: None,
+            ended_at: None,
+            run_id: None,
+            loss: None,
+            salvaged: false,
+        }
+    }
+
     pub fn time(&self, now: Timestamp) -> Duration {
         let between = |began| base::time::between(began, self.ended_at.unwrap_or(now));
         self.began_at.map(between).unwrap_or_default()

@@ -6,7 +6,7 @@ use base::Error;
 use base::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cursor, SessionSpec};
+use crate::{Cursor, RunId, SessionId, SessionSpec};
 
 /// The stored state of a notebook's run. A cell's *place* is its position in the run's queue. Large
 /// data, such as the cells' ids and hashes, is in a file beside the run.
@@ -49,15 +49,15 @@ pub struct Saved {
 pub struct Pause {
     /// The session's name.
     pub name: String,
-    pub session_id: String,
+    pub session_id: SessionId,
     pub notebook_path: PathBuf,
     /// What to ask for on resuming.
     #[serde(rename = "wish")]
     pub spec: SessionSpec,
     /// The runs that were unfinished when the pause was requested.
-    pub open_runs: Vec<String>,
+    pub open_runs: Vec<RunId>,
     /// The session that a resume has begun.
-    pub resumed_as: Option<String>,
+    pub resumed_as: Option<SessionId>,
     /// The `request_id` under which that resume runs the notebook.
     #[serde(default)]
     pub request_id: Option<String>,

@@ -5,16 +5,16 @@ use base::time::{self, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, LegacyExports, Transfer};
+use crate::{Cause, LegacyExports, RunId, SessionId, Transfer};
 
 /// An execution with a history. Runs are never deleted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
-    pub id: String,
+    pub id: RunId,
     pub kind: Kind,
     /// The session whose runtime runs it. A job's is empty, and a transfer's is
     /// [`Transfer::SESSION_KEY`].
-    pub session_id: String,
+    pub session_id: SessionId,
     pub session: String,
     /// The folder that the server ran in.
     pub project: String,
@@ -110,7 +110,7 @@ pub struct State {
     pub cause: Option<Cause>,
     pub message: Option<String>,
     /// The run that holds the kernel while this one is queued, and its label or first line.
-    pub active_run_id: Option<String>,
+    pub active_run_id: Option<RunId>,
     pub active_run_label: Option<String>,
     /// The cells that the kernel has acknowledged, and those that it has finished, however.
     pub cells_started: usize,
@@ -176,10 +176,9 @@ impl Run {
     /// A queued run with a new id, no session and no work.
     pub fn new(kind: Kind, project: &str) -> Self {
         Self {
-            // Short, since agents quote it; 64 bits still never repeat in one store.
-            id: base::random_id().split_off(16),
+            id: RunId::random(),
             kind,
-            session_id: String::new(),
+            session_id: "".into(),
             session: String::new(),
             project: project.to_owned(),
             hardware: String::new(),

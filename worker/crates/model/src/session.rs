@@ -8,14 +8,14 @@ use base::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AllocationRequest, Hardware, Hold, Keep, Loss, Options, Owner, Rescue, Runtime, Traits, Trigger,
+    AllocationRequest, Hardware, Hold, Keep, Loss, Options, Owner, Rescue, RunId, Runtime,
+    SessionId, Traits, Trigger,
 };
 
 /// A named runtime, from the request for it to its release. Ended sessions stay in the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Session {
-    /// Random, and also the fingerprint that the runtime holds.
-    pub id: String,
+    pub id: SessionId,
     pub name: String,
     pub provider: String,
     pub owner: Owner,
@@ -55,7 +55,7 @@ pub struct Session {
     pub loss: Option<Loss>,
     /// The id of the job that this session is an attempt of. Only that job starts and stops it.
     #[serde(default)]
-    pub job: Option<String>,
+    pub job: Option<RunId>,
     /// Set in a stored session that was taken over from the Python colab-mcp. Its runtime holds
     /// files from before it was ours.
     #[serde(default, rename = "inheritance")]
@@ -181,7 +181,7 @@ impl Session {
     ) -> Self {
         let now = time::now();
         Self {
-            id: base::random_id(),
+            id: SessionId::random(),
             name,
             provider,
             owner,

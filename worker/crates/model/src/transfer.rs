@@ -4,16 +4,15 @@ use base::{Error, time};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Export, Kind, Run};
+use crate::{Export, Kind, Run, RunId, SessionId};
 
 /// What a transfer is to move, and how far it has got.
 ///
 /// It is made of *passes*. Each compares both sides and moves what differs.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Transfer {
     /// The session whose runtime is the other side.
-    pub session_id: String,
+    pub session_id: SessionId,
     pub is_push: bool,
     pub local_path: String,
     pub remote_path: String,
@@ -26,7 +25,7 @@ pub struct Transfer {
     pub repeats: u32,
     /// An earlier run of the same request whose result no caller received. Its files are
     /// reported together with this one's.
-    pub continues: Option<String>,
+    pub continues: Option<RunId>,
     /// The passes that have finished, with those of the run that it continues.
     pub passes: u32,
     pub progress: TransferProgress,
@@ -42,9 +41,29 @@ impl Transfer {
     /// worker would look for the run on that session's runtime, not find it, and record it as lost.
     pub const SESSION_KEY: &str = "transfer";
 
+    /// A pull from this session's runtime, whose paths and request are yet to be filled in.
+    pub fn new(session_id: SessionId) -> Self {
+        Self {
+            session_id,
+            is_push: false,
+            local_path: String::new(),
+            remote_path: String::new(),
+            request: Value::Null,
+            route: Route::Kernel,
+            lease_token: None,
+            repeats: 0,
+            continues: None,
+            passes: 0,
+            progress: TransferProgress::default(),
+            totals: None,
+            error: None,
+            export: None,
+        }
+    }
+
     pub fn into_run(self, project: &str) -> Run {
         Run {
-            session_id: Self::SESSION_KEY.to_owned(),
+            session_id: Self::SESSION_KEY.into(),
             observed_at: Some(time::now()),
             transfer: Some(Box::new(self)),
             ..Run::new(Kind::Transfer, project)

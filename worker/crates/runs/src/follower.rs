@@ -15,7 +15,7 @@ use agent_client::Agent;
 use agent_client::operations::Poll;
 use base::lock::FileLock;
 use base::{Backoff, Code, Error, Result, locked, time};
-use model::{Cause, Cursor, Phase, Run, Session, Status};
+use model::{Cause, Cursor, Phase, Run, RunId, Session, Status};
 use sessions::Sessions;
 use store::{Durability, Output};
 use tokio::sync::watch;
@@ -34,7 +34,7 @@ const BULK_KEPT_FOR: Duration = Duration::from_secs(10);
 /// Copies one run's state and output home. Several followers, in any processes, may safely follow
 /// the same run at once.
 pub(crate) struct Follower {
-    pub id: String,
+    pub id: RunId,
     pub sessions: Arc<Sessions>,
     pub agent: Agent,
     pub output: Output,
@@ -72,12 +72,11 @@ impl Follower {
                 error: None,
                 available: Cursor::default(),
                 answered_at: None,
-                lease: None,
             }),
         }
     }
 
-    pub fn sending_lock(sessions: &Sessions, run_id: &str) -> PathBuf {
+    pub fn sending_lock(sessions: &Sessions, run_id: &RunId) -> PathBuf {
         sessions.settings.lock_path(&format!("{run_id}.sending"))
     }
 
@@ -181,7 +180,7 @@ impl Follower {
         let Some(error) = (if is_final { self.close(&error).err() } else { Some(error) }) else {
             return;
         };
-        tracing::debug!(run = self.id, exception = %error, "cannot follow the run just now");
+        tracing::debug!(run = %self.id, exception = %error, "cannot follow the run just now");
         self.progress.send_modify(|progress| progress.error = Some(error));
     }
 

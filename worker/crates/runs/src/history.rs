@@ -1,7 +1,7 @@
 //! Finds stored runs for those who list them. Nothing here asks a runtime.
 
 use base::Result;
-use model::{Run, Status, Streams};
+use model::{Run, RunId, SessionId, Status, Streams};
 use store::Durability;
 pub use store::history::Filter as RunFilter;
 
@@ -24,17 +24,17 @@ impl Runs {
     }
 
     /// A session's runs that are unfinished or not yet all home, oldest first.
-    pub fn open_in(&self, session_id: &str) -> Result<Vec<Run>> {
+    pub fn open_in(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         self.store.read(|tables| tables.open_runs(session_id))
     }
 
     /// A session's processes, oldest first.
-    pub fn processes_in(&self, session_id: &str) -> Result<Vec<Run>> {
+    pub fn processes_in(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         self.store.read(|tables| tables.processes(session_id))
     }
 
     /// The last run of each notebook that a session has run.
-    pub fn notebooks_in(&self, session_id: &str) -> Result<Vec<Run>> {
+    pub fn notebooks_in(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         self.store.read(|tables| tables.notebooks_of(session_id))
     }
 
@@ -47,7 +47,7 @@ impl Runs {
     /// Changes where the next read of a process's streams begins, if the caller gives no offset.
     pub fn set_read_position(
         &self,
-        id: &str,
+        id: &RunId,
         change: impl FnOnce(&mut Streams<Option<u64>>),
     ) -> Result<()> {
         let change = |run: &mut Run| change(&mut run.read_to);

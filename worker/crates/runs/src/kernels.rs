@@ -8,7 +8,7 @@ use agent_client::operations::{
 };
 use agent_client::{CallError, Envelope};
 use base::Result;
-use model::Session;
+use model::{RunId, Session};
 
 use crate::Runs;
 
@@ -36,12 +36,12 @@ impl Runs {
     }
 
     /// Returns the ids of the runs that this cancelled.
-    pub async fn shut_down_kernel(&self, session: &Session, kernel: &str) -> Result<Vec<String>> {
+    pub async fn shut_down_kernel(&self, session: &Session, kernel: &str) -> Result<Vec<RunId>> {
         self.end_kernel(session, kernel, false).await
     }
 
     /// Returns the ids of the runs that this cancelled.
-    pub async fn restart_kernel(&self, session: &Session, kernel: &str) -> Result<Vec<String>> {
+    pub async fn restart_kernel(&self, session: &Session, kernel: &str) -> Result<Vec<RunId>> {
         let cancelled_runs = self.end_kernel(session, kernel, true).await?;
         self.sessions.agent(&session.id).provide_kernel(kernel).await?;
         Ok(cancelled_runs)
@@ -52,7 +52,7 @@ impl Runs {
         session: &Session,
         kernel: &str,
         is_restart: bool,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<RunId>> {
         let end = EndKernel { kernel: kernel.to_owned(), id: base::random_id(), is_restart };
         let ended = self.ask_about_kernel(session, &end).await?;
         self.sessions.agent(&session.id).discard_kernel(&ended.kernel_id).await?;

@@ -1,8 +1,6 @@
 //! What is known of a run at one moment.
 
-use agent_client::Lease;
 use base::Error;
-use base::time::Timestamp;
 use model::{Cursor, Run};
 use tokio::time::Instant;
 
@@ -16,16 +14,9 @@ pub struct Progress {
     /// How much output the runtime last said it had.
     pub available: Cursor,
     pub(crate) answered_at: Option<Instant>,
-    /// The lease that this process sent with the run, and when it expires.
-    pub(crate) lease: Option<(String, Timestamp)>,
 }
 
 impl Progress {
-    /// When the lease expires, if it is the one that the runtime took this run under.
-    pub fn lease_expiry(&self, lease: &Lease) -> Option<Timestamp> {
-        self.lease.as_ref().filter(|(token, _)| *token == lease.token).map(|(_, expiry)| *expiry)
-    }
-
     /// Whether it is known that the runtime either has the run or never will.
     pub fn is_confirmed(&self) -> bool {
         self.run.observed_at.is_some() || self.run.complete

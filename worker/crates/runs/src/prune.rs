@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use base::lock::FileLock;
 use base::{Error, Result, files, time};
+use model::RunId;
 use store::Durability;
 
 use crate::Runs;
@@ -80,12 +81,12 @@ impl Runs {
     /// The runs whose output is too old or exceeds the total size, oldest first. The newest run is
     /// exempt from the size limit, since nobody may have read it yet. A job and its parts count as
     /// one run, as the job's log is read from theirs.
-    fn expired(&self) -> Result<Vec<String>> {
+    fn expired(&self) -> Result<Vec<RunId>> {
         let (store, retention) = (&self.store, &self.settings.retention);
         let (mut expired, mut newer) = (Vec::new(), 0);
         let prunable = store.read(|tables| tables.prunable_runs())?;
-        let ids: HashSet<&String> = prunable.iter().map(|run| &run.id).collect();
-        let (mut wholes, mut parts) = (Vec::new(), HashMap::<&String, Vec<String>>::new());
+        let ids: HashSet<&RunId> = prunable.iter().map(|run| &run.id).collect();
+        let (mut wholes, mut parts) = (Vec::new(), HashMap::<&RunId, Vec<RunId>>::new());
         for run in &prunable {
             match run.part_of.as_ref().filter(|whole| ids.contains(whole)) {
                 Some(whole) => parts.entry(whole).or_default().push(run.id.clone()),
@@ -109,10 +110,10 @@ impl Runs {
         Ok(expired)
     }
 
-    fn delete(&self, marked: &[String]) {
+    fn delete(&self, marked: &[RunId]) {
         for id in marked {
             if let Err(error) = self.store.output_of(id).delete() {
-                tracing::warn!(run = id, exception = %error, "cannot delete old output");
+                tracing::warn!(run = %id, exception = %error, "cannot delete old output");
             }
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use agent_client::operations::{SendSignal, Signal};
 use base::lock::FileLock;
 use base::{Code, Error, Result, Settings, files, locked};
-use model::{Cause, Phase, Run, Session, Status, usable};
+use model::{Cause, Phase, Run, RunId, Session, Status, usable};
 use serde_json::json;
 use sessions::Sessions;
 use store::{Durability, Store};
@@ -25,7 +25,7 @@ const LONGEST_GRACE: Duration = Duration::from_secs(30);
 
 /// A file's name and content.
 type Attachment = (&'static str, Vec<u8>);
-type Followers = Mutex<HashMap<String, (Arc<Follower>, AbortOnDropHandle<()>)>>;
+type Followers = Mutex<HashMap<RunId, (Arc<Follower>, AbortOnDropHandle<()>)>>;
 
 pub struct Runs {
     pub notebooks: NotebookFiles,
@@ -54,7 +54,7 @@ impl Runs {
         })
     }
 
-    pub fn get(&self, id: &str) -> Result<Run> {
+    pub fn get(&self, id: &RunId) -> Result<Run> {
         let run = self.store.read(|tables| tables.get(id))?;
         run.ok_or_else(|| Error::new(Code::RunNotFound, format!("no run has id `{id}`")))
     }
@@ -130,7 +130,7 @@ impl Runs {
             return earlier.map(|earlier| self.watch(earlier.unwrap_or(run), pace));
         }
         if let Err(error) = self.keep_source(&run, submission.cells()) {
-            tracing::warn!(run = run.id, exception = %error, "the run's source was not kept");
+            tracing::warn!(run = %run.id, exception = %error, "the run's source was not kept");
         }
         let submission = Submission { cwd: run.state.cwd.clone(), ..submission };
         Ok(Watch::new(self.follower(run, Some((submission, sending))), pace))

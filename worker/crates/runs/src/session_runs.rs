@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use base::{Code, Error, Result, time};
 use futures_util::future::try_join_all;
-use model::{Run, Session};
+use model::{Run, Session, SessionId};
 use scheduler::{Task, TaskSource};
 use sessions::SessionRuns;
 
@@ -20,7 +20,7 @@ impl SessionRuns for Runs {
         self.install_and_set_up(session).await
     }
 
-    async fn follow_runs(&self, id: &str) -> Result<Infallible> {
+    async fn follow_runs(&self, id: &SessionId) -> Result<Infallible> {
         let mut changes = self.store.changes(id);
         loop {
             for run in self.store.read(|tables| tables.open_runs(id))? {
@@ -30,7 +30,7 @@ impl SessionRuns for Runs {
         }
     }
 
-    async fn copy_logs(&self, session_id: &str) -> Result<()> {
+    async fn copy_logs(&self, session_id: &SessionId) -> Result<()> {
         let open = self.store.read(|tables| tables.open_runs(session_id))?;
         let save = |run: Run| async move {
             let id = run.id.clone();
@@ -44,16 +44,16 @@ impl SessionRuns for Runs {
         try_join_all(open.into_iter().map(save)).await.map(drop)
     }
 
-    fn end_runs(&self, id: &str, why: &Error) -> Result<()> {
+    fn end_runs(&self, id: &SessionId, why: &Error) -> Result<()> {
         for run in self.store.read(|tables| tables.open_runs(id))? {
             self.close(run, why)?;
         }
         Ok(())
     }
 
-    async fn save_notebooks(&self, session_id: &str) -> Result<()> {
+    async fn save_notebooks(&self, session_id: &SessionId) -> Result<()> {
         let unsaved = self.store.read(|tables| tables.unsaved_notebooks())?;
-        for run in unsaved.iter().filter(|run| run.session_id == session_id) {
+        for run in unsaved.iter().filter(|run| run.session_id == *session_id) {
             self.save_notebook(&run.id, SaveTime::Now).await?;
         }
         Ok(())

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use agent_client::Secrets;
 use agent_client::operations::{Cells, Loop, Process};
-use agent_client::{Lease, Secrets};
 use base::{Code, Error, Result};
 use model::chunked::Chunked;
-use model::{Export, Kind, Run, Session, State, Transfer};
+use model::{Export, Kind, Run, RunId, Session, State, Transfer};
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -56,7 +56,6 @@ pub struct Submission {
     pub secrets: Secrets,
     pub request_id: Option<String>,
     pub label: Option<String>,
-    pub lease: Option<Lease>,
     /// The transfers to make once it has ended.
     pub exports: Vec<Transfer>,
     pub notebook: Option<model::notebook::NotebookRun>,
@@ -81,7 +80,6 @@ impl Submission {
             secrets: BTreeMap::new(),
             request_id: None,
             label: None,
-            lease: None,
             exports: Vec::new(),
             notebook: None,
             identity: None,
@@ -245,7 +243,7 @@ impl Submission {
             hardware: hardware.unwrap_or_default(),
             units_per_hour: session.units_per_hour,
             state: State { cwd: Some(self.cwd_on(session)), ..State::default() },
-            part_of: session.job.clone(),
+            part_of: session.job.as_ref().map(RunId::to_string),
             ..self.record_work(project)?
         })
     }

@@ -133,7 +133,7 @@ impl Sessions {
             let same =
                 |it: &Intent| it.session_id == session.id && it.request.hardware == *hardware;
             if let Some(earlier) = intents.find(same) {
-                return tables.update(&earlier.key, |intent: &mut Intent| {
+                return tables.update(earlier.key.as_str(), |intent: &mut Intent| {
                     intent.asks += 1;
                     intent.asked_at = time::now();
                 });

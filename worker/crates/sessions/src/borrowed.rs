@@ -2,7 +2,7 @@
 
 use agent_client::check_fingerprint;
 use base::{Code, Error, Result};
-use model::{Options, Phase, Session};
+use model::{Options, Phase, Session, SessionId};
 use store::Durability;
 
 use crate::Sessions;
@@ -56,7 +56,7 @@ impl Sessions {
     }
 
     /// Fails if the session's borrowed server is unreachable, as our work there could not be ended.
-    pub async fn check_can_leave(&self, id: &str) -> Result<()> {
+    pub async fn check_can_leave(&self, id: &SessionId) -> Result<()> {
         self.check_runs_are_readable(id)?;
         let session = self.get(id)?;
         let is_ours_to_clear = session.traits().borrowed && session.replaced_at.is_none();

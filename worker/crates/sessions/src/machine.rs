@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent_client::operations::{Inspect, MachineReport, Probe};
-use agent_client::{CallError, Envelope, Lease};
-use base::time::Timestamp;
-use base::{Error, Result};
-use model::Session;
+use agent_client::{CallError, Envelope};
+use base::Result;
+use model::{Lease, Session};
 
 use crate::Sessions;
 
@@ -27,15 +26,11 @@ impl Sessions {
         Ok(reply.map_err(CallError::into_cause)?.result)
     }
 
-    /// Checks that the runtime is still the same machine. Returns a new lease, and when it expires.
-    pub async fn probe(self: &Arc<Self>, session: &Session) -> Result<(Lease, Timestamp)> {
-        let lease = Lease::given_or_new(None);
-        let probe = Envelope::new(&Probe {}).leased(Some(lease.clone()));
-        let reply = self.agent(&session.id).send(&probe).await.map_err(CallError::into_cause)?;
-        let Some(expires_at) = reply.lease_expires_at else {
-            return Err(Error::internal("the agent issued no lease"));
-        };
-        self.record_lease(&session.id, &lease, expires_at)?;
-        Ok((lease, expires_at))
+    /// Checks that the runtime is still the same machine. Returns a new lease.
+    pub async fn probe(self: &Arc<Self>, session: &Session) -> Result<Lease> {
+        self.agent(&session.id).call(&Probe {}).await.map_err(CallError::into_cause)?;
+        let lease = Lease::issue(session);
+        self.record_lease(&session.id, &lease)?;
+        Ok(lease)
     }
 }

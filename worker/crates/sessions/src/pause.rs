@@ -60,7 +60,7 @@ impl Sessions {
         let not_paused = || Error::new(Code::NotPaused, format!("session `{name}` is not paused"));
         let found = self.pauses()?.into_iter().find(|(pause, _)| pause.name == name);
         let (pause, stopped) = found.ok_or_else(not_paused)?;
-        let resumed = pause.resumed_as.as_deref().map(|id| self.get(id)).transpose()?;
+        let resumed = pause.resumed_as.as_ref().map(|id| self.get(id)).transpose()?;
         let resumed = resumed.filter(|it| it.phase <= Phase::Ready && it.gone_at.is_none());
         if pause.is_over && resumed.is_none() {
             self.replace_pause(&pause, None)?;
@@ -84,9 +84,9 @@ impl Sessions {
             match (stored.filter(|it| it.session_id == pause.session_id), new) {
                 (None, _) => Ok(()),
                 (Some(stored), None) => tables.delete(&stored),
-                (Some(_), Some(new)) => {
-                    tables.update(&pause.name, |it: &mut Pause| it.clone_from(new)).map(drop)
-                }
+                (Some(_), Some(new)) => tables
+                    .update(pause.name.as_str(), |it: &mut Pause| it.clone_from(new))
+                    .map(drop),
             }
         })
     }

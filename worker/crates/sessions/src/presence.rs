@@ -5,7 +5,7 @@ use std::time::Duration;
 use agent_client::Presence;
 use async_trait::async_trait;
 use base::{Code, Error, Result, time};
-use model::{Owner, Phase, Session, usable};
+use model::{Owner, Phase, Session, SessionId, usable};
 use providers::Listing;
 use store::Durability;
 
@@ -51,7 +51,7 @@ impl Sessions {
 
     /// Fails if the provider is taking the runtime back, which may be why work
     /// on it has just ended. The error is final once the runtime is gone.
-    pub async fn check_not_revoked(&self, id: &str) -> Result<()> {
+    pub async fn check_not_revoked(&self, id: &SessionId) -> Result<()> {
         let session = self.get(id)?;
         if session.phase >= Phase::Stopping {
             return Err(Error::new(Code::AssignmentGone, "its session was stopped"));

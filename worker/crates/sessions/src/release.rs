@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Backoff, Code, Error, Result};
-use model::{Owner, Phase, Session};
+use model::{Owner, Phase, Session, SessionId};
 
 use crate::Sessions;
 use crate::presence::same_owner;
@@ -16,11 +16,11 @@ const CONFIRM: Backoff =
 impl Sessions {
     /// Releases the runtime of a session that is `Stopping`, and returns
     /// whether it was still there. The caller holds the lifecycle lock.
-    pub async fn release(self: &Arc<Self>, id: &str) -> Result<bool> {
+    pub async fn release(self: &Arc<Self>, id: &SessionId) -> Result<bool> {
         // A start that was cut short may have left a runtime that only its key can find.
         let mut was_queued = false;
         let intents = self.store.read(|tables| tables.intents())?;
-        for intent in intents.iter().filter(|intent| intent.session_id == id) {
+        for intent in intents.iter().filter(|intent| intent.session_id == *id) {
             // A queued request is certain to produce a runtime, so a failed withdrawal fails the
             // stop.
             match self.withdraw(intent).await {

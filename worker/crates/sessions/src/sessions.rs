@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use agent_client::{Agent, Connections, Lease, SessionRecords};
+use agent_client::{Agent, Connections, SessionRecords};
 use base::lock::FileLock;
-use base::time::{self, Timestamp};
+use base::time;
 use base::{Code, Result, Settings, locked};
-use model::{Phase, Session, usable};
+use model::{Lease, Phase, Session, SessionId, usable};
 use providers::Provider;
 use store::{Durability, Store, Unreadable};
 
@@ -45,7 +45,7 @@ impl Sessions {
     }
 
     /// The agent on a session's runtime. It connects when it is first called.
-    pub fn agent(self: &Arc<Self>, session_id: &str) -> Agent {
+    pub fn agent(self: &Arc<Self>, session_id: &SessionId) -> Agent {
         let records = SessionRecords { store: self.store.clone(), presence: self.clone() };
         self.connections.agent(records, session_id)
     }
@@ -95,8 +95,8 @@ impl Sessions {
     }
 
     /// Fails if the session has work that a stop would end without knowing what it is.
-    pub(crate) fn check_runs_are_readable(&self, id: &str) -> Result<()> {
-        let is_its_run = |it: &Unreadable| it.is_run() && it.record["session_id"] == id;
+    pub(crate) fn check_runs_are_readable(&self, id: &SessionId) -> Result<()> {
+        let is_its_run = |it: &Unreadable| it.is_run() && it.record["session_id"] == **id;
         match self.unreadable()?.into_iter().find(is_its_run) {
             Some(run) => Err(run.error().with_hint(
                 "It may still be running. Stop the session with the newer colab-mcp that wrote \
@@ -106,13 +106,13 @@ impl Sessions {
         }
     }
 
-    pub fn get(&self, id: &str) -> Result<Session> {
+    pub fn get(&self, id: &SessionId) -> Result<Session> {
         self.store.session(id)
     }
 
     pub fn update(
         &self,
-        id: &str,
+        id: &SessionId,
         durability: Durability,
         change: impl FnOnce(&mut Session),
     ) -> Result<Session> {
@@ -120,7 +120,7 @@ impl Sessions {
     }
 
     /// Waits until `reached` returns true for the stored session.
-    pub async fn until(&self, id: &str, reached: impl Fn(&Session) -> bool) -> Result<()> {
+    pub async fn until(&self, id: &SessionId, reached: impl Fn(&Session) -> bool) -> Result<()> {
         let mut changes = self.store.changes(id);
         while !reached(&self.get(id)?) {
             changes.next().await;
@@ -128,11 +128,12 @@ impl Sessions {
         Ok(())
     }
 
-    pub fn record_lease(&self, session_id: &str, lease: &Lease, expiry: Timestamp) -> Result<()> {
-        if lease.issue {
+    /// Notes the session's newest lease, which its status shows.
+    pub fn record_lease(&self, session_id: &SessionId, lease: &Lease) -> Result<()> {
+        if lease.is_new {
             self.update(session_id, Durability::Lazy, |session| {
                 session.lease_issued_at = Some(time::now());
-                session.lease_expires_at = Some(expiry);
+                session.lease_expires_at = Some(lease.expires_at);
             })?;
         }
         Ok(())
@@ -151,7 +152,7 @@ impl Sessions {
     }
 
     /// Only the holder of this lock may allocate or release for the session.
-    pub fn try_lifecycle(&self, session_id: &str) -> Result<Option<FileLock>> {
+    pub fn try_lifecycle(&self, session_id: &SessionId) -> Result<Option<FileLock>> {
         FileLock::try_exclusive(&self.settings.lock_of(session_id, "lifecycle"))
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use base::process::Unsuspendable;
 use base::{Code, Error, Result, locked};
-use model::{Run, Session};
+use model::{Run, RunId, Session, SessionId};
 use rusqlite::ErrorCode;
 
 use crate::changes::{self, Changes, Poller};
@@ -116,7 +116,7 @@ impl Store {
         Ok(value)
     }
 
-    pub fn session(&self, id: &str) -> Result<Session> {
+    pub fn session(&self, id: &SessionId) -> Result<Session> {
         let session = self.read(|tables| tables.get(id))?;
         session.ok_or_else(|| Error::new(Code::SessionNotFound, format!("no session has id {id}")))
     }
@@ -124,7 +124,7 @@ impl Store {
     /// Changes a session in a transaction of its own, and returns it as changed.
     pub fn update_session(
         &self,
-        id: &str,
+        id: &SessionId,
         durability: Durability,
         change: impl FnOnce(&mut Session),
     ) -> Result<Session> {
@@ -136,8 +136,8 @@ impl Store {
         self.output_of(&run.id)
     }
 
-    pub fn output_of(&self, run_id: &str) -> Output {
-        Output::new(self.folder.join("runs").join(run_id))
+    pub fn output_of(&self, run_id: &RunId) -> Output {
+        Output::new(self.folder.join("runs").join(&**run_id))
     }
 
     /// Refills the reserve of free pages if it is low. Fails only if the database is locked; after

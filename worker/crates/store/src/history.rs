@@ -2,7 +2,7 @@
 
 use base::Result;
 use base::time::Timestamp;
-use model::{Run, Status};
+use model::{Run, RunId, SessionId, Status};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -34,10 +34,11 @@ impl Filter<'_> {
 
 /// A run whose output may be deleted.
 pub struct Prunable {
-    pub id: String,
+    pub id: RunId,
     /// In milliseconds since the epoch.
     pub ended_at: i64,
-    pub part_of: Option<String>,
+    /// The run that it is a part of. For a sync it is a session's id, which matches no run.
+    pub part_of: Option<RunId>,
 }
 
 /// The runs whose output nothing is waiting for.
@@ -84,10 +85,10 @@ impl Tables<'_> {
     }
 
     /// The last run of each notebook that a session has run.
-    pub fn notebooks_of(&self, session_id: &str) -> Result<Vec<Run>> {
+    pub fn notebooks_of(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         let last = "WHERE rowid IN (SELECT max(rowid) FROM runs WHERE session_id = ?
             AND record ->> '$.notebook.path' IS NOT NULL GROUP BY record ->> '$.notebook.path')";
-        self.select_readable(last, [session_id])
+        self.select_readable(last, [&**session_id])
     }
 
     /// Newest first.
@@ -95,16 +96,17 @@ impl Tables<'_> {
         let all =
             concat!("SELECT id, last_active, part_of ", prunable!(), " ORDER BY last_active DESC");
         self.query(all, [], |row| {
-            Ok(Prunable { id: row.get(0)?, ended_at: row.get(1)?, part_of: row.get(2)? })
+            let (id, part_of): (String, Option<String>) = (row.get(0)?, row.get(2)?);
+            Ok(Prunable { id: id.into(), ended_at: row.get(1)?, part_of: part_of.map(RunId::from) })
         })
     }
 
     /// Marks a run as pruned, unless something has come to wait for its output.
     /// Returns whether it did.
-    pub fn mark_pruned(&self, id: &str, at: Timestamp) -> Result<bool> {
+    pub fn mark_pruned(&self, id: &RunId, at: Timestamp) -> Result<bool> {
         let still = concat!("SELECT 1 ", prunable!(), " AND id = ?");
-        let is_prunable = !self.query(still, [id], |_| Ok(()))?.is_empty()
-            && !self.select_readable::<Run>("WHERE id = ?", [id])?.is_empty();
+        let is_prunable = !self.query(still, [&**id], |_| Ok(()))?.is_empty()
+            && !self.select_readable::<Run>("WHERE id = ?", [&**id])?.is_empty();
         if is_prunable {
             self.update(id, |run: &mut Run| run.pruned_at = Some(at))?;
         }
@@ -113,10 +115,10 @@ impl Tables<'_> {
 
     /// The ids of the runs that were marked in the same second as the last one.
     /// As text, times sort only to the second: `05.7Z` comes after `05.75Z`.
-    pub fn last_pruned(&self) -> Result<Vec<String>> {
+    pub fn last_pruned(&self) -> Result<Vec<RunId>> {
         let last = "SELECT id FROM runs WHERE pruned_at >=
             (SELECT substr(max(pruned_at), 1, 19) FROM runs WHERE pruned_at IS NOT NULL)";
-        self.query(last, [], |row| row.get(0))
+        self.query(last, [], |row| row.get::<_, String>(0).map(RunId::from))
     }
 }
 
@@ -149,10 +151,10 @@ mod tests {
                 record["state"] = json!({"status": "failed", "ended_at": ended_at});
                 tables.execute("INSERT INTO runs VALUES (?, ?)", [id, &record.to_string()])?;
             }
-            let prunable = tables.prunable_runs()?.into_iter().map(|run| run.id);
+            let prunable = tables.prunable_runs()?.into_iter().map(|run| run.id.to_string());
             assert_eq!(Vec::from_iter(prunable), ["of old", "given up", "saved", "old"]);
-            assert!(!tables.mark_pruned("of live", base::time::now())?);
-            assert_eq!(tables.last_pruned()?, ["last", "pruned"]);
+            assert!(!tables.mark_pruned(&"of live".into(), base::time::now())?);
+            assert_eq!(tables.last_pruned()?, ["last", "pruned"].map(RunId::from));
             assert_eq!(tables.count_runs(&Filter::default())?, [(Status::Failed, 8)]);
             Ok(())
         });

@@ -1,14 +1,14 @@
 //! The queries about jobs.
 
 use base::Result;
-use model::Run;
+use model::{Run, RunId};
 
 use crate::Tables;
 
 impl Tables<'_> {
     /// The jobs that have not ended, oldest first.
     pub fn open_jobs(&self) -> Result<Vec<Run>> {
-        self.open_runs("")
+        self.open_runs(&"".into())
     }
 
     /// The runtimes that jobs hold, or that a request of theirs may yet bring.
@@ -20,9 +20,9 @@ impl Tables<'_> {
         Ok(counts[0] as usize)
     }
 
-    pub fn open_job_ids(&self) -> Result<Vec<String>> {
+    pub fn open_job_ids(&self) -> Result<Vec<RunId>> {
         self.query("SELECT id FROM runs WHERE session_id = '' AND NOT complete", [], |row| {
-            row.get(0)
+            row.get::<_, String>(0).map(RunId::from)
         })
     }
 }

@@ -1,8 +1,8 @@
 //! The queries about notebooks' runs and pauses.
 
 use base::Result;
-use model::Run;
 use model::notebook::Pause;
+use model::{Run, RunId};
 
 use crate::Tables;
 
@@ -12,11 +12,11 @@ impl Tables<'_> {
     }
 
     /// The runs that were started after this one and save into the same file.
-    pub fn later_notebook_runs(&self, run_id: &str) -> Result<Vec<Run>> {
+    pub fn later_notebook_runs(&self, run_id: &RunId) -> Result<Vec<Run>> {
         let filter = "WHERE rowid > (SELECT rowid FROM runs WHERE id = ?1)
             AND record ->> '$.notebook.path' =
                 (SELECT record ->> '$.notebook.path' FROM runs WHERE id = ?1)";
-        self.select(filter, [run_id])
+        self.select(filter, [&**run_id])
     }
 
     pub fn pauses(&self) -> Result<Vec<Pause>> {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use base::{Error, Result};
 use model::notebook::Pause;
-use model::{Intent, Run, Session};
+use model::{Intent, Run, Session, SessionId};
 use rusqlite::{Connection, Params, Row};
 use serde::Serialize;
 use serde_json::Value;
@@ -23,18 +23,19 @@ impl<'a> Tables<'a> {
         Self { connection, path }
     }
 
-    pub fn get<T: Record>(&self, id: &str) -> Result<Option<T>> {
-        Ok(self.select("WHERE id = ?", [id])?.pop())
+    pub fn get<T: Record>(&self, id: &T::Id) -> Result<Option<T>> {
+        Ok(self.select("WHERE id = ?", [id.as_ref()])?.pop())
     }
 
     pub fn insert<T: Record>(&self, record: &T) -> Result<()> {
         reserve::check_can_add(self.connection, self.path)?;
         let sql = format!("INSERT INTO {} (id, record) VALUES (?, ?)", T::TABLE);
-        self.execute(&sql, [record.id(), &to_json(record)?.to_string()])
+        self.execute(&sql, [record.id().as_ref(), &to_json(record)?.to_string()])
     }
 
     /// Changes a record and returns it as changed.
-    pub fn update<T: Record>(&self, id: &str, change: impl FnOnce(&mut T)) -> Result<T> {
+    pub fn update<T: Record>(&self, id: &T::Id, change: impl FnOnce(&mut T)) -> Result<T> {
+        let id = id.as_ref();
         let sql = format!("SELECT record FROM {} WHERE id = ?", T::TABLE);
         let Some(text) = self.query(&sql, [id], |row| row.get::<_, String>(0))?.pop() else {
             return Err(unreadable(self.path, format!("record {id} is missing from {}", T::TABLE)));
@@ -55,7 +56,7 @@ impl<'a> Tables<'a> {
     }
 
     pub fn delete<T: Record>(&self, record: &T) -> Result<()> {
-        self.execute(&format!("DELETE FROM {} WHERE id = ?", T::TABLE), [record.id()])
+        self.execute(&format!("DELETE FROM {} WHERE id = ?", T::TABLE), [record.id().as_ref()])
     }
 
     /// The sessions that have not ended, by name.
@@ -97,14 +98,17 @@ impl<'a> Tables<'a> {
     }
 
     /// A session's runs that are unfinished or not yet all home, oldest first.
-    pub fn open_runs(&self, session_id: &str) -> Result<Vec<Run>> {
-        self.select_readable("WHERE session_id = ? AND NOT complete ORDER BY rowid", [session_id])
+    pub fn open_runs(&self, session_id: &SessionId) -> Result<Vec<Run>> {
+        self.select_readable(
+            "WHERE session_id = ? AND NOT complete ORDER BY rowid",
+            [&**session_id],
+        )
     }
 
     /// A session's processes, oldest first.
-    pub fn processes(&self, session_id: &str) -> Result<Vec<Run>> {
+    pub fn processes(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         let filter = "WHERE session_id = ? AND record ->> 'kind' = 'process' ORDER BY rowid";
-        self.list_runs(filter, [session_id])
+        self.list_runs(filter, [&**session_id])
     }
 
     /// Every unreadable record of something that is not over.

@@ -1,7 +1,7 @@
 //! The queries about transfers.
 
 use base::Result;
-use model::{Run, Transfer};
+use model::{Run, SessionId, Transfer};
 
 use crate::Tables;
 use crate::tables::to_json;
@@ -9,12 +9,12 @@ use crate::tables::to_json;
 impl Tables<'_> {
     /// The transfers that have not ended, oldest first.
     pub fn open_transfers(&self) -> Result<Vec<Run>> {
-        self.open_runs(Transfer::SESSION_KEY)
+        self.open_runs(&Transfer::SESSION_KEY.into())
     }
 
-    pub fn open_transfers_of(&self, session_id: &str) -> Result<Vec<Run>> {
+    pub fn open_transfers_of(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         let mut runs = self.open_transfers()?;
-        runs.retain(|run| run.transfer.as_ref().is_some_and(|it| it.session_id == session_id));
+        runs.retain(|run| run.transfer.as_ref().is_some_and(|it| it.session_id == *session_id));
         Ok(runs)
     }
 
@@ -22,7 +22,7 @@ impl Tables<'_> {
     pub fn exports_of(&self, run: &Run) -> Result<Vec<Run>> {
         // These are the ids that begin with the run's and a hyphen, as `.` is the next character.
         let filter = "WHERE id > ?1 || '-' AND id < ?1 || '.' AND part_of = ?1 ORDER BY rowid";
-        let stored: Vec<Run> = self.select_readable(filter, [&run.id])?;
+        let stored: Vec<Run> = self.select_readable(filter, [&*run.id])?;
         let mut exports = run.legacy_exports_as_runs();
         exports.retain(|legacy| stored.iter().all(|it| it.id != legacy.id));
         exports.extend(stored);
@@ -34,7 +34,7 @@ impl Tables<'_> {
     pub fn add_exports(&self, exports: &[Run]) -> Result<()> {
         for run in exports {
             let sql = "INSERT INTO runs (id, record) VALUES (?, ?) ON CONFLICT (id) DO NOTHING";
-            self.execute(sql, [&run.id, &to_json(run)?.to_string()])?;
+            self.execute(sql, [&*run.id, &*to_json(run)?.to_string()])?;
         }
         Ok(())
     }

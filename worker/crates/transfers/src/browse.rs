@@ -1,9 +1,8 @@
 //! Lists and reads a runtime's files without copying them, and deletes what transfers left there.
 
+use agent_client::Envelope;
 use agent_client::operations::{DiscardStages, FolderListing, ListFolder, ReadPart};
-use agent_client::{Envelope, Lease};
 use base::Result;
-use base::time::Timestamp;
 use bytes::Bytes;
 use model::Session;
 
@@ -34,18 +33,8 @@ impl Transfers {
         Ok((reply.result.size, reply.content))
     }
 
-    /// Returns whether each stage existed, and when the lease expires.
-    pub async fn discard_stages(
-        &self,
-        session: &Session,
-        paths: Vec<String>,
-        lease: &Lease,
-    ) -> Result<(Vec<bool>, Option<Timestamp>)> {
-        let discard = Envelope::new(&DiscardStages { paths }).leased(Some(lease.clone()));
-        let reply = self.sessions.agent(&session.id).send(&discard).await?;
-        if let Some(expiry) = reply.lease_expires_at {
-            self.sessions.record_lease(&session.id, lease, expiry)?;
-        }
-        Ok((reply.result.present, reply.lease_expires_at))
+    /// Returns whether each stage existed.
+    pub async fn discard_stages(&self, session: &Session, paths: Vec<String>) -> Result<Vec<bool>> {
+        Ok(self.sessions.agent(&session.id).call(&DiscardStages { paths }).await?.present)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use base::lock::FileLock;
 use base::{Code, Error, Result, time};
-use model::{Route, Run, Session, Status, Transfer, TransferProgress};
+use model::{Route, Run, RunId, Session, Status, Transfer, TransferProgress};
 use store::{Durability, Tables};
 use sync::{Digest, Meter, Request};
 use tokio::sync::oneshot;
@@ -22,7 +22,7 @@ const RESULT_TTL: Duration = Duration::from_secs(600);
 
 /// One caller's handle on a transfer. Dropping it does not stop the transfer.
 pub struct Handle {
-    pub run_id: String,
+    pub run_id: RunId,
     /// Updated only while this caller's own task drives the transfer.
     pub meter: Meter,
     own_result: Option<oneshot::Receiver<Result<Transferred>>>,
@@ -37,14 +37,13 @@ impl Transfers {
         route: Route,
         lease_token: Option<String>,
     ) -> Result<Handle> {
-        let session_id = session.id.clone();
-        let transfer = Transfer { session_id, route, lease_token, ..new_transfer(request)? };
+        let transfer = Transfer { route, lease_token, ..new_transfer(&session.id, request)? };
         let identity = format!("{} {route:?}", transfer.request);
         let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
         let run = Run {
             session: session.name.clone(),
             hardware: hardware.unwrap_or_default(),
-            part_of: Some(session.id.clone()),
+            part_of: Some(session.id.to_string()),
             ..transfer.into_run(&self.sessions.project)
         };
         // A lazy write is enough: if a power cut erases the record, the sync is safe to repeat.
@@ -100,7 +99,7 @@ impl Transfers {
     }
 
     /// The transfer's progress: from the caller's meter if it has any, otherwise from the store.
-    pub fn progress(&self, run_id: &str, meter: &Meter) -> TransferProgress {
+    pub fn progress(&self, run_id: &RunId, meter: &Meter) -> TransferProgress {
         let own = progress_of(meter);
         if own.transfer_id.is_some() {
             return own;
@@ -116,7 +115,7 @@ impl Transfers {
     }
 
     /// Whether a pass has finished, so that only later changes are left to move.
-    pub fn has_finished_a_pass(&self, run_id: &str) -> Result<bool> {
+    pub fn has_finished_a_pass(&self, run_id: &RunId) -> Result<bool> {
         Ok(transfer_of(&self.runs.get(run_id)?)?.passes > 0)
     }
 
@@ -131,7 +130,7 @@ impl Transfers {
 
     /// Records the transfer as cancelled, and waits until no process is moving its files. Its
     /// stage stays, so the same request resumes it.
-    pub async fn cancel_transfer(&self, id: &str) -> Result<()> {
+    pub async fn cancel_transfer(&self, id: &RunId) -> Result<()> {
         let why = Error::new(Code::TransferCancelled, "the transfer was cancelled");
         self.store.write(Durability::Synced, |tables| {
             record::end(tables, id, Some(why))?;
@@ -154,7 +153,7 @@ impl Transfers {
 }
 
 /// Returns the id of the run that answers the call, which is `new`'s if that was inserted.
-fn insert_or_join(tables: &Tables, new: &Run) -> Result<String> {
+fn insert_or_join(tables: &Tables, new: &Run) -> Result<RunId> {
     let mut asked = transfer_of(new)?.clone();
     if let Some(earlier) = tables.run_by_request(new.request_id.as_deref().unwrap_or_default())? {
         let transfer = transfer_of(&earlier)?;
@@ -185,7 +184,7 @@ fn insert_or_join(tables: &Tables, new: &Run) -> Result<String> {
     Ok(new.id.clone())
 }
 
-pub(crate) fn release_request_id(tables: &Tables, id: &str) -> Result<()> {
+pub(crate) fn release_request_id(tables: &Tables, id: &RunId) -> Result<()> {
     tables.update(id, |run: &mut Run| run.request_id = None).map(drop)
 }
 

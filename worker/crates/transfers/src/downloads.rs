@@ -4,12 +4,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use agent_client::Lease;
 use agent_client::operations::DiscardStages;
 use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result};
-use model::{Download, ExportStatus, Run, Session};
+use model::{Download, ExportStatus, Run, RunId, Session};
 use store::Durability;
 use sync::{Direction, Meter, Mode};
 
@@ -41,7 +40,7 @@ impl Transfers {
     pub(crate) async fn download(
         &self,
         session: &Session,
-        id: &str,
+        id: &RunId,
         download: &Download,
         meter: &Meter,
     ) -> Result<Transferred> {
@@ -64,7 +63,7 @@ impl Transfers {
             }
             let kind = (Direction::Pull, Mode::Export);
             let request = self.transfer_request(session, kind, &local, source, roots.clone())?;
-            match self.transfer(session, &request, Lease::given_or_new(None), meter).await {
+            match self.transfer(session, &request, meter).await {
                 Err(error) if error.code() == Code::DestinationExists => {}
                 Err(error) => return Err(error),
                 Ok(transferred) => {
@@ -97,9 +96,7 @@ impl Transfers {
         // which keeps a stop from downloading it again.
         let (kind, local) = ((Direction::Pull, Mode::Export), Path::new(&done.transfer.local_path));
         if let Ok(request) = self.transfer_request(session, kind, local, path, Roots::anywhere()) {
-            let _ = self
-                .transfer(session, &request, Lease::given_or_new(None), &Meter::default())
-                .await;
+            let _ = self.transfer(session, &request, &Meter::default()).await;
         }
     }
 }

@@ -8,10 +8,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_client::Lease;
 use base::lock::FileLock;
 use base::{Result, time};
-use model::{Export, Phase, Run, Status, Transfer};
+use model::{Export, Lease, Phase, Run, RunId, Status, Transfer};
 use scheduler::{Task, TaskSource, unless_suspended};
 use store::Durability;
 use sync::Meter;
@@ -51,15 +50,15 @@ impl TaskSource for Transfers {
 }
 
 impl Transfers {
-    pub(crate) fn driver_lock(&self, run_id: &str) -> PathBuf {
+    pub(crate) fn driver_lock(&self, run_id: &RunId) -> PathBuf {
         self.settings.lock_of(run_id, "transfer")
     }
 
     /// Waits until the transfer has ended, and drives it whenever it is due and no other process does.
-    pub(crate) async fn see_through(&self, id: &str) -> Result<()> {
+    pub(crate) async fn see_through(&self, id: &RunId) -> Result<()> {
         let run = self.runs.get(id)?;
         // For an export, subscribe to the session, which also fires when the parent run changes.
-        let key = run.as_export().map_or(id, |it| it.transfer.session_id.as_str());
+        let key = run.as_export().map_or(&**id, |it| &*it.transfer.session_id);
         let mut changes = self.store.changes(key);
         loop {
             let run = self.runs.get(id)?;
@@ -84,7 +83,7 @@ impl Transfers {
     }
 
     /// Waits for any try that is under way, and makes another if the transfer is still open.
-    pub(crate) async fn try_now(&self, id: &str) -> Result<()> {
+    pub(crate) async fn try_now(&self, id: &RunId) -> Result<()> {
         let lock = FileLock::exclusive(&self.driver_lock(id)).await?;
         Box::pin(self.drive(id, lock, &Meter::default(), &mut None)).await
     }
@@ -100,11 +99,11 @@ impl Transfers {
     /// transfer, or if this process is suspended.
     pub(crate) fn spawn_driver(
         self: &Arc<Self>,
-        id: &str,
+        id: &RunId,
         lock: FileLock,
         meter: &Meter,
     ) -> oneshot::Receiver<Result<Transferred>> {
-        let (transfers, id, meter) = (self.clone(), id.to_owned(), meter.clone());
+        let (transfers, id, meter) = (self.clone(), id.clone(), meter.clone());
         let (caller, result) = oneshot::channel();
         // Deliberately detached: it ends by itself, and must outlast the caller.
         tokio::spawn(async move {
@@ -121,7 +120,7 @@ impl Transfers {
     /// export that will be retried, or if the store fails.
     async fn drive(
         &self,
-        id: &str,
+        id: &RunId,
         lock: FileLock,
         meter: &Meter,
         caller: &mut Option<Caller>,
@@ -145,7 +144,7 @@ impl Transfers {
     }
 
     /// Returns once the transfer has been cancelled, or its session stopped.
-    async fn store_progress_until_ended(&self, id: &str, meter: &Meter) -> Result<()> {
+    async fn store_progress_until_ended(&self, id: &RunId, meter: &Meter) -> Result<()> {
         loop {
             let run = self.runs.get(id)?;
             let transfer = transfer_of(&run)?;
@@ -169,7 +168,7 @@ impl Transfers {
     /// Makes passes until one has begun after the last repeat, and gives `caller` the result.
     async fn make_passes(
         &self,
-        id: &str,
+        id: &RunId,
         meter: &Meter,
         caller: &mut Option<Caller>,
     ) -> Result<()> {
@@ -182,7 +181,7 @@ impl Transfers {
                 if let Ok(done) = &result
                     && let Err(error) = block_in_place(|| done.save(&output))
                 {
-                    tracing::warn!(run = id, exception = %error, "cannot keep a transfer's report");
+                    tracing::warn!(run = %id, exception = %error, "cannot keep a transfer's report");
                 }
             };
             // A report names every file, so it is written only if someone may have to read it.
@@ -243,9 +242,9 @@ impl Transfers {
         let mut done = match transfer.export.as_ref().and_then(Export::download) {
             Some(download) => self.download(&session, &run.id, download, meter).await?,
             None => {
-                let lease = Lease::given_or_new(transfer.lease_token.clone());
+                let lease = Lease::given_or_new(&session, transfer.lease_token.as_deref())?;
                 let request = request_of(transfer)?;
-                self.transfer_by(transfer.route, &session, &request, lease, meter).await?
+                self.transfer_by(transfer.route, &session, &request, Some(lease), meter).await?
             }
         };
         done.may_be_outdated = transfer.passes + 1 >= MOST_PASSES;
@@ -254,7 +253,7 @@ impl Transfers {
         }
         let output = self.store.output(run);
         if let Err(error) = done.append_to_log(&output) {
-            tracing::warn!(run = run.id, exception = %error, "cannot write a transfer's log");
+            tracing::warn!(run = %run.id, exception = %error, "cannot write a transfer's log");
         }
         if transfer.passes == 0 {
             return Ok(done);

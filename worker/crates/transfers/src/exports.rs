@@ -8,7 +8,8 @@ use base::lock::FileLock;
 use base::{Backoff, Code, Error, Result, files, time};
 use futures_util::future::try_join_all;
 use model::{
-    Cause, Export, ExportOrigin, ExportStatus, ExportView, Phase, Run, Session, Status, Transfer,
+    Cause, Export, ExportOrigin, ExportStatus, ExportView, Phase, Run, RunId, Session, SessionId,
+    Status, Transfer,
 };
 use sessions::{StopRequest, runtime_is_gone};
 use store::{Durability, Tables};
@@ -20,9 +21,13 @@ use crate::{Handle, Transfers, downloads};
 const SLOWEST_RETRY: Duration = Duration::from_secs(60);
 
 /// The transfer for a rule of `export_on_exit`, which is stored together with its process.
-pub fn export_rule(request: &Request, exit_codes: Option<Vec<i32>>) -> Result<Transfer> {
+pub fn export_rule(
+    session: &Session,
+    request: &Request,
+    exit_codes: Option<Vec<i32>>,
+) -> Result<Transfer> {
     let export = Some(Export::new(ExportOrigin::Rule { exit_codes }));
-    Ok(Transfer { export, ..new_transfer(request)? })
+    Ok(Transfer { export, ..new_transfer(&session.id, request)? })
 }
 
 impl Transfers {
@@ -35,7 +40,7 @@ impl Transfers {
     ) -> Result<Handle> {
         self.migrate_legacy_exports()?;
         let export = Some(Export::new(ExportOrigin::Call { release }));
-        let transfer = Transfer { export, ..new_transfer(request)? };
+        let transfer = Transfer { export, ..new_transfer(&process.session_id, request)? };
         let identity = [&*process.id, &transfer.remote_path, &transfer.local_path].join("\0");
         let run = process.new_export(&base::random_id()[..8], transfer);
         self.start_or_join(run, &identity, Durability::Synced)
@@ -47,7 +52,8 @@ impl Transfers {
         if self.sessions.get(&process.session_id)?.phase <= Phase::Ready {
             return Ok(None);
         }
-        let (asked, exports) = (new_transfer(request)?, self.runs.exports_of(process)?);
+        let (asked, exports) =
+            (new_transfer(&process.session_id, request)?, self.runs.exports_of(process)?);
         let is_home = |it: &ExportView| {
             it.status == ExportStatus::Exported && it.transfer.is_same_place(&asked)
         };
@@ -58,7 +64,7 @@ impl Transfers {
     /// Returns whether any was pending, and whether there was a stage.
     pub async fn abandon_export(&self, process: &Run, request: &Request) -> Result<(bool, bool)> {
         self.migrate_legacy_exports()?;
-        let place = new_transfer(request)?;
+        let place = new_transfer(&process.session_id, request)?;
         let was_pending = self.store.write(Durability::Synced, |tables| {
             let pending = pending_at(tables, process, &place)?;
             for Run { id, .. } in &pending {
@@ -77,7 +83,7 @@ impl Transfers {
 
     /// Tries every export that is due, and fails if one that still holds the runtime is not home.
     /// Returns whether there was any to try.
-    pub(crate) async fn finish_exports(&self, session_id: &str) -> Result<bool> {
+    pub(crate) async fn finish_exports(&self, session_id: &SessionId) -> Result<bool> {
         self.migrate_legacy_exports()?;
         let mut due = Vec::new();
         for run in self.store.read(|tables| tables.open_transfers_of(session_id))? {
@@ -119,7 +125,7 @@ impl Transfers {
         if !run.as_export().is_some_and(|it| it.export.is_rule()) {
             return Ok(false);
         }
-        Ok(!self.runs.get(parent_id(run))?.state.has_ended())
+        Ok(!self.runs.get(&parent_id(run))?.state.has_ended())
     }
 
     /// How long to wait before the next try. It is zero unless the run is an export that failed
@@ -141,7 +147,7 @@ impl Transfers {
     /// export out, ends the export instead.
     pub(crate) fn begin_export(&self, run: &Run) -> Result<bool> {
         let Some(ExportView { export, .. }) = run.as_export() else { return Ok(true) };
-        let process = self.runs.get(parent_id(run))?.state;
+        let process = self.runs.get(&parent_id(run))?.state;
         let is_wanted = |codes: &[i32]| process.exit_code.is_some_and(|it| codes.contains(&it));
         let begun = self.store.write(Durability::Lazy, |tables| {
             if export.is_rule() && (process.status == Status::Lost || process.never_started()) {
@@ -204,8 +210,8 @@ impl Transfers {
     }
 }
 
-fn parent_id(export: &Run) -> &str {
-    export.part_of.as_deref().unwrap_or_default()
+fn parent_id(export: &Run) -> RunId {
+    export.part_of.as_deref().unwrap_or_default().into()
 }
 
 fn is_worth_retrying(export: &Export, error: &Error) -> bool {
@@ -228,7 +234,7 @@ fn pending_at(tables: &Tables, parent: &Run, place: &Transfer) -> Result<Vec<Run
 /// Ends the failing exports to the same place as `done`. A rule that fails on its own limits is no
 /// longer needed once a call with wider limits has fetched its files.
 fn end_failing_exports_like(tables: &Tables, run: &Run, done: &Transfer) -> Result<()> {
-    let Some(parent) = tables.get::<Run>(parent_id(run))? else { return Ok(()) };
+    let Some(parent) = tables.get::<Run>(&parent_id(run))? else { return Ok(()) };
     for other in pending_at(tables, &parent, done)? {
         if other.as_export().is_some_and(|it| it.is_failing()) {
             record::change(tables, &other.id, |transfer| transfer.totals.clone_from(&done.totals))?;

@@ -4,14 +4,13 @@
 mod peer_link;
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use agent_client::{Agent, Envelope, Lease, Reply};
+use agent_client::{Agent, Envelope, Reply};
 use async_trait::async_trait;
-use base::time::Timestamp;
-use base::{Code, Error, Result, Settings, locked};
+use base::{Code, Error, Result, Settings};
 use bytes::Bytes;
 use model::Session;
 use serde::de::DeserializeOwned;
@@ -35,28 +34,19 @@ const KEEP_BULK_FOR: Duration = Duration::from_secs(30);
 pub struct KernelLink {
     agent: Agent,
     lanes: usize,
-    /// The lease to send with each call, until the runtime has accepted it.
-    lease: Mutex<Option<Lease>>,
-    lease_expires_at: OnceLock<Timestamp>,
     head_start_used: AtomicUsize,
     dialled: OnceLock<()>,
 }
 
 impl KernelLink {
-    pub fn new(agent: Agent, settings: &Settings, session: &Session, lease: Option<Lease>) -> Self {
+    pub fn new(agent: Agent, settings: &Settings, session: &Session) -> Self {
         let serves_files = session.traits().serves_files;
         Self {
             agent,
             lanes: if serves_files { settings.download_lanes } else { 0 },
-            lease: Mutex::new(lease),
-            lease_expires_at: OnceLock::new(),
             head_start_used: AtomicUsize::new(0),
             dialled: OnceLock::new(),
         }
-    }
-
-    pub fn lease_expires_at(&self) -> Option<Timestamp> {
-        self.lease_expires_at.get().copied()
     }
 
     async fn ask<R: DeserializeOwned>(&self, envelope: &Envelope<R>) -> Result<Reply<R>> {
@@ -101,17 +91,12 @@ impl Transport for KernelLink {
 
     async fn call(&self, message: Message) -> Result<Answer> {
         let patience = if message.payload.is_slow() { SLOW_PATIENCE } else { PATIENCE };
-        let lease = locked(&self.lease).clone();
         let mut envelope = Envelope::untyped(message.operation);
         if self.needs_bulk(message.weight) {
             envelope = envelope.bulk();
         }
-        let envelope = envelope.with_buffers(message.buffers).leased(lease).waiting(patience);
+        let envelope = envelope.with_buffers(message.buffers).waiting(patience);
         let reply = self.ask(&envelope).await?;
-        if let Some(expiry) = reply.lease_expires_at {
-            self.lease_expires_at.get_or_init(|| expiry);
-            locked(&self.lease).take();
-        }
         Ok(Answer { result: reply.result, content: reply.content })
     }
 

@@ -3,10 +3,8 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use agent_client::Lease;
-use base::time::Timestamp;
 use base::{Error, Result, files};
-use model::{JournalFile, TransferTotals};
+use model::{JournalFile, Lease, TransferTotals};
 use serde::{Deserialize, Serialize};
 use store::Output;
 use sync::Report;
@@ -21,7 +19,7 @@ pub struct Transferred {
     pub report: Report,
     /// Advice about the files that the rules skipped.
     pub skipped_note: Option<String>,
-    pub lease: Option<(Lease, Timestamp)>,
+    pub lease: Option<Lease>,
     /// Set if content went by WebRTC.
     pub peer: Option<PeerPath>,
     /// The limit on passes was reached, so the last one may have begun before the last repeat.

@@ -1,18 +1,18 @@
 //! Making and changing a transfer's record.
 
 use base::{Code, Error, Result, time};
-use model::{Cause, Run, Status, Transfer, TransferProgress};
+use model::{Cause, Run, RunId, SessionId, Status, Transfer, TransferProgress};
 use serde::Deserialize;
 use store::Tables;
 use sync::{Direction, Meter, Request};
 
-pub(crate) fn new_transfer(request: &Request) -> Result<Transfer> {
+pub(crate) fn new_transfer(session_id: &SessionId, request: &Request) -> Result<Transfer> {
     Ok(Transfer {
         is_push: request.direction == Direction::Push,
         local_path: request.local.to_string_lossy().into_owned(),
         remote_path: request.remote.clone(),
         request: serde_json::to_value(request).map_err(|it| Error::invalid(it.to_string()))?,
-        ..Transfer::default()
+        ..Transfer::new(session_id.clone())
     })
 }
 
@@ -36,7 +36,11 @@ pub(crate) fn progress_of(meter: &Meter) -> TransferProgress {
 }
 
 /// Changes a transfer, unless it has ended.
-pub(crate) fn change(tables: &Tables, id: &str, change: impl FnOnce(&mut Transfer)) -> Result<Run> {
+pub(crate) fn change(
+    tables: &Tables,
+    id: &RunId,
+    change: impl FnOnce(&mut Transfer),
+) -> Result<Run> {
     tables.update(id, |run: &mut Run| {
         if let Some(transfer) = run.transfer.as_deref_mut().filter(|_| !run.complete) {
             change(transfer);
@@ -45,7 +49,7 @@ pub(crate) fn change(tables: &Tables, id: &str, change: impl FnOnce(&mut Transfe
 }
 
 /// Ends a transfer, unless it has ended already. With no error it has succeeded.
-pub(crate) fn end(tables: &Tables, id: &str, error: Option<Error>) -> Result<Run> {
+pub(crate) fn end(tables: &Tables, id: &RunId, error: Option<Error>) -> Result<Run> {
     let (status, cause) = match &error {
         Some(error) => status_and_cause(error),
         None => (Status::Succeeded, None),
@@ -55,7 +59,7 @@ pub(crate) fn end(tables: &Tables, id: &str, error: Option<Error>) -> Result<Run
 
 pub(crate) fn end_as(
     tables: &Tables,
-    id: &str,
+    id: &RunId,
     status: Status,
     cause: Option<Cause>,
     error: Option<Error>,

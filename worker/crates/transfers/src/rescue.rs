@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use agent_client::operations::{FlushDrive, ReadDiskClock};
-use agent_client::{CallError, Envelope, Lease};
+use agent_client::{CallError, Envelope};
 use base::roots::Roots;
 use base::{Code, Error, Result, files};
 use indicatif::DecimalBytes;
@@ -158,8 +158,7 @@ impl Transfers {
                 limits: Limits { max_total_bytes: bytes + ROOM_TO_GROW, ..Limits::default() },
                 ..self.rescue_request(session, &local, &remote)?
             };
-            let (lease, meter) = (Lease::given_or_new(None), Meter::default());
-            match self.transfer(session, &request, lease, &meter).await {
+            match self.transfer(session, &request, &Meter::default()).await {
                 Ok(pulled) => {
                     for file in pulled.report.files() {
                         let version = (file.version.size, file.version.digest);

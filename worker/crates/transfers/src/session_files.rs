@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use base::{Result, files};
-use model::Session;
+use model::{Session, SessionId};
 use sessions::SessionFiles;
 use store::Durability;
 use sync::Direction;
@@ -18,7 +18,7 @@ impl SessionFiles for Transfers {
         self.mark_baseline(session).await
     }
 
-    async fn finish_pulls(self: Arc<Self>, id: &str) -> Result<bool> {
+    async fn finish_pulls(self: Arc<Self>, id: &SessionId) -> Result<bool> {
         let mut had_any = self.finish_exports(id).await? || self.is_moving(id, Direction::Pull)?;
         for run in self.store.read(|tables| tables.open_transfers_of(id))? {
             if !transfer_of(&run)?.is_push && run.as_export().is_none() {
@@ -30,11 +30,11 @@ impl SessionFiles for Transfers {
         Ok(had_any)
     }
 
-    async fn wait_for_pulls(&self, id: &str) -> Result<()> {
+    async fn wait_for_pulls(&self, id: &SessionId) -> Result<()> {
         self.pulls_finished(id).await
     }
 
-    async fn save_for_stop(&self, id: &str) -> Result<()> {
+    async fn save_for_stop(&self, id: &SessionId) -> Result<()> {
         self.save_unsaved(id).await
     }
 
@@ -46,7 +46,7 @@ impl SessionFiles for Transfers {
         self.list_unsaved(session).await
     }
 
-    fn cancel_transfers(&self, id: &str) -> Result<()> {
+    fn cancel_transfers(&self, id: &SessionId) -> Result<()> {
         self.migrate_legacy_exports()?;
         for run in self.store.read(|tables| tables.open_transfers_of(id))? {
             self.store.write(Durability::Synced, |tables| record::end_for_stop(tables, &run))?;
@@ -55,11 +55,11 @@ impl SessionFiles for Transfers {
         Ok(())
     }
 
-    fn is_pushing(&self, id: &str) -> Result<bool> {
+    fn is_pushing(&self, id: &SessionId) -> Result<bool> {
         self.is_moving(id, Direction::Push)
     }
 
-    fn is_transferring(&self, id: &str) -> Result<bool> {
+    fn is_transferring(&self, id: &SessionId) -> Result<bool> {
         // A sync or a download counts also while it waits for a process to take it over.
         let open = self.store.read(|tables| tables.open_transfers_of(id))?;
         let has_open = open.iter().any(|run| run.as_export().is_none());
@@ -68,7 +68,7 @@ impl SessionFiles for Transfers {
             || self.is_moving(id, Direction::Push)?)
     }
 
-    fn forget(&self, id: &str) {
+    fn forget(&self, id: &SessionId) {
         for path in [
             self.receipts_of(id),
             self.transfer_lock(id, Direction::Push),

@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_client::Lease;
 use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result, Settings, time};
-use model::{Route, Session};
+use model::{Lease, Route, Session, SessionId};
 use runs::Runs;
 use scheduler::Scheduler;
 use sessions::Sessions;
@@ -63,9 +62,9 @@ impl Transfers {
             state: self.settings.state_dir.join("sync"),
             disk: match (session.traits().keeps_root, &session.root) {
                 (true, Some(root)) => format!("{}:{root}", session.owner.id),
-                _ => session.id.clone(),
+                _ => session.id.to_string(),
             },
-            allocation: session.id.clone(),
+            allocation: session.id.to_string(),
             image_folders: image_folders.iter().map(|name| (*name).to_owned()).collect(),
             only: None,
             empty_folders: true,
@@ -73,13 +72,13 @@ impl Transfers {
         })
     }
 
-    pub(crate) fn receipts_of(&self, session_id: &str) -> PathBuf {
-        self.settings.state_dir.join("sync").join("receipts").join(session_id)
+    pub(crate) fn receipts_of(&self, session_id: &SessionId) -> PathBuf {
+        self.settings.state_dir.join("sync").join("receipts").join(&**session_id)
     }
 
     pub(crate) fn link(&self, session: &Session) -> Arc<dyn Transport> {
         let agent = self.sessions.agent(&session.id);
-        Arc::new(KernelLink::new(agent, &self.settings, session, None))
+        Arc::new(KernelLink::new(agent, &self.settings, session))
     }
 
     /// One pass, for work that has a record of its own, such as a job or a stop.
@@ -88,10 +87,9 @@ impl Transfers {
         &self,
         session: &Session,
         request: &Request,
-        lease: Lease,
         meter: &Meter,
     ) -> Result<Transferred> {
-        self.transfer_by(Route::Kernel, session, request, lease, meter).await
+        self.transfer_by(Route::Kernel, session, request, None, meter).await
     }
 
     pub(crate) async fn transfer_by(
@@ -99,12 +97,12 @@ impl Transfers {
         route: Route,
         session: &Session,
         request: &Request,
-        lease: Lease,
+        lease: Option<Lease>,
         meter: &Meter,
     ) -> Result<Transferred> {
         let _in_use = self.mark_moving(&session.id, request.direction).await?;
         let agent = self.sessions.agent(&session.id);
-        let link = Arc::new(KernelLink::new(agent, &self.settings, session, Some(lease.clone())));
+        let link = Arc::new(KernelLink::new(agent, &self.settings, session));
         let peer = (route == Route::Webrtc).then(|| {
             let (settings, lease) = (&self.settings.webrtc, lease.clone());
             Arc::new(PeerLink::new(link.clone(), settings, session, lease, request.direction))
@@ -124,33 +122,28 @@ impl Transfers {
             self.sessions.update(&session.id, Durability::Lazy, |it| it.used_at = time::now())?;
         }
         let report = report.map_err(|error| error.with("session", &session.name))?;
-        let expiry = link.lease_expires_at();
-        expiry.map_or(Ok(()), |expiry| self.sessions.record_lease(&session.id, &lease, expiry))?;
+        if let Some(lease) = &lease {
+            self.sessions.record_lease(&session.id, lease)?;
+        }
         let peer = peer.and_then(|peer| peer.path());
         let skipped_note = sync::skipped_note(&report.skipped);
-        Ok(Transferred {
-            report,
-            skipped_note,
-            may_be_outdated: false,
-            lease: expiry.map(|expiry| (lease, expiry)),
-            peer,
-        })
+        Ok(Transferred { report, skipped_note, may_be_outdated: false, lease, peer })
     }
 
     /// Waits until no files are on their way home.
-    pub(crate) async fn pulls_finished(&self, session_id: &str) -> Result<()> {
+    pub(crate) async fn pulls_finished(&self, session_id: &SessionId) -> Result<()> {
         while self.is_moving(session_id, Direction::Pull)? {
             tokio::time::sleep(LOOK_EVERY).await;
         }
         Ok(())
     }
 
-    pub(crate) fn transfer_lock(&self, session_id: &str, direction: Direction) -> PathBuf {
+    pub(crate) fn transfer_lock(&self, session_id: &SessionId, direction: Direction) -> PathBuf {
         let name = if direction == Direction::Push { "pushes" } else { "pulls" };
         self.settings.lock_path(&format!("{session_id}.{name}"))
     }
 
-    async fn mark_moving(&self, session_id: &str, direction: Direction) -> Result<FileLock> {
+    async fn mark_moving(&self, session_id: &SessionId, direction: Direction) -> Result<FileLock> {
         let path = self.transfer_lock(session_id, direction);
         loop {
             match FileLock::try_shared(&path)? {
@@ -160,7 +153,7 @@ impl Transfers {
         }
     }
 
-    pub(crate) fn is_moving(&self, session_id: &str, direction: Direction) -> Result<bool> {
+    pub(crate) fn is_moving(&self, session_id: &SessionId, direction: Direction) -> Result<bool> {
         let path = self.transfer_lock(session_id, direction);
         Ok(path.exists() && FileLock::try_exclusive(&path)?.is_none())
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use base::{Code, Error, Result};
-use model::{Keep, Rescue, Saved, Session};
+use model::{Keep, Rescue, Saved, Session, SessionId};
 use sessions::runtime_is_gone;
 use store::Durability;
 use sync::unsaved::{Places, Survey, Unsaved};
@@ -18,7 +18,7 @@ const LONGEST_FOLDER_NAME: usize = 40;
 impl Transfers {
     /// Saves a stopping session's unsaved files, and fails if the runtime must be held. The
     /// session's record says what is saved and what is left.
-    pub(crate) async fn save_unsaved(&self, id: &str) -> Result<()> {
+    pub(crate) async fn save_unsaved(&self, id: &SessionId) -> Result<()> {
         let session = self.sessions.get(id)?;
         let was_asked_for = matches!(&session.keep, Keep::Matching(globs) if !globs.is_empty());
         if session.replaced_at.is_some() && session.loses_disk() && session.gone_at.is_none() {
@@ -162,7 +162,7 @@ impl Transfers {
         })
     }
 
-    fn change_rescue(&self, id: &str, change: impl FnOnce(&mut Rescue)) -> Result<()> {
+    fn change_rescue(&self, id: &SessionId, change: impl FnOnce(&mut Rescue)) -> Result<()> {
         self.sessions.update(id, Durability::Lazy, |session| change(&mut session.rescue)).map(drop)
     }
 }

@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::Duration;
 
-use agent_client::Lease;
 use base::roots::Roots;
 use base::{Code, Error, Result};
 use model::Session;
@@ -46,11 +45,7 @@ pub async fn bring_home(
     let filter = results_filter(wanted);
     let all = request(services, session, Direction::Pull, &services.settings.save_dir)?;
     let mut request = Request { filter, unless: sent, dry_run: true, empty_folders: false, ..all };
-    let plan = match services
-        .transfers
-        .transfer(session, &request, Lease::given_or_new(None), &Meter::default())
-        .await
-    {
+    let plan = match services.transfers.transfer(session, &request, &Meter::default()).await {
         Err(error) if error.code() == Code::EmptySelection => {
             let unmatched = format!("no result matches {}", wanted.join(" or "));
             return if wanted.is_empty() {
@@ -109,12 +104,7 @@ async fn transfer(
     terminal: &mut Terminal,
 ) -> Result<Report> {
     let meter = Meter::default();
-    let mut transfer = std::pin::pin!(services.transfers.transfer(
-        session,
-        request,
-        Lease::given_or_new(None),
-        &meter
-    ));
+    let mut transfer = std::pin::pin!(services.transfers.transfer(session, request, &meter));
     let report = loop {
         let progress = meter.read();
         terminal.measure(step, progress.staged_bytes, progress.total_bytes);

@@ -48,8 +48,8 @@ impl Tool for AllocationProbe {
             model::usable(seen).map_err(lost)?;
         }
 
-        let (lease, expires_at) = sessions.probe(&session).await.map_err(lost)?;
-        let mut reply = render::session::lease(&session, &lease, expires_at);
+        let lease = sessions.probe(&session).await.map_err(lost)?;
+        let mut reply = render::session::lease(&session, &lease);
         reply["observations"] = self.observations.into();
         Ok(Reply::new(reply))
     }

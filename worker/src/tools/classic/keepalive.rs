@@ -1,5 +1,6 @@
 use base::Result;
 use base::settings::KeepAlive;
+use scheduler::LeaderLock;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -40,7 +41,7 @@ impl Tool for Keepalive {
             "last_error": health.error,
             "consecutive_failures": health.failures,
             "interval_seconds": settings.keepalive_interval.as_secs_f64(),
-            "background_task_running": session.gone_at.is_none() && services.jobs.is_driven(&session.id),
+            "background_task_running": session.gone_at.is_none() && LeaderLock::of(settings, &session.id).is_held(),
             "detached_keepalive_running": services.scheduler.has_detached()?,
             "executes_while_working": settings.keepalive == KeepAlive::Execute,
             "guarantees_runtime_persistence": false,

@@ -11,7 +11,7 @@ use transfers::export_rule;
 use crate::render;
 use crate::render::{Reply, add};
 use crate::tools::shared::arguments::{Command, LeaseToken, NewRun, Target, Wait};
-use crate::tools::shared::launch::launch;
+use crate::tools::shared::launch::launch_leased;
 use crate::tools::shared::outputs::wait_call;
 use crate::tools::shared::transfer::ExportArguments;
 use crate::tools::{Call, Effect, Tool};
@@ -63,12 +63,20 @@ impl Tool for ProcessStart {
         let submission = Submission {
             exports,
             output_limit: self.output_limit,
-            lease: self.lease.given(),
             ..self.command.submission(call, self.run)?
         };
         let has_begun = |progress: &Progress| progress.run.state.revision > 0;
         let timeout = call.timeout(self.wait.timeout);
-        let watch = launch(call, &self.target, submission, timeout, Pace::Eager, has_begun).await?;
+        let (watch, _) = launch_leased(
+            call,
+            &self.target,
+            &self.lease,
+            submission,
+            timeout,
+            Pace::Eager,
+            has_begun,
+        )
+        .await?;
 
         let progress = watch.progress();
         let run = &progress.run;
@@ -108,7 +116,7 @@ impl ProcessStart {
             if (1..codes.len()).any(|at| codes[..at].contains(&codes[at])) {
                 return Err(Error::invalid("`exit_codes` must be distinct"));
             }
-            exports.push(export_rule(&request, exit_codes.clone())?);
+            exports.push(export_rule(&session, &request, exit_codes.clone())?);
         }
         Ok(exports)
     }

@@ -48,13 +48,11 @@ impl Tool for TransferCleanup {
         let (mut found, mut reply) = (Vec::new(), json!({}));
         if !remote.is_empty() {
             let session = call.ready(self.target.name())?;
-            let lease = self.lease.or_new();
-            let (present, expiry) =
-                call.transfers.discard_stages(&session, remote.clone(), &lease).await?;
+            let lease = self.lease.on(&session)?;
+            let present = call.transfers.discard_stages(&session, remote.clone()).await?;
             found.extend(remote.into_iter().zip(present));
-            if let Some(expiry) = expiry {
-                reply["lease"] = render::session::lease(&session, &lease, expiry);
-            }
+            call.sessions.record_lease(&session.id, &lease)?;
+            reply["lease"] = render::session::lease(&session, &lease);
         }
         for path in local {
             found.push((path.to_string_lossy().into_owned(), path.symlink_metadata().is_ok()));

@@ -114,7 +114,7 @@ impl Tool for WorkspaceSync {
         }
         let request = Request { filter, limits, overwrite, delete, dry_run, ..folders };
 
-        let lease = self.lease.given().map(|lease| lease.token);
+        let lease = self.lease.lease_token;
         let route = match self.transport {
             Transport::Auto | Transport::Kernel => Route::Kernel,
             Transport::Webrtc => Route::Webrtc,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base::{Code, Error, Result};
 use jobs::{JobRequest, Submitted};
 use model::job::Stage;
-use model::{SessionSpec, Status};
+use model::{RunId, SessionSpec, Status};
 use runs::{Pace, Progress};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -72,7 +72,7 @@ pub struct JobStart {
     #[schemars(range(min = 0.1, max = 86400), extend("default" = CHECKPOINT_SECONDS))]
     checkpoint_seconds: f64,
     /// An earlier job's run_id: start from its checkpoint.
-    resume_from: Option<String>,
+    resume_from: Option<RunId>,
     /// How many times to restart after a lost runtime. The program's own failure is never retried.
     #[schemars(range(min = 0, max = 1000), extend("default" = 3))]
     max_restarts: usize,

@@ -1,6 +1,6 @@
 use agent_client::DEFAULT_KERNEL;
 use base::{Result, time};
-use runs::{Pace, Signal, Submission, Task};
+use runs::{Pace, Signal, Task};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -9,7 +9,7 @@ use crate::render;
 use crate::render::{Reply, add};
 use crate::tools::shared::arguments::{LeaseToken, NewRun, Target, Wait};
 use crate::tools::shared::downloads::with_downloads;
-use crate::tools::shared::launch::launch;
+use crate::tools::shared::launch::launch_leased;
 use crate::tools::shared::outputs::with_outputs;
 use crate::tools::{Call, Effect, Tool};
 
@@ -42,23 +42,30 @@ impl Tool for Execute {
     const EFFECT: Effect = Effect::Destroys;
 
     async fn call(self, call: &Call) -> Result<Reply> {
-        let lease = self.lease.or_new();
         let task = Task::Cell { kernel: self.kernel, code: self.code };
-        let submission =
-            Submission { lease: Some(lease.clone()), ..self.run.submission(call, task)? };
+        let submission = self.run.submission(call, task)?;
         let timeout = call.timeout(self.wait.timeout);
-        let mut watch =
-            launch(call, &self.target, submission, timeout, Pace::Steady, |_| false).await?;
+        let (mut watch, lease) = launch_leased(
+            call,
+            &self.target,
+            &self.lease,
+            submission,
+            timeout,
+            Pace::Steady,
+            |_| false,
+        )
+        .await?;
         if call.was_stopped() {
             call.runs.signal(&mut watch, Signal::Int).await?;
         }
 
         let progress = with_downloads(call, watch.progress(), timeout).await?;
         let mut reply = render::run::outcome(&progress);
-        // A call that joined an earlier one sent no lease of its own.
-        if let Some(expires_at) = progress.lease_expiry(&lease) {
+        // A lease vouches for the machine, so it is given only once the machine has answered.
+        if let Some(lease) = lease.filter(|_| progress.is_confirmed()) {
             let session = call.sessions.get(&progress.run.session_id)?;
-            reply["lease"] = render::session::lease(&session, &lease, expires_at);
+            call.sessions.record_lease(&session.id, &lease)?;
+            reply["lease"] = render::session::lease(&session, &lease);
         }
         add(&mut reply, json!({"timings": {"total_seconds": time::seconds(call.elapsed())}}));
         with_outputs(call, reply, &progress.run, 0, self.output_limit)

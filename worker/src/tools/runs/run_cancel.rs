@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::render;
 use crate::render::{Reply, add};
-use crate::tools::shared::arguments::{RunId, Wait};
+use crate::tools::shared::arguments::{NamedRun, Wait};
 use crate::tools::shared::signal::signal_and_wait;
 use crate::tools::{Call, Effect, Tool};
 
@@ -18,7 +18,7 @@ use crate::tools::{Call, Effect, Tool};
 #[derive(Deserialize, JsonSchema)]
 pub struct RunCancel {
     #[serde(flatten)]
-    run: RunId,
+    run: NamedRun,
     /// Kill work that will not stop. For a cell this kills the kernel, so its variables are lost.
     #[serde(default)]
     force: bool,

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use self::search::search;
 use crate::render;
 use crate::render::{Gallery, Reply, Room, add, page, shrink, stable_end};
-use crate::tools::shared::arguments::{CellName, RunId};
+use crate::tools::shared::arguments::{CellName, NamedRun};
 use crate::tools::shared::selectors::Selectors;
 use crate::tools::{Call, Effect, Tool};
 
@@ -19,7 +19,7 @@ use crate::tools::{Call, Effect, Tool};
 #[derive(Deserialize, JsonSchema)]
 pub struct RunOutput {
     #[serde(flatten)]
-    run: RunId,
+    run: NamedRun,
     /// Byte offset, such as a `next_offset` from this tool or colab_run_status.
     #[serde(default)]
     offset: u64,

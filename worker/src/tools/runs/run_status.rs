@@ -81,7 +81,7 @@ impl Tool for RunStatus {
         let mut until = Until::new(self.until.as_deref(), self.offset)?;
         let mut runs: Vec<Run> = Vec::new();
         for id in self.run_id.iter().chain(&self.run_ids) {
-            if runs.iter().all(|run| run.id != *id) {
+            if runs.iter().all(|run| *run.id != **id) {
                 runs.push(find_run(call, id, session)?);
             }
         }

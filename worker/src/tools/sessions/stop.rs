@@ -1,5 +1,5 @@
 use base::{Error, Result};
-use model::{Keep, Phase};
+use model::{Keep, Phase, RunId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -59,7 +59,7 @@ impl Tool for Stop {
             return Err(Error::invalid("`force` saves no files, so it cannot go with `keep`"));
         }
         let open = call.runs.open_in(&session.id)?;
-        let open: Vec<String> = open.into_iter().map(|run| run.id).collect();
+        let open: Vec<RunId> = open.into_iter().map(|run| run.id).collect();
         let request = StopRequest {
             force: self.force,
             keep,

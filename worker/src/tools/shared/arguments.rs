@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use agent_client::Lease;
 use base::{Code, Error, Result};
-use model::{Kind, Run};
+use model::{Kind, Lease, Run, Session};
 use runs::{Submission, Task};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -37,16 +36,13 @@ pub struct Wait {
 pub struct LeaseToken {
     /// Token from colab_allocation_probe; rarely needed.
     #[schemars(length(max = 200))]
-    lease_token: Option<String>,
+    pub lease_token: Option<String>,
 }
 
 impl LeaseToken {
-    pub fn given(self) -> Option<Lease> {
-        self.lease_token.map(|token| Lease { token, issue: false })
-    }
-
-    pub fn or_new(self) -> Lease {
-        Lease::given_or_new(self.lease_token)
+    /// The caller's lease if it is valid for this session, or a new one if the caller gave none.
+    pub fn on(&self, session: &Session) -> Result<Lease> {
+        Lease::given_or_new(session, self.lease_token.as_deref())
     }
 }
 
@@ -225,21 +221,21 @@ impl Process {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct RunId {
+pub struct NamedRun {
     /// A run_id or process_id.
     run_id: String,
     /// Optional; the id is enough.
     session: Option<String>,
 }
 
-impl RunId {
+impl NamedRun {
     pub fn find(&self, call: &Call) -> Result<Run> {
         find_run(call, &self.run_id, self.session.as_deref())
     }
 }
 
 pub fn find_run(call: &Call, id: &str, session: Option<&str>) -> Result<Run> {
-    let run = call.runs.get(id)?;
+    let run = call.runs.get(&id.into())?;
     if session.is_none_or(|name| name == run.session) {
         return Ok(run);
     }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use base::{Code, Error, Result};
+use model::Lease;
 use runs::{Pace, Progress, Submission, Watch};
 
-use super::arguments::Target;
+use super::arguments::{LeaseToken, Target};
 use crate::tools::Call;
 use crate::tools::call::LOOK_WITHIN;
 
@@ -21,6 +22,27 @@ pub async fn launch(
 ) -> Result<Watch> {
     let start = || call.runs.start(&call.ready(target.name())?, submission.clone(), pace.clone());
     launch_with(call, target, &submission, start, timeout, pace.clone(), done).await
+}
+
+/// Like [`launch`], under the caller's lease or a new one. A call that joins an earlier run starts
+/// nothing, and so has no lease.
+pub async fn launch_leased(
+    call: &Call,
+    target: &Target,
+    token: &LeaseToken,
+    submission: Submission,
+    timeout: Duration,
+    pace: Pace,
+    done: fn(&Progress) -> bool,
+) -> Result<(Watch, Option<Lease>)> {
+    let mut lease = None;
+    let start = || {
+        let session = call.ready(target.name())?;
+        lease = Some(token.on(&session)?);
+        call.runs.start(&session, submission.clone(), pace.clone())
+    };
+    let watch = launch_with(call, target, &submission, start, timeout, pace.clone(), done).await?;
+    Ok((watch, lease))
 }
 
 /// Like [`launch`], but `start` builds the work, and is called only if `request` is not a repeat.

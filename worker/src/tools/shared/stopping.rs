@@ -1,7 +1,7 @@
 //! Stopping a session, which a stop and a pause share.
 
 use base::{Error, Result};
-use model::{Cause, Keep, Session};
+use model::{Cause, Keep, RunId, Session};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ pub fn was_released(ended: &Session) -> bool {
 }
 
 /// Describes the runs among `ids` that ended because their session was stopped.
-pub fn ended_runs(call: &Call, ids: &[String]) -> Result<Vec<Value>> {
+pub fn ended_runs(call: &Call, ids: &[RunId]) -> Result<Vec<Value>> {
     let mut ended = Vec::new();
     for id in ids {
         let run = call.runs.get(id)?;

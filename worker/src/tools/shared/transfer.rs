@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use base::{Error, Result};
-use model::{Route, Session, TransferProgress};
+use model::{Route, RunId, Session, TransferProgress};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -142,7 +142,7 @@ pub async fn carry_out(
             .and_then(|done| render::transfer::outcome(session, request, &done, call.elapsed()))
             .map_err(|error| error.with("run_id", &id))?,
     };
-    reply["run_id"] = id.into();
+    reply["run_id"] = json!(id);
     Ok(reply)
 }
 
@@ -198,7 +198,7 @@ async fn watch<T>(
     }
 }
 
-fn pending(call: &Call, run_id: &str, progress: &TransferProgress) -> Value {
+fn pending(call: &Call, run_id: &RunId, progress: &TransferProgress) -> Value {
     let mut reply = json!({"status": "pending", "run_id": run_id});
     add(&mut reply, render::transfer::progress(progress, call.elapsed()));
     let next = "It goes on by itself. Repeat this call with the same arguments to wait for it.";

@@ -1,5 +1,6 @@
 //! Operations on user kernels, which act outside a kernel's queue. `kernel` is always its name.
 
+use model::{RunId, Status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -55,7 +56,7 @@ pub struct NamespaceReply {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct ActiveRun {
-    pub active_run_id: String,
+    pub active_run_id: RunId,
     pub active_run_label: Option<String>,
 }
 
@@ -72,8 +73,8 @@ pub struct Interruption {
     /// False if the kernel was idle.
     pub interrupted: bool,
     /// The run that was interrupted, and its status a few seconds later.
-    pub run_id: Option<String>,
-    pub run_status: Option<model::Status>,
+    pub run_id: Option<RunId>,
+    pub run_status: Option<Status>,
 }
 
 /// Cancels the kernel's queue and ends its process.
@@ -89,5 +90,5 @@ pub struct EndKernel {
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct EndedKernel {
     pub kernel_id: String,
-    pub cancelled_runs: Vec<String>,
+    pub cancelled_runs: Vec<RunId>,
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Figures;
 
-/// Does nothing but the checks that come with every operation: the fingerprint and any lease.
+/// Does nothing but the check of the fingerprint that comes with every operation.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Probe {}
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use model::{Cursor, JournalFile, State, Status};
+use model::{Cursor, JournalFile, RunId, State, Status};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ pub struct SubmitProcess {
     /// The first poll, which also gives the run's id.
     pub poll: Poll,
     /// Earlier runs whose journals have been copied, and can be deleted.
-    pub copied_runs: Vec<String>,
+    pub copied_runs: Vec<RunId>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -33,7 +33,7 @@ pub struct Process {
 pub struct SubmitCells {
     pub work: Cells,
     pub poll: Poll,
-    pub copied_runs: Vec<String>,
+    pub copied_runs: Vec<RunId>,
 }
 
 /// The agent stores this for the kernel's keeper, which may be of an older version. So unlike other
@@ -67,13 +67,13 @@ pub struct Loop {
 /// when a page is full, or when `wait` or `linger` is over.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Poll {
-    pub run: String,
+    pub run: RunId,
     pub cursor: Cursor,
     /// The revision of the state that the worker has.
     pub revision: u64,
     /// The agent works this out as it reads a state, so it changes without a new revision.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub active_run_id: Option<String>,
+    pub active_run_id: Option<RunId>,
     /// Seconds to wait if nothing changes.
     pub wait: f64,
     /// Seconds to collect changes for, if there are any.
@@ -118,7 +118,7 @@ pub struct Page {
 /// Reads a large piece of one of a journal's files, for catching up.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ReadJournal {
-    pub run: String,
+    pub run: RunId,
     pub file: JournalFile,
     pub offset: u64,
     pub length: u64,
@@ -133,14 +133,14 @@ pub struct JournalPiece {
 /// Frees the runtime's copy of a journal up to `copied`, or else all of it.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FreeJournal {
-    pub run: String,
+    pub run: RunId,
     pub copied: Option<Cursor>,
 }
 
 /// Signals a process and all its descendants. Any signal interrupts a cell.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct SendSignal {
-    pub run: String,
+    pub run: RunId,
     /// Names the order on the runtime's disk, so that it is carried out once.
     pub id: String,
     pub signal: Signal,
@@ -165,7 +165,7 @@ pub struct StatusBefore {
 /// Answers a cell's request for the user's credentials.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AnswerRequest {
-    pub run: String,
+    pub run: RunId,
     pub request: i64,
     /// Why they were not granted.
     pub failure: Option<String>,

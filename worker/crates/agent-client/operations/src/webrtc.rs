@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use model::SessionId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct StartPeer {
     pub peer: String,
-    pub fingerprint: String,
+    pub fingerprint: SessionId,
     /// The stage that a push writes to.
     pub stage: Option<String>,
 }

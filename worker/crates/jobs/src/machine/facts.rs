@@ -2,7 +2,7 @@
 
 use base::time::Timestamp;
 use base::{Code, Error};
-use model::{Cause, Phase, Run, Session, State, Status};
+use model::{Cause, Phase, Run, RunId, Session, State, Status};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -38,12 +38,12 @@ pub enum StartFailure {
     /// A runtime was allocated, but was lost before it was ready.
     Lost(String),
     /// Another try would fail in the same way.
-    Final { cause: Cause, message: String, run_id: Option<String> },
+    Final { cause: Cause, message: String, run_id: Option<RunId> },
 }
 
 #[derive(Clone, Debug)]
 pub struct Process {
-    pub id: String,
+    pub id: RunId,
     pub state: State,
     /// When the runtime last reported the process's state.
     pub seen_at: Option<Timestamp>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base::Backoff;
 use base::time::{Timestamp, between};
 use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage};
-use model::{Cause, Status};
+use model::{Cause, SessionId, Status};
 
 use super::{Facts, Process, StartFailure};
 
@@ -17,8 +17,8 @@ pub(super) const GRACE: Duration = Duration::from_secs(30);
 const LONGEST_GAP: Duration = Duration::from_secs(3600);
 
 /// Gives a queued job its next attempt. Store it with the session, in one transaction.
-pub fn admit(job: &mut Job, session_id: &str) {
-    job.attempts.push(Attempt { session_id: session_id.to_owned(), ..Attempt::default() });
+pub fn admit(job: &mut Job, session_id: &SessionId) {
+    job.attempts.push(Attempt::new(session_id.clone()));
     enter(job, Stage::Starting);
 }
 

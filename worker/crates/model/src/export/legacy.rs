@@ -54,7 +54,7 @@ impl Entry {
             totals: self.totals,
             error: self.error,
             export: Some(Export { origin, failures, attempted_at, holds_until }),
-            ..Transfer::default()
+            ..Transfer::new(parent.session_id.clone())
         };
         let mut run = Run { created_at: parent.created_at, ..parent.new_export(index, transfer) };
         run.state.status = match self.status {

@@ -2,7 +2,7 @@
 
 use agent_client::operations::AnswerRequest;
 use base::{Error, Result};
-use model::CredentialRequest;
+use model::{CredentialRequest, SessionId};
 use providers::Consent;
 
 use super::Follower;
@@ -31,7 +31,11 @@ impl Follower {
         }
     }
 
-    async fn authorize(&self, session_id: &str, request: &CredentialRequest) -> Result<Consent> {
+    async fn authorize(
+        &self,
+        session_id: &SessionId,
+        request: &CredentialRequest,
+    ) -> Result<Consent> {
         let session = self.sessions.get(session_id)?;
         let endpoint = session.endpoint().ok_or_else(|| Error::internal("no runtime"))?;
         let provider = self.sessions.provider(&session.provider)?;

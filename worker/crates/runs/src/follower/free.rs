@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 
 use agent_client::operations::FreeJournal;
 use base::{Result, locked};
+use model::{RunId, SessionId};
 
 use super::Follower;
 use super::copy::PAGE_BYTES;
@@ -20,12 +21,12 @@ const MOST_COPIED_RUNS: usize = 256;
 pub(crate) struct CopiedRuns(Mutex<VecDeque<CopiedRun>>);
 
 struct CopiedRun {
-    session_id: String,
-    run_id: String,
+    session_id: SessionId,
+    run_id: RunId,
 }
 
 impl CopiedRuns {
-    fn add(&self, session_id: String, run_id: String) {
+    fn add(&self, session_id: SessionId, run_id: RunId) {
         let mut runs = locked(&self.0);
         if runs.len() == MOST_COPIED_RUNS {
             runs.pop_front();
@@ -33,10 +34,10 @@ impl CopiedRuns {
         runs.push_back(CopiedRun { session_id, run_id });
     }
 
-    pub fn take(&self, session_id: &str) -> Vec<String> {
+    pub fn take(&self, session_id: &SessionId) -> Vec<RunId> {
         let mut runs = locked(&self.0);
         let (taken, others): (VecDeque<_>, _) =
-            runs.drain(..).partition(|run| run.session_id == session_id);
+            runs.drain(..).partition(|run| run.session_id == *session_id);
         *runs = others;
         taken.into_iter().map(|run| run.run_id).collect()
     }

@@ -50,8 +50,7 @@ impl Follower {
                 Envelope::new(&SubmitCells { work, poll: poll.clone(), copied_runs })
             }
         };
-        let envelope =
-            envelope.with_secrets(submission.secrets.clone()).leased(submission.lease.clone());
+        let envelope = envelope.with_secrets(submission.secrets.clone());
         let mut tries = 0;
         let reply = loop {
             match (self.agent.send(&envelope).await, submission.kernel()) {
@@ -64,11 +63,6 @@ impl Follower {
                 (reply, _) => break reply?,
             }
         };
-        if let (Some(lease), Some(expiry)) = (&submission.lease, reply.lease_expires_at) {
-            self.progress.send_modify(|it| it.lease = Some((lease.token.clone(), expiry)));
-            let recorded = self.sessions.record_lease(&self.run().session_id, lease, expiry);
-            recorded.map_err(CallError::Unanswered)?;
-        }
         self.take_page(&poll, reply).await.map_err(CallError::Unanswered)
     }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use base::Result;
 pub use file::{NotebookFiles, find_cell};
-use model::Run;
+use model::{Run, RunId};
 pub use parameters::Parameters;
 pub use plan::{NotebookRequest, Plan, Selection, blank_task};
 pub use save::SaveTime;
@@ -91,7 +91,7 @@ impl Runs {
     ///
     /// It needs only the store, into which the session's background task copies the output. The
     /// schedule is stored too, so several processes save no more often than one would.
-    pub(crate) async fn keep_saving(self: &Arc<Self>, run_id: &str) -> Result<()> {
+    pub(crate) async fn keep_saving(self: &Arc<Self>, run_id: &RunId) -> Result<()> {
         let mut changes = self.store.changes(&self.get(run_id)?.session_id);
         while self
             .save_notebook(run_id, SaveTime::WhenDue)

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use base::lock::FileLock;
 use base::{Backoff, Code, Error, Result, files, secret, time};
 use model::notebook::{NotebookRun, Saved};
-use model::{Cursor, Run};
+use model::{Cursor, Run, RunId};
 use notebook::{Document, WIDGET_STATE};
 use serde_json::{Map, Value};
 use store::Durability;
@@ -43,7 +43,7 @@ pub enum SaveTime {
 impl Runs {
     /// Returns the run as it then is. That the file cannot be written is no error
     /// here: it is kept in the record, and tried again.
-    pub async fn save_notebook(&self, run_id: &str, when: SaveTime) -> Result<Run> {
+    pub async fn save_notebook(&self, run_id: &RunId, when: SaveTime) -> Result<Run> {
         let run = self.get(run_id)?;
         let Some((notebook, _)) = self.due(&run, when)? else { return Ok(run) };
         // Hold the lock until the record is written: the next saver reads it to see which run owns

@@ -78,7 +78,7 @@ fn attempt_logs(store: &Store, job: &Job) -> Result<Vec<AttemptLog>> {
 #[cfg(test)]
 mod tests {
     use model::job::Attempt;
-    use model::{JournalFile, Kind};
+    use model::{JournalFile, Kind, SessionId};
 
     use super::*;
     use crate::Piece;
@@ -89,14 +89,15 @@ mod tests {
         let mut attempts = Vec::new();
         for number in ["1", "2"] {
             let events = "{\"at\":0,\"kind\":\"stdout\"}\n{\"at\":6,\"kind\":\"stderr\"}\n";
-            let (output, text) = (store.output_of(number), format!("out {number}\nerr {number}\n"));
+            let (output, text) =
+                (store.output_of(&number.into()), format!("out {number}\nerr {number}\n"));
             output.put(JournalFile::Events, 0, events.as_bytes()).unwrap();
             output.put(JournalFile::Text, 0, text.as_bytes()).unwrap();
             attempts.push(Attempt {
                 run_id: Some(number.into()),
                 hardware: Some("T4".into()),
                 loss: Some("lost".into()),
-                ..Attempt::default()
+                ..Attempt::new(SessionId::random())
             });
         }
         Run { job: Some(Box::new(Job { attempts, ..Job::default() })), ..Run::new(Kind::Job, "") }
@@ -133,7 +134,7 @@ mod tests {
         store.output(&job).put(JournalFile::Text, 0, &WHOLE.as_bytes()[..9]).unwrap();
         assert_eq!(read(), WHOLE.as_bytes());
         store.output(&job).put(JournalFile::Text, 0, WHOLE.as_bytes()).unwrap();
-        store.output_of("1").delete().unwrap();
+        store.output_of(&"1".into()).delete().unwrap();
         assert_eq!(read(), WHOLE.as_bytes());
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Backoff, Code, Error, Result, time};
-use model::{Intent, Phase, Run, Session};
+use model::{Intent, Phase, Run, Session, SessionId};
 use scheduler::{LeaderLock, Role, Task, TaskSource};
 use tokio::time::{Instant, sleep};
 
@@ -71,7 +71,7 @@ impl TaskSource for Lifecycle {
 
 impl Lifecycle {
     /// Competes for the session's background task until the session ends.
-    async fn compete_for(self: &Arc<Self>, id: &str, role: Role) -> Result<()> {
+    async fn compete_for(self: &Arc<Self>, id: &SessionId, role: Role) -> Result<()> {
         let session = self.sessions.get(id)?;
         let lock = LeaderLock::of(&self.settings, id);
         let is_able = || self.sessions.can_act_for(&session.provider, &session.owner);
@@ -85,14 +85,14 @@ impl Lifecycle {
         self.files.forget(id);
         // The lifecycle lock still guards any request that has had no answer.
         let intents = self.store.read(|tables| tables.intents())?;
-        if intents.iter().all(|intent| intent.session_id != id) {
+        if intents.iter().all(|intent| intent.session_id != *id) {
             let _ = std::fs::remove_file(self.settings.lock_of(id, "lifecycle"));
         }
         Ok(())
     }
 
     /// Checks on a request for a runtime until its outcome is known.
-    async fn follow_up(&self, key: &str, session_id: &str) -> Result<()> {
+    async fn follow_up(&self, key: &str, session_id: &SessionId) -> Result<()> {
         let (mut checks, mut pause) = (0, CHECK_PAUSES.pause(0));
         while self.store.read(|tables| tables.get::<Intent>(key))?.is_some() {
             if let Some(lock) = self.sessions.try_lifecycle(session_id)? {
@@ -108,7 +108,7 @@ impl Lifecycle {
         Ok(())
     }
 
-    async fn look_after(self: &Arc<Self>, id: &str) -> Result<Infallible> {
+    async fn look_after(self: &Arc<Self>, id: &SessionId) -> Result<Infallible> {
         tokio::select! {
             failed = self.keep_pinging(id) => failed,
             failed = self.keep_active(id) => failed,
@@ -121,7 +121,7 @@ impl Lifecycle {
     }
 
     /// The schedule is in the store, so a change of holder neither skips nor repeats a ping.
-    async fn keep_pinging(&self, id: &str) -> Result<Infallible> {
+    async fn keep_pinging(&self, id: &SessionId) -> Result<Infallible> {
         let interval = self.settings.keepalive_interval;
         loop {
             let mut session = self.sessions.get(id)?;
@@ -146,7 +146,7 @@ impl Lifecycle {
         }
     }
 
-    async fn keep_active(&self, id: &str) -> Result<Infallible> {
+    async fn keep_active(&self, id: &SessionId) -> Result<Infallible> {
         let lasting = LASTING_WORK.min(self.settings.keepalive_interval);
         loop {
             let open = self.store.read(|tables| tables.open_runs(id))?;
@@ -167,7 +167,7 @@ impl Lifecycle {
     }
 
     /// Finishes a start or a stop that nobody is working on.
-    async fn keep_moving(self: &Arc<Self>, id: &str) -> Result<Infallible> {
+    async fn keep_moving(self: &Arc<Self>, id: &SessionId) -> Result<Infallible> {
         loop {
             self.sessions.until(id, |it| it.phase != Phase::Ready).await?;
             let mut pause = TICK;
@@ -185,11 +185,11 @@ impl Lifecycle {
     }
 
     /// Whether the session has no runtime, and no pending request that could still provide one.
-    fn is_abandoned(&self, id: &str) -> Result<bool> {
+    fn is_abandoned(&self, id: &SessionId) -> Result<bool> {
         let session = self.sessions.get(id)?;
         let intents = self.store.read(|tables| tables.intents())?;
         Ok(session.phase == Phase::Allocating
             && time::since(session.created_at) > UNANSWERED_FOR
-            && intents.iter().all(|intent| intent.session_id != id))
+            && intents.iter().all(|intent| intent.session_id != *id))
     }
 }

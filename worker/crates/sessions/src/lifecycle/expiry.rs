@@ -6,7 +6,7 @@ use std::time::Duration;
 use agent_client::operations::FindBackgroundWork;
 use base::Result;
 use base::time::{self, Timestamp};
-use model::{Expiry, Phase, Run, Session, Trigger};
+use model::{Expiry, Phase, Run, Session, SessionId, Trigger};
 use store::{Durability, Tables};
 use tokio::time::{Instant, sleep};
 
@@ -33,7 +33,7 @@ impl Lifecycle {
 
     /// Stops the session when it reaches a limit. Part of its background task. A job enforces its
     /// own limits.
-    pub(super) async fn enforce_limits(&self, id: &str) -> Result<Infallible> {
+    pub(super) async fn enforce_limits(&self, id: &SessionId) -> Result<Infallible> {
         let mut changes = self.store.changes(id);
         loop {
             let session = self.sessions.get(id)?;
@@ -75,7 +75,7 @@ impl Lifecycle {
 
     /// While no run is open, checks whether some other program is busy on the runtime. Part of the
     /// session's background task.
-    pub(super) async fn watch_background(&self, id: &str) -> Result<Infallible> {
+    pub(super) async fn watch_background(&self, id: &SessionId) -> Result<Infallible> {
         let mut looked_at = Instant::now();
         loop {
             let session = self.sessions.get(id)?;
@@ -118,7 +118,7 @@ impl Lifecycle {
     /// Saves files before the provider might reclaim the runtime: after it has been idle for a
     /// while, after every hour of work, and shortly before `max_hours`. Part of the session's
     /// background task.
-    pub(super) async fn save_before_loss(&self, id: &str) -> Result<Infallible> {
+    pub(super) async fn save_before_loss(&self, id: &SessionId) -> Result<Infallible> {
         let (mut changes, mut saved_at) = (self.store.changes(id), None);
         loop {
             let session = self.sessions.get(id)?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use agent_client::operations::MakeFolder;
 use base::{Code, Error, Result, time};
-use model::{Keep, Phase, Session};
+use model::{Keep, Phase, Session, SessionId};
 use scheduler::unless_suspended;
 use store::Durability;
 
@@ -29,7 +29,7 @@ pub enum Initiator {
 impl Lifecycle {
     /// Waits until the session is ready or ended, doing the work if nobody is.
     /// Dropping the future ends only the wait.
-    pub async fn until_ready_or_ended(self: &Arc<Self>, id: &str) -> Result<Session> {
+    pub async fn until_ready_or_ended(self: &Arc<Self>, id: &SessionId) -> Result<Session> {
         let mut changes = self.store.changes(id);
         loop {
             let session = self.sessions.get(id)?;
@@ -40,7 +40,7 @@ impl Lifecycle {
                 changes.within(LOOK_EVERY).await;
                 continue;
             };
-            let (lifecycle, id) = (self.clone(), id.to_owned());
+            let (lifecycle, id) = (self.clone(), id.clone());
             // Deliberately detached: it ends by itself, and must outlast the caller.
             let task = tokio::spawn(async move {
                 let carry_on = async {
@@ -55,7 +55,11 @@ impl Lifecycle {
 
     /// Advances the session until it is ready or ended. The caller holds the lifecycle lock. After
     /// an error the session is still tracked, in a phase that can be tried again.
-    pub(super) async fn carry_on(self: &Arc<Self>, id: &str, initiator: Initiator) -> Result<()> {
+    pub(super) async fn carry_on(
+        self: &Arc<Self>,
+        id: &SessionId,
+        initiator: Initiator,
+    ) -> Result<()> {
         loop {
             let session = self.sessions.get(id)?;
             let step = async {
@@ -129,7 +133,7 @@ impl Lifecycle {
             && (has_asked || session.runtime.is_some()))
     }
 
-    pub(super) fn give_up(&self, id: &str, error: Error) -> Result<()> {
+    pub(super) fn give_up(&self, id: &SessionId, error: Error) -> Result<()> {
         let give_up = |session: &mut Session| {
             if session.phase < Phase::Ready {
                 // We did not allocate an attached runtime, so our failure is no reason to end it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Code, Error, Result, settings, time};
-use model::{Keep, Phase, Session, SessionSpec};
+use model::{Keep, Phase, Session, SessionId, SessionSpec};
 use providers::Provider;
 use store::Durability;
 
@@ -122,7 +122,7 @@ impl Lifecycle {
     }
 
     /// Waits for a start to end. Dropping the future ends only the wait.
-    pub async fn started(self: &Arc<Self>, id: &str) -> Result<Session> {
+    pub async fn started(self: &Arc<Self>, id: &SessionId) -> Result<Session> {
         let outcome = self.until_ready_or_ended(id).await;
         let session = self.sessions.update(id, Durability::Lazy, |session| {
             session.reported = session.phase >= Phase::Ready;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Code, Error, Result, time};
-use model::{Hold, Keep, Phase, Session};
+use model::{Hold, Keep, Phase, Session, SessionId};
 use store::Durability;
 
 use super::Lifecycle;
@@ -90,7 +90,7 @@ impl Lifecycle {
 
     /// Takes the session from `Saving` to `Stopping`, or back to `Ready`. It stays in `Saving` if a
     /// caller names other files to keep meanwhile.
-    pub(super) async fn save(self: &Arc<Self>, id: &str) -> Result<()> {
+    pub(super) async fn save(self: &Arc<Self>, id: &SessionId) -> Result<()> {
         let before = self.sessions.get(id)?;
         // Check before saving too: if the network returns midway, the save still fails for lack of
         // it.

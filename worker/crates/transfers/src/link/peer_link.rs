@@ -9,12 +9,12 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use agent_client::operations::{AnswerOffers, StartPeer, StopPeer};
-use agent_client::{Envelope, Lease, Secrets};
+use agent_client::{Envelope, Secrets};
 use async_trait::async_trait;
 use base::settings::{Carrier, IceServer, Webrtc};
 use base::{Code, Error, Result, locked};
 use bytes::Bytes;
-use model::Session;
+use model::{Lease, Session, SessionId};
 use serde_json::{Value, json};
 use sync::{Answer, Direction, Message, Transport};
 use tokio::sync::OnceCell;
@@ -46,9 +46,9 @@ pub struct PeerPath {
 pub struct PeerLink {
     kernel: Arc<KernelLink>,
     settings: Webrtc,
-    fingerprint: String,
+    fingerprint: SessionId,
     is_untrusted: bool,
-    lease: Lease,
+    lease: Option<Lease>,
     direction: Direction,
     /// The id of the runtime's process, from when it is requested until it is told to stop.
     process: Mutex<Option<String>>,
@@ -63,7 +63,7 @@ impl PeerLink {
         kernel: Arc<KernelLink>,
         settings: &Webrtc,
         session: &Session,
-        lease: Lease,
+        lease: Option<Lease>,
         direction: Direction,
     ) -> Self {
         let (settings, fingerprint) = (settings.clone(), session.id.clone());
@@ -95,9 +95,7 @@ impl PeerLink {
             fingerprint: self.fingerprint.clone(),
             stage: writes_to,
         };
-        let start = Envelope::new(&start)
-            .with_buffers(vec![webrtc::AIORTC_PINS.into()])
-            .leased(Some(self.lease.clone()));
+        let start = Envelope::new(&start).with_buffers(vec![webrtc::AIORTC_PINS.into()]);
         self.kernel.ask(&start.waiting(INSTALLING)).await.map_err(at("install"))?;
 
         let servers: Vec<_> = self.settings.servers.iter().map(for_our_side).collect();
@@ -132,8 +130,10 @@ impl PeerLink {
     async fn exchange(&self, channel: &Channel, message: Message) -> Result<Answer> {
         let Message { operation, buffers, payload, .. } = message;
         let sizes: Vec<usize> = buffers.iter().map(Bytes::len).collect();
-        let lease = (payload.publishes() && !self.lease.issue).then_some(&self.lease.token);
-        let head = json!({"operation": operation.name(), "arguments": operation.arguments(), "sizes": sizes, "lease": lease});
+        if payload.publishes() {
+            self.check_lease()?;
+        }
+        let head = json!({"operation": operation.name(), "arguments": operation.arguments(), "sizes": sizes});
         let parts = std::iter::once(format!("{head}\n").into()).chain(buffers).collect();
         let answer = timeout(SLOW_PATIENCE, channel.exchange(parts)).await;
         let answer = answer.unwrap_or_else(|_| Err("the runtime stopped answering".into()));
@@ -146,10 +146,15 @@ impl PeerLink {
         }
     }
 
-    /// Ends the runtime's process, and checks the lease. If it had failed, returns why.
+    /// A transfer may outlast its lease, so this is called again before anything is published.
+    fn check_lease(&self) -> Result<()> {
+        self.lease.as_ref().map_or(Ok(()), Lease::check_expiry)
+    }
+
+    /// Ends the runtime's process. If it had failed, returns why.
     async fn stop(&self) -> Result<Option<String>> {
         let Some(id) = locked(&self.process).take() else { return Ok(None) };
-        let stop = Envelope::new(&StopPeer { peer: id }).leased(Some(self.lease.clone()));
+        let stop = Envelope::new(&StopPeer { peer: id });
         Ok(self.kernel.ask(&stop).await?.result.failure)
     }
 
@@ -199,7 +204,11 @@ impl Transport for PeerLink {
 
     async fn close(&self) -> Result<()> {
         locked(&self.channel).take();
-        self.stop().await.map(drop)
+        self.stop().await?;
+        if self.direction == Direction::Pull {
+            self.check_lease()?;
+        }
+        Ok(())
     }
 
     fn in_flight(&self) -> usize {
@@ -270,7 +279,7 @@ fn failed(stage: &'static str) -> impl Fn(String) -> Error {
 }
 
 /// Reports the agent's transfer and I/O errors as a WebRTC failure at `stage`. Other errors, such
-/// as a stale lease, pass through unchanged.
+/// as a replaced machine, pass through unchanged.
 fn at(stage: &'static str) -> impl Fn(Error) -> Error {
     move |error| match error.code() {
         Code::WebrtcFailed | Code::TransferFailed | Code::RuntimeIo => {

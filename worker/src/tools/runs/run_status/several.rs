@@ -58,7 +58,7 @@ impl Several {
             going.retain(|(_, until)| until.found.is_none());
         }
         let until = going.first()?.1.argument();
-        let ids: Value = going.iter().map(|(progress, _)| progress.run.id.as_str()).collect();
+        let ids: Value = going.iter().map(|(progress, _)| &*progress.run.id).collect();
         let all = if self.all { " all=true" } else { "" };
         let timeout = call.settings.wait.as_secs_f64();
         Some(format!("colab_run_status run_ids={ids}{all} timeout={timeout}{until}"))

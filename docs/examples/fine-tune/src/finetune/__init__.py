@@ -1,0 +1,1 @@
+"""A small BERT, and synthetic reviews to train it on."""

@@ -123,7 +123,7 @@ pub async fn run(command: Command, settings: &Settings) -> Result<ExitCode> {
                 &services,
                 run.clone(),
                 shown,
-                if run.complete { status } else { Status::Cancelled },
+                if run.is_complete() { status } else { Status::Cancelled },
             )
             .await
         }
@@ -180,8 +180,9 @@ async fn finish_copying(services: &Services, id: &RunId, terminal: &mut Terminal
             return Ok(false);
         }
     }
-    let job = job(services, id)?.job.unwrap_or_default();
-    if let Some(outcome) = job.outcome.filter(|_| job.attempts.is_empty()) {
+    let run = job(services, id)?;
+    let Some(job) = run.job() else { return Ok(true) };
+    if let Some(outcome) = job.outcome.clone().filter(|_| job.attempts.is_empty()) {
         return Err(Error::new(Code::NotSubmitted, outcome.message.unwrap_or_default()));
     }
     for warning in &job.results.warnings {
@@ -193,7 +194,7 @@ async fn finish_copying(services: &Services, id: &RunId, terminal: &mut Terminal
 fn job(services: &Services, id: &str) -> Result<Run> {
     let run = services.runs.get(&id.trim_start_matches("job-").into());
     let run = run.map_err(|error| error.with_hint("`colab-mcp status` lists the runs."))?;
-    run.job
+    run.job()
         .is_some()
         .then_some(run)
         .ok_or_else(|| Error::invalid(format!("run `{id}` is not a job")))
@@ -212,8 +213,8 @@ async fn follow(
     let run = loop {
         let run = watch.run();
         shown = terminal.show(&services.runs.transcript(&run)?, shown)?;
-        match run.job.as_deref() {
-            Some(job) if !run.complete => terminal.step(&step(job)),
+        match run.job() {
+            Some(job) if !run.is_complete() => terminal.step(&step(job)),
             _ => break run,
         }
         tokio::select! {
@@ -251,10 +252,10 @@ fn report(run: &Run, terminal: &mut Terminal) {
     if let Some(folder) = details["output_dir"].as_str() {
         terminal.say(&format!("results are in {folder}"));
     }
-    if let Some(left) = run.job.as_ref().and_then(|job| job.results.left.as_ref()) {
+    if let Some(left) = run.job().and_then(|job| job.results.left.as_ref()) {
         terminal.say(&format!("left on the runtime: {}", describe_files(left)));
     }
-    let exit = state.exit_code.filter(|code| *code != 0).map(|code| format!("exit code {code}"));
+    let exit = state.exit_code().filter(|code| *code != 0).map(|code| format!("exit code {code}"));
     let why = state.message.clone().or(exit).map(|why| format!(": {why}")).unwrap_or_default();
     terminal.say(&format!("job {} {}{why}", run.id, state.status));
 }

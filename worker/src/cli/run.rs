@@ -77,7 +77,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
     let runner = TaskRunner::default();
     runner.start(&services.scheduler, Role::Server);
     let session = services.lifecycle.begin_start(request(&args, &services)?).await?;
-    terminal.say(&format!("account: {}", session.owner.label));
+    terminal.say(&format!("account: {}", session.account.label));
     if session.spec.root.is_some() && !args.results.is_empty() {
         terminal.say("--results is not needed: the code runs in its own folder, and nothing moves");
     }
@@ -197,8 +197,8 @@ async fn execute(
     *sent = Some(files);
     let interrupted = follow(services, &mut watch, &mut stop, terminal).await?;
     let run = watch.run();
-    if let Some(refusal) = run.refusal.clone().filter(|_| run.state.never_started()) {
-        return Err(refusal);
+    if run.state.never_started() {
+        return Err(run.why_never_started());
     }
     if let Some(path) = &input.output {
         let saved = save::output(services, &run, path).await;
@@ -245,8 +245,8 @@ fn start(
     if let Task::Script { argv, .. } = &task {
         label = argv.first().cloned();
         // Run from its folder, a script can import the modules beside it.
-        if let Some(python) = session.python.as_ref().filter(|_| files.contains_key(&argv[0])) {
-            let program = [python.clone(), format!("./{}", argv[0])];
+        if let Some(machine) = session.machine().filter(|_| files.contains_key(&argv[0])) {
+            let program = [machine.python.clone(), format!("./{}", argv[0])];
             let argv = [&program, &argv[1..]].concat();
             task = Task::Process { argv, environment: Default::default() };
         }
@@ -267,8 +267,8 @@ async fn follow(
         let progress = watch.progress();
         let run = &progress.run;
         shown = terminal.show(&services.runs.transcript(run)?, shown)?;
-        terminal.step(&match (&progress.error, run.cells) {
-            _ if run.complete => return Ok(interrupted),
+        terminal.step(&match (&progress.error, run.cells()) {
+            _ if run.is_complete() => return Ok(interrupted),
             (Some(error), _) => format!("still running; {}", error.message()),
             (None, 0) => "running".to_owned(),
             (None, cells) => {
@@ -291,17 +291,17 @@ fn exit_code_of(run: &Run, terminal: &mut Terminal) -> ExitCode {
     for failure in &state.failed_commands {
         terminal.say(&format!("{:?} exited with {}", failure.command, failure.exit_code));
     }
-    let cause = match (&state.message, state.failed_cell, state.exit_code) {
+    let cause = match (&state.message, state.failed_cell, state.exit_code()) {
         _ if state.status == Status::Succeeded => return ExitCode::SUCCESS,
         (Some(message), ..) => message.clone(),
         (_, Some(cell), _) => {
-            format!("code cell {} of {} raised an exception", cell + 1, run.cells)
+            format!("code cell {} of {} raised an exception", cell + 1, run.cells())
         }
         (.., code) => format!("exit code {}", code.unwrap_or_default()),
     };
     terminal.say(&format!("failed: {cause}"));
     state
-        .exit_code
+        .exit_code()
         .and_then(|code| u8::try_from(code).ok())
         .map_or(ExitCode::FAILURE, ExitCode::from)
 }

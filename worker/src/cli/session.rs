@@ -120,7 +120,7 @@ pub async fn open(args: OpenArgs, settings: &Settings) -> Result<ExitCode> {
     let services = for_a_person(settings);
     let session = asking(&services).ready(args.session.as_deref())?;
     let session = model::usable(services.sessions.look_up(&session).await?)?;
-    let runtime = session.runtime.ok_or_else(|| Error::internal("ready with no runtime"))?;
+    let runtime = session.runtime().ok_or_else(|| Error::internal("ready with no runtime"))?;
     print(jupyter::Client::new(&runtime.server).browser_link().await?.as_str())
 }
 
@@ -146,7 +146,7 @@ async fn follow(
         loop {
             tokio::time::sleep(TICK).await;
             let tracked = services.sessions.tracked()?.into_iter().find(|it| it.name == session);
-            if let Some(now) = tracked.filter(|it| it.phase != model::Phase::Ready) {
+            if let Some(now) = tracked.filter(|it| it.phase() != model::Phase::Ready) {
                 terminal.step(&now.step);
             }
         }

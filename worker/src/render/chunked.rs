@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 /// The reply fields of a chunked run, or null for any other kind of run.
 pub fn details(run: &Run) -> Value {
-    let Some(chunked) = &run.chunked else { return Value::Null };
+    let Some(chunked) = run.chunked() else { return Value::Null };
     let (completed, is_finished) = (chunked.completed(run), chunked.is_finished(run));
     let can_continue = run.state.has_ended() && !is_finished;
-    let resume = if run.output_cut {
+    let resume = if run.is_output_cut() {
         "The runtime went, and a batch counts only once its end has been copied home. Repeat \
         colab_run_chunked on a new runtime: it runs again from"
     } else {
@@ -29,6 +29,6 @@ pub fn details(run: &Run) -> Value {
 }
 
 pub fn progress_line(run: &Run) -> Option<String> {
-    let chunked = run.chunked.as_ref().filter(|_| run.state.started_at.is_some())?;
+    let chunked = run.chunked().filter(|_| run.state.started_at.is_some())?;
     Some(format!("{} of {} iterations", chunked.completed(run), chunked.iterations))
 }

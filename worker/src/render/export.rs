@@ -40,7 +40,7 @@ pub fn auto_export(progress: &Progress) -> Value {
     }
     let mut view = json!({"status": status, "rules": rules, "results": results, "configured_at": run.created_at});
     let more = json!({
-        "exit_code": run.state.exit_code,
+        "exit_code": run.state.exit_code(),
         "last_error": exports.iter().find_map(|it| it.transfer.error.as_ref()).map(error),
         "last_attempt_at": exports.iter().filter_map(|it| it.export.attempted_at).max(),
     });

@@ -13,7 +13,7 @@ const MOST_ATTEMPTS: usize = 10;
 
 /// The reply fields of a job, or null for any other kind of run.
 pub fn details(run: &Run) -> Value {
-    let Some(job) = &run.job else { return Value::Null };
+    let Some(job) = run.job() else { return Value::Null };
     let attempts =
         job.attempts.iter().enumerate().skip(job.attempts.len().saturating_sub(MOST_ATTEMPTS));
     let attempts = attempts.map(|(index, attempt)| {
@@ -46,7 +46,7 @@ pub fn details(run: &Run) -> Value {
 
 /// A short summary of a job for use in lists, or null for any other kind of run.
 pub fn brief(run: &Run) -> Value {
-    let Some(job) = &run.job else { return Value::Null };
+    let Some(job) = run.job() else { return Value::Null };
     let is_open = job.stage != Stage::Ended;
     let hours = |attempt: &model::job::Attempt| attempt.time(time::now()).as_secs_f64() / 3600.0;
     let spent: f64 =

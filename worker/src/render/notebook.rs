@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 /// The reply fields of a notebook run, or null for any other kind of run.
 pub fn details(run: &Run) -> Value {
-    let Some(notebook) = &run.notebook else { return Value::Null };
+    let Some(notebook) = run.notebook() else { return Value::Null };
     let index = |place: usize| notebook.indexes.get(place).copied().flatten();
     let indexes = |places: &[usize]| {
         (!places.is_empty()).then(|| places.iter().filter_map(|it| index(*it)).collect::<Vec<_>>())
@@ -29,7 +29,7 @@ pub fn details(run: &Run) -> Value {
 
 pub fn save_error(run: &Run, notebook: &NotebookRun) -> Option<String> {
     let (error, id) = (notebook.save_error.as_ref()?, &run.id);
-    if run.pruned_at.is_some() {
+    if run.pruned_at().is_some() {
         return Some(format!("{error}. The outputs have since been pruned."));
     }
     Some(format!("{error}. The outputs are kept; colab_run_status run_id={id} saves them again."))
@@ -37,14 +37,14 @@ pub fn save_error(run: &Run, notebook: &NotebookRun) -> Option<String> {
 
 /// Describes a pause. `session` is the session that it stopped.
 pub fn pause(pause: &Pause, session: &Session) -> Value {
-    let accelerator = session.runtime.as_ref().map(|runtime| &runtime.hardware.accelerator);
+    let accelerator = session.runtime().map(|runtime| &runtime.hardware.accelerator);
     json!({
         "session": pause.name,
         "notebook_path": pause.notebook_path,
         "accelerator": accelerator.map(|it| it.model()),
         "variant": accelerator.map(|it| it.variant()),
         "provider": session.provider,
-        "paused_at": session.ended_at,
+        "paused_at": session.ended_at(),
     })
 }
 

@@ -1,7 +1,7 @@
 //! A process's record, in the words that the process tools use.
 
 use base::{Result, time};
-use model::{Cause, Run, Status};
+use model::{Cause, Run, RunKind, Status};
 use runs::{Progress, Transcript};
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ pub fn status(progress: &Progress) -> &'static str {
 }
 
 fn is_lost(run: &Run) -> bool {
-    run.state.status == Status::Lost || run.state.cause == Some(Cause::SessionStopped)
+    run.state.status == Status::Lost || run.state.cause() == Some(&Cause::SessionStopped)
 }
 
 fn is_truncated(run: &Run, stream: &str) -> bool {
@@ -34,8 +34,8 @@ pub fn record(progress: &Progress) -> Value {
         "argv": run::argv(process),
         "cwd": state.cwd,
         "created_at": process.created_at,
-        "environment_keys": process.environment_keys,
-        "output_limit": process.output_limit,
+        "environment_keys": process.command().map(|command| &command.environment_keys),
+        "output_limit": process.execution().map(|execution| execution.output_limit),
         "status": status(progress),
     });
     let mut exports = export::auto_export(progress);
@@ -44,9 +44,9 @@ pub fn record(progress: &Progress) -> Value {
     }
     add(&mut view, json!({"label": process.label, "auto_export": exports}));
     if status(progress) == "exited" {
-        view["exit_code"] = state.exit_code.into();
+        view["exit_code"] = state.exit_code().into();
         let end = json!({
-            "cause": state.cause,
+            "cause": progress.run.shown_cause(),
             "error": state.message,
             "ended_at": run::ended_at(process),
             "duration_seconds": run::duration(process).map(time::seconds),
@@ -68,7 +68,7 @@ pub fn cause(progress: &Progress) -> Value {
     if status(progress) != "exited" {
         return Value::Null;
     }
-    json!({"cause": state.cause, "error": state.message})
+    json!({"cause": progress.run.shown_cause(), "error": state.message})
 }
 
 /// The record as status and list show it.
@@ -76,12 +76,13 @@ pub fn observed(progress: &Progress, transcript: &Transcript) -> Result<Value> {
     let process = &progress.run;
     let mut view = record(progress);
     let stored = transcript.stream_sizes()?;
+    let RunKind::Process { execution, read_to, .. } = &process.kind else { return Ok(view) };
     let more = json!({
         "session": process.session,
-        "runtime_fingerprint": process.session_id,
-        "last_observed_at": process.observed_at,
-        "stdout_next_offset": process.read_to.stdout,
-        "stderr_next_offset": process.read_to.stderr,
+        "runtime_fingerprint": execution.session_id,
+        "last_observed_at": execution.observed_at,
+        "stdout_next_offset": read_to.stdout,
+        "stderr_next_offset": read_to.stderr,
         "stdout_stored_bytes": stored.stdout,
         "stderr_stored_bytes": stored.stderr,
     });
@@ -96,7 +97,7 @@ pub fn loss(progress: &Progress) -> Value {
     if !is_lost(&progress.run) {
         return Value::Null;
     }
-    let (code, probable_cause) = match &state.cause {
+    let (code, probable_cause) = match state.cause() {
         Some(Cause::RuntimeReplaced) => ("runtime_replaced", json!("runtime_recycled")),
         Some(Cause::RuntimeLost) => ("runtime_replaced", json!("runtime_reclaimed")),
         Some(Cause::SessionStopped) => ("process_state_lost", json!("session_stopped")),

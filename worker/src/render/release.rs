@@ -12,12 +12,12 @@ const LARGEST_SUMMARY: Room = Room::Wire(1500);
 
 /// When the runtime ends if nobody acts, and why its stop is held, if it is.
 pub fn outlook(services: &Services, session: &Session) -> Result<Value> {
-    if session.phase == Phase::Ended || session.gone_at.is_some() {
+    if session.phase() == Phase::Ended || session.is_gone() {
         return Ok(json!({}));
     }
     let ours = services.lifecycle.expiry(session)?.map(|expiry| {
         let reason = match expiry.trigger {
-            _ if session.hold.as_ref().is_some_and(|hold| hold.until == expiry.at) => "hold",
+            _ if session.hold().is_some_and(|hold| hold.until == expiry.at) => "hold",
             Trigger::Idle | Trigger::Request => "idle",
             Trigger::MaxHours => "max_hours",
         };
@@ -27,16 +27,16 @@ pub fn outlook(services: &Services, session: &Session) -> Result<Value> {
         .traits()
         .ends_at
         .map(|at| (at, json!({"at": at, "reason": "walltime", "enforced_by": "provider"})));
-    let never = match session.runtime {
+    let never = match session.runtime() {
         Some(_) => json!({"at": null, "reason": "no_limit", "enforced_by": null}),
         None => Value::Null,
     };
     let first = ours.into_iter().chain(providers).min_by_key(|(at, _)| *at);
-    let held = session.held.as_ref().filter(|_| session.hold.is_some());
+    let held = session.held_stop().filter(|held| held.hold.is_some()).map(|held| &held.why);
     let mut view = json!({});
     let more = json!({
         "expires": first.map_or(never, |(_, view)| view),
-        "busy_in_background": session.background,
+        "busy_in_background": session.busy_program(),
         "held": held.map(|why| json!({"code": why.code(), "message": why.message()})),
         "saved": session.rescue.saved,
     });
@@ -72,8 +72,7 @@ pub fn outcome(session: &Session) -> Value {
 
 /// Describes a session that was released with no caller waiting, and what became of its files.
 pub fn unattended(session: &Session) -> Value {
-    let mut view =
-        json!({"name": session.name, "ended_at": session.ended_at, "reason": session.end_reason});
+    let mut view = json!({"name": session.name, "ended_at": session.ended_at(), "reason": session.end_reason()});
     add(&mut view, outcome(session));
     view
 }

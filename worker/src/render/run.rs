@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base::time::{self, Timestamp};
 use base::{Code, Error, Result};
-use model::{Kind, Run, Status};
+use model::{Run, Status};
 use runs::{Progress, Transcript};
 use serde_json::{Value, json};
 
@@ -27,7 +27,7 @@ pub fn started_at(run: &Run) -> Option<Timestamp> {
 }
 
 pub fn ended_at(run: &Run) -> Option<Timestamp> {
-    run.state.ended_at.map(time::from_millis)
+    run.state.ended_at().map(time::from_millis)
 }
 
 /// How long it ran, or has run so far.
@@ -35,9 +35,9 @@ pub fn duration(run: &Run) -> Option<Duration> {
     Some(time::between(started_at(run)?, ended_at(run).unwrap_or_else(time::now)))
 }
 
-/// The command line, shortened because it can be 100,000 characters long.
+/// The command line, shortened because it can be 100,000 characters long. Null if it has none.
 pub fn argv(run: &Run) -> Value {
-    let mut argv = json!(run.argv);
+    let mut argv = json!(run.command().map(|command| &command.argv));
     shrink(&mut argv, Room::Wire(1200));
     argv
 }
@@ -50,12 +50,11 @@ pub fn outcome(progress: &Progress) -> Value {
         "label": run.label,
         "active_run_id": state.active_run_id.as_ref().filter(|_| state.status == Status::Queued),
         "active_run_label": state.active_run_label.as_ref().filter(|_| state.status == Status::Queued),
-        "exit_code": state.exit_code,
+        "exit_code": state.exit_code(),
         "exception": state.exception,
-        "failed_cell": state.failed_cell.filter(|_| run.kind == Kind::Notebook && run.notebook.is_none()),
-        "cause": state.cause,
+        "cause": run.shown_cause(),
         "message": state.message,
-        "consent_url": run.consent_url,
+        "consent_url": run.execution().and_then(|execution| execution.consent_url.as_ref()),
         "warning": state.memory_warning,
         "duration_seconds": duration(run).map(time::seconds),
     });
@@ -79,7 +78,7 @@ fn failed_commands(run: &Run) -> Value {
     let mut rows = Vec::new();
     for failure in failures {
         let mut row = json!({"command": failure.command, "exit_code": failure.exit_code});
-        if run.kind == Kind::Notebook {
+        if run.notebook().is_some() {
             add(&mut row, json!({"cell": cell_index(run, failure.cell)}));
         }
         rows.push(row);
@@ -90,19 +89,19 @@ fn failed_commands(run: &Run) -> Value {
 /// Warnings that what we know of the run may be incomplete or out of date.
 pub fn caveats(progress: &Progress) -> Value {
     let run = &progress.run;
-    let is_partial = run.output_cut
+    let is_partial = run.is_output_cut()
         || run.state.dropped_bytes > 0
         || !run.state.truncated.is_empty()
-        || run.pruned_at.is_some();
-    let is_stale = progress.error.is_some() || run.output_cut;
+        || run.pruned_at().is_some();
+    let is_stale = progress.error.is_some() || run.is_output_cut();
     json!({
-        "output_complete": (run.state.has_ended() && (is_partial || !run.complete)).then_some(false),
-        "output_pruned": run.pruned_at.map(|at| format!(
+        "output_complete": (run.state.has_ended() && (is_partial || !run.is_complete())).then_some(false),
+        "output_pruned": run.pruned_at().map(|at| format!(
             "Its output was deleted at {at}, under COLAB_MCP_KEEP_OUTPUT_DAYS or COLAB_MCP_KEEP_OUTPUT_GB."
         )),
         "dropped_bytes": Some(run.state.dropped_bytes).filter(|bytes| *bytes > 0),
         "connection_error": progress.error.as_ref().map(connection_error),
-        "last_observed_at": run.observed_at.filter(|_| is_stale),
+        "last_observed_at": run.observed_at().filter(|_| is_stale),
     })
 }
 
@@ -118,19 +117,21 @@ fn connection_error(error: &Error) -> String {
 pub fn history(progress: &Progress) -> Value {
     let run = &progress.run;
     let hours = duration(run).map(|duration| duration.as_secs_f64() / 3600.0);
+    let rate = run.execution().and_then(|execution| execution.units_per_hour);
+    let is_notebook = run.notebook().is_some();
     let mut view = outcome(progress);
     let mut more = json!({
-        "kind": run.kind,
-        "argv": matches!(run.kind, Kind::Process | Kind::Job).then(|| argv(run)),
-        "started_code_cells": (run.kind == Kind::Notebook).then(|| run.state.started_cells()),
-        "completed_code_cells": (run.kind == Kind::Notebook).then_some(run.state.cells_done),
-        "cells_done": (run.kind == Kind::Notebook).then_some(run.state.cells_done),
-        "cells": (run.kind == Kind::Notebook).then_some(run.cells),
+        "kind": run.kind.name(),
+        "argv": argv(run),
+        "started_code_cells": is_notebook.then(|| run.state.started_cells()),
+        "completed_code_cells": is_notebook.then_some(run.state.cells_done),
+        "cells_done": is_notebook.then_some(run.state.cells_done),
+        "cells": is_notebook.then_some(run.cells()),
         "exports": super::export::states(progress),
         "hardware": run.hardware,
         "created_at": run.created_at,
         "ended_at": ended_at(run),
-        "estimated_units": hours.zip(run.units_per_hour.filter(|rate| *rate > 0.0)).map(|(hours, rate)| units(hours * rate)),
+        "estimated_units": hours.zip(rate.filter(|rate| *rate > 0.0)).map(|(hours, rate)| units(hours * rate)),
     });
     // Keep the kind's own fields over the general ones: a job's cost covers several runtimes.
     if let Value::Object(more) = &mut more {
@@ -236,7 +237,7 @@ pub fn counts(counts: impl IntoIterator<Item = (Status, u32)>) -> Value {
 /// For each place in a notebook run's queue, the cell's index in the notebook
 /// when the run began. Injected parameters have none. Empty for other runs.
 pub fn cell_indexes(run: &Run) -> &[Option<usize>] {
-    run.notebook.as_ref().map_or(&[], |notebook| &notebook.indexes)
+    run.notebook().map_or(&[], |notebook| &notebook.indexes)
 }
 
 /// The cell index to show to callers. Without a notebook, it is the position in the run's queue.

@@ -17,8 +17,8 @@ type List<'a> = (&'static str, usize, usize, Box<dyn Iterator<Item = Value> + 'a
 
 /// The fields that are specific to a transfer, or null for any other run.
 pub fn details(run: &Run) -> Value {
-    let Some(transfer) = &run.transfer else { return Value::Null };
-    let is_moving = !run.complete && transfer.progress.transfer_id.is_some();
+    let Some(transfer) = run.transfer() else { return Value::Null };
+    let is_moving = !run.is_complete() && transfer.progress.transfer_id.is_some();
     let mut view = json!({
         "direction": if transfer.is_push { "push" } else { "pull" },
         "local_path": transfer.local_path,

@@ -55,14 +55,14 @@ fn status(services: &Services) -> Result<Value> {
 fn session(services: &Services, session: &Session) -> Result<Value> {
     let runs = services.runs.notebooks_in(&session.id)?;
     let notebooks = runs.iter().filter_map(|run| {
-        let notebook = run.notebook.as_ref()?;
+        let notebook = run.notebook()?;
         let path = notebook.source.as_ref().unwrap_or(&notebook.path);
         Some(json!({"notebook_path": path, "kernel": notebook.kernel, "last_run_id": run.id}))
     });
     let mut view = render::session::brief(services, session)?;
     let more = json!({
         "keepalive_status": render::session::keepalive_status(session),
-        "kernel_id": session.default_kernel,
+        "kernel_id": session.default_kernel(),
         "notebooks": notebooks.collect::<Value>(),
     });
     add(&mut view, more);

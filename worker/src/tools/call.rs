@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use base::{Code, Error, Result};
-use model::{Phase, Run, Session};
+use model::{Phase, Run, Session, SessionState};
 use providers::Provider;
 use runs::{Pace, Watch};
 use tokio::sync::mpsc;
@@ -117,7 +117,7 @@ impl Call {
     ) -> Option<T> {
         let describe = || {
             let run = watch.run();
-            if let Some(waiting) = run.job.as_deref().and_then(crate::render::job::waiting) {
+            if let Some(waiting) = run.job().and_then(crate::render::job::waiting) {
                 return format!("waiting: {waiting}");
             }
             let line = self.runs.transcript(&run).and_then(|it| it.text().last_line());
@@ -206,7 +206,7 @@ impl Call {
             Some(name) => self.sessions.newest_named(name)?,
             None => self.sessions.newest_of_project()?,
         };
-        Ok(last.filter(|session| session.phase == Phase::Ended))
+        Ok(last.filter(|session| session.phase() == Phase::Ended))
     }
 
     fn not_found(&self, name: Option<&str>) -> Result<Error> {
@@ -214,10 +214,10 @@ impl Call {
             Some(name) => format!("no session is named `{name}`"),
             None => "no session is tracked".to_owned(),
         };
-        if let Some(Session { name, ended_at: Some(at), end_reason: Some(why), rescue, .. }) =
+        if let Some(Session { name, state: SessionState::Ended { stop, at, .. }, rescue, .. }) =
             self.ended(name)?
         {
-            message += &format!("; `{name}` ended at {at} because {why}");
+            message += &format!("; `{name}` ended at {at} because {}", stop.reason);
             if let Some(saved) = rescue.saved {
                 message += &format!("; its files are in {}", saved.local_folder.display());
             }
@@ -235,10 +235,10 @@ impl Call {
     pub fn ready(&self, name: Option<&str>) -> Result<Session> {
         let session = model::usable(self.tracked(name)?)
             .map_err(|error| error.with("request_submission", "not_submitted"))?;
-        if session.phase != Phase::Ready {
+        if session.phase() != Phase::Ready {
             let message = format!("session `{}` is not ready: {}", session.name, session.step);
             let error = Error::new(Code::SessionNotReady, message);
-            return Err(match session.phase {
+            return Err(match session.phase() {
                 Phase::Saving | Phase::Stopping => {
                     error.with_hint("Call colab_stop to finish, then start anew.")
                 }

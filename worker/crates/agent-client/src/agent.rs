@@ -9,7 +9,6 @@ use model::{Session, SessionId, usable};
 use operations::Operation;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use store::Durability;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
@@ -71,6 +70,10 @@ impl Connections {
 }
 
 impl Agent {
+    pub fn session_id(&self) -> &SessionId {
+        &self.session_id
+    }
+
     /// Carries out an operation, with the fingerprint checked in the same message.
     /// Warm, that is one round trip.
     ///
@@ -205,8 +208,8 @@ impl Agent {
         if error.code() != Code::RuntimeReplaced {
             return error;
         }
-        let marked = self.sessions.update(&self.session_id, Durability::Lazy, |session| {
-            session.replaced_at.get_or_insert_with(time::now);
+        let marked = self.sessions.update_allocation(&self.session_id, |allocation| {
+            allocation.replaced_at.get_or_insert_with(time::now);
         });
         marked.and_then(usable).err().unwrap_or(error)
     }

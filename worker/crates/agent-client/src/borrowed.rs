@@ -22,7 +22,7 @@ impl Agent {
         let Ok(server) = server(&session) else { return };
         let shut_down = async {
             let running = server.kernels().await.unwrap_or_default();
-            let ours = session.default_kernel.iter().chain(&session.control_kernel);
+            let ours = session.default_kernel().into_iter().chain(session.control_kernel());
             for kernel in ours.filter(|kernel| running.contains(kernel)) {
                 let _ = server.shut_down_kernel(kernel).await;
             }
@@ -40,7 +40,7 @@ pub async fn check_fingerprint(session: &Session) -> Result<()> {
         Connection::new(socket, session).attach(session, Package::Sent).await.map(drop)
     };
     let running = server.examine().await?;
-    if let Some(kernel) = session.control_kernel.as_ref().filter(|it| running.contains(it)) {
+    if let Some(kernel) = session.control_kernel().filter(|it| running.contains(it)) {
         return ask(kernel).await;
     }
     let kernel = server.start_kernel().await.map_err(dial::no_socket)?;

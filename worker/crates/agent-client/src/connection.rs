@@ -146,8 +146,8 @@ impl Connection {
             "files": (package == Package::Sent).then(package::files),
             "fingerprint": session.id,
             "claim": session.is_unclaimed(),
-            "kernels": session.default_kernel.iter().map(|id| [DEFAULT_KERNEL, id]).collect::<Vec<_>>(),
-            "root": session.runtime.as_ref().and_then(|runtime| runtime.root.as_ref()),
+            "kernels": session.default_kernel().iter().map(|id| [DEFAULT_KERNEL, id]).collect::<Vec<_>>(),
+            "root": session.runtime().and_then(|runtime| runtime.root.as_ref()),
         }});
         let reply = self.exchange(request.id.clone(), request, ATTACH_TIMEOUT).await?.content;
         let mut payloads = reply["payload"].as_array().into_iter().flatten();
@@ -251,7 +251,7 @@ impl From<Failure> for Error {
 }
 
 pub fn url(session: &Session) -> Option<&str> {
-    session.runtime.as_ref().map(|runtime| runtime.server.url.as_str())
+    session.runtime().map(|runtime| runtime.server.url.as_str())
 }
 
 async fn read(mut socket: Socket, waiting: Waiting, hung_up: Arc<AtomicBool>) {

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use base::{Code, Error, Result, time};
 use jupyter::Client;
-use model::{Phase, Session, SessionId, usable};
-use store::Durability;
+use model::{MachineInfo, Phase, Session, SessionId, usable};
 
 use crate::SessionRecords;
 use crate::connection::{Attached, Connection, url};
@@ -48,7 +47,7 @@ pub async fn dial(
     loop {
         let session = usable(sessions.get(id)?)?;
         // A dead tunnel may hang, and must not keep callers from the new one.
-        let is_borrowed = session.traits().borrowed;
+        let is_borrowed = session.ownership.is_borrowed();
         tokio::select! {
             dialled = dial_once(sessions, session.clone(), purpose) => {
                 // Retry if the address has changed: queued callers may have come after the change.
@@ -79,16 +78,16 @@ async fn dial_once(
 ) -> Result<Connection> {
     let id = &session.id.clone();
     // A follower that reconnected now would start a kernel that nobody would shut down.
-    let is_staying = session.spare_runtime || session.traits().borrowed;
-    if session.phase == Phase::Stopping && is_staying && purpose == Purpose::Work {
+    let is_staying = session.ownership.outlives_session();
+    if session.phase() == Phase::Stopping && is_staying && purpose == Purpose::Work {
         return Err(Error::new(Code::AssignmentGone, "its session was stopped"));
     }
-    let expiry = session.runtime.as_ref().and_then(|runtime| runtime.token_expires_at);
+    let expiry = session.runtime().and_then(|runtime| runtime.token_expires_at);
     if expiry.is_some_and(|expiry| time::until(expiry) < RENEW_EARLY) {
         // If the provider cannot be asked just now, the old token may still do.
         session = usable(sessions.look_up(&session).await.unwrap_or(session))?;
     }
-    let first = match &session.control_kernel {
+    let first = match session.control_kernel() {
         Some(_) => connect(&session).await,
         None => connect_anew(sessions, &session).await?,
     };
@@ -100,10 +99,9 @@ async fn dial_once(
     let session = sessions.get(id)?;
     let (connection, attached) = establish(connection, &session).await?;
     if session.is_unclaimed() {
-        sessions.update(id, Durability::Lazy, |session| {
-            session.root = Some(attached.root);
-            session.python = Some(attached.python);
-            session.installer = attached.installer;
+        let Attached { root, python, installer, .. } = attached;
+        sessions.update_allocation(id, |it| {
+            it.machine = Some(MachineInfo { root, python, installer })
         })?;
     }
     Ok(connection)
@@ -123,13 +121,14 @@ async fn recover(
         }
         Err(error) => return Err(error),
     };
-    let (server, is_borrowed) = (server(&session).map_err(unreachable)?, session.traits().borrowed);
+    let (server, is_borrowed) =
+        (server(&session).map_err(unreachable)?, session.ownership.is_borrowed());
     // No provider knows a borrowed server's state, so diagnose it to tell the caller what to fix.
     let kernels = match is_borrowed {
         true => server.examine().await?,
         false => server.kernels().await.map_err(unreachable)?,
     };
-    let connection = match &session.control_kernel {
+    let connection = match session.control_kernel() {
         Some(kernel) if kernels.contains(kernel) => connect(&session).await,
         _ => connect_anew(sessions, &session).await?,
     };
@@ -143,22 +142,22 @@ async fn connect_anew(
 ) -> Result<Result<Connection, jupyter::Error>> {
     let server = server(known).map_err(unreachable)?;
     // A new session needs the user's kernel too, and both take a while to boot.
-    let is_new = known.phase == Phase::Connecting && known.default_kernel.is_none();
+    let is_new = known.phase() == Phase::Connecting && known.default_kernel().is_none();
     let users = async { if is_new { server.start_kernel().await.ok() } else { None } };
     let (control, users) = tokio::join!(server.start_kernel(), users);
     if users.is_some() {
-        sessions.update(&known.id, Durability::Lazy, |session| session.default_kernel = users)?;
+        sessions.update_allocation(&known.id, |allocation| allocation.default_kernel = users)?;
     }
     let kernel = match control {
         Ok(kernel) => Some(kernel),
         Err(cause) => return Ok(Err(cause)),
     };
-    let session = sessions.update(&known.id, Durability::Lazy, |session| {
-        if session.control_kernel == known.control_kernel {
-            session.control_kernel.clone_from(&kernel);
+    let session = sessions.update_allocation(&known.id, |allocation| {
+        if allocation.control_kernel.as_ref() == known.control_kernel() {
+            allocation.control_kernel.clone_from(&kernel);
         }
     })?;
-    if let Some(spare) = kernel.filter(|kernel| session.control_kernel.as_ref() != Some(kernel)) {
+    if let Some(spare) = kernel.filter(|kernel| session.control_kernel() != Some(kernel)) {
         let _ = server.shut_down_kernel(&spare).await;
     }
     Ok(connect(&session).await)
@@ -166,12 +165,12 @@ async fn connect_anew(
 
 async fn connect(session: &Session) -> Result<Connection, jupyter::Error> {
     let missing = || jupyter::Error::Failed("the session has no control kernel".to_owned());
-    let kernel = session.control_kernel.as_deref().ok_or_else(missing)?;
+    let kernel = session.control_kernel().ok_or_else(missing)?;
     Ok(Connection::new(server(session)?.connect(kernel).await?, session))
 }
 
 pub fn server(session: &Session) -> Result<Client, jupyter::Error> {
-    let server = session.runtime.as_ref().map(|runtime| Client::new(&runtime.server));
+    let server = session.runtime().map(|runtime| Client::new(&runtime.server));
     server.ok_or_else(|| jupyter::Error::Failed("the session has no runtime yet".to_owned()))
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base::{Code, Error, Result};
-use model::{Phase, Session};
+use model::Session;
 use store::Durability;
 use tokio::time::Instant;
 
@@ -26,8 +26,10 @@ impl Agent {
             tracing::debug!(exception = %error, "the new runtime does not answer yet");
             tokio::time::sleep(REACH_PAUSE).await;
         }
-        let advance = |session: &mut Session| session.advance(Phase::SettingUp, "setting up");
-        self.sessions.update(&self.session_id, Durability::Lazy, advance).map(drop)
+        self.sessions
+            .store
+            .update_session(&self.session_id, Durability::Lazy, Session::begin_setup)
+            .map(drop)
     }
 }
 

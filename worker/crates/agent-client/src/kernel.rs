@@ -3,7 +3,6 @@
 
 use base::{Code, Result};
 use operations::{AdoptKernel, Leave};
-use store::Durability;
 
 use crate::dial::server;
 use crate::{Agent, CallError, Envelope};
@@ -20,8 +19,8 @@ impl Agent {
 
     /// Has the server forget a kernel that the agent has ended, or it would start a blank one.
     pub async fn discard_kernel(&self, id: &str) -> Result<()> {
-        let session = self.sessions.update(&self.session_id, Durability::Lazy, |session| {
-            session.default_kernel.take_if(|default| default == id);
+        let session = self.sessions.update_allocation(&self.session_id, |allocation| {
+            allocation.default_kernel.take_if(|default| default == id);
         })?;
         // If this fails, the name's next kernel or the session's end tries again.
         if let Ok(server) = server(&session) {
@@ -41,9 +40,9 @@ impl Agent {
             Err(CallError::Refused(error)) => (Err(error), Some(kernel)),
             Err(error) => (Err(error.into_cause()), None),
         };
-        let session = self.sessions.update(&self.session_id, Durability::Lazy, |session| {
+        let session = self.sessions.update_allocation(&self.session_id, |allocation| {
             if let (Ok(kernel), DEFAULT_KERNEL) = (&outcome, name) {
-                session.default_kernel = Some(kernel.clone());
+                allocation.default_kernel = Some(kernel.clone());
             }
         })?;
         if let (Some(spare), Ok(server)) = (spare, server(&session)) {
@@ -61,7 +60,7 @@ impl Agent {
         let Ok(reply) = self.send(&Envelope::new(&Leave {}).while_leaving()).await else { return };
         let Ok(session) = self.sessions.get(&self.session_id) else { return };
         let Ok(server) = server(&session) else { return };
-        for kernel in reply.result.kernel_ids.iter().chain(&session.control_kernel) {
+        for kernel in reply.result.kernel_ids.iter().chain(session.control_kernel()) {
             let _ = server.shut_down_kernel(kernel).await;
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use base::Result;
-use model::{Session, SessionId};
+use model::{Allocation, Session, SessionId};
 use store::{Durability, Store};
 
 /// Asks a session's provider whether its runtime still exists.
@@ -25,13 +25,12 @@ impl SessionRecords {
         self.store.session(id)
     }
 
-    pub(crate) fn update(
+    pub(crate) fn update_allocation(
         &self,
         id: &SessionId,
-        durability: Durability,
-        change: impl FnOnce(&mut Session),
+        change: impl FnOnce(&mut Allocation),
     ) -> Result<Session> {
-        self.store.update_session(id, durability, change)
+        self.store.update_allocation(id, Durability::Lazy, change)
     }
 
     pub(crate) async fn look_up(&self, session: &Session) -> Result<Session> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use base::roots::Roots;
 use base::{Code, Error, Result, time};
 use model::job::{Job, Stage};
-use model::{Run, Session, SessionSpec};
+use model::{Run, Session, SessionSpec, Start};
 use runs::{Pace, Signal, Submission, Task, Watch};
 use sessions::StopRequest;
 use store::{Durability, Store, Tables};
@@ -90,7 +90,8 @@ impl Driver {
                     .saturating_sub(crate::machine::time_used(&job, time::now()));
                 let spec = SessionSpec { max_time: Some(left), ..plan.spec.clone() };
                 let new = Session::new(run.session, provider, owner, run.project, spec);
-                let session = Session { job: Some(self.id.clone()), reported: true, ..new };
+                let start = Start { is_reported: true, ..Start::default() };
+                let session = Session { job: Some(self.id.clone()), start, ..new };
                 let admitted = sessions.store.write(Durability::Synced, |tables| {
                     if !self.has_slot(tables)? {
                         return Ok(false);
@@ -119,7 +120,7 @@ impl Driver {
                 let is_between = job.stage == Stage::Releasing && job.outcome.is_none();
                 (job.stage == Stage::Queued || is_between) && job.retry.is_none() && is_due
             };
-            run.job.as_deref().is_some_and(wants) && self.jobs.is_driven(&run.id)
+            run.job().is_some_and(wants) && self.jobs.is_driven(&run.id)
         };
         let open = tables.open_jobs()?;
         Ok(open.iter().take_while(|run| run.id != self.id).filter(is_ready).count() < free)
@@ -160,8 +161,11 @@ impl Driver {
         let first_to_run = job.attempts.iter().find(|attempt| attempt.run_id.is_some());
         match first_to_run.filter(|_| !session.loses_disk()) {
             Some(first) => {
-                let baseline = sessions.get(&first.session_id)?.baseline;
-                sessions.update(&session.id, Durability::Synced, |it| it.baseline = baseline)?;
+                let baseline =
+                    sessions.get(&first.session_id)?.allocation().and_then(|it| it.baseline);
+                sessions.store.update_allocation(&session.id, Durability::Synced, |it| {
+                    it.baseline = baseline
+                })?;
                 Ok(())
             }
             None => self.jobs.transfers.mark_baseline(session).await,

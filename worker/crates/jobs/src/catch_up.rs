@@ -70,19 +70,19 @@ impl Jobs {
         let job = self.runs.get(id)?;
         let Some(session_id) = running_on(&job) else { return Ok(false) };
         let runs = self.store.read(|tables| tables.processes(session_id))?;
-        let program = job.job.as_ref().and_then(|job| job.attempt()?.run_id.as_ref());
+        let program = job.job().and_then(|job| job.attempt()?.run_id.as_ref());
         let has_ended = runs.iter().any(|run| Some(&run.id) == program && run.state.has_ended());
-        Ok(has_ended || self.sessions.get(session_id)?.gone_at.is_some())
+        Ok(has_ended || self.sessions.get(session_id)?.is_gone())
     }
 
     fn is_finishing(&self, id: &RunId) -> Result<bool> {
-        let stage = self.runs.get(id)?.job.map(|job| job.stage);
+        let stage = self.runs.get(id)?.job().map(|job| job.stage);
         Ok(matches!(stage, Some(Stage::Saving | Stage::Releasing)))
     }
 }
 
 /// The session that a job's record says its program is running on.
 fn running_on(run: &Run) -> Option<&SessionId> {
-    let job = run.job.as_ref().filter(|job| job.stage == Stage::Running)?;
+    let job = run.job().filter(|job| job.stage == Stage::Running)?;
     Some(&job.attempt()?.session_id)
 }

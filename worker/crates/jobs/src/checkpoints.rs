@@ -57,7 +57,7 @@ struct Pulled {
 
 /// The file in which a program may say that it is saving.
 pub fn state_file(session: &Session) -> String {
-    format!("{}/{OURS}/checkpoint-state", session.root.as_deref().unwrap_or("/content"))
+    format!("{}/{OURS}/checkpoint-state", session.root().unwrap_or("/content"))
 }
 
 impl Driver {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use base::{Error, Result, time};
 use futures_util::future::{BoxFuture, OptionFuture};
 use model::job::{Cancel, Job, Stage};
-use model::{Phase, Run, RunId, Session, SessionId, Status};
+use model::{Ending, Phase, Run, RunId, RunKind, Session, SessionId, Status};
 use runs::{Pace, Watch};
 use scheduler::{LeaderLock, Role, Task, TaskSource};
 use store::{Changes, Durability, Tables};
@@ -127,7 +127,7 @@ impl Driver {
                         self.warn_of_undelivered(job);
                     }
                 })?;
-                if run.complete {
+                if run.is_complete() {
                     self.folder.tidy(&run);
                     tracing::info!(job = %self.id, status = ?run.state.status, "job ended");
                 }
@@ -177,19 +177,19 @@ impl Driver {
             // Copy the log at a slow pace, since no line of it is urgent.
             *watch = process.clone().map(|run| self.jobs.runs.watch(run, Pace::Cued(Vec::new())));
         }
-        let setup = session.failure.as_ref().and_then(|it| it.detail("run_id")?.as_str());
+        let setup = session.start_failure().and_then(|it| it.detail("run_id")?.as_str());
         let setup = setup.map(|id| self.jobs.runs.get(&id.into())).transpose()?;
         let detail = match watch.as_ref().and_then(|watch| watch.progress().error) {
             Some(_) => Some("its runtime does not answer, and has not been found gone".to_owned()),
-            None => (session.phase < Phase::Ready).then(|| session.step.clone()),
+            None => (session.phase() < Phase::Ready).then(|| session.step.clone()),
         };
         let runtime = Runtime::of(&session, setup.as_ref());
         Ok(Facts { runtime, process: process.as_ref().map(Process::of), detail })
     }
 
     pub(crate) fn job(&self) -> Result<Job> {
-        let job = self.jobs.runs.get(&self.id)?.job;
-        job.map(|job| *job).ok_or_else(|| Error::internal(format!("run {} is no job", self.id)))
+        let job = self.jobs.runs.get(&self.id)?.job().cloned();
+        job.ok_or_else(|| Error::internal(format!("run {} is no job", self.id)))
     }
 
     pub(crate) fn session(&self, job: &Job) -> Result<Option<Session>> {
@@ -217,7 +217,10 @@ pub(crate) fn change_job(
     change: impl FnOnce(&mut Job),
 ) -> Result<Run> {
     tables.update(id, |run: &mut Run| {
-        let Some(job) = run.job.as_deref_mut().filter(|_| !run.complete) else { return };
+        if run.is_complete() {
+            return;
+        }
+        let RunKind::Job { job, .. } = &mut run.kind else { return };
         change(job);
         let (state, now) = (&mut run.state, time::now().as_millisecond());
         if let Some(hardware) = job.attempts.iter().rev().find_map(|it| it.hardware.as_ref()) {
@@ -228,9 +231,11 @@ pub(crate) fn change_job(
             state.started_at.get_or_insert(now);
         }
         if let Some(outcome) = job.outcome.clone().filter(|_| job.stage == Stage::Ended) {
-            (state.status, state.exit_code) = (outcome.status, outcome.exit_code);
-            (state.cause, state.message) = (outcome.cause, outcome.message);
-            (state.ended_at, run.complete) = (Some(now), true);
+            state.status = outcome.status;
+            state.message = outcome.message;
+            state.ending =
+                Some(Ending { exit_code: outcome.exit_code, ..Ending::now(outcome.cause) });
+            run.mark_complete();
         }
     })
 }

@@ -210,7 +210,7 @@ impl Folder {
     /// For a job that has ended: leaves the list of its last checkpoint, for
     /// `resume_from`, and any result that did not reach `output_dir`.
     pub fn tidy(&self, run: &Run) {
-        let Some(job) = &run.job else { return };
+        let Some(job) = run.job() else { return };
         let set = job.checkpoint.as_ref().map(|checkpoint| self.set(&checkpoint.id));
         let (spent, kept) = (
             [

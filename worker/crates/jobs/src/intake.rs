@@ -109,7 +109,7 @@ impl Jobs {
             }
         })?;
         let folder = Folder::of(&self.settings, id);
-        if run.complete && run.job.is_some_and(|job| job.attempts.is_empty()) {
+        if run.is_complete() && run.job().is_some_and(|job| job.attempts.is_empty()) {
             // The job was cancelled, and more files may have been copied since its clean-up.
             return files::remove(folder.path());
         }

@@ -187,7 +187,7 @@ impl Driver {
             let message = format!("only the runtime has {described}: {}", cause.message());
             return Err(Error::new(Code::UnsavedFiles, message));
         }
-        let (root, why) = (session.root.as_deref().unwrap_or_default(), cause.message());
+        let (root, why) = (session.root().unwrap_or_default(), cause.message());
         self.warn([format!("Still in {root} on the runtime's disk: {described}, as {why}.")])
     }
 

@@ -101,12 +101,12 @@ impl Draft {
     pub fn submit(mut self) -> Result<Submitted> {
         let (jobs, mut run, mut snapshot) = (self.jobs.clone(), self.run.clone(), None);
         if let Some(copied) = self.outcome.take().transpose()? {
-            if let Some(job) = &mut run.job {
+            if let Some(job) = run.job_mut() {
                 job.checkpoint = copied.checkpoint;
             }
             snapshot = copied.snapshot;
             files::remove(&Folder::of(&jobs.settings, &run.id).intake())?;
-        } else if let Some(job) = &mut run.job {
+        } else if let Some(job) = run.job_mut() {
             job.detail = Some(WAITING.to_owned());
         }
         let is_repeat = jobs.store.write(Durability::Synced, |tables| {
@@ -181,7 +181,10 @@ impl Jobs {
         let mut draft =
             Draft { jobs: self.clone(), run, submission, lock, copying: None, outcome: None };
         let folder = Folder::of(&self.settings, &draft.run.id);
-        block_in_place(|| self.fill(&folder, &request, &mut plan, &mut draft.run))?;
+        let filled = block_in_place(|| self.fill(&folder, &request, &mut plan, &draft.run))?;
+        if let Some(job) = draft.run.job_mut() {
+            *job = filled;
+        }
         let (jobs, id) = (self.clone(), draft.run.id.clone());
         draft.copying = Some(tokio::task::spawn_blocking(move || {
             jobs.sweep_jobs();
@@ -218,14 +221,14 @@ impl Jobs {
         })
     }
 
-    /// Writes the job's plan and intake into its folder, and gives the run its job.
+    /// Writes the job's plan and intake into its folder, and returns its first record.
     fn fill(
         &self,
         folder: &Folder,
         request: &JobRequest,
         plan: &mut Plan,
-        run: &mut Run,
-    ) -> Result<()> {
+        run: &Run,
+    ) -> Result<Job> {
         let output_dir = match &request.output_dir {
             Some(folder) => request.roots.check(folder)?,
             None => self.transfers.usable_save_dir(&self.settings.save_dir).join(&run.session),
@@ -249,21 +252,20 @@ impl Jobs {
         };
         let (output_dir, resumed_from) =
             (output_dir.to_string_lossy().into(), request.resume_from.clone());
-        run.job = Some(Box::new(Job {
+        Ok(Job {
             limits,
             output_dir,
             resumed_from,
             account: Some(plan.owner.label.clone()),
             ..Job::default()
-        }));
-        Ok(())
+        })
     }
 
     /// Refuses a job that shares another's checkpoint folder, as each would keep displacing the
     /// other's checkpoint.
     fn check_unshared(&self, plan: &Plan, output_dir: &Path) -> Result<()> {
         for other in self.store.read(|tables| tables.open_jobs())? {
-            if other.job.is_some_and(|job| Path::new(&job.output_dir) == output_dir)
+            if other.job().is_some_and(|job| Path::new(&job.output_dir) == output_dir)
                 && let Ok(theirs) = Folder::of(&self.settings, &other.id).plan()
                 && let Some(place) =
                     theirs.checkpoints.iter().find(|it| plan.checkpoints.contains(it))
@@ -310,7 +312,7 @@ impl Jobs {
         plan: &mut Plan,
         output_dir: &Path,
     ) -> Result<Inherited> {
-        let Some(earlier) = self.runs.get(id)?.job else {
+        let Some(earlier) = self.runs.get(id)?.job().cloned() else {
             return Err(Error::invalid(format!(
                 "`resume_from` names run `{id}`, which is not a job"
             )));
@@ -345,7 +347,7 @@ impl Jobs {
             };
             let folder = Folder::of(&self.settings, &id);
             match self.runs.get(&id) {
-                Ok(run) if run.complete && !folder.is_tidy() => folder.tidy(&run),
+                Ok(run) if run.is_complete() && !folder.is_tidy() => folder.tidy(&run),
                 Err(error) if error.code() == Code::RunNotFound => {
                     drop(files::remove(folder.path()))
                 }

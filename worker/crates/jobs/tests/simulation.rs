@@ -8,7 +8,7 @@ use base::time::{Timestamp, between};
 use colab_mcp_jobs::machine::{self as jobs, Action, ActionResult, Facts, Process, StartFailure};
 use fastrand::Rng;
 use model::job::{Cancel, Job, Limits, Stage};
-use model::{Cause, State, Status};
+use model::{Cause, Ending, State, Status};
 
 const STEP: Duration = Duration::from_secs(5);
 /// How long the program runs, in steps.
@@ -193,13 +193,13 @@ impl World {
                 Some(_) if attempt.was_signalled => Status::Cancelled,
                 Some(_) => Status::Failed,
             };
-            process.state = State {
-                status,
+            let ending = Ending {
+                at: 0,
+                cause: None,
                 exit_code: attempt.exit_code,
                 signalled: attempt.was_signalled,
-                ended_at: Some(0),
-                ..State::default()
             };
+            process.state = State { status, ending: Some(ending), ..State::default() };
         }
     }
 
@@ -271,7 +271,7 @@ impl World {
             self.billed
         );
         let failed_by_itself = |it: &Attempt| {
-            it.facts.process.as_ref().is_some_and(|it| it.state.exit_code == Some(1))
+            it.facts.process.as_ref().is_some_and(|it| it.state.exit_code() == Some(1))
         };
         assert!(!self.attempts.iter().rev().skip(1).any(failed_by_itself), "a failure was retried");
         let was_taken = struck(Fault::Reclaim) || struck(Fault::KillThenReclaim);

@@ -7,7 +7,7 @@ pub use legacy::LegacyExports;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, Kind, Run, RunId, Status, Transfer};
+use crate::{Cause, Run, RunId, RunKind, Status, Transfer};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Export {
@@ -67,6 +67,8 @@ pub enum ExportStatus {
 #[derive(Clone, Copy)]
 pub struct ExportView<'a> {
     pub run_id: &'a RunId,
+    /// The run whose result it brings home.
+    pub parent: &'a RunId,
     pub status: ExportStatus,
     pub transfer: &'a Transfer,
     pub export: &'a Export,
@@ -115,41 +117,49 @@ impl ExportView<'_> {
 
 impl Run {
     pub fn as_export(&self) -> Option<ExportView<'_>> {
-        let transfer = self.transfer.as_deref()?;
+        let RunKind::Transfer { transfer, parent: Some(parent) } = &self.kind else { return None };
         let status = match self.state.status {
-            _ if !self.complete => ExportStatus::Pending,
+            _ if !self.is_complete() => ExportStatus::Pending,
             Status::Succeeded => ExportStatus::Exported,
-            _ if self.state.cause == Some(Cause::ExitCodeNotMatched) => ExportStatus::Skipped,
+            _ if self.state.cause() == Some(&Cause::ExitCodeNotMatched) => ExportStatus::Skipped,
             _ => ExportStatus::Held,
         };
-        Some(ExportView { run_id: &self.id, status, transfer, export: transfer.export.as_ref()? })
+        Some(ExportView {
+            run_id: &self.id,
+            parent,
+            status,
+            transfer,
+            export: transfer.export.as_ref()?,
+        })
     }
 
     pub fn may_have_exports(&self) -> bool {
-        self.kind == Kind::Process || !self.state.downloads.is_empty()
+        self.is_process() || !self.state.downloads.is_empty()
     }
 
     /// The record of one of this run's exports. Its id is this run's, a hyphen and `name`, so the
     /// store finds a run's exports by their ids, and cannot hold one twice.
     pub fn new_export(&self, name: impl std::fmt::Display, transfer: Transfer) -> Run {
+        let kind =
+            RunKind::Transfer { transfer: Box::new(transfer), parent: Some(self.id.clone()) };
         Run {
             id: format!("{}-{name}", self.id).into(),
             session: self.session.clone(),
             hardware: self.hardware.clone(),
-            part_of: Some(self.id.to_string()),
-            ..Transfer { session_id: self.session_id.clone(), ..transfer }.into_run(&self.project)
+            ..Run::new(kind, &self.project)
         }
     }
 
     /// An export for each download in the state, except the first `known`.
     pub fn new_downloads(&self, known: usize) -> Vec<Run> {
+        let Some(execution) = self.execution() else { return Vec::new() };
         let mut runs = Vec::new();
         for (index, download) in self.state.downloads.iter().enumerate().skip(known) {
             // Its request and its local path depend on which names are free when it is tried.
             let transfer = Transfer {
                 remote_path: download.path.clone(),
                 export: Some(Export::new(ExportOrigin::Download(download.clone()))),
-                ..Transfer::new(self.session_id.clone())
+                ..Transfer::new(execution.session_id.clone())
             };
             runs.push(self.new_export(index, transfer));
         }

@@ -43,7 +43,7 @@ impl Lease {
             _ => None,
         };
         let Some(milliseconds) = milliseconds else {
-            return Err(match session.lease_issued_at {
+            return Err(match session.allocation().and_then(|it| it.last_lease) {
                 Some(_) => Error::new(Code::LeaseStale, "the lease is not one of this runtime's"),
                 None => Error::new(Code::LeaseMissing, "no lease has been issued for this runtime"),
             });

@@ -1,6 +1,7 @@
 //! The plain records that the worker's crates share, with the rules that need no I/O.
 //!
-//! Most are stored as JSON, so a field's name and meaning are part of the store's format.
+//! Most are stored as JSON, so a field's name and meaning are part of the store's format. Sessions
+//! and runs are the exception: each is stored through a flat row type, in its `row.rs`.
 
 mod cause;
 pub mod chunked;
@@ -29,8 +30,14 @@ pub use journal::{Cursor, JournalFile};
 pub use lease::Lease;
 pub use options::Options;
 pub use release::{Expiry, FileSummary, Hold, Keep, Rescue, Saved, Trigger};
-pub use run::{CredentialRequest, Exception, FailedCommand, Kind, Run, State, Status, Streams};
+pub use run::{
+    Command, Completion, CredentialRequest, Ending, Exception, Execution, FailedCommand, Run,
+    RunKind, State, Status, Streams,
+};
 pub use runtime::{AllocationRequest, Loss, Owner, Runtime, Traits};
 pub use server::{Access, Server};
-pub use session::{KeepAliveHealth, Phase, Refusal, Session, SessionSpec, usable};
+pub use session::{
+    Allocation, Gone, HeldStop, IssuedLease, KeepAliveHealth, MachineInfo, Ownership, Phase,
+    Refusal, Session, SessionSpec, SessionState, Start, Stop, usable,
+};
 pub use transfer::{Route, Transfer, TransferProgress, TransferTotals};

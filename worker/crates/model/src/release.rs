@@ -8,7 +8,7 @@ use std::time::Duration;
 use base::time::{self, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{Phase, Session};
+use crate::{HeldStop, Phase, Session, SessionState};
 
 /// Colab's own longest lifetime, and so the default of `max_hours`.
 const LONGEST_RENTAL: Duration = Duration::from_secs(24 * 3600);
@@ -135,17 +135,25 @@ pub struct Expiry {
 impl Session {
     /// Whether releasing the runtime destroys its files.
     pub fn loses_disk(&self) -> bool {
-        self.runtime.as_ref().is_some_and(|it| !it.traits.keeps_root && !it.traits.borrowed)
+        !self.ownership.is_borrowed() && self.runtime().is_some_and(|it| !it.traits.keeps_root)
+    }
+
+    /// Whether the stop that is under way would destroy files that work may have written.
+    pub fn has_files_at_stake(&self) -> bool {
+        self.loses_disk()
+            && !self.ownership.outlives_session()
+            && self.start.ready_at.is_some()
+            && !self.is_lost()
+            && self.stop().is_none_or(|stop| stop.keep != Keep::NoneLeft)
     }
 
     /// When the session reaches `max_hours`. A rented runtime that we allocated always has a
     /// deadline.
     pub fn deadline(&self) -> Option<Timestamp> {
-        let is_ours = self.spec.attach.is_none() && self.job.is_none();
+        let is_ours = self.ownership.is_ours() && self.job.is_none();
         let limit =
             self.spec.max_time.or((is_ours && self.loses_disk()).then_some(LONGEST_RENTAL))?;
-        self.runtime.as_ref()?;
-        self.allocated_at.unwrap_or(self.created_at).checked_add(limit).ok()
+        self.allocation()?.allocated_at.unwrap_or(self.created_at).checked_add(limit).ok()
     }
 
     pub fn idle_limit(&self) -> Option<Duration> {
@@ -155,19 +163,19 @@ impl Session {
     /// Whether running work postpones the runtime's expiry. It does not after a held stop that
     /// nobody has answered, since the caller had asked to end that work.
     pub fn waits_for_work(&self) -> bool {
-        self.hold.as_ref().is_none_or(|hold| hold.trigger == Trigger::Idle)
+        self.hold().is_none_or(|hold| hold.trigger == Trigger::Idle)
     }
 
     /// The first of our limits that the runtime will reach.
     pub fn expiry(&self, is_working: bool) -> Option<Expiry> {
-        if self.gone_at.is_some() || self.phase == Phase::Ended {
+        if self.is_gone() || self.phase() == Phase::Ended {
             return None;
         }
-        let held = self.hold.as_ref().map(|hold| Expiry { at: hold.until, trigger: hold.trigger });
+        let held = self.hold().map(|hold| Expiry { at: hold.until, trigger: hold.trigger });
         let soonest = match held {
             Some(held) if held.trigger == Trigger::MaxHours => return Some(held),
             Some(held) if held.trigger == Trigger::Request => Some(held),
-            _ if is_working || self.phase < Phase::Ready => None,
+            _ if is_working || self.phase() < Phase::Ready => None,
             Some(held) => Some(held),
             None => self.idle_limit().and_then(|limit| {
                 Some(Expiry { at: self.used_at.checked_add(limit).ok()?, trigger: Trigger::Idle })
@@ -180,24 +188,9 @@ impl Session {
     /// As [`Self::expiry`], but with the time of the next try at a stop that is held.
     pub fn next_stop(&self, is_working: bool) -> Option<Expiry> {
         let expiry = self.expiry(is_working)?;
-        let hold = self.hold.as_ref().filter(|hold| hold.until == expiry.at);
+        let hold = self.hold().filter(|hold| hold.until == expiry.at);
         let retry_at = hold.and_then(|hold| hold.retry_at).unwrap_or(expiry.at);
         Some(Expiry { at: retry_at.min(expiry.at), ..expiry })
-    }
-
-    /// Begins the stop that an expiry calls for.
-    pub fn expire(&mut self, trigger: Trigger) {
-        let reason = match trigger {
-            Trigger::Idle => "it was idle",
-            Trigger::MaxHours => "it reached `max_hours`",
-            Trigger::Request => "its stop was held, and nobody answered",
-        };
-        let (hold, held) = (self.hold.clone(), self.held.clone());
-        self.begin_stop(reason, false, Keep::WhatFits);
-        self.trigger = trigger;
-        self.is_last_try = hold.as_ref().is_some_and(|it| it.is_last && it.until <= time::now());
-        // `begin_stop` may clear the hold, but it must remain if this try fails too.
-        (self.hold, self.held) = (hold, held);
     }
 
     /// Notes that a caller or its work is using the runtime, which calls off a pending release
@@ -205,14 +198,14 @@ impl Session {
     /// runtime has been idle for `hold_time`.
     pub fn mark_used(&mut self, hold_time: Duration) {
         self.used_at = time::now();
-        if self.phase != Phase::Ready {
-            return;
+        let SessionState::Ready { held, .. } = &mut self.state else { return };
+        let Some(HeldStop { hold: Some(Hold { trigger, .. }), .. }) = *held else { return };
+        if trigger != Trigger::MaxHours {
+            *held = None;
+            self.rescue.left = None;
         }
-        if let Some(hold) = self.hold.take_if(|hold| hold.trigger != Trigger::MaxHours) {
-            (self.held, self.rescue.left) = (None, None);
-            if hold.trigger == Trigger::Request {
-                self.idle_limit_after_stop = Some(hold_time);
-            }
+        if trigger == Trigger::Request {
+            self.idle_limit_after_stop = Some(hold_time);
         }
     }
 }

@@ -1,245 +1,307 @@
-//! A run, and the state that its keeper reports.
+//! A run: stored work that can outlast a call.
 
-use base::Error;
+mod row;
+mod state;
+
 use base::time::{self, Timestamp};
-use schemars::JsonSchema;
+use base::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
+pub use state::{CredentialRequest, Ending, Exception, FailedCommand, State, Status, Streams};
 
-use crate::{Cause, LegacyExports, RunId, SessionId, Transfer};
+use self::row::RunRow;
+use crate::chunked::Chunked;
+use crate::job::Job;
+use crate::notebook::NotebookRun;
+use crate::{Cause, LegacyExports, RunId, Session, SessionId, Transfer};
 
-/// An execution with a history. Runs are never deleted.
+/// Runs are never deleted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "RunRow", into = "RunRow")]
 pub struct Run {
     pub id: RunId,
-    pub kind: Kind,
-    /// The session whose runtime runs it. A job's is empty, and a transfer's is
-    /// [`Transfer::SESSION_KEY`].
-    pub session_id: SessionId,
+    pub kind: RunKind,
+    /// The name of its session or, for a job, of its attempts' sessions.
     pub session: String,
     /// The folder that the server ran in.
     pub project: String,
     pub hardware: String,
-    pub units_per_hour: Option<f64>,
     /// Cleared if the run is proven never to have started, so that the id can be used again.
     pub request_id: Option<String>,
     /// A hash of the work, to tell a repeat from a reused `request_id`.
     pub digest: String,
     pub label: Option<String>,
-    pub argv: Vec<String>,
-    /// The names of the environment variables. Their values are never stored.
-    pub environment_keys: Vec<String>,
-    pub cells: usize,
-    pub output_limit: u64,
     pub created_at: Timestamp,
+    pub state: State,
+    /// Set once the run has ended, and no more of its output will be copied home.
+    pub completion: Option<Completion>,
+}
+
+/// A keeper on a runtime carries out the kinds that have an [`Execution`]. A worker carries out
+/// jobs and transfers, so for those the stored record is authoritative.
+#[derive(Clone, Debug)]
+pub enum RunKind {
+    Cell {
+        execution: Execution,
+    },
+    Notebook {
+        execution: Execution,
+        notebook: Box<NotebookRun>,
+    },
+    Chunked {
+        execution: Execution,
+        plan: Chunked,
+    },
+    Process {
+        execution: Execution,
+        command: Command,
+        /// Where the last read of each stream ended.
+        read_to: Streams<Option<u64>>,
+    },
+    Job {
+        command: Command,
+        job: Box<Job>,
+    },
+    Transfer {
+        transfer: Box<Transfer>,
+        /// For an export, the run whose result it brings home.
+        parent: Option<RunId>,
+    },
+    /// A kind that a newer worker added, or a placeholder for an unreadable record.
+    Unknown {
+        name: String,
+        execution: Execution,
+    },
+}
+
+/// The part of a run that concerns the runtime which executes it.
+#[derive(Clone, Debug)]
+pub struct Execution {
+    pub session_id: SessionId,
+    /// The job whose attempt or set-up step this is. Such a run is left out of lists.
+    pub job: Option<RunId>,
+    pub units_per_hour: Option<f64>,
+    pub output_limit: u64,
     /// When the runtime last reported on the run. Unset until it has confirmed the run.
     pub observed_at: Option<Timestamp>,
-    pub state: State,
     /// Why the work was turned away before it could start.
     pub refusal: Option<Error>,
     /// The link that a person must open before a cell can have their credentials.
     pub consent_url: Option<String>,
-    /// The run has ended, and no more of its output will be copied home.
-    pub complete: bool,
+    pub legacy_exports: Option<LegacyExports>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub argv: Vec<String>,
+    /// The names of the environment variables. Their values are never stored.
+    pub environment_keys: Vec<String>,
+}
+
+/// What became of a complete run's output.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Completion {
     /// The runtime went before the last of the output had been copied.
     pub output_cut: bool,
-    /// Where the last read of each stream ended.
-    pub read_to: Streams<Option<u64>>,
-    #[serde(default, rename = "exports", skip_serializing_if = "Option::is_none")]
-    pub legacy_exports: Option<LegacyExports>,
-    #[serde(default)]
-    pub notebook: Option<crate::notebook::NotebookRun>,
-    #[serde(default)]
-    pub chunked: Option<crate::chunked::Chunked>,
-    #[serde(default)]
-    pub job: Option<Box<crate::job::Job>>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub transfer: Option<Box<Transfer>>,
-    /// The id of the parent: the job for an attempt or a set-up step, the run for an export, or the
-    /// session for any other transfer. A run that has a parent is left out of lists.
-    #[serde(default)]
-    pub part_of: Option<String>,
-    /// When the run's output was pruned because of its age or to free space.
-    #[serde(default)]
+    /// When the output was pruned because of its age or to free space.
     pub pruned_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Cell,
-    Notebook,
-    Chunked,
-    Process,
-    Job,
-    Transfer,
-    /// Added by a newer worker.
-    #[serde(other)]
-    Other,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    #[default]
-    Queued,
-    Running,
-    Succeeded,
-    Failed,
-    Cancelled,
-    Lost,
-    #[serde(other)]
-    Unknown,
-}
-
-impl std::fmt::Display for Status {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
+impl RunKind {
+    /// The name that is stored and shown.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Cell { .. } => "cell",
+            Self::Notebook { .. } => "notebook",
+            Self::Chunked { .. } => "chunked",
+            Self::Process { .. } => "process",
+            Self::Job { .. } => "job",
+            Self::Transfer { .. } => "transfer",
+            Self::Unknown { name, .. } => name,
+        }
     }
 }
 
-/// The keeper's own record of the run, as last copied. Times are the runtime's,
-/// in milliseconds since the epoch.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct State {
-    pub revision: u64,
-    pub status: Status,
-    pub started_at: Option<i64>,
-    pub ended_at: Option<i64>,
-    /// What ended it, when that was not its own code, as a word and a sentence.
-    pub cause: Option<Cause>,
-    pub message: Option<String>,
-    /// The run that holds the kernel while this one is queued, and its label or first line.
-    pub active_run_id: Option<RunId>,
-    pub active_run_label: Option<String>,
-    /// The cells that the kernel has acknowledged, and those that it has finished, however.
-    pub cells_started: usize,
-    pub cells_done: usize,
-    /// Of a chunked loop: where its last finished batch ended, and whether set-up was run.
-    pub iterations_done: Option<u64>,
-    pub setup_ran: bool,
-    /// Set if the runtime's memory was low when it last spoke of the run.
-    pub memory_warning: Option<String>,
-    pub failed_cell: Option<usize>,
-    pub exception: Option<Exception>,
-    /// The `!commands` that did not exit with 0: the first and last few, and how many in all.
-    pub failed_commands: Vec<FailedCommand>,
-    pub failed_command_count: u64,
-    /// What its cells passed to `files.download()`, and how many more were past the limit.
-    pub downloads: Vec<crate::Download>,
-    pub downloads_left_out: u64,
-    pub request: Option<CredentialRequest>,
-    pub cwd: Option<String>,
-    pub pid: Option<u32>,
-    pub exit_code: Option<i32>,
-    /// The process ended in answer to a signal of ours, even if it then exited with 0.
-    pub signalled: bool,
-    pub total_bytes: Streams<u64>,
-    /// The streams that have a gap, because of the output limit or a short disk.
-    pub truncated: Vec<String>,
-    /// Output that was not kept.
-    pub dropped_bytes: u64,
-    /// The keeper may hold newer output than the journal has, which it appends when asked.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub holds_end: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Exception {
-    pub ename: String,
-    pub evalue: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct FailedCommand {
-    pub command: String,
-    /// Negative for the signal that ended it.
-    pub exit_code: i32,
-    /// Its cell's place in the run.
-    pub cell: usize,
-}
-
-/// A cell's request for the user's credentials, which only a worker can answer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct CredentialRequest {
-    pub id: i64,
-    pub kind: String,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Streams<T> {
-    pub stdout: T,
-    pub stderr: T,
+impl Execution {
+    pub fn new(session: &Session, output_limit: u64) -> Self {
+        Self {
+            session_id: session.id.clone(),
+            job: session.job.clone(),
+            units_per_hour: session.units_per_hour(),
+            output_limit,
+            observed_at: None,
+            refusal: None,
+            consent_url: None,
+            legacy_exports: None,
+        }
+    }
 }
 
 impl Run {
-    /// A queued run with a new id, no session and no work.
-    pub fn new(kind: Kind, project: &str) -> Self {
+    /// A queued run with a new id.
+    pub fn new(kind: RunKind, project: &str) -> Self {
         Self {
             id: RunId::random(),
             kind,
-            session_id: "".into(),
             session: String::new(),
             project: project.to_owned(),
             hardware: String::new(),
-            units_per_hour: None,
             request_id: None,
             digest: String::new(),
             label: None,
-            argv: Vec::new(),
-            environment_keys: Vec::new(),
-            cells: 0,
-            output_limit: 0,
             created_at: time::now(),
-            observed_at: None,
             state: State::default(),
-            refusal: None,
-            consent_url: None,
-            complete: false,
-            output_cut: false,
-            read_to: Streams::default(),
-            legacy_exports: None,
-            notebook: None,
-            chunked: None,
-            job: None,
-            transfer: None,
-            part_of: None,
-            pruned_at: None,
+            completion: None,
         }
     }
 
-    /// Whether a worker carries out the run instead of a runtime. If so, the stored record is
-    /// authoritative.
+    pub fn execution(&self) -> Option<&Execution> {
+        match &self.kind {
+            RunKind::Cell { execution }
+            | RunKind::Notebook { execution, .. }
+            | RunKind::Chunked { execution, .. }
+            | RunKind::Process { execution, .. }
+            | RunKind::Unknown { execution, .. } => Some(execution),
+            RunKind::Job { .. } | RunKind::Transfer { .. } => None,
+        }
+    }
+
+    pub fn execution_mut(&mut self) -> Option<&mut Execution> {
+        match &mut self.kind {
+            RunKind::Cell { execution }
+            | RunKind::Notebook { execution, .. }
+            | RunKind::Chunked { execution, .. }
+            | RunKind::Process { execution, .. }
+            | RunKind::Unknown { execution, .. } => Some(execution),
+            RunKind::Job { .. } | RunKind::Transfer { .. } => None,
+        }
+    }
+
+    /// The session whose runtime executes the run. Fails for a job or a transfer.
+    pub fn session_id(&self) -> Result<&SessionId> {
+        match self.execution() {
+            Some(execution) => Ok(&execution.session_id),
+            None => Err(Error::internal(format!("no runtime executes run {}", self.id))),
+        }
+    }
+
+    pub fn executes_on(&self, session_id: &SessionId) -> bool {
+        self.execution().is_some_and(|execution| execution.session_id == *session_id)
+    }
+
+    /// When a runtime last reported on the run.
+    pub fn observed_at(&self) -> Option<Timestamp> {
+        self.execution()?.observed_at
+    }
+
+    /// The error for a run that is known never to have started.
+    pub fn why_never_started(&self) -> Error {
+        match self.execution().and_then(|execution| execution.refusal.clone()) {
+            Some(refusal) => refusal,
+            None => Error::new(
+                Code::NotSubmitted,
+                self.state.message.as_deref().unwrap_or("it was never sent"),
+            ),
+        }
+    }
+
+    pub fn is_process(&self) -> bool {
+        matches!(self.kind, RunKind::Process { .. })
+    }
+
+    pub fn command(&self) -> Option<&Command> {
+        match &self.kind {
+            RunKind::Process { command, .. } | RunKind::Job { command, .. } => Some(command),
+            _ => None,
+        }
+    }
+
+    pub fn notebook(&self) -> Option<&NotebookRun> {
+        match &self.kind {
+            RunKind::Notebook { notebook, .. } => Some(notebook),
+            _ => None,
+        }
+    }
+
+    pub fn notebook_mut(&mut self) -> Option<&mut NotebookRun> {
+        match &mut self.kind {
+            RunKind::Notebook { notebook, .. } => Some(notebook),
+            _ => None,
+        }
+    }
+
+    pub fn chunked(&self) -> Option<&Chunked> {
+        match &self.kind {
+            RunKind::Chunked { plan, .. } => Some(plan),
+            _ => None,
+        }
+    }
+
+    pub fn job(&self) -> Option<&Job> {
+        match &self.kind {
+            RunKind::Job { job, .. } => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn job_mut(&mut self) -> Option<&mut Job> {
+        match &mut self.kind {
+            RunKind::Job { job, .. } => Some(job),
+            _ => None,
+        }
+    }
+
+    pub fn transfer(&self) -> Option<&Transfer> {
+        match &self.kind {
+            RunKind::Transfer { transfer, .. } => Some(transfer),
+            _ => None,
+        }
+    }
+
+    pub fn transfer_mut(&mut self) -> Option<&mut Transfer> {
+        match &mut self.kind {
+            RunKind::Transfer { transfer, .. } => Some(transfer),
+            _ => None,
+        }
+    }
+
+    /// How many cells the run gives its kernel.
+    pub fn cells(&self) -> usize {
+        match &self.kind {
+            RunKind::Cell { .. } => 1,
+            // The set-up and the loop's body.
+            RunKind::Chunked { .. } => 2,
+            RunKind::Notebook { notebook, .. } => notebook.indexes.len(),
+            _ => 0,
+        }
+    }
+
+    /// Whether a worker carries out the run instead of a runtime.
     pub fn is_driven_here(&self) -> bool {
-        self.job.is_some() || self.transfer.is_some()
-    }
-}
-
-impl State {
-    pub fn has_ended(&self) -> bool {
-        self.ended_at.is_some()
+        self.execution().is_none()
     }
 
-    /// How many cells have started. A keeper records a cell's start only if the cell runs for a
-    /// while.
-    pub fn started_cells(&self) -> usize {
-        self.cells_started.max(self.cells_done)
+    pub fn is_complete(&self) -> bool {
+        self.completion.is_some()
     }
 
-    /// The position in the run of the cell that is executing.
-    pub fn current_cell(&self) -> Option<usize> {
-        (self.status == Status::Running).then_some(self.cells_done)
+    /// The cause to show. Only the placeholder for an unreadable record is complete with no ending.
+    pub fn shown_cause(&self) -> Option<&Cause> {
+        match &self.state.ending {
+            Some(ending) => ending.cause.as_ref(),
+            None => self.is_complete().then_some(&Cause::RecordUnreadable),
+        }
     }
 
-    pub fn never_started(&self) -> bool {
-        self.cause == Some(Cause::NeverStarted)
+    pub fn is_output_cut(&self) -> bool {
+        self.completion.is_some_and(|completion| completion.output_cut)
     }
 
-    /// Ends a run on the runtime's behalf, when it cannot do so itself.
-    pub fn end(&mut self, status: Status, cause: Cause, message: String) {
-        self.status = status;
-        self.ended_at = Some(time::now().as_millisecond());
-        self.cause = Some(cause);
-        self.message = Some(message);
+    pub fn pruned_at(&self) -> Option<Timestamp> {
+        self.completion?.pruned_at
+    }
+
+    /// Records that the run has ended and that all of its output is home.
+    pub fn mark_complete(&mut self) {
+        self.completion.get_or_insert_default();
     }
 }

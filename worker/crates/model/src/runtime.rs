@@ -56,7 +56,8 @@ pub struct Traits {
     pub serves_files: bool,
     /// The root folder outlives the allocation.
     pub keeps_root: bool,
-    /// Someone else started the server, so a stop ends only our own work on it.
+    /// Someone else started the server. A provider sets this, and the session then has
+    /// [`crate::Ownership::Borrowed`], which is what other code asks.
     pub borrowed: bool,
     /// The server's URL came only from a tool argument and not from the user's settings, so the
     /// server is never sent secrets.
@@ -65,6 +66,7 @@ pub struct Traits {
     pub details: Map<String, Value>,
 }
 
+/// An account at a provider. Whether a runtime is ours to release is [`crate::Ownership`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     /// Stable across sign-ins, and not a secret.

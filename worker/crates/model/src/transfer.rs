@@ -1,10 +1,10 @@
 //! A transfer: a run that moves files between this machine and a runtime.
 
-use base::{Error, time};
+use base::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Export, Kind, Run, RunId, SessionId};
+use crate::{Export, RunId, SessionId};
 
 /// What a transfer is to move, and how far it has got.
 ///
@@ -37,10 +37,6 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// The [`Run::session_id`] of every transfer. A real session's id is not used, because an older
-    /// worker would look for the run on that session's runtime, not find it, and record it as lost.
-    pub const SESSION_KEY: &str = "transfer";
-
     /// A pull from this session's runtime, whose paths and request are yet to be filled in.
     pub fn new(session_id: SessionId) -> Self {
         Self {
@@ -58,15 +54,6 @@ impl Transfer {
             totals: None,
             error: None,
             export: None,
-        }
-    }
-
-    pub fn into_run(self, project: &str) -> Run {
-        Run {
-            session_id: Self::SESSION_KEY.into(),
-            observed_at: Some(time::now()),
-            transfer: Some(Box::new(self)),
-            ..Run::new(Kind::Transfer, project)
         }
     }
 

@@ -15,7 +15,7 @@ use agent_client::Agent;
 use agent_client::operations::Poll;
 use base::lock::FileLock;
 use base::{Backoff, Code, Error, Result, locked, time};
-use model::{Cause, Cursor, Phase, Run, RunId, Session, Status};
+use model::{Cause, Completion, Cursor, Execution, Phase, Run, RunId, Session, Status};
 use sessions::Sessions;
 use store::{Durability, Output};
 use tokio::sync::watch;
@@ -36,7 +36,8 @@ const BULK_KEPT_FOR: Duration = Duration::from_secs(10);
 pub(crate) struct Follower {
     pub id: RunId,
     pub sessions: Arc<Sessions>,
-    pub agent: Agent,
+    /// Unset for a job or a transfer, which no runtime executes.
+    agent: Option<Agent>,
     pub output: Output,
     pub progress: watch::Sender<Progress>,
     pub watchers: watch::Sender<Watchers>,
@@ -50,15 +51,10 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    pub fn new(
-        sessions: Arc<Sessions>,
-        agent: Agent,
-        run: Run,
-        copied_runs: Arc<CopiedRuns>,
-    ) -> Self {
+    pub fn new(sessions: Arc<Sessions>, run: Run, copied_runs: Arc<CopiedRuns>) -> Self {
         Self {
             id: run.id.clone(),
-            agent,
+            agent: run.execution().map(|execution| sessions.agent(&execution.session_id)),
             output: sessions.store.output(&run),
             sessions,
             watchers: watch::Sender::default(),
@@ -84,22 +80,26 @@ impl Follower {
         self.progress.borrow().run.clone()
     }
 
+    fn agent(&self) -> Result<&Agent> {
+        self.agent
+            .as_ref()
+            .ok_or_else(|| Error::internal(format!("no runtime executes run {}", self.id)))
+    }
+
     pub async fn follow(&self) {
-        if self.is_driven_here() {
-            return self.follow_record().await;
-        }
+        let Some(agent) = &self.agent else { return self.follow_record().await };
         let mut failures = 0;
         let mut bulk_used_at = None;
         let mut answered = None;
-        while !self.progress.borrow().run.complete {
-            self.answer_request(&mut answered).await;
+        while !self.progress.borrow().run.is_complete() {
+            self.answer_request(agent, &mut answered).await;
             match self.step().await {
                 Ok(used_bulk) => {
                     failures = 0;
                     if used_bulk {
                         bulk_used_at = Some(Instant::now());
                     } else if bulk_used_at.take_if(|at| at.elapsed() > BULK_KEPT_FOR).is_some() {
-                        self.agent.rest().await;
+                        agent.rest().await;
                     }
                 }
                 Err(error) => {
@@ -110,9 +110,9 @@ impl Follower {
             }
         }
         if bulk_used_at.is_some() {
-            self.agent.rest().await;
+            agent.rest().await;
         }
-        self.finish_copy().await;
+        self.finish_copy(agent).await;
     }
 
     /// Polls once and fetches any backlog. Returns whether it used the bulk socket.
@@ -149,7 +149,7 @@ impl Follower {
             return self.read_record();
         }
         let progress = self.progress.borrow().clone();
-        if progress.run.complete || !progress.is_confirmed() {
+        if progress.run.is_complete() || !progress.is_confirmed() {
             return;
         }
         let polled = async {
@@ -168,7 +168,7 @@ impl Follower {
     /// over.
     async fn pause(&self, pause: Duration) {
         let mut progress = self.progress.subscribe();
-        let recovered = progress.wait_for(|now| now.error.is_none() || now.run.complete);
+        let recovered = progress.wait_for(|now| now.error.is_none() || now.run.is_complete());
         let _ = tokio::time::timeout(pause, recovered).await;
     }
 
@@ -186,9 +186,9 @@ impl Follower {
 
     /// Ends the run here, since the runtime no longer can.
     pub fn close(&self, why: &Error) -> Result<Run> {
-        let session = self.sessions.get(&self.run().session_id)?;
-        let stopped = session.phase >= Phase::Stopping;
-        let loss = session.loss.map(|loss| {
+        let session = self.sessions.get(self.run().session_id()?)?;
+        let stopped = session.phase() >= Phase::Stopping;
+        let loss = session.loss().cloned().map(|loss| {
             let tail = loss.log_tail.map(|tail| format!("\nThe runtime's log ends:\n{tail}"));
             (loss.cause, loss.message + &tail.unwrap_or_default())
         });
@@ -205,8 +205,7 @@ impl Follower {
             if !run.state.has_ended() {
                 run.state.end(status, cause, message.to_owned());
             }
-            run.output_cut = true;
-            run.complete = true;
+            run.completion = Some(Completion { output_cut: true, pruned_at: None });
         })
     }
 
@@ -214,10 +213,10 @@ impl Follower {
     pub fn take_stored(&self, stored: Run) {
         self.progress.send_if_modified(|progress| {
             let known = &progress.run;
-            let is_news = stored.complete || stored.state.revision > known.state.revision;
-            let is_news = is_news && !known.complete && !known.is_driven_here();
+            let is_news = stored.is_complete() || stored.state.revision > known.state.revision;
+            let is_news = is_news && !known.is_complete() && !known.is_driven_here();
             if is_news {
-                progress.error.take_if(|_| stored.complete);
+                progress.error.take_if(|_| stored.is_complete());
                 progress.run = stored;
             }
             is_news
@@ -233,10 +232,10 @@ impl Follower {
             let (mut is_finishing, mut known_downloads) = (false, 0);
             let run = tables.update(&self.id, |run: &mut Run| {
                 known_downloads = run.state.downloads.len();
-                if !run.complete {
+                if !run.is_complete() {
                     let had_ended = run.state.has_ended();
                     change(run);
-                    is_finishing = run.complete || (run.state.has_ended() && !had_ended);
+                    is_finishing = run.is_complete() || (run.state.has_ended() && !had_ended);
                 }
                 if run.state.never_started() {
                     run.request_id = None;
@@ -245,15 +244,25 @@ impl Follower {
             // In this transaction, so that no release can come between a download and its export.
             tables.add_exports(&run.new_downloads(known_downloads))?;
             if is_finishing {
-                tables.update(&run.session_id, |it: &mut Session| it.used_at = time::now())?;
+                tables.update(run.session_id()?, |it: &mut Session| it.used_at = time::now())?;
             }
             Ok((run, turn))
         })?;
         self.progress.send_modify(|progress| {
-            progress.error.take_if(|_| run.complete);
+            progress.error.take_if(|_| run.is_complete());
             progress.run = run.clone();
         });
         Ok(run)
+    }
+
+    /// Like [`Self::update`], for what is known of the run's execution.
+    fn update_execution(&self, change: impl FnOnce(&mut Execution)) -> Result<()> {
+        let updated = self.update(|run| {
+            if let Some(execution) = run.execution_mut() {
+                change(execution);
+            }
+        });
+        updated.map(drop)
     }
 
     /// Returns whether the copy at home is now on disk.

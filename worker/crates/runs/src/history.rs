@@ -1,7 +1,7 @@
 //! Finds stored runs for those who list them. Nothing here asks a runtime.
 
 use base::Result;
-use model::{Run, RunId, SessionId, Status, Streams};
+use model::{Run, RunId, RunKind, SessionId, Status, Streams};
 use store::Durability;
 pub use store::history::Filter as RunFilter;
 
@@ -50,7 +50,11 @@ impl Runs {
         id: &RunId,
         change: impl FnOnce(&mut Streams<Option<u64>>),
     ) -> Result<()> {
-        let change = |run: &mut Run| change(&mut run.read_to);
+        let change = |run: &mut Run| {
+            if let RunKind::Process { read_to, .. } = &mut run.kind {
+                change(read_to);
+            }
+        };
         self.store.write(Durability::Lazy, |tables| tables.update(id, change)).map(drop)
     }
 }

@@ -19,6 +19,6 @@ pub struct Progress {
 impl Progress {
     /// Whether it is known that the runtime either has the run or never will.
     pub fn is_confirmed(&self) -> bool {
-        self.run.observed_at.is_some() || self.run.complete
+        self.run.is_driven_here() || self.run.observed_at().is_some() || self.run.is_complete()
     }
 }

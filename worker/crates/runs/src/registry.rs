@@ -112,7 +112,7 @@ impl Runs {
             }
             // Checked here, as a stop or an idle release may have begun since.
             let now: Session = usable(tables.get(&session.id)?.unwrap_or_else(|| session.clone()))?;
-            if now.phase > Phase::Ready {
+            if now.phase() > Phase::Ready {
                 return Err(Error::new(
                     Code::AssignmentGone,
                     format!("`{}` is stopping", now.name),
@@ -149,9 +149,9 @@ impl Runs {
     /// otherwise holds until the run ends. With `cues`, only if that output has one of them.
     /// For any other run this asks the runtime nothing.
     pub async fn fetch_end(&self, run: Run, cues: Vec<String>) -> Result<()> {
-        let attempt = run.job.as_ref().and_then(|job| job.attempt()?.run_id.as_ref());
+        let attempt = run.job().and_then(|job| job.attempt()?.run_id.as_ref());
         let source = attempt.map_or_else(|| Ok(run.clone()), |id| self.get(id))?;
-        if !source.state.holds_end || source.complete {
+        if !source.state.holds_end || source.is_complete() {
             return Ok(());
         }
         self.watch(source, Pace::Eager).copy_to_end(cues).await
@@ -186,12 +186,12 @@ impl Runs {
         watch.until(|progress| progress.is_confirmed() || progress.error.is_some()).await;
         let run = watch.run();
         // Only a run whose keeper died can be over for us and still be running.
-        if run.state.has_ended() && run.state.cause != Some(Cause::ProcessStateLost) {
+        if run.state.has_ended() && run.state.cause() != Some(&Cause::ProcessStateLost) {
             return Ok(run.state.status);
         }
         let grace = wait.clamp(SHORTEST_GRACE, LONGEST_GRACE).as_secs_f64();
-        let order = SendSignal { run: run.id, id: base::random_id(), signal, grace };
-        Ok(self.sessions.agent(&run.session_id).call(&order).await?.status)
+        let order = SendSignal { run: run.id.clone(), id: base::random_id(), signal, grace };
+        Ok(self.sessions.agent(run.session_id()?).call(&order).await?.status)
     }
 
     fn keep_source(&self, run: &Run, cells: &[String]) -> Result<()> {
@@ -210,14 +210,11 @@ impl Runs {
             follower.take_stored(run);
             return follower.clone();
         }
-        let (id, complete) = (run.id.clone(), run.complete);
+        let (id, complete) = (run.id.clone(), run.is_complete());
         // A background task may have started a follower since the run was inserted.
         let follower = match followers.remove(&id) {
             Some((follower, _)) => follower,
-            None => {
-                let agent = self.sessions.agent(&run.session_id);
-                Arc::new(Follower::new(self.sessions.clone(), agent, run, self.copied_runs.clone()))
-            }
+            None => Arc::new(Follower::new(self.sessions.clone(), run, self.copied_runs.clone())),
         };
         if !complete {
             let (task_follower, all) = (follower.clone(), Arc::downgrade(&self.followers));

@@ -53,7 +53,7 @@ impl SessionRuns for Runs {
 
     async fn save_notebooks(&self, session_id: &SessionId) -> Result<()> {
         let unsaved = self.store.read(|tables| tables.unsaved_notebooks())?;
-        for run in unsaved.iter().filter(|run| run.session_id == *session_id) {
+        for run in unsaved.iter().filter(|run| run.executes_on(session_id)) {
             self.save_notebook(&run.id, SaveTime::Now).await?;
         }
         Ok(())

@@ -11,7 +11,8 @@ const LOG_TAIL_BYTES: u64 = 3000;
 impl Runs {
     pub(crate) async fn install_and_set_up(&self, session: &Session) -> Result<()> {
         let spec = &session.spec;
-        let install = [&session.installer[..], &spec.packages[..]].concat();
+        let installer = session.machine().map_or(&[][..], |machine| &machine.installer);
+        let install = [installer, &spec.packages[..]].concat();
         let install =
             (!spec.packages.is_empty()).then_some(("installing packages".to_owned(), install));
         let commands = spec.setup.iter().enumerate().map(|(index, argv)| {
@@ -31,8 +32,7 @@ impl Runs {
             let run = watch.run();
             // The command never started, so report the sending error, which the caller may retry.
             if run.state.never_started() {
-                let unsent = Error::new(Code::NotSubmitted, run.state.message.unwrap_or_default());
-                return Err(run.refusal.unwrap_or(unsent));
+                return Err(run.why_never_started());
             }
             if run.state.status != Status::Succeeded {
                 return Err(self.setup_failure(&step, run)?);
@@ -43,13 +43,13 @@ impl Runs {
 
     fn setup_failure(&self, step: &str, run: Run) -> Result<Error> {
         let text = self.transcript(&run)?.text();
-        let cause = match (run.state.message, run.state.exit_code) {
+        let cause = match (run.state.message.clone(), run.state.exit_code()) {
             (None, Some(code)) => format!("exit code {code}"),
             (message, _) => message.unwrap_or_default(),
         };
         Ok(Error::new(Code::SetupFailed, format!("{step} failed: {cause}"))
-            .with("argv", run.argv)
-            .with("run_id", run.id)
+            .with("argv", run.command().map(|command| &command.argv))
+            .with("run_id", &run.id)
             .with("log_tail", text.shown(text.len().saturating_sub(LOG_TAIL_BYTES)..text.len())?))
     }
 }

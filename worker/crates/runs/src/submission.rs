@@ -6,7 +6,8 @@ use agent_client::Secrets;
 use agent_client::operations::{Cells, Loop, Process};
 use base::{Code, Error, Result};
 use model::chunked::Chunked;
-use model::{Export, Kind, Run, RunId, Session, State, Transfer};
+use model::notebook::NotebookRun;
+use model::{Command, Execution, Export, Run, RunKind, Session, State, Streams, Transfer};
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -29,6 +30,7 @@ pub enum Task {
         stop_on_error: bool,
         /// The cells whose exception is expected, and so is no failure.
         may_raise: Vec<usize>,
+        record: Box<NotebookRun>,
     },
     /// `cells` are the set-up and the loop's body.
     Chunked {
@@ -58,7 +60,6 @@ pub struct Submission {
     pub label: Option<String>,
     /// The transfers to make once it has ended.
     pub exports: Vec<Transfer>,
-    pub notebook: Option<model::notebook::NotebookRun>,
     /// If set, this is compared instead of the work to decide whether a request is a repeat.
     pub identity: Option<Value>,
 }
@@ -81,7 +82,6 @@ impl Submission {
             request_id: None,
             label: None,
             exports: Vec::new(),
-            notebook: None,
             identity: None,
         }
     }
@@ -154,12 +154,12 @@ impl Submission {
 
     /// The title shown to runs that are queued behind this one.
     fn title(&self) -> String {
-        let name = match (&self.label, &self.notebook, &self.task) {
-            (Some(label), ..) => label,
-            (_, Some(notebook), _) => {
-                notebook.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+        let name = match (&self.label, &self.task) {
+            (Some(label), _) => label,
+            (_, Task::Notebook { record, .. }) => {
+                record.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
             }
-            (.., Task::Chunked { plan, .. }) => &plan.name,
+            (_, Task::Chunked { plan, .. }) => &plan.name,
             _ => self.cells().first().map_or("", String::as_str),
         };
         let name = base::secret::scrub(name);
@@ -179,7 +179,7 @@ impl Submission {
             Task::Cell { kernel, code } => {
                 json!({"kernel": kernel, "cells": [code], "stop_on_error": true})
             }
-            Task::Notebook { kernel, cells, stop_on_error, may_raise } => {
+            Task::Notebook { kernel, cells, stop_on_error, may_raise, .. } => {
                 json!({"kernel": kernel, "cells": cells, "stop_on_error": stop_on_error, "may_raise": may_raise})
             }
             Task::Chunked { kernel, cells, plan } => {
@@ -236,50 +236,57 @@ impl Submission {
 
     /// The record of this work on a session.
     pub fn record(&self, session: &Session, project: &str) -> Result<Run> {
-        let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
+        let hardware = session.runtime().map(|runtime| runtime.hardware.to_string());
+        let execution = Execution::new(session, self.output_limit);
+        let kind = match &self.task {
+            Task::Cell { .. } => RunKind::Cell { execution },
+            Task::Notebook { record, .. } => {
+                RunKind::Notebook { execution, notebook: record.clone() }
+            }
+            Task::Chunked { plan, .. } => RunKind::Chunked { execution, plan: plan.clone() },
+            Task::Process { .. } | Task::Script { .. } => {
+                RunKind::Process { execution, command: self.command(), read_to: Streams::default() }
+            }
+        };
         Ok(Run {
-            session_id: session.id.clone(),
             session: session.name.clone(),
             hardware: hardware.unwrap_or_default(),
-            units_per_hour: session.units_per_hour,
             state: State { cwd: Some(self.cwd_on(session)), ..State::default() },
-            part_of: session.job.as_ref().map(RunId::to_string),
-            ..self.record_work(project)?
+            ..self.record_as(kind, project)?
         })
     }
 
     /// The record of a job. It has no session, only the name that its attempts' sessions will have.
     pub fn record_job(&self, project: &str) -> Result<Run> {
-        let run = self.record_work(project)?;
-        let session = format!("job-{}", run.id);
-        Ok(Run { kind: Kind::Job, session, observed_at: Some(run.created_at), ..run })
+        let kind = RunKind::Job { command: self.command(), job: Box::default() };
+        let run = self.record_as(kind, project)?;
+        Ok(Run { session: format!("job-{}", run.id), ..run })
     }
 
-    fn record_work(&self, project: &str) -> Result<Run> {
+    fn record_as(&self, kind: RunKind, project: &str) -> Result<Run> {
         self.check_size()?;
-        let (kind, argv, environment_keys) = match &self.task {
-            Task::Cell { .. } => (Kind::Cell, &[][..], Vec::new()),
-            Task::Notebook { .. } => (Kind::Notebook, &[][..], Vec::new()),
-            Task::Chunked { .. } => (Kind::Chunked, &[][..], Vec::new()),
-            Task::Process { argv, environment } => {
-                (Kind::Process, &argv[..], environment.keys().cloned().collect())
-            }
-            Task::Script { argv, .. } => (Kind::Process, &argv[..], Vec::new()),
-        };
         Ok(Run {
             request_id: self.request_id.clone(),
             digest: self.digest(),
             label: self.label.as_deref().map(base::secret::scrub),
-            argv: argv.iter().map(|argument| base::secret::scrub(argument)).collect(),
-            environment_keys,
-            cells: self.cells().len(),
-            output_limit: self.output_limit,
-            notebook: self.notebook.clone(),
-            chunked: match &self.task {
-                Task::Chunked { plan, .. } => Some(plan.clone()),
-                _ => None,
-            },
             ..Run::new(kind, project)
         })
+    }
+
+    /// The task's command as it is stored, with secrets masked. It is empty for a kernel's task.
+    fn command(&self) -> Command {
+        let (argv, environment_keys) = match &self.task {
+            Task::Process { argv, environment } => {
+                (&argv[..], environment.keys().cloned().collect())
+            }
+            Task::Script { argv, .. } => (&argv[..], Vec::new()),
+            Task::Cell { .. } | Task::Notebook { .. } | Task::Chunked { .. } => {
+                (&[][..], Vec::new())
+            }
+        };
+        Command {
+            argv: argv.iter().map(|argument| base::secret::scrub(argument)).collect(),
+            environment_keys,
+        }
     }
 }

@@ -26,7 +26,7 @@ impl Watch {
     pub fn progress(&self) -> Progress {
         let mut progress = self.progress.borrow().clone();
         // If our last poll is still unanswered, do not present the older state as current.
-        if self.looked_at > progress.answered_at && !progress.run.complete {
+        if self.looked_at > progress.answered_at && !progress.run.is_complete() {
             let silent = || Error::new(Code::NotSubmitted, "the runtime has not answered yet");
             progress.error.get_or_insert_with(silent);
         }
@@ -58,7 +58,7 @@ impl Watch {
 
     /// Waits until the run has ended and its output is home.
     pub async fn complete(&mut self) {
-        self.until(|progress| progress.run.complete).await;
+        self.until(|progress| progress.run.is_complete()).await;
     }
 
     /// Waits for any change since this method last returned.
@@ -82,7 +82,7 @@ impl Watch {
         loop {
             let progress = self.progress.borrow_and_update().clone();
             match progress.error {
-                _ if progress.run.complete => break,
+                _ if progress.run.is_complete() => break,
                 Some(error) => return Err(error),
                 None if self.follower.output.cursor()?.covers(&wanted) => break,
                 None => self.changed().await,

@@ -25,26 +25,27 @@ impl Sessions {
             return self.attach(&session, provider.as_ref(), endpoint).await;
         }
         loop {
-            let Some(hardware) = session.spec.hardware.get(session.refusals.len()).cloned() else {
+            let Some(hardware) = session.spec.hardware.get(session.start.refusals.len()).cloned()
+            else {
                 return Err(Error::new(Code::NoStock, "all the hardware asked for was refused")
-                    .with("refusals", &session.refusals));
+                    .with("refusals", &session.start.refusals));
             };
             let Some(error) = self.ask_for(&session, provider.as_ref(), &hardware).await? else {
                 return Ok(());
             };
             let accelerator = hardware.accelerator.name().to_owned();
             session = self.update(&session.id, Durability::Synced, |session| {
-                session.refusals.push(Refusal { accelerator, code: error.code() });
+                session.start.refusals.push(Refusal { accelerator, code: error.code() });
             })?;
             // Colab also answers "too many" when only this kind of machine is used up.
             let another_may_do = matches!(
                 error.code(),
                 Code::NotEntitled | Code::NoStock | Code::QuotaSpent | Code::TooManyRuntimes
             );
-            if !another_may_do || session.refusals.len() == session.spec.hardware.len() {
-                return Err(match session.refusals.len() {
+            if !another_may_do || session.start.refusals.len() == session.spec.hardware.len() {
+                return Err(match session.start.refusals.len() {
                     1 => error,
-                    _ => error.with("refusals", &session.refusals),
+                    _ => error.with("refusals", &session.start.refusals),
                 });
             }
         }
@@ -53,7 +54,7 @@ impl Sessions {
     /// Whether the session's request stands in its provider's queue, so that
     /// [`Sessions::allocate`] would only wait for it and start no new bill.
     pub async fn is_queued(&self, session: &Session) -> Result<bool> {
-        let hardware = session.spec.hardware.get(session.refusals.len());
+        let hardware = session.spec.hardware.get(session.start.refusals.len());
         let intents = self.store.read(|tables| tables.intents())?;
         let is_current =
             |it: &&Intent| it.session_id == session.id && Some(&it.request.hardware) == hardware;
@@ -90,7 +91,7 @@ impl Sessions {
         let mut pauses = std::iter::once(Duration::ZERO).chain(ASK_AGAIN.pauses(3));
         loop {
             // Under another account the key would make a second runtime.
-            self.check_owner(&session.provider, &session.owner).await?;
+            self.check_owner(&session.provider, &session.account).await?;
             let intent = self.intend(session, hardware)?;
             let found = match provider.allocate(&intent.key, &intent.request, &report).await {
                 Ok(runtime) => runtime,
@@ -142,7 +143,7 @@ impl Sessions {
                 key: base::random_id(),
                 session_id: session.id.clone(),
                 provider: session.provider.clone(),
-                owner: session.owner.clone(),
+                owner: session.account.clone(),
                 request: session.spec.request(&session.name, &session.project, hardware),
                 asked_at: time::now(),
                 asks: 1,
@@ -156,7 +157,9 @@ impl Sessions {
     fn adopt(&self, intent: &Intent, runtime: Runtime) -> Result<()> {
         let rate = self.provider(&intent.provider)?.units_per_hour(&runtime.hardware);
         self.store.write(Durability::Synced, |tables| {
-            tables.update(&intent.session_id, |session| hand_over(session, runtime, rate))?;
+            tables.update(&intent.session_id, |session: &mut Session| {
+                session.receive_runtime(runtime, rate)
+            })?;
             tables.delete(intent)
         })
     }
@@ -187,7 +190,9 @@ impl Sessions {
                 let message = format!("`{endpoint}` is already session `{}`", other.name);
                 return Err(Error::new(Code::SessionExists, message));
             }
-            tables.update(&session.id, |session| hand_over(session, runtime, rate)).map(drop)
+            tables
+                .update(&session.id, |session: &mut Session| session.receive_runtime(runtime, rate))
+                .map(drop)
         })
     }
 
@@ -203,7 +208,7 @@ impl Sessions {
         self.check_owner(&intent.provider, &intent.owner).await?;
         let provider = self.provider(&intent.provider)?;
         let session = self.get(&intent.session_id)?;
-        let is_wanted = session.runtime.is_none() && session.phase != Phase::Ended;
+        let is_wanted = session.runtime().is_none() && session.phase() != Phase::Ended;
         if !is_wanted && self.withdraw(&intent).await? {
             return Ok(());
         }
@@ -230,11 +235,4 @@ impl Sessions {
 
 fn unknown(cause: &Error) -> Error {
     Error::new(Code::AllocationUnknown, format!("no answer to the request: {}", cause.message()))
-}
-
-fn hand_over(session: &mut Session, runtime: Runtime, units_per_hour: Option<f64>) {
-    session.runtime = Some(runtime);
-    session.allocated_at = Some(time::now());
-    session.units_per_hour = units_per_hour;
-    session.advance(Phase::Connecting, "connecting to the runtime");
 }

@@ -2,7 +2,7 @@
 
 use agent_client::check_fingerprint;
 use base::{Code, Error, Result};
-use model::{Options, Phase, Session, SessionId};
+use model::{Allocation, Options, Session, SessionId, SessionState};
 use store::Durability;
 
 use crate::Sessions;
@@ -16,9 +16,15 @@ impl Sessions {
             let message = "this provider's runtimes have no address to change";
             return Err(Error::new(Code::NotSupported, message));
         };
-        let endpoint = session.endpoint().unwrap_or_default();
+        let allocation =
+            session.allocation().ok_or_else(|| Error::internal("it has no runtime"))?;
+        let endpoint = &allocation.runtime.endpoint;
         let runtime = addresses.try_address(endpoint, options).await?;
-        let trial = Session { runtime: Some(runtime), phase: Phase::Ready, ..session.clone() };
+        let state = SessionState::Ready {
+            allocation: Allocation { runtime, ..allocation.clone() },
+            held: None,
+        };
+        let trial = Session { state, ..session.clone() };
         check_fingerprint(&trial).await.map_err(|error| match error.code() {
             Code::RuntimeReplaced => {
                 let message = format!("that is not the machine of session `{}`", session.name);
@@ -34,8 +40,10 @@ impl Sessions {
         let options = addresses.after_change(&stored, options, &runtime.server)?;
         self.update(&session.id, Durability::Synced, |session| {
             session.spec.options = options;
-            session.runtime = Some(runtime);
-            session.replaced_at = None;
+            if let Some(allocation) = session.allocation_mut() {
+                allocation.runtime = runtime;
+                allocation.replaced_at = None;
+            }
             session.keepalive = Default::default();
         })
     }
@@ -59,8 +67,8 @@ impl Sessions {
     pub async fn check_can_leave(&self, id: &SessionId) -> Result<()> {
         self.check_runs_are_readable(id)?;
         let session = self.get(id)?;
-        let is_ours_to_clear = session.traits().borrowed && session.replaced_at.is_none();
-        let Some(runtime) = session.runtime.filter(|_| is_ours_to_clear) else { return Ok(()) };
+        let is_ours_to_clear = session.ownership.is_borrowed() && !session.is_replaced();
+        let Some(runtime) = session.runtime().filter(|_| is_ours_to_clear) else { return Ok(()) };
         jupyter::Client::new(&runtime.server).examine().await.map(drop).map_err(|error| {
             error.with_hint(
                 "Our kernels and processes may still run there. Give colab_start the server's new \

@@ -57,10 +57,12 @@ impl Sessions {
 /// Whether no process has tried a ping for so long that none can be looking after the runtime.
 pub fn is_ping_overdue(session: &Session) -> bool {
     let health = &session.keepalive;
-    let Some(last) = health.tried_at.or(session.allocated_at) else { return false };
+    let Some(last) = health.tried_at.or(session.allocation().and_then(|it| it.allocated_at)) else {
+        return false;
+    };
     let interval = health.interval.unwrap_or(USUAL_INTERVAL);
     // Only rented runtimes are reclaimed when pings stop, so other runtimes are never overdue.
     session.loses_disk()
-        && session.phase != Phase::Ended
+        && session.phase() != Phase::Ended
         && time::since(last) > 2 * interval + LONGEST_PING
 }

@@ -26,7 +26,7 @@ impl Sessions {
                 is_over: false,
             };
             if let Some(last) = tables.get::<Pause>(&pause.name)? {
-                if last.session_id == session.id && session.phase > Phase::Ready {
+                if last.session_id == session.id && session.phase() > Phase::Ready {
                     // A session that has ended no longer knows its runs or its token.
                     pause = Pause { notebook_path: pause.notebook_path, ..last.clone() };
                 }
@@ -42,9 +42,10 @@ impl Sessions {
         for mut pause in self.store.read(|tables| tables.pauses())? {
             // The call that resumed the notebook may have died before it set `is_over`.
             let run = self.requested_run(pause.request_id.as_deref())?;
-            pause.is_over |= run.is_some_and(|run| Some(run.session_id) == pause.resumed_as);
+            pause.is_over |= run
+                .is_some_and(|run| pause.resumed_as.as_ref().is_some_and(|id| run.executes_on(id)));
             let stopped = self.get(&pause.session_id)?;
-            pauses.extend((stopped.phase > Phase::Ready).then_some((pause, stopped)));
+            pauses.extend((stopped.phase() > Phase::Ready).then_some((pause, stopped)));
         }
         Ok(pauses)
     }
@@ -61,7 +62,7 @@ impl Sessions {
         let found = self.pauses()?.into_iter().find(|(pause, _)| pause.name == name);
         let (pause, stopped) = found.ok_or_else(not_paused)?;
         let resumed = pause.resumed_as.as_ref().map(|id| self.get(id)).transpose()?;
-        let resumed = resumed.filter(|it| it.phase <= Phase::Ready && it.gone_at.is_none());
+        let resumed = resumed.filter(|it| it.phase() <= Phase::Ready && !it.is_gone());
         if pause.is_over && resumed.is_none() {
             self.replace_pause(&pause, None)?;
             return Err(not_paused());
@@ -95,10 +96,10 @@ impl Sessions {
 /// The spec for resuming a session, with the hardware that it was given tried first.
 fn same_again(session: &Session) -> SessionSpec {
     let mut spec = SessionSpec { attach: None, ..session.spec.clone() };
-    match spec.hardware.get_mut(..=session.refusals.len()) {
+    match spec.hardware.get_mut(..=session.start.refusals.len()) {
         Some(tried) => tried.rotate_right(1),
         // An attached session asked for no hardware, so ask for what its runtime had.
-        None => spec.hardware.extend(session.runtime.iter().map(|it| it.hardware.clone())),
+        None => spec.hardware.extend(session.runtime().map(|it| it.hardware.clone())),
     }
     spec
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use agent_client::Presence;
 use async_trait::async_trait;
 use base::{Code, Error, Result, time};
-use model::{Owner, Phase, Session, SessionId, usable};
+use model::{Owner, Phase, Session, SessionId, SessionState, usable};
 use providers::Listing;
 use store::Durability;
 
@@ -28,23 +28,25 @@ impl Sessions {
         let Some(endpoint) = session.endpoint() else { return Ok(session.clone()) };
         let listed = listing.runtimes.iter().find(|runtime| runtime.endpoint == endpoint);
         if listed.is_none() {
-            same_owner(&session.owner, &listing.owner)
+            same_owner(&session.account, &listing.owner)
                 .map_err(|e| e.with("session", &session.name))?;
         }
         let loss = self.provider(&session.provider)?.preemption().and_then(|it| it.loss(endpoint));
-        let known = &session.runtime;
-        self.update(&session.id, Durability::Lazy, |session| match listed {
-            // The session got a new address after it was read, so the listing may be stale.
-            Some(_) if session.traits().borrowed && session.runtime != *known => {}
-            Some(runtime) => {
-                session.runtime = Some(runtime.clone());
-                session.owner = listing.owner.clone();
-                (session.gone_at, session.loss) = (None, None);
-            }
-            None if is_new(session) && loss.is_none() => {}
-            None => {
-                session.gone_at.get_or_insert_with(time::now);
-                session.loss = session.loss.take().or(loss);
+        let known = session.runtime();
+        self.update(&session.id, Durability::Lazy, |session| {
+            // If the session got a new address after it was read, the listing may be stale.
+            let has_moved = session.ownership.is_borrowed() && session.runtime() != known;
+            let may_be_unlisted = is_new(session) && loss.is_none();
+            let Some(allocation) = session.allocation_mut() else { return };
+            match listed {
+                Some(_) if has_moved => {}
+                Some(runtime) => {
+                    allocation.runtime = runtime.clone();
+                    allocation.gone = None;
+                    session.account = listing.owner.clone();
+                }
+                None if may_be_unlisted => {}
+                None => allocation.mark_gone(loss),
             }
         })
     }
@@ -53,7 +55,7 @@ impl Sessions {
     /// on it has just ended. The error is final once the runtime is gone.
     pub async fn check_not_revoked(&self, id: &SessionId) -> Result<()> {
         let session = self.get(id)?;
-        if session.phase >= Phase::Stopping {
+        if session.phase() >= Phase::Stopping {
             return Err(Error::new(Code::AssignmentGone, "its session was stopped"));
         }
         let Some(endpoint) = session.endpoint() else { return Ok(()) };
@@ -97,8 +99,8 @@ pub fn runtime_is_gone(error: &Error) -> bool {
 
 /// Whether the session's runtime may be too new to appear in the provider's listing.
 fn is_new(session: &Session) -> bool {
-    session.phase == Phase::Connecting
-        && session.allocated_at.is_none_or(|at| time::since(at) < LISTED_WITHIN)
+    let SessionState::Connecting(allocation) = &session.state else { return false };
+    allocation.allocated_at.is_none_or(|at| time::since(at) < LISTED_WITHIN)
 }
 
 pub(crate) fn same_owner(owner: &Owner, current: &Owner) -> Result<()> {

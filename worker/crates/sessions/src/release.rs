@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Backoff, Code, Error, Result};
-use model::{Owner, Phase, Session, SessionId};
+use model::{Owner, Ownership, Phase, Session, SessionId};
 
 use crate::Sessions;
 use crate::presence::same_owner;
@@ -33,7 +33,7 @@ impl Sessions {
             }
         }
         let session = self.get(id)?;
-        debug_assert!(session.phase >= Phase::Stopping);
+        debug_assert!(session.phase() >= Phase::Stopping);
         let was_active = self.release_runtime(&session).await;
         Ok(was_active.map_err(|error| held(&session, &error))? || was_queued)
     }
@@ -53,9 +53,9 @@ impl Sessions {
             _ => return Err(failure),
         };
         // We did not start a borrowed server's bill, and our record is the only way to reach it.
-        let endpoint = session.endpoint().filter(|_| is_forced && !session.traits().borrowed);
+        let endpoint = session.endpoint().filter(|_| is_forced && !session.ownership.is_borrowed());
         let Some(endpoint) = endpoint else { return Err(failure) };
-        let released = self.release_endpoint(&session.provider, &session.owner, endpoint).await;
+        let released = self.release_endpoint(&session.provider, &session.account, endpoint).await;
         released.map_err(|error| held(session, &error))?;
         let (name, cause) = (&session.name, failure.message());
         let message = format!("`{name}` was released, but that could not be recorded: {cause}");
@@ -66,17 +66,17 @@ impl Sessions {
 
     async fn release_runtime(self: &Arc<Self>, session: &Session) -> Result<bool> {
         let Some(endpoint) = session.endpoint() else { return Ok(false) };
-        if session.spare_runtime || session.traits().borrowed {
+        if session.ownership.outlives_session() {
             self.agent(&session.id).hand_back().await;
         }
         // Releasing a borrowed server only drops our record of it.
-        if session.spare_runtime && !session.traits().borrowed {
-            return Ok(session.gone_at.is_none());
+        if let Ownership::Attached { is_spared: true } = session.ownership {
+            return Ok(!session.is_gone());
         }
         let session = self.look_up(session).await?;
         // Release the runtime even if it is not listed: a listing may lag behind a new runtime.
-        self.release_endpoint(&session.provider, &session.owner, endpoint).await?;
-        Ok(session.gone_at.is_none())
+        self.release_endpoint(&session.provider, &session.account, endpoint).await?;
+        Ok(!session.is_gone())
     }
 
     /// Succeeds only when the owner's listing no longer has the endpoint.

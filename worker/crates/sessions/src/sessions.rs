@@ -7,7 +7,7 @@ use agent_client::{Agent, Connections, SessionRecords};
 use base::lock::FileLock;
 use base::time;
 use base::{Code, Result, Settings, locked};
-use model::{Lease, Phase, Session, SessionId, usable};
+use model::{IssuedLease, Lease, Phase, Session, SessionId, usable};
 use providers::Provider;
 use store::{Durability, Store, Unreadable};
 
@@ -61,7 +61,7 @@ impl Sessions {
             return;
         }
         let mut ready = self.tracked().unwrap_or_default();
-        ready.retain(|it| it.phase == Phase::Ready && usable(it.clone()).is_ok());
+        ready.retain(|it| it.phase() == Phase::Ready && usable(it.clone()).is_ok());
         let connect = async |session: &Session| {
             if let Err(error) = self.agent(&session.id).warm(session).await {
                 tracing::debug!(session = session.name, exception = %error, "not connected early");
@@ -131,9 +131,9 @@ impl Sessions {
     /// Notes the session's newest lease, which its status shows.
     pub fn record_lease(&self, session_id: &SessionId, lease: &Lease) -> Result<()> {
         if lease.is_new {
-            self.update(session_id, Durability::Lazy, |session| {
-                session.lease_issued_at = Some(time::now());
-                session.lease_expires_at = Some(lease.expires_at);
+            let issued = IssuedLease { issued_at: time::now(), expires_at: lease.expires_at };
+            self.store.update_allocation(session_id, Durability::Lazy, |it| {
+                it.last_lease = Some(issued)
             })?;
         }
         Ok(())
@@ -141,7 +141,7 @@ impl Sessions {
 
     /// Starts the idle clock again, for a caller who is using the session.
     pub fn touch(&self, session: &Session) -> Result<()> {
-        if session.idle_limit().is_none() && session.hold.is_none() {
+        if session.idle_limit().is_none() && session.hold().is_none() {
             return Ok(());
         }
         match self.update(&session.id, Durability::Lazy, |it| it.mark_used(self.settings.hold)) {

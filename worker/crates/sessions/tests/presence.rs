@@ -27,17 +27,18 @@ fn a_listing_from_before_a_move_does_not_bring_the_old_address_back() {
     };
     let owner = Owner { id: "jupyter".into(), label: "a user".into() };
     let listing = |port| Listing { owner: owner.clone(), runtimes: vec![at(port)] };
-    let new = Session::new(
+    let mut before = Session::new(
         "s".into(),
         "jupyter".into(),
         owner.clone(),
         "/".into(),
         SessionSpec::default(),
     );
-    let before = Session { runtime: Some(at(1)), ..new };
+    before.receive_runtime(at(1), None);
     sessions.store.write(Durability::Lazy, |tables| tables.insert(&before)).unwrap();
 
-    let moved = sessions.update(&before.id, Durability::Lazy, |it| it.runtime = Some(at(2)));
-    assert_eq!(sessions.compare(&before, &listing(1)).unwrap().runtime, Some(at(2)));
-    assert_eq!(sessions.compare(&moved.unwrap(), &listing(3)).unwrap().runtime, Some(at(3)));
+    let moved =
+        sessions.store.update_allocation(&before.id, Durability::Lazy, |it| it.runtime = at(2));
+    assert_eq!(sessions.compare(&before, &listing(1)).unwrap().runtime(), Some(&at(2)));
+    assert_eq!(sessions.compare(&moved.unwrap(), &listing(3)).unwrap().runtime(), Some(&at(3)));
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use base::process::Unsuspendable;
 use base::{Code, Error, Result, locked};
-use model::{Run, RunId, Session, SessionId};
+use model::{Allocation, Run, RunId, Session, SessionId};
 use rusqlite::ErrorCode;
 
 use crate::changes::{self, Changes, Poller};
@@ -129,6 +129,20 @@ impl Store {
         change: impl FnOnce(&mut Session),
     ) -> Result<Session> {
         self.write(durability, |tables| tables.update(id, change))
+    }
+
+    /// Like [`Self::update_session`], for the session's allocation. Without one, nothing changes.
+    pub fn update_allocation(
+        &self,
+        id: &SessionId,
+        durability: Durability,
+        change: impl FnOnce(&mut Allocation),
+    ) -> Result<Session> {
+        self.update_session(id, durability, |session| {
+            if let Some(allocation) = session.allocation_mut() {
+                change(allocation);
+            }
+        })
     }
 
     /// The files of a run that is in the store.

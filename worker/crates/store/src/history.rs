@@ -108,7 +108,11 @@ impl Tables<'_> {
         let is_prunable = !self.query(still, [&**id], |_| Ok(()))?.is_empty()
             && !self.select_readable::<Run>("WHERE id = ?", [&**id])?.is_empty();
         if is_prunable {
-            self.update(id, |run: &mut Run| run.pruned_at = Some(at))?;
+            self.update(id, |run: &mut Run| {
+                if let Some(completion) = &mut run.completion {
+                    completion.pruned_at = Some(at);
+                }
+            })?;
         }
         Ok(is_prunable)
     }

@@ -8,7 +8,7 @@ use crate::Tables;
 impl Tables<'_> {
     /// The jobs that have not ended, oldest first.
     pub fn open_jobs(&self) -> Result<Vec<Run>> {
-        self.open_runs(&"".into())
+        self.select_readable("WHERE session_id = '' AND NOT complete ORDER BY rowid", [])
     }
 
     /// The runtimes that jobs hold, or that a request of theirs may yet bring.

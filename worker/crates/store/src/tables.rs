@@ -48,7 +48,11 @@ impl<'a> Tables<'a> {
         change(&mut record);
         let after = to_json(&record)?;
         if after != before {
-            overlay(&mut stored, &before, after);
+            overlay(&mut stored, &before, after.clone());
+            // A row may hold a leftover that its earlier state ignored, and that its new state reads.
+            if let Ok(reread) = T::deserialize(&stored) {
+                overlay(&mut stored, &to_json(&reread)?, after);
+            }
             let sql = format!("UPDATE {} SET record = ? WHERE id = ?", T::TABLE);
             self.execute(&sql, [&stored.to_string(), id])?;
         }

@@ -1,7 +1,7 @@
 //! The queries about transfers.
 
 use base::Result;
-use model::{Run, SessionId, Transfer};
+use model::{Run, SessionId};
 
 use crate::Tables;
 use crate::tables::to_json;
@@ -9,12 +9,12 @@ use crate::tables::to_json;
 impl Tables<'_> {
     /// The transfers that have not ended, oldest first.
     pub fn open_transfers(&self) -> Result<Vec<Run>> {
-        self.open_runs(&Transfer::SESSION_KEY.into())
+        self.select_readable("WHERE session_id = 'transfer' AND NOT complete ORDER BY rowid", [])
     }
 
     pub fn open_transfers_of(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         let mut runs = self.open_transfers()?;
-        runs.retain(|run| run.transfer.as_ref().is_some_and(|it| it.session_id == *session_id));
+        runs.retain(|run| run.transfer().is_some_and(|it| it.session_id == *session_id));
         Ok(runs)
     }
 
@@ -49,7 +49,11 @@ impl Tables<'_> {
     pub fn migrate_legacy_exports(&self) -> Result<()> {
         for run in self.runs_with_legacy_exports()? {
             self.add_exports(&run.legacy_exports_as_runs())?;
-            self.update(&run.id, |run: &mut Run| run.legacy_exports = None)?;
+            self.update(&run.id, |run: &mut Run| {
+                if let Some(execution) = run.execution_mut() {
+                    execution.legacy_exports = None;
+                }
+            })?;
         }
         Ok(())
     }

@@ -47,7 +47,7 @@ impl Unreadable {
     }
 
     /// A placeholder for an unreadable run in a listing. It is marked complete, so that no process
-    /// tries to follow it.
+    /// tries to follow it, but it has no ending, as it may still be running.
     pub(crate) fn as_run(&self) -> Result<Run> {
         let text = |name: &str| self.record[name].as_str().unwrap_or_default();
         let created_at = text("created_at").parse().unwrap_or_else(|_| time::now());
@@ -56,7 +56,7 @@ impl Unreadable {
             "id": self.id, "kind": text("kind"), "label": self.record["label"].as_str(),
             "session_id": text("session_id"), "session": text("session"),
             "project": text("project"), "hardware": text("hardware"), "created_at": created_at,
-            "state": {"status": "unknown", "cause": model::Cause::RecordUnreadable, "message": message},
+            "state": {"status": "unknown", "message": message},
             "complete": true, "output_cut": false, "digest": "", "argv": [],
             "environment_keys": [], "cells": 0, "output_limit": 0, "read_to": {},
         });

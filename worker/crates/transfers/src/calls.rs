@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use base::lock::FileLock;
 use base::{Code, Error, Result, time};
-use model::{Route, Run, RunId, Session, Status, Transfer, TransferProgress};
+use model::{Route, Run, RunId, RunKind, Session, Status, Transfer, TransferProgress};
 use store::{Durability, Tables};
 use sync::{Digest, Meter, Request};
 use tokio::sync::oneshot;
@@ -39,12 +39,14 @@ impl Transfers {
     ) -> Result<Handle> {
         let transfer = Transfer { route, lease_token, ..new_transfer(&session.id, request)? };
         let identity = format!("{} {route:?}", transfer.request);
-        let hardware = session.runtime.as_ref().map(|runtime| runtime.hardware.to_string());
+        let hardware = session.runtime().map(|runtime| runtime.hardware.to_string());
         let run = Run {
             session: session.name.clone(),
             hardware: hardware.unwrap_or_default(),
-            part_of: Some(session.id.to_string()),
-            ..transfer.into_run(&self.sessions.project)
+            ..Run::new(
+                RunKind::Transfer { transfer: Box::new(transfer), parent: None },
+                &self.sessions.project,
+            )
         };
         // A lazy write is enough: if a power cut erases the record, the sync is safe to repeat.
         self.start_or_join(run, &identity, Durability::Lazy)
@@ -87,7 +89,7 @@ impl Transfers {
             }
             let changes = changes.get_or_insert_with(|| self.store.changes(id));
             let run = self.runs.get(id)?;
-            if run.complete {
+            if run.is_complete() {
                 self.mark_returned(&run)?;
                 return self.stored_result(&run);
             }
@@ -104,7 +106,11 @@ impl Transfers {
         if own.transfer_id.is_some() {
             return own;
         }
-        self.runs.get(run_id).ok().and_then(|run| run.transfer).map_or(own, |it| it.progress)
+        self.runs
+            .get(run_id)
+            .ok()
+            .and_then(|run| Some(run.transfer()?.progress.clone()))
+            .unwrap_or(own)
     }
 
     /// The syncs and downloads that have not ended, oldest first.
@@ -122,7 +128,7 @@ impl Transfers {
     /// Call it when a run is shown. If it is a transfer that has ended, the next call with the
     /// same request starts afresh.
     pub fn mark_returned(&self, run: &Run) -> Result<()> {
-        if run.transfer.is_some() && run.complete && run.request_id.is_some() {
+        if run.transfer().is_some() && run.is_complete() && run.request_id.is_some() {
             self.store.write(Durability::Lazy, |tables| release_request_id(tables, &run.id))?;
         }
         Ok(())
@@ -157,7 +163,7 @@ fn insert_or_join(tables: &Tables, new: &Run) -> Result<RunId> {
     let mut asked = transfer_of(new)?.clone();
     if let Some(earlier) = tables.run_by_request(new.request_id.as_deref().unwrap_or_default())? {
         let transfer = transfer_of(&earlier)?;
-        let Some(ended_at) = earlier.state.ended_at else {
+        let Some(ended_at) = earlier.state.ended_at() else {
             // The next pass uses the latest caller's options.
             record::change(tables, &earlier.id, |transfer| {
                 transfer.repeats += 1;
@@ -180,8 +186,12 @@ fn insert_or_join(tables: &Tables, new: &Run) -> Result<RunId> {
         }
         release_request_id(tables, &earlier.id)?;
     }
-    tables.insert(&Run { transfer: Some(Box::new(asked)), ..new.clone() })?;
-    Ok(new.id.clone())
+    let mut run = new.clone();
+    if let Some(transfer) = run.transfer_mut() {
+        *transfer = asked;
+    }
+    tables.insert(&run)?;
+    Ok(run.id)
 }
 
 pub(crate) fn release_request_id(tables: &Tables, id: &RunId) -> Result<()> {

@@ -22,7 +22,7 @@ impl Transfers {
         self.migrate_legacy_exports()?;
         let mut tries = Vec::new();
         for export in self.runs.exports_of(run)? {
-            if !export.complete
+            if !export.is_complete()
                 && export.as_export().is_some_and(|it| it.export.download().is_some())
             {
                 let transfers = self.clone();

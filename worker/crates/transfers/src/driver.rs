@@ -62,7 +62,7 @@ impl Transfers {
         let mut changes = self.store.changes(key);
         loop {
             let run = self.runs.get(id)?;
-            if run.complete {
+            if run.is_complete() {
                 return Ok(());
             }
             if self.waits_for_its_process(&run)? {
@@ -91,8 +91,8 @@ impl Transfers {
     /// Whether this process has the session's sign-in. Without it, the transfer would fail.
     async fn can_drive(&self, transfer: &Transfer) -> Result<bool> {
         let session = self.sessions.get(&transfer.session_id)?;
-        Ok(session.phase >= Phase::Stopping
-            || self.sessions.can_act_for(&session.provider, &session.owner).await)
+        Ok(session.phase() >= Phase::Stopping
+            || self.sessions.can_act_for(&session.provider, &session.account).await)
     }
 
     /// Drives the transfer for a caller. The channel closes empty if someone else ends the
@@ -126,7 +126,7 @@ impl Transfers {
         caller: &mut Option<Caller>,
     ) -> Result<()> {
         let run = self.runs.get(id)?;
-        if run.complete || (run.state.status == Status::Queued && !self.begin_export(&run)?) {
+        if run.is_complete() || (run.state.status == Status::Queued && !self.begin_export(&run)?) {
             lock.remove();
             return Ok(());
         }
@@ -136,7 +136,7 @@ impl Transfers {
             finished = self.make_passes(id, meter, caller) => finished?,
         }
         let run = self.runs.get(id)?;
-        if run.complete {
+        if run.is_complete() {
             self.finish_download(&run).await;
             lock.remove();
         }
@@ -148,10 +148,10 @@ impl Transfers {
         loop {
             let run = self.runs.get(id)?;
             let transfer = transfer_of(&run)?;
-            if run.complete {
+            if run.is_complete() {
                 return Ok(());
             }
-            if self.sessions.get(&transfer.session_id)?.phase >= Phase::Stopping {
+            if self.sessions.get(&transfer.session_id)?.phase() >= Phase::Stopping {
                 return self.store.write(Durability::Lazy, |it| record::end_for_stop(it, &run));
             }
             let progress = progress_of(meter);
@@ -209,7 +209,11 @@ impl Transfers {
                 })?;
                 let stored = transfer_of(&run)?;
                 let was_repeated = stored.repeats > transfer.repeats;
-                if result.is_ok() && was_repeated && stored.passes < MOST_PASSES && !run.complete {
+                if result.is_ok()
+                    && was_repeated
+                    && stored.passes < MOST_PASSES
+                    && !run.is_complete()
+                {
                     return Ok(false);
                 }
                 if is_export {

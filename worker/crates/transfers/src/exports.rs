@@ -40,7 +40,7 @@ impl Transfers {
     ) -> Result<Handle> {
         self.migrate_legacy_exports()?;
         let export = Some(Export::new(ExportOrigin::Call { release }));
-        let transfer = Transfer { export, ..new_transfer(&process.session_id, request)? };
+        let transfer = Transfer { export, ..new_transfer(process.session_id()?, request)? };
         let identity = [&*process.id, &transfer.remote_path, &transfer.local_path].join("\0");
         let run = process.new_export(&base::random_id()[..8], transfer);
         self.start_or_join(run, &identity, Durability::Synced)
@@ -49,11 +49,11 @@ impl Transfers {
     /// Finds an earlier successful export to the same place, if the runtime is stopping or gone and
     /// so the export cannot be made again.
     pub fn final_export(&self, process: &Run, request: &Request) -> Result<Option<Transfer>> {
-        if self.sessions.get(&process.session_id)?.phase <= Phase::Ready {
+        if self.sessions.get(process.session_id()?)?.phase() <= Phase::Ready {
             return Ok(None);
         }
         let (asked, exports) =
-            (new_transfer(&process.session_id, request)?, self.runs.exports_of(process)?);
+            (new_transfer(process.session_id()?, request)?, self.runs.exports_of(process)?);
         let is_home = |it: &ExportView| {
             it.status == ExportStatus::Exported && it.transfer.is_same_place(&asked)
         };
@@ -64,7 +64,7 @@ impl Transfers {
     /// Returns whether any was pending, and whether there was a stage.
     pub async fn abandon_export(&self, process: &Run, request: &Request) -> Result<(bool, bool)> {
         self.migrate_legacy_exports()?;
-        let place = new_transfer(&process.session_id, request)?;
+        let place = new_transfer(process.session_id()?, request)?;
         let was_pending = self.store.write(Durability::Synced, |tables| {
             let pending = pending_at(tables, process, &place)?;
             for Run { id, .. } in &pending {
@@ -103,7 +103,7 @@ impl Transfers {
                 let message = format!("`{remote_path}` is not home: {}", cause.message());
                 return Err(Error::new(Code::LogsNotHome, message)
                     .with_hint("Mend the cause and call colab_stop again. colab_process_export_cleanup gives the export up; force=true releases the runtime without it.")
-                    .with("process_id", &run.part_of)
+                    .with("process_id", tried.parent)
                     .with("remote_path", remote_path)
                     .with("local_path", local_path)
                     .with("cause", cause.code()));
@@ -122,10 +122,8 @@ impl Transfers {
     }
 
     pub(crate) fn waits_for_its_process(&self, run: &Run) -> Result<bool> {
-        if !run.as_export().is_some_and(|it| it.export.is_rule()) {
-            return Ok(false);
-        }
-        Ok(!self.runs.get(&parent_id(run))?.state.has_ended())
+        let Some(rule) = run.as_export().filter(|it| it.export.is_rule()) else { return Ok(false) };
+        Ok(!self.runs.get(rule.parent)?.state.has_ended())
     }
 
     /// How long to wait before the next try. It is zero unless the run is an export that failed
@@ -146,9 +144,9 @@ impl Transfers {
     /// Marks a queued export as running and returns true. If the way its process ended rules the
     /// export out, ends the export instead.
     pub(crate) fn begin_export(&self, run: &Run) -> Result<bool> {
-        let Some(ExportView { export, .. }) = run.as_export() else { return Ok(true) };
-        let process = self.runs.get(&parent_id(run))?.state;
-        let is_wanted = |codes: &[i32]| process.exit_code.is_some_and(|it| codes.contains(&it));
+        let Some(ExportView { export, parent, .. }) = run.as_export() else { return Ok(true) };
+        let process = self.runs.get(parent)?.state;
+        let is_wanted = |codes: &[i32]| process.exit_code().is_some_and(|it| codes.contains(&it));
         let begun = self.store.write(Durability::Lazy, |tables| {
             if export.is_rule() && (process.status == Status::Lost || process.never_started()) {
                 let why = Error::new(Code::RunNotFound, "its process was lost or never started");
@@ -164,13 +162,13 @@ impl Transfers {
                 );
             }
             tables.update(&run.id, |run: &mut Run| {
-                if !run.complete {
+                if !run.is_complete() {
                     run.state.status = Status::Running;
                     run.state.started_at = Some(time::now().as_millisecond());
                 }
             })
         })?;
-        Ok(!begun.complete)
+        Ok(!begun.is_complete())
     }
 
     /// Ends the export, unless it has failed and is to be tried again.
@@ -180,7 +178,7 @@ impl Transfers {
         run: &Run,
         error: Option<Error>,
     ) -> Result<()> {
-        let Some(tried) = run.as_export().filter(|_| !run.complete) else { return Ok(()) };
+        let Some(tried) = run.as_export().filter(|_| !run.is_complete()) else { return Ok(()) };
         let mut export = Export { attempted_at: Some(time::now()), ..tried.export.clone() };
         let will_retry = error.as_ref().is_some_and(|error| is_worth_retrying(&export, error));
         if will_retry {
@@ -197,7 +195,7 @@ impl Transfers {
         if record::end(tables, &run.id, error)?.state.status != Status::Succeeded {
             return Ok(());
         }
-        end_failing_exports_like(tables, run, tried.transfer)?;
+        end_failing_exports_like(tables, tried.parent, tried.transfer)?;
         // Request the stop in the same transaction, so that a crash cannot lose the release.
         if let ExportOrigin::Call { release: true } = tried.export.origin {
             let StopRequest { reason, force, keep, .. } = StopRequest::exported();
@@ -208,10 +206,6 @@ impl Transfers {
         }
         Ok(())
     }
-}
-
-fn parent_id(export: &Run) -> RunId {
-    export.part_of.as_deref().unwrap_or_default().into()
 }
 
 fn is_worth_retrying(export: &Export, error: &Error) -> bool {
@@ -226,15 +220,15 @@ fn is_worth_retrying(export: &Export, error: &Error) -> bool {
 fn pending_at(tables: &Tables, parent: &Run, place: &Transfer) -> Result<Vec<Run>> {
     let mut exports = tables.exports_of(parent)?;
     exports.retain(|run| {
-        !run.complete && run.transfer.as_ref().is_some_and(|it| it.is_same_place(place))
+        !run.is_complete() && run.transfer().is_some_and(|it| it.is_same_place(place))
     });
     Ok(exports)
 }
 
 /// Ends the failing exports to the same place as `done`. A rule that fails on its own limits is no
 /// longer needed once a call with wider limits has fetched its files.
-fn end_failing_exports_like(tables: &Tables, run: &Run, done: &Transfer) -> Result<()> {
-    let Some(parent) = tables.get::<Run>(&parent_id(run))? else { return Ok(()) };
+fn end_failing_exports_like(tables: &Tables, parent: &RunId, done: &Transfer) -> Result<()> {
+    let Some(parent) = tables.get::<Run>(parent)? else { return Ok(()) };
     for other in pending_at(tables, &parent, done)? {
         if other.as_export().is_some_and(|it| it.is_failing()) {
             record::change(tables, &other.id, |transfer| transfer.totals.clone_from(&done.totals))?;

@@ -1,7 +1,7 @@
 //! Making and changing a transfer's record.
 
-use base::{Code, Error, Result, time};
-use model::{Cause, Run, RunId, SessionId, Status, Transfer, TransferProgress};
+use base::{Code, Error, Result};
+use model::{Cause, Ending, Run, RunId, RunKind, SessionId, Status, Transfer, TransferProgress};
 use serde::Deserialize;
 use store::Tables;
 use sync::{Direction, Meter, Request};
@@ -17,7 +17,7 @@ pub(crate) fn new_transfer(session_id: &SessionId, request: &Request) -> Result<
 }
 
 pub(crate) fn transfer_of(run: &Run) -> Result<&Transfer> {
-    run.transfer.as_deref().ok_or_else(|| Error::internal(format!("run {} is no transfer", run.id)))
+    run.transfer().ok_or_else(|| Error::internal(format!("run {} is no transfer", run.id)))
 }
 
 pub fn request_of(transfer: &Transfer) -> Result<Request> {
@@ -42,7 +42,9 @@ pub(crate) fn change(
     change: impl FnOnce(&mut Transfer),
 ) -> Result<Run> {
     tables.update(id, |run: &mut Run| {
-        if let Some(transfer) = run.transfer.as_deref_mut().filter(|_| !run.complete) {
+        if !run.is_complete()
+            && let Some(transfer) = run.transfer_mut()
+        {
             change(transfer);
         }
     })
@@ -65,14 +67,16 @@ pub(crate) fn end_as(
     error: Option<Error>,
 ) -> Result<Run> {
     tables.update(id, |run: &mut Run| {
-        let Some(transfer) = run.transfer.as_deref_mut().filter(|_| !run.complete) else { return };
+        if run.is_complete() {
+            return;
+        }
+        let RunKind::Transfer { transfer, .. } = &mut run.kind else { return };
         run.state.status = status;
-        run.state.cause = cause;
         run.state.message = error.as_ref().map(|error| error.message().to_owned());
-        run.state.ended_at = Some(time::now().as_millisecond());
-        run.complete = true;
+        run.state.ending = Some(Ending::now(cause));
         transfer.error = error;
         transfer.lease_token = None;
+        run.mark_complete();
     })
 }
 

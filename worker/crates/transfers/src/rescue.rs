@@ -66,14 +66,18 @@ impl Transfers {
     pub async fn mark_baseline(&self, session: &Session) -> Result<()> {
         let reply = self.sessions.agent(&session.id).call(&ReadDiskClock {}).await;
         let at = reply.map_err(CallError::into_cause)?.at;
-        self.sessions.update(&session.id, Durability::Synced, |it| it.baseline = Some(at)).map(drop)
+        self.store
+            .update_allocation(&session.id, Durability::Synced, |it| it.baseline = Some(at))
+            .map(drop)
     }
 
     pub async fn survey(&self, session: &Session) -> Result<Survey> {
         let request = self.rescue_request(session, &self.settings.state_dir, "/content")?;
-        // Someone else worked on such a runtime before it was ours, and a release destroys that too.
-        let was_in_use = session.spec.attach.is_some() || session.imported.is_some();
-        let since = if was_in_use { Some(0) } else { session.baseline };
+        let since = if session.ownership.holds_earlier_work() {
+            Some(0)
+        } else {
+            session.allocation().and_then(|allocation| allocation.baseline)
+        };
         Box::pin(unsaved::survey(&request, since, self.link(session))).await
     }
 

@@ -51,7 +51,7 @@ impl Transfers {
             direction,
             mode,
             local: roots.check(local)?,
-            remote: remote_path(session.root.as_deref(), remote)?,
+            remote: remote_path(session.root(), remote)?,
             filter: Filter::default(),
             limits: Limits::default(),
             overwrite: false,
@@ -60,8 +60,8 @@ impl Transfers {
             unless: Default::default(),
             roots,
             state: self.settings.state_dir.join("sync"),
-            disk: match (session.traits().keeps_root, &session.root) {
-                (true, Some(root)) => format!("{}:{root}", session.owner.id),
+            disk: match (session.traits().keeps_root, session.root()) {
+                (true, Some(root)) => format!("{}:{root}", session.account.id),
                 _ => session.id.to_string(),
             },
             allocation: session.id.to_string(),

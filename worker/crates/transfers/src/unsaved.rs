@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use base::{Code, Error, Result};
-use model::{Keep, Rescue, Saved, Session, SessionId};
+use model::{Keep, Rescue, Saved, Session, SessionId, Stop};
 use sessions::runtime_is_gone;
 use store::Durability;
 use sync::unsaved::{Places, Survey, Unsaved};
@@ -20,20 +20,21 @@ impl Transfers {
     /// session's record says what is saved and what is left.
     pub(crate) async fn save_unsaved(&self, id: &SessionId) -> Result<()> {
         let session = self.sessions.get(id)?;
-        let was_asked_for = matches!(&session.keep, Keep::Matching(globs) if !globs.is_empty());
-        if session.replaced_at.is_some() && session.loses_disk() && session.gone_at.is_none() {
+        let Some(stop) = session.stop() else { return Ok(()) };
+        let was_asked_for = matches!(&stop.keep, Keep::Matching(globs) if !globs.is_empty());
+        if session.is_replaced() && session.loses_disk() && !session.is_gone() {
             let problem = "its files were not looked at, as its machine had been replaced";
             return self.change_rescue(id, |rescue| rescue.problem = Some(problem.to_owned()));
         }
         if !session.has_files_at_stake() && !was_asked_for {
             return Ok(());
         }
-        match self.survey_and_save(&session).await {
+        match self.survey_and_save(&session, stop).await {
             Err(error) if runtime_is_gone(&error) => Ok(()),
             Err(error) if error.code() == Code::UnsavedFiles => Err(error),
             Err(error) if error.code() == Code::DriveNotFlushed => Err(error),
             // The caller does not want the files, so only their list is missing.
-            Err(error) if session.keep == Keep::Matching(Vec::new()) => {
+            Err(error) if stop.keep == Keep::Matching(Vec::new()) => {
                 let problem = format!("its files could not be listed: {}", error.message());
                 self.change_rescue(id, |rescue| rescue.problem = Some(problem))
             }
@@ -56,10 +57,10 @@ impl Transfers {
         Ok(())
     }
 
-    async fn survey_and_save(&self, session: &Session) -> Result<()> {
+    async fn survey_and_save(&self, session: &Session, stop: &Stop) -> Result<()> {
         let survey = self.survey(session).await?;
         self.note_remaining(session, &survey)?;
-        let (wanted, most_bytes) = match &session.keep {
+        let (wanted, most_bytes) = match &stop.keep {
             Keep::Matching(globs) => (Some(chosen_by(globs, session, &survey)?), None),
             Keep::AllIfSmall if real_bytes(&survey.files) >= SAVED_UNASKED => {
                 return Err(held_for(&survey, "that is 1 GB or more, so nothing was moved"));
@@ -70,7 +71,7 @@ impl Transfers {
         };
         // A link to a data set or a cache must not turn a small stop into a large one.
         let linked = survey.files.iter().filter(|it| it.is_linked).map(|it| it.size);
-        let follows_links = session.keep != Keep::AllIfSmall
+        let follows_links = stop.keep != Keep::AllIfSmall
             || linked.fold(0, u64::saturating_add) <= self.settings.rescue_bytes;
         let wants = |file: &Unsaved| match &wanted {
             Some(places) => places.contains(&file.path),
@@ -89,11 +90,11 @@ impl Transfers {
         if let Some(failure) = rescued.failure {
             return Err(failure);
         }
-        if session.keep == Keep::Matching(Vec::new()) {
+        if stop.keep == Keep::Matching(Vec::new()) {
             rescued.shortfall = None;
         }
         // Flushing unmounts Drive, so do it only if the stop will not be called off.
-        let goes_ahead = rescued.shortfall.is_none() || session.is_last_try;
+        let goes_ahead = rescued.shortfall.is_none() || stop.is_last_try;
         if rescued.remaining.has_drive && session.has_files_at_stake() && goes_ahead {
             self.flush_drive(session).await?;
         }
@@ -184,7 +185,7 @@ pub fn keep_places(glob: &str, root: Option<&str>) -> Result<Vec<String>> {
 fn chosen_by(globs: &[String], session: &Session, survey: &Survey) -> Result<Places> {
     let (mut all, mut unmatched) = (Vec::new(), None);
     for glob in globs {
-        let places = keep_places(glob, session.root.as_deref())?;
+        let places = keep_places(glob, session.root())?;
         let matcher = Places::new(&places)?;
         let mut paths = survey.files.iter().map(|file| &file.path).chain(survey.at_home.keys());
         if !paths.any(|path| matcher.contains(path)) {

@@ -41,7 +41,7 @@ impl Tool for AllocationProbe {
                 tokio::time::sleep(Duration::from_secs_f64(self.interval)).await;
             }
             let seen = within_time(sessions.look_up(&session)).await?;
-            if seen.phase != Phase::Ready {
+            if seen.phase() != Phase::Ready {
                 let message = format!("session `{}` was stopped during the probe", seen.name);
                 return Err(Error::new(Code::AllocationLeaseChanged, message));
             }

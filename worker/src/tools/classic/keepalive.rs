@@ -28,7 +28,7 @@ impl Tool for Keepalive {
     async fn call(self, call: &Call) -> Result<Reply> {
         let (services, settings) = (call, &call.settings);
         let mut session = call.tracked(self.target.name())?;
-        let pinged = self.refresh && session.runtime.is_some();
+        let pinged = self.refresh && session.runtime().is_some();
         if pinged {
             session = services.sessions.ping(&session).await?;
         }
@@ -41,7 +41,7 @@ impl Tool for Keepalive {
             "last_error": health.error,
             "consecutive_failures": health.failures,
             "interval_seconds": settings.keepalive_interval.as_secs_f64(),
-            "background_task_running": session.gone_at.is_none() && LeaderLock::of(settings, &session.id).is_held(),
+            "background_task_running": !session.is_gone() && LeaderLock::of(settings, &session.id).is_held(),
             "detached_keepalive_running": services.scheduler.has_detached()?,
             "executes_while_working": settings.keepalive == KeepAlive::Execute,
             "guarantees_runtime_persistence": false,

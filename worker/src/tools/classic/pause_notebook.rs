@@ -39,7 +39,7 @@ impl Tool for PauseNotebook {
         let session = call.tracked_or_ended(Some(&self.session))?;
         let is_repeat = call.sessions.pauses()?.iter().any(|(_, stopped)| stopped.id == session.id);
         refuse_if_of_job(&session)?;
-        if session.phase < Phase::Ready || (session.phase == Phase::Ended && !is_repeat) {
+        if session.phase() < Phase::Ready || (session.phase() == Phase::Ended && !is_repeat) {
             // `ready` returns the error that explains why there is nothing to pause.
             call.ready(Some(&self.session))?;
         }
@@ -51,7 +51,7 @@ impl Tool for PauseNotebook {
             Ok(Some(ended)) => ended,
             Ok(None) => return pending(call, &session, Self::NAME),
             Err(error) => {
-                if call.sessions.get(&session.id)?.phase == Phase::Ready {
+                if call.sessions.get(&session.id)?.phase() == Phase::Ready {
                     call.sessions.replace_pause(&pause, None)?;
                 }
                 let hint = error.hint().replace("colab_stop with keep", "this again with keep");

@@ -35,7 +35,7 @@ impl Tool for ProcessExport {
     async fn call(self, call: &Call) -> Result<Reply> {
         let progress = call.look(self.process.find(call)?, Pace::Steady).await.progress();
         let (run, session) =
-            (call.runs.get(&progress.run.id)?, call.sessions.get(&progress.run.session_id)?);
+            (call.runs.get(&progress.run.id)?, call.sessions.get(progress.run.session_id()?)?);
         call.provider(Some(&session.provider))?;
         let request = self.export.request(call, &session)?;
         let mut reply = json!({
@@ -101,8 +101,7 @@ impl ProcessExport {
         let step = || "releasing the runtime".to_owned();
         match call.wait(call.timeout(self.wait.timeout), step, stop).await {
             Some(Ok(ended)) => {
-                let mut release =
-                    json!({"stopped": ended.name, "runtime_was_active": ended.was_active});
+                let mut release = json!({"stopped": ended.name, "runtime_was_active": ended.ended_while_active()});
                 add(&mut release, render::release::outcome(&ended));
                 json!({"disposition": "released", "runtime_released": true, "release": release})
             }

@@ -24,7 +24,7 @@ impl Tool for ProcessExportCleanup {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let run = self.process.find(call)?;
-        let request = self.place.request(call, &call.sessions.get(&run.session_id)?)?;
+        let request = self.place.request(call, &call.sessions.get(run.session_id()?)?)?;
         let (watcher_stopped, removed) = call.transfers.abandon_export(&run, &request).await?;
         Ok(Reply::new(json!({
             "process_id": run.id,

@@ -86,22 +86,22 @@ impl Tool for ProcessOutput {
             "stored_bytes": text.len(),
             "total_bytes": total,
             "total_bytes_final": render::process::status(&progress) == "exited",
-            "output_limit": run.output_limit,
+            "output_limit": run.execution().map(|execution| execution.output_limit),
         });
-        add(&mut reply, json!({"exit_code": run.state.exit_code}));
+        add(&mut reply, json!({"exit_code": run.state.exit_code()}));
         add(&mut reply, render::process::cause(&progress));
         add(&mut reply, until.fields());
         add(&mut reply, render::run::caveats(&progress));
         add(&mut reply, render::process::loss(&progress));
 
         let room = Room::beside(&reply, self.limit).less_framing(2 * until.argument().len());
-        let (offset, data) = self.page(&text, room, run.complete)?;
+        let (offset, data) = self.page(&text, room, run.is_complete())?;
         let next_offset = offset + data.len() as u64;
         let more = json!({
             "offset": offset,
             "next_offset": next_offset,
             "more_available": next_offset < text.len(),
-            "eof": run.complete && next_offset >= text.len(),
+            "eof": run.is_complete() && next_offset >= text.len(),
             "data": String::from_utf8_lossy(&data),
         });
         add(&mut reply, more);
@@ -115,7 +115,7 @@ impl Tool for ProcessOutput {
             // Going on from `next_offset` would find the same line again.
             Some(found) if found.range.end > next_offset => Some(read(found.range.start)),
             _ if next_offset < text.len() => Some(read(next_offset)),
-            _ if run.complete => None,
+            _ if run.is_complete() => None,
             _ => Some(format!(
                 "{} timeout={}{}",
                 read(next_offset),

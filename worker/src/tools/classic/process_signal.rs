@@ -47,7 +47,7 @@ impl Tool for ProcessSignal {
                 progress.run.id
             )
         });
-        add(&mut reply, json!({"exit_code": progress.run.state.exit_code, "next": next}));
+        add(&mut reply, json!({"exit_code": progress.run.state.exit_code(), "next": next}));
         add(&mut reply, render::process::cause(&progress));
         add(&mut reply, render::process::loss(&progress));
         Ok(Reply::new(reply))

@@ -61,7 +61,7 @@ impl Reconcile {
         for (session, doubt) in &survey.sessions {
             if let Some(error) = doubt {
                 report.failed(session.endpoint(), error);
-            } else if session.gone_at.is_some() {
+            } else if session.is_gone() {
                 report
                     .stale_sessions
                     .push(json!({"session": session.name, "endpoint": session.endpoint()}));

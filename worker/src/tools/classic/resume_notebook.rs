@@ -2,7 +2,7 @@ use std::path::Path;
 
 use base::{Code, Error, Result, settings};
 use model::notebook::Pause;
-use model::{Phase, Run, Session};
+use model::{Phase, Run, Session, SessionState};
 use runs::Submission;
 use runs::notebooks::blank_task;
 use schemars::JsonSchema;
@@ -94,13 +94,15 @@ impl Resume {
                 "next": "Repeat colab_resume_notebook with the same arguments to wait for it.",
             }))
         };
-        if stopped.phase != Phase::Ended {
+        if stopped.phase() != Phase::Ended {
             match call
                 .wait(timeout, step, call.lifecycle.until_ready_or_ended(&stopped.id))
                 .await
                 .transpose()?
             {
-                Some(Session { held: Some(why), .. }) => return Err(why),
+                Some(Session { state: SessionState::Ready { held: Some(held), .. }, .. }) => {
+                    return Err(held.why);
+                }
                 Some(_) => {}
                 None => return Ok(pending(&pause)),
             }
@@ -137,19 +139,19 @@ impl Resume {
         let run = ran.map_err(with_session_started)?;
         // The spec may hold a token that is no longer needed, so clear it.
         (pause.is_over, pause.spec) = (true, Default::default());
-        call.sessions.replace_pause(&pause, Some(&pause).filter(|_| !run.complete))?;
+        call.sessions.replace_pause(&pause, Some(&pause).filter(|_| !run.is_complete()))?;
         Ok(Reply::new(reply))
     }
 
     /// Joins the run of a resume whose record has gone, and allocates nothing.
     async fn repeat(&self, call: &Call, earlier: Run, request: Submission) -> Result<Reply> {
-        let Some(notebook) = earlier.notebook.filter(|_| self.execute_notebook) else {
+        let Some(notebook) = earlier.notebook().filter(|_| self.execute_notebook) else {
             let message = "this request_id was used for other work";
-            return Err(Error::new(Code::RequestIdConflict, message).with("run_id", earlier.id));
+            return Err(Error::new(Code::RequestIdConflict, message).with("run_id", &earlier.id));
         };
-        let path = notebook.source.unwrap_or(notebook.path);
-        let mut reply = resumed_as(call, &call.sessions.get(&earlier.session_id)?, &path)?;
-        self.execute(call, self.launch(call, &path)?, request, &mut reply).await?;
+        let path = notebook.source.as_ref().unwrap_or(&notebook.path);
+        let mut reply = resumed_as(call, &call.sessions.get(earlier.session_id()?)?, path)?;
+        self.execute(call, self.launch(call, path)?, request, &mut reply).await?;
         Ok(Reply::new(reply))
     }
 
@@ -162,11 +164,11 @@ impl Resume {
     ) -> Result<Run> {
         let target = Target { session: Some(self.session.clone()) };
         let (run, execution) = launch.run(call, &target, request, Value::Null, whole).await?;
-        let next = match run.complete {
+        let next = match run.is_complete() {
             true => format!("colab_run_status run_id={} shows its outputs.", run.id),
             false => wait_call(call, &run, 0),
         };
-        add(reply, json!({"status": (!run.complete).then_some("running"), "next": next}));
+        add(reply, json!({"status": (!run.is_complete()).then_some("running"), "next": next}));
         reply["execution"] = execution;
         Ok(run)
     }
@@ -180,7 +182,7 @@ impl Resume {
 
 fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartRequest> {
     // Given an address, a start would repoint an existing session of this name instead of failing.
-    let is_taken = call.tracked(Some(&pause.name)).is_ok_and(|namesake| namesake.reported);
+    let is_taken = call.tracked(Some(&pause.name)).is_ok_and(|namesake| namesake.start.is_reported);
     if is_taken && call.sessions.gives_address(&stopped.provider, &pause.spec.options)? {
         return Err(Error::new(Code::SessionExists, format!("session `{}` exists", pause.name)));
     }
@@ -190,7 +192,7 @@ fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartR
         spec.secrets.clear();
     }
     // The paused runtime was its owner's, but the new one is ours, and must not idle for a day.
-    if stopped.spec.attach.is_some() && spec.idle_limit.is_none() {
+    if stopped.ownership.is_attached() && spec.idle_limit.is_none() {
         let provider = call.sessions.provider(&stopped.provider)?;
         spec.idle_limit =
             call.sessions.default_idle_minutes(&*provider).and_then(settings::idle_limit);
@@ -219,7 +221,7 @@ fn resumed_as(call: &Call, session: &Session, notebook: &Path) -> Result<Value> 
 }
 
 fn resumed_view(call: &Call, pause: &Pause, stopped: &Session, session: &Session) -> Result<Value> {
-    let hardware = |session: &Session| session.runtime.as_ref().map(|it| it.hardware.to_string());
+    let hardware = |session: &Session| session.runtime().map(|it| it.hardware.to_string());
     let changed = hardware(stopped).zip(hardware(session)).filter(|(was, is)| was != is);
     let ended = ended_runs(call, &pause.open_runs)?;
     let mut view = resumed_as(call, session, &pause.notebook_path)?;

@@ -63,7 +63,7 @@ impl Tool for Files {
         refuse("offset", downloads && self.offset > 0, why)?;
         refuse("limit", downloads && self.limit.is_some(), why)?;
         let session = call.ready(self.target.name())?;
-        let path = remote_path(session.root.as_deref(), &self.path)?;
+        let path = remote_path(session.root(), &self.path)?;
         let timeout = self.wait.timeout;
         match self.action {
             Action::List => call.bounded_by(timeout, self.list(call, &session, &path)).await,

@@ -103,7 +103,7 @@ impl Tool for WorkspaceSync {
         let remote = self.remote_folder.as_deref().or(session.spec.workdir.as_deref());
         let (kind, remote) = ((direction, Mode::Sync), remote.unwrap_or(DEFAULT_FOLDER));
         let folders = transfer::request(call, &session, kind, &self.local_folder, remote)?;
-        if let Some(root) = &session.root
+        if let Some(root) = session.root()
             && call.sessions.provider(&session.provider)?.facts().shares_disk
         {
             let real = PathBuf::from(folders.remote.replacen("/content", root, 1));

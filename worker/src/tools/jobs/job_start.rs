@@ -114,7 +114,7 @@ impl Tool for JobStart {
 
         let progress = watch.progress();
         let mut reply = render::run::history(&progress);
-        let account = progress.run.job.as_ref().and_then(|job| job.account.as_ref());
+        let account = progress.run.job().and_then(|job| job.account.as_ref());
         add(&mut reply, json!({"account": account}));
         add(&mut reply, json!({"source": snapshot.map(|it| described(&it))}));
         if is_copying {
@@ -145,7 +145,7 @@ async fn submit(call: &Call, request: JobRequest, timeout: Duration) -> Result<S
 }
 
 fn is_queued(progress: &Progress) -> bool {
-    progress.run.job.as_ref().is_some_and(|job| job.stage == Stage::Queued)
+    progress.run.job().is_some_and(|job| job.stage == Stage::Queued)
 }
 
 impl JobStart {

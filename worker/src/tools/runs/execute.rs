@@ -63,7 +63,7 @@ impl Tool for Execute {
         let mut reply = render::run::outcome(&progress);
         // A lease vouches for the machine, so it is given only once the machine has answered.
         if let Some(lease) = lease.filter(|_| progress.is_confirmed()) {
-            let session = call.sessions.get(&progress.run.session_id)?;
+            let session = call.sessions.get(progress.run.session_id()?)?;
             call.sessions.record_lease(&session.id, &lease)?;
             reply["lease"] = render::session::lease(&session, &lease);
         }

@@ -1,5 +1,5 @@
 use base::Result;
-use model::Kind;
+use model::RunKind;
 use model::job::Cancel;
 use runs::{Pace, Signal};
 use schemars::JsonSchema;
@@ -34,16 +34,16 @@ impl Tool for RunCancel {
         let run = self.run.find(call)?;
         let signal = match run.kind {
             _ if self.force => Signal::Kill,
-            Kind::Process => Signal::Term,
+            RunKind::Process { .. } => Signal::Term,
             _ => Signal::Int,
         };
         let timeout = call.timeout(self.wait.timeout);
         let mut watch = call.runs.watch(run.clone(), Pace::Steady);
-        if run.kind == Kind::Job {
+        if run.job().is_some() {
             call.jobs
                 .cancel_job(&run.id, if self.force { Cancel::Forced } else { Cancel::Gentle })?;
             call.wait_on(&watch, timeout, watch.clone().complete()).await;
-        } else if run.kind == Kind::Transfer {
+        } else if run.transfer().is_some() {
             let cancelled = call.transfers.cancel_transfer(&run.id);
             call.wait_on(&watch, timeout, cancelled).await.transpose()?;
             watch.look().await;

@@ -108,7 +108,7 @@ async fn take_up(
     let (last, mut more) = last_run(call, &plan.name).await?;
     if let Some(last) = last {
         let run = last.run();
-        let earlier = run.chunked.as_ref().unwrap_or(plan);
+        let earlier = run.chunked().unwrap_or(plan);
         let (completed, is_going) = (earlier.completed(&run), !run.state.has_ended());
         // A loop that never finished a batch has no checkpoint to lose, so its code may change.
         if earlier.key != plan.key && (is_going || completed > 0) {

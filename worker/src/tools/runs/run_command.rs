@@ -46,7 +46,7 @@ impl Tool for RunCommand {
             "argv": render::run::argv(run),
             "cwd": run.state.cwd,
             "status": render::process::status(&progress),
-            "exit_code": run.state.exit_code,
+            "exit_code": run.state.exit_code(),
             "timed_out": continues,
             "process_continues": continues,
             "duration_seconds": time::seconds(render::run::duration(run).unwrap_or_default()),
@@ -77,7 +77,7 @@ impl Tool for RunCommand {
             add(&mut reply, json!({"whole_traceback": shown.folded_at.map(page)}));
             next = shown.left_out.map(|left_out| page(left_out.start)).or(next);
         }
-        if !run.complete {
+        if !run.is_complete() {
             next = Some(wait_call(call, run, transcript.text().len()));
         }
         add(&mut reply, json!({"next": next}));

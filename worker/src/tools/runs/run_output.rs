@@ -1,7 +1,7 @@
 mod search;
 
 use base::{Error, Result};
-use model::{Kind, Run};
+use model::Run;
 use runs::{Pace, Pattern};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -67,7 +67,7 @@ impl Tool for RunOutput {
 
         let mut reply = json!({"run_id": run.id, "status": render::run::status(&progress)});
         add(&mut reply, json!({"cell": place.and_then(|it| render::run::cell_index(run, it))}));
-        if run.kind == Kind::Notebook && place.is_some_and(|it| it >= run.state.started_cells()) {
+        if run.notebook().is_some() && place.is_some_and(|it| it >= run.state.started_cells()) {
             reply["hint"] = "The run has not reached that cell.".into();
         }
         add(&mut reply, render::run::caveats(&progress));
@@ -75,10 +75,7 @@ impl Tool for RunOutput {
             let cells = call.runs.source(run);
             reply["source"] =
                 json!(place.map_or(&cells[..], |it| cells.get(it..=it).unwrap_or_default()));
-            add(
-                &mut reply,
-                json!({"argv": (!run.argv.is_empty()).then(|| render::run::argv(run))}),
-            );
+            add(&mut reply, json!({"argv": render::run::argv(run)}));
             shrink(&mut reply["source"], self.limit.map_or(Room::Wire(4000), Room::Text));
         }
         let room = Room::beside(&reply, self.limit);
@@ -105,7 +102,7 @@ impl RunOutput {
             return self.selectors.show_run(&transcript, (place, cells), room);
         }
         let text = transcript.text();
-        let end = stable_end(&text, run.complete)?;
+        let end = stable_end(&text, run.is_complete())?;
         let mut range = match place {
             None => 0..end,
             Some(place) => transcript.cell(place)?.unwrap_or_default(),
@@ -118,7 +115,7 @@ impl RunOutput {
         let mut open_line = None;
         let (mut fields, read_to, gallery) = if let Some(pattern) = pattern {
             let found = search(&transcript, pattern, range.clone(), room)?;
-            open_line = found.open_line.filter(|_| !run.complete);
+            open_line = found.open_line.filter(|_| !run.is_complete());
             let mut fields = json!({"matches": found.matches});
             let hint = found.cut_at.map(|at| {
                 format!("The output at offset {at} has more matches. Narrow `search`, or read it.")
@@ -147,7 +144,7 @@ impl RunOutput {
             "next_offset": open_line.unwrap_or(read_to),
             "total_bytes": text.len(),
             "more_available": read_to < range.end,
-            "eof": run.complete && read_to >= range.end,
+            "eof": run.is_complete() && read_to >= range.end,
         });
         add(&mut fields, more);
         Ok((fields, gallery))
@@ -159,11 +156,11 @@ fn place_of(call: &Call, run: &Run, cell: &CellName) -> Result<usize> {
     let cells = call.runs.notebook_cells(run)?;
     let by_id = cells.iter().rposition(|it| Some(it.id.as_str()) == cell.id());
     let by_index = || match usize::try_from(cell.index()?) {
-        Ok(index) => (0..run.cells).rfind(|it| render::run::cell_index(run, *it) == Some(index)),
-        Err(_) => run.cells.checked_add_signed(isize::try_from(cell.index()?).ok()?),
+        Ok(index) => (0..run.cells()).rfind(|it| render::run::cell_index(run, *it) == Some(index)),
+        Err(_) => run.cells().checked_add_signed(isize::try_from(cell.index()?).ok()?),
     };
     by_id.or_else(by_index).ok_or_else(|| {
-        let (id, count) = (&run.id, run.cells);
+        let (id, count) = (&run.id, run.cells());
         Error::invalid(format!("`cell` is {cell}, which is not among the {count} that the run has"))
             .with("argument", "cell")
             .with_hint(format!("colab_run_status run_id={id} include_cells=true lists them."))

@@ -46,12 +46,15 @@ impl Tool for Sessions {
 
 async fn describe(call: &Call, session: Session, compared: Result<Session>) -> Result<Value> {
     let mut view = render::session::full(call, compared.as_ref().unwrap_or(&session))?;
-    let active = match compared.map(|it| (it.gone_at, it.runtime)) {
-        // A borrowed server is always listed while we use it, so ask the server itself.
-        Ok((None, Some(runtime))) if runtime.traits.borrowed => {
-            within_time(jupyter::Client::new(&runtime.server).examine()).await.map(|_| true)
-        }
-        listed => listed.map(|(gone_at, runtime)| runtime.is_some() && gone_at.is_none()),
+    let active = match compared {
+        Err(error) => Err(error),
+        Ok(session) => match session.runtime().filter(|_| !session.is_gone()) {
+            // A borrowed server is always listed while we use it, so ask the server itself.
+            Some(runtime) if session.ownership.is_borrowed() => {
+                within_time(jupyter::Client::new(&runtime.server).examine()).await.map(|_| true)
+            }
+            listed => Ok(listed.is_some()),
+        },
     };
     view["active"] = json!(active.as_ref().ok());
     add(&mut view, json!({"active_error": active.err()}));

@@ -126,12 +126,12 @@ impl Start {
 
 fn started(call: &Call, session: &Session) -> Result<serde_json::Value> {
     let spec = &session.spec;
-    let asked = spec.hardware.get(session.refusals.len());
-    let given = session.runtime.as_ref().map(|runtime| &runtime.hardware);
+    let asked = spec.hardware.get(session.start.refusals.len());
+    let given = session.runtime().map(|runtime| &runtime.hardware);
     let differs = |(asked, given): &(&Hardware, &Hardware)| !asked.is_met_by(given);
     let other_hardware = asked.zip(given).filter(differs);
-    let in_the_clear = session.runtime.as_ref().filter(|runtime| {
-        runtime.traits.borrowed && !base::http::is_confidential(&runtime.server.url)
+    let in_the_clear = session.runtime().filter(|runtime| {
+        session.ownership.is_borrowed() && !base::http::is_confidential(&runtime.server.url)
     });
     let warning = other_hardware
         .map(|(asked, given)| format!("{asked} was asked for, but {given} was delivered."))
@@ -139,7 +139,7 @@ fn started(call: &Call, session: &Session) -> Result<serde_json::Value> {
     let mut reply = render::session::full(call, session)?;
     let more = json!({
         "warning": warning,
-        "refusals": (!session.refusals.is_empty()).then_some(&session.refusals),
+        "refusals": (!session.start.refusals.is_empty()).then_some(&session.start.refusals),
         "packages": (!spec.packages.is_empty()).then_some(&spec.packages),
         "setup": (!spec.setup.is_empty()).then_some(&spec.setup),
     });

@@ -38,17 +38,17 @@ impl Tool for Stop {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let session = call.tracked_or_ended(self.target.name())?;
-        if session.phase == Phase::Ended {
+        if session.phase() == Phase::Ended {
             let mut reply = json!({"stopped": session.name, "runtime_was_active": false});
             // Discard a pause only if it is named, so that a routine final stop does not lose one.
             if self.target.name().is_some() && call.sessions.discard_pause(&session.name)? {
                 reply["pause_discarded"] = true.into();
             }
-            add(&mut reply, json!({"already_stopped": session.end_reason}));
+            add(&mut reply, json!({"already_stopped": session.end_reason()}));
             add(&mut reply, render::release::outcome(&session));
             return Ok(Reply::new(reply));
         }
-        if !self.release && session.spec.attach.is_none() && !session.traits().borrowed {
+        if !self.release && session.ownership.is_ours() {
             return Err(Error::invalid("`release=false` would leak a runtime that we allocated"));
         }
         if !self.force {
@@ -71,7 +71,7 @@ impl Tool for Stop {
         };
         let mut reply = json!({
             "stopped": ended.name,
-            "runtime_was_active": ended.was_active,
+            "runtime_was_active": ended.ended_while_active(),
             "runtime_released": was_released(&ended),
             "ended_runs": ended_runs(call, &open)?,
         });

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use base::{Code, Error, Result};
-use model::{Kind, Lease, Run, Session};
+use model::{Lease, Run, Session};
 use runs::{Submission, Task};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -212,7 +212,7 @@ impl Process {
     /// A process is found by its id alone, also after its session has ended.
     pub fn find(&self, call: &Call) -> Result<Run> {
         let run = find_run(call, &self.process_id, self.session.as_deref())?;
-        if run.kind == Kind::Process {
+        if run.is_process() {
             return Ok(run);
         }
         Err(Error::invalid(format!("run `{}` is not a process", run.id))

@@ -17,7 +17,7 @@ pub async fn with_downloads(
     if progress.run.state.downloads.is_empty() {
         return Ok(progress);
     }
-    if progress.run.complete {
+    if progress.run.is_complete() {
         let tried = call.transfers.try_downloads(&progress.run);
         call.wait(timeout, || "downloading".to_owned(), tried).await.transpose()?;
     }

@@ -22,7 +22,7 @@ pub fn advice(call: &Call, run: &Run) -> Result<Advice> {
     if run.state.status != Status::Failed || run.state.exception.is_none() {
         return Ok(Advice::default());
     }
-    let session = call.sessions.get(&run.session_id)?;
+    let session = call.sessions.get(run.session_id()?)?;
     let unsent = Unsent::find(run, &session, &call.settings.roots());
     let shares_disk =
         call.sessions.provider(&session.provider).is_ok_and(|it| it.facts().shares_disk);
@@ -34,10 +34,10 @@ pub fn advice(call: &Call, run: &Run) -> Result<Advice> {
 
 /// A notebook's variables are in its own kernel, which `colab_execute` must be told to use.
 fn inspect_kernel(run: &Run, session: &Session) -> Option<String> {
-    let notebook = run.notebook.as_ref()?;
-    let is_live = session.phase == Phase::Ready && session.gone_at.is_none();
+    let notebook = run.notebook()?;
+    let is_live = session.phase() == Phase::Ready && !session.is_gone();
     // A `cause` means that the kernel itself has ended.
-    if !is_live || run.state.cause.is_some() {
+    if !is_live || run.state.cause().is_some() {
         return None;
     }
     let (name, kernel) = (json!(session.name), json!(notebook.kernel));
@@ -55,9 +55,7 @@ fn reach_file(unsent: &Unsent, session: &Session, shares_disk: bool) -> Option<S
     let Unsent { folder, name } = unsent;
     let workdir = session.spec.workdir.as_deref().unwrap_or("/content");
     let cause = format!("`{name}` is in {} on this machine, but", folder.display());
-    if let Some(root) =
-        session.root.as_deref().filter(|root| shares_disk && folder.starts_with(root))
-    {
+    if let Some(root) = session.root().filter(|root| shares_disk && folder.starts_with(root)) {
         // Runs already start in that folder, so the code must have looked somewhere else.
         if Path::new(&workdir.replacen("/content", root, 1)) == folder {
             return None;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use base::{Code, Error, Result};
+use base::Result;
 use model::Lease;
 use runs::{Pace, Progress, Submission, Watch};
 
@@ -64,7 +64,7 @@ pub async fn launch_with(
             None => start()?,
         };
         let mut waiter = watch.clone();
-        call.wait_on(&watch, timeout, waiter.until(|now| now.run.complete || done(now))).await;
+        call.wait_on(&watch, timeout, waiter.until(|now| now.run.is_complete() || done(now))).await;
         // However short the timeout, wait for the runtime's answer so that this call reports a
         // refusal.
         let answered = waiter.until(|now| now.is_confirmed() || now.error.is_some());
@@ -84,9 +84,8 @@ pub async fn launch_with(
         }
         // For a repeat, the earlier call died before sending anything, so loop and start afresh.
         if !is_repeat {
-            let unsent = || Error::new(Code::NotSubmitted, run.state.message.unwrap_or_default());
-            let error = run.refusal.unwrap_or_else(unsent);
-            return Err(error
+            return Err(run
+                .why_never_started()
                 .with("session", run.session)
                 .with("request_submission", "not_submitted"));
         }

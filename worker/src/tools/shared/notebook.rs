@@ -90,7 +90,7 @@ impl Launch {
         let progress = with_downloads(call, progress, self.timeout).await?;
         let mut reply = render::run::outcome(&progress);
         let run = progress.run;
-        add(&mut reply, json!({"cells": run.cells, "executed_cells": run.state.cells_done}));
+        add(&mut reply, json!({"cells": run.cells(), "executed_cells": run.state.cells_done}));
         add(&mut reply, json!({"parameters_warning": warning}));
         Ok((run, reply))
     }
@@ -134,10 +134,10 @@ async fn each_cell(mut watch: Watch, limit: Duration) {
     loop {
         let before = watch.run();
         let moved_on = watch.until(|Progress { run, .. }| {
-            run.complete || run.state.current_cell() != before.state.current_cell()
+            run.is_complete() || run.state.current_cell() != before.state.current_cell()
         });
         let is_late = tokio::time::timeout(limit, moved_on).await.is_err();
-        if before.complete || (is_late && before.state.current_cell().is_some()) {
+        if before.is_complete() || (is_late && before.state.current_cell().is_some()) {
             return;
         }
     }

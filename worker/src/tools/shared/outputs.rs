@@ -39,12 +39,12 @@ pub fn outputs_and_next(
     let (images, outputs) = tokio::task::block_in_place(|| {
         outputs(transcript, &scope, &style, room).map(|it| (it.gallery.images(), it))
     })?;
-    let end = stable_end(&transcript.text(), run.complete)?;
+    let end = stable_end(&transcript.text(), run.is_complete())?;
     let read_from = |at| format!("colab_run_output run_id={} offset={at}", run.id);
     let page = outputs.cut_at.map(read_from);
     reply["outputs"] = outputs.list.into();
     add(&mut reply, json!({"whole_traceback": outputs.folded_at.map(read_from)}));
-    let more = match run.complete {
+    let more = match run.is_complete() {
         true if advice.next.is_some() => {
             json!({"output_bytes": page.as_ref().map(|_| end), "left_out": page})
         }

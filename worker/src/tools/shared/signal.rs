@@ -15,14 +15,14 @@ pub async fn signal_and_wait(
     signal: Signal,
     timeout: Duration,
 ) -> Result<bool> {
-    call.provider(Some(&call.sessions.get(&watch.run().session_id)?.provider))?;
+    call.provider(Some(&call.sessions.get(watch.run().session_id()?)?.provider))?;
     let was_running = match call.bounded(call.runs.signal_and_expect(watch, signal, timeout)).await
     {
         Ok(status) => matches!(status, Status::Queued | Status::Running),
         // If the runtime is gone, report that in the run's status and do not fail the call.
         Err(error) => {
             call.look(watch.run(), Pace::Steady).await;
-            watch.run().complete.then_some(false).ok_or(error)?
+            watch.run().is_complete().then_some(false).ok_or(error)?
         }
     };
     let mut waiter = watch.clone();

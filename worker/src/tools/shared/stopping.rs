@@ -27,7 +27,7 @@ impl KeepFiles {
             if glob.trim().is_empty() {
                 return Err(Error::invalid("`keep` has an empty glob"));
             }
-            keep_places(glob, session.root.as_deref())?;
+            keep_places(glob, session.root())?;
         }
         Ok(Keep::Matching(globs.clone()))
     }
@@ -64,7 +64,7 @@ pub fn pending(call: &Call, session: &Session, tool: &str) -> Result<Reply> {
 }
 
 pub fn was_released(ended: &Session) -> bool {
-    ended.was_active && !ended.spare_runtime && !ended.traits().borrowed
+    ended.ended_while_active() && !ended.ownership.outlives_session()
 }
 
 /// Describes the runs among `ids` that ended because their session was stopped.
@@ -72,9 +72,9 @@ pub fn ended_runs(call: &Call, ids: &[RunId]) -> Result<Vec<Value>> {
     let mut ended = Vec::new();
     for id in ids {
         let run = call.runs.get(id)?;
-        if run.state.cause == Some(Cause::SessionStopped) {
-            let notebook = run.notebook.as_ref();
-            let mut named = json!({"run_id": run.id, "kind": run.kind});
+        if run.state.cause() == Some(&Cause::SessionStopped) {
+            let notebook = run.notebook();
+            let mut named = json!({"run_id": run.id, "kind": run.kind.name()});
             let more = json!({
                 "label": run.label,
                 "output_path": notebook.map(|notebook| &notebook.path),

@@ -12,8 +12,8 @@ const MOST_RUNS: u32 = 10;
 
 /// What did not pass from `earlier` to `session`.
 pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
-    let traits = earlier.traits();
-    let keeps_files = (traits.keeps_root || traits.borrowed) && earlier.root == session.root;
+    let keeps_disk = earlier.traits().keeps_root || earlier.ownership.is_borrowed();
+    let keeps_files = keeps_disk && earlier.root() == session.root();
     let mut lost = vec!["variables and imports, in every kernel", "running processes"];
     if !keeps_files {
         lost.push("files under /content; send them again with colab_workspace_sync");
@@ -30,15 +30,15 @@ pub fn after_a_loss(call: &Call, session: &Session) -> Result<Value> {
         RunFilter { session: Some(&earlier.name), status: Some(Status::Lost), since: None };
     let runs = call.runs.list(&filter, 0, MOST_RUNS)?;
     let mut ended = Vec::new();
-    for run in runs.iter().filter(|run| run.session_id == earlier.id) {
-        let mut named = json!({"run_id": run.id, "kind": run.kind});
+    for run in runs.iter().filter(|run| run.executes_on(&earlier.id)) {
+        let mut named = json!({"run_id": run.id, "kind": run.kind.name()});
         add(&mut named, json!({"label": run.label}));
         ended.push(named);
     }
-    let hardware = |session: &Session| session.runtime.as_ref().map(|it| it.hardware.to_string());
+    let hardware = |session: &Session| session.runtime().map(|it| it.hardware.to_string());
     Ok(json!({
         "lost": lost(&earlier, session),
-        "earlier_end_reason": earlier.end_reason,
+        "earlier_end_reason": earlier.end_reason(),
         "saved": earlier.rescue.saved,
         "ended_runs": (!ended.is_empty()).then_some(ended),
         "earlier_hardware": hardware(&earlier).filter(|was| Some(was) != hardware(session).as_ref()),

@@ -165,7 +165,7 @@ pub async fn wait_for(call: &Call, handle: Handle, wait: &Wait) -> Result<Waited
     }
     Ok(match done {
         // The store failed, and not the transfer, which a background task will carry on.
-        Some(Err(error)) if call.runs.get(&id).is_ok_and(|run| !run.complete) => {
+        Some(Err(error)) if call.runs.get(&id).is_ok_and(|run| !run.is_complete()) => {
             let mut reply = pending(call, &id, &progress());
             reply["warning"] = format!("It was interrupted: {}", error.message()).into();
             Waited::Pending(reply)

@@ -71,7 +71,7 @@ impl Until {
             // Read first, so that a complete run's text is searched to its end.
             let run = watch.run();
             self.search(call, &run, &text)?;
-            if run.complete || self.found.is_some() {
+            if run.is_complete() || self.found.is_some() {
                 return Ok(());
             }
             tokio::select! {

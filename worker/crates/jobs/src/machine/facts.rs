@@ -52,23 +52,23 @@ pub struct Process {
 impl Runtime {
     /// `setup` is the set-up command that the session's failure names, if it names one.
     pub fn of(session: &Session, setup: Option<&Run>) -> Self {
-        let delivered = session.runtime.as_ref().filter(|_| session.root.is_some());
-        let loss = match &session.loss {
+        let delivered = session.runtime().filter(|_| session.machine().is_some());
+        let loss = match session.loss() {
             Some(loss) => Some((Cause::from_word(&loss.cause), loss.message.clone())),
-            None if session.replaced_at.is_some() => {
+            None if session.is_replaced() => {
                 Some((Cause::RuntimeReplaced, "its machine was replaced".to_owned()))
             }
-            None => session.gone_at.map(|_| {
+            None => session.is_gone().then(|| {
                 (Cause::RuntimeLost, "its provider no longer lists the runtime".to_owned())
             }),
         };
         Self {
-            delivered: delivered.map(|it| (it.hardware.to_string(), session.units_per_hour)),
-            is_ready: session.phase == Phase::Ready,
-            is_stopping: session.phase > Phase::Ready,
-            is_released: session.phase == Phase::Ended,
+            delivered: delivered.map(|it| (it.hardware.to_string(), session.units_per_hour())),
+            is_ready: session.phase() == Phase::Ready,
+            is_stopping: session.phase() > Phase::Ready,
+            is_released: session.phase() == Phase::Ended,
             loss,
-            failure: session.failure.as_ref().map(|error| StartFailure::of(error, session, setup)),
+            failure: session.start_failure().map(|error| StartFailure::of(error, session, setup)),
             pinged_at: session.keepalive.succeeded_at,
             ends_at: session.traits().ends_at,
         }
@@ -78,9 +78,9 @@ impl Runtime {
 impl StartFailure {
     fn of(error: &Error, session: &Session, setup: Option<&Run>) -> Self {
         let message = error.message().to_owned();
-        let codes = session.refusals.iter().map(|refusal| refusal.code).chain([error.code()]);
+        let codes = session.start.refusals.iter().map(|refusal| refusal.code).chain([error.code()]);
         let was_cut = setup.map_or(may_pass(error.code()), |run| run.state.status == Status::Lost);
-        match &session.runtime {
+        match session.runtime() {
             None if codes.into_iter().any(may_pass) => Self::Refused(message),
             Some(_) if was_cut => Self::Lost(message),
             _ => Self::Final {
@@ -120,6 +120,6 @@ fn may_pass(code: Code) -> bool {
 
 impl Process {
     pub fn of(run: &Run) -> Self {
-        Self { id: run.id.clone(), state: run.state.clone(), seen_at: run.observed_at }
+        Self { id: run.id.clone(), state: run.state.clone(), seen_at: run.observed_at() }
     }
 }

@@ -122,7 +122,7 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
     let Some(process) = &facts.process else { return starting(job, facts, now) };
     let state = &process.state;
     if state.status == Status::Lost || (!state.has_ended() && facts.runtime.loss.is_some()) {
-        let own = state.cause.clone().zip(state.message.clone());
+        let own = state.cause().cloned().zip(state.message.clone());
         let (cause, message) =
             own.or(facts.runtime.loss.clone()).unwrap_or((Cause::RuntimeLost, String::new()));
         lose(job, &cause, &message, last_contact(job, facts));
@@ -159,14 +159,14 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
 
 fn ending(job: &Job, process: &Process, now: Timestamp) -> Outcome {
     let state = &process.state;
-    let (status, exit_code) = (state.status, state.exit_code);
+    let (status, exit_code) = (state.status, state.exit_code());
     // A program that saves and exits cleanly when it is told to stop has not finished.
-    match called_off(job, now).filter(|_| state.signalled) {
+    match called_off(job, now).filter(|_| state.ending.as_ref().is_some_and(|it| it.signalled)) {
         Some(outcome) => Outcome { exit_code, ..outcome },
         None => Outcome {
             status,
             exit_code,
-            cause: state.cause.clone(),
+            cause: state.cause().cloned(),
             message: state.message.clone(),
         },
     }

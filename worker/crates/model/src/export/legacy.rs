@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Download, Export, ExportOrigin, ExportStatus};
-use crate::{Cause, Run, Status, Transfer, TransferTotals};
+use crate::{Cause, Ending, Execution, Run, SessionId, Status, Transfer, TransferTotals};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LegacyExports {
@@ -34,13 +34,17 @@ struct Entry {
 impl Run {
     /// The exports in this record's own list, as the runs that they would be today.
     pub fn legacy_exports_as_runs(&self) -> Vec<Run> {
-        let entries = self.legacy_exports.iter().flat_map(|exports| &exports.list);
-        entries.enumerate().map(|(index, entry)| entry.clone().into_run(self, index)).collect()
+        let Some(Execution { session_id, legacy_exports: Some(exports), .. }) = self.execution()
+        else {
+            return Vec::new();
+        };
+        let entries = exports.list.iter().cloned().enumerate();
+        entries.map(|(index, entry)| entry.into_run(self, session_id, index)).collect()
     }
 }
 
 impl Entry {
-    fn into_run(self, parent: &Run, index: usize) -> Run {
+    fn into_run(self, parent: &Run, session_id: &SessionId, index: usize) -> Run {
         let origin = match self.download {
             Some(download) => ExportOrigin::Download(download),
             None if self.automatic => ExportOrigin::Rule { exit_codes: self.exit_codes },
@@ -54,7 +58,7 @@ impl Entry {
             totals: self.totals,
             error: self.error,
             export: Some(Export { origin, failures, attempted_at, holds_until }),
-            ..Transfer::new(parent.session_id.clone())
+            ..Transfer::new(session_id.clone())
         };
         let mut run = Run { created_at: parent.created_at, ..parent.new_export(index, transfer) };
         run.state.status = match self.status {
@@ -63,11 +67,10 @@ impl Entry {
             ExportStatus::Skipped => Status::Cancelled,
             ExportStatus::Held => Status::Failed,
         };
-        if self.status == ExportStatus::Skipped {
-            run.state.cause = Some(Cause::ExitCodeNotMatched);
-        }
-        run.state.ended_at = Some(attempted_at.unwrap_or_else(time::now).as_millisecond());
-        run.complete = true;
+        let cause = (self.status == ExportStatus::Skipped).then_some(Cause::ExitCodeNotMatched);
+        let at = attempted_at.unwrap_or_else(time::now).as_millisecond();
+        run.state.ending = Some(Ending { at, ..Ending::now(cause) });
+        run.mark_complete();
         run
     }
 }

@@ -1,8 +1,9 @@
 //! Answers a cell that asks for the user's Google credentials, as mounting Drive does.
 
+use agent_client::Agent;
 use agent_client::operations::AnswerRequest;
 use base::{Error, Result};
-use model::{CredentialRequest, SessionId};
+use model::CredentialRequest;
 use providers::Consent;
 
 use super::Follower;
@@ -10,13 +11,13 @@ use super::Follower;
 impl Follower {
     /// Answers the run's request if it has one that is not `answered` yet. The
     /// cell never waits for a person: it fails with the link, and is run again.
-    pub async fn answer_request(&self, answered: &mut Option<i64>) {
-        let run = self.run();
-        let Some(request) = run.state.request.filter(|request| *answered != Some(request.id))
+    pub async fn answer_request(&self, agent: &Agent, answered: &mut Option<i64>) {
+        let Some(request) =
+            self.run().state.request.filter(|request| *answered != Some(request.id))
         else {
             return;
         };
-        let error = match self.authorize(&run.session_id, &request).await {
+        let error = match self.authorize(&request).await {
             Ok(Consent::Granted) => None,
             Ok(Consent::Needed(url)) => Some(format!(
                 "colab-mcp: a person must open this link and allow access; then run the cell again: {url}"
@@ -26,17 +27,13 @@ impl Follower {
             }
         };
         let answer = AnswerRequest { run: self.id.clone(), request: request.id, failure: error };
-        if self.agent.call(&answer).await.is_ok() {
+        if agent.call(&answer).await.is_ok() {
             *answered = Some(request.id);
         }
     }
 
-    async fn authorize(
-        &self,
-        session_id: &SessionId,
-        request: &CredentialRequest,
-    ) -> Result<Consent> {
-        let session = self.sessions.get(session_id)?;
+    async fn authorize(&self, request: &CredentialRequest) -> Result<Consent> {
+        let session = self.sessions.get(self.run().session_id()?)?;
         let endpoint = session.endpoint().ok_or_else(|| Error::internal("no runtime"))?;
         let provider = self.sessions.provider(&session.provider)?;
         let Some(credentials) = provider.credentials() else {
@@ -45,7 +42,7 @@ impl Follower {
         };
         let consent = credentials.authorize(endpoint, &request.kind).await?;
         if let Consent::Needed(url) = &consent {
-            self.update(|run| run.consent_url = Some(url.clone()))?;
+            self.update_execution(|execution| execution.consent_url = Some(url.clone()))?;
         }
         Ok(consent)
     }

@@ -35,10 +35,11 @@ fn backlog(home: &Cursor, available: &Cursor) -> u64 {
 /// Whether the run may have been ended by a provider that signals every process before it takes the
 /// runtime back. Asking the provider takes time, so short runs that exit normally skip it.
 fn may_be_revoked(state: &State) -> bool {
-    let lasted = state.ended_at.zip(state.started_at).map(|(end, start)| end.saturating_sub(start));
+    let lasted =
+        state.ended_at().zip(state.started_at).map(|(end, start)| end.saturating_sub(start));
     let died = [Cause::KernelDied, Cause::KeeperDied, Cause::ProcessStateLost, Cause::NeverStarted];
-    state.cause.as_ref().is_some_and(|cause| died.contains(cause))
-        || state.exit_code.is_some_and(|code| {
+    state.cause().is_some_and(|cause| died.contains(cause))
+        || state.exit_code().is_some_and(|code| {
             // A program may catch the signal, and exit as it likes.
             !(0..128).contains(&code) || lasted > Some(LONG_ENOUGH_TO_CATCH_MILLISECONDS)
         })
@@ -68,7 +69,7 @@ impl Follower {
 
     pub async fn poll(&self, poll: &Poll) -> Result<()> {
         let envelope = Envelope::new(poll).waiting(poll.duration());
-        let reply = self.agent.send(&envelope).await.map_err(CallError::into_cause)?;
+        let reply = self.agent()?.send(&envelope).await.map_err(CallError::into_cause)?;
         self.take_page(poll, reply).await
     }
 
@@ -90,12 +91,12 @@ impl Follower {
         }
         let known = self.run();
         if state.has_ended() && !known.state.has_ended() && may_be_revoked(&state) {
-            self.sessions.check_not_revoked(&known.session_id).await?;
+            self.sessions.check_not_revoked(known.session_id()?).await?;
         }
         let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
         let is_silent = poll.wait >= POLL_SECONDS && reply.content.is_empty();
         let every = if is_silent { SILENCE_OBSERVED_EVERY } else { OBSERVED_EVERY };
-        let is_stale = known.observed_at.is_none_or(|at| time::since(at) > every);
+        let is_stale = known.observed_at().is_none_or(|at| time::since(at) > every);
         // Nobody is woken yet, or they would see this output with the state before it.
         self.progress.send_if_modified(|progress| {
             progress.error = copied.clone().err();
@@ -106,8 +107,12 @@ impl Follower {
         let queue_moved = state.active_run_id != known.state.active_run_id;
         if complete || is_stale || queue_moved || state.revision > known.state.revision {
             self.update(|run| {
-                run.observed_at = Some(time::now());
-                run.complete = complete;
+                if let Some(execution) = run.execution_mut() {
+                    execution.observed_at = Some(time::now());
+                }
+                if complete {
+                    run.mark_complete();
+                }
                 if state.revision >= run.state.revision {
                     state.cwd = state.cwd.take().or(run.state.cwd.take());
                     run.state = state;
@@ -145,7 +150,7 @@ impl Follower {
     ) -> Result<(JournalFile, u64, Reply<JournalPiece>)> {
         let (file, offset, length) = chunk;
         let read = ReadJournal { run: self.id.clone(), file, offset, length };
-        let reply = self.agent.send(&Envelope::new(&read).bulk()).await;
+        let reply = self.agent()?.send(&Envelope::new(&read).bulk()).await;
         let reply = reply.map_err(CallError::into_cause)?;
         // Another process may have finished the copy, and had the runtime delete the journal.
         if reply.content.len() as u64 != length && self.output.cursor()?[file] < offset + length {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering;
 
+use agent_client::Agent;
 use agent_client::operations::FreeJournal;
 use base::{Result, locked};
 use model::{RunId, SessionId};
@@ -46,30 +47,30 @@ impl CopiedRuns {
 impl Follower {
     /// Frees what is home of a journal that is still growing, if its runtime is short of room.
     pub(super) async fn make_room(&self) -> Result<()> {
-        if !self.wants_room.load(Ordering::Relaxed) || self.progress.borrow().run.complete {
+        if !self.wants_room.load(Ordering::Relaxed) || self.progress.borrow().run.is_complete() {
             return Ok(());
         }
         let copied = self.output.cursor()?;
         let is_worth_it = copied.total() >= self.freed.load(Ordering::Relaxed) + FREE_EVERY_BYTES;
         if is_worth_it && self.sync().await {
-            self.agent.call(&FreeJournal { run: self.id.clone(), copied: Some(copied) }).await?;
+            self.agent()?.call(&FreeJournal { run: self.id.clone(), copied: Some(copied) }).await?;
             self.freed.store(copied.total(), Ordering::Relaxed);
         }
         Ok(())
     }
 
     /// Syncs a complete run's journal to the local disk, and has the runtime delete its copy.
-    pub(super) async fn finish_copy(&self) {
+    pub(super) async fn finish_copy(&self, agent: &Agent) {
         let run = self.run();
-        if !self.sync().await || run.output_cut || run.state.never_started() {
+        if !self.sync().await || run.is_output_cut() || run.state.never_started() {
             return;
         }
         if self.output.cursor().is_ok_and(|copied| copied.total() > PAGE_BYTES) {
             let free = FreeJournal { run: self.id.clone(), copied: None };
-            if self.agent.call(&free).await.is_ok() {
+            if agent.call(&free).await.is_ok() {
                 return;
             }
         }
-        self.copied_runs.add(run.session_id, run.id);
+        self.copied_runs.add(agent.session_id().clone(), run.id);
     }
 }

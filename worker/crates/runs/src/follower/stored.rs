@@ -21,7 +21,7 @@ impl Follower {
         let mut watchers = self.watchers.subscribe();
         loop {
             self.read_record();
-            if self.progress.borrow().run.complete {
+            if self.progress.borrow().run.is_complete() {
                 return;
             }
             let grown = async {

@@ -26,7 +26,7 @@ impl Follower {
             Err(CallError::Refused(error))
                 if matches!(error.code(), Code::RuntimeIo | Code::Internal) =>
             {
-                self.update(|run| run.refusal = Some(error)).map(drop)
+                self.update_execution(|execution| execution.refusal = Some(error))
             }
             // This error can also come after the start, if the work deletes its own run folder.
             Err(CallError::Refused(error)) if error.code() == Code::RunNotFound => Err(error),
@@ -41,7 +41,8 @@ impl Follower {
     async fn send(&self, submission: &Submission) -> Result<(), CallError> {
         let poll = self.next_poll().map_err(CallError::NotSent)?;
         let poll = Poll { wait: FIRST_POLL_SECONDS, ..poll };
-        let copied_runs = self.copied_runs.take(&self.run().session_id);
+        let agent = self.agent().map_err(CallError::NotSent)?;
+        let copied_runs = self.copied_runs.take(agent.session_id());
         let envelope = match submission.work() {
             Work::Process(work) => {
                 Envelope::new(&SubmitProcess { work, poll: poll.clone(), copied_runs })
@@ -53,12 +54,12 @@ impl Follower {
         let envelope = envelope.with_secrets(submission.secrets.clone());
         let mut tries = 0;
         let reply = loop {
-            match (self.agent.send(&envelope).await, submission.kernel()) {
+            match (agent.send(&envelope).await, submission.kernel()) {
                 (Err(CallError::Refused(error)), Some(kernel))
                     if error.code() == Code::KernelNeeded && tries < KERNEL_TRIES =>
                 {
                     tries += 1;
-                    self.agent.provide_kernel(kernel).await.map_err(CallError::NotSent)?;
+                    agent.provide_kernel(kernel).await.map_err(CallError::NotSent)?;
                 }
                 (reply, _) => break reply?,
             }
@@ -70,8 +71,10 @@ impl Follower {
         let message = format!("it did not run: {}", error.message());
         let refuse = |run: &mut model::Run| {
             run.state.end(Status::Cancelled, Cause::NeverStarted, message);
-            run.refusal = Some(error);
-            run.complete = true;
+            if let Some(execution) = run.execution_mut() {
+                execution.refusal = Some(error);
+            }
+            run.mark_complete();
         };
         self.update(refuse).map(drop)
     }

@@ -54,7 +54,7 @@ pub enum SaveState {
 impl Runs {
     /// The run's cells in the order of its queue; none if it has no notebook.
     pub fn notebook_cells(&self, run: &Run) -> Result<Vec<RunCell>> {
-        let Some(notebook) = &run.notebook else { return Ok(Vec::new()) };
+        let Some(notebook) = run.notebook() else { return Ok(Vec::new()) };
         let saved = notebook.saved.clone().unwrap_or_default();
         let marks = Snapshot::load(&self.store.output(run))?.marks;
         let cells = marks.into_iter().zip(&notebook.indexes).enumerate();
@@ -76,11 +76,17 @@ impl Runs {
     /// Saves a notebook run's pending outputs, so that no caller is told of the run's end before
     /// the file has them. A failure is stored in the run's record.
     pub async fn with_notebook_saved(&self, mut progress: Progress) -> Progress {
-        if progress.run.notebook.is_some() {
-            let when = if progress.run.complete { SaveTime::Now } else { SaveTime::WhenDue };
+        if progress.run.notebook().is_some() {
+            let when = if progress.run.is_complete() { SaveTime::Now } else { SaveTime::WhenDue };
             match self.save_notebook(&progress.run.id, when).await {
-                Ok(run) if run.complete => (progress.run, progress.error) = (run, None),
-                Ok(run) => progress.run.notebook = run.notebook,
+                Ok(run) if run.is_complete() => (progress.run, progress.error) = (run, None),
+                Ok(run) => {
+                    if let (Some(known), Some(saved)) =
+                        (progress.run.notebook_mut(), run.notebook())
+                    {
+                        known.clone_from(saved);
+                    }
+                }
                 Err(error) => tracing::warn!(exception = %error, "cannot save a notebook"),
             }
         }
@@ -92,11 +98,11 @@ impl Runs {
     /// It needs only the store, into which the session's background task copies the output. The
     /// schedule is stored too, so several processes save no more often than one would.
     pub(crate) async fn keep_saving(self: &Arc<Self>, run_id: &RunId) -> Result<()> {
-        let mut changes = self.store.changes(&self.get(run_id)?.session_id);
+        let mut changes = self.store.changes(self.get(run_id)?.session_id()?);
         while self
             .save_notebook(run_id, SaveTime::WhenDue)
             .await?
-            .notebook
+            .notebook()
             .is_some_and(|it| it.unsaved)
         {
             changes.within(LOOK_EVERY).await;

@@ -113,6 +113,14 @@ impl Plan {
             cells: self.steps.iter().map(|step| step.code.clone()).collect(),
             stop_on_error: self.stop_on_error,
             may_raise: raising.map(|(place, _)| place).collect(),
+            record: Box::new(NotebookRun {
+                unsaved: true,
+                path: self.output.clone(),
+                source: Some(self.source.clone()).filter(|source| *source != self.output),
+                kernel: kernel.to_owned(),
+                indexes: self.steps.iter().map(|step| step.index).collect(),
+                ..NotebookRun::default()
+            }),
         }
     }
 }
@@ -132,14 +140,6 @@ impl Runs {
         let submission = Submission {
             task: plan.task(&kernel),
             label: request.label.clone().or(name),
-            notebook: Some(NotebookRun {
-                unsaved: true,
-                path: plan.output.clone(),
-                source: Some(plan.source.clone()).filter(|source| *source != plan.output),
-                kernel,
-                indexes: plan.steps.iter().map(|step| step.index).collect(),
-                ..NotebookRun::default()
-            }),
             ..request
         };
         self.start_with(session, submission, &plan.attachments, pace)

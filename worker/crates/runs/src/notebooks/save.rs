@@ -65,9 +65,13 @@ impl Runs {
         let pause = PAUSE * (1 + (size >> 20) as u32) + began.elapsed() * DUTY_CYCLE;
 
         let mut notebook = NotebookRun { failed_cell_id: failed, ..notebook.clone() };
-        note(&mut notebook, outcome, run.complete, pause);
+        note(&mut notebook, outcome, run.is_complete(), pause);
         let is_done = !notebook.unsaved && notebook.save_error.is_none();
-        let record = |run: &mut Run| run.notebook = Some(notebook);
+        let record = |run: &mut Run| {
+            if let Some(stored) = run.notebook_mut() {
+                *stored = notebook;
+            }
+        };
         let run = self.store.write(Durability::Lazy, |it| it.update(run_id, record))?;
         if is_done {
             let _ = files::remove(&output.path(BLANK_COPY));
@@ -85,13 +89,13 @@ impl Runs {
 
     /// The run's notebook and how much output is home, if a save is called for.
     fn due<'a>(&self, run: &'a Run, when: SaveTime) -> Result<Option<(&'a NotebookRun, Cursor)>> {
-        let Some(notebook) = &run.notebook else { return Ok(None) };
+        let Some(notebook) = run.notebook() else { return Ok(None) };
         let has_failed = notebook.save_error.is_some();
         let is_wanted = match when {
-            _ if run.pruned_at.is_some() => false,
+            _ if run.pruned_at().is_some() => false,
             SaveTime::Now => notebook.unsaved || has_failed,
             SaveTime::WhenDue if !notebook.unsaved => false,
-            SaveTime::WhenDue if run.complete && notebook.failures == 0 => true,
+            SaveTime::WhenDue if run.is_complete() && notebook.failures == 0 => true,
             // A time too far off means that the clock was set back.
             SaveTime::WhenDue => notebook
                 .next_save_at
@@ -103,7 +107,7 @@ impl Runs {
         }
         let cursor = self.store.output(run).cursor()?;
         let taken_in = notebook.saved.as_ref().map(|saved| saved.cursor).unwrap_or_default();
-        Ok((run.complete || has_failed || cursor != taken_in).then_some((notebook, cursor)))
+        Ok((run.is_complete() || has_failed || cursor != taken_in).then_some((notebook, cursor)))
     }
 
     async fn write_outputs(
@@ -142,7 +146,7 @@ impl Runs {
     }
 
     fn masked_replay(&self, run: &Run) -> Result<Replay> {
-        let mut replay = self.transcript(run)?.replay(run.cells)?;
+        let mut replay = self.transcript(run)?.replay(run.cells())?;
         let outputs = replay.cells.iter_mut().flatten().flat_map(|cell| &mut cell.outputs);
         outputs.chain(&mut replay.widgets).for_each(mask);
         Ok(replay)
@@ -152,7 +156,7 @@ impl Runs {
     fn later_claims(&self, run: &Run) -> Result<Vec<Vec<Mark>>> {
         let later = self.store.read(|tables| tables.later_notebook_runs(&run.id))?;
         let claims = later.iter().filter_map(|run| {
-            let notebook = run.notebook.as_ref()?;
+            let notebook = run.notebook()?;
             let saved = notebook.saved.as_ref()?;
             let marks = Snapshot::load(&self.store.output(run)).ok()?.marks;
             // A copy starts with all of its run's cells cleared.

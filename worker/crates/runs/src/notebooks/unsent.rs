@@ -17,7 +17,7 @@ pub struct Unsent {
 
 impl Unsent {
     pub fn find(run: &Run, session: &Session, roots: &Roots) -> Option<Self> {
-        let folder = match &run.notebook {
+        let folder = match run.notebook() {
             Some(notebook) => notebook.source.as_ref().unwrap_or(&notebook.path).parent()?,
             None => Path::new(&run.project),
         };
@@ -71,8 +71,7 @@ fn missed_names(exception: &Exception, session: &Session) -> Vec<String> {
 /// A path on the runtime, from the folder in which a run starts.
 fn from_workdir<'a>(path: &'a str, session: &Session) -> &'a str {
     let workdir = session.spec.workdir.as_deref().unwrap_or("/content");
-    let real_workdir =
-        workdir.replacen("/content", session.root.as_deref().unwrap_or("/content"), 1);
+    let real_workdir = workdir.replacen("/content", session.root().unwrap_or("/content"), 1);
     let inside = |folder: &str| path.strip_prefix(folder)?.strip_prefix('/');
     inside(&real_workdir).or_else(|| inside(workdir)).or_else(|| inside(".")).unwrap_or(path)
 }

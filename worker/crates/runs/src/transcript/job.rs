@@ -18,7 +18,7 @@ pub(super) struct AttemptLog {
 impl Transcript {
     pub(crate) fn of(store: &Store, run: &Run) -> Result<Self> {
         let own = Self::open(store.output(run))?;
-        let Some(job) = run.job.as_deref().filter(|_| run.pruned_at.is_none()) else {
+        let Some(job) = run.job().filter(|_| run.pruned_at().is_none()) else {
             return Ok(own);
         };
         let attempts = attempt_logs(store, job)?;
@@ -78,7 +78,7 @@ fn attempt_logs(store: &Store, job: &Job) -> Result<Vec<AttemptLog>> {
 #[cfg(test)]
 mod tests {
     use model::job::Attempt;
-    use model::{JournalFile, Kind, SessionId};
+    use model::{Command, JournalFile, RunKind, SessionId};
 
     use super::*;
     use crate::Piece;
@@ -100,7 +100,8 @@ mod tests {
                 ..Attempt::new(SessionId::random())
             });
         }
-        Run { job: Some(Box::new(Job { attempts, ..Job::default() })), ..Run::new(Kind::Job, "") }
+        let command = Command { argv: Vec::new(), environment_keys: Vec::new() };
+        Run::new(RunKind::Job { command, job: Box::new(Job { attempts, ..Job::default() }) }, "")
     }
 
     #[test]

@@ -50,7 +50,7 @@ impl TaskSource for Lifecycle {
         let any_is_old = |runs: Vec<Run>| runs.iter().any(|run| is_old(run.created_at));
         self.store.read(|tables| {
             for session in tables.sessions()? {
-                let is_pending = match session.phase {
+                let is_pending = match session.phase() {
                     Phase::Allocating => false,
                     Phase::Ready => {
                         (session.job.is_none() && session.expiry(false).is_some())
@@ -74,12 +74,12 @@ impl Lifecycle {
     async fn compete_for(self: &Arc<Self>, id: &SessionId, role: Role) -> Result<()> {
         let session = self.sessions.get(id)?;
         let lock = LeaderLock::of(&self.settings, id);
-        let is_able = || self.sessions.can_act_for(&session.provider, &session.owner);
+        let is_able = || self.sessions.can_act_for(&session.provider, &session.account);
         tokio::select! {
             Err(error) = lock.run_as_leader(role, is_able, || Box::pin(self.look_after(id))) => {
                 return Err(error);
             }
-            ended = self.sessions.until(id, |it| it.phase == Phase::Ended) => ended?,
+            ended = self.sessions.until(id, |it| it.phase() == Phase::Ended) => ended?,
         }
         lock.remove();
         self.files.forget(id);
@@ -128,19 +128,19 @@ impl Lifecycle {
             let since = time::distance(session.keepalive.tried_at.unwrap_or(session.created_at));
             let is_pushing = self.files.is_pushing(id)?;
             let due = if is_pushing { interval.min(PING_WHILE_PUSHING) } else { interval };
-            let has_runtime = session.runtime.is_some() && session.gone_at.is_none();
+            let has_runtime = session.runtime().is_some() && !session.is_gone();
             if !has_runtime {
-                self.sessions.until(id, |it| it.runtime.is_some() && it.gone_at.is_none()).await?;
+                self.sessions.until(id, |it| it.runtime().is_some() && !it.is_gone()).await?;
                 continue;
             } else if since < due {
                 sleep((due - since).min(PING_WHILE_PUSHING)).await;
                 continue;
             }
             // After a gap in pings, as when no server was running, check that the runtime exists.
-            if since > 2 * interval && session.phase == Phase::Ready {
+            if since > 2 * interval && session.phase() == Phase::Ready {
                 session = self.sessions.look_up(&session).await.unwrap_or(session);
             }
-            if session.gone_at.is_none() {
+            if !session.is_gone() {
                 self.sessions.ping(&session).await?;
             }
         }
@@ -153,7 +153,7 @@ impl Lifecycle {
             let is_lasting =
                 |run: &Run| !run.state.has_ended() && time::distance(run.created_at) > lasting;
             let session = self.sessions.get(id)?;
-            let is_busy = open.iter().any(is_lasting) || session.background.is_some();
+            let is_busy = open.iter().any(is_lasting) || session.busy_program().is_some();
             if !is_busy && !self.files.is_transferring(id)? {
                 sleep(lasting / 2).await;
                 continue;
@@ -169,7 +169,7 @@ impl Lifecycle {
     /// Finishes a start or a stop that nobody is working on.
     async fn keep_moving(self: &Arc<Self>, id: &SessionId) -> Result<Infallible> {
         loop {
-            self.sessions.until(id, |it| it.phase != Phase::Ready).await?;
+            self.sessions.until(id, |it| it.phase() != Phase::Ready).await?;
             let mut pause = TICK;
             if let Some(_lock) = self.sessions.try_lifecycle(id)? {
                 if self.is_abandoned(id)? {
@@ -188,7 +188,7 @@ impl Lifecycle {
     fn is_abandoned(&self, id: &SessionId) -> Result<bool> {
         let session = self.sessions.get(id)?;
         let intents = self.store.read(|tables| tables.intents())?;
-        Ok(session.phase == Phase::Allocating
+        Ok(session.phase() == Phase::Allocating
             && time::since(session.created_at) > UNANSWERED_FOR
             && intents.iter().all(|intent| intent.session_id != *id))
     }

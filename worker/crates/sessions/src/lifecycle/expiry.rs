@@ -28,7 +28,7 @@ impl Lifecycle {
     /// When we will release the runtime if nobody acts.
     pub fn expiry(&self, session: &Session) -> Result<Option<Expiry>> {
         let is_working = self.store.read(|tables| is_working(tables, session))?;
-        Ok(session.expiry(is_working || session.background.is_some()))
+        Ok(session.expiry(is_working || session.busy_program().is_some()))
     }
 
     /// Stops the session when it reaches a limit. Part of its background task. A job enforces its
@@ -40,7 +40,7 @@ impl Lifecycle {
             let is_working = self.store.read(|tables| is_working(tables, &session))?;
             // A set-up that never ends is bound by `max_hours` too.
             let expiry = session.next_stop(is_working);
-            match expiry.filter(|_| session.phase <= Phase::Ready && session.job.is_none()) {
+            match expiry.filter(|_| session.phase() <= Phase::Ready && session.job.is_none()) {
                 None => changes.next().await,
                 Some(expiry) if expiry.at > time::now() => {
                     changes.within(time::until(expiry.at).min(LONGEST_NAP)).await;
@@ -65,7 +65,7 @@ impl Lifecycle {
             let is_working = is_working(tables, session)?;
             tables.update(&session.id, |session: &mut Session| {
                 let due = session.next_stop(is_working).filter(|expiry| expiry.at <= time::now());
-                if let Some(expiry) = due.filter(|_| session.phase <= Phase::Ready) {
+                if let Some(expiry) = due.filter(|_| session.phase() <= Phase::Ready) {
                     session.expire(expiry.trigger);
                 }
             })
@@ -88,7 +88,7 @@ impl Lifecycle {
             let has_runs = !self.store.read(|tables| tables.open_runs(id))?.is_empty();
             // With a disk that lasts and no idle limit, nothing depends on the answer.
             let matters = session.idle_limit().is_some() || session.loses_disk();
-            let is_live = session.phase == Phase::Ready && session.gone_at.is_none();
+            let is_live = session.phase() == Phase::Ready && !session.is_gone();
             if matters && is_live && !has_runs && session.job.is_none() {
                 self.look_for_background_work(&session).await?;
             }
@@ -110,7 +110,9 @@ impl Lifecycle {
             if program.is_some() && session.waits_for_work() {
                 session.mark_used(self.settings.hold);
             }
-            session.background = program;
+            if let Some(allocation) = session.allocation_mut() {
+                allocation.busy_program = program;
+            }
         })?;
         Ok(())
     }
@@ -129,7 +131,7 @@ impl Lifecycle {
                 }
                 Some(_) => tokio::select! {
                     // A stop does the same, and takes over what has arrived.
-                    stopping = self.sessions.until(id, |it| it.phase != Phase::Ready) => stopping?,
+                    stopping = self.sessions.until(id, |it| it.phase() != Phase::Ready) => stopping?,
                     saved = self.files.save_early(&session) => match saved {
                         Ok(()) => saved_at = Some(time::now()),
                         Err(error) => {
@@ -147,10 +149,10 @@ impl Lifecycle {
         session: &Session,
         saved_at: Option<Timestamp>,
     ) -> Result<Option<Timestamp>> {
-        let is_in_use = session.phase == Phase::Ready && session.hold.is_none();
+        let is_in_use = session.phase() == Phase::Ready && session.hold().is_none();
         let is_at_stake = session.loses_disk() && session.job.is_none() && is_in_use;
-        let is_there = session.gone_at.is_none() && session.replaced_at.is_none();
-        let Some(deadline) = session.deadline().filter(|_| is_at_stake && is_there) else {
+        let Some(deadline) = session.deadline().filter(|_| is_at_stake && !session.is_lost())
+        else {
             return Ok(None);
         };
         let lead = LONGEST_LEAD.min(time::between(session.created_at, deadline) / 20);
@@ -158,8 +160,8 @@ impl Lifecycle {
         let idle_for = IDLE_INTERVALS * self.settings.keepalive_interval;
         let when_idle = session.used_at.checked_add(idle_for).ok().filter(|_| !is_working);
         let working_for = WORKING_INTERVALS * self.settings.keepalive_interval;
-        let last_save = saved_at.max(session.ready_at).unwrap_or(session.created_at);
-        let is_busy = is_working || session.background.is_some();
+        let last_save = saved_at.max(session.start.ready_at).unwrap_or(session.created_at);
+        let is_busy = is_working || session.busy_program().is_some();
         let when_working = last_save.checked_add(working_for).ok().filter(|_| is_busy);
         let times =
             [when_idle, when_working, deadline.checked_sub(lead).ok()].into_iter().flatten();

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent_client::operations::MakeFolder;
-use base::{Code, Error, Result, time};
-use model::{Keep, Phase, Session, SessionId};
+use base::{Code, Error, Result};
+use model::{Phase, Session, SessionId};
 use scheduler::unless_suspended;
 use store::Durability;
 
@@ -33,7 +33,7 @@ impl Lifecycle {
         let mut changes = self.store.changes(id);
         loop {
             let session = self.sessions.get(id)?;
-            if matches!(session.phase, Phase::Ready | Phase::Ended) {
+            if matches!(session.phase(), Phase::Ready | Phase::Ended) {
                 return Ok(session);
             }
             let Some(lock) = self.sessions.try_lifecycle(id)? else {
@@ -63,13 +63,13 @@ impl Lifecycle {
         loop {
             let session = self.sessions.get(id)?;
             let step = async {
-                match session.phase {
+                match session.phase() {
                     Phase::Allocating => self.sessions.allocate(session.clone()).await,
                     Phase::Connecting => self.sessions.agent(&session.id).make_contact().await,
                     _ => self.set_up(&session).await,
                 }
             };
-            let outcome = match session.phase {
+            let outcome = match session.phase() {
                 Phase::Ready | Phase::Ended => return Ok(()),
                 Phase::Allocating
                     if initiator == Initiator::BackgroundTask
@@ -84,7 +84,7 @@ impl Lifecycle {
                 Phase::Stopping => return self.finish_stop(&session).await,
                 _ => tokio::select! {
                     outcome = step => outcome,
-                    stopped = self.sessions.until(id, |it| it.phase > Phase::Ready) => stopped,
+                    stopped = self.sessions.until(id, |it| it.phase() > Phase::Ready) => stopped,
                 },
             };
             match outcome {
@@ -113,7 +113,7 @@ impl Lifecycle {
     async fn may_recover(&self, session: &Session, error: &Error) -> bool {
         let is_unanswered = providers::was_not_reached(error)
             || matches!(error.code(), Code::NotSubmitted | Code::OutcomeUnknown);
-        match session.phase {
+        match session.phase() {
             _ if error.is_disk_full() => true,
             Phase::SettingUp => is_ours(error) || is_unanswered,
             Phase::Connecting => {
@@ -130,19 +130,11 @@ impl Lifecycle {
         let intents = self.store.read(|tables| tables.intents())?;
         let has_asked = intents.iter().any(|intent| intent.session_id == session.id);
         Ok(self.sessions.provider(&session.provider)?.queue().is_some()
-            && (has_asked || session.runtime.is_some()))
+            && (has_asked || session.runtime().is_some()))
     }
 
     pub(super) fn give_up(&self, id: &SessionId, error: Error) -> Result<()> {
-        let give_up = |session: &mut Session| {
-            if session.phase < Phase::Ready {
-                // We did not allocate an attached runtime, so our failure is no reason to end it.
-                session.spare_runtime = session.spec.attach.is_some();
-                session.failure = Some(error);
-                session.begin_stop("its start failed", true, Keep::NoneLeft);
-            }
-        };
-        self.sessions.update(id, Durability::Synced, give_up).map(drop)
+        self.sessions.update(id, Durability::Synced, |session| session.fail_start(error)).map(drop)
     }
 
     /// Takes the session from `SettingUp` to `Ready`.
@@ -154,15 +146,12 @@ impl Lifecycle {
         }
         self.runs.run_setup(session).await?;
         let has_setup = !spec.packages.is_empty() || !spec.setup.is_empty();
-        if has_setup && spec.attach.is_none() && session.loses_disk() && session.job.is_none() {
+        if has_setup && session.ownership.is_ours() && session.loses_disk() && session.job.is_none()
+        {
             self.files.mark_end_of_setup(session).await?;
         }
-        let ready = |session: &mut Session| {
-            session.advance(Phase::Ready, "ready");
-            session.used_at = time::now();
-            session.ready_at = Some(session.used_at);
-        };
-        let session = self.sessions.update(&session.id, Durability::Synced, ready)?;
+        let session =
+            self.sessions.update(&session.id, Durability::Synced, Session::become_ready)?;
         tracing::info!(session = session.name, endpoint = session.endpoint(), "session ready");
         Ok(())
     }
@@ -173,13 +162,10 @@ impl Lifecycle {
         self.runs.end_runs(&session.id, &why)?;
         let options = self.sessions.options_without_token(session);
         let session = self.sessions.update(&session.id, Durability::Synced, |session| {
-            session.advance(Phase::Ended, "stopped");
-            session.ended_at = Some(time::now());
-            session.was_active = was_active;
-            session.forget_token();
+            session.end(was_active);
             session.spec.options = options;
         })?;
-        tracing::info!(session = session.name, reason = session.end_reason, "session ended");
+        tracing::info!(session = session.name, reason = session.end_reason(), "session ended");
         self.files.forget(&session.id);
         self.scheduler.wake();
         Ok(())

@@ -37,9 +37,9 @@ impl Sessions {
     pub fn lost_predecessor(&self, session: &Session) -> Result<Option<Session>> {
         let history = self.store.read(|it| it.sessions_named(&session.name, HISTORY))?;
         let mut earlier = history.into_iter().filter(|it| it.id != session.id);
-        let last = earlier.find(|it| it.ready_at.is_some() && it.project == session.project);
-        let is_gone = |it: &Session| it.gone_at.is_some() || it.replaced_at.is_some();
-        Ok(last.filter(|last| is_gone(last) || last.keep == Keep::WhatFits))
+        let last = earlier.find(|it| it.start.ready_at.is_some() && it.project == session.project);
+        let has_expired = |it: &Session| it.stop().is_some_and(|stop| stop.keep == Keep::WhatFits);
+        Ok(last.filter(|last| last.is_lost() || has_expired(last)))
     }
 }
 
@@ -58,7 +58,7 @@ impl Lifecycle {
         let names_secrets = !spec.secrets.is_empty();
         let history = self.store.read(|tables| tables.sessions_named(&name, HISTORY))?;
         let worked_here =
-            |it: &&Session| it.ready_at.is_some() && it.project == self.sessions.project;
+            |it: &&Session| it.start.ready_at.is_some() && it.project == self.sessions.project;
         if let Some(last) = history.iter().find(worked_here).filter(|_| recall_setup) {
             spec.packages.clone_from(&last.spec.packages);
             spec.setup.clone_from(&last.spec.setup);
@@ -73,9 +73,9 @@ impl Lifecycle {
         }
         self.settings.secrets_named(&spec.secrets)?;
         let owner = provider.owner().await?;
-        if let Some(last) = history.first().filter(|last| last.phase == Phase::Ready) {
+        if let Some(last) = history.first().filter(|last| last.phase() == Phase::Ready) {
             // A name is free again once its runtime is gone, even if nobody had noticed the loss.
-            if self.sessions.look_up(last).await.is_ok_and(|last| last.gone_at.is_some()) {
+            if self.sessions.look_up(last).await.is_ok_and(|last| last.is_gone()) {
                 self.stop(last, StopRequest::forced("its runtime was gone")).await?;
             }
         }
@@ -85,7 +85,7 @@ impl Lifecycle {
         let session = self.store.write(Durability::Synced, |tables| {
             match tables.sessions_named(&new.name, 1)?.pop() {
                 Some(last) if is_repeat(&last, &new) => Ok(last),
-                Some(last) if last.phase != Phase::Ended => Err(in_use(&last, &new)),
+                Some(last) if last.phase() != Phase::Ended => Err(in_use(&last, &new)),
                 _ => tables.insert(&new).map(|()| new),
             }
         })?;
@@ -100,7 +100,7 @@ impl Lifecycle {
         provider: &str,
         spec: &SessionSpec,
     ) -> Result<Option<Session>> {
-        let has_machine = |it: &Session| matches!(it.phase, Phase::SettingUp | Phase::Ready);
+        let has_machine = |it: &Session| matches!(it.phase(), Phase::SettingUp | Phase::Ready);
         let last = self.sessions.newest_named(name)?;
         let last = last.filter(|it| it.provider == provider && has_machine(it));
         let Some(last) = last else { return Ok(None) };
@@ -125,10 +125,10 @@ impl Lifecycle {
     pub async fn started(self: &Arc<Self>, id: &SessionId) -> Result<Session> {
         let outcome = self.until_ready_or_ended(id).await;
         let session = self.sessions.update(id, Durability::Lazy, |session| {
-            session.reported = session.phase >= Phase::Ready;
+            session.start.is_reported = session.phase() >= Phase::Ready;
         })?;
-        let error = match (outcome, session.failure) {
-            (Ok(ready), _) if ready.phase == Phase::Ready => return Ok(ready),
+        let error = match (outcome, session.start_failure().cloned()) {
+            (Ok(ready), _) if ready.phase() == Phase::Ready => return Ok(ready),
             (Ok(_), Some(failure)) => failure,
             (Ok(_), None) => Error::new(Code::AssignmentGone, "it was stopped before it was ready"),
             (Err(held), Some(failure)) => {
@@ -143,14 +143,14 @@ impl Lifecycle {
 /// Whether `new` repeats the start of `last`. A start can be joined until some caller has been told
 /// how it ended.
 fn is_repeat(last: &Session, new: &Session) -> bool {
-    let failed_lately = last.failure.is_some()
-        && last.ended_at.is_none_or(|ended_at| time::since(ended_at) < FAILURE_KEPT);
-    let is_unreported = !last.reported && (last.phase <= Phase::Ready || failed_lately);
+    let failed_lately = last.start_failure().is_some()
+        && last.ended_at().is_none_or(|ended_at| time::since(ended_at) < FAILURE_KEPT);
+    let is_unreported = !last.start.is_reported && (last.phase() <= Phase::Ready || failed_lately);
     is_unreported && last.provider == new.provider && last.spec == new.spec
 }
 
 fn in_use(session: &Session, new: &Session) -> Error {
-    let state = match session.phase {
+    let state = match session.phase() {
         Phase::Ready => "exists",
         Phase::Saving | Phase::Stopping => "is still being stopped",
         _ => "is being started with other arguments",

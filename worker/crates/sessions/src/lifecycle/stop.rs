@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::{Code, Error, Result, time};
-use model::{Hold, Keep, Phase, Session, SessionId};
+use model::{Hold, Keep, Phase, Session, SessionId, Stop};
 use store::Durability;
 
 use super::Lifecycle;
@@ -51,8 +51,8 @@ impl Lifecycle {
     ) -> Result<Session> {
         let record = async {
             self.sessions.update(&session.id, Durability::Synced, |session| {
-                if session.phase <= Phase::Ready {
-                    session.spare_runtime = request.spare_runtime;
+                if session.phase() <= Phase::Ready {
+                    session.ownership.set_spared(request.spare_runtime);
                     session.save_dir = Some(self.settings.save_dir.clone());
                 }
                 session.begin_stop(request.reason, request.force, request.keep);
@@ -69,64 +69,64 @@ impl Lifecycle {
         if let Err(error) = self.runs.save_notebooks(&session.id).await {
             tracing::warn!(exception = %error, "cannot save a stopped session's notebooks yet");
         }
-        match outcome {
-            Session { phase: Phase::Ready, held, hold, rescue, .. } => {
-                // Another caller may have resumed the session before this one read why it was held.
-                let resumed = || Error::new(Code::UnsavedFiles, "the session is in use again");
-                let mut why = held.unwrap_or_else(resumed);
-                if let Some(hold) = hold {
-                    why = why.with("held_until", hold.until);
-                    // With no client open, a detached process must see to the end of the hold.
-                    self.scheduler.ensure_detached(Duration::ZERO);
-                }
-                Err(match rescue.saved {
-                    Some(saved) => why.with("saved", saved),
-                    None => why,
-                })
-            }
-            ended => Ok(ended),
+        if outcome.phase() != Phase::Ready {
+            return Ok(outcome);
         }
+        let mut why = match outcome.held_stop() {
+            Some(held) => held.why.clone(),
+            // Another caller resumed the session before this one read why it was held.
+            None => Error::new(Code::UnsavedFiles, "the session is in use again"),
+        };
+        if let Some(hold) = outcome.hold() {
+            why = why.with("held_until", hold.until);
+            // With no client open, a detached process must see to the end of the hold.
+            self.scheduler.ensure_detached(Duration::ZERO);
+        }
+        Err(match outcome.rescue.saved {
+            Some(saved) => why.with("saved", saved),
+            None => why,
+        })
     }
 
     /// Takes the session from `Saving` to `Stopping`, or back to `Ready`. It stays in `Saving` if a
     /// caller names other files to keep meanwhile.
     pub(super) async fn save(self: &Arc<Self>, id: &SessionId) -> Result<()> {
         let before = self.sessions.get(id)?;
+        let Some(stop) = before.stop() else { return Ok(()) };
+        let keeps_the_same = |now: &Stop| now.keep == stop.keep;
         // Check before saving too: if the network returns midway, the save still fails for lack of
         // it.
-        let was_online = !before.is_last_try || self.is_online(&before).await;
+        let was_online = !stop.is_last_try || self.is_online(&before).await;
         let saved = tokio::select! {
-            saved = self.save_everything(&before) => saved,
+            saved = self.save_everything(&before, stop) => saved,
             forced = self.until_forced(&before) => forced,
-            changed = self.sessions.until(id, |it| it.keep != before.keep) => return changed,
+            changed = self.sessions.until(id, |it| !it.stop().is_some_and(keeps_the_same)) => return changed,
         };
-        let is_unattended = before.keep == Keep::WhatFits;
+        let is_unattended = stop.keep == Keep::WhatFits;
         let is_excused =
             saved.is_err() && is_unattended && !(was_online && self.is_online(&before).await);
         let decide = |session: &mut Session| {
-            if session.keep != before.keep {
-                return;
-            }
+            let Some(now) = session.stop().filter(|now| keeps_the_same(now)) else { return };
             match saved {
-                Err(why) if !session.force_stop && (is_excused || !session.is_last_try) => {
-                    let hold = self.next_hold(session, &why, is_excused);
-                    session.hold(why, hold);
+                Err(why) if !now.is_forced && (is_excused || !now.is_last_try) => {
+                    let hold = self.next_hold(now, &why, is_excused);
+                    session.hold_stop(why, hold);
                 }
                 saved => {
                     if let Err(why) = saved {
                         session.rescue.problem = Some(base::secret::scrub(why.message()));
                     }
-                    session.advance(Phase::Stopping, "releasing the runtime");
+                    session.begin_release();
                 }
             }
         };
-        match self.sessions.update(id, Durability::Synced, decide)?.phase {
+        match self.sessions.update(id, Durability::Synced, decide)?.phase() {
             Phase::Ready | Phase::Saving => Ok(()),
             _ => self.files.cancel_transfers(id),
         }
     }
 
-    async fn save_everything(self: &Arc<Self>, session: &Session) -> Result<()> {
+    async fn save_everything(self: &Arc<Self>, session: &Session, stop: &Stop) -> Result<()> {
         let id = &session.id;
         let logs_and_exports = async {
             self.sessions.check_can_leave(id).await?;
@@ -139,13 +139,13 @@ impl Lifecycle {
             }
         };
         let outcome: Result<()> = logs_and_exports.await;
-        if self.sessions.get(id)?.force_stop {
+        if self.is_forced(id)? {
             self.list_destroyed(session).await;
             return outcome;
         }
         // After a failure, a caller can fix the cause and retry. An unattended stop has no caller,
         // so it goes on to save what it can.
-        if outcome.is_ok() || session.keep == Keep::WhatFits {
+        if outcome.is_ok() || stop.keep == Keep::WhatFits {
             let brought = self.files.save_for_stop(id).await;
             // Runs may have printed more while the files moved, so copy the logs again.
             let moved_files = self.sessions.get(id)?.rescue.saved != session.rescue.saved;
@@ -155,9 +155,13 @@ impl Lifecycle {
         outcome
     }
 
+    fn is_forced(&self, id: &SessionId) -> Result<bool> {
+        Ok(self.sessions.get(id)?.stop().is_some_and(|stop| stop.is_forced))
+    }
+
     /// Returns once the stop has been forced and its few seconds of grace have passed.
     async fn until_forced(&self, session: &Session) -> Result<()> {
-        while !self.sessions.get(&session.id)?.force_stop {
+        while !self.is_forced(&session.id)? {
             tokio::time::sleep(FORCED_COPY / 10).await;
         }
         tokio::join!(tokio::time::sleep(FORCED_COPY), self.list_destroyed(session));
@@ -184,15 +188,16 @@ impl Lifecycle {
         self.sessions.look_up(session).await.is_ok()
     }
 
-    fn next_hold(&self, session: &Session, why: &Error, is_excused: bool) -> Hold {
-        let (trigger, until) = (session.trigger, time::from_now(self.settings.hold));
-        if session.keep != Keep::WhatFits {
+    fn next_hold(&self, stop: &Stop, why: &Error, is_excused: bool) -> Hold {
+        let earlier_hold = stop.earlier_try.as_ref().and_then(|held| held.hold.as_ref());
+        let (trigger, until) = (stop.trigger, time::from_now(self.settings.hold));
+        if stop.keep != Keep::WhatFits {
             // Any existing hold here is for `max_hours`, which a caller cannot extend.
             let asked = Hold { trigger, until, is_last: false, retry_at: None };
-            return session.hold.clone().unwrap_or(asked);
+            return earlier_hold.cloned().unwrap_or(asked);
         }
         let soon = time::from_now(RETRY_EVERY.min(self.settings.keepalive_interval));
-        let earlier = session.hold.as_ref().filter(|hold| hold.is_last).map(|hold| hold.until);
+        let earlier = earlier_hold.filter(|hold| hold.is_last).map(|hold| hold.until);
         let is_over_the_limit = why.detail("cause") == Some(&Code::UnsavedFiles.as_str().into());
         Hold {
             trigger,

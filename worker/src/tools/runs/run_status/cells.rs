@@ -17,7 +17,7 @@ const LARGEST_EXCEPTION: Room = Room::Wire(300);
 pub fn show(call: &Call, progress: &Progress, skip: Option<usize>, room: Room) -> Result<Value> {
     let (run, state) = (&progress.run, &progress.run.state);
     let transcript = call.runs.transcript(run)?;
-    let summaries = tokio::task::block_in_place(|| transcript.cells(run.cells))?;
+    let summaries = tokio::task::block_in_place(|| transcript.cells(run.cells()))?;
     let names = call.runs.notebook_cells(run)?;
     let row = |place: usize| {
         let mut row = json!({});
@@ -31,10 +31,10 @@ pub fn show(call: &Call, progress: &Progress, skip: Option<usize>, room: Room) -
     };
 
     let news = state.failed_cell.or(state.current_cell()).unwrap_or(0);
-    let start = skip.unwrap_or(news).min(run.cells);
+    let start = skip.unwrap_or(news).min(run.cells());
     let (mut window, mut room) = (start..start, room.less(FRAMING));
     for step in 0.. {
-        let (before, after) = (skip.is_none() && window.start > 0, window.end < run.cells);
+        let (before, after) = (skip.is_none() && window.start > 0, window.end < run.cells());
         let wider = match (before, after) {
             (true, _) if step % 2 == 1 || !after => window.start - 1..window.end,
             (_, true) => window.start..window.end + 1,
@@ -46,10 +46,10 @@ pub fn show(call: &Call, progress: &Progress, skip: Option<usize>, room: Room) -
         }
         (window, room) = (wider, room.less(size + 1));
     }
-    let later = (window.end < run.cells).then_some(window.end);
+    let later = (window.end < run.cells()).then_some(window.end);
     let other = later.or((window.start > 0 && skip.is_none()).then_some(0));
     Ok(json!({
-        "cell_count": run.cells,
+        "cell_count": run.cells(),
         "cell_offset": window.start,
         "cells": window.map(row).collect::<Value>(),
         "more_cells": other.map(|at| format!("colab_run_status run_id={} cell_offset={at}", run.id)),
@@ -71,7 +71,7 @@ fn outcome(progress: &Progress, place: usize, summary: Option<&CellSummary>) -> 
     };
     let mut outcome = json!({"status": status});
     let Some(cell) = summary else { return outcome };
-    let ended_at = cell.ended_at.or(state.ended_at).unwrap_or(base::time::now().as_millisecond());
+    let ended_at = cell.ended_at.or(state.ended_at()).unwrap_or(base::time::now().as_millisecond());
     let mut exception = json!(cell.exception);
     shrink(&mut exception, LARGEST_EXCEPTION);
     let more = json!({

@@ -74,7 +74,7 @@ impl Overview<'_> {
         let mut ended = call.sessions.expired(RELEASED)?;
         ended.retain(|session| {
             let is_recent = |at| self.since.map_or(time::since(at) < RECENT, |since| at >= since);
-            session.ended_at.is_some_and(is_recent)
+            session.ended_at().is_some_and(is_recent)
                 && self.session.is_none_or(|name| name == session.name)
         });
         if ended.is_empty() || !self.is_first_look() {
@@ -113,7 +113,7 @@ impl Overview<'_> {
             runs.extend(call.runs.list(&filter, skip, limit)?);
         }
         runs.retain(|run| run.project == *project);
-        runs.sort_by_key(|run| Reverse(run.state.ended_at));
+        runs.sort_by_key(|run| Reverse(run.state.ended_at()));
         runs.truncate(OLDER_FAILURES);
         Ok(runs.into_iter().map(|run| call.runs.watch(run, Pace::Steady).progress()).collect())
     }

@@ -29,7 +29,7 @@ impl Several {
             each.map(|(until, watch)| until.reached(call, watch.clone(), text)).collect();
         let reached = waits.take(if self.all { watches.len() } else { 1 }).try_collect::<()>();
         let describe = || {
-            let ended = watches.iter().filter(|watch| watch.run().complete).count();
+            let ended = watches.iter().filter(|watch| watch.run().is_complete()).count();
             format!("{ended} of {} runs have ended", watches.len())
         };
         call.wait(call.timeout(Some(timeout)), describe, reached).await.transpose()?;
@@ -37,7 +37,7 @@ impl Several {
         let mut seen = Vec::new();
         for (watch, until) in watches.iter().zip(&mut untils) {
             let mut progress = watch.progress();
-            if progress.run.complete {
+            if progress.run.is_complete() {
                 progress = call.runs.with_notebook_saved(progress).await;
             }
             until.search(call, &progress.run, text)?;
@@ -53,7 +53,7 @@ impl Several {
     /// Builds the `next` call for the unfinished runs that have not matched yet, or for all
     /// unfinished runs once they have matched.
     fn next(&self, call: &Call, seen: &[(Progress, &Until)]) -> Option<String> {
-        let mut going: Vec<_> = seen.iter().filter(|(it, _)| !it.run.complete).collect();
+        let mut going: Vec<_> = seen.iter().filter(|(it, _)| !it.run.is_complete()).collect();
         if going.iter().any(|(_, until)| until.found.is_none()) {
             going.retain(|(_, until)| until.found.is_none());
         }

@@ -53,7 +53,7 @@ fn a_released_session_and_its_keepers_go_on() {
 fn released_jobs_end_resume_and_can_be_cancelled() {
     let world = World::colab();
     fs::create_dir(world.root().join("outside")).unwrap();
-    world.write("project/input.txt", "input");
+    world.set("COLAB_MCP_MAX_RUNTIMES", "3").write("project/input.txt", "input");
     let mut bench = Bench { client: released_client(&world), world };
     let arguments = |name: &str| {
         json!({"source": "project", "checkpoints": ["model.pt"], "artifacts": ["done.txt"],

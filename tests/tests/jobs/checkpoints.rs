@@ -154,7 +154,7 @@ write('runs/best[1].pt', 'best'); write('runs/other.pt', ''); os.symlink('runs/b
 }
 
 /// The Jupyter server of a `local` runtime.
-fn kill_the_server(bench: &Bench) {
+pub fn kill_the_server(bench: &Bench) {
     let is_server =
         |command: &str| command.contains("serve.py") || command.contains("jupyter_server");
     let servers = bench.world.processes().into_iter().filter(|it| is_server(&it.command));

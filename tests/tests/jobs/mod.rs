@@ -10,6 +10,7 @@ mod logs;
 mod results;
 mod submitting;
 mod sweep;
+mod trainers;
 mod training;
 mod unattended;
 mod upgrade;

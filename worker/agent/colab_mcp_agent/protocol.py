@@ -53,11 +53,18 @@ class AnswerRequest(TypedDict):
     failure: str | None
 
 
+class Attributes(TypedDict):
+    modes: dict[str, int]
+    folder_times: dict[str, int]
+    link_times: dict[str, int]
+    deleted: list[str]
+
+
 class BackgroundWork(TypedDict):
     program: NotRequired[str | None]
 
 
-Cause = Literal["out_of_memory", "kernel_died", "kernel_restarted", "kernel_shut_down", "kernel_unreachable", "session_stopped", "never_started", "launch_failed", "runtime_io_failed", "crashed", "killed", "process_state_lost", "keeper_died", "kernel_exited", "no_reply", "runtime_lost", "runtime_replaced", "record_unreadable", "exit_code_not_matched", "cancelled", "max_hours", "no_runtime", "start_failed", "results_not_delivered"]
+Cause = Literal["out_of_memory", "kernel_died", "kernel_restarted", "kernel_shut_down", "kernel_unreachable", "session_stopped", "never_started", "launch_failed", "runtime_io_failed", "crashed", "killed", "process_state_lost", "keeper_died", "kernel_exited", "no_reply", "runtime_lost", "walltime", "runtime_replaced", "record_unreadable", "exit_code_not_matched", "cancelled", "max_hours", "no_runtime", "start_failed", "results_not_delivered"]
 
 
 class Cells(TypedDict):
@@ -69,6 +76,10 @@ class Cells(TypedDict):
     title: str
     cwd: str
     output_limit: int
+
+
+class Cleared(TypedDict):
+    kept_in_place: bool
 
 
 class CredentialRequest(TypedDict):
@@ -169,7 +180,9 @@ class FreezeCheckpoint(TypedDict):
     rules: list[tuple[str, bool | None]]
     program: Program
     wait: float
-    only: str | None
+    patterns: list[str]
+    usual: UsualNames | None
+    run: str | None
     home: str | None
 
 
@@ -178,9 +191,17 @@ class Frozen(TypedDict):
     links: NotRequired[dict[str, str]]
     aliases: NotRequired[dict[str, str]]
     times: NotRequired[dict[str, int]]
+    attributes: NotRequired[Attributes | None]
+    newest: NotRequired[str | None]
+    age: NotRequired[float]
+    is_guess: NotRequired[bool]
+    logs: NotRequired[list[tuple[str, int, int]]]
+    newer: NotRequired[list[str]]
+    is_over_limit: NotRequired[bool]
     left: NotRequired[list[tuple[str, str]]]
     into_mounts: NotRequired[list[str]]
     unsettled: NotRequired[str | None]
+    is_mid_save: NotRequired[bool]
     is_whole: NotRequired[bool]
 
 
@@ -198,6 +219,10 @@ class Interruption(TypedDict):
     interrupted: bool
     run_id: NotRequired[str | None]
     run_status: NotRequired[Status | None]
+
+
+class JobProgram(TypedDict):
+    stop_in: float | None
 
 
 JournalFile = Literal["data", "events", "text"]
@@ -318,6 +343,7 @@ class Process(TypedDict):
     script: str | None
     cwd: str
     output_limit: int
+    job: NotRequired[JobProgram | None]
 
 
 Program = Literal["running", "finished", "broken"]
@@ -363,13 +389,17 @@ class ResetCheckpoint(TypedDict):
     folder: str
     ours: str
     rules: list[tuple[str, bool | None]] | None
+    usual: UsualNames | None
     carried: list[str]
 
 
 class RestoreCheckpoint(TypedDict):
     folder: str
+    ours: str
     links: dict[str, str]
     times: dict[str, int]
+    attributes: Attributes
+    logs: list[str]
     carried: list[str]
 
 
@@ -393,6 +423,7 @@ class SendSignal(TypedDict):
     id: str
     signal: Signal
     grace: float
+    program_only: NotRequired[bool]
 
 
 class SignBlocks(TypedDict):
@@ -477,6 +508,12 @@ class SubmitProcess(TypedDict):
     copied_runs: list[str]
 
 
+class UsualNames(TypedDict):
+    since: int
+    most_bytes: int
+    given: list[str]
+
+
 class Walk(TypedDict):
     folder: str
     rules: list[tuple[str, bool | None]]
@@ -507,7 +544,7 @@ class FileHandlers(TypedDict):
     sync_write: Handler[WriteFrame, Nothing]
     sync_freeze: Handler[FreezeCheckpoint, Frozen]
     sync_free_copies: Handler[FreeCheckpointCopies, Nothing]
-    sync_reset: Handler[ResetCheckpoint, Nothing]
+    sync_reset: Handler[ResetCheckpoint, Cleared]
     sync_restore: Handler[RestoreCheckpoint, Nothing]
     sync_peer_start: Handler[StartPeer, Nothing]
     sync_peer_answer: Handler[AnswerOffers, PeerAnswers]

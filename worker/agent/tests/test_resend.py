@@ -32,6 +32,7 @@ STAGE = ".colab-mcp-part-0"
 EVERYTHING = [[".*", True]]
 FOLDER = {"folder": "/content", "follows_links": False}
 WALK = {**FOLDER, "rules": EVERYTHING, "image_folders": []}
+NO_SET = {"home": None, "patterns": [], "run": None}
 PAGE = {"id": "s", "offset": 0, "length": 10_000}
 POLL = {
     "cursor": {"data": 0, "events": 0, "text": 0},
@@ -350,14 +351,14 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
     def job(self):
         (self.root / "job").mkdir()
         (self.root / "job/last.pt").write_text("1")
-        return {"folder": "job", "ours": "ours", "rules": EVERYTHING, "carried": []}
+        return {"folder": "job", "ours": "ours", "rules": EVERYTHING, "usual": None, "carried": []}
 
     async def test_op_sync_freeze(self):
-        asked = {**self.job(), "program": "finished", "wait": 0, "home": None, "only": None}
-        self.assertTrue((await self.twice("sync_freeze", **asked))["result"]["id"])
+        asked = {**self.job(), "program": "finished", "wait": 0, **NO_SET}
+        self.assertTrue((await self.twice("sync_freeze", live=["age"], **asked))["result"]["id"])
 
     async def test_op_sync_free_copies(self):
-        asked = {**self.job(), "program": "running", "wait": 100, "home": None, "only": None}
+        asked = {**self.job(), "program": "running", "wait": 100, **NO_SET}
         frozen = await self.once("sync_freeze", **asked)
         self.assertFalse((self.root / "ours/frozen/last.pt").is_symlink())
         await self.twice("sync_free_copies", ours="ours", home=frozen["id"])
@@ -372,7 +373,8 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
 
     async def test_op_sync_restore(self):
         asked = {**self.job(), "times": {"last.pt": 10**18}, "links": {"best.pt": "last.pt"}}
-        await self.twice("sync_restore", **asked)
+        attributes = {"modes": {}, "folder_times": {}, "link_times": {}, "deleted": []}
+        await self.twice("sync_restore", attributes=attributes, logs=[], **asked)
         self.assertEqual((self.root / "job/best.pt").stat().st_mtime_ns, 10**18)
 
     async def test_op_sync_mark(self):

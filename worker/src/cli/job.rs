@@ -58,9 +58,14 @@ pub struct Submit {
     /// Send the files that match even if .gitignore names them; may be repeated
     #[arg(long, value_name = "GLOB")]
     include_ignored: Vec<String>,
-    /// A path or glob that the program resumes from; may be repeated
+    /// A path or glob that the program resumes from; may be repeated [default: the usual names]
     #[arg(long = "checkpoint", value_name = "PATH")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     checkpoints: Vec<String>,
+    /// Keep no checkpoints, so that a restart begins from nothing
+    #[arg(long, conflicts_with_all = ["checkpoints", "resume_from"])]
+    #[serde(skip)]
+    no_checkpoints: bool,
     /// A path or glob to download at the end; may be repeated [default: all that the program wrote]
     #[arg(long = "artifact", value_name = "PATH")]
     artifacts: Vec<String>,
@@ -133,6 +138,9 @@ pub async fn run(command: Command, settings: &Settings) -> Result<ExitCode> {
 
 async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
     let mut arguments = serde_json::to_value(args).map_err(Error::internal)?;
+    if args.no_checkpoints {
+        arguments["checkpoints"] = serde_json::json!([]);
+    }
     args.machine.of_providers.add_to(&mut arguments)?;
     drop_unset(&mut arguments);
     arguments["environment"] = json!(BTreeMap::from_iter(args.environment.iter().cloned()));

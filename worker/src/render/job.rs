@@ -2,7 +2,7 @@
 
 use base::time;
 use model::Run;
-use model::job::{Job, Stage};
+use model::job::{Checkpoint, Job, Stage};
 use serde_json::{Value, json};
 
 use super::{release, units};
@@ -28,13 +28,13 @@ pub fn details(run: &Run) -> Value {
         add(&mut view, more);
         view
     });
-    let checkpoint = job.checkpoint.as_ref();
     let artifacts = Some(&job.results).filter(|results| results.artifact_files > 0);
     let mut view = brief(run);
     let more = json!({
         "attempts": attempts.collect::<Value>(),
         "resumed_from": job.resumed_from,
-        "checkpoint": checkpoint.map(|it| json!({"files": it.files, "bytes": it.bytes})),
+        "checkpoint": job.checkpoint.as_ref().map(checkpoint),
+        "work_at_risk_seconds": job.work_at_risk(time::now()).map(|time| time.as_secs()),
         "checkpoint_warning": checkpoint_warning(job),
         "artifacts": artifacts.map(|it| json!({"files": it.artifact_files, "bytes": it.artifact_bytes})),
         "left_on_runtime": release::summary(job.results.left.as_ref()),
@@ -72,13 +72,24 @@ pub fn brief(run: &Run) -> Value {
     view
 }
 
+fn checkpoint(checkpoint: &Checkpoint) -> Value {
+    let mut view = json!({"files": checkpoint.files, "bytes": checkpoint.bytes});
+    add(&mut view, json!({"newest": checkpoint.newest, "saved_at": checkpoint.saved_at}));
+    view
+}
+
 fn checkpoint_warning(job: &Job) -> Option<String> {
     let (every, attempt) = (job.limits.checkpoint_every?, job.attempt()?);
     let has_looked = job.stage == Stage::Running && attempt.time(time::now()) > 2 * every;
     match &job.checkpoint_warning {
         Some(why) => Some(format!("The newest files are not the checkpoint yet: {why}.")),
-        None => (has_looked && job.checkpoint.is_none())
-            .then(|| "No file matches `checkpoints` yet.".to_owned()),
+        None if !has_looked || job.checkpoint.is_some() => None,
+        None if job.usual_checkpoints => Some(
+            "No file with a checkpoint's usual name has been written yet. If the program resumes \
+             from other files, name them in `checkpoints`."
+                .to_owned(),
+        ),
+        None => Some("No file matches `checkpoints` yet.".to_owned()),
     }
 }
 

@@ -3,18 +3,39 @@
 from __future__ import annotations
 
 import os
+import re
+import stat
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from . import file_content
+from . import checkpoint_logs, file_content, saves, unsaved
 from .bounds import Bounds, is_within
+from .checkpoint_history import History
 from .rules import Rules
 from .scanning import Scan
 
+if TYPE_CHECKING:
+    from .. import protocol
+
 # More would not fit in a message.
-MOST_ALIASES = 20_000
+MOST_ALIASES = MOST_FILES = 20_000
 MOST_LINKS_IN_A_ROW = 40
 # A path that is left out for one of these reasons loses no data.
 LOSES_NOTHING = ("symlink", "special_file", "mount")
+# The small files that a program may keep beside its weights, such as the number of its step.
+COMPANION = re.compile(r"\.?[^.]*|.*\.(json|ya?ml|txt|npy|npz|bin)")
+
+
+class Written:
+    """Tells what the program wrote, in this attempt or an earlier one, from what it was given."""
+
+    def __init__(self, since: int, history: History) -> None:
+        self._since, self._restored = since, history.restored
+
+    def __call__(self, status: os.stat_result) -> bool:
+        # An unpacked archive has only a new ctime, and a wrong clock gives only a new mtime.
+        is_new = min(status.st_mtime_ns, status.st_ctime_ns) > self._since
+        return is_new or str(status.st_ino) in self._restored
 
 
 class _LinkScan(Scan):
@@ -29,16 +50,43 @@ class _LinkScan(Scan):
         self.links += [os.path.relpath(it.path, self.root) for it in entries if it.is_symlink()]
         return entries
 
+    def empty_folders(self) -> list[str]:
+        """Those that the rules select, and do not merely search. Each ends with a slash."""
+        return [path for path in self._empty if self._rules.skipping(path[:-1]) is None]
+
+
+class _UsualScan(_LinkScan):
+    """A search of the whole folder, which also finds logs and passes over what is installed."""
+
+    def entries_of(self, real_folder: str) -> list[os.DirEntry[str]]:
+        entries = super().entries_of(real_folder)
+        return unsaved.without_installed(entries, is_top=real_folder == self.root)
+
+    def _admits(self, path: str) -> bool:
+        if self._rules.skipping(path) is None:
+            return True
+        return not path.endswith("/") and checkpoint_logs.has_a_logs_name(path)
+
 
 class CheckpointSet:
     """One look at what the rules select. Paths start at the job's folder.
 
     A file in that folder is in the set once, under its own path. One that lies elsewhere under the
     root is in it under the path that leads to it through a link.
+
+    With `written`, the rules are the usual names and not the caller's. The set then has only what
+    the program wrote in its own folder, with the small files beside it.
     """
 
-    def __init__(self, root: str, folder: str, rules: list[tuple[str, bool | None]]) -> None:
-        self._root, self._folder, self._rules = root, folder, Rules(rules)
+    def __init__(
+        self,
+        root: str,
+        folder: str,
+        rules: list[tuple[str, bool | None]],
+        written: Written | None = None,
+    ) -> None:
+        self._root, self._folder, self._rules, self._written = root, folder, Rules(rules), written
+        self._modes: dict[str, int] = {}
         self.stamps: dict[str, list[int]] = {}
         # Where each file really is.
         self.reals: dict[str, str] = {}
@@ -51,12 +99,13 @@ class CheckpointSet:
         # The links that lead into a mount, whose files outlast the runtime.
         self.into_mounts: list[str] = []
 
-        scan = _LinkScan(folder, rules)
+        scan = _UsualScan(folder, rules) if written else _LinkScan(folder, rules)
         files, left = scan.entries()
         for path, status in files.items():
             self._add(path, os.path.join(folder, path), status)
         self.left.update((path, why) for path, why in left if why not in LOSES_NOTHING)
-        links = sorted(filter(self._is_selected, scan.links))
+        self.empty_folders = sorted(filter(self._is_programs, scan.empty_folders()))
+        links = sorted(filter(self._is_programs, filter(self._is_selected, scan.links)))
         for link in links:
             with suppress(OSError):
                 self.links[link] = self._text_of(link, links)
@@ -64,13 +113,71 @@ class CheckpointSet:
             bounds = Bounds(root, folder, [], follows_links=True)
             for link in self.links:
                 self._follow(link, bounds)
+        if written:
+            self._add_companions()
+            self.left = {}  # Nobody asked for these files, and the results will account for them.
 
     def record(self) -> dict[str, object]:
         """The fields to compare to tell whether two scans found the same set."""
-        names = ("stamps", "reals", "links", "aliases", "left")
+        names = ("stamps", "reals", "links", "aliases", "left", "empty_folders")
         return {name: getattr(self, name) for name in names}
 
+    def leave_out(self, paths: list[str]) -> None:
+        for path in paths:
+            del self.stamps[path], self.reals[path]
+        self.aliases = {alias: path for alias, path in self.aliases.items() if path in self.stamps}
+        # A link would bring back the numbered folder that holds it.
+        gone = set(map(saves.folder_of, paths)) - {None}
+        self.links = {it: to for it, to in self.links.items() if saves.folder_of(it) not in gone}
+
+    def has_dangling_link(self) -> bool:
+        return not all(os.path.exists(os.path.join(self._folder, link)) for link in self.links)
+
+    def attributes(self, given: list[str]) -> protocol.Attributes:
+        """What a restart needs beside the files. `given` are checkpoints from the source."""
+        # An empty numbered folder is a save that has only just begun.
+        saved = {None, *map(saves.folder_of, self.stamps)}
+        empty = [path for path in self.empty_folders if saves.folder_of(path) in saved]
+        folders: set[str] = set()
+        for path in [*self.stamps, *self.links, *filter(_is_utf8, empty)]:
+            folder = os.path.dirname(path)
+            while folder and folder not in folders:
+                folders.add(folder)
+                folder = os.path.dirname(folder)
+        attributes: protocol.Attributes = {
+            "modes": {path: self._modes[path] for path in self.stamps},
+            "folder_times": {},
+            "link_times": {},
+            "deleted": [it for it in given if not os.path.lexists(f"{self._folder}/{it}")],
+        }
+        for path in sorted(folders.union(self.links)):
+            with suppress(OSError):
+                status = os.lstat(os.path.join(self._folder, path))
+                if path in self.links:
+                    attributes["link_times"][path] = status.st_mtime_ns
+                elif stat.S_ISDIR(status.st_mode) and self._link_in(path) is None:
+                    attributes["folder_times"][path] = status.st_mtime_ns
+                    attributes["modes"][path] = stat.S_IMODE(status.st_mode)
+        return attributes
+
+    def _is_programs(self, path: str) -> bool:
+        """Whether a link or a folder counts. Among the caller's own patterns, all do."""
+        with suppress(OSError):
+            return not self._written or self._written(os.lstat(os.path.join(self._folder, path)))
+        return False
+
+    def _add_companions(self) -> None:
+        for folder in {os.path.dirname(path) for path in self.stamps if saves.is_tensors(path)}:
+            with suppress(OSError), os.scandir(os.path.join(self._folder, folder)) as entries:
+                for entry in entries:
+                    if COMPANION.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                        with suppress(FileNotFoundError):
+                            self._add(os.path.join(folder, entry.name), entry.path, entry.stat())
+
     def _add(self, path: str, real: str, status: os.stat_result) -> None:
+        if self._written and not (is_within(real, self._folder) and self._written(status)):
+            return
+        self._modes[path] = stat.S_IMODE(status.st_mode)
         if not _is_utf8(path + real):
             self.left[path] = "not_utf8"
         elif os.access(real, os.R_OK) or not os.path.exists(real):
@@ -109,6 +216,8 @@ class CheckpointSet:
         real = os.path.realpath(place)
         is_file = os.path.isfile(real)
         if not (is_file or os.path.isdir(real)) or is_within(place, real):
+            return
+        if self._written and not is_within(real, self._folder):
             return
         if not is_within(real, self._root):
             self.left[link] = "link_outside"
@@ -155,6 +264,14 @@ class CheckpointSet:
         while path and path not in self.links:
             path = os.path.dirname(path)
         return path or None
+
+
+def remove_empty(root: str, folder: str) -> None:
+    """Removes a folder and those above it, as far as they are empty."""
+    with suppress(OSError):
+        while folder:
+            os.rmdir(os.path.join(root, folder))
+            folder = os.path.dirname(folder)
 
 
 def _is_utf8(path: str) -> bool:

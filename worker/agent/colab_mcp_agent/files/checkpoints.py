@@ -17,30 +17,25 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING
-
-import psutil
 
 from ..common import disk
 from ..common.allocation import Allocation
 from ..common.disk import Json
 from . import file_content
-from .bounds import Bounds, is_within
-from .checkpoint_set import CheckpointSet
+from .bounds import Bounds
+from .checkpoint_choice import Choice
+from .checkpoint_history import History
+from .checkpoint_set import MOST_FILES, CheckpointSet, remove_empty
+from .file_content import MODIFIED, SIZE
+from .saves import LastingError, MidSaveError, UnsettledError, folder_of, is_tensors
 
 if TYPE_CHECKING:
     from .. import protocol
 
-# Files that are written closer together than this are taken to be one set.
-QUIET_SECONDS = 2.0
-# A file written this recently could be written again without its times moving.
-TICK_SECONDS = 0.05
 LOOK_SECONDS = 0.1
-# The times of a larger set would not fit in a message.
-MOST_TIMES = 20_000
 MOST_LEFT_NAMED = 1000
-SIZE, MODIFIED, CHANGED = 1, 2, 3  # Places in a stamp.
-STATE_FILE = "checkpoint-state"
 # Copies are made only if that leaves room for one more set, and this much beside it.
 SPARE_BYTES = 2 << 30
 # Copies are deleted as soon as less than this is free.
@@ -51,37 +46,39 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _guarded: set[str] = set()
 
 
-class UnsettledError(Exception):
-    """The set may be half written. The message says why."""
-
-
 def freeze(allocation: Allocation, asked: protocol.FreezeCheckpoint) -> protocol.Frozen:
     """Brings the frozen set up to date if that is safe, and describes it either way."""
-    ours, folder = allocation.resolve(asked["ours"]), allocation.resolve(asked["folder"])
+    ours = allocation.resolve(asked["ours"])
     os.makedirs(ours, exist_ok=True)
     deadline = time.monotonic() + asked["wait"]
     while True:
+        began = time.monotonic()
         with _locked(ours):
-            frozen = Frozen(ours)
+            frozen, history = Frozen(ours), History(ours)
             if frozen.id() == asked["home"]:
                 frozen.give_up_copies()
-            update = Update(allocation.root, folder, frozen, asked)
+            update = Update(allocation, frozen, history, asked)
             answer: protocol.Frozen = {}
+            may_settle = False
             try:
                 update.carry_out()
             except UnsettledError as why:
-                answer = {"unsettled": str(why)}
+                answer = {"unsettled": str(why), "is_mid_save": isinstance(why, MidSaveError)}
+                may_settle = not isinstance(why, LastingError)
             except OSError as error:
                 if error.errno not in NO_ROOM:
                     raise
                 frozen.discard()
                 # The set was found whole before anything was written.
-                answer = {"unsettled": "the runtime's disk is full", "is_whole": True}
+                is_whole = update.choice.unfinished is None
+                answer = {"unsettled": "the runtime's disk is full", "is_whole": is_whole}
+            history.save()
             frozen.guard()
-            if not answer or time.monotonic() >= deadline:
-                into_mounts = update.into_mounts[:MOST_LEFT_NAMED]
-                return {**frozen.described(asked["home"]), **answer, "into_mounts": into_mounts}
-        time.sleep(LOOK_SECONDS)
+            if not may_settle or time.monotonic() >= deadline:
+                described = frozen.described(asked["home"])
+                return {**described, **update.choice.described(MOST_LEFT_NAMED), **answer}
+        # A search of a large folder must leave the program most of the processor.
+        time.sleep(max(LOOK_SECONDS, min(time.monotonic() - began, asked["wait"])))
 
 
 def free_copies(allocation: Allocation, asked: protocol.FreeCheckpointCopies) -> None:
@@ -91,46 +88,6 @@ def free_copies(allocation: Allocation, asked: protocol.FreeCheckpointCopies) ->
         frozen = Frozen(ours)
         if frozen.id() == asked["home"]:
             frozen.give_up_copies()
-
-
-def reset(allocation: Allocation, asked: protocol.ResetCheckpoint) -> None:
-    """Empties our own folder, and deletes what `rules` select.
-
-    Outside the job's folder it deletes only behind `carried` links, whose files are to be restored.
-    """
-    folder, ours = allocation.resolve(asked["folder"]), allocation.resolve(asked["ours"])
-    shutil.rmtree(ours, ignore_errors=True)
-    os.makedirs(ours, exist_ok=True)
-    os.makedirs(folder, exist_ok=True)
-    if asked["rules"]:
-        found = CheckpointSet(allocation.root, folder, asked["rules"])
-        for path, real in found.reals.items():
-            is_carried = any(is_within(path, link) for link in asked["carried"])
-            if is_carried or is_within(real, folder):
-                disk.remove(real)
-        for link in found.links:
-            disk.remove(os.path.join(folder, link))
-        # A program may take the newest folder for the newest checkpoint.
-        for path in [*found.reals, *found.links]:
-            _remove_empty(folder, os.path.dirname(path))
-
-
-def restore(allocation: Allocation, asked: protocol.RestoreCheckpoint) -> None:
-    """Gives a restored set its links, and its times, by which a program may pick the newest.
-
-    The files of a `carried` link have arrived in its place, and move on to where it leads.
-    """
-    folder = allocation.resolve(asked["folder"])
-    for path, modified in asked["times"].items():
-        os.utime(allocation.resolve(os.path.join(folder, path)), ns=(modified, modified))
-    for path, target in asked["links"].items():
-        parent = allocation.resolve(os.path.join(folder, os.path.dirname(path)))
-        os.makedirs(parent, exist_ok=True)
-        link = os.path.join(parent, os.path.basename(path))
-        if path in asked["carried"] and not os.path.islink(link):
-            _move(link, allocation.resolve(os.path.join(parent, target)))
-        with suppress(FileExistsError):
-            os.symlink(target, link)
 
 
 class Frozen:
@@ -161,8 +118,14 @@ class Frozen:
             "links": index["links"],
             "aliases": index["aliases"],
         }
-        if set_id != home and len(index["digests"]) <= MOST_TIMES:
-            described["times"] = {path: it[MODIFIED] for path, it in index["stamps"].items()}
+        times = {path: stamp[MODIFIED] for path, stamp in index["stamps"].items()}
+        if times:
+            newest = max(times, key=lambda path: (is_tensors(path), times[path]))
+            described["newest"] = folder_of(newest) or newest
+            described["age"] = max(0.0, time.time() - max(times.values()) / 1e9)
+            described["is_guess"] = index.get("is_guess", False)
+        if len(times) <= MOST_FILES and "attributes" in index:
+            described["times"], described["attributes"] = times, index["attributes"]
         return described
 
     def _is_intact(self) -> bool:
@@ -184,7 +147,7 @@ class Frozen:
             shutil.rmtree(self.folder, ignore_errors=True)
         for path in old.keys() - index["digests"].keys():
             disk.remove(os.path.join(self.folder, path))
-            _remove_empty(self.folder, os.path.dirname(path))
+            remove_empty(self.folder, os.path.dirname(path))
         for path, stage in staged.items():
             target = os.path.join(self.folder, path)
             os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -221,22 +184,43 @@ class Update:
     """One attempt to freeze the files as they are now."""
 
     def __init__(
-        self, root: str, folder: str, frozen: Frozen, asked: protocol.FreezeCheckpoint
+        self,
+        allocation: Allocation,
+        frozen: Frozen,
+        history: History,
+        asked: protocol.FreezeCheckpoint,
     ) -> None:
-        self._root, self._folder, self._frozen, self._asked = root, folder, frozen, asked
+        self._root, self._frozen, self._asked = allocation.root, frozen, asked
         self._incoming = os.path.join(frozen.ours, "incoming")
-        self.into_mounts: list[str] = []
+        self._choose = partial(Choice, allocation, asked, history, frozen.index["stamps"])
+        self.choice = self._choose()
 
     def carry_out(self) -> None:
-        found, old = self._find(), self._frozen.index
-        self.into_mounts = found.into_mounts
+        found, old = self.choice.found, self._frozen.index
         if not found.stamps:
             # Keep the older set, but tell the worker which paths are now left out.
             old["left"] = found.left
             return
-        if all(old[name] == value for name, value in found.record().items()):
-            return
-        self._check(found)
+        if not self._is_frozen(found):
+            self.choice.narrow()
+        if not self._is_frozen(found):
+            self.choice.check()
+            # One scan is not instantaneous, so only two that agree show a state that existed.
+            again = self._choose()
+            again.narrow()
+            if again.found.record() != found.record():
+                raise UnsettledError("the files changed while they were being read")
+            again.check()
+            self._freeze_as_room_allows(found)
+            self.choice.remember()
+        # While the program runs, it is no fault that its next save has begun.
+        if self.choice.unfinished and self._asked["program"] != "running":
+            raise self.choice.unfinished
+
+    def _is_frozen(self, found: CheckpointSet) -> bool:
+        return all(self._frozen.index[name] == value for name, value in found.record().items())
+
+    def _freeze_as_room_allows(self, found: CheckpointSet) -> None:
         if self._has_room_for_copies(found):
             try:
                 self._freeze(found, makes_copies=True)
@@ -247,9 +231,6 @@ class Update:
                     raise
         self._frozen.give_up_copies()
         self._freeze(found, makes_copies=False)
-
-    def _find(self) -> CheckpointSet:
-        return CheckpointSet(self._root, self._folder, self._asked["rules"])
 
     def _changed(self, found: CheckpointSet) -> list[str]:
         stamps, reals = self._frozen.index["stamps"], self._frozen.index["reals"]
@@ -268,7 +249,8 @@ class Update:
         return _free(self._frozen.ours) >= copies + next_save + SPARE_BYTES
 
     def _freeze(self, found: CheckpointSet, *, makes_copies: bool) -> None:
-        old, changed = self._frozen.index, self._changed(found)
+        old, changed, usual = self._frozen.index, self._changed(found), self._asked["usual"]
+        attributes = found.attributes(usual["given"] if usual else [])
         bounds = Bounds(self._root, self._frozen.folder, [], follows_links=True)
         digests = {path: old["digests"].get(path) for path in found.stamps}
         spare_copies = set(old["spare_copies"]).intersection(found.stamps).difference(changed)
@@ -288,44 +270,20 @@ class Update:
                     else:
                         digests[path] = file_content.version(real, os.stat(real))[1]
                         os.symlink(real, stage)
-            if self._find().record() != found.record():
-                raise UnsettledError("the files changed while they were being read")
-            self._check(found)
+            for path, stamp in found.stamps.items():
+                with _reading(path):
+                    if list(file_content.stamp(os.stat(found.reals[path]))) != stamp:
+                        raise file_content.ChangingError
             index = {**found.record(), "digests": digests, "spare_copies": sorted(spare_copies)}
+            index.update(attributes=attributes, is_guess=self.choice.is_guess)
             self._frozen.publish(index, staged)
         finally:
             shutil.rmtree(self._incoming, ignore_errors=True)
 
-    def _check(self, found: CheckpointSet) -> None:
-        program, declared = self._asked["program"], self._declared()
-        if declared not in (None, "saved"):
-            raise UnsettledError("the program has not said that it has finished saving")
-        if program == "finished":
-            return
-        if program == "broken":
-            if declared is None:
-                raise UnsettledError("the program may have been cut off while it wrote them")
-            return
-        newest = max(found.stamps, key=lambda path: found.stamps[path][CHANGED])
-        is_one_file = list(found.stamps) == [self._asked["only"]]
-        quiet = TICK_SECONDS if declared or is_one_file else QUIET_SECONDS
-        if abs(time.time() - found.stamps[newest][CHANGED] / 1e9) < quiet:
-            raise UnsettledError(f"`{newest}` was written less than {quiet:g} s ago")
-        if not declared and (path := _open_for_writing(found.reals)):
-            raise UnsettledError(f"`{path}` is open for writing")
-
-    def _declared(self) -> str | None:
-        """What the program last wrote to its state file, if it uses one."""
-        try:
-            with open(os.path.join(self._frozen.ours, STATE_FILE), errors="replace") as file:
-                return file.read(100).strip()
-        except FileNotFoundError:
-            return None
-
 
 def _empty_index() -> Json:
     names = ("stamps", "reals", "links", "aliases", "left", "digests")
-    return {**{name: {} for name in names}, "spare_copies": []}
+    return {**{name: {} for name in names}, "empty_folders": [], "spare_copies": []}
 
 
 @contextmanager
@@ -386,32 +344,3 @@ def _copy(real: str, stage: str, least_free: int) -> str:
         os.fchmod(out.fileno(), status.st_mode | 0o600)
     os.utime(stage, ns=(status.st_atime_ns, status.st_mtime_ns))
     return digest.hexdigest()
-
-
-def _move(source: str, target: str) -> None:
-    """Moves a file, or all in a folder, beside whatever else the target holds."""
-    if os.path.isdir(source):
-        for name in os.listdir(source):
-            _move(os.path.join(source, name), os.path.join(target, name))
-        os.rmdir(source)
-    elif os.path.exists(source):
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        shutil.move(source, target)
-
-
-def _open_for_writing(reals: dict[str, str]) -> str | None:
-    paths = {real: path for path, real in reals.items()}
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            for file in process.open_files():
-                # Only Linux tells the mode.
-                if file.path in paths and getattr(file, "mode", "w") != "r":
-                    return paths[file.path]
-    return None
-
-
-def _remove_empty(root: str, folder: str) -> None:
-    with suppress(OSError):
-        while folder:
-            os.rmdir(os.path.join(root, folder))
-            folder = os.path.dirname(folder)

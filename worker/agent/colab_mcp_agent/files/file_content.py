@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import os
 import stat
@@ -11,7 +12,10 @@ import zlib
 from contextlib import suppress
 from typing import BinaryIO, Optional
 
+from ..common.disk import AT_FDCWD
+
 Stamp = tuple[int, int, int, int]
+INODE, SIZE, MODIFIED, CHANGED = range(4)  # The places in a stamp.
 # Size, SHA-256 and the run bit, which only a regular file has.
 Version = tuple[int, str, Optional[bool]]
 EMPTY_FOLDER: Version = (0, "0" * 64, None)
@@ -26,6 +30,9 @@ HASHES_KEPT = 300_000
 # A file written this recently may be written again without its times moving.
 CLOCK_TICK_NANOSECONDS = 2_000_000_000
 GZIP = 31
+# From statx(2): the bit that asks for the birth time, and where the answer has it.
+STATX_BTIME, STATX_BTIME_OFFSET, STATX_BYTES = 0x800, 80, 256
+_statx = getattr(ctypes.CDLL(None), "statx", None)  # Only Linux has it.
 
 _hashes: dict[str, tuple[Stamp, Version]] = {}
 
@@ -69,6 +76,20 @@ def version(path: str, status: os.stat_result) -> Version:
 
 def stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def birth_time(path: str) -> int | None:
+    """When the file was made, in nanoseconds, if its file system records that."""
+    if _statx is None:
+        with suppress(OSError):
+            return int(getattr(os.stat(path), "st_birthtime", 0) * 1e9) or None
+        return None
+    answer = ctypes.create_string_buffer(STATX_BYTES)
+    if _statx(AT_FDCWD, os.fsencode(path), 0, STATX_BTIME, answer) != 0:
+        return None
+    (known,) = struct.unpack_from("I", answer)
+    seconds, nanoseconds = struct.unpack_from("qI", answer, STATX_BTIME_OFFSET)
+    return int(seconds * 1_000_000_000 + nanoseconds) if known & STATX_BTIME else None
 
 
 def signature(path: str, block: int, count: int) -> bytes:

@@ -17,7 +17,7 @@ from ..common.allocation import Allocation
 from ..common.attachments import Attachments
 from ..common.disk import Json
 from ..common.refusal import RefusalError
-from . import browse, checkpoints, file_content, scanning, unsaved
+from . import browse, checkpoint_restore, checkpoints, file_content, scanning, unsaved
 from .bounds import Bounds, is_within
 from .peers import Peers
 from .stage import Stage
@@ -275,14 +275,13 @@ class FileOperations:
 
     async def op_sync_reset(
         self, asked: protocol.ResetCheckpoint, _: Attachments
-    ) -> Answer[protocol.Nothing]:
-        await asyncio.to_thread(checkpoints.reset, self._allocation, asked)
-        return {}, []
+    ) -> Answer[protocol.Cleared]:
+        return await asyncio.to_thread(checkpoint_restore.reset, self._allocation, asked), []
 
     async def op_sync_restore(
         self, asked: protocol.RestoreCheckpoint, _: Attachments
     ) -> Answer[protocol.Nothing]:
-        await asyncio.to_thread(checkpoints.restore, self._allocation, asked)
+        await asyncio.to_thread(checkpoint_restore.restore, self._allocation, asked)
         return {}, []
 
     async def op_sync_peer_start(

@@ -74,15 +74,20 @@ class Survey(Scan):
 
     def entries_of(self, real_folder: str) -> list[os.DirEntry[str]]:
         entries = super().entries_of(real_folder)
-        names = {entry.name for entry in entries}
+        entries = without_installed(entries, is_top=real_folder == self.root)
         # Skip saved links: their targets are found under their own paths.
-        entries = [it for it in entries if not (it.is_symlink() and self._is_saved_link(it.path))]
-        if CACHE_MARK in names and real_folder != self.root:
-            return []
-        # Skip only the environment's own parts, as `python -m venv .` puts them among results.
-        if not names.isdisjoint(ENVIRONMENT_MARKS):
-            return [entry for entry in entries if not ENVIRONMENT_PART.fullmatch(entry.name)]
-        return entries
+        return [it for it in entries if not (it.is_symlink() and self._is_saved_link(it.path))]
+
+
+def without_installed(entries: list[os.DirEntry[str]], *, is_top: bool) -> list[os.DirEntry[str]]:
+    """A folder's entries, less those of a cache or an environment."""
+    names = {entry.name for entry in entries}
+    if CACHE_MARK in names and not is_top:
+        return []
+    # Skip only the environment's own parts, as `python -m venv .` puts them among results.
+    if not names.isdisjoint(ENVIRONMENT_MARKS):
+        return [entry for entry in entries if not ENVIRONMENT_PART.fullmatch(entry.name)]
+    return entries
 
 
 def survey(

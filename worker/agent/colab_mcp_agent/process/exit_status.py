@@ -18,8 +18,10 @@ GRACE_SECONDS = 30.0
 SHELL_SIGNAL_BASE = 128
 STDERR_TAIL_BYTES = 1 << 16
 TRACEBACK = b"Traceback (most recent call last):"
-# An exception that stands for the signal itself, such as torchrun's SignalException.
-ABOUT_A_SIGNAL = re.compile(rb"^\S*(Interrupt|Signal|SIGTERM|SIGINT)\w*(:|\r?$)", re.MULTILINE)
+# An exception that stands for the signal itself, or torchrun's report of a rank that died of TERM.
+ABOUT_A_SIGNAL = re.compile(
+    rb"^\S*(Interrupt|Signal|SIGTERM|SIGINT)\w*(:|\r?$)|^ *exitcode *: (-15|143)\b", re.MULTILINE
+)
 
 NATIVE = "native code failed, as with mismatched libraries; `python -X faulthandler` shows where"
 CRASHES = {

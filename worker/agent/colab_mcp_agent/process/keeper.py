@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 
@@ -16,19 +17,21 @@ from ..common.journal import Journal
 from ..common.run import Run
 from ..common.wakeup import KEEPER_PIPE, WakeupPipe
 from . import exit_status
+from .stopping import Stop
 
 CHUNK_BYTES = 1 << 20
 LOOK_SECONDS = 5.0
 SWEEP_SECONDS = 0.05
 # A child that inherited the pipes, such as `tee`, may still be passing on the last lines.
 DRAIN_SECONDS = 0.5
+CHECKPOINT_STATE = "COLAB_MCP_CHECKPOINT_STATE"
 
 
 def keep(orders: Json) -> None:
     run = Run.at(orders["folder"])
     spec = run.spec()
     journal = Journal(run, spec["output_limit"], orders["secrets"])
-    keeper = _Keeper(run, journal)
+    keeper = _Keeper(run, journal, spec.get("job"))
     started_at, kills = disk.now(), memory.kills()
     # Record `running` first, so that a run found `queued` is certain not to have begun. The
     # revision is not raised, as callers that wait for the start want the pid too.
@@ -60,14 +63,30 @@ def keep(orders: Json) -> None:
     code, exited_at = keeper.watch(child)
     ran_out = code != 0 and memory.kills() > kills
     ending = exit_status.describe(code, keeper.signals, exited_at, ran_out_of_memory=ran_out)
+    if keeper.ran_out_of_time:
+        message = "it was asked to stop, as its runtime was about to reach its time limit"
+        ending.update({"status": "cancelled", "cause": "walltime", "message": message})
+        if code == 0:
+            _vouch_for_checkpoint(orders["environment"])
     ending.update({"started_at": started_at, "pid": child.pid})
     run.end(**ending, **journal.close())
     keeper.outlast()
 
 
+def _vouch_for_checkpoint(environment: dict[str, str]) -> None:
+    """Tells the next attempt that the files are whole, as this run's record may go unread."""
+    with suppress(KeyError, OSError), open(environment[CHECKPOINT_STATE], "x") as state:
+        state.write("saved")
+
+
 class _Keeper:
-    def __init__(self, run: Run, journal: Journal) -> None:
+    def __init__(self, run: Run, journal: Journal, job: Json | None) -> None:
         self._run = run
+        self._is_job = job is not None
+        # When to ask a job's program to stop, in seconds since the epoch.
+        self._stop_at: float | None = job["stop_at"] if job else None
+        self._stop: Stop | None = None
+        self.ran_out_of_time = False
         self._journal: Journal | None = journal
         self._wakeup_pipe = WakeupPipe(run.path(KEEPER_PIPE))
         self._pipes: dict[int, str] = {}
@@ -91,19 +110,47 @@ class _Keeper:
         self._session = child.pid
         self._obey()
         while (code := _reap(child.pid)) is None:
-            if not self._pump(LOOK_SECONDS):
-                self._obey()
+            self._wait()
         child.returncode, exited_at = code, time.monotonic()
-        if self.signals.sent:
+        if self._stop:
+            # The process may have been a wrapper, whose program is still saving.
+            while not self._stop.is_over():
+                self._wait()
+                _reap(0)
+            self._terminated += self._stop.asked
+            if code == -signal.SIGTERM and self._stop.exit_code is not None:
+                code = self._stop.exit_code
+        if self._is_job:
+            self._drain()
+        # A job's results are taken next, and nothing may still be writing them.
+        if self.signals.sent or self._is_job:
             sweep = descendants.Sweep(self._family, self._terminated)
             while not sweep.is_over():
                 self._pump_for(SWEEP_SECONDS)
         self._session = None  # Once the Unix session is empty, its id may be reused.
+        self._drain()
+        return code, exited_at
+
+    def _wait(self) -> None:
+        """Waits for output, an order, an exit, or the next step of a stop."""
+        if self._stop:
+            self._obey()
+            self._stop.advance()
+            self._pump_for(SWEEP_SECONDS)
+        elif self._stop_at is not None and time.time() >= self._stop_at:
+            self.ran_out_of_time = True
+            self.signals.note({"signal": "TERM"})
+            self._stop = Stop(self._family)
+        else:
+            left = LOOK_SECONDS if self._stop_at is None else self._stop_at - time.time()
+            if not self._pump(max(0, min(left, LOOK_SECONDS))):
+                self._obey()
+
+    def _drain(self) -> None:
         self._pump(0)
         deadline = time.monotonic() + DRAIN_SECONDS
         while self._pipes and time.monotonic() < deadline:
             self._pump(SWEEP_SECONDS)
-        return code, exited_at
 
     def outlast(self) -> None:
         """Keeps reading the pipes, as a daemon that the process left would die if they closed."""
@@ -140,6 +187,9 @@ class _Keeper:
     def _obey(self) -> None:
         for order in self._run.new_orders(self._seen):
             self.signals.note(order)
+            if order.get("program_only"):
+                self._stop = self._stop or Stop(self._family)
+                continue
             processes = self._family()
             descendants.send(processes, order["signal"])
             if order["signal"] == "TERM":

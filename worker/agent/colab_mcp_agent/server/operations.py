@@ -193,7 +193,8 @@ class Operations:
         run = self._run(asked["run"])
         state = pages.state_of(run)
         if not has_ended(state):
-            run.give_order(asked["id"], {"signal": asked["signal"], "grace": asked["grace"]})
+            order = {"signal": asked["signal"], "grace": asked["grace"]}
+            run.give_order(asked["id"], {**order, "program_only": asked.get("program_only")})
         elif state["status"] == "lost":
             # The keeper is dead, but the process may well be running still.
             orphans = await asyncio.to_thread(descendants.find, run.id, None)

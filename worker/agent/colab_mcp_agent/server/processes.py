@@ -8,10 +8,12 @@ import os
 import shutil
 import sys
 import sysconfig
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..common.allocation import Allocation
+from ..common.disk import Json
 from ..common.run import Run
 from . import keepers
 
@@ -39,7 +41,10 @@ def start(
         else:
             path = Path(run.path("script", path.name))
         argv = [sys.executable, str(path), *argv[1:]]
-    spec = {"argv": argv, "cwd": cwd, "output_limit": asked["output_limit"]}
+    spec: Json = {"argv": argv, "cwd": cwd, "output_limit": asked["output_limit"]}
+    if job := asked.get("job"):
+        stop_at = None if job["stop_in"] is None else time.time() + job["stop_in"]
+        spec["job"] = {"stop_at": stop_at}
     if not run.create(spec, os.path.join("runs", run.id), cwd=allocation.shown(cwd)):
         return
     if source is not None:

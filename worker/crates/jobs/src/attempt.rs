@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
+use agent_client::operations::JobProgram;
 use base::roots::Roots;
 use base::{Code, Error, Result, time};
 use model::job::{Job, Stage};
@@ -13,7 +14,7 @@ use sessions::StopRequest;
 use store::{Durability, Store, Tables};
 use sync::{Direction, Filter, Meter, Mode, Report, Request};
 
-use crate::checkpoints::{Program, Reset};
+use crate::checkpoints::Program;
 use crate::driver::{Driver, change_job};
 use crate::machine::{Action, ActionResult};
 
@@ -59,11 +60,15 @@ impl Driver {
             Action::Terminate => {
                 // Freeze first: only while the program runs can we see if its files are complete.
                 let _ = self.freeze(&session()?, Program::Running).await;
-                self.signal(job, Signal::Term).await?;
+                if let Some(mut watch) = self.watch(job)? {
+                    self.jobs.runs.ask_to_stop(&mut watch).await?;
+                }
             }
-            Action::Kill => self.signal(job, Signal::Kill).await?,
+            Action::Kill => self.kill(job).await?,
             Action::Save => self.save(job, &session()?).await?,
             Action::Release => {
+                // A lost runtime skips the saving. The job's end names what could not be delivered.
+                let _ = (self.deliver_new_checkpoint(), self.deliver_logs());
                 let request = StopRequest::forced("its job was done with it");
                 self.jobs.lifecycle.stop(&session()?, request).await?;
             }
@@ -127,29 +132,15 @@ impl Driver {
     }
 
     async fn prepare(&self, job: &Job, session: &Session) -> Result<()> {
-        if let [.., last, this] = &job.attempts[..]
-            && last.run_id.is_some()
-            && !this.salvaged
-            && session.traits().keeps_root
-        {
-            self.recover_last_checkpoint(session).await?;
-        }
-        let set = self.current_set()?;
-        // Where the folder outlives a runtime, the last attempt may have left half a set in it.
-        let may_be_mixed = job.attempts.len() > 1 || set.is_some();
-        self.reset(session, if may_be_mixed { Reset::CheckpointsToo } else { Reset::Ours }).await?;
-        // Copy an inherited checkpoint to `output_dir` too. A later delivery reports any failure.
-        let _ = self.deliver_new_checkpoint();
+        let set = self.clear_checkpoints(job, session).await?;
         if self.plan.has_source {
             // The restored set must not be mixed with files of the same kind from the source.
             let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
             let filter = Filter { not_places, ..Filter::default() };
             self.push(session, &self.folder.source(), filter).await?;
         }
-        // Push the set after the source, which may hold an older copy of a linked file.
         if let Some(set) = &set {
-            self.push(session, &self.folder.set(&set.id()), Filter::default()).await?;
-            self.finish_restoring(session, set).await?;
+            self.restore(session, set).await?;
         }
         self.mark_baseline(job, session).await
     }
@@ -172,7 +163,12 @@ impl Driver {
         }
     }
 
-    async fn push(&self, session: &Session, folder: &Path, filter: Filter) -> Result<()> {
+    pub(crate) async fn push(
+        &self,
+        session: &Session,
+        folder: &Path,
+        filter: Filter,
+    ) -> Result<()> {
         let may_be_empty = !filter.not_places.is_empty();
         match self.transfer(session, Direction::Push, folder, WORKDIR, filter).await {
             Err(error) if error.code() == Code::EmptySelection && may_be_empty => Ok(()),
@@ -230,7 +226,11 @@ impl Driver {
         ];
         let mut environment = BTreeMap::clone(&self.plan.environment);
         environment.extend(ours.map(|(name, value)| (name.to_owned(), value)));
+        let ends_at = session.traits().ends_at;
+        let stop_at = job.attempt().and_then(|attempt| crate::machine::stop_at(attempt, ends_at));
+        let stop_in = stop_at.map(|at| time::until(at).as_secs_f64());
         let submission = Submission {
+            job_program: Some(JobProgram { stop_in }),
             request_id: Some(self.request_id(job)),
             label: Some(format!("attempt {} of job {}", job.attempts.len(), self.id)),
             secrets: self.jobs.settings.secrets_named(&self.plan.spec.secrets)?,
@@ -245,9 +245,9 @@ impl Driver {
         }
     }
 
-    async fn signal(&self, job: &Job, signal: Signal) -> Result<()> {
+    pub(crate) async fn kill(&self, job: &Job) -> Result<()> {
         match self.watch(job)? {
-            Some(mut watch) => self.jobs.runs.signal(&mut watch, signal).await.map(drop),
+            Some(mut watch) => self.jobs.runs.signal(&mut watch, Signal::Kill).await.map(drop),
             None => Ok(()),
         }
     }

@@ -5,16 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use agent_client::operations::Program;
-use agent_client::operations::{
-    FreeCheckpointCopies, FreezeCheckpoint, Frozen, Operation, ResetCheckpoint, RestoreCheckpoint,
-};
+use agent_client::operations::{FreeCheckpointCopies, FreezeCheckpoint, Frozen, Operation};
 use agent_client::{CallError, Envelope};
+use base::roots::Roots;
 use base::{Code, Error, Result, files, time};
 use model::Session;
-use model::job::{Checkpoint, Job};
+use model::job::Checkpoint;
 use serde_json::json;
 use sync::local::{self, Delivery};
-use sync::{Digests, Direction, Filter, Reason};
+use sync::{Digests, Direction, Filter, Meter, Mode, Reason, Report, Request};
 use tokio::task::block_in_place;
 
 use crate::attempt::WORKDIR;
@@ -22,18 +21,26 @@ use crate::driver::Driver;
 use crate::folder::{Delivered, Set};
 
 /// Our own folder on the runtime, beside the program's.
-const OURS: &str = ".colab-mcp-job";
+pub const OURS: &str = ".colab-mcp-job";
+/// The folder in `output_dir` for files that may be half written.
+pub const UNVERIFIED: &str = "unverified";
 /// How long the runtime waits for files that are being written to come to rest.
 const SETTLE_SECONDS: f64 = 5.0;
 /// How long to wait for a checkpoint operation. Copying a large set on a slow disk takes minutes.
 const PATIENCE: Duration = Duration::from_secs(1800);
 
-/// What to delete on the runtime.
+/// Each is a rule of a filter. Any further logs are merely pulled with the files beside them.
+const MOST_LOGS_SKIPPED: usize = 1000;
+const OVER_LIMIT: &str = "The checkpoints are larger than COLAB_MCP_RESCUE_GB, so only the newest \
+    saves that fit come home while the job runs. Name them in `checkpoints` to lift that limit.";
+
+/// When the files of a program that has ended are looked at.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reset {
-    /// What is in our own folder.
-    Ours,
-    CheckpointsToo,
+pub enum Taking {
+    /// They are about to be deleted for a restart.
+    BetweenAttempts,
+    /// The job's results are taken next.
+    AtTheEnd,
 }
 
 /// Returns an error that describes the files missing from the frozen set, if any are.
@@ -45,6 +52,11 @@ fn shortfall_of(frozen: &Frozen) -> Option<Error> {
     };
     let message = format!("the checkpoint lacks {path:?} ({why}){others}");
     Some(Error::new(Code::TransferIncomplete, message))
+}
+
+fn checkpoint_of(set: &Set, bytes: u64) -> Checkpoint {
+    let (id, files, taken_at) = (set.id(), set.files.len(), time::now());
+    Checkpoint { id, files, bytes, taken_at, newest: None, saved_at: None, is_guess: false }
 }
 
 /// What has arrived in the incoming folder.
@@ -64,23 +76,46 @@ impl Driver {
     /// Returns why the newest files are not in `output_dir`, if they are not.
     pub(crate) async fn take_checkpoint(&self, session: &Session) -> Result<Option<String>> {
         let frozen = self.freeze(session, Program::Running).await?;
-        self.fetch(session, &frozen).await?;
-        Ok(match self.deliver_new_checkpoint() {
+        let fetched = self.fetch(session, &frozen).await;
+        // Neither must keep the other from coming home, and the next look tries the logs again.
+        if let Err(error) = self.fetch_logs(session, &frozen.logs, false).await {
+            tracing::debug!(job = %self.id, exception = %error, "a job's logs were not copied");
+        }
+        let delivered = self.deliver_progress();
+        fetched?;
+        self.warn(frozen.is_over_limit.then(|| OVER_LIMIT.to_owned()))?;
+        Ok(match delivered {
             Ok(()) => shortfall_of(&frozen).map(|it| it.message().to_owned()).or(frozen.unsettled),
             Err(cause) => Some(format!("it is safe, but not in `output_dir`: {}", cause.message())),
         })
     }
 
+    /// Puts the checkpoint and the logs in `output_dir`, for a job that goes on.
+    pub(crate) fn deliver_progress(&self) -> Result<()> {
+        // Two jobs would keep displacing each other's files. Named checkpoints cannot collide, as
+        // the second job is refused.
+        if self.plan.usual_checkpoints && self.shares_output_dir()? {
+            return Ok(());
+        }
+        self.deliver_new_checkpoint().and(self.deliver_logs())
+    }
+
     pub(crate) async fn freeze(&self, session: &Session, program: Program) -> Result<Frozen> {
-        let only = match &self.plan.checkpoints[..] {
-            [] => return Ok(Frozen::default()),
-            [place] => Some(place.trim_start_matches("./").to_owned()),
-            _ => None,
+        if !self.plan.has_checkpoints() {
+            return Ok(Frozen::default());
+        }
+        let (job, patterns) = (self.job()?, self.plan.checkpoints.iter());
+        let freeze = FreezeCheckpoint {
+            folder: WORKDIR.to_owned(),
+            ours: OURS.to_owned(),
+            rules: self.filter().rules()?,
+            program,
+            wait: if program == Program::Running { SETTLE_SECONDS } else { 0.0 },
+            patterns: patterns.map(|it| it.trim_start_matches("./").to_owned()).collect(),
+            usual: self.usual_names(session)?,
+            run: job.attempt().and_then(|attempt| attempt.run_id.clone()),
+            home: job.checkpoint.map(|checkpoint| checkpoint.id),
         };
-        let home = self.job()?.checkpoint.map(|checkpoint| checkpoint.id);
-        let wait = if program == Program::Running { SETTLE_SECONDS } else { 0.0 };
-        let (folder, ours, rules) = (WORKDIR.to_owned(), OURS.to_owned(), self.filter().rules()?);
-        let freeze = FreezeCheckpoint { folder, ours, rules, program, wait, only, home };
         let mut frozen = self.ask(session, &freeze).await?;
         // An incomplete set must not replace a good set that has the missing files.
         if let Some(shortfall) = shortfall_of(&frozen)
@@ -92,42 +127,15 @@ impl Driver {
         Ok(frozen)
     }
 
-    pub(crate) async fn reset(&self, session: &Session, reset: Reset) -> Result<()> {
-        let clear = reset == Reset::CheckpointsToo && !self.plan.checkpoints.is_empty();
-        let rules = clear.then(|| self.filter().rules()).transpose()?;
-        let set = if clear { self.current_set()?.unwrap_or_default() } else { Set::default() };
-        let (folder, ours) = (WORKDIR.to_owned(), OURS.to_owned());
-        let carried = set.carried_links().into_iter().cloned().collect();
-        self.ask(session, &ResetCheckpoint { folder, ours, rules, carried }).await.map(drop)
-    }
-
-    pub(crate) async fn finish_restoring(&self, session: &Session, set: &Set) -> Result<()> {
-        let restore = RestoreCheckpoint {
-            folder: WORKDIR.to_owned(),
-            links: set.links.clone(),
-            times: set.times.clone(),
-            carried: set.carried_links().into_iter().cloned().collect(),
-        };
-        self.ask(session, &restore).await.map(drop)
-    }
-
-    /// Saves any checkpoint that the previous attempt wrote after we last checked, before the new
-    /// attempt deletes it.
-    pub(crate) async fn recover_last_checkpoint(&self, session: &Session) -> Result<()> {
-        self.take_last_checkpoint(session, Program::Broken, false).await?;
-        let note =
-            |job: &mut Job| job.attempts.last_mut().into_iter().for_each(|it| it.salvaged = true);
-        self.jobs.change_job(&self.id, note).map(drop)
-    }
-
-    /// Takes the final checkpoint of a program that has ended. Files that may be half written never
-    /// replace a good set. With `may_adopt`, they become the checkpoint if there is no good set.
+    /// Takes the last checkpoint and the logs of a program that has ended. Files that may be half
+    /// written never replace a good set. At the job's end they become the checkpoint if there is none.
     pub(crate) async fn take_last_checkpoint(
         &self,
         session: &Session,
         program: Program,
-        may_adopt: bool,
+        taking: Taking,
     ) -> Result<()> {
+        let (is_end, is_usual) = (taking == Taking::AtTheEnd, self.plan.usual_checkpoints);
         let frozen = self.freeze(session, program).await?;
         self.warn(frozen.into_mounts.iter().map(|path| {
             format!("The checkpoint {path:?} leads into a mount, so its files stay there.")
@@ -140,12 +148,66 @@ impl Driver {
             }
             fetched => fetched.map(|()| frozen.unsettled.clone())?,
         };
-        if let Some(why) = unsettled {
-            let unpulled = self.take_unfrozen(session, &frozen, &why, may_adopt).await?;
-            shortfall = shortfall.or(unpulled);
+        // With the usual names, whatever is not taken here comes home with the job's results.
+        let logs = self.fetch_logs(session, &frozen.logs, !is_usual).await;
+        match unsettled {
+            Some(why) if !is_usual => {
+                let may_adopt = is_end && !frozen.is_mid_save;
+                shortfall =
+                    shortfall.or(self.take_unfrozen(session, &frozen, &why, may_adopt).await?);
+            }
+            Some(why) if !is_end && !frozen.is_over_limit => {
+                self.set_newer_aside(session, &frozen, &why).await?;
+            }
+            _ => {}
+        }
+        match logs {
+            Err(error) if error.code() == Code::TransferIncomplete => {
+                shortfall = shortfall.or(Some(error));
+            }
+            logs => logs?,
         }
         // An incomplete checkpoint is an error only at the job's end, not between attempts.
-        shortfall.filter(|_| may_adopt).map_or(Ok(()), Err)
+        shortfall.filter(|_| is_end && !is_usual).map_or(Ok(()), Err)
+    }
+
+    /// Saves the files with the usual names that a restart is about to delete, and no set has.
+    async fn set_newer_aside(&self, session: &Session, frozen: &Frozen, why: &str) -> Result<()> {
+        let (incoming, good) = (self.incoming()?, self.current_set()?.unwrap_or_default());
+        let mut files = match self.pull_paths(session, &incoming, frozen.newer.clone()).await {
+            Err(error) if error.code() == Code::EmptySelection => return Ok(()),
+            pulled => pulled?.digests(),
+        };
+        files.retain(|path, digest| good.files.get(path) != Some(digest));
+        self.deliver_unverified(&incoming, &files, why)
+    }
+
+    pub(crate) fn deliver_unverified(&self, from: &Path, files: &Digests, why: &str) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let aside = self.output_dir()?.join(UNVERIFIED);
+        self.deliver(&self.delivery(from, files, &aside))?;
+        let aside = aside.display();
+        self.warn([format!("Files newer than the checkpoint are in {aside}, as {why}.")])
+    }
+
+    /// Copies these files of the program's folder into a folder of our own.
+    pub(crate) async fn pull_paths(
+        &self,
+        session: &Session,
+        into: &Path,
+        paths: Vec<String>,
+    ) -> Result<Report> {
+        let (transfers, kind) = (&self.jobs.transfers, (Direction::Pull, Mode::Copy));
+        let request = Request {
+            filter: Filter { no_git: true, ..Filter::default() },
+            only: Some(paths),
+            state: self.folder.sync_state(),
+            overwrite: true,
+            ..transfers.transfer_request(session, kind, into, WORKDIR, Roots::anywhere())?
+        };
+        Ok(transfers.transfer(session, &request, &Meter::default()).await?.report)
     }
 
     /// Pulls the checkpoint files from the program's folder instead of from a frozen copy. The
@@ -157,38 +219,44 @@ impl Driver {
         why: &str,
         may_adopt: bool,
     ) -> Result<Option<Error>> {
-        let not_places = frozen.into_mounts.iter().map(|link| Filter::literal(link)).collect();
-        let Pulled { set, bytes, shortfall } =
-            match self.pull_set(session, WORKDIR, Filter { not_places, ..self.filter() }).await {
-                Err(error) if error.code() == Code::EmptySelection => return Ok(None),
-                pulled => pulled?,
-            };
+        let logs = frozen.logs.iter().map(|(path, ..)| path).take(MOST_LOGS_SKIPPED);
+        let not_places =
+            frozen.into_mounts.iter().chain(logs).map(|it| Filter::literal(it)).collect();
+        let filter = Filter { not_places, ..self.filter() };
+        let Pulled { set, bytes, shortfall } = match self.pull_set(session, WORKDIR, filter).await {
+            Err(error) if error.code() == Code::EmptySelection => return Ok(None),
+            pulled => pulled?,
+        };
         let good = self.current_set()?.map(|good| good.with_aliases());
         let has_news = |good: &Digests| set.files.iter().any(|(at, it)| good.get(at) != Some(it));
         if set.files.is_empty() || good.as_ref().is_some_and(|good| !has_news(good)) {
             return Ok(shortfall);
         }
         if frozen.is_whole && (shortfall.is_none() || good.is_none()) {
-            self.adopt(&set, bytes)?;
+            self.adopt(&set, checkpoint_of(&set, bytes))?;
         } else if good.is_none() && may_adopt {
-            self.adopt(&set, bytes)?;
+            self.adopt(&set, checkpoint_of(&set, bytes))?;
             self.warn([format!("The checkpoint is unverified, as {why}.")])?;
         } else {
-            let aside = self.output_dir()?.join("unverified");
-            self.deliver(&self.delivery(&self.folder.incoming(), &set.files, &aside))?;
-            let aside = aside.display();
-            self.warn([format!("Files newer than the checkpoint are in {aside}, as {why}.")])?;
+            self.deliver_unverified(&self.folder.incoming(), &set.files, why)?;
         }
         Ok(shortfall)
     }
 
-    async fn ask<O: Operation>(&self, session: &Session, operation: &O) -> Result<O::Reply> {
+    pub(crate) async fn ask<O: Operation>(
+        &self,
+        session: &Session,
+        operation: &O,
+    ) -> Result<O::Reply> {
         let envelope = Envelope::new(operation).waiting(PATIENCE);
         let reply = self.jobs.sessions.agent(&session.id).send(&envelope).await;
         Ok(reply.map_err(CallError::into_cause)?.result)
     }
 
-    fn filter(&self) -> Filter {
+    pub(crate) fn filter(&self) -> Filter {
+        if self.plan.usual_checkpoints {
+            return crate::usual::filter();
+        }
         Filter { no_git: true, places: self.plan.checkpoints.clone(), ..Filter::default() }
     }
 
@@ -199,17 +267,25 @@ impl Driver {
     /// Makes the frozen set the good one, unless it is already.
     async fn fetch(&self, session: &Session, frozen: &Frozen) -> Result<()> {
         let (Some(id), good) = (&frozen.id, self.current_set()?) else { return Ok(()) };
-        let (links, aliases) = (frozen.links.clone(), frozen.aliases.clone());
-        let has_new_links = |good: &Set| good.links != links || good.aliases != aliases;
+        let described = |set: Set| Set {
+            links: frozen.links.clone(),
+            aliases: frozen.aliases.clone(),
+            times: frozen.times.clone(),
+            attributes: frozen.attributes.clone().unwrap_or_default(),
+            ..set
+        };
         if let Some(good) = good.filter(|good| good.id() == *id) {
-            if has_new_links(&good) {
+            let new = described(good.clone());
+            if (&new.links, &new.aliases) != (&good.links, &good.aliases) {
                 // The files are unchanged but their links are not, so the set must be delivered
                 // again.
                 self.folder.write_delivered(&Delivered { id: None, ..self.folder.delivered() })?;
-                self.folder.write_set(&Set { links, aliases, ..good })?;
             }
-            return Ok(());
+            return if new == good { Ok(()) } else { self.folder.write_set(&new) };
         }
+        let saved_at = Duration::try_from_secs_f64(frozen.age)
+            .ok()
+            .and_then(|age| time::now().checked_sub(age).ok());
         let Pulled { set, bytes, shortfall } =
             self.pull_set(session, &format!("/content/{OURS}/frozen"), Filter::default()).await?;
         if set.id() != *id {
@@ -220,20 +296,31 @@ impl Driver {
                 .filter(is_lasting)
                 .unwrap_or(Error::new(Code::TransferIncomplete, message)));
         }
-        self.adopt(&Set { links, aliases, times: frozen.times.clone(), ..set }, bytes)?;
+        let (newest, is_guess) = (frozen.newest.clone(), frozen.is_guess);
+        let checkpoint = Checkpoint { newest, saved_at, is_guess, ..checkpoint_of(&set, bytes) };
+        self.adopt(&described(set), checkpoint)?;
         // Let the runtime delete its copy. If this message is lost, the next freeze tells it.
         let free = FreeCheckpointCopies { ours: OURS.to_owned(), home: id.clone() };
         let _ = self.ask(session, &free).await;
         Ok(())
     }
 
+    /// The incoming folder, with the good set's files in it as the base for a pull.
+    fn incoming(&self) -> Result<PathBuf> {
+        let incoming = self.folder.incoming();
+        self.lend_checkpoint(&incoming)?;
+        Ok(incoming)
+    }
+
+    pub(crate) fn lend_checkpoint(&self, to: &Path) -> Result<()> {
+        let Some(good) = self.current_set()? else { return Ok(()) };
+        block_in_place(|| local::lend(&self.folder.set(&good.id()), &good.files, to))
+    }
+
     /// Fills the incoming folder with exactly what the runtime has. Only what differs
     /// from the good set moves.
     async fn pull_set(&self, session: &Session, remote: &str, filter: Filter) -> Result<Pulled> {
-        let incoming = self.folder.incoming();
-        if let Some(good) = self.current_set()? {
-            block_in_place(|| local::lend(&self.folder.set(&good.id()), &good.files, &incoming))?;
-        }
+        let incoming = self.incoming()?;
         let pull = || self.copy(session, Direction::Pull, &incoming, remote, filter.clone());
         let mut report = pull().await?;
         // A folder of an older set may stand where this one has a file.
@@ -249,16 +336,20 @@ impl Driver {
         Ok(Pulled { set, bytes: report.total_bytes, shortfall: report.shortfall() })
     }
 
-    fn adopt(&self, set: &Set, bytes: u64) -> Result<()> {
-        let (id, incoming) = (set.id(), self.folder.incoming());
-        let place = self.folder.set(&id);
+    /// Makes the incoming folder the good set, and keeps the one before it.
+    fn adopt(&self, set: &Set, checkpoint: Checkpoint) -> Result<()> {
+        let (incoming, place) = (self.folder.incoming(), self.folder.set(&checkpoint.id));
         self.folder.write_set(set)?;
         files::remove(&place)?;
         files::rename(&incoming, &place).map_err(|cause| Error::io("move", &incoming, cause))?;
-        let checkpoint =
-            Checkpoint { id: id.clone(), files: set.files.len(), bytes, taken_at: time::now() };
-        self.jobs.change_job(&self.id, |job| job.checkpoint = Some(checkpoint))?;
-        block_in_place(|| self.folder.drop_other_sets(&id))
+        self.jobs.change_job(&self.id, |job| {
+            let id = checkpoint.id.clone();
+            if let Some(previous) = job.checkpoint.replace(checkpoint).filter(|it| it.id != id) {
+                job.previous_checkpoint = Some(previous);
+            }
+        })?;
+        let job = self.job()?;
+        block_in_place(|| self.folder.drop_other_sets(&[&job.checkpoint, &job.previous_checkpoint]))
     }
 
     pub(crate) fn deliver_new_checkpoint(&self) -> Result<()> {

@@ -1,18 +1,23 @@
 //! A job's private folder in the state directory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use agent_client::operations::Attributes;
 use base::roots::Roots;
 use base::{Error, Result, Settings, files};
-use model::job::Job;
+use model::job::{Checkpoint, Job};
 use model::{Owner, Run, RunId, SessionSpec};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sync::{Digest, Digests};
 
+use crate::logs::Logs;
+
 const PLAN: &str = "plan.json";
 const DELIVERED: &str = "delivered.json";
+const LOGS: &str = "logs.json";
 
 /// What a job is to run. It holds the values of environment variables, so its file is deleted when
 /// the job ends.
@@ -21,6 +26,9 @@ pub struct Plan {
     pub argv: Vec<String>,
     pub environment: BTreeMap<String, String>,
     pub checkpoints: Vec<String>,
+    /// The job names no checkpoints, so files with the usual names are taken.
+    #[serde(default)]
+    pub usual_checkpoints: bool,
     pub artifacts: Vec<String>,
     pub has_source: bool,
     pub provider: String,
@@ -32,7 +40,7 @@ pub struct Plan {
 }
 
 /// One version of a job's checkpoints.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Set {
     pub files: Digests,
     /// Symbolic links, which are made again on a new runtime.
@@ -42,7 +50,9 @@ pub struct Set {
     pub aliases: BTreeMap<String, String>,
     /// When each file was written, in nanoseconds since the epoch.
     pub times: BTreeMap<String, i64>,
-    /// The `checkpoints` patterns that selected the files.
+    #[serde(default)]
+    pub attributes: Attributes,
+    /// The `checkpoints` patterns that selected the files. There are none for the usual names.
     pub places: Vec<String>,
 }
 
@@ -53,6 +63,12 @@ pub struct Delivered {
     pub id: Option<String>,
     /// The files that the job wrote there, and may therefore replace.
     pub ours: Vec<Digests>,
+}
+
+impl Plan {
+    pub fn has_checkpoints(&self) -> bool {
+        self.usual_checkpoints || !self.checkpoints.is_empty()
+    }
 }
 
 impl Set {
@@ -149,6 +165,19 @@ impl Folder {
         self.0.join("artifacts")
     }
 
+    /// Where the program's log files arrive.
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    pub fn read_logs(&self) -> Logs {
+        read(&self.sync_state().join(LOGS)).unwrap_or_default()
+    }
+
+    pub fn write_logs(&self, logs: &Logs) -> Result<()> {
+        write(&self.sync_state().join(LOGS), logs)
+    }
+
     pub fn sync_state(&self) -> PathBuf {
         self.0.join("sync")
     }
@@ -182,11 +211,12 @@ impl Folder {
         self.sync_state().join("artifacts.json")
     }
 
-    /// Deletes every set except `id`. Call it only once the store names `id` as the checkpoint.
-    pub fn drop_other_sets(&self, id: &str) -> Result<()> {
+    /// Deletes every set except these. Call it only once the store names no other.
+    pub fn drop_other_sets(&self, kept: &[&Option<Checkpoint>]) -> Result<()> {
         let entries = std::fs::read_dir(self.0.join("sets")).into_iter().flatten().flatten();
-        let mut others =
-            entries.map(|it| it.path()).filter(|it| it.file_stem() != Some(id.as_ref()));
+        let ids: Vec<&OsStr> = kept.iter().copied().flatten().map(|it| it.id.as_ref()).collect();
+        let is_kept = |path: &PathBuf| path.file_stem().is_some_and(|id| ids.contains(&id));
+        let mut others = entries.map(|it| it.path()).filter(|path| !is_kept(path));
         others.try_for_each(|path| files::remove(&path))
     }
 
@@ -199,7 +229,9 @@ impl Folder {
         let delivered = self.delivered().id;
         let checkpoint = job.checkpoint.as_ref().filter(|it| delivered.as_ref() != Some(&it.id));
         let artifacts = (!job.results.delivered).then(|| self.artifacts());
-        let folders = checkpoint.map(|it| self.set(&it.id)).into_iter().chain(artifacts);
+        let logs = (!self.read_logs().undelivered().is_empty()).then(|| self.logs());
+        let folders =
+            checkpoint.map(|it| self.set(&it.id)).into_iter().chain(artifacts).chain(logs);
         let has_files = |folder: &PathBuf| {
             let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
             entries.any(|entry| !sync::is_stage(&entry.path()))
@@ -219,10 +251,14 @@ impl Folder {
                 self.source(),
                 self.incoming(),
                 self.artifacts(),
+                self.logs(),
                 self.sync_state(),
             ],
             self.undelivered(job),
         );
+        if let Err(error) = self.drop_other_sets(&[&job.checkpoint]) {
+            tracing::warn!(exception = %error, "cannot delete a job's earlier checkpoint");
+        }
         let spent = spent.into_iter().chain(set).filter(|path| !kept.contains(path));
         for path in spent.chain([self.0.join(PLAN)]) {
             if let Err(error) = files::remove(&path) {

@@ -8,9 +8,12 @@ mod checkpoints;
 mod driver;
 mod folder;
 mod intake;
+mod logs;
 pub mod machine;
+mod restore;
 mod results;
 mod submit;
+mod usual;
 
 use std::sync::Arc;
 

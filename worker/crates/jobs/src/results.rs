@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use base::{Code, Error, Result};
-use model::Session;
 use model::job::Job;
+use model::{Cause, Session, Status};
 use sync::local::{self, Delivery};
 use sync::receipts::Versions;
 use sync::unsaved::Places;
@@ -12,9 +12,9 @@ use sync::{Digests, Direction, Filter};
 use transfers::rescue::{RescuePlan, describe, inside, is_about_the_files, summarise};
 
 use crate::attempt::WORKDIR;
-use crate::checkpoints::{Program, Reset};
+use crate::checkpoints::{Program, Taking, UNVERIFIED};
 use crate::driver::Driver;
-use crate::folder;
+use crate::{folder, machine};
 
 const MOST_WARNINGS: usize = 10;
 
@@ -30,15 +30,32 @@ enum Rest {
 impl Driver {
     /// Saves the checkpoint, the artifacts and the log. Succeeds only when all are on this machine.
     pub(crate) async fn save(&self, job: &Job, session: &Session) -> Result<()> {
-        let exited_cleanly = job.outcome.as_ref().is_some_and(|it| it.exit_code == Some(0));
+        let state = self.process(job)?.map(|run| run.state).unwrap_or_default();
+        let exited_cleanly = state.exit_code() == Some(0);
+        let program = if exited_cleanly { Program::Finished } else { Program::Broken };
         let fetch = async {
+            if job.outcome.is_none() {
+                // The job goes on after a walltime, and its other files stay on the disk.
+                return self.take_last_checkpoint(session, program, Taking::BetweenAttempts).await;
+            }
             if job.results.fetched {
                 return Ok(());
             }
-            let program = if exited_cleanly { Program::Finished } else { Program::Broken };
+            if state.cause() == Some(&Cause::ProcessStateLost) {
+                // With its keeper gone, nothing else would stop the program from writing.
+                self.kill(job).await?;
+            }
             // A failed checkpoint must not prevent fetching the artifacts.
-            let checkpoint = self.take_last_checkpoint(session, program, true).await;
-            self.fetch_artifacts(session, exited_cleanly, checkpoint.is_ok()).await?;
+            let mut checkpoint = Ok(());
+            if self.needs_last_checkpoint(job) {
+                checkpoint = self.take_last_checkpoint(session, program, Taking::AtTheEnd).await;
+            }
+            if self.plan.usual_checkpoints {
+                // Nobody asked for it, and its files are among the results too.
+                checkpoint = self.lend_checkpoint(&self.folder.artifacts());
+            }
+            let were_due = exited_cleanly && state.cause().is_none();
+            self.fetch_artifacts(session, were_due, checkpoint.is_ok()).await?;
             checkpoint?;
             self.jobs.change_job(&self.id, |job| job.results.fetched = true).map(drop)
         };
@@ -49,15 +66,38 @@ impl Driver {
             }
         };
         let (fetched, log) = tokio::join!(fetch, log);
-        let delivered = [self.deliver_checkpoint(), self.deliver_artifacts()];
-        [fetched, log].into_iter().chain(delivered).try_for_each(|outcome| outcome)?;
-        if !self.plan.checkpoints.is_empty() && self.current_set()?.is_none() {
-            self.warn(["No file matches `checkpoints`.".to_owned()])?;
+        if job.outcome.is_none() {
+            return fetched.and(log);
         }
-        if session.traits().keeps_root && !self.plan.checkpoints.is_empty() {
-            let _ = self.reset(session, Reset::Ours).await;
+        let delivered =
+            [self.deliver_checkpoint(), self.deliver_logs(), self.deliver_artifacts(program)];
+        [fetched, log].into_iter().chain(delivered).try_for_each(|outcome| outcome)?;
+        match self.current_set()? {
+            Some(set) if machine::falls_back(&self.job()?) => {
+                let (from, aside) =
+                    (self.folder.set(&set.id()), self.output_dir()?.join(UNVERIFIED));
+                self.deliver(&self.delivery(&from, &set.files, &aside))?;
+            }
+            None if !self.plan.checkpoints.is_empty() => {
+                self.warn(["No file matches `checkpoints`.".to_owned()])?;
+            }
+            _ => {}
+        }
+        // The next attempt needs our folder to tell what was restored.
+        if session.traits().keeps_root
+            && self.plan.has_checkpoints()
+            && !machine::falls_back(&self.job()?)
+        {
+            let _ = self.clear_ours(session).await;
         }
         Ok(())
+    }
+
+    /// A job that names none, and has succeeded before any was taken, has only results.
+    fn needs_last_checkpoint(&self, job: &Job) -> bool {
+        let has_succeeded = job.outcome.as_ref().is_some_and(|it| it.status == Status::Succeeded);
+        let has_any = job.checkpoint.is_some() || !self.folder.read_logs().files.is_empty();
+        !self.plan.usual_checkpoints || !has_succeeded || has_any
     }
 
     /// Fetches the artifacts. Each file that arrives is recorded for delivery, even if the rest
@@ -93,6 +133,7 @@ impl Driver {
     /// such as `results/.gitkeep`, is no sign that a pattern is right.
     fn unmatched_artifacts(&self, fetched: &Versions) -> Result<Vec<&String>> {
         let mut written = self.current_set()?.unwrap_or_default().with_aliases();
+        written.extend(self.folder.read_logs().files);
         written.extend(fetched.iter().map(|(path, (_, hash))| (path.clone(), *hash)));
         let (source, state) = (self.folder.source(), self.folder.sync_state());
         let written = tokio::task::block_in_place(|| local::not_in(&source, written, &state));
@@ -159,10 +200,15 @@ impl Driver {
             Rest::Artifacts => u64::MAX,
             Rest::Nothing | Rest::Everything => self.jobs.settings.rescue_bytes + named_bytes,
         };
+        // A file with a usual name is a result like any other. If the set has it, nothing moves.
+        let is_taken = |path: &str| match self.plan.usual_checkpoints {
+            true => inside(top, path).is_some_and(|path| set.aliases.contains_key(path)),
+            false => is_checkpoint(path),
+        };
         let plan = RescuePlan {
             into: &into,
             top: Some(top),
-            wants: &|file| is_wanted(&file.path) && !is_checkpoint(&file.path),
+            wants: &|file| is_wanted(&file.path) && !is_taken(&file.path),
             most_bytes: Some(most_bytes),
             is_named: rest == Rest::Artifacts,
         };
@@ -198,11 +244,27 @@ impl Driver {
     }
 
     /// The fetched files stay until the job ends, so that another try need not pull them again.
-    fn deliver_artifacts(&self) -> Result<()> {
+    fn deliver_artifacts(&self, program: Program) -> Result<()> {
         let from = self.folder.artifacts();
         let (set, bytes): (Digests, u64) = folder::read(&self.folder.fetched())?;
-        if !set.is_empty() {
-            self.deliver(&self.delivery(&from, &set, &self.output_dir()?))?;
+        let mut in_place = set.clone();
+        if program == Program::Broken {
+            // A file that may be half written must not take the place of the checkpoint's.
+            let good = self.current_set()?.unwrap_or_default().with_aliases();
+            let mut newer = set.clone();
+            newer.retain(|path, digest| good.get(path).is_some_and(|good| good != digest));
+            in_place.retain(|path, _| !newer.contains_key(path));
+            self.deliver_unverified(&from, &newer, "the program may have been cut off in a save")?;
+        }
+        if !in_place.is_empty() {
+            // An earlier copy of a checkpoint's file or a log is ours to replace.
+            let mut ours = self.folder.delivered().ours;
+            ours.push(self.folder.read_logs().delivered);
+            for files in &mut ours {
+                files.retain(|path, _| in_place.contains_key(path));
+            }
+            let to = self.output_dir()?;
+            self.deliver(&Delivery { ours: &ours, ..self.delivery(&from, &in_place, &to) })?;
         }
         self.jobs.change_job(&self.id, |job| {
             (job.results.artifact_files, job.results.artifact_bytes) = (set.len(), bytes);

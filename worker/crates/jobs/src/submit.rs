@@ -36,6 +36,9 @@ pub struct JobRequest {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub include_ignored: Vec<String>,
     pub checkpoints: Vec<String>,
+    /// `checkpoints` was omitted. Stored digests do not tell that from an empty list.
+    #[serde(skip)]
+    pub usual_checkpoints: bool,
     pub artifacts: Vec<String>,
     pub output_dir: Option<PathBuf>,
     pub checkpoint_every: Duration,
@@ -212,6 +215,7 @@ impl Jobs {
             argv: request.argv.clone(),
             environment: request.environment.clone(),
             checkpoints: request.checkpoints.clone(),
+            usual_checkpoints: request.usual_checkpoints,
             artifacts: request.artifacts.clone(),
             has_source: request.source.is_some(),
             provider: request.provider.clone(),
@@ -245,7 +249,7 @@ impl Jobs {
         folder::write(&folder.intake(), &intake)?;
         folder.write_plan(plan)?;
         let limits = Limits {
-            checkpoint_every: (!plan.checkpoints.is_empty()).then_some(request.checkpoint_every),
+            checkpoint_every: plan.has_checkpoints().then_some(request.checkpoint_every),
             max_restarts: request.max_restarts,
             max_time: request.max_time,
             hold: self.settings.hold,
@@ -256,6 +260,7 @@ impl Jobs {
             limits,
             output_dir,
             resumed_from,
+            usual_checkpoints: plan.usual_checkpoints,
             account: Some(plan.owner.label.clone()),
             ..Job::default()
         })
@@ -331,6 +336,7 @@ impl Jobs {
             folder.write_delivered(&theirs.delivered())?;
         }
         if plan.checkpoints.is_empty() {
+            plan.usual_checkpoints = set.places.is_empty();
             plan.checkpoints = set.places;
         }
         Ok(Inherited { checkpoint, job: id.clone(), output_dir: earlier.output_dir.into() })

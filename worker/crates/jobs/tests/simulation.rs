@@ -7,7 +7,7 @@ use std::time::Duration;
 use base::time::{Timestamp, between};
 use colab_mcp_jobs::machine::{self as jobs, Action, ActionResult, Facts, Process, StartFailure};
 use fastrand::Rng;
-use model::job::{Cancel, Job, Limits, Stage};
+use model::job::{Cancel, Checkpoint, Job, Limits, Stage};
 use model::{Cause, Ending, State, Status};
 
 const STEP: Duration = Duration::from_secs(5);
@@ -34,9 +34,13 @@ enum Fault {
     Crash,
     /// It hangs, where no signal reaches it.
     Hang,
+    /// The runtime asks the program to stop before its walltime, and it saves and exits with 0.
+    Walltime,
+    /// The program cannot load the checkpoint that is the newest now.
+    BadCheckpoint,
 }
 
-const FAULTS: [Fault; 12] = {
+const FAULTS: [Fault; 14] = {
     use Fault::*;
     [
         DieBefore,
@@ -51,6 +55,8 @@ const FAULTS: [Fault; 12] = {
         Unwritable,
         Crash,
         Hang,
+        Walltime,
+        BadCheckpoint,
     ]
 };
 
@@ -64,6 +70,7 @@ struct Attempt {
     progress: u32,
     exit_code: Option<i32>,
     was_signalled: bool,
+    is_out_of_time: bool,
     launches: u32,
     facts: Facts,
 }
@@ -72,11 +79,12 @@ struct World {
     now: Timestamp,
     job: Job,
     attempts: Vec<Attempt>,
-    /// How far the checkpoint at home had come.
-    checkpoint: u32,
+    bad_checkpoints: BTreeSet<u32>,
     has_artifacts: bool,
     offline_steps: u32,
     refusals: u32,
+    /// How often this machine slept while a runtime was held for its results. The hold then starts again.
+    sleeps_in_a_hold: u32,
     is_unwritable: bool,
     faults: BTreeSet<Fault>,
     /// The time that runtimes were held while we could have released them.
@@ -91,10 +99,11 @@ impl World {
             now: Timestamp::UNIX_EPOCH,
             job: Job { limits, ..Job::default() },
             attempts: Vec::new(),
-            checkpoint: 0,
+            bad_checkpoints: BTreeSet::new(),
             has_artifacts: false,
             offline_steps: 0,
             refusals: 0,
+            sleeps_in_a_hold: 0,
             is_unwritable: false,
             faults: BTreeSet::new(),
             billed: Duration::ZERO,
@@ -163,11 +172,21 @@ impl World {
             Fault::KillThenReclaim if is_running => {
                 (attempt.exit_code, attempt.is_doomed) = (Some(-9), true)
             }
+            Fault::Walltime if is_running && !attempt.is_stuck => {
+                (attempt.exit_code, attempt.was_signalled) = (Some(0), true);
+                attempt.is_out_of_time = true;
+            }
+            Fault::BadCheckpoint if self.job.checkpoint.is_some() => {
+                self.bad_checkpoints.insert(progress_of(&self.job));
+            }
             Fault::Hang => attempt.is_stuck = true,
             Fault::Crash if is_running => attempt.exit_code = Some(1),
             // Both last longer than a runtime is held for its results.
             Fault::Offline => self.offline_steps = 40,
-            Fault::Sleep => (0..1000).for_each(|_| self.pass_time()),
+            Fault::Sleep => {
+                self.sleeps_in_a_hold += u32::from(self.job.stage == Stage::Saving);
+                (0..1000).for_each(|_| self.pass_time());
+            }
             Fault::NoStock => self.refusals += 3,
             Fault::Cancel => self.job.cancel = self.job.cancel.max(Some(Cancel::Gentle)),
             Fault::ForceCancel => self.job.cancel = Some(Cancel::Forced),
@@ -189,17 +208,19 @@ impl World {
             process.seen_at = Some(self.now);
             let status = match attempt.exit_code {
                 None => return,
+                Some(_) if attempt.is_out_of_time => Status::Cancelled,
                 Some(0) => Status::Succeeded,
                 Some(_) if attempt.was_signalled => Status::Cancelled,
                 Some(_) => Status::Failed,
             };
             let ending = Ending {
-                at: 0,
-                cause: None,
+                at: if attempt.restored == Some(attempt.progress) { 0 } else { i64::MAX },
+                cause: attempt.is_out_of_time.then_some(Cause::Walltime),
                 exit_code: attempt.exit_code,
                 signalled: attempt.was_signalled,
             };
-            process.state = State { status, ending: Some(ending), ..State::default() };
+            process.state =
+                State { status, started_at: Some(0), ending: Some(ending), ..State::default() };
         }
     }
 
@@ -230,11 +251,12 @@ impl World {
             }
             Action::Prepare => {
                 assert_eq!(attempt.launches, 0, "the files were replaced under the program");
-                attempt.restored = Some(self.checkpoint);
+                attempt.restored = Some(progress_of(&self.job));
             }
             Action::Launch => {
                 attempt.progress = attempt.restored.expect("it was launched without its files");
                 attempt.launches += 1;
+                attempt.exit_code = self.bad_checkpoints.contains(&attempt.progress).then_some(1);
                 let state = State { status: Status::Running, ..State::default() };
                 attempt.facts.process =
                     Some(Process { id: "run".into(), state, seen_at: Some(self.now) });
@@ -246,7 +268,10 @@ impl World {
                 // Some programs leave cleanly when they are told to.
                 attempt.exit_code.get_or_insert(if attempt.progress % 4 == 1 { 0 } else { -15 });
             }
-            Action::Checkpoint => self.checkpoint = attempt.progress,
+            Action::Checkpoint => adopt(&mut self.job, attempt.progress, self.now),
+            Action::Save if self.job.outcome.is_none() => {
+                adopt(&mut self.job, attempt.progress, self.now)
+            }
             Action::Save if self.is_unwritable => return ActionResult::Failed("disk full".into()),
             Action::Save => self.has_artifacts = attempt.exit_code == Some(0),
             Action::Admit => unreachable!(),
@@ -261,20 +286,23 @@ impl World {
             self.attempts.iter().filter(|it| it.facts.runtime.delivered.is_some()).count();
         assert!(self.attempts.iter().all(|it| !it.is_alive), "a runtime leaked");
         assert!(self.attempts.iter().all(|it| it.launches <= 1), "an attempt ran twice");
+        let fallbacks = job.attempts.iter().filter(|it| jobs::was_refused_checkpoint(it)).count();
+        let most = job.limits.max_restarts + 1 + fallbacks;
+        assert!(fallbacks <= 1 && delivered <= most && delivered == job.attempts.len(), "{job:?}");
+        let held = job.limits.hold * (1 + self.sleeps_in_a_hold);
         assert!(
-            delivered <= job.limits.max_restarts + 1 && delivered == job.attempts.len(),
-            "{job:?}"
-        );
-        assert!(
-            self.billed <= job.limits.max_time + job.limits.hold + 100 * STEP,
-            "{:?}",
-            self.billed
+            self.billed <= job.limits.max_time + held + 100 * STEP,
+            "it was billed {:?} after {:?}: {job:?}",
+            self.billed,
+            self.faults
         );
         let failed_by_itself = |it: &Attempt| {
             it.facts.process.as_ref().is_some_and(|it| it.state.exit_code() == Some(1))
         };
-        assert!(!self.attempts.iter().rev().skip(1).any(failed_by_itself), "a failure was retried");
-        let was_taken = struck(Fault::Reclaim) || struck(Fault::KillThenReclaim);
+        let retried = self.attempts.iter().rev().skip(1).filter(|it| failed_by_itself(it));
+        assert_eq!(retried.count().max(fallbacks), fallbacks, "a failure was retried");
+        let was_taken =
+            struck(Fault::Reclaim) || struck(Fault::KillThenReclaim) || struck(Fault::Walltime);
         assert!(was_taken || delivered <= 1, "it took a second runtime with the first not lost");
 
         let exit_code = self.attempts.last().and_then(|attempt| attempt.exit_code);
@@ -283,7 +311,7 @@ impl World {
                 self.has_artifacts && self.attempts.last().unwrap().progress >= PROGRAM_LENGTH
             }
             (Status::Cancelled, _) => job.cancel.is_some(),
-            (Status::Lost, _) => was_taken && delivered == job.limits.max_restarts + 1,
+            (Status::Lost, _) => was_taken && delivered == most,
             (Status::Failed, None) => exit_code == Some(1) || job.cancel == Some(Cancel::Forced),
             (Status::Failed, Some(Cause::MaxHours)) => {
                 jobs::time_used(job, self.now) >= job.limits.max_time
@@ -305,13 +333,26 @@ impl World {
     }
 }
 
+/// How far the checkpoint at home had come.
+fn progress_of(job: &Job) -> u32 {
+    job.checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.id.parse().unwrap())
+}
+
+fn adopt(job: &mut Job, progress: u32, now: Timestamp) {
+    if progress != progress_of(job) {
+        let (id, taken_at, newest, saved_at) = (progress.to_string(), now, None, None);
+        let new = Checkpoint { id, files: 1, bytes: 1, taken_at, newest, saved_at, is_guess: true };
+        job.previous_checkpoint = job.checkpoint.replace(new);
+    }
+}
+
 const AMPLE: Duration = Duration::from_secs(3000);
 
 #[test]
 fn any_two_faults_at_any_two_steps_leave_a_true_end_and_no_runtime() {
     use Fault::*;
     let steps = World::new(3, AMPLE).run(|_| None);
-    let survivable = [DieBefore, DieAfter, Reclaim, KillThenReclaim, Offline, NoStock];
+    let survivable = [DieBefore, DieAfter, Reclaim, KillThenReclaim, Offline, NoStock, Walltime];
     let faults = || FAULTS.into_iter().filter(|fault| *fault != Sleep);
     for (first, second) in faults().flat_map(|a| faults().map(move |b| (a, b))) {
         for (at, gap) in (0..steps).flat_map(|at| [1, 2, 3, 7, 20].map(|gap| (at, gap))) {
@@ -341,7 +382,15 @@ fn storms_of_faults_leave_a_true_end_and_no_runtime() {
         });
         ends.insert(world.job.outcome.unwrap().cause.map_or(String::new(), |it| it.to_string()));
     }
-    let all = ["", "cancelled", "max_hours", "no_runtime", "results_not_delivered", "runtime_lost"];
+    let all = [
+        "",
+        "cancelled",
+        "max_hours",
+        "no_runtime",
+        "results_not_delivered",
+        "runtime_lost",
+        "walltime",
+    ];
     assert_eq!(ends, all.map(str::to_owned).into(), "the storms must reach every end");
 }
 
@@ -351,6 +400,36 @@ fn a_restart_goes_on_from_the_last_checkpoint() {
     world.run(|step| (step == 20).then_some(Fault::Reclaim));
     let (first, second) = (&world.attempts[0], &world.attempts[1]);
     assert!(first.progress - second.restored.unwrap() <= 5 && second.restored > Some(0));
+}
+
+#[test]
+fn a_restart_that_fails_on_the_newest_checkpoint_tries_the_one_before_once() {
+    for (bad_steps, status) in [(&[20][..], Status::Succeeded), (&[16, 20], Status::Failed)] {
+        let mut world = World::new(1, AMPLE);
+        world.run(|step| match step {
+            21 => Some(Fault::Reclaim),
+            _ => bad_steps.contains(&step).then_some(Fault::BadCheckpoint),
+        });
+        assert_eq!((world.status(), world.attempts.len()), (status, 3), "{:?}", world.job);
+        assert!(world.attempts[2].restored < world.attempts[1].restored);
+        assert!(world.job.results.warnings[0].contains("from the one before"));
+    }
+}
+
+#[test]
+fn a_program_that_saves_for_a_walltime_goes_on_from_that_very_save() {
+    let mut world = World::new(3, AMPLE);
+    world.run(|step| (step == 19).then_some(Fault::Walltime));
+    assert_eq!(world.attempts[1].restored, Some(world.attempts[0].progress));
+    assert_eq!(world.job.attempts[0].loss.as_deref(), Some("walltime"));
+
+    let launched = |seconds_left: u64| {
+        let mut attempt = world.job.attempts[0].clone();
+        attempt.launched_at = Some(Timestamp::UNIX_EPOCH);
+        let ends_at = Timestamp::UNIX_EPOCH + Duration::from_secs(seconds_left);
+        jobs::stop_at(&attempt, Some(ends_at)).unwrap().as_second()
+    };
+    assert_eq!([launched(3600), launched(60)], [3510, 40]);
 }
 
 #[test]

@@ -38,6 +38,8 @@ pub enum Cause {
     SessionStopped,
     /// The provider no longer has the runtime.
     RuntimeLost,
+    /// The runtime reached its provider's time limit, or was about to.
+    Walltime,
     /// Another machine answers at the runtime's address.
     RuntimeReplaced,
     /// Its record in the store is damaged.
@@ -85,8 +87,9 @@ mod tests {
 
     #[test]
     fn known_and_unknown_words_are_stored_as_they_were_read() {
-        let unknown = Cause::Other("walltime".to_owned());
-        for (word, cause) in [("kernel_shut_down", Cause::KernelShutDown), ("walltime", unknown)] {
+        let unknown = Cause::Other("preemption".to_owned());
+        for (word, cause) in [("kernel_shut_down", Cause::KernelShutDown), ("preemption", unknown)]
+        {
             assert_eq!(serde_json::from_value::<Cause>(json!(word)).unwrap(), cause);
             assert_eq!(Cause::from_word(word), cause);
             assert_eq!(json!(cause), word);

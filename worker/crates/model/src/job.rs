@@ -34,6 +34,10 @@ pub struct Job {
     pub halt: Option<Halt>,
     /// The last good checkpoint, which is stored on this machine.
     pub checkpoint: Option<Checkpoint>,
+    /// The one before it, in case a restart fails on the last.
+    pub previous_checkpoint: Option<Checkpoint>,
+    /// The job names no checkpoints, so files with the usual names are taken.
+    pub usual_checkpoints: bool,
     pub checkpoint_due: Option<Timestamp>,
     /// Why the newest files have not become the checkpoint.
     pub checkpoint_warning: Option<String>,
@@ -97,6 +101,13 @@ pub struct Attempt {
     /// checked and saved.
     #[serde(default)]
     pub salvaged: bool,
+    /// When its files were in place and its program was started.
+    pub launched_at: Option<Timestamp>,
+    /// The id of the checkpoint that it was given.
+    pub restored: Option<String>,
+    /// Its program failed so soon that the checkpoint may be to blame.
+    #[serde(default)]
+    pub failed_at_once: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -119,7 +130,14 @@ pub struct Checkpoint {
     pub id: String,
     pub files: usize,
     pub bytes: u64,
+    /// When it came home.
     pub taken_at: Timestamp,
+    /// The file or the numbered folder that the program saved last, and when it did.
+    pub newest: Option<String>,
+    pub saved_at: Option<Timestamp>,
+    /// The program did not vouch for it, so only the look of its files shows that it is whole.
+    #[serde(default)]
+    pub is_guess: bool,
 }
 
 /// The state of a job's results other than its checkpoint.
@@ -151,6 +169,14 @@ impl Job {
         self.attempts.last().filter(|_| self.holds_slot())
     }
 
+    /// How much of the running program's work the loss of its runtime would undo.
+    pub fn work_at_risk(&self, now: Timestamp) -> Option<Duration> {
+        let attempt = self.attempt().filter(|_| self.stage == Stage::Running)?;
+        let saved_at = self.checkpoint.as_ref().map(|it| it.saved_at.unwrap_or(it.taken_at));
+        let since = attempt.launched_at.or(attempt.began_at).max(saved_at)?;
+        Some(base::time::between(since, now))
+    }
+
     pub fn holds_slot(&self) -> bool {
         Stage::Queued < self.stage && self.stage < Stage::Ended
     }
@@ -167,6 +193,9 @@ impl Attempt {
             run_id: None,
             loss: None,
             salvaged: false,
+            launched_at: None,
+            restored: None,
+            failed_at_once: false,
         }
     }
 

@@ -182,6 +182,21 @@ impl Runs {
         signal: Signal,
         wait: Duration,
     ) -> Result<Status> {
+        self.send_signal(watch, signal, wait, false).await
+    }
+
+    /// Sends `TERM` to a process's program alone, so that it can save with its workers alive.
+    pub async fn ask_to_stop(&self, watch: &mut Watch) -> Result<Status> {
+        self.send_signal(watch, Signal::Term, LONGEST_GRACE, true).await
+    }
+
+    async fn send_signal(
+        &self,
+        watch: &mut Watch,
+        signal: Signal,
+        wait: Duration,
+        program_only: bool,
+    ) -> Result<Status> {
         // Wait for the run to be confirmed, so that the signal cannot arrive before it.
         watch.until(|progress| progress.is_confirmed() || progress.error.is_some()).await;
         let run = watch.run();
@@ -190,7 +205,8 @@ impl Runs {
             return Ok(run.state.status);
         }
         let grace = wait.clamp(SHORTEST_GRACE, LONGEST_GRACE).as_secs_f64();
-        let order = SendSignal { run: run.id.clone(), id: base::random_id(), signal, grace };
+        let order =
+            SendSignal { run: run.id.clone(), id: base::random_id(), signal, grace, program_only };
         Ok(self.sessions.agent(run.session_id()?).call(&order).await?.status)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use agent_client::Secrets;
-use agent_client::operations::{Cells, Loop, Process};
+use agent_client::operations::{Cells, JobProgram, Loop, Process};
 use base::{Code, Error, Result};
 use model::chunked::Chunked;
 use model::notebook::NotebookRun;
@@ -62,6 +62,7 @@ pub struct Submission {
     pub exports: Vec<Transfer>,
     /// If set, this is compared instead of the work to decide whether a request is a repeat.
     pub identity: Option<Value>,
+    pub job_program: Option<JobProgram>,
 }
 
 /// A task as the agent takes it.
@@ -83,6 +84,7 @@ impl Submission {
             label: None,
             exports: Vec::new(),
             identity: None,
+            job_program: None,
         }
     }
 
@@ -118,6 +120,7 @@ impl Submission {
             argv: argv.to_vec(),
             environment: BTreeMap::new(),
             script: None,
+            job: self.job_program.clone(),
             cwd: self.cwd().to_owned(),
             output_limit: self.output_limit,
         };

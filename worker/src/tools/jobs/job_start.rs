@@ -26,7 +26,7 @@ const SHORTEST_WAIT_FOR_A_COPY: Duration = Duration::from_secs(2);
 /// The checks may have to ask the provider who is signed in. Until they end there is no job.
 const LONGEST_CHECK: Duration = Duration::from_secs(45);
 const CHECKPOINT_SECONDS: u32 = 60;
-const NO_CHECKPOINTS: &str = "checkpoint_seconds copies nothing, as no `checkpoints` are named.";
+const NO_CHECKPOINTS: &str = "checkpoint_seconds copies nothing, as `checkpoints` is empty.";
 
 /// Run a program as a job: allocates a runtime, uploads `source`, runs `argv` in it, restarts from
 /// the last checkpoint if the runtime is lost, downloads results and releases it. Needs no session
@@ -56,11 +56,10 @@ pub struct JobStart {
     /// Environment variables to set.
     #[serde(default)]
     environment: BTreeMap<String, String>,
-    /// Paths or globs that the program resumes from. They are downloaded as a set while none is
-    /// being written.
-    #[serde(default)]
+    /// Paths or globs that the program resumes from. If omitted, the usual names (checkpoint-N,
+    /// *.ckpt, *.pt, ...) among the files it writes. [] is none.
     #[schemars(length(max = 100))]
-    checkpoints: Vec<String>,
+    checkpoints: Option<Vec<String>>,
     /// Paths or globs to download at the end. If omitted, or if one matches nothing, all that the
     /// program wrote is downloaded.
     #[serde(default)]
@@ -94,7 +93,7 @@ impl Tool for JobStart {
 
     async fn call(self, call: &Call) -> Result<Reply> {
         let timeout = self.timeout;
-        let has_checkpoints = !self.checkpoints.is_empty() || self.resume_from.is_some();
+        let has_checkpoints = self.checkpoints != Some(Vec::new()) || self.resume_from.is_some();
         let has_interval = self.checkpoint_seconds != f64::from(CHECKPOINT_SECONDS);
         let warning = (has_interval && !has_checkpoints).then_some(NO_CHECKPOINTS);
         let Submitted { run, snapshot, is_copying } =
@@ -172,7 +171,8 @@ impl JobStart {
             exclude: self.exclude,
             no_gitignore: !self.gitignore,
             include_ignored: self.include_ignored,
-            checkpoints: self.checkpoints,
+            usual_checkpoints: self.checkpoints.is_none(),
+            checkpoints: self.checkpoints.unwrap_or_default(),
             artifacts: self.artifacts,
             output_dir: self.output_dir,
             checkpoint_every: Duration::from_secs_f64(self.checkpoint_seconds),

@@ -90,7 +90,7 @@ operations! {
 
         "sync_freeze": FreezeCheckpoint => Frozen,
         "sync_free_copies": FreeCheckpointCopies => Nothing,
-        "sync_reset": ResetCheckpoint => Nothing,
+        "sync_reset": ResetCheckpoint => Cleared,
         "sync_restore": RestoreCheckpoint => Nothing,
 
         "sync_peer_start": StartPeer => Nothing,

@@ -26,6 +26,15 @@ pub struct Process {
     pub script: Option<String>,
     pub cwd: String,
     pub output_limit: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobProgram>,
+}
+
+/// Marks a process as a job's program. Whatever it leaves running is ended with it.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct JobProgram {
+    /// In how many seconds the runtime is to ask it to stop, whether or not we are there.
+    pub stop_in: Option<f64>,
 }
 
 /// Queues cells on a kernel, and is otherwise like [`SubmitProcess`].
@@ -146,6 +155,9 @@ pub struct SendSignal {
     pub signal: Signal,
     /// An exit within so many seconds counts as the answer to the signal.
     pub grace: f64,
+    /// Sends `TERM` to the program alone, and spares its workers and wrappers until it has ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub program_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

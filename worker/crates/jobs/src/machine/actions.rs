@@ -7,13 +7,18 @@ use base::time::Timestamp;
 use model::job::{Cancel, Halt, Job, Stage};
 
 use super::Facts;
+use super::restarts::{fall_back, falls_back, stop_at};
 use super::stages::{GRACE, back_off, deadline, enter, later};
 
 /// The pauses before an action that failed is tried again.
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 /// How soon to look again at checkpoints that were being written, or could not be fetched.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
-/// A last checkpoint is taken this long before a runtime's known end.
+/// The same once two looks have met the same obstacle, which may then last for hours.
+const LOOK_AGAIN_LATER: Duration = Duration::from_secs(20);
+/// A checkpoint is taken this long before a program is asked to stop for a walltime, as it may die
+/// of that, and again before the runtime's end, as it may ignore it.
+const BEFORE_THE_STOP: Duration = Duration::from_secs(10);
 const BEFORE_THE_END: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,9 +100,16 @@ pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResul
         (Action::Checkpoint, ActionResult::Done) => looked(job, facts, None, now),
         (Action::Save, ActionResult::Done) => {
             job.checkpoint_warning = None;
+            if falls_back(job) {
+                fall_back(job);
+            }
             enter(job, Stage::Releasing);
         }
         (Action::Prepare, ActionResult::Done) => {
+            if let Some(attempt) = job.attempts.last_mut() {
+                attempt.launched_at = Some(now);
+                attempt.restored = job.checkpoint.as_ref().map(|it| it.id.clone());
+            }
             enter(job, Stage::Running);
             looked(job, facts, None, now);
         }
@@ -112,10 +124,21 @@ pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResul
 }
 
 fn looked(job: &mut Job, facts: &Facts, warning: Option<String>, now: Timestamp) {
-    let last_chance = facts.runtime.ends_at.and_then(|at| at.checked_sub(BEFORE_THE_END).ok());
+    let ends_at = facts.runtime.ends_at;
+    let stop_at = job.attempts.last().and_then(|attempt| stop_at(attempt, ends_at));
+    let last_chance = [(stop_at, BEFORE_THE_STOP), (ends_at, BEFORE_THE_END)]
+        .into_iter()
+        .filter_map(|(at, before)| at?.checked_sub(before).ok())
+        .filter(|at| *at > now)
+        .min();
+    let pause = match &warning {
+        None => Duration::MAX,
+        Some(_) if warning == job.checkpoint_warning => LOOK_AGAIN_LATER,
+        Some(_) => LOOK_AGAIN,
+    };
     job.checkpoint_due = job.limits.checkpoint_every.map(|every| {
-        let due = later(now, if warning.is_some() { every.min(LOOK_AGAIN) } else { every });
-        last_chance.filter(|at| *at > now).map_or(due, |at| at.min(due))
+        let due = later(now, every.min(pause));
+        last_chance.map_or(due, |at| at.min(due))
     });
     job.checkpoint_warning = warning;
 }

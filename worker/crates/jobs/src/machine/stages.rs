@@ -7,6 +7,7 @@ use base::time::{Timestamp, between};
 use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage};
 use model::{Cause, SessionId, Status};
 
+use super::restarts::{failed_at_once, was_refused_checkpoint};
 use super::{Facts, Process, StartFailure};
 
 /// The pauses after a provider's refusal.
@@ -130,8 +131,19 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
         let can_save = cause == Cause::ProcessStateLost && facts.runtime.loss.is_none();
         let is_last = job.outcome.is_some();
         enter(job, if can_save && is_last { Stage::Saving } else { Stage::Releasing });
+    } else if state.cause() == Some(&Cause::Walltime) {
+        // However the program answered the request to stop, it has not finished its work.
+        job.outcome = called_off(job, now).map(|it| Outcome { exit_code: state.exit_code(), ..it });
+        if job.outcome.is_none() {
+            let message = state.message.as_deref().unwrap_or_default();
+            lose(job, &Cause::Walltime, message, last_contact(job, facts));
+        }
+        enter(job, Stage::Saving);
     } else if state.has_ended() {
         job.outcome = Some(ending(job, process, now));
+        if let Some(attempt) = job.attempts.last_mut() {
+            attempt.failed_at_once = failed_at_once(state);
+        }
         enter(job, Stage::Saving);
     } else if job
         .halt
@@ -173,6 +185,17 @@ fn ending(job: &Job, process: &Process, now: Timestamp) -> Outcome {
 }
 
 fn saving(job: &mut Job, facts: &Facts) {
+    if job.outcome.is_none() {
+        // The program was stopped for a walltime. The next attempt finds its files on the disk, so
+        // a failure to copy them is no reason to keep the runtime.
+        if facts.runtime.is_stopping && facts.runtime.loss.is_none() {
+            job.outcome = Some(stopped());
+        }
+        if job.outcome.is_some() || job.retry.is_some() || facts.runtime.loss.is_some() {
+            enter(job, Stage::Releasing);
+        }
+        return;
+    }
     let ending = job.outcome.as_ref().map(|it| (it.status, it.exit_code));
     // A machine that is going kills its programs first, which is no failure of theirs.
     let was_killed = matches!(ending, Some((Status::Failed, Some(..0))));
@@ -235,7 +258,8 @@ fn lose(job: &mut Job, cause: &Cause, message: &str, at: Timestamp) {
     }
     job.refused = None;
     job.results.fetched = false;
-    let (restarts, most) = (job.attempts.len() - 1, job.limits.max_restarts);
+    let counted = job.attempts.iter().filter(|attempt| !was_refused_checkpoint(attempt));
+    let (restarts, most) = (counted.count().saturating_sub(1), job.limits.max_restarts);
     if restarts >= most && job.cancel.is_none() {
         let message = format!("`max_restarts` ({most}) is used up, and {message}");
         job.outcome = Some(outcome(Status::Lost, cause.clone(), message));

@@ -20,7 +20,7 @@ use crate::transport::Transport;
 
 /// Caches and installed packages, which can be made again. The agent also knows environments and
 /// caches by the files that mark them, whatever their names.
-const CACHES: [&str; 13] = [
+pub const CACHES: [&str; 13] = [
     "__pycache__",
     ".cache",
     ".ipynb_checkpoints",

@@ -1,0 +1,72 @@
+"""Tells the logs among a job's checkpoints, which must neither hold one back nor count as one."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from . import saves
+from .checkpoint_history import History
+from .file_content import MODIFIED, SIZE
+
+if TYPE_CHECKING:
+    from .checkpoint_set import CheckpointSet
+
+LOG = re.compile(
+    r"(^|/)(wandb|mlruns)/|(^|/)("
+    r"[^/]*tfevents[^/]*|[^/]*\.log(\.\d+)?|nohup\.out|hparams\.yaml"
+    r"|([^/]*[-_.])?(logs?|metrics)([-_.][^/]*)?\.(txt|csv|tsv|jsonl)"
+    r")$",
+    re.IGNORECASE,
+)
+TEXT = re.compile(r"\.(txt|csv|tsv|jsonl?|out|err)$", re.IGNORECASE)
+# A text file that stays open for so long is not merely being saved.
+OPEN_NANOSECONDS = 2_000_000_000
+
+
+def has_a_logs_name(path: str) -> bool:
+    # The trackers' folders can hold a run's weights as well.
+    return bool(LOG.search(path)) and not saves.is_tensors(path)
+
+
+def find(
+    found: CheckpointSet, patterns: list[str], writing: dict[str, str], history: History
+) -> list[str]:
+    """The logs among the files. `writing` has the mode of each file that is open for writing."""
+    names = [os.path.basename(it.rstrip("/")) for it in patterns]
+    names = [name for name in names if name.strip("*")]
+    tensors = [stamp[MODIFIED] for path, stamp in found.stamps.items() if saves.is_tensors(path)]
+    saved_at, logs = max(tensors, default=None), []
+    for path, stamp in found.stamps.items():
+        is_named = any(fnmatchcase(os.path.basename(path), name) for name in names)
+        if is_named or saves.is_tensors(path):
+            continue
+        if has_a_logs_name(path) or path in history.logs:
+            logs.append(path)
+        # With no weights beside it, a growing table is itself what the program resumes from.
+        elif saved_at is not None and _acts_like_a_log(path, stamp, saved_at, writing, history):
+            history.logs.append(path)
+            logs.append(path)
+    return logs
+
+
+def _acts_like_a_log(
+    path: str, stamp: list[int], saved_at: int, writing: dict[str, str], history: History
+) -> bool:
+    """Whether it stays open, or has been written twice since the weights were."""
+    is_open, now = path in writing, time.time_ns()
+    may_be_log = TEXT.search(path) or writing.get(path, "").startswith("a")
+    if not (may_be_log and (is_open or (stamp[SIZE] and stamp[MODIFIED] > saved_at))):
+        history.possible_logs.pop(path, None)
+        return False
+    sighting = [now, int(is_open), stamp[MODIFIED], saved_at]
+    seen_at, was_open, modified, was_saved_at = history.possible_logs.setdefault(path, sighting)
+    if is_open and was_open and was_saved_at == saved_at:
+        return now - seen_at >= OPEN_NANOSECONDS
+    if not is_open and not was_open and was_saved_at == saved_at:
+        return modified != stamp[MODIFIED]
+    history.possible_logs[path] = sighting
+    return False

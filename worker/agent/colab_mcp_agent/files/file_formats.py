@@ -1,0 +1,64 @@
+"""Checks that a file reaches its end, for the formats in which that shows."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import zipfile
+from typing import BinaryIO
+
+from . import file_content
+
+MOST_PARSED_BYTES = 100 << 20
+ZIP, HDF5, PICKLE = b"PK\x03\x04", b"\x89HDF\r\n\x1a\n", b"\x80"
+PICKLE_FRAME, PICKLE_STOP = b"\x95", b"."
+
+
+def is_complete(path: str) -> bool:
+    """False also if the format is unknown. Nothing in the file is executed."""
+    try:
+        with file_content.open_regular(path) as file:
+            size, start = os.fstat(file.fileno()).st_size, file.read(64)
+            file.seek(0)
+            if path.endswith(".json"):
+                return size <= MOST_PARSED_BYTES and json.load(file) is not None
+            if path.endswith(".safetensors"):
+                return _safetensors_size(file) == size
+            if start.startswith(ZIP):  # As torch.save, Lightning, Keras and numpy.savez write.
+                return zipfile.is_zipfile(file)
+            if start.startswith(HDF5):
+                return _hdf5_size(start) == size
+            if start.startswith(PICKLE) and start[2:3] == PICKLE_FRAME:
+                return _pickle_ends_at(file, size)
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, struct.error):
+        return False
+    return False
+
+
+def _safetensors_size(file: BinaryIO) -> int | None:
+    (length,) = struct.unpack("<Q", file.read(8))
+    if length > MOST_PARSED_BYTES:
+        return None
+    header = json.loads(file.read(length))
+    ends = [it["data_offsets"][1] for name, it in header.items() if name != "__metadata__"]
+    return int(8 + length + max(ends, default=0))
+
+
+def _hdf5_size(start: bytes) -> int | None:
+    """The end that the superblock states. The library brings it up to date as it closes."""
+    version = start[8]
+    if start[13 if version < 2 else 9] != 8:  # The width of an address.
+        return None
+    return int(struct.unpack_from("<Q", start, {0: 40, 1: 44}.get(version, 28))[0])
+
+
+def _pickle_ends_at(file: BinaryIO, size: int) -> bool:
+    """Walks the opcodes, since a cut file may end in the byte for STOP by chance."""
+    import pickletools  # Seldom needed.
+
+    file.seek(size - 1)
+    if file.read(1) != PICKLE_STOP or size > MOST_PARSED_BYTES:
+        return False
+    file.seek(0)
+    return any(position == size - 1 for _, _, position in pickletools.genops(file.read()))

@@ -1,0 +1,324 @@
+"""Judges whether a program is in the middle of a save, when it does not say so itself.
+
+That no file is being written is not enough, as a save may pause between two files for any length
+of time. So the newest save is compared with the one before it: it must have the same files, and
+must have come to the file that was written last. A first save has only its names to go by.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from . import file_content, file_formats
+from .checkpoint_history import History
+from .file_content import CHANGED, INODE, MODIFIED, SIZE
+
+if TYPE_CHECKING:
+    from .checkpoint_set import CheckpointSet
+
+# Files that are written closer together than this are taken to be one save.
+QUIET_SECONDS = 2.0
+# A file written this recently could be written again without its times moving.
+TICK_SECONDS = 0.05
+SECOND = 1_000_000_000
+
+NUMBERED_FOLDER = re.compile(r"(.*[-_.])?(checkpoint|ckpt|step|epoch|iter(ation)?)[-_=]?\d+", re.I)
+# The number of a shard or a rank tells the files of one save apart. Any other counts the saves.
+NUMBER = re.compile(r"(\d+-of-\d+|(?:rank|shard|part)[-_]?\d+)|\d+(?:\.\d+)?")
+TENSORS = re.compile(r"\.(pt|pth|ckpt|safetensors|bin|keras|h5|pkl|npz|npy|distcp|msgpack|tar)$")
+WEIGHTS = re.compile(r"model|weight|net(?![a-z])|\.safetensors$", re.I)
+TRAINING_STATE = re.compile(r"optim|(?<![a-z])opt(?![a-z])|sched|state(?!_dict)|metadata", re.I)
+ALL_IN_ONE = re.compile(r"checkpoint|ckpt|\.keras$", re.I)
+LIGHTNING = re.compile(r"(.*(epoch|step)=.*|(last|best)(-v\d+)?)\.ckpt")
+# Hugging Face's Trainer writes the first after the weights, and the second after the optimizer.
+TRAINER_ARGUMENTS, TRAINER_STATE = "training_args.bin", "trainer_state.json"
+
+
+class UnsettledError(Exception):
+    """The set may be half written. The message says why."""
+
+
+class LastingError(UnsettledError):
+    """A few seconds of waiting are unlikely to change this."""
+
+
+class MidSaveError(LastingError):
+    """A part of the newest save is missing."""
+
+
+def role_of(path: str) -> str:
+    """The path without its step numbers, which is the same in every save."""
+    return NUMBER.sub(lambda number: number[1] or "#", path)
+
+
+def folder_of(path: str) -> str | None:
+    """The numbered folder, such as `out/checkpoint-500`, that holds this path."""
+    names = path.split("/")[:-1]
+    depths = [depth for depth, name in enumerate(names) if NUMBERED_FOLDER.fullmatch(name)]
+    if not depths:
+        return None
+    # A run's own folder may be named after its epochs, and DeepSpeed numbers one within a save.
+    depth = next((it for it in depths if names[it].startswith("checkpoint")), depths[0])
+    return "/".join(names[: depth + 1])
+
+
+def is_tensors(path: str) -> bool:
+    return bool(TENSORS.search(path))
+
+
+def times_by_role(times: dict[str, int]) -> dict[str, int]:
+    newest: dict[str, int] = {}
+    for path, modified in times.items():
+        role = role_of(path)
+        newest[role] = max(modified, newest.get(role, modified))
+    return newest
+
+
+def _is_state(path: str) -> bool:
+    return bool(TRAINING_STATE.search(os.path.basename(path)))
+
+
+def _is_weights(path: str) -> bool:
+    return bool(WEIGHTS.search(os.path.basename(path))) and not _is_state(path)
+
+
+def _is_best(path: str) -> bool:
+    """The best model so far is saved only now and then."""
+    return "best" in path.lower()
+
+
+class Saves:
+    """One look at the files of a program that is running, or that was cut off."""
+
+    def __init__(
+        self,
+        found: CheckpointSet,
+        history: History,
+        whole: dict[str, list[int]],
+        writing: dict[str, str] | None,
+    ) -> None:
+        """`whole` has the stamps of the last whole set. `writing` is None after the program."""
+        self._found, self._history, self._whole, self._writing = found, history, whole, writing
+        # The numbered folders whose save is known to be over.
+        self._finished: set[str] = set()
+
+    def leave_out_unfinished_folders(self) -> UnsettledError | None:
+        """Lets the older folders go home while a new one is written. Returns why one is left out.
+
+        Raises the reason instead if the set would not make sense without that folder.
+        """
+        series: dict[str, dict[str, list[str]]] = {}
+        for path in self._found.stamps:
+            if folder := folder_of(path):
+                name = folder.rstrip("0123456789")
+                series.setdefault(name, {}).setdefault(folder, []).append(path)
+        reason = None
+        for name, folders in series.items():
+            *older, newest = sorted(folders, key=lambda it: (self._end(folders[it]), len(it), it))
+            self._finished.update(older)
+            roles = {it: _roles_in(it, folders[it]) for it in [*older[-1:], newest]}
+            before = self._roles_before(name, newest, roles)
+            try:
+                self._check_folder(newest, folders[newest], before)
+                self._finished.add(newest)
+            except UnsettledError as why:
+                if not (older and self._stands_apart(newest, folders[newest])):
+                    raise
+                self._found.leave_out(folders[newest])
+                reason = why
+        return reason
+
+    def check(self, printed_at: int | None) -> None:
+        """Raises unless the set is whole. `printed_at` is when the program last printed."""
+        paths = list(self._found.stamps)
+        if all(map(self._is_known, paths)):
+            self._check_nothing_vanished()
+            return
+        loose = [path for path in paths if folder_of(path) not in self._finished]
+        self._check_closed(loose)
+        times = times_by_role({path: self._end([path]) for path in loose})
+        first_times = self._history.first_times
+        repeated = {it for it, at in times.items() if first_times.setdefault(it, at) != at}
+        repeated.update(self._history.whole_times)
+        repeated.update(it for it, count in Counter(map(role_of, loose)).items() if count > 1)
+        is_one_file = len(loose) == len(paths) == 1 and repeated.issuperset(times)
+        is_lightning = all(LIGHTNING.fullmatch(os.path.basename(path)) for path in loose)
+        if (is_one_file or is_lightning) and not self._found.has_dangling_link():
+            self._check_quiet(paths, TICK_SECONDS)
+            return
+        self._check_quiet(paths, QUIET_SECONDS)
+        # A save prints little, so later output means that the program has gone back to its work.
+        has_moved_on = (printed_at or 0) > self._end(paths) + QUIET_SECONDS * SECOND
+        if not has_moved_on and not any(map(_can_be_resumed_from, paths)):
+            for path in loose:
+                if _is_weights(path) and role_of(path) not in repeated:
+                    raise LastingError(f"`{path}` may be only the first part of a save")
+        self._check_order(loose)
+
+    def check_written(self, *, is_declared: bool) -> None:
+        """For a set that cannot be in mid-save: one named file, or one declared to be saved."""
+        self._check_quiet(list(self._found.stamps), TICK_SECONDS)
+        if not is_declared:
+            self._check_closed(list(self._found.stamps))
+
+    def _end(self, paths: list[str]) -> int:
+        return max(self._found.stamps[path][MODIFIED] for path in paths)
+
+    def _start(self, paths: list[str]) -> int:
+        """When the first of these files was made, or failing that, written."""
+        births = (file_content.birth_time(self._found.reals[path]) for path in paths)
+        return min(birth or self._end([path]) for birth, path in zip(births, paths))
+
+    def _is_known(self, path: str) -> bool:
+        """Whether the file is still as it was in the last whole set."""
+        stamp = self._found.stamps[path]
+        restored = self._history.restored.get(str(stamp[INODE]))
+        return self._whole.get(path) == stamp or restored == [stamp[SIZE], stamp[MODIFIED]]
+
+    def _roles_before(self, series: str, newest: str, roles: dict[str, list[str]]) -> list[str]:
+        """What the save before the newest consisted of, even if the program has deleted it."""
+        seen = {**self._history.folders.get(series, {}), **roles}
+        before = [folder for folder in (*seen, *roles) if folder != newest][-1:]
+        self._history.folders[series] = {folder: seen[folder] for folder in [*before, newest]}
+        return seen[before[0]] if before else []
+
+    def _check_folder(self, folder: str, paths: list[str], before: list[str]) -> None:
+        if all(map(self._is_known, paths)):
+            return
+        lacking = list(Counter(before) - Counter(_roles_in(folder, paths)))
+        state, arguments = f"{folder}/{TRAINER_STATE}", f"{folder}/{TRAINER_ARGUMENTS}"
+        if arguments in paths:
+            weights = [arguments, *filter(_is_weights, paths)]
+            if state not in paths or self._end([state]) < self._end(weights):
+                lacking.append(TRAINER_STATE)
+        if lacking:
+            raise MidSaveError(f"`{folder}` does not have its `{lacking[0]}` yet")
+        if arguments in paths:
+            # The others were closed before the state was begun.
+            last = [path for path in paths if self._end([path]) >= self._end([state])]
+            self._check_closed(last if self._writing is None else paths)
+            return
+        self._check_closed(paths)
+        self._check_quiet(paths, QUIET_SECONDS)
+        # The number may be that of a run, which overwrites the files in its folder.
+        if any(path in self._whole or self._is_known(path) for path in paths):
+            self._check_order(paths)
+        if not before and not any(map(_can_be_resumed_from, paths)):
+            # These files are a whole save if the program writes one of them again.
+            first_times, ends = self._history.first_times, {it: self._end([it]) for it in paths}
+            if all(first_times.setdefault(path, end) == end for path, end in ends.items()):
+                raise LastingError(f"`{folder}` may be only the first part of a save")
+
+    def _stands_apart(self, folder: str, paths: list[str]) -> bool:
+        """Whether the folder is new, and nothing outside it belongs to the same save."""
+        was_taken = any(folder_of(path) == folder for path in self._whole)
+        is_linked_to = not set(paths).isdisjoint(self._found.aliases.values())
+        if was_taken or is_linked_to or any(map(self._is_known, paths)):
+            return False
+        began = self._start(paths) - QUIET_SECONDS * SECOND
+        loose = (path for path in self._found.stamps if folder_of(path) is None)
+        return all(self._end([path]) < began for path in loose)
+
+    def _check_closed(self, paths: list[str]) -> None:
+        for path in paths:
+            if self._writing is not None:
+                if path in self._writing:
+                    raise UnsettledError(f"`{path}` is open for writing")
+            elif not (self._is_known(path) or file_formats.is_complete(self._found.reals[path])):
+                raise UnsettledError("the program may have been cut off while it wrote them")
+
+    def _check_quiet(self, paths: list[str], seconds: float) -> None:
+        newest = max(paths, key=lambda path: self._found.stamps[path][CHANGED])
+        if self._writing is not None and self._quiet_seconds([newest]) < seconds:
+            raise UnsettledError(f"`{newest}` was written less than {seconds:g} s ago")
+
+    def _quiet_seconds(self, paths: list[str]) -> float:
+        changed = max(self._found.stamps[path][CHANGED] for path in paths)
+        return abs(time.time() - changed / SECOND)
+
+    def _check_nothing_vanished(self) -> None:
+        """Some programs delete a save before they write the next."""
+        roles = set(map(role_of, self._found.stamps))
+        for role in self._history.whole_times:
+            if role not in roles and is_tensors(role):
+                raise MidSaveError(f"`{role}` was deleted, and nothing has been saved since")
+
+    def _check_order(self, paths: list[str]) -> None:
+        """Raises if a file that should follow the newest one has not been written again."""
+        by_role: dict[str, list[str]] = {}
+        for path in sorted(paths, key=lambda it: self._end([it])):
+            by_role.setdefault(role_of(path), []).append(path)
+        times = {role: self._end(files) for role, files in by_role.items()}
+        by_time = sorted(times, key=times.__getitem__)
+        regular = [role for role in by_time if not _is_best(role)]
+        reasons = []
+        for ahead in {*by_time[-1:], *regular[-1:]}:
+            for behind in by_time:
+                is_related = _is_best(ahead) == _is_best(behind) and times[behind] < times[ahead]
+                if is_related and self._is_awaited(by_role[ahead], by_role[behind]):
+                    newer, older = by_role[ahead][-1], by_role[behind][-1]
+                    reasons.append(f"`{newer}` has been saved again, and `{older}` not yet")
+        if reasons:
+            raise MidSaveError(reasons[0])
+
+    def _is_awaited(self, ahead: list[str], behind: list[str]) -> bool:
+        """Whether the save that wrote the first role has still to write the second."""
+        history, roles = self._history, (role_of(ahead[0]), role_of(behind[0]))
+        pair, times = "\0".join(roles), [self._end(ahead), self._end(behind)]
+        earlier = history.lags.get(pair, times)
+        if earlier[0] != times[0] and earlier[1] == times[1] and pair not in history.unrelated:
+            history.unrelated.append(pair)  # Another save has come, and has left it out too.
+        if pair in history.unrelated:
+            return False
+
+        is_order_known = all(role in history.whole_times for role in roles)
+        if is_order_known:
+            follows = history.whole_times[roles[1]] >= history.whole_times[roles[0]]
+        else:
+            # A file that is overwritten keeps its birth time, which shows the first save's order.
+            follows = self._start(behind) >= self._start(ahead)
+        is_usual_order = _is_weights(roles[0]) and _is_state(roles[1])
+        is_unusual_order = _is_weights(roles[1]) and _is_state(roles[0])
+        if not (follows or is_usual_order):
+            return False
+        history.lags[pair] = times
+        lag = (times[0] - times[1]) / SECOND
+        if self._writing is None:
+            return follows or lag >= QUIET_SECONDS
+        if follows and is_usual_order:
+            return True
+        if follows and is_order_known and not is_unusual_order and lag >= QUIET_SECONDS:
+            return True
+        # The order is in doubt, so take the longer of the two gaps for the one between saves.
+        return self._quiet_seconds(ahead) < lag
+
+
+def _roles_in(folder: str, paths: list[str]) -> list[str]:
+    return sorted(role_of(path[len(folder) + 1 :]) for path in paths)
+
+
+def _can_be_resumed_from(path: str) -> bool:
+    """Whether its name says that it holds more than weights."""
+    return _is_state(path) or bool(ALL_IN_ONE.search(os.path.basename(path)))
+
+
+def oldest_beyond(found: CheckpointSet, most_bytes: int, most_files: int) -> list[str] | None:
+    """The files of the oldest saves, without which the set fits. None if the newest does not."""
+    saves: dict[str, list[str]] = {}
+    for path in found.stamps:
+        saves.setdefault(folder_of(path) or path, []).append(path)
+    ends = {name: max(found.stamps[it][MODIFIED] for it in saves[name]) for name in saves}
+    by_time = sorted(saves, key=ends.__getitem__)
+    needed = set({role_of(name): name for name in by_time}.values())
+    size, count = sum(stamp[SIZE] for stamp in found.stamps.values()), len(found.stamps)
+    beyond: list[str] = []
+    for name in by_time:
+        if name not in needed and (size > most_bytes or count > most_files):
+            beyond += saves[name]
+            size -= sum(found.stamps[path][SIZE] for path in saves[name])
+            count -= len(saves[name])
+    return beyond if size <= most_bytes and count <= most_files else None

@@ -1,0 +1,87 @@
+//! The checkpoints of a job that names none: files with the usual names, among those that its
+//! program wrote.
+
+use std::path::Path;
+
+use agent_client::operations::UsualNames;
+use base::Result;
+use model::{Run, Session};
+use sync::Filter;
+use sync::unsaved::{CACHES, Places};
+
+use crate::driver::Driver;
+use crate::folder;
+
+/// The manual lists these. The agent adds the small files that lie beside them.
+const NAMES: [&str; 9] = [
+    "*checkpoint*",
+    "*ckpt*",
+    "*.pt",
+    "*.pth",
+    "*.pth.tar",
+    "*.safetensors",
+    "*.keras",
+    "*.h5",
+    "*.pkl",
+];
+/// So many of the source's own checkpoints are watched for being deleted.
+const MOST_GIVEN: usize = 1000;
+
+pub fn filter() -> Filter {
+    let (places, exclude) = (NAMES.map(str::to_owned).into(), CACHES.map(str::to_owned).into());
+    Filter { no_git: true, places, exclude, ..Filter::default() }
+}
+
+impl Driver {
+    /// What the agent needs to apply the usual names, or `None` if the job names its checkpoints.
+    pub(crate) fn usual_names(&self, session: &Session) -> Result<Option<UsualNames>> {
+        if !self.plan.usual_checkpoints {
+            return Ok(None);
+        }
+        // On a disk that lasts, what the earlier attempts wrote is the program's too.
+        let first = self.job()?.attempts.into_iter().find(|attempt| attempt.run_id.is_some());
+        let baseline = match first {
+            Some(first) if first.session_id != session.id && !session.loses_disk() => {
+                self.jobs.sessions.get(&first.session_id)?.allocation().and_then(|it| it.baseline)
+            }
+            _ => session.allocation().and_then(|it| it.baseline),
+        };
+        Ok(Some(UsualNames {
+            since: baseline.unwrap_or(i64::MAX),
+            most_bytes: self.jobs.settings.rescue_bytes,
+            given: self.given_checkpoints()?,
+        }))
+    }
+
+    /// The source's files that have the usual names. The source never changes, so they are listed
+    /// only once.
+    fn given_checkpoints(&self) -> Result<Vec<String>> {
+        let list = self.folder.sync_state().join("given.json");
+        if let Ok(given) = folder::read(&list) {
+            return Ok(given);
+        }
+        let (names, mut given) = (Places::new(&filter().places)?, Vec::new());
+        tokio::task::block_in_place(|| find(&self.folder.source(), "", &names, &mut given));
+        folder::write(&list, &given)?;
+        Ok(given)
+    }
+
+    /// Whether another job that has not ended delivers to the same folder.
+    pub(crate) fn shares_output_dir(&self) -> Result<bool> {
+        let output_dir = self.job()?.output_dir;
+        let open = self.jobs.store.read(|tables| tables.open_jobs())?;
+        let mut others = open.iter().filter(|run| run.id != self.id).filter_map(Run::job);
+        Ok(others.any(|job| job.output_dir == output_dir))
+    }
+}
+
+fn find(folder: &Path, prefix: &str, names: &Places, found: &mut Vec<String>) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let path = format!("{prefix}{}", entry.file_name().to_string_lossy());
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            find(&entry.path(), &format!("{path}/"), names, found);
+        } else if found.len() < MOST_GIVEN && names.contains(&path) {
+            found.push(path);
+        }
+    }
+}

@@ -53,11 +53,11 @@ events.write(b', second'); save(4); write('run/model.safetensors', 'final')";
             let has_it =
                 |list: String| list.contains("checkpoint-3/empty") && list.contains(":416");
             it["checkpoint"]["newest"] == "run/checkpoint-3"
+                && it["checkpoint"]["files"] == 10
                 && log_ends(b"first")
                 && lists.any(|list| std::fs::read_to_string(list.path()).is_ok_and(has_it))
         });
         assert!(moved() - before < 1 << 20, "the log was sent again");
-        assert_eq!(saved["checkpoint"]["files"], 10, "{saved}");
         assert!(saved["work_at_risk_seconds"].is_number(), "{saved}");
         bench.open("saved");
         bench.reach("half");

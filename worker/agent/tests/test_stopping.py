@@ -44,6 +44,7 @@ sys.exit(rank.wait())
 WRAPPER = "import subprocess, sys; subprocess.run([sys.executable, '-S', 'train.py'])"
 
 
+@unittest.skipUnless(sys.platform == "linux", "it uses timeout, setsid and /proc")
 class StoppingTest(unittest.TestCase):
     def start(self, script, stop_at=None, **variables):
         scratch = tempfile.TemporaryDirectory()
@@ -93,8 +94,7 @@ class StoppingTest(unittest.TestCase):
                 state, text = self.ending()
                 self.assertEqual(text, "saved after 1\n")
                 self.assertTrue(state["signalled"])
-                if sys.platform == "linux":
-                    self.assertEqual(state["exit_code"], 0)
+                self.assertEqual(state["exit_code"], 0)
 
     def test_a_wrapper_that_dies_first_does_not_cut_the_time_to_save(self):
         self.start('exec "$PY" -S wrap.py', SAVE_SECONDS=str(descendants.GRACE_SECONDS + 0.5))

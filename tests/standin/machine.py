@@ -13,6 +13,7 @@ from . import janitor
 from .hardware import Accelerator
 
 IMAGE = Path(__file__).resolve().parent / "image"
+UV = Path(__file__).resolve().parents[2] / "target/python/uv/bin/uv"
 BOOT_LIMIT_SECONDS = 120
 KERNEL_CONFIGURATION = """\
 import os
@@ -89,6 +90,7 @@ class Machine:
         (venv / "etc" / "ipython").mkdir(parents=True)
         (venv / "etc" / "ipython" / "ipython_kernel_config.py").write_text(KERNEL_CONFIGURATION)
         self._install_program("pip", "-m", "pip")
+        (venv / "bin" / "uv").symlink_to(UV)
         if self.hardware.model:
             gpu = (self.hardware.model, str(self.hardware.memory_mib))
             self._install_program("nvidia-smi", "-S", str(IMAGE / "nvidia_smi.py"), *gpu)
@@ -114,6 +116,8 @@ class Machine:
             "PIP_NO_INDEX": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "UV_OFFLINE": "1",
+            # As on Colab.
+            "UV_SYSTEM_PYTHON": "true",
             # Shared, as building the font cache takes seconds.
             "MPLCONFIGDIR": str(Path(sys.prefix).parent / "matplotlib"),
         }

@@ -64,7 +64,7 @@ class BackgroundWork(TypedDict):
     program: NotRequired[str | None]
 
 
-Cause = Literal["out_of_memory", "kernel_died", "kernel_restarted", "kernel_shut_down", "kernel_unreachable", "session_stopped", "never_started", "launch_failed", "runtime_io_failed", "crashed", "killed", "process_state_lost", "keeper_died", "kernel_exited", "no_reply", "runtime_lost", "walltime", "runtime_replaced", "record_unreadable", "exit_code_not_matched", "cancelled", "max_hours", "no_runtime", "start_failed", "results_not_delivered"]
+Cause = Literal["out_of_memory", "kernel_died", "kernel_restarted", "kernel_shut_down", "kernel_unreachable", "session_stopped", "never_started", "launch_failed", "runtime_io_failed", "crashed", "killed", "process_state_lost", "keeper_died", "kernel_exited", "no_reply", "runtime_lost", "walltime", "runtime_replaced", "record_unreadable", "exit_code_not_matched", "cancelled", "max_hours", "no_runtime", "setup_failed", "start_failed", "results_not_delivered"]
 
 
 class Cells(TypedDict):
@@ -91,6 +91,10 @@ class Cursor(TypedDict):
     data: int
     events: int
     text: int
+
+
+class DataLinked(TypedDict):
+    linked: bool
 
 
 class DiscardStages(TypedDict):
@@ -242,6 +246,13 @@ class Leave(TypedDict):
     pass
 
 
+class LinkData(TypedDict):
+    stored: str
+    folder: str
+    version: str
+    files: int | None
+
+
 class ListFolder(TypedDict):
     path: str
     offset: int
@@ -341,6 +352,7 @@ class Process(TypedDict):
     argv: list[str]
     environment: dict[str, str]
     script: str | None
+    venv: NotRequired[str | None]
     cwd: str
     output_limit: int
     job: NotRequired[JobProgram | None]
@@ -533,6 +545,7 @@ class FileHandlers(TypedDict):
     sync_part: Handler[ReadPart, FileSize]
     sync_make_folder: Handler[MakeFolder, Nothing]
     sync_discard: Handler[DiscardStages, DiscardedStages]
+    sync_link_data: Handler[LinkData, DataLinked]
     sync_mark: Handler[ReadDiskClock, DiskClock]
     sync_flush_drive: Handler[FlushDrive, Nothing]
     sync_ignores: Handler[ReadIgnoreFiles, Nothing]
@@ -570,4 +583,4 @@ class Handlers(TypedDict):
     end_kernel: Handler[EndKernel, EndedKernel]
 
 
-Name = Literal["sync_list", "sync_part", "sync_make_folder", "sync_discard", "sync_mark", "sync_flush_drive", "sync_ignores", "sync_scan", "sync_survey", "sync_look", "sync_sign", "sync_read", "sync_write", "sync_freeze", "sync_free_copies", "sync_reset", "sync_restore", "sync_peer_start", "sync_peer_answer", "sync_peer_stop", "probe", "inspect", "background", "leave", "submit_process", "submit_cells", "poll", "read_journal", "free_journal", "signal", "answer_request", "adopt_kernel", "list_kernels", "query_namespace", "interrupt_kernel", "end_kernel"]
+Name = Literal["sync_list", "sync_part", "sync_make_folder", "sync_discard", "sync_link_data", "sync_mark", "sync_flush_drive", "sync_ignores", "sync_scan", "sync_survey", "sync_look", "sync_sign", "sync_read", "sync_write", "sync_freeze", "sync_free_copies", "sync_reset", "sync_restore", "sync_peer_start", "sync_peer_answer", "sync_peer_stop", "probe", "inspect", "background", "leave", "submit_process", "submit_cells", "poll", "read_journal", "free_journal", "signal", "answer_request", "adopt_kernel", "list_kernels", "query_namespace", "interrupt_kernel", "end_kernel"]

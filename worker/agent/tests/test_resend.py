@@ -377,6 +377,19 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         await self.twice("sync_restore", attributes=attributes, logs=[], **asked)
         self.assertEqual((self.root / "job/best.pt").stat().st_mtime_ns, 10**18)
 
+    async def test_op_sync_link_data(self):
+        self.patch(mock.patch.dict(os.environ, COLAB_MCP_STORE=str(self.folder / "store")))
+        stored = self.folder / "store/data/set/rows"
+        stored.parent.mkdir(parents=True)
+        stored.write_text("1")
+        asked = {"stored": "/store/data/set", "folder": "/content/job/data", "version": "v"}
+        for files, is_linked in [(None, False), (1, True), (None, True)]:
+            answer = await self.twice("sync_link_data", files=files, **asked)
+            self.assertEqual(answer["result"], {"linked": is_linked})
+        self.assertTrue((self.root / "job/data/rows").samefile(stored))
+        answer = await self.twice("sync_link_data", files=2, **asked)
+        self.assertEqual((answer["result"], stored.exists()), ({"linked": False}, False))
+
     async def test_op_sync_mark(self):
         answer = await self.twice("sync_mark", between=lambda: asyncio.sleep(0.05))
         self.assertGreaterEqual(answer["result"]["at"], (self.root / "model").stat().st_ctime_ns)

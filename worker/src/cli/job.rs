@@ -41,11 +41,27 @@ pub enum Command {
 #[derive(clap::Args, Serialize)]
 pub struct Submit {
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "notebook", trailing_var_arg = true)]
     argv: Vec<String>,
+    /// A notebook to run in place of a program
+    #[arg(long, value_name = "FILE")]
+    notebook: Option<PathBuf>,
+    /// A variable to inject into the notebook. A VALUE that is not JSON is text; may be repeated
+    #[arg(long = "parameter", value_name = "NAME=VALUE", value_parser = variable)]
+    #[serde(skip)]
+    parameters: Vec<(String, String)>,
     /// The local project folder to send, copied as it is now. The program runs inside it
     #[arg(long, value_name = "FOLDER")]
     source: Option<PathBuf>,
+    /// Whether to install what the project declares [default: auto]
+    #[arg(long, value_parser = ["auto", "none"])]
+    install: Option<String>,
+    /// A large local folder to send once to each disk, even if it is ignored; may be repeated
+    #[arg(long, value_name = "FOLDER")]
+    data: Vec<PathBuf>,
+    /// Run on this existing session, and do not release it
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
     /// Send only the files that match; may be repeated
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
@@ -144,6 +160,9 @@ async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
     args.machine.of_providers.add_to(&mut arguments)?;
     drop_unset(&mut arguments);
     arguments["environment"] = json!(BTreeMap::from_iter(args.environment.iter().cloned()));
+    for (name, text) in &args.parameters {
+        arguments["parameters"][name] = serde_json::from_str(text).unwrap_or_else(|_| json!(text));
+    }
     arguments["timeout"] = json!(0);
     let reply = call(services, "colab_job_start", arguments).await?;
     let (id, mut terminal) = (reply["run_id"].as_str().unwrap_or_default(), Terminal::new());
@@ -157,6 +176,9 @@ async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
     }
     if let Value::Number(files) = &reply["source"]["files"] {
         terminal.say(&format!("took a snapshot of {files} files"));
+    }
+    if let Some(from) = reply["install"]["from"].as_str() {
+        terminal.say(&format!("its environment comes from {from}"));
     }
     if let Some(note) = reply["source"]["skipped_note"].as_str() {
         terminal.say(&with_flags(note));
@@ -243,7 +265,7 @@ fn step(job: &Job) -> String {
     let stage = match job.stage {
         Stage::Queued => "queued",
         Stage::Starting => "starting a runtime",
-        Stage::Preparing => "sending the files",
+        Stage::Preparing => "preparing",
         Stage::Running => "running",
         Stage::Saving => "bringing the results home",
         Stage::Releasing | Stage::Ended => "releasing the runtime",

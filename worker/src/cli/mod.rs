@@ -2,6 +2,7 @@
 
 mod auth;
 mod call;
+mod clean;
 mod completions;
 mod doctor;
 mod install;
@@ -64,6 +65,8 @@ enum Command {
     /// Submit, follow or cancel a job, which survives the loss of its runtime
     #[command(subcommand)]
     Job(job::Command),
+    /// List the folders, environments and data that jobs have left on lasting disks, or remove them
+    Clean(clean::Args),
     /// Call a tool, and print its result
     Call(call::Args),
     /// Show sessions, runs and burn rate
@@ -159,6 +162,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         }
         Command::Run(args) => return run::run(args, services?).await,
         Command::Job(command) => return job::run(command, &services?.settings).await,
+        Command::Clean(args) => return clean::run(args, &services?.settings).await,
         Command::Call(args) => return call::run(args, services?).await,
         Command::Status(args) => status::run(args, services?).await?,
         Command::Keepalive => match scheduler::keep_alive(&services?.scheduler).await? {

@@ -70,6 +70,7 @@ pub fn drop_unset(arguments: &mut Value) {
 /// A note on skipped files, with flags in place of a tool's arguments.
 pub fn with_flags(note: &str) -> String {
     note.replace("`include_ignored`", "--include-ignored")
+        .replace("`data`", "--data")
         .replace("name it in `secrets`", "pass that to a job with --secret")
 }
 

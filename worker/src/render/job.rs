@@ -1,5 +1,7 @@
 //! A job's stage, attempts and results.
 
+use std::path::Path;
+
 use base::time;
 use model::Run;
 use model::job::{Checkpoint, Job, Stage};
@@ -32,6 +34,10 @@ pub fn details(run: &Run) -> Value {
     let mut view = brief(run);
     let more = json!({
         "attempts": attempts.collect::<Value>(),
+        "install": install(job),
+        "git": job.git,
+        "data": Some(&job.data).filter(|data| !data.is_empty()),
+        "executed_notebook": job.notebook.as_ref().map(|it| Path::new(&job.output_dir).join(it)),
         "resumed_from": job.resumed_from,
         "checkpoint": job.checkpoint.as_ref().map(checkpoint),
         "work_at_risk_seconds": job.work_at_risk(time::now()).map(|time| time.as_secs()),
@@ -51,7 +57,8 @@ pub fn brief(run: &Run) -> Value {
     let hours = |attempt: &model::job::Attempt| attempt.time(time::now()).as_secs_f64() / 3600.0;
     let spent: f64 =
         job.attempts.iter().filter_map(|it| Some(hours(it) * it.units_per_hour?)).sum();
-    let has_results = job.checkpoint.is_some() || job.results.artifact_files > 0;
+    let has_results =
+        job.checkpoint.is_some() || job.results.artifact_files > 0 || job.notebook.is_some();
     let held_until = jobs::machine::give_up_at(job).filter(|_| job.stage == Stage::Saving);
     let expires = match held_until {
         Some(at) => Some(release::expires(at, "hold")),
@@ -75,6 +82,26 @@ pub fn brief(run: &Run) -> Value {
 fn checkpoint(checkpoint: &Checkpoint) -> Value {
     let mut view = json!({"files": checkpoint.files, "bytes": checkpoint.bytes});
     add(&mut view, json!({"newest": checkpoint.newest, "saved_at": checkpoint.saved_at}));
+    view
+}
+
+/// What the job's environment is made from, if it has one of its own.
+fn install(job: &Job) -> Value {
+    let installed = job.installed.as_ref();
+    if job.declared.is_none() && installed.is_none() {
+        return Value::Null;
+    }
+    let from = match installed.is_some_and(|it| it.uses_venv) {
+        true => Some(".venv".to_owned()),
+        false => job.declared.as_ref().map(|declared| declared.files.join(", ")),
+    };
+    let mut view = json!({});
+    let more = json!({
+        "from": from,
+        "python": installed.map(|it| &it.python),
+        "reused": installed.and_then(|it| it.reused),
+    });
+    add(&mut view, more);
     view
 }
 

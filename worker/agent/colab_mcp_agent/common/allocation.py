@@ -9,6 +9,8 @@ from . import disk, wakeup
 from .refusal import RefusalError
 
 CONTENT = "/content"
+# Stands for the folder in which a disk keeps what its jobs share. Tools accept no such path.
+STORE = "/store/"
 
 
 class Allocation:
@@ -38,6 +40,10 @@ class Allocation:
 
     def resolve(self, path: str) -> str:
         """The real place of a caller's path, in which `/content` means the root."""
+        if path.startswith(STORE) and os.pardir not in path.split("/"):
+            store = os.environ.get("COLAB_MCP_STORE") or os.path.expanduser("~/.cache/colab-mcp")
+            os.makedirs(store, mode=0o700, exist_ok=True)
+            return os.path.realpath(os.path.join(store, path[len(STORE) :].lstrip("/")))
         inside = path
         if path == CONTENT or path.startswith(CONTENT + "/"):
             inside = path[len(CONTENT) :].lstrip("/")

@@ -17,7 +17,7 @@ from ..common.allocation import Allocation
 from ..common.attachments import Attachments
 from ..common.disk import Json
 from ..common.refusal import RefusalError
-from . import browse, checkpoint_restore, checkpoints, file_content, scanning, unsaved
+from . import browse, checkpoint_restore, checkpoints, data, file_content, scanning, unsaved
 from .bounds import Bounds, is_within
 from .peers import Peers
 from .stage import Stage
@@ -64,6 +64,7 @@ class FileOperations:
             "sync_ignores": self.op_sync_ignores,
             "sync_scan": self.op_sync_scan,
             "sync_survey": self.op_sync_survey,
+            "sync_link_data": self.op_sync_link_data,
             "sync_mark": self.op_sync_mark,
             "sync_flush_drive": self.op_sync_flush_drive,
             "sync_sign": self.op_sync_sign,
@@ -122,6 +123,13 @@ class FileOperations:
             self._scans[asked["id"]] = asyncio.ensure_future(work)
         whole = await self._scans[asked["id"]]
         return {"size": len(whole)}, [whole[asked["offset"] : asked["offset"] + asked["length"]]]
+
+    async def op_sync_link_data(
+        self, asked: protocol.LinkData, _: Attachments
+    ) -> Answer[protocol.DataLinked]:
+        # A worker that takes a job over may ask while the last one's request is still at work.
+        async with self._locks.setdefault(asked["stored"], asyncio.Lock()):
+            return await asyncio.to_thread(data.link, self._allocation, asked), []
 
     async def op_sync_mark(
         self, _asked: protocol.ReadDiskClock, _: Attachments

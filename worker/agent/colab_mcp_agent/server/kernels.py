@@ -35,7 +35,9 @@ def adopt(allocation: Allocation, name: str, kernel_id: str) -> protocol.Adopted
     record = kernel.record()
     if record and not is_dead(record):
         return {"kernel_id": record["kernel_id"]}
-    file = connection_file(kernel_id)
+    process = Run(allocation.folder, kernel_id)
+    is_process = process.exists()
+    file = process.path("script", "connection.json") if is_process else connection_file(kernel_id)
     if not connection_info(file):
         raise RefusalError("kernel_unreachable", f"cannot read the connection file {file}")
     os.makedirs(kernel.folder, exist_ok=True)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # The control kernel set these variables for a notebook front end, which a process does not have.
 KERNEL_ONLY = ("MPLBACKEND", "JPY_PARENT_PID", "CLICOLOR", "CLICOLOR_FORCE", "FORCE_COLOR")
+# These would have Python import from the image first, and have uv install into it.
+IMAGE_ONLY = ("PYTHONPATH", "UV_SYSTEM_PYTHON")
 
 
 def start(
@@ -33,6 +35,7 @@ def start(
 ) -> None:
     cwd = allocation.directory(asked["cwd"])
     argv, source = asked["argv"], None
+    venv = allocation.directory(name) if (name := asked.get("venv")) else None
     if asked["script"] is not None:
         source, path = base64.b64decode(asked["script"]), Path(cwd, os.path.basename(argv[0]))
         # If an identical file is in `cwd`, run that one, so that it finds the files beside it.
@@ -40,7 +43,8 @@ def start(
             source = None
         else:
             path = Path(run.path("script", path.name))
-        argv = [sys.executable, str(path), *argv[1:]]
+        python = os.path.join(venv, "bin/python") if venv else sys.executable
+        argv = [python, str(path), *argv[1:]]
     spec: Json = {"argv": argv, "cwd": cwd, "output_limit": asked["output_limit"]}
     if job := asked.get("job"):
         stop_at = None if job["stop_in"] is None else time.time() + job["stop_in"]
@@ -56,10 +60,21 @@ def start(
         **asked["environment"],
         **secrets,
     }
+    if venv:
+        _activate(venv, environment, kept=asked["environment"])
     orders = {"environment": environment, "secrets": list(secrets.values())}
     with keepers.lock_if_no_keeper(run.folder) as lock:
         if lock is not None:
             fork_server.launch(lock, {**orders, "folder": run.folder})
+
+
+def _activate(venv: str, environment: dict[str, str], kept: dict[str, str]) -> None:
+    """Like the environment's `activate` script. The variables in `kept` are the caller's own."""
+    for name in IMAGE_ONLY:
+        if name not in kept:
+            environment.pop(name, None)
+    path = environment.get("PATH") or os.defpath
+    environment.update(VIRTUAL_ENV=venv, PATH=os.pathsep.join([os.path.join(venv, "bin"), path]))
 
 
 def installer() -> list[str]:

@@ -2,6 +2,7 @@
 //! socket to one: once that closed, the server would buffer all later output.
 
 use base::{Code, Result};
+use model::RunId;
 use operations::{AdoptKernel, Leave};
 
 use crate::dial::server;
@@ -15,6 +16,13 @@ impl Agent {
     pub async fn provide_kernel(&self, name: &str) -> Result<()> {
         let kernel = self.start_kernel().await?;
         self.adopt_kernel(name, kernel).await
+    }
+
+    /// Gives `name` the kernel that this run's process is, unless it has a live kernel.
+    pub async fn adopt_process_as_kernel(&self, name: &str, run: &RunId) -> Result<(), CallError> {
+        self.call(&AdoptKernel { kernel: name.to_owned(), kernel_id: run.to_string() })
+            .await
+            .map(drop)
     }
 
     /// Has the server forget a kernel that the agent has ended, or it would start a blank one.

@@ -1,10 +1,9 @@
 //! The actions that give a job a runtime, run its program there, and give the runtime back.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use agent_client::operations::JobProgram;
+use agent_client::operations::{JobProgram, MakeFolder};
 use base::roots::Roots;
 use base::{Code, Error, Result, time};
 use model::job::{Job, Stage};
@@ -15,11 +14,12 @@ use store::{Durability, Store, Tables};
 use sync::{Direction, Filter, Meter, Mode, Report, Request};
 
 use crate::checkpoints::Program;
+use crate::command;
 use crate::driver::{Driver, change_job};
+use crate::environment::{SENDING_DATA, StepError, StepResult};
+use crate::folder::Set;
 use crate::machine::{Action, ActionResult};
 
-/// The program's working directory.
-pub const WORKDIR: &str = "/content/job";
 /// How often to recheck for a free slot. An older job that was first in line may lose its process,
 /// and no change in the store would signal that.
 const LOOK_FOR_A_SLOT: Duration = Duration::from_secs(10);
@@ -50,7 +50,11 @@ impl Driver {
                 false => return Ok(ActionResult::Failed("its files were not copied".to_owned())),
             },
             Action::Start => drop(self.jobs.lifecycle.until_ready_or_ended(&session()?.id).await?),
-            Action::Prepare => self.prepare(job, &session()?).await?,
+            Action::Prepare => match self.prepare(job, &session()?).await {
+                Ok(()) => {}
+                Err(StepError::Passing(error)) => return Err(error),
+                Err(StepError::Final(result)) => return Ok(result),
+            },
             Action::Launch => self.launch(job, &session()?).await?,
             Action::Checkpoint => {
                 if let Some(why) = self.take_checkpoint(&session()?).await? {
@@ -64,8 +68,11 @@ impl Driver {
                     self.jobs.runs.ask_to_stop(&mut watch).await?;
                 }
             }
+            // A cell can only be interrupted, so it is the kernel that is killed.
+            Action::Kill if job.notebook.is_some() => self.kill_processes(&session()?).await?,
             Action::Kill => self.kill(job).await?,
             Action::Save => self.save(job, &session()?).await?,
+            Action::Release if job.session.is_some() => self.leave(job, &session()?).await?,
             Action::Release => {
                 // A lost runtime skips the saving. The job's end names what could not be delivered.
                 let _ = (self.deliver_new_checkpoint(), self.deliver_logs());
@@ -79,6 +86,12 @@ impl Driver {
     /// Waits for a slot, and stores the attempt together with its session.
     async fn admit(&self) -> Result<()> {
         let (sessions, plan) = (&self.jobs.sessions, &self.plan);
+        if let Some(session) = &self.job()?.session {
+            return self
+                .jobs
+                .change_job(&self.id, |job| crate::machine::admit(job, session))
+                .map(drop);
+        }
         let mut changes = sessions.store.changes(Store::ANY);
         loop {
             if sessions.store.read(|tables| self.has_slot(tables))? {
@@ -123,7 +136,8 @@ impl Driver {
             let wants = |job: &Job| {
                 let is_due = job.refused.as_ref().is_none_or(|it| it.retry_at <= time::now());
                 let is_between = job.stage == Stage::Releasing && job.outcome.is_none();
-                (job.stage == Stage::Queued || is_between) && job.retry.is_none() && is_due
+                let is_next = (job.stage == Stage::Queued || is_between) && job.session.is_none();
+                is_next && job.retry.is_none() && is_due
             };
             run.job().is_some_and(wants) && self.jobs.is_driven(&run.id)
         };
@@ -131,23 +145,54 @@ impl Driver {
         Ok(open.iter().take_while(|run| run.id != self.id).filter(is_ready).count() < free)
     }
 
-    async fn prepare(&self, job: &Job, session: &Session) -> Result<()> {
-        let set = self.clear_checkpoints(job, session).await?;
+    async fn prepare(&self, job: &Job, session: &Session) -> StepResult {
+        let has_source = job.attempt().is_some_and(|attempt| attempt.has_source);
+        // With no set to restore, a second clearing would take the source's own files for good.
+        let set = match has_source && job.checkpoint.is_none() {
+            true => None,
+            false => self.clear_checkpoints(job, session).await?,
+        };
+        if !has_source {
+            self.send_source(job, session, set.as_ref()).await?;
+        }
+        self.note_step((!job.data.is_empty()).then_some(SENDING_DATA))?;
+        tokio::try_join!(self.install(job, session), self.send_data(job, session))?;
+        self.run_setup(session).await?;
+        self.note_step(None)?;
+        if let Some(set) = &set {
+            // The set-up may have written files that `checkpoints` selects, and that are not the set's.
+            if !self.plan.project.setup.is_empty() && !self.plan.usual_checkpoints {
+                self.clear_checkpoints(&self.job()?, session).await?;
+            }
+            self.restore(session, set).await?;
+        }
+        self.start_kernel(session).await?;
+        Ok(self.mark_baseline(job, session).await?)
+    }
+
+    async fn send_source(&self, job: &Job, session: &Session, set: Option<&Set>) -> Result<()> {
+        if job.session.is_some() {
+            self.ask(session, &MakeFolder { path: self.plan.workdir() }).await?;
+        }
         if self.plan.has_source {
             // The restored set must not be mixed with files of the same kind from the source.
             let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
             let filter = Filter { not_places, ..Filter::default() };
             self.push(session, &self.folder.source(), filter).await?;
         }
-        if let Some(set) = &set {
-            self.restore(session, set).await?;
+        let project = &self.plan.project;
+        if job.declared.is_some() || !project.packages.is_empty() || !project.setup.is_empty() {
+            self.change_attempt(|attempt| attempt.has_source = true)?;
         }
-        self.mark_baseline(job, session).await
+        Ok(())
     }
 
     /// Records the time after which changed files count as results. On a disk that outlives its
     /// runtime the first attempt's time is reused, so that earlier attempts' files still count.
     async fn mark_baseline(&self, job: &Job, session: &Session) -> Result<()> {
+        if job.session.is_some() {
+            return self.mark_own_baseline(session).await;
+        }
         let sessions = &self.jobs.sessions;
         let first_to_run = job.attempts.iter().find(|attempt| attempt.run_id.is_some());
         match first_to_run.filter(|_| !session.loses_disk()) {
@@ -170,7 +215,7 @@ impl Driver {
         filter: Filter,
     ) -> Result<()> {
         let may_be_empty = !filter.not_places.is_empty();
-        match self.transfer(session, Direction::Push, folder, WORKDIR, filter).await {
+        match self.transfer(session, Direction::Push, folder, &self.plan.workdir(), filter).await {
             Err(error) if error.code() == Code::EmptySelection && may_be_empty => Ok(()),
             outcome => outcome.map(drop),
         }
@@ -219,24 +264,24 @@ impl Driver {
     }
 
     async fn launch(&self, job: &Job, session: &Session) -> Result<()> {
-        let ours = [
-            ("COLAB_MCP_JOB_ID", self.id.to_string()),
-            ("COLAB_MCP_ATTEMPT", job.attempts.len().to_string()),
-            ("COLAB_MCP_CHECKPOINT_STATE", crate::checkpoints::state_file(session)),
-        ];
-        let mut environment = BTreeMap::clone(&self.plan.environment);
-        environment.extend(ours.map(|(name, value)| (name.to_owned(), value)));
         let ends_at = session.traits().ends_at;
         let stop_at = job.attempt().and_then(|attempt| crate::machine::stop_at(attempt, ends_at));
         let stop_in = stop_at.map(|at| time::until(at).as_secs_f64());
-        let submission = Submission {
+        let argv = match job.declared.as_ref().and_then(|declared| declared.script.as_ref()) {
+            Some(script) => command::without_uv_run(&self.plan.argv, script),
+            None => self.plan.argv.clone(),
+        };
+        let submission = self.as_part_of_job(Submission {
             job_program: Some(JobProgram { stop_in }),
             request_id: Some(self.request_id(job)),
             label: Some(format!("attempt {} of job {}", job.attempts.len(), self.id)),
-            secrets: self.jobs.settings.secrets_named(&self.plan.spec.secrets)?,
-            ..Submission::new(Task::Process { argv: self.plan.argv.clone(), environment })
+            venv: self.environment(job),
+            ..Submission::new(Task::Process { argv, environment: self.variables(job, session) })
+        })?;
+        let mut watch = match &self.plan.project.notebook {
+            Some(notebook) => self.start_notebook(job, session, notebook, submission)?,
+            None => self.jobs.runs.start(session, submission, Pace::Steady)?,
         };
-        let mut watch = self.jobs.runs.start(session, submission, Pace::Steady)?;
         watch.until(|now| now.is_confirmed()).await;
         let run = watch.run();
         match run.state.never_started() {

@@ -16,8 +16,8 @@ use sync::local::{self, Delivery};
 use sync::{Digests, Direction, Filter, Meter, Mode, Reason, Report, Request};
 use tokio::task::block_in_place;
 
-use crate::attempt::WORKDIR;
 use crate::driver::Driver;
+use crate::environment::real_path;
 use crate::folder::{Delivered, Set};
 
 /// Our own folder on the runtime, beside the program's.
@@ -67,12 +67,12 @@ struct Pulled {
     shortfall: Option<Error>,
 }
 
-/// The file in which a program may say that it is saving.
-pub fn state_file(session: &Session) -> String {
-    format!("{}/{OURS}/checkpoint-state", session.root().unwrap_or("/content"))
-}
-
 impl Driver {
+    /// The file in which a program may say that it is saving.
+    pub(crate) fn state_file(&self, session: &Session) -> String {
+        format!("{}/checkpoint-state", real_path(session, &self.plan.beside(OURS)))
+    }
+
     /// Returns why the newest files are not in `output_dir`, if they are not.
     pub(crate) async fn take_checkpoint(&self, session: &Session) -> Result<Option<String>> {
         let frozen = self.freeze(session, Program::Running).await?;
@@ -106,8 +106,8 @@ impl Driver {
         }
         let (job, patterns) = (self.job()?, self.plan.checkpoints.iter());
         let freeze = FreezeCheckpoint {
-            folder: WORKDIR.to_owned(),
-            ours: OURS.to_owned(),
+            folder: self.plan.workdir(),
+            ours: self.plan.beside(OURS),
             rules: self.filter().rules()?,
             program,
             wait: if program == Program::Running { SETTLE_SECONDS } else { 0.0 },
@@ -205,7 +205,13 @@ impl Driver {
             only: Some(paths),
             state: self.folder.sync_state(),
             overwrite: true,
-            ..transfers.transfer_request(session, kind, into, WORKDIR, Roots::anywhere())?
+            ..transfers.transfer_request(
+                session,
+                kind,
+                into,
+                &self.plan.workdir(),
+                Roots::anywhere(),
+            )?
         };
         Ok(transfers.transfer(session, &request, &Meter::default()).await?.report)
     }
@@ -220,13 +226,15 @@ impl Driver {
         may_adopt: bool,
     ) -> Result<Option<Error>> {
         let logs = frozen.logs.iter().map(|(path, ..)| path).take(MOST_LOGS_SKIPPED);
-        let not_places =
-            frozen.into_mounts.iter().chain(logs).map(|it| Filter::literal(it)).collect();
-        let filter = Filter { not_places, ..self.filter() };
-        let Pulled { set, bytes, shortfall } = match self.pull_set(session, WORKDIR, filter).await {
-            Err(error) if error.code() == Code::EmptySelection => return Ok(None),
-            pulled => pulled?,
-        };
+        let mut filter = self.filter();
+        filter
+            .not_places
+            .extend(frozen.into_mounts.iter().chain(logs).map(|it| Filter::literal(it)));
+        let Pulled { set, bytes, shortfall } =
+            match self.pull_set(session, &self.plan.workdir(), filter).await {
+                Err(error) if error.code() == Code::EmptySelection => return Ok(None),
+                pulled => pulled?,
+            };
         let good = self.current_set()?.map(|good| good.with_aliases());
         let has_news = |good: &Digests| set.files.iter().any(|(at, it)| good.get(at) != Some(it));
         if set.files.is_empty() || good.as_ref().is_some_and(|good| !has_news(good)) {
@@ -254,10 +262,16 @@ impl Driver {
     }
 
     pub(crate) fn filter(&self) -> Filter {
+        let not_places = self.plan.project.not_results();
         if self.plan.usual_checkpoints {
-            return crate::usual::filter();
+            return Filter { not_places, ..crate::usual::filter() };
         }
-        Filter { no_git: true, places: self.plan.checkpoints.clone(), ..Filter::default() }
+        Filter {
+            no_git: true,
+            places: self.plan.checkpoints.clone(),
+            not_places,
+            ..Filter::default()
+        }
     }
 
     pub(crate) fn current_set(&self) -> Result<Option<Set>> {
@@ -286,8 +300,9 @@ impl Driver {
         let saved_at = Duration::try_from_secs_f64(frozen.age)
             .ok()
             .and_then(|age| time::now().checked_sub(age).ok());
-        let Pulled { set, bytes, shortfall } =
-            self.pull_set(session, &format!("/content/{OURS}/frozen"), Filter::default()).await?;
+        let Pulled { set, bytes, shortfall } = self
+            .pull_set(session, &format!("{}/frozen", self.plan.beside(OURS)), Filter::default())
+            .await?;
         if set.id() != *id {
             let message = "the files changed on their way home, as the runtime's disk has no \
                 room to spare for a still copy";
@@ -300,7 +315,7 @@ impl Driver {
         let checkpoint = Checkpoint { newest, saved_at, is_guess, ..checkpoint_of(&set, bytes) };
         self.adopt(&described(set), checkpoint)?;
         // Let the runtime delete its copy. If this message is lost, the next freeze tells it.
-        let free = FreeCheckpointCopies { ours: OURS.to_owned(), home: id.clone() };
+        let free = FreeCheckpointCopies { ours: self.plan.beside(OURS), home: id.clone() };
         let _ = self.ask(session, &free).await;
         Ok(())
     }

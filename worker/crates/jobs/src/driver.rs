@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use base::{Error, Result, time};
 use futures_util::future::{BoxFuture, OptionFuture};
-use model::job::{Cancel, Job, Stage};
+use model::job::{Attempt, Cancel, Job, Stage};
 use model::{Ending, Phase, Run, RunId, RunKind, Session, SessionId, Status};
 use runs::{Pace, Watch};
 use scheduler::{LeaderLock, Role, Task, TaskSource};
@@ -15,7 +15,7 @@ use store::{Changes, Durability, Tables};
 
 use crate::folder::{Folder, Plan};
 use crate::machine::{Action, ActionResult, Facts, Process, Runtime};
-use crate::{Jobs, intake};
+use crate::{Jobs, intake, on_session};
 
 /// The longest single sleep. Timers pause while this machine sleeps, so check the clock often.
 const LONGEST_NAP: Duration = Duration::from_secs(20);
@@ -181,9 +181,13 @@ impl Driver {
         let setup = setup.map(|id| self.jobs.runs.get(&id.into())).transpose()?;
         let detail = match watch.as_ref().and_then(|watch| watch.progress().error) {
             Some(_) => Some("its runtime does not answer, and has not been found gone".to_owned()),
+            None if job.stage == Stage::Preparing => job.attempt().and_then(|it| it.step.clone()),
             None => (session.phase() < Phase::Ready).then(|| session.step.clone()),
         };
-        let runtime = Runtime::of(&session, setup.as_ref());
+        let runtime = match job.session {
+            Some(_) => on_session::runtime(job, &session),
+            None => Runtime::of(&session, setup.as_ref()),
+        };
         Ok(Facts { runtime, process: process.as_ref().map(Process::of), detail })
     }
 
@@ -193,7 +197,18 @@ impl Driver {
     }
 
     pub(crate) fn session(&self, job: &Job) -> Result<Option<Session>> {
-        job.attempt().map(|attempt| self.jobs.sessions.get(&attempt.session_id)).transpose()
+        let Some(attempt) = job.attempt() else { return Ok(None) };
+        let session = self.jobs.sessions.get(&attempt.session_id)?;
+        Ok(Some(if job.session.is_some() { on_session::as_seen_by(job, session) } else { session }))
+    }
+
+    pub(crate) fn change_attempt(&self, change: impl FnOnce(&mut Attempt)) -> Result<()> {
+        let change = |job: &mut Job| {
+            if let Some(attempt) = job.attempts.last_mut() {
+                change(attempt);
+            }
+        };
+        self.jobs.change_job(&self.id, change).map(drop)
     }
 
     pub(crate) fn process(&self, job: &Job) -> Result<Option<Run>> {
@@ -203,7 +218,8 @@ impl Driver {
     /// The `request_id` of the attempt's process. With it, a worker that takes the job over joins
     /// that process instead of starting another.
     pub(crate) fn request_id(&self, job: &Job) -> String {
-        match job.attempt() {
+        // Several jobs may share the caller's session, and each has only one attempt.
+        match job.attempt().filter(|_| job.session.is_none()) {
             Some(attempt) => format!("job:{}", attempt.session_id),
             None => format!("job:{}", self.id),
         }

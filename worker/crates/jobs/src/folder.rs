@@ -14,8 +14,12 @@ use serde::{Deserialize, Serialize};
 use sync::{Digest, Digests};
 
 use crate::logs::Logs;
+use crate::project::Project;
 
 const PLAN: &str = "plan.json";
+/// The name of a plan that an earlier version, which may run beside us, would carry out wrongly.
+/// It finds no plan, and so leaves the job alone.
+const NEWER_PLAN: &str = "plan-2.json";
 const DELIVERED: &str = "delivered.json";
 const LOGS: &str = "logs.json";
 
@@ -37,6 +41,26 @@ pub struct Plan {
     pub spec: SessionSpec,
     /// The local folders that the caller may use.
     pub roots: Roots,
+    #[serde(default)]
+    pub project: Project,
+    /// On the caller's session, the folder under `/content` that holds all of the job's own.
+    #[serde(default)]
+    pub area: Option<String>,
+}
+
+impl Plan {
+    /// The program's working directory.
+    pub fn workdir(&self) -> String {
+        self.beside("job")
+    }
+
+    /// The path of one of the job's folders on the runtime, from `/content`.
+    pub fn beside(&self, name: &str) -> String {
+        match &self.area {
+            Some(area) => format!("/content/{area}/{name}"),
+            None => format!("/content/{name}"),
+        }
+    }
 }
 
 /// One version of a job's checkpoints.
@@ -141,6 +165,11 @@ impl Folder {
         self.0.join("source.part")
     }
 
+    /// The copy of the notebook that the job runs.
+    pub fn notebook(&self) -> PathBuf {
+        self.0.join("notebook.ipynb")
+    }
+
     /// The file that lists what is still to be copied into this folder. It exists until that is
     /// done.
     pub fn intake(&self) -> PathBuf {
@@ -183,11 +212,13 @@ impl Folder {
     }
 
     pub fn plan(&self) -> Result<Plan> {
-        read(&self.0.join(PLAN))
+        let newer = self.0.join(NEWER_PLAN);
+        read(&if newer.exists() { newer } else { self.0.join(PLAN) })
     }
 
     pub fn write_plan(&self, plan: &Plan) -> Result<()> {
-        write(&self.0.join(PLAN), plan)
+        let is_newer = plan.area.is_some() || plan.project.needs_this_version();
+        write(&self.0.join(if is_newer { NEWER_PLAN } else { PLAN }), plan)
     }
 
     pub fn read_set(&self, id: &str) -> Result<Set> {
@@ -221,7 +252,7 @@ impl Folder {
     }
 
     pub fn is_tidy(&self) -> bool {
-        !self.0.join(PLAN).exists()
+        !self.0.join(PLAN).exists() && !self.0.join(NEWER_PLAN).exists()
     }
 
     /// The folders with results that `output_dir` does not have.
@@ -249,6 +280,7 @@ impl Folder {
                 self.intake(),
                 self.partial_source(),
                 self.source(),
+                self.notebook(),
                 self.incoming(),
                 self.artifacts(),
                 self.logs(),
@@ -260,7 +292,7 @@ impl Folder {
             tracing::warn!(exception = %error, "cannot delete a job's earlier checkpoint");
         }
         let spent = spent.into_iter().chain(set).filter(|path| !kept.contains(path));
-        for path in spent.chain([self.0.join(PLAN)]) {
+        for path in spent.chain([self.0.join(PLAN), self.0.join(NEWER_PLAN)]) {
             if let Err(error) = files::remove(&path) {
                 tracing::warn!(exception = %error, "cannot tidy up after a job");
             }

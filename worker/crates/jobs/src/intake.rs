@@ -10,15 +10,15 @@ use std::time::Duration;
 use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result, files};
-use model::job::{Checkpoint, Outcome};
+use model::job::{Checkpoint, Declaration, GitState, Job, Outcome};
 use model::{Cause, RunId, Status};
 use serde::{Deserialize, Serialize};
-use sync::Filter;
 use sync::local::{self, Delivery, Snapshot};
+use sync::{Filter, Reason, Skipped};
 
-use crate::Jobs;
 use crate::driver::Driver;
 use crate::folder::{self, Folder};
+use crate::{Jobs, data, declared, git, project};
 
 /// The lock that is held while a job's folder is being filled.
 pub const SUBMITTING: &str = "submitting";
@@ -41,10 +41,21 @@ pub struct Inherited {
     pub output_dir: PathBuf,
 }
 
-/// What was copied.
+/// What was copied, and what was found in it.
+#[derive(Default)]
 pub struct Copied {
-    pub snapshot: Option<Snapshot>,
-    pub checkpoint: Option<Checkpoint>,
+    snapshot: Option<Snapshot>,
+    checkpoint: Option<Checkpoint>,
+    declared: Option<Declaration>,
+    git: Option<GitState>,
+}
+
+impl Copied {
+    /// Puts what was found into the job's record, and returns what is only for the caller.
+    pub fn record_in(self, job: &mut Job) -> Option<Snapshot> {
+        (job.checkpoint, job.declared, job.git) = (self.checkpoint, self.declared, self.git);
+        self.snapshot
+    }
 }
 
 impl Jobs {
@@ -52,15 +63,29 @@ impl Jobs {
     pub(crate) fn copy_intake(&self, id: &RunId) -> Result<Copied> {
         let folder = Folder::of(&self.settings, id);
         let intake: Intake = folder::read(&folder.intake())?;
-        let mut copied = Copied { snapshot: None, checkpoint: None };
+        let (plan, mut copied) = (folder.plan()?, Copied::default());
         if let Some((source, filter)) = &intake.source {
             let part = folder.partial_source();
             files::remove(&part)?;
             let is_wanted = || folder.intake().exists();
-            copied.snapshot =
-                Some(local::snapshot(source, filter, &intake.roots, &part, &is_wanted)?);
+            let mut snapshot = local::snapshot(source, filter, &intake.roots, &part, &is_wanted)?;
+            // The data is sent in another way, so it must not be reported as left out.
+            let is_sent = |path: &str| plan.project.is_data(path.trim_end_matches('/'));
+            snapshot.skipped.retain(|it| it.count > 1 || !it.examples.iter().all(|it| is_sent(it)));
+            copied.snapshot = Some(snapshot);
             files::remove(&folder.source())?;
             files::rename(&part, &folder.source()).map_err(|it| Error::io("move", &part, it))?;
+        }
+        project::check_script(&plan, &folder)?;
+        for data in &plan.project.data {
+            data::check(data, &intake.roots)?;
+        }
+        if let Some((source, _)) = &intake.source {
+            if plan.project.installs {
+                copied.declared = declared::find(&folder.source(), &plan.argv)?;
+            }
+            let diff = self.store.output_of(id).path("source.diff");
+            copied.git = git::record(source, &folder.source(), &diff)?;
         }
         if let Some(inherited) = intake.inherited {
             self.copy_checkpoint(&inherited, &folder)?;
@@ -94,9 +119,10 @@ impl Jobs {
     /// into the job's record, as they came too late for the reply to its submission.
     pub(crate) fn record_intake(&self, id: &RunId, outcome: Result<Copied>) -> Result<()> {
         let run = self.change_job(id, |job| match outcome {
-            Ok(Copied { snapshot, checkpoint }) => {
-                job.checkpoint = checkpoint;
-                job.results.warnings.extend(snapshot.iter().flat_map(warnings));
+            Ok(copied) => {
+                if let Some(Snapshot { skipped, left, .. }) = copied.record_in(job) {
+                    job.results.warnings.extend(left_out_warnings("the source", &skipped, &left));
+                }
             }
             Err(error) => {
                 let message = format!("{}. {}", error.message(), error.hint());
@@ -147,11 +173,16 @@ impl Driver {
     }
 }
 
-fn warnings(snapshot: &Snapshot) -> Vec<String> {
-    let mut warnings = Vec::from_iter(sync::skipped_note(&snapshot.skipped));
-    if let [(path, why), others @ ..] = &snapshot.left[..] {
+/// Warnings about the files of `what` that are not sent.
+pub fn left_out_warnings(
+    what: &str,
+    skipped: &[Skipped],
+    left: &[(String, Reason)],
+) -> Vec<String> {
+    let mut warnings = Vec::from_iter(sync::skipped_note(skipped));
+    if let [(path, why), others @ ..] = left {
         let (why, others) = (serde_json::json!(why), others.len());
-        warnings.push(format!("Of the source, {path:?} ({why}) and {others} more were left out."));
+        warnings.push(format!("Of {what}, {path:?} ({why}) and {others} more were left out."));
     }
     warnings
 }

@@ -5,19 +5,30 @@
 mod attempt;
 mod catch_up;
 mod checkpoints;
+mod clean;
+mod command;
+mod data;
+mod declared;
 mod driver;
+mod environment;
 mod folder;
+mod git;
 mod intake;
 mod logs;
 pub mod machine;
+mod notebook;
+mod on_session;
+mod project;
 mod restore;
 mod results;
+mod scripts;
 mod submit;
 mod usual;
 
 use std::sync::Arc;
 
 use base::Settings;
+pub use clean::{CleanedDisk, Leftover};
 use runs::Runs;
 use scheduler::Scheduler;
 use sessions::{Lifecycle, Sessions};

@@ -6,7 +6,6 @@ use model::Session;
 use model::job::Job;
 use sync::Filter;
 
-use crate::attempt::WORKDIR;
 use crate::checkpoints::{OURS, Program, Taking};
 use crate::driver::Driver;
 use crate::folder::Set;
@@ -43,7 +42,7 @@ impl Driver {
             true => has_run && lasts,
             false => !self.plan.checkpoints.is_empty() && (job.attempts.len() > 1 || set.is_some()),
         };
-        let mut reset = reset_of_ours();
+        let mut reset = self.reset_of_ours();
         if may_be_mixed {
             (reset.rules, reset.usual) = (Some(self.filter().rules()?), self.usual_names(session)?);
             reset.carried = set.iter().flat_map(Set::carried_links).cloned().collect();
@@ -62,7 +61,7 @@ impl Driver {
 
     /// Empties our own folder on the runtime.
     pub(crate) async fn clear_ours(&self, session: &Session) -> Result<()> {
-        self.ask(session, &reset_of_ours()).await.map(drop)
+        self.ask(session, &self.reset_of_ours()).await.map(drop)
     }
 
     /// Call it after the source has been sent, which may hold an older copy of a file.
@@ -75,8 +74,8 @@ impl Driver {
         }
         self.push(session, &self.folder.set(&set.id()), Filter::default()).await?;
         let restore = RestoreCheckpoint {
-            folder: WORKDIR.to_owned(),
-            ours: OURS.to_owned(),
+            folder: self.plan.workdir(),
+            ours: self.plan.beside(OURS),
             links: set.links.clone(),
             times: set.times.clone(),
             attributes: set.attributes.clone(),
@@ -85,9 +84,9 @@ impl Driver {
         };
         self.ask(session, &restore).await.map(drop)
     }
-}
 
-fn reset_of_ours() -> ResetCheckpoint {
-    let (folder, ours) = (WORKDIR.to_owned(), OURS.to_owned());
-    ResetCheckpoint { folder, ours, rules: None, usual: None, carried: Vec::new() }
+    fn reset_of_ours(&self) -> ResetCheckpoint {
+        let (folder, ours) = (self.plan.workdir(), self.plan.beside(OURS));
+        ResetCheckpoint { folder, ours, rules: None, usual: None, carried: Vec::new() }
+    }
 }

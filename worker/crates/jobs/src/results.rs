@@ -11,9 +11,9 @@ use sync::unsaved::Places;
 use sync::{Digests, Direction, Filter};
 use transfers::rescue::{RescuePlan, describe, inside, is_about_the_files, summarise};
 
-use crate::attempt::WORKDIR;
 use crate::checkpoints::{Program, Taking, UNVERIFIED};
 use crate::driver::Driver;
+use crate::environment::real_path;
 use crate::{folder, machine};
 
 const MOST_WARNINGS: usize = 10;
@@ -31,7 +31,9 @@ impl Driver {
     /// Saves the checkpoint, the artifacts and the log. Succeeds only when all are on this machine.
     pub(crate) async fn save(&self, job: &Job, session: &Session) -> Result<()> {
         let state = self.process(job)?.map(|run| run.state).unwrap_or_default();
-        let exited_cleanly = state.exit_code() == Some(0);
+        self.end_kernel(session).await?;
+        // A notebook has no exit code.
+        let exited_cleanly = state.exit_code() == Some(0) || state.status == Status::Succeeded;
         let program = if exited_cleanly { Program::Finished } else { Program::Broken };
         let fetch = async {
             if job.outcome.is_none() {
@@ -69,8 +71,17 @@ impl Driver {
         if job.outcome.is_none() {
             return fetched.and(log);
         }
-        let delivered =
-            [self.deliver_checkpoint(), self.deliver_logs(), self.deliver_artifacts(program)];
+        if job.outcome.as_ref().is_some_and(|it| it.status == Status::Failed) {
+            // This is only advice, which must not hold up the results.
+            let _ = self.explain_skipped(job, &real_path(session, &self.plan.workdir()));
+        }
+        let notebook = self.save_notebook(job).await;
+        let delivered = [
+            self.deliver_checkpoint(),
+            self.deliver_logs(),
+            self.deliver_artifacts(program),
+            notebook,
+        ];
         [fetched, log].into_iter().chain(delivered).try_for_each(|outcome| outcome)?;
         match self.current_set()? {
             Some(set) if machine::falls_back(&self.job()?) => {
@@ -153,10 +164,15 @@ impl Driver {
             return Ok(Default::default());
         }
         // A file that matches both is fetched only as a checkpoint, or it could replace a good one.
-        let (places, not_places) = (self.plan.artifacts.clone(), self.plan.checkpoints.clone());
+        let (places, mut not_places) = (self.plan.artifacts.clone(), self.plan.checkpoints.clone());
+        not_places.extend(self.plan.project.not_results());
+        not_places.push("*.egg-info".to_owned());
         let filter = Filter { no_git: true, places, not_places, ..Filter::default() };
         let into = self.folder.artifacts();
-        let report = match self.copy(session, Direction::Pull, &into, WORKDIR, filter).await {
+        let report = match self
+            .copy(session, Direction::Pull, &into, &self.plan.workdir(), filter)
+            .await
+        {
             Err(error) if matches!(error.code(), Code::EmptySelection | Code::PathNotFound) => {
                 return Ok(Default::default());
             }
@@ -180,7 +196,10 @@ impl Driver {
         has_checkpoint: bool,
         fetched: &mut Versions,
     ) -> Result<()> {
-        let (top, into) = (WORKDIR.trim_start_matches("/content/"), self.folder.artifacts());
+        let (workdir, within) = (self.plan.workdir(), self.plan.area.as_deref());
+        let (top, into) = (workdir.trim_start_matches("/content/"), self.folder.artifacts());
+        // The caller's own session, and with it the disk, stays after the job.
+        let loses_disk = session.loses_disk() && within.is_none();
         let (artifacts, checkpoints) =
             (Places::new(&self.plan.artifacts)?, Places::new(&self.plan.checkpoints)?);
         let set = self.current_set()?.unwrap_or_default();
@@ -208,11 +227,12 @@ impl Driver {
         let plan = RescuePlan {
             into: &into,
             top: Some(top),
+            within,
             wants: &|file| is_wanted(&file.path) && !is_taken(&file.path),
             most_bytes: Some(most_bytes),
             is_named: rest == Rest::Artifacts,
         };
-        let survey = self.jobs.transfers.survey(session).await?;
+        let survey = self.jobs.transfers.survey_within(session, within).await?;
         let rescued = self.jobs.transfers.rescue(session, survey, &plan).await;
         fetched.extend(rescued.saved);
         self.note_fetched(fetched)?;
@@ -223,13 +243,13 @@ impl Driver {
             return Err(failure);
         }
 
-        if rescued.remaining.has_drive && session.loses_disk() {
+        if rescued.remaining.has_drive && loses_disk {
             self.jobs.transfers.flush_drive(session).await?;
         }
         let Some(cause) = rescued.shortfall.filter(|_| rest != Rest::Nothing) else {
             return Ok(());
         };
-        if session.loses_disk() {
+        if loses_disk {
             let message = format!("only the runtime has {described}: {}", cause.message());
             return Err(Error::new(Code::UnsavedFiles, message));
         }

@@ -8,8 +8,9 @@ use std::time::Duration;
 use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result, Settings, files};
-use model::job::{Job, Limits};
-use model::{Run, RunId, SessionSpec};
+use model::job::{Job, Limits, Results};
+use model::{Owner, Run, RunId, Session, SessionSpec};
+use runs::notebooks::Parameters;
 use runs::{Submission, Task};
 use serde::Serialize;
 use store::Durability;
@@ -17,10 +18,10 @@ use sync::Filter;
 use sync::local::Snapshot;
 use tokio::task::{JoinHandle, block_in_place};
 
-use crate::Jobs;
-use crate::attempt::WORKDIR;
 use crate::folder::{self, Folder, Plan};
 use crate::intake::{Copied, Inherited, Intake, SUBMITTING, WAITING};
+use crate::project::{self, Project};
+use crate::{Jobs, data, on_session};
 
 /// Two requests that are the same as JSON are the same job. Stored digests depend on this
 /// very JSON, so a new key may appear only where it has a value.
@@ -48,6 +49,18 @@ pub struct JobRequest {
     pub provider: String,
     #[serde(rename = "wish")]
     pub spec: SessionSpec,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_install: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<PathBuf>,
+    /// A notebook to run in place of `argv`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notebook: Option<PathBuf>,
+    #[serde(skip_serializing_if = "Parameters::is_empty")]
+    pub parameters: Parameters,
+    /// The name of the caller's session to run on, in place of runtimes from `provider`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
     #[serde(skip)]
     pub request_id: Option<String>,
     #[serde(skip)]
@@ -104,10 +117,7 @@ impl Draft {
     pub fn submit(mut self) -> Result<Submitted> {
         let (jobs, mut run, mut snapshot) = (self.jobs.clone(), self.run.clone(), None);
         if let Some(copied) = self.outcome.take().transpose()? {
-            if let Some(job) = run.job_mut() {
-                job.checkpoint = copied.checkpoint;
-            }
-            snapshot = copied.snapshot;
+            snapshot = run.job_mut().and_then(|job| copied.record_in(job));
             files::remove(&Folder::of(&jobs.settings, &run.id).intake())?;
         } else if let Some(job) = run.job_mut() {
             job.detail = Some(WAITING.to_owned());
@@ -153,7 +163,9 @@ impl Drop for Draft {
         let Some(lock) = self.lock.take() else { return };
         let folder = Folder::of(&self.jobs.settings, &self.run.id);
         let _ = files::remove(&folder.intake());
+        let diff_folder = self.jobs.store.output_of(&self.run.id).path("");
         let delete = move || {
+            let _ = files::remove(&diff_folder);
             let _ = block_in_place(|| files::remove(folder.path()));
             lock.remove();
         };
@@ -173,18 +185,26 @@ impl Jobs {
         self.runs.repeated(&request.submission(&self.settings)?, None)
     }
 
-    /// Checks the request, and begins to copy its files.
-    pub async fn draft_job(self: &Arc<Self>, request: JobRequest) -> Result<Draft> {
+    /// Checks the request, and begins to copy its files. `session` is the one that it names.
+    pub async fn draft_job(
+        self: &Arc<Self>,
+        request: JobRequest,
+        session: Option<Session>,
+    ) -> Result<Draft> {
         let submission = request.submission(&self.settings)?;
-        let mut plan = self.plan(&request).await?;
+        let mut plan = self.plan(&request, session.as_ref()).await?;
         let mut run = submission.record_job(&self.sessions.project)?;
         run.hardware = plan.spec.hardware.first().map(ToString::to_string).unwrap_or_default();
+        plan.area = session.as_ref().map(|_| on_session::area_for(&run.id));
 
         let lock = FileLock::try_exclusive(&self.settings.lock_of(&run.id, SUBMITTING))?;
         let mut draft =
             Draft { jobs: self.clone(), run, submission, lock, copying: None, outcome: None };
         let folder = Folder::of(&self.settings, &draft.run.id);
-        let filled = block_in_place(|| self.fill(&folder, &request, &mut plan, &draft.run))?;
+        let mut filled = block_in_place(|| self.fill(&folder, &request, &mut plan, &draft.run))?;
+        if let Some(session) = session {
+            (filled.session, draft.run.session) = (Some(session.id), session.name);
+        }
         if let Some(job) = draft.run.job_mut() {
             *job = filled;
         }
@@ -196,33 +216,57 @@ impl Jobs {
         Ok(draft)
     }
 
-    async fn plan(&self, request: &JobRequest) -> Result<Plan> {
-        let provider = self.sessions.provider(&request.provider)?;
-        if !provider.facts().allocates {
-            let message = format!("the {} provider cannot allocate a runtime", request.provider);
-            return Err(Error::new(Code::NotSupported, message)
-                .with_hint("Use colab_process_start with export_on_exit, or another provider."));
-        }
-        let mut spec = SessionSpec { workdir: Some(WORKDIR.to_owned()), ..request.spec.clone() };
-        for hardware in &request.spec.hardware {
-            let asked = request.spec.request("job", &self.sessions.project, hardware);
-            providers::check_request(provider.as_ref(), &asked)?;
-            spec.options = provider.pin_options(&asked)?;
-        }
+    async fn plan(&self, request: &JobRequest, session: Option<&Session>) -> Result<Plan> {
+        let mut spec = request.spec.clone();
+        // The job runs these itself once its source is there, so its sessions must not.
+        let project = Project {
+            installs: !request.no_install,
+            packages: std::mem::take(&mut spec.packages),
+            setup: std::mem::take(&mut spec.setup),
+            ..Project::default()
+        };
+        let (provider, owner) = match session {
+            Some(session) => {
+                on_session::check_usable(session, !spec.secrets.is_empty())?;
+                (session.provider.clone(), session.account.clone())
+            }
+            None => (request.provider.clone(), self.check_provider(request, &mut spec).await?),
+        };
         let places = [&request.checkpoints[..], &request.artifacts[..]].concat();
         Filter { places, ..Filter::default() }.check()?;
-        Ok(Plan {
+        let mut plan = Plan {
             argv: request.argv.clone(),
             environment: request.environment.clone(),
             checkpoints: request.checkpoints.clone(),
             usual_checkpoints: request.usual_checkpoints,
             artifacts: request.artifacts.clone(),
             has_source: request.source.is_some(),
-            provider: request.provider.clone(),
-            owner: provider.owner().await?,
+            provider,
+            owner,
             spec,
             roots: request.roots.clone(),
-        })
+            project,
+            area: None,
+        };
+        plan.spec.workdir = Some(plan.workdir());
+        Ok(plan)
+    }
+
+    /// Refuses what the provider can never allocate, and pins its options in `spec`. Returns the
+    /// account that the runtimes will be allocated on.
+    async fn check_provider(&self, request: &JobRequest, spec: &mut SessionSpec) -> Result<Owner> {
+        let provider = self.sessions.provider(&request.provider)?;
+        if !provider.facts().allocates {
+            let message = format!("the {} provider cannot allocate a runtime", request.provider);
+            return Err(Error::new(Code::NotSupported, message)
+                .with_hint("Start a session with colab_start, and name it in `session`."));
+        }
+        for hardware in &request.spec.hardware {
+            let asked = request.spec.request("job", &self.sessions.project, hardware);
+            providers::check_request(provider.as_ref(), &asked)?;
+            spec.options = provider.pin_options(&asked)?;
+        }
+        provider.owner().await
     }
 
     /// Writes the job's plan and intake into its folder, and returns its first record.
@@ -243,9 +287,24 @@ impl Jobs {
             earlier.map(|id| self.inherit(id, folder, plan, &output_dir)).transpose()?;
         self.check_unshared(plan, &output_dir)?;
         files::check_writable(&output_dir.join(&run.session))?;
-        let source = request.source.as_deref().map(|it| self.source(request, it, &output_dir));
-        let intake =
-            Intake { source: source.transpose()?, inherited, roots: request.roots.clone() };
+        let source = request.source.as_deref().map(|it| request.roots.check(it)).transpose()?;
+        let project = &mut plan.project;
+        project.data = data::resolve(&request.data, source.as_deref(), &request.roots)?;
+        let mut results = Results::default();
+        if let Some(notebook) = &request.notebook {
+            let (notebook, source) = ((notebook.as_path(), &request.parameters), source.as_deref());
+            let (notebook, warning) =
+                self.take_notebook(notebook, source, &output_dir, &request.roots, folder)?;
+            project.notebook = Some(notebook);
+            results.warnings.extend(warning);
+        }
+        if let Some(source) = source {
+            let filter = self.source_filter(request, &source, &output_dir, project)?;
+            project.source = Some((source, filter));
+        }
+        project::check_checkpoints(plan)?;
+        let source = plan.project.source.clone();
+        let intake = Intake { source, inherited, roots: request.roots.clone() };
         folder::write(&folder.intake(), &intake)?;
         folder.write_plan(plan)?;
         let limits = Limits {
@@ -262,6 +321,9 @@ impl Jobs {
             resumed_from,
             usual_checkpoints: plan.usual_checkpoints,
             account: Some(plan.owner.label.clone()),
+            data: plan.project.data.clone(),
+            notebook: plan.project.notebook.as_ref().map(|notebook| notebook.path.clone()),
+            results,
             ..Job::default()
         })
     }
@@ -284,28 +346,29 @@ impl Jobs {
         Ok(())
     }
 
-    /// The folder to copy, and what to take of it.
-    fn source(
+    /// What to take of the source.
+    fn source_filter(
         &self,
         request: &JobRequest,
         source: &Path,
         output_dir: &Path,
-    ) -> Result<(PathBuf, Filter)> {
-        let source = request.roots.check(source)?;
+        project: &Project,
+    ) -> Result<Filter> {
         let mut filter = Filter {
             include: request.include.clone(),
             exclude: request.exclude.clone(),
             gitignore: !request.no_gitignore,
             include_ignored: request.include_ignored.clone(),
+            not_places: project.not_results(),
             ..Filter::outgoing()
         };
         // Results are no part of the source, and nor is the snapshot itself.
         for ours in [output_dir, &self.settings.save_dir, &self.settings.state_dir] {
-            filter = filter.around(&source, &Roots::anywhere().check(ours)?);
+            filter = filter.around(source, &Roots::anywhere().check(ours)?);
         }
         filter.check()?;
-        filter.check_source(&source)?;
-        Ok((source, filter))
+        filter.check_source(source)?;
+        Ok(filter)
     }
 
     /// Copies the records of an earlier job's last good checkpoint to the new job. The checkpoint's

@@ -54,6 +54,8 @@ pub enum Cause {
     MaxHours,
     /// The job waited too long for a runtime.
     NoRuntime,
+    /// The job's packages could not be installed, or one of its set-up commands failed.
+    SetupFailed,
     /// The job had a runtime, but could not be prepared on it.
     StartFailed,
     /// The job's program succeeded, but its results could not all be brought home.

@@ -1,5 +1,6 @@
 //! A job: a run that gets its own runtimes, one attempt after another.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use base::time::Timestamp;
@@ -18,6 +19,22 @@ pub struct Job {
     /// Whose account its runtimes are allocated on.
     #[serde(default)]
     pub account: Option<String>,
+    /// The caller's own session that the job runs on. Such a job never allocates or releases.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session: Option<SessionId>,
+    /// What the project's files say that it needs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declared: Option<Declaration>,
+    /// Set once the job has a Python environment of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub installed: Option<Installed>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub git: Option<GitState>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<DataFolder>,
+    /// The executed notebook's path in `output_dir`, if the job runs one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notebook: Option<String>,
     pub stage: Stage,
     /// What the stage is waiting for.
     pub detail: Option<String>,
@@ -108,6 +125,20 @@ pub struct Attempt {
     /// Its program failed so soon that the checkpoint may be to blame.
     #[serde(default)]
     pub failed_at_once: bool,
+    /// What the preparation is doing.
+    #[serde(default)]
+    pub step: Option<String>,
+    /// The source has arrived. Sending it again would undo what the set-up has changed in it.
+    #[serde(default)]
+    pub has_source: bool,
+    #[serde(default)]
+    pub is_installed: bool,
+    /// On the caller's session: when the job's set-up ended, like [`crate::Session::baseline`].
+    #[serde(default)]
+    pub baseline: Option<i64>,
+    /// On the caller's session: the job has ended all that it started there.
+    #[serde(default)]
+    pub has_left: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -163,7 +194,72 @@ pub struct Outcome {
     pub exit_code: Option<i32>,
 }
 
+/// The files in which a project says what it needs, and what was learnt in choosing them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Declaration {
+    pub kind: DeclarationKind,
+    /// Paths from the top of the source.
+    pub files: Vec<String>,
+    /// The one of `files` that is a script with a PEP 723 block.
+    pub script: Option<String>,
+    /// Whether the project itself is installed too.
+    pub is_package: bool,
+    pub requires_python: Option<String>,
+    /// The extras and groups that the job's `uv run` asks for, as uv's options.
+    pub options: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeclarationKind {
+    #[default]
+    Unlocked,
+    UvLock,
+    Pylock,
+    ScriptLock,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Installed {
+    /// Python's version.
+    pub python: String,
+    /// Whether an earlier job had installed the packages. Unset if there were none to install.
+    pub reused: Option<bool>,
+    /// The project's own `.venv` was taken in place of what it declares.
+    pub uses_venv: bool,
+}
+
+/// The source's repository when the job was submitted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GitState {
+    pub commit: String,
+    pub dirty: bool,
+    /// The file that holds the difference from the commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diff: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DataFolder {
+    /// Where it appears, from the job's folder.
+    pub path: String,
+    pub local: PathBuf,
+}
+
 impl Job {
+    /// Whether the runtime's disk holds no file that the program wrote and that is not at home.
+    pub fn has_all_home(&self) -> bool {
+        // The run of a last attempt whose set-up failed is that set-up's, not the program's.
+        let cause = self.outcome.as_ref().and_then(|outcome| outcome.cause.as_ref());
+        let failed_setups = usize::from(cause == Some(&crate::Cause::SetupFailed));
+        let attempts = &self.attempts[..self.attempts.len().saturating_sub(failed_setups)];
+        let Results { fetched, delivered, left, .. } = &self.results;
+        attempts.iter().all(|attempt| attempt.run_id.is_none())
+            || (*fetched && *delivered && left.is_none())
+    }
+
     /// The attempt that may hold a runtime.
     pub fn attempt(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|_| self.holds_slot())
@@ -196,6 +292,11 @@ impl Attempt {
             launched_at: None,
             restored: None,
             failed_at_once: false,
+            step: None,
+            has_source: false,
+            is_installed: false,
+            baseline: None,
+            has_left: false,
         }
     }
 

@@ -1,8 +1,12 @@
 //! What only some providers can do. [`crate::Provider`] has a method that hands out each.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use base::Result;
-use model::{Loss, Options, Runtime, Server};
+use model::{Loss, Options, Runtime, Server, Session};
+use serde::Deserialize;
+use serde_json::Value;
 
 /// For a provider whose requests may wait in a queue long after the process that made them has
 /// gone.
@@ -54,6 +58,34 @@ pub trait Addresses: Send + Sync {
 pub trait Credentials: Send + Sync {
     /// Hands credentials of this kind to the runtime.
     async fn authorize(&self, endpoint: &str, kind: &str) -> Result<Consent>;
+}
+
+/// A machine that sees the runtimes' lasting disk, and that can be reached with no runtime.
+#[async_trait]
+pub trait Host: Send + Sync {
+    /// Whether packages are installed from here, as the runtimes may have no network.
+    fn installs_for_runtimes(&self) -> bool;
+
+    /// Runs a script to its end, with `COLAB_MCP_STORE` set as it is on the runtimes. Dropping the
+    /// future kills it. Returns `None` if the Python that it asks for cannot run here.
+    async fn run_script(&self, script: HostScript<'_>) -> Result<Option<ScriptOutcome>>;
+}
+
+pub struct HostScript<'a> {
+    pub source: &'a str,
+    /// The script's one argument.
+    pub orders: &'a Value,
+    /// The session whose Python is to run it. Otherwise any Python 3.6 or later may.
+    pub like: Option<&'a Session>,
+    pub cwd: Option<String>,
+    pub variables: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+pub struct ScriptOutcome {
+    pub succeeded: bool,
+    /// What it printed, on both streams.
+    pub output: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

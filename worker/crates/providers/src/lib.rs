@@ -26,7 +26,9 @@ mod records;
 use std::sync::Arc;
 
 use base::{Error, Result, Settings};
-pub use capabilities::{Addresses, Consent, Credentials, Preemption, Queue};
+pub use capabilities::{
+    Addresses, Consent, Credentials, Host, HostScript, Preemption, Queue, ScriptOutcome,
+};
 pub use colab::auth::{self, signed_in};
 use definition::Definition;
 pub use definition::Facts;

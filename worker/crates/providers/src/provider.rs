@@ -7,7 +7,7 @@ use model::{AllocationRequest, Hardware, Options, Owner, Runtime};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::{Addresses, Credentials, Facts, Preemption, Queue};
+use crate::{Addresses, Credentials, Facts, Host, Preemption, Queue};
 
 /// Obtains, lists, keeps and releases Jupyter servers. It stores no intent and
 /// decides nothing about sessions: that is written once, above it.
@@ -77,6 +77,10 @@ pub trait Provider: Send + Sync {
     }
 
     fn addresses(&self) -> Option<&dyn Addresses> {
+        None
+    }
+
+    fn host(&self) -> Option<&dyn Host> {
         None
     }
 

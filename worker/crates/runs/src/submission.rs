@@ -7,7 +7,7 @@ use agent_client::operations::{Cells, JobProgram, Loop, Process};
 use base::{Code, Error, Result};
 use model::chunked::Chunked;
 use model::notebook::NotebookRun;
-use model::{Command, Execution, Export, Run, RunKind, Session, State, Streams, Transfer};
+use model::{Command, Execution, Export, Run, RunId, RunKind, Session, State, Streams, Transfer};
 use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -46,6 +46,7 @@ pub enum Task {
     Script {
         argv: Vec<String>,
         source: String,
+        environment: BTreeMap<String, String>,
     },
 }
 
@@ -54,6 +55,10 @@ pub struct Submission {
     pub task: Task,
     /// The working directory. Defaults to the session's `workdir`.
     pub cwd: Option<String>,
+    /// A virtual environment under `/content` in which a process is to run.
+    pub venv: Option<String>,
+    /// The job that this is a step of, where the session is not that job's own.
+    pub part_of: Option<RunId>,
     pub output_limit: u64,
     pub secrets: Secrets,
     pub request_id: Option<String>,
@@ -78,6 +83,8 @@ impl Submission {
         Self {
             task,
             cwd: None,
+            venv: None,
+            part_of: None,
             output_limit: MAX_KEPT_BYTES,
             secrets: BTreeMap::new(),
             request_id: None,
@@ -121,6 +128,7 @@ impl Submission {
             environment: BTreeMap::new(),
             script: None,
             job: self.job_program.clone(),
+            venv: self.venv.clone(),
             cwd: self.cwd().to_owned(),
             output_limit: self.output_limit,
         };
@@ -149,9 +157,11 @@ impl Submission {
             Task::Process { argv, environment } => {
                 Work::Process(Process { environment: environment.clone(), ..process(argv) })
             }
-            Task::Script { argv, source } => {
-                Work::Process(Process { script: Some(source.clone()), ..process(argv) })
-            }
+            Task::Script { argv, source, environment } => Work::Process(Process {
+                script: Some(source.clone()),
+                environment: environment.clone(),
+                ..process(argv)
+            }),
         }
     }
 
@@ -191,8 +201,8 @@ impl Submission {
             Task::Process { argv, environment } => {
                 json!({"argv": argv, "environment": environment})
             }
-            Task::Script { argv, source } => {
-                json!({"argv": argv, "environment": {}, "script": source})
+            Task::Script { argv, source, environment } => {
+                json!({"argv": argv, "environment": environment, "script": source})
             }
         };
         essence["cwd"] = self.cwd().into();
@@ -240,7 +250,8 @@ impl Submission {
     /// The record of this work on a session.
     pub fn record(&self, session: &Session, project: &str) -> Result<Run> {
         let hardware = session.runtime().map(|runtime| runtime.hardware.to_string());
-        let execution = Execution::new(session, self.output_limit);
+        let job = self.part_of.clone().or_else(|| session.job.clone());
+        let execution = Execution { job, ..Execution::new(session, self.output_limit) };
         let kind = match &self.task {
             Task::Cell { .. } => RunKind::Cell { execution },
             Task::Notebook { record, .. } => {
@@ -279,10 +290,9 @@ impl Submission {
     /// The task's command as it is stored, with secrets masked. It is empty for a kernel's task.
     fn command(&self) -> Command {
         let (argv, environment_keys) = match &self.task {
-            Task::Process { argv, environment } => {
+            Task::Process { argv, environment } | Task::Script { argv, environment, .. } => {
                 (&argv[..], environment.keys().cloned().collect())
             }
-            Task::Script { argv, .. } => (&argv[..], Vec::new()),
             Task::Cell { .. } | Task::Notebook { .. } | Task::Chunked { .. } => {
                 (&[][..], Vec::new())
             }

@@ -279,6 +279,9 @@ impl Transcript {
     }
 
     pub fn json(&self, message: &Message) -> Result<Vec<u8>> {
+        if let Some((attempt, message)) = self.in_attempt(message) {
+            return attempt.json(&message);
+        }
         if message.data.start >= self.sizes.data {
             return Ok(Vec::new());
         }
@@ -290,6 +293,9 @@ impl Transcript {
 
     /// A place for a file that is made from the message, such as its picture.
     pub fn path_for(&self, message: &Message, extension: &str) -> PathBuf {
+        if let Some((attempt, message)) = self.in_attempt(message) {
+            return attempt.path_for(&message, extension);
+        }
         self.output.path(&format!("output-{}.{extension}", message.data.start))
     }
 

@@ -11,6 +11,11 @@ impl Tables<'_> {
         self.select_readable("WHERE session_id = '' AND NOT complete ORDER BY rowid", [])
     }
 
+    /// Every job that can be read, oldest first.
+    pub fn all_jobs(&self) -> Result<Vec<Run>> {
+        self.select_readable("WHERE session_id = '' ORDER BY rowid", [])
+    }
+
     /// The runtimes that jobs hold, or that a request of theirs may yet bring.
     pub fn job_runtimes(&self) -> Result<usize> {
         let sql = "SELECT (SELECT count(*) FROM sessions WHERE tracked AND record ->> 'job' NOTNULL)

@@ -41,6 +41,8 @@ pub struct RescuePlan<'a> {
     pub into: &'a Path,
     /// A job's folder, from the runtime's root. Its files go to the top of `into`.
     pub top: Option<&'a str>,
+    /// The only folder to look at, from the runtime's root, if the rest is other work's.
+    pub within: Option<&'a str>,
     pub wants: &'a (dyn Fn(&Unsaved) -> bool + Sync),
     /// The size limit. If unset, the caller asked for these files: all are saved however long that
     /// takes, or none if they do not fit on the disk.
@@ -72,7 +74,13 @@ impl Transfers {
     }
 
     pub async fn survey(&self, session: &Session) -> Result<Survey> {
-        let request = self.rescue_request(session, &self.settings.state_dir, "/content")?;
+        self.survey_within(session, None).await
+    }
+
+    /// Like [`Self::survey`], for only this folder if one is given.
+    pub async fn survey_within(&self, session: &Session, folder: Option<&str>) -> Result<Survey> {
+        let mut request = self.rescue_request(session, &self.settings.state_dir, "/content")?;
+        request.filter.places.extend(folder.map(Filter::literal));
         let since = if session.ownership.holds_earlier_work() {
             Some(0)
         } else {
@@ -111,7 +119,7 @@ impl Transfers {
             };
             saved.extend(saved_now.iter().map(|(path, it)| (plan.local_path(path), *it)));
             let looked_again = match pulled {
-                Ok(()) => self.survey(session).await,
+                Ok(()) => self.survey_within(session, plan.within).await,
                 Err(error) => Err(error),
             };
             match looked_again {

@@ -81,6 +81,7 @@ impl Transfers {
         let plan = RescuePlan {
             into: &into,
             top: None,
+            within: None,
             wants: &wants,
             most_bytes,
             is_named: wanted.is_some(),
@@ -113,6 +114,7 @@ impl Transfers {
         let plan = RescuePlan {
             into: &into,
             top: None,
+            within: None,
             wants: &|file| precious.contains(&file.path),
             most_bytes: Some(self.settings.rescue_bytes),
             is_named: false,

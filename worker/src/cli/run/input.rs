@@ -64,8 +64,8 @@ fn script(args: &Args) -> Result<Input> {
     let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let argv = std::iter::once(name).chain(args.arguments.iter().cloned()).collect();
-    let task =
-        Task::Script { argv, source: base64::engine::general_purpose::STANDARD.encode(bytes) };
+    let source = base64::engine::general_purpose::STANDARD.encode(bytes);
+    let task = Task::Script { argv, source, environment: Default::default() };
     Submission::new(task.clone()).check_size()?;
     if let Some(output) = &args.output {
         if output.canonicalize().ok() == path.canonicalize().ok() {

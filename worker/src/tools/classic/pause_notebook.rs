@@ -38,7 +38,7 @@ impl Tool for PauseNotebook {
         }
         let session = call.tracked_or_ended(Some(&self.session))?;
         let is_repeat = call.sessions.pauses()?.iter().any(|(_, stopped)| stopped.id == session.id);
-        refuse_if_of_job(&session)?;
+        refuse_if_of_job(call, &session)?;
         if session.phase() < Phase::Ready || (session.phase() == Phase::Ended && !is_repeat) {
             // `ready` returns the error that explains why there is nothing to pause.
             call.ready(Some(&self.session))?;

@@ -6,6 +6,7 @@ use base::{Code, Error, Result};
 use jobs::{JobRequest, Submitted};
 use model::job::Stage;
 use model::{RunId, SessionSpec, Status};
+use runs::notebooks::Parameters;
 use runs::{Pace, Progress};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,7 +15,7 @@ use sync::local::Snapshot;
 
 use crate::render;
 use crate::render::{Reply, Room, add, shrink};
-use crate::tools::shared::arguments::{NewRun, check_argv, check_environment};
+use crate::tools::shared::arguments::{NewRun, check_argv, check_environment, refuse};
 use crate::tools::shared::machine::Machine;
 use crate::tools::shared::outputs::with_outputs;
 use crate::tools::{Call, Effect, Tool};
@@ -26,18 +27,35 @@ const SHORTEST_WAIT_FOR_A_COPY: Duration = Duration::from_secs(2);
 /// The checks may have to ask the provider who is signed in. Until they end there is no job.
 const LONGEST_CHECK: Duration = Duration::from_secs(45);
 const CHECKPOINT_SECONDS: u32 = 60;
+const MAX_RESTARTS: usize = 3;
 const NO_CHECKPOINTS: &str = "checkpoint_seconds copies nothing, as `checkpoints` is empty.";
 
-/// Run a program as a job: allocates a runtime, uploads `source`, runs `argv` in it, restarts from
-/// the last checkpoint if the runtime is lost, downloads results and releases it. Needs no session
-/// and continues with the client closed. Prefer it for unattended training.
+/// Run a program as a job: allocates a runtime, uploads `source`, installs what it declares, runs
+/// `argv` in it, restarts from the last checkpoint if the runtime is lost, downloads results and
+/// releases it. Needs no session and continues with the client closed. Prefer it for unattended
+/// training.
 #[derive(Deserialize, JsonSchema)]
 pub struct JobStart {
     /// Program and arguments; no shell. $COLAB_MCP_ATTEMPT counts from 1.
     #[schemars(length(min = 1))]
-    argv: Vec<String>,
+    argv: Option<Vec<String>>,
+    /// A local notebook to run in place of `argv`. The executed copy goes to `output_dir`.
+    notebook: Option<PathBuf>,
+    /// Variables to inject into `notebook`, as papermill does.
+    parameters: Option<Parameters>,
     /// The local project folder, copied as it is now. The command runs inside it.
     source: Option<PathBuf>,
+    /// auto installs the source's uv.lock, pyproject.toml or requirements.txt, or the script's PEP
+    /// 723 block.
+    #[schemars(extend("default" = "auto"))]
+    install: Install,
+    /// Large local folders, sent even if gitignored and only once to a disk. They appear read-only
+    /// at the same relative path.
+    #[serde(default)]
+    #[schemars(length(max = 20))]
+    data: Vec<PathBuf>,
+    /// Run on this existing session, which is not released, instead of allocating.
+    session: Option<String>,
     /// Send only files that match these globs.
     #[serde(default)]
     #[schemars(length(max = 100))]
@@ -73,7 +91,7 @@ pub struct JobStart {
     /// An earlier job's run_id: start from its checkpoint.
     resume_from: Option<RunId>,
     /// How many times to restart after a lost runtime. The program's own failure is never retried.
-    #[schemars(range(min = 0, max = 1000), extend("default" = 3))]
+    #[schemars(range(min = 0, max = 1000), extend("default" = MAX_RESTARTS))]
     max_restarts: usize,
     /// Total hours of runtime that the job may use. At the limit it saves and stops.
     #[schemars(range(min = 0.0001, max = 8760), extend("default" = 12))]
@@ -85,6 +103,13 @@ pub struct JobStart {
     /// Seconds to wait for the job to end. If unset, returns once it is running or queued.
     #[schemars(range(min = 0, max = 21600))]
     timeout: Option<f64>,
+}
+
+#[derive(Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum Install {
+    Auto,
+    None,
 }
 
 impl Tool for JobStart {
@@ -132,7 +157,8 @@ async fn submit(call: &Call, request: JobRequest, timeout: Duration) -> Result<S
         return Ok(Submitted { run, snapshot: None, is_copying: false });
     }
     let unsubmitted = || Error::new(Code::NotSubmitted, "the call ended before the job was stored");
-    let checking = call.jobs.draft_job(request);
+    let session = request.session.as_deref().map(|name| call.ready(Some(name))).transpose()?;
+    let checking = call.jobs.draft_job(request, session);
     let draft = call.wait(timeout.max(LONGEST_CHECK), || "checking the job".into(), checking);
     let mut draft = draft.await.ok_or_else(unsubmitted)??;
     let limit = timeout.max(call.elapsed() + SHORTEST_WAIT_FOR_A_COPY);
@@ -149,7 +175,15 @@ fn is_queued(progress: &Progress) -> bool {
 
 impl JobStart {
     fn request(self, call: &Call) -> Result<JobRequest> {
-        check_argv("argv", &self.argv)?;
+        let (argv, parameters) =
+            (self.argv.unwrap_or_default(), self.parameters.unwrap_or_default());
+        if self.notebook.is_some() {
+            refuse("argv", !argv.is_empty(), "cannot be given with `notebook`")?;
+        } else {
+            refuse("argv", argv.is_empty(), "is required, unless `notebook` is given")?;
+            refuse("parameters", !parameters.is_empty(), "needs `notebook`")?;
+            check_argv("argv", &argv)?;
+        }
         check_environment(&self.environment)?;
         self.run.refuse_secrets_in(&self.environment)?;
         let patterns = [&self.include, &self.exclude, &self.include_ignored];
@@ -158,13 +192,25 @@ impl JobStart {
                 "`include`, `exclude` and `include_ignored` select from `source`, which is not given",
             ));
         }
-        let (provider_name, provider) = call.provider(self.machine.provider.as_deref())?;
+        let (provider_name, spec) = if self.session.is_some() {
+            let why = "has no effect on an existing `session`";
+            refuse("max_restarts", ![0, MAX_RESTARTS].contains(&self.max_restarts), why)?;
+            (String::new(), self.machine.setup_only(why)?)
+        } else {
+            let (name, provider) = call.provider(self.machine.provider.as_deref())?;
+            (name, self.machine.spec(provider.as_ref())?)
+        };
         let secrets = call.settings.secrets_named(&self.run.secrets)?.into_keys().collect();
-        let spec = SessionSpec { secrets, ..self.machine.spec(provider.as_ref())? };
+        let spec = SessionSpec { secrets, ..spec };
         Ok(JobRequest {
             request_id: self.run.request_id,
             label: self.run.label,
-            argv: self.argv,
+            argv,
+            notebook: self.notebook,
+            parameters,
+            no_install: self.install == Install::None,
+            data: self.data,
+            session: self.session,
             environment: self.environment,
             source: self.source,
             include: self.include,

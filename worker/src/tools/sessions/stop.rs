@@ -52,7 +52,7 @@ impl Tool for Stop {
             return Err(Error::invalid("`release=false` would leak a runtime that we allocated"));
         }
         if !self.force {
-            refuse_if_of_job(&session)?;
+            refuse_if_of_job(call, &session)?;
         }
         let keep = self.keep.checked(&session)?;
         if self.force && matches!(&keep, Keep::Matching(globs) if !globs.is_empty()) {

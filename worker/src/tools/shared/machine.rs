@@ -7,7 +7,7 @@ use providers::arguments::MachineArguments;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use super::arguments::check_argv;
+use super::arguments::{check_argv, refuse};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Machine {
@@ -44,6 +44,24 @@ impl Machine {
     }
 
     pub fn spec(&self, provider: &dyn Provider) -> Result<SessionSpec> {
+        let hardware = self.hardware(provider)?;
+        Ok(SessionSpec { hardware, ..self.spec_without_hardware()? })
+    }
+
+    /// The set-up, for work on a runtime that exists. Refuses the options that choose one.
+    pub fn setup_only(&self, why: &str) -> Result<SessionSpec> {
+        let spec = self.spec_without_hardware()?;
+        refuse("provider", self.provider.is_some(), why)?;
+        refuse("gpu", self.gpu.is_some(), why)?;
+        refuse("fallback", !self.fallback.is_empty(), why)?;
+        refuse("high_memory", self.high_memory, why)?;
+        if let Some(provider) = spec.options.providers().next() {
+            refuse(provider, true, why)?;
+        }
+        Ok(spec)
+    }
+
+    fn spec_without_hardware(&self) -> Result<SessionSpec> {
         let packages = self.packages.clone().unwrap_or_default();
         let setup = self.setup.clone().unwrap_or_default();
         if !packages.is_empty() {
@@ -51,13 +69,7 @@ impl Machine {
         }
         setup.iter().try_for_each(|argv| check_argv("setup", argv))?;
         let options = self.of_providers.add_to(Options::default())?;
-        Ok(SessionSpec {
-            hardware: self.hardware(provider)?,
-            packages,
-            setup,
-            options,
-            ..SessionSpec::default()
-        })
+        Ok(SessionSpec { packages, setup, options, ..SessionSpec::default() })
     }
 
     fn hardware(&self, provider: &dyn Provider) -> Result<Vec<Hardware>> {

@@ -1,7 +1,7 @@
 //! Stopping a session, which a stop and a pause share.
 
 use base::{Error, Result};
-use model::{Cause, Keep, RunId, Session};
+use model::{Cause, Keep, Run, RunId, Session};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -33,7 +33,14 @@ impl KeepFiles {
     }
 }
 
-pub fn refuse_if_of_job(session: &Session) -> Result<()> {
+pub fn refuse_if_of_job(call: &Call, session: &Session) -> Result<()> {
+    if let Some(Run { id, .. }) = call.jobs.job_on(&session.id)? {
+        let message = format!("job {id} is running on session `{}`", session.name);
+        return Err(Error::invalid(message).with_hint(format!(
+            "Wait for it, or end it with colab_run_cancel run_id={id}; colab_stop force=true \
+            stops the session without its results."
+        )));
+    }
     let Some(job) = &session.job else { return Ok(()) };
     Err(Error::invalid(format!("session `{}` belongs to job {job}", session.name)).with_hint(
         format!(

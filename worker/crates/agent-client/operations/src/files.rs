@@ -70,3 +70,22 @@ pub struct DiskClock {
 /// Waits until a mounted Google Drive has uploaded what was written to it, and unmounts it.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FlushDrive {}
+
+/// Fills a job's folder with links to the copy of a `data` folder in the disk's store.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct LinkData {
+    /// The copy's path, which starts with `/store`.
+    pub stored: String,
+    pub folder: String,
+    /// Identifies the state of the local folder.
+    pub version: String,
+    /// How many files a push has just left in the copy. If unset, the copy is used only if it is of
+    /// this version and has not changed since.
+    pub files: Option<usize>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct DataLinked {
+    /// False if the folder must be pushed first.
+    pub linked: bool,
+}

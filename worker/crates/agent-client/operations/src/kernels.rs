@@ -10,6 +10,7 @@ use crate::Figures;
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AdoptKernel {
     pub kernel: String,
+    /// Jupyter's id of the kernel, or the id of the run whose process is the kernel.
     pub kernel_id: String,
 }
 

@@ -77,6 +77,7 @@ operations! {
         "sync_part": ReadPart => FileSize,
         "sync_make_folder": MakeFolder => Nothing,
         "sync_discard": DiscardStages => DiscardedStages,
+        "sync_link_data": LinkData => DataLinked,
         "sync_mark": ReadDiskClock => DiskClock,
         "sync_flush_drive": FlushDrive => Nothing,
 

@@ -24,6 +24,9 @@ pub struct Process {
     pub environment: BTreeMap<String, String>,
     /// Python source in base64, to run as the file that `argv[0]` names.
     pub script: Option<String>,
+    /// A virtual environment under `/content` to activate. Its Python runs any `script`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub venv: Option<String>,
     pub cwd: String,
     pub output_limit: u64,
     #[serde(skip_serializing_if = "Option::is_none")]

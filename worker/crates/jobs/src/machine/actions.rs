@@ -5,10 +5,11 @@ use std::time::Duration;
 use base::Backoff;
 use base::time::Timestamp;
 use model::job::{Cancel, Halt, Job, Stage};
+use model::{Cause, RunId};
 
 use super::Facts;
 use super::restarts::{fall_back, falls_back, stop_at};
-use super::stages::{GRACE, back_off, deadline, enter, later};
+use super::stages::{GRACE, back_off, deadline, enter, fail_setup, last_contact, later, lose};
 
 /// The pauses before an action that failed is tried again.
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
@@ -27,7 +28,7 @@ pub enum Action {
     Admit,
     /// Take the attempt's session to ready, or to its end.
     Start,
-    /// Send the source, and the last good checkpoint.
+    /// Send the source and the data, install, run the set-up, and send the last good checkpoint.
     Prepare,
     /// Start the program, under an id that is the attempt's own.
     Launch,
@@ -47,6 +48,16 @@ pub enum ActionResult {
     /// The action failed, but that does not count towards giving up. Either it made progress first,
     /// or the provider is unreachable too, so the runtime could not be released anyway.
     Excused(String),
+    /// The job cannot be prepared, and another try would fail alike.
+    SetupFailed {
+        message: String,
+        run_id: Option<RunId>,
+    },
+    /// A command of the preparation was lost, with its runtime or its keeper.
+    Lost {
+        cause: Cause,
+        message: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +102,11 @@ pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResul
     match (action, outcome) {
         (Action::Checkpoint, ActionResult::Failed(message) | ActionResult::Excused(message)) => {
             looked(job, facts, Some(message), now);
+        }
+        (_, ActionResult::SetupFailed { message, run_id }) => fail_setup(job, message, run_id),
+        (_, ActionResult::Lost { cause, message }) => {
+            lose(job, &cause, &message, last_contact(job, facts));
+            enter(job, Stage::Releasing);
         }
         (_, ActionResult::Failed(message)) => back_off(&mut job.retry, &message, PAUSES, now),
         (_, ActionResult::Excused(message)) => {

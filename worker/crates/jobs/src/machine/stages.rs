@@ -5,7 +5,7 @@ use std::time::Duration;
 use base::Backoff;
 use base::time::{Timestamp, between};
 use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage};
-use model::{Cause, SessionId, Status};
+use model::{Cause, RunId, SessionId, Status};
 
 use super::restarts::{failed_at_once, was_refused_checkpoint};
 use super::{Facts, Process, StartFailure};
@@ -119,10 +119,25 @@ fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
     enter(job, Stage::Releasing);
 }
 
+pub(super) fn fail_setup(job: &mut Job, message: String, run_id: Option<RunId>) {
+    job.outcome = Some(outcome(Status::Failed, Cause::SetupFailed, message));
+    if let Some(attempt) = job.attempts.last_mut() {
+        attempt.run_id = run_id;
+    }
+    enter(job, Stage::Releasing);
+}
+
 fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
     let Some(process) = &facts.process else { return starting(job, facts, now) };
     let state = &process.state;
-    if state.status == Status::Lost || (!state.has_ended() && facts.runtime.loss.is_some()) {
+    // The stop of the caller's session kills the program, or leaves it with no end of its own.
+    let was_signalled = state.ending.as_ref().is_some_and(|ending| ending.signalled);
+    let is_cut = was_signalled || !matches!(state.status, Status::Succeeded | Status::Failed);
+    if job.session.is_some() && is_cut && facts.runtime.is_stopping && facts.runtime.loss.is_none()
+    {
+        job.outcome = Some(stopped());
+        enter(job, Stage::Releasing);
+    } else if state.status == Status::Lost || (!state.has_ended() && facts.runtime.loss.is_some()) {
         let own = state.cause().cloned().zip(state.message.clone());
         let (cause, message) =
             own.or(facts.runtime.loss.clone()).unwrap_or((Cause::RuntimeLost, String::new()));
@@ -179,7 +194,10 @@ fn ending(job: &Job, process: &Process, now: Timestamp) -> Outcome {
             status,
             exit_code,
             cause: state.cause().cloned(),
-            message: state.message.clone(),
+            message: state.message.clone().or_else(|| {
+                let exception = state.exception.as_ref()?;
+                Some(format!("a cell raised {}: {}", exception.ename, exception.evalue))
+            }),
         },
     }
 }
@@ -245,13 +263,13 @@ fn released(job: &mut Job, facts: &Facts, now: Timestamp) {
 
 /// The last time that the runtime was known to be alive. A lost attempt ends at this time, since
 /// later time may not have been billed and must not count towards `max_hours`.
-fn last_contact(job: &Job, facts: &Facts) -> Timestamp {
+pub(super) fn last_contact(job: &Job, facts: &Facts) -> Timestamp {
     let seen_at = facts.process.as_ref().and_then(|process| process.seen_at);
     let began_at = job.attempts.last().and_then(|attempt| attempt.began_at);
     seen_at.max(facts.runtime.pinged_at).max(began_at).unwrap_or_default()
 }
 
-fn lose(job: &mut Job, cause: &Cause, message: &str, at: Timestamp) {
+pub(super) fn lose(job: &mut Job, cause: &Cause, message: &str, at: Timestamp) {
     if let Some(attempt) = job.attempts.last_mut() {
         (attempt.loss, attempt.ended_at) =
             (Some(cause.to_string()), attempt.began_at.and(Some(at)));
@@ -260,7 +278,13 @@ fn lose(job: &mut Job, cause: &Cause, message: &str, at: Timestamp) {
     job.results.fetched = false;
     let counted = job.attempts.iter().filter(|attempt| !was_refused_checkpoint(attempt));
     let (restarts, most) = (counted.count().saturating_sub(1), job.limits.max_restarts);
-    if restarts >= most && job.cancel.is_none() {
+    if job.session.is_some() {
+        // It has no other runtime to start again on.
+        job.outcome = Some(match cause {
+            Cause::SessionStopped => stopped(),
+            _ => outcome(Status::Lost, cause.clone(), message.to_owned()),
+        });
+    } else if restarts >= most && job.cancel.is_none() {
         let message = format!("`max_restarts` ({most}) is used up, and {message}");
         job.outcome = Some(outcome(Status::Lost, cause.clone(), message));
     }

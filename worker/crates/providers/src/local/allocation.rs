@@ -93,6 +93,7 @@ impl<'a> Allocation<'a> {
         command
             .env("COLAB_MCP_SERVER_TOKEN", record.token.expose())
             .env("COLAB_MCP_ROOT", root)
+            .env("COLAB_MCP_STORE", super::store(self.settings))
             .env("COLAB_MCP_PRIVATE", self.private())
             // Keep the user's IPython start-up scripts from running, and our cells out of their
             // history.

@@ -6,6 +6,7 @@ mod hold;
 mod log;
 
 use std::path::PathBuf;
+use std::process::Stdio;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -15,7 +16,8 @@ use model::{AllocationRequest, Hardware, Owner, Runtime};
 use self::allocation::Allocation;
 use self::environment::Environment;
 use crate::{
-    AllocateError, Capacity, Definition, Facts, Listing, Provider, Report, launch, programs,
+    AllocateError, Capacity, Definition, Facts, Host, HostScript, Listing, Provider, Report,
+    ScriptOutcome, launch, programs,
 };
 
 const NAME: &str = "local";
@@ -203,6 +205,36 @@ impl Provider for Local {
             ),
         })
     }
+
+    fn host(&self) -> Option<&dyn Host> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Host for Local {
+    fn installs_for_runtimes(&self) -> bool {
+        false
+    }
+
+    async fn run_script(&self, script: HostScript<'_>) -> Result<Option<ScriptOutcome>> {
+        let wanted =
+            script.like.and_then(|session| Some(PathBuf::from(&session.machine()?.python)));
+        let python = match wanted.or_else(|| self.settings.python.clone()) {
+            Some(python) => python,
+            None => environment(&self.settings).ensure(&|_| {}).await?,
+        };
+        let mut command = std::process::Command::new(&python);
+        launch::withhold_variables(&mut command, &self.settings);
+        command.args(["-I", "-c", script.source]).arg(script.orders.to_string());
+        command.envs(script.variables).env("COLAB_MCP_STORE", store(&self.settings));
+        command.current_dir(script.cwd.map_or_else(|| home(&self.settings), PathBuf::from));
+        let mut command = tokio::process::Command::from(command);
+        let ended = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
+        let ended = ended.map_err(|cause| Error::io("run", &python, cause))?;
+        let output = String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).into_owned();
+        Ok(Some(ScriptOutcome { succeeded: ended.status.success(), output }))
+    }
 }
 
 /// Refuses systems other than Unix: the agent forks its keepers, passes them locks and stops work
@@ -219,6 +251,11 @@ fn check_system(family: &str) -> Result<()> {
 
 fn home(settings: &Settings) -> PathBuf {
     settings.state_dir.join("local")
+}
+
+/// Where jobs' environments and data are kept.
+fn store(settings: &Settings) -> PathBuf {
+    home(settings).join("store")
 }
 
 fn environment(settings: &Settings) -> Environment {

@@ -46,6 +46,7 @@ static CODE: LazyLock<(Value, String)> = LazyLock::new(|| {
         "colab_mcp_cluster/job.py",
         "colab_mcp_cluster/login.py",
         "colab_mcp_cluster/node.py",
+        "colab_mcp_cluster/script.py",
         "colab_mcp_cluster/slurm.py",
         "colab_mcp_cluster/submit.py"
     ];

@@ -33,8 +33,8 @@ use crate::launch::recipe::RECIPE;
 use crate::openssh::tunnel::{self, Tunnel};
 use crate::settings::Declaration;
 use crate::{
-    AllocateError, Capacity, Definition, Facts, Listing, Preemption, Provider, Queue, Report,
-    arguments, key, launch, programs, was_not_reached,
+    AllocateError, Capacity, Definition, Facts, Host, HostScript, Listing, Preemption, Provider,
+    Queue, Report, ScriptOutcome, arguments, key, launch, programs, was_not_reached,
 };
 
 const NAME: &str = "slurm";
@@ -343,6 +343,30 @@ impl Provider for Slurm {
 
     fn preemption(&self) -> Option<&dyn Preemption> {
         Some(self)
+    }
+
+    fn host(&self) -> Option<&dyn Host> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Host for Slurm {
+    fn installs_for_runtimes(&self) -> bool {
+        true
+    }
+
+    async fn run_script(&self, script: HostScript<'_>) -> Result<Option<ScriptOutcome>> {
+        let job = script.like.and_then(|session| session.traits().details.get(NAME).cloned());
+        let asked = json!({
+            "source": script.source,
+            "orders": script.orders.to_string(),
+            "python": script.like.and_then(|session| Some(&session.machine()?.python)),
+            "modules": job.as_ref().and_then(|job| job.get("modules")),
+            "cwd": script.cwd,
+            "variables": script.variables,
+        });
+        self.login.call("script", asked, |_| {}).await
     }
 }
 

@@ -7,7 +7,7 @@ use model::job::Job;
 use model::{Cursor, Run};
 use store::Store;
 
-use super::{Event, Stream, Transcript};
+use super::{Event, Message, Stream, Transcript};
 
 pub(super) struct AttemptLog {
     /// The line that introduces the attempt in the log. The first attempt has none.
@@ -27,17 +27,32 @@ impl Transcript {
         Ok(if own.sizes.text > joined.text().len() { own } else { joined })
     }
 
+    /// The attempt whose journal holds one of the job's messages, and the message as it is there.
+    pub(super) fn in_attempt(&self, message: &Message) -> Option<(&Self, Message)> {
+        let mut start = message.data.start;
+        for AttemptLog { transcript, .. } in &self.attempts {
+            if start < transcript.sizes.data {
+                let data = start..start.saturating_add(message.size());
+                return Some((transcript, Message { data, ..message.clone() }));
+            }
+            start -= transcript.sizes.data;
+        }
+        None
+    }
+
     /// Visits the attempts' events as if they were one journal's, from somewhere before `offset`.
     pub(super) fn attempt_events(
         &self,
         offset: u64,
         mut visit: impl FnMut(Event, Range<u64>) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let mut end = 0;
+        let (mut end, mut data_end) = (0, 0);
         for AttemptLog { heading, transcript } in &self.attempts {
             let heading = end..end + heading.len() as u64;
             let start = heading.end;
             end = start + transcript.sizes.text;
+            let data_start = data_end;
+            data_end += transcript.sizes.data;
             if end < offset {
                 continue;
             }
@@ -47,7 +62,8 @@ impl Transcript {
                 flow = visit(Event { kind, ..Event::default() }, heading)?;
             }
             if flow.is_continue() {
-                transcript.journal_events(offset.saturating_sub(start), |event, range| {
+                transcript.journal_events(offset.saturating_sub(start), |mut event, range| {
+                    event.data.0 = event.data.0.saturating_add(data_start);
                     flow = visit(event, start + range.start..start + range.end)?;
                     Ok(flow)
                 })?;

@@ -144,6 +144,11 @@ pub fn is_credential_file(path: &Path) -> bool {
     matching_name(path, false).is_some()
 }
 
+/// Whether a file with this content would be kept from being sent.
+pub fn holds_credential(content: &[u8]) -> bool {
+    is_in(&content[..content.len().min(EXAMINED_BYTES)], content.len() as u64)
+}
+
 /// Whether a file of `size` bytes that begins with `start` holds a private key or an account's
 /// credentials. `start` is the whole file, or its first [`EXAMINED_BYTES`].
 pub fn is_in(start: &[u8], size: u64) -> bool {

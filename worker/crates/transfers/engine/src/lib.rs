@@ -37,7 +37,7 @@ mod stage;
 mod transport;
 pub mod unsaved;
 
-pub use credentials::is_credential_file;
+pub use credentials::{holds_credential, is_credential_file};
 pub use engine::transfer;
 pub use manifest::{Digest, Digests, File, Reason, Skipped, Version};
 pub use names::fits_here;

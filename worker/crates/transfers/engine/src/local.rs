@@ -9,7 +9,9 @@ use base::roots::Roots;
 use base::{Code, Error, Result, files};
 
 use crate::hashes::{Hashes, read_start};
-use crate::manifest::{Digest, Digests, File, Found, Reason, Skipped, Version, is_plain};
+use crate::manifest::{
+    Digest, Digests, File, Found, Reason, Skipped, Version, folders_of, is_plain,
+};
 use crate::names::fits_here;
 use crate::plan::Send;
 use crate::publish::{Destination, remove_emptied};
@@ -63,9 +65,7 @@ pub fn snapshot(
     }
     let skipped = walk.skipped.into_list();
     if copied.is_empty() {
-        let message = format!("{} has no file to send", source.display());
-        let error = Error::new(Code::EmptySelection, message).with("skipped", &skipped);
-        return Err(with_note(error, &skipped));
+        return Err(nothing_to_send(source, &skipped));
     }
     flush(into, copied.iter())?;
     let mut files = copied.len();
@@ -85,6 +85,62 @@ pub fn snapshot(
         }
     }
     Ok(Snapshot { files, bytes, skipped, left: walk.left })
+}
+
+/// Lists a selection without reading its files. The digest changes whenever one of them does.
+pub fn version(source: &Path, filter: &Filter, roots: &Roots) -> Result<(Digest, Snapshot)> {
+    filter.check_source(source)?;
+    let selection = ignore_files::selection(source, filter, roots)?;
+    let walk = scan::walk(source, &selection, roots, &Limits::default())?;
+    let skipped = walk.skipped.into_list();
+    if walk.files.is_empty() {
+        return Err(nothing_to_send(source, &skipped));
+    }
+    let mut lines = Vec::new();
+    for (path, _) in &walk.files {
+        let stamp = source.join(path).symlink_metadata().ok().map(|found| os::stamp(&found));
+        lines.push(format!("{path:?} {stamp:?}"));
+    }
+    lines.extend(walk.others.iter().map(|other| format!("{:?} {:?}", other.path, other.link)));
+    lines.sort_unstable();
+    let (files, bytes) = (walk.files.len(), walk.files.iter().map(|(_, size)| size).sum());
+    Ok((Digest::of(lines.join("\n")), Snapshot { files, bytes, skipped, left: walk.left }))
+}
+
+fn nothing_to_send(source: &Path, skipped: &[Skipped]) -> Error {
+    let message = format!("{} has no file to send", source.display());
+    with_note(Error::new(Code::EmptySelection, message).with("skipped", skipped), skipped)
+}
+
+/// If the source has this path and a snapshot leaves it out, says why, as a clause of a sentence.
+pub fn why_skipped(source: &Path, filter: &Filter, roots: &Roots, path: &str) -> Option<String> {
+    let real = source.join(path);
+    if !is_plain(path) || real.symlink_metadata().is_err() {
+        return None;
+    }
+    let selection = ignore_files::selection(source, filter, roots).ok()?;
+    let as_credential = |rule: &str| format!("it was not sent, as keys never are ({rule})");
+    let whole = if real.is_dir() { format!("{path}/") } else { path.to_owned() };
+    for part in folders_of(path).chain([whole.as_str()]) {
+        let place = source.join(part.trim_end_matches('/'));
+        if let Some(name) = credentials::matching_name(&place, part.ends_with('/')) {
+            return Some(as_credential(name));
+        }
+        if let Some(rule) = selection.skipping(part) {
+            let remedy = match selection.is_from_ignore_file(rule) {
+                true => "; name it in `data` or `include_ignored`",
+                false => "",
+            };
+            return Some(format!("it was skipped by the rule `{}`{remedy}", selection.name(rule)));
+        }
+        if place.is_symlink() {
+            return Some(format!("{part} is a link that leads out of `source`; name it in `data`"));
+        }
+    }
+    let mut buffer = vec![0; credentials::EXAMINED_BYTES];
+    let size = real.metadata().ok().filter(|it| it.is_file() && roots.allows(&real))?.len();
+    let start = os::open_to_read(&real).and_then(|file| read_start(file, &mut buffer)).ok()?;
+    credentials::is_in(start, size).then(|| as_credential(credentials::BY_CONTENT))
 }
 
 /// Returns the file's size.

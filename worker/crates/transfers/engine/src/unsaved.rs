@@ -20,7 +20,8 @@ use crate::transport::Transport;
 
 /// Caches and installed packages, which can be made again. The agent also knows environments and
 /// caches by the files that mark them, whatever their names.
-pub const CACHES: [&str; 13] = [
+pub const CACHES: [&str; 14] = [
+    "*.egg-info",
     "__pycache__",
     ".cache",
     ".ipynb_checkpoints",
@@ -93,15 +94,16 @@ pub struct Survey {
 }
 
 /// Asks the runtime for its unsaved files, in one round trip unless the list is long. `since` is
-/// when its set-up ended, by its own disk's clock; unset, when it became ours.
+/// when its set-up ended, by its own disk's clock; unset, when it became ours. Only the
+/// request's `places` are looked at, if it has any.
 pub async fn survey(
     request: &Request,
     since: Option<i64>,
     transport: Arc<dyn Transport>,
 ) -> Result<Survey> {
     let exclude = CACHES.map(str::to_owned).into();
-    let filter =
-        Filter { no_git: true, exclude, not_places: vec![GCLOUD.to_owned()], ..Filter::default() };
+    let (places, not_places) = (request.filter.places.clone(), vec![GCLOUD.to_owned()]);
+    let filter = Filter { no_git: true, exclude, places, not_places, ..Filter::default() };
     let selection = Selection::new(&filter, Vec::new())?;
     let at_home = match &request.receipts {
         Some(folder) => block_in_place(|| receipts::at_home(folder, &request.state)),

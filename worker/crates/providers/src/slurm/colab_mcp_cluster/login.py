@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from . import caller, slurm, submit
+from . import caller, script, slurm, submit
 from .caller import RefusalError
 from .job import ENDINGS, Job, every
 
@@ -71,6 +71,9 @@ class Operations:
         if not job.has("ended"):
             caller.tell(queued=True)
         return submit.Wait(job).until_ready(asked["ready_seconds"])
+
+    def op_script(self, **asked: Any) -> Any:
+        return script.run(self._home, self._code, asked)
 
     def op_find(self, key: str) -> Any:
         job = Job(self._site, key)

@@ -67,6 +67,7 @@ def start(job: Job, scratch: str) -> Any:
         **{name: value for name, value in os.environ.items() if not name.startswith("JUPYTER_")},
         "COLAB_MCP_SERVER_TOKEN": token,
         "COLAB_MCP_ROOT": orders["root"],
+        "COLAB_MCP_STORE": orders["store"],
         "PWD": orders["root"],
         "COLAB_MCP_PRIVATE": private,
         "IPYTHONDIR": os.path.join(scratch, "ipython"),

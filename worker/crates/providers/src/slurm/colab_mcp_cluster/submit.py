@@ -29,7 +29,8 @@ def submit(home: str, code: str, job: Job, asked: Any) -> None:
             return
         caller.pause(0)
         orders = {name: asked[name] for name in ("options", "seconds", "project")}
-        job.write("orders", {**orders, "root": root, "asked_at": time.time()})
+        orders.update(root=root, store=os.path.join(home, "store"), asked_at=time.time())
+        job.write("orders", orders)
         said = slurm.run(
             "sbatch",
             "--parsable",

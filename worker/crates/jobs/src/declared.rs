@@ -1,0 +1,162 @@
+//! Finds which files of a project say what it needs. uv reads them; this only chooses.
+
+use std::path::Path;
+
+use base::{Error, Result};
+use model::job::{Declaration, DeclarationKind};
+use toml_edit::{DocumentMut, Item};
+
+use crate::command;
+
+const PYPROJECT: &str = "pyproject.toml";
+const REQUIREMENTS: &str = "requirements.txt";
+const UV_LOCK: &str = "uv.lock";
+const PYLOCK: &str = "pylock.toml";
+const SETUP: &str = "setup.py";
+
+/// What the project in `source` declares for this command, if anything.
+pub fn find(source: &Path, argv: &[String]) -> Result<Option<Declaration>> {
+    if let Some(script) = command::script(argv)
+        && let Some(declaration) = of_script(source, script.trim_start_matches("./"))?
+    {
+        return Ok(Some(declaration));
+    }
+    let has = |name: &str| source.join(name).is_file();
+    let pyproject = parse(PYPROJECT, &read(source, PYPROJECT))?;
+    let get = |path: &[&str]| lookup(pyproject.as_item(), path);
+    let has_project = get(&["project"]).is_some();
+    let has_builder = get(&["build-system"]).is_some();
+    let has_setup = read(source, SETUP).contains("setuptools")
+        || (has_builder && has("setup.cfg") && read(source, "setup.cfg").contains("[metadata]"));
+    let is_poetry_package = has_builder
+        && get(&["tool", "poetry", "name"]).is_some()
+        && get(&["tool", "poetry", "package-mode"]).and_then(Item::as_bool) != Some(false);
+    // A project with no builder is usually loose scripts, on which setuptools would fail.
+    let is_package = match get(&["tool", "uv", "package"]).and_then(Item::as_bool) {
+        Some(is_package) => is_package,
+        None if has_project => has_builder || has_setup || source.join("src").is_dir(),
+        None => is_poetry_package || has_setup,
+    };
+    let mut declaration = Declaration {
+        is_package,
+        requires_python: text(get(&["project", "requires-python"])),
+        options: command::uv_selection(argv),
+        ..Declaration::default()
+    };
+    let mut files = Vec::new();
+    if has(UV_LOCK) && has(PYPROJECT) {
+        declaration.kind = DeclarationKind::UvLock;
+        files.push(UV_LOCK);
+    } else if has(PYLOCK) {
+        declaration.kind = DeclarationKind::Pylock;
+        files.push(PYLOCK);
+        if declaration.requires_python.is_none() {
+            let lock = parse(PYLOCK, &read(source, PYLOCK))?;
+            declaration.requires_python = text(lock.get("requires-python"));
+        }
+    } else if has_project || is_poetry_package {
+        files.push(PYPROJECT);
+        let listed = get(&["project", "dependencies"]).and_then(Item::as_array);
+        if has(REQUIREMENTS) && has_project && listed.is_none_or(|list| list.is_empty()) {
+            files.push(REQUIREMENTS);
+        }
+    } else if has(REQUIREMENTS) {
+        files.push(REQUIREMENTS);
+        // The program can import a flat layout as it is, and building one may take a compiler.
+        declaration.is_package &= source.join("src").is_dir();
+        declaration.options.clear();
+    } else if has_setup {
+        files.push(if has(SETUP) { SETUP } else { "setup.cfg" });
+    } else {
+        return Ok(None);
+    }
+    declaration.files = files.into_iter().map(str::to_owned).collect();
+    Ok(Some(declaration))
+}
+
+/// A script's PEP 723 block. As with `uv run`, it outranks the project around the script.
+fn of_script(source: &Path, script: &str) -> Result<Option<Declaration>> {
+    let code = read(source, script);
+    let mut lines = code.lines().skip_while(|line| *line != "# /// script");
+    if lines.next().is_none() {
+        return Ok(None);
+    }
+    let comment: Vec<&str> = lines.map_while(|line| line.strip_prefix('#')).collect();
+    let Some(end) = comment.iter().rposition(|line| *line == " ///") else { return Ok(None) };
+    let block = parse(&format!("the PEP 723 block of {script}"), &comment[..end].join("\n"))?;
+    let mut declaration = Declaration {
+        files: vec![script.to_owned()],
+        script: Some(script.to_owned()),
+        requires_python: text(block.get("requires-python")),
+        ..Declaration::default()
+    };
+    let lock = format!("{script}.lock");
+    if source.join(&lock).is_file() {
+        declaration.kind = DeclarationKind::ScriptLock;
+        declaration.files.push(lock);
+    }
+    Ok(Some(declaration))
+}
+
+/// A file that is missing, is not text or lies outside the source counts as empty.
+fn read(source: &Path, name: &str) -> String {
+    if name.split('/').any(|part| part == "..") {
+        return String::new();
+    }
+    std::fs::read_to_string(source.join(name)).unwrap_or_default()
+}
+
+fn parse(name: &str, toml: &str) -> Result<DocumentMut> {
+    toml.parse().map_err(|cause: toml_edit::TomlError| {
+        Error::invalid(format!("{name} is not valid TOML: {}", cause.message().trim()))
+            .with_hint("Correct it, or set `install` to `none`.")
+    })
+}
+
+fn lookup<'a>(top: &'a Item, path: &[&str]) -> Option<&'a Item> {
+    path.iter().try_fold(top, |item, key| item.get(key))
+}
+
+fn text(item: Option<&Item>) -> Option<String> {
+    item?.as_str().map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PROJECT: &str = "[project]\nname = 'a'\ndependencies = ['b']\n";
+    const BLOCK: &str = "# /// script\n# requires-python = '>=3.9'\n#\n# ///\n";
+
+    /// The files that are used, and whether the project itself is installed.
+    fn chosen(files: &[(&str, &str)]) -> Option<(String, bool)> {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, content) in files {
+            base::files::write_private(&folder.path().join(name), content.as_bytes()).unwrap();
+        }
+        let argv = ["python", "./a.py"].map(str::to_owned);
+        find(folder.path(), &argv).unwrap().map(|it| (it.files.join(" "), it.is_package))
+    }
+
+    #[test]
+    fn the_most_exact_declaration_is_chosen() {
+        let (project, list) = ((PYPROJECT, PROJECT), (REQUIREMENTS, ""));
+        let (settings, setup) = ((PYPROJECT, "[tool.ruff]"), (SETUP, "import setuptools"));
+        assert_eq!(chosen(&[settings]), None);
+        assert_eq!(chosen(&[(SETUP, "def set_up_the_data(): ...")]), None);
+        for (files, used, is_package) in [
+            (&[settings, list][..], REQUIREMENTS, false),
+            (&[project, list], PYPROJECT, false),
+            (&[project, ("src/a/__init__.py", "")], PYPROJECT, true),
+            (&[(PYPROJECT, "[project]"), list], "pyproject.toml requirements.txt", false),
+            (&[project, (PYLOCK, ""), (UV_LOCK, "")], UV_LOCK, false),
+            (&[project, (PYLOCK, "")], PYLOCK, false),
+            (&[setup], SETUP, true),
+            (&[setup, list], REQUIREMENTS, false),
+            (&[project, (UV_LOCK, ""), ("a.py", BLOCK)], "a.py", false),
+            (&[("a.py", BLOCK), ("a.py.lock", "")], "a.py a.py.lock", false),
+        ] {
+            assert_eq!(chosen(files), Some((used.to_owned(), is_package)), "{files:?}");
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! What a job runs: the user's project, and what can be known of it before a runtime is paid for.
+
+use std::path::{Path, PathBuf};
+
+use base::roots::Roots;
+use base::{Code, Error, Result};
+use model::job::{DataFolder, Job};
+use runs::notebooks::Parameters;
+use serde::{Deserialize, Serialize};
+use sync::Filter;
+
+use crate::command;
+use crate::driver::Driver;
+use crate::folder::{Folder, Plan};
+
+/// How much of a failed program's log is searched for the names of files that were not sent.
+const SEARCHED_BYTES: u64 = 4000;
+const MOST_EXPLAINED: usize = 3;
+
+/// A job that an earlier version stored has the default, and its session installs its packages.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Project {
+    /// The folder that the snapshot was taken from, and the rules that chose its files.
+    pub source: Option<(PathBuf, Filter)>,
+    /// Whether to install what the project declares.
+    pub installs: bool,
+    pub packages: Vec<String>,
+    pub setup: Vec<Vec<String>>,
+    pub notebook: Option<Notebook>,
+    pub data: Vec<DataFolder>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Notebook {
+    /// Its path from the job's folder, and from `output_dir` for the executed copy.
+    pub path: String,
+    pub parameters: Parameters,
+}
+
+impl Project {
+    /// Whether the job asks for something that an earlier version would silently leave out.
+    pub fn needs_this_version(&self) -> bool {
+        !(self.packages.is_empty() && self.setup.is_empty() && self.data.is_empty())
+            || self.notebook.is_some()
+    }
+
+    /// The places in the job's folder that are never checkpoints or artifacts.
+    pub fn not_results(&self) -> Vec<String> {
+        let data = self.data.iter().filter(|data| !data.path.starts_with("../"));
+        data.map(|data| Filter::literal(&data.path)).collect()
+    }
+
+    pub fn is_data(&self, path: &str) -> bool {
+        self.data.iter().any(|data| Path::new(path).starts_with(&data.path))
+    }
+
+    /// A name that tells a person whose environment a folder holds.
+    pub fn name(&self) -> String {
+        self.source.as_ref().map_or("job".to_owned(), |(folder, _)| plain_name(folder))
+    }
+
+    /// Says which rule kept this path out of the snapshot, if the source has it and one did.
+    fn why_not_sent(&self, path: &str, snapshot: &Path, roots: &Roots) -> Option<String> {
+        let (source, filter) = self.source.as_ref()?;
+        if snapshot.join(path).symlink_metadata().is_ok() {
+            return None;
+        }
+        sync::local::why_skipped(source, filter, roots, path)
+    }
+}
+
+/// The last name of a path, made safe for the name of a folder.
+pub fn plain_name(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.chars().take(40).map(|it| if it.is_ascii_alphanumeric() { it } else { '_' }).collect()
+}
+
+/// Refuses a checkpoint among the data, which is shared between jobs and never comes home.
+pub fn check_checkpoints(plan: &Plan) -> Result<()> {
+    match plan.checkpoints.iter().find(|it| plan.project.is_data(it.trim_start_matches("./"))) {
+        Some(place) => Err(Error::invalid(format!("the checkpoint `{place}` is inside `data`"))
+            .with_hint("Have the program save outside it, or name less in `data`.")),
+        None => Ok(()),
+    }
+}
+
+/// Refuses a command whose script will not be on the runtime.
+pub fn check_script(plan: &Plan, folder: &Folder) -> Result<()> {
+    let Some(script) = command::script(&plan.argv) else { return Ok(()) };
+    let script = script.trim_start_matches("./");
+    let project = &plan.project;
+    // A set-up command may fetch or write the script.
+    if project.is_data(script) || !project.setup.is_empty() || folder.source().join(script).exists()
+    {
+        return Ok(());
+    }
+    let (message, hint) = match project.why_not_sent(script, &folder.source(), &plan.roots) {
+        Some(why) => (why, "Change what is sent, or run another script."),
+        None => match &project.source {
+            Some((source, _)) => (
+                format!("{} has no such file", source.display()),
+                "The command runs inside `source`, so give the script's path from there.",
+            ),
+            None => {
+                ("the job has no `source`".to_owned(), "Give the folder that holds it as `source`.")
+            }
+        },
+    };
+    let message = format!("`argv` runs {script}, but {message}");
+    Err(Error::new(Code::PathNotFound, message).with("path", script).with_hint(hint))
+}
+
+impl Driver {
+    /// Warns of the files that a failed program's last words name, and that we kept from it.
+    pub(crate) fn explain_skipped(&self, job: &Job, real_workdir: &str) -> Result<()> {
+        let Some(id) = job.attempt().and_then(|attempt| attempt.run_id.as_ref()) else {
+            return Ok(());
+        };
+        let text = self.jobs.runs.transcript(&self.jobs.runs.get(id)?)?.text();
+        let log = text.shown(text.len().saturating_sub(SEARCHED_BYTES)..text.len())?;
+        let (snapshot, roots) = (self.folder.source(), &self.plan.roots);
+        let mut warnings = Vec::new();
+        for path in named_paths(&log.replace(&format!("{real_workdir}/"), "")) {
+            if warnings.len() < MOST_EXPLAINED
+                && !self.plan.project.is_data(&path)
+                && let Some(why) = self.plan.project.why_not_sent(&path, &snapshot, roots)
+            {
+                warnings.push(format!("The log names {path}, but {why}."));
+            }
+        }
+        self.warn(warnings)
+    }
+}
+
+/// The words of a log that could be relative paths, and the files of modules that were not found.
+/// The last come first, as they are the likeliest cause.
+fn named_paths(log: &str) -> Vec<String> {
+    let mut paths = Vec::new();
+    for line in log.lines().rev() {
+        let quoted = line.split(['\'', '"', '`']).skip(1).step_by(2);
+        let words = line.split(|it: char| it.is_whitespace() || "'\"`:,;()[]=".contains(it));
+        // A plain word such as `data` is a path only if it is quoted.
+        let mut found: Vec<String> = quoted
+            .chain(words.filter(|word| word.trim_end_matches('.').contains(['/', '.'])))
+            .map(|word| word.trim_start_matches("./").trim_end_matches(['.', '/']).to_owned())
+            .collect();
+        if let Some((_, module)) = line.split_once("No module named ") {
+            let path = module.trim().trim_matches('\'').replace('.', "/");
+            for top in ["", "src/"] {
+                found.extend([format!("{top}{path}"), format!("{top}{path}.py")]);
+            }
+        }
+        for path in found {
+            let is_inside = !path.split('/').any(|name| matches!(name, "" | "." | ".."));
+            if is_inside && !path.contains([':', '\\']) && !paths.contains(&path) {
+                paths.push(path);
+            }
+        }
+    }
+    paths
+}

@@ -1,0 +1,49 @@
+//! The Python scripts that jobs run on a runtime or on its host. Each takes its orders as one JSON
+//! argument, and prints its result as JSON on a marked line.
+
+use base::{Error, Result};
+use base64::Engine;
+use runs::Task;
+use serde::de::DeserializeOwned;
+
+const RESULT_MARK: &str = "colab-mcp result: ";
+
+pub struct Script {
+    name: &'static str,
+    pub source: &'static str,
+}
+
+pub const INSTALL: Script =
+    Script { name: "colab-mcp-install.py", source: include_str!("scripts/make_environment.py") };
+pub const KERNEL: Script =
+    Script { name: "colab-mcp-kernel.py", source: include_str!("scripts/kernel.py") };
+pub const CLEAN: Script =
+    Script { name: "colab-mcp-clean.py", source: include_str!("scripts/clean.py") };
+
+impl Script {
+    pub fn task(
+        &self,
+        orders: &serde_json::Value,
+        environment: std::collections::BTreeMap<String, String>,
+    ) -> Task {
+        Task::Script {
+            argv: vec![self.name.to_owned(), orders.to_string()],
+            source: base64::engine::general_purpose::STANDARD.encode(self.source),
+            environment,
+        }
+    }
+}
+
+/// Reads a script's result from what it printed.
+pub fn result<T: DeserializeOwned>(output: &str) -> Result<T> {
+    let line = output.lines().rev().find_map(|line| line.strip_prefix(RESULT_MARK));
+    let parsed = line.and_then(|json| serde_json::from_str(json).ok());
+    parsed.ok_or_else(|| Error::internal(format!("a script gave no result: {}", tail(output))))
+}
+
+/// The end of a command's output, which says why it failed.
+pub fn tail(output: &str) -> &str {
+    const BYTES: usize = 1500;
+    let output = output.trim();
+    &output[output.ceil_char_boundary(output.len().saturating_sub(BYTES))..]
+}

@@ -1,0 +1,111 @@
+"""Lists, and may remove, what jobs have left on one lasting disk. Usage: clean.py ORDERS
+
+It may run on a login node, and so on Python 3.6.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+# The worker reads the line that starts with this.
+RESULT_MARK = "colab-mcp result: "
+USES = ".colab-mcp-env/uses"
+
+
+class Cleaner:
+    def __init__(self, orders: Any) -> None:
+        self.orders = orders
+        self.store = Path(os.environ.get("COLAB_MCP_STORE") or Path.home() / ".cache/colab-mcp")
+        self.counted: set[tuple[int, int]] = set()
+
+    def leftovers(self) -> "Iterator[dict[str, Any]]":
+        for job in self.orders["ended"]:
+            if os.path.isdir(job["folder"]):
+                yield self.settle("job", job["folder"], [Path(job["folder"])], job["kept"])
+        # Each environment has a lock, also one whose making was cut.
+        for lock in sorted(self.store.glob("environments/*.lock")):
+            record = lock.with_suffix(".json")
+            folders = sorted(lock.parent.glob(lock.stem + "-*"))
+            if not folders:
+                continue
+            with lock.open("a") as file:
+                is_in_use = not try_lock(file.fileno()) or lock.stem in self.environments_in_use()
+                kept = self.why_kept(is_in_use, record)
+                # The record goes first, so that no job takes a half-removed environment.
+                yield self.settle("environment", str(folders[0]), [record, *folders], kept)
+        for folder in sorted(self.store.glob("data/*/")):
+            if folder.is_dir():
+                record = folder.with_suffix(".json")
+                kept = self.why_kept(folder.name in self.orders["data_in_use"], record)
+                yield self.settle("data", str(folder), [record, folder], kept)
+
+    def environments_in_use(self) -> "set[str]":
+        """Any job that is not known to be over counts, as other machines may use this disk."""
+        ended = {os.path.realpath(job["folder"]) for job in self.orders["ended"]}
+        folders = [*self.orders["running"], *self.store.parent.glob("roots/*")]
+        names = set()
+        for folder in folders:
+            if os.path.realpath(folder) not in ended:
+                with suppress(OSError):
+                    names.add(Path(folder, USES).read_text())
+        return names
+
+    def why_kept(self, is_in_use: bool, record: Path) -> "str | None":
+        if is_in_use:
+            return "a job is using it"
+        with suppress(OSError):
+            if 0 <= time.time() - record.stat().st_mtime < self.orders["older_than"]:
+                return "it was used recently"
+        return None
+
+    def settle(
+        self, kind: str, shown: str, paths: "list[Path]", kept: "str | None"
+    ) -> "dict[str, Any]":
+        size = sum(self.size(path) for path in paths)
+        if self.orders["remove"] and not kept:
+            try:
+                for path in paths:
+                    remove(path)
+            except OSError as error:
+                kept = f"it cannot be removed: {error}"
+        return {"kind": kind, "path": shown, "bytes": size, "kept": kept}
+
+    def size(self, top: Path) -> int:
+        """A file with several hard links is counted once, where it is first seen."""
+        total = 0
+        for folder, _, names in os.walk(str(top)):
+            for name in names:
+                with suppress(OSError):
+                    status = os.lstat(os.path.join(folder, name))
+                    if (status.st_dev, status.st_ino) not in self.counted:
+                        self.counted.add((status.st_dev, status.st_ino))
+                        total += status.st_size
+        return total
+
+
+def try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:  # Some cluster file systems have no locks.
+        pass
+    return True
+
+
+def remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        if path.is_dir():
+            shutil.rmtree(str(path))
+        else:
+            path.unlink()
+
+
+print("\n" + RESULT_MARK + json.dumps(list(Cleaner(json.loads(sys.argv[1])).leftovers())))

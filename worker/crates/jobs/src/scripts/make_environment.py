@@ -1,0 +1,417 @@
+"""Makes a job's Python environment. Usage: make_environment.py ORDERS, in the job's folder.
+
+An environment has up to three layers, each of which sees those below it through a `.pth` file:
+
+- The job's own virtual environment holds what is built from this job's source, and whatever its
+  `setup` or its program installs.
+- The shared one holds the other packages. It is named by a hash of all that decides its content and
+  never changes once it is whole, so any number of jobs can use it at once.
+- The image is the Python that runs this script. A project with a lock does not see it.
+
+This file travels alone and may run on a login node, so it imports nothing of the agent's.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import importlib.util
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import site
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+# The worker reads the line that starts with this.
+RESULT_MARK = "colab-mcp result: "
+# Python reads `.pth` files in the order of their names, and a layer's own must come first.
+LOWER_LAYERS = "zzz-colab-mcp.pth"
+DECLARATION = re.compile(
+    r"pyproject\.toml|setup\.(py|cfg)|uv\.(toml|lock)|\.python-version|pylock.*\.toml"
+)
+MENTIONED_FILE = re.compile(rb"(?<![\w./-])[\w./-]+\.(?:txt|in|pip|toml|lock)\b")
+CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"
+STUB_MARK = "colab-mcp-stub"
+
+
+class Installer:
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self.orders = orders
+        self.declared: dict[str, Any] = orders["declared"] or {}
+        self.own = Path(orders["folder"])
+        self.store = Path(os.environ.get("COLAB_MCP_STORE") or Path.home() / ".cache/colab-mcp")
+        self.uv: str | None = None
+
+    def install(self) -> dict[str, Any]:
+        # Only uv reads what a project declares. Bare `packages` are arguments for pip.
+        has_pip = importlib.util.find_spec("pip") is not None
+        if self.declared or self.orders["runs_uv"] or (self.orders["packages"] and not has_pip):
+            self.uv = self.obtain_uv()
+        shutil.rmtree(self.own, ignore_errors=True)
+        self.own.mkdir(parents=True)
+        (self.own / "CACHEDIR.TAG").write_text(CACHE_TAG)
+        if not self.declared and not self.orders["packages"]:
+            self.make_own(None, sees_image=True)
+            return {"python": python_version(self.own)}
+
+        record = self.store / "environments" / f"{self.orders['project']}-{self.key()}.json"
+        # `colab-mcp clean` spares an environment that a running job has named here.
+        (self.own / "uses").write_text(record.stem)
+        with locked(record.with_suffix(".lock")) as is_locked:
+            shared = whole_environment(record)
+            is_reused = shared is not None
+            if shared is None:
+                shared = self.make_shared(record, is_locked)
+            os.utime(record)
+        self.make_own(record.parent / shared["folder"], sees_image=shared["sees_image"])
+        self.install_from_source(shared["from_source"])
+        return {"python": python_version(self.own), "reused": is_reused}
+
+    def obtain_uv(self) -> str:
+        folder = self.store / "uv"
+        ours = folder / "bin/uv"
+        if found := shutil.which("uv") or shutil.which(ours):
+            return found
+        self.store.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="uv-", dir=self.store) as stage:
+            python: Path | str = sys.executable
+            if importlib.util.find_spec("pip") is None:
+                run([python, "-m", "venv", Path(stage, "pip")])
+                python = Path(stage, "pip/bin/python")
+            run([python, "-m", "pip", "install", "--quiet", "--target", Path(stage, "uv"), "uv"])
+            ours.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(Path(stage, "uv/bin/uv"), ours)
+        return str(ours)
+
+    def key(self) -> str:
+        """A hash of all that decides what the shared environment holds."""
+        settings = {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith(("UV_", "PIP_")) and not re.search("PASSWORD|TOKEN", name)
+        }
+        asked = [self.orders[name] for name in ("origin", "declared", "packages", "needs_kernel")]
+        image = [sys.executable, sys.version, sorted(map(str, image_distributions()))]
+        files = {str(path): hashlib.sha256(content).hexdigest() for path, content in self.inputs()}
+        everything = json.dumps([asked, settings, image, files], sort_keys=True)
+        return hashlib.sha256(everything.encode()).hexdigest()[:16]
+
+    def inputs(self) -> Iterator[tuple[Path, bytes]]:
+        """The files that an installer may read: declarations, and the lists that they name."""
+        pending = [Path(name) for name in self.declared.get("files", [])]
+        pending += [Path(word.rpartition("=")[2]) for word in self.orders["packages"]]
+        data = {os.path.join(".", path) for path in self.orders["data"]}
+        for folder, subfolders, names in os.walk("."):
+            subfolders[:] = [it for it in subfolders if os.path.join(folder, it) not in data]
+            pending += [Path(folder, name) for name in names if DECLARATION.fullmatch(name)]
+        seen = set()
+        while pending:
+            path = Path(os.path.normpath(pending.pop()))
+            if path in seen or not os.path.isfile(path):
+                continue
+            seen.add(path)
+            content = path.read_bytes()
+            if str(path) == self.declared.get("script"):
+                # An edit of a script's code must not cost a new environment.
+                content = b"".join(re.findall(rb"(?ms)^# /// script\r?$.*?^# ///\r?$", content))
+            yield path, content
+            if path.suffix not in (".whl", ".gz", ".zip", ".lock"):
+                pending += [path.parent / os.fsdecode(it) for it in MENTIONED_FILE.findall(content)]
+
+    def make_shared(self, record: Path, is_locked: bool) -> dict[str, Any]:
+        """Makes the environment in a new folder, and only then writes the record that names it."""
+        # With no lock, a folder without a record may be another job's work in progress.
+        for cut_short in record.parent.glob(f"{record.stem}-*") if is_locked else ():
+            shutil.rmtree(cut_short, ignore_errors=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"{record.stem}-", dir=record.parent))
+        try:
+            sees_image = self.create(folder)
+            if sees_image:
+                add_layers(folder, image_path())
+            with image_as_installed(folder, sees_image and self.uv is not None):
+                self.fill(folder, sees_image)
+            from_source = self.take_out_source(folder)
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        shared = {"folder": folder.name, "sees_image": sees_image, "from_source": from_source}
+        (folder / "record.json").write_text(json.dumps(shared))
+        os.replace(folder / "record.json", record)
+        return shared
+
+    def create(self, folder: Path) -> bool:
+        """Makes an empty environment. Returns whether it may use the image's packages."""
+        if self.uv is None:
+            run([sys.executable, "-m", "venv", "--without-pip", folder])
+            return True
+        create: list[str | Path] = [self.uv, "venv", "--quiet", "--allow-existing", folder]
+        is_locked = self.declared.get("kind") in ("uv_lock", "pylock", "script_lock")
+        if is_locked and Path(".python-version").is_file() and not self.declared["script"]:
+            if succeeds(create):
+                return False
+            print("The Python that .python-version names is not available; trying another.")
+        required = self.declared.get("requires_python")
+        fits = not required or image_python_fits(required)
+        run([*create, "--no-project", "--python", sys.executable if fits else required])
+        return fits and not is_locked
+
+    def fill(self, folder: Path, sees_image: bool) -> None:
+        kind, files = self.declared.get("kind"), self.declared.get("files", [])
+        options = self.declared.get("options", [])
+        itself = ["--editable", "."] if self.declared.get("is_package") else []
+        # `--python` keeps uv from replacing the environment with one of another Python.
+        sync: list[str | Path] = [str(self.uv), "sync", "--python", folder / "bin/python"]
+        inside = {"UV_PROJECT_ENVIRONMENT": str(folder), "VIRTUAL_ENV": str(folder)}
+        if kind == "uv_lock":
+            run([*sync, *options], inside)
+        elif kind == "script_lock":
+            run([*sync, "--active", "--script", files[0]], inside)
+        elif kind == "pylock":
+            self.pip_install(folder, ["--requirements", files[0]])
+            if itself:
+                self.pip_install(folder, ["--no-deps", *itself])
+        elif kind:
+            lists = [word for file in files for word in ("--requirements", file)]
+            self.pip_install(folder, [*lists, *itself, *options])
+        if self.orders["packages"]:
+            self.pip_install(folder, self.orders["packages"])
+        if self.orders["needs_kernel"] and not sees_image:
+            self.pip_install(folder, ["ipykernel"])
+
+    def pip_install(self, folder: Path, arguments: list[str]) -> None:
+        python = folder / "bin/python"
+        if self.uv:
+            run([self.uv, "pip", "install", "--python", python, *arguments])
+        else:
+            run([python, "-m", "pip", "install", *arguments])
+
+    def take_out_source(self, folder: Path) -> list[tuple[str, bool]]:
+        """Uninstalls what was built from this job's source, which the next job must not get.
+
+        Returns each one's path from the job's folder, and whether it is editable.
+        """
+        names, from_source = [], []
+        for origin in sorted(site_packages(folder).glob("*.dist-info/direct_url.json")):
+            direct = json.loads(origin.read_text())
+            url = urlsplit(direct["url"])
+            path = os.path.relpath(os.path.realpath(url2pathname(url.path)))
+            if url.scheme == "file" and path.split(os.sep)[0] != os.pardir:
+                names.append(origin.parent.name.partition("-")[0])
+                from_source.append((path, direct.get("dir_info", {}).get("editable", False)))
+        python = folder / "bin/python"
+        if names and self.uv:
+            run([self.uv, "pip", "uninstall", "--quiet", "--python", python, *names])
+        elif names:
+            run([python, "-m", "pip", "uninstall", "--quiet", "--yes", *names])
+        return from_source
+
+    def install_from_source(self, from_source: list[tuple[str, bool]]) -> None:
+        if from_source:
+            options = [it for it in self.orders["packages"] if it == "--no-build-isolation"]
+            # uv builds anew whatever its command line names, but takes a list's from its cache.
+            listing = self.own / "from-source.txt"
+            listing.write_text("".join(requirement_line(*it) for it in from_source))
+            self.pip_install(self.own, ["--no-deps", *options, "-r", str(listing)])
+
+    def make_own(self, shared: Path | None, sees_image: bool) -> None:
+        python = shared / "bin/python" if shared else Path(sys.executable)
+        run([python, "-m", "venv", "--without-pip", self.own])
+        lines = self.editables_in_this_source() if sees_image else []
+        lines += [site_line(site_packages(shared))] if shared else image_path()
+        pip = importlib.util.find_spec("pip")
+        if pip and pip.origin and not sees_image:
+            # Lend only pip, so that `pip install` in `setup` works in a locked environment too.
+            (self.own / "lent").mkdir()
+            (self.own / "lent/pip").symlink_to(Path(pip.origin).parent)
+            lines.append(str(self.own / "lent"))
+        add_layers(self.own, lines)
+
+        programs = self.own / "bin"
+        if uv := self.uv or shutil.which("uv"):
+            (programs / "uv").symlink_to(uv)
+        for name in ("pip", "pip3"):
+            if pip:
+                write_launcher(programs / name, [programs / "python", "-m", "pip"])
+            elif uv:
+                write_launcher(programs / name, [uv, "pip"])
+        if shared:
+            adopt_programs(shared / "bin", programs, takes_all=True)
+        if sees_image:
+            adopt_programs(Path(sysconfig.get_path("scripts")), programs, takes_all=False)
+
+    def editables_in_this_source(self) -> list[str]:
+        """Where the image imports from the user's live project, the same places in its snapshot."""
+        origin, places = self.orders["origin"], []
+        for entry in image_folders() if origin else ():
+            with suppress(ValueError):
+                place = Path.cwd() / Path(entry).resolve().relative_to(origin)
+                if place.is_dir():
+                    places.append(str(place))
+        return places
+
+
+def whole_environment(record: Path) -> dict[str, Any] | None:
+    with suppress(OSError, ValueError):
+        shared: dict[str, Any] = json.loads(record.read_text())
+        if (record.parent / shared["folder"] / "bin/python").exists():
+            return shared
+    return None
+
+
+def image_folders() -> list[str]:
+    """Where the image's packages are."""
+    library = os.path.dirname(os.__file__)
+    others = (library, os.path.join(library, "lib-dynload"), os.path.dirname(__file__))
+    real_others = {os.path.realpath(it) for it in others}
+    return [it for it in sys.path if os.path.isdir(it) and os.path.realpath(it) not in real_others]
+
+
+def image_python_fits(required: str) -> bool:
+    try:
+        from packaging.specifiers import SpecifierSet  # ipykernel needs it too.
+    except ImportError:
+        return True
+    return SpecifierSet(required).contains(platform.python_version(), prereleases=True)
+
+
+def requirement_line(path: str, is_editable: bool) -> str:
+    return f"{'-e ' if is_editable else ''}{Path(path).resolve().as_uri()}\n"
+
+
+def pretend_a_version() -> None:
+    """A snapshot has no `.git`, without which a build that takes its version from Git fails."""
+    for name in ("pyproject.toml", "setup.py"):
+        with suppress(OSError):
+            if re.search(rb"setuptools.scm|hatch.vcs", Path(name).read_bytes()):
+                os.environ.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", "0.0.0")
+
+
+def image_path() -> list[str]:
+    """The lines of a `.pth` file that give another environment the image's packages."""
+    sites = {*site.getsitepackages(), site.getusersitepackages()}
+    return [site_line(Path(it)) if it in sites else it for it in image_folders()]
+
+
+def site_line(folder: Path) -> str:
+    """Unlike a plain path, this also reads the folder's own `.pth` files."""
+    return f"import site; site.addsitedir({str(folder)!a})"
+
+
+def add_layers(environment: Path, lines: list[str]) -> None:
+    (site_packages(environment) / LOWER_LAYERS).write_text("".join(f"{it}\n" for it in lines))
+
+
+def image_distributions() -> list[Path]:
+    found: dict[str, Path] = {}
+    for folder in image_folders():
+        for path in Path(folder).glob("*-*.dist-info"):
+            found.setdefault(re.sub("[._]+", "_", path.name.partition("-")[0].lower()), path)
+    return list(found.values())
+
+
+@contextmanager
+def image_as_installed(environment: Path, is_wanted: bool) -> Iterator[None]:
+    """Has uv count the image's packages as installed, which it does for no other folder.
+
+    Each gets a stub that has its metadata and owns no file. If a requirement needs another version,
+    uv removes only the stub, and the new version hides the image's.
+    """
+    stubs = []
+    for real in image_distributions() if is_wanted else ():
+        if (real / "METADATA").is_file():
+            stub = site_packages(environment) / real.name
+            stub.mkdir()
+            # A build without isolation finds setuptools' commands through its entry points.
+            copied = [name for name in ("METADATA", "entry_points.txt") if (real / name).is_file()]
+            for name in copied:
+                shutil.copyfile(real / name, stub / name)
+            (stub / STUB_MARK).touch()
+            owned = (*copied, STUB_MARK, "RECORD")
+            (stub / "RECORD").write_text("".join(f"{stub.name}/{name},,\n" for name in owned))
+            stubs.append(stub)
+    yield
+    for stub in stubs:
+        if (stub / STUB_MARK).exists():
+            shutil.rmtree(stub)
+
+
+def adopt_programs(lower: Path, programs: Path, takes_all: bool) -> None:
+    """Makes a lower layer's scripts, such as `torchrun`, run on the job's Python."""
+    for program in lower.iterdir() if lower.is_dir() else ():
+        ours = programs / program.name
+        if os.path.lexists(ours) or not (program.is_file() and os.access(program, os.X_OK)):
+            continue
+        with suppress(OSError), program.open("rb") as file:
+            start = file.read(1024)
+            # Where a path is too long for `#!`, installers write a script that starts with `sh`.
+            if re.match(rb"#!(/bin/sh\n'''exec')?[^\n]*python", start):
+                write_launcher(ours, [programs / "python", program])
+            elif takes_all:
+                ours.symlink_to(program)
+
+
+def write_launcher(path: Path, argv: list[Any]) -> None:
+    path.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, argv))} "$@"\n')
+    path.chmod(0o755)
+
+
+def site_packages(environment: Path) -> Path:
+    return next(environment.glob("lib/*/site-packages"))
+
+
+def python_version(environment: Path) -> str:
+    found = re.search(r"(?m)^version = (.*)", (environment / "pyvenv.cfg").read_text())
+    return found[1] if found else ""
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[bool]:
+    """Yields whether the lock is held, as some cluster file systems have no locks."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with path.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            is_locked = True
+        except OSError:
+            is_locked = False
+        yield is_locked
+
+
+def succeeds(argv: list[Any], variables: dict[str, str] | None = None) -> bool:
+    sys.stdout.flush()
+    return subprocess.run(argv, env={**os.environ, **(variables or {})}).returncode == 0
+
+
+def run(argv: list[Any], variables: dict[str, str] | None = None) -> None:
+    """On a failure the installer has said why, and that should be the log's last word."""
+    if not succeeds(argv, variables):
+        sys.exit(1)
+
+
+def main() -> None:
+    # Colab sets the first, which would send packages to the image. The image's PYTHONPATH is in
+    # `sys.path` by now, and must not come before the new environments.
+    for name in ("UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT", "VIRTUAL_ENV", "PYTHONPATH"):
+        os.environ.pop(name, None)
+    if "PIP_INDEX_URL" in os.environ and "UV_DEFAULT_INDEX" not in os.environ:
+        os.environ.setdefault("UV_INDEX_URL", os.environ["PIP_INDEX_URL"])
+    os.environ["NO_COLOR"] = "1"
+    pretend_a_version()
+    result = Installer(json.loads(sys.argv[1])).install()
+    print(f"\n{RESULT_MARK}{json.dumps(result)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,8 @@
-//! Syncs and downloads as stored runs.
+//! Syncs, downloads and rescues as stored runs.
 
 use std::time::Duration;
 
-use colab_mcp_tests::{Fault, Injected, assert_has};
+use colab_mcp_tests::{Fault, Injected, assert_has, text as text_of};
 
 use super::*;
 
@@ -112,6 +112,97 @@ fn a_stop_finishes_a_pull_whose_process_has_died_and_cancels_a_push() {
     let (run, _held) = begin(&pair, "push", "source");
     pair.client.call("colab_stop", json!({"force": true}));
     assert_has(&finished(&pair, &run), json!({"status": "cancelled", "cause": "session_stopped"}));
+}
+
+/// Stops the session, and returns the id of the stop's rescue once that is held.
+fn begin_stop(pair: &Pair) -> (Value, Injected) {
+    let held = pair.world.standin().inject_on_message("sync_read", Fault::HoldBefore);
+    pair.client.call("colab_stop", json!({"timeout": 0.1}));
+    held.wait_until_hit();
+    let mut pending = pair.client.call("colab_stop", json!({"timeout": 0.1}));
+    assert!(text_of(&pending["step"]).starts_with("saving unsaved files"), "{pending}");
+    (pending["run_id"].take(), held)
+}
+
+#[test]
+fn the_only_copy_stays_when_a_stops_rescue_is_cancelled_and_comes_home_through_a_crash() {
+    let mut pair = Pair::new();
+    write(&pair.remote, "model.pt", noise(1, 100_000));
+    let (run, held) = begin_stop(&pair);
+    let status = eventually_some("the rescue shows its progress", || {
+        let status = pair.client.call("colab_run_status", json!({"run_id": run}));
+        Some(status).filter(|it| it["transfer"]["bytes_to_send"] == 100_000)
+    });
+    assert_has(&status["transfer"], json!({"purpose": "stop", "direction": "pull"}));
+    assert_eq!(pair.client.call("colab_run_cancel", json!({"run_id": run}))["status"], "cancelled");
+    held.release();
+    let session = eventually_some("the stop is held", || {
+        Some(pair.session()).filter(|it| it["held"].is_object())
+    });
+    let why = text_of(&session["held"]["message"]);
+    assert!(why.contains("model.pt") && why.contains("cancelled"), "{why}");
+    assert_eq!(session["expires"]["reason"], "hold");
+
+    let (run, held) = begin_stop(&pair);
+    pair.client.kill();
+    held.release();
+    pair.client = pair.world.client();
+    assert_eq!(finished(&pair, &run)["status"], "succeeded");
+    let log = pair.client.call("colab_run_output", json!({"run_id": run}));
+    assert_eq!(log["text"], "transferred: workspace/model.pt\n");
+    let stopped = pair.client.call("colab_stop", json!({"session": "s"}));
+    assert_eq!(names(&saved_folder(&stopped)), ["workspace/model.pt"]);
+}
+
+#[test]
+fn a_stop_that_is_told_to_keep_nothing_ends_its_rescue() {
+    let pair = Pair::new();
+    write(&pair.remote, "model.pt", noise(1, 100_000));
+    let (run, held) = begin_stop(&pair);
+    pair.client.call("colab_stop", json!({"keep": [], "timeout": 0.1}));
+    assert_eq!(finished(&pair, &run)["status"], "cancelled");
+    held.release();
+    let stopped = pair.client.call("colab_stop", json!({"session": "s"}));
+    assert_eq!((stopped.get("saved"), &stopped["destroyed"]["files"]), (None, &json!(1)));
+}
+
+#[test]
+fn the_bill_has_a_ceiling_though_every_rescue_is_cancelled() {
+    let world = World::colab();
+    world.set("COLAB_MCP_JOB_HOLD_MINUTES", "0.02");
+    let pair = Pair::in_world(world, json!({}));
+    write(&pair.remote, "model.pt", noise(1, 100_000));
+    let (_, mut held) = begin_stop(&pair);
+    // The caller's stop, the unattended one, and the last try.
+    for _ in 0..3 {
+        held.wait_until_hit();
+        let next = pair.world.standin().inject_on_message("sync_read", Fault::HoldBefore);
+        let overview = pair.client.call("colab_run_status", json!({}));
+        pair.client.call("colab_run_cancel", json!({"run_id": overview["transfers"][0]["run_id"]}));
+        std::mem::replace(&mut held, next).release();
+    }
+    let released = pair.released();
+    assert_eq!(released["destroyed"]["largest"][0]["path"], "workspace/model.pt");
+    assert!(text_of(&released["warning"]).contains("cancelled"), "{released}");
+}
+
+#[test]
+fn pruning_forgets_a_transfer_that_has_ended_but_not_a_command() {
+    let mut pair = Pair::new();
+    write(&pair.local, "a", "x");
+    let ended = pair.sync("push", json!({}))["run_id"].take();
+    let command = pair.client.call("colab_run_command", json!({"argv": ["true"]}))["run_id"].take();
+    pair.client = pair.world.set("COLAB_MCP_KEEP_OUTPUT_DAYS", "0.0000001").client();
+    eventually("the transfer is forgotten", || {
+        pair.client.reply("colab_run_status", json!({"run_id": ended})).is_error()
+    });
+    assert_eq!(
+        pair.client.fail("colab_run_status", json!({"run_id": ended})).code,
+        "run_not_found"
+    );
+    assert!(!pair.world.state_dir().join("runs").join(text_of(&ended)).exists());
+    assert_eq!(finished(&pair, &command)["status"], "succeeded");
+    assert_eq!(pair.sync("push", json!({}))["files_transferred_count"], 0);
 }
 
 #[test]

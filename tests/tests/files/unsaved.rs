@@ -72,9 +72,10 @@ fn a_stop_with_nothing_unsaved_asks_once_and_makes_no_folder() {
     eventually("the bulk socket is open", || {
         pair.world.standin().vm().messages["kernel_info_request"] > 1
     });
-    let before = messages();
+    let runs = || pair.world.sql("SELECT count(*) FROM runs");
+    let (runs_before, before) = (runs(), messages());
     assert_eq!(pair.client.call(STOP, json!({})).get("saved"), None);
-    assert_eq!(messages() - before, 1);
+    assert_eq!((messages() - before, runs()), (1, runs_before));
     assert!(!pair.world.work().join("colab_results").exists());
 }
 

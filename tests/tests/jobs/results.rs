@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use colab_mcp_tests::folders::files_under;
-use colab_mcp_tests::{Disk, World, assert_has, json, process, text};
+use colab_mcp_tests::{Disk, Fault, World, assert_has, json, process, text};
 
 use super::{Bench, assert_says};
 
@@ -31,6 +31,45 @@ fn the_only_copy_of_a_jobs_results_comes_home_with_only_the_required_arguments()
         let expected = ["_outside_job/habit.log", "last.pt", "notes", "out/model.pt"];
         assert_eq!(names(Path::new(&folder)), expected);
         assert_eq!(status["artifacts"]["files"], expected.len());
+    }
+}
+
+#[test]
+fn the_only_copy_of_a_jobs_results_outlasts_a_cancel_of_their_transfer_and_a_crash() {
+    for (more, purpose) in
+        [(json!({"artifacts": ["model"]}), "job_artifacts"), (json!({}), "job_results")]
+    {
+        let mut bench = Bench::new();
+        let hold =
+            |bench: &Bench| bench.world.standin().inject_on_message("sync_read", Fault::HoldBefore);
+        let job = bench.submit("write('model', os.urandom(100_000).hex()); gate('end')", more);
+        bench.reach("end");
+        let held = hold(&bench);
+        bench.open("end");
+        held.wait_until_hit();
+        let status = bench.when(&job, "fetching", |it| it["transfer_run_id"].is_string());
+        let first = status["transfer_run_id"].clone();
+        let cancelled = bench.client.call("colab_run_cancel", json!({"run_id": first}));
+        assert_eq!(cancelled["transfer"]["purpose"], purpose);
+        held.release();
+        let status = bench.when(&job, "held", |it| it["held_until"].is_string());
+        assert_says(&status["waiting"], "cancelled");
+        assert_says(&status["left_on_runtime"], "model");
+        assert_eq!(bench.home("model"), None);
+
+        // Cancelling the job brings the last try forward.
+        let held = hold(&bench);
+        bench.client.call("colab_run_cancel", json!({"run_id": job, "timeout": 0.1}));
+        held.wait_until_hit();
+        let status = bench.when(&job, "fetching again", |it| it["transfer_run_id"] != first);
+        bench.client.kill();
+        held.release();
+        bench.client = bench.world.client();
+        assert_eq!(bench.finished(&job)["status"], "succeeded");
+        assert_eq!(bench.home("model").unwrap().len(), 200_000);
+        let transfer = bench.finished(&text(&status["transfer_run_id"]));
+        assert_eq!(transfer["status"], "succeeded", "{transfer}");
+        bench.assert_released();
     }
 }
 

@@ -147,7 +147,7 @@ async fn follow(
             tokio::time::sleep(TICK).await;
             let tracked = services.sessions.tracked()?.into_iter().find(|it| it.name == session);
             if let Some(now) = tracked.filter(|it| it.phase() != model::Phase::Ready) {
-                terminal.step(&now.step);
+                terminal.step(&crate::render::release::step(services, &now)?);
             }
         }
     };

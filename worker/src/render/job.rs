@@ -43,6 +43,7 @@ pub fn details(run: &Run) -> Value {
         "work_at_risk_seconds": job.work_at_risk(time::now()).map(|time| time.as_secs()),
         "checkpoint_warning": checkpoint_warning(job),
         "artifacts": artifacts.map(|it| json!({"files": it.artifact_files, "bytes": it.artifact_bytes})),
+        "transfer_run_id": job.results.transfer_run_id.as_ref().filter(|_| run.pruned_at().is_none()),
         "left_on_runtime": release::summary(job.results.left.as_ref()),
         "warnings": Some(&job.results.warnings).filter(|warnings| !warnings.is_empty()),
     });

@@ -2,6 +2,7 @@
 
 use base::Result;
 use base::time::Timestamp;
+use indicatif::DecimalBytes;
 use model::{FileSummary, Phase, Session, Trigger};
 use serde_json::{Value, json};
 
@@ -42,6 +43,19 @@ pub fn outlook(services: &Services, session: &Session) -> Result<Value> {
     });
     add(&mut view, more);
     Ok(view)
+}
+
+/// What a start or a stop is doing now. During a stop's rescue, that is the rescue's progress.
+pub fn step(services: &Services, session: &Session) -> Result<String> {
+    let rescue = services.transfers.rescue_for_stop(session)?;
+    let Some(transfer) = rescue.as_ref().and_then(|run| run.transfer()) else {
+        return Ok(session.step.clone());
+    };
+    let (done, total) = (transfer.progress.staged_bytes, transfer.progress.total_bytes);
+    if total == 0 {
+        return Ok("saving unsaved files".to_owned());
+    }
+    Ok(format!("saving unsaved files: {} of {}", DecimalBytes(done), DecimalBytes(total)))
 }
 
 /// Describes an expiry that our own processes enforce, as opposed to the provider.

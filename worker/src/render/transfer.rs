@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use base::{Error, Result, files, time};
-use model::{Run, Session, TransferProgress};
+use model::{Purpose, Run, Session, TransferProgress};
 use serde_json::{Value, json};
 use sync::{Direction, File, Moved, Report, Request, Stale};
 use transfers::Transferred;
@@ -25,6 +25,7 @@ pub fn details(run: &Run) -> Value {
         "remote_path": transfer.remote_path,
     });
     let more = json!({
+        "purpose": transfer.purpose.as_ref().map(Purpose::name),
         "dry_run": transfer.is_dry_run().then_some(true),
         "bytes_sent": is_moving.then_some(transfer.progress.staged_bytes),
         "bytes_to_send": is_moving.then_some(transfer.progress.total_bytes),

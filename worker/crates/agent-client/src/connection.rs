@@ -72,14 +72,14 @@ impl Connection {
         let hung_up = Arc::new(AtomicBool::new(false));
         let reading = read(socket, waiting.clone(), hung_up.clone());
         let reader = AbortOnDropHandle::new(tokio::spawn(reading));
-        let (url, is_trusted) = (url(session).map(str::to_owned), !session.traits().unvouched);
+        let (url, is_trusted) = (url(session).map(str::to_owned), !session.traits().is_untrusted);
         Self { outgoing, waiting, comm: OnceLock::new(), hung_up, reader, url, is_trusted }
     }
 
     /// Whether the session still has the URL and the permission for secrets that this connection
     /// was opened with.
     pub fn serves(&self, session: &Session) -> bool {
-        self.url.as_deref() == url(session) && self.is_trusted != session.traits().unvouched
+        self.url.as_deref() == url(session) && self.is_trusted != session.traits().is_untrusted
     }
 
     /// Closes the connection, which fails every request that is waiting for an answer.

@@ -9,7 +9,7 @@ use base::{Code, Error, Result, time};
 use model::job::{Job, Stage};
 use model::{Run, Session, SessionSpec, Start};
 use runs::{Pace, Signal, Submission, Task, Watch};
-use sessions::StopRequest;
+use sessions::{SessionFiles, StopRequest};
 use store::{Durability, Store, Tables};
 use sync::{Direction, Filter, Meter, Mode, Report, Request};
 
@@ -32,6 +32,9 @@ impl Driver {
         };
         tracing::debug!(job = %self.id, ?action, exception = %error, "a job's step failed");
         let message = base::secret::scrub(error.message());
+        if error.code() == Code::TransferCancelled {
+            return ActionResult::Cancelled(message);
+        }
         let Ok(Some(session)) = self.session(&job) else { return ActionResult::Failed(message) };
         // Only the provider's listing tells a lost runtime from a lost network.
         match self.jobs.sessions.look_up(&session).await {
@@ -249,6 +252,18 @@ impl Driver {
         remote: &str,
         filter: Filter,
     ) -> Result<Report> {
+        let request = self.copy_request(session, direction, local, remote, filter)?;
+        Ok(self.jobs.transfers.transfer(session, &request, &Meter::default()).await?.report)
+    }
+
+    pub(crate) fn copy_request(
+        &self,
+        session: &Session,
+        direction: Direction,
+        local: &Path,
+        remote: &str,
+        filter: Filter,
+    ) -> Result<Request> {
         let kind = (direction, Mode::Copy);
         let whole = self.jobs.transfers.transfer_request(
             session,
@@ -259,8 +274,7 @@ impl Driver {
         )?;
         // A program may take an empty folder among its checkpoints for the newest one.
         let (empty_folders, state) = (local == self.folder.source(), self.folder.sync_state());
-        let request = Request { filter, state, overwrite: true, empty_folders, ..whole };
-        Ok(self.jobs.transfers.transfer(session, &request, &Meter::default()).await?.report)
+        Ok(Request { filter, state, overwrite: true, empty_folders, ..whole })
     }
 
     async fn launch(&self, job: &Job, session: &Session) -> Result<()> {

@@ -55,7 +55,7 @@ pub fn check_usable(session: &Session, has_secrets: bool) -> Result<()> {
             format!("session `{}` belongs to job {job}, which will release it", session.name);
         return Err(Error::invalid(message).with("argument", "session"));
     }
-    if has_secrets && session.traits().unvouched {
+    if has_secrets && session.traits().is_untrusted {
         let message = "secrets are never sent to a server whose URL was only given as an argument";
         return Err(Error::new(Code::SecretNotAvailable, message)
             .with_hint("Name the server in COLAB_MCP_JUPYTER_URL."));

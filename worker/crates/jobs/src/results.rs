@@ -4,12 +4,12 @@ use std::path::Path;
 
 use base::{Code, Error, Result};
 use model::job::Job;
-use model::{Cause, Session, Status};
+use model::{Cause, Purpose, RunId, Session, Status};
 use sync::local::{self, Delivery};
 use sync::receipts::Versions;
 use sync::unsaved::Places;
 use sync::{Digests, Direction, Filter};
-use transfers::rescue::{RescuePlan, describe, inside, is_about_the_files, summarise};
+use transfers::rescue::{RescuePlan, Wanted, describe, inside, is_about_the_files, summarise};
 
 use crate::checkpoints::{Program, Taking, UNVERIFIED};
 use crate::driver::Driver;
@@ -125,6 +125,8 @@ impl Driver {
 
         let rest = if self.plan.artifacts.is_empty() {
             Rest::Everything
+        } else if shortfall.as_ref().is_some_and(is_cancel) {
+            Rest::Nothing
         } else if shortfall.is_some() && fetched.is_empty() {
             Rest::Artifacts
         } else {
@@ -169,15 +171,18 @@ impl Driver {
         not_places.push("*.egg-info".to_owned());
         let filter = Filter { no_git: true, places, not_places, ..Filter::default() };
         let into = self.folder.artifacts();
-        let report = match self
-            .copy(session, Direction::Pull, &into, &self.plan.workdir(), filter)
-            .await
-        {
+        let pull =
+            self.copy_request(session, Direction::Pull, &into, &self.plan.workdir(), filter)?;
+        let handle = self.jobs.transfers.start_artifacts(&self.id, session, &pull)?;
+        self.note_transfer(&handle.run_id)?;
+        let report = match self.jobs.transfers.take_result(handle).await {
             Err(error) if matches!(error.code(), Code::EmptySelection | Code::PathNotFound) => {
                 return Ok(Default::default());
             }
-            Err(error) if is_about_the_files(&error) => return Ok((Versions::new(), Some(error))),
-            pulled => pulled?,
+            Err(error) if is_about_the_files(&error) || is_cancel(&error) => {
+                return Ok((Versions::new(), Some(error)));
+            }
+            pulled => pulled?.report,
         };
         let without_content = report.left.iter().filter(|(_, why)| why.is_harmless());
         self.warn(without_content.map(|(path, why)| {
@@ -200,47 +205,45 @@ impl Driver {
         let (top, into) = (workdir.trim_start_matches("/content/"), self.folder.artifacts());
         // The caller's own session, and with it the disk, stays after the job.
         let loses_disk = session.loses_disk() && within.is_none();
-        let (artifacts, checkpoints) =
-            (Places::new(&self.plan.artifacts)?, Places::new(&self.plan.checkpoints)?);
+        let checkpoints = Places::new(&self.plan.checkpoints)?;
         let set = self.current_set()?.unwrap_or_default();
         let (checkpoint, carried) = (set.with_aliases(), set.carried_files(top));
         let is_checkpoint = |path: &str| match inside(top, path) {
             Some(path) => checkpoints.contains(path) || checkpoint.contains_key(path),
             None => carried.contains(path),
         };
-        let is_wanted = |path: &str| match rest {
-            Rest::Nothing => false,
-            Rest::Artifacts => inside(top, path).is_some_and(|path| artifacts.contains(path)),
-            Rest::Everything => true,
-        };
         // Files that `artifacts` names do not count against the size limit for other files.
         let named_bytes: u64 = fetched.values().map(|(size, _)| size).sum();
-        let most_bytes = match rest {
-            Rest::Artifacts => u64::MAX,
-            Rest::Nothing | Rest::Everything => self.jobs.settings.rescue_bytes + named_bytes,
+        let (wanted, most_bytes) = match rest {
+            Rest::Nothing => (Wanted::Matching(Vec::new()), 0),
+            Rest::Artifacts => (Wanted::Matching(self.plan.artifacts.clone()), u64::MAX),
+            Rest::Everything => (Wanted::All, self.jobs.settings.rescue_bytes + named_bytes),
         };
-        // A file with a usual name is a result like any other. If the set has it, nothing moves.
-        let is_taken = |path: &str| match self.plan.usual_checkpoints {
-            true => inside(top, path).is_some_and(|path| set.aliases.contains_key(path)),
-            false => is_checkpoint(path),
-        };
-        let plan = RescuePlan {
-            into: &into,
-            top: Some(top),
-            within,
-            wants: &|file| is_wanted(&file.path) && !is_taken(&file.path),
-            most_bytes: Some(most_bytes),
-            is_named: rest == Rest::Artifacts,
-        };
-        let survey = self.jobs.transfers.survey_within(session, within).await?;
-        let rescued = self.jobs.transfers.rescue(session, survey, &plan).await;
+        let mut plan = RescuePlan::new(into, wanted, Some(most_bytes));
+        plan.top = Some(top.to_owned());
+        plan.within = within.map(str::to_owned);
+        let from_root = |path: &String| format!("{top}/{path}");
+        if self.plan.usual_checkpoints {
+            // A file with a usual name is a result like any other. If the set has it, nothing moves.
+            plan.excluded_paths.extend(set.aliases.keys().map(from_root));
+        } else {
+            // The globs cover most of the checkpoint, which keeps the stored plan small.
+            plan.excluded_globs.clone_from(&self.plan.checkpoints);
+            let unmatched = checkpoint.keys().filter(|path| !checkpoints.contains(path));
+            plan.excluded_paths.extend(unmatched.map(from_root).chain(carried.iter().cloned()));
+        }
+        let transfers = &self.jobs.transfers;
+        let survey = transfers.survey_within(session, within).await?;
+        let purpose = Purpose::JobResults(self.id.clone());
+        let rescued =
+            transfers.rescue(session, survey, &plan, purpose, |id| self.note_transfer(id)).await?;
         fetched.extend(rescued.saved);
         self.note_fetched(fetched)?;
         let left = summarise(&rescued.remaining, |path| !(has_checkpoint && is_checkpoint(path)));
         let described = left.as_ref().map(describe).unwrap_or_default();
         self.jobs.change_job(&self.id, |job| job.results.left = left)?;
-        if let Some(failure) = rescued.failure {
-            return Err(failure);
+        if let Some(interruption) = rescued.interruption {
+            return Err(interruption);
         }
 
         if rescued.remaining.has_drive && loses_disk {
@@ -251,10 +254,15 @@ impl Driver {
         };
         if loses_disk {
             let message = format!("only the runtime has {described}: {}", cause.message());
-            return Err(Error::new(Code::UnsavedFiles, message));
+            return Err(Error::new(cause.code(), message));
         }
         let (root, why) = (session.root().unwrap_or_default(), cause.message());
         self.warn([format!("Still in {root} on the runtime's disk: {described}, as {why}.")])
+    }
+
+    fn note_transfer(&self, id: &RunId) -> Result<()> {
+        let note = |job: &mut Job| job.results.transfer_run_id = Some(id.clone());
+        self.jobs.change_job(&self.id, note).map(drop)
     }
 
     fn note_fetched(&self, fetched: &Versions) -> Result<()> {
@@ -334,4 +342,8 @@ impl Driver {
         };
         self.jobs.change_job(&self.id, add).map(drop)
     }
+}
+
+fn is_cancel(error: &Error) -> bool {
+    error.code() == Code::TransferCancelled
 }

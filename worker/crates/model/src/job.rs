@@ -181,6 +181,8 @@ pub struct Results {
     pub delivered: bool,
     /// The files that the program wrote and that stayed on its runtime.
     pub left: Option<FileSummary>,
+    /// The latest transfer that was started to fetch them.
+    pub transfer_run_id: Option<RunId>,
     pub artifact_files: usize,
     pub artifact_bytes: u64,
     pub warnings: Vec<String>,

@@ -40,4 +40,4 @@ pub use session::{
     Allocation, Gone, HeldStop, IssuedLease, KeepAliveHealth, MachineInfo, Ownership, Phase,
     Refusal, Session, SessionSpec, SessionState, Start, Stop, usable,
 };
-pub use transfer::{Route, Transfer, TransferProgress, TransferTotals};
+pub use transfer::{Purpose, Route, Transfer, TransferProgress, TransferTotals};

@@ -49,7 +49,7 @@ pub struct Hold {
     pub until: Timestamp,
     /// The try at `until` releases the runtime, whatever it has to leave behind.
     pub is_last: bool,
-    /// When to retry before `until`. Set if the obstacle may go away by itself.
+    /// When to retry before `until`. Set if the cause may go away by itself.
     pub retry_at: Option<Timestamp>,
 }
 

@@ -14,7 +14,7 @@ use crate::job::Job;
 use crate::notebook::NotebookRun;
 use crate::{Cause, LegacyExports, RunId, Session, SessionId, Transfer};
 
-/// Runs are never deleted.
+/// A run is kept for ever, except that pruning deletes an old transfer which is not an export.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "RunRow", into = "RunRow")]
 pub struct Run {

@@ -61,7 +61,8 @@ pub struct Traits {
     pub borrowed: bool,
     /// The server's URL came only from a tool argument and not from the user's settings, so the
     /// server is never sent secrets.
-    pub unvouched: bool,
+    #[serde(rename = "unvouched")]
+    pub is_untrusted: bool,
     /// Provider-specific facts about the runtime, shown to callers unchanged.
     pub details: Map<String, Value>,
 }

@@ -4,7 +4,7 @@ use base::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Export, RunId, SessionId};
+use crate::{Export, Keep, Phase, RunId, Session, SessionId};
 
 /// What a transfer is to move, and how far it has got.
 ///
@@ -16,7 +16,7 @@ pub struct Transfer {
     pub is_push: bool,
     pub local_path: String,
     pub remote_path: String,
-    /// The request as the sync engine takes it.
+    /// The request as the sync engine takes it or, for a rescue, its plan.
     pub request: Value,
     pub route: Route,
     /// The lease that the latest caller passed, if any.
@@ -34,6 +34,57 @@ pub struct Transfer {
     pub error: Option<Error>,
     /// Set if it brings home a result of another run.
     pub export: Option<Export>,
+    /// Set if we started it ourselves, to save files before their runtime goes.
+    #[serde(default)]
+    pub purpose: Option<Purpose>,
+}
+
+/// Why we save files that no caller has asked to move.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// A stop is to keep these files.
+    Stop(Keep),
+    /// The provider may take the runtime without notice.
+    EarlySave,
+    /// This job names the files in `artifacts`.
+    JobArtifacts(RunId),
+    /// This job wrote the files, and they have not come home as its artifacts.
+    JobResults(RunId),
+}
+
+impl Purpose {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Stop(_) => "stop",
+            Self::EarlySave => "early_save",
+            Self::JobArtifacts(_) => "job_artifacts",
+            Self::JobResults(_) => "job_results",
+        }
+    }
+
+    pub fn job(&self) -> Option<&RunId> {
+        match self {
+            Self::JobArtifacts(job) | Self::JobResults(job) => Some(job),
+            Self::Stop(_) | Self::EarlySave => None,
+        }
+    }
+
+    /// Whether the session's state still calls for the transfer. A stop takes over from an early
+    /// save, and from its own rescue once a caller has chosen other files. It waits for a job's
+    /// files unless it is forced.
+    pub fn applies_to(&self, session: &Session) -> bool {
+        match self {
+            Self::Stop(keep) => {
+                session.phase() == Phase::Saving
+                    && session.stop().is_some_and(|it| it.keep == *keep)
+            }
+            Self::EarlySave => session.phase() == Phase::Ready,
+            Self::JobArtifacts(_) | Self::JobResults(_) => {
+                session.stop().is_none_or(|stop| !stop.is_forced)
+            }
+        }
+    }
 }
 
 impl Transfer {
@@ -54,7 +105,13 @@ impl Transfer {
             totals: None,
             error: None,
             export: None,
+            purpose: None,
         }
+    }
+
+    /// Whether it pulls the unsaved files that a plan chooses, instead of one file or folder.
+    pub fn is_rescue(&self) -> bool {
+        !matches!(self.purpose, None | Some(Purpose::JobArtifacts(_)))
     }
 
     pub fn is_dry_run(&self) -> bool {

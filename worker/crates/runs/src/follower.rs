@@ -242,7 +242,7 @@ impl Follower {
                 }
             })?;
             // In this transaction, so that no release can come between a download and its export.
-            tables.add_exports(&run.new_downloads(known_downloads))?;
+            tables.add_transfers(&run.new_downloads(known_downloads))?;
             if is_finishing {
                 tables.update(run.session_id()?, |it: &mut Session| it.used_at = time::now())?;
             }

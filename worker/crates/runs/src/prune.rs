@@ -1,4 +1,5 @@
-//! Deletes old output, by age and by total size. A run's record, source and `request_id` are kept.
+//! Deletes old output, by age and by total size. A run's record, source and `request_id` are kept,
+//! except that a transfer which is not an export goes altogether.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -72,6 +73,7 @@ impl Runs {
             })?;
             self.delete(&marked);
         }
+        self.store.write(Durability::Lazy, |tables| tables.delete_pruned_transfers())?;
         if let Some(age) = self.settings.retention.age {
             self.notebooks.prune_pictures(age);
         }

@@ -29,14 +29,22 @@ impl Tables<'_> {
         Ok(exports)
     }
 
-    /// Stores those of the exports that are not stored yet. Unlike other new records they may use
-    /// the store's reserve, as their run's state cannot be stored without them.
-    pub fn add_exports(&self, exports: &[Run]) -> Result<()> {
-        for run in exports {
+    /// Stores those of the transfers that are not stored yet. Unlike other new records they may use
+    /// the store's reserve, as a run's state or a stop cannot go on without them.
+    pub fn add_transfers(&self, transfers: &[Run]) -> Result<()> {
+        for run in transfers {
             let sql = "INSERT INTO runs (id, record) VALUES (?, ?) ON CONFLICT (id) DO NOTHING";
             self.execute(sql, [&*run.id, &*to_json(run)?.to_string()])?;
         }
         Ok(())
+    }
+
+    /// Deletes the records of transfers whose output has been pruned. Exports stay, as their run
+    /// shows them.
+    pub fn delete_pruned_transfers(&self) -> Result<()> {
+        let sql = "DELETE FROM runs WHERE session_id = 'transfer' AND pruned_at IS NOT NULL
+            AND record ->> '$.transfer.export' IS NULL";
+        self.execute(sql, [])
     }
 
     /// The runs in whose own record an earlier version has left a pending export.
@@ -48,7 +56,7 @@ impl Tables<'_> {
     /// place.
     pub fn migrate_legacy_exports(&self) -> Result<()> {
         for run in self.runs_with_legacy_exports()? {
-            self.add_exports(&run.legacy_exports_as_runs())?;
+            self.add_transfers(&run.legacy_exports_as_runs())?;
             self.update(&run.id, |run: &mut Run| {
                 if let Some(execution) = run.execution_mut() {
                     execution.legacy_exports = None;

@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use base::lock::FileLock;
 use base::{Code, Error, Result, time};
-use model::{Route, Run, RunId, RunKind, Session, Status, Transfer, TransferProgress};
+use model::{Purpose, Route, Run, RunId, RunKind, Session, Status, Transfer, TransferProgress};
 use store::{Durability, Tables};
+use sync::unsaved::Survey;
 use sync::{Digest, Meter, Request};
 use tokio::sync::oneshot;
 
@@ -39,25 +40,52 @@ impl Transfers {
     ) -> Result<Handle> {
         let transfer = Transfer { route, lease_token, ..new_transfer(&session.id, request)? };
         let identity = format!("{} {route:?}", transfer.request);
-        let hardware = session.runtime().map(|runtime| runtime.hardware.to_string());
-        let run = Run {
-            session: session.name.clone(),
-            hardware: hardware.unwrap_or_default(),
-            ..Run::new(
-                RunKind::Transfer { transfer: Box::new(transfer), parent: None },
-                &self.sessions.project,
-            )
-        };
         // A lazy write is enough: if a power cut erases the record, the sync is safe to repeat.
-        self.start_or_join(run, &identity, Durability::Lazy)
+        self.start_or_join(self.new_run(session, transfer), &identity, Durability::Lazy, None)
     }
 
-    /// Two calls with the same `identity` ask for the same transfer.
+    /// Starts the pull of a job's artifacts, or joins the one that is under way.
+    pub fn start_artifacts(
+        self: &Arc<Self>,
+        job: &RunId,
+        session: &Session,
+        pull: &Request,
+    ) -> Result<Handle> {
+        let transfer = new_transfer(&session.id, pull)?;
+        self.start_for(Purpose::JobArtifacts(job.clone()), session, transfer, None)
+    }
+
+    /// Starts a transfer of our own, or joins the session's open one with the same purpose.
+    pub(crate) fn start_for(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        session: &Session,
+        transfer: Transfer,
+        survey: Option<Survey>,
+    ) -> Result<Handle> {
+        let identity = serde_json::json!([session.id, purpose]).to_string();
+        let run = self.new_run(session, Transfer { purpose: Some(purpose), ..transfer });
+        self.start_or_join(run, &identity, Durability::Lazy, survey)
+    }
+
+    fn new_run(&self, session: &Session, transfer: Transfer) -> Run {
+        let kind = RunKind::Transfer { transfer: Box::new(transfer), parent: None };
+        let hardware = session.runtime().map(|runtime| runtime.hardware.to_string());
+        Run {
+            session: session.name.clone(),
+            hardware: hardware.unwrap_or_default(),
+            ..Run::new(kind, &self.sessions.project)
+        }
+    }
+
+    /// Two calls with the same `identity` ask for the same transfer. `survey` spares a rescue's
+    /// first pass from making its own.
     pub(crate) fn start_or_join(
         self: &Arc<Self>,
         mut run: Run,
         identity: &str,
         durability: Durability,
+        survey: Option<Survey>,
     ) -> Result<Handle> {
         run.request_id = Some(format!("transfer:{}", Digest::of(identity)));
         run.state.status = Status::Running;
@@ -68,7 +96,7 @@ impl Transfers {
         let (meter, mut own_result) = (Meter::default(), None);
         match lock {
             Some(lock) if stored.as_ref() == Ok(&run.id) => {
-                own_result = Some(self.spawn_driver(&run.id, lock, &meter));
+                own_result = Some(self.spawn_driver(&run.id, lock, &meter, survey));
             }
             Some(lock) => lock.remove(),
             None => {}
@@ -94,7 +122,9 @@ impl Transfers {
                 return self.stored_result(&run);
             }
             match FileLock::try_exclusive(&self.driver_lock(id))? {
-                Some(lock) => handle.own_result = Some(self.spawn_driver(id, lock, &handle.meter)),
+                Some(lock) => {
+                    handle.own_result = Some(self.spawn_driver(id, lock, &handle.meter, None))
+                }
                 None => changes.within(LOOK_EVERY).await,
             }
         }
@@ -113,11 +143,23 @@ impl Transfers {
             .unwrap_or(own)
     }
 
-    /// The syncs and downloads that have not ended, oldest first.
+    /// The transfers that have not ended, oldest first, less exports.
     pub fn under_way(&self) -> Result<Vec<Run>> {
         let mut runs = self.store.read(|tables| tables.open_transfers())?;
         runs.retain(|run| run.as_export().is_none());
         Ok(runs)
+    }
+
+    /// The rescue that the session's stop is waiting for, if any.
+    pub fn rescue_for_stop(&self, session: &Session) -> Result<Option<Run>> {
+        let Some(stop) = session.stop() else { return Ok(None) };
+        self.open_for(&Purpose::Stop(stop.keep.clone()), session)
+    }
+
+    pub(crate) fn open_for(&self, purpose: &Purpose, session: &Session) -> Result<Option<Run>> {
+        let has_purpose = |transfer: &Transfer| transfer.purpose.as_ref() == Some(purpose);
+        let open = self.store.read(|tables| tables.open_transfers_of(&session.id))?;
+        Ok(open.into_iter().find(|run| run.transfer().is_some_and(has_purpose)))
     }
 
     /// Whether a pass has finished, so that only later changes are left to move.
@@ -174,7 +216,8 @@ fn insert_or_join(tables: &Tables, new: &Run) -> Result<RunId> {
             return Ok(earlier.id);
         };
         let is_recent = time::distance(time::from_millis(ended_at)) < RESULT_TTL;
-        if is_recent && transfer.request == asked.request {
+        // A release must not rest on an earlier result, as work may have written more since.
+        if is_recent && transfer.request == asked.request && asked.purpose.is_none() {
             // Return the result as it is. If every repeat started another pass, a caller with a
             // short timeout would never get one.
             if last_pass_failed(transfer) || transfer.passes >= MOST_PASSES {
@@ -186,11 +229,15 @@ fn insert_or_join(tables: &Tables, new: &Run) -> Result<RunId> {
         }
         release_request_id(tables, &earlier.id)?;
     }
-    let mut run = new.clone();
+    let (mut run, is_ours) = (new.clone(), asked.purpose.is_some());
     if let Some(transfer) = run.transfer_mut() {
         *transfer = asked;
     }
-    tables.insert(&run)?;
+    if is_ours {
+        tables.add_transfers(std::slice::from_ref(&run))?;
+    } else {
+        tables.insert(&run)?;
+    }
     Ok(run.id)
 }
 

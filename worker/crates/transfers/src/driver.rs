@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use base::lock::FileLock;
-use base::{Result, time};
-use model::{Export, Lease, Phase, Run, RunId, Status, Transfer};
+use base::{Code, Error, Result, time};
+use model::{Export, Lease, Phase, Run, RunId, Session, Status, Transfer};
 use scheduler::{Task, TaskSource, unless_suspended};
-use store::Durability;
+use store::{Durability, Tables};
 use sync::Meter;
+use sync::unsaved::Survey;
 use tokio::sync::oneshot;
 use tokio::task::block_in_place;
 
@@ -27,7 +28,12 @@ pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(400);
 /// would keep a repeating caller waiting for ever.
 pub(crate) const MOST_PASSES: u32 = 5;
 
-type Caller = oneshot::Sender<Result<Transferred>>;
+/// Whoever started the driver in this process.
+struct Caller {
+    result: oneshot::Sender<Result<Transferred>>,
+    /// For a rescue, the survey that showed it to be needed.
+    survey: Option<Survey>,
+}
 
 impl TaskSource for Transfers {
     fn tasks(self: Arc<Self>) -> Result<Vec<Task>> {
@@ -102,15 +108,16 @@ impl Transfers {
         id: &RunId,
         lock: FileLock,
         meter: &Meter,
+        survey: Option<Survey>,
     ) -> oneshot::Receiver<Result<Transferred>> {
         let (transfers, id, meter) = (self.clone(), id.clone(), meter.clone());
-        let (caller, result) = oneshot::channel();
+        let (sender, result) = oneshot::channel();
         // Deliberately detached: it ends by itself, and must outlast the caller.
         tokio::spawn(async move {
-            let mut caller = Some(caller);
+            let mut caller = Some(Caller { result: sender, survey });
             let driven = unless_suspended(transfers.drive(&id, lock, &meter, &mut caller)).await;
             if let (Some(Err(error)), Some(caller)) = (driven, caller) {
-                let _ = caller.send(Err(error));
+                let _ = caller.result.send(Err(error));
             }
         });
         result
@@ -143,7 +150,7 @@ impl Transfers {
         Ok(())
     }
 
-    /// Returns once the transfer has been cancelled, or its session stopped.
+    /// Returns once the transfer has been cancelled, is no longer needed, or has lost its session.
     async fn store_progress_until_ended(&self, id: &RunId, meter: &Meter) -> Result<()> {
         loop {
             let run = self.runs.get(id)?;
@@ -151,8 +158,14 @@ impl Transfers {
             if run.is_complete() {
                 return Ok(());
             }
-            if self.sessions.get(&transfer.session_id)?.phase() >= Phase::Stopping {
+            let session = self.sessions.get(&transfer.session_id)?;
+            if session.phase() >= Phase::Stopping {
                 return self.store.write(Durability::Lazy, |it| record::end_for_stop(it, &run));
+            }
+            if !self.is_needed(transfer, &session)? {
+                let why = Error::new(Code::TransferCancelled, "the transfer is no longer needed");
+                let end = |tables: &Tables| record::end(tables, id, Some(why)).map(drop);
+                return self.store.write(Durability::Lazy, end);
             }
             let progress = progress_of(meter);
             if progress.transfer_id.is_some() && progress != transfer.progress {
@@ -163,6 +176,12 @@ impl Transfers {
             }
             tokio::time::sleep(LOOK_EVERY).await;
         }
+    }
+
+    fn is_needed(&self, transfer: &Transfer, session: &Session) -> Result<bool> {
+        let Some(purpose) = &transfer.purpose else { return Ok(true) };
+        let job = purpose.job().map(|job| self.runs.get(job)).transpose()?;
+        Ok(purpose.applies_to(session) && job.is_none_or(|job| !job.is_complete()))
     }
 
     /// Makes passes until one has begun after the last repeat, and gives `caller` the result.
@@ -176,7 +195,8 @@ impl Transfers {
         loop {
             let run = self.runs.get(id)?;
             let transfer = transfer_of(&run)?;
-            let result = self.make_pass(&run, meter).await;
+            let survey = caller.as_mut().and_then(|caller| caller.survey.take());
+            let result = self.make_pass(&run, survey, meter).await;
             let save = || {
                 if let Ok(done) = &result
                     && let Err(error) = block_in_place(|| done.save(&output))
@@ -185,13 +205,13 @@ impl Transfers {
                 }
             };
             // A report names every file, so it is written only if someone may have to read it.
-            let is_awaited = caller.as_ref().is_some_and(|caller| !caller.is_closed());
+            let is_awaited = caller.as_ref().is_some_and(|caller| !caller.result.is_closed());
             if run.request_id.is_some() && (!is_awaited || transfer.repeats > 0) {
                 save();
             }
             let error = match &result {
                 Ok(_) if transfer.is_dry_run() => None,
-                Ok(done) => done.report.failure(),
+                Ok(done) => done.failure(),
                 Err(error) => Some(error.clone()),
             };
             // Sync an export's record to disk, because the runtime may be released based on it.
@@ -228,7 +248,7 @@ impl Transfers {
             })?;
             if is_last_pass {
                 if let Some(caller) = caller.take() {
-                    let _ = caller.send(result);
+                    let _ = caller.result.send(result);
                 }
                 return Ok(());
             }
@@ -240,11 +260,22 @@ impl Transfers {
     }
 
     /// Makes one pass. The result includes what earlier passes moved.
-    async fn make_pass(&self, run: &Run, meter: &Meter) -> Result<Transferred> {
+    async fn make_pass(
+        &self,
+        run: &Run,
+        survey: Option<Survey>,
+        meter: &Meter,
+    ) -> Result<Transferred> {
         let transfer = transfer_of(run)?;
         let session = self.sessions.get(&transfer.session_id)?;
         let mut done = match transfer.export.as_ref().and_then(Export::download) {
             Some(download) => self.download(&session, &run.id, download, meter).await?,
+            None if transfer.is_rescue() => {
+                Box::pin(self.rescue_pass(&session, transfer, survey, meter)).await?
+            }
+            None if transfer.purpose.is_some() => {
+                self.transfer(&session, &request_of(transfer)?, meter).await?
+            }
             None => {
                 let lease = Lease::given_or_new(&session, transfer.lease_token.as_deref())?;
                 let request = request_of(transfer)?;

@@ -43,7 +43,7 @@ impl Transfers {
         let transfer = Transfer { export, ..new_transfer(process.session_id()?, request)? };
         let identity = [&*process.id, &transfer.remote_path, &transfer.local_path].join("\0");
         let run = process.new_export(&base::random_id()[..8], transfer);
-        self.start_or_join(run, &identity, Durability::Synced)
+        self.start_or_join(run, &identity, Durability::Synced, None)
     }
 
     /// Finds an earlier successful export to the same place, if the runtime is stopping or gone and

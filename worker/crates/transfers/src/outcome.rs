@@ -3,13 +3,14 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 
-use base::{Error, Result, files};
+use base::{Code, Error, Result, files};
 use model::{JournalFile, Lease, TransferTotals};
 use serde::{Deserialize, Serialize};
 use store::Output;
 use sync::Report;
 
 use crate::link::PeerPath;
+use crate::rescue::Rescued;
 
 /// The journal's one event, which says that all of its text is standard output.
 const ONLY_EVENT: &[u8] = b"{\"at\":0,\"kind\":\"stdout\"}\n";
@@ -24,9 +25,32 @@ pub struct Transferred {
     pub peer: Option<PeerPath>,
     /// The limit on passes was reached, so the last one may have begun before the last repeat.
     pub may_be_outdated: bool,
+    /// Set if the transfer is a rescue.
+    pub rescued: Option<Rescued>,
+}
+
+impl From<Report> for Transferred {
+    fn from(report: Report) -> Self {
+        let skipped_note = sync::skipped_note(&report.skipped);
+        Self {
+            report,
+            skipped_note,
+            lease: None,
+            peer: None,
+            may_be_outdated: false,
+            rescued: None,
+        }
+    }
 }
 
 impl Transferred {
+    /// The run's error, if files that should have moved did not.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        let Some(rescued) = &self.rescued else { return self.report.failure() };
+        let why = rescued.shortfall.as_ref()?.message();
+        Some(Error::new(Code::TransferIncomplete, format!("some files are not home: {why}")))
+    }
+
     pub fn totals(&self) -> TransferTotals {
         let report = &self.report;
         TransferTotals {

@@ -1,78 +1,60 @@
 //! Finds a runtime's unsaved files and brings them home, for stops and for jobs alike.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+mod plan;
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use agent_client::operations::{FlushDrive, ReadDiskClock};
+use agent_client::operations::FlushDrive;
 use agent_client::{CallError, Envelope};
 use base::roots::Roots;
-use base::{Code, Error, Result, files};
+use base::{Code, Error, Result};
 use indicatif::DecimalBytes;
-use model::{FileSummary, Session};
-use store::Durability;
+use model::{FileSummary, Purpose, RunId, Session, Transfer};
+pub use plan::{RescuePlan, Wanted, inside};
+use serde::{Deserialize, Serialize};
 use sync::receipts::{self, Versions};
 use sync::unsaved::{self, Survey, Unsaved};
-use sync::{Direction, Filter, Limits, Meter, Mode, Request};
+use sync::{Direction, Filter, Limits, Meter, Mode, Report, Request};
 use tokio::time::{Instant, timeout_at};
 
-use crate::Transfers;
+use self::plan::{Chooser, batches};
+use crate::{Transferred, Transfers};
 
 /// The longest that one rescue spends on files that the caller did not name.
 const LONGEST_RESCUE: Duration = Duration::from_secs(3600);
 /// Work may write more while files move, so a rescue looks again, this many times at most.
-const PASSES: usize = 3;
-/// Files come in batches, so that what has arrived stays if time runs out.
-const BATCH_BYTES: u64 = 512 << 20;
-const BATCH_FILES: usize = 20_000;
-/// This many small files are saved before model weights. They take only seconds, and a model needs
-/// its config.
-const SMALL_FILES_FIRST: usize = 1000;
+const MOST_SURVEYS: usize = 3;
 /// Extra bytes allowed in each batch, as a log may grow between the survey and the copy.
 const ROOM_TO_GROW: u64 = 64 << 20;
 /// The timeout for flushing Drive: a little more than the agent's own.
 const FLUSHING: Duration = Duration::from_secs(3660);
-/// Where a job's files from outside its own folder go.
-const OUTSIDE: &str = "_outside_job";
 
-/// Which unsaved files to bring home, and where to.
-pub struct RescuePlan<'a> {
-    pub into: &'a Path,
-    /// A job's folder, from the runtime's root. Its files go to the top of `into`.
-    pub top: Option<&'a str>,
-    /// The only folder to look at, from the runtime's root, if the rest is other work's.
-    pub within: Option<&'a str>,
-    pub wants: &'a (dyn Fn(&Unsaved) -> bool + Sync),
-    /// The size limit. If unset, the caller asked for these files: all are saved however long that
-    /// takes, or none if they do not fit on the disk.
-    pub most_bytes: Option<u64>,
-    /// The caller named the wanted files, so a link among them must be saved like any other file.
-    /// Otherwise a link is optional, as its content is saved, or not, under its real name.
-    pub is_named: bool,
-}
-
+#[derive(Serialize, Deserialize)]
 pub struct Rescued {
     /// All that rescues and other pulls from this runtime have put in the folder.
     pub saved: Versions,
-    /// The last look at the runtime, less the files of which some version has now been saved.
+    /// The last survey, less the files of which some version has now been saved.
     pub remaining: Survey,
     /// Why wanted files remain, if any do.
     pub shortfall: Option<Error>,
-    /// Why the rescue was cut short, such as a broken connection. The other fields are still valid.
-    pub failure: Option<Error>,
+    /// What cut the rescue short, such as a broken connection. The other fields are still valid.
+    pub interruption: Option<Error>,
+}
+
+/// What the batches of one pass have done so far.
+#[derive(Default)]
+struct Pulled {
+    report: Report,
+    /// The files that have arrived, by their path from the runtime's root.
+    arrived: Versions,
+    shortfall: Option<Error>,
 }
 
 impl Transfers {
-    /// Records that the set-up is over. Files that change from now on count as the user's work.
-    pub async fn mark_baseline(&self, session: &Session) -> Result<()> {
-        let reply = self.sessions.agent(&session.id).call(&ReadDiskClock {}).await;
-        let at = reply.map_err(CallError::into_cause)?.at;
-        self.store
-            .update_allocation(&session.id, Durability::Synced, |it| it.baseline = Some(at))
-            .map(drop)
-    }
-
     pub async fn survey(&self, session: &Session) -> Result<Survey> {
         self.survey_within(session, None).await
     }
@@ -94,98 +76,133 @@ impl Transfers {
         self.sessions.agent(&session.id).send(&flush).await.map(drop).map_err(CallError::into_cause)
     }
 
-    /// Brings home what the plan wants of the survey's files. It may be dropped and done again.
+    /// Brings home what the plan wants of the survey's files, by a stored transfer whose id it
+    /// passes to `on_start`. With nothing to move it stores none. Cancelling that transfer is a
+    /// shortfall. Cancel-safe: the transfer goes on, and a repeat joins it.
     pub async fn rescue(
-        &self,
+        self: &Arc<Self>,
         session: &Session,
         mut survey: Survey,
-        plan: &RescuePlan<'_>,
-    ) -> Rescued {
+        plan: &RescuePlan,
+        purpose: Purpose,
+        on_start: impl FnOnce(&RunId) -> Result<()>,
+    ) -> Result<Rescued> {
+        let chooser = Chooser::new(plan, &survey)?;
+        let (saved_before, mut shortfall) = (self.saved_by(plan, session), None);
+        // A rescue that outlived a crash is joined even if its files have all arrived. Otherwise
+        // the release could cancel it just before its end.
+        if chooser.choose(&survey, &saved_before, &mut shortfall).is_empty()
+            && self.open_for(&purpose, session)?.is_none()
+        {
+            return Ok(chooser.outcome(saved_before, survey, shortfall));
+        }
+        let transfer = Transfer {
+            local_path: plan.into.to_string_lossy().into_owned(),
+            remote_path: "/content".to_owned(),
+            request: serde_json::to_value(plan).map_err(Error::internal)?,
+            ..Transfer::new(session.id.clone())
+        };
+        let handle = self.start_for(purpose, session, transfer, Some(survey.clone()))?;
+        on_start(&handle.run_id)?;
+        let mut error = match self.take_result(handle).await {
+            Ok(done) => return done.rescued.ok_or_else(|| Error::internal("it is no rescue")),
+            Err(error) => error,
+        };
+        let saved = self.saved_by(plan, session);
+        if error.code() == Code::TransferCancelled {
+            match self.survey_within(session, plan.within.as_deref()).await {
+                Ok(newer) => return Ok(chooser.outcome(saved, newer, Some(error))),
+                Err(unanswered) => error = unanswered,
+            }
+        }
+        remove_arrived(&mut survey, plan, &saved, |path| {
+            let path = plan.local_path(path);
+            saved.get(&path) != saved_before.get(&path)
+        });
+        Ok(Rescued { interruption: Some(error), ..chooser.outcome(saved, survey, None) })
+    }
+
+    /// One pass of a rescue. It begins with a survey, unless it is given one that was just made.
+    pub(crate) async fn rescue_pass(
+        &self,
+        session: &Session,
+        transfer: &Transfer,
+        survey: Option<Survey>,
+        meter: &Meter,
+    ) -> Result<Transferred> {
+        let plan = RescuePlan::deserialize(&transfer.request).map_err(Error::internal)?;
         let deadline = plan.most_bytes.map(|_| Instant::now() + LONGEST_RESCUE);
-        let mut saved = receipts::pulled_into(&self.receipts_of(&session.id), plan.into);
-        let (mut obstacle, mut failure, mut saved_now) = (None, None, Versions::new());
-        for _ in 0..PASSES {
-            let chosen = plan.choose(&survey, &saved, &mut obstacle);
+        let mut survey = match survey {
+            Some(survey) => survey,
+            None => self.survey_within(session, plan.within.as_deref()).await?,
+        };
+        let chooser = Chooser::new(&plan, &survey)?;
+        let (mut saved, mut pulled) = (self.saved_by(&plan, session), Pulled::default());
+        for _ in 0..MOST_SURVEYS {
+            let chosen = chooser.choose(&survey, &saved, &mut pulled.shortfall);
             if chosen.is_empty() || deadline.is_some_and(|at| at <= Instant::now()) {
                 break;
             }
-            let pull = self.pull_batches(session, plan, &chosen, &mut saved_now, &mut obstacle);
-            let pulled = match deadline {
-                None => pull.await,
+            let pull = self.pull_batches(session, &plan, &chosen, &mut pulled, meter);
+            match deadline {
+                None => pull.await?,
                 Some(deadline) => timeout_at(deadline, pull).await.unwrap_or_else(|_| {
-                    obstacle = Some(left_behind("an hour was not enough for all".into()));
+                    pulled.shortfall = Some(left_behind("an hour was not enough for all".into()));
                     Ok(())
-                }),
-            };
-            saved.extend(saved_now.iter().map(|(path, it)| (plan.local_path(path), *it)));
-            let looked_again = match pulled {
-                Ok(()) => self.survey_within(session, plan.within).await,
-                Err(error) => Err(error),
-            };
-            match looked_again {
-                Ok(newer) => survey = newer,
-                Err(error) => {
-                    failure = Some(error);
-                    break;
-                }
+                })?,
             }
+            saved.extend(pulled.arrived.iter().map(|(path, it)| (plan.local_path(path), *it)));
+            survey = self.survey_within(session, plan.within.as_deref()).await?;
         }
-        // A growing log shows as unsaved in every survey, but its last copy is good enough. That is
-        // not true of names that differ only in case, which may have overwritten each other here.
-        let mut spellings = BTreeMap::<String, usize>::new();
-        for path in saved.keys() {
-            *spellings.entry(path.to_lowercase()).or_default() += 1;
-        }
-        survey.files.retain(|file| {
-            let spellings = spellings.get(&plan.local_path(&file.path).to_lowercase());
-            !saved_now.contains_key(&file.path) || spellings > Some(&1)
-        });
-        let is_short = survey.files.iter().any(|file| plan.owes(file)) || survey.unlisted_files > 0;
-        let unexplained = || left_behind("they could not be copied, or keep changing".into());
-        let shortfall = is_short.then(|| obstacle.unwrap_or_else(unexplained));
-        Rescued { saved, remaining: survey, shortfall, failure }
+        remove_arrived(&mut survey, &plan, &saved, |path| pulled.arrived.contains_key(path));
+        let mut report = pulled.report;
+        report.total_bytes = report.files().map(|file| file.version.size).sum();
+        let rescued = chooser.outcome(saved, survey, pulled.shortfall);
+        Ok(Transferred { rescued: Some(rescued), ..report.into() })
     }
 
-    /// Pulls the chosen files. A file that cannot be copied sets `obstacle` and does not stop the
+    /// Pulls the chosen files. One that cannot be copied is a shortfall, and does not stop the
     /// others. Only a broken connection or runtime is an error.
     async fn pull_batches(
         &self,
         session: &Session,
-        plan: &RescuePlan<'_>,
+        plan: &RescuePlan,
         chosen: &[Unsaved],
-        saved_now: &mut Versions,
-        obstacle: &mut Option<Error>,
+        pulled: &mut Pulled,
+        meter: &Meter,
     ) -> Result<()> {
-        let total: u64 = chosen.iter().map(|file| file.size).sum();
-        let mut done = 0;
+        let mut later_bytes: u64 = chosen.iter().map(|file| file.size).sum();
         for batch in batches(chosen, plan) {
-            let (done_so_far, all) = (DecimalBytes(done), DecimalBytes(total));
-            let step = format!("saving unsaved files: {done_so_far} of {all}");
-            self.sessions.update(&session.id, Durability::Lazy, |it| it.step = step)?;
             let (prefix, local) = plan.route(&batch[0].path);
             let bytes: u64 = batch.iter().map(|file| file.size).sum();
+            later_bytes -= bytes;
+            meter.begin_batch(meter.read().staged_bytes, bytes, later_bytes);
             let remote = format!("/content/{prefix}");
             let request = Request {
                 only: Some(batch.iter().map(|file| file.path[prefix.len()..].to_owned()).collect()),
                 limits: Limits { max_total_bytes: bytes + ROOM_TO_GROW, ..Limits::default() },
                 ..self.rescue_request(session, &local, &remote)?
             };
-            match self.transfer(session, &request, &Meter::default()).await {
-                Ok(pulled) => {
-                    for file in pulled.report.files() {
+            match self.transfer(session, &request, meter).await {
+                Ok(Transferred { report, .. }) => {
+                    for file in report.files() {
                         let version = (file.version.size, file.version.digest);
-                        saved_now.insert(format!("{prefix}{}", file.path), version);
+                        pulled.arrived.insert(format!("{prefix}{}", file.path), version);
                     }
-                    *obstacle = obstacle.take().or(pulled.report.shortfall());
+                    pulled.shortfall = pulled.shortfall.take().or(report.shortfall());
+                    pulled.report = report.after(take(&mut pulled.report));
                 }
                 // The files were deleted after the survey, or their names cannot be sent.
                 Err(error) if error.code() == Code::EmptySelection => {}
-                Err(error) if is_about_the_files(&error) => *obstacle = Some(error),
+                Err(error) if is_about_the_files(&error) => pulled.shortfall = Some(error),
                 Err(error) => return Err(error),
             }
-            done += bytes;
         }
         Ok(())
+    }
+
+    fn saved_by(&self, plan: &RescuePlan, session: &Session) -> Versions {
+        receipts::pulled_into(&self.receipts_of(&session.id), &plan.into)
     }
 
     /// Builds the transfer for a rescue. We chose the folder ourselves, so the limits on tools'
@@ -201,106 +218,23 @@ impl Transfers {
     }
 }
 
-impl RescuePlan<'_> {
-    /// Whether the rescue falls short if this file stays behind.
-    fn owes(&self, file: &Unsaved) -> bool {
-        (self.wants)(file) && (self.is_named || !file.is_linked)
+/// Takes the files that have just arrived out of a survey. A growing log shows as unsaved in every
+/// survey, but its last copy is good enough. That is not true of names that differ only in case,
+/// which may have overwritten each other here.
+fn remove_arrived(
+    survey: &mut Survey,
+    plan: &RescuePlan,
+    saved: &Versions,
+    has_arrived: impl Fn(&str) -> bool,
+) {
+    let mut spellings = BTreeMap::<String, usize>::new();
+    for path in saved.keys() {
+        *spellings.entry(path.to_lowercase()).or_default() += 1;
     }
-
-    /// The files to pull next, in order. If any wanted file is passed over, `obstacle` says why.
-    fn choose(
-        &self,
-        survey: &Survey,
-        saved: &Versions,
-        obstacle: &mut Option<Error>,
-    ) -> Vec<Unsaved> {
-        let mut wanted = survey.files.clone();
-        wanted.retain(|file| (self.wants)(file));
-        let owed = wanted.iter().filter(|file| self.owes(file));
-        let needed = owed.map(|file| file.size).fold(0, u64::saturating_add);
-        let room = files::room_to_copy(self.into).unwrap_or(u64::MAX);
-        // A file that is saved again replaces its earlier copy, and so is not counted twice.
-        let mut spent: u64 = saved.values().map(|(size, _)| size).sum();
-        for file in &wanted {
-            spent -= saved.get(&self.local_path(&file.path)).map_or(0, |(size, _)| *size);
-        }
-        let allowed = self.most_bytes.map_or(u64::MAX, |most| most.saturating_sub(spent));
-        if needed > room.min(allowed) {
-            *obstacle = Some(if room < allowed {
-                let (folder, room) = (self.into.display(), DecimalBytes(room));
-                Error::new(Code::DiskFull, format!("the disk of {folder} has room for only {room}"))
-            } else {
-                let most = DecimalBytes(self.most_bytes.unwrap_or_default());
-                left_behind(format!("they do not fit in COLAB_MCP_RESCUE_GB ({most})"))
-            });
-            if self.most_bytes.is_none() {
-                return Vec::new();
-            }
-        }
-        let mut chosen = unsaved::within_budget(wanted, room.min(allowed));
-        let mut small = 0;
-        let mut first: Vec<Unsaved> = chosen
-            .extract_if(.., |file| {
-                small += usize::from(file.is_small());
-                file.is_small() && small <= SMALL_FILES_FIRST
-            })
-            .collect();
-        first.append(&mut chosen);
-        first
-    }
-
-    /// The start of the file's path that its pull leaves out, and the folder that the pull fills.
-    fn route(&self, path: &str) -> (String, PathBuf) {
-        match self.top.map(|top| format!("{top}/")) {
-            Some(prefix) if path.starts_with(&prefix) => (prefix, self.into.to_owned()),
-            Some(_) => (String::new(), self.into.join(OUTSIDE)),
-            None => (String::new(), self.into.to_owned()),
-        }
-    }
-
-    /// The file's path from `into`.
-    fn local_path(&self, path: &str) -> String {
-        match self.top {
-            None => path.to_owned(),
-            Some(top) => match inside(top, path) {
-                Some(relative) => relative.to_owned(),
-                None => format!("{OUTSIDE}/{path}"),
-            },
-        }
-    }
-}
-
-/// Returns `path` relative to `folder`, or `None` if it lies outside that folder.
-pub fn inside<'a>(folder: &str, path: &'a str) -> Option<&'a str> {
-    path.strip_prefix(folder)?.strip_prefix('/')
-}
-
-/// The weights and the newest small files: a model with what it needs, but not a data set.
-pub fn most_precious(files: &[Unsaved]) -> BTreeSet<String> {
-    let mut small: Vec<&Unsaved> = files.iter().filter(|file| file.is_small()).collect();
-    small.sort_by_key(|file| Reverse(file.modified));
-    small.truncate(SMALL_FILES_FIRST);
-    let weights = files.iter().filter(|file| file.is_weights());
-    weights.chain(small).map(|file| file.path.clone()).collect()
-}
-
-/// Groups of files that one pull can bring, the most wanted first.
-fn batches<'a>(files: &'a [Unsaved], plan: &RescuePlan) -> Vec<Vec<&'a Unsaved>> {
-    let mut batches = Vec::new();
-    let mut rest = files;
-    while !rest.is_empty() {
-        let mut bytes = 0;
-        let fitting = rest.iter().take(BATCH_FILES).take_while(|file| {
-            bytes += file.size;
-            bytes <= BATCH_BYTES
-        });
-        let (group, later) = rest.split_at(fitting.count().max(1));
-        let (outside, inside) = group.iter().partition(|it| plan.route(&it.path).0.is_empty());
-        batches.extend([inside, outside]);
-        rest = later;
-    }
-    batches.retain(|batch: &Vec<_>| !batch.is_empty());
-    batches
+    survey.files.retain(|file| {
+        let spellings = spellings.get(&plan.local_path(&file.path).to_lowercase());
+        !has_arrived(&file.path) || spellings > Some(&1)
+    });
 }
 
 /// The total size of the files. Links are left out, so that no content is counted twice.

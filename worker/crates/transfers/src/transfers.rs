@@ -18,7 +18,8 @@ use crate::Transferred;
 use crate::link::{KernelLink, PeerLink};
 
 const CONTENT: &str = "/content";
-const LOOK_EVERY: Duration = Duration::from_millis(50);
+/// How often to try the lock that says whether a session's files are moving.
+pub(crate) const TRY_LOCK_EVERY: Duration = Duration::from_millis(50);
 
 pub struct Transfers {
     pub(crate) settings: Arc<Settings>,
@@ -81,7 +82,7 @@ impl Transfers {
         Arc::new(KernelLink::new(agent, &self.settings, session))
     }
 
-    /// One pass, for work that has a record of its own, such as a job or a stop.
+    /// One pass, for work that has a record of its own, such as a job's checkpoint.
     /// Dropping the future leaves a stage, which a repeat resumes.
     pub async fn transfer(
         &self,
@@ -126,16 +127,7 @@ impl Transfers {
             self.sessions.record_lease(&session.id, lease)?;
         }
         let peer = peer.and_then(|peer| peer.path());
-        let skipped_note = sync::skipped_note(&report.skipped);
-        Ok(Transferred { report, skipped_note, may_be_outdated: false, lease, peer })
-    }
-
-    /// Waits until no files are on their way home.
-    pub(crate) async fn pulls_finished(&self, session_id: &SessionId) -> Result<()> {
-        while self.is_moving(session_id, Direction::Pull)? {
-            tokio::time::sleep(LOOK_EVERY).await;
-        }
-        Ok(())
+        Ok(Transferred { lease, peer, ..report.into() })
     }
 
     pub(crate) fn transfer_lock(&self, session_id: &SessionId, direction: Direction) -> PathBuf {
@@ -148,7 +140,7 @@ impl Transfers {
         loop {
             match FileLock::try_shared(&path)? {
                 Some(lock) => return Ok(lock),
-                None => tokio::time::sleep(LOOK_EVERY / 10).await,
+                None => tokio::time::sleep(TRY_LOCK_EVERY / 10).await,
             }
         }
     }

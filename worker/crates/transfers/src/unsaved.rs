@@ -1,14 +1,14 @@
 //! What a stop does about the files that only its runtime has.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use base::{Code, Error, Result};
-use model::{Keep, Rescue, Saved, Session, SessionId, Stop};
-use sessions::runtime_is_gone;
+use model::{Keep, Purpose, Rescue, Saved, Session, SessionId, Stop};
 use store::Durability;
-use sync::unsaved::{Places, Survey, Unsaved};
+use sync::unsaved::{Places, Survey};
 
-use crate::rescue::{RescuePlan, Rescued, describe, most_precious, real_bytes, summarise};
+use crate::rescue::{RescuePlan, Rescued, Wanted, describe, real_bytes, summarise};
 use crate::{Transfers, remote_path};
 
 /// A stop with no `keep` saves this much without asking.
@@ -16,80 +16,34 @@ const SAVED_UNASKED: u64 = 1_000_000_000;
 const LONGEST_FOLDER_NAME: usize = 40;
 
 impl Transfers {
-    /// Saves a stopping session's unsaved files, and fails if the runtime must be held. The
-    /// session's record says what is saved and what is left.
-    pub(crate) async fn save_unsaved(&self, id: &SessionId) -> Result<()> {
-        let session = self.sessions.get(id)?;
-        let Some(stop) = session.stop() else { return Ok(()) };
-        let was_asked_for = matches!(&stop.keep, Keep::Matching(globs) if !globs.is_empty());
-        if session.is_replaced() && session.loses_disk() && !session.is_gone() {
-            let problem = "its files were not looked at, as its machine had been replaced";
-            return self.change_rescue(id, |rescue| rescue.problem = Some(problem.to_owned()));
-        }
-        if !session.has_files_at_stake() && !was_asked_for {
-            return Ok(());
-        }
-        match self.survey_and_save(&session, stop).await {
-            Err(error) if runtime_is_gone(&error) => Ok(()),
-            Err(error) if error.code() == Code::UnsavedFiles => Err(error),
-            Err(error) if error.code() == Code::DriveNotFlushed => Err(error),
-            // The caller does not want the files, so only their list is missing.
-            Err(error) if stop.keep == Keep::Matching(Vec::new()) => {
-                let problem = format!("its files could not be listed: {}", error.message());
-                self.change_rescue(id, |rescue| rescue.problem = Some(problem))
-            }
-            Err(error) => {
-                let message = format!("its files could not be saved: {}", error.message());
-                Err(Error::new(Code::UnsavedFiles, message).with("cause", error.code()))
-            }
-            Ok(()) => Ok(()),
-        }
-    }
-
-    /// For a forced stop, which saves nothing but names what it destroys.
-    pub(crate) async fn list_unsaved(&self, session: &Session) -> Result<()> {
+    /// Saves what the stop is to keep, and fails if the runtime must be held. The session's record
+    /// says what is saved and what is left.
+    pub(crate) async fn survey_and_save(
+        self: &Arc<Self>,
+        session: &Session,
+        stop: &Stop,
+    ) -> Result<()> {
         let survey = self.survey(session).await?;
         self.note_remaining(session, &survey)?;
-        if survey.has_drive {
-            let problem = "Drive was not flushed, so its latest writes may be lost".to_owned();
-            self.change_rescue(&session.id, |rescue| rescue.problem = Some(problem))?;
-        }
-        Ok(())
-    }
-
-    async fn survey_and_save(&self, session: &Session, stop: &Stop) -> Result<()> {
-        let survey = self.survey(session).await?;
-        self.note_remaining(session, &survey)?;
+        let rescue_bytes = self.settings.rescue_bytes;
+        let linked = survey.files.iter().filter(|it| it.is_linked).map(|it| it.size);
+        let linked_bytes = linked.fold(0, u64::saturating_add);
         let (wanted, most_bytes) = match &stop.keep {
-            Keep::Matching(globs) => (Some(chosen_by(globs, session, &survey)?), None),
+            Keep::Matching(globs) => (Wanted::Matching(chosen_by(globs, session, &survey)?), None),
             Keep::AllIfSmall if real_bytes(&survey.files) >= SAVED_UNASKED => {
                 return Err(held_for(&survey, "that is 1 GB or more, so nothing was moved"));
             }
-            Keep::AllIfSmall | Keep::NoneLeft => (None, None),
+            // A link to a data set or a cache must not turn a small stop into a large one.
+            Keep::AllIfSmall if linked_bytes > rescue_bytes => (Wanted::AllButLinks, None),
+            Keep::AllIfSmall | Keep::NoneLeft => (Wanted::All, None),
             // Files saved early, such as older checkpoints, must not use up the limit.
-            Keep::WhatFits => (None, Some(self.settings.rescue_bytes + session.rescue.bytes_ahead)),
+            Keep::WhatFits => (Wanted::All, Some(rescue_bytes + session.rescue.bytes_ahead)),
         };
-        // A link to a data set or a cache must not turn a small stop into a large one.
-        let linked = survey.files.iter().filter(|it| it.is_linked).map(|it| it.size);
-        let follows_links = stop.keep != Keep::AllIfSmall
-            || linked.fold(0, u64::saturating_add) <= self.settings.rescue_bytes;
-        let wants = |file: &Unsaved| match &wanted {
-            Some(places) => places.contains(&file.path),
-            None => follows_links || !file.is_linked,
-        };
-        let into = self.rescue_folder(session, &survey);
-        let plan = RescuePlan {
-            into: &into,
-            top: None,
-            within: None,
-            wants: &wants,
-            most_bytes,
-            is_named: wanted.is_some(),
-        };
-        let mut rescued = self.rescue_session(session, survey, &plan).await?;
+        let purpose = Purpose::Stop(stop.keep.clone());
+        let mut rescued = self.rescue_session(session, survey, wanted, most_bytes, purpose).await?;
         self.note_remaining(session, &rescued.remaining)?;
-        if let Some(failure) = rescued.failure {
-            return Err(failure);
+        if let Some(interruption) = rescued.interruption {
+            return Err(interruption);
         }
         if stop.keep == Keep::Matching(Vec::new()) {
             rescued.shortfall = None;
@@ -107,36 +61,20 @@ impl Transfers {
         }
     }
 
-    /// Saves the weights and the newest small files, and leaves the runtime as it is.
-    pub(crate) async fn save_ahead(&self, session: &Session) -> Result<()> {
-        let survey = self.survey(session).await?;
-        let (into, precious) = (self.rescue_folder(session, &survey), most_precious(&survey.files));
-        let plan = RescuePlan {
-            into: &into,
-            top: None,
-            within: None,
-            wants: &|file| precious.contains(&file.path),
-            most_bytes: Some(self.settings.rescue_bytes),
-            is_named: false,
-        };
-        let rescued = self.rescue_session(session, survey, &plan).await?;
-        let bytes = rescued.saved.values().map(|(size, _)| size).sum();
-        self.change_rescue(&session.id, |rescue| rescue.bytes_ahead = bytes)?;
-        rescued.failure.map_or(Ok(()), Err)
-    }
-
     /// Fills the session's own folder, and puts on record what is there.
-    async fn rescue_session(
-        &self,
+    pub(crate) async fn rescue_session(
+        self: &Arc<Self>,
         session: &Session,
         survey: Survey,
-        plan: &RescuePlan<'_>,
+        wanted: Wanted,
+        most_bytes: Option<u64>,
+        purpose: Purpose,
     ) -> Result<Rescued> {
-        let rescued = self.rescue(session, survey, plan).await;
+        let plan = RescuePlan::new(self.rescue_folder(session, &survey), wanted, most_bytes);
+        let rescued = self.rescue(session, survey, &plan, purpose, |_| Ok(())).await?;
         if !rescued.saved.is_empty() {
             let bytes = rescued.saved.values().map(|(size, _)| size).sum();
-            let saved =
-                Saved { files: rescued.saved.len(), bytes, local_folder: plan.into.to_owned() };
+            let saved = Saved { files: rescued.saved.len(), bytes, local_folder: plan.into };
             self.change_rescue(&session.id, |rescue| rescue.saved = Some(saved))?;
         }
         Ok(rescued)
@@ -155,7 +93,7 @@ impl Transfers {
         save_dir.join(format!("{name}-{id}"))
     }
 
-    fn note_remaining(&self, session: &Session, survey: &Survey) -> Result<()> {
+    pub(crate) fn note_remaining(&self, session: &Session, survey: &Survey) -> Result<()> {
         if !session.has_files_at_stake() {
             return Ok(());
         }
@@ -165,7 +103,11 @@ impl Transfers {
         })
     }
 
-    fn change_rescue(&self, id: &SessionId, change: impl FnOnce(&mut Rescue)) -> Result<()> {
+    pub(crate) fn change_rescue(
+        &self,
+        id: &SessionId,
+        change: impl FnOnce(&mut Rescue),
+    ) -> Result<()> {
         self.sessions.update(id, Durability::Lazy, |session| change(&mut session.rescue)).map(drop)
     }
 }
@@ -182,9 +124,9 @@ pub fn keep_places(glob: &str, root: Option<&str>) -> Result<Vec<String>> {
     Places::new(&places).map(|_| places)
 }
 
-/// The paths that the `keep` globs select. A glob that matches nothing is probably a typo, so it
+/// The places that the `keep` globs select. A glob that matches nothing is probably a typo, so it
 /// holds the stop if any file would be discarded.
-fn chosen_by(globs: &[String], session: &Session, survey: &Survey) -> Result<Places> {
+fn chosen_by(globs: &[String], session: &Session, survey: &Survey) -> Result<Vec<String>> {
     let (mut all, mut unmatched) = (Vec::new(), None);
     for glob in globs {
         let places = keep_places(glob, session.root())?;
@@ -200,7 +142,7 @@ fn chosen_by(globs: &[String], session: &Session, survey: &Survey) -> Result<Pla
         Some(glob) if survey.files.iter().any(|file| !chosen.contains(&file.path)) => {
             Err(held_for(survey, &format!("`{glob}` in `keep` matches none, so nothing was moved")))
         }
-        _ => Ok(chosen),
+        _ => Ok(all),
     }
 }
 

@@ -57,17 +57,23 @@ pub async fn stop_within(
     request: StopRequest,
     timeout: Option<f64>,
 ) -> Result<Option<Session>> {
-    let step = || call.sessions.get(&session.id).map(|now| now.step).unwrap_or_default();
+    let step = || {
+        let now = call.sessions.get(&session.id);
+        now.and_then(|now| render::release::step(call, &now)).unwrap_or_default()
+    };
     call.wait(call.timeout(timeout), step, call.lifecycle.stop(session, request)).await.transpose()
 }
 
 pub fn pending(call: &Call, session: &Session, tool: &str) -> Result<Reply> {
-    Ok(Reply::new(json!({
-        "status": "pending",
-        "session": session.name,
-        "step": call.sessions.get(&session.id)?.step,
+    let session = call.sessions.get(&session.id)?;
+    let mut reply = json!({"status": "pending", "session": session.name});
+    let more = json!({
+        "step": render::release::step(call, &session)?,
+        "run_id": call.transfers.rescue_for_stop(&session)?.map(|run| run.id),
         "next": format!("Repeat {tool} to wait for the release."),
-    })))
+    });
+    add(&mut reply, more);
+    Ok(Reply::new(reply))
 }
 
 pub fn was_released(ended: &Session) -> bool {

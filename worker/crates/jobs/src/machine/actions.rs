@@ -9,7 +9,9 @@ use model::{Cause, RunId};
 
 use super::Facts;
 use super::restarts::{fall_back, falls_back, stop_at};
-use super::stages::{GRACE, back_off, deadline, enter, fail_setup, last_contact, later, lose};
+use super::stages::{
+    GRACE, back_off, deadline, enter, fail_setup, give_up_at, last_contact, later, lose,
+};
 
 /// The pauses before an action that failed is tried again.
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
@@ -58,6 +60,8 @@ pub enum ActionResult {
         cause: Cause,
         message: String,
     },
+    /// A caller cancelled the action's transfer, so its next try is the last before giving up.
+    Cancelled(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,6 +116,14 @@ pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResul
         (_, ActionResult::Excused(message)) => {
             back_off(&mut job.retry, &message, PAUSES, now);
             job.retry.iter_mut().for_each(|retry| retry.is_excused = true);
+        }
+        (_, ActionResult::Cancelled(message)) => {
+            back_off(&mut job.retry, &message, PAUSES, now);
+            if let Some(last_try) = give_up_at(job)
+                && let Some(retry) = &mut job.retry
+            {
+                retry.retry_at = retry.retry_at.max(last_try);
+            }
         }
         (Action::Checkpoint, ActionResult::Done) => looked(job, facts, None, now),
         (Action::Save, ActionResult::Done) => {

@@ -45,7 +45,7 @@ impl Attachment {
             server: self.server,
             token_expires_at: None,
             root: None,
-            traits: Traits { borrowed: true, unvouched: !self.is_trusted, ..Traits::default() },
+            traits: Traits { borrowed: true, is_untrusted: !self.is_trusted, ..Traits::default() },
         }
     }
 }

@@ -132,7 +132,7 @@ impl Lifecycle {
                 Some(_) => tokio::select! {
                     // A stop does the same, and takes over what has arrived.
                     stopping = self.sessions.until(id, |it| it.phase() != Phase::Ready) => stopping?,
-                    saved = self.files.save_early(&session) => match saved {
+                    saved = self.files.clone().save_early(&session) => match saved {
                         Ok(()) => saved_at = Some(time::now()),
                         Err(error) => {
                             tracing::warn!(exception = %error, "cannot save files early");

@@ -148,7 +148,7 @@ impl Lifecycle {
         let has_setup = !spec.packages.is_empty() || !spec.setup.is_empty();
         if has_setup && session.ownership.is_ours() && session.loses_disk() && session.job.is_none()
         {
-            self.files.mark_end_of_setup(session).await?;
+            self.files.mark_baseline(session).await?;
         }
         let session =
             self.sessions.update(&session.id, Durability::Synced, Session::become_ready)?;

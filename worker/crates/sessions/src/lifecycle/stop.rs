@@ -146,7 +146,7 @@ impl Lifecycle {
         // After a failure, a caller can fix the cause and retry. An unattended stop has no caller,
         // so it goes on to save what it can.
         if outcome.is_ok() || stop.keep == Keep::WhatFits {
-            let brought = self.files.save_for_stop(id).await;
+            let brought = self.files.clone().save_for_stop(id).await;
             // Runs may have printed more while the files moved, so copy the logs again.
             let moved_files = self.sessions.get(id)?.rescue.saved != session.rescue.saved;
             let logs = if moved_files { self.runs.copy_logs(id).await } else { Ok(()) };
@@ -198,13 +198,15 @@ impl Lifecycle {
         }
         let soon = time::from_now(RETRY_EVERY.min(self.settings.keepalive_interval));
         let earlier = earlier_hold.filter(|hold| hold.is_last).map(|hold| hold.until);
-        let is_over_the_limit = why.detail("cause") == Some(&Code::UnsavedFiles.as_str().into());
+        // An early retry would meet the same size limit, or undo a caller's cancel.
+        let is_cause = |code: Code| why.detail("cause") == Some(&code.as_str().into());
+        let may_pass = !is_cause(Code::UnsavedFiles) && !is_cause(Code::TransferCancelled);
         Hold {
             trigger,
             // Time without a network does not count, as nothing could be saved or released then.
             until: if is_excused { until.max(soon) } else { earlier.unwrap_or(until) },
             is_last: true,
-            retry_at: (!is_over_the_limit).then_some(soon),
+            retry_at: may_pass.then_some(soon),
         }
     }
 }

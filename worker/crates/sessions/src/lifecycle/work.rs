@@ -30,7 +30,7 @@ pub trait SessionRuns: Send + Sync {
 #[async_trait]
 pub trait SessionFiles: Send + Sync {
     /// Notes that the set-up is over, so that files which change from now on count as unsaved.
-    async fn mark_end_of_setup(&self, session: &Session) -> Result<()>;
+    async fn mark_baseline(&self, session: &Session) -> Result<()>;
 
     /// Tries the exports that are due, and waits for all files that are on their way home.
     /// Returns whether there were any.
@@ -41,10 +41,10 @@ pub trait SessionFiles: Send + Sync {
 
     /// Brings home the unsaved files that the stop under way is to keep. It fails if the runtime
     /// must be held.
-    async fn save_for_stop(&self, id: &SessionId) -> Result<()>;
+    async fn save_for_stop(self: Arc<Self>, id: &SessionId) -> Result<()>;
 
     /// Saves the most valuable files while the runtime stays, in case its provider takes it.
-    async fn save_early(&self, session: &Session) -> Result<()>;
+    async fn save_early(self: Arc<Self>, session: &Session) -> Result<()>;
 
     /// Puts on record which files a forced stop is about to destroy.
     async fn record_unsaved(&self, session: &Session) -> Result<()>;

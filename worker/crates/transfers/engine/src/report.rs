@@ -25,15 +25,34 @@ pub struct Progress {
 
 /// A transfer's progress, for any task to read.
 #[derive(Clone, Default)]
-pub struct Meter(Arc<Mutex<Progress>>);
+pub struct Meter(Arc<Mutex<Batches>>);
+
+/// A transfer is one batch, unless [`Meter::begin_batch`] says otherwise.
+#[derive(Default)]
+struct Batches {
+    earlier_bytes: u64,
+    current: Progress,
+    later_bytes: u64,
+}
 
 impl Meter {
     pub fn read(&self) -> Progress {
-        locked(&self.0).clone()
+        let batches = locked(&self.0);
+        let mut progress = batches.current.clone();
+        progress.staged_bytes += batches.earlier_bytes;
+        progress.total_bytes += batches.earlier_bytes + batches.later_bytes;
+        progress
+    }
+
+    /// Counts the next transfer as one batch of a larger whole, given the size of each part.
+    pub fn begin_batch(&self, earlier_bytes: u64, bytes: u64, later_bytes: u64) {
+        let mut batches = locked(&self.0);
+        (batches.earlier_bytes, batches.later_bytes) = (earlier_bytes, later_bytes);
+        (batches.current.staged_bytes, batches.current.total_bytes) = (0, bytes);
     }
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut Progress)) {
-        change(&mut locked(&self.0));
+        change(&mut locked(&self.0).current);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use base::Result;
 use operations::FindUnsaved;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
 use crate::manifest::{is_plain, untrustworthy};
@@ -67,7 +67,7 @@ const WEIGHTS: [&str; 19] = [
     "weights",
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unsaved {
     /// The file's path from the runtime's root.
     pub path: String,
@@ -78,7 +78,7 @@ pub struct Unsaved {
     pub is_linked: bool,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
     pub files: Vec<Unsaved>,
     /// How many files did not fit in the list. They are the smallest.

@@ -67,7 +67,7 @@ impl PeerLink {
         direction: Direction,
     ) -> Self {
         let (settings, fingerprint) = (settings.clone(), session.id.clone());
-        let is_untrusted = session.traits().unvouched;
+        let is_untrusted = session.traits().is_untrusted;
         let (process, channel, path, failure) = Default::default();
         Self {
             kernel,

@@ -105,6 +105,7 @@ fn a_project_keeps_the_images_packages_and_gets_its_own_again_after_a_loss() {
         "[build-system]\nrequires = ['setuptools']\nbuild-backend = 'setuptools.build_meta'";
     world.write("a/pyproject.toml", format!("{SRC_LAYOUT}{needs}{builder}"));
     world.write("a/src/pkg/__init__.py", "NAME = 'as submitted'");
+    world.write("a/src/tiny.py", "raise SystemExit('it must not hide an installed package')");
     world.write("a/patched", "no");
     let code = "
 import extra, psutil, six, tiny
@@ -174,7 +175,9 @@ fn jobs_on_a_lasting_disk_share_an_environment_that_none_can_change() {
     let [cut] = bench.environments("local").try_into().unwrap();
     let record = format!("{}.json", cut.to_str().unwrap().rsplit_once('-').unwrap().0);
     fs::remove_file(record).unwrap();
-    world.write("a/keep.sh", "tiny-run; touch wanted unwanted");
+    // The image's own programs run in the job's environment too.
+    let keep = "set -e; tiny-run; ipython -c 'import pkg, tiny' > /dev/null; touch wanted unwanted";
+    world.write("a/keep.sh", keep);
     let again = bench.project("a", &["sh", "keep.sh"], json!({"artifacts": ["wanted"]}));
     assert_eq!(bench.prints(&again, "second\n")["install"]["reused"], false);
     assert!(!cut.exists());

@@ -4,6 +4,7 @@ use std::fs;
 
 use colab_mcp_tests::{Value, assert_has, json, printed, text};
 
+use super::projects::write_notebook;
 use super::{Bench, assert_says};
 use crate::providers::servers::{self, Jupyter, TOKEN};
 
@@ -12,7 +13,7 @@ impl Bench {
     fn submit_on_session(&self, code: &str, mut more: Value) -> String {
         more["session"] = json!("s");
         let mut arguments = self.arguments(code, more);
-        arguments.as_object_mut().unwrap().remove("gpu");
+        arguments.as_object_mut().unwrap().retain(|name, value| name != "gpu" && !value.is_null());
         text(&self.client.call("colab_job_start", arguments)["run_id"])
     }
 
@@ -30,7 +31,9 @@ fn jobs_share_a_session_and_leave_it_its_own_work() {
     bench.world.write("a/input", "input");
     let code = "write('state', '1'); gate('first'); write('model', read('input'))";
     let first = bench.submit_on_session(code, json!({"source": "a", "checkpoints": ["state"]}));
-    let second = bench.submit_on_session("gate('second')", json!({"output_dir": "other"}));
+    write_notebook(&bench.world, "b.ipynb", &[super::PRELUDE, "print('so far'); gate('second')"]);
+    let notebook = json!({"argv": null, "notebook": "b.ipynb", "output_dir": "other"});
+    let second = bench.submit_on_session("", notebook);
     bench.reach("first");
     bench.reach("second");
     bench.arrives("state", "1");
@@ -42,6 +45,8 @@ fn jobs_share_a_session_and_leave_it_its_own_work() {
 
     let cancel = json!({"run_id": second, "timeout": 100});
     assert_eq!(bench.client.call("colab_run_cancel", cancel)["status"], "cancelled");
+    let executed = fs::read_to_string(bench.world.work().join("other/b.ipynb")).unwrap();
+    assert!(executed.contains("KeyboardInterrupt"), "{executed}");
     bench.open("first");
     let status = bench.finished(&first);
     assert_has(&status, json!({"status": "succeeded", "artifacts": {"files": 1, "bytes": 5}}));

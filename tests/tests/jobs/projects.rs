@@ -128,7 +128,7 @@ os.chmod('data/x/rows.pt', 0o600); write('data/x/rows.pt', 'wrong'); os.remove('
     assert_eq!(fs::read_to_string(world.work().join("a/data/x/rows.pt")).unwrap(), "whole");
 }
 
-fn write_notebook(world: &World, path: &str, cells: &[&str]) {
+pub fn write_notebook(world: &World, path: &str, cells: &[&str]) {
     let cell = |source: &&str| json!({"cell_type": "code", "execution_count": null, "metadata": {}, "outputs": [], "source": source});
     let cells: Value = cells.iter().map(cell).collect();
     let notebook = json!({"cells": cells, "metadata": {}, "nbformat": 4, "nbformat_minor": 4});

@@ -75,12 +75,15 @@ impl Driver {
             Action::Kill if job.notebook.is_some() => self.kill_processes(&session()?).await?,
             Action::Kill => self.kill(job).await?,
             Action::Save => self.save(job, &session()?).await?,
-            Action::Release if job.session.is_some() => self.leave(job, &session()?).await?,
             Action::Release => {
                 // A lost runtime skips the saving. The job's end names what could not be delivered.
                 let _ = (self.deliver_new_checkpoint(), self.deliver_logs());
-                let request = StopRequest::forced("its job was done with it");
-                self.jobs.lifecycle.stop(&session()?, request).await?;
+                if job.session.is_some() {
+                    self.leave(job, &session()?).await?;
+                } else {
+                    let request = StopRequest::forced("its job was done with it");
+                    self.jobs.lifecycle.stop(&session()?, request).await?;
+                }
             }
         }
         Ok(ActionResult::Done)

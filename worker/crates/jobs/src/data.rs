@@ -89,6 +89,14 @@ pub fn check(data: &DataFolder, roots: &Roots) -> Result<()> {
     local::version(&data.local, &filter(), roots).map(drop)
 }
 
+/// Identifies the store that the session's runtime has.
+fn disk(session: &Session) -> String {
+    match session.loses_disk() {
+        true => session.id.to_string(),
+        false => format!("{}:{STORE}", session.account.id),
+    }
+}
+
 fn filter() -> Filter {
     Filter { gitignore: false, ..Filter::outgoing() }
 }
@@ -96,7 +104,13 @@ fn filter() -> Filter {
 impl Driver {
     pub(crate) async fn send_data(&self, job: &Job, session: &Session) -> StepResult {
         for data in &job.data {
-            match self.send_folder(job, session, data).await {
+            // Jobs that start together take turns, so that only the first sends anything.
+            let turn = Digest::of(format!("{}\0{}", disk(session), stored_name(data))).to_string();
+            let turn =
+                FileLock::exclusive(&self.jobs.settings.lock_of(&turn[..16], "data")).await?;
+            let sent = self.send_folder(job, session, data).await;
+            turn.remove();
+            match sent {
                 Err(error)
                     if error.code() == Code::EmptySelection || is_about_the_files(&error) =>
                 {
@@ -115,14 +129,6 @@ impl Driver {
         for ours in [Path::new(&job.output_dir), &self.jobs.settings.save_dir] {
             filter = filter.around(&data.local, &Roots::anywhere().check(ours)?);
         }
-        let disk = match session.loses_disk() {
-            true => session.id.to_string(),
-            false => format!("{}:{STORE}", session.account.id),
-        };
-        // Jobs that start together take turns, so that only the first sends anything.
-        let turn = Digest::of(format!("{disk}\0{name}")).to_string();
-        let _turn = FileLock::exclusive(&self.jobs.settings.lock_of(&turn[..16], "data")).await?;
-
         let (version, listing) = block_in_place(|| local::version(&data.local, &filter, &roots))?;
         let stored = format!("{STORE}/data/{name}");
         let link = |files| LinkData {
@@ -137,7 +143,7 @@ impl Driver {
         }
         let kind = (Direction::Push, Mode::Sync);
         let whole = self.jobs.transfers.transfer_request(session, kind, &data.local, "", roots)?;
-        let remote = stored.clone();
+        let (remote, disk) = (stored.clone(), disk(session));
         let request = Request { remote, disk, filter, overwrite: true, delete: true, ..whole };
         let report =
             self.jobs.transfers.transfer(session, &request, &Meter::default()).await?.report;

@@ -28,11 +28,13 @@ pub fn find(source: &Path, argv: &[String]) -> Result<Option<Declaration>> {
     let has_builder = get(&["build-system"]).is_some();
     let has_setup = read(source, SETUP).contains("setuptools")
         || (has_builder && has("setup.cfg") && read(source, "setup.cfg").contains("[metadata]"));
-    let is_poetry_package = has_builder
-        && get(&["tool", "poetry", "name"]).is_some()
-        && get(&["tool", "poetry", "package-mode"]).and_then(Item::as_bool) != Some(false);
+    let says_package = get(&["tool", "uv", "package"])
+        .or(get(&["tool", "poetry", "package-mode"]))
+        .and_then(Item::as_bool);
+    let is_poetry_package =
+        has_builder && get(&["tool", "poetry", "name"]).is_some() && says_package != Some(false);
     // A project with no builder is usually loose scripts, on which setuptools would fail.
-    let is_package = match get(&["tool", "uv", "package"]).and_then(Item::as_bool) {
+    let is_package = match says_package {
         Some(is_package) => is_package,
         None if has_project => has_builder || has_setup || source.join("src").is_dir(),
         None => is_poetry_package || has_setup,

@@ -73,7 +73,8 @@ impl Driver {
         }
         if job.outcome.as_ref().is_some_and(|it| it.status == Status::Failed) {
             // This is only advice, which must not hold up the results.
-            let _ = self.explain_skipped(job, &real_path(session, &self.plan.workdir()));
+            let workdir = real_path(session, &self.plan.workdir());
+            let _ = tokio::task::block_in_place(|| self.explain_skipped(job, &workdir));
         }
         let notebook = self.save_notebook(job).await;
         let delivered = [

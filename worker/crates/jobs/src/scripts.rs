@@ -1,6 +1,8 @@
 //! The Python scripts that jobs run on a runtime or on its host. Each takes its orders as one JSON
 //! argument, and prints its result as JSON on a marked line.
 
+use std::collections::BTreeMap;
+
 use base::{Error, Result};
 use base64::Engine;
 use runs::Task;
@@ -21,11 +23,7 @@ pub const CLEAN: Script =
     Script { name: "colab-mcp-clean.py", source: include_str!("scripts/clean.py") };
 
 impl Script {
-    pub fn task(
-        &self,
-        orders: &serde_json::Value,
-        environment: std::collections::BTreeMap<String, String>,
-    ) -> Task {
+    pub fn task(&self, orders: &serde_json::Value, environment: BTreeMap<String, String>) -> Task {
         Task::Script {
             argv: vec![self.name.to_owned(), orders.to_string()],
             source: base64::engine::general_purpose::STANDARD.encode(self.source),

@@ -1,6 +1,6 @@
 """Makes a job's Python environment. Usage: make_environment.py ORDERS, in the job's folder.
 
-An environment has up to three layers, each of which sees those below it through a `.pth` file:
+An environment has up to three layers, which the first joins through `.pth` files:
 
 - The job's own virtual environment holds what is built from this job's source, and whatever its
   `setup` or its program installs.
@@ -36,8 +36,9 @@ from urllib.request import url2pathname
 
 # The worker reads the line that starts with this.
 RESULT_MARK = "colab-mcp result: "
-# Python reads `.pth` files in the order of their names, and a layer's own must come first.
-LOWER_LAYERS = "zzz-colab-mcp.pth"
+# Python reads `.pth` files in the order of their names. As in a single environment, installed
+# packages must come before an editable project's folders, and those before the image.
+SHARED_LAYER, IMAGE_LAYER = "000-colab-mcp.pth", "zzz-colab-mcp.pth"
 DECLARATION = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|uv\.(toml|lock)|\.python-version|pylock.*\.toml"
 )
@@ -139,10 +140,11 @@ class Installer:
         try:
             sees_image = self.create(folder)
             if sees_image:
-                add_layers(folder, image_path())
+                add_layer(folder, IMAGE_LAYER, image_path())
             with image_as_installed(folder, sees_image and self.uv is not None):
                 self.fill(folder, sees_image)
             from_source = self.take_out_source(folder)
+            (site_packages(folder) / IMAGE_LAYER).unlink(missing_ok=True)
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -228,15 +230,16 @@ class Installer:
     def make_own(self, shared: Path | None, sees_image: bool) -> None:
         python = shared / "bin/python" if shared else Path(sys.executable)
         run([python, "-m", "venv", "--without-pip", self.own])
-        lines = self.editables_in_this_source() if sees_image else []
-        lines += [site_line(site_packages(shared))] if shared else image_path()
+        if shared:
+            add_layer(self.own, SHARED_LAYER, [site_line(site_packages(shared))])
+        lines = [*self.editables_in_this_source(), *image_path()] if sees_image else []
         pip = importlib.util.find_spec("pip")
         if pip and pip.origin and not sees_image:
             # Lend only pip, so that `pip install` in `setup` works in a locked environment too.
             (self.own / "lent").mkdir()
             (self.own / "lent/pip").symlink_to(Path(pip.origin).parent)
             lines.append(str(self.own / "lent"))
-        add_layers(self.own, lines)
+        add_layer(self.own, IMAGE_LAYER, lines)
 
         programs = self.own / "bin"
         if uv := self.uv or shutil.which("uv"):
@@ -309,8 +312,8 @@ def site_line(folder: Path) -> str:
     return f"import site; site.addsitedir({str(folder)!a})"
 
 
-def add_layers(environment: Path, lines: list[str]) -> None:
-    (site_packages(environment) / LOWER_LAYERS).write_text("".join(f"{it}\n" for it in lines))
+def add_layer(environment: Path, name: str, lines: list[str]) -> None:
+    (site_packages(environment) / name).write_text("".join(f"{it}\n" for it in lines))
 
 
 def image_distributions() -> list[Path]:

@@ -24,7 +24,7 @@ from colab_mcp_agent.files import (
 )
 
 EVERYTHING = [(".*", True)]
-USUAL = [(r".*(checkpoint|ckpt).*|.*\.(pt|pth|safetensors|h5)|.*/", True), (".*", False)]
+USUAL = [(r".*(checkpoint|ckpt).*|.*\.(pt|pth|safetensors|h5|pkl)|.*/", True), (".*", False)]
 TRAINER_FILES = (
     "config.json",
     "model.safetensors",
@@ -64,6 +64,8 @@ class CheckpointTest(unittest.TestCase):
             mock.patch.object(saves, "QUIET_SECONDS", QUIET),
             mock.patch.object(saves, "TICK_SECONDS", 0),
             mock.patch.object(checkpoint_logs, "OPEN_NANOSECONDS", 0),
+            # Its thread would write in the scratch folder while that is being deleted.
+            mock.patch.object(checkpoints.Frozen, "guard"),
         ):
             patch.start()
             self.addCleanup(patch.stop)
@@ -181,6 +183,51 @@ class CheckpointTest(unittest.TestCase):
         self.write("../private/runs/r/text")
         self.assertEqual(self.taken(), ["model.pt"])
 
+    def test_a_silent_programs_first_weights_are_taken_in_the_end(self):
+        for path in ("model.pt", "out/checkpoint-1/model.safetensors"):
+            self.setUp()
+            self.write(path)
+            self.assertEqual(self.taken(), [])
+            with mock.patch.object(saves, "ALONE_SECONDS", QUIET):
+                self.assertEqual(self.taken(program="broken"), [])
+                self.assertEqual(self.taken(), [path])
+
+    def test_saves_that_never_rest_are_explained(self):
+        self.write("model.pt", "optimizer.pt")
+        with mock.patch.object(saves, "QUIET_SECONDS", 1000):
+            self.assertIn("COLAB_MCP_CHECKPOINT_STATE", self.look()["unsettled"])
+
+    def test_a_curve_that_is_rewritten_between_saves_is_a_log(self):
+        self.write("checkpoint.pt")
+        for step in (1, 2):
+            self.write("train_losses.npy", "history.pkl", step=step)
+            frozen = self.look()
+        self.assertEqual(list(frozen["times"]), ["checkpoint.pt"])
+        self.assertEqual([it[0] for it in frozen["logs"]], ["history.pkl", "train_losses.npy"])
+
+    def test_a_file_that_a_scan_caught_half_written_is_no_log(self):
+        self.write("checkpoint.pt")
+        with mock.patch.object(checkpoint_logs, "OPEN_NANOSECONDS", 1000 * saves.SECOND):
+            for step in (1, 2):
+                self.write("state.json", step=step)
+                self.assertEqual(self.taken(), ["checkpoint.pt", "state.json"])
+
+    def test_a_short_note_beside_whole_weights_survives_the_programs_death(self):
+        self.write("checkpoint.pt")
+        for text, taken in (("", []), ("1" * 8192, []), ("7", ["checkpoint.pt", "step.txt"])):
+            (self.job / "step.txt").write_text(text)
+            with mock.patch.object(checkpoint_logs, "OPEN_NANOSECONDS", 1000 * saves.SECOND):
+                self.assertEqual(self.taken(program="broken"), taken)
+
+    def test_a_set_that_the_first_release_froze_keeps_its_times(self):
+        self.write("checkpoint.pt")
+        times, index_file = self.look()["times"], self.root / "ours/frozen.json"
+        index = json.loads(index_file.read_text())
+        for name in ("attributes", "is_guess", "empty_folders"):
+            del index[name]
+        index_file.write_text(json.dumps(index))
+        self.assertEqual(self.look()["times"], times)
+
     def test_lightnings_files_and_link_are_taken_and_its_logs_are_not(self):
         version = "lightning_logs/version_0"
         self.write(f"{version}/hparams.yaml", f"{version}/checkpoints/epoch=0-step=5.ckpt")
@@ -225,6 +272,14 @@ class CheckpointTest(unittest.TestCase):
         names = ("a.json", "a.safetensors", "a.pt")
         contents = {name: content_of(name, 1) for name in names}
         contents["a.pkl"] = pickle.dumps(["." * 50], 4)
+        header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }".ljust(117) + b"\n"
+        contents["a.npy"] = b"\x93NUMPY\x01\x00" + struct.pack("<H", 118) + header + bytes(24)
+        # In each version of the superblock: the widths of an address, and where the end is stated.
+        for version, widths_at, end_at in ((0, 13, 40), (1, 13, 44), (2, 9, 28), (3, 9, 28)):
+            content = bytearray(b"\x89HDF\r\n\x1a\n" + bytes([version])).ljust(100, b"\0")
+            content[widths_at : widths_at + 2] = (8, 8)
+            struct.pack_into("<Q", content, end_at, len(content))
+            contents[f"{version}.h5"] = content
         for name, content in contents.items():
             for length in range(len(content) + 1):
                 (self.job / name).write_bytes(content[:length])

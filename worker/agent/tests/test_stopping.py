@@ -32,6 +32,7 @@ while not asked or "--deaf" in sys.argv:
     time.sleep(0.01)
 time.sleep(float(os.environ.get("SAVE_SECONDS", 0.3)))
 assert os.waitpid(forked, os.WNOHANG)[0] == 0 and spawned.poll() is None
+print("\\n" * int(os.environ.get("LINES_AS_IT_SAVES", 0)), end="")
 print("saved after", len(asked), flush=True)
 """
 # As torchrun does, it gives its rank a group of its own, and passes TERM on to all of that.
@@ -101,6 +102,12 @@ class StoppingTest(unittest.TestCase):
         self.ask()
         state, text = self.ending()
         self.assertEqual((state["status"], text), ("cancelled", "saved after 1\n"))
+
+    def test_a_shell_that_reads_the_programs_output_is_not_paused(self):
+        script = '"$PY" -S train.py | while read line; do :; done; touch next'
+        self.start(script, LINES_AS_IT_SAVES="100000")  # More than a pipe holds.
+        self.ask()
+        self.assertEqual(self.ending()[0]["exit_code"], 0)
 
     def test_a_script_that_is_itself_the_program_runs_its_trap(self):
         self.start("trap 'echo saved; exit 0' TERM; touch ready; while :; do sleep 1; done")

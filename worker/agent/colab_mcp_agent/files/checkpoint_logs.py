@@ -23,7 +23,12 @@ LOG = re.compile(
     re.IGNORECASE,
 )
 TEXT = re.compile(r"\.(txt|csv|tsv|jsonl?|out|err)$", re.IGNORECASE)
-# A text file that stays open for so long is not merely being saved.
+# A curve may be kept in a format that also holds weights.
+CURVE = re.compile(
+    r"(^|[-_./])(loss(es)?|history|metrics|logs?|stats|rewards|scores)\.(npy|npz|pkl)$",
+    re.IGNORECASE,
+)
+# A file that stays open, or goes on changing, for so long is not merely being saved.
 OPEN_NANOSECONDS = 2_000_000_000
 
 
@@ -38,13 +43,14 @@ def find(
     """The logs among the files. `writing` has the mode of each file that is open for writing."""
     names = [os.path.basename(it.rstrip("/")) for it in patterns]
     names = [name for name in names if name.strip("*")]
-    tensors = [stamp[MODIFIED] for path, stamp in found.stamps.items() if saves.is_tensors(path)]
-    saved_at, logs = max(tensors, default=None), []
+    weights = {path for path in found.stamps if saves.is_tensors(path) and not CURVE.search(path)}
+    saved_at = max((found.stamps[path][MODIFIED] for path in weights), default=None)
+    known_logs, logs = set(history.logs), []
     for path, stamp in found.stamps.items():
         is_named = any(fnmatchcase(os.path.basename(path), name) for name in names)
-        if is_named or saves.is_tensors(path):
+        if is_named or path in weights:
             continue
-        if has_a_logs_name(path) or path in history.logs:
+        if has_a_logs_name(path) or path in known_logs:
             logs.append(path)
         # With no weights beside it, a growing table is itself what the program resumes from.
         elif saved_at is not None and _acts_like_a_log(path, stamp, saved_at, writing, history):
@@ -58,7 +64,7 @@ def _acts_like_a_log(
 ) -> bool:
     """Whether it stays open, or has been written twice since the weights were."""
     is_open, now = path in writing, time.time_ns()
-    may_be_log = TEXT.search(path) or writing.get(path, "").startswith("a")
+    may_be_log = TEXT.search(path) or CURVE.search(path) or writing.get(path, "").startswith("a")
     if not (may_be_log and (is_open or (stamp[SIZE] and stamp[MODIFIED] > saved_at))):
         history.possible_logs.pop(path, None)
         return False
@@ -67,6 +73,7 @@ def _acts_like_a_log(
     if is_open and was_open and was_saved_at == saved_at:
         return now - seen_at >= OPEN_NANOSECONDS
     if not is_open and not was_open and was_saved_at == saved_at:
-        return modified != stamp[MODIFIED]
+        # A scan can catch one save's file half written, and the next scan find it whole.
+        return stamp[MODIFIED] - modified > OPEN_NANOSECONDS
     history.possible_logs[path] = sighting
     return False

@@ -124,8 +124,10 @@ class Frozen:
             described["newest"] = folder_of(newest) or newest
             described["age"] = max(0.0, time.time() - max(times.values()) / 1e9)
             described["is_guess"] = index.get("is_guess", False)
-        if len(times) <= MOST_FILES and "attributes" in index:
-            described["times"], described["attributes"] = times, index["attributes"]
+        if len(times) <= MOST_FILES:
+            described["times"] = times
+            if "attributes" in index:  # The first release's agent recorded none.
+                described["attributes"] = index["attributes"]
         return described
 
     def _is_intact(self) -> bool:

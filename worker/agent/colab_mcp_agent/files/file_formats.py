@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
+import math
 import os
+import re
 import struct
 import zipfile
 from typing import BinaryIO
@@ -13,6 +15,15 @@ from . import file_content
 MOST_PARSED_BYTES = 100 << 20
 ZIP, HDF5, PICKLE = b"PK\x03\x04", b"\x89HDF\r\n\x1a\n", b"\x80"
 PICKLE_FRAME, PICKLE_STOP = b"\x95", b"."
+NUMPY = b"\x93NUMPY\x01\x00"
+NUMPY_HEADER = re.compile(rb"'descr': '.[biufc](\d+)'.*'shape': \(([\d, ]*)\)")
+# The smallest buffer that Python and C give a file.
+BUFFER_BYTES = 4096
+
+
+def is_short_note(path: str, size: int) -> bool:
+    """Text that fits a write buffer, such as a step's number, is either whole or empty."""
+    return path.endswith((".txt", ".yaml", ".yml")) and 0 < size < BUFFER_BYTES
 
 
 def is_complete(path: str) -> bool:
@@ -29,6 +40,8 @@ def is_complete(path: str) -> bool:
                 return zipfile.is_zipfile(file)
             if start.startswith(HDF5):
                 return _hdf5_size(start) == size
+            if start.startswith(NUMPY):
+                return _numpy_size(file) == size
             if start.startswith(PICKLE) and start[2:3] == PICKLE_FRAME:
                 return _pickle_ends_at(file, size)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, struct.error):
@@ -43,6 +56,16 @@ def _safetensors_size(file: BinaryIO) -> int | None:
     header = json.loads(file.read(length))
     ends = [it["data_offsets"][1] for name, it in header.items() if name != "__metadata__"]
     return int(8 + length + max(ends, default=0))
+
+
+def _numpy_size(file: BinaryIO) -> int | None:
+    """Only an array of numbers states its size."""
+    (length,) = struct.unpack("<8xH", file.read(10))
+    header = NUMPY_HEADER.search(file.read(length))
+    if header is None:
+        return None
+    count = math.prod(map(int, re.findall(rb"\d+", header[2])))
+    return int(10 + length + count * int(header[1]))
 
 
 def _hdf5_size(start: bytes) -> int | None:

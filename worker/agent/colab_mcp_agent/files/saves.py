@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 QUIET_SECONDS = 2.0
 # A file written this recently could be written again without its times moving.
 TICK_SECONDS = 0.05
+# First weights that nothing has followed for so long are taken to be the whole save.
+ALONE_SECONDS = 120.0
 SECOND = 1_000_000_000
 
 NUMBERED_FOLDER = re.compile(r"(.*[-_.])?(checkpoint|ckpt|step|epoch|iter(ation)?)[-_=]?\d+", re.I)
@@ -36,6 +38,10 @@ ALL_IN_ONE = re.compile(r"checkpoint|ckpt|\.keras$", re.I)
 LIGHTNING = re.compile(r"(.*(epoch|step)=.*|(last|best)(-v\d+)?)\.ckpt")
 # Hugging Face's Trainer writes the first after the weights, and the second after the optimizer.
 TRAINER_ARGUMENTS, TRAINER_STATE = "training_args.bin", "trainer_state.json"
+TOO_FREQUENT = (
+    "; a program that always saves this often must write `saving` and `saved` to the file named by"
+    " COLAB_MCP_CHECKPOINT_STATE"
+)
 
 
 class UnsettledError(Exception):
@@ -150,10 +156,10 @@ class Saves:
         if (is_one_file or is_lightning) and not self._found.has_dangling_link():
             self._check_quiet(paths, TICK_SECONDS)
             return
-        self._check_quiet(paths, QUIET_SECONDS)
+        self._check_quiet(paths, QUIET_SECONDS, advice=TOO_FREQUENT)
         # A save prints little, so later output means that the program has gone back to its work.
         has_moved_on = (printed_at or 0) > self._end(paths) + QUIET_SECONDS * SECOND
-        if not has_moved_on and not any(map(_can_be_resumed_from, paths)):
+        if not has_moved_on and self._may_be_only_a_start(paths):
             for path in loose:
                 if _is_weights(path) and role_of(path) not in repeated:
                     raise LastingError(f"`{path}` may be only the first part of a save")
@@ -207,11 +213,17 @@ class Saves:
         # The number may be that of a run, which overwrites the files in its folder.
         if any(path in self._whole or self._is_known(path) for path in paths):
             self._check_order(paths)
-        if not before and not any(map(_can_be_resumed_from, paths)):
+        if not before and self._may_be_only_a_start(paths):
             # These files are a whole save if the program writes one of them again.
             first_times, ends = self._history.first_times, {it: self._end([it]) for it in paths}
             if all(first_times.setdefault(path, end) == end for path, end in ends.items()):
                 raise LastingError(f"`{folder}` may be only the first part of a save")
+
+    def _may_be_only_a_start(self, paths: list[str]) -> bool:
+        """Whether a first save has only weights, and the rest could still follow."""
+        if self._writing is not None and self._quiet_seconds(paths) >= ALONE_SECONDS:
+            return False
+        return not any(map(_can_be_resumed_from, paths))
 
     def _stands_apart(self, folder: str, paths: list[str]) -> bool:
         """Whether the folder is new, and nothing outside it belongs to the same save."""
@@ -224,17 +236,25 @@ class Saves:
         return all(self._end([path]) < began for path in loose)
 
     def _check_closed(self, paths: list[str]) -> None:
-        for path in paths:
-            if self._writing is not None:
+        if self._writing is not None:
+            for path in paths:
                 if path in self._writing:
                     raise UnsettledError(f"`{path}` is open for writing")
-            elif not (self._is_known(path) or file_formats.is_complete(self._found.reals[path])):
+            return
+        has_tensors = any(map(is_tensors, paths))
+        for path in paths:
+            is_note = has_tensors and file_formats.is_short_note(
+                path, self._found.stamps[path][SIZE]
+            )
+            if self._is_known(path) or is_note:
+                continue
+            if not file_formats.is_complete(self._found.reals[path]):
                 raise UnsettledError("the program may have been cut off while it wrote them")
 
-    def _check_quiet(self, paths: list[str], seconds: float) -> None:
+    def _check_quiet(self, paths: list[str], seconds: float, advice: str = "") -> None:
         newest = max(paths, key=lambda path: self._found.stamps[path][CHANGED])
         if self._writing is not None and self._quiet_seconds([newest]) < seconds:
-            raise UnsettledError(f"`{newest}` was written less than {seconds:g} s ago")
+            raise UnsettledError(f"`{newest}` was written less than {seconds:g} s ago{advice}")
 
     def _quiet_seconds(self, paths: list[str]) -> float:
         changed = max(self._found.stamps[path][CHANGED] for path in paths)
@@ -242,7 +262,8 @@ class Saves:
 
     def _check_nothing_vanished(self) -> None:
         """Some programs delete a save before they write the next."""
-        roles = set(map(role_of, self._found.stamps))
+        # A file that has turned out to be a log has left the set, but is still there.
+        roles = set(map(role_of, [*self._found.stamps, *self._history.logs]))
         for role in self._history.whole_times:
             if role not in roles and is_tensors(role):
                 raise MidSaveError(f"`{role}` was deleted, and nothing has been saved since")

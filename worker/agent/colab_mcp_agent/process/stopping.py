@@ -110,9 +110,11 @@ class _Roles:
                 self.waiters.append(process)
             elif not FILTERS.fullmatch(name):
                 self.programs.append(process)
-        # In `train.py | format.py`, the second is a filter too.
+        # In `train.py | format.py`, the second is a filter too. So is a shell's `while read` loop,
+        # which would block the program if it were paused.
         outputs = {_pipe(process, 1) for process in self.programs + self.launchers} - {None}
         self.programs = [it for it in self.programs if _pipe(it, 0) not in outputs]
+        self.shells = [it for it in self.shells if _pipe(it, 0) not in outputs]
         shells = {shell.pid for shell in self.shells}
         self.commands = [it for it in self.programs + self.launchers if parents[it] in shells]
 

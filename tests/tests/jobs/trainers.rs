@@ -85,15 +85,19 @@ fn a_restart_that_fails_at_once_tries_the_checkpoint_before_and_one_from_nothing
     let bench = Bench::new();
     let code = "
 if attempt == 1: gate('nothing')
-if attempt == 2: write('last.ckpt', 'good'); gate('good'); write('last.ckpt', 'bad'); gate('bad')
-assert read('last.ckpt') == 'good'";
+if attempt == 2:
+    write('epoch=1.ckpt', 'good'); gate('good'); write('epoch=2.ckpt', 'bad'); gate('bad')
+    os.remove('epoch=1.ckpt'); gate('rotated')
+assert read(max(pathlib.Path().glob('*.ckpt'))) == 'good'";
     let job = bench.submit(code, json!({"max_restarts": 2}));
     bench.reach("nothing");
     bench.when(&job, "running", |it| it["status"] == "running");
     bench.reclaim();
-    bench.arrives("last.ckpt", "good");
+    bench.arrives("epoch=1.ckpt", "good");
     bench.open("good");
-    bench.arrives("last.ckpt", "bad");
+    bench.arrives("epoch=2.ckpt", "bad");
+    bench.open("bad");
+    bench.when(&job, "the old save is gone", |it| it["checkpoint"]["files"] == 1);
     bench.reclaim();
 
     let status = bench.finished(&job);
@@ -101,7 +105,7 @@ assert read('last.ckpt') == 'good'";
     assert_eq!(status["attempts"][2]["lost"], "checkpoint_unusable");
     assert_says(&status["warnings"], "A restart began from nothing");
     assert_says(&status["warnings"], "Attempt 3 failed at once on the newest checkpoint");
-    let home = ["last.ckpt", "unverified/last.ckpt"].map(|path| bench.home(path));
+    let home = ["epoch=1.ckpt", "unverified/epoch=2.ckpt"].map(|path| bench.home(path));
     assert_eq!(json!(home), json!(["good", "bad"]));
     bench.assert_released();
 }

@@ -39,7 +39,7 @@ impl Driver {
         // Only the provider's listing tells a lost runtime from a lost network.
         match self.jobs.sessions.look_up(&session).await {
             Err(_) => ActionResult::Excused(message),
-            Ok(_) if made_progress(&error) => ActionResult::Excused(message),
+            Ok(_) if made_progress(&error) => ActionResult::Progressed(message),
             Ok(_) => ActionResult::Failed(message),
         }
     }

@@ -236,8 +236,7 @@ impl Driver {
                 pulled => pulled?,
             };
         let good = self.current_set()?.map(|good| good.with_aliases());
-        let has_news = |good: &Digests| set.files.iter().any(|(at, it)| good.get(at) != Some(it));
-        if set.files.is_empty() || good.as_ref().is_some_and(|good| !has_news(good)) {
+        if set.files.is_empty() || good.as_ref().is_some_and(|good| !set.adds_to(good)) {
             return Ok(shortfall);
         }
         if frozen.is_whole && (shortfall.is_none() || good.is_none()) {
@@ -351,16 +350,18 @@ impl Driver {
         Ok(Pulled { set, bytes: report.total_bytes, shortfall: report.shortfall() })
     }
 
-    /// Makes the incoming folder the good set, and keeps the one before it.
+    /// Makes the incoming folder the good set, and keeps the save before it.
     fn adopt(&self, set: &Set, checkpoint: Checkpoint) -> Result<()> {
         let (incoming, place) = (self.folder.incoming(), self.folder.set(&checkpoint.id));
+        // A set from which the program has only deleted old saves still has the same newest one.
+        let is_new_save = self.current_set()?.is_none_or(|good| set.adds_to(&good.files));
         self.folder.write_set(set)?;
         files::remove(&place)?;
         files::rename(&incoming, &place).map_err(|cause| Error::io("move", &incoming, cause))?;
         self.jobs.change_job(&self.id, |job| {
-            let id = checkpoint.id.clone();
-            if let Some(previous) = job.checkpoint.replace(checkpoint).filter(|it| it.id != id) {
-                job.previous_checkpoint = Some(previous);
+            let replaced = job.checkpoint.replace(checkpoint);
+            if is_new_save {
+                job.previous_checkpoint = replaced;
             }
         })?;
         let job = self.job()?;

@@ -96,6 +96,11 @@ impl Plan {
 }
 
 impl Set {
+    /// Whether it has a file that `other` lacks, or has with other content.
+    pub fn adds_to(&self, other: &Digests) -> bool {
+        self.files.iter().any(|(path, digest)| other.get(path) != Some(digest))
+    }
+
     /// A hash of the set's paths and contents. The agent computes the same id.
     pub fn id(&self) -> String {
         let entries = self.files.iter().map(|(path, digest)| format!("{path}\0{digest}\0"));

@@ -83,8 +83,6 @@ struct World {
     has_artifacts: bool,
     offline_steps: u32,
     refusals: u32,
-    /// How often this machine slept while a runtime was held for its results. The hold then starts again.
-    sleeps_in_a_hold: u32,
     is_unwritable: bool,
     faults: BTreeSet<Fault>,
     /// The time that runtimes were held while we could have released them.
@@ -103,7 +101,6 @@ impl World {
             has_artifacts: false,
             offline_steps: 0,
             refusals: 0,
-            sleeps_in_a_hold: 0,
             is_unwritable: false,
             faults: BTreeSet::new(),
             billed: Duration::ZERO,
@@ -183,10 +180,7 @@ impl World {
             Fault::Crash if is_running => attempt.exit_code = Some(1),
             // Both last longer than a runtime is held for its results.
             Fault::Offline => self.offline_steps = 40,
-            Fault::Sleep => {
-                self.sleeps_in_a_hold += u32::from(self.job.stage == Stage::Saving);
-                (0..1000).for_each(|_| self.pass_time());
-            }
+            Fault::Sleep => (0..1000).for_each(|_| self.pass_time()),
             Fault::NoStock => self.refusals += 3,
             Fault::Cancel => self.job.cancel = self.job.cancel.max(Some(Cancel::Gentle)),
             Fault::ForceCancel => self.job.cancel = Some(Cancel::Forced),
@@ -289,9 +283,8 @@ impl World {
         let fallbacks = job.attempts.iter().filter(|it| jobs::was_refused_checkpoint(it)).count();
         let most = job.limits.max_restarts + 1 + fallbacks;
         assert!(fallbacks <= 1 && delivered <= most && delivered == job.attempts.len(), "{job:?}");
-        let held = job.limits.hold * (1 + self.sleeps_in_a_hold);
         assert!(
-            self.billed <= job.limits.max_time + held + 100 * STEP,
+            self.billed <= job.limits.max_time + job.limits.hold + 100 * STEP,
             "it was billed {:?} after {:?}: {job:?}",
             self.billed,
             self.faults
@@ -430,6 +423,34 @@ fn a_program_that_saves_for_a_walltime_goes_on_from_that_very_save() {
         jobs::stop_at(&attempt, Some(ends_at)).unwrap().as_second()
     };
     assert_eq!([launched(3600), launched(60)], [3510, 40]);
+}
+
+#[test]
+fn only_progress_starts_the_hold_on_undelivered_results_again() {
+    let failed = || ActionResult::Failed("disk full".into());
+    // How often a laptop wakes, and tries in vain, before it lets the runtime go.
+    let wakes = |minutes_asleep: u64, first_try: ActionResult| {
+        let mut world = World::new(3, AMPLE);
+        world.job.limits.hold = Duration::from_secs(1800);
+        world.is_unwritable = true;
+        while world.job.retry.is_none() {
+            world.step(None);
+        }
+        let facts = world.attempts[0].facts.clone();
+        (1..100).find(|_| {
+            world.now += Duration::from_secs(60 * minutes_asleep);
+            for result in [first_try.clone(), failed()] {
+                jobs::record(&mut world.job, &facts, Action::Save, result, world.now);
+            }
+            jobs::advance(&mut world.job, &facts, world.now);
+            world.job.stage == Stage::Releasing
+        })
+    };
+    assert_eq!(wakes(3, failed()), Some(10));
+    assert_eq!(wakes(3, ActionResult::Excused("no network".into())), Some(10));
+    assert_eq!(wakes(480, failed()), Some(6));
+    assert_eq!(wakes(40, ActionResult::Excused("no network".into())), Some(6));
+    assert_eq!(wakes(40, ActionResult::Progressed("cut".into())), None);
 }
 
 #[test]

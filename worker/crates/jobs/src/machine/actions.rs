@@ -47,9 +47,11 @@ pub enum Action {
 pub enum ActionResult {
     Done,
     Failed(String),
-    /// The action failed, but that does not count towards giving up. Either it made progress first,
-    /// or the provider is unreachable too, so the runtime could not be released anyway.
+    /// The action failed, but the provider is unreachable too. The runtime could not be released
+    /// anyway, so the time until the next try does not count towards giving up.
     Excused(String),
+    /// The action failed after it had made progress, so the time until giving up starts again.
+    Progressed(String),
     /// The job cannot be prepared, and another try would fail alike.
     SetupFailed {
         message: String,
@@ -104,21 +106,31 @@ pub fn next(job: &Job, facts: &Facts, now: Timestamp) -> Next {
 /// Records an action's result. The job must still be in the stage that chose the action.
 pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResult, now: Timestamp) {
     match (action, outcome) {
-        (Action::Checkpoint, ActionResult::Failed(message) | ActionResult::Excused(message)) => {
-            looked(job, facts, Some(message), now);
-        }
+        (
+            Action::Checkpoint,
+            ActionResult::Failed(message)
+            | ActionResult::Excused(message)
+            | ActionResult::Progressed(message),
+        ) => looked(job, facts, Some(message), now),
         (_, ActionResult::SetupFailed { message, run_id }) => fail_setup(job, message, run_id),
         (_, ActionResult::Lost { cause, message }) => {
             lose(job, &cause, &message, last_contact(job, facts));
             enter(job, Stage::Releasing);
         }
-        (_, ActionResult::Failed(message)) => back_off(&mut job.retry, &message, PAUSES, now),
+        (_, ActionResult::Failed(message)) => {
+            back_off(&mut job.retry, &message, false, PAUSES, now)
+        }
         (_, ActionResult::Excused(message)) => {
-            back_off(&mut job.retry, &message, PAUSES, now);
-            job.retry.iter_mut().for_each(|retry| retry.is_excused = true);
+            back_off(&mut job.retry, &message, true, PAUSES, now)
+        }
+        (_, ActionResult::Progressed(message)) => {
+            back_off(&mut job.retry, &message, true, PAUSES, now);
+            if let Some(retry) = &mut job.retry {
+                retry.first_at = now;
+            }
         }
         (_, ActionResult::Cancelled(message)) => {
-            back_off(&mut job.retry, &message, PAUSES, now);
+            back_off(&mut job.retry, &message, false, PAUSES, now);
             if let Some(last_try) = give_up_at(job)
                 && let Some(retry) = &mut job.retry
             {

@@ -16,6 +16,8 @@ const STOCK_PAUSES: Backoff = Backoff::new(Duration::from_secs(2), Duration::fro
 pub(super) const GRACE: Duration = Duration::from_secs(30);
 /// Longer than any one try takes to fail.
 const LONGEST_GAP: Duration = Duration::from_secs(3600);
+/// The most that one sleep of this machine, or one loss of its network, counts towards giving up.
+const COST_OF_AN_ABSENCE: Duration = Duration::from_secs(300);
 
 /// Gives a queued job its next attempt. Store it with the session, in one transaction.
 pub fn admit(job: &mut Job, session_id: &SessionId) {
@@ -95,7 +97,7 @@ fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
     let runtime = &facts.runtime;
     match (&runtime.failure, &runtime.loss) {
         (Some(StartFailure::Refused(message)), _) => {
-            back_off(&mut job.refused, message, STOCK_PAUSES, now);
+            back_off(&mut job.refused, message, false, STOCK_PAUSES, now);
         }
         (Some(StartFailure::Final { cause, message, run_id }), _) => {
             job.outcome = Some(outcome(Status::Failed, cause.clone(), message.clone()));
@@ -322,27 +324,34 @@ pub(super) fn enter(job: &mut Job, stage: Stage) {
 }
 
 /// Notes one more failure, and lengthens the pause before the next try.
+///
+/// Time in which this machine slept or had no network moves `first_at` on, but never back to the
+/// start. Otherwise a laptop that wakes now and then would keep a runtime for ever.
 pub(super) fn back_off(
     retry: &mut Option<RetryState>,
     message: &str,
+    is_excused: bool,
     pauses: Backoff,
     now: Timestamp,
 ) {
-    // After a long gap, as when this machine slept, the time until giving up starts again.
-    let earlier = retry.take().filter(|it| between(it.retry_at, now) < LONGEST_GAP);
-    let count = earlier.as_ref().map_or(0, |it| it.count);
-    let first_at = earlier.filter(|it| !it.is_excused).map_or(now, |it| it.first_at);
+    let (mut first_at, mut count) = (now, 0);
+    if let Some(earlier) = retry.take() {
+        let gap = between(earlier.tried_at, now);
+        let has_slept = between(earlier.retry_at, now) >= LONGEST_GAP;
+        let not_counted = if earlier.is_excused {
+            gap
+        } else if has_slept || is_excused {
+            gap.saturating_sub(COST_OF_AN_ABSENCE)
+        } else {
+            Duration::ZERO
+        };
+        first_at = later(earlier.first_at, not_counted);
+        count = if has_slept { 0 } else { earlier.count };
+    }
     // The time seeds the jitter, so that the machine stays a pure function of its inputs.
     let retry_at = later(now, pauses.seeded_pause(count, now.as_nanosecond() as u64));
-    let message = message.to_owned();
-    *retry = Some(RetryState {
-        message,
-        first_at,
-        count: count + 1,
-        tried_at: now,
-        retry_at,
-        is_excused: false,
-    });
+    let (message, count) = (message.to_owned(), count + 1);
+    *retry = Some(RetryState { message, first_at, count, tried_at: now, retry_at, is_excused });
 }
 
 pub(super) fn later(time: Timestamp, by: Duration) -> Timestamp {

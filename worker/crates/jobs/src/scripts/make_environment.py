@@ -13,6 +13,7 @@ This file travels alone and may run on a login node, so it imports nothing of th
 
 from __future__ import annotations
 
+import codecs
 import fcntl
 import hashlib
 import importlib.util
@@ -40,11 +41,60 @@ RESULT_MARK = "colab-mcp result: "
 # packages must come before an editable project's folders, and those before the image.
 SHARED_LAYER, IMAGE_LAYER = "000-colab-mcp.pth", "zzz-colab-mcp.pth"
 DECLARATION = re.compile(
-    r"pyproject\.toml|setup\.(py|cfg)|uv\.(toml|lock)|\.python-version|pylock.*\.toml"
+    r"pyproject\.toml|setup\.(py|cfg)|uv\.(toml|lock)|poetry\.lock|\.python-version|pylock.*\.toml"
 )
-MENTIONED_FILE = re.compile(rb"(?<![\w./-])[\w./-]+\.(?:txt|in|pip|toml|lock)\b")
+MENTIONED_FILE = re.compile(r"(?<![\w./-])[\w./-]+\.(?:txt|in|pip|toml|lock|whl)\b")
+# These four match a line of a requirements file.
+INCLUDED_LIST = re.compile(r"(?m)^\s*(?:-[rc]|--requirements?|--constraints?)[ =]*([^#\r\n]+)")
+EDITABLE_REPOSITORY = re.compile(r"(?m)^\s*(?:-e|--editable)[ =]*(?:\S+ *@ *)?(?:git|hg|svn|bzr)\+")
+MAIN_INDEX = re.compile(r"(?m)^\s*(?:-i|--index-url)")
+EXTRA_INDEX = re.compile(r"(?m)^\s*--extra-index-url")
 CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"
 STUB_MARK = "colab-mcp-stub"
+# uv reads neither Poetry's lock nor the dependencies of a Poetry project that cannot be built. This
+# runs beside Poetry's own library, and prints them in pip's terms.
+READ_POETRY = """
+import json, pathlib, tomli
+from poetry.core.factory import Factory
+from poetry.core.masonry.builders.wheel import WheelBuilder
+from poetry.core.masonry.utils.module import ModuleOrPackageNotFoundError
+from poetry.core.version.helpers import format_python_constraint
+
+project = Factory().create_poetry(pathlib.Path.cwd(), with_groups=False)
+package, lock = project.package, pathlib.Path("poetry.lock")
+lines = [it.to_pep_508() for it in package.requires if not it.is_optional()]
+for source in project.local_config.get("source", []):
+    if "url" in source:
+        lines.append("--extra-index-url " + source["url"])
+try:
+    is_package = project.is_package_mode and bool(WheelBuilder(project).find_files_to_add())
+except ModuleOrPackageNotFoundError:
+    is_package = False
+
+pins = []
+for it in tomli.loads(lock.read_text("utf-8")).get("package", []) if lock.exists() else []:
+    if it.get("source", {}).get("type", "legacy") == "legacy":
+        marker = it.get("markers")
+        marker = marker.get("main") if isinstance(marker, dict) else marker
+        pins.append((it["name"], it["version"], marker))
+names, constraints = [name for name, _, _ in pins], []
+for name, version, marker in pins:
+    if names.count(name) == 1:
+        constraints.append(f"{name}=={version}")
+    elif marker:
+        constraints.append(f"{name}=={version}; {marker}")
+python = package.python_constraint
+print(json.dumps({
+    "requirements": lines,
+    "constraints": constraints,
+    "is_package": is_package,
+    "requires_python": None if python.is_any() else format_python_constraint(python),
+}))
+"""
+
+
+class InstallError(Exception):
+    """An installer has failed. It has said why, and that should be the log's last word."""
 
 
 class Installer:
@@ -67,14 +117,17 @@ class Installer:
             self.make_own(None, sees_image=True)
             return {"python": python_version(self.own)}
 
-        record = self.store / "environments" / f"{self.orders['project']}-{self.key()}.json"
+        inputs = dict(self.inputs())
+        pretend_versions(inputs)
+        record = self.store / "environments" / f"{self.orders['project']}-{self.key(inputs)}.json"
         # `colab-mcp clean` spares an environment that a running job has named here.
         (self.own / "uses").write_text(record.stem)
         with locked(record.with_suffix(".lock")) as is_locked:
             shared = whole_environment(record)
             is_reused = shared is not None
             if shared is None:
-                shared = self.make_shared(record, is_locked)
+                self.translate_poetry()
+                shared = self.make_shared_on_any_python(record, is_locked)
             os.utime(record)
         self.make_own(record.parent / shared["folder"], sees_image=shared["sees_image"])
         self.install_from_source(shared["from_source"])
@@ -96,7 +149,7 @@ class Installer:
             os.replace(Path(stage, "uv/bin/uv"), ours)
         return str(ours)
 
-    def key(self) -> str:
+    def key(self, inputs: dict[Path, bytes]) -> str:
         """A hash of all that decides what the shared environment holds."""
         settings = {
             name: value
@@ -105,7 +158,7 @@ class Installer:
         }
         asked = [self.orders[name] for name in ("origin", "declared", "packages", "needs_kernel")]
         image = [sys.executable, sys.version, sorted(map(str, image_distributions()))]
-        files = {str(path): hashlib.sha256(content).hexdigest() for path, content in self.inputs()}
+        files = {str(path): hashlib.sha256(content).hexdigest() for path, content in inputs.items()}
         everything = json.dumps([asked, settings, image, files], sort_keys=True)
         return hashlib.sha256(everything.encode()).hexdigest()[:16]
 
@@ -113,10 +166,14 @@ class Installer:
         """The files that an installer may read: declarations, and the lists that they name."""
         pending = [Path(name) for name in self.declared.get("files", [])]
         pending += [Path(word.rpartition("=")[2]) for word in self.orders["packages"]]
+        pending += included_lists(as_lines(self.orders["packages"]), Path())
         data = {os.path.join(".", path) for path in self.orders["data"]}
         for folder, subfolders, names in os.walk("."):
             subfolders[:] = [it for it in subfolders if os.path.join(folder, it) not in data]
             pending += [Path(folder, name) for name in names if DECLARATION.fullmatch(name)]
+            # A `setup.py` may put such a list's path together, and so never mention it.
+            if os.path.basename(folder) == "requirements":
+                pending += [Path(folder, name) for name in names]
         seen = set()
         while pending:
             path = Path(os.path.normpath(pending.pop()))
@@ -129,16 +186,59 @@ class Installer:
                 content = b"".join(re.findall(rb"(?ms)^# /// script\r?$.*?^# ///\r?$", content))
             yield path, content
             if path.suffix not in (".whl", ".gz", ".zip", ".lock"):
-                pending += [path.parent / os.fsdecode(it) for it in MENTIONED_FILE.findall(content)]
+                text = decode(content)
+                pending += [path.parent / it for it in MENTIONED_FILE.findall(text)]
+                pending += included_lists(text, path.parent)
 
-    def make_shared(self, record: Path, is_locked: bool) -> dict[str, Any]:
+    def translate_poetry(self) -> None:
+        """If Poetry manages the project, replaces its declaration with lists that uv can read."""
+        if self.declared.get("files") != ["pyproject.toml"] or self.declared["options"]:
+            return
+        text = read_text(Path("pyproject.toml"))
+        if not re.search(r"(?m)^\[+tool\.poetry[.\]]|poetry\.core\.masonry", text):
+            return
+        reader = [str(self.uv), "run", "--quiet", "--no-project", "--isolated"]
+        reader += ["--python", sys.executable, "--with=poetry-core>=2,<3", "--with=tomli"]
+        done = subprocess.run([*reader, "python", "-I", "-c", READ_POETRY], stdout=subprocess.PIPE)
+        if done.returncode != 0:
+            raise InstallError
+        found = json.loads(done.stdout.splitlines()[-1])
+        listing = self.own / "poetry.txt"
+        listing.write_text("\n".join([*found["requirements"], "-c poetry-lock.txt"]), "utf-8")
+        (self.own / "poetry-lock.txt").write_text("\n".join(found["constraints"]), "utf-8")
+        self.declared = {
+            **self.declared,
+            "kind": "poetry_lock" if os.path.isfile("poetry.lock") else "unlocked",
+            "files": [str(listing)],
+            "is_package": self.declared["is_package"] and found["is_package"],
+            "requires_python": self.declared["requires_python"] or found["requires_python"],
+        }
+
+    def has_lock(self) -> bool:
+        return self.declared.get("kind") in ("uv_lock", "pylock", "script_lock", "poetry_lock")
+
+    def has_python_pin(self) -> bool:
+        is_project = bool(self.declared) and not self.declared["script"]
+        return is_project and os.path.isfile(".python-version")
+
+    def make_shared_on_any_python(self, record: Path, is_locked: bool) -> dict[str, Any]:
+        """Without a lock the image's Python comes first, but old releases may not run on it."""
+        try:
+            return self.make_shared(record, is_locked, needs_pin=False)
+        except InstallError:
+            if self.has_lock() or not self.has_python_pin() or pin_names_image_python():
+                raise
+        print("Trying again, on the Python that .python-version names.")
+        return self.make_shared(record, is_locked, needs_pin=True)
+
+    def make_shared(self, record: Path, is_locked: bool, needs_pin: bool) -> dict[str, Any]:
         """Makes the environment in a new folder, and only then writes the record that names it."""
         # With no lock, a folder without a record may be another job's work in progress.
         for cut_short in record.parent.glob(f"{record.stem}-*") if is_locked else ():
             shutil.rmtree(cut_short, ignore_errors=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{record.stem}-", dir=record.parent))
         try:
-            sees_image = self.create(folder)
+            sees_image = self.create(folder, needs_pin)
             if sees_image:
                 add_layer(folder, IMAGE_LAYER, image_path())
             with image_as_installed(folder, sees_image and self.uv is not None):
@@ -153,21 +253,23 @@ class Installer:
         os.replace(folder / "record.json", record)
         return shared
 
-    def create(self, folder: Path) -> bool:
+    def create(self, folder: Path, needs_pin: bool) -> bool:
         """Makes an empty environment. Returns whether it may use the image's packages."""
         if self.uv is None:
             run([sys.executable, "-m", "venv", "--without-pip", folder])
             return True
         create: list[str | Path] = [self.uv, "venv", "--quiet", "--allow-existing", folder]
-        is_locked = self.declared.get("kind") in ("uv_lock", "pylock", "script_lock")
-        if is_locked and Path(".python-version").is_file() and not self.declared["script"]:
+        if needs_pin:
+            run(create)
+            return False
+        if self.has_lock() and self.has_python_pin():
             if succeeds(create):
                 return False
             print("The Python that .python-version names is not available; trying another.")
         required = self.declared.get("requires_python")
         fits = not required or image_python_fits(required)
         run([*create, "--no-project", "--python", sys.executable if fits else required])
-        return fits and not is_locked
+        return fits and not self.has_lock()
 
     def fill(self, folder: Path, sees_image: bool) -> None:
         kind, files = self.declared.get("kind"), self.declared.get("files", [])
@@ -194,10 +296,19 @@ class Installer:
 
     def pip_install(self, folder: Path, arguments: list[str]) -> None:
         python = folder / "bin/python"
-        if self.uv:
-            run([self.uv, "pip", "install", "--python", python, *arguments])
-        else:
+        if self.uv is None:
             run([python, "-m", "pip", "install", *arguments])
+            return
+        install: list[str | Path] = [self.uv, "pip", "install", "--python", python]
+        lines = all_lines(arguments)
+        if EDITABLE_REPOSITORY.search(lines):
+            # uv refuses these, and many of them work only as the checkout that pip makes.
+            run([*install, "--quiet", "pip"])
+            index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
+            variables = {"PIP_INDEX_URL": index} if index else {}
+            run([python, "-m", "pip", "install", *for_pip(arguments)], variables)
+        else:
+            run([*install, *upgrading_only_named(arguments)], indexes_like_pip(lines))
 
     def take_out_source(self, folder: Path) -> list[tuple[str, bool]]:
         """Uninstalls what was built from this job's source, which the next job must not get.
@@ -243,7 +354,9 @@ class Installer:
 
         programs = self.own / "bin"
         if uv := self.uv or shutil.which("uv"):
-            (programs / "uv").symlink_to(uv)
+            # `uv run` would otherwise leave this environment for the Python that is pinned.
+            pin = ["env", f"UV_PYTHON={programs / 'python'}"] if self.has_python_pin() else []
+            write_launcher(programs / "uv", [*pin, uv])
         for name in ("pip", "pip3"):
             if pip:
                 write_launcher(programs / name, [programs / "python", "-m", "pip"])
@@ -293,12 +406,87 @@ def requirement_line(path: str, is_editable: bool) -> str:
     return f"{'-e ' if is_editable else ''}{Path(path).resolve().as_uri()}\n"
 
 
-def pretend_a_version() -> None:
-    """A snapshot has no `.git`, without which a build that takes its version from Git fails."""
-    for name in ("pyproject.toml", "setup.py"):
-        with suppress(OSError):
-            if re.search(rb"setuptools.scm|hatch.vcs", Path(name).read_bytes()):
-                os.environ.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", "0.0.0")
+def pin_names_image_python() -> bool:
+    pinned = re.search(r"(?m)^[^#\d]*(\d+\.\d+)", read_text(Path(".python-version")))
+    return pinned is None or pinned[1] == sysconfig.get_python_version()
+
+
+def decode(content: bytes) -> str:
+    """`pip freeze > requirements.txt` writes UTF-16 in Windows PowerShell."""
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+
+
+def read_text(path: Path) -> str:
+    return decode(path.read_bytes())
+
+
+def as_lines(arguments: list[str]) -> str:
+    """An installer's arguments, as a requirements file would have them."""
+    takes_path = re.compile("-[rce]|--requirements?|--constraints?|--editable")
+    return "".join(word + (" " if takes_path.fullmatch(word) else "\n") for word in arguments)
+
+
+def included_lists(text: str, folder: Path) -> list[Path]:
+    return [folder / name.strip(" \t'\"") for name in INCLUDED_LIST.findall(text)]
+
+
+def all_lines(arguments: list[str]) -> str:
+    """The arguments, and the lines of every requirements file that they lead to."""
+    texts, seen = [as_lines(arguments)], set()
+    pending = included_lists(texts[0], Path())
+    while pending:
+        path = Path(os.path.normpath(pending.pop()))
+        if path not in seen and os.path.isfile(path) and path.suffix not in (".py", ".toml"):
+            seen.add(path)
+            texts.append(read_text(path))
+            pending += included_lists(texts[-1], path.parent)
+    return "\n".join(texts)
+
+
+def for_pip(arguments: list[str]) -> list[str]:
+    """pip cannot read `pyproject.toml` as a list. One that is given beside a list names nothing."""
+    if arguments[:2] == ["--requirements", "pyproject.toml"]:
+        arguments = arguments[2:]
+    return ["-r" if word == "--requirements" else word for word in arguments]
+
+
+def upgrading_only_named(arguments: list[str]) -> list[str]:
+    """Unlike pip's, uv's `--upgrade` also replaces dependencies, such as the image's PyTorch."""
+    others = [word for word in arguments if word not in ("-U", "--upgrade")]
+    if others == arguments:
+        return arguments
+    names = re.findall(r"(?m)^([A-Za-z0-9][\w.-]*)(?=$|[\s\[<>=!~@;])", all_lines(others))
+    return [*others, *(f"--upgrade-package={name}" for name in names)]
+
+
+def indexes_like_pip(lines: str) -> dict[str, str]:
+    """Variables with which uv takes a list's indexes as pip does, for which it was written."""
+    variables = {}
+    if EXTRA_INDEX.search(lines) and "UV_INDEX_STRATEGY" not in os.environ:
+        # PyTorch's index has old copies of common packages, and uv would look no further.
+        variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
+    if MAIN_INDEX.search(lines) and os.getenv("UV_INDEX_URL") == os.getenv("PIP_INDEX_URL"):
+        variables["UV_INDEX_URL"] = ""
+    return variables
+
+
+def pretend_versions(inputs: dict[Path, bytes]) -> None:
+    """A snapshot has no `.git`, without which a build that takes its version from Git fails.
+
+    Such a build falls back on the file that `git archive` fills in. The variable is the last
+    resort, as it also sets the version of every dependency that is built from source.
+    """
+    for path, content in inputs.items():
+        is_build_file = path.name in ("pyproject.toml", "setup.py", "setup.cfg")
+        if not is_build_file or not re.search(rb"setuptools.scm|hatch.vcs", content):
+            continue
+        archival = path.with_name(".git_archival.txt")
+        is_missing = not archival.exists() or "$Format" in read_text(archival)
+        if re.search(rb"""tag.(regex|pattern)|\broot["']? *[=:]""", content):
+            os.environ.setdefault("SETUPTOOLS_SCM_PRETEND_VERSION", "0.0.0")
+        elif is_missing and Path.cwd() in archival.resolve().parents:
+            archival.write_text("describe-name: v0.0.0\nref-names: tag: v0.0.0\n")
 
 
 def image_path() -> list[str]:
@@ -398,9 +586,8 @@ def succeeds(argv: list[Any], variables: dict[str, str] | None = None) -> bool:
 
 
 def run(argv: list[Any], variables: dict[str, str] | None = None) -> None:
-    """On a failure the installer has said why, and that should be the log's last word."""
     if not succeeds(argv, variables):
-        sys.exit(1)
+        raise InstallError
 
 
 def main() -> None:
@@ -411,8 +598,12 @@ def main() -> None:
     if "PIP_INDEX_URL" in os.environ and "UV_DEFAULT_INDEX" not in os.environ:
         os.environ.setdefault("UV_INDEX_URL", os.environ["PIP_INDEX_URL"])
     os.environ["NO_COLOR"] = "1"
-    pretend_a_version()
-    result = Installer(json.loads(sys.argv[1])).install()
+    # Nobody can answer a prompt for a password, and the runtime is paid for while it waits.
+    os.environ.update(GIT_TERMINAL_PROMPT="0", PIP_NO_INPUT="1")
+    try:
+        result = Installer(json.loads(sys.argv[1])).install()
+    except InstallError:
+        sys.exit(1)
     print(f"\n{RESULT_MARK}{json.dumps(result)}")
 
 

@@ -1,0 +1,145 @@
+"""Runs the script that makes a job's environment, with the real uv and indexes in folders."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+import zipfile
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[3]
+SCRIPT = CHECKOUT / "worker/crates/jobs/src/scripts/make_environment.py"
+UV = CHECKOUT / "target/python/uv/bin/uv"
+POETRY = """
+[tool.poetry]
+name = "loose-scripts"
+version = "1"
+[tool.poetry.dependencies]
+tiny = "*"
+[[tool.poetry.source]]
+name = "ours"
+url = "%s"
+[build-system]
+requires = ["poetry-core"]
+build-backend = "poetry.core.masonry.api"
+"""
+VERSION_FROM_GIT = """
+[project]
+name = "%s"
+dynamic = ["version"]
+dependencies = %s
+[build-system]
+requires = ["setuptools", "setuptools-scm"]
+build-backend = "setuptools.build_meta"
+[tool.setuptools_scm]
+"""
+# The script is the same on every Python, and build tools take seconds to fetch and to run.
+once = unittest.skipUnless(Path(sys.prefix).name == "current", "it runs in `current`")
+
+
+class MakeEnvironment(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.top = Path(folder.name).resolve()
+        self.variables = {
+            **os.environ,
+            "PATH": f"{UV.parent}{os.pathsep}{os.environ['PATH']}",
+            "COLAB_MCP_STORE": str(self.top / "store"),
+            "UV_CACHE_DIR": str(self.top / "cache"),
+            "UV_PYTHON_DOWNLOADS": "never",
+        }
+
+    def write(self, name, text, encoding="utf-8"):
+        path = self.top / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding)
+
+    def index(self, name, *releases, needs=""):
+        """Makes an index of empty wheels, each given as `NAME-VERSION`, and returns its URL."""
+        for release in releases:
+            package, version = release.split("-")
+            folder = self.top / name / package
+            folder.mkdir(parents=True, exist_ok=True)
+            info, wheel = f"{release}.dist-info", f"{release}-py3-none-any.whl"
+            with zipfile.ZipFile(folder / wheel, "w") as archive:
+                metadata = f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n"
+                archive.writestr(f"{info}/METADATA", metadata + needs)
+                archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+                archive.writestr(f"{info}/RECORD", "")
+            with (folder / "index.html").open("a") as page:
+                page.write(f'<a href="{wheel}">{wheel}</a>')
+        return (self.top / name).as_uri()
+
+    def run_in(self, folder, *argv):
+        done = subprocess.run(
+            argv, cwd=self.top / folder, env=self.variables, capture_output=True, text=True
+        )
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return done.stdout
+
+    def install(self, file, packages=(), **declared):
+        plain = {"kind": "unlocked", "script": None, "is_package": False, "requires_python": None}
+        orders = {
+            "folder": str(self.top / "own"),
+            "project": "a",
+            "origin": None,
+            "declared": {**plain, "files": [file], "options": [], **declared},
+            "packages": packages,
+            "data": [],
+            "runs_uv": False,
+            "needs_kernel": False,
+        }
+        self.run_in("job", sys.executable, SCRIPT, json.dumps(orders))
+
+    def versions(self, *names, python=("python",)):
+        code = "import importlib.metadata as it, sys; print(*map(it.version, sys.argv[1:]))"
+        program = self.top / "own/bin" / python[0]
+        return self.run_in("job", program, *python[1:], "-c", code, *names).split()
+
+    def test_lists_are_read_as_pip_reads_them(self):
+        main, extra = self.index("main", "tiny-2", "tiny-3"), self.index("extra", "tiny-1")
+        self.variables["PIP_INDEX_URL"] = self.index("outranked", "other-1")
+        lines = f"--index-url {main}\r\n--extra-index-url {extra}\r\n-r base\r\n"
+        self.write("job/requirements.txt", lines, "utf-16")
+        self.write("job/.python-version", "3.8")
+        for version in ("2", "3"):
+            self.write("job/base", f"tiny=={version}", "utf-8-sig")
+            self.install("requirements.txt")
+            self.assertEqual(self.versions("tiny"), [version])
+        self.assertEqual(self.versions("tiny", python=("uv", "run", "python")), ["3"])
+
+    def test_an_upgrade_leaves_what_it_does_not_name(self):
+        self.variables["UV_DEFAULT_INDEX"] = self.index("main", "tiny-1", "psutil-999")
+        self.index("main", "tiny-2", needs="Requires-Dist: psutil\n")
+        self.write("job/requirements.txt", "tiny==1")
+        self.install("requirements.txt", ["-U", "tiny"])
+        tiny, psutil = self.versions("tiny", "psutil")
+        self.assertEqual(tiny, "2")
+        self.assertNotEqual(psutil, "999")
+
+    @once
+    def test_poetrys_lock_is_followed_though_there_is_no_package_to_build(self):
+        self.write("job/pyproject.toml", POETRY % self.index("ours", "tiny-1", "tiny-2"))
+        self.write("job/poetry.lock", '[[package]]\nname = "tiny"\nversion = "1"\n')
+        self.install("pyproject.toml", is_package=True)
+        self.assertEqual(self.versions("tiny"), ["1"])
+
+    @once
+    def test_a_repository_keeps_its_version_and_may_be_editable(self):
+        self.write("library/pyproject.toml", VERSION_FROM_GIT % ("library", []))
+        self.write("library/library.py", "")
+        git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org"]
+        for command in (["init"], ["add", "."], ["commit", "-m", "a"], ["tag", "v3.0"]):
+            self.run_in("library", *git, *command)
+        url = f"git+{(self.top / 'library').as_uri()}"
+        self.write("job/pyproject.toml", VERSION_FROM_GIT % ("pkg", [f"library @ {url}"]))
+        self.write("job/src/pkg/__init__.py", "")
+        self.install("pyproject.toml", is_package=True)
+        self.assertEqual(self.versions("pkg", "library"), ["0.0.0", "3.0"])
+
+        self.write("job/requirements.txt", f"-e {url}#egg=library")
+        self.install("requirements.txt")
+        self.assertEqual(self.versions("library"), ["3.0"])

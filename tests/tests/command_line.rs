@@ -100,6 +100,15 @@ fn a_local_script_runs_among_its_own_files() {
     let printed = world.cli(&["run", "project/main.py"]).success().stdout;
     assert_eq!(printed, format!("42 {}\n", world.work().join("project/main.py").display()));
     assert!(world.work().join("project/made").exists());
+    // The folder is the user's own, so we leave nothing in it and never clean it away.
+    let names = std::fs::read_dir(world.work().join("project")).unwrap().flatten();
+    let mut names: Vec<_> = names.map(|it| it.file_name().into_string().unwrap()).collect();
+    names.retain(|name| name != "__pycache__");
+    names.sort();
+    assert_eq!(names, ["helper.py", "made", "main.py"]);
+    assert!(!world.work().join("colab_results").exists());
+    let listed = world.cli(&["clean"]).success().stdout;
+    assert!(!listed.contains(&*world.work().join("project").to_string_lossy()), "{listed}");
 }
 
 #[test]

@@ -11,10 +11,12 @@ fn run_brings_results_home_before_it_releases_and_replaces_none() {
         "import os\nos.mkdir('out')\nopen('out/model', 'w').write('1')\nexit(3)",
     );
     assert_eq!(world.cli(&["run", "plain.py"]).status.code(), Some(3));
-    assert_eq!((names(&saved), text(&saved, "out/model")), (vec!["out/model".into()], "1".into()));
+    assert_eq!(names(&saved), [".gitignore", "out/model"]);
+    assert_eq!(text(&saved, "out/model"), "1");
 
     world.write("job/helper.py", "NAME = open('out/input').read()");
     world.write("job/out/input", "2");
+    world.write("job/requirements.txt", "./never-installed");
     world.write(
         "job/main.py",
         "import helper\nfor f in ('out/model', 'junk'): open(f, 'w').write(helper.NAME)",
@@ -31,13 +33,55 @@ fn run_brings_results_home_before_it_releases_and_replaces_none() {
 
     let typo = world.cli(&["run", "job/main.py", "--with-folder", "--results", "oot"]).failure();
     assert!(typo.stderr.contains("no result matches oot"), "{}", typo.stderr);
-    assert_eq!(text(&world.standin().vm().content, "out/model"), "2");
-    world.cli(&["call", "stop"]).success();
+    let junk = names(&saved).into_iter().find(|name| name.ends_with("/junk")).unwrap();
+    assert_eq!(text(&saved, &junk.replace("junk", "out/model")), "2");
+    assert!(world.standin().assignments().is_empty());
 
     world.set("COLAB_MCP_SAVE_DIR", "plain.py");
     let failed = world.cli(&["run", "plain.py"]).failure();
-    assert!(failed.stderr.contains("The results are still on session"), "{}", failed.stderr);
-    assert_eq!(text(&world.standin().vm().content, "out/model"), "1");
+    assert!(failed.stderr.contains("cannot write"), "{}", failed.stderr);
+    assert_eq!(world.standin().vms().len(), 3);
+}
+
+#[test]
+fn run_saves_and_releases_after_a_second_interrupt_and_after_it_is_killed() {
+    let world = World::colab();
+    let saved = world.work().join("colab_results");
+    let stubborn = "import signal, time
+signal.signal(signal.SIGINT, lambda *_: print('ignored', flush=True))
+open('partial', 'w').write('1')
+print('begun', flush=True)
+time.sleep(600)";
+    let cell = json!({"cell_type": "code", "metadata": {}, "outputs": [], "source": stubborn});
+    let notebook = json!({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [cell]});
+    world.write("stubborn.py", stubborn);
+    world.write("stubborn.ipynb", notebook.to_string());
+    for file in ["stubborn.py", "stubborn.ipynb"] {
+        let run = world.start_cli(&["run", file]);
+        run.wait_for_line("begun");
+        run.signal(libc::SIGINT);
+        run.wait_for_line("ignored");
+        run.signal(libc::SIGINT);
+        assert_eq!(run.finish().status.code(), Some(130));
+        assert_eq!(text(&saved, "partial"), "1");
+        assert!(world.standin().assignments().is_empty());
+        fs::remove_file(saved.join("partial")).unwrap();
+    }
+    assert!(text(&world.work(), "stubborn.executed.ipynb").contains("begun\\n"));
+
+    let waits = "import os, time
+print('begun')
+while not os.path.exists('gate'): time.sleep(0.05)
+open('late', 'w').write('2')";
+    world.write("waits.py", waits);
+    let run = world.start_cli(&["run", "waits.py"]);
+    run.wait_for_line("begun");
+    run.signal(libc::SIGKILL);
+    run.finish();
+    write(&world.standin().vm().content, "gate", "");
+    let _server = world.client();
+    eventually("the runtime is released", || world.standin().assignments().is_empty());
+    assert_eq!(text(&saved, "late"), "2");
 }
 
 #[test]
@@ -48,8 +92,6 @@ fn the_only_copy_of_other_files_is_saved_if_a_named_result_is_missing() {
     assert_eq!(world.cli(&["run", "crash.py", "--results", "model.pt"]).status.code(), Some(3));
     world.cli(&["run", "slip.py", "--results", "*.png", "--results", "modle.pt"]).success();
     let saved = names(&world.work().join("colab_results"));
-    for name in ["/epoch1.pt", "plot.png", "/model.pt"] {
-        assert!(saved.iter().any(|path| path.ends_with(name)), "{name} in {saved:?}");
-    }
+    assert_eq!(saved, [".gitignore", "epoch1.pt", "model.pt", "plot.png"]);
     assert!(world.standin().assignments().is_empty());
 }

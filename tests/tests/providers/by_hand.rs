@@ -91,6 +91,7 @@ fn a_run_on_a_borrowed_server_brings_home_only_what_it_made() {
     while let Some(folder) = home.pop_if(|path| path.is_dir()) {
         home.extend(fs::read_dir(folder).unwrap().flatten().map(|entry| entry.path()));
     }
+    home.retain(|path| !path.ends_with("colab_results/.gitignore"));
     let names: Vec<_> = home.iter().filter_map(|path| path.file_name()).collect();
     assert_eq!((names, server.kernels().len()), (vec!["made.txt".as_ref()], 0));
 }

@@ -261,7 +261,7 @@ async fn follow(
     Ok(if run.state.status == hoped { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn step(job: &Job) -> String {
+pub(super) fn step(job: &Job) -> String {
     let stage = match job.stage {
         Stage::Queued => "queued",
         Stage::Starting => "starting a runtime",

@@ -1,38 +1,28 @@
-//! `colab-mcp run`: allocate, run one file, save its output and results, release.
-
-mod files;
-mod input;
-mod save;
+//! `colab-mcp run`: submits one file as a foreground job, and follows it.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agent_client::DEFAULT_KERNEL;
-use base::files::absolute;
 use base::roots::Roots;
-use base::{Code, Error, Result};
-use model::{Accelerator, Hardware, Keep, Run, Session, SessionSpec, Status};
-use runs::notebooks::{Unsent, blank_task};
-use runs::{Pace, Signal, Submission, Task, Watch};
+use base::{Error, Result, files};
+use jobs::{Foreground, JobRequest, left_out_warnings};
+use model::job::{Job, Stage};
+use model::{Accelerator, Hardware, LONGEST_RENTAL, Run, SessionSpec, Status};
+use runs::notebooks::{SaveTime, Unsent};
+use runs::{Pace, Signal, Watch};
 use scheduler::{Role, TaskRunner};
-use sessions::{StartRequest, StopRequest, runtime_is_gone};
-use sync::{Digests, Filter};
+use transfers::describe_files;
 
-use self::files::{bring_home, take_along};
-use self::input::{Input, Program};
-use super::person::for_the_command_line;
-use super::release;
+use super::job::step;
+use super::person::{for_the_command_line, with_flags};
 use super::terminal::Terminal;
-use crate::render;
 use crate::services::Services;
 use crate::signal::{INTERRUPTED, Stop};
 
-/// How long to keep a runtime if its results could not be downloaded or this command was killed.
-const HELD_FOR: Duration = Duration::from_secs(30 * 60);
-const REASON: &str = "its file had run";
-const TICK: Duration = Duration::from_millis(100);
+/// The time limit on a runtime that is not rented. A job must have one.
+const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,245 +53,242 @@ pub struct Args {
     arguments: Vec<String>,
 }
 
-impl Args {
-    /// What `--with-folder` takes along.
-    fn folder_filter(&self) -> Filter {
-        let include_ignored = self.include_ignored.clone();
-        Filter { gitignore: !self.no_gitignore, include_ignored, ..Filter::outgoing() }
-    }
-}
-
 pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
-    let input = input::read(&args, &services)?;
-    let mut terminal = Terminal::new();
-    let runner = TaskRunner::default();
-    runner.start(&services.scheduler, Role::Server);
-    let session = services.lifecycle.begin_start(request(&args, &services)?).await?;
-    terminal.say(&format!("account: {}", session.account.label));
-    if session.spec.root.is_some() && !args.results.is_empty() {
+    let request = request(&args, &services)?;
+    let (is_in_place, mut terminal) = (request.spec.root.is_some(), Terminal::new());
+    if is_in_place && !args.results.is_empty() {
         terminal.say("--results is not needed: the code runs in its own folder, and nothing moves");
     }
-
-    let mut sent = None;
-    let outcome = execute(&services, &session, &args, input, &mut sent, &mut terminal).await;
-    let (has_run, mut brought) = (sent.is_some(), Ok(true));
-    // With a `root`, the code ran in its own local folder, so there is nothing to download.
-    if let Some(sent) = sent.filter(|_| session.spec.root.is_none()) {
-        let (session, mut stop) = (services.sessions.get(&session.id)?, Stop::listen());
-        brought = tokio::select! {
-            brought = bring_home(&services, &session, &args.results, sent, &mut terminal) => brought,
-            () = stop.insisted() => Err(Error::new(Code::TransferFailed, "it was interrupted")),
-        };
-    }
-    let succeeded = outcome.as_ref().is_ok_and(|code| *code == ExitCode::SUCCESS);
-    let released = match &brought {
-        // Failed code may have written nothing. After a success, no match suggests a wrong pattern.
-        Err(cause)
-            if !runtime_is_gone(cause) && (cause.code() != Code::EmptySelection || succeeded) =>
-        {
-            Err(hold(&services, &session, cause.clone())?)
-        }
-        _ => {
-            terminal.step("releasing the runtime");
-            // Discard other files only if every named result arrived; one may be a misnamed result.
-            let has_all_named = !args.results.is_empty() && succeeded && brought == Ok(true);
-            let request = if !has_run {
-                StopRequest::forced(REASON)
-            } else if has_all_named {
-                StopRequest { keep: Keep::Matching(Vec::new()), ..StopRequest::new(REASON) }
-            } else {
-                StopRequest::new(REASON)
-            };
-            let stopped =
-                services.lifecycle.stop(&session, request).await.map_err(for_the_command_line);
-            for line in
-                stopped.iter().flat_map(|it| release::outcome(&render::release::outcome(it)))
-            {
-                terminal.say(&line);
-            }
-            stopped
-        }
-    };
-    runner.hand_over();
-    let code = outcome?;
-    released?;
-    // A run that was lost with its runtime has said so already.
-    if code == ExitCode::SUCCESS { brought.map(|_| code) } else { Ok(code) }
-}
-
-/// Keeps the runtime for a while, and returns the error that says so.
-fn hold(services: &Services, session: &Session, cause: Error) -> Result<Error> {
-    services.sessions.touch(session)?;
-    let (name, minutes) = (&session.name, HELD_FOR.as_secs() / 60);
-    Ok(cause.with_hint(format!(
-        "The results are still on session `{name}`, which is kept for {minutes} idle minutes. \
-        Fetch them with `colab-mcp call files`, then `colab-mcp call stop`."
-    )))
-}
-
-fn request(args: &Args, services: &Services) -> Result<StartRequest> {
-    let provider = args.provider.clone().unwrap_or_else(|| services.settings.providers[0].clone());
-    let chosen = services.sessions.provider(&provider)?.facts();
-    let default = chosen.default_hardware.clone();
-    let accelerator =
-        args.gpu.as_deref().map_or(Ok(default.accelerator), Accelerator::requested)?;
-    // On this machine the code simply runs in its own folder, among its files.
-    let folder = absolute(&args.file).parent().map(Path::to_owned);
-    if let Some(folder) = folder.as_ref().filter(|_| args.with_folder && !chosen.shares_disk) {
-        // The push would refuse these too, but only once a runtime is being paid for.
-        args.folder_filter().check()?;
-        args.folder_filter().check_source(folder)?;
-    }
-    let name = format!("run-{}", &base::random_id()[..6]);
-    let spec = SessionSpec {
-        hardware: vec![Hardware { accelerator, high_memory: false }],
-        root: folder.filter(|_| chosen.shares_disk),
-        // A borrowed server's root holds its owner's files, which are not ours to replace or bring home.
-        workdir: (!chosen.allocates).then(|| format!("/content/{name}")),
-        idle_limit: Some(HELD_FOR),
-        ..SessionSpec::default()
-    };
-    Ok(StartRequest { name, provider, spec, recall_setup: false })
-}
-
-/// Runs the file on the session. Once the code has started, `sent` holds the uploaded files.
-async fn execute(
-    services: &Arc<Services>,
-    session: &Session,
-    args: &Args,
-    input: Input,
-    sent: &mut Option<Digests>,
-    terminal: &mut Terminal,
-) -> Result<ExitCode> {
+    let mut draft = services.jobs.draft_job(request, None).await.map_err(for_the_command_line)?;
     let mut stop = Stop::listen();
-    let mut started = std::pin::pin!(services.lifecycle.started(&session.id));
-    let session = loop {
-        terminal.step(&services.sessions.get(&session.id)?.step);
-        tokio::select! {
-            session = &mut started => break session?,
-            () = stop.insisted() => return Ok(INTERRUPTED.into()),
-            () = tokio::time::sleep(TICK) => {}
+    tokio::select! {
+        () = draft.copied() => {}
+        () = stop.insisted() => return Ok(INTERRUPTED.into()),
+    }
+    let runner = TaskRunner::default();
+    runner.start(&services.scheduler, Role::Server);
+    let submitted = draft.submit().map_err(for_the_command_line)?;
+    if let Some(account) = submitted.run.job().and_then(|job| job.account.as_ref()) {
+        terminal.say(&format!("account: {account}"));
+    }
+    if let Some(snapshot) = &submitted.snapshot {
+        terminal.say(&format!("sending {}", summary(snapshot.files, snapshot.bytes)));
+        for note in left_out_warnings("the folder", &snapshot.skipped, &snapshot.left) {
+            terminal.say(&with_flags(&note));
         }
-    };
+    }
 
-    let mut files = Digests::new();
-    let file = absolute(&args.file);
-    if let Some(folder) = file.parent().filter(|_| args.with_folder && session.spec.root.is_none())
-    {
-        files = tokio::select! {
-            files = take_along(services, &session, folder, args.folder_filter(), terminal) => files?,
-            () = stop.insisted() => return Ok(INTERRUPTED.into()),
-        };
-    }
-    let mut watch = start(services, &session, input.program, &files)?;
-    *sent = Some(files);
-    let interrupted = follow(services, &mut watch, &mut stop, terminal).await?;
-    let run = watch.run();
-    if run.state.never_started() {
-        return Err(run.why_never_started());
-    }
-    if let Some(path) = &input.output {
-        let saved = save::output(services, &run, path).await;
-        let kept = format!(
-            "The output is kept: colab-mcp call run_output '{{\"run_id\":\"{}\"}}'",
-            run.id
-        );
-        if saved.map_err(|error| error.with_hint(kept))? {
-            terminal.say(&format!("saved {}", path.display()));
-        }
+    let mut watch = services.runs.watch(submitted.run, Pace::Steady);
+    let interrupted = follow(&services, &mut watch, &mut stop, &mut terminal).await;
+    runner.hand_over();
+    let (interrupted, run) = (interrupted?, watch.run());
+    let job = job_of(&run)?;
+    report_results(job, &mut terminal);
+    let program = program_of(&services, job)?;
+    if let Some(program) = &program {
+        save_output(&services, program, &args, &mut terminal).await.map_err(|error| {
+            let call = format!("colab-mcp call run_output '{{\"run_id\":\"{}\"}}'", program.id);
+            error.with_hint(format!("The output is kept: {call}"))
+        })?;
     }
     if interrupted {
         terminal.say("interrupted");
         return Ok(INTERRUPTED.into());
     }
-    let has_its_folder = args.with_folder || session.spec.root.is_some();
-    if !has_its_folder && let Some(unsent) = Unsent::find(&run, &session, &Roots::anywhere()) {
-        terminal.say(&format!("{} was not sent; --with-folder takes it along", unsent.name));
+    if let (Some(program), Some(attempt)) = (&program, job.attempts.last()) {
+        let session = services.sessions.get(&attempt.session_id)?;
+        let has_its_folder = args.with_folder || is_in_place;
+        if !has_its_folder && let Some(unsent) = Unsent::find(program, &session, &Roots::anywhere())
+        {
+            terminal.say(&format!("{} was not sent; --with-folder takes it along", unsent.name));
+        }
+        for failure in &program.state.failed_commands {
+            terminal.say(&format!("{:?} exited with {}", failure.command, failure.exit_code));
+        }
     }
-    Ok(exit_code_of(&run, terminal))
+    if run.state.status != Status::Succeeded {
+        return Ok(fail(&run, program.as_ref(), &mut terminal));
+    }
+    if !args.results.is_empty() && job.results.unmatched_patterns == args.results.len() {
+        terminal.say(&format!("failed: no result matches {}", args.results.join(" or ")));
+        return Ok(ExitCode::FAILURE);
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
-/// Starts the program. `files` are the files uploaded by `--with-folder`.
-fn start(
-    services: &Services,
-    session: &Session,
-    program: Program,
-    files: &Digests,
-) -> Result<Watch> {
-    let mut task = match program {
-        Program::Notebook(plan) => {
-            let request = Submission::new(blank_task());
-            return services.runs.start_notebook(
-                session,
-                &plan,
-                Some(DEFAULT_KERNEL),
-                request,
-                Pace::Eager,
-            );
+fn request(args: &Args, services: &Services) -> Result<JobRequest> {
+    let name = args.file.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let mut argv = Vec::new();
+    let extension = args.file.extension().unwrap_or_default().to_ascii_lowercase();
+    let foreground = if extension == "py" {
+        argv.push(name.clone());
+        argv.extend(args.arguments.iter().cloned());
+        let script = Foreground::script(&args.file, &argv)?;
+        if let Some(log) = &args.output {
+            if log.canonicalize().ok() == args.file.canonicalize().ok() {
+                return Err(Error::invalid("--output would overwrite the script with its log"));
+            }
+            files::check_writable(log)?;
         }
-        Program::Script(task) => task,
+        script
+    } else if extension != "ipynb" {
+        return Err(Error::invalid(format!("{} is neither .ipynb nor .py", args.file.display())));
+    } else if !args.arguments.is_empty() {
+        return Err(Error::invalid("a notebook takes no arguments"));
+    } else {
+        Foreground::notebook(&services.jobs, &args.file, &executed_notebook(args))?
     };
-    let mut label = None;
-    if let Task::Script { argv, .. } = &task {
-        label = argv.first().cloned();
-        // Run from its folder, a script can import the modules beside it.
-        if let Some(machine) = session.machine().filter(|_| files.contains_key(&argv[0])) {
-            let program = [machine.python.clone(), format!("./{}", argv[0])];
-            let argv = [&program, &argv[1..]].concat();
-            task = Task::Process { argv, environment: Default::default() };
-        }
+
+    let provider = args.provider.clone().unwrap_or_else(|| services.settings.providers[0].clone());
+    let facts = services.sessions.provider(&provider)?.facts();
+    let default = facts.default_hardware.clone().accelerator;
+    let accelerator = args.gpu.as_deref().map_or(Ok(default), Accelerator::requested)?;
+    let hardware = vec![Hardware { accelerator, high_memory: false }];
+    let mut request = JobRequest {
+        argv,
+        foreground: Some(foreground),
+        label: Some(name),
+        no_install: true,
+        no_gitignore: args.no_gitignore,
+        include_ignored: args.include_ignored.clone(),
+        max_time: if facts.rents_runtimes { LONGEST_RENTAL } else { A_YEAR },
+        provider,
+        spec: SessionSpec { hardware, ..SessionSpec::default() },
+        roots: Roots::anywhere(),
+        ..JobRequest::default()
+    };
+    let folder = files::absolute(&args.file).parent().map(Path::to_owned);
+    if facts.shares_disk {
+        // On this machine the code simply runs in its own folder, among its files.
+        (request.spec.root, request.output_dir) = (folder.clone(), folder);
+    } else {
+        request.source = folder.filter(|_| args.with_folder);
+        request.output_dir = Some(services.settings.save_dir.clone());
+        // A bare name matches at any depth, which among `artifacts` it does only with a wildcard.
+        let is_bare = |glob: &str| !glob.contains(['/', '*']);
+        let anywhere = |it: &String| if is_bare(it) { format!("**/{it}") } else { it.clone() };
+        request.artifacts = args.results.iter().map(anywhere).collect();
     }
-    services.runs.start(session, Submission { label, ..Submission::new(task) }, Pace::Eager)
+    Ok(request)
 }
 
-/// Shows the output as it comes. One Ctrl+C interrupts the code, and a second stops waiting.
-/// Returns whether the user interrupted.
+fn executed_notebook(args: &Args) -> PathBuf {
+    args.output.clone().unwrap_or_else(|| args.file.with_extension("executed.ipynb"))
+}
+
+fn job_of(run: &Run) -> Result<&Job> {
+    run.job().ok_or_else(|| Error::internal(format!("run {} is no job", run.id)))
+}
+
+/// The run of the script or the notebook itself, once it has started.
+fn program_of(services: &Services, job: &Job) -> Result<Option<Run>> {
+    let id = job.attempts.last().and_then(|attempt| attempt.run_id.as_ref());
+    id.map(|id| services.runs.get(id)).transpose()
+}
+
+/// Shows the output as it comes, and returns whether the user interrupted. One Ctrl+C interrupts
+/// the code and a second kills it. Once the code has ended, Ctrl+C leaves the job to finish alone.
 async fn follow(
     services: &Services,
     watch: &mut Watch,
     stop: &mut Stop,
     terminal: &mut Terminal,
 ) -> Result<bool> {
-    let (mut shown, mut interrupted) = (0, false);
+    let (mut shown, mut interrupted, mut output) = (0, false, None::<Watch>);
     loop {
-        let progress = watch.progress();
-        let run = &progress.run;
-        shown = terminal.show(&services.runs.transcript(run)?, shown)?;
-        terminal.step(&match (&progress.error, run.cells()) {
-            _ if run.is_complete() => return Ok(interrupted),
-            (Some(error), _) => format!("still running; {}", error.message()),
-            (None, 0) => "running".to_owned(),
-            (None, cells) => {
-                format!("running cell {} of {cells}", cells.min(run.state.cells_done + 1))
+        let run = watch.run();
+        let job = job_of(&run)?;
+        let mut doing = step(job);
+        if let Some(program) = program_of(services, job)? {
+            shown = terminal.show(&services.runs.transcript(&program)?, shown)?;
+            if job.stage == Stage::Running && job.detail.is_none() && program.cells() > 0 {
+                let (done, cells) = (program.state.cells_done, program.cells());
+                doing = format!("running cell {} of {cells}", cells.min(done + 1));
             }
-        });
-        tokio::select! {
-            () = watch.changed() => {}
-            () = stop.insisted() => {
-                if std::mem::replace(&mut interrupted, true) || services.runs.signal(watch, Signal::Int).await.is_err() {
-                    return Ok(true);
-                }
-            }
+            output.get_or_insert_with(|| services.runs.watch(program, Pace::Eager));
         }
+        if run.is_complete() {
+            return Ok(interrupted);
+        }
+        terminal.step(&doing);
+        let more_output = async {
+            match &mut output {
+                Some(output) => output.changed().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = watch.changed() => continue,
+            () = more_output => continue,
+            () = stop.insisted() => {}
+        }
+        if job.stage > Stage::Running || job.cancel.is_some() {
+            terminal.say(&format!("see the rest with `colab-mcp job follow {}`", run.id));
+            return Ok(true);
+        }
+        let is_asked = match &mut output {
+            Some(output) if !interrupted => services.runs.signal(output, Signal::Int).await.is_ok(),
+            _ => false,
+        };
+        if !is_asked {
+            services.jobs.kill_job(&run.id)?;
+        }
+        interrupted = true;
     }
 }
 
-fn exit_code_of(run: &Run, terminal: &mut Terminal) -> ExitCode {
-    let state = &run.state;
-    for failure in &state.failed_commands {
-        terminal.say(&format!("{:?} exited with {}", failure.command, failure.exit_code));
+fn summary(files: usize, bytes: u64) -> String {
+    let noun = if files == 1 { "file" } else { "files" };
+    format!("{files} {noun} ({})", indicatif::HumanBytes(bytes))
+}
+
+fn report_results(job: &Job, terminal: &mut Terminal) {
+    let results = &job.results;
+    for warning in &results.warnings {
+        terminal.say(&with_flags(warning));
     }
-    let cause = match (&state.message, state.failed_cell, state.exit_code()) {
-        _ if state.status == Status::Succeeded => return ExitCode::SUCCESS,
-        (Some(message), ..) => message.clone(),
-        (_, Some(cell), _) => {
-            format!("code cell {} of {} raised an exception", cell + 1, run.cells())
+    if results.artifact_files > 0 {
+        let saved = summary(results.artifact_files, results.artifact_bytes);
+        terminal.say(&format!("saved {saved} in {}", job.output_dir));
+    }
+    if let Some(left) = &results.left {
+        terminal.say(&format!("left on the runtime: {}", describe_files(left)));
+    }
+}
+
+/// Saves the executed notebook, which the job has not done if it lost its runtime, or the log.
+async fn save_output(
+    services: &Services,
+    program: &Run,
+    args: &Args,
+    terminal: &mut Terminal,
+) -> Result<()> {
+    if program.notebook().is_some() {
+        let saved = services.runs.save_notebook(&program.id, SaveTime::Now).await?;
+        if let Some(error) = saved.notebook().and_then(|it| it.save_error.clone()) {
+            return Err(error);
         }
-        (.., code) => format!("exit code {}", code.unwrap_or_default()),
-    };
-    terminal.say(&format!("failed: {cause}"));
-    state
-        .exit_code()
-        .and_then(|code| u8::try_from(code).ok())
-        .map_or(ExitCode::FAILURE, ExitCode::from)
+        if saved.notebook().is_some_and(|it| it.saved.is_some()) {
+            terminal.say(&format!("saved {}", executed_notebook(args).display()));
+        }
+    } else if let Some(log) = &args.output {
+        let text = services.runs.transcript(program)?.text();
+        files::write_whole(log, &text.read(0..text.len())?)?;
+        terminal.say(&format!("saved {}", log.display()));
+    }
+    Ok(())
+}
+
+/// Says why the job did not succeed, and returns the script's own exit code if it has one.
+fn fail(run: &Run, program: Option<&Run>, terminal: &mut Terminal) -> ExitCode {
+    let code = run.state.exit_code().unwrap_or_default();
+    let mut why = run.state.message.clone().unwrap_or_else(|| format!("exit code {code}"));
+    if let Some(program) = program.filter(|program| program.state.message.is_none())
+        && let Some(cell) = program.state.failed_cell
+    {
+        why = format!("code cell {} of {} raised an exception", cell + 1, program.cells());
+    }
+    terminal.say(&format!("failed: {why}"));
+    // A script that exited with 0 has failed too if its results did not come home.
+    u8::try_from(code).ok().filter(|code| *code != 0).map_or(ExitCode::FAILURE, ExitCode::from)
 }

@@ -40,20 +40,6 @@ impl Terminal {
         step.clone_into(&mut self.step);
     }
 
-    /// A step that moves bytes. On a terminal it has a bar, once there is a total.
-    pub fn measure(&mut self, step: &str, done: u64, total: u64) {
-        self.step(step);
-        if total > 0 && self.bar.length().is_none() {
-            let style =
-                ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}");
-            style.into_iter().for_each(|style| self.bar.set_style(style));
-        }
-        if total > 0 {
-            self.bar.set_length(total);
-            self.bar.set_position(done);
-        }
-    }
-
     pub fn say(&mut self, line: &str) {
         let lead = if std::mem::take(&mut self.in_mid_line) { "\n" } else { "" };
         self.bar.finish_and_clear();

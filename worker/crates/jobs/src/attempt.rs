@@ -11,14 +11,14 @@ use model::{Run, Session, SessionSpec, Start};
 use runs::{Pace, Signal, Submission, Task, Watch};
 use sessions::{SessionFiles, StopRequest};
 use store::{Durability, Store, Tables};
-use sync::{Direction, Filter, Meter, Mode, Report, Request};
+use sync::{Digests, Direction, Filter, Meter, Mode, Report, Request};
 
 use crate::checkpoints::Program;
-use crate::command;
 use crate::driver::{Driver, change_job};
 use crate::environment::{SENDING_DATA, StepError, StepResult};
 use crate::folder::Set;
 use crate::machine::{Action, ActionResult};
+use crate::{Foreground, command, folder};
 
 /// How often to recheck for a free slot. An older job that was first in line may lose its process,
 /// and no change in the store would signal that.
@@ -72,6 +72,9 @@ impl Driver {
                 }
             }
             // A cell can only be interrupted, so it is the kernel that is killed.
+            Action::Kill if job.notebook.is_some() && job.is_foreground => {
+                self.end_kernel(&session()?).await?
+            }
             Action::Kill if job.notebook.is_some() => self.kill_processes(&session()?).await?,
             Action::Kill => self.kill(job).await?,
             Action::Save => self.save(job, &session()?).await?,
@@ -134,6 +137,9 @@ impl Driver {
 
     /// Whether a slot remains for this job after every older job that is ready has taken one.
     fn has_slot(&self, tables: &Tables) -> Result<bool> {
+        if self.plan.foreground.is_some() {
+            return Ok(true);
+        }
         let free = self.jobs.settings.max_runtimes.saturating_sub(tables.job_runtimes()?);
         if free == 0 {
             return Ok(false);
@@ -152,9 +158,12 @@ impl Driver {
     }
 
     async fn prepare(&self, job: &Job, session: &Session) -> StepResult {
+        if self.plan.is_in_place() {
+            return Ok(());
+        }
         let has_source = job.attempt().is_some_and(|attempt| attempt.has_source);
         // With no set to restore, a second clearing would take the source's own files for good.
-        let set = match has_source && job.checkpoint.is_none() {
+        let set = match job.is_foreground || (has_source && job.checkpoint.is_none()) {
             true => None,
             false => self.clear_checkpoints(job, session).await?,
         };
@@ -184,7 +193,10 @@ impl Driver {
             // The restored set must not be mixed with files of the same kind from the source.
             let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
             let filter = Filter { not_places, ..Filter::default() };
-            self.push(session, &self.folder.source(), filter).await?;
+            let sent = self.push(session, &self.folder.source(), filter).await?;
+            if job.is_foreground {
+                folder::write(&self.folder.sent(), &sent)?;
+            }
         }
         let project = &self.plan.project;
         if job.declared.is_some() || !project.packages.is_empty() || !project.setup.is_empty() {
@@ -196,7 +208,7 @@ impl Driver {
     /// Records the time after which changed files count as results. On a disk that outlives its
     /// runtime the first attempt's time is reused, so that earlier attempts' files still count.
     async fn mark_baseline(&self, job: &Job, session: &Session) -> Result<()> {
-        if job.session.is_some() {
+        if self.plan.area.is_some() {
             return self.mark_own_baseline(session).await;
         }
         let sessions = &self.jobs.sessions;
@@ -219,11 +231,13 @@ impl Driver {
         session: &Session,
         folder: &Path,
         filter: Filter,
-    ) -> Result<()> {
+    ) -> Result<Digests> {
         let may_be_empty = !filter.not_places.is_empty();
         match self.transfer(session, Direction::Push, folder, &self.plan.workdir(), filter).await {
-            Err(error) if error.code() == Code::EmptySelection && may_be_empty => Ok(()),
-            outcome => outcome.map(drop),
+            Err(error) if error.code() == Code::EmptySelection && may_be_empty => {
+                Ok(Digests::new())
+            }
+            outcome => outcome.map(|report| report.digests()),
         }
     }
 
@@ -288,12 +302,18 @@ impl Driver {
             Some(script) => command::without_uv_run(&self.plan.argv, script),
             None => self.plan.argv.clone(),
         };
+        let task = match &self.plan.foreground {
+            Some(Foreground::Script(source)) => {
+                Task::Script { argv, source: source.clone(), environment: Default::default() }
+            }
+            _ => Task::Process { argv, environment: self.variables(job, session) },
+        };
         let submission = self.as_part_of_job(Submission {
             job_program: Some(JobProgram { stop_in }),
             request_id: Some(self.request_id(job)),
             label: Some(format!("attempt {} of job {}", job.attempts.len(), self.id)),
             venv: self.environment(job),
-            ..Submission::new(Task::Process { argv, environment: self.variables(job, session) })
+            ..Submission::new(task)
         })?;
         let mut watch = match &self.plan.project.notebook {
             Some(notebook) => self.start_notebook(job, session, notebook, submission)?,

@@ -67,7 +67,8 @@ impl Jobs {
         let live = self.sessions.tracked()?;
         let mut disks = BTreeMap::<_, Disk>::new();
         for run in self.store.read(|tables| tables.all_jobs())? {
-            let Some(job) = run.job() else { continue };
+            // A foreground job may have run in the user's own folder, or on another's server.
+            let Some(job) = run.job().filter(|job| !job.is_foreground) else { continue };
             for attempt in &job.attempts {
                 let Ok(session) = self.sessions.get(&attempt.session_id) else { continue };
                 let Some(root) = session.root().filter(|_| !session.loses_disk()) else {

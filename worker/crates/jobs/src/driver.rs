@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use base::{Error, Result, time};
 use futures_util::future::{BoxFuture, OptionFuture};
-use model::job::{Attempt, Cancel, Job, Stage};
+use model::job::{Attempt, Cancel, Halt, Job, Stage};
 use model::{Ending, Phase, Run, RunId, RunKind, Session, SessionId, Status};
 use runs::{Pace, Watch};
 use scheduler::{LeaderLock, Role, Task, TaskSource};
@@ -92,6 +92,20 @@ impl Jobs {
         })?;
         self.scheduler.wake();
         self.scheduler.ensure_detached(Duration::ZERO);
+        Ok(())
+    }
+
+    /// Cancels a job and kills its program at once. Unlike a forced cancel, it gives the results
+    /// as many tries as ever.
+    pub fn kill_job(&self, id: &RunId) -> Result<()> {
+        self.change_job(id, |job| {
+            job.cancel.get_or_insert(Cancel::Gentle);
+            if job.stage == Stage::Running {
+                // As if its time to end had run out long ago.
+                let terminated_at = Some(time::Timestamp::UNIX_EPOCH);
+                job.halt = Some(Halt { terminated_at, killed_at: None });
+            }
+        })?;
         Ok(())
     }
 
@@ -199,7 +213,11 @@ impl Driver {
     pub(crate) fn session(&self, job: &Job) -> Result<Option<Session>> {
         let Some(attempt) = job.attempt() else { return Ok(None) };
         let session = self.jobs.sessions.get(&attempt.session_id)?;
-        Ok(Some(if job.session.is_some() { on_session::as_seen_by(job, session) } else { session }))
+        Ok(Some(if self.plan.area.is_some() {
+            on_session::as_seen_by(job, session)
+        } else {
+            session
+        }))
     }
 
     pub(crate) fn change_attempt(&self, change: impl FnOnce(&mut Attempt)) -> Result<()> {

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sync::{Digest, Digests};
 
+use crate::foreground::Foreground;
 use crate::logs::Logs;
 use crate::project::Project;
 
@@ -43,15 +44,26 @@ pub struct Plan {
     pub roots: Roots,
     #[serde(default)]
     pub project: Project,
-    /// On the caller's session, the folder under `/content` that holds all of the job's own.
+    /// On a runtime that holds other work, the folder under `/content` that has all of the job's.
     #[serde(default)]
     pub area: Option<String>,
+    #[serde(default)]
+    pub foreground: Option<Foreground>,
 }
 
 impl Plan {
     /// The program's working directory.
     pub fn workdir(&self) -> String {
-        self.beside("job")
+        match (&self.foreground, &self.area) {
+            (None, _) => self.beside("job"),
+            (Some(_), Some(area)) => format!("/content/{area}"),
+            (Some(_), None) => "/content".to_owned(),
+        }
+    }
+
+    /// Whether the program runs in the user's own folder, so that no file is to move.
+    pub fn is_in_place(&self) -> bool {
+        self.foreground.is_some() && self.spec.root.is_some()
     }
 
     /// The path of one of the job's folders on the runtime, from `/content`.
@@ -175,6 +187,11 @@ impl Folder {
         self.0.join("notebook.ipynb")
     }
 
+    pub fn keep_notebook(&self, original: &Path) -> Result<()> {
+        let content = std::fs::read(original).map_err(|it| Error::io("read", original, it))?;
+        files::write_private(&self.notebook(), &content)
+    }
+
     /// The file that lists what is still to be copied into this folder. It exists until that is
     /// done.
     pub fn intake(&self) -> PathBuf {
@@ -222,7 +239,8 @@ impl Folder {
     }
 
     pub fn write_plan(&self, plan: &Plan) -> Result<()> {
-        let is_newer = plan.area.is_some() || plan.project.needs_this_version();
+        let is_newer =
+            plan.area.is_some() || plan.foreground.is_some() || plan.project.needs_this_version();
         write(&self.0.join(if is_newer { NEWER_PLAN } else { PLAN }), plan)
     }
 
@@ -240,6 +258,11 @@ impl Folder {
 
     pub fn write_delivered(&self, delivered: &Delivered) -> Result<()> {
         write(&self.0.join(DELIVERED), delivered)
+    }
+
+    /// The files of a foreground job's source, as they were sent.
+    pub fn sent(&self) -> PathBuf {
+        self.sync_state().join("sent.json")
     }
 
     /// The artifacts that have been fetched, with their size.

@@ -12,6 +12,7 @@ mod declared;
 mod driver;
 mod environment;
 mod folder;
+mod foreground;
 mod git;
 mod intake;
 mod logs;
@@ -29,6 +30,8 @@ use std::sync::Arc;
 
 use base::Settings;
 pub use clean::{CleanedDisk, Leftover};
+pub use foreground::Foreground;
+pub use intake::left_out_warnings;
 use runs::Runs;
 use scheduler::Scheduler;
 use sessions::{Lifecycle, Sessions};

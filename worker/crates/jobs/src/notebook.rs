@@ -4,7 +4,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use agent_client::CallError;
+use agent_client::{CallError, DEFAULT_KERNEL};
 use base::roots::Roots;
 use base::{Code, Error, Result, files};
 use model::Session;
@@ -18,7 +18,7 @@ use crate::driver::Driver;
 use crate::environment::{StepError, StepResult};
 use crate::folder::Folder;
 use crate::project::Notebook;
-use crate::{Jobs, data, scripts};
+use crate::{Foreground, Jobs, data, scripts};
 
 const STARTING_KERNEL: &str = "starting the notebook's kernel";
 /// How long a killed process may take to be reported as ended.
@@ -48,31 +48,38 @@ impl Jobs {
             return Err(Error::invalid("the executed notebook would replace `notebook` itself")
                 .with_hint("Choose another `output_dir`."));
         }
-        let warning = plan(&self.runs, &local, &output, parameters, roots)?.warning;
-        let content = std::fs::read(&local).map_err(|cause| Error::io("read", &local, cause))?;
-        files::write_private(&folder.notebook(), &content)?;
+        let warning = plan(&self.runs, &local, (&local, &output), parameters, roots)?.warning;
+        folder.keep_notebook(&local)?;
         Ok((Notebook { path, parameters: parameters.clone() }, warning))
     }
 }
 
-fn plan(
+/// Plans a run of the notebook in `file`, which is `source` or a copy of it.
+pub(crate) fn plan(
     runs: &Runs,
-    source: &Path,
-    output: &Path,
+    file: &Path,
+    (source, output): (&Path, &Path),
     parameters: &Parameters,
     roots: Roots,
 ) -> Result<NotebookPlan> {
     let request = NotebookRequest { source, output, parameters, stop_on_error: true, roots };
-    NotebookPlan::new(request, runs.notebooks.read(source)?, &Selection::Whole)
+    NotebookPlan::new(request, runs.notebooks.read(file)?, &Selection::Whole)
 }
 
 impl Driver {
     fn kernel_name(&self) -> String {
-        format!("job-{}", self.id)
+        match self.plan.foreground {
+            // It has no environment or variables of its own, and its session is not shared.
+            Some(_) => DEFAULT_KERNEL.to_owned(),
+            None => format!("job-{}", self.id),
+        }
     }
 
     /// The notebook's own folder on the runtime, in which Jupyter would run it too.
     fn notebook_folder(&self, notebook: &Notebook) -> String {
+        if self.plan.foreground.is_some() {
+            return self.plan.workdir();
+        }
         match notebook.path.rsplit_once('/') {
             Some((folder, _)) if self.folder.source().join(folder).is_dir() => {
                 format!("{}/{folder}", self.plan.workdir())
@@ -83,7 +90,9 @@ impl Driver {
 
     /// Starts the notebook's kernel, or finds it started, and waits until it can take cells.
     pub(crate) async fn start_kernel(&self, session: &Session) -> StepResult {
-        let Some(notebook) = &self.plan.project.notebook else { return Ok(()) };
+        let (Some(notebook), None) = (&self.plan.project.notebook, &self.plan.foreground) else {
+            return Ok(());
+        };
         let job = self.job()?;
         let task = scripts::KERNEL.task(&Value::Null, self.variables(&job, session));
         let submission = Submission {
@@ -117,20 +126,32 @@ impl Driver {
             return Ok(self.jobs.runs.watch(run, Pace::Steady));
         }
         let output = self.output_dir()?.join(&notebook.path);
-        if output.exists() && job.attempts.iter().all(|attempt| attempt.run_id.is_none()) {
-            let mut aside = output.clone().into_os_string();
-            aside.push(format!(".before-{}", self.id));
-            files::rename(&output, aside.as_ref()).map_err(|it| Error::io("move", &output, it))?;
-            self.warn([format!("What was in the way is now {}.", aside.display())])?;
-        }
-        self.jobs.transfers.hide_from_git(&self.output_dir()?);
-        let (runs, source) = (&self.jobs.runs, self.folder.notebook());
+        let (runs, copy) = (&self.jobs.runs, self.folder.notebook());
+        let source = match &self.plan.foreground {
+            Some(Foreground::Notebook { source, .. }) => source,
+            _ => {
+                self.make_room_for(job, &output)?;
+                &copy
+            }
+        };
         // The submission checked `output`, which may be in our own folder by default.
         let plan = block_in_place(|| {
-            plan(runs, &source, &output, &notebook.parameters, Roots::anywhere())
+            plan(runs, &copy, (source, &output), &notebook.parameters, Roots::anywhere())
         })?;
         let submission = Submission { cwd: Some(self.notebook_folder(notebook)), ..submission };
         runs.start_notebook(session, &plan, Some(&self.kernel_name()), submission, Pace::Steady)
+    }
+
+    /// Renames a file that is in the executed notebook's way, unless an earlier attempt wrote it.
+    fn make_room_for(&self, job: &Job, output: &Path) -> Result<()> {
+        if output.exists() && job.attempts.iter().all(|attempt| attempt.run_id.is_none()) {
+            let mut aside = output.as_os_str().to_owned();
+            aside.push(format!(".before-{}", self.id));
+            files::rename(output, aside.as_ref()).map_err(|it| Error::io("move", output, it))?;
+            self.warn([format!("What was in the way is now {}.", aside.display())])?;
+        }
+        self.jobs.transfers.hide_from_git(&self.output_dir()?);
+        Ok(())
     }
 
     /// Ends the kernel, which first flushes the files that cells left open.

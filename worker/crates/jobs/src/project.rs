@@ -33,7 +33,8 @@ pub struct Project {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Notebook {
-    /// Its path from the job's folder, and from `output_dir` for the executed copy.
+    /// Its path from the job's folder, and from `output_dir` for the executed copy. A foreground
+    /// job has the executed copy's absolute path here.
     pub path: String,
     pub parameters: Parameters,
 }

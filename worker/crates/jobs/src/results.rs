@@ -40,7 +40,7 @@ impl Driver {
                 // The job goes on after a walltime, and its other files stay on the disk.
                 return self.take_last_checkpoint(session, program, Taking::BetweenAttempts).await;
             }
-            if job.results.fetched {
+            if job.results.fetched || self.plan.is_in_place() {
                 return Ok(());
             }
             if state.cause() == Some(&Cause::ProcessStateLost) {
@@ -137,7 +137,11 @@ impl Driver {
                     "No file matches the artifact `{place}`, so all that the job wrote is saved."
                 )
             }))?;
-            if unmatched.is_empty() { Rest::Nothing } else { Rest::Everything }
+            self.jobs
+                .change_job(&self.id, |job| job.results.unmatched_patterns = unmatched.len())?;
+            // With no checkpoints, what a failed program got done may be in any of its files.
+            let keeps_all = self.plan.foreground.is_some() && !were_due;
+            if unmatched.is_empty() && !keeps_all { Rest::Nothing } else { Rest::Everything }
         };
         let outcome = self.fetch_rest(session, rest, has_checkpoint, &mut fetched).await;
         shortfall.map_or(outcome, Err)
@@ -170,10 +174,12 @@ impl Driver {
         let (places, mut not_places) = (self.plan.artifacts.clone(), self.plan.checkpoints.clone());
         not_places.extend(self.plan.project.not_results());
         not_places.push("*.egg-info".to_owned());
-        let filter = Filter { no_git: true, places, not_places, ..Filter::default() };
+        let fixed = self.plan.foreground.is_some();
+        let filter = Filter { fixed, no_git: true, places, not_places, ..Filter::default() };
         let into = self.folder.artifacts();
-        let pull =
+        let mut pull =
             self.copy_request(session, Direction::Pull, &into, &self.plan.workdir(), filter)?;
+        pull.unless = folder::read(&self.folder.sent()).unwrap_or_default();
         let handle = self.jobs.transfers.start_artifacts(&self.id, session, &pull)?;
         self.note_transfer(&handle.run_id)?;
         let report = match self.jobs.transfers.take_result(handle).await {
@@ -218,10 +224,11 @@ impl Driver {
         let (wanted, most_bytes) = match rest {
             Rest::Nothing => (Wanted::Matching(Vec::new()), 0),
             Rest::Artifacts => (Wanted::Matching(self.plan.artifacts.clone()), u64::MAX),
+            Rest::Everything if self.plan.foreground.is_some() => (Wanted::All, u64::MAX),
             Rest::Everything => (Wanted::All, self.jobs.settings.rescue_bytes + named_bytes),
         };
         let mut plan = RescuePlan::new(into, wanted, Some(most_bytes));
-        plan.top = Some(top.to_owned());
+        plan.top = workdir.strip_prefix("/content/").map(str::to_owned);
         plan.within = within.map(str::to_owned);
         let from_root = |path: &String| format!("{top}/{path}");
         if self.plan.usual_checkpoints {
@@ -274,6 +281,9 @@ impl Driver {
 
     /// The fetched files stay until the job ends, so that another try need not pull them again.
     fn deliver_artifacts(&self, program: Program) -> Result<()> {
+        if self.plan.is_in_place() {
+            return Ok(());
+        }
         let from = self.folder.artifacts();
         let (set, bytes): (Digests, u64) = folder::read(&self.folder.fetched())?;
         let mut in_place = set.clone();
@@ -284,6 +294,9 @@ impl Driver {
             newer.retain(|path, digest| good.get(path).is_some_and(|good| good != digest));
             in_place.retain(|path, _| !newer.contains_key(path));
             self.deliver_unverified(&from, &newer, "the program may have been cut off in a save")?;
+        }
+        if self.plan.foreground.is_some() {
+            tokio::task::block_in_place(|| self.avoid_earlier_results(&set))?;
         }
         if !in_place.is_empty() {
             // An earlier copy of a checkpoint's file or a log is ours to replace.

@@ -20,12 +20,12 @@ use tokio::task::{JoinHandle, block_in_place};
 
 use crate::folder::{self, Folder, Plan};
 use crate::intake::{Copied, Inherited, Intake, SUBMITTING, WAITING};
-use crate::project::{self, Project};
-use crate::{Jobs, data, on_session};
+use crate::project::{self, Notebook, Project};
+use crate::{Foreground, Jobs, data, on_session};
 
 /// Two requests that are the same as JSON are the same job. Stored digests depend on this
 /// very JSON, so a new key may appear only where it has a value.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct JobRequest {
     pub argv: Vec<String>,
     pub environment: BTreeMap<String, String>,
@@ -61,6 +61,8 @@ pub struct JobRequest {
     /// The name of the caller's session to run on, in place of runtimes from `provider`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
+    #[serde(skip)]
+    pub foreground: Option<Foreground>,
     #[serde(skip)]
     pub request_id: Option<String>,
     #[serde(skip)]
@@ -195,7 +197,13 @@ impl Jobs {
         let mut plan = self.plan(&request, session.as_ref()).await?;
         let mut run = submission.record_job(&self.sessions.project)?;
         run.hardware = plan.spec.hardware.first().map(ToString::to_string).unwrap_or_default();
-        plan.area = session.as_ref().map(|_| on_session::area_for(&run.id));
+        if session.is_some() {
+            plan.area = Some(on_session::area_for(&run.id));
+        } else if !self.sessions.provider(&plan.provider)?.facts().allocates {
+            // A borrowed server's root holds its owner's files, which are not ours to replace.
+            plan.area = Some(format!("run-{}", &base::random_id()[..6]));
+        }
+        plan.spec.workdir = Some(plan.workdir());
 
         let lock = FileLock::try_exclusive(&self.settings.lock_of(&run.id, SUBMITTING))?;
         let mut draft =
@@ -234,7 +242,7 @@ impl Jobs {
         };
         let places = [&request.checkpoints[..], &request.artifacts[..]].concat();
         Filter { places, ..Filter::default() }.check()?;
-        let mut plan = Plan {
+        Ok(Plan {
             argv: request.argv.clone(),
             environment: request.environment.clone(),
             checkpoints: request.checkpoints.clone(),
@@ -247,16 +255,15 @@ impl Jobs {
             roots: request.roots.clone(),
             project,
             area: None,
-        };
-        plan.spec.workdir = Some(plan.workdir());
-        Ok(plan)
+            foreground: request.foreground.clone(),
+        })
     }
 
     /// Refuses what the provider can never allocate, and pins its options in `spec`. Returns the
     /// account that the runtimes will be allocated on.
     async fn check_provider(&self, request: &JobRequest, spec: &mut SessionSpec) -> Result<Owner> {
         let provider = self.sessions.provider(&request.provider)?;
-        if !provider.facts().allocates {
+        if !provider.facts().allocates && request.foreground.is_none() {
             let message = format!("the {} provider cannot allocate a runtime", request.provider);
             return Err(Error::new(Code::NotSupported, message)
                 .with_hint("Start a session with colab_start, and name it in `session`."));
@@ -286,7 +293,9 @@ impl Jobs {
         let inherited =
             earlier.map(|id| self.inherit(id, folder, plan, &output_dir)).transpose()?;
         self.check_unshared(plan, &output_dir)?;
-        files::check_writable(&output_dir.join(&run.session))?;
+        if !plan.is_in_place() {
+            files::check_writable(&output_dir.join(&run.session))?;
+        }
         let source = request.source.as_deref().map(|it| request.roots.check(it)).transpose()?;
         let project = &mut plan.project;
         project.data = data::resolve(&request.data, source.as_deref(), &request.roots)?;
@@ -297,6 +306,11 @@ impl Jobs {
                 self.take_notebook(notebook, source, &output_dir, &request.roots, folder)?;
             project.notebook = Some(notebook);
             results.warnings.extend(warning);
+        }
+        if let Some(Foreground::Notebook { source, output }) = &request.foreground {
+            folder.keep_notebook(source)?;
+            let path = output.to_string_lossy().into_owned();
+            project.notebook = Some(Notebook { path, parameters: Parameters::default() });
         }
         if let Some(source) = source {
             let filter = self.source_filter(request, &source, &output_dir, project)?;
@@ -319,6 +333,7 @@ impl Jobs {
             limits,
             output_dir,
             resumed_from,
+            is_foreground: plan.foreground.is_some(),
             usual_checkpoints: plan.usual_checkpoints,
             account: Some(plan.owner.label.clone()),
             data: plan.project.data.clone(),

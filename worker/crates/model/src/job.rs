@@ -22,6 +22,9 @@ pub struct Job {
     /// The caller's own session that the job runs on. Such a job never allocates or releases.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<SessionId>,
+    /// The job of `colab-mcp run`, which never queues, waits for stock or restarts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_foreground: bool,
     /// What the project's files say that it needs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub declared: Option<Declaration>,
@@ -32,7 +35,7 @@ pub struct Job {
     pub git: Option<GitState>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub data: Vec<DataFolder>,
-    /// The executed notebook's path in `output_dir`, if the job runs one.
+    /// The executed notebook's path, absolute or from `output_dir`, if the job runs one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notebook: Option<String>,
     pub stage: Stage,
@@ -183,6 +186,8 @@ pub struct Results {
     pub left: Option<FileSummary>,
     /// The latest transfer that was started to fetch them.
     pub transfer_run_id: Option<RunId>,
+    /// How many patterns of `artifacts` matched nothing that the program wrote.
+    pub unmatched_patterns: usize,
     pub artifact_files: usize,
     pub artifact_bytes: u64,
     pub warnings: Vec<String>,

@@ -29,7 +29,7 @@ pub use intent::Intent;
 pub use journal::{Cursor, JournalFile};
 pub use lease::Lease;
 pub use options::Options;
-pub use release::{Expiry, FileSummary, Hold, Keep, Rescue, Saved, Trigger};
+pub use release::{Expiry, FileSummary, Hold, Keep, LONGEST_RENTAL, Rescue, Saved, Trigger};
 pub use run::{
     Command, Completion, CredentialRequest, Ending, Exception, Execution, FailedCommand, Run,
     RunKind, State, Status, Streams,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{HeldStop, Phase, Session, SessionState};
 
 /// Colab's own longest lifetime, and so the default of `max_hours`.
-const LONGEST_RENTAL: Duration = Duration::from_secs(24 * 3600);
+pub const LONGEST_RENTAL: Duration = Duration::from_secs(24 * 3600);
 /// How many folders and files a summary names.
 const NAMED: usize = 6;
 

@@ -211,6 +211,7 @@ impl JobStart {
             no_install: self.install == Install::None,
             data: self.data,
             session: self.session,
+            foreground: None,
             environment: self.environment,
             source: self.source,
             include: self.include,

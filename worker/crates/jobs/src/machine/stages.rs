@@ -96,6 +96,9 @@ fn queued(job: &mut Job, now: Timestamp) {
 fn starting(job: &mut Job, facts: &Facts, now: Timestamp) {
     let runtime = &facts.runtime;
     match (&runtime.failure, &runtime.loss) {
+        (Some(StartFailure::Refused(message)), _) if job.is_foreground => {
+            job.outcome = Some(outcome(Status::Failed, Cause::NoRuntime, message.clone()));
+        }
         (Some(StartFailure::Refused(message)), _) => {
             back_off(&mut job.refused, message, false, STOCK_PAUSES, now);
         }
@@ -280,7 +283,7 @@ pub(super) fn lose(job: &mut Job, cause: &Cause, message: &str, at: Timestamp) {
     job.results.fetched = false;
     let counted = job.attempts.iter().filter(|attempt| !was_refused_checkpoint(attempt));
     let (restarts, most) = (counted.count().saturating_sub(1), job.limits.max_restarts);
-    if job.session.is_some() {
+    if job.session.is_some() || job.is_foreground {
         // It has no other runtime to start again on.
         job.outcome = Some(match cause {
             Cause::SessionStopped => stopped(),

@@ -130,11 +130,6 @@ impl Filter {
         Selection::new(self, Vec::new()).map(drop)
     }
 
-    /// Whether a scan would come to any of these files.
-    pub fn admits_any<'a>(&self, mut paths: impl Iterator<Item = &'a String>) -> Result<bool> {
-        Selection::new(self, Vec::new()).map(|selection| paths.any(|path| selection.admits(path)))
-    }
-
     /// Escapes a path into an entry of `places` that matches exactly that path.
     pub fn literal(path: &str) -> String {
         let plain = |it: char| if "*?[".contains(it) { format!("[{it}]") } else { it.to_string() };

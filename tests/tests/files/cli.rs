@@ -1,5 +1,6 @@
 //! The files of `colab-mcp run`.
 
+use super::private::assert_says;
 use super::*;
 
 #[test]
@@ -94,4 +95,44 @@ fn the_only_copy_of_other_files_is_saved_if_a_named_result_is_missing() {
     let saved = names(&world.work().join("colab_results"));
     assert_eq!(saved, [".gitignore", "epoch1.pt", "model.pt", "plot.png"]);
     assert!(world.standin().assignments().is_empty());
+}
+
+#[test]
+fn run_never_queues_waits_for_stock_or_restarts() {
+    let world = World::colab();
+    let standin = world.standin();
+    world.set("COLAB_MCP_MAX_RUNTIMES", "1");
+    world.set("COLAB_MCP_KEEPALIVE_SECONDS", "0.5");
+    world.write("slow.py", "import time\nprint('begun')\ntime.sleep(600)");
+    let slow = world.start_cli(&["run", "slow.py"]);
+    slow.wait_for_line("begun");
+
+    // The first run holds the only slot, yet the second gets as far as the provider's refusal.
+    standin.set_out_of_stock(&["L4"]);
+    let refused = world.cli(&["run", "slow.py", "--gpu", "L4"]).failure();
+    assert_says(&refused.stderr, &["failed: ", "L4"]);
+
+    standin.reclaim(&standin.vm().endpoint);
+    assert_eq!(slow.finish().status.code(), Some(1));
+    assert_eq!(standin.vms().len(), 1);
+}
+
+#[test]
+fn a_notebook_that_misses_its_folder_is_told_so_and_then_runs_in_it() {
+    for world in [World::colab()].into_iter().chain(World::slurm()) {
+        let code = "import helper\nopen('made', 'w').write(helper.NAME)";
+        let cell = json!({"cell_type": "code", "metadata": {}, "outputs": [], "source": code});
+        let notebook = json!({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [cell]});
+        world.write("p/a.ipynb", notebook.to_string());
+        world.write("p/helper.py", "NAME = 'found'");
+        let failed = world.cli(&["run", "p/a.ipynb"]).failure();
+        assert_says(&failed.stderr, &["helper.py was not sent", "code cell 1 of 1 raised"]);
+
+        world.cli(&["run", "p/a.ipynb", "--with-folder"]).success();
+        assert_eq!(names(&world.work().join("p")), ["a.executed.ipynb", "a.ipynb", "helper.py"]);
+        assert!(!text(&world.work(), "p/a.executed.ipynb").contains("ModuleNotFoundError"));
+        let saved = world.work().join("colab_results");
+        assert_eq!(names(&saved), [".gitignore", "made"]);
+        assert_eq!(text(&saved, "made"), "found");
+    }
 }

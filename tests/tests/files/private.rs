@@ -22,7 +22,7 @@ fn job(pair: &Pair, more: Value) -> Value {
 }
 
 #[track_caller]
-fn assert_says(text: impl ToString, words: &[&str]) {
+pub(super) fn assert_says(text: impl ToString, words: &[&str]) {
     let text = text.to_string();
     for word in words {
         assert!(text.contains(word), "{text} does not say {word:?}");

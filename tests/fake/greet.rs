@@ -2,11 +2,10 @@
 
 use base::Result;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
-use crate::tools::{Call, Effect, Tool};
 use crate::render::Reply;
+use crate::tools::{Call, Effect, Tool};
 
 /// Greets someone.
 #[derive(Deserialize, JsonSchema)]
@@ -15,11 +14,18 @@ pub struct Greet {
     name: String,
 }
 
+/// The words that were said.
+#[derive(Serialize)]
+pub struct Greeting {
+    greeting: String,
+}
+
 impl Tool for Greet {
     const NAME: &str = "colab_greet";
     const EFFECT: Effect = Effect::Reads;
+    type Output = Greeting;
 
-    async fn call(self, _: &Call) -> Result<Reply> {
-        Ok(Reply::new(json!({"greeting": format!("Hello, {}", self.name)})))
+    async fn call(self, _: &Call) -> Result<Reply<Greeting>> {
+        Ok(Reply::new(Greeting { greeting: format!("Hello, {}", self.name) }))
     }
 }

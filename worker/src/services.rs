@@ -18,6 +18,7 @@ pub struct Services {
     pub runs: Arc<Runs>,
     pub transfers: Arc<Transfers>,
     pub jobs: Arc<Jobs>,
+    store: Arc<Store>,
 }
 
 impl Services {
@@ -26,7 +27,7 @@ impl Services {
         base::frozen::set_holders_file(settings.lock_path("holders"));
         let store = Arc::new(Store::new(&settings.state_dir));
         let scheduler = Scheduler::new(settings.clone(), store.clone());
-        let sessions = Sessions::new(settings.clone(), store);
+        let sessions = Sessions::new(settings.clone(), store.clone());
         let runs = Runs::new(sessions.clone());
         let transfers = Transfers::new(sessions.clone(), scheduler.clone(), runs.clone());
         let lifecycle =
@@ -44,6 +45,11 @@ impl Services {
             transfers.clone(),
             jobs.clone(),
         ]);
-        Arc::new(Self { settings, scheduler, sessions, lifecycle, runs, transfers, jobs })
+        Arc::new(Self { settings, scheduler, sessions, lifecycle, runs, transfers, jobs, store })
+    }
+
+    /// Whether the store has been created. Any call that reads a record creates it.
+    pub fn has_store(&self) -> bool {
+        self.store.exists()
     }
 }

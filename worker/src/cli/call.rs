@@ -12,7 +12,6 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::terminal::inert;
-use crate::render::Rendered;
 use crate::services::Services;
 use crate::signal::{Stop, StopSignal};
 use crate::tools::{self, Call};
@@ -46,7 +45,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
         std::future::pending().await
     };
     let rendered = tokio::select! {
-        rendered = call_tool(&services, &name, arguments) => rendered,
+        rendered = interactively(&services, |call| tools::call(&name, arguments, call)) => rendered,
         never = run_tasks => never,
     };
     // This process is about to exit, so a detached process must take over the work it began.
@@ -57,8 +56,12 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
         eprintln!("{}", escaped(&rendered.texts.concat()));
         return Ok(ExitCode::FAILURE);
     }
+    let result = match rendered.structured {
+        Some(mut list) => list["result"].take(),
+        None => serde_json::from_str::<Value>(&rendered.texts.concat()).unwrap_or_default(),
+    };
     // A closed pipe means only that the reader has seen enough.
-    let _ = writeln!(std::io::stdout(), "{}", escaped(&format!("{:#}", outcome(rendered)?)));
+    let _ = writeln!(std::io::stdout(), "{}", escaped(&format!("{result:#}")));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -87,16 +90,19 @@ fn escaped(json: &str) -> String {
     escaped
 }
 
-/// Calls a tool as a client would. Ctrl+C cancels the call.
-pub async fn call_tool(services: &Arc<Services>, name: &str, arguments: Value) -> Rendered {
+/// Makes a tool's call, showing its progress on a terminal. Ctrl+C cancels the call.
+pub async fn interactively<F: Future>(
+    services: &Arc<Services>,
+    tool: impl FnOnce(Call) -> F,
+) -> F::Output {
     let (cancelled, mut stop) = (CancellationToken::new(), Stop::listen());
     let (report, mut reports) = mpsc::channel(1);
     let end_waits = CancellationToken::new();
     let call = Call::new(services.clone(), cancelled.clone(), end_waits.clone(), report);
-    let mut answer = std::pin::pin!(tools::call(name, arguments, call));
+    let mut answer = std::pin::pin!(tool(call));
     loop {
         tokio::select! {
-            rendered = &mut answer => return rendered,
+            answer = &mut answer => return answer,
             request = stop.requested() => match request {
                 StopSignal::Interrupt => cancelled.cancel(),
                 StopSignal::Terminate | StopSignal::HangUp => end_waits.cancel(),
@@ -106,17 +112,4 @@ pub async fn call_tool(services: &Arc<Services>, name: &str, arguments: Value) -
             },
         }
     }
-}
-
-/// A reply as one JSON value, or the error that it is.
-pub fn outcome(rendered: Rendered) -> Result<Value> {
-    let text = rendered.texts.concat();
-    if rendered.is_error {
-        let json = text.split_once(": ").map_or("", |(_code, json)| json);
-        return Err(serde_json::from_str(json).unwrap_or_else(|_| Error::internal(&text)));
-    }
-    Ok(match rendered.structured {
-        Some(mut structured) => structured["result"].take(),
-        None => serde_json::from_str(&text).unwrap_or_default(),
-    })
 }

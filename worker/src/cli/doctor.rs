@@ -11,6 +11,8 @@ use client_config::{Client, Problem, ServerCommand};
 use providers::Provider;
 use serde_json::{Map, Value, json};
 
+use crate::services::Services;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Also ask Colab for the account's runtimes, which allocates nothing
@@ -120,15 +122,15 @@ impl Findings {
         }));
     }
 
-    fn check_state(&mut self, settings: &Settings) {
+    fn check_state(&mut self, settings: &Arc<Settings>) {
         let writable = files::check_writable(&settings.state_dir.join("any")).map_err(|_| {
             let message = format!("cannot write in {}", settings.state_dir.display());
             Error::new(Code::LocalIo, message)
                 .with_hint("Make it a folder that you can write in, or set COLAB_MCP_STATE_DIR.")
         });
-        let store = store::Store::new(&settings.state_dir);
-        if self.unless_error(writable).is_some() && store.exists() {
-            let unreadable = self.unless_error(store.read(|tables| tables.unreadable()));
+        let services = Services::new(settings.clone());
+        if self.unless_error(writable).is_some() && services.has_store() {
+            let unreadable = self.unless_error(services.sessions.unreadable());
             self.warnings.extend(unreadable.iter().flatten().map(|it| it.error().into()));
         }
     }

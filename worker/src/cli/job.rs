@@ -11,16 +11,18 @@ use model::{Run, RunId, Status};
 use runs::Pace;
 use scheduler::{Role, TaskRunner};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use transfers::describe_files;
 
 use super::person::{
-    MachineArgs, call, drop_unset, for_a_person, for_the_command_line, print, with_flags,
+    MachineArgs, asking, drop_unset, for_a_person, for_the_command_line, print, with_flags,
 };
 use super::terminal::Terminal;
 use crate::render;
 use crate::services::Services;
 use crate::signal::{INTERRUPTED, Stop};
+use crate::tools::call_typed;
+use crate::tools::jobs::job_start::{JobStart, Source, StartedJob};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -164,27 +166,30 @@ async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
         arguments["parameters"][name] = serde_json::from_str(text).unwrap_or_else(|_| json!(text));
     }
     arguments["timeout"] = json!(0);
-    let reply = call(services, "colab_job_start", arguments).await?;
-    let (id, mut terminal) = (reply["run_id"].as_str().unwrap_or_default(), Terminal::new());
-    if let Some(account) = reply["account"].as_str() {
+    let reply = call_typed::<JobStart>(arguments, asking(services)).await?;
+    let StartedJob { run, account, source, .. } = reply.into_result();
+    let (id, mut terminal) = (&run.outcome.run_id, Terminal::new());
+    if let Some(account) = account {
         terminal.say(&format!("account: {account}"));
     }
-    if reply["source"]["copying"] == true
-        && !finish_copying(services, &id.into(), &mut terminal).await?
+    if matches!(source, Some(Source::Copying { .. }))
+        && !finish_copying(services, id, &mut terminal).await?
     {
         return Ok(INTERRUPTED.into());
     }
-    if let Value::Number(files) = &reply["source"]["files"] {
-        terminal.say(&format!("took a snapshot of {files} files"));
+    if let Some(Source::Copied { contents, .. }) = &source {
+        terminal.say(&format!("took a snapshot of {} files", contents.files));
     }
-    if let Some(from) = reply["install"]["from"].as_str() {
+    if let Some(from) = run.outcome.job.and_then(|job| job.install?.from) {
         terminal.say(&format!("its environment comes from {from}"));
     }
-    if let Some(note) = reply["source"]["skipped_note"].as_str() {
-        terminal.say(&with_flags(note));
-    }
-    for left_out in reply["source"]["left_out"].as_array().into_iter().flatten() {
-        terminal.say(&format!("left out {}: {}", left_out["path"], left_out["reason"]));
+    if let Some(Source::Copied { contents, skipped_note }) = &source {
+        if let Some(note) = skipped_note {
+            terminal.say(&with_flags(note));
+        }
+        for file in &contents.left_out {
+            terminal.say(&format!("left out {}: {}", json!(file.path), json!(file.reason)));
+        }
     }
     if args.follow {
         terminal.say(&format!("job {id} is submitted"));
@@ -275,11 +280,11 @@ pub(super) fn step(job: &Job) -> String {
 }
 
 fn report(run: &Run, terminal: &mut Terminal) {
-    let (state, details) = (&run.state, render::job::details(run));
-    for warning in details["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+    let (state, details) = (&run.state, render::job::details(run).unwrap_or_default());
+    for warning in &details.warnings {
         terminal.say(warning);
     }
-    if let Some(folder) = details["output_dir"].as_str() {
+    if let Some(folder) = &details.brief.output_dir {
         terminal.say(&format!("results are in {folder}"));
     }
     if let Some(left) = run.job().and_then(|job| job.results.left.as_ref()) {

@@ -10,9 +10,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::call::outcome;
 use crate::services::Services;
-use crate::tools::{self, Call};
+use crate::tools::Call;
 
 /// The hardware and set-up options, under the names that tools give them.
 #[derive(clap::Args, Serialize)]
@@ -53,10 +52,6 @@ pub fn for_a_person(settings: &Settings) -> Arc<Services> {
 
 pub fn asking(services: &Arc<Services>) -> Call {
     Call::new(services.clone(), Default::default(), Default::default(), mpsc::channel(1).0)
-}
-
-pub async fn call(services: &Arc<Services>, tool: &str, arguments: Value) -> Result<Value> {
-    outcome(tools::call(tool, arguments, asking(services)).await)
 }
 
 /// An option that was not given must not reach the tool: a null `gpu` means CPU.

@@ -6,23 +6,24 @@ use serde::Deserialize;
 use serde_json::Value;
 use transfers::describe_files;
 
-/// Formats a reply's `expires`, such as "2026-03-01T09:30Z (idle)".
-pub fn expiry(expires: &Value) -> Option<String> {
-    let minute = expires["at"].as_str()?.get(..16)?;
-    Some(format!("{minute}Z ({})", expires["reason"].as_str()?))
+use crate::render::release::{Expires, Outcome};
+
+/// Formats an expiry, such as "2026-03-01T09:30Z (idle)". `None` if there is no limit.
+pub fn expiry(expires: &Expires) -> Option<String> {
+    Some(format!("{} ({})", expires.at?.strftime("%Y-%m-%dT%H:%MZ"), expires.reason))
 }
 
-/// A line for each of `saved`, `destroyed` and `warning` that the reply has.
-pub fn outcome(reply: &Value) -> Vec<String> {
+/// A line each for what was saved, what was destroyed, and any warning.
+pub fn outcome(outcome: &Outcome) -> Vec<String> {
     let mut lines = Vec::new();
-    if let Ok(Saved { files, bytes, local_folder }) = Saved::deserialize(&reply["saved"]) {
-        let (noun, size) = (if files == 1 { "file" } else { "files" }, DecimalBytes(bytes));
+    if let Some(Saved { files, bytes, local_folder }) = &outcome.saved {
+        let (noun, size) = (if *files == 1 { "file" } else { "files" }, DecimalBytes(*bytes));
         lines.push(format!("saved {files} {noun} ({size}) in {}", local_folder.display()));
     }
-    if let Ok(destroyed) = FileSummary::deserialize(&reply["destroyed"]) {
-        lines.push(format!("destroyed {}", describe_files(&destroyed)));
+    if let Some(destroyed) = &outcome.destroyed {
+        lines.push(format!("destroyed {}", describe_files(destroyed)));
     }
-    lines.extend(reply["warning"].as_str().map(str::to_owned));
+    lines.extend(outcome.warning.clone());
     lines
 }
 

@@ -11,14 +11,16 @@ use scheduler::{Role, TaskRunner};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::person::{
-    MachineArgs, asking, call, drop_unset, for_a_person, for_the_command_line, print,
-};
+use super::person::{MachineArgs, asking, drop_unset, for_a_person, for_the_command_line, print};
 use super::release;
-use super::terminal::Terminal;
-use crate::render::add;
+use super::terminal::{Terminal, inert};
+use crate::render::session::SessionStatus;
 use crate::services::Services;
 use crate::signal::{INTERRUPTED, Stop};
+use crate::tools::sessions::start::{Start, Started};
+use crate::tools::sessions::stop;
+use crate::tools::shared::stopping::Stopping;
+use crate::tools::{Tool, call_typed};
 
 const TICK: Duration = Duration::from_millis(25);
 
@@ -74,23 +76,34 @@ pub async fn start(args: StartArgs, settings: &Settings) -> Result<ExitCode> {
     args.server.add_to(&mut arguments)?;
     args.machine.of_providers.add_to(&mut arguments)?;
     drop_unset(&mut arguments);
-    let started = match follow(&services, "colab_start", arguments, &args.session).await {
-        Ok(Some(started)) => started,
-        Ok(None) => return Ok(INTERRUPTED.into()),
-        Err(error) if error.detail("same_arguments") == Some(&Value::Bool(true)) => {
-            crate::render::session::full(&services, &asking(&services).ready(Some(&args.session))?)?
-        }
-        Err(error) => return Err(error),
-    };
+    let finished = |it: Started| (it.session.status != SessionStatus::Pending).then_some(it);
+    let (session, warning) =
+        match follow::<Start, _>(&services, arguments, &args.session, finished).await {
+            Ok(Some(started)) => (started.session, started.warning),
+            Ok(None) => return Ok(INTERRUPTED.into()),
+            Err(error) if error.detail("same_arguments") == Some(&Value::Bool(true)) => {
+                let session = asking(&services).ready(Some(&args.session))?;
+                (crate::render::session::full(&services, &session)?, None)
+            }
+            Err(error) => return Err(error),
+        };
     let mut lines = vec![format!("session `{}` is ready", args.session)];
-    let fields =
-        ["provider", "account", "accelerator", "url", "root", "python", "ends_at", "warning"];
-    for (name, value) in fields.iter().filter_map(|name| Some((name, started[name].as_str()?))) {
-        if value != "NONE" {
+    let fields = [
+        ("provider", Some(session.provider)),
+        ("account", Some(session.account)),
+        ("accelerator", session.accelerator.filter(|model| model != "NONE")),
+        ("url", session.url),
+        ("root", session.root),
+        ("python", session.python),
+        ("ends_at", session.ends_at.map(|at| at.to_string())),
+        ("warning", warning),
+        ("expires", session.outlook.expires.as_ref().and_then(release::expiry)),
+    ];
+    for (name, value) in fields {
+        if let Some(value) = value {
             lines.push(format!("  {name:<12}{value}"));
         }
     }
-    lines.extend(release::expiry(&started["expires"]).map(|it| format!("  {:<12}{it}", "expires")));
     print(&base::secret::scrub(&lines.join("\n")))
 }
 
@@ -98,21 +111,26 @@ pub async fn stop(args: StopArgs, settings: &Settings) -> Result<ExitCode> {
     let services = for_a_person(settings);
     let session = asking(&services).tracked_or_ended(args.session.as_deref())?;
     let name = session.name;
-    let mut arguments = json!({"force": args.force});
-    add(&mut arguments, json!({"session": args.session, "keep": args.keep}));
-    let Some(stopped) = follow(&services, "colab_stop", arguments, &name).await? else {
+    // The tool takes a null as an argument that was not given.
+    let arguments = json!({"force": args.force, "session": args.session, "keep": args.keep});
+    let finished = |result| match result {
+        Stopping::Pending(_) => None,
+        Stopping::Done(stopped) => Some(stopped),
+    };
+    let Some(stopped) = follow::<stop::Stop, _>(&services, arguments, &name, finished).await?
+    else {
         return Ok(INTERRUPTED.into());
     };
     let mut lines = vec![format!("session `{name}` is stopped")];
-    if stopped["pause_discarded"] == true {
+    if stopped.pause_discarded {
         lines.push("  its pause is discarded".to_owned());
     }
-    for run in stopped["ended_runs"].as_array().into_iter().flatten() {
-        let words = ["kind", "run_id", "label"].iter().filter_map(|name| run[name].as_str());
-        lines.push(format!("  ended {}", words.collect::<Vec<_>>().join(" ")));
+    for run in stopped.ended_runs.unwrap_or_default() {
+        let label = run.label.map(|label| format!(" {label}")).unwrap_or_default();
+        lines.push(format!("  ended {} {}{label}", run.kind, run.run_id));
     }
-    lines.extend(release::outcome(&stopped).iter().map(|line| format!("  {line}")));
-    print(&lines.join("\n"))
+    lines.extend(release::outcome(&stopped.outcome).iter().map(|line| format!("  {line}")));
+    print(&inert(&lines.join("\n")))
 }
 
 /// Only prints the link: a browser started from here would have the token in its command line.
@@ -124,21 +142,22 @@ pub async fn open(args: OpenArgs, settings: &Settings) -> Result<ExitCode> {
     print(jupyter::Client::new(&runtime.server).browser_link().await?.as_str())
 }
 
-/// Calls a tool until it is done, showing the session's steps. `None` if a signal ended the wait.
-async fn follow(
+/// Calls a tool until `finished` accepts its result, showing the session's steps. `None` if a signal
+/// ended the wait.
+async fn follow<T: Tool, Done>(
     services: &Arc<Services>,
-    tool: &str,
     mut arguments: Value,
     session: &str,
-) -> Result<Option<Value>> {
+    finished: impl Fn(T::Output) -> Option<Done>,
+) -> Result<Option<Done>> {
     arguments["timeout"] = json!(3600);
     let (mut terminal, mut stop, runner) = (Terminal::new(), Stop::listen(), TaskRunner::default());
     runner.start(&services.scheduler, Role::Server);
     let done = async {
         loop {
-            let result = call(services, tool, arguments.clone()).await?;
-            if result["status"] != "pending" {
-                return Ok(Some(result));
+            let result = call_typed::<T>(arguments.clone(), asking(services)).await?;
+            if let Some(done) = finished(result) {
+                return Ok(Some(done));
             }
         }
     };

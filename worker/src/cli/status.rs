@@ -4,20 +4,43 @@ use std::collections::HashSet;
 use std::io::Write;
 use std::sync::Arc;
 
-use base::Result;
+use base::secret::scrub;
+use base::{Error, Result};
+use model::RunId;
+use model::job::Stage;
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::call::{call_tool, outcome};
+use super::call::interactively;
 use super::release;
 use super::terminal::inert;
 use crate::render;
+use crate::render::Shortened;
+use crate::render::run::Row;
+use crate::render::session::KeepAliveStatus;
 use crate::services::Services;
+use crate::tools::call_typed;
+use crate::tools::runs::run_status::{OverviewPage, RunStatus, StatusResult};
+use crate::tools::sessions::list::{Listed, Sessions};
 
 const WIDEST_CELL: usize = 32;
 const OVERDUE: &str = "Overdue: no process has pinged that runtime for a while, so its provider may \
     take it back. A server or a keepalive pings it, unless that process has been stopped.\n";
 const STALLED: &str = "Stalled: that job's program has ended or lost its runtime, and no process has \
     carried the job on. Run `colab-mcp job follow` with the sign-in and secrets that it needs.\n";
+
+const SESSION_TITLES: [&str; 8] = [
+    "SESSION",
+    "PROVIDER",
+    "ACCELERATOR",
+    "STATUS",
+    "LISTED",
+    "KEEP-ALIVE",
+    "UNITS/H",
+    "EXPIRES (UTC)",
+];
+const RUN_TITLES: [&str; 7] =
+    ["RUN", "SESSION", "STATUS", "BEGUN (UTC)", "SECONDS", "LABEL", "LAST"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,32 +51,23 @@ pub struct Args {
 
 pub async fn run(args: Args, services: Arc<Services>) -> Result<()> {
     // List the sessions first, so that the later steps know which runtimes are gone.
-    let listed = outcome(call_tool(&services, "colab_sessions", json!({})).await)?;
+    let listed = interactively(&services, |call| call_typed::<Sessions>(json!({}), call)).await?;
     let stalled = services.jobs.catch_up_with_jobs().await?;
-    let (overview, mut run_rows) = list_runs(&services, args.all).await?;
-    for run in &mut run_rows {
-        let begun = run["created_at"].as_str().and_then(|time| time.get(5..16));
-        run["created_at"] = begun.map(|time| time.replace('T', " ")).into();
-        run["duration_seconds"] =
-            run["duration_seconds"].as_f64().map(|it| it.round() as u64).into();
-        run["last"] = run.get("message").unwrap_or(&run["last_line"]).clone();
-        if stalled.iter().any(|id| run["run_id"] == **id) {
-            run["status"] = "stalled".into();
-        } else if run["stage"] == "saving" || run["stage"] == "releasing" {
-            run["status"] = run["stage"].clone();
-        }
+    let mut overview = overview_at(&services, 0).await?;
+    let runs = list_runs(&services, &mut overview, args.all).await?;
+    // Read the sessions again, as catching up with the jobs may have released some.
+    let mut sessions = Vec::new();
+    for session in services.sessions.tracked()? {
+        sessions.push(render::session::full(&services, &session)?);
     }
     let unreadable = services.sessions.unreadable()?;
-    let mut session_rows = list_sessions(&services, &listed)?;
-    let unreadable_sessions = unreadable.iter().filter(|it| it.is_session());
-    session_rows.extend(unreadable_sessions.map(render::unreadable::session));
 
     let mut notes = String::new();
-    let (shown, total) = (run_rows.len() as u64, overview["total_runs"].as_u64().unwrap_or(0));
+    let (shown, total) = (runs.len(), overview.total_runs as usize);
     if shown < total {
         notes += &format!("Showing {shown} of {total} runs; `colab-mcp status --all` lists all.\n");
     }
-    if session_rows.iter().any(|it| it["keepalive_status"] == "overdue") {
+    if sessions.iter().any(|it| it.keepalive_status == KeepAliveStatus::Overdue) {
         notes += OVERDUE;
     }
     if !stalled.is_empty() {
@@ -62,106 +76,124 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<()> {
     for error in unreadable.iter().map(|record| record.error()) {
         notes += &format!("Note: {}. {}\n", error.message(), error.hint());
     }
-    for session in &mut session_rows {
-        session["expiry"] = release::expiry(&session["expires"]).into();
-        if let Some(why) = session["held"]["message"].as_str() {
-            notes += &format!("The stop of {} is held: {why}.\n", session["name"]);
+    for session in &sessions {
+        if let Some(held) = &session.outlook.held {
+            notes += &format!("The stop of {} is held: {}.\n", json!(session.name), held.message);
         }
     }
-    for run in &run_rows {
-        let exports = run["exports"].as_array().into_iter().flatten();
-        for why in exports.filter_map(|export| export["error"].as_str()) {
-            notes += &format!("An export of run {} is not home: {why}.\n", run["run_id"]);
+    for run in &runs {
+        let id = &run.history.outcome.run_id;
+        for why in run.history.exports.iter().filter_map(|export| export.error.as_ref()) {
+            notes += &format!("An export of run \"{id}\" is not home: {why}.\n");
         }
     }
-    for ended in overview["released"].as_array().into_iter().flatten() {
-        let reason = ended["reason"].as_str().unwrap_or_default();
-        notes += &format!("Session {} was released because {reason}.\n", ended["name"]);
-        notes.extend(release::outcome(ended).iter().map(|line| format!("  {line}\n")));
+    for ended in overview.released.as_deref().into_iter().flatten() {
+        let reason = ended.reason.as_deref().unwrap_or_default();
+        notes += &format!("Session {} was released because {reason}.\n", json!(ended.name));
+        notes.extend(release::outcome(&ended.outcome).iter().map(|line| format!("  {line}\n")));
     }
     let notes = inert(&notes);
-    let burn_rate = match overview["burn_rate"].as_f64() {
-        Some(rate) if overview["burn_rate_excludes"].is_array() => {
+    let burn_rate = match overview.spending.burn_rate {
+        Some(rate) if !overview.spending.burn_rate_excludes.is_empty() => {
             format!("more than {rate} compute units an hour, as a runtime's price is unknown")
         }
         Some(rate) => format!("about {rate} compute units an hour"),
         None => "unknown; `colab-mcp call capacity` shows the account's".to_owned(),
     };
-    let sessions = [
-        ("SESSION", "name"),
-        ("PROVIDER", "provider"),
-        ("ACCELERATOR", "accelerator"),
-        ("STATUS", "status"),
-        ("LISTED", "active"),
-        ("KEEP-ALIVE", "keepalive_status"),
-        ("UNITS/H", "units_per_hour"),
-        ("EXPIRES (UTC)", "expiry"),
-    ];
-    let runs = [
-        ("RUN", "run_id"),
-        ("SESSION", "session"),
-        ("STATUS", "status"),
-        ("BEGUN (UTC)", "created_at"),
-        ("SECONDS", "duration_seconds"),
-        ("LABEL", "label"),
-        ("LAST", "last"),
-    ];
+    let mut session_rows: Vec<_> = sessions.iter().map(|it| session_row(it, &listed)).collect();
+    for record in unreadable.iter().filter(|it| it.is_session()) {
+        session_rows.push(unreadable_row(&render::unreadable::session(record)));
+    }
+    let run_rows = runs.iter().map(|run| run_row(run, &stalled)).collect();
     let _ = writeln!(
         std::io::stdout(),
         "{}\n{}\n{notes}Burn rate: {burn_rate}.\nDetached keepalive: {}.",
-        table(&sessions, &session_rows).unwrap_or_else(|| "No sessions.\n".to_owned()),
-        table(&runs, &run_rows).unwrap_or_else(|| "No runs.\n".to_owned()),
+        table(SESSION_TITLES, session_rows).unwrap_or_else(|| "No sessions.\n".to_owned()),
+        table(RUN_TITLES, run_rows).unwrap_or_else(|| "No runs.\n".to_owned()),
         if services.scheduler.has_detached()? { "running" } else { "not running" },
     );
     Ok(())
 }
 
-/// Reads the sessions from the store, since the tool's reply omits any that do not fit.
-fn list_sessions(services: &Services, listed: &Value) -> Result<Vec<Value>> {
-    let mut rows = Vec::new();
-    for session in services.sessions.tracked()? {
-        let mut row = render::session::full(services, &session)?;
-        let found = listed.as_array().into_iter().flatten().find(|it| it["name"] == session.name);
-        row["active"] = found.map_or(Value::Null, |it| it["active"].clone());
-        rows.push(row);
+async fn overview_at(services: &Arc<Services>, offset: usize) -> Result<OverviewPage> {
+    let arguments = json!({"offset": offset});
+    match interactively(services, |call| call_typed::<RunStatus>(arguments, call)).await? {
+        StatusResult::Overview(page) => Ok(*page),
+        _ => Err(Error::internal("a call that named no run gave no overview")),
     }
-    Ok(rows)
 }
 
-/// Returns the overview's first page, and the runs on that page or, with `all`, on every page.
-async fn list_runs(services: &Arc<Services>, all: bool) -> Result<(Value, Vec<Value>)> {
-    let page_at = async |offset: usize| {
-        outcome(call_tool(services, "colab_run_status", json!({"offset": offset})).await)
-    };
-    let items = |page: &Value, name: &str| page[name].as_array().cloned().unwrap_or_default();
-    let overview = page_at(0).await?;
-    let mut rows = items(&overview, "runs");
+/// Takes the runs from the overview's first page and, with `all`, adds those on every later page.
+async fn list_runs(
+    services: &Arc<Services>,
+    first: &mut OverviewPage,
+    all: bool,
+) -> Result<Vec<Shortened<Row>>> {
+    let mut rows = std::mem::take(&mut first.runs);
     if !all {
-        rows.extend(items(&overview, "older_failures"));
-        return Ok((overview, rows));
+        rows.append(&mut first.older_failures);
+        return Ok(rows);
     }
-    let mut has_more = overview.get("next").is_some();
+    let mut has_more = first.next.is_some();
     while has_more {
-        let page = page_at(rows.len()).await?;
-        let runs = items(&page, "runs");
-        has_more = page.get("next").is_some() && !runs.is_empty();
-        rows.extend(runs);
+        let page = overview_at(services, rows.len()).await?;
+        has_more = page.next.is_some() && !page.runs.is_empty();
+        rows.extend(page.runs);
     }
     // A run that starts between two pages shifts the list, so another may appear twice.
     let mut seen = HashSet::new();
-    rows.retain(|run| seen.insert(run["run_id"].to_string()));
-    Ok((overview, rows))
+    rows.retain(|run| seen.insert(run.history.outcome.run_id.clone()));
+    Ok(rows)
 }
 
-fn table(columns: &[(&str, &str)], items: &[Value]) -> Option<String> {
-    if items.is_empty() {
+fn session_row(session: &render::session::Full, listed: &[Listed]) -> [String; 8] {
+    let is_active = listed.iter().find_map(|item| match item {
+        Listed::Tracked { session: it, active, .. } if it.name == session.name => *active,
+        _ => None,
+    });
+    [
+        cell(&session.name),
+        cell(&session.provider),
+        cell(&session.accelerator),
+        cell(session.status),
+        cell(is_active),
+        cell(session.keepalive_status),
+        cell(session.units_per_hour),
+        cell(session.outlook.expires.as_ref().and_then(release::expiry)),
+    ]
+}
+
+fn unreadable_row(session: &render::unreadable::Session) -> [String; 8] {
+    let (name, provider) = (session.name.as_deref(), session.provider.as_deref());
+    [name, provider, None, Some(session.status), None, None, None, None].map(cell)
+}
+
+fn run_row(row: &Row, stalled: &[RunId]) -> [String; 7] {
+    let run = &row.history.outcome;
+    let status = match row.job.as_ref().and_then(|job| job.stage) {
+        _ if stalled.contains(&run.run_id) => cell("stalled"),
+        Some(stage @ (Stage::Saving | Stage::Releasing)) => cell(stage),
+        _ => cell(run.status),
+    };
+    [
+        cell(&run.run_id),
+        cell(&run.session),
+        status,
+        row.history.created_at.strftime("%m-%d %H:%M").to_string(),
+        cell(run.duration_seconds.map(|seconds| seconds.round() as u64)),
+        cell(&run.label),
+        cell(run.message.as_ref().or(row.last_line.as_ref())),
+    ]
+}
+
+fn table<const N: usize>(titles: [&str; N], mut rows: Vec<[String; N]>) -> Option<String> {
+    if rows.is_empty() {
         return None;
     }
-    let mut rows = vec![columns.iter().map(|(title, _)| (*title).to_owned()).collect::<Vec<_>>()];
-    rows.extend(items.iter().map(|item| columns.iter().map(|(_, key)| cell(&item[key])).collect()));
+    rows.insert(0, titles.map(str::to_owned));
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<usize> = (0..columns.len()).filter_map(width).collect();
-    let line = |row: &Vec<String>| {
+    let widths: Vec<usize> = (0..N).filter_map(width).collect();
+    let line = |row: &[String; N]| {
         let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
         format!("{}\n", cells.collect::<String>().trim_end())
     };
@@ -169,11 +201,12 @@ fn table(columns: &[(&str, &str)], items: &[Value]) -> Option<String> {
 }
 
 /// Formats a table cell. Labels and output are untrusted, so control characters are replaced.
-fn cell(value: &Value) -> String {
-    let text = match value {
+fn cell(value: impl Serialize) -> String {
+    let text = match json!(value) {
         Value::Null => "-".to_owned(),
-        Value::Bool(yes) => if *yes { "yes" } else { "no" }.to_owned(),
-        Value::String(text) => text.clone(),
+        Value::Bool(yes) => if yes { "yes" } else { "no" }.to_owned(),
+        // Mask before cutting, since half a secret would not be recognised.
+        Value::String(text) => scrub(&text),
         other => other.to_string(),
     };
     text.chars().map(|it| if it.is_control() { ' ' } else { it }).take(WIDEST_CELL).collect()

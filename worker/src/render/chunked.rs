@@ -1,11 +1,26 @@
 //! How far a loop that runs in batches has come.
 
 use model::Run;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_with_macros::skip_serializing_none;
 
-/// The reply fields of a chunked run, or null for any other kind of run.
-pub fn details(run: &Run) -> Value {
-    let Some(chunked) = run.chunked() else { return Value::Null };
+/// The fields that only a chunked run has.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Details {
+    checkpoint_name: String,
+    completed: u64,
+    remaining: u64,
+    progress_pct: f64,
+    resumed_from: Option<u64>,
+    setup_ran: bool,
+    can_continue: bool,
+    /// How to continue the loop.
+    resume: Option<String>,
+}
+
+pub fn details(run: &Run) -> Option<Details> {
+    let chunked = run.chunked()?;
     let (completed, is_finished) = (chunked.completed(run), chunked.is_finished(run));
     let can_continue = run.state.has_ended() && !is_finished;
     let resume = if run.is_output_cut() {
@@ -16,15 +31,15 @@ pub fn details(run: &Run) -> Value {
     };
     // The same `request_id` would only ever return this run.
     let anew = if run.request_id.is_some() { " Give a new request_id, or none." } else { "" };
-    json!({
-        "checkpoint_name": chunked.name,
-        "completed": completed,
-        "remaining": if is_finished { 0 } else { chunked.iterations - completed },
-        "progress_pct": (1000.0 * completed as f64 / chunked.iterations as f64).floor() / 10.0,
-        "resumed_from": Some(chunked.first).filter(|first| *first > 0),
-        "setup_ran": run.state.setup_ran,
-        "can_continue": can_continue,
-        "resume": can_continue.then(|| format!("{resume} i = {completed}.{anew}")),
+    Some(Details {
+        checkpoint_name: chunked.name.clone(),
+        completed,
+        remaining: if is_finished { 0 } else { chunked.iterations - completed },
+        progress_pct: (1000.0 * completed as f64 / chunked.iterations as f64).floor() / 10.0,
+        resumed_from: Some(chunked.first).filter(|first| *first > 0),
+        setup_ran: run.state.setup_ran,
+        can_continue,
+        resume: can_continue.then(|| format!("{resume} i = {completed}.{anew}")),
     })
 }
 

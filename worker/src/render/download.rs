@@ -2,20 +2,51 @@
 
 use model::{ExportStatus, ExportView, Run};
 use runs::Progress;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_with_macros::skip_serializing_none;
 
-use crate::render::{Room, add, shrink};
+use crate::render::{Room, Shortened};
 
 const MOST_LISTED: usize = 8;
 const LARGEST_ROW: Room = Room::Wire(400);
 
-/// Describes the run's downloads, or returns null if it has none.
-pub fn details(progress: &Progress) -> Value {
+/// The fields of a run that has downloads.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Details {
+    downloads: Vec<Download>,
+    /// Given only if some are not listed.
+    download_count: Option<usize>,
+    /// How to wait for those that have not arrived.
+    downloads_pending: Option<String>,
+    download_warning: Option<String>,
+}
+
+/// One file that a cell asked to download.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Download {
+    #[serde(flatten)]
+    state: Shortened<State>,
+    /// Never shortened, since the caller opens it.
+    local_path: Option<String>,
+}
+
+/// Whether a download has arrived, and if not, why.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct State {
+    remote_path: String,
+    status: &'static str,
+    error: Option<String>,
+}
+
+pub fn details(progress: &Progress) -> Option<Details> {
     let run = &progress.run;
     let mut exports: Vec<_> = progress.exports.iter().filter_map(Run::as_export).collect();
     exports.retain(|it| it.export.download().is_some());
     if exports.is_empty() {
-        return Value::Null;
+        return None;
     }
     let count = exports.len();
     let is_pending = exports.iter().any(|export| export.status == ExportStatus::Pending);
@@ -25,33 +56,31 @@ pub fn details(progress: &Progress) -> Value {
         exports.truncate(MOST_LISTED);
     }
     let left_out = run.state.downloads_left_out;
-    json!({
-        "downloads": exports.into_iter().map(row).collect::<Vec<_>>(),
-        "download_count": (count > MOST_LISTED).then_some(count),
-        "downloads_pending": is_pending.then(|| format!(
+    Some(Details {
+        downloads: exports.into_iter().map(row).collect(),
+        download_count: (count > MOST_LISTED).then_some(count),
+        downloads_pending: is_pending.then(|| format!(
             "They go on in the background; colab_run_status run_id={} with a timeout waits for them.",
             run.id
         )),
-        "download_warning": (left_out > 0).then(|| format!(
+        download_warning: (left_out > 0).then(|| format!(
             "{left_out} more files were not downloaded, as a run may download only {count}. \
             Fetch their folder with colab_files."
         )),
     })
 }
 
-fn row(export: ExportView) -> Value {
+fn row(export: ExportView) -> Download {
     let transfer = export.transfer;
     let status = match export.status {
         ExportStatus::Exported => "downloaded",
         ExportStatus::Pending => "pending",
         ExportStatus::Skipped | ExportStatus::Held => "failed",
     };
-    let mut row = json!({"remote_path": transfer.remote_path, "status": status});
-    add(&mut row, json!({"error": transfer.error.as_ref().map(ToString::to_string)}));
-    shrink(&mut row, LARGEST_ROW);
-    // Never shortened, since the caller opens it.
-    if export.status == ExportStatus::Exported {
-        row["local_path"] = transfer.local_path.as_str().into();
+    let error = transfer.error.as_ref().map(ToString::to_string);
+    let state = State { remote_path: transfer.remote_path.clone(), status, error };
+    Download {
+        state: Shortened::new(state, LARGEST_ROW),
+        local_path: (export.status == ExportStatus::Exported).then(|| transfer.local_path.clone()),
     }
-    row
 }

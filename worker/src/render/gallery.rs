@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use base::{Result, files};
 use notebook::{WIDGET_VIEW, terminal};
 use runs::{Message, Transcript};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
+use serde_with_macros::skip_serializing_none;
 
 use super::Image;
 use super::picture::{Picture, decode_base64};
@@ -47,8 +48,28 @@ pub struct Gallery {
 pub struct Shown {
     /// The MIME type that the text came from, and the text.
     pub text: Option<(String, String)>,
-    pub picture: Option<Value>,
-    pub file: Option<Value>,
+    pub picture: Option<Attachment>,
+    pub file: Option<Attachment>,
+}
+
+/// An output's picture or file as it was saved, or the reason that it was not.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+pub struct Attachment {
+    path: Option<PathBuf>,
+    width: Option<u32>,
+    height: Option<u32>,
+    mime_type: Option<String>,
+    bytes: Option<usize>,
+    error: Option<String>,
+    /// Where its output is in the run's text. Only a page of that text gives it.
+    pub(super) offset: Option<u64>,
+}
+
+impl Attachment {
+    fn failed(error: &str) -> Self {
+        Self { error: Some(error.to_owned()), ..Self::default() }
+    }
 }
 
 /// A message's content, or null if it is too large or cannot be understood.
@@ -116,7 +137,7 @@ impl Gallery {
                 the runtime and download it with colab_files.",
                 message.size() >> 20
             );
-            shown.file = Some(json!({"error": note}));
+            shown.file = Some(Attachment::failed(&note));
         }
         shown
     }
@@ -137,8 +158,8 @@ impl Gallery {
                 .and_then(|()| files::write_private(&path, content))
                 .map(|()| path),
         };
-        let or_error = |described: Result<Value>| {
-            described.unwrap_or_else(|error| json!({"error": error.message()}))
+        let or_error = |described: Result<Attachment>| {
+            described.unwrap_or_else(|error| Attachment::failed(error.message()))
         };
         let widget = self.widgets.as_ref().and_then(|all| notebook::widget_text(bundle, all));
         let text = widget.map(|text| (WIDGET_VIEW.to_owned(), text)).or(readable.text);
@@ -149,11 +170,13 @@ impl Gallery {
         if let Some((mime, base64)) = readable.picture {
             let described = Picture::decode(mime, &base64).and_then(|picture| {
                 let path = save(picture.extension(), &picture.original)?;
-                let mut described =
-                    json!({"path": path, "width": picture.width, "height": picture.height});
-                if let Some(obstacle) = picture.obstacle() {
-                    described["error"] = obstacle.message().into();
-                }
+                let described = Attachment {
+                    path: Some(path),
+                    width: Some(picture.width),
+                    height: Some(picture.height),
+                    error: picture.obstacle().map(|obstacle| obstacle.message().to_owned()),
+                    ..Attachment::default()
+                };
                 self.pictures.insert(place, picture);
                 if self.pictures.len() > MOST_IMAGES {
                     self.pictures.pop_first();
@@ -168,7 +191,12 @@ impl Gallery {
             };
             let described = content.and_then(|content| {
                 let path = save(file.extension(), &content)?;
-                Ok(json!({"path": path, "mime_type": file.mime, "bytes": content.len()}))
+                Ok(Attachment {
+                    path: Some(path),
+                    mime_type: Some(file.mime.clone()),
+                    bytes: Some(content.len()),
+                    ..Attachment::default()
+                })
             });
             // A model cannot look at an SVG, but to a person it is a picture.
             let is_picture = file.mime.starts_with("image/");

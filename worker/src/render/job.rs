@@ -1,59 +1,140 @@
 //! A job's stage, attempts and results.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base::time;
-use model::Run;
-use model::job::{Checkpoint, Job, Stage};
-use serde_json::{Value, json};
+use base::time::Timestamp;
+use model::job::{Checkpoint, DataFolder, GitState, Job, Stage};
+use model::{FileSummary, Run, RunId};
+use serde::Serialize;
+use serde_with_macros::skip_serializing_none;
 
-use super::{release, units};
-use crate::render::add;
+use super::{Shortened, release, units};
 
 /// Only this many of a job's latest attempts are shown.
 const MOST_ATTEMPTS: usize = 10;
 
-/// The reply fields of a job, or null for any other kind of run.
-pub fn details(run: &Run) -> Value {
-    let Some(job) = run.job() else { return Value::Null };
-    let attempts =
-        job.attempts.iter().enumerate().skip(job.attempts.len().saturating_sub(MOST_ATTEMPTS));
-    let attempts = attempts.map(|(index, attempt)| {
-        let mut view = json!({"attempt": index + 1});
-        let more = json!({
-            "hardware": attempt.hardware,
-            "process_id": attempt.run_id,
-            "began_at": attempt.began_at,
-            "ended_at": attempt.ended_at,
-            "lost": attempt.loss,
-        });
-        add(&mut view, more);
-        view
-    });
-    let artifacts = Some(&job.results).filter(|results| results.artifact_files > 0);
-    let mut view = brief(run);
-    let more = json!({
-        "attempts": attempts.collect::<Value>(),
-        "install": install(job),
-        "git": job.git,
-        "data": Some(&job.data).filter(|data| !data.is_empty()),
-        "executed_notebook": job.notebook.as_ref().map(|it| Path::new(&job.output_dir).join(it)),
-        "resumed_from": job.resumed_from,
-        "checkpoint": job.checkpoint.as_ref().map(checkpoint),
-        "work_at_risk_seconds": job.work_at_risk(time::now()).map(|time| time.as_secs()),
-        "checkpoint_warning": checkpoint_warning(job),
-        "artifacts": artifacts.map(|it| json!({"files": it.artifact_files, "bytes": it.artifact_bytes})),
-        "transfer_run_id": job.results.transfer_run_id.as_ref().filter(|_| run.pruned_at().is_none()),
-        "left_on_runtime": release::summary(job.results.left.as_ref()),
-        "warnings": Some(&job.results.warnings).filter(|warnings| !warnings.is_empty()),
-    });
-    add(&mut view, more);
-    view
+/// The fields that only a job has.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+pub struct Details {
+    #[serde(flatten)]
+    pub brief: Brief,
+    attempts: Option<Vec<Attempt>>,
+    pub install: Option<Install>,
+    git: Option<GitState>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    data: Vec<DataFolder>,
+    executed_notebook: Option<PathBuf>,
+    resumed_from: Option<RunId>,
+    checkpoint: Option<CheckpointSummary>,
+    /// How much work a lost runtime would cost now.
+    work_at_risk_seconds: Option<u64>,
+    checkpoint_warning: Option<String>,
+    artifacts: Option<Artifacts>,
+    /// The run that downloads the artifacts.
+    transfer_run_id: Option<RunId>,
+    left_on_runtime: Option<Shortened<FileSummary>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
-/// A short summary of a job for use in lists, or null for any other kind of run.
-pub fn brief(run: &Run) -> Value {
-    let Some(job) = run.job() else { return Value::Null };
+/// The fields of a job that a list shows.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+pub struct Brief {
+    pub stage: Option<Stage>,
+    /// What keeps the job from going on.
+    waiting: Option<String>,
+    held_until: Option<Timestamp>,
+    expires: Option<release::Expires>,
+    attempt: Option<usize>,
+    last_checkpoint_at: Option<Timestamp>,
+    estimated_units: Option<f64>,
+    pub output_dir: Option<String>,
+}
+
+/// One try at a job, on one runtime.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Attempt {
+    attempt: usize,
+    hardware: Option<String>,
+    process_id: Option<RunId>,
+    began_at: Option<Timestamp>,
+    ended_at: Option<Timestamp>,
+    /// Why its runtime was lost.
+    lost: Option<String>,
+}
+
+/// What a job's own environment is made from.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Install {
+    pub from: Option<String>,
+    python: Option<String>,
+    reused: Option<bool>,
+}
+
+/// The checkpoint that a restart would begin from.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct CheckpointSummary {
+    files: usize,
+    bytes: u64,
+    newest: Option<String>,
+    saved_at: Option<Timestamp>,
+}
+
+/// How much a job has downloaded at its end.
+#[derive(Serialize)]
+struct Artifacts {
+    files: usize,
+    bytes: u64,
+}
+
+impl Details {
+    /// Drops all but the warnings, which even a list must show, and returns the brief.
+    pub(super) fn keep_only_warnings(&mut self) -> Brief {
+        let Self { brief, checkpoint_warning, warnings, .. } = std::mem::take(self);
+        *self = Self { checkpoint_warning, warnings, ..Self::default() };
+        brief
+    }
+}
+
+pub fn details(run: &Run) -> Option<Details> {
+    let job = run.job()?;
+    let results = &job.results;
+    let attempts =
+        job.attempts.iter().enumerate().skip(job.attempts.len().saturating_sub(MOST_ATTEMPTS));
+    let attempts = attempts.map(|(index, attempt)| Attempt {
+        attempt: index + 1,
+        hardware: attempt.hardware.clone(),
+        process_id: attempt.run_id.clone(),
+        began_at: attempt.began_at,
+        ended_at: attempt.ended_at,
+        lost: attempt.loss.clone(),
+    });
+    let artifacts = Artifacts { files: results.artifact_files, bytes: results.artifact_bytes };
+    Some(Details {
+        brief: brief(job),
+        attempts: Some(attempts.collect()),
+        install: install(job),
+        git: job.git.clone(),
+        data: job.data.clone(),
+        executed_notebook: job.notebook.as_ref().map(|it| Path::new(&job.output_dir).join(it)),
+        resumed_from: job.resumed_from.clone(),
+        checkpoint: job.checkpoint.as_ref().map(checkpoint),
+        work_at_risk_seconds: job.work_at_risk(time::now()).map(|time| time.as_secs()),
+        checkpoint_warning: checkpoint_warning(job),
+        artifacts: (artifacts.files > 0).then_some(artifacts),
+        transfer_run_id: results.transfer_run_id.clone().filter(|_| run.pruned_at().is_none()),
+        left_on_runtime: results.left.as_ref().map(release::summary),
+        warnings: results.warnings.clone(),
+    })
+}
+
+fn brief(job: &Job) -> Brief {
     let is_open = job.stage != Stage::Ended;
     let hours = |attempt: &model::job::Attempt| attempt.time(time::now()).as_secs_f64() / 3600.0;
     let spent: f64 =
@@ -65,45 +146,41 @@ pub fn brief(run: &Run) -> Value {
         Some(at) => Some(release::expires(at, "hold")),
         None => jobs::machine::deadline(job).map(|at| release::expires(at, "max_hours")),
     };
-    let mut view = json!({});
-    let more = json!({
-        "stage": is_open.then_some(job.stage),
-        "waiting": waiting(job).filter(|_| is_open),
-        "held_until": held_until,
-        "expires": expires,
-        "attempt": Some(job.attempts.len()).filter(|count| *count > 0),
-        "last_checkpoint_at": job.checkpoint.as_ref().map(|checkpoint| checkpoint.taken_at),
-        "estimated_units": (spent > 0.0).then(|| units(spent)),
-        "output_dir": (is_open || has_results).then_some(&job.output_dir),
-    });
-    add(&mut view, more);
-    view
+    Brief {
+        stage: is_open.then_some(job.stage),
+        waiting: waiting(job).filter(|_| is_open),
+        held_until,
+        expires,
+        attempt: Some(job.attempts.len()).filter(|count| *count > 0),
+        last_checkpoint_at: job.checkpoint.as_ref().map(|checkpoint| checkpoint.taken_at),
+        estimated_units: (spent > 0.0).then(|| units(spent)),
+        output_dir: (is_open || has_results).then(|| job.output_dir.clone()),
+    }
 }
 
-fn checkpoint(checkpoint: &Checkpoint) -> Value {
-    let mut view = json!({"files": checkpoint.files, "bytes": checkpoint.bytes});
-    add(&mut view, json!({"newest": checkpoint.newest, "saved_at": checkpoint.saved_at}));
-    view
+fn checkpoint(checkpoint: &Checkpoint) -> CheckpointSummary {
+    CheckpointSummary {
+        files: checkpoint.files,
+        bytes: checkpoint.bytes,
+        newest: checkpoint.newest.clone(),
+        saved_at: checkpoint.saved_at,
+    }
 }
 
-/// What the job's environment is made from, if it has one of its own.
-fn install(job: &Job) -> Value {
+fn install(job: &Job) -> Option<Install> {
     let installed = job.installed.as_ref();
     if job.declared.is_none() && installed.is_none() {
-        return Value::Null;
+        return None;
     }
     let from = match installed.is_some_and(|it| it.uses_venv) {
         true => Some(".venv".to_owned()),
         false => job.declared.as_ref().map(|declared| declared.files.join(", ")),
     };
-    let mut view = json!({});
-    let more = json!({
-        "from": from,
-        "python": installed.map(|it| &it.python),
-        "reused": installed.and_then(|it| it.reused),
-    });
-    add(&mut view, more);
-    view
+    Some(Install {
+        from,
+        python: installed.map(|it| it.python.clone()),
+        reused: installed.and_then(|it| it.reused),
+    })
 }
 
 fn checkpoint_warning(job: &Job) -> Option<String> {

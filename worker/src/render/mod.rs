@@ -1,5 +1,10 @@
 //! Records as tools and subcommands show them, and the rules that every answer obeys: no secrets,
 //! no encoded data in text, and a bounded size.
+//!
+//! A result is a struct whose fields are in the order that callers see. `#[skip_serializing_none]`
+//! leaves out each field that is `None`, except those marked `#[serialize_always]`, which are null.
+//! If flattened parts have a field of the same name, it has the first's position and the last's
+//! value.
 
 pub mod chunked;
 mod download;
@@ -23,23 +28,63 @@ pub mod source;
 pub mod transfer;
 pub mod unreadable;
 
-use base::{Error, Result};
+use serde::{Serialize, Serializer};
+use serde_with_macros::skip_serializing_none;
+use std::time::Duration;
+
+use base::{Code, Error, Result};
 pub use excerpt::{excerpt, page_end, stable_end, tail_start, whole_characters};
-pub use gallery::{Gallery, LONGEST_SIDE, Size, load};
+pub use gallery::{Attachment, Gallery, LONGEST_SIDE, Size, load};
 pub use layout::Scope;
 pub use outputs::{Style, count_outputs, outputs};
 pub use page::{displays, page};
 pub use saved::Saved;
 use serde_json::{Value, json};
-pub use size::{Room, shrink};
+pub use size::{Room, Shortened, shrink};
 
 /// A MIME type and base64.
 pub type Image = (&'static str, String);
 
-/// Adds `more`'s fields to an object, except those that are null.
-pub fn add(object: &mut Value, more: Value) {
-    if let (Value::Object(object), Value::Object(more)) = (object, more) {
-        object.extend(more.into_iter().filter(|(_, value)| !value.is_null()));
+/// Pairs that are serialised as an object, in their order.
+pub struct Pairs<K, V>(Vec<(K, V)>);
+
+impl<K: Serialize, V: Serialize> Serialize for Pairs<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+    }
+}
+
+/// How long a call took.
+#[derive(Serialize)]
+pub struct Timings {
+    total_seconds: f64,
+}
+
+impl Timings {
+    pub fn new(elapsed: Duration) -> Self {
+        Self { total_seconds: base::time::seconds(elapsed) }
+    }
+}
+
+/// An error that is part of a result, and does not fail the call.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Failure {
+    code: Code,
+    message: String,
+    /// The code of the error behind this one.
+    cause: Option<Code>,
+    hint: String,
+}
+
+impl Failure {
+    pub fn new(error: &Error) -> Self {
+        let (message, hint) = (error.message().to_owned(), error.hint().to_owned());
+        Self { code: error.code(), message, cause: None, hint }
+    }
+
+    pub fn caused_by(code: Code, cause: &Error) -> Self {
+        Self { code, cause: Some(cause.code()), ..Self::new(cause) }
     }
 }
 
@@ -48,26 +93,31 @@ fn units(amount: f64) -> f64 {
     (amount * 1000.0).round() / 1000.0
 }
 
-pub struct Reply {
-    body: Value,
+/// A tool's result, with its pictures. It is not masked or cut to size until it is [`Rendered`].
+pub struct Reply<T> {
+    pub body: T,
     images: Vec<Image>,
     bounded: bool,
 }
 
-impl Reply {
-    /// An object is one text block. An array is one for each item, and
+impl<T> Reply<T> {
+    /// A struct is sent as one text block. A list is sent as one for each item, and as
     /// `structuredContent.result`.
-    pub fn new(body: Value) -> Self {
+    pub fn new(body: T) -> Self {
         Self { body, images: Vec::new(), bounded: true }
     }
 
-    /// A reply whose size was settled within `room`.
-    pub fn within(body: Value, room: Room) -> Self {
+    /// A reply that was made to fit `room`. A caller's own limit replaces the default one.
+    pub fn within(body: T, room: Room) -> Self {
         Self { bounded: room.is_default(), ..Self::new(body) }
     }
 
     pub fn with_images(self, images: Vec<Image>) -> Self {
         Self { images, ..self }
+    }
+
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Reply<U> {
+        Reply { body: change(self.body), images: self.images, bounded: self.bounded }
     }
 }
 
@@ -79,8 +129,8 @@ pub struct Rendered {
     pub is_error: bool,
 }
 
-impl From<Result<Reply>> for Rendered {
-    fn from(outcome: Result<Reply>) -> Self {
+impl From<Result<Reply<Value>>> for Rendered {
+    fn from(outcome: Result<Reply<Value>>) -> Self {
         let Reply { body, images, bounded } = match outcome {
             Ok(reply) => reply,
             Err(error) => {
@@ -101,6 +151,11 @@ impl From<Result<Reply>> for Rendered {
             }
         }
     }
+}
+
+/// The error as a client would get it: masked, and of a bounded size.
+pub fn safe_error(error: Error) -> Error {
+    serde_json::from_value(safe(json!(error), true)).unwrap_or(error)
 }
 
 fn error_text(error: &Error) -> String {

@@ -1,29 +1,70 @@
 //! A notebook's run, a cell's heading and a pause.
 
+use std::path::PathBuf;
+
+use base::time::Timestamp;
 use model::notebook::{NotebookRun, Pause};
 use model::{Run, Session};
 use notebook::Cell;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_with_macros::skip_serializing_none;
 
-/// The reply fields of a notebook run, or null for any other kind of run.
-pub fn details(run: &Run) -> Value {
-    let Some(notebook) = run.notebook() else { return Value::Null };
+/// The fields that only a notebook's run has. Cells are named by their index in the notebook.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Details {
+    notebook_path: PathBuf,
+    output_path: PathBuf,
+    kernel: String,
+    current_cell: Option<usize>,
+    failed_cell: Option<usize>,
+    failed_cell_id: Option<String>,
+    outputs_saved: bool,
+    /// The cells whose outputs were not saved, as their source has changed.
+    source_mismatch: Option<Vec<usize>>,
+    /// The cells whose outputs were not saved, as a later run has saved its own.
+    superseded: Option<Vec<usize>>,
+    save_error: Option<String>,
+}
+
+/// A paused session, and the hardware that it will resume on.
+#[derive(Serialize)]
+pub struct PausedSession {
+    session: String,
+    notebook_path: PathBuf,
+    accelerator: Option<String>,
+    variant: Option<&'static str>,
+    provider: String,
+    paused_at: Option<Timestamp>,
+}
+
+/// The fields that a caller needs in order to edit a cell.
+#[derive(Serialize)]
+pub struct Heading {
+    id: String,
+    index: usize,
+    pub cell_type: String,
+    source_hash: String,
+}
+
+pub fn details(run: &Run) -> Option<Details> {
+    let notebook = run.notebook()?;
     let index = |place: usize| notebook.indexes.get(place).copied().flatten();
     let indexes = |places: &[usize]| {
         (!places.is_empty()).then(|| places.iter().filter_map(|it| index(*it)).collect::<Vec<_>>())
     };
     let saved = notebook.saved.as_ref();
-    json!({
-        "notebook_path": notebook.source.as_ref().unwrap_or(&notebook.path),
-        "output_path": notebook.path,
-        "kernel": notebook.kernel,
-        "current_cell": run.state.current_cell().and_then(index),
-        "failed_cell": run.state.failed_cell.and_then(index),
-        "failed_cell_id": notebook.failed_cell_id,
-        "outputs_saved": !notebook.unsaved && saved.is_some() && notebook.save_error.is_none(),
-        "source_mismatch": saved.and_then(|saved| indexes(&saved.mismatched)),
-        "superseded": saved.and_then(|saved| indexes(&saved.superseded)),
-        "save_error": save_error(run, notebook),
+    Some(Details {
+        notebook_path: notebook.source.as_ref().unwrap_or(&notebook.path).clone(),
+        output_path: notebook.path.clone(),
+        kernel: notebook.kernel.clone(),
+        current_cell: run.state.current_cell().and_then(index),
+        failed_cell: run.state.failed_cell.and_then(index),
+        failed_cell_id: notebook.failed_cell_id.clone(),
+        outputs_saved: !notebook.unsaved && saved.is_some() && notebook.save_error.is_none(),
+        source_mismatch: saved.and_then(|saved| indexes(&saved.mismatched)),
+        superseded: saved.and_then(|saved| indexes(&saved.superseded)),
+        save_error: save_error(run, notebook),
     })
 }
 
@@ -36,24 +77,23 @@ pub fn save_error(run: &Run, notebook: &NotebookRun) -> Option<String> {
 }
 
 /// Describes a pause. `session` is the session that it stopped.
-pub fn pause(pause: &Pause, session: &Session) -> Value {
+pub fn pause(pause: &Pause, session: &Session) -> PausedSession {
     let accelerator = session.runtime().map(|runtime| &runtime.hardware.accelerator);
-    json!({
-        "session": pause.name,
-        "notebook_path": pause.notebook_path,
-        "accelerator": accelerator.map(|it| it.model()),
-        "variant": accelerator.map(|it| it.variant()),
-        "provider": session.provider,
-        "paused_at": session.ended_at(),
-    })
+    PausedSession {
+        session: pause.name.clone(),
+        notebook_path: pause.notebook_path.clone(),
+        accelerator: accelerator.map(|it| it.model().to_owned()),
+        variant: accelerator.map(|it| it.variant()),
+        provider: session.provider.clone(),
+        paused_at: session.ended_at(),
+    }
 }
 
-/// The fields that a caller needs in order to edit a cell.
-pub fn heading(index: usize, cell: &Cell) -> Value {
-    json!({
-        "id": cell.id(),
-        "index": index,
-        "cell_type": cell.cell_type(),
-        "source_hash": cell.source_hash(),
-    })
+pub fn heading(index: usize, cell: &Cell) -> Heading {
+    Heading {
+        id: cell.id().to_owned(),
+        index,
+        cell_type: cell.cell_type().to_owned(),
+        source_hash: cell.source_hash(),
+    }
 }

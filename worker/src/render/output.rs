@@ -1,4 +1,5 @@
 //! One output in a reply, whether it comes from a run's journal or a notebook's file.
+//! Outputs stay JSON, as kernels and notebooks may put anything in them.
 
 use notebook::{terminal, traceback};
 use serde_json::{Value, json};
@@ -6,7 +7,14 @@ use serde_json::{Value, json};
 use super::gallery::Shown;
 use super::layout::FRAMING;
 use super::picture::Picture;
-use super::{Room, add, shrink};
+use super::{Room, shrink};
+
+/// Adds `more`'s fields to an output, except those that are null.
+pub fn add(output: &mut Value, more: Value) {
+    if let (Value::Object(output), Value::Object(more)) = (output, more) {
+        output.extend(more.into_iter().filter(|(_, value)| !value.is_null()));
+    }
+}
 
 pub fn stream(name: &str, text: &str) -> Value {
     json!({"output_type": "stream", "name": name, "text": text})

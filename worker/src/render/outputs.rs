@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::gallery::{Gallery, load};
 use super::layout::{FRAMING, Item, LABELS, Scope, What, lay_out};
-use super::output::{self, stream};
-use super::{Room, add, excerpt};
+use super::output::{self, add, stream};
+use super::{Room, excerpt};
 
 const TRUNCATED: &str = "[colab-mcp: output truncated]";
 

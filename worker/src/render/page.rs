@@ -8,7 +8,7 @@ use base::Result;
 use runs::{Message, Piece, Transcript};
 use serde_json::Value;
 
-use super::gallery::{Gallery, MOST_IMAGES, Shown, load};
+use super::gallery::{Attachment, Gallery, MOST_IMAGES, Shown, load};
 use super::{Room, page_end, shrink, tail_start};
 
 const FILE_LIST_BYTES: usize = 240 * MOST_IMAGES;
@@ -20,8 +20,8 @@ pub struct Page {
     pub range: Range<u64>,
     pub text: String,
     /// The page's pictures, each with its `offset`.
-    pub pictures: Vec<Value>,
-    pub files: Vec<Value>,
+    pub pictures: Vec<Attachment>,
+    pub files: Vec<Attachment>,
     pub gallery: Gallery,
     /// The offset of a rich output that was too long for the page.
     pub cut_at: Option<u64>,
@@ -144,7 +144,7 @@ impl Page {
     fn list(&mut self, shown: Shown, offset: u64) {
         for (list, file) in [(&mut self.pictures, shown.picture), (&mut self.files, shown.file)] {
             let Some(mut file) = file else { continue };
-            file["offset"] = offset.into();
+            file.offset = Some(offset);
             list.push(file);
             list.drain(..list.len().saturating_sub(MOST_IMAGES));
         }

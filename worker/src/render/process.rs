@@ -1,20 +1,145 @@
 //! A process's record, in the words that the process tools use.
 
+use base::time::Timestamp;
 use base::{Result, time};
-use model::{Cause, Run, RunKind, Status};
+use model::{Cause, Run, RunId, RunKind, SessionId, Status};
 use runs::{Progress, Transcript};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_with_macros::skip_serializing_none;
 
-use super::{export, run};
-use crate::render::add;
+use super::export::{AutoExport, AutoExportStatus};
+use super::{Shortened, export, run};
 
-/// `running`, `exited` or `lost`; or `unknown` before the runtime has confirmed it.
-pub fn status(progress: &Progress) -> &'static str {
+/// A run's status, in the words of the process tools.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProcessStatus {
+    /// The runtime has not confirmed the process yet.
+    Unknown,
+    Running,
+    Exited,
+    Lost,
+}
+
+/// What a process is, and how it ended.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Record {
+    #[serde(flatten)]
+    basics: Basics,
+    label: Option<String>,
+    auto_export: Option<Exports>,
+    #[serde(flatten)]
+    exit: Option<Exit>,
+    warning: Option<String>,
+    #[serde(flatten)]
+    caveats: run::Caveats,
+}
+
+/// The fields that every process has.
+#[derive(Clone, Serialize)]
+struct Basics {
+    process_id: RunId,
+    pid: Option<u32>,
+    argv: Option<Shortened<Vec<String>>>,
+    cwd: Option<String>,
+    created_at: Timestamp,
+    environment_keys: Option<Vec<String>>,
+    output_limit: Option<u64>,
+    status: ProcessStatus,
+}
+
+/// A process's exports.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Exports {
+    #[serde(flatten)]
+    rules: AutoExport,
+    /// Given if the process was lost before its exports arrived.
+    finished_process: Option<Basics>,
+}
+
+/// The fields of a process that has exited.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Exit {
+    #[serialize_always]
+    exit_code: Option<i32>,
+    #[serde(flatten)]
+    reason: ExitReason,
+    ended_at: Option<Timestamp>,
+    duration_seconds: Option<f64>,
+    stdout_total_bytes: u64,
+    stderr_total_bytes: u64,
+    stdout_truncated: bool,
+    stderr_truncated: bool,
+}
+
+/// Why a process exited, if it did not do so by itself.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+pub struct ExitReason {
+    pub cause: Option<Cause>,
+    pub error: Option<String>,
+}
+
+/// A process as status and list show it.
+#[derive(Serialize)]
+pub struct Observed {
+    #[serde(flatten)]
+    record: Record,
+    #[serde(flatten)]
+    observation: Option<Observation>,
+}
+
+/// Where a process runs, and how much of its output is stored and read.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Observation {
+    session: String,
+    runtime_fingerprint: SessionId,
+    last_observed_at: Option<Timestamp>,
+    stdout_next_offset: Option<u64>,
+    stderr_next_offset: Option<u64>,
+    stdout_stored_bytes: u64,
+    stderr_stored_bytes: u64,
+    #[serde(flatten)]
+    loss: Option<Loss>,
+}
+
+/// The fields that a lost process adds to any result.
+#[derive(Serialize)]
+pub struct Loss {
+    last_known_process: Record,
+    diagnostic: Diagnostic,
+}
+
+/// Why a process was lost.
+#[derive(Serialize)]
+struct Diagnostic {
+    code: &'static str,
+    probable_cause: ProbableCause,
+    message: Option<String>,
+}
+
+/// The process tools' own word for a cause, or the provider's for why it took the runtime.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum ProbableCause {
+    RuntimeRecycled,
+    RuntimeReclaimed,
+    SessionStopped,
+    KeeperOrRecordLost,
+    #[serde(untagged)]
+    Other(Cause),
+}
+
+pub fn status(progress: &Progress) -> ProcessStatus {
     match progress.run.state.status {
-        _ if !progress.is_confirmed() => "unknown",
-        _ if is_lost(&progress.run) => "lost",
-        Status::Queued | Status::Running => "running",
-        _ => "exited",
+        _ if !progress.is_confirmed() => ProcessStatus::Unknown,
+        _ if is_lost(&progress.run) => ProcessStatus::Lost,
+        Status::Queued | Status::Running => ProcessStatus::Running,
+        _ => ProcessStatus::Exited,
     }
 }
 
@@ -26,91 +151,85 @@ fn is_truncated(run: &Run, stream: &str) -> bool {
     run.state.truncated.iter().any(|name| name == stream)
 }
 
-pub fn record(progress: &Progress) -> Value {
+pub fn record(progress: &Progress) -> Record {
     let (process, state) = (&progress.run, &progress.run.state);
-    let mut view = json!({
-        "process_id": process.id,
-        "pid": state.pid,
-        "argv": run::argv(process),
-        "cwd": state.cwd,
-        "created_at": process.created_at,
-        "environment_keys": process.command().map(|command| &command.environment_keys),
-        "output_limit": process.execution().map(|execution| execution.output_limit),
-        "status": status(progress),
+    let basics = Basics {
+        process_id: process.id.clone(),
+        pid: state.pid,
+        argv: run::argv(process),
+        cwd: state.cwd.clone(),
+        created_at: process.created_at,
+        environment_keys: process.command().map(|command| command.environment_keys.clone()),
+        output_limit: process.execution().map(|execution| execution.output_limit),
+        status: status(progress),
+    };
+    let auto_export = export::auto_export(progress).map(|rules| {
+        let is_stranded = rules.status == AutoExportStatus::Held && is_lost(process);
+        Exports { rules, finished_process: is_stranded.then(|| basics.clone()) }
     });
-    let mut exports = export::auto_export(progress);
-    if exports["status"] == "held" && is_lost(process) {
-        exports["finished_process"] = view.clone();
+    let exit = (basics.status == ProcessStatus::Exited).then(|| Exit {
+        exit_code: state.exit_code(),
+        reason: exit_reason(progress),
+        ended_at: run::ended_at(process),
+        duration_seconds: run::duration(process).map(time::seconds),
+        stdout_total_bytes: state.total_bytes.stdout,
+        stderr_total_bytes: state.total_bytes.stderr,
+        stdout_truncated: is_truncated(process, "stdout"),
+        stderr_truncated: is_truncated(process, "stderr"),
+    });
+    Record {
+        basics,
+        label: process.label.clone(),
+        auto_export,
+        exit,
+        warning: state.memory_warning.clone(),
+        caveats: run::caveats(progress),
     }
-    add(&mut view, json!({"label": process.label, "auto_export": exports}));
-    if status(progress) == "exited" {
-        view["exit_code"] = state.exit_code().into();
-        let end = json!({
-            "cause": progress.run.shown_cause(),
-            "error": state.message,
-            "ended_at": run::ended_at(process),
-            "duration_seconds": run::duration(process).map(time::seconds),
-            "stdout_total_bytes": state.total_bytes.stdout,
-            "stderr_total_bytes": state.total_bytes.stderr,
-            "stdout_truncated": is_truncated(process, "stdout"),
-            "stderr_truncated": is_truncated(process, "stderr"),
-        });
-        add(&mut view, end);
-    }
-    add(&mut view, json!({"warning": state.memory_warning}));
-    add(&mut view, run::caveats(progress));
-    view
 }
 
-/// Why a process exited, if it did not do so by itself. Null unless it has exited.
-pub fn cause(progress: &Progress) -> Value {
-    let state = &progress.run.state;
-    if status(progress) != "exited" {
-        return Value::Null;
+/// Empty unless the process has exited.
+pub fn exit_reason(progress: &Progress) -> ExitReason {
+    if status(progress) != ProcessStatus::Exited {
+        return ExitReason::default();
     }
-    json!({"cause": progress.run.shown_cause(), "error": state.message})
+    let run = &progress.run;
+    ExitReason { cause: run.shown_cause().cloned(), error: run.state.message.clone() }
 }
 
-/// The record as status and list show it.
-pub fn observed(progress: &Progress, transcript: &Transcript) -> Result<Value> {
-    let process = &progress.run;
-    let mut view = record(progress);
+pub fn observed(progress: &Progress, transcript: &Transcript) -> Result<Observed> {
     let stored = transcript.stream_sizes()?;
-    let RunKind::Process { execution, read_to, .. } = &process.kind else { return Ok(view) };
-    let more = json!({
-        "session": process.session,
-        "runtime_fingerprint": execution.session_id,
-        "last_observed_at": execution.observed_at,
-        "stdout_next_offset": read_to.stdout,
-        "stderr_next_offset": read_to.stderr,
-        "stdout_stored_bytes": stored.stdout,
-        "stderr_stored_bytes": stored.stderr,
-    });
-    add(&mut view, more);
-    add(&mut view, loss(progress));
-    Ok(view)
+    let observation = match &progress.run.kind {
+        RunKind::Process { execution, read_to, .. } => Some(Observation {
+            session: progress.run.session.clone(),
+            runtime_fingerprint: execution.session_id.clone(),
+            last_observed_at: execution.observed_at,
+            stdout_next_offset: read_to.stdout,
+            stderr_next_offset: read_to.stderr,
+            stdout_stored_bytes: stored.stdout,
+            stderr_stored_bytes: stored.stderr,
+            loss: loss(progress),
+        }),
+        _ => None,
+    };
+    Ok(Observed { record: record(progress), observation })
 }
 
-/// The fields that a lost process adds to any result, or null.
-pub fn loss(progress: &Progress) -> Value {
+pub fn loss(progress: &Progress) -> Option<Loss> {
     let state = &progress.run.state;
     if !is_lost(&progress.run) {
-        return Value::Null;
+        return None;
     }
     let (code, probable_cause) = match state.cause() {
-        Some(Cause::RuntimeReplaced) => ("runtime_replaced", json!("runtime_recycled")),
-        Some(Cause::RuntimeLost) => ("runtime_replaced", json!("runtime_reclaimed")),
-        Some(Cause::SessionStopped) => ("process_state_lost", json!("session_stopped")),
+        Some(Cause::RuntimeReplaced) => ("runtime_replaced", ProbableCause::RuntimeRecycled),
+        Some(Cause::RuntimeLost) => ("runtime_replaced", ProbableCause::RuntimeReclaimed),
+        Some(Cause::SessionStopped) => ("process_state_lost", ProbableCause::SessionStopped),
         Some(Cause::ProcessStateLost) | None => {
-            ("process_state_lost", json!("keeper_or_record_lost"))
+            ("process_state_lost", ProbableCause::KeeperOrRecordLost)
         }
-        // The provider's own word for why it took the runtime.
-        Some(cause) => ("runtime_replaced", json!(cause)),
+        Some(cause) => ("runtime_replaced", ProbableCause::Other(cause.clone())),
     };
-    let mut last_known = record(progress);
-    last_known["status"] = "running".into();
-    json!({
-        "last_known_process": last_known,
-        "diagnostic": {"code": code, "probable_cause": probable_cause, "message": state.message},
-    })
+    let mut last_known_process = record(progress);
+    last_known_process.basics.status = ProcessStatus::Running;
+    let diagnostic = Diagnostic { code, probable_cause, message: state.message.clone() };
+    Some(Loss { last_known_process, diagnostic })
 }

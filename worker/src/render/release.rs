@@ -1,20 +1,67 @@
 //! When a runtime will be released, and what a release did with its files.
 
-use base::Result;
 use base::time::Timestamp;
+use base::{Code, Result};
 use indicatif::DecimalBytes;
-use model::{FileSummary, Phase, Session, Trigger};
-use serde_json::{Value, json};
+use model::{FileSummary, Phase, Saved, Session, Trigger};
+use serde::Serialize;
+use serde_with_macros::skip_serializing_none;
 
-use crate::render::{Room, add, shrink};
+use crate::render::{Room, Shortened};
 use crate::services::Services;
 
 const LARGEST_SUMMARY: Room = Room::Wire(1500);
 
-/// When the runtime ends if nobody acts, and why its stop is held, if it is.
-pub fn outlook(services: &Services, session: &Session) -> Result<Value> {
+/// When a runtime ends if nobody acts, and why its stop is held, if it is.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+pub struct Outlook {
+    pub expires: Option<Expires>,
+    /// A program outside any run that keeps the runtime from being idle.
+    busy_in_background: Option<String>,
+    pub held: Option<Held>,
+    saved: Option<Saved>,
+}
+
+/// The first limit that a runtime will reach.
+#[derive(Serialize)]
+pub struct Expires {
+    pub at: Option<Timestamp>,
+    pub reason: &'static str,
+    enforced_by: Option<&'static str>,
+}
+
+/// Why a stop has not released its runtime.
+#[derive(Serialize)]
+pub struct Held {
+    code: Code,
+    pub message: String,
+}
+
+/// What became of an ended session's files and variables.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Outcome {
+    pub saved: Option<Saved>,
+    pub destroyed: Option<Shortened<FileSummary>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kernels_lost: Vec<String>,
+    pub warning: Option<String>,
+}
+
+/// A session that was released with no caller waiting.
+#[derive(Serialize)]
+pub struct Unattended {
+    pub name: String,
+    ended_at: Option<Timestamp>,
+    pub reason: Option<String>,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+}
+
+pub fn outlook(services: &Services, session: &Session) -> Result<Outlook> {
     if session.phase() == Phase::Ended || session.is_gone() {
-        return Ok(json!({}));
+        return Ok(Outlook::default());
     }
     let ours = services.lifecycle.expiry(session)?.map(|expiry| {
         let reason = match expiry.trigger {
@@ -22,27 +69,23 @@ pub fn outlook(services: &Services, session: &Session) -> Result<Value> {
             Trigger::Idle | Trigger::Request => "idle",
             Trigger::MaxHours => "max_hours",
         };
-        (expiry.at, expires(expiry.at, reason))
+        expires(expiry.at, reason)
     });
-    let providers = session
-        .traits()
-        .ends_at
-        .map(|at| (at, json!({"at": at, "reason": "walltime", "enforced_by": "provider"})));
-    let never = match session.runtime() {
-        Some(_) => json!({"at": null, "reason": "no_limit", "enforced_by": null}),
-        None => Value::Null,
-    };
-    let first = ours.into_iter().chain(providers).min_by_key(|(at, _)| *at);
+    let providers = session.traits().ends_at.map(|at| Expires {
+        at: Some(at),
+        reason: "walltime",
+        enforced_by: Some("provider"),
+    });
+    let never =
+        session.runtime().map(|_| Expires { at: None, reason: "no_limit", enforced_by: None });
+    let first = ours.into_iter().chain(providers).min_by_key(|expires| expires.at);
     let held = session.held_stop().filter(|held| held.hold.is_some()).map(|held| &held.why);
-    let mut view = json!({});
-    let more = json!({
-        "expires": first.map_or(never, |(_, view)| view),
-        "busy_in_background": session.busy_program(),
-        "held": held.map(|why| json!({"code": why.code(), "message": why.message()})),
-        "saved": session.rescue.saved,
-    });
-    add(&mut view, more);
-    Ok(view)
+    Ok(Outlook {
+        expires: first.or(never),
+        busy_in_background: session.busy_program().map(str::to_owned),
+        held: held.map(|why| Held { code: why.code(), message: why.message().to_owned() }),
+        saved: session.rescue.saved.clone(),
+    })
 }
 
 /// What a start or a stop is doing now. During a stop's rescue, that is the rescue's progress.
@@ -59,34 +102,30 @@ pub fn step(services: &Services, session: &Session) -> Result<String> {
 }
 
 /// Describes an expiry that our own processes enforce, as opposed to the provider.
-pub fn expires(at: Timestamp, reason: &str) -> Value {
-    json!({"at": at, "reason": reason, "enforced_by": "this_machine"})
+pub fn expires(at: Timestamp, reason: &'static str) -> Expires {
+    Expires { at: Some(at), reason, enforced_by: Some("this_machine") }
 }
 
-/// Renders a file summary within a fixed size, since the runtime's names may be of any length.
-pub fn summary(files: Option<&FileSummary>) -> Value {
-    let mut view = json!(files);
-    shrink(&mut view, LARGEST_SUMMARY);
-    view
+/// Limits a file summary's size, since the runtime's names may be of any length.
+pub fn summary(files: &FileSummary) -> Shortened<FileSummary> {
+    Shortened::new(files.clone(), LARGEST_SUMMARY)
 }
 
-/// What became of an ended session's files and variables.
-pub fn outcome(session: &Session) -> Value {
+pub fn outcome(session: &Session) -> Outcome {
     let rescue = &session.rescue;
-    let mut view = json!({});
-    let more = json!({
-        "saved": rescue.saved,
-        "destroyed": summary(rescue.left.as_ref()),
-        "kernels_lost": Some(&rescue.kernels).filter(|kernels| !kernels.is_empty()),
-        "warning": rescue.problem,
-    });
-    add(&mut view, more);
-    view
+    Outcome {
+        saved: rescue.saved.clone(),
+        destroyed: rescue.left.as_ref().map(summary),
+        kernels_lost: rescue.kernels.clone(),
+        warning: rescue.problem.clone(),
+    }
 }
 
-/// Describes a session that was released with no caller waiting, and what became of its files.
-pub fn unattended(session: &Session) -> Value {
-    let mut view = json!({"name": session.name, "ended_at": session.ended_at(), "reason": session.end_reason()});
-    add(&mut view, outcome(session));
-    view
+pub fn unattended(session: &Session) -> Unattended {
+    Unattended {
+        name: session.name.clone(),
+        ended_at: session.ended_at(),
+        reason: session.end_reason().map(str::to_owned),
+        outcome: outcome(session),
+    }
 }

@@ -4,15 +4,107 @@ use std::time::Duration;
 
 use base::time::{self, Timestamp};
 use base::{Code, Error, Result};
-use model::{Run, Status};
+use model::{Cause, Exception, Run, RunId, Status};
 use runs::{Progress, Transcript};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
+use serde_with_macros::skip_serializing_none;
 
-use super::units;
-use crate::render::{Room, add, scrub, shrink};
+use super::{
+    Pairs, Room, Shortened, chunked, download, export, job, notebook, scrub, shrink, transfer,
+    units,
+};
 
 /// The size limit for one run in a list.
 pub const LARGEST_ROW: Room = Room::Wire(900);
+
+/// A run's id, its status, and whatever explains that status.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Outcome {
+    pub run_id: RunId,
+    pub status: Status,
+    pub session: String,
+    pub label: Option<String>,
+    /// The run that this one is queued behind.
+    active_run_id: Option<RunId>,
+    active_run_label: Option<String>,
+    exit_code: Option<i32>,
+    exception: Option<Exception>,
+    cause: Option<Cause>,
+    pub message: Option<String>,
+    consent_url: Option<String>,
+    warning: Option<String>,
+    pub duration_seconds: Option<f64>,
+    failed_command_count: Option<u64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    failed_commands: Vec<FailedCommand>,
+    #[serde(flatten)]
+    downloads: Option<download::Details>,
+    transfer: Option<transfer::Details>,
+    #[serde(flatten)]
+    notebook: Option<notebook::Details>,
+    #[serde(flatten)]
+    chunked: Option<chunked::Details>,
+    #[serde(flatten)]
+    pub job: Option<job::Details>,
+    #[serde(flatten)]
+    caveats: Caveats,
+}
+
+/// A `!command` that failed. As in Jupyter, it does not fail its cell.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct FailedCommand {
+    command: String,
+    exit_code: i32,
+    cell: Option<usize>,
+}
+
+/// Warnings that what we know of a run may be incomplete or out of date.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Caveats {
+    /// False or absent.
+    output_complete: Option<bool>,
+    output_pruned: Option<String>,
+    dropped_bytes: Option<u64>,
+    connection_error: Option<String>,
+    last_observed_at: Option<Timestamp>,
+}
+
+/// A run's outcome, with what the run was and what it cost.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct History {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    kind: String,
+    argv: Option<Shortened<Vec<String>>>,
+    started_code_cells: Option<usize>,
+    completed_code_cells: Option<usize>,
+    cells_done: Option<usize>,
+    cells: Option<usize>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub exports: Vec<export::State>,
+    hardware: String,
+    pub created_at: Timestamp,
+    ended_at: Option<Timestamp>,
+    estimated_units: Option<f64>,
+}
+
+/// A run in a list.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub history: History,
+    #[serde(flatten)]
+    pub job: Option<job::Brief>,
+    pub last_line: Option<String>,
+    /// Given if the run belongs to another project than the caller's.
+    pub project: Option<String>,
+}
 
 /// The status to show. A run that was sent but never confirmed is not shown as queued.
 pub fn status(progress: &Progress) -> Status {
@@ -35,74 +127,61 @@ pub fn duration(run: &Run) -> Option<Duration> {
     Some(time::between(started_at(run)?, ended_at(run).unwrap_or_else(time::now)))
 }
 
-/// The command line, shortened because it can be 100,000 characters long. Null if it has none.
-pub fn argv(run: &Run) -> Value {
-    let mut argv = json!(run.command().map(|command| &command.argv));
-    shrink(&mut argv, Room::Wire(1200));
-    argv
+/// The command line, shortened because it can be 100,000 characters long.
+pub fn argv(run: &Run) -> Option<Shortened<Vec<String>>> {
+    run.command().map(|command| Shortened::new(command.argv.clone(), Room::Wire(1200)))
 }
 
-/// The id, the status, and whatever explains it.
-pub fn outcome(progress: &Progress) -> Value {
+pub fn outcome(progress: &Progress) -> Outcome {
     let (run, state) = (&progress.run, &progress.run.state);
-    let mut view = json!({"run_id": run.id, "status": status(progress), "session": run.session});
-    let more = json!({
-        "label": run.label,
-        "active_run_id": state.active_run_id.as_ref().filter(|_| state.status == Status::Queued),
-        "active_run_label": state.active_run_label.as_ref().filter(|_| state.status == Status::Queued),
-        "exit_code": state.exit_code(),
-        "exception": state.exception,
-        "cause": run.shown_cause(),
-        "message": state.message,
-        "consent_url": run.execution().and_then(|execution| execution.consent_url.as_ref()),
-        "warning": state.memory_warning,
-        "duration_seconds": duration(run).map(time::seconds),
+    let is_queued = state.status == Status::Queued;
+    let failed_commands = state.failed_commands.iter().map(|failure| FailedCommand {
+        command: failure.command.clone(),
+        exit_code: failure.exit_code,
+        cell: run.notebook().and_then(|_| cell_index(run, failure.cell)),
     });
-    add(&mut view, more);
-    add(&mut view, failed_commands(run));
-    add(&mut view, super::download::details(progress));
-    add(&mut view, super::transfer::details(run));
-    for details in [super::notebook::details, super::chunked::details, super::job::details] {
-        add(&mut view, details(run));
+    Outcome {
+        run_id: run.id.clone(),
+        status: status(progress),
+        session: run.session.clone(),
+        label: run.label.clone(),
+        active_run_id: state.active_run_id.clone().filter(|_| is_queued),
+        active_run_label: state.active_run_label.clone().filter(|_| is_queued),
+        exit_code: state.exit_code(),
+        exception: state.exception.clone(),
+        cause: run.shown_cause().cloned(),
+        message: state.message.clone(),
+        consent_url: run.execution().and_then(|execution| execution.consent_url.clone()),
+        warning: state.memory_warning.clone(),
+        duration_seconds: duration(run).map(time::seconds),
+        failed_command_count: (!state.failed_commands.is_empty())
+            .then_some(state.failed_command_count),
+        failed_commands: failed_commands.collect(),
+        downloads: download::details(progress),
+        transfer: transfer::details(run),
+        notebook: notebook::details(run),
+        chunked: chunked::details(run),
+        job: job::details(run),
+        caveats: caveats(progress),
     }
-    add(&mut view, caveats(progress));
-    view
 }
 
-/// The `!commands` that failed. As in Jupyter, they do not fail their cell.
-fn failed_commands(run: &Run) -> Value {
-    let (failures, count) = (&run.state.failed_commands, run.state.failed_command_count);
-    if failures.is_empty() {
-        return Value::Null;
-    }
-    let mut rows = Vec::new();
-    for failure in failures {
-        let mut row = json!({"command": failure.command, "exit_code": failure.exit_code});
-        if run.notebook().is_some() {
-            add(&mut row, json!({"cell": cell_index(run, failure.cell)}));
-        }
-        rows.push(row);
-    }
-    json!({"failed_command_count": count, "failed_commands": rows})
-}
-
-/// Warnings that what we know of the run may be incomplete or out of date.
-pub fn caveats(progress: &Progress) -> Value {
+pub fn caveats(progress: &Progress) -> Caveats {
     let run = &progress.run;
     let is_partial = run.is_output_cut()
         || run.state.dropped_bytes > 0
         || !run.state.truncated.is_empty()
         || run.pruned_at().is_some();
     let is_stale = progress.error.is_some() || run.is_output_cut();
-    json!({
-        "output_complete": (run.state.has_ended() && (is_partial || !run.is_complete())).then_some(false),
-        "output_pruned": run.pruned_at().map(|at| format!(
+    Caveats {
+        output_complete: (run.state.has_ended() && (is_partial || !run.is_complete())).then_some(false),
+        output_pruned: run.pruned_at().map(|at| format!(
             "Its output was deleted at {at}, under COLAB_MCP_KEEP_OUTPUT_DAYS or COLAB_MCP_KEEP_OUTPUT_GB."
         )),
-        "dropped_bytes": Some(run.state.dropped_bytes).filter(|bytes| *bytes > 0),
-        "connection_error": progress.error.as_ref().map(connection_error),
-        "last_observed_at": run.observed_at().filter(|_| is_stale),
-    })
+        dropped_bytes: Some(run.state.dropped_bytes).filter(|bytes| *bytes > 0),
+        connection_error: progress.error.as_ref().map(connection_error),
+        last_observed_at: run.observed_at().filter(|_| is_stale),
+    }
 }
 
 fn connection_error(error: &Error) -> String {
@@ -113,49 +192,42 @@ fn connection_error(error: &Error) -> String {
     }
 }
 
-/// The outcome, with what the run was and what it cost.
-pub fn history(progress: &Progress) -> Value {
+pub fn history(progress: &Progress) -> History {
     let run = &progress.run;
     let hours = duration(run).map(|duration| duration.as_secs_f64() / 3600.0);
     let rate = run.execution().and_then(|execution| execution.units_per_hour);
     let is_notebook = run.notebook().is_some();
-    let mut view = outcome(progress);
-    let mut more = json!({
-        "kind": run.kind.name(),
-        "argv": argv(run),
-        "started_code_cells": is_notebook.then(|| run.state.started_cells()),
-        "completed_code_cells": is_notebook.then_some(run.state.cells_done),
-        "cells_done": is_notebook.then_some(run.state.cells_done),
-        "cells": is_notebook.then_some(run.cells()),
-        "exports": super::export::states(progress),
-        "hardware": run.hardware,
-        "created_at": run.created_at,
-        "ended_at": ended_at(run),
-        "estimated_units": hours.zip(rate.filter(|rate| *rate > 0.0)).map(|(hours, rate)| units(hours * rate)),
-    });
-    // Keep the kind's own fields over the general ones: a job's cost covers several runtimes.
-    if let Value::Object(more) = &mut more {
-        more.retain(|key, _| view.get(key).is_none());
+    History {
+        outcome: outcome(progress),
+        kind: run.kind.name().to_owned(),
+        argv: argv(run),
+        started_code_cells: is_notebook.then(|| run.state.started_cells()),
+        completed_code_cells: is_notebook.then_some(run.state.cells_done),
+        cells_done: is_notebook.then_some(run.state.cells_done),
+        cells: is_notebook.then_some(run.cells()),
+        exports: export::states(progress),
+        hardware: run.hardware.clone(),
+        created_at: run.created_at,
+        ended_at: ended_at(run),
+        estimated_units: hours
+            .zip(rate.filter(|rate| *rate > 0.0))
+            .map(|(hours, rate)| units(hours * rate)),
     }
-    add(&mut view, more);
-    view
 }
 
-/// A run in a list.
-pub fn row(progress: &Progress, transcript: &Transcript) -> Result<Value> {
-    let (mut row, of_job) = (history(progress), super::job::details(&progress.run));
-    if let Value::Object(fields) = &mut row {
-        // A job that succeeded may have left results behind.
-        let is_detail = |key: &str| of_job.get(key).is_some() && !key.contains("warning");
-        fields.retain(|key, _| !key.ends_with("_code_cells") && !is_detail(key));
-    }
-    add(&mut row, super::job::brief(&progress.run));
-    add(&mut row, json!({"last_line": transcript.text().last_line()?}));
-    Ok(row)
+pub fn row(progress: &Progress, transcript: &Transcript) -> Result<Row> {
+    let mut history =
+        History { started_code_cells: None, completed_code_cells: None, ..history(progress) };
+    let job = history.outcome.job.as_mut().map(job::Details::keep_only_warnings);
+    Ok(Row { history, job, last_line: transcript.text().last_line()?, project: None })
 }
 
-/// Shrinks a row to fit `room`: shortens long values, then drops the least important fields.
-pub fn fit_row(row: &mut Value, room: Room) {
+/// Fits a row in `room`: shortens long values, then drops the least important fields.
+pub fn fit_row<T: Serialize>(row: T, room: Room) -> Shortened<T> {
+    Shortened::by(row, |json| shorten_row(json, room))
+}
+
+fn shorten_row(row: &mut Value, room: Room) {
     /// The fields to keep, most important first. Unlisted fields are dropped before these.
     const KEPT: &[&str] = &[
         "run_id",
@@ -225,13 +297,15 @@ pub fn fit_row(row: &mut Value, room: Room) {
 }
 
 /// How many runs have each status.
-pub fn counts(counts: impl IntoIterator<Item = (Status, u32)>) -> Value {
-    let mut all = json!({});
+pub fn counts(counts: impl IntoIterator<Item = (Status, u32)>) -> Pairs<Status, u32> {
+    let mut totals: Vec<(Status, u32)> = Vec::new();
     for (status, count) in counts {
-        let total = &mut all[status.to_string()];
-        *total = (total.as_u64().unwrap_or(0) + u64::from(count)).into();
+        match totals.iter_mut().find(|(known, _)| *known == status) {
+            Some((_, total)) => *total += count,
+            None => totals.push((status, count)),
+        }
     }
-    all
+    Pairs(totals)
 }
 
 /// For each place in a notebook run's queue, the cell's index in the notebook

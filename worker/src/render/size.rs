@@ -1,6 +1,9 @@
 //! How large a reply is, and how to make any JSON fit.
 
-use serde_json::Value;
+use std::ops::Deref;
+
+use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
 
 /// The space for part of a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,8 +21,11 @@ impl Room {
     const SLACK: usize = 600;
 
     /// The caller's `limit`, or what `fields` leave of a default reply.
-    pub fn beside(fields: &Value, limit: Option<usize>) -> Self {
-        limit.map_or_else(|| Self::WHOLE_REPLY.less(wire_size(fields) + Self::SLACK), Self::Text)
+    pub fn beside(fields: &impl Serialize, limit: Option<usize>) -> Self {
+        match limit {
+            Some(limit) => Self::Text(limit),
+            None => Self::WHOLE_REPLY.less(Self::WHOLE_REPLY.size_of(fields) + Self::SLACK),
+        }
     }
 
     pub fn is_default(self) -> bool {
@@ -67,8 +73,63 @@ impl Room {
         }
     }
 
+    /// The size of a result, or of part of one, once it is serialised.
+    pub fn size_of(self, part: &impl Serialize) -> usize {
+        self.size(&json!(part))
+    }
+
+    /// As many of the first `items` as fit in a list.
+    pub fn first_that_fit<T: Serialize>(self, items: impl IntoIterator<Item = T>) -> Vec<T> {
+        let (mut kept, mut used) = (Vec::new(), 0);
+        for item in items {
+            used += self.size_of(&item) + 1;
+            if used > self.bytes() {
+                break;
+            }
+            kept.push(item);
+        }
+        kept
+    }
+
     pub fn holds(self, text: &str) -> bool {
         text.len() <= self.bytes() && self.text_size(text) <= self.bytes()
+    }
+}
+
+/// Part of a result with a size limit of its own. It is serialised with cuts, and dereferences to
+/// the whole value.
+#[derive(Clone)]
+pub struct Shortened<T> {
+    whole: T,
+    json: Value,
+}
+
+impl<T: Serialize> Shortened<T> {
+    pub fn new(whole: T, room: Room) -> Self {
+        Self::by(whole, |json| {
+            shrink(json, room);
+        })
+    }
+
+    /// Shortens the value's JSON with `shorten`, in place of [`shrink`].
+    pub fn by(whole: T, shorten: impl FnOnce(&mut Value)) -> Self {
+        let mut json = json!(whole);
+        shorten(&mut json);
+        Self { whole, json }
+    }
+}
+
+impl<T> Deref for Shortened<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.whole
+    }
+}
+
+impl<T> Serialize for Shortened<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.json.serialize(serializer)
     }
 }
 
@@ -150,8 +211,6 @@ pub fn shrink(value: &mut Value, room: Room) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

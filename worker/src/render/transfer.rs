@@ -5,178 +5,337 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use base::{Error, Result, files, time};
-use model::{Purpose, Run, Session, TransferProgress};
+use model::{Purpose, Run, RunId, Session, TransferProgress, TransferTotals};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use sync::{Direction, File, Moved, Report, Request, Stale};
+use serde_with_macros::skip_serializing_none;
+use sync::{Digest, Direction, File, Moved, Reason, Report, Request, Skipped, Stale};
 use transfers::Transferred;
 
-use crate::render::{Room, add};
+use crate::render::session::ShownLease;
+use crate::render::{Failure, Room};
 
-/// A list's name, its byte budget in a reply, its length and its entries.
-type List<'a> = (&'static str, usize, usize, Box<dyn Iterator<Item = Value> + 'a>);
+const OUTDATED: &str = "Files that changed since the last comparison began may not have moved. Call again to move them.";
 
-/// The fields that are specific to a transfer, or null for any other run.
-pub fn details(run: &Run) -> Value {
-    let Some(transfer) = run.transfer() else { return Value::Null };
-    let is_moving = !run.is_complete() && transfer.progress.transfer_id.is_some();
-    let mut view = json!({
-        "direction": if transfer.is_push { "push" } else { "pull" },
-        "local_path": transfer.local_path,
-        "remote_path": transfer.remote_path,
-    });
-    let more = json!({
-        "purpose": transfer.purpose.as_ref().map(Purpose::name),
-        "dry_run": transfer.is_dry_run().then_some(true),
-        "bytes_sent": is_moving.then_some(transfer.progress.staged_bytes),
-        "bytes_to_send": is_moving.then_some(transfer.progress.total_bytes),
-        "error": transfer.error.as_ref().map(super::export::error),
-    });
-    add(&mut view, more);
-    add(&mut view, json!(transfer.totals));
-    json!({"transfer": view})
+/// The fields that only a transfer's run has.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Details {
+    direction: Direction,
+    local_path: String,
+    remote_path: String,
+    purpose: Option<&'static str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    dry_run: bool,
+    bytes_sent: Option<u64>,
+    bytes_to_send: Option<u64>,
+    error: Option<Failure>,
+    #[serde(flatten)]
+    totals: Option<TransferTotals>,
 }
 
 /// A transfer in a list.
-pub fn row(run: &Run) -> Value {
-    let mut row = json!({"run_id": run.id, "session": run.session});
-    add(&mut row, details(run)["transfer"].take());
-    row
+#[derive(Serialize)]
+pub struct Row {
+    run_id: RunId,
+    session: String,
+    #[serde(flatten)]
+    details: Option<Details>,
 }
 
 /// The message of a progress notification.
-pub fn progress(progress: &TransferProgress, elapsed: Duration) -> Value {
-    json!({
-        "phase": if progress.transfer_id.is_some() { "bundle_transfer" } else { "comparing" },
-        "transfer_id": progress.transfer_id,
-        "bytes_sent": progress.staged_bytes,
-        "total_bytes": progress.total_bytes,
-        "chunk_number": progress.frames,
-        "elapsed_seconds": time::seconds(elapsed),
-        "resumed": progress.resumed,
+#[derive(Serialize)]
+pub struct Notification {
+    pub phase: &'static str,
+    pub transfer_id: Option<String>,
+    #[serde(flatten)]
+    pub amounts: Amounts,
+}
+
+/// How far a transfer has come.
+#[derive(Serialize)]
+pub struct Amounts {
+    bytes_sent: u64,
+    total_bytes: u64,
+    chunk_number: u64,
+    elapsed_seconds: f64,
+    resumed: bool,
+}
+
+/// What a transfer moved, and what it left.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Outcome {
+    total_bytes: u64,
+    wire_bytes: u64,
+    compression: &'static str,
+    data_transport: String,
+    transport_data_seconds: f64,
+    #[serialize_always]
+    transfer_id: Option<String>,
+    #[serde(flatten)]
+    files_transferred: List<MovedFile>,
+    #[serde(flatten)]
+    files_skipped: List<Place>,
+    #[serde(flatten)]
+    conflicts: List<LeftOut>,
+    #[serde(flatten)]
+    left_out: List<LeftOut>,
+    #[serde(flatten)]
+    changed_at_destination: List<String>,
+    #[serde(flatten)]
+    folders_created: List<String>,
+    #[serde(flatten)]
+    deleted: List<String>,
+    #[serde(flatten)]
+    run_bits_changed: List<String>,
+    #[serde(flatten)]
+    skipped: List<Skipped>,
+    skipped_note: Option<String>,
+    warning: Option<&'static str>,
+    /// A file that holds the whole lists, if any was cut.
+    full_lists: Option<PathBuf>,
+    resumed_bytes: Option<u64>,
+    webrtc: Option<Webrtc>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    dry_run: bool,
+    lease: Option<ShownLease>,
+    timings: Timings,
+    #[serde(flatten)]
+    stale: Option<StaleModules>,
+}
+
+/// The first entries of a list. It is serialised as two fields, `NAME` and `NAME_count`.
+struct List<T> {
+    name: &'static str,
+    shown: Vec<T>,
+    count: usize,
+}
+
+impl<T: Serialize> Serialize for List<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_map(None)?;
+        // The Python colab-mcp always gave its two `files_` lists.
+        if self.count > 0 || self.name.starts_with("files_") {
+            fields.serialize_entry(self.name, &self.shown)?;
+            fields.serialize_entry(&format!("{}_count", self.name), &self.count)?;
+        }
+        fields.end()
+    }
+}
+
+/// Cuts lists to size, and remembers whether any lost entries.
+#[derive(Default)]
+struct Lists {
+    is_cut: bool,
+}
+
+impl Lists {
+    fn fit<T: Serialize>(
+        &mut self,
+        name: &'static str,
+        bytes: usize,
+        entries: impl ExactSizeIterator<Item = T>,
+    ) -> List<T> {
+        let count = entries.len();
+        let shown = Room::Wire(bytes).first_that_fit(entries);
+        self.is_cut |= shown.len() < count;
+        List { name, shown, count }
+    }
+
+    fn paths(&mut self, name: &'static str, paths: &[String]) -> List<String> {
+        self.fit(name, 500, paths.iter().cloned())
+    }
+}
+
+/// A file's paths on both sides, with its hash or, if it is a link, its target.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Place {
+    local_path: PathBuf,
+    remote_path: String,
+    link_target: Option<Box<str>>,
+    sha256: Option<Digest>,
+}
+
+/// A file that was transferred.
+#[derive(Serialize)]
+struct MovedFile {
+    #[serde(flatten)]
+    place: Place,
+    size: u64,
+    compression: &'static str,
+    #[serde(flatten)]
+    wire: Option<Wire>,
+}
+
+/// How a pulled file travelled.
+#[derive(Serialize)]
+struct Wire {
+    content_bytes: u64,
+    wire_bytes: u64,
+    wire_ratio: f64,
+    transport: String,
+}
+
+/// A file that was not transferred, and why.
+#[derive(Serialize)]
+pub struct LeftOut {
+    pub path: String,
+    pub reason: Reason,
+}
+
+impl From<&(String, Reason)> for LeftOut {
+    fn from((path, reason): &(String, Reason)) -> Self {
+        Self { path: path.clone(), reason: *reason }
+    }
+}
+
+/// The WebRTC connection that carried a transfer.
+#[derive(Serialize)]
+struct Webrtc {
+    path: &'static str,
+    lanes: usize,
+    setup_seconds: f64,
+}
+
+/// How long each step of a transfer took.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Timings {
+    manifest_seconds: f64,
+    data_transfer_seconds: f64,
+    total_seconds: f64,
+    publication_seconds: Option<f64>,
+}
+
+/// The modules that a push changed after a kernel had imported them.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct StaleModules {
+    stale_modules: Vec<String>,
+    stale_modules_remedy: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kernels_not_checked: Vec<String>,
+}
+
+pub fn details(run: &Run) -> Option<Details> {
+    let transfer = run.transfer()?;
+    let is_moving = !run.is_complete() && transfer.progress.transfer_id.is_some();
+    Some(Details {
+        direction: if transfer.is_push { Direction::Push } else { Direction::Pull },
+        local_path: transfer.local_path.clone(),
+        remote_path: transfer.remote_path.clone(),
+        purpose: transfer.purpose.as_ref().map(Purpose::name),
+        dry_run: transfer.is_dry_run(),
+        bytes_sent: is_moving.then_some(transfer.progress.staged_bytes),
+        bytes_to_send: is_moving.then_some(transfer.progress.total_bytes),
+        error: transfer.error.as_ref().map(Failure::new),
+        totals: transfer.totals.clone(),
     })
 }
 
-/// The result of a transfer, or an error if some files could not be moved.
+pub fn row(run: &Run) -> Row {
+    Row { run_id: run.id.clone(), session: run.session.clone(), details: details(run) }
+}
+
+pub fn notification(progress: &TransferProgress, elapsed: Duration) -> Notification {
+    Notification {
+        phase: if progress.transfer_id.is_some() { "bundle_transfer" } else { "comparing" },
+        transfer_id: progress.transfer_id.clone(),
+        amounts: Amounts {
+            bytes_sent: progress.staged_bytes,
+            total_bytes: progress.total_bytes,
+            chunk_number: progress.frames,
+            elapsed_seconds: time::seconds(elapsed),
+            resumed: progress.resumed,
+        },
+    }
+}
+
+/// The result of a transfer, or an error with the same fields if some files could not be moved.
 pub fn outcome(
     session: &Session,
     request: &Request,
     done: &Transferred,
     elapsed: Duration,
-) -> Result<Value> {
+) -> Result<Outcome> {
     let report = &done.report;
+    let is_push = request.direction == Direction::Push;
     let seconds = |seconds| time::seconds(Duration::from_secs_f64(seconds));
-    let mut view = json!({
-        "total_bytes": report.total_bytes,
-        "wire_bytes": report.wire_bytes,
-        "compression": report.compression(),
-        "data_transport": report.transport(),
-        "transport_data_seconds": seconds(report.data_seconds),
-        "transfer_id": report.progress.transfer_id,
-    });
-    let mut is_cut = false;
-    for (name, mut room, count, entries) in lists(request, report) {
-        let fits = |entry: &Value| {
-            let rest = room.checked_sub(Room::WHOLE_REPLY.size(entry) + 1);
-            rest.map(|rest| room = rest).is_some()
-        };
-        let shown: Vec<Value> = entries.take_while(fits).collect();
-        is_cut |= shown.len() < count;
-        if count > 0 || name.starts_with("files_") {
-            view[name] = shown.into();
-            view[format!("{name}_count")] = count.into();
-        }
-    }
-    let more = json!({
-        "skipped_note": done.skipped_note,
-        "warning": done.may_be_outdated.then_some(
-            "Files that changed since the last comparison began may not have moved. Call again to move them."
-        ),
-        "full_lists": is_cut.then(|| keep_lists(request, report).ok()),
-        "resumed_bytes": Some(report.progress.resumed_bytes).filter(|bytes| *bytes > 0),
-        "webrtc": done.peer.map(|peer| json!({
-            "path": if peer.is_relayed { "relay" } else { "direct" },
-            "lanes": peer.lanes,
-            "setup_seconds": time::seconds(peer.setup),
-        })),
-        "dry_run": request.dry_run.then_some(true),
-        "lease": done.lease.as_ref().map(|lease| super::session::lease(session, lease)),
-        "timings": {
-            "manifest_seconds": seconds(report.scan_seconds),
-            "data_transfer_seconds": seconds(report.data_seconds),
-            "total_seconds": time::seconds(elapsed),
+    let moved = report.moved.iter().map(|moved| moved_file(request, report, moved));
+    let same = report.same.iter().map(|file| place(request, report, file));
+    let (conflicts, left_out): (Vec<_>, Vec<_>) =
+        report.left.iter().partition(|(_, why)| why.is_conflict());
+    let mut lists = Lists::default();
+    let outcome = Outcome {
+        total_bytes: report.total_bytes,
+        wire_bytes: report.wire_bytes,
+        compression: report.compression(),
+        data_transport: report.transport().to_owned(),
+        transport_data_seconds: seconds(report.data_seconds),
+        transfer_id: report.progress.transfer_id.clone(),
+        files_transferred: lists.fit("files_transferred", 3000, moved),
+        files_skipped: lists.fit("files_skipped", 1000, same),
+        conflicts: lists.fit("conflicts", 900, conflicts.into_iter().map(LeftOut::from)),
+        left_out: lists.fit("left_out", 900, left_out.into_iter().map(LeftOut::from)),
+        changed_at_destination: lists.paths("changed_at_destination", &report.kept),
+        folders_created: lists.paths("folders_created", &report.folders_created),
+        deleted: lists.paths("deleted", &report.deleted),
+        run_bits_changed: lists.paths("run_bits_changed", &report.run_bits_changed),
+        skipped: lists.fit("skipped", 1500, report.skipped.iter().cloned()),
+        skipped_note: done.skipped_note.clone(),
+        warning: done.may_be_outdated.then_some(OUTDATED),
+        full_lists: if lists.is_cut { keep_lists(request, report).ok() } else { None },
+        resumed_bytes: Some(report.progress.resumed_bytes).filter(|bytes| *bytes > 0),
+        webrtc: done.peer.map(|peer| Webrtc {
+            path: if peer.is_relayed { "relay" } else { "direct" },
+            lanes: peer.lanes,
+            setup_seconds: time::seconds(peer.setup),
+        }),
+        dry_run: request.dry_run,
+        lease: done.lease.as_ref().map(|lease| super::session::lease(session, lease)),
+        timings: Timings {
+            manifest_seconds: seconds(report.scan_seconds),
+            data_transfer_seconds: seconds(report.data_seconds),
+            total_seconds: time::seconds(elapsed),
+            publication_seconds: report.publication_seconds.filter(|_| is_push),
         },
-    });
-    add(&mut view, more);
-    if request.direction == Direction::Push {
-        add(&mut view["timings"], json!({"publication_seconds": report.publication_seconds}));
-        add(&mut view, stale(&report.stale));
-    }
-    match report.failure().filter(|_| !request.dry_run) {
-        Some(error) => {
-            Err(fields(view).fold(error, |error, (name, value)| error.with(&name, value)))
+        stale: is_push.then(|| stale(&report.stale)),
+    };
+    let Some(mut error) = report.failure().filter(|_| !request.dry_run) else { return Ok(outcome) };
+    if let Value::Object(fields) = json!(outcome) {
+        for (name, value) in fields {
+            error = error.with(&name, value);
         }
-        None => Ok(view),
     }
+    Err(error)
 }
 
-fn fields(view: Value) -> impl Iterator<Item = (String, Value)> {
-    if let Value::Object(fields) = view { fields } else { Default::default() }.into_iter()
+fn place(request: &Request, report: &Report, file: &File) -> Place {
+    let (local_path, remote_path) = match report.single {
+        true => (request.local.clone(), request.remote.clone()),
+        false => (request.local.join(&file.path), format!("{}/{}", request.remote, file.path)),
+    };
+    let sha256 = file.link.is_none().then_some(file.version.digest);
+    Place { local_path, remote_path, link_target: file.link.clone(), sha256 }
 }
 
-fn lists<'a>(request: &'a Request, report: &'a Report) -> Vec<List<'a>> {
-    let place = move |file: &File| {
-        let (local, remote) = match report.single {
-            true => (request.local.clone(), request.remote.clone()),
-            false => (request.local.join(&file.path), format!("{}/{}", request.remote, file.path)),
-        };
-        match &file.link {
-            Some(target) => {
-                json!({"local_path": local, "remote_path": remote, "link_target": target})
-            }
-            None => {
-                json!({"local_path": local, "remote_path": remote, "sha256": file.version.digest})
-            }
-        }
-    };
-    let moved = move |moved: &Moved| {
-        let (mut view, size) = (place(&moved.file), moved.file.version.size);
-        add(&mut view, json!({"size": size, "compression": moved.compression()}));
-        if request.direction == Direction::Pull && !request.dry_run {
-            let ratio = (1000.0 * moved.wire_bytes as f64 / size.max(1) as f64).round() / 1000.0;
-            let wire = json!({
-                "content_bytes": size,
-                "wire_bytes": moved.wire_bytes,
-                "wire_ratio": ratio,
-                "transport": moved.transport,
-            });
-            add(&mut view, wire);
-        }
-        view
-    };
-    let paths = |name, paths: &'a [String]| -> List<'a> {
-        (name, 500, paths.len(), Box::new(paths.iter().map(|path| json!(path))))
-    };
-    let left = |name, conflict| -> List<'a> {
-        let entries = report.left.iter().filter(move |(_, why)| why.is_conflict() == conflict);
-        let views = entries.clone().map(|(path, why)| json!({"path": path, "reason": why}));
-        (name, 900, entries.count(), Box::new(views))
-    };
-    vec![
-        ("files_transferred", 3000, report.moved.len(), Box::new(report.moved.iter().map(moved))),
-        ("files_skipped", 1000, report.same.len(), Box::new(report.same.iter().map(place))),
-        left("conflicts", true),
-        left("left_out", false),
-        paths("changed_at_destination", &report.kept),
-        paths("folders_created", &report.folders_created),
-        paths("deleted", &report.deleted),
-        paths("run_bits_changed", &report.run_bits_changed),
-        (
-            "skipped",
-            1500,
-            report.skipped.len(),
-            Box::new(report.skipped.iter().map(|it| json!(it))),
-        ),
-    ]
+fn moved_file(request: &Request, report: &Report, moved: &Moved) -> MovedFile {
+    let size = moved.file.version.size;
+    let was_pulled = request.direction == Direction::Pull && !request.dry_run;
+    MovedFile {
+        place: place(request, report, &moved.file),
+        size,
+        compression: moved.compression(),
+        wire: was_pulled.then(|| Wire {
+            content_bytes: size,
+            wire_bytes: moved.wire_bytes,
+            wire_ratio: (1000.0 * moved.wire_bytes as f64 / size.max(1) as f64).round() / 1000.0,
+            transport: moved.transport.to_string(),
+        }),
+    }
 }
 
 /// Writes the complete lists to a file, replacing the previous one for this pair of folders.
@@ -193,7 +352,7 @@ fn keep_lists(request: &Request, report: &Report) -> Result<PathBuf> {
     Ok(path)
 }
 
-fn stale(Stale { modules, busy_kernels }: &Stale) -> Value {
+fn stale(Stale { modules, busy_kernels }: &Stale) -> StaleModules {
     let mut names: Vec<&String> = modules.iter().map(|(_, module)| module).collect();
     let mut kernels: Vec<&String> = modules.iter().map(|(kernel, _)| kernel).collect();
     for list in [&mut names, &mut kernels] {
@@ -207,9 +366,9 @@ fn stale(Stale { modules, busy_kernels }: &Stale) -> Value {
             `from ... import`; or use a new `kernel`."
         )
     });
-    json!({
-        "stale_modules": names,
-        "stale_modules_remedy": remedy,
-        "kernels_not_checked": (!busy_kernels.is_empty()).then_some(busy_kernels),
-    })
+    StaleModules {
+        stale_modules: names.into_iter().cloned().collect(),
+        stale_modules_remedy: remedy,
+        kernels_not_checked: busy_kernels.clone(),
+    }
 }

@@ -1,26 +1,47 @@
 //! Records that this version cannot read.
 
-use serde_json::{Value, json};
+use base::Error;
+use serde::Serialize;
+use serde_json::Value;
 use store::Unreadable;
 
 const MOST_NAMED: usize = 5;
 
-/// The row for an unreadable session in the list of sessions.
-pub fn session(record: &Unreadable) -> Value {
-    let stored = &record.record;
-    json!({
-        "name": stored["name"].as_str(),
-        "status": "unreadable",
-        "provider": stored["provider"].as_str(),
-        "endpoint": stored["runtime"]["endpoint"].as_str(),
-        "active": null,
-        "active_error": record.error(),
-    })
+/// What can be told of an unreadable session, as a row in the list of sessions.
+#[derive(Serialize)]
+pub struct Session {
+    pub name: Option<String>,
+    pub status: &'static str,
+    pub provider: Option<String>,
+    pub endpoint: Option<String>,
+    /// Always null, as its provider cannot be asked.
+    pub active: (),
+    pub active_error: Error,
 }
 
-/// Summarises the unreadable records that a list of live work left out, or returns null.
-pub fn summary(records: &[Unreadable]) -> Value {
-    let Some(first) = records.first() else { return Value::Null };
+/// The unreadable records that a list of live work left out.
+#[derive(Serialize)]
+pub struct Summary {
+    count: usize,
+    first: Vec<String>,
+    hint: String,
+}
+
+pub fn session(record: &Unreadable) -> Session {
+    let stored = &record.record;
+    let text = |field: &Value| field.as_str().map(str::to_owned);
+    Session {
+        name: text(&stored["name"]),
+        status: "unreadable",
+        provider: text(&stored["provider"]),
+        endpoint: text(&stored["runtime"]["endpoint"]),
+        active: (),
+        active_error: record.error(),
+    }
+}
+
+pub fn summary(records: &[Unreadable]) -> Option<Summary> {
+    let hint = records.first()?.error().hint().to_owned();
     let named = records.iter().take(MOST_NAMED).map(|it| it.error().message().to_owned());
-    json!({"count": records.len(), "first": named.collect::<Value>(), "hint": first.error().hint()})
+    Some(Summary { count: records.len(), first: named.collect(), hint })
 }

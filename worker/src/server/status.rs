@@ -1,17 +1,58 @@
 //! The server's status as an MCP resource. It is read from the store, with no network.
 
+use std::path::PathBuf;
+
 use base::Result;
-use model::Session;
+use model::{RunId, Session};
 use rmcp::model::{Resource, ResourceContents};
 use runs::Pace;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
+use serde_with_macros::skip_serializing_none;
 
 use crate::render;
-use crate::render::{Rendered, Reply, add};
+use crate::render::{Rendered, Reply, Shortened};
 use crate::services::Services;
 
 pub const URI: &str = "colab-mcp://server/status";
 const MIME: &str = "application/json";
+
+/// The resource's content.
+#[derive(Serialize)]
+struct ServerStatus {
+    server: Server,
+    active_sessions: usize,
+    sessions: Vec<SessionStatus>,
+    runs: Vec<Shortened<render::run::Row>>,
+    #[serde(flatten)]
+    spending: render::session::Spending,
+}
+
+/// This server's version and enabled providers.
+#[derive(Serialize)]
+struct Server {
+    version: &'static str,
+    providers: Vec<String>,
+}
+
+/// A session, with the notebooks that have run in it.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct SessionStatus {
+    #[serde(flatten)]
+    brief: render::session::Brief,
+    keepalive_status: render::session::KeepAliveStatus,
+    kernel_id: Option<String>,
+    notebooks: Vec<Notebook>,
+}
+
+/// A notebook, and the kernel that holds its variables.
+#[derive(Serialize)]
+struct Notebook {
+    notebook_path: PathBuf,
+    kernel: String,
+    last_run_id: RunId,
+}
 
 pub fn resource() -> Resource {
     Resource::new(URI, "status")
@@ -21,50 +62,48 @@ pub fn resource() -> Resource {
 
 /// Reads the status, masked and size-limited like a tool's reply. Errors use the tools' format.
 pub fn read(services: Result<&Services>) -> Result<ResourceContents, String> {
-    let rendered = Rendered::from(services.and_then(status).map(Reply::new));
+    let rendered = Rendered::from(services.and_then(status).map(|it| Reply::new(json!(it))));
     match rendered.texts.concat() {
         text if rendered.is_error => Err(text),
         text => Ok(ResourceContents::text(text, URI).with_mime_type(MIME)),
     }
 }
 
-fn status(services: &Services) -> Result<Value> {
+fn status(services: &Services) -> Result<ServerStatus> {
     let sessions = services.sessions.tracked()?;
     let mut runs = Vec::new();
     for run in services.runs.live()? {
         let transcript = services.runs.transcript(&run)?;
-        let mut row =
+        let row =
             render::run::row(&services.runs.watch(run, Pace::Steady).progress(), &transcript)?;
-        render::run::fit_row(&mut row, render::run::LARGEST_ROW);
-        runs.push(row);
+        runs.push(render::run::fit_row(row, render::run::LARGEST_ROW));
     }
-    let (burn_rate, unpriced) = render::session::burn_rate(&sessions);
-    let mut status = json!({
-        "server": {"version": env!("CARGO_PKG_VERSION"), "providers": services.settings.providers},
-        "active_sessions": sessions.len(),
-        "sessions": sessions.iter().map(|it| session(services, it)).collect::<Result<Value>>()?,
-        "runs": runs,
-        "burn_rate": burn_rate,
-    });
-    let unreadable = render::unreadable::summary(&services.sessions.unreadable()?);
-    add(&mut status, json!({"unreadable_records": unreadable}));
-    add(&mut status, json!({"burn_rate_excludes": unpriced}));
-    Ok(status)
+    Ok(ServerStatus {
+        server: Server {
+            version: env!("CARGO_PKG_VERSION"),
+            providers: services.settings.providers.clone(),
+        },
+        active_sessions: sessions.len(),
+        sessions: sessions.iter().map(|it| session(services, it)).collect::<Result<_>>()?,
+        runs,
+        spending: render::session::spending(services, &sessions)?,
+    })
 }
 
-fn session(services: &Services, session: &Session) -> Result<Value> {
+fn session(services: &Services, session: &Session) -> Result<SessionStatus> {
     let runs = services.runs.notebooks_in(&session.id)?;
     let notebooks = runs.iter().filter_map(|run| {
         let notebook = run.notebook()?;
-        let path = notebook.source.as_ref().unwrap_or(&notebook.path);
-        Some(json!({"notebook_path": path, "kernel": notebook.kernel, "last_run_id": run.id}))
+        Some(Notebook {
+            notebook_path: notebook.source.as_ref().unwrap_or(&notebook.path).clone(),
+            kernel: notebook.kernel.clone(),
+            last_run_id: run.id.clone(),
+        })
     });
-    let mut view = render::session::brief(services, session)?;
-    let more = json!({
-        "keepalive_status": render::session::keepalive_status(session),
-        "kernel_id": session.default_kernel(),
-        "notebooks": notebooks.collect::<Value>(),
-    });
-    add(&mut view, more);
-    Ok(view)
+    Ok(SessionStatus {
+        brief: render::session::brief(services, session)?,
+        keepalive_status: render::session::keepalive_status(session),
+        kernel_id: session.default_kernel().cloned(),
+        notebooks: notebooks.collect(),
+    })
 }

@@ -1,5 +1,6 @@
 //! The tools. Each is a struct of arguments in a file of its own, and one line
 //! in [`all`]. Its doc comments are its description and those of its arguments.
+//! Its result is a struct too, beside it or in [`crate::render`].
 //!
 //! A tool parses, calls and renders. Checking, waiting, size and errors are
 //! handled here, in [`Call`] and in [`crate::render`], once for all of them.
@@ -9,12 +10,12 @@ mod call;
 mod check;
 mod classic;
 mod files;
-mod jobs;
+pub mod jobs;
 mod notebooks;
-mod runs;
+pub mod runs;
 mod schema;
-mod sessions;
-mod shared;
+pub mod sessions;
+pub mod shared;
 
 use std::sync::LazyLock;
 
@@ -22,10 +23,11 @@ use base::{Code, Error, Result};
 pub use call::Call;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::render::{Rendered, Reply};
+use crate::render::{Rendered, Reply, safe_error};
 
 pub fn all() -> &'static [Entry] {
     static ALL: LazyLock<Vec<Entry>> = LazyLock::new(|| {
@@ -78,19 +80,24 @@ pub enum Effect {
     Destroys,
 }
 
-trait Tool: DeserializeOwned + JsonSchema + Send {
+pub trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const EFFECT: Effect;
+    /// The tool's result. No schema is published for it, as the tool list has a size limit.
+    type Output: Serialize + Send + 'static;
 
-    fn call(self, call: &Call) -> impl Future<Output = Result<Reply>> + Send;
+    fn call(self, call: &Call) -> impl Future<Output = Result<Reply<Self::Output>>> + Send;
 }
+
+/// Calls a tool with arguments that have been checked.
+type Handler<T> = for<'a> fn(Value, &'a Call) -> BoxFuture<'a, Result<Reply<T>>>;
 
 pub struct Entry {
     pub name: &'static str,
     pub effect: Effect,
     /// The schema that arguments are checked against. It allows more than the published one.
     accepted: Value,
-    call: for<'a> fn(Value, &'a Call) -> BoxFuture<'a, Result<Reply>>,
+    handler: Handler<Value>,
 }
 
 impl Entry {
@@ -108,24 +115,49 @@ fn entry<T: Tool>() -> Entry {
         name: T::NAME,
         effect: T::EFFECT,
         accepted: schema::accepted::<T>(),
-        call: |arguments, call| {
-            Box::pin(async move {
-                let tool = T::deserialize(arguments).map_err(|e| Error::invalid(e.to_string()))?;
-                tool.call(call).await
-            })
+        handler: |arguments, call| {
+            Box::pin(async move { Ok(handle::<T>(arguments, call).await?.map(|body| json!(body))) })
         },
     }
 }
 
+fn handle<T: Tool>(arguments: Value, call: &Call) -> BoxFuture<'_, Result<Reply<T::Output>>> {
+    Box::pin(async move {
+        let tool = T::deserialize(arguments).map_err(|e| Error::invalid(e.to_string()))?;
+        tool.call(call).await
+    })
+}
+
+fn find(name: &str) -> Result<&'static Entry> {
+    let found = all().iter().find(|tool| tool.name == name);
+    found.ok_or_else(|| Error::new(Code::UnknownTool, format!("no tool is named `{name}`")))
+}
+
+/// Calls a tool by name, and renders its result for a client.
 pub async fn call(name: &str, arguments: Value, call: Call) -> Rendered {
+    match find(name) {
+        Ok(tool) => run(tool, tool.handler, arguments, &call).await.into(),
+        Err(error) => Err(error).into(),
+    }
+}
+
+/// Calls a tool for a subcommand. The result is whole and not masked, so mask what is printed.
+pub async fn call_typed<T: Tool>(arguments: Value, call: Call) -> Result<T::Output> {
+    let reply = run(find(T::NAME)?, handle::<T>, arguments, &call).await;
+    Ok(reply.map_err(safe_error)?.body)
+}
+
+async fn run<T: Send>(
+    tool: &Entry,
+    handler: Handler<T>,
+    arguments: Value,
+    call: &Call,
+) -> Result<Reply<T>> {
     // Another process may have started a session, and this call may be a long one.
     call.scheduler.wake();
     let outcome = async {
-        let Some(tool) = all().iter().find(|tool| tool.name == name) else {
-            return Err(Error::new(Code::UnknownTool, format!("no tool is named `{name}`")));
-        };
         let arguments = check::arguments(&tool.accepted, arguments)?;
-        let mut answer = (tool.call)(arguments, &call);
+        let mut answer = handler(arguments, call);
         if tool.effect == Effect::Reads {
             // A read-only tool may store what it learns, but should not wait long for the store.
             answer = Box::pin(store::impatiently(answer));
@@ -138,7 +170,7 @@ pub async fn call(name: &str, arguments: Value, call: Call) -> Rendered {
     };
     let outcome = outcome.await;
     let code = outcome.as_ref().err().map(|error| error.code().as_str());
-    tracing::debug!(tool = name, code, seconds = call.elapsed().as_secs_f64(), "tool call");
+    tracing::debug!(tool = tool.name, code, seconds = call.elapsed().as_secs_f64(), "tool call");
     call.scheduler.wake();
-    outcome.into()
+    outcome
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::render;
 use crate::render::Reply;
+use crate::render::session::ShownLease;
 use crate::tools::call::within_time;
 use crate::tools::shared::arguments::Target;
 use crate::tools::{Call, Effect, Tool};
@@ -28,8 +29,9 @@ pub struct AllocationProbe {
 impl Tool for AllocationProbe {
     const NAME: &str = "colab_allocation_probe";
     const EFFECT: Effect = Effect::Reads;
+    type Output = ShownLease;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<ShownLease>> {
         let sessions = &call.sessions;
         let lost = |error: Error| match error.code() {
             Code::AssignmentGone => Error::new(Code::AllocationLeaseLost, error.message()),
@@ -50,7 +52,7 @@ impl Tool for AllocationProbe {
 
         let lease = sessions.probe(&session).await.map_err(lost)?;
         let mut reply = render::session::lease(&session, &lease);
-        reply["observations"] = self.observations.into();
+        reply.observations = Some(self.observations);
         Ok(Reply::new(reply))
     }
 }

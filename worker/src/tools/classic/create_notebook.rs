@@ -1,8 +1,9 @@
+use std::path::PathBuf;
+
 use base::Result;
-use notebook::{Cell, CellType, Document};
+use notebook::{CellType, Document};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 use crate::render::Reply;
 use crate::tools::{Call, Effect, Tool};
@@ -18,11 +19,20 @@ pub struct CreateNotebook {
     code_cells: Vec<String>,
 }
 
+/// A new notebook.
+#[derive(Serialize)]
+pub struct Created {
+    notebook_path: PathBuf,
+    cells: usize,
+    cell_ids: Vec<String>,
+}
+
 impl Tool for CreateNotebook {
     const NAME: &str = "colab_create_notebook";
     const EFFECT: Effect = Effect::Adds;
+    type Output = Created;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Created>> {
         let path = call.runs.notebooks.path(&self.path)?;
         let mut document = Document::default();
         tokio::task::block_in_place(|| {
@@ -31,9 +41,7 @@ impl Tool for CreateNotebook {
             }
             call.runs.notebooks.create(&path, &document)
         })?;
-        let ids: Value = document.cells().iter().map(Cell::id).collect();
-        Ok(Reply::new(
-            json!({"notebook_path": path, "cells": self.code_cells.len(), "cell_ids": ids}),
-        ))
+        let cell_ids = document.cells().iter().map(|cell| cell.id().to_owned()).collect();
+        Ok(Reply::new(Created { notebook_path: path, cells: self.code_cells.len(), cell_ids }))
     }
 }

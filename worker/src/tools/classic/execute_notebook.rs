@@ -6,8 +6,8 @@ use serde_json::Value;
 
 use crate::render::Reply;
 use crate::tools::shared::arguments::{NewRun, Target};
-use crate::tools::shared::notebook::{Waits, whole};
-use crate::tools::shared::outputs::with_outputs;
+use crate::tools::shared::notebook::{NotebookOutcome, Waits, whole};
+use crate::tools::shared::outputs::{WithOutputs, with_outputs};
 use crate::tools::{Call, Effect, Tool};
 
 /// Run a whole notebook on the default kernel, and save a copy. Prefer colab_notebook_run.
@@ -28,8 +28,9 @@ pub struct ExecuteNotebook {
 impl Tool for ExecuteNotebook {
     const NAME: &str = "colab_execute_notebook";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = WithOutputs<NotebookOutcome>;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<WithOutputs<NotebookOutcome>>> {
         let launch = self.waits.launch(call, &self.source, &self.output)?;
         let request = self.run.submission(call, blank_task())?;
         let (run, reply) = launch.run(call, &self.target, request, Value::Null, whole).await?;

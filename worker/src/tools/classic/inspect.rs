@@ -1,7 +1,7 @@
+use agent_client::operations::MachineReport;
 use base::Result;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::render::{Reply, Room};
 use crate::tools::shared::arguments::Target;
@@ -27,26 +27,20 @@ pub struct Inspect {
 impl Tool for Inspect {
     const NAME: &str = "colab_inspect";
     const EFFECT: Effect = Effect::Reads;
+    type Output = MachineReport;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<MachineReport>> {
         let session = call.ready(self.target.name())?;
         let tools = self.tools.unwrap_or_else(|| USUAL_TOOLS.map(str::to_owned).into());
         crate::tools::shared::arguments::refuse_nul("tools", &tools.concat())?;
         let process_limit = self.process_limit.unwrap_or(USUAL_PROCESSES);
         let mut report = call.sessions.inspect(&session, tools, process_limit).await?;
 
-        let mut processes: Vec<_> = report.processes.drain(..).map(|line| json!(line)).collect();
-        let mut report = json!(report);
+        let processes = std::mem::take(&mut report.processes);
         let room = Room::beside(&report, self.process_limit.map(|_| usize::MAX));
-        let (listed, mut used) = (processes.len(), 0);
-        processes.retain(|line| {
-            used += room.size(line) + 1;
-            used <= room.bytes()
-        });
-        if processes.len() < listed {
-            report["processes_truncated"] = true.into();
-        }
-        report["processes"] = processes.into();
+        let count = processes.len();
+        report.processes = room.first_that_fit(processes);
+        report.processes_truncated |= report.processes.len() < count;
         Ok(Reply::within(report, room))
     }
 }

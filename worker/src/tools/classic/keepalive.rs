@@ -1,9 +1,9 @@
 use base::Result;
 use base::settings::KeepAlive;
+use base::time::Timestamp;
 use scheduler::LeaderLock;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use crate::render;
 use crate::render::Reply;
@@ -21,11 +21,29 @@ pub struct Keepalive {
     refresh: bool,
 }
 
+/// The health of a session's keep-alive.
+#[derive(Serialize)]
+pub struct KeepaliveReport {
+    session: String,
+    status: render::session::KeepAliveStatus,
+    /// Null if this call sent no ping.
+    refresh_succeeded: Option<bool>,
+    last_keepalive_at: Option<Timestamp>,
+    last_error: Option<String>,
+    consecutive_failures: u32,
+    interval_seconds: f64,
+    background_task_running: bool,
+    detached_keepalive_running: bool,
+    executes_while_working: bool,
+    guarantees_runtime_persistence: bool,
+}
+
 impl Tool for Keepalive {
     const NAME: &str = "colab_keepalive";
     const EFFECT: Effect = Effect::Adds;
+    type Output = KeepaliveReport;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<KeepaliveReport>> {
         let (services, settings) = (call, &call.settings);
         let mut session = call.tracked(self.target.name())?;
         let pinged = self.refresh && session.runtime().is_some();
@@ -33,18 +51,19 @@ impl Tool for Keepalive {
             session = services.sessions.ping(&session).await?;
         }
         let health = &session.keepalive;
-        Ok(Reply::new(json!({
-            "session": session.name,
-            "status": render::session::keepalive_status(&session),
-            "refresh_succeeded": pinged.then_some(health.failures == 0),
-            "last_keepalive_at": health.succeeded_at,
-            "last_error": health.error,
-            "consecutive_failures": health.failures,
-            "interval_seconds": settings.keepalive_interval.as_secs_f64(),
-            "background_task_running": !session.is_gone() && LeaderLock::of(settings, &session.id).is_held(),
-            "detached_keepalive_running": services.scheduler.has_detached()?,
-            "executes_while_working": settings.keepalive == KeepAlive::Execute,
-            "guarantees_runtime_persistence": false,
-        })))
+        Ok(Reply::new(KeepaliveReport {
+            session: session.name.clone(),
+            status: render::session::keepalive_status(&session),
+            refresh_succeeded: pinged.then_some(health.failures == 0),
+            last_keepalive_at: health.succeeded_at,
+            last_error: health.error.clone(),
+            consecutive_failures: health.failures,
+            interval_seconds: settings.keepalive_interval.as_secs_f64(),
+            background_task_running: !session.is_gone()
+                && LeaderLock::of(settings, &session.id).is_held(),
+            detached_keepalive_running: services.scheduler.has_detached()?,
+            executes_while_working: settings.keepalive == KeepAlive::Execute,
+            guarantees_runtime_persistence: false,
+        }))
     }
 }

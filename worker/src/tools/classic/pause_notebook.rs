@@ -1,15 +1,14 @@
 use base::{Code, Error, Result};
 use model::Phase;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 use sessions::StopRequest;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::shared::arguments::Wait;
 use crate::tools::shared::stopping::{
-    KeepFiles, ended_runs, pending, refuse_if_of_job, stop_within, was_released,
+    EndedRun, KeepFiles, Stopping, ended_runs, pending, refuse_if_of_job, stop_within, was_released,
 };
 use crate::tools::{Call, Effect, Tool};
 
@@ -27,11 +26,24 @@ pub struct PauseNotebook {
     wait: Wait,
 }
 
+/// A session that was just paused, and what its stop ended.
+#[derive(Serialize)]
+pub struct Paused {
+    #[serde(flatten)]
+    pause: render::notebook::PausedSession,
+    state: &'static str,
+    runtime_released: bool,
+    ended_runs: Vec<EndedRun>,
+    #[serde(flatten)]
+    outcome: render::release::Outcome,
+}
+
 impl Tool for PauseNotebook {
     const NAME: &str = "colab_pause_notebook";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Stopping<Paused>;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Stopping<Paused>>> {
         let path = call.runs.notebooks.path(&self.notebook_path)?;
         if !path.is_file() {
             return Err(Error::new(Code::PathNotFound, format!("{} is no file", path.display())));
@@ -58,14 +70,12 @@ impl Tool for PauseNotebook {
                 return Err(error.with_hint(hint));
             }
         };
-        let mut reply = render::notebook::pause(&pause, &ended);
-        let more = json!({
-            "state": "paused",
-            "runtime_released": was_released(&ended),
-            "ended_runs": ended_runs(call, &pause.open_runs)?,
-        });
-        add(&mut reply, more);
-        add(&mut reply, render::release::outcome(&ended));
-        Ok(Reply::new(reply))
+        Ok(Reply::new(Stopping::Done(Paused {
+            pause: render::notebook::pause(&pause, &ended),
+            state: "paused",
+            runtime_released: was_released(&ended),
+            ended_runs: ended_runs(call, &pause.open_runs)?,
+            outcome: render::release::outcome(&ended),
+        })))
     }
 }

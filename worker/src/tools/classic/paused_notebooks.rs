@@ -4,6 +4,7 @@ use serde::Deserialize;
 
 use crate::render;
 use crate::render::Reply;
+use crate::render::notebook::PausedSession;
 use crate::tools::{Call, Effect, Tool};
 
 /// List paused sessions. colab_stop with such a name discards its pause.
@@ -13,8 +14,9 @@ pub struct PausedNotebooks {}
 impl Tool for PausedNotebooks {
     const NAME: &str = "colab_paused_notebooks";
     const EFFECT: Effect = Effect::Reads;
+    type Output = Vec<PausedSession>;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Vec<PausedSession>>> {
         let pauses = call.sessions.pauses()?.into_iter().filter(|(pause, _)| !pause.is_over);
         let views = pauses.map(|(pause, stopped)| render::notebook::pause(&pause, &stopped));
         Ok(Reply::new(views.collect()))

@@ -1,14 +1,17 @@
+use std::path::PathBuf;
+
 use base::{Code, Error, Result};
-use model::Session;
+use model::{RunId, Session, TransferTotals};
 use runs::Pace;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 use sessions::StopRequest;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::{Failure, Reply};
 use crate::tools::shared::arguments::{Process, Wait};
+use crate::tools::shared::stopping::Stopped;
 use crate::tools::shared::transfer::{self, ExportArguments, Waited};
 use crate::tools::{Call, Effect, Tool};
 
@@ -28,91 +31,131 @@ pub struct ProcessExport {
     wait: Wait,
 }
 
+/// What became of an export, and of its runtime.
+#[derive(Serialize)]
+pub struct ExportResult {
+    process_id: RunId,
+    session: String,
+    exported: bool,
+    disposition: &'static str,
+    runtime_released: bool,
+    #[serde(flatten)]
+    ending: Ending,
+}
+
+/// How far the export came.
+#[skip_serializing_none]
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Ending {
+    Pending(transfer::Pending),
+    Failed {
+        error: Failure,
+        last_known_process: Box<render::process::Record>,
+        recoverable_export: Option<render::export::Recoverable>,
+    },
+    Exported {
+        local_path: PathBuf,
+        transfer: Option<Moved>,
+        #[serde(flatten)]
+        release: Option<Release>,
+    },
+}
+
+/// What was transferred. Of an earlier call's transfer only the totals are kept.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Moved {
+    Now(Box<render::transfer::Outcome>),
+    Earlier(TransferTotals),
+}
+
+/// How far `release_on_success` came.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Release {
+    Pending { status: &'static str, next: &'static str },
+    Failed { error: Failure },
+    Done { release: Box<Stopped> },
+}
+
 impl Tool for ProcessExport {
     const NAME: &str = "colab_process_export";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = ExportResult;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<ExportResult>> {
         let progress = call.look(self.process.find(call)?, Pace::Steady).await.progress();
         let (run, session) =
             (call.runs.get(&progress.run.id)?, call.sessions.get(progress.run.session_id()?)?);
         call.provider(Some(&session.provider))?;
         let request = self.export.request(call, &session)?;
-        let mut reply = json!({
-            "process_id": run.id,
-            "session": session.name,
-            "exported": false,
-            "disposition": "held",
-            "runtime_released": false,
-        });
-        let failed = |mut reply: Value, error: Value, recoverable: Value| {
-            let known = render::process::record(&progress);
-            let more = json!({"error": error, "last_known_process": known, "recoverable_export": recoverable});
-            add(&mut reply, more);
-            Ok(Reply::new(reply))
+        let reply = |ending: Ending| {
+            let is_released =
+                matches!(ending, Ending::Exported { release: Some(Release::Done { .. }), .. });
+            Reply::new(ExportResult {
+                process_id: run.id.clone(),
+                session: session.name.clone(),
+                exported: matches!(ending, Ending::Exported { .. }),
+                disposition: if is_released { "released" } else { "held" },
+                runtime_released: is_released,
+                ending,
+            })
+        };
+        let failed = |error, recoverable_export| {
+            let last_known_process = Box::new(render::process::record(&progress));
+            reply(Ending::Failed { error, last_known_process, recoverable_export })
         };
         if !run.state.has_ended() {
             let error = Error::new(Code::ProcessNotFinished, "the process is still running");
-            return failed(reply, render::export::error(&error), Value::Null);
+            return Ok(failed(Failure::new(&error), None));
         }
 
-        let final_totals = || {
-            let home = call.transfers.final_export(&run, &request)?;
-            Ok::<_, Error>(home.map(|transfer| json!(transfer.totals)))
-        };
-        let transfer = match final_totals()? {
-            Some(totals) => totals,
+        let transfer = match call.transfers.final_export(&run, &request)? {
+            Some(earlier) => earlier.totals.map(Moved::Earlier),
             None => {
                 let handle =
                     call.transfers.start_export(&run, &request, self.release_on_success)?;
                 match transfer::wait_for(call, handle, &self.wait).await? {
-                    Waited::Pending(pending) => {
-                        add(&mut reply, pending);
-                        return Ok(Reply::new(reply));
-                    }
+                    Waited::Pending(pending) => return Ok(reply(Ending::Pending(pending))),
                     Waited::Ended(Ok(done)) => {
-                        render::transfer::outcome(&session, &request, &done, call.elapsed())?
+                        let outcome =
+                            render::transfer::outcome(&session, &request, &done, call.elapsed())?;
+                        Some(Moved::Now(Box::new(outcome)))
                     }
                     // An earlier call's export may have ended meanwhile, and released the runtime.
-                    Waited::Ended(Err(cause)) => match final_totals()? {
-                        Some(totals) => totals,
+                    Waited::Ended(Err(cause)) => match call
+                        .transfers
+                        .final_export(&run, &request)?
+                    {
+                        Some(earlier) => earlier.totals.map(Moved::Earlier),
                         None => {
-                            let recoverable = render::export::recoverable(&request);
-                            return failed(reply, because(Code::LogsNotHome, &cause), recoverable);
+                            let error = Failure::caused_by(Code::LogsNotHome, &cause);
+                            return Ok(failed(error, Some(render::export::recoverable(&request))));
                         }
                     },
                 }
             }
         };
-        add(
-            &mut reply,
-            json!({"exported": true, "local_path": request.local, "transfer": transfer}),
-        );
-        if self.release_on_success {
-            add(&mut reply, self.release(call, &session).await);
-        }
-        Ok(Reply::new(reply))
+        let release =
+            if self.release_on_success { Some(self.release(call, &session).await) } else { None };
+        Ok(reply(Ending::Exported { local_path: request.local, transfer, release }))
     }
 }
 
 impl ProcessExport {
-    async fn release(&self, call: &Call, session: &Session) -> Value {
+    async fn release(&self, call: &Call, session: &Session) -> Release {
         let stop = call.lifecycle.stop(session, StopRequest::exported());
         let step = || "releasing the runtime".to_owned();
         match call.wait(call.timeout(self.wait.timeout), step, stop).await {
-            Some(Ok(ended)) => {
-                let mut release = json!({"stopped": ended.name, "runtime_was_active": ended.ended_while_active()});
-                add(&mut release, render::release::outcome(&ended));
-                json!({"disposition": "released", "runtime_released": true, "release": release})
+            Some(Ok(ended)) => Release::Done { release: Box::new(Stopped::new(&ended)) },
+            Some(Err(cause)) => {
+                Release::Failed { error: Failure::caused_by(Code::ReleaseFailed, &cause) }
             }
-            Some(Err(cause)) => json!({"error": because(Code::ReleaseFailed, &cause)}),
-            None => {
-                json!({"status": "pending", "next": "Call colab_stop to wait for the release."})
-            }
+            None => Release::Pending {
+                status: "pending",
+                next: "Call colab_stop to wait for the release.",
+            },
         }
     }
-}
-
-fn because(code: Code, cause: &Error) -> Value {
-    json!({"code": code, "message": cause.message(), "cause": cause.code(), "hint": cause.hint()})
 }

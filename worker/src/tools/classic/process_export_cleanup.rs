@@ -1,7 +1,9 @@
+use std::path::PathBuf;
+
 use base::Result;
+use model::RunId;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
 use crate::render::Reply;
 use crate::tools::shared::arguments::Process;
@@ -18,20 +20,33 @@ pub struct ProcessExportCleanup {
     place: ExportPlace,
 }
 
+/// An export that was given up.
+#[derive(Serialize)]
+pub struct Abandoned {
+    process_id: RunId,
+    session: String,
+    staging_path: PathBuf,
+    /// Whether there was a partial copy to delete.
+    removed: bool,
+    /// Whether the export was still being retried.
+    watcher_stopped: bool,
+}
+
 impl Tool for ProcessExportCleanup {
     const NAME: &str = "colab_process_export_cleanup";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Abandoned;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Abandoned>> {
         let run = self.process.find(call)?;
         let request = self.place.request(call, &call.sessions.get(run.session_id()?)?)?;
         let (watcher_stopped, removed) = call.transfers.abandon_export(&run, &request).await?;
-        Ok(Reply::new(json!({
-            "process_id": run.id,
-            "session": run.session,
-            "staging_path": request.stage_beside(),
-            "removed": removed,
-            "watcher_stopped": watcher_stopped,
-        })))
+        Ok(Reply::new(Abandoned {
+            process_id: run.id,
+            session: run.session,
+            staging_path: request.stage_beside(),
+            removed,
+            watcher_stopped,
+        }))
     }
 }

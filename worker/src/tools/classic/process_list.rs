@@ -1,7 +1,7 @@
 use base::Result;
 use runs::Pace;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::render;
@@ -28,11 +28,20 @@ pub struct ProcessList {
     limit: Option<usize>,
 }
 
+/// A process, or the last item of a list that was cut.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Item {
+    Process(Box<render::process::Observed>),
+    More { left_out: usize, total: usize, next: String },
+}
+
 impl Tool for ProcessList {
     const NAME: &str = "colab_process_list";
     const EFFECT: Effect = Effect::Reads;
+    type Output = Vec<Item>;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Vec<Item>>> {
         let session = call.tracked_or_ended(self.target.name())?;
         let mut processes = call.runs.processes_in(&session.id)?;
         processes.retain(|process| !process.state.never_started());
@@ -46,17 +55,18 @@ impl Tool for ProcessList {
         for watch in call.look_at(wanted.collect(), Pace::Steady).await {
             let progress = watch.progress();
             let item = render::process::observed(&progress, &call.runs.transcript(&progress.run)?)?;
-            if room.size(&item) > room.bytes() && !items.is_empty() {
+            let size = room.size_of(&item);
+            if size > room.bytes() && !items.is_empty() {
                 break;
             }
-            room = room.less(room.size(&item) + BLOCK_BYTES);
-            items.push(item);
+            room = room.less(size + BLOCK_BYTES);
+            items.push(Item::Process(Box::new(item)));
         }
         let shown = self.offset.saturating_add(items.len());
         if shown < total {
             let next = format!("colab_process_list session={} offset={shown}", json!(session.name));
-            items.push(json!({"left_out": total - shown, "total": total, "next": next}));
+            items.push(Item::More { left_out: total - shown, total, next });
         }
-        Ok(Reply::within(items.into(), room))
+        Ok(Reply::within(items, room))
     }
 }

@@ -1,13 +1,15 @@
 use base::Result;
+use model::RunId;
 use runs::{Stream, Text, Transcript};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 
 use crate::render;
-use crate::render::{Reply, Room, add, page_end, tail_start, whole_characters};
+use crate::render::process::{ExitReason, Loss, ProcessStatus};
+use crate::render::{Reply, Room, page_end, tail_start, whole_characters};
 use crate::tools::shared::arguments::Process;
-use crate::tools::shared::until::Until;
+use crate::tools::shared::until::{Matched, Until};
 use crate::tools::{Call, Effect, Tool};
 
 /// Read a process's output byte for byte, after waiting for its exit or for a matching line.
@@ -58,11 +60,51 @@ impl Which {
     }
 }
 
+/// A page of a process's output.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct OutputPage {
+    #[serde(flatten)]
+    state: StreamState,
+    offset: u64,
+    next_offset: u64,
+    more_available: bool,
+    eof: bool,
+    data: String,
+    next: Option<String>,
+}
+
+/// The state of the process, and of the stream that is read.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct StreamState {
+    process_id: RunId,
+    stream: &'static str,
+    status: ProcessStatus,
+    /// Whether the process wrote more than `output_limit`.
+    truncated: bool,
+    stored_bytes: u64,
+    total_bytes: u64,
+    total_bytes_final: bool,
+    #[serialize_always]
+    output_limit: Option<u64>,
+    exit_code: Option<i32>,
+    #[serde(flatten)]
+    reason: ExitReason,
+    #[serde(flatten)]
+    matched: Matched,
+    #[serde(flatten)]
+    caveats: render::run::Caveats,
+    #[serde(flatten)]
+    loss: Option<Loss>,
+}
+
 impl Tool for ProcessOutput {
     const NAME: &str = "colab_process_output";
     const EFFECT: Effect = Effect::Reads;
+    type Output = OutputPage;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<OutputPage>> {
         let mut until = Until::new(self.until.as_deref(), self.offset)?;
         let text_of = |transcript: &Transcript| self.stream.text(transcript);
         let watch = until.wait(call, self.process.find(call)?, self.timeout, text_of).await?;
@@ -78,33 +120,26 @@ impl Tool for ProcessOutput {
         let total =
             if is_truncated && run.state.has_ended() { counted } else { counted.max(text.len()) };
         let stream_name = stream.map_or("both", Stream::name);
-        let mut reply = json!({
-            "process_id": run.id,
-            "stream": stream_name,
-            "status": render::process::status(&progress),
-            "truncated": is_truncated,
-            "stored_bytes": text.len(),
-            "total_bytes": total,
-            "total_bytes_final": render::process::status(&progress) == "exited",
-            "output_limit": run.execution().map(|execution| execution.output_limit),
-        });
-        add(&mut reply, json!({"exit_code": run.state.exit_code()}));
-        add(&mut reply, render::process::cause(&progress));
-        add(&mut reply, until.fields());
-        add(&mut reply, render::run::caveats(&progress));
-        add(&mut reply, render::process::loss(&progress));
+        let status = render::process::status(&progress);
+        let state = StreamState {
+            process_id: run.id.clone(),
+            stream: stream_name,
+            status,
+            truncated: is_truncated,
+            stored_bytes: text.len(),
+            total_bytes: total,
+            total_bytes_final: status == ProcessStatus::Exited,
+            output_limit: run.execution().map(|execution| execution.output_limit),
+            exit_code: run.state.exit_code(),
+            reason: render::process::exit_reason(&progress),
+            matched: until.matched(),
+            caveats: render::run::caveats(&progress),
+            loss: render::process::loss(&progress),
+        };
 
-        let room = Room::beside(&reply, self.limit).less_framing(2 * until.argument().len());
+        let room = Room::beside(&state, self.limit).less_framing(2 * until.argument().len());
         let (offset, data) = self.page(&text, room, run.is_complete())?;
         let next_offset = offset + data.len() as u64;
-        let more = json!({
-            "offset": offset,
-            "next_offset": next_offset,
-            "more_available": next_offset < text.len(),
-            "eof": run.is_complete() && next_offset >= text.len(),
-            "data": String::from_utf8_lossy(&data),
-        });
-        add(&mut reply, more);
         let read = |offset| {
             format!(
                 "colab_process_output process_id={} stream={stream_name} offset={offset}",
@@ -123,7 +158,15 @@ impl Tool for ProcessOutput {
                 until.argument()
             )),
         };
-        add(&mut reply, json!({"next": next}));
+        let reply = OutputPage {
+            state,
+            offset,
+            next_offset,
+            more_available: next_offset < text.len(),
+            eof: run.is_complete() && next_offset >= text.len(),
+            data: String::from_utf8_lossy(&data).into_owned(),
+            next,
+        };
         if let Some(stream) = stream {
             call.runs.set_read_position(&run.id, |at| *stream.of(at) = Some(next_offset))?;
         }

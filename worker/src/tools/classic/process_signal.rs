@@ -1,11 +1,13 @@
 use base::Result;
+use model::RunId;
 use runs::{Pace, Signal};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::Reply;
+use crate::render::process::{ExitReason, Loss, ProcessStatus};
 use crate::tools::shared::arguments::Process;
 use crate::tools::shared::signal::signal_and_wait;
 use crate::tools::{Call, Effect, Tool};
@@ -24,32 +26,49 @@ pub struct ProcessSignal {
     timeout: f64,
 }
 
+/// A process before and after a signal.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Signalled {
+    process_id: RunId,
+    signal: Signal,
+    previous_status: ProcessStatus,
+    status: ProcessStatus,
+    exit_code: Option<i32>,
+    next: Option<String>,
+    #[serde(flatten)]
+    reason: ExitReason,
+    #[serde(flatten)]
+    loss: Option<Loss>,
+}
+
 impl Tool for ProcessSignal {
     const NAME: &str = "colab_process_signal";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Signalled;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Signalled>> {
         let mut watch = call.runs.watch(self.process.find(call)?, Pace::Steady);
         let timeout = call.timeout(Some(self.timeout));
         let was_running = signal_and_wait(call, &mut watch, self.signal, timeout).await?;
 
         let progress = watch.progress();
         let status = render::process::status(&progress);
-        let mut reply = json!({
-            "process_id": progress.run.id,
-            "signal": self.signal,
-            "previous_status": if was_running { "running" } else { status },
-            "status": status,
-        });
-        let next = (status == "running").then(|| {
+        let next = (status == ProcessStatus::Running).then(|| {
             format!(
                 "If it does not end: colab_process_signal process_id={} signal=KILL",
                 progress.run.id
             )
         });
-        add(&mut reply, json!({"exit_code": progress.run.state.exit_code(), "next": next}));
-        add(&mut reply, render::process::cause(&progress));
-        add(&mut reply, render::process::loss(&progress));
-        Ok(Reply::new(reply))
+        Ok(Reply::new(Signalled {
+            process_id: progress.run.id.clone(),
+            signal: self.signal,
+            previous_status: if was_running { ProcessStatus::Running } else { status },
+            status,
+            exit_code: progress.run.state.exit_code(),
+            next,
+            reason: render::process::exit_reason(&progress),
+            loss: render::process::loss(&progress),
+        }))
     }
 }

@@ -1,15 +1,15 @@
 use std::path::Path;
 
-use base::{Error, Result, time};
-use model::Transfer;
+use base::{Error, Result};
+use model::{RunId, Transfer};
 use runs::{Pace, Progress, Submission};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 use transfers::export_rule;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::{Reply, Timings};
 use crate::tools::shared::arguments::{Command, LeaseToken, NewRun, Target, Wait};
 use crate::tools::shared::launch::launch_leased;
 use crate::tools::shared::outputs::wait_call;
@@ -48,11 +48,26 @@ struct Rule {
     exit_codes: Option<Vec<i32>>,
 }
 
+/// A process that was just started.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct StartedProcess {
+    #[serde(flatten)]
+    record: render::process::Record,
+    #[serde(flatten)]
+    loss: Option<render::process::Loss>,
+    run_id: RunId,
+    warning: Option<String>,
+    timings: Timings,
+    next: String,
+}
+
 impl Tool for ProcessStart {
     const NAME: &str = "colab_process_start";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = StartedProcess;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<StartedProcess>> {
         let exports = self.exports(call)?;
         let warning = exports.iter().find(|export| is_blocked(export)).map(|export| {
             format!(
@@ -80,16 +95,14 @@ impl Tool for ProcessStart {
 
         let progress = watch.progress();
         let run = &progress.run;
-        let mut reply = render::process::record(&progress);
-        add(&mut reply, render::process::loss(&progress));
-        let more = json!({
-            "run_id": run.id,
-            "warning": warning.filter(|_| !run.state.has_ended()),
-            "timings": {"total_seconds": time::seconds(call.elapsed())},
-            "next": wait_call(call, run, 0),
-        });
-        add(&mut reply, more);
-        Ok(Reply::new(reply))
+        Ok(Reply::new(StartedProcess {
+            record: render::process::record(&progress),
+            loss: render::process::loss(&progress),
+            run_id: run.id.clone(),
+            warning: warning.filter(|_| !run.state.has_ended()),
+            timings: Timings::new(call.elapsed()),
+            next: wait_call(call, run, 0),
+        }))
     }
 }
 

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use crate::render;
 use crate::render::Reply;
+use crate::render::process::Observed;
 use crate::tools::shared::arguments::Process;
 use crate::tools::{Call, Effect, Tool};
 
@@ -18,8 +19,9 @@ pub struct ProcessStatus {
 impl Tool for ProcessStatus {
     const NAME: &str = "colab_process_status";
     const EFFECT: Effect = Effect::Reads;
+    type Output = Observed;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Observed>> {
         let progress = call.look(self.process.find(call)?, Pace::Steady).await.progress();
         let transcript = call.runs.transcript(&progress.run)?;
         render::process::observed(&progress, &transcript).map(Reply::new)

@@ -1,9 +1,9 @@
 use base::{Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 use sessions::StopRequest;
 
+use crate::render;
 use crate::render::Reply;
 use crate::tools::{Call, Effect, Tool};
 
@@ -20,26 +20,45 @@ pub struct Reconcile {
     release_orphans: bool,
 }
 
+/// What the comparison found, and what was done about it.
 #[derive(Default, Serialize)]
-struct Report {
-    stale_sessions: Vec<Value>,
+pub struct Report {
+    stale_sessions: Vec<StaleSession>,
     orphan_endpoints: Vec<String>,
     forgotten_sessions: Vec<String>,
     released_orphans: Vec<String>,
-    errors: Vec<Value>,
+    errors: Vec<EndpointError>,
+}
+
+/// A tracked session whose runtime is gone.
+#[derive(Serialize)]
+struct StaleSession {
+    session: String,
+    endpoint: Option<String>,
+}
+
+/// A runtime that could not be checked or released. A provider's own failure has no endpoint.
+#[derive(Serialize)]
+struct EndpointError {
+    endpoint: Option<String>,
+    error: String,
 }
 
 impl Report {
     fn failed(&mut self, endpoint: Option<&str>, error: &Error) {
-        self.errors.push(json!({"endpoint": endpoint, "error": error.to_string()}));
+        self.errors.push(EndpointError {
+            endpoint: endpoint.map(str::to_owned),
+            error: error.to_string(),
+        });
     }
 }
 
 impl Tool for Reconcile {
     const NAME: &str = "colab_reconcile";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Report;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Report>> {
         let mut report = Report::default();
         let providers = &call.settings.providers;
         for provider in providers {
@@ -49,9 +68,10 @@ impl Tool for Reconcile {
             }
         }
         for record in call.sessions.unreadable()? {
-            report.failed(record.record["runtime"]["endpoint"].as_str(), &record.error());
+            let endpoint = render::unreadable::session(&record).endpoint;
+            report.failed(endpoint.as_deref(), &record.error());
         }
-        Ok(Reply::new(json!(report)))
+        Ok(Reply::new(report))
     }
 }
 
@@ -62,9 +82,10 @@ impl Reconcile {
             if let Some(error) = doubt {
                 report.failed(session.endpoint(), error);
             } else if session.is_gone() {
-                report
-                    .stale_sessions
-                    .push(json!({"session": session.name, "endpoint": session.endpoint()}));
+                report.stale_sessions.push(StaleSession {
+                    session: session.name.clone(),
+                    endpoint: session.endpoint().map(str::to_owned),
+                });
                 if self.forget_stale {
                     match call
                         .lifecycle

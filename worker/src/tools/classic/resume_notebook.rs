@@ -1,21 +1,22 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base::{Code, Error, Result, settings};
 use model::notebook::Pause;
-use model::{Phase, Run, Session, SessionState};
+use model::{Phase, Run, Saved, Session, SessionState};
 use runs::Submission;
 use runs::notebooks::blank_task;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with_macros::skip_serializing_none;
 use sessions::StartRequest;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::shared::arguments::{NewRun, Target};
-use crate::tools::shared::notebook::{Launch, Waits, whole};
+use crate::tools::shared::notebook::{Launch, NotebookOutcome, Waits, whole};
 use crate::tools::shared::outputs::wait_call;
-use crate::tools::shared::stopping::ended_runs;
+use crate::tools::shared::stopping::{EndedRun, ended_runs};
 use crate::tools::shared::successor::lost;
 use crate::tools::{Call, Effect, Tool};
 
@@ -44,11 +45,61 @@ struct Resume {
     waits: Waits,
 }
 
+/// The result of a resume, unless the wait for its session ended first.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Resuming {
+    Pending {
+        status: &'static str,
+        state: &'static str,
+        notebook_path: PathBuf,
+        step: String,
+        next: &'static str,
+    },
+    Done(Box<Resumed>),
+}
+
+/// A resumed session, what it lost in the pause, and its notebook's run if one was asked for.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Resumed {
+    session: render::session::Full,
+    notebook_path: PathBuf,
+    state: &'static str,
+    fresh_runtime: bool,
+    replayed: Replayed,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lost: Vec<&'static str>,
+    saved: Option<Saved>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ended_runs: Vec<EndedRun>,
+    warning: Option<String>,
+    arguments_warning: Option<&'static str>,
+    /// `running` until the notebook's run is complete.
+    status: Option<&'static str>,
+    next: Option<String>,
+    execution: Option<NotebookOutcome>,
+}
+
+/// The set-up that was run again on the new runtime.
+#[derive(Serialize)]
+struct Replayed {
+    packages: Vec<String>,
+    setup: Vec<Vec<String>>,
+}
+
+impl Resumed {
+    fn into_reply(self) -> Reply<Resuming> {
+        Reply::new(Resuming::Done(Box::new(self)))
+    }
+}
+
 impl Tool for ResumeNotebook {
     const NAME: &str = "colab_resume_notebook";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Resuming;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Resuming>> {
         let Self { resume, run } = self;
         if !resume.execute_notebook {
             run.refuse("is for the notebook's run, so it needs execute_notebook=true")?;
@@ -71,7 +122,7 @@ impl Resume {
         call: &Call,
         (mut pause, stopped, resumed): (Pause, Session, Option<Session>),
         mut request: Submission,
-    ) -> Result<Reply> {
+    ) -> Result<Reply<Resuming>> {
         call.provider(Some(&stopped.provider))?;
         let launch = self.execute_notebook.then(|| self.launch(call, &pause.notebook_path));
         let launch = launch.transpose()?;
@@ -86,13 +137,13 @@ impl Resume {
             newest.ok().flatten().map(|it| it.step).unwrap_or_default()
         };
         let pending = |pause: &Pause| {
-            Reply::new(json!({
-                "status": "pending",
-                "state": "resuming",
-                "notebook_path": pause.notebook_path,
-                "step": step(),
-                "next": "Repeat colab_resume_notebook with the same arguments to wait for it.",
-            }))
+            Reply::new(Resuming::Pending {
+                status: "pending",
+                state: "resuming",
+                notebook_path: pause.notebook_path.clone(),
+                step: step(),
+                next: "Repeat colab_resume_notebook with the same arguments to wait for it.",
+            })
         };
         if stopped.phase() != Phase::Ended {
             match call
@@ -130,9 +181,9 @@ impl Resume {
         let Some(launch) = launch else {
             // The Python colab-mcp accepts these two here, so they cannot be refused.
             if self.output_path.is_some() || self.waits.has_cell_timeout() {
-                reply["arguments_warning"] = NOT_EXECUTED.into();
+                reply.arguments_warning = Some(NOT_EXECUTED);
             }
-            return call.sessions.replace_pause(&pause, None).map(|()| Reply::new(reply));
+            return call.sessions.replace_pause(&pause, None).map(|()| reply.into_reply());
         };
         request.request_id.clone_from(&pause.request_id);
         let ran = self.execute(call, launch, request, &mut reply).await;
@@ -140,11 +191,16 @@ impl Resume {
         // The spec may hold a token that is no longer needed, so clear it.
         (pause.is_over, pause.spec) = (true, Default::default());
         call.sessions.replace_pause(&pause, Some(&pause).filter(|_| !run.is_complete()))?;
-        Ok(Reply::new(reply))
+        Ok(reply.into_reply())
     }
 
     /// Joins the run of a resume whose record has gone, and allocates nothing.
-    async fn repeat(&self, call: &Call, earlier: Run, request: Submission) -> Result<Reply> {
+    async fn repeat(
+        &self,
+        call: &Call,
+        earlier: Run,
+        request: Submission,
+    ) -> Result<Reply<Resuming>> {
         let Some(notebook) = earlier.notebook().filter(|_| self.execute_notebook) else {
             let message = "this request_id was used for other work";
             return Err(Error::new(Code::RequestIdConflict, message).with("run_id", &earlier.id));
@@ -152,7 +208,7 @@ impl Resume {
         let path = notebook.source.as_ref().unwrap_or(&notebook.path);
         let mut reply = resumed_as(call, &call.sessions.get(earlier.session_id()?)?, path)?;
         self.execute(call, self.launch(call, path)?, request, &mut reply).await?;
-        Ok(Reply::new(reply))
+        Ok(reply.into_reply())
     }
 
     async fn execute(
@@ -160,7 +216,7 @@ impl Resume {
         call: &Call,
         launch: Launch,
         request: Submission,
-        reply: &mut Value,
+        reply: &mut Resumed,
     ) -> Result<Run> {
         let target = Target { session: Some(self.session.clone()) };
         let (run, execution) = launch.run(call, &target, request, Value::Null, whole).await?;
@@ -168,8 +224,9 @@ impl Resume {
             true => format!("colab_run_status run_id={} shows its outputs.", run.id),
             false => wait_call(call, &run, 0),
         };
-        add(reply, json!({"status": (!run.is_complete()).then_some("running"), "next": next}));
-        reply["execution"] = execution;
+        reply.status = (!run.is_complete()).then_some("running");
+        reply.next = Some(next);
+        reply.execution = Some(execution);
         Ok(run)
     }
 
@@ -210,27 +267,38 @@ fn with_session_started(error: Error) -> Error {
     error.with_hint(hint)
 }
 
-fn resumed_as(call: &Call, session: &Session, notebook: &Path) -> Result<Value> {
-    Ok(json!({
-        "session": render::session::full(call, session)?,
-        "notebook_path": notebook,
-        "state": "resumed",
-        "fresh_runtime": true,
-        "replayed": {"packages": session.spec.packages, "setup": session.spec.setup},
-    }))
+fn resumed_as(call: &Call, session: &Session, notebook: &Path) -> Result<Resumed> {
+    let spec = &session.spec;
+    Ok(Resumed {
+        session: render::session::full(call, session)?,
+        notebook_path: notebook.to_owned(),
+        state: "resumed",
+        fresh_runtime: true,
+        replayed: Replayed { packages: spec.packages.clone(), setup: spec.setup.clone() },
+        lost: Vec::new(),
+        saved: None,
+        ended_runs: Vec::new(),
+        warning: None,
+        arguments_warning: None,
+        status: None,
+        next: None,
+        execution: None,
+    })
 }
 
-fn resumed_view(call: &Call, pause: &Pause, stopped: &Session, session: &Session) -> Result<Value> {
+fn resumed_view(
+    call: &Call,
+    pause: &Pause,
+    stopped: &Session,
+    session: &Session,
+) -> Result<Resumed> {
     let hardware = |session: &Session| session.runtime().map(|it| it.hardware.to_string());
     let changed = hardware(stopped).zip(hardware(session)).filter(|(was, is)| was != is);
-    let ended = ended_runs(call, &pause.open_runs)?;
-    let mut view = resumed_as(call, session, &pause.notebook_path)?;
-    let more = json!({
-        "lost": lost(stopped, session),
-        "saved": stopped.rescue.saved,
-        "ended_runs": (!ended.is_empty()).then_some(ended),
-        "warning": changed.map(|(was, is)| format!("It was paused on {was}, and is now on {is}.")),
-    });
-    add(&mut view, more);
-    Ok(view)
+    Ok(Resumed {
+        lost: lost(stopped, session),
+        saved: stopped.rescue.saved.clone(),
+        ended_runs: ended_runs(call, &pause.open_runs)?,
+        warning: changed.map(|(was, is)| format!("It was paused on {was}, and is now on {is}.")),
+        ..resumed_as(call, session, &pause.notebook_path)?
+    })
 }

@@ -2,8 +2,8 @@ use std::path::Path;
 
 use base::{Error, Result, files};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 use transfers::remote_path;
 
 use crate::render;
@@ -24,11 +24,21 @@ pub struct TransferCleanup {
     lease: LeaseToken,
 }
 
+/// Which of the paths were there to delete.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+pub struct Cleaned {
+    lease: Option<render::session::ShownLease>,
+    removed: Vec<String>,
+    already_missing: Vec<String>,
+}
+
 impl Tool for TransferCleanup {
     const NAME: &str = "colab_transfer_cleanup";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Cleaned;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Cleaned>> {
         if let Some(path) = self.staging_paths.iter().find(|it| !sync::is_stage(Path::new(it))) {
             let marks = "`.colab-mcp-part-` or `.colab-mcp-wire-`";
             return Err(Error::invalid(format!("`{path}` is no stage: its name lacks {marks}")));
@@ -45,22 +55,25 @@ impl Tool for TransferCleanup {
             }
         }
 
-        let (mut found, mut reply) = (Vec::new(), json!({}));
+        let (mut found, mut reply) = (Vec::new(), Cleaned::default());
         if !remote.is_empty() {
             let session = call.ready(self.target.name())?;
             let lease = self.lease.on(&session)?;
             let present = call.transfers.discard_stages(&session, remote.clone()).await?;
             found.extend(remote.into_iter().zip(present));
             call.sessions.record_lease(&session.id, &lease)?;
-            reply["lease"] = render::session::lease(&session, &lease);
+            reply.lease = Some(render::session::lease(&session, &lease));
         }
         for path in local {
             found.push((path.to_string_lossy().into_owned(), path.symlink_metadata().is_ok()));
             files::remove(&path)?;
         }
-        for (name, wanted) in [("removed", true), ("already_missing", false)] {
-            reply[name] =
-                found.iter().filter(|it| it.1 == wanted).map(|it| it.0.as_str()).collect();
+        for (path, was_present) in found {
+            if was_present {
+                reply.removed.push(path);
+            } else {
+                reply.already_missing.push(path);
+            }
         }
         Ok(Reply::new(reply))
     }

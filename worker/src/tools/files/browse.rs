@@ -1,12 +1,15 @@
+use std::path::PathBuf;
+
+use base::time::Timestamp;
 use base::{Code, Error, Result, time};
 use model::{Route, Session};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 use sync::{Direction, Filter, Mode, Request};
 use transfers::remote_path;
 
-use crate::render::{Reply, Room, add};
+use crate::render::{Reply, Room};
 use crate::tools::shared::arguments::{Target, Wait, refuse};
 use crate::tools::shared::transfer;
 use crate::tools::{Call, Effect, Tool};
@@ -51,11 +54,68 @@ enum Action {
     Download,
 }
 
+/// A folder's entries, part of a file, or a download.
+#[skip_serializing_none]
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum FilesResult {
+    Listing {
+        #[serde(flatten)]
+        folder: Folder,
+        entries: Vec<Entry>,
+        next_offset: Option<u64>,
+    },
+    Text {
+        #[serde(flatten)]
+        position: Position,
+        data: String,
+        next_offset: u64,
+        eof: bool,
+    },
+    Binary {
+        #[serde(flatten)]
+        position: Position,
+        binary: bool,
+        next: &'static str,
+    },
+    Download {
+        #[serde(flatten)]
+        transfer: transfer::TransferResult,
+        local_path: PathBuf,
+    },
+}
+
+/// A folder, and how many entries it has in all.
+#[derive(Serialize)]
+pub struct Folder {
+    path: String,
+    count: u64,
+}
+
+/// One entry of a folder.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Entry {
+    name: String,
+    r#type: String,
+    size: Option<u64>,
+    modified: Option<Timestamp>,
+}
+
+/// A file, and where in it a read began.
+#[derive(Serialize)]
+pub struct Position {
+    path: String,
+    size: u64,
+    offset: u64,
+}
+
 impl Tool for Files {
     const NAME: &str = "colab_files";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = FilesResult;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<FilesResult>> {
         let (downloads, why) = (matches!(self.action, Action::Download), "needs action=download");
         refuse("local_path", !downloads && self.local_path.is_some(), why)?;
         refuse("overwrite", !downloads && self.overwrite, why)?;
@@ -74,40 +134,33 @@ impl Tool for Files {
 }
 
 impl Files {
-    async fn list(&self, call: &Call, session: &Session, path: &str) -> Result<Reply> {
+    async fn list(&self, call: &Call, session: &Session, path: &str) -> Result<Reply<FilesResult>> {
         let limit = self.limit.unwrap_or(ENTRIES).min(10_000);
         let listing = call.transfers.list_folder(session, path, self.offset, limit).await?;
         let count = listing.count;
-        let mut reply = json!({"path": path, "count": count});
-        let room = Room::beside(&reply, self.limit.map(|_| usize::MAX));
-        let mut left = room.bytes();
-        let views = listing.entries.into_iter().map(|entry| {
-            let mut view = json!({"name": entry.name, "type": entry.r#type});
-            add(
-                &mut view,
-                json!({"size": entry.size, "modified": entry.modified.map(time::from_millis)}),
-            );
-            view
-        });
-        let fits =
-            |view: &Value| left.checked_sub(room.size(view) + 1).map(|rest| left = rest).is_some();
-        let shown: Vec<Value> = views.take_while(fits).collect();
-        let next = self.offset + shown.len() as u64;
-        add(&mut reply, json!({"entries": shown, "next_offset": (next < count).then_some(next)}));
-        Ok(Reply::within(reply, room))
+        let folder = Folder { path: path.to_owned(), count };
+        let room = Room::beside(&folder, self.limit.map(|_| usize::MAX));
+        let entries = room.first_that_fit(listing.entries.into_iter().map(|entry| Entry {
+            name: entry.name,
+            r#type: entry.r#type,
+            size: entry.size,
+            modified: entry.modified.map(time::from_millis),
+        }));
+        let next = self.offset + entries.len() as u64;
+        let next_offset = (next < count).then_some(next);
+        Ok(Reply::within(FilesResult::Listing { folder, entries, next_offset }, room))
     }
 
-    async fn read(&self, call: &Call, session: &Session, path: &str) -> Result<Reply> {
+    async fn read(&self, call: &Call, session: &Session, path: &str) -> Result<Reply<FilesResult>> {
         let limit = self.limit.unwrap_or(BYTES);
         let (size, content) = call.transfers.read_part(session, path, self.offset, limit).await?;
         let mut bytes = &content[..];
-        let mut reply = json!({"path": path, "size": size, "offset": self.offset});
+        let position = Position { path: path.to_owned(), size, offset: self.offset };
         if bytes.contains(&0) {
             let next = "It is not text; fetch it with action=download.";
-            add(&mut reply, json!({"binary": true, "next": next}));
-            return Ok(Reply::new(reply));
+            return Ok(Reply::new(FilesResult::Binary { position, binary: true, next }));
         }
-        let room = Room::beside(&reply, self.limit);
+        let room = Room::beside(&position, self.limit);
         bytes = &bytes[..bytes.len().min(limit)];
         while room.is_default() && !room.holds(&String::from_utf8_lossy(bytes)) {
             bytes = &bytes[..bytes.len() * 7 / 8];
@@ -115,13 +168,18 @@ impl Files {
         if self.offset + (bytes.len() as u64) < size {
             bytes = to_boundary(bytes, self.limit.is_none());
         }
-        let next = self.offset + bytes.len() as u64;
-        let data = String::from_utf8_lossy(bytes);
-        add(&mut reply, json!({"data": data, "next_offset": next, "eof": next >= size}));
-        Ok(Reply::within(reply, room))
+        let next_offset = self.offset + bytes.len() as u64;
+        let data = String::from_utf8_lossy(bytes).into_owned();
+        let text = FilesResult::Text { position, data, next_offset, eof: next_offset >= size };
+        Ok(Reply::within(text, room))
     }
 
-    async fn download(&self, call: &Call, session: &Session, path: &str) -> Result<Reply> {
+    async fn download(
+        &self,
+        call: &Call,
+        session: &Session,
+        path: &str,
+    ) -> Result<Reply<FilesResult>> {
         let name = path.rsplit('/').next().unwrap_or_default();
         if self.local_path.is_none() && !sync::fits_here(name) {
             let message = format!("no file on this machine can be named `{name}`");
@@ -132,14 +190,13 @@ impl Files {
         let whole = transfer::request(call, session, (Direction::Pull, Mode::Copy), &local, path)?;
         let filter = Filter { no_git: true, ..Filter::default() };
         let request = Request { filter, overwrite: self.overwrite, ..whole };
-        let reply =
+        let outcome =
             transfer::carry_out(call, session, &request, Route::Kernel, None, &self.wait).await;
-        let mut reply = reply.map_err(|error| match error.code() {
+        let transfer = outcome.map_err(|error| match error.code() {
             Code::SyncConflict => error.with_hint(IN_THE_WAY),
             _ => error,
         })?;
-        add(&mut reply, json!({"local_path": request.local}));
-        Ok(Reply::new(reply))
+        Ok(Reply::new(FilesResult::Download { transfer, local_path: request.local }))
     }
 }
 

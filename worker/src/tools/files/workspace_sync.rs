@@ -3,13 +3,12 @@ use std::path::PathBuf;
 use base::Result;
 use model::Route;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 use sync::{Filter, Mode, Request};
 
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::shared::arguments::{LeaseToken, Target, Wait};
-use crate::tools::shared::transfer::{self, Packing};
+use crate::tools::shared::transfer::{self, Packing, TransferResult};
 use crate::tools::{Call, Effect, Tool};
 
 const DEFAULT_FOLDER: &str = "/content/workspace";
@@ -83,11 +82,34 @@ enum Transport {
     Webrtc,
 }
 
+/// A sync, and the folders that it was between.
+#[derive(Serialize)]
+pub struct Synced {
+    #[serde(flatten)]
+    transfer: TransferResult,
+    direction: sync::Direction,
+    local_folder: PathBuf,
+    remote_folder: String,
+    mode: &'static str,
+    deletes_destination_extras: bool,
+    #[serde(flatten)]
+    push: Option<FinishedPush>,
+}
+
+/// The fields that only a finished push has.
+#[derive(Serialize)]
+struct FinishedPush {
+    strategy: &'static str,
+    progress_events_emitted: usize,
+    staging_cleanup: &'static str,
+}
+
 impl Tool for WorkspaceSync {
     const NAME: &str = "colab_workspace_sync";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Synced;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Synced>> {
         let Self { include, exclude, include_ignored, overwrite, delete, dry_run, .. } = self;
         let (direction, defaults) = match self.direction {
             Direction::Push => (sync::Direction::Push, Filter::outgoing()),
@@ -119,20 +141,21 @@ impl Tool for WorkspaceSync {
             Transport::Auto | Transport::Kernel => Route::Kernel,
             Transport::Webrtc => Route::Webrtc,
         };
-        let mut reply =
+        let transfer =
             transfer::carry_out(call, &session, &request, route, lease, &self.wait).await?;
-        let is_done_push = direction == sync::Direction::Push && reply.get("status").is_none();
-        let more = json!({
-            "direction": direction,
-            "local_folder": request.local,
-            "remote_folder": request.remote,
-            "mode": "content_hash_incremental",
-            "deletes_destination_extras": delete,
-            "strategy": is_done_push.then_some("verified_bundle_delta"),
-            "progress_events_emitted": is_done_push.then(|| call.progress_sent()),
-            "staging_cleanup": is_done_push.then_some("removed"),
-        });
-        add(&mut reply, more);
-        Ok(Reply::new(reply))
+        let is_done = matches!(transfer, TransferResult::Done { .. });
+        Ok(Reply::new(Synced {
+            transfer,
+            direction,
+            local_folder: request.local,
+            remote_folder: request.remote,
+            mode: "content_hash_incremental",
+            deletes_destination_extras: delete,
+            push: (is_done && direction == sync::Direction::Push).then(|| FinishedPush {
+                strategy: "verified_bundle_delta",
+                progress_events_emitted: call.progress_sent(),
+                staging_cleanup: "removed",
+            }),
+        }))
     }
 }

@@ -9,15 +9,16 @@ use model::{RunId, SessionSpec, Status};
 use runs::notebooks::Parameters;
 use runs::{Pace, Progress};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 use sync::local::Snapshot;
 
 use crate::render;
-use crate::render::{Reply, Room, add, shrink};
+use crate::render::transfer::LeftOut;
+use crate::render::{Reply, Room, Shortened};
 use crate::tools::shared::arguments::{NewRun, check_argv, check_environment, refuse};
 use crate::tools::shared::machine::Machine;
-use crate::tools::shared::outputs::with_outputs;
+use crate::tools::shared::outputs::{WithOutputs, with_outputs};
 use crate::tools::{Call, Effect, Tool};
 
 /// A job leaves the queue well within this time if a runtime slot is free.
@@ -112,11 +113,50 @@ enum Install {
     None,
 }
 
+/// A job that was just submitted.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct StartedJob {
+    #[serde(flatten)]
+    pub run: render::run::History,
+    pub account: Option<String>,
+    pub source: Option<Source>,
+    pub arguments_warning: Option<&'static str>,
+}
+
+/// The copy of a job's source folder.
+#[skip_serializing_none]
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Source {
+    Copying {
+        copying: bool,
+        note: &'static str,
+    },
+    Copied {
+        #[serde(flatten)]
+        contents: Box<Shortened<SourceContents>>,
+        skipped_note: Option<String>,
+    },
+}
+
+/// What the copy holds, and what it leaves out.
+#[derive(Serialize)]
+pub struct SourceContents {
+    pub files: usize,
+    pub bytes: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<sync::Skipped>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<LeftOut>,
+}
+
 impl Tool for JobStart {
     const NAME: &str = "colab_job_start";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = WithOutputs<StartedJob>;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<WithOutputs<StartedJob>>> {
         let timeout = self.timeout;
         let has_checkpoints = self.checkpoints != Some(Vec::new()) || self.resume_from.is_some();
         let has_interval = self.checkpoint_seconds != f64::from(CHECKPOINT_SECONDS);
@@ -137,16 +177,19 @@ impl Tool for JobStart {
         call.wait_on(&watch, call.timeout(timeout), wait).await;
 
         let progress = watch.progress();
-        let mut reply = render::run::history(&progress);
-        let account = progress.run.job().and_then(|job| job.account.as_ref());
-        add(&mut reply, json!({"account": account}));
-        add(&mut reply, json!({"source": snapshot.map(|it| described(&it))}));
-        if is_copying {
+        let source = if is_copying {
             let note = "The job is submitted: follow its run_id, and do not send it again. Its \
                 files are still being copied, so leave them as they are until it has started.";
-            add(&mut reply, json!({"source": {"copying": true, "note": note}}));
-        }
-        add(&mut reply, json!({"arguments_warning": warning}));
+            Some(Source::Copying { copying: true, note })
+        } else {
+            snapshot.map(described)
+        };
+        let reply = StartedJob {
+            run: render::run::history(&progress),
+            account: progress.run.job().and_then(|job| job.account.clone()),
+            source,
+            arguments_warning: warning,
+        };
         with_outputs(call, reply, &progress.run, 0, None)
     }
 }
@@ -233,16 +276,10 @@ impl JobStart {
     }
 }
 
-fn described(snapshot: &Snapshot) -> Value {
-    let mut view = json!({"files": snapshot.files, "bytes": snapshot.bytes});
-    let left_out =
-        snapshot.left.iter().take(20).map(|(path, why)| json!({"path": path, "reason": why}));
-    let more = json!({
-        "skipped": Some(&snapshot.skipped).filter(|skipped| !skipped.is_empty()),
-        "left_out": (!snapshot.left.is_empty()).then(|| left_out.collect::<Value>()),
-    });
-    add(&mut view, more);
-    shrink(&mut view, Room::Wire(1500));
-    add(&mut view, json!({"skipped_note": sync::skipped_note(&snapshot.skipped)}));
-    view
+fn described(snapshot: Snapshot) -> Source {
+    let Snapshot { files, bytes, skipped, left } = snapshot;
+    let skipped_note = sync::skipped_note(&skipped);
+    let left_out = left.iter().take(20).map(LeftOut::from).collect();
+    let contents = SourceContents { files, bytes, skipped, left_out };
+    Source::Copied { contents: Box::new(Shortened::new(contents, Room::Wire(1500))), skipped_note }
 }

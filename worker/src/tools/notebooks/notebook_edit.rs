@@ -1,13 +1,14 @@
 mod apply;
 
+use std::path::PathBuf;
+
 use apply::Batch;
 use base::{Error, Result};
 use notebook::CellType;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::shared::arguments::CellName;
 use crate::tools::{Call, Effect, Tool};
 
@@ -63,11 +64,20 @@ enum Type {
     Raw,
 }
 
+/// A notebook after its edits.
+#[derive(Serialize)]
+pub struct Edited {
+    path: PathBuf,
+    #[serde(flatten)]
+    changes: apply::Changes,
+}
+
 impl Tool for NotebookEdit {
     const NAME: &str = "colab_notebook_edit";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Edited;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Edited>> {
         let path = call.runs.notebooks.path(&self.path)?;
         for (number, edit) in self.edits.iter().enumerate() {
             if let Some((field, problem)) = edit.fault() {
@@ -76,9 +86,8 @@ impl Tool for NotebookEdit {
             }
         }
         let edited = call.runs.notebooks.change(&path, None, |it| Batch::apply(it, &self.edits));
-        let mut reply = json!({"path": path});
-        add(&mut reply, edited.await?);
-        Ok(Reply::new(reply))
+        let changes = edited.await?;
+        Ok(Reply::new(Edited { path, changes }))
     }
 }
 

@@ -3,16 +3,19 @@ mod output;
 mod page;
 mod whole;
 
+use std::path::PathBuf;
+
 use base::{Error, Result};
 use notebook::Document;
 use outline::Search;
+use page::CellView;
 use runs::notebooks::find_cell;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 use whole::Whole;
 
-use crate::render::{Gallery, Reply, Room, add};
+use crate::render::{Gallery, Reply, Room};
 use crate::tools::shared::arguments::{CellName, refuse};
 use crate::tools::shared::selectors::Selectors;
 use crate::tools::{Call, Effect, Tool};
@@ -41,17 +44,39 @@ pub struct NotebookRead {
     selectors: Selectors,
 }
 
+/// A page of a notebook's cells.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct NotebookPage {
+    #[serde(flatten)]
+    notebook: Notebook,
+    cells: Vec<CellView>,
+    next_offset: Option<usize>,
+    next: Option<String>,
+}
+
+/// What every page says of the notebook as a whole.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Notebook {
+    path: PathBuf,
+    nbformat: String,
+    language: Option<String>,
+    cell_count: usize,
+}
+
 impl Tool for NotebookRead {
     const NAME: &str = "colab_notebook_read";
     const EFFECT: Effect = Effect::Reads;
+    type Output = NotebookPage;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<NotebookPage>> {
         tokio::task::block_in_place(|| self.read(call))
     }
 }
 
 impl NotebookRead {
-    fn read(&self, call: &Call) -> Result<Reply> {
+    fn read(&self, call: &Call) -> Result<Reply<NotebookPage>> {
         let path = call.runs.notebooks.path(&self.path)?;
         self.selectors.check()?;
         // `outputs=false` is the default, so it does not undo a selector.
@@ -62,13 +87,17 @@ impl NotebookRead {
         refuse("include_history", self.include_history && search.is_some(), why)?;
         let document = call.runs.notebooks.read(&path)?;
         let (all, named) = (document.cells(), self.cells.as_deref().unwrap_or_default());
-        let mut reply = json!({"path": path, "nbformat": document.version()});
-        add(&mut reply, json!({"language": document.language(), "cell_count": all.len()}));
+        let notebook = Notebook {
+            path: path.clone(),
+            nbformat: document.version(),
+            language: document.language(),
+            cell_count: all.len(),
+        };
 
         let indexes: Vec<usize> =
             if named.is_empty() { (0..all.len()).collect() } else { select(&document, named)? };
         let cells = indexes.iter().map(|&index| (index, &all[index]));
-        let (offset, room) = (self.offset.unwrap_or(0), Room::beside(&reply, None));
+        let (offset, room) = (self.offset.unwrap_or(0), Room::beside(&notebook, None));
         let mut gallery =
             Gallery::with_widgets(outputs.then(|| document.metadata("widgets")).flatten());
         let page = match &search {
@@ -90,12 +119,10 @@ impl NotebookRead {
             }
         };
         let next = page.next_offset.map(|it| format!("Repeat the call with offset={it} for more."));
-        let is_cut = || page.cells.iter().any(|cell| output::is_cut(&cell["outputs"]));
+        let is_cut = || page.cells.iter().any(CellView::has_cut_output);
         let next = next.or_else(|| is_cut().then(|| HOW_TO_PAGE.to_owned()));
-        add(
-            &mut reply,
-            json!({"cells": page.cells, "next_offset": page.next_offset, "next": next}),
-        );
+        let reply =
+            NotebookPage { notebook, cells: page.cells, next_offset: page.next_offset, next };
         Ok(Reply::new(reply).with_images(self.selectors.images(gallery)))
     }
 }

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::render::Reply;
 use crate::tools::shared::arguments::{CellName, NewRun, Target, Wait};
-use crate::tools::shared::notebook::Launch;
-use crate::tools::shared::outputs::with_outputs;
+use crate::tools::shared::notebook::{Launch, NotebookOutcome};
+use crate::tools::shared::outputs::{WithOutputs, with_outputs};
 use crate::tools::{Call, Effect, Tool};
 
 /// Run a local notebook in a session, saving outputs into it as they come, and show its plots. Each
@@ -44,8 +44,9 @@ pub struct NotebookRun {
 impl Tool for NotebookRun {
     const NAME: &str = "colab_notebook_run";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = WithOutputs<NotebookOutcome>;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<WithOutputs<NotebookOutcome>>> {
         let (cells, start, end) = (&self.cells, &self.start, &self.end);
         if cells.is_some() && (start.is_some() || end.is_some()) {
             return Err(Error::invalid("give `cells`, or `start` and `end`, but not both"));

@@ -1,16 +1,16 @@
 use agent_client::DEFAULT_KERNEL;
-use base::{Result, time};
+use base::Result;
 use runs::{Pace, Signal, Task};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::{Reply, Timings};
 use crate::tools::shared::arguments::{LeaseToken, NewRun, Target, Wait};
 use crate::tools::shared::downloads::with_downloads;
 use crate::tools::shared::launch::launch_leased;
-use crate::tools::shared::outputs::with_outputs;
+use crate::tools::shared::outputs::{WithOutputs, with_outputs};
 use crate::tools::{Call, Effect, Tool};
 
 /// Run Python in a session's kernel. It starts in the workdir or root, so use relative paths.
@@ -37,11 +37,22 @@ pub struct Execute {
     run: NewRun,
 }
 
+/// A cell's run.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Executed {
+    #[serde(flatten)]
+    outcome: render::run::Outcome,
+    lease: Option<render::session::ShownLease>,
+    timings: Timings,
+}
+
 impl Tool for Execute {
     const NAME: &str = "colab_execute";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = WithOutputs<Executed>;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<WithOutputs<Executed>>> {
         let task = Task::Cell { kernel: self.kernel, code: self.code };
         let submission = self.run.submission(call, task)?;
         let timeout = call.timeout(self.wait.timeout);
@@ -60,14 +71,18 @@ impl Tool for Execute {
         }
 
         let progress = with_downloads(call, watch.progress(), timeout).await?;
-        let mut reply = render::run::outcome(&progress);
+        let mut shown_lease = None;
         // A lease vouches for the machine, so it is given only once the machine has answered.
         if let Some(lease) = lease.filter(|_| progress.is_confirmed()) {
             let session = call.sessions.get(progress.run.session_id()?)?;
             call.sessions.record_lease(&session.id, &lease)?;
-            reply["lease"] = render::session::lease(&session, &lease);
+            shown_lease = Some(render::session::lease(&session, &lease));
         }
-        add(&mut reply, json!({"timings": {"total_seconds": time::seconds(call.elapsed())}}));
+        let reply = Executed {
+            outcome: render::run::outcome(&progress),
+            lease: shown_lease,
+            timings: Timings::new(call.elapsed()),
+        };
         with_outputs(call, reply, &progress.run, 0, self.output_limit)
     }
 }

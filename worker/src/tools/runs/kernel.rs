@@ -1,12 +1,14 @@
 use agent_client::DEFAULT_KERNEL;
+use agent_client::operations::{Figures, Interruption, KernelList};
 use base::{Code, Error, Result};
-use model::{Session, Status};
+use model::{RunId, Session, Status};
 use runs::{ActiveRun, NamespaceAction};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with_macros::skip_serializing_none;
 
-use crate::render::{Reply, Room, add};
+use crate::render::{Reply, Room};
 use crate::tools::shared::arguments::{Target, refuse};
 use crate::tools::{Call, Effect, Tool};
 
@@ -37,43 +39,102 @@ enum Action {
     Shutdown,
 }
 
+/// The answer to an action on a kernel.
+#[derive(Serialize)]
+pub struct KernelResult {
+    #[serde(flatten)]
+    subject: Subject,
+    #[serde(flatten)]
+    answer: Answer,
+}
+
+/// What the action was on. A list names no kernel.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Subject {
+    session: String,
+    kernel: Option<String>,
+}
+
+/// What each kind of action returns.
+#[skip_serializing_none]
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Answer {
+    /// The agent's own report. `count` and `left_out` are about the list in it, if it has one.
+    Report {
+        #[serde(flatten)]
+        figures: Figures,
+        count: Option<u64>,
+        left_out: Option<u64>,
+    },
+    Interrupted {
+        interrupted: bool,
+        run_id: Option<RunId>,
+        run_status: Option<Status>,
+        next: Option<&'static str>,
+    },
+    Ended {
+        status: &'static str,
+        cancelled_runs: Vec<RunId>,
+    },
+}
+
 impl Tool for Kernel {
     const NAME: &str = "colab_kernel";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = KernelResult;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<KernelResult>> {
         let names_one = self.action == Action::List && self.kernel != DEFAULT_KERNEL;
         refuse("kernel", names_one, "does not go with action=list, which lists every kernel")?;
         let session = call.ready(self.target.name())?;
         let (runs, kernel) = (&call.runs, self.kernel.as_str());
+        let subject = Subject {
+            session: session.name.clone(),
+            kernel: (self.action != Action::List).then(|| kernel.to_owned()),
+        };
+        let room = Room::beside(&subject, None);
         let answer = match self.action {
-            Action::List => json!(runs.list_kernels(&session).await?),
-            Action::Variables => self.query(call, &session, NamespaceAction::Variables).await?,
-            Action::FreeMemory => self.query(call, &session, NamespaceAction::FreeMemory).await?,
+            Action::List => {
+                let KernelList { kernels, memory, warning } = runs.list_kernels(&session).await?;
+                let figures = [
+                    ("kernels", kernels.into()),
+                    ("memory", memory.into()),
+                    ("warning", warning.into()),
+                ];
+                report(
+                    figures.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+                    "kernels",
+                    room,
+                )
+            }
+            Action::Variables => report(
+                self.query(call, &session, NamespaceAction::Variables).await?,
+                "variables",
+                room,
+            ),
+            Action::FreeMemory => report(
+                self.query(call, &session, NamespaceAction::FreeMemory).await?,
+                "variables",
+                room,
+            ),
             Action::Interrupt => {
-                let interruption = runs.interrupt_kernel(&session, kernel).await?;
-                let mut answer = json!(interruption);
-                if interruption.run_status == Some(Status::Running) {
-                    answer["next"] = STILL_RUNNING.into();
-                }
-                answer
+                let Interruption { interrupted, run_id, run_status } =
+                    runs.interrupt_kernel(&session, kernel).await?;
+                let next = (run_status == Some(Status::Running)).then_some(STILL_RUNNING);
+                Answer::Interrupted { interrupted, run_id, run_status, next }
             }
             Action::Restart => {
-                let cancelled = runs.restart_kernel(&session, kernel).await?;
-                json!({"status": "restarted", "cancelled_runs": cancelled})
+                let cancelled_runs = runs.restart_kernel(&session, kernel).await?;
+                Answer::Ended { status: "restarted", cancelled_runs }
             }
             Action::Shutdown => {
-                let cancelled = runs.shut_down_kernel(&session, kernel).await?;
-                json!({"status": "shut_down", "cancelled_runs": cancelled})
+                let cancelled_runs = runs.shut_down_kernel(&session, kernel).await?;
+                Answer::Ended { status: "shut_down", cancelled_runs }
             }
         };
-        let mut reply = json!({"session": session.name});
-        if self.action != Action::List {
-            reply["kernel"] = kernel.into();
-        }
-        add(&mut reply, answer);
-        fit(&mut reply, if self.action == Action::List { "kernels" } else { "variables" });
-        Ok(Reply::new(reply))
+        Ok(Reply::new(KernelResult { subject, answer }))
     }
 }
 
@@ -83,10 +144,10 @@ impl Kernel {
         call: &Call,
         session: &Session,
         action: NamespaceAction,
-    ) -> Result<Value> {
+    ) -> Result<Figures> {
         let reply = call.runs.query_namespace(session, &self.kernel, action).await?;
         let Some(ActiveRun { active_run_id, active_run_label }) = reply.busy_with else {
-            return Ok(reply.report.into());
+            return Ok(reply.report);
         };
         let message = format!("kernel `{}` is busy with run {active_run_id}", self.kernel);
         Err(Error::new(Code::KernelBusy, message)
@@ -95,17 +156,20 @@ impl Kernel {
     }
 }
 
-/// Keeps as many of the list's first rows as a reply holds, and counts the rest.
-fn fit(reply: &mut Value, list: &str) {
-    let Some(Value::Array(mut rows)) = reply.get_mut(list).map(Value::take) else { return };
-    let count = reply["count"].as_u64().unwrap_or(rows.len() as u64);
-    let (room, mut used) = (Room::beside(reply, None), 0);
-    rows.retain_mut(|row| {
-        row.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
-        used += room.size(row) + 1;
-        used <= room.bytes()
-    });
+/// Passes on the agent's figures without their nulls. Of the rows in `list`, it keeps the first that
+/// fit, and counts the rest.
+fn report(mut figures: Figures, list: &str, room: Room) -> Answer {
+    figures.retain(|_, value| !value.is_null());
+    let Some(Value::Array(mut rows)) = figures.get_mut(list).map(Value::take) else {
+        return Answer::Report { figures, count: None, left_out: None };
+    };
+    let count = figures.get("count").and_then(Value::as_u64).unwrap_or(rows.len() as u64);
+    for row in rows.iter_mut().filter_map(Value::as_object_mut) {
+        row.retain(|_, value| !value.is_null());
+    }
+    // Flattening puts one comma in place of two braces.
+    let rows = room.less(room.size_of(&figures) - 1).first_that_fit(rows);
     let left_out = count.saturating_sub(rows.len() as u64);
-    reply[list] = rows.into();
-    add(reply, json!({"count": count, "left_out": (left_out > 0).then_some(left_out)}));
+    figures.insert(list.to_owned(), rows.into());
+    Answer::Report { figures, count: Some(count), left_out: (left_out > 0).then_some(left_out) }
 }

@@ -3,11 +3,11 @@ use model::RunKind;
 use model::job::Cancel;
 use runs::{Pace, Signal};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::shared::arguments::{NamedRun, Wait};
 use crate::tools::shared::signal::signal_and_wait;
 use crate::tools::{Call, Effect, Tool};
@@ -26,11 +26,21 @@ pub struct RunCancel {
     wait: Wait,
 }
 
+/// A run after it was asked to end.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Cancelled {
+    #[serde(flatten)]
+    run: render::run::History,
+    next: Option<String>,
+}
+
 impl Tool for RunCancel {
     const NAME: &str = "colab_run_cancel";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Cancelled;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Cancelled>> {
         let run = self.run.find(call)?;
         let signal = match run.kind {
             _ if self.force => Signal::Kill,
@@ -52,10 +62,9 @@ impl Tool for RunCancel {
         }
 
         let progress = call.runs.with_notebook_saved(watch.progress()).await;
-        let mut reply = render::run::history(&progress);
         let next =
             format!("If it does not end: colab_run_cancel run_id={} force=true", progress.run.id);
-        add(&mut reply, json!({"next": (!progress.run.state.has_ended()).then_some(next)}));
-        Ok(Reply::new(reply))
+        let next = (!progress.run.state.has_ended()).then_some(next);
+        Ok(Reply::new(Cancelled { run: render::run::history(&progress), next }))
     }
 }

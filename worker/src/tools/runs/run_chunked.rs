@@ -7,16 +7,17 @@ use model::Run;
 use model::chunked::Chunked;
 use runs::{Pace, Submission, Task, Watch};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_with_macros::skip_serializing_none;
 use sha2::{Digest, Sha256};
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::shared::arguments::{NewRun, Target, Wait, refuse};
 use crate::tools::shared::downloads::with_downloads;
 use crate::tools::shared::launch::launch;
-use crate::tools::shared::outputs::with_outputs;
+use crate::tools::shared::outputs::{WithOutputs, with_outputs};
 use crate::tools::{Call, Effect, Tool};
 
 const BATCH_SIZE: u64 = 10;
@@ -50,11 +51,51 @@ pub struct RunChunked {
     run: NewRun,
 }
 
+/// A loop's run, or only its progress if the call gave no code.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum LoopResult {
+    Ran(Box<WithOutputs<LoopRun>>),
+    Read(Box<Checkpoint>),
+}
+
+/// The run that a call started or joined.
+#[derive(Serialize)]
+pub struct LoopRun {
+    #[serde(flatten)]
+    outcome: render::run::Outcome,
+    #[serde(flatten)]
+    notes: Notes,
+}
+
+/// A loop's saved progress, with its last run if it has one.
+#[derive(Serialize)]
+pub struct Checkpoint {
+    checkpoint_name: String,
+    exists: bool,
+    #[serde(flatten)]
+    notes: Notes,
+    #[serde(flatten)]
+    run: Option<render::run::History>,
+}
+
+/// Anything about a loop that the caller might not expect.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
+struct Notes {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    already_finished: bool,
+    checkpoint_note: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    kernel_restarted: bool,
+}
+
 impl Tool for RunChunked {
     const NAME: &str = "colab_run_chunked";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = LoopResult;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<LoopResult>> {
         let setup = self.setup_code.unwrap_or_default();
         let (body, iterations) = match (self.loop_code, self.n_iterations, &self.checkpoint_name) {
             (Some(body), Some(iterations), _) if !body.trim().is_empty() => (body, iterations),
@@ -81,31 +122,30 @@ impl Tool for RunChunked {
         };
         submission.check_size()?;
 
-        let (watch, more) = take_up(call, &self.target, submission, &plan).await?;
+        let (watch, notes) = take_up(call, &self.target, submission, &plan).await?;
         let mut waiter = watch.clone();
         let describe = || render::chunked::progress_line(&watch.run()).unwrap_or("queued".into());
         let timeout = call.timeout(self.wait.timeout);
         call.wait(timeout, describe, waiter.complete()).await;
 
         let progress = with_downloads(call, watch.progress(), timeout).await?;
-        let mut reply = render::run::outcome(&progress);
-        add(&mut reply, more);
-        with_outputs(call, reply, &progress.run, 0, None)
+        let result = LoopRun { outcome: render::run::outcome(&progress), notes };
+        let reply = with_outputs(call, result, &progress.run, 0, None)?;
+        Ok(reply.map(|ran| LoopResult::Ran(Box::new(ran))))
     }
 }
 
-/// Joins the loop's current run, or starts one where the last stopped. Also returns extra reply
-/// fields for anything that the caller might not expect.
+/// Joins the loop's current run, or starts one where the last stopped.
 async fn take_up(
     call: &Call,
     target: &Target,
     mut submission: Submission,
     plan: &Chunked,
-) -> Result<(Watch, Value)> {
+) -> Result<(Watch, Notes)> {
     // Without the lock, two servers could both find the loop stopped and both resume it.
     let lock = call.settings.lock_path(&format!("{}.checkpoint", short_hash(&plan.name)));
     let _turn = FileLock::exclusive(&lock).await?;
-    let (last, mut more) = last_run(call, &plan.name).await?;
+    let (last, mut notes) = last_run(call, &plan.name).await?;
     if let Some(last) = last {
         let run = last.run();
         let earlier = run.chunked().unwrap_or(plan);
@@ -118,13 +158,14 @@ async fn take_up(
             if earlier.batch_size != plan.batch_size {
                 let size = earlier.batch_size;
                 let note = format!("It is already running, and keeps its batch_size of {size}.");
-                more["checkpoint_note"] = note.into();
+                notes.checkpoint_note = Some(note);
             }
-            return Ok((last, more));
+            return Ok((last, notes));
         }
         if earlier.key == plan.key && earlier.is_finished(&run) {
             let note = "Nothing ran. To run it all again, give another checkpoint_name.";
-            return Ok((last, json!({"already_finished": true, "checkpoint_note": note})));
+            (notes.already_finished, notes.checkpoint_note) = (true, Some(note.to_owned()));
+            return Ok((last, notes));
         }
         if let Task::Chunked { plan, .. } = &mut submission.task {
             plan.first = completed;
@@ -134,42 +175,41 @@ async fn take_up(
     match start().await {
         // This error asks the caller to rerun its set-up. This call includes the set-up, so retry.
         Err(error) if error.code() == Code::KernelRestarted => {
-            more["kernel_restarted"] = true.into();
-            Ok((start().await?, more))
+            notes.kernel_restarted = true;
+            Ok((start().await?, notes))
         }
-        started => Ok((started?, more)),
+        started => Ok((started?, notes)),
     }
 }
 
 /// Finds this project's last run of the named loop. If the name belongs to another project, returns
 /// a note instead, as the caller may be in the wrong folder.
-async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Value)> {
+async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Notes)> {
     let sessions = &call.sessions;
     Ok(match call.runs.last_of_loop(name)? {
         Some(run) if run.project == sessions.project => {
-            (Some(call.look(run, Pace::Steady).await), json!({}))
+            (Some(call.look(run, Pace::Steady).await), Notes::default())
         }
         Some(Run { id, project, .. }) => {
             let note = format!("The checkpoint of this name in {project} (run {id}) is separate.");
-            (None, json!({"checkpoint_note": note}))
+            (None, Notes { checkpoint_note: Some(note), ..Notes::default() })
         }
-        None => (None, json!({})),
+        None => (None, Notes::default()),
     })
 }
 
 /// Reports a loop's progress. With a `timeout`, first waits that long for the loop to end.
-async fn read(call: &Call, name: &str, timeout: Option<f64>) -> Result<Reply> {
-    let mut reply = json!({"checkpoint_name": name, "exists": false});
-    let (last, more) = last_run(call, name).await?;
-    add(&mut reply, more);
-    if let Some(last) = last {
-        if timeout.is_some() {
-            call.wait_on(&last, call.timeout(timeout), last.clone().complete()).await;
-        }
-        reply["exists"] = true.into();
-        add(&mut reply, render::run::history(&last.progress()));
+async fn read(call: &Call, name: &str, timeout: Option<f64>) -> Result<Reply<LoopResult>> {
+    let (last, notes) = last_run(call, name).await?;
+    if let Some(last) = last.as_ref().filter(|_| timeout.is_some()) {
+        call.wait_on(last, call.timeout(timeout), last.clone().complete()).await;
     }
-    Ok(Reply::new(reply))
+    Ok(Reply::new(LoopResult::Read(Box::new(Checkpoint {
+        checkpoint_name: name.to_owned(),
+        exists: last.is_some(),
+        notes,
+        run: last.map(|last| render::run::history(&last.progress())),
+    }))))
 }
 
 fn conflict(run: &Run, earlier: &Chunked) -> Error {

@@ -1,17 +1,17 @@
 mod search;
 
 use base::{Error, Result};
-use model::Run;
+use model::{Run, RunId, Status};
 use runs::{Pace, Pattern};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 
-use self::search::search;
+use self::search::{MatchedLine, search};
 use crate::render;
-use crate::render::{Gallery, Reply, Room, add, page, shrink, stable_end};
+use crate::render::{Attachment, Gallery, Reply, Room, Shortened, page, stable_end};
 use crate::tools::shared::arguments::{CellName, NamedRun};
-use crate::tools::shared::selectors::Selectors;
+use crate::tools::shared::selectors::{Selected, Selectors};
 use crate::tools::{Call, Effect, Tool};
 
 /// Page through or search all that a run printed, as a terminal would show it. Works after the
@@ -41,11 +41,70 @@ pub struct RunOutput {
     selectors: Selectors,
 }
 
+/// Part of a run's output.
+#[derive(Serialize)]
+pub struct OutputResult {
+    #[serde(flatten)]
+    subject: Subject,
+    #[serde(flatten)]
+    content: Content,
+}
+
+/// The run or cell whose output is shown.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct Subject {
+    run_id: RunId,
+    status: Status,
+    cell: Option<usize>,
+    hint: Option<&'static str>,
+    #[serde(flatten)]
+    caveats: render::run::Caveats,
+    /// The code of each cell.
+    source: Option<Shortened<Vec<String>>>,
+    argv: Option<Shortened<Vec<String>>>,
+}
+
+/// Whole outputs, or lines of the run's text.
+#[skip_serializing_none]
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Content {
+    Outputs(Selected),
+    Text {
+        #[serde(flatten)]
+        lines: Lines,
+        hint: Option<String>,
+        next_offset: u64,
+        total_bytes: u64,
+        more_available: bool,
+        eof: bool,
+    },
+}
+
+/// The lines that a search found, or a page of them all.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Lines {
+    Matches {
+        matches: Vec<MatchedLine>,
+    },
+    Page {
+        offset: u64,
+        text: String,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pictures: Vec<Attachment>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        files: Vec<Attachment>,
+    },
+}
+
 impl Tool for RunOutput {
     const NAME: &str = "colab_run_output";
     const EFFECT: Effect = Effect::Reads;
+    type Output = OutputResult;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<OutputResult>> {
         let reads_text = self.offset > 0 || self.tail.is_some() || self.search.is_some();
         if reads_text && self.selectors.picks_outputs() {
             return Err(Error::invalid(
@@ -65,26 +124,28 @@ impl Tool for RunOutput {
         let run = &progress.run;
         let place = self.cell.as_ref().map(|cell| place_of(call, run, cell)).transpose()?;
 
-        let mut reply = json!({"run_id": run.id, "status": render::run::status(&progress)});
-        add(&mut reply, json!({"cell": place.and_then(|it| render::run::cell_index(run, it))}));
-        if run.notebook().is_some() && place.is_some_and(|it| it >= run.state.started_cells()) {
-            reply["hint"] = "The run has not reached that cell.".into();
-        }
-        add(&mut reply, render::run::caveats(&progress));
-        if self.include_source {
+        let is_ahead =
+            run.notebook().is_some() && place.is_some_and(|it| it >= run.state.started_cells());
+        let source = self.include_source.then(|| {
             let cells = call.runs.source(run);
-            reply["source"] =
-                json!(place.map_or(&cells[..], |it| cells.get(it..=it).unwrap_or_default()));
-            add(&mut reply, json!({"argv": render::run::argv(run)}));
-            shrink(&mut reply["source"], self.limit.map_or(Room::Wire(4000), Room::Text));
-        }
-        let room = Room::beside(&reply, self.limit);
-        let images = tokio::task::block_in_place(|| {
-            let (fields, gallery) = self.read(call, (run, place), pattern.as_ref(), room)?;
-            add(&mut reply, fields);
-            Ok::<_, Error>(self.selectors.images(gallery))
+            let wanted = place.map_or(&cells[..], |it| cells.get(it..=it).unwrap_or_default());
+            Shortened::new(wanted.to_vec(), self.limit.map_or(Room::Wire(4000), Room::Text))
+        });
+        let subject = Subject {
+            run_id: run.id.clone(),
+            status: render::run::status(&progress),
+            cell: place.and_then(|it| render::run::cell_index(run, it)),
+            hint: is_ahead.then_some("The run has not reached that cell."),
+            caveats: render::run::caveats(&progress),
+            source,
+            argv: if self.include_source { render::run::argv(run) } else { None },
+        };
+        let room = Room::beside(&subject, self.limit);
+        let (content, images) = tokio::task::block_in_place(|| {
+            let (content, gallery) = self.read(call, (run, place), pattern.as_ref(), room)?;
+            Ok::<_, Error>((content, self.selectors.images(gallery)))
         })?;
-        Ok(Reply::within(reply, room).with_images(images))
+        Ok(Reply::within(OutputResult { subject, content }, room).with_images(images))
     }
 }
 
@@ -95,11 +156,12 @@ impl RunOutput {
         (run, place): (&Run, Option<usize>),
         pattern: Option<&Pattern>,
         room: Room,
-    ) -> Result<(Value, Gallery)> {
+    ) -> Result<(Content, Gallery)> {
         let transcript = call.runs.transcript(run)?;
         if self.selectors.picks_outputs() {
             let cells = if place.is_none() { render::run::cell_indexes(run) } else { &[] };
-            return self.selectors.show_run(&transcript, (place, cells), room);
+            let (selected, gallery) = self.selectors.show_run(&transcript, (place, cells), room)?;
+            return Ok((Content::Outputs(selected), gallery));
         }
         let text = transcript.text();
         let end = stable_end(&text, run.is_complete())?;
@@ -113,19 +175,15 @@ impl RunOutput {
             range.start = range.start.max(text.start_of_tail(range.end, lines)?);
         }
         let mut open_line = None;
-        let (mut fields, read_to, gallery) = if let Some(pattern) = pattern {
+        let (lines, hint, read_to, gallery) = if let Some(pattern) = pattern {
             let found = search(&transcript, pattern, range.clone(), room)?;
             open_line = found.open_line.filter(|_| !run.is_complete());
-            let mut fields = json!({"matches": found.matches});
             let hint = found.cut_at.map(|at| {
                 format!("The output at offset {at} has more matches. Narrow `search`, or read it.")
             });
-            add(&mut fields, json!({"hint": hint}));
-            (fields, found.next_offset, Gallery::default())
+            (Lines::Matches { matches: found.matches }, hint, found.next_offset, Gallery::default())
         } else {
             let page = page(&transcript, range.clone(), self.tail.is_some(), room)?;
-            let mut fields = json!({"offset": page.range.start, "text": page.text});
-            let any = |files: Vec<Value>| Some(files).filter(|files| !files.is_empty());
             let hint = match page.cut_at {
                 _ if page.range.start > range.start => Some(format!(
                     "Only the last of those lines fit. The first is at offset {}.",
@@ -136,18 +194,23 @@ impl RunOutput {
                 )),
                 None => None,
             };
-            let (pictures, files) = (any(page.pictures), any(page.files));
-            add(&mut fields, json!({"pictures": pictures, "files": files, "hint": hint}));
-            (fields, page.range.end, page.gallery)
+            let lines = Lines::Page {
+                offset: page.range.start,
+                text: page.text,
+                pictures: page.pictures,
+                files: page.files,
+            };
+            (lines, hint, page.range.end, page.gallery)
         };
-        let more = json!({
-            "next_offset": open_line.unwrap_or(read_to),
-            "total_bytes": text.len(),
-            "more_available": read_to < range.end,
-            "eof": run.is_complete() && read_to >= range.end,
-        });
-        add(&mut fields, more);
-        Ok((fields, gallery))
+        let content = Content::Text {
+            lines,
+            hint,
+            next_offset: open_line.unwrap_or(read_to),
+            total_bytes: text.len(),
+            more_available: read_to < range.end,
+            eof: run.is_complete() && read_to >= range.end,
+        };
+        Ok((content, gallery))
     }
 }
 

@@ -6,17 +6,18 @@ mod since;
 use base::Result;
 use model::{Run, Status};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use self::overview::Overview;
+pub use self::overview::OverviewPage;
 use self::several::Several;
 use self::since::since;
 use crate::render;
-use crate::render::{Reply, Room, add};
+use crate::render::{Reply, Room};
 use crate::tools::shared::arguments::{find_run, refuse};
 use crate::tools::shared::downloads::with_downloads;
-use crate::tools::shared::outputs::outputs_and_next;
-use crate::tools::shared::until::Until;
+use crate::tools::shared::outputs::{WithOutputs, outputs_and_next};
+use crate::tools::shared::until::{Matched, Until};
 use crate::tools::{Call, Effect, Tool};
 
 /// Show a run's status and output, optionally waiting for its end or a matching line. With no id,
@@ -58,11 +59,33 @@ pub struct RunStatus {
 const STATUSES: [&str; 7] =
     ["queued", "running", "succeeded", "failed", "cancelled", "lost", "unknown"];
 
+/// One run, the runs that were named, or an overview if none was.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum StatusResult {
+    One(Box<WithOutputs<OneRun>>),
+    Several(several::NamedRuns),
+    Overview(Box<OverviewPage>),
+}
+
+/// A run that was asked for alone.
+#[derive(Serialize)]
+pub struct OneRun {
+    #[serde(flatten)]
+    run: render::run::History,
+    #[serde(flatten)]
+    matched: Matched,
+    /// Its list of `cells` replaces the run's count of them.
+    #[serde(flatten)]
+    cells: Option<cells::CellWindow>,
+}
+
 impl Tool for RunStatus {
     const NAME: &str = "colab_run_status";
     const EFFECT: Effect = Effect::Reads;
+    type Output = StatusResult;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<StatusResult>> {
         let wants_cells = self.include_cells || self.cell_offset.is_some();
         let session = self.session.as_deref();
         if self.run_id.is_none() && self.run_ids.is_empty() {
@@ -72,7 +95,8 @@ impl Tool for RunStatus {
             refuse("include_cells", wants_cells, "needs `run_id`")?;
             let since = self.since.as_deref().map(since).transpose()?;
             let skip = self.offset.try_into().unwrap_or(u32::MAX);
-            return Overview { session, status: self.status, since, skip }.show(call).await;
+            let page = Overview { session, status: self.status, since, skip }.show(call).await?;
+            return Ok(Reply::new(StatusResult::Overview(Box::new(page))));
         }
         for (name, is_given) in [("status", self.status.is_some()), ("since", self.since.is_some())]
         {
@@ -88,7 +112,8 @@ impl Tool for RunStatus {
         if !self.run_ids.is_empty() {
             refuse("offset", self.offset > 0, "is for one run, so it cannot go with `run_ids`")?;
             refuse("include_cells", wants_cells, "is for one run, so it cannot go with `run_ids`")?;
-            return Several { until, all: self.all }.show(call, runs, self.timeout).await;
+            let named = Several { until, all: self.all }.show(call, runs, self.timeout).await?;
+            return Ok(Reply::new(StatusResult::Several(named)));
         }
         let watch = until.wait(call, runs.remove(0), self.timeout, |it| Ok(it.text())).await?;
 
@@ -99,15 +124,16 @@ impl Tool for RunStatus {
         // the wait as well.
         let transcript = call.runs.transcript(&progress.run)?;
         until.search_in(&transcript.text())?;
-        let mut reply = render::run::history(&progress);
-        add(&mut reply, until.fields());
+        let mut reply =
+            OneRun { run: render::run::history(&progress), matched: until.matched(), cells: None };
         if wants_cells {
             // The outputs keep a third, so that a failure still comes with its traceback.
             let room = Room::beside(&reply, None).less(2 * until.argument().len());
             let room = room.resized(room.bytes() * 2 / 3);
-            add(&mut reply, cells::show(call, &progress, self.cell_offset, room)?);
+            reply.cells = Some(cells::show(call, &progress, self.cell_offset, room)?);
         }
         let run = (&progress.run, &transcript);
-        outputs_and_next(call, reply, run, self.offset, None, &until.argument())
+        let reply = outputs_and_next(call, reply, run, self.offset, None, &until.argument())?;
+        Ok(reply.map(|one| StatusResult::One(Box::new(one))))
     }
 }

@@ -1,9 +1,8 @@
 use base::Result;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::{Call, Effect, Tool};
 
 /// Show the hardware that the account may ask for, its balance and burn rate, Slurm's partitions,
@@ -14,24 +13,43 @@ pub struct Capacity {
     provider: Option<String>,
 }
 
+/// What an account can get from a provider.
+#[derive(Serialize)]
+pub struct AccountCapacity {
+    provider: String,
+    account: String,
+    #[serde(flatten)]
+    capacity: providers::Capacity,
+    attachable: Vec<Attachable>,
+}
+
+/// A live runtime that no session uses.
+#[derive(Serialize)]
+struct Attachable {
+    endpoint: String,
+    accelerator: String,
+    high_memory: bool,
+}
+
 impl Tool for Capacity {
     const NAME: &str = "colab_capacity";
     const EFFECT: Effect = Effect::Reads;
+    type Output = AccountCapacity;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<AccountCapacity>> {
         let (name, provider) = call.provider(self.provider.as_deref())?;
         let (capacity, survey) =
             tokio::try_join!(provider.capacity(), call.sessions.reconcile(&name))?;
-        let attachable = survey.orphans.iter().map(|runtime| {
-            json!({
-                "endpoint": runtime.endpoint,
-                "accelerator": runtime.hardware.accelerator.model(),
-                "high_memory": runtime.hardware.high_memory,
-            })
+        let attachable = survey.orphans.into_iter().map(|runtime| Attachable {
+            endpoint: runtime.endpoint,
+            accelerator: runtime.hardware.accelerator.model().to_owned(),
+            high_memory: runtime.hardware.high_memory,
         });
-        let mut reply = json!({"provider": name, "account": survey.owner.label});
-        add(&mut reply, json!(capacity));
-        reply["attachable"] = attachable.collect::<Value>();
-        Ok(Reply::new(reply))
+        Ok(Reply::new(AccountCapacity {
+            provider: name,
+            account: survey.owner.label,
+            capacity,
+            attachable: attachable.collect(),
+        }))
     }
 }

@@ -4,11 +4,11 @@ use base::{Error, Result};
 use futures_util::future::try_join_all;
 use model::Session;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::call::within_time;
 use crate::tools::{Call, Effect, Tool};
 
@@ -17,11 +17,28 @@ use crate::tools::{Call, Effect, Tool};
 #[derive(Deserialize, JsonSchema)]
 pub struct Sessions {}
 
+/// One item in the list of sessions.
+#[skip_serializing_none]
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Listed {
+    Tracked {
+        #[serde(flatten)]
+        session: Box<render::session::Full>,
+        /// Whether the provider lists its runtime. Null if it could not be asked.
+        #[serialize_always]
+        active: Option<bool>,
+        active_error: Option<Error>,
+    },
+    Unreadable(render::unreadable::Session),
+}
+
 impl Tool for Sessions {
     const NAME: &str = "colab_sessions";
     const EFFECT: Effect = Effect::Reads;
+    type Output = Vec<Listed>;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Vec<Listed>>> {
         let sessions = &call.sessions;
         let mut listings = BTreeMap::new();
         let mut views = Vec::new();
@@ -37,15 +54,15 @@ impl Tool for Sessions {
         }
         let mut views = try_join_all(views).await?;
         let unreadable = sessions.unreadable()?;
-        views.extend(
-            unreadable.iter().filter(|it| it.is_session()).map(render::unreadable::session),
-        );
-        Ok(Reply::new(views.into()))
+        for record in unreadable.iter().filter(|it| it.is_session()) {
+            views.push(Listed::Unreadable(render::unreadable::session(record)));
+        }
+        Ok(Reply::new(views))
     }
 }
 
-async fn describe(call: &Call, session: Session, compared: Result<Session>) -> Result<Value> {
-    let mut view = render::session::full(call, compared.as_ref().unwrap_or(&session))?;
+async fn describe(call: &Call, session: Session, compared: Result<Session>) -> Result<Listed> {
+    let session = Box::new(render::session::full(call, compared.as_ref().unwrap_or(&session))?);
     let active = match compared {
         Err(error) => Err(error),
         Ok(session) => match session.runtime().filter(|_| !session.is_gone()) {
@@ -56,7 +73,9 @@ async fn describe(call: &Call, session: Session, compared: Result<Session>) -> R
             listed => Ok(listed.is_some()),
         },
     };
-    view["active"] = json!(active.as_ref().ok());
-    add(&mut view, json!({"active_error": active.err()}));
-    Ok(view)
+    Ok(Listed::Tracked {
+        session,
+        active: active.as_ref().ok().copied(),
+        active_error: active.err(),
+    })
 }

@@ -2,20 +2,21 @@ use std::path::Path;
 use std::time::Duration;
 
 use base::{Error, Result, settings};
-use model::{Accelerator, Hardware, Options, Session, SessionSpec};
+use model::{Accelerator, Hardware, Options, Refusal, Session, SessionSpec};
 use providers::Provider;
 use providers::arguments::{self, ServerArguments};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 use sessions::StartRequest;
 use transfers::remote_path;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::Reply;
+use crate::render::session::SessionStatus;
 use crate::tools::shared::arguments::{Wait, refuse};
 use crate::tools::shared::machine::Machine;
-use crate::tools::shared::successor::after_a_loss;
+use crate::tools::shared::successor::{AfterLoss, after_a_loss};
 use crate::tools::{Call, Effect, Tool};
 
 const IN_THE_CLEAR: &str = "This is plain HTTP: anyone on the way can read the token and the work.";
@@ -53,11 +54,31 @@ pub struct Start {
     wait: Wait,
 }
 
+/// A session that has started, or whose start is pending.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Started {
+    #[serde(flatten)]
+    pub session: render::session::Full,
+    pub warning: Option<String>,
+    /// The hardware that was refused before this was granted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packages: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub setup: Vec<Vec<String>>,
+    #[serde(flatten)]
+    pub after_loss: Option<AfterLoss>,
+    pub next: Option<&'static str>,
+}
+
 impl Tool for Start {
     const NAME: &str = "colab_start";
     const EFFECT: Effect = Effect::Adds;
+    type Output = Started;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Started>> {
         let timeout = call.timeout(self.wait.timeout);
         // A server's address also says which provider is meant.
         let address = self.server.add_to(Options::default())?;
@@ -74,13 +95,7 @@ impl Tool for Start {
         let step = || call.sessions.get(&id).map(|session| session.step).unwrap_or_default();
         Ok(Reply::new(match call.wait(timeout, step, call.lifecycle.started(&id)).await {
             Some(session) => started(call, &session?)?,
-            None => {
-                let mut pending = render::session::full(call, &call.sessions.get(&id)?)?;
-                pending["status"] = "pending".into();
-                pending["next"] =
-                    "Repeat colab_start with the same arguments to wait for it.".into();
-                pending
-            }
+            None => pending(call, &call.sessions.get(&id)?)?,
         }))
     }
 }
@@ -124,7 +139,21 @@ impl Start {
     }
 }
 
-fn started(call: &Call, session: &Session) -> Result<serde_json::Value> {
+fn pending(call: &Call, session: &Session) -> Result<Started> {
+    let mut session = render::session::full(call, session)?;
+    session.status = SessionStatus::Pending;
+    Ok(Started {
+        session,
+        warning: None,
+        refusals: Vec::new(),
+        packages: Vec::new(),
+        setup: Vec::new(),
+        after_loss: None,
+        next: Some("Repeat colab_start with the same arguments to wait for it."),
+    })
+}
+
+fn started(call: &Call, session: &Session) -> Result<Started> {
     let spec = &session.spec;
     let asked = spec.hardware.get(session.start.refusals.len());
     let given = session.runtime().map(|runtime| &runtime.hardware);
@@ -136,14 +165,13 @@ fn started(call: &Call, session: &Session) -> Result<serde_json::Value> {
     let warning = other_hardware
         .map(|(asked, given)| format!("{asked} was asked for, but {given} was delivered."))
         .or(in_the_clear.map(|_| IN_THE_CLEAR.to_owned()));
-    let mut reply = render::session::full(call, session)?;
-    let more = json!({
-        "warning": warning,
-        "refusals": (!session.start.refusals.is_empty()).then_some(&session.start.refusals),
-        "packages": (!spec.packages.is_empty()).then_some(&spec.packages),
-        "setup": (!spec.setup.is_empty()).then_some(&spec.setup),
-    });
-    add(&mut reply, more);
-    add(&mut reply, after_a_loss(call, session)?);
-    Ok(reply)
+    Ok(Started {
+        session: render::session::full(call, session)?,
+        warning,
+        refusals: session.start.refusals.clone(),
+        packages: spec.packages.clone(),
+        setup: spec.setup.clone(),
+        after_loss: after_a_loss(call, session)?,
+        next: None,
+    })
 }

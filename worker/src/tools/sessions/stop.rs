@@ -2,14 +2,12 @@ use base::{Error, Result};
 use model::{Keep, Phase, RunId};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
 use sessions::StopRequest;
 
-use crate::render;
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::shared::arguments::{Target, Wait};
 use crate::tools::shared::stopping::{
-    KeepFiles, ended_runs, pending, refuse_if_of_job, stop_within, was_released,
+    KeepFiles, Stopped, Stopping, ended_runs, pending, refuse_if_of_job, stop_within, was_released,
 };
 use crate::tools::{Call, Effect, Tool};
 
@@ -35,18 +33,20 @@ pub struct Stop {
 impl Tool for Stop {
     const NAME: &str = "colab_stop";
     const EFFECT: Effect = Effect::Destroys;
+    type Output = Stopping<Stopped>;
 
-    async fn call(self, call: &Call) -> Result<Reply> {
+    async fn call(self, call: &Call) -> Result<Reply<Stopping<Stopped>>> {
         let session = call.tracked_or_ended(self.target.name())?;
         if session.phase() == Phase::Ended {
-            let mut reply = json!({"stopped": session.name, "runtime_was_active": false});
             // Discard a pause only if it is named, so that a routine final stop does not lose one.
-            if self.target.name().is_some() && call.sessions.discard_pause(&session.name)? {
-                reply["pause_discarded"] = true.into();
-            }
-            add(&mut reply, json!({"already_stopped": session.end_reason()}));
-            add(&mut reply, render::release::outcome(&session));
-            return Ok(Reply::new(reply));
+            let pause_discarded =
+                self.target.name().is_some() && call.sessions.discard_pause(&session.name)?;
+            return Ok(Reply::new(Stopping::Done(Stopped {
+                runtime_was_active: false,
+                pause_discarded,
+                already_stopped: session.end_reason().map(str::to_owned),
+                ..Stopped::new(&session)
+            })));
         }
         if !self.release && session.ownership.is_ours() {
             return Err(Error::invalid("`release=false` would leak a runtime that we allocated"));
@@ -69,13 +69,10 @@ impl Tool for Stop {
         let Some(ended) = stop_within(call, &session, request, self.wait.timeout).await? else {
             return pending(call, &session, Self::NAME);
         };
-        let mut reply = json!({
-            "stopped": ended.name,
-            "runtime_was_active": ended.ended_while_active(),
-            "runtime_released": was_released(&ended),
-            "ended_runs": ended_runs(call, &open)?,
-        });
-        add(&mut reply, render::release::outcome(&ended));
-        Ok(Reply::new(reply))
+        Ok(Reply::new(Stopping::Done(Stopped {
+            runtime_released: Some(was_released(&ended)),
+            ended_runs: Some(ended_runs(call, &open)?),
+            ..Stopped::new(&ended)
+        })))
     }
 }

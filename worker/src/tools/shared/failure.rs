@@ -6,16 +6,20 @@ use agent_client::DEFAULT_KERNEL;
 use base::Result;
 use model::{Phase, Run, Session, Status};
 use runs::notebooks::Unsent;
+use serde::Serialize;
 use serde_json::json;
+use serde_with_macros::skip_serializing_none;
 
 use crate::tools::Call;
 
-#[derive(Default)]
+/// Advice on a run that failed with an exception.
+#[skip_serializing_none]
+#[derive(Default, Serialize)]
 pub struct Advice {
+    /// A cause that the traceback does not show.
+    hint: Option<String>,
     /// The call to make next.
     pub next: Option<String>,
-    /// A cause that the traceback does not show.
-    pub hint: Option<String>,
 }
 
 pub fn advice(call: &Call, run: &Run) -> Result<Advice> {

@@ -10,17 +10,28 @@ use notebook::Document;
 use runs::notebooks::{NotebookRequest, Parameters, Plan, Selection};
 use runs::{Pace, Progress, Signal, Submission, Watch};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use serde_with_macros::skip_serializing_none;
 
 use super::arguments::{Target, Wait};
 use super::downloads::with_downloads;
 use super::launch::launch_with;
 use crate::render;
-use crate::render::add;
 use crate::tools::Call;
 
 const CELL_TIMEOUT: u32 = 900;
+
+/// A notebook's run, without its outputs.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct NotebookOutcome {
+    #[serde(flatten)]
+    outcome: render::run::Outcome,
+    cells: usize,
+    executed_cells: usize,
+    parameters_warning: Option<String>,
+}
 
 pub struct Launch {
     pub source: PathBuf,
@@ -53,7 +64,7 @@ impl Launch {
         })
     }
 
-    /// Starts or joins the run, waits and saves. Returns the run, and a reply without outputs.
+    /// Starts or joins the run, waits and saves.
     ///
     /// `selection` is the cells as the caller named them, and `select` finds them.
     pub async fn run(
@@ -63,7 +74,7 @@ impl Launch {
         mut request: Submission,
         selection: Value,
         select: impl Fn(&Document) -> Result<Selection>,
-    ) -> Result<(Run, Value)> {
+    ) -> Result<(Run, NotebookOutcome)> {
         let mut parameters = Value::from(self.parameters.clone());
         parameters.sort_all_objects();
         let secrets: Vec<_> = request.secrets.keys().collect();
@@ -88,11 +99,13 @@ impl Launch {
 
         let progress = call.runs.with_notebook_saved(watch.progress()).await;
         let progress = with_downloads(call, progress, self.timeout).await?;
-        let mut reply = render::run::outcome(&progress);
-        let run = progress.run;
-        add(&mut reply, json!({"cells": run.cells(), "executed_cells": run.state.cells_done}));
-        add(&mut reply, json!({"parameters_warning": warning}));
-        Ok((run, reply))
+        let outcome = NotebookOutcome {
+            outcome: render::run::outcome(&progress),
+            cells: progress.run.cells(),
+            executed_cells: progress.run.state.cells_done,
+            parameters_warning: warning,
+        };
+        Ok((progress.run, outcome))
     }
 }
 

@@ -3,37 +3,69 @@
 use base::Result;
 use model::Run;
 use runs::Transcript;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
+use serde_with_macros::skip_serializing_none;
 
-use super::failure::advice;
+use super::failure::{Advice, advice};
 use crate::render;
-use crate::render::{Reply, Room, Scope, Style, add, outputs, stable_end};
+use crate::render::{Reply, Room, Scope, Style, outputs, stable_end};
 use crate::tools::Call;
 
-/// Completes a reply about a run with its outputs, and with the call to make next.
-pub fn with_outputs(
+/// A result about a run, followed by the run's outputs and the call to make next.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct WithOutputs<T> {
+    #[serde(flatten)]
+    head: Advised<T>,
+    outputs: Vec<Value>,
+    /// The call that shows a traceback with its libraries' frames.
+    whole_traceback: Option<String>,
+    /// The size of all the output, if some was left out.
+    output_bytes: Option<u64>,
+    /// The call that shows what was left out, if `next` is another call.
+    left_out: Option<String>,
+    next_offset: Option<u64>,
+    next: Option<String>,
+}
+
+/// The fields that come before the outputs, which get the room that these leave.
+#[derive(Serialize)]
+struct Advised<T> {
+    #[serde(flatten)]
+    result: T,
+    #[serde(flatten)]
+    advice: Advice,
+}
+
+impl<T> WithOutputs<T> {
+    pub fn into_result(self) -> T {
+        self.head.result
+    }
+}
+
+pub fn with_outputs<T: Serialize>(
     call: &Call,
-    reply: Value,
+    result: T,
     run: &Run,
     from: u64,
     limit: Option<usize>,
-) -> Result<Reply> {
-    outputs_and_next(call, reply, (run, &call.runs.transcript(run)?), from, limit, "")
+) -> Result<Reply<WithOutputs<T>>> {
+    outputs_and_next(call, result, (run, &call.runs.transcript(run)?), from, limit, "")
 }
 
 /// Like [`with_outputs`], for a transcript that the caller already has. `until` is appended to
 /// `next`.
-pub fn outputs_and_next(
+pub fn outputs_and_next<T: Serialize>(
     call: &Call,
-    mut reply: Value,
+    result: T,
     (run, transcript): (&Run, &Transcript),
     from: u64,
     limit: Option<usize>,
     until: &str,
-) -> Result<Reply> {
-    let advice = advice(call, run)?;
-    add(&mut reply, json!({"hint": advice.hint, "next": advice.next}));
-    let room = Room::beside(&reply, limit).less_framing(2 * until.len());
+) -> Result<Reply<WithOutputs<T>>> {
+    let head = Advised { result, advice: advice(call, run)? };
+    let room = Room::beside(&head, limit).less_framing(2 * until.len());
     let scope = Scope { from, ..Scope::default() };
     let style = Style { cells: render::run::cell_indexes(run), ..Style::default() };
     let (images, outputs) = tokio::task::block_in_place(|| {
@@ -42,18 +74,21 @@ pub fn outputs_and_next(
     let end = stable_end(&transcript.text(), run.is_complete())?;
     let read_from = |at| format!("colab_run_output run_id={} offset={at}", run.id);
     let page = outputs.cut_at.map(read_from);
-    reply["outputs"] = outputs.list.into();
-    add(&mut reply, json!({"whole_traceback": outputs.folded_at.map(read_from)}));
-    let more = match run.is_complete() {
-        true if advice.next.is_some() => {
-            json!({"output_bytes": page.as_ref().map(|_| end), "left_out": page})
-        }
-        true => json!({"output_bytes": page.as_ref().map(|_| end), "next": page}),
-        false => {
-            json!({"left_out": page, "next_offset": end, "next": wait_call(call, run, end) + until})
-        }
+    let output_bytes = (run.is_complete() && page.is_some()).then_some(end);
+    let (left_out, next) = match run.is_complete() {
+        true if head.advice.next.is_some() => (page, None),
+        true => (None, page),
+        false => (page, Some(wait_call(call, run, end) + until)),
     };
-    add(&mut reply, more);
+    let reply = WithOutputs {
+        head,
+        outputs: outputs.list,
+        whole_traceback: outputs.folded_at.map(read_from),
+        output_bytes,
+        left_out,
+        next_offset: (!run.is_complete()).then_some(end),
+        next,
+    };
     Ok(Reply::within(reply, room).with_images(images))
 }
 

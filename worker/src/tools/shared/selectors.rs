@@ -6,11 +6,12 @@ use std::path::Path;
 use base::{Error, Result};
 use runs::Transcript;
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_with_macros::skip_serializing_none;
 
 use super::arguments::refuse;
-use crate::render::{self, Gallery, Image, LONGEST_SIDE, Room, Saved, Scope, Size, Style, add};
+use crate::render::{self, Gallery, Image, LONGEST_SIDE, Room, Saved, Scope, Size, Style};
 
 /// Bytes reserved for the reply's fields around the list of outputs.
 const FRAMING: usize = 120;
@@ -37,6 +38,33 @@ enum Images {
     None,
     Preview,
     Original,
+}
+
+/// The outputs that the selectors picked.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Selected {
+    /// How many there are, picked or not.
+    output_count: usize,
+    pub outputs: Vec<Value>,
+    outputs_left_out: Option<OutputRange>,
+    /// Where in a run's text the first cut is.
+    cut_at_offset: Option<u64>,
+}
+
+/// The selectors that would pick a range of outputs.
+#[derive(Serialize)]
+struct OutputRange {
+    start_output: usize,
+    end_output: usize,
+}
+
+impl Selected {
+    fn new(output_count: usize, outputs: Vec<Value>, left_out: Option<Range<usize>>) -> Self {
+        let outputs_left_out =
+            left_out.map(|it| OutputRange { start_output: it.start, end_output: it.end - 1 });
+        Self { output_count, outputs, outputs_left_out, cut_at_offset: None }
+    }
 }
 
 impl Selectors {
@@ -68,7 +96,7 @@ impl Selectors {
         self.start_output.is_some() || self.end_output.is_some() || self.metadata_only
     }
 
-    /// One cell's Jupyter outputs, as the fields of a reply, within `room`. Pictures
+    /// One cell's Jupyter outputs within `room`. Pictures
     /// go to `gallery`, with their originals saved under `pictures`.
     pub fn show(
         &self,
@@ -76,11 +104,11 @@ impl Selectors {
         room: Room,
         gallery: &mut Gallery,
         pictures: &Path,
-    ) -> Result<Value> {
+    ) -> Result<Selected> {
         let (wanted, metadata_only) = (self.wanted(outputs.len())?, self.metadata_only);
         let saved = Saved { outputs, wanted, metadata_only, folder: pictures };
         let (shown, left_out) = saved.show(room.less_framing(FRAMING), gallery);
-        Ok(fields(outputs.len(), shown, left_out))
+        Ok(Selected::new(outputs.len(), shown, left_out))
     }
 
     /// Like [`Self::show`], for a run or one of its cells, loading only what is shown. `cells` is
@@ -90,15 +118,15 @@ impl Selectors {
         transcript: &Transcript,
         (cell, cells): (Option<usize>, &[Option<usize>]),
         room: Room,
-    ) -> Result<(Value, Gallery)> {
+    ) -> Result<(Selected, Gallery)> {
         let mut scope = Scope { cell, ..Scope::default() };
         let count = render::count_outputs(transcript, &scope)?;
         scope.outputs = Some(self.wanted(count)?);
         let style = Style { metadata_only: self.metadata_only, cells };
         let shown = render::outputs(transcript, &scope, &style, room.less_framing(FRAMING))?;
-        let mut fields = fields(count, shown.list, shown.left_out);
-        add(&mut fields, json!({"cut_at_offset": shown.cut_at.filter(|_| !self.metadata_only)}));
-        Ok((fields, shown.gallery))
+        let mut selected = Selected::new(count, shown.list, shown.left_out);
+        selected.cut_at_offset = shown.cut_at.filter(|_| !self.metadata_only);
+        Ok((selected, shown.gallery))
     }
 
     /// The image blocks of the reply.
@@ -127,11 +155,4 @@ impl Selectors {
         let start = place(start).clamp(0, count);
         Ok(start as usize..place(end).saturating_add(1).clamp(start, count) as usize)
     }
-}
-
-fn fields(count: usize, outputs: Vec<Value>, left_out: Option<Range<usize>>) -> Value {
-    let mut fields = json!({"output_count": count, "outputs": outputs});
-    let left_out = left_out.map(|it| json!({"start_output": it.start, "end_output": it.end - 1}));
-    add(&mut fields, json!({"outputs_left_out": left_out}));
-    fields
 }

@@ -1,15 +1,17 @@
 //! Stopping a session, which a stop and a pause share.
 
+use std::path::PathBuf;
+
 use base::{Error, Result};
 use model::{Cause, Keep, Run, RunId, Session};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_with_macros::skip_serializing_none;
 use sessions::StopRequest;
 use transfers::keep_places;
 
 use crate::render;
-use crate::render::{Reply, add};
+use crate::render::Reply;
 use crate::tools::Call;
 
 #[derive(Deserialize, JsonSchema)]
@@ -30,6 +32,80 @@ impl KeepFiles {
             keep_places(glob, session.root())?;
         }
         Ok(Keep::Matching(globs.clone()))
+    }
+}
+
+/// The result of a call that stops a session, unless its wait ended first.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Stopping<T> {
+    Pending(Pending),
+    Done(T),
+}
+
+/// A stop that goes on after its call.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Pending {
+    status: &'static str,
+    session: String,
+    step: String,
+    /// The transfer that is saving the session's files.
+    run_id: Option<RunId>,
+    next: String,
+}
+
+/// A session that has been stopped.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Stopped {
+    /// The session's name.
+    pub stopped: String,
+    pub runtime_was_active: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pause_discarded: bool,
+    /// Why it ended, if that was before this call.
+    pub already_stopped: Option<String>,
+    pub runtime_released: Option<bool>,
+    pub ended_runs: Option<Vec<EndedRun>>,
+    #[serde(flatten)]
+    pub outcome: render::release::Outcome,
+}
+
+impl Stopped {
+    pub fn new(ended: &Session) -> Self {
+        Self {
+            stopped: ended.name.clone(),
+            runtime_was_active: ended.ended_while_active(),
+            pause_discarded: false,
+            already_stopped: None,
+            runtime_released: None,
+            ended_runs: None,
+            outcome: render::release::outcome(ended),
+        }
+    }
+}
+
+/// A run that ended with its session.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct EndedRun {
+    pub run_id: RunId,
+    pub kind: String,
+    pub label: Option<String>,
+    output_path: Option<PathBuf>,
+    save_error: Option<String>,
+}
+
+impl EndedRun {
+    pub fn new(run: &Run) -> Self {
+        Self {
+            run_id: run.id.clone(),
+            kind: run.kind.name().to_owned(),
+            label: run.label.clone(),
+            output_path: None,
+            save_error: None,
+        }
     }
 }
 
@@ -64,16 +140,15 @@ pub async fn stop_within(
     call.wait(call.timeout(timeout), step, call.lifecycle.stop(session, request)).await.transpose()
 }
 
-pub fn pending(call: &Call, session: &Session, tool: &str) -> Result<Reply> {
+pub fn pending<T>(call: &Call, session: &Session, tool: &str) -> Result<Reply<Stopping<T>>> {
     let session = call.sessions.get(&session.id)?;
-    let mut reply = json!({"status": "pending", "session": session.name});
-    let more = json!({
-        "step": render::release::step(call, &session)?,
-        "run_id": call.transfers.rescue_for_stop(&session)?.map(|run| run.id),
-        "next": format!("Repeat {tool} to wait for the release."),
-    });
-    add(&mut reply, more);
-    Ok(Reply::new(reply))
+    Ok(Reply::new(Stopping::Pending(Pending {
+        status: "pending",
+        step: render::release::step(call, &session)?,
+        run_id: call.transfers.rescue_for_stop(&session)?.map(|run| run.id),
+        session: session.name,
+        next: format!("Repeat {tool} to wait for the release."),
+    })))
 }
 
 pub fn was_released(ended: &Session) -> bool {
@@ -81,20 +156,17 @@ pub fn was_released(ended: &Session) -> bool {
 }
 
 /// Describes the runs among `ids` that ended because their session was stopped.
-pub fn ended_runs(call: &Call, ids: &[RunId]) -> Result<Vec<Value>> {
+pub fn ended_runs(call: &Call, ids: &[RunId]) -> Result<Vec<EndedRun>> {
     let mut ended = Vec::new();
     for id in ids {
         let run = call.runs.get(id)?;
         if run.state.cause() == Some(&Cause::SessionStopped) {
             let notebook = run.notebook();
-            let mut named = json!({"run_id": run.id, "kind": run.kind.name()});
-            let more = json!({
-                "label": run.label,
-                "output_path": notebook.map(|notebook| &notebook.path),
-                "save_error": notebook.and_then(|it| render::notebook::save_error(&run, it)),
+            ended.push(EndedRun {
+                output_path: notebook.map(|notebook| notebook.path.clone()),
+                save_error: notebook.and_then(|it| render::notebook::save_error(&run, it)),
+                ..EndedRun::new(&run)
             });
-            add(&mut named, more);
-            ended.push(named);
         }
     }
     Ok(ended)

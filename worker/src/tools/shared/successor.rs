@@ -1,14 +1,28 @@
 //! What a session has lost when it replaces one that was paused or whose runtime was lost.
 
 use base::Result;
-use model::{Session, Status};
+use model::{Saved, Session, Status};
 use runs::RunFilter;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_with_macros::skip_serializing_none;
 
-use crate::render::add;
+use super::stopping::EndedRun;
 use crate::tools::Call;
 
 const MOST_RUNS: u32 = 10;
+
+/// What was lost with the earlier session of the same name.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct AfterLoss {
+    lost: Vec<&'static str>,
+    earlier_end_reason: Option<String>,
+    saved: Option<Saved>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    ended_runs: Vec<EndedRun>,
+    /// Given if it differs from the new session's.
+    earlier_hardware: Option<String>,
+}
 
 /// What did not pass from `earlier` to `session`.
 pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
@@ -22,25 +36,19 @@ pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
     lost
 }
 
-/// The reply fields that say what was lost, if `session` reuses the name of a session that its
-/// caller did not stop. Otherwise null.
-pub fn after_a_loss(call: &Call, session: &Session) -> Result<Value> {
-    let Some(earlier) = call.sessions.lost_predecessor(session)? else { return Ok(Value::Null) };
+/// Says what was lost, if `session` reuses the name of a session that its caller did not stop.
+pub fn after_a_loss(call: &Call, session: &Session) -> Result<Option<AfterLoss>> {
+    let Some(earlier) = call.sessions.lost_predecessor(session)? else { return Ok(None) };
     let filter =
         RunFilter { session: Some(&earlier.name), status: Some(Status::Lost), since: None };
     let runs = call.runs.list(&filter, 0, MOST_RUNS)?;
-    let mut ended = Vec::new();
-    for run in runs.iter().filter(|run| run.executes_on(&earlier.id)) {
-        let mut named = json!({"run_id": run.id, "kind": run.kind.name()});
-        add(&mut named, json!({"label": run.label}));
-        ended.push(named);
-    }
+    let ended = runs.iter().filter(|run| run.executes_on(&earlier.id));
     let hardware = |session: &Session| session.runtime().map(|it| it.hardware.to_string());
-    Ok(json!({
-        "lost": lost(&earlier, session),
-        "earlier_end_reason": earlier.end_reason(),
-        "saved": earlier.rescue.saved,
-        "ended_runs": (!ended.is_empty()).then_some(ended),
-        "earlier_hardware": hardware(&earlier).filter(|was| Some(was) != hardware(session).as_ref()),
+    Ok(Some(AfterLoss {
+        lost: lost(&earlier, session),
+        earlier_end_reason: earlier.end_reason().map(str::to_owned),
+        saved: earlier.rescue.saved.clone(),
+        ended_runs: ended.map(EndedRun::new).collect(),
+        earlier_hardware: hardware(&earlier).filter(|was| Some(was) != hardware(session).as_ref()),
     }))
 }

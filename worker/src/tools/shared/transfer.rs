@@ -6,14 +6,15 @@ use std::time::Duration;
 use base::{Error, Result};
 use model::{Route, RunId, Session, TransferProgress};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_with_macros::skip_serializing_none;
 use sync::{Direction, Limits, Mode, Request};
 use transfers::{Handle, Transferred};
 
 use super::arguments::{Wait, refuse_nul};
 use crate::render;
-use crate::render::add;
+use crate::render::transfer::{Amounts, Notification, Outcome};
 use crate::tools::Call;
 use crate::tools::call::LOOK_WITHIN;
 
@@ -125,7 +126,33 @@ pub fn request(
     call.transfers.transfer_request(session, kind, Path::new(local), remote, call.settings.roots())
 }
 
-/// Starts or joins the transfer. The reply has a `status` only if the wait ended first.
+/// The result of a transfer, unless the wait for it ended first.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum TransferResult {
+    Pending(Pending),
+    Done {
+        #[serde(flatten)]
+        outcome: Box<Outcome>,
+        run_id: RunId,
+    },
+}
+
+/// A transfer that goes on after its call.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Pending {
+    status: &'static str,
+    run_id: RunId,
+    phase: &'static str,
+    transfer_id: Option<String>,
+    #[serde(flatten)]
+    amounts: Amounts,
+    next: &'static str,
+    warning: Option<String>,
+}
+
+/// Starts or joins the transfer, and waits for it.
 pub async fn carry_out(
     call: &Call,
     session: &Session,
@@ -133,22 +160,21 @@ pub async fn carry_out(
     route: Route,
     lease_token: Option<String>,
     wait: &Wait,
-) -> Result<Value> {
+) -> Result<TransferResult> {
     let handle = call.transfers.start_transfer(session, request, route, lease_token)?;
-    let id = handle.run_id.clone();
-    let mut reply = match wait_for(call, handle, wait).await? {
-        Waited::Pending(reply) => reply,
-        Waited::Ended(done) => done
-            .and_then(|done| render::transfer::outcome(session, request, &done, call.elapsed()))
-            .map_err(|error| error.with("run_id", &id))?,
+    let run_id = handle.run_id.clone();
+    let done = match wait_for(call, handle, wait).await? {
+        Waited::Pending(pending) => return Ok(TransferResult::Pending(pending)),
+        Waited::Ended(done) => done,
     };
-    reply["run_id"] = json!(id);
-    Ok(reply)
+    let outcome = done
+        .and_then(|done| render::transfer::outcome(session, request, &done, call.elapsed()))
+        .map_err(|error| error.with("run_id", &run_id))?;
+    Ok(TransferResult::Done { outcome: Box::new(outcome), run_id })
 }
 
 pub enum Waited {
-    /// The wait ended first. Holds the fields for the reply.
-    Pending(Value),
+    Pending(Pending),
     Ended(Result<Box<Transferred>>),
 }
 
@@ -166,9 +192,8 @@ pub async fn wait_for(call: &Call, handle: Handle, wait: &Wait) -> Result<Waited
     Ok(match done {
         // The store failed, and not the transfer, which a background task will carry on.
         Some(Err(error)) if call.runs.get(&id).is_ok_and(|run| !run.is_complete()) => {
-            let mut reply = pending(call, &id, &progress());
-            reply["warning"] = format!("It was interrupted: {}", error.message()).into();
-            Waited::Pending(reply)
+            let warning = Some(format!("It was interrupted: {}", error.message()));
+            Waited::Pending(Pending { warning, ..pending(call, &id, &progress()) })
         }
         Some(done) => Waited::Ended(done.map(Box::new)),
         None => Waited::Pending(pending(call, &id, &progress())),
@@ -182,7 +207,8 @@ async fn watch<T>(
     progress: &(impl Fn() -> TransferProgress + Sync),
     end: impl Future<Output = T>,
 ) -> Option<T> {
-    let describe = || render::transfer::progress(&progress(), call.elapsed()).to_string();
+    let describe =
+        || json!(render::transfer::notification(&progress(), call.elapsed())).to_string();
     // Report progress as soon as the first bytes move, however short the transfer is.
     let announce = async {
         while progress().frames == 0 {
@@ -198,10 +224,16 @@ async fn watch<T>(
     }
 }
 
-fn pending(call: &Call, run_id: &RunId, progress: &TransferProgress) -> Value {
-    let mut reply = json!({"status": "pending", "run_id": run_id});
-    add(&mut reply, render::transfer::progress(progress, call.elapsed()));
-    let next = "It goes on by itself. Repeat this call with the same arguments to wait for it.";
-    add(&mut reply, json!({"next": next}));
-    reply
+fn pending(call: &Call, run_id: &RunId, progress: &TransferProgress) -> Pending {
+    let Notification { phase, transfer_id, amounts } =
+        render::transfer::notification(progress, call.elapsed());
+    Pending {
+        status: "pending",
+        run_id: run_id.clone(),
+        phase,
+        transfer_id,
+        amounts,
+        next: "It goes on by itself. Repeat this call with the same arguments to wait for it.",
+        warning: None,
+    }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use base::Result;
 use model::Run;
 use runs::{Match, Pace, Pattern, Text, Transcript, Watch};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
+use serde_with_macros::skip_serializing_none;
 
 use crate::tools::Call;
 
@@ -20,6 +22,15 @@ pub struct Until {
     /// The offset up to which no line matches.
     searched: u64,
     pub found: Option<Match>,
+}
+
+/// Whether `until` matched a line. It has no fields if there was no pattern.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Matched {
+    matched: Option<bool>,
+    matched_line: Option<String>,
+    matched_offset: Option<u64>,
 }
 
 impl Until {
@@ -102,13 +113,12 @@ impl Until {
         Ok(())
     }
 
-    /// The fields that report on the pattern, if there was one.
-    pub fn fields(&self) -> Value {
-        json!({
-            "matched": self.pattern.as_ref().map(|_| self.found.is_some()),
-            "matched_line": self.found.as_ref().map(|found| &found.line),
-            "matched_offset": self.found.as_ref().map(|found| found.range.start),
-        })
+    pub fn matched(&self) -> Matched {
+        Matched {
+            matched: self.pattern.as_ref().map(|_| self.found.is_some()),
+            matched_line: self.found.as_ref().map(|found| found.line.clone()),
+            matched_offset: self.found.as_ref().map(|found| found.range.start),
+        }
     }
 
     /// What a `next` call must add to go on waiting for the same line.

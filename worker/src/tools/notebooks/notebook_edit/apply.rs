@@ -5,16 +5,32 @@ use std::collections::HashMap;
 use base::{Code, Error, Result, time};
 use notebook::{Cell, CellType, Document};
 use runs::notebooks::find_cell;
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use super::{Edit, Op};
-use crate::render::add;
-use crate::render::notebook::heading;
+use crate::render::notebook::{Heading, heading};
 use crate::render::source::{copied_mark, shown};
 use crate::tools::shared::arguments::CellName;
 
 /// Once the diff is this long no reply could show more, so later edits are only counted.
 const LONGEST_DIFF: usize = 20_000;
+
+/// What a call's edits changed.
+#[derive(Serialize)]
+pub struct Changes {
+    changed: bool,
+    cell_count: usize,
+    cells: Vec<Touched>,
+    diff: String,
+}
+
+/// A cell that an edit named or made.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Touched {
+    Present(Heading),
+    Deleted { id: String, deleted: bool },
+}
 
 pub struct Batch<'a> {
     document: &'a mut Document,
@@ -27,8 +43,8 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// Applies the edits and returns the reply's fields. After an error, discard the document.
-    pub fn apply(document: &'a mut Document, edits: &[Edit]) -> Result<Value> {
+    /// Applies the edits in order. After an error, discard the document.
+    pub fn apply(document: &'a mut Document, edits: &[Edit]) -> Result<Changes> {
         let mut batch = Self {
             document,
             first_hashes: HashMap::new(),
@@ -39,7 +55,7 @@ impl<'a> Batch<'a> {
         for (number, edit) in edits.iter().enumerate() {
             batch.edit(edit).map_err(|error| error.with("edit", number))?;
         }
-        Ok(batch.view())
+        Ok(batch.changes())
     }
 
     fn edit(&mut self, edit: &Edit) -> Result<()> {
@@ -173,19 +189,18 @@ impl<'a> Batch<'a> {
         &self.document.cells()[index]
     }
 
-    fn view(mut self) -> Value {
+    fn changes(mut self) -> Changes {
         let cells = self.document.cells();
         let indexes: HashMap<&str, usize> = cells.iter().map(Cell::id).zip(0..).collect();
         let touched = self.touched.iter().map(|id| match indexes.get(id.as_str()) {
-            Some(&index) => heading(index, &cells[index]),
-            None => json!({"id": id, "deleted": true}),
+            Some(&index) => Touched::Present(heading(index, &cells[index])),
+            None => Touched::Deleted { id: id.clone(), deleted: true },
         });
-        let mut view = json!({"changed": !self.diff.is_empty(), "cell_count": cells.len()});
+        let changed = !self.diff.is_empty();
         if self.undescribed > 0 {
             self.diff += &format!("[colab-mcp: {} more changes left out]\n", self.undescribed);
         }
-        add(&mut view, json!({"cells": touched.collect::<Value>(), "diff": self.diff}));
-        view
+        Changes { changed, cell_count: cells.len(), cells: touched.collect(), diff: self.diff }
     }
 }
 

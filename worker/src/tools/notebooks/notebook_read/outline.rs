@@ -3,12 +3,11 @@
 use base::{Error, Result};
 use notebook::Cell;
 use runs::Pattern;
-use serde_json::{Value, json};
 
 use super::output;
-use super::page::Page;
+use super::page::{CellView, Content, Facts, Labels, MatchedLine, Page};
 use crate::render::notebook::heading;
-use crate::render::{self, Room, add, shrink, source};
+use crate::render::{self, Room, Shortened, shrink, source};
 use crate::tools::shared::selectors::Selectors;
 
 const PREVIEW_CHARACTERS: usize = 70;
@@ -21,14 +20,13 @@ pub fn page<'a>(
     cells: impl Iterator<Item = (usize, &'a Cell)>,
     offset: usize,
     mut room: Room,
-    describe: impl Fn(&Cell) -> Option<Value>,
+    describe: impl Fn(&Cell) -> Option<Content>,
 ) -> Page {
     let mut page = Page::default();
     for (position, (index, cell)) in cells.enumerate().skip(offset) {
         let Some(description) = describe(cell) else { continue };
-        let mut row = heading(index, cell);
-        add(&mut row, description);
-        let size = room.size(&row) + 1;
+        let row = CellView::new(heading(index, cell), description);
+        let size = room.size_of(&row) + 1;
         if size > room.bytes() && !page.cells.is_empty() {
             page.next_offset = Some(position);
             break;
@@ -40,35 +38,30 @@ pub fn page<'a>(
 }
 
 /// A cell's first line, its length and its [`facts`].
-pub fn glance(cell: &Cell) -> Value {
+pub fn glance(cell: &Cell) -> Content {
     let source = source::shown(cell.source());
     let line = source.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
     let preview = match line.char_indices().nth(PREVIEW_CHARACTERS) {
         Some((end, _)) => format!("{}...", &line[..end]),
         None => line.to_owned(),
     };
-    let mut glance = json!({"preview": preview, "lines": cell.source().lines().count()});
-    add(&mut glance, facts(cell));
-    glance
+    let lines = cell.source().lines().count();
+    Content::Outline { preview, lines, facts: Box::new(facts(cell)) }
 }
 
-/// What a cell holds besides its source.
-pub fn facts(cell: &Cell) -> Value {
-    let (outputs, exception) = cell.output_summary();
+pub fn facts(cell: &Cell) -> Facts {
+    let (outputs, error) = cell.output_summary();
     let count = |count: usize| (count > 0).then_some(count);
-    let names = |names: Vec<String>| (!names.is_empty()).then_some(names);
-    let mut labels = json!({});
-    add(&mut labels, json!({"error": exception, "tags": names(cell.tags())}));
-    add(&mut labels, json!({"attachments": names(cell.attachments())}));
-    render::scrub(&mut labels);
-    shrink(&mut labels, LABELS);
-    let mut facts = json!({
-        "execution_count": cell.execution_count(),
-        "output_count": count(outputs),
-        "history_count": count(cell.history_count()),
-    });
-    add(&mut facts, labels);
-    facts
+    let labels = Labels { error, tags: cell.tags(), attachments: cell.attachments() };
+    Facts {
+        execution_count: cell.execution_count(),
+        output_count: count(outputs),
+        history_count: count(cell.history_count()),
+        labels: Shortened::by(labels, |json| {
+            render::scrub(json);
+            shrink(json, LABELS);
+        }),
+    }
 }
 
 pub struct Search<'a> {
@@ -95,16 +88,14 @@ impl<'a> Search<'a> {
     }
 
     /// The lines that match, if any do.
-    pub fn matches(&self, cell: &Cell) -> Option<Value> {
+    pub fn matches(&self, cell: &Cell) -> Option<Content> {
         let (mut matches, mut count) = (Vec::new(), 0);
         let mut look = |text: &str, output: Option<usize>| {
             for (line, number) in text.lines().zip(1..) {
                 let Some(text) = self.pattern.lines(line).next() else { continue };
                 count += 1;
                 if count <= MATCHES_PER_CELL {
-                    let mut found = json!({});
-                    add(&mut found, json!({"output": output, "line": number, "text": text}));
-                    matches.push(found);
+                    matches.push(MatchedLine { output, line: number, text });
                 }
             }
         };
@@ -115,6 +106,6 @@ impl<'a> Search<'a> {
                 look(&output::text(outputs[at].take()), Some(at));
             }
         }
-        (count > 0).then(|| json!({"match_count": count, "matches": matches}))
+        (count > 0).then_some(Content::Matches { match_count: count, matches })
     }
 }

@@ -2,11 +2,11 @@
 
 use base::secret::scrub;
 use notebook::{Cell, terminal};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::page::{Page, fitting};
+use super::page::{CellView, Content, OutputPosition, OutputText, Page, fitting};
 use crate::render::notebook::heading;
-use crate::render::{self, Room, add};
+use crate::render::{self, Room};
 
 /// What a reply shows of an output, uncut.
 pub fn text(mut output: Value) -> String {
@@ -23,12 +23,6 @@ pub fn text(mut output: Value) -> String {
     scrub(&terminal::render(&text))
 }
 
-/// Whether some of an output, as a reply shows it, was left out.
-pub fn is_cut(shown: &Value) -> bool {
-    let text = shown.to_string();
-    text.contains("[colab-mcp: ") && text.contains(" left out]")
-}
-
 /// Part of the text of a cell's `at`th output, whose first byte has the offset `start`.
 pub fn page(
     (index, cell): (usize, &Cell),
@@ -38,12 +32,16 @@ pub fn page(
     room: Room,
 ) -> Page {
     let saved = cell.outputs().swap_remove(at);
-    let mut output = json!({"index": at, "output_type": saved["output_type"]});
-    let (text, mut row) = (text(saved), heading(index, cell));
+    let output_type = saved["output_type"].clone();
+    let (text, heading) = (text(saved), heading(index, cell));
     let from = text.floor_char_boundary(offset - start);
-    add(&mut output, json!({"text_offset": from, "text_bytes": text.len()}));
-    let to = from + fitting(&text[from..], room.less(room.size(&row) + room.size(&output)));
-    output["text"] = text[from..to].into();
-    row["outputs"] = json!([output]);
-    Page { cells: vec![row], next_offset: (to < text.len()).then_some(start + to) }
+    let position =
+        OutputPosition { index: at, output_type, text_offset: from, text_bytes: text.len() };
+    let room = room.less(room.size_of(&heading) + room.size_of(&position));
+    let to = from + fitting(&text[from..], room);
+    let outputs = [OutputText { position, text: text[from..to].to_owned() }];
+    Page {
+        cells: vec![CellView::new(heading, Content::OneOutput { outputs })],
+        next_offset: (to < text.len()).then_some(start + to),
+    }
 }

@@ -8,12 +8,13 @@ use std::path::Path;
 
 use base::Result;
 use notebook::Cell;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 
-use super::page::{Page, fitting};
+use super::page::{Body, CellView, Content, Facts, Page, Version, VersionFacts, fitting};
 use super::{outline, output};
-use crate::render::notebook::heading;
-use crate::render::{self, Gallery, Room, add, source};
+use crate::render::notebook::{Heading, heading};
+use crate::render::{self, Gallery, Room, source};
 use crate::tools::shared::selectors::Selectors;
 
 /// A cell moves to the next page if its outputs would get fewer bytes than this.
@@ -33,8 +34,40 @@ pub struct Whole<'a> {
 struct Part<'a> {
     index: usize,
     cell: &'a Cell,
-    version: Option<Value>,
+    /// The version's number, and its record in the cell's metadata.
+    version: Option<(usize, Value)>,
     source: String,
+}
+
+/// A part as it will be shown, in the form that is measured.
+#[derive(Serialize)]
+struct View {
+    #[serde(flatten)]
+    about: About,
+    #[serde(flatten)]
+    body: Body,
+}
+
+/// The fields that come before a part's source.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum About {
+    Cell {
+        #[serde(flatten)]
+        heading: Heading,
+        #[serde(flatten)]
+        facts: Box<Facts>,
+    },
+    Version(VersionFacts),
+}
+
+impl About {
+    fn is_code(&self) -> bool {
+        match self {
+            Self::Cell { heading, .. } => heading.cell_type == "code",
+            Self::Version(facts) => facts.cell_type.as_ref().is_some_and(|it| it == "code"),
+        }
+    }
 }
 
 impl Whole<'_> {
@@ -84,7 +117,7 @@ impl Whole<'_> {
                 else {
                     return Ok(Page { next_offset: Some(start), ..page });
                 };
-                room = room.less(room.size(&view) + FRAMING);
+                room = room.less(room.size_of(&view) + FRAMING);
                 place(&mut page.cells, &part, view);
                 if to < part.source.len() {
                     return Ok(Page { next_offset: Some(start + to), ..page });
@@ -102,61 +135,65 @@ impl Whole<'_> {
         from: usize,
         (room, sharers): (Room, usize),
         is_first: bool,
-    ) -> Result<Option<(Value, usize)>> {
-        let (mut view, mut outputs) = self.describe(part, from == 0);
-        let room = room.less(room.size(&heading(part.index, part.cell)) + FRAMING);
+    ) -> Result<Option<(View, usize)>> {
+        let (about, mut outputs) = self.describe(part, from == 0);
+        let room = room.less(room.size_of(&heading(part.index, part.cell)) + FRAMING);
         let rest = &part.source[from..];
-        let spare = room.less(room.size(&view) + room.text_size(rest)).bytes();
+        let spare = room.less(room.size_of(&about) + room.text_size(rest)).bytes();
         if !is_first && spare < if outputs.is_empty() { 1 } else { LEAST_FOR_OUTPUTS } {
             return Ok(None);
         }
-        let mut shown = Value::Null;
-        if let Some(selectors) = self.selectors.filter(|_| from == 0 && view["cell_type"] == "code")
-        {
+        let mut shown = None;
+        if let Some(selectors) = self.selectors.filter(|_| from == 0 && about.is_code()) {
             let share = room.resized((spare / sharers).max(LEAST_FOR_OUTPUTS));
             outputs.iter_mut().for_each(render::scrub);
-            shown = selectors.show(&outputs, share, self.gallery, self.pictures)?;
+            shown = Some(selectors.show(&outputs, share, self.gallery, self.pictures)?);
         }
-        let left = room.less(room.size(&view) + room.size(&shown));
+        let left = room.less(room.size_of(&about) + room.size_of(&shown));
         let length = if is_first { fitting(rest, left) } else { rest.len() };
-        view["source"] = rest[..length].into();
-        if length < part.source.len() {
-            add(&mut view, json!({"source_offset": from, "source_bytes": part.source.len()}));
-        }
-        add(&mut view, shown);
-        Ok(Some((view, from + length)))
+        let is_part = length < part.source.len();
+        let body = Body {
+            source: rest[..length].to_owned(),
+            source_offset: is_part.then_some(from),
+            source_bytes: is_part.then_some(part.source.len()),
+            outputs: shown,
+        };
+        Ok(Some((View { about, body }, from + length)))
     }
 
     /// Returns the part's metadata, and separately its outputs if they are wanted.
-    fn describe(&self, part: &Part, with_outputs: bool) -> (Value, Vec<Value>) {
+    fn describe(&self, part: &Part, with_outputs: bool) -> (About, Vec<Value>) {
         let with_outputs = with_outputs && self.selectors.is_some();
-        let Some(version) = &part.version else {
-            let mut view = heading(part.index, part.cell);
-            add(&mut view, outline::facts(part.cell));
-            return (view, if with_outputs { part.cell.outputs() } else { Vec::new() });
+        let Some((number, version)) = &part.version else {
+            let facts = Box::new(outline::facts(part.cell));
+            let about = About::Cell { heading: heading(part.index, part.cell), facts };
+            return (about, if with_outputs { part.cell.outputs() } else { Vec::new() });
         };
         let outputs = version["outputs"].as_array().map_or(&[][..], Vec::as_slice);
-        let mut view = json!({});
-        for key in ["version", "replaced_at", "cell_type", "execution_count"] {
-            add(&mut view, json!({key: version[key]}));
-        }
-        add(&mut view, json!({"output_count": outputs.len()}));
-        (view, if with_outputs { outputs.to_vec() } else { Vec::new() })
+        let recorded = |key: &str| version.get(key).filter(|value| !value.is_null()).cloned();
+        let about = About::Version(VersionFacts {
+            version: *number,
+            replaced_at: recorded("replaced_at"),
+            cell_type: recorded("cell_type"),
+            execution_count: recorded("execution_count"),
+            output_count: outputs.len(),
+        });
+        (about, if with_outputs { outputs.to_vec() } else { Vec::new() })
     }
 }
 
 /// The index of the page's only output, if it was cut.
 fn lone_cut_output(page: &Page) -> Option<usize> {
-    let [shown] = &page.cells.first()?["outputs"].as_array()?[..] else { return None };
-    shown["index"].as_u64().filter(|_| output::is_cut(shown)).map(|index| index as usize)
+    let cell = page.cells.first().filter(|cell| cell.has_cut_output())?;
+    let [shown] = cell.outputs() else { return None };
+    shown["index"].as_u64().map(|index| index as usize)
 }
 
 /// The cell, then its versions from the newest.
 fn parts(index: usize, cell: &Cell, versions: Vec<Value>) -> impl Iterator<Item = Part<'_>> {
-    let earlier = versions.into_iter().enumerate().rev().map(move |(number, mut version)| {
-        version["version"] = number.into();
+    let earlier = versions.into_iter().enumerate().rev().map(move |(number, version)| {
         let source = source::shown(version["source"].as_str().unwrap_or_default());
-        Part { index, cell, version: Some(version), source }
+        Part { index, cell, version: Some((number, version)), source }
     });
     [Part { index, cell, version: None, source: source::shown(cell.source()) }]
         .into_iter()
@@ -165,14 +202,19 @@ fn parts(index: usize, cell: &Cell, versions: Vec<Value>) -> impl Iterator<Item 
 
 /// Adds a view to the page. An earlier version is nested under its cell, whose heading is repeated
 /// on a new page.
-fn place(cells: &mut Vec<Value>, part: &Part, view: Value) {
-    if part.version.is_none() {
-        return cells.push(view);
+fn place(cells: &mut Vec<CellView>, part: &Part, View { about, body }: View) {
+    match about {
+        About::Cell { heading, facts } => {
+            cells.push(CellView::new(heading, Content::Whole { facts, body }))
+        }
+        About::Version(facts) => {
+            let mut cell = cells.pop().unwrap_or_else(|| CellView {
+                heading: heading(part.index, part.cell),
+                content: None,
+                history: Vec::new(),
+            });
+            cell.history.push(Version { facts, body });
+            cells.push(cell);
+        }
     }
-    let mut cell = cells.pop().unwrap_or_else(|| heading(part.index, part.cell));
-    match &mut cell["history"] {
-        Value::Array(versions) => versions.push(view),
-        absent => *absent = json!([view]),
-    }
-    cells.push(cell);
 }

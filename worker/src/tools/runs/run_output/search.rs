@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use base::Result;
 use runs::{Pattern, Transcript};
-use serde_json::{Value, json};
+use serde::Serialize;
 
 use crate::render::{Room, displays, load};
 
@@ -12,9 +12,16 @@ const MOST_MATCHES: usize = 1000;
 /// The most rich outputs that one call searches, since each has to be loaded.
 const MOST_DISPLAYS: usize = 5000;
 
+/// A matching line, and its offset in the run's text.
+#[derive(Serialize)]
+pub struct MatchedLine {
+    offset: u64,
+    line: String,
+}
+
 #[derive(Default)]
 pub struct Found {
-    pub matches: Vec<Value>,
+    pub matches: Vec<MatchedLine>,
     pub next_offset: u64,
     /// Where the search ended in an unfinished line, which may match once there is more of it.
     pub open_line: Option<u64>,
@@ -55,19 +62,20 @@ pub fn search(
     }
     matches.sort_by_key(|(offset, _)| *offset);
 
-    let mut shown: Vec<Value> = Vec::new();
+    let mut shown: Vec<MatchedLine> = Vec::new();
     for (offset, line) in &matches {
-        let entry = json!({"offset": offset, "line": line});
-        if room.size(&entry) >= room.bytes() && !shown.is_empty() {
+        let entry = MatchedLine { offset: *offset, line: line.clone() };
+        let size = room.size_of(&entry);
+        if size >= room.bytes() && !shown.is_empty() {
             // The lines of one rich output share an offset, and paging must get past it.
             if *offset == matches[0].0 {
                 let (next_offset, cut_at) = (offset + 1, Some(*offset));
                 return Ok(Found { matches: shown, next_offset, cut_at, open_line: None });
             }
-            shown.retain(|entry| entry["offset"] != *offset);
+            shown.retain(|entry| entry.offset != *offset);
             return Ok(Found { matches: shown, next_offset: *offset, ..Found::default() });
         }
-        room = room.less(room.size(&entry) + 1);
+        room = room.less(size + 1);
         shown.push(entry);
     }
     let open_line = (next_offset == range.end).then_some(searched);

@@ -1,33 +1,85 @@
 //! The state of each of a run's cells, a window at a time.
 
 use base::Result;
-use model::Status;
+use model::{Exception, State, Status};
+use runs::notebooks::SaveState;
 use runs::{CellSummary, Progress};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_with_macros::skip_serializing_none;
 
 use crate::render;
-use crate::render::{Room, add, shrink};
+use crate::render::{Room, Shortened};
 use crate::tools::Call;
 
 /// Bytes reserved for the reply's fields around the list of cells.
 const FRAMING: usize = 200;
 const LARGEST_EXCEPTION: Room = Room::Wire(300);
 
+/// As many consecutive cells of a run as fit.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct CellWindow {
+    cell_count: usize,
+    cell_offset: usize,
+    cells: Vec<CellRow>,
+    /// The call that lists the others.
+    more_cells: Option<String>,
+}
+
+/// One cell of a run.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct CellRow {
+    id: Option<String>,
+    index: Option<usize>,
+    status: CellStatus,
+    #[serde(flatten)]
+    record: Option<CellRecord>,
+    /// Whether its outputs are in the notebook's file.
+    saved: Option<SaveState>,
+}
+
+/// A cell has the statuses of a run, and two more.
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum CellStatus {
+    /// It ended, and the journal that says how is pruned or not downloaded yet.
+    Finished,
+    NotRun,
+    #[serde(untagged)]
+    Known(Status),
+}
+
+/// What the journal says of a cell that has begun.
+#[skip_serializing_none]
+#[derive(Serialize)]
+struct CellRecord {
+    execution_count: Option<u64>,
+    duration_seconds: Option<f64>,
+    output_bytes: Option<u64>,
+    exception: Option<Shortened<Exception>>,
+}
+
 /// Lists the cells from `skip` on. By default the list is centred on the failed or running cell.
-pub fn show(call: &Call, progress: &Progress, skip: Option<usize>, room: Room) -> Result<Value> {
+pub fn show(
+    call: &Call,
+    progress: &Progress,
+    skip: Option<usize>,
+    room: Room,
+) -> Result<CellWindow> {
     let (run, state) = (&progress.run, &progress.run.state);
     let transcript = call.runs.transcript(run)?;
     let summaries = tokio::task::block_in_place(|| transcript.cells(run.cells()))?;
     let names = call.runs.notebook_cells(run)?;
     let row = |place: usize| {
-        let mut row = json!({});
-        let named = names.get(place);
-        let (id, index) = (named.map(|it| &it.id), render::run::cell_index(run, place));
-        add(&mut row, json!({"id": id, "index": index}));
-        add(&mut row, outcome(progress, place, summaries[place].as_ref()));
-        let has_begun = place < state.started_cells();
-        add(&mut row, json!({"saved": named.filter(|_| has_begun).map(|it| &it.saved)}));
-        row
+        let (named, summary) = (names.get(place), summaries[place].as_ref());
+        CellRow {
+            id: named.map(|it| it.id.clone()),
+            index: render::run::cell_index(run, place),
+            status: status(state, place, summary),
+            record: summary.map(|summary| record(state, summary)),
+            saved: named.filter(|_| place < state.started_cells()).map(|it| it.saved),
+        }
     };
 
     let news = state.failed_cell.or(state.current_cell()).unwrap_or(0);
@@ -40,7 +92,8 @@ pub fn show(call: &Call, progress: &Progress, skip: Option<usize>, room: Room) -
             (_, true) => window.start..window.end + 1,
             _ => break,
         };
-        let size = room.size(&row(if wider.end > window.end { window.end } else { wider.start }));
+        let size =
+            room.size_of(&row(if wider.end > window.end { window.end } else { wider.start }));
         if size >= room.bytes() && !window.is_empty() {
             break;
         }
@@ -48,38 +101,33 @@ pub fn show(call: &Call, progress: &Progress, skip: Option<usize>, room: Room) -
     }
     let later = (window.end < run.cells()).then_some(window.end);
     let other = later.or((window.start > 0 && skip.is_none()).then_some(0));
-    Ok(json!({
-        "cell_count": run.cells(),
-        "cell_offset": window.start,
-        "cells": window.map(row).collect::<Value>(),
-        "more_cells": other.map(|at| format!("colab_run_status run_id={} cell_offset={at}", run.id)),
-    }))
+    Ok(CellWindow {
+        cell_count: run.cells(),
+        cell_offset: window.start,
+        cells: window.map(row).collect(),
+        more_cells: other.map(|at| format!("colab_run_status run_id={} cell_offset={at}", run.id)),
+    })
 }
 
-fn outcome(progress: &Progress, place: usize, summary: Option<&CellSummary>) -> Value {
-    let state = &progress.run.state;
-    let status = match summary.map(|it| it.status) {
-        Some(status) if status != Status::Running => json!(status),
-        _ if state.failed_cell == Some(place) => json!(Status::Failed),
-        // The cell has no summary because the journal was pruned or is not downloaded yet.
-        _ if place < state.cells_done && state.status == Status::Succeeded => json!(state.status),
-        None if place < state.cells_done => json!("finished"),
-        Some(_) => json!(state.status),
-        None if place < state.started_cells() => json!(state.status),
-        None if state.has_ended() => json!("not_run"),
-        None => json!(Status::Queued),
-    };
-    let mut outcome = json!({"status": status});
-    let Some(cell) = summary else { return outcome };
+fn status(state: &State, place: usize, summary: Option<&CellSummary>) -> CellStatus {
+    CellStatus::Known(match summary.map(|it| it.status) {
+        Some(status) if status != Status::Running => status,
+        _ if state.failed_cell == Some(place) => Status::Failed,
+        _ if place < state.cells_done && state.status == Status::Succeeded => state.status,
+        None if place < state.cells_done => return CellStatus::Finished,
+        Some(_) => state.status,
+        None if place < state.started_cells() => state.status,
+        None if state.has_ended() => return CellStatus::NotRun,
+        None => Status::Queued,
+    })
+}
+
+fn record(state: &State, cell: &CellSummary) -> CellRecord {
     let ended_at = cell.ended_at.or(state.ended_at()).unwrap_or(base::time::now().as_millisecond());
-    let mut exception = json!(cell.exception);
-    shrink(&mut exception, LARGEST_EXCEPTION);
-    let more = json!({
-        "execution_count": cell.execution_count,
-        "duration_seconds": cell.started_at.map(|at| (ended_at - at).max(0) as f64 / 1000.0),
-        "output_bytes": Some(cell.text.end - cell.text.start).filter(|bytes| *bytes > 0),
-        "exception": exception,
-    });
-    add(&mut outcome, more);
-    outcome
+    CellRecord {
+        execution_count: cell.execution_count,
+        duration_seconds: cell.started_at.map(|at| (ended_at - at).max(0) as f64 / 1000.0),
+        output_bytes: Some(cell.text.end - cell.text.start).filter(|bytes| *bytes > 0),
+        exception: cell.exception.clone().map(|it| Shortened::new(it, LARGEST_EXCEPTION)),
+    }
 }

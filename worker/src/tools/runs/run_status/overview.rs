@@ -7,10 +7,14 @@ use base::Result;
 use base::time::{self, Timestamp};
 use model::{Run, Status};
 use runs::{Pace, Progress, RunFilter, Watch};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
+use serde_with_macros::skip_serializing_none;
 
 use crate::render;
-use crate::render::{Reply, Room, add, shrink};
+use crate::render::release::Unattended;
+use crate::render::run::Row;
+use crate::render::{Pairs, Room, Shortened};
 use crate::tools::Call;
 
 /// How many runs to read for a page. A reply never fits this many.
@@ -30,47 +34,62 @@ pub struct Overview<'a> {
     pub skip: u32,
 }
 
+/// A page of recent runs, with the live sessions and their cost.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct OverviewPage {
+    pub runs: Vec<Shortened<Row>>,
+    pub total_runs: u32,
+    pub counts: Pairs<Status, u32>,
+    pub sessions: Shortened<Vec<render::session::Brief>>,
+    #[serde(flatten)]
+    pub spending: render::session::Spending,
+    pub released: Option<Shortened<Vec<Unattended>>>,
+    pub transfers: Option<Shortened<Vec<render::transfer::Row>>>,
+    /// Failed runs that would otherwise be on a later page.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub older_failures: Vec<Shortened<Row>>,
+    pub next: Option<String>,
+}
+
 impl Overview<'_> {
-    pub async fn show(&self, call: &Call) -> Result<Reply> {
+    pub async fn show(&self, call: &Call) -> Result<OverviewPage> {
         let filter = RunFilter { session: self.session, status: self.status, since: self.since };
         let recent = self.recent(call, &filter).await?;
         let counts = call.runs.count_by_status(&filter)?;
         let total: u32 = counts.iter().map(|(_, count)| count).sum();
         let sessions = call.sessions.tracked()?;
-        let (burn_rate, unpriced) = render::session::burn_rate(&sessions);
-        let mut reply = json!({
-            "runs": null,
-            "total_runs": total,
-            "counts": render::run::counts(counts),
-            "sessions": sessions.iter().map(|it| render::session::brief(call, it)).collect::<Result<Value>>()?,
-            "burn_rate": burn_rate,
-        });
-        let unreadable = render::unreadable::summary(&call.sessions.unreadable()?);
-        add(&mut reply, json!({"unreadable_records": unreadable}));
-        add(&mut reply, json!({"burn_rate_excludes": unpriced}));
-        shrink(&mut reply["sessions"], LARGEST_SESSION_LIST);
-        add(&mut reply, json!({"released": self.released(call)?}));
-        add(&mut reply, json!({"transfers": self.transfers(call)?}));
+        let briefs = sessions.iter().map(|it| render::session::brief(call, it));
+        let mut page = OverviewPage {
+            runs: Vec::new(),
+            total_runs: total,
+            counts: render::run::counts(counts),
+            sessions: Shortened::new(briefs.collect::<Result<_>>()?, LARGEST_SESSION_LIST),
+            spending: render::session::spending(call, &sessions)?,
+            released: self.released(call)?,
+            transfers: self.transfers(call)?,
+            older_failures: Vec::new(),
+            next: None,
+        };
 
-        let room = Room::beside(&reply, None);
+        let room = Room::beside(&page, None);
         let mut rows = rows_within(call, &recent, room)?;
         if self.is_first_look() && rows.len() < total as usize {
             // The list needs paging anyway, so make room for older failures, which matter more.
             let unfinished = recent.iter().take_while(|it| !it.run.state.has_ended()).count();
             rows.truncate(unfinished.max(rows.len().div_ceil(2)));
-            let room = room.less(room.size(&json!(rows)) + r#","older_failures":[]"#.len());
+            let room = room.less(room.size_of(&rows) + r#","older_failures":[]"#.len());
             let failures = self.older_failures(call, &recent[..rows.len()])?;
-            let failures = Some(rows_within(call, &failures, room)?).filter(|it| !it.is_empty());
-            add(&mut reply, json!({"older_failures": failures}));
+            page.older_failures = rows_within(call, &failures, room)?;
         }
         let shown = self.skip.saturating_add(rows.len() as u32);
-        reply["runs"] = rows.into();
-        add(&mut reply, json!({"next": (shown < total).then(|| self.next(shown))}));
-        Ok(Reply::new(reply))
+        page.runs = rows;
+        page.next = (shown < total).then(|| self.next(shown));
+        Ok(page)
     }
 
     /// This project's sessions that recently reached a limit, with what became of their files.
-    fn released(&self, call: &Call) -> Result<Option<Value>> {
+    fn released(&self, call: &Call) -> Result<Option<Shortened<Vec<Unattended>>>> {
         let mut ended = call.sessions.expired(RELEASED)?;
         ended.retain(|session| {
             let is_recent = |at| self.since.map_or(time::since(at) < RECENT, |since| at >= since);
@@ -80,21 +99,19 @@ impl Overview<'_> {
         if ended.is_empty() || !self.is_first_look() {
             return Ok(None);
         }
-        let mut list = ended.iter().map(render::release::unattended).collect();
-        shrink(&mut list, LARGEST_RELEASED_LIST);
-        Ok(Some(list))
+        let list = ended.iter().map(render::release::unattended).collect();
+        Ok(Some(Shortened::new(list, LARGEST_RELEASED_LIST)))
     }
 
     /// The syncs and downloads under way. Those that have ended are never listed.
-    fn transfers(&self, call: &Call) -> Result<Option<Value>> {
+    fn transfers(&self, call: &Call) -> Result<Option<Shortened<Vec<render::transfer::Row>>>> {
         let mut runs = call.transfers.under_way()?;
         runs.retain(|run| self.session.is_none_or(|name| name == run.session));
         if runs.is_empty() || !self.is_first_look() {
             return Ok(None);
         }
-        let mut list = runs.iter().map(render::transfer::row).collect();
-        shrink(&mut list, LARGEST_TRANSFER_LIST);
-        Ok(Some(list))
+        let list = runs.iter().map(render::transfer::row).collect();
+        Ok(Some(Shortened::new(list, LARGEST_TRANSFER_LIST)))
     }
 
     fn is_first_look(&self) -> bool {
@@ -147,14 +164,14 @@ impl Overview<'_> {
 }
 
 /// A row for each of the first runs, as many as fit.
-fn rows_within(call: &Call, runs: &[Progress], mut room: Room) -> Result<Vec<Value>> {
+fn rows_within(call: &Call, runs: &[Progress], mut room: Room) -> Result<Vec<Shortened<Row>>> {
     let mut rows = Vec::new();
     for progress in runs {
         let mut row = render::run::row(progress, &call.runs.transcript(&progress.run)?)?;
         let elsewhere = Some(&progress.run.project).filter(|it| **it != call.sessions.project);
-        add(&mut row, json!({"project": elsewhere}));
-        render::run::fit_row(&mut row, render::run::LARGEST_ROW);
-        let size = room.size(&row);
+        row.project = elsewhere.cloned();
+        let row = render::run::fit_row(row, render::run::LARGEST_ROW);
+        let size = room.size_of(&row);
         if size >= room.bytes() {
             break;
         }

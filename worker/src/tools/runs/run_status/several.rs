@@ -3,14 +3,16 @@
 
 use base::Result;
 use futures_util::stream::{FuturesUnordered, StreamExt, TryStreamExt};
-use model::Run;
+use model::{Run, Status};
 use runs::{Progress, Transcript};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
+use serde_with_macros::skip_serializing_none;
 
 use crate::render;
-use crate::render::{Reply, Room, add};
+use crate::render::{Pairs, Room, Shortened};
 use crate::tools::Call;
-use crate::tools::shared::until::Until;
+use crate::tools::shared::until::{Matched, Until};
 
 pub struct Several {
     pub until: Until,
@@ -18,9 +20,27 @@ pub struct Several {
     pub all: bool,
 }
 
+/// The runs that a call named, in the order given.
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct NamedRuns {
+    counts: Pairs<Status, u32>,
+    runs: Vec<Shortened<WatchedRun>>,
+    next: Option<String>,
+}
+
+/// A run, and whether `until` matched in it.
+#[derive(Serialize)]
+struct WatchedRun {
+    #[serde(flatten)]
+    row: render::run::Row,
+    #[serde(flatten)]
+    matched: Matched,
+}
+
 impl Several {
     /// Waits until a run is complete or has a matching line.
-    pub async fn show(&self, call: &Call, runs: Vec<Run>, timeout: f64) -> Result<Reply> {
+    pub async fn show(&self, call: &Call, runs: Vec<Run>, timeout: f64) -> Result<NamedRuns> {
         let watches = call.look_at(runs, self.until.pace()).await;
         let mut untils = vec![self.until.clone(); watches.len()];
         let text = |transcript: &Transcript| Ok(transcript.text());
@@ -44,10 +64,9 @@ impl Several {
             seen.push((progress, &*until));
         }
         let counts = render::run::counts(seen.iter().map(|(it, _)| (render::run::status(it), 1)));
-        let mut reply = json!({"counts": counts, "runs": null});
-        add(&mut reply, json!({"next": self.next(call, &seen)}));
-        reply["runs"] = rows(call, &seen, Room::beside(&reply, None))?.into();
-        Ok(Reply::new(reply))
+        let mut named = NamedRuns { counts, runs: Vec::new(), next: self.next(call, &seen) };
+        named.runs = rows(call, &seen, Room::beside(&named, None))?;
+        Ok(named)
     }
 
     /// Builds the `next` call for the unfinished runs that have not matched yet, or for all
@@ -66,18 +85,24 @@ impl Several {
 }
 
 /// Builds one row per run. Short rows stay whole, and long ones share the remaining space.
-fn rows(call: &Call, seen: &[(Progress, &Until)], mut room: Room) -> Result<Vec<Value>> {
+fn rows(
+    call: &Call,
+    seen: &[(Progress, &Until)],
+    mut room: Room,
+) -> Result<Vec<Shortened<WatchedRun>>> {
     let mut rows = Vec::new();
-    for (progress, until) in seen {
-        let mut row = render::run::row(progress, &call.runs.transcript(&progress.run)?)?;
-        add(&mut row, until.fields());
-        rows.push(row);
+    for (position, (progress, until)) in seen.iter().enumerate() {
+        let row = render::run::row(progress, &call.runs.transcript(&progress.run)?)?;
+        rows.push((position, WatchedRun { row, matched: until.matched() }));
     }
-    let mut by_size: Vec<&mut Value> = rows.iter_mut().collect();
-    by_size.sort_by_cached_key(|row| room.size(row));
-    for (done, row) in by_size.into_iter().enumerate() {
-        render::run::fit_row(row, room.resized(room.bytes() / (seen.len() - done)).less(1));
-        room = room.less(room.size(row) + 1);
+    rows.sort_by_cached_key(|(_, row)| room.size_of(row));
+    let mut fitted = Vec::new();
+    for (done, (position, row)) in rows.into_iter().enumerate() {
+        let share = room.resized(room.bytes() / (seen.len() - done)).less(1);
+        let row = render::run::fit_row(row, share);
+        room = room.less(room.size_of(&row) + 1);
+        fitted.push((position, row));
     }
-    Ok(rows)
+    fitted.sort_by_key(|(position, _)| *position);
+    Ok(fitted.into_iter().map(|(_, row)| row).collect())
 }

@@ -127,6 +127,18 @@ fn the_usual_names_cause_no_surprise_in_a_shared_folder_or_after_a_failure() {
     assert_eq!(json!(home), json!(["one", "half", "two"]));
 }
 
+#[test]
+fn the_command_line_takes_the_usual_names_unless_it_is_told_to_keep_none() {
+    let bench = Bench::in_world(World::local());
+    for (options, keeps_one) in [(&[][..], true), (&["--no-checkpoints"][..], false)] {
+        let argv = ["sh", "-c", "sleep 0.1; echo 7 > ckpt.json; exit 1"];
+        let command = [&["job", "submit", "--provider", "local"], options, &argv].concat();
+        let status = bench.finished(bench.world.cli(&command).success().stdout.trim());
+        assert_eq!(status["status"], "failed");
+        assert_eq!(status["checkpoint"].is_object(), keeps_one, "{status}");
+    }
+}
+
 /// A job whose script pipes a loop into `tee`. On TERM the loop saves, if its worker is alive.
 fn saves_when_asked(bench: &Bench, mut more: Value) -> String {
     let code = "

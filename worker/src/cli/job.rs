@@ -78,7 +78,6 @@ pub struct Submit {
     include_ignored: Vec<String>,
     /// A path or glob that the program resumes from; may be repeated [default: the usual names]
     #[arg(long = "checkpoint", value_name = "PATH")]
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     checkpoints: Vec<String>,
     /// Keep no checkpoints, so that a restart begins from nothing
     #[arg(long, conflicts_with_all = ["checkpoints", "resume_from"])]
@@ -156,11 +155,11 @@ pub async fn run(command: Command, settings: &Settings) -> Result<ExitCode> {
 
 async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
     let mut arguments = serde_json::to_value(args).map_err(Error::internal)?;
-    if args.no_checkpoints {
-        arguments["checkpoints"] = serde_json::json!([]);
-    }
     args.machine.of_providers.add_to(&mut arguments)?;
     drop_unset(&mut arguments);
+    if args.no_checkpoints {
+        arguments["checkpoints"] = json!([]);
+    }
     arguments["environment"] = json!(BTreeMap::from_iter(args.environment.iter().cloned()));
     for (name, text) in &args.parameters {
         arguments["parameters"][name] = serde_json::from_str(text).unwrap_or_else(|_| json!(text));

@@ -77,7 +77,7 @@ fn a_programs_own_failure_is_not_retried_and_nor_is_a_failed_set_up() {
     let code = "write('partial.csv', 'so far'); write('state', '7'); raise ValueError('bad batch')";
     let failing = bench.submit(
         code,
-        json!({"artifacts": ["*.csv"], "checkpoints": ["state"], "checkpoint_seconds": 60}),
+        json!({"artifacts": ["*.csv"], "checkpoints": ["state"], "checkpoint_seconds": 86400}),
     );
     let setup = json!({"setup": [["sh", "-c", "echo no such package >&2; exit 4"]]});
     let unready = bench.submit("", setup);

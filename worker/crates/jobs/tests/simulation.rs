@@ -396,6 +396,27 @@ fn a_restart_goes_on_from_the_last_checkpoint() {
 }
 
 #[test]
+fn checkpoints_begin_soon_after_each_launch_and_slow_down_to_their_interval() {
+    let seconds_between_looks = |every: u64| {
+        let mut world = World::new(3, AMPLE);
+        world.job.limits.checkpoint_every = Some(Duration::from_secs(every));
+        world.run(|step| (step == 20).then_some(Fault::Reclaim));
+        let (mut job, mut now) = (world.job, world.now);
+        let mut action = Action::Prepare;
+        [(); 25].map(|()| {
+            jobs::record(&mut job, &Facts::default(), action, ActionResult::Done, now);
+            let pause = between(now, job.checkpoint_due.unwrap());
+            (action, now) = (Action::Checkpoint, now + pause);
+            pause.as_secs()
+        })
+    };
+    let usual = seconds_between_looks(60);
+    assert!(usual.is_sorted() && (usual[0], usual[24]) == (3, 60), "{usual:?}");
+    assert_eq!(seconds_between_looks(1), [1; 25]);
+    assert_eq!(seconds_between_looks(3600)[0], 180);
+}
+
+#[test]
 fn a_restart_that_fails_on_the_newest_checkpoint_tries_the_one_before_once() {
     for (bad_steps, status) in [(&[20][..], Status::Succeeded), (&[16, 20], Status::Failed)] {
         let mut world = World::new(1, AMPLE);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base::Backoff;
-use base::time::Timestamp;
+use base::time::{Timestamp, between};
 use model::job::{Cancel, Halt, Job, Stage};
 use model::{Cause, RunId};
 
@@ -19,6 +19,8 @@ const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 /// The same once two looks have met the same obstacle, which may then last for hours.
 const LOOK_AGAIN_LATER: Duration = Duration::from_secs(20);
+/// The shortest pause between the looks at a program that has only just started.
+const SHORTEST_EARLY_PAUSE: Duration = Duration::from_secs(3);
 /// A checkpoint is taken this long before a program is asked to stop for a walltime, as it may die
 /// of that, and again before the runtime's end, as it may ignore it.
 const BEFORE_THE_STOP: Duration = Duration::from_secs(10);
@@ -176,9 +178,19 @@ fn looked(job: &mut Job, facts: &Facts, warning: Option<String>, now: Timestamp)
         Some(_) if warning == job.checkpoint_warning => LOOK_AGAIN_LATER,
         Some(_) => LOOK_AGAIN,
     };
+    let launched_at = job.attempts.last().and_then(|attempt| attempt.launched_at);
+    let age = launched_at.map_or(Duration::MAX, |at| between(at, now));
     job.checkpoint_due = job.limits.checkpoint_every.map(|every| {
-        let due = later(now, every.min(pause));
+        let due = later(now, interval_at(age, every).min(pause));
         last_chance.map_or(due, |at| at.min(due))
     });
     job.checkpoint_warning = warning;
+}
+
+/// The time until the next checkpoint of a program that has run for `age`. It grows to `every`, so
+/// that the first save and the first metrics come home soon, while their owner may still be watching.
+fn interval_at(age: Duration, every: Duration) -> Duration {
+    // A caller who asks for rare checkpoints gets few early ones.
+    let shortest = SHORTEST_EARLY_PAUSE.max(every / 20);
+    (age / 4).max(shortest).min(every)
 }

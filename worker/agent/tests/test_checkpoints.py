@@ -117,6 +117,8 @@ class CheckpointTest(unittest.TestCase):
                 shutil.rmtree(self.job / "out/checkpoint-9")
                 self.assertEqual(self.folders(patterns=patterns), ["out/checkpoint-10"])
                 self.assertEqual([it[0] for it in self.look(patterns=patterns)["logs"]], [log])
+                self.write("out/config.json", "out/model.safetensors", "out/training_args.bin")
+                self.assertEqual(self.look("finished", patterns)["newest"], "out/model.safetensors")
 
     def test_an_older_folder_is_taken_while_the_newest_is_written_or_was_cut_off(self):
         for program in ("running", "broken"):

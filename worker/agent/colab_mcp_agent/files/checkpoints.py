@@ -29,7 +29,7 @@ from .checkpoint_choice import Choice
 from .checkpoint_history import History
 from .checkpoint_set import MOST_FILES, CheckpointSet, remove_empty
 from .file_content import MODIFIED, SIZE
-from .saves import LastingError, MidSaveError, UnsettledError, folder_of, is_tensors
+from .saves import LastingError, MidSaveError, UnsettledError, newest_save
 
 if TYPE_CHECKING:
     from .. import protocol
@@ -120,8 +120,7 @@ class Frozen:
         }
         times = {path: stamp[MODIFIED] for path, stamp in index["stamps"].items()}
         if times:
-            newest = max(times, key=lambda path: (is_tensors(path), times[path]))
-            described["newest"] = folder_of(newest) or newest
+            described["newest"] = newest_save(times)
             described["age"] = max(0.0, time.time() - max(times.values()) / 1e9)
             described["is_guess"] = index.get("is_guess", False)
         if len(times) <= MOST_FILES:

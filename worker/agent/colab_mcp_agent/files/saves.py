@@ -76,6 +76,16 @@ def is_tensors(path: str) -> bool:
     return bool(TENSORS.search(path))
 
 
+def newest_save(times: dict[str, int]) -> str:
+    """The numbered folder or the file that best names what was saved last."""
+
+    def rank(path: str) -> tuple[bool, int]:
+        return is_tensors(path) and os.path.basename(path) != TRAINER_ARGUMENTS, times[path]
+
+    newest = max(times, key=rank)
+    return folder_of(newest) or newest
+
+
 def times_by_role(times: dict[str, int]) -> dict[str, int]:
     newest: dict[str, int] = {}
     for path, modified in times.items():

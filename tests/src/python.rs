@@ -7,7 +7,12 @@ use crate::{checkout, skip};
 
 /// The interpreter of `colab`, `current` or `tools`, built now if it is missing.
 pub fn python(name: &str) -> PathBuf {
-    find(name).unwrap_or_else(|| panic!("`scripts/setup {name}` did not build its environment"))
+    required(name).join("bin/python")
+}
+
+/// The folder of wheels that a job can install on top of `colab` or `training`.
+pub(crate) fn wheels(image: &str) -> PathBuf {
+    required(&format!("{image}-wheels"))
 }
 
 /// The interpreter of `cli` or `oldest`, which need a Python version that a
@@ -18,7 +23,11 @@ pub fn optional_python(name: &str) -> Option<PathBuf> {
     if found.is_none() {
         skip(&format!("`scripts/setup {name}` found no fitting Python"));
     }
-    found
+    found.map(|folder| folder.join("bin/python"))
+}
+
+fn required(name: &str) -> PathBuf {
+    find(name).unwrap_or_else(|| panic!("`scripts/setup {name}` did not build its environment"))
 }
 
 fn find(name: &str) -> Option<PathBuf> {
@@ -28,5 +37,5 @@ fn find(name: &str) -> Option<PathBuf> {
         let setup = Command::new(checkout().join("scripts/setup")).arg(name).status();
         assert!(setup.expect("cannot run scripts/setup").success(), "scripts/setup {name} failed");
     }
-    complete().then(|| folder.join("bin/python"))
+    complete().then_some(folder)
 }

@@ -116,11 +116,15 @@ class Machine:
             "PIP_NO_INDEX": "1",
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "UV_OFFLINE": "1",
+            "UV_PYTHON_DOWNLOADS": "never",
             # As on Colab.
             "UV_SYSTEM_PYTHON": "true",
             # Shared, as building the font cache takes seconds.
             "MPLCONFIGDIR": str(Path(sys.prefix).parent / "matplotlib"),
         }
+        # A test may give all of a stand-in's machines a folder of wheels.
+        if (uv_settings := self.folder.with_name("uv.toml")).exists():
+            environment["UV_CONFIG_FILE"] = str(uv_settings)
         flags = [
             # Colab's own.
             "--KernelManager.transport=ipc",

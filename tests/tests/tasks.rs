@@ -45,9 +45,9 @@ impl Agent {
     }
 }
 
-/// The manual's example, which prints a line for each of 300 epochs, among 30 other files.
+/// A program that prints a line for each of 300 epochs, among 30 other files.
 fn project(world: &World) {
-    let program = fs::read(checkout().join("docs/examples/job/train.py")).unwrap();
+    let program = fs::read(checkout().join("tests/projects/digits/train.py")).unwrap();
     world.write("digits/train.py", program);
     for index in 0..30 {
         world.write(format!("digits/layers/layer_{index}.py"), format!("WIDTH = {index}\n"));

@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 use crate::process::{self, OWNER, Process};
 use crate::program::{Capture, spawn_piped, tail};
+use crate::python::wheels;
 use crate::{DEADLINE, checkout, http, lock, python, scratch};
 
 /// The account that [`crate::World::colab`] and the stand-in's browser are signed in to.
@@ -45,18 +46,27 @@ struct Inner {
 impl StandIn {
     /// Plain HTTP on loopback, with no delay.
     pub fn start() -> Self {
-        Self::launch(&[])
+        Self::launch("colab", &[])
+    }
+
+    /// Its runtimes have the packages of this Python environment, `colab` or `training`. Their uv
+    /// finds that environment's wheels in place of a registry.
+    pub fn start_with_image(image: &str) -> Self {
+        let standin = Self::launch(image, &[]);
+        let settings = format!("no-index = true\nfind-links = [{}]\n", json!(wheels(image)));
+        fs::write(standin.uv_settings(), settings).unwrap();
+        standin
     }
 
     /// HTTPS, under the authority in [`Self::ca_file`]. All URLs name `host`:
     /// `localhost`, or a name under `.test` that only [`Self::proxy_url`] can reach.
     pub fn start_tls(host: &str) -> Self {
-        Self::launch(&["--tls", host])
+        Self::launch("colab", &["--tls", host])
     }
 
-    fn launch(arguments: &[&str]) -> Self {
+    fn launch(image: &str, arguments: &[&str]) -> Self {
         let folder = scratch::folder("s");
-        let mut command = Command::new(python("colab"));
+        let mut command = Command::new(python(image));
         command.args(["-m", "standin"]).arg(&folder).args(arguments);
         command.current_dir(checkout().join("tests")).env_clear().env(OWNER, &folder);
         let mut child = spawn_piped(command.process_group(0));
@@ -87,6 +97,11 @@ impl StandIn {
     /// The value for `SSL_CERT_FILE` after [`Self::start_tls`].
     pub fn ca_file(&self) -> PathBuf {
         self.0.folder.join("ca.pem")
+    }
+
+    /// The runtimes' `uv.toml` after [`Self::start_with_image`].
+    pub fn uv_settings(&self) -> PathBuf {
+        self.0.folder.join("uv.toml")
     }
 
     /// Every runtime ever assigned, oldest first.

@@ -10,6 +10,7 @@ mod links;
 mod logs;
 mod on_session;
 mod projects;
+mod real_projects;
 mod results;
 mod submitting;
 mod sweep;

@@ -1,14 +1,14 @@
-//! The manual's example ends with the same weights however often it loses its machine.
+//! A small network's training ends with the same weights however often it loses its machine.
 
 use std::fs;
-use std::path::Path;
+use std::path::PathBuf;
 
 use colab_mcp_tests::folders::files_under;
 use colab_mcp_tests::{World, assert_has, checkout, json, python, text};
 
 use super::Bench;
 
-/// Runs the example, and has the first attempts stop a few epochs past a checkpoint.
+/// Runs the training, and has the first attempts stop a few epochs past a checkpoint.
 const STALLING: &str = "
 import site; site.main(); sys.path.insert(0, '.')
 import train
@@ -25,7 +25,7 @@ fn train(
     losses: usize,
     lose: impl Fn(),
 ) -> colab_mcp_tests::Value {
-    let source = checkout().join("docs/examples/job");
+    let source = checkout().join("tests/projects/digits");
     let code = STALLING.replace("LOSSES", &losses.to_string());
     let arguments =
         json!({"source": source, "checkpoints": ["checkpoint.pkl"], "artifacts": ["weights.npy"]});
@@ -61,21 +61,28 @@ fn train(
     status
 }
 
+/// Runs the README's command. Returns what the job printed, and the folder of its results.
+pub fn follow_the_readmes_job(world: &World) -> (String, PathBuf) {
+    let readme = fs::read_to_string(checkout().join("README.md")).unwrap();
+    let command = readme.lines().find(|line| line.starts_with("colab-mcp job submit")).unwrap();
+    let told = world.cli(&command.split(' ').skip(1).collect::<Vec<_>>()).success();
+    let folder = told.stderr.lines().find_map(|line| line.split_once("results are in ")).unwrap().1;
+    (told.stdout, folder.into())
+}
+
 #[test]
 fn the_only_copy_of_the_model_comes_home_from_the_readmes_job() {
     let world = World::colab();
-    let readme = fs::read_to_string(checkout().join("README.md")).unwrap();
-    let command = readme.lines().find(|line| line.starts_with("colab-mcp job submit")).unwrap();
-    world.write("docs/examples/job/train.py", include_str!("../../../docs/examples/job/train.py"));
-    let told = world.cli(&command.split(' ').skip(1).collect::<Vec<_>>()).success();
-    let accuracy = told.stdout.lines().find_map(|line| line.strip_prefix("accuracy ")).unwrap();
-    assert!(accuracy.parse::<f64>().unwrap() > 0.99, "{}", told.stdout);
+    // A lighter program takes the fine-tune's place. `scripts/check-training` runs the real one.
+    world.write("docs/examples/fine-tune/train.py", include_str!("../../projects/digits/train.py"));
+    let (printed, folder) = follow_the_readmes_job(&world);
+    let accuracy = printed.lines().find_map(|line| line.strip_prefix("accuracy ")).unwrap();
+    assert!(accuracy.parse::<f64>().unwrap() > 0.99, "{printed}");
 
-    let folder = told.stderr.lines().find_map(|line| line.split_once("results are in ")).unwrap().1;
-    let mut results = files_under(Path::new(folder));
+    let mut results = files_under(&folder);
     results.sort();
-    assert_eq!(results, ["checkpoint.pkl", "weights.npy"].map(|it| Path::new(folder).join(it)));
-    assert!(Path::new(folder).starts_with(world.work().join("colab_results")));
+    assert_eq!(results, ["checkpoint.pkl", "weights.npy"].map(|it| folder.join(it)));
+    assert!(folder.starts_with(world.work().join("colab_results")));
     assert!(world.standin().assignments().is_empty());
 }
 

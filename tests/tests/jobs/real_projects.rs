@@ -172,7 +172,7 @@ fn the_manuals_fine_tune_survives_the_loss_of_its_runtime() {
     assert_eq!(arguments.as_object().unwrap().len(), 2, "only `source` and `argv`");
     bench.check_out(&text(&arguments["source"]));
 
-    let (_, uninterrupted) = follow_the_readmes_job(&bench.world);
+    let (_, uninterrupted) = follow_the_readmes_job(&bench.world, &[]);
 
     // The manual also names the Trainer's folder, which holds TensorBoard's log too.
     let mut named = arguments.clone();

@@ -61,11 +61,13 @@ fn train(
     status
 }
 
-/// Runs the README's command. Returns what the job printed, and the folder of its results.
-pub fn follow_the_readmes_job(world: &World) -> (String, PathBuf) {
+/// Runs the README's command with these further options. Returns what the job printed, and the
+/// folder of its results.
+pub fn follow_the_readmes_job(world: &World, options: &[&str]) -> (String, PathBuf) {
     let readme = fs::read_to_string(checkout().join("README.md")).unwrap();
     let command = readme.lines().find(|line| line.starts_with("colab-mcp job submit")).unwrap();
-    let told = world.cli(&command.split(' ').skip(1).collect::<Vec<_>>()).success();
+    let words: Vec<&str> = command.split(' ').collect();
+    let told = world.cli(&[&words[1..3], options, &words[3..]].concat()).success();
     let folder = told.stderr.lines().find_map(|line| line.split_once("results are in ")).unwrap().1;
     (told.stdout, folder.into())
 }
@@ -75,7 +77,7 @@ fn the_only_copy_of_the_model_comes_home_from_the_readmes_job() {
     let world = World::colab();
     // A lighter program takes the fine-tune's place. `scripts/check-training` runs the real one.
     world.write("docs/examples/fine-tune/train.py", include_str!("../../projects/digits/train.py"));
-    let (printed, folder) = follow_the_readmes_job(&world);
+    let (printed, folder) = follow_the_readmes_job(&world, &["--package", "scikit-learn"]);
     let accuracy = printed.lines().find_map(|line| line.strip_prefix("accuracy ")).unwrap();
     assert!(accuracy.parse::<f64>().unwrap() > 0.99, "{printed}");
 

@@ -112,6 +112,42 @@ fn a_local_script_runs_among_its_own_files() {
 }
 
 #[test]
+fn no_server_starts_a_runs_runtime_with_its_own_variables() {
+    let world = World::local();
+    world.set("WHOSE", "server");
+    // With a session to look after, the server watches the store for more work.
+    let server = Session::start(world.clone());
+    world.set("WHOSE", "command").unset("COLAB_MCP_DETACH");
+    world.write("show.py", "import os\nprint(os.environ['WHOSE'])");
+    world.write("never.py", "open('ran', 'w')");
+
+    // No local runtime can be launched while these locks are held.
+    let hold_gate = |digit: u8| {
+        let path = world.state_dir().join(format!("locks/local-{digit:x}"));
+        let gate = std::fs::File::create(path).unwrap();
+        gate.lock().unwrap();
+        gate
+    };
+    let gates: Vec<_> = (0..16).map(hold_gate).collect();
+    let [suspended, killed] = ["show.py", "never.py"].map(|file| {
+        let command = world.start_cli(&["run", file]);
+        command.wait_for_line("asking local");
+        command
+    });
+    suspended.signal(libc::SIGTSTP);
+    eventually("the command is suspended", || process::is_suspended(suspended.pid()));
+    killed.signal(libc::SIGKILL);
+    drop(gates);
+
+    let ended = "SELECT count(*) FROM runs WHERE complete AND record LIKE '%never.py%'";
+    eventually("the killed command's job ends", || world.sql(ended) != "0");
+    assert!(!world.work().join("ran").exists());
+    suspended.signal(libc::SIGCONT);
+    assert_eq!(suspended.finish().success().stdout, "command\n");
+    server.client.close();
+}
+
+#[test]
 fn work_outlives_a_call_whose_terminal_closes_and_is_kept_alive_meanwhile() {
     let world = World::colab();
     world.set("COLAB_MCP_KEEPALIVE_SECONDS", "0.2");

@@ -110,7 +110,7 @@ fn run_never_queues_waits_for_stock_or_restarts() {
     // The first run holds the only slot, yet the second gets as far as the provider's refusal.
     standin.set_out_of_stock(&["L4"]);
     let refused = world.cli(&["run", "slow.py", "--gpu", "L4"]).failure();
-    assert_says(&refused.stderr, &["failed: ", "L4"]);
+    assert_says(&refused.stderr, &["no_stock", "L4", "\nhint: "]);
 
     standin.reclaim(&standin.vm().endpoint);
     assert_eq!(slow.finish().status.code(), Some(1));

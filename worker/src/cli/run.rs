@@ -107,6 +107,11 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
         }
     }
     if run.state.status != Status::Succeeded {
+        // A refused attempt is not kept in the job, so find its session by name.
+        let session = services.sessions.newest_named(&run.session)?;
+        if let Some(error) = session.as_ref().and_then(|session| session.start_failure()) {
+            return Err(for_the_command_line(error.clone()));
+        }
         return Ok(fail(&run, program.as_ref(), &mut terminal));
     }
     if !args.results.is_empty() && job.results.unmatched_patterns == args.results.len() {

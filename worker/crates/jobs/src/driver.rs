@@ -61,6 +61,7 @@ impl Jobs {
                 plan: folder.plan()?,
                 folder: folder.clone(),
             };
+            driver.leave_start_to_command().await?;
             let Plan { provider, owner, spec, .. } = &driver.plan;
             let is_able = || async {
                 self.sessions.can_act_for(provider, owner).await

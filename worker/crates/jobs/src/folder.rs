@@ -233,6 +233,11 @@ impl Folder {
         self.0.join("sync")
     }
 
+    /// The file that a foreground job's command keeps locked.
+    pub fn command_lock(&self) -> PathBuf {
+        self.0.join("command.lock")
+    }
+
     pub fn plan(&self) -> Result<Plan> {
         let newer = self.0.join(NEWER_PLAN);
         read(&if newer.exists() { newer } else { self.0.join(PLAN) })
@@ -313,6 +318,7 @@ impl Folder {
                 self.artifacts(),
                 self.logs(),
                 self.sync_state(),
+                self.command_lock(),
             ],
             self.undelivered(job),
         );

@@ -1,23 +1,30 @@
 //! The job of `colab-mcp run`: one file, for which a person waits.
 //!
 //! It never queues, waits for stock or restarts. It runs in `/content` as a session's cells do or,
-//! on this machine, in the file's own folder. Its results never displace earlier ones.
+//! on this machine, in the file's own folder. Its results never displace earlier ones. Only the
+//! command itself starts its runtime.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Error, Result, files};
 use base64::Engine;
+use model::RunId;
+use model::job::{Cancel, Stage};
 use runs::{Submission, Task};
 use serde::{Deserialize, Serialize};
 use sync::{Digests, local};
 
 use crate::driver::Driver;
+use crate::folder::Folder;
 use crate::{Jobs, notebook};
 
 /// Far more than can be sent; a larger file is not even read.
 const LARGEST_SCRIPT: u64 = 64 << 20;
+const LOOK_FOR_THE_COMMAND: Duration = Duration::from_millis(500);
 
 /// The file that a foreground job runs. It need not be in the job's source.
 #[derive(Clone, Serialize, Deserialize)]
@@ -57,7 +64,44 @@ impl Foreground {
     }
 }
 
+impl Jobs {
+    /// Marks this process as the job's command, for as long as it lives. Call it before the job is
+    /// stored.
+    pub(crate) fn become_command_of(&self, id: &RunId) -> Result<()> {
+        let path = Folder::of(&self.settings, id).command_lock();
+        // A `FileLock` would keep Ctrl+Z from suspending the command. This lock may stay held, as
+        // nothing is being paid for while others wait on it.
+        let file = files::open_private(&path)?;
+        file.lock().map_err(|cause| Error::io("lock", &path, cause))?;
+        let stored = self.foreground.set((id.clone(), file));
+        stored.map_err(|_| Error::internal("a process can run only one foreground job"))
+    }
+}
+
 impl Driver {
+    /// In any process but the job's command, waits until that has started the runtime. A runtime
+    /// gets the variables and settings of the process that starts it, so if the command dies first
+    /// the job is cancelled.
+    pub(crate) async fn leave_start_to_command(&self) -> Result<()> {
+        let is_command = self.jobs.foreground.get().is_some_and(|(id, _)| *id == self.id);
+        if self.plan.foreground.is_none() || is_command {
+            return Ok(());
+        }
+        loop {
+            // Look at the lock first, so that the records show all that a dead command did.
+            let is_command_alive = FileLock::is_held(&self.folder.command_lock());
+            let job = self.job()?;
+            let has_runtime = self.session(&job)?.is_some_and(|it| it.runtime().is_some());
+            if has_runtime || job.stage > Stage::Starting || job.cancel.is_some() {
+                return Ok(());
+            }
+            if !is_command_alive {
+                return self.jobs.cancel_job(&self.id, Cancel::Gentle);
+            }
+            tokio::time::sleep(LOOK_FOR_THE_COMMAND).await;
+        }
+    }
+
     /// Moves `output_dir` to a new folder inside it, if anything else is in the results' way.
     pub(crate) fn avoid_earlier_results(&self, results: &Digests) -> Result<()> {
         let output_dir = self.output_dir()?;

@@ -26,12 +26,14 @@ mod scripts;
 mod submit;
 mod usual;
 
-use std::sync::Arc;
+use std::fs::File;
+use std::sync::{Arc, OnceLock};
 
 use base::Settings;
 pub use clean::{CleanedDisk, Leftover};
 pub use foreground::Foreground;
 pub use intake::left_out_warnings;
+use model::RunId;
 use runs::Runs;
 use scheduler::Scheduler;
 use sessions::{Lifecycle, Sessions};
@@ -47,6 +49,8 @@ pub struct Jobs {
     lifecycle: Arc<Lifecycle>,
     runs: Arc<Runs>,
     transfers: Arc<Transfers>,
+    /// The job whose command this process is, and the locked file that tells others so.
+    foreground: OnceLock<(RunId, File)>,
 }
 
 impl Jobs {
@@ -58,6 +62,16 @@ impl Jobs {
         transfers: Arc<Transfers>,
     ) -> Arc<Self> {
         let (settings, store) = (sessions.settings.clone(), sessions.store.clone());
-        Arc::new(Self { settings, store, scheduler, sessions, lifecycle, runs, transfers })
+        let foreground = OnceLock::new();
+        Arc::new(Self {
+            settings,
+            store,
+            scheduler,
+            sessions,
+            lifecycle,
+            runs,
+            transfers,
+            foreground,
+        })
     }
 }

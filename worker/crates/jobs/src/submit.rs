@@ -210,6 +210,9 @@ impl Jobs {
             Draft { jobs: self.clone(), run, submission, lock, copying: None, outcome: None };
         let folder = Folder::of(&self.settings, &draft.run.id);
         let mut filled = block_in_place(|| self.fill(&folder, &request, &mut plan, &draft.run))?;
+        if plan.foreground.is_some() {
+            self.become_command_of(&draft.run.id)?;
+        }
         if let Some(session) = session {
             (filled.session, draft.run.session) = (Some(session.id), session.name);
         }

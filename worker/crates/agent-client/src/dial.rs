@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base::{Code, Error, Result, time};
 use jupyter::Client;
-use model::{MachineInfo, Phase, Session, SessionId, usable};
+use model::{MachineInfo, Phase, Run, Session, SessionId, usable};
 
 use crate::SessionRecords;
 use crate::connection::{Attached, Connection, url};
@@ -143,7 +143,8 @@ async fn connect_anew(
     let server = server(known).map_err(unreachable)?;
     // A new session needs the user's kernel too, and both take a while to boot.
     let is_new = known.phase() == Phase::Connecting && known.default_kernel().is_none();
-    let users = async { if is_new { server.start_kernel().await.ok() } else { None } };
+    let needs_users = is_new && expects_cells(sessions, known)?;
+    let users = async { if needs_users { server.start_kernel().await.ok() } else { None } };
     let (control, users) = tokio::join!(server.start_kernel(), users);
     if users.is_some() {
         sessions.update_allocation(&known.id, |allocation| allocation.default_kernel = users)?;
@@ -161,6 +162,15 @@ async fn connect_anew(
         let _ = server.shut_down_kernel(&spare).await;
     }
     Ok(connect(&session).await)
+}
+
+/// Whether cells are likely to run in the session's default kernel. Among jobs, only a foreground
+/// notebook uses it. Any other session gets one with its first cell.
+fn expects_cells(sessions: &SessionRecords, session: &Session) -> Result<bool> {
+    let Some(id) = &session.job else { return Ok(true) };
+    let run = sessions.store.read(|tables| tables.get::<Run>(id))?;
+    let job = run.as_ref().and_then(Run::job);
+    Ok(job.is_some_and(|job| job.is_foreground && job.notebook.is_some()))
 }
 
 async fn connect(session: &Session) -> Result<Connection, jupyter::Error> {

@@ -16,7 +16,7 @@ const REACH_PAUSE: Duration = Duration::from_millis(500);
 
 impl Agent {
     /// Takes the session from `Connecting` to `SettingUp`: the agent installed,
-    /// the machine marked as ours, and a kernel starting.
+    /// the machine marked as ours, and a kernel starting if cells are expected.
     pub async fn make_contact(&self) -> Result<()> {
         let deadline = Instant::now() + REACH_WITHIN;
         while let Err(error) = self.connection(Lane::Small).await {

@@ -35,6 +35,21 @@ requires = ["setuptools", "setuptools-scm"]
 build-backend = "setuptools.build_meta"
 [tool.setuptools_scm]
 """
+PLAIN = """
+[project]
+name = "pkg"
+version = "1"
+readme = "about.md"
+scripts = {greet = "pkg:greet"}
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+"""
+BUILD_HOOK = """
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+class Hook(BuildHookInterface):
+    pass
+"""
 # The script is the same on every Python, and build tools take seconds to fetch and to run.
 once = unittest.skipUnless(Path(sys.prefix).name == "current", "it runs in `current`")
 
@@ -80,10 +95,10 @@ class MakeEnvironment(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         return done.stdout
 
-    def install(self, file, packages=(), **declared):
+    def install(self, file, packages=(), root=".", **declared):
         plain = {"kind": "unlocked", "script": None, "is_package": False, "requires_python": None}
         orders = {
-            "folder": str(self.top / "own"),
+            "folder": str(self.top / root / "own"),
             "project": "a",
             "origin": None,
             "declared": {**plain, "files": [file], "options": [], **declared},
@@ -92,7 +107,7 @@ class MakeEnvironment(unittest.TestCase):
             "runs_uv": False,
             "needs_kernel": False,
         }
-        self.run_in("job", sys.executable, SCRIPT, json.dumps(orders))
+        self.run_in(f"{root}/job", sys.executable, SCRIPT, json.dumps(orders))
 
     def versions(self, *names, python=("python",)):
         code = "import importlib.metadata as it, sys; print(*map(it.version, sys.argv[1:]))"
@@ -126,6 +141,28 @@ class MakeEnvironment(unittest.TestCase):
         self.write("job/poetry.lock", '[[package]]\nname = "tiny"\nversion = "1"\n')
         self.install("pyproject.toml", is_package=True)
         self.assertEqual(self.versions("tiny"), ["1"])
+
+    @once
+    def test_a_build_is_reused_only_if_it_would_come_out_the_same(self):
+        def builds(root, files):
+            """Installs a new copy of the project, and says whether uv was asked to build it."""
+            for name, text in {"pyproject.toml": PLAIN, "about.md": "first", **files}.items():
+                self.write(f"{root}/job/{name}", text.replace("ROOT", root))
+            self.install("pyproject.toml", root=root, is_package=True)
+            own = self.top / root / "own"
+            self.assertEqual(self.run_in(".", own / "bin/greet").split(), [root, str(own)])
+            return (own / "from-source.txt").exists()
+
+        code = "import sys\ndef greet(): print('ROOT', sys.prefix)"
+        in_src, flat = {"src/pkg/__init__.py": code}, {"pkg/__init__.py": code}
+        self.assertTrue(builds("a", in_src))
+        self.assertFalse(builds("b", in_src))
+        self.assertTrue(builds("c", flat))
+        self.assertTrue(builds("d", {**flat, "about.md": "second"}))
+        hooked = PLAIN + "[tool.hatch.build.hooks.custom]"
+        for root in ("e", "f"):
+            files = {**flat, "pyproject.toml": hooked, "hatch_build.py": BUILD_HOOK}
+            self.assertTrue(builds(root, files))
 
     @once
     def test_a_repository_keeps_its_version_and_may_be_editable(self):

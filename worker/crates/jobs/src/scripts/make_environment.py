@@ -4,8 +4,8 @@ An environment has up to three layers, which the first joins through `.pth` file
 
 - The job's own virtual environment holds what is built from this job's source, and whatever its
   `setup` or its program installs.
-- The shared one holds the other packages. It is named by a hash of all that decides its content and
-  never changes once it is whole, so any number of jobs can use it at once.
+- The shared one holds the other packages. It is named by a hash of all that decides its content.
+  Its packages never change once it is whole, so any number of jobs can use it at once.
 - The image is the Python that runs this script. A project with a lock does not see it.
 
 This file travels alone and may run on a login node, so it imports nothing of the agent's.
@@ -28,12 +28,12 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+import venv
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from urllib.parse import unquote, urlsplit
 
 # The worker reads the line that starts with this.
 RESULT_MARK = "colab-mcp result: "
@@ -51,6 +51,14 @@ MAIN_INDEX = re.compile(r"(?m)^\s*(?:-i|--index-url)")
 EXTRA_INDEX = re.compile(r"(?m)^\s*--extra-index-url")
 CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"
 STUB_MARK = "colab-mcp-stub"
+# Build tools that run none of a project's code, unless it has one of these files or settings.
+PLAIN_BUILDERS = {"flit_core", "hatchling", "setuptools", "uv_build", "wheel"}
+BUILD_FILES = ("setup.py", "setup.cfg", "hatch.toml")
+BUILD_SETTING = re.compile(r"hooks|cmdclass|ext.modules|backend-path|\.pth|\.\.")
+# The files whose content such a tool reads, besides those that `[project]` names.
+READ_BY_BUILDERS = re.compile(r"(?i)readme|licen[cs]e|copying|notice|authors|\.(git|hg)ignore")
+# What an editable install writes when it only points at the source.
+POINTER = re.compile(r"[^/]+\.dist-info/.+|[^/]+\.pth|(__editable__|_editable_impl_)\w+\.py")
 # uv reads neither Poetry's lock nor the dependencies of a Poetry project that cannot be built. This
 # runs beside Poetry's own library, and prints them in pip's terms.
 READ_POETRY = """
@@ -130,7 +138,13 @@ class Installer:
                 shared = self.make_shared_on_any_python(record, is_locked)
             os.utime(record)
         self.make_own(record.parent / shared["folder"], sees_image=shared["sees_image"])
-        self.install_from_source(shared["from_source"])
+        if [tuple(it) for it in shared["from_source"]] == [(".", True)]:
+            last_build = LastBuild(record.parent / shared["folder"], self.own, self.source_files)
+            if not last_build.install():
+                self.install_from_source(shared["from_source"])
+                last_build.replace()
+        else:
+            self.install_from_source(shared["from_source"])
         return {"python": python_version(self.own), "reused": is_reused}
 
     def obtain_uv(self) -> str:
@@ -162,18 +176,22 @@ class Installer:
         everything = json.dumps([asked, settings, image, files], sort_keys=True)
         return hashlib.sha256(everything.encode()).hexdigest()[:16]
 
+    def source_files(self) -> Iterator[Path]:
+        """The files in the job's folder, without its `data`."""
+        data = {os.path.join(".", path) for path in self.orders["data"]}
+        for folder, subfolders, names in os.walk("."):
+            subfolders[:] = [it for it in subfolders if os.path.join(folder, it) not in data]
+            yield from (Path(folder, name) for name in names)
+
     def inputs(self) -> Iterator[tuple[Path, bytes]]:
         """The files that an installer may read: declarations, and the lists that they name."""
         pending = [Path(name) for name in self.declared.get("files", [])]
         pending += [Path(word.rpartition("=")[2]) for word in self.orders["packages"]]
         pending += included_lists(as_lines(self.orders["packages"]), Path())
-        data = {os.path.join(".", path) for path in self.orders["data"]}
-        for folder, subfolders, names in os.walk("."):
-            subfolders[:] = [it for it in subfolders if os.path.join(folder, it) not in data]
-            pending += [Path(folder, name) for name in names if DECLARATION.fullmatch(name)]
-            # A `setup.py` may put such a list's path together, and so never mention it.
-            if os.path.basename(folder) == "requirements":
-                pending += [Path(folder, name) for name in names]
+        for path in self.source_files():
+            # A `setup.py` may put the path of a list together, and so never mention it.
+            if DECLARATION.fullmatch(path.name) or path.parent.name == "requirements":
+                pending.append(path)
         seen = set()
         while pending:
             path = Path(os.path.normpath(pending.pop()))
@@ -319,7 +337,7 @@ class Installer:
         for origin in sorted(site_packages(folder).glob("*.dist-info/direct_url.json")):
             direct = json.loads(origin.read_text())
             url = urlsplit(direct["url"])
-            path = os.path.relpath(os.path.realpath(url2pathname(url.path)))
+            path = os.path.relpath(os.path.realpath(unquote(url.path, errors="surrogateescape")))
             if url.scheme == "file" and path.split(os.sep)[0] != os.pardir:
                 names.append(origin.parent.name.partition("-")[0])
                 from_source.append((path, direct.get("dir_info", {}).get("editable", False)))
@@ -339,8 +357,11 @@ class Installer:
             self.pip_install(self.own, ["--no-deps", *options, "-r", str(listing)])
 
     def make_own(self, shared: Path | None, sees_image: bool) -> None:
-        python = shared / "bin/python" if shared else Path(sys.executable)
-        run([python, "-m", "venv", "--without-pip", self.own])
+        if shared and not sees_image:
+            run([shared / "bin/python", "-m", "venv", "--without-pip", self.own])
+        else:
+            # It is to have the Python that is running, so no other need be started.
+            venv.create(self.own, symlinks=True)
         if shared:
             add_layer(self.own, SHARED_LAYER, [site_line(site_packages(shared))])
         lines = [*self.editables_in_this_source(), *image_path()] if sees_image else []
@@ -376,6 +397,105 @@ class Installer:
                 if place.is_dir():
                     places.append(str(place))
         return places
+
+
+class LastBuild:
+    """The project's last editable install, kept beside the shared environment's packages.
+
+    uv builds a project again in each new folder, which takes a second. If no code of the project
+    takes part in its build and the result only points at the source, then it is enough to copy that
+    result and change its paths.
+    """
+
+    def __init__(self, shared: Path, own: Path, source_files: Callable[[], Iterator[Path]]) -> None:
+        self.file = shared / "last-build.json"
+        self.own = own
+        self.source_files = source_files
+        self.places = {"\0source\0": os.getcwd(), "\0environment\0": str(own)}
+        self.project = plainly_built_project()
+        self.key = self.current_key()
+
+    def current_key(self) -> str | None:
+        """A hash of the build's inputs beyond `pyproject.toml`, or None if it cannot be reused."""
+        # Any other path would be written in another form in a URL, a script or Python's source.
+        is_plain = all(re.fullmatch(r"[\w./-]+", it, re.ASCII) for it in self.places.values())
+        if self.project is None or not is_plain or self.own != self.own.resolve():
+            return None
+        named, files = json.dumps(self.project, ensure_ascii=False), {}
+        for path in self.source_files():
+            if any(it == "__pycache__" or it.endswith(".egg-info") for it in path.parts):
+                continue
+            # The names of the other files decide which packages a build finds.
+            is_read = READ_BY_BUILDERS.search(str(path)) or f'{path.name}"' in named
+            content = path.read_bytes() if is_read and path.is_file() else b""
+            files[str(path)] = hashlib.sha256(content).hexdigest()
+        # The length of the path decides how a script names its Python.
+        everything = json.dumps([files, len(str(self.own))], sort_keys=True)
+        return hashlib.sha256(everything.encode()).hexdigest()
+
+    def install(self) -> bool:
+        """Copies the last build into the job's environment. Returns whether it could be used."""
+        try:
+            build = json.loads(self.file.read_bytes())
+        except (OSError, ValueError):
+            return False
+        if build["key"] != self.key:
+            return False
+        for name, text in build["files"].items():
+            for placeholder, place in self.places.items():
+                text = text.replace(placeholder, place)
+            path = Path(os.path.normpath(site_packages(self.own) / name))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # A program of the same name may be a link into a lower layer.
+            path.unlink(missing_ok=True)
+            path.write_bytes(text.encode())
+            if not POINTER.fullmatch(name):
+                path.chmod(0o755)
+        return True
+
+    def replace(self) -> None:
+        """Keeps what has just been installed, if it is all that the build made."""
+        if self.project is None or self.key is None or self.key != self.current_key():
+            return
+        scripts = [*self.project.get("scripts", ()), *self.project.get("gui-scripts", ())]
+        launchers = {f"../../../bin/{name}" for name in scripts}
+        folder, files = site_packages(self.own), {}
+        # The next job simply builds again if this cannot be read or kept.
+        with suppress(OSError, ValueError):
+            (listing,) = folder.glob("*.dist-info/RECORD")
+            for line in read_text(listing).splitlines():
+                name = line.rsplit(",", 2)[0]
+                if not POINTER.fullmatch(name) and name not in launchers:
+                    return
+                text = (folder / name).read_bytes().decode()
+                # The environment comes first, as its path may start with the source's.
+                for placeholder, place in reversed(self.places.items()):
+                    text = text.replace(place, placeholder)
+                files[name] = text
+            with tempfile.NamedTemporaryFile("w", dir=self.file.parent, delete=False) as staged:
+                json.dump({"key": self.key, "files": files}, staged)
+            os.replace(staged.name, self.file)
+
+
+def plainly_built_project() -> dict[str, Any] | None:
+    """The `[project]` table, if it is complete and the build runs only a well-known tool."""
+    try:
+        # Before Python 3.11 there is no such module, and each job builds for itself.
+        settings = importlib.import_module("tomllib").loads(read_text(Path("pyproject.toml")))
+    except (ImportError, OSError, ValueError):
+        return None
+    project: dict[str, Any] = settings.get("project", {})
+    system, tools = settings.get("build-system", {}), settings.get("tool", {})
+    needs = [re.split(r"[^\w-]", it)[0] for it in system.get("requires", ["setuptools"])]
+    build_settings = [system, tools.get("setuptools"), tools.get("flit"), tools.get("hatch")]
+    build_settings.append(tools.get("uv", {}).get("build-backend"))
+    is_plain = (
+        bool(needs)
+        and all(it.lower().replace("-", "_") in PLAIN_BUILDERS for it in needs)
+        and not any(os.path.exists(name) for name in BUILD_FILES)
+        and not BUILD_SETTING.search(str(build_settings))
+    )
+    return project if is_plain and project and not project.get("dynamic") else None
 
 
 def whole_environment(record: Path) -> dict[str, Any] | None:

@@ -39,11 +39,13 @@ impl Services {
             runs.clone(),
             transfers.clone(),
         );
+        // They are asked in this order whether work is pending. One job's record answers that,
+        // while the lifecycle reads every session's.
         scheduler.set_sources(vec![
+            jobs.clone(),
             lifecycle.clone(),
             runs.clone(),
             transfers.clone(),
-            jobs.clone(),
         ]);
         Arc::new(Self { settings, scheduler, sessions, lifecycle, runs, transfers, jobs, store })
     }

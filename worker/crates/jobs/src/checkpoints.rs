@@ -92,6 +92,10 @@ impl Driver {
 
     /// Puts the checkpoint and the logs in `output_dir`, for a job that goes on.
     pub(crate) fn deliver_progress(&self) -> Result<()> {
+        // Most looks find nothing new, and need not read every other job's record.
+        if !self.has_new_checkpoint()? && self.folder.read_logs().undelivered().is_empty() {
+            return Ok(());
+        }
         // Two jobs would keep displacing each other's files. Named checkpoints cannot collide, as
         // the second job is refused.
         if self.plan.usual_checkpoints && self.shares_output_dir()? {
@@ -369,8 +373,13 @@ impl Driver {
     }
 
     pub(crate) fn deliver_new_checkpoint(&self) -> Result<()> {
+        if self.has_new_checkpoint()? { self.deliver_checkpoint() } else { Ok(()) }
+    }
+
+    /// Whether the good set is another than the one in `output_dir`.
+    fn has_new_checkpoint(&self) -> Result<bool> {
         let good = self.job()?.checkpoint.map(|checkpoint| checkpoint.id);
-        if good == self.folder.delivered().id { Ok(()) } else { self.deliver_checkpoint() }
+        Ok(good != self.folder.delivered().id)
     }
 
     /// Copies the good set to `output_dir`, or mends the copy there.

@@ -109,13 +109,15 @@ impl Lifecycle {
     }
 
     async fn look_after(self: &Arc<Self>, id: &SessionId) -> Result<Infallible> {
+        // A job enforces its own limits, and saves its own files.
+        let is_for_job = self.sessions.get(id)?.job.is_some();
         tokio::select! {
             failed = self.keep_pinging(id) => failed,
             failed = self.keep_active(id) => failed,
             failed = self.runs.follow_runs(id) => failed,
-            failed = self.enforce_limits(id) => failed,
-            failed = self.watch_background(id) => failed,
-            failed = self.save_before_loss(id) => failed,
+            failed = self.enforce_limits(id), if !is_for_job => failed,
+            failed = self.watch_background(id), if !is_for_job => failed,
+            failed = self.save_before_loss(id), if !is_for_job => failed,
             failed = self.keep_moving(id) => failed,
         }
     }

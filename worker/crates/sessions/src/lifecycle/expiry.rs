@@ -31,8 +31,7 @@ impl Lifecycle {
         Ok(session.expiry(is_working || session.busy_program().is_some()))
     }
 
-    /// Stops the session when it reaches a limit. Part of its background task. A job enforces its
-    /// own limits.
+    /// Stops the session when it reaches a limit. Part of its background task.
     pub(super) async fn enforce_limits(&self, id: &SessionId) -> Result<Infallible> {
         let mut changes = self.store.changes(id);
         loop {
@@ -40,7 +39,7 @@ impl Lifecycle {
             let is_working = self.store.read(|tables| is_working(tables, &session))?;
             // A set-up that never ends is bound by `max_hours` too.
             let expiry = session.next_stop(is_working);
-            match expiry.filter(|_| session.phase() <= Phase::Ready && session.job.is_none()) {
+            match expiry.filter(|_| session.phase() <= Phase::Ready) {
                 None => changes.next().await,
                 Some(expiry) if expiry.at > time::now() => {
                     changes.within(time::until(expiry.at).min(LONGEST_NAP)).await;
@@ -89,7 +88,7 @@ impl Lifecycle {
             // With a disk that lasts and no idle limit, nothing depends on the answer.
             let matters = session.idle_limit().is_some() || session.loses_disk();
             let is_live = session.phase() == Phase::Ready && !session.is_gone();
-            if matters && is_live && !has_runs && session.job.is_none() {
+            if matters && is_live && !has_runs {
                 self.look_for_background_work(&session).await?;
             }
             looked_at = Instant::now();
@@ -150,7 +149,7 @@ impl Lifecycle {
         saved_at: Option<Timestamp>,
     ) -> Result<Option<Timestamp>> {
         let is_in_use = session.phase() == Phase::Ready && session.hold().is_none();
-        let is_at_stake = session.loses_disk() && session.job.is_none() && is_in_use;
+        let is_at_stake = session.loses_disk() && is_in_use;
         let Some(deadline) = session.deadline().filter(|_| is_at_stake && !session.is_lost())
         else {
             return Ok(None);

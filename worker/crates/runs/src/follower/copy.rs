@@ -48,6 +48,12 @@ fn may_be_revoked(state: &State) -> bool {
 impl Follower {
     pub fn next_poll(&self) -> Result<Poll> {
         let cursor = self.output.cursor()?;
+        // A borrow is a read lock, which queues behind a waiting writer. Taking a second one while
+        // the first is alive would deadlock with a watcher that is being added or removed.
+        let (linger, cues) = {
+            let watchers = self.watchers.borrow();
+            (watchers.linger().as_secs_f64(), watchers.cues().cloned().collect())
+        };
         let progress = self.progress.borrow();
         let behind = backlog(&cursor, &progress.available);
         let poll = Poll {
@@ -56,8 +62,8 @@ impl Follower {
             revision: progress.run.state.revision,
             active_run_id: progress.run.state.active_run_id.clone(),
             wait: POLL_SECONDS,
-            linger: self.watchers.borrow().linger().as_secs_f64(),
-            cues: self.watchers.borrow().cues().cloned().collect(),
+            linger,
+            cues,
             // A large backlog stays off the socket that small calls use.
             budget: if behind >= BULK_FROM { 0 } else { PAGE_BYTES },
             fence: false,

@@ -27,12 +27,12 @@ impl Backoff {
         Self { factor, ..self }
     }
 
-    /// The pauses for a fixed number of retries.
+    /// The pause before each of `retries` retries.
     pub fn pauses(self, retries: usize) -> impl Iterator<Item = Duration> {
         self.builder().with_max_times(retries).build()
     }
 
-    /// The pause after a failure, given how many came in a row before that one.
+    /// The pause after a failure that followed `earlier_failures` consecutive failures.
     pub fn pause(self, earlier_failures: u32) -> Duration {
         self.nth(self.builder(), earlier_failures)
     }
@@ -47,7 +47,7 @@ impl Backoff {
     }
 
     fn builder(self) -> ExponentialBuilder {
-        // `backon` adds its jitter after it has applied the limit.
+        // `backon` adds up to 100% jitter after it has applied the limit, so the limit is halved.
         let limit = (self.longest / 2).max(self.first);
         let growing = ExponentialBuilder::new().with_factor(self.factor).without_max_times();
         growing.with_min_delay(self.first).with_max_delay(limit).with_jitter()

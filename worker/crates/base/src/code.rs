@@ -1,4 +1,4 @@
-//! The public error codes, each with the step that usually helps.
+//! The public error codes, each with a hint about what to do next.
 
 macro_rules! codes {
     ($([$topic:literal] $($variant:ident = $name:literal: $hint:literal,)*)*) => {
@@ -17,7 +17,7 @@ macro_rules! codes {
                 match self { $($(Code::$variant => $name,)*)* }
             }
 
-            /// The hint of an error that has no better one.
+            /// The default hint for errors with this code.
             pub fn hint(self) -> &'static str {
                 match self { $($(Code::$variant => $hint,)*)* }
             }
@@ -131,7 +131,7 @@ impl std::fmt::Display for Code {
     }
 }
 
-/// Errors are stored, so this may meet a code that only a newer worker has.
+/// Errors are stored, so a code may come from a newer worker. An unknown code becomes `Internal`.
 impl<'de> serde::Deserialize<'de> for Code {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;

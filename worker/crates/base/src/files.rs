@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use crate::{Error, Result, os};
 
-/// Our copying leaves this much free, or a twentieth of a disk if that is less.
+/// Copying leaves this much disk space free, or a twentieth of the disk if that is less.
 const LARGEST_RESERVE: u64 = 256_000_000;
 
 /// Creates a folder and its parents, closed to other users.
@@ -43,14 +43,14 @@ pub fn open_private(path: &Path) -> Result<File> {
     options.read(true).write(true).create(true).truncate(false);
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    // Locks are polled, so the usual case is kept to one call.
+    // Lock files are opened on every poll, so the folder is created only if the first open fails.
     options.open(path).or_else(|_| {
         create_private_folder(parent(path))?;
         options.open(path).map_err(|cause| Error::io("open", path, cause))
     })
 }
 
-/// Replaces a private file in one step.
+/// Atomically writes or replaces a file that only this user can read.
 pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
     create_private_folder(parent(path))?;
     stage(path, content, &tempfile::Builder::new(), None)
@@ -58,8 +58,8 @@ pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
         .map_err(|cause| Error::io("write", path, cause))
 }
 
-/// Replaces one of the user's files in one step. It keeps its permissions, and
-/// a symbolic link to it stays a link.
+/// Atomically replaces one of the user's files. The file keeps its permissions, and a symbolic link
+/// to it stays a link.
 pub fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
     let written = stage_beside(path, content).and_then(|(staged, target)| publish(staged, &target));
     written.map_err(|cause| Error::io("write", path, cause))
@@ -79,21 +79,22 @@ pub fn write_unless_changed(path: &Path, content: &[u8], expected: Option<&[u8]>
         if !holds(&target, expected)? {
             return Ok(false);
         }
-        // Lock the new file, so that other lockers do not build on a version that may be rolled
-        // back. On Windows a lock would block readers.
+        // Lock the new file, so that other writers that take the lock do not build on a version
+        // that may be rolled back. Not on Windows, where a lock would block readers.
         if cfg!(unix) {
             let _ = staged.as_file().try_lock();
         }
         if !os::exchange(staged.path(), &target) {
             return publish_if(staged, &target, || holds(&target, expected));
         }
-        // The exchange kept the old file, so a write made since the check above can be restored.
+        // The exchange left the old file at the temporary path. If someone wrote to that file after
+        // the check above, it is put back.
         if holds(staged.path(), expected).unwrap_or(false) {
             return Ok(true);
         }
         match holds(&target, content).unwrap_or(true) {
             true => publish(staged, &target).map(|()| false),
-            // The other writer has already saved again, and that is its latest.
+            // The other writer has saved again since the exchange, so keep that newer file.
             false => Ok(false),
         }
     };
@@ -115,7 +116,7 @@ fn holds(path: &Path, mut expected: &[u8]) -> std::io::Result<bool> {
     }
 }
 
-/// Replaces `target` with a staged file, even if `target` is open for reading.
+/// Renames a temporary file over `target`, even if `target` is open for reading.
 pub fn publish(staged: NamedTempFile, target: &Path) -> std::io::Result<()> {
     publish_if(staged, target, || Ok(true)).map(drop)
 }
@@ -154,7 +155,7 @@ pub fn flush_all(files: impl Iterator<Item = std::io::Result<File>>) -> std::io:
     last.as_ref().map_or(Ok(()), os::flush)
 }
 
-/// The space for files at a path that need not exist yet.
+/// The free disk space at a path, which need not exist yet.
 pub fn free_bytes(path: &Path) -> Option<u64> {
     Some(disk_space(path)?.free)
 }
@@ -166,7 +167,7 @@ pub fn room_to_copy(path: &Path) -> Option<u64> {
     Some(space.free.saturating_sub(LARGEST_RESERVE.min(space.total / 20)))
 }
 
-/// Fails as a full disk would, if copying so many bytes to a path would use the reserve.
+/// Returns a disk-full error if `bytes` is more than [`room_to_copy`] allows at `path`.
 pub fn check_room(path: &Path, bytes: u64) -> Result<()> {
     match room_to_copy(path) {
         Some(room) if room < bytes => {
@@ -232,7 +233,8 @@ pub fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(&expanded).unwrap_or(expanded)
 }
 
-/// The absolute path in another program's variable, unless that is unset or empty.
+/// Reads an absolute path from another program's environment variable. `None` if the variable is
+/// unset or empty.
 pub fn path_variable(name: &str) -> Option<PathBuf> {
     variable(name).map(|value| absolute(Path::new(&value)))
 }

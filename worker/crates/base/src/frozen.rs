@@ -1,11 +1,12 @@
 //! Kills a process of ours that stays stopped, as by `kill -STOP`, while it holds a lock.
 //!
-//! Its locks cannot safely be taken from it: it would wake in the middle of what they guard, and
-//! SQLite's cannot be taken at all. Its death frees them all, and every task survives a crash.
+//! Taking over the stopped process's locks would be unsafe: it could wake in the middle of the work
+//! that they guard, and SQLite's lock cannot be taken at all. Killing it frees every lock, and
+//! every background task survives a crash.
 //!
-//! While a process holds anything, it also locks the byte of one shared file whose offset is its
-//! pid. The system therefore says which processes are holders, and which of them are stopped. A
-//! process looks at them only when it is refused a lock, so nothing polls for this alone.
+//! While a process holds any lock, it also locks one byte of a shared file, at the offset of its
+//! pid. The OS can therefore say which processes hold locks, and which of those are stopped. A
+//! process checks only when it is refused a lock, so this adds no polling.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -19,8 +20,8 @@ use crate::{locked, os};
 /// How long a holder must be seen stopped, without having run in between, before it is killed.
 pub const KILL_AFTER: Duration = Duration::from_secs(20);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-/// A longer gap between looks counts as only this much. We may have been stopped too, along with
-/// the whole machine, and then the holder is about to be continued.
+/// A longer gap between two checks counts as only this much stopped time. The whole machine may
+/// have been paused, in which case the lock holder is about to resume too.
 const LONGEST_COUNTED_GAP: Duration = Duration::from_secs(3);
 
 static HOLDERS_PATH: OnceLock<PathBuf> = OnceLock::new();
@@ -37,8 +38,8 @@ struct Stopped {
 
 type StoppedTimes = HashMap<Stopped, Duration>;
 
-/// Names the file that the holders share. A process that has not called this neither kills nor is
-/// killed. Nothing is opened until this process holds something.
+/// Sets the shared file in which lock holders register. A process that has not called this neither
+/// kills nor is killed. The file is not opened until this process takes a lock.
 pub fn set_holders_file(path: PathBuf) {
     HOLDERS_PATH.get_or_init(|| path);
 }
@@ -64,8 +65,8 @@ pub fn is_any_holder_stopped() -> bool {
     !stopped_holders().is_empty()
 }
 
-/// Tells the other processes whether this one holds anything, and returns whether that worked.
-/// Only one thread may be in here at a time.
+/// Tells the other processes whether this one holds any lock, and returns whether that worked. Must
+/// not be called from two threads at once.
 pub(crate) fn mark_as_holder(is_holder: bool) -> bool {
     if HOLDERS_FILE.get().is_none()
         && let Some(file) = HOLDERS_PATH.get().and_then(|path| os::open_holders_file(path))
@@ -76,7 +77,7 @@ pub(crate) fn mark_as_holder(is_holder: bool) -> bool {
 }
 
 fn stopped_holders() -> Vec<Stopped> {
-    // This opens the file, if nothing has yet.
+    // Creating the guard opens `HOLDERS_FILE`, if it is not open yet.
     let _unsuspendable = Unsuspendable::begin();
     let mut stopped = Vec::new();
     for pid in HOLDERS_FILE.get().map(os::byte_lockers).unwrap_or_default() {

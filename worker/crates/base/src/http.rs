@@ -1,5 +1,5 @@
-//! The one HTTP client. WebSockets are upgraded through it, so both honour
-//! `HTTPS_PROXY`, `NO_PROXY` and the system's roots.
+//! The one HTTP client. WebSockets are upgraded through it, so both honour `HTTPS_PROXY`,
+//! `NO_PROXY` and the system's root certificates.
 
 mod link;
 
@@ -19,9 +19,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// a retry does not reuse a connection that died with it.
 const KEEP_IDLE: Duration = Duration::from_secs(15);
 
-/// The client to reach `url` with. Built on first use, as loading the system's
-/// roots would slow every start. It follows no redirect, since our tokens
-/// travel in headers that a redirect would carry to another host.
+/// The HTTP client for `url`. It is built on first use, as loading the system's root certificates
+/// would slow every start-up. It follows no redirect, since our tokens travel in headers that a
+/// redirect would carry to another host.
 pub fn client(url: &Url) -> Result<&'static Client> {
     static GENERAL: OnceLock<Result<Client>> = OnceLock::new();
     if url.scheme() == "http" && is_loopback(url) {

@@ -26,8 +26,8 @@ pub fn random_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
 
-/// Locks a mutex even if a thread panicked with it. Ours guard plain data that
-/// is valid after every statement, and one bad call must not stop the server.
+/// Locks a mutex even if it is poisoned. Our mutexes guard plain data that is valid after every
+/// statement, and a panic in one call must not stop the server.
 pub fn locked<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

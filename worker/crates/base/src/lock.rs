@@ -1,6 +1,7 @@
 //! Locks that the OS releases when their holder dies, however it dies.
 //!
-//! Each failed attempt also checks the holders, so that a [`frozen`] one cannot keep its lock.
+//! Each failed attempt also checks for [`frozen`] (stopped) processes, so that a stopped process
+//! cannot keep its lock for ever.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -11,8 +12,8 @@ use crate::{Error, Result, files, frozen};
 
 const RETRY: Duration = Duration::from_millis(25);
 
-/// Held until dropped. Two locks on one path exclude each other within a
-/// process too.
+/// A lock on a file, held until dropped. Two locks on one path exclude each other even within one
+/// process.
 #[derive(Debug)]
 pub struct FileLock {
     file: File,
@@ -54,8 +55,8 @@ impl FileLock {
         }
     }
 
-    /// Releases the lock and deletes its file. Someone who had opened the file
-    /// may still lock it, so use this only once the thing it guards is over.
+    /// Releases the lock and deletes its file. A process that already has the file open can still
+    /// lock it, so call this only once the work that the lock guards has ended.
     pub fn remove(self) {
         let _ = std::fs::remove_file(&self.path);
     }
@@ -76,7 +77,8 @@ impl FileLock {
 
 impl Drop for FileLock {
     fn drop(&mut self) {
-        // Closing is not enough: a child between fork and exec shares the lock.
+        // Closing the file would not release the lock while a child between fork and exec shares
+        // it.
         let _ = self.file.unlock();
     }
 }

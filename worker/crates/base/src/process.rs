@@ -1,4 +1,4 @@
-//! Children that outlive this process, and the moments at which it may be suspended.
+//! Starts children that outlive this process, and delays Ctrl+Z while this process holds a lock.
 
 use std::process::Command;
 use std::sync::Mutex;

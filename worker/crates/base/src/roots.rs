@@ -13,25 +13,27 @@ const FLAGGED: [(&str, &str, &[&str]); 2] = [
     ("windows", "AppData", &["Local/Temp"]),
 ];
 
-/// How the folders in which transfers build their files are named.
+/// The name prefix of the staging folders in which transfers assemble their files.
 const STAGE_PREFIX: &str = ".colab-mcp-part-";
 
-/// The limits on local paths. They are stored with background work, so that whichever process does
-/// it has the caller's limits. Every path in here has its links resolved.
+/// Which local paths tools may use. These rules are stored with background work, so that whichever
+/// process does the work applies the original caller's rules. All paths here have their links
+/// resolved.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Roots {
-    /// The allowed folders. If there are any, all others are refused.
+    /// The folders in `COLAB_MCP_LOCAL_ROOTS`. If there are any, all other folders are refused.
     listed: Vec<PathBuf>,
-    /// Our own files, which are refused even inside a listed folder.
+    /// colab-mcp's own files, which are refused even inside a folder in `listed`.
     private: Vec<PathBuf>,
-    /// The home folder. If nothing is listed, its hidden entries are refused.
+    /// The home folder. If `listed` is empty, its hidden entries (such as `.ssh`) are refused.
     home: Option<PathBuf>,
     /// The working directory, if it is inside a hidden entry of the home folder. It stays allowed.
     project: Option<PathBuf>,
 }
 
 impl Roots {
-    /// No bounds, for a path that a person has typed.
+    /// Allows every path. Use it for paths that a person typed, or that we chose or already
+    /// checked.
     pub fn anywhere() -> Self {
         Self::default()
     }
@@ -77,7 +79,7 @@ impl Roots {
     }
 }
 
-/// Whether a folder holds far more than one project.
+/// Whether a folder is the home folder or above it, and so holds far more than one project.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breadth {
     Ordinary,
@@ -99,11 +101,12 @@ pub fn breadth(folder: &Path) -> Breadth {
     if is_same_folder(&folder, &real_home) {
         return Breadth::Home;
     }
-    // If the home folder is a link, the folders above either end of it count.
+    // If the home folder is a link, check the folders above both the link and its target.
     if home.ancestors().chain(real_home.ancestors()).any(|above| is_same_folder(&folder, above)) {
         return Breadth::AboveHome;
     }
-    // So does a folder that home is also mounted under, such as macOS's `/System/Volumes/Data`.
+    // The home folder may also be mounted below `folder`, as it is below macOS's
+    // `/System/Volumes/Data`.
     let tails = real_home.ancestors().filter_map(|above| real_home.strip_prefix(above).ok());
     for inside in tails.map(|tail| folder.join(tail)) {
         if is_same_folder(&inside, &real_home) && resolve(&inside).starts_with(&folder) {
@@ -124,7 +127,7 @@ fn is_same_folder(a: &Path, b: &Path) -> bool {
 
 /// Rejects an overlong local or remote path, since resolving links takes quadratic time.
 pub fn check_length(bytes: usize) -> Result<()> {
-    /// The most that Windows allows, and more than any other system does.
+    /// The longest path that Windows allows. Other systems allow less.
     const LONGEST: usize = 32_767;
     match bytes <= LONGEST {
         true => Ok(()),
@@ -150,7 +153,7 @@ fn is_hidden_on(os: &str, below: &Path) -> bool {
     };
     let starts_with =
         |start: &str| below.as_os_str().as_encoded_bytes().starts_with(start.as_bytes());
-    // A file on its way to `~/model.pt` is staged beside it, in a hidden folder of our own.
+    // Allow our staging folders: a download to `~/model.pt` is staged in a hidden folder beside it.
     (starts_with(".") && !starts_with(STAGE_PREFIX)) || FLAGGED.iter().any(is_flagged)
 }
 
@@ -165,7 +168,7 @@ fn is_inside(path: &Path, folder: &Path) -> bool {
     })
 }
 
-/// The absolute path with every link followed, also one that leads nowhere yet.
+/// The absolute path with every link followed, including links whose target does not exist.
 fn resolve(path: &Path) -> PathBuf {
     fn follow(path: &Path, links_left: &mut u8) -> PathBuf {
         let mut real = PathBuf::new();

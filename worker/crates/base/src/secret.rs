@@ -11,7 +11,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::locked;
 
 pub const MASK: &str = "[secret]";
-/// Masking anything shorter would mangle ordinary text and hide nothing.
+/// The length of the shortest secret that is masked. Masking shorter ones would mangle ordinary
+/// text and hide nothing.
 pub const SHORTEST_MASKED: usize = 4;
 /// How many recent tokens are masked. Tokens are renewed endlessly, and older ones have expired.
 const TOKENS_REMEMBERED: usize = 512;

@@ -1,4 +1,4 @@
-//! The `COLAB_MCP_` variables, parsed once.
+//! The `COLAB_MCP_` environment variables, parsed once.
 
 mod retention;
 mod table;
@@ -35,7 +35,7 @@ pub trait Section: Any + Debug + Send + Sync {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeepAlive {
-    /// Ping, and while work runs also execute on the control kernel.
+    /// Ping the provider and, while work runs, also execute code on the runtime's control kernel.
     Execute,
     Ping,
 }
@@ -46,35 +46,37 @@ pub struct Settings {
     pub wait: Duration,
     /// The providers that tools may use; the first is the default.
     pub providers: Vec<String>,
-    /// A path, or a bare name to look up on `PATH`.
+    /// The Python interpreter: a path, or a bare name to look up on `PATH`.
     pub python: Option<PathBuf>,
     pub keepalive: KeepAlive,
     pub keepalive_interval: Duration,
-    /// The default idle limit. If `None`, the default depends on the runtime.
+    /// How long a runtime may sit idle before it is released, unless a call says otherwise. If
+    /// `None`, that depends on the runtime.
     pub idle_minutes: Option<f64>,
     pub detach: bool,
     local_roots: Vec<PathBuf>,
     /// Where downloads go by default.
     pub save_dir: PathBuf,
-    /// The pause after an export's first failure.
+    /// The pause before a failed export is first retried.
     pub export_retry: Duration,
     pub download_lanes: usize,
     /// How many runtimes jobs may hold at once.
     pub max_runtimes: usize,
-    /// How long a runtime is kept whose results cannot be brought home.
+    /// How long to keep a runtime whose results could not be downloaded.
     pub hold: Duration,
-    /// The most bytes that are downloaded automatically when no files were named.
+    /// The most bytes of a runtime's unsaved files that are downloaded when no files were named.
     pub rescue_bytes: u64,
     pub retention: Retention,
     pub webrtc: Webrtc,
-    /// The names that tools may pass on, with their values where they are set.
+    /// The environment variables that tools may pass to a runtime, each with its value if it is
+    /// set.
     pub secrets: BTreeMap<String, Option<Secret>>,
     sections: Vec<Arc<dyn Section>>,
 }
 
 impl Settings {
     /// Reads the general settings from `lookup`, which gives an environment variable by its full
-    /// name. `state_dir` and `wait` come parsed, by rules that the supervisor shares.
+    /// name. `state_dir` and `wait` are already parsed, as the supervisor shares their parsing.
     pub fn parse(
         state_dir: PathBuf,
         wait: Duration,
@@ -128,7 +130,7 @@ impl Settings {
         self.sections.push(section);
     }
 
-    /// The section of this type. Panics if none was added, which is a mistake in the program.
+    /// The [`Section`] of type `T`. Panics if none was added, which would be a bug.
     pub fn section<T: Section>(&self) -> &T {
         let mut sections = self.sections.iter().map(|section| section.as_ref() as &dyn Any);
         sections.find_map(<dyn Any>::downcast_ref).expect("the providers' settings were parsed")
@@ -152,7 +154,7 @@ impl Settings {
         self.providers.iter().any(|name| name == provider)
     }
 
-    /// The local folders that tools may use, with links as they are now.
+    /// The local folders that tools may use. Symbolic links are resolved afresh on each call.
     pub fn roots(&self) -> Roots {
         let mut private = vec![self.state_dir.clone()];
         private.extend(self.sections.iter().flat_map(|section| section.private_files()));
@@ -171,12 +173,12 @@ impl Settings {
         values.map_err(|message| Error::new(Code::SecretNotAvailable, message))
     }
 
-    /// The file behind the lock with this name.
+    /// The path of the lock file with this name.
     pub fn lock_path(&self, name: &str) -> PathBuf {
         self.state_dir.join("locks").join(name)
     }
 
-    /// The file behind one of the locks of a session, a run or a job.
+    /// The path of the lock file `name` for the session, run or job with this `id`.
     pub fn lock_of(&self, id: &str, name: &str) -> PathBuf {
         self.lock_path(&format!("{id}.{name}"))
     }
@@ -187,7 +189,7 @@ pub fn idle_limit(minutes: f64) -> Option<Duration> {
     (minutes > 0.0).then(|| Duration::from_secs_f64(minutes * 60.0))
 }
 
-/// The items of a setting that is a list.
+/// Splits a list setting at commas and spaces.
 pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', ' ']).filter(|item| !item.is_empty())
 }

@@ -26,8 +26,8 @@ pub fn since(earlier: Timestamp) -> Duration {
     between(earlier, now())
 }
 
-/// How far `time` is from now, either way. A schedule uses this, so that setting
-/// the clock back does not suspend it.
+/// How far `time` is from now, in the past or the future. Periodic work uses this, so that setting
+/// the clock back does not stall it.
 pub fn distance(time: Timestamp) -> Duration {
     since(time).max(until(time))
 }

@@ -1,4 +1,4 @@
-//! `colab-mcp keepalive`: the background tasks, for when no client is attached.
+//! `colab-mcp keepalive`: a process that runs the background tasks while no client is attached.
 
 use std::fs::File;
 use std::hash::{DefaultHasher, Hasher};
@@ -18,17 +18,19 @@ const LONGEST_LOG: u64 = 1 << 20;
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// How many store failures to tolerate before giving up: about ten minutes' worth.
 const STORE_FAILURES: u32 = 1200;
-/// How long to keep trying the lock. Servers take it briefly to test it, so one refusal proves
-/// nothing.
+/// How long to keep trying for the keepalive process's lock. Servers take it briefly to test it, so
+/// one refusal does not prove that another keepalive is running.
 const LOCK_PATIENCE: Duration = Duration::from_millis(300);
-/// Long enough to see a frozen holder killed.
+/// How long to wait for the lock while some lock holder is stopped: long enough for that process to
+/// be killed.
 const FROZEN_PATIENCE: Duration = frozen::KILL_AFTER.saturating_mul(2);
 
-/// Does the background tasks that no server does, until nothing is pending.
-/// Returns false if another such process is running.
+/// Runs the background tasks that no server is running, until no work is pending. Returns false if
+/// another keepalive process is running.
 pub async fn keep_alive(scheduler: &Arc<Scheduler>) -> Result<bool> {
     loop {
-        // In a terminal it can be suspended, and must then make way for a detached one.
+        // In a terminal, Ctrl+Z can suspend this process. It then releases its lock, so that a
+        // detached keepalive can take over.
         if let Some(outcome) = unless_suspended(keep_alive_under_lock(scheduler)).await {
             return outcome;
         }
@@ -48,7 +50,7 @@ async fn keep_alive_under_lock(scheduler: &Arc<Scheduler>) -> Result<bool> {
         runner.start(scheduler, Role::Detached);
         let (mut failures, mut changes) = (0, scheduler.store.changes(Store::ANY));
         loop {
-            // With no client attached, nobody would start another if this one gave up.
+            // Tolerate store errors: with no client attached, nothing would restart this process.
             match scheduler.has_pending_work(Duration::ZERO) {
                 Ok(false) => break,
                 Ok(true) => failures = 0,
@@ -63,7 +65,7 @@ async fn keep_alive_under_lock(scheduler: &Arc<Scheduler>) -> Result<bool> {
         }
         runner.stop().await;
         drop(lock);
-        // Someone may have started work and, seeing our lock, left it to us.
+        // Another process may have stored new work and, seeing our lock, not started a keepalive.
         if !scheduler.has_pending_work(Duration::ZERO)? {
             return Ok(true);
         }
@@ -71,14 +73,15 @@ async fn keep_alive_under_lock(scheduler: &Arc<Scheduler>) -> Result<bool> {
 }
 
 impl Scheduler {
-    /// Starts a detached `keepalive` if something has been pending for `age` and none runs.
+    /// Starts a detached `keepalive` process if work has been pending for `age` and no such process
+    /// is running.
     pub fn ensure_detached(&self, age: Duration) {
         let ensure = || {
             if !self.settings.detach {
                 return Ok(());
             }
-            // The running process may be frozen. A caller that passes a zero age may exit before it
-            // finds out, so it starts a successor to check.
+            // The existing keepalive may be stopped (frozen). A caller that passes a zero age may
+            // exit before it finds out, so it starts another keepalive to check.
             let needs_one =
                 !self.has_detached()? || (age.is_zero() && frozen::is_any_holder_stopped());
             if needs_one && self.has_pending_work(age)? {
@@ -91,12 +94,13 @@ impl Scheduler {
         }
     }
 
-    /// The lock of the detached process. There is one for each sign-in method and set of secrets,
-    /// as a process can only look after the sessions that it has credentials for.
+    /// The path of the keepalive process's lock. There is one for each sign-in method and set of
+    /// secrets, as a process can only look after the sessions that it has credentials for.
     fn detached_lock(&self) -> PathBuf {
         let (settings, mut hash) = (&self.settings, DefaultHasher::new());
         settings.hash_access(&mut hash);
-        // The 2 keeps this lock apart from that of earlier versions, which do not drive transfers.
+        // The 2 keeps this name apart from the lock of earlier versions, which do not run
+        // transfers.
         settings.lock_path(&format!("keepalive-2-{:016x}", hash.finish()))
     }
 
@@ -106,7 +110,7 @@ impl Scheduler {
     }
 
     fn spawn_detached(&self) -> Result<()> {
-        // A full disk may have no room for the log, and the work matters more.
+        // Start without a log if it cannot be opened, as on a full disk.
         let log = self.open_log().map_or_else(|_| Stdio::null(), Stdio::from);
         let spawned = std::env::current_exe().and_then(|program| {
             let mut command = Command::new(program);

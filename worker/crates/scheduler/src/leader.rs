@@ -1,7 +1,8 @@
 //! Elects the one process that does the background task of a session or a job.
 //!
 //! The leader holds the task's exclusive lock. A server that has the sign-in and the secrets for
-//! the task also holds a shared *claim*, and a process with no claim gives way to one that has.
+//! the task also holds a shared lock, its *claim*. A process with no claim gives way to any process
+//! that has one.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -13,12 +14,14 @@ use tokio::time::{Instant, sleep};
 
 use crate::Role;
 
-/// A new process has most often come to take over, so at first it tries the locks this often.
+/// How often the locks are tried at first. A new process usually starts in order to take over from
+/// one that is exiting, so it polls quickly.
 const FAST_POLL: Duration = Duration::from_millis(100);
 const FAST_POLL_FOR: Duration = Duration::from_secs(5);
-/// After that, how soon the task of a process that died is taken over.
+/// The polling interval after `FAST_POLL_FOR`, and so how soon a dead process's task is taken over.
 const SLOW_POLL_MILLISECONDS: i64 = 2000;
-/// How long a process that cannot do the task waits, so that one that can gets the lock.
+/// How long a process that lacks the credentials for a task stays away from its lock, so that a
+/// process that has them can take it.
 const GIVE_WAY_FOR: Duration = Duration::from_millis(2500);
 
 pub struct LeaderLock {
@@ -29,7 +32,7 @@ pub struct LeaderLock {
 }
 
 impl LeaderLock {
-    /// `id` is that of the session or the job.
+    /// The lock for the background task of the session or job with this `id`.
     pub fn of(settings: &Settings, id: &str) -> Self {
         Self {
             id: id.to_owned(),
@@ -40,8 +43,8 @@ impl LeaderLock {
         }
     }
 
-    /// Competes for the lock for ever, and runs `task` whenever it holds it. `is_able` says whether
-    /// this process has what the task needs.
+    /// Competes for the lock for ever, and runs `task` while this process holds it. `is_able` says
+    /// whether this process has the sign-in and secrets that the task needs.
     pub async fn run_as_leader<A, T>(
         &self,
         role: Role,
@@ -60,7 +63,8 @@ impl LeaderLock {
                 // claims.
                 claim = Some(poll_until(|| FileLock::try_shared(&self.claims)).await?);
             }
-            // A process that cannot do the task lets go every round, so that another can take over.
+            // A process that lacks the task's credentials releases the lock every `check_every`, so
+            // that another process can take over.
             let must_start_over = async {
                 sleep(self.check_every).await;
                 while was_able && is_able().await {
@@ -89,7 +93,8 @@ impl LeaderLock {
         let _ = std::fs::remove_file(&self.claims);
     }
 
-    /// Waits for the lock, and does the task until another process has the better claim.
+    /// Waits for the lock and runs the task. Without a claim (the shared lock that marks a server
+    /// with the credentials), it returns as soon as another process has one.
     async fn lead<T: Future<Output = Result<Infallible>>>(
         &self,
         has_claim: bool,

@@ -1,9 +1,9 @@
 //! Decides which process does which background task.
 //!
-//! A *background task* is work that must go on while no call is being made, such as keeping a
-//! runtime alive. Each feature lists its own through [`TaskSource`]. Every process that could do a
-//! task competes for its lock, so one does it and another takes over when that one dies.
-//! One that is [frozen](base::frozen) is killed by those that compete with it.
+//! A *background task* is work that must go on between tool calls, such as keeping a runtime alive.
+//! Each feature lists its tasks through [`TaskSource`]. Every process that could run a task
+//! competes for its lock, so one process runs it and another takes over when that one dies. A lock
+//! holder that stays [stopped](base::frozen) is killed by its competitors.
 
 mod detached;
 mod leader;
@@ -25,7 +25,7 @@ use tokio::sync::Notify;
 
 /// A feature that has background tasks.
 pub trait TaskSource: Send + Sync {
-    /// The tasks that the store calls for now.
+    /// The tasks that should be running now, according to the store.
     fn tasks(self: Arc<Self>) -> Result<Vec<Task>>;
 
     /// Whether this feature has work that has needed a background process for at least `age`.
@@ -36,7 +36,7 @@ pub trait TaskSource: Send + Sync {
 }
 
 pub struct Task {
-    /// A process runs one task with this key at a time.
+    /// Identifies the task. A process runs at most one task with this key at a time.
     key: String,
     start: Box<dyn FnOnce(Role) -> BoxFuture<'static, Result<()>> + Send>,
 }
@@ -62,7 +62,7 @@ pub struct Scheduler {
     settings: Arc<Settings>,
     store: Arc<Store>,
     sources: OnceLock<Vec<Arc<dyn TaskSource>>>,
-    /// Tells the runner to look at the store. With no task to run, it does not poll.
+    /// Tells the task runner to read the store again. It does not poll while it has no tasks.
     woken: Notify,
 }
 
@@ -71,13 +71,13 @@ impl Scheduler {
         Arc::new(Self { settings, store, sources: OnceLock::new(), woken: Notify::new() })
     }
 
-    /// The features hold the scheduler too, so they are given to it once they exist. Both then
-    /// last as long as the process.
+    /// Registers the features that have tasks. They each hold the scheduler, so they cannot be
+    /// passed to `new`. This reference cycle lasts as long as the process.
     pub fn set_sources(&self, sources: Vec<Arc<dyn TaskSource>>) {
         self.sources.get_or_init(|| sources);
     }
 
-    /// Call it after storing something that may need a task.
+    /// Makes the task runner look for new tasks. Call it after storing a record that may need one.
     pub fn wake(&self) {
         self.woken.notify_one();
     }

@@ -15,9 +15,9 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{Role, Scheduler, Task, unless_suspended};
 
 const TICK: Duration = Duration::from_secs(1);
-/// How old work must be before a detached process is started for it. Shorter work needs none.
+/// How long work must have been pending before a detached keepalive process is started for it.
 const DETACH_AFTER: Duration = Duration::from_secs(2);
-/// Without this, the allocator would keep as much memory as a session's busiest moment took.
+/// How often freed memory is returned to the OS. The allocator would otherwise keep its peak.
 const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(10);
 
 /// Runs the background tasks from [`TaskRunner::start`] until it is stopped or dropped.
@@ -42,14 +42,14 @@ impl TaskRunner {
         });
     }
 
-    /// Returns once every lock has been released.
+    /// Stops the tasks, and returns once they have released all their locks.
     pub async fn stop(&self) {
         let Some(running) = locked(&self.0).take() else { return };
         running.stop.cancel();
         let _ = running.task.await;
     }
 
-    /// For a process that is about to exit: leaves what is pending to a detached one.
+    /// Leaves any pending work to a detached keepalive process. Call it just before exiting.
     pub fn hand_over(&self) {
         if let Some(running) = locked(&self.0).as_ref() {
             running.scheduler.ensure_detached(Duration::ZERO);
@@ -79,7 +79,7 @@ impl Scheduler {
                 Err(_) => {}
             }
             self.tick();
-            // With no task, nothing polls, so nothing would return the last one's memory later.
+            // The last task has ended and polling stops, so return freed memory to the OS now.
             if running.is_empty() && changes.is_some() {
                 return_memory();
             }
@@ -106,8 +106,8 @@ impl Scheduler {
                 () = changed => {}
                 Some(finished) = running.join_next() => match finished {
                     Ok(key) => drop(running_keys.remove(&key)),
-                    // A task panicked, and we cannot tell which. Start all again: locks make that
-                    // harmless.
+                    // A task panicked, and we cannot tell which. Start every task again: their
+                    // locks make duplicates harmless.
                     Err(_) => {
                         running_keys.clear();
                         sleep(TICK).await;
@@ -134,7 +134,7 @@ impl Scheduler {
     }
 }
 
-/// Returns the task's key. A task that the store still calls for is then started again.
+/// Runs the task and returns its key, so that the runner can restart it if it is still needed.
 async fn run_once(task: Task, role: Role) -> String {
     if let Err(error) = (task.start)(role).await {
         tracing::warn!(exception = %error, "a background task failed, and will be started again");

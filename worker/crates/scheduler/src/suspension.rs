@@ -1,5 +1,6 @@
-//! Ctrl+Z. A suspended process keeps its locks, so the others would have to kill it to keep its
-//! runtimes alive, save their results or release them. It therefore hands its work over first.
+//! Hands background work to another process before Ctrl+Z suspends this one. A suspended process
+//! keeps its locks, so other processes would otherwise have to kill it in order to keep its
+//! runtimes alive, save their results or release them.
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,11 +11,11 @@ use crate::Scheduler;
 /// True from Ctrl+Z until the process is continued.
 static IS_SUSPENDING: LazyLock<watch::Sender<bool>> = LazyLock::new(Default::default);
 
-/// Runs work that another process can take over. Ctrl+Z drops it, and gives `None` once this
-/// process has been continued.
+/// Runs `work`, which another process must be able to take over. On Ctrl+Z, `work` is dropped, and
+/// this returns `None` once the process has been continued.
 pub async fn unless_suspended<T>(work: impl Future<Output = T>) -> Option<T> {
     let mut is_suspending = IS_SUSPENDING.subscribe();
-    // The work is dropped at the end of this, with any lock that it holds.
+    // `work` is dropped when this `select!` ends, which releases any lock that it holds.
     tokio::select! {
         biased;
         _ = is_suspending.wait_for(|is_suspending| *is_suspending) => {}
@@ -24,7 +25,7 @@ pub async fn unless_suspended<T>(work: impl Future<Output = T>) -> Option<T> {
     None
 }
 
-/// Makes Ctrl+Z safe for the rest of this process's life.
+/// Installs a Ctrl+Z handler that hands over the background work before suspending this process.
 #[cfg(unix)]
 pub fn hand_over_when_suspended(scheduler: Arc<Scheduler>) {
     use std::io::Write;
@@ -45,7 +46,7 @@ pub fn hand_over_when_suspended(scheduler: Arc<Scheduler>) {
         return;
     };
     let say = |text: &str| drop(writeln!(std::io::stderr(), "\ncolab-mcp: {text}"));
-    // Deliberately detached: it lasts as long as the process.
+    // The task is deliberately never joined: it lasts as long as the process.
     tokio::spawn(async move {
         while asked.recv().await.is_some() {
             if !scheduler.settings.detach
@@ -73,14 +74,14 @@ pub fn hand_over_when_suspended(scheduler: Arc<Scheduler>) {
             IS_SUSPENDING.send_replace(true);
             tokio::select! {
                 biased;
-                // The shell has already continued the job, as it can if the job has other
-                // processes.
+                // The shell has already resumed us (`fg` or `bg`), which it can do once another
+                // process in the same shell job has stopped.
                 _ = continued.recv() => {}
                 () = suspend => {}
                 () = explain => {}
             }
             IS_SUSPENDING.send_replace(false);
-            // A second Ctrl+Z during the wait was for the same suspension.
+            // Discard a second Ctrl+Z pressed during the wait, as it asked for the same suspension.
             let _ = asked.recv().now_or_never();
         }
     });

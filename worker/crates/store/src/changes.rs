@@ -1,4 +1,5 @@
-//! Tells a process of changes to the live records, whichever process made them.
+//! Notifies subscribers when any process changes the record of an unfinished session, run or
+//! runtime request.
 //!
 //! SQLite has no notifications, so one task polls its change counter for all subscribers, and wakes
 //! only those whose rows changed. The task ends when there are no subscribers.
@@ -39,7 +40,7 @@ const LIVE: &str = "
 pub(crate) struct Poller {
     path: PathBuf,
     pub written: Notify,
-    /// `None` while no task polls.
+    /// The subscriptions, by key. `None` while the polling task is not running.
     keys: Mutex<Option<HashMap<String, Key>>>,
 }
 
@@ -56,11 +57,11 @@ pub struct Changes(watch::Receiver<()>);
 impl Changes {
     /// Waits for a change since the last wait. Cancel-safe.
     pub async fn next(&mut self) {
-        // The sender is kept for as long as it has a receiver.
+        // This cannot fail, as the poller keeps the sender for as long as it has a receiver.
         let _ = self.0.changed().await;
     }
 
-    /// Waits for a change, or for `limit`.
+    /// Waits for a change, but no longer than `limit`.
     pub async fn within(&mut self, limit: Duration) {
         let _ = tokio::time::timeout(limit, self.next()).await;
     }
@@ -74,7 +75,7 @@ impl Poller {
     pub fn subscribe(self: &Arc<Self>, key: &str) -> Changes {
         let mut keys = locked(&self.keys);
         let keys = keys.get_or_insert_with(|| {
-            // Deliberately detached: it ends with its last subscriber.
+            // The task is deliberately never joined: it ends when its last subscriber is dropped.
             tokio::spawn(self.clone().poll());
             HashMap::new()
         });
@@ -93,7 +94,7 @@ impl Poller {
             }
             let unsuspendable = Unsuspendable::begin();
             let open = connection.take().or_else(|| {
-                // The counter means something only within one connection.
+                // SQLite's `data_version` values can only be compared within one connection.
                 seen = None;
                 file::connect(&self.path).ok()
             });

@@ -1,4 +1,4 @@
-//! The connection, and transactions on it.
+//! The store's SQLite connection, and transactions on it.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -15,21 +15,23 @@ use crate::file::Open;
 use crate::waiting::Waiters;
 use crate::{Output, Tables, file, reserve};
 
-/// The pause after a failed refill of the reserve. A quota can fail a refill that the disk has room
-/// for, and each try writes megabytes.
+/// How long to wait after failing to refill the reserve (the database's spare pages). A quota can
+/// fail a refill that the disk has room for, and each try writes megabytes.
 const RETRY_REFILL: Duration = Duration::from_secs(60);
 
-/// Whether a write must survive a crash of the machine. Every write survives that of the process.
+/// Whether a write must survive a crash of the machine. Every write survives a crash of the
+/// process.
 #[derive(Clone, Copy, Debug)]
 pub enum Durability {
-    /// On disk before the call returns: for an intent that we are about to act on.
+    /// On disk before the call returns. Use it to record an action that is about to be taken.
     Synced,
-    /// For what can be learnt again from a runtime or a provider.
+    /// May be lost if the machine crashes. Use it for facts that a runtime or provider can give
+    /// again.
     Lazy,
 }
 
-/// Calls block, for microseconds as a rule. Handing each to another thread would
-/// cost more than that, and hundreds of threads when hundreds of runs are followed.
+/// The SQLite database. Its methods block, usually for microseconds. Moving each call to another
+/// thread would cost more than that, and hundreds of threads when hundreds of runs are followed.
 ///
 /// A call that must wait for another process blocks only its own task. It can wait for half a
 /// minute, so do not call with a mutex held.
@@ -38,7 +40,7 @@ pub struct Store {
     path: PathBuf,
     /// Opened on first use and after a failure, so that a repair needs no restart.
     connection: Mutex<Option<Open>>,
-    /// When the reserve last failed to be refilled.
+    /// When refilling the reserve (the database's spare pages) last failed.
     refill_failed_at: Mutex<Option<Instant>>,
     waiters: Waiters,
     poller: Arc<Poller>,
@@ -57,8 +59,9 @@ impl Store {
         Self { folder: state_dir.to_owned(), path, connection, refill_failed_at, waiters, poller }
     }
 
-    /// Wakes when any process changes the session with this id, its intents or
-    /// its unfinished runs; or the job or transfer with this id.
+    /// Subscribes to changes by any process. A session's id as `key` covers the session, its
+    /// pending runtime requests (intents) and its unfinished runs. A job's or transfer's id covers
+    /// that record.
     pub fn changes(&self, key: &str) -> Changes {
         self.poller.subscribe(key)
     }
@@ -76,11 +79,12 @@ impl Store {
         self.waiters.retry(&self.path, attempt).unwrap_or(false)
     }
 
-    /// Sees the store as it is at one instant. With a write-ahead log, no writer holds it up.
+    /// Runs `read` on a consistent snapshot. With a write-ahead log, no writer blocks it.
     pub fn read<T>(&self, read: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
         let begun = self.begin(|open| {
             open.connection.prepare_cached("BEGIN")?.execute([])?;
-            // The first read takes the lock, so it comes here, where it can be tried again.
+            // SQLite takes its read lock at the first read, so read once here, where a refusal is
+            // retried.
             open.connection.prepare_cached("PRAGMA data_version")?.query_row([], |_| Ok(()))
         });
         match begun {
@@ -93,8 +97,9 @@ impl Store {
         }
     }
 
-    /// One transaction, which excludes every other writer from its start. An
-    /// error undoes it. Changing a record needs no free space on the disk.
+    /// Runs `write` in one transaction, which excludes other writers from its start and is rolled
+    /// back on an error. Updating an existing row works on a full disk, as the database keeps spare
+    /// pages.
     pub fn write<T>(
         &self,
         durability: Durability,
@@ -131,7 +136,8 @@ impl Store {
         self.write(durability, |tables| tables.update(id, change))
     }
 
-    /// Like [`Self::update_session`], for the session's allocation. Without one, nothing changes.
+    /// Like [`Self::update_session`], but changes the session's allocation (its runtime's record).
+    /// Nothing changes if the session has no runtime.
     pub fn update_allocation(
         &self,
         id: &SessionId,
@@ -145,7 +151,7 @@ impl Store {
         })
     }
 
-    /// The files of a run that is in the store.
+    /// The local output files of a stored run.
     pub fn output(&self, run: &Run) -> Output {
         self.output_of(&run.id)
     }
@@ -177,8 +183,8 @@ impl Store {
         Ok(())
     }
 
-    /// `start` takes every lock that the transaction will need. While another process has one,
-    /// the connection is free for this process's other calls.
+    /// Begins a transaction with `start`, which must take every lock that the transaction will
+    /// need. Between retries, the connection is free for this process's other calls.
     fn begin(&self, start: impl Fn(&mut Open) -> rusqlite::Result<()>) -> Result<Transaction<'_>> {
         self.waiters.retry(&self.path, || {
             let _unsuspendable = Unsuspendable::begin();
@@ -196,7 +202,8 @@ impl Store {
     }
 }
 
-/// The connection, taken out of its slot. A panic drops it, which rolls the transaction back.
+/// An open transaction. It owns the store's connection, so a panic drops the connection, which
+/// rolls the transaction back.
 struct Transaction<'a> {
     open: Open,
     slot: MutexGuard<'a, Option<Open>>,

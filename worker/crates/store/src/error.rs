@@ -1,4 +1,4 @@
-//! SQLite's failures as our errors.
+//! Converts SQLite's errors to ours.
 
 use std::fmt::Display;
 use std::path::Path;

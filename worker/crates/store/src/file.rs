@@ -1,7 +1,8 @@
 //! Creates and opens the database file, and never makes a damaged one worse.
 //!
-//! The newest records are in the write-ahead log beside it. Left to itself, SQLite deletes the log
-//! of an empty file, and folds it into one that is garbled or only half copied back.
+//! The newest records are in the write-ahead log beside the database. By default, SQLite deletes
+//! that log if the database file is empty, and merges it into a file that is garbled or only half
+//! restored.
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,12 +16,12 @@ use url::Url;
 use crate::error::{locked_error, sqlite_error, unreadable};
 use crate::{reserve, schema};
 
-/// The statement cache's size: enough for those that a busy worker repeats, and for those that
-/// begin and end a transaction.
+/// The size of the prepared-statement cache: enough for the queries that a busy worker repeats,
+/// plus the statements that begin and end a transaction.
 const CACHED_STATEMENTS: usize = 24;
 const WRITING: OpenFlags = OpenFlags::SQLITE_OPEN_READ_WRITE.union(OpenFlags::SQLITE_OPEN_NO_MUTEX);
 
-/// A connection that has read the file.
+/// An open connection that has successfully read the database file.
 pub(crate) struct Open {
     pub connection: Connection,
     /// The connection locks out all others, so it must be dropped after each use.
@@ -43,24 +44,26 @@ pub(crate) fn open(folder: &Path, path: &Path) -> Result<Open> {
     Ok(open)
 }
 
-/// Empty tables in memory, to read in place of a file that there is no room to create.
+/// An empty in-memory database, which is read when the disk is too full to create the real one.
 pub(crate) fn empty() -> rusqlite::Result<Connection> {
     let mut connection = Connection::open_in_memory()?;
     schema::migrate(&mut connection)?;
     Ok(connection)
 }
 
-/// Whether the file can be opened without changing it.
+/// Whether the database's schema is current, so that opening it needs no migration.
 pub(crate) fn is_current(path: &Path) -> Result<bool> {
     let version = schema::version(&connect(path)?.connection);
     Ok(version.map_err(|cause| sqlite_error(path, cause))? >= schema::CURRENT)
 }
 
-/// Dropping the connection leaves the file and its log as they are.
+/// Connects to an existing database. Dropping the connection does not merge the write-ahead log
+/// into the database, in case that is damaged.
 pub(crate) fn connect(path: &Path) -> Result<Open> {
     check_header(path)?;
-    // Connections share an index of the log, in a file that the first of them writes anew. On a
-    // full disk it cannot, and then each in turn has the database alone, with its own index.
+    // Connections share an index of the write-ahead log, in a file that the first connection
+    // creates. On a full disk that fails, so each takes the database exclusively, with an index in
+    // memory.
     let connected = match connect_once(path, false) {
         Err(cause) if lacks_shared_index(&cause) => connect_once(path, true),
         other => other,
@@ -71,7 +74,7 @@ pub(crate) fn connect(path: &Path) -> Result<Open> {
 fn connect_once(path: &Path, is_exclusive: bool) -> rusqlite::Result<Open> {
     let connection = Connection::open_with_flags(path, WRITING)?;
     connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    // All waiting is done in `waiting`, with no lock held.
+    // SQLite must never wait for a lock: the `waiting` module retries instead, with no lock held.
     connection.busy_timeout(Duration::ZERO)?;
     if is_exclusive {
         connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
@@ -87,24 +90,27 @@ fn lacks_shared_index(cause: &rusqlite::Error) -> bool {
     cause.sqlite_error().is_some_and(|error| codes.contains(&error.extended_code.get()))
 }
 
-/// Closes a connection that has seen no damage. The last to close merges the log into the file.
+/// Closes a connection that has seen no damage. The last connection to close merges the write-ahead
+/// log into the database.
 pub(crate) fn close(connection: Connection) {
     let _ = connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false);
 }
 
-/// Looks at the file without its log. SQLite does the reading, since closing a descriptor of our
-/// own would drop the locks of this process's other connections.
+/// Fails if the database file, read without its write-ahead log, is empty or not a database. SQLite
+/// does the reading, since closing a descriptor of our own would drop the locks of this process's
+/// other connections.
 fn check_header(path: &Path) -> Result<()> {
     let Ok(url) = Url::from_file_path(path) else { return Ok(()) };
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
     let alone = Connection::open_with_flags(format!("{url}?immutable=1"), flags);
     match alone.and_then(|connection| schema::version(&connection)) {
-        // We never publish a file without a schema, so this one has lost its content.
+        // A new database gets its schema before it is renamed into place, so this one lost its
+        // content.
         Ok(0) => Err(unreadable(path, "it is empty, or not ours")),
         Err(cause) if cause.sqlite_error_code() == Some(ErrorCode::NotADatabase) => {
             Err(unreadable(path, cause))
         }
-        // With no lock taken, a sound file that is being written can fail in other ways.
+        // Ignore other errors: this read takes no lock, so a concurrent write can cause them.
         _ => Ok(()),
     }
 }

@@ -1,4 +1,4 @@
-//! Queries over past runs. Those that count or sort read only an index.
+//! Queries over past runs. The queries that count or sort runs read only an index.
 
 use base::Result;
 use base::time::Timestamp;
@@ -17,7 +17,7 @@ pub struct Filter<'a> {
     pub since: Option<Timestamp>,
 }
 
-/// The rows that a [`Filter`], as the first three parameters, lets through.
+/// The SQL that selects the runs matching a [`Filter`], whose fields are parameters 1 to 3.
 macro_rules! filtered {
     () => {
         "FROM runs INDEXED BY listed_runs WHERE part_of IS NULL
@@ -35,13 +35,13 @@ impl Filter<'_> {
 /// A run whose output may be deleted.
 pub struct Prunable {
     pub id: RunId,
-    /// In milliseconds since the epoch.
+    /// When the run ended, in milliseconds since the epoch.
     pub ended_at: i64,
-    /// The run that it is a part of. For a sync it is a session's id, which matches no run.
+    /// The id of the parent run. For a sync it is a session's id, which matches no run.
     pub part_of: Option<RunId>,
 }
 
-/// The runs whose output nothing is waiting for.
+/// The SQL that selects complete runs whose output no unsaved notebook or unfinished job needs.
 macro_rules! prunable {
     () => {
         "FROM runs WHERE complete AND pruned_at IS NULL
@@ -78,7 +78,8 @@ impl Tables<'_> {
         })
     }
 
-    /// The runs that are unfinished or not yet all home, oldest first, less transfers and a job's parts.
+    /// The runs that are unfinished or whose output is still being copied here, oldest first.
+    /// Transfers and the parts of a job are left out.
     pub fn live_runs(&self) -> Result<Vec<Run>> {
         let live = "INDEXED BY open_runs WHERE NOT complete AND part_of IS NULL ORDER BY rowid";
         self.list_runs(live, [])
@@ -91,7 +92,7 @@ impl Tables<'_> {
         self.select_readable(last, [&**session_id])
     }
 
-    /// Newest first.
+    /// The runs whose output may be deleted, newest first.
     pub fn prunable_runs(&self) -> Result<Vec<Prunable>> {
         let all =
             concat!("SELECT id, last_active, part_of ", prunable!(), " ORDER BY last_active DESC");
@@ -101,8 +102,8 @@ impl Tables<'_> {
         })
     }
 
-    /// Marks a run as pruned, unless something has come to wait for its output.
-    /// Returns whether it did.
+    /// Marks a run's output as pruned, unless a notebook or job now needs it. Returns whether the
+    /// run was marked.
     pub fn mark_pruned(&self, id: &RunId, at: Timestamp) -> Result<bool> {
         let still = concat!("SELECT 1 ", prunable!(), " AND id = ?");
         let is_prunable = !self.query(still, [&**id], |_| Ok(()))?.is_empty()
@@ -117,8 +118,8 @@ impl Tables<'_> {
         Ok(is_prunable)
     }
 
-    /// The ids of the runs that were marked in the same second as the last one.
-    /// As text, times sort only to the second: `05.7Z` comes after `05.75Z`.
+    /// The ids of the runs that were marked as pruned in the same second as the latest one. The
+    /// times are text, which sorts correctly only to the second: `05.7Z` comes after `05.75Z`.
     pub fn last_pruned(&self) -> Result<Vec<RunId>> {
         let last = "SELECT id FROM runs WHERE pruned_at >=
             (SELECT substr(max(pruned_at), 1, 19) FROM runs WHERE pruned_at IS NOT NULL)";

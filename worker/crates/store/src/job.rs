@@ -16,7 +16,7 @@ impl Tables<'_> {
         self.select_readable("WHERE session_id = '' ORDER BY rowid", [])
     }
 
-    /// The runtimes that jobs hold, or that a request of theirs may yet bring.
+    /// How many runtimes jobs hold, counting those requested from a provider but not yet received.
     pub fn job_runtimes(&self) -> Result<usize> {
         let sql = "SELECT (SELECT count(*) FROM sessions WHERE tracked AND record ->> 'job' NOTNULL)
             + (SELECT count(*) FROM intents JOIN sessions ON sessions.id = intents.record ->> 'session_id'

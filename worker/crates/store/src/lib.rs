@@ -1,5 +1,5 @@
-//! The durable record: SQLite in the state directory, with each run's output
-//! as files beside it. Any number of processes on one host share it.
+//! Persistent storage: a SQLite database in the state directory, with each run's output in files
+//! beside it. Any number of processes on one host can share it.
 
 mod changes;
 mod chunked;

@@ -1,4 +1,4 @@
-//! The queries about notebooks' runs and pauses.
+//! The queries about notebook runs and paused notebooks.
 
 use base::Result;
 use model::notebook::Pause;
@@ -11,7 +11,7 @@ impl Tables<'_> {
         self.select_readable("WHERE record ->> '$.notebook.unsaved'", [])
     }
 
-    /// The runs that were started after this one and save into the same file.
+    /// The runs that started after `run_id` and save their outputs into the same notebook file.
     pub fn later_notebook_runs(&self, run_id: &RunId) -> Result<Vec<Run>> {
         let filter = "WHERE rowid > (SELECT rowid FROM runs WHERE id = ?1)
             AND record ->> '$.notebook.path' =

@@ -1,7 +1,7 @@
-//! The home copy of a run's journal.
+//! The local copy of a run's journal: the files in which the runtime records the run's output.
 //!
-//! Its files only grow, and hold the same bytes at the same offsets as on the
-//! runtime. So their lengths are the cursor, and any process may copy.
+//! The files only grow, and hold the same bytes at the same offsets as on the runtime. Their
+//! lengths therefore say where to resume copying, and any process may do the copying.
 
 use std::fs::{DirEntry, File};
 use std::io::{ErrorKind, Seek, SeekFrom, Write};
@@ -28,8 +28,8 @@ impl Output {
         self.folder.join(name)
     }
 
-    /// The lengths of the files. They are read in the reverse of the order of copying, so that the
-    /// events and data counted describe all the text counted.
+    /// The lengths of the local output files. They are measured in the reverse of the order in
+    /// which they are copied, so that the events and data counted cover all the text counted.
     pub fn cursor(&self) -> Result<Cursor> {
         let length = |file: JournalFile| {
             let path = self.path(file.name());
@@ -44,9 +44,8 @@ impl Output {
         Ok(Cursor { text, events, data: length(JournalFile::Data)? })
     }
 
-    /// Writes bytes at `offset`, which must not lie past the file's end. Bytes that the file
-    /// already has are kept: the runtime may have freed them since, and then it sends zeros in
-    /// their place.
+    /// Writes bytes at `offset`, which must not lie past the file's end. Existing bytes are never
+    /// overwritten, as the runtime sends zeros for any part that it has since freed.
     pub fn put(&self, file: JournalFile, offset: u64, bytes: &[u8]) -> Result<()> {
         if bytes.is_empty() {
             return Ok(());
@@ -64,7 +63,7 @@ impl Output {
         written.map_err(|cause| Error::io("write", &path, cause))
     }
 
-    /// Opens a file to read, from `offset`. Ask only for one that has content.
+    /// Opens an output file to read from `offset`. A file with no content yet may not exist.
     pub fn open(&self, file: JournalFile, offset: u64) -> Result<File> {
         let path = self.path(file.name());
         let opened =
@@ -72,21 +71,21 @@ impl Output {
         opened.map_err(|cause| Error::io("read", &path, cause))
     }
 
-    /// The size of the output.
+    /// The total size of the run's local output files.
     pub fn bytes(&self) -> u64 {
         let sizes = self.files().filter_map(|file| file.metadata().ok());
         sizes.map(|found| found.len()).sum()
     }
 
-    /// Deletes the output, and leaves what else is kept of the run.
+    /// Deletes the run's output files, but not the other files in its folder, such as its source.
     pub fn delete(&self) -> Result<()> {
         self.files().try_for_each(|file| files::remove(&file.path()))?;
-        // Fails, as it should, unless the folder is empty now.
+        // This removes the folder only if it is now empty.
         let _ = std::fs::remove_dir(&self.folder);
         Ok(())
     }
 
-    /// The journal, and the pictures and files that were taken out of it.
+    /// The run's output files: its journal, and the pictures and files extracted from the journal.
     fn files(&self) -> impl Iterator<Item = DirEntry> {
         let is_output = |name: &str| {
             name.starts_with("output-") || JournalFile::ALL.iter().any(|file| file.name() == name)
@@ -95,7 +94,7 @@ impl Output {
         all.filter(move |file| file.file_name().to_str().is_some_and(is_output))
     }
 
-    /// Puts the copy on disk, where it must be before the runtime is released.
+    /// Flushes the local output files to disk, which must happen before the runtime is released.
     /// Returns whether that worked.
     pub fn sync(&self) -> bool {
         let mut is_on_disk = true;

@@ -40,8 +40,8 @@ fn has_fields(value: &Value) -> bool {
 
 /// For each item of `after`, the index of the item of `before` that it came from, if any.
 ///
-/// Items may have been added, removed, moved and changed. The surest evidence is used first: equal
-/// content, then an equal id, and then the same place in the array.
+/// Items may have been added, removed, moved and changed. They are matched by the surest evidence
+/// first: equal content, then an equal id, and then the same place in the array.
 fn sources(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
     let is_equal = |old: usize, new: usize| before[old] == after[new];
     let has_same_id = |old: usize, new: usize| same_id(&before[old], &after[new]) == Some(true);
@@ -66,7 +66,8 @@ fn sources(before: &[Value], after: &[Value]) -> Vec<Option<usize>> {
     sources
 }
 
-/// Whether two items agree in the fields that are named as ids. `None` if they share no such field.
+/// Whether two array items agree in their `id` and `*_id` fields. `None` if they share no such
+/// field.
 fn same_id(old: &Value, new: &Value) -> Option<bool> {
     let mut agree = None;
     for (name, value) in old.as_object()? {

@@ -5,7 +5,7 @@ use model::{Intent, Run, RunId, Session, SessionId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// A new stored field needs `#[serde(default)]`, so that old records still load.
+/// A type stored as JSON. A new field needs `#[serde(default)]`, so that old records still load.
 pub trait Record: Serialize + DeserializeOwned {
     const TABLE: &'static str;
     type Id: AsRef<str> + ?Sized;

@@ -1,4 +1,4 @@
-//! The tables, and the steps from each version of them to the next.
+//! The database schema and its migrations.
 //!
 //! A row is an id and a JSON record. The columns that queries need are derived
 //! from the record, so the two cannot disagree.

@@ -1,4 +1,4 @@
-//! Reading and writing records. The queries of one kind of work are beside its records.
+//! Reads and writes records. Queries about jobs, transfers and notebooks have their own modules.
 
 use std::path::Path;
 
@@ -49,7 +49,8 @@ impl<'a> Tables<'a> {
         let after = to_json(&record)?;
         if after != before {
             overlay(&mut stored, &before, after.clone());
-            // A row may hold a leftover that its earlier state ignored, and that its new state reads.
+            // The stored JSON may hold a leftover field that the old state ignored but the new
+            // state would read. A second overlay clears it.
             if let Ok(reread) = T::deserialize(&stored) {
                 overlay(&mut stored, &to_json(&reread)?, after);
             }
@@ -68,7 +69,7 @@ impl<'a> Tables<'a> {
         self.select_readable("WHERE tracked ORDER BY name", [])
     }
 
-    /// The sessions that have had this name, newest first. Only the first can be tracked.
+    /// The sessions that have had this name, newest first. All but the first have ended.
     pub fn sessions_named(&self, name: &str, limit: u32) -> Result<Vec<Session>> {
         let rows = self.rows("WHERE name = ? ORDER BY rowid DESC LIMIT ?", (name, limit))?;
         // If the newest record is unreadable, do not return an older session in its place.
@@ -80,13 +81,14 @@ impl<'a> Tables<'a> {
         Ok(rows.into_iter().flatten().collect())
     }
 
-    /// The session that was last started from this folder.
+    /// The session that was last started from the folder `project`.
     pub fn last_session(&self, project: &str) -> Result<Option<Session>> {
         let filter = "WHERE record ->> 'project' = ? ORDER BY rowid DESC LIMIT 1";
         Ok(self.select_readable(filter, [project])?.pop())
     }
 
-    /// This folder's last sessions that a limit ended, newest first.
+    /// The sessions of the folder `project` that were stopped automatically by a limit, newest
+    /// first.
     pub fn expired_sessions(&self, project: &str, limit: u32) -> Result<Vec<Session>> {
         let filter = "WHERE NOT tracked AND record ->> 'keep' = 'what_fits'
             AND record ->> 'project' = ? ORDER BY record ->> 'ended_at' DESC LIMIT ?";
@@ -101,7 +103,8 @@ impl<'a> Tables<'a> {
         Ok(self.select("WHERE request_id = ?", [request_id])?.pop())
     }
 
-    /// A session's runs that are unfinished or not yet all home, oldest first.
+    /// A session's runs that are unfinished or whose output is still being copied here, oldest
+    /// first.
     pub fn open_runs(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         self.select_readable(
             "WHERE session_id = ? AND NOT complete ORDER BY rowid",
@@ -115,7 +118,7 @@ impl<'a> Tables<'a> {
         self.list_runs(filter, [&**session_id])
     }
 
-    /// Every unreadable record of something that is not over.
+    /// The records that this version cannot parse, leaving out finished sessions and runs.
     pub fn unreadable(&self) -> Result<Vec<Unreadable>> {
         let open_runs = "WHERE rowid IN (SELECT rowid FROM runs WHERE NOT complete
             UNION SELECT rowid FROM runs WHERE record ->> '$.exports.open'
@@ -131,8 +134,8 @@ impl<'a> Tables<'a> {
         Ok(self.rows::<T>(filter, [])?.into_iter().filter_map(Result::err).collect())
     }
 
-    /// Fails if any of the records is unreadable. This is for finding one record, where taking an
-    /// unreadable one for absent would be a wrong answer.
+    /// Selects records, and fails if any is unreadable. Use it to look up one record, where
+    /// treating an unreadable record as absent would give a wrong answer.
     pub(crate) fn select<T: Record>(
         &self,
         filter: &'static str,
@@ -141,7 +144,7 @@ impl<'a> Tables<'a> {
         self.rows(filter, params)?.into_iter().map(|row| row.map_err(|it| it.error())).collect()
     }
 
-    /// Leaves out the unreadable records, which [`Self::unreadable`] lists.
+    /// Selects records, leaving out the unreadable ones, which [`Self::unreadable`] lists.
     pub(crate) fn select_readable<T: Record>(
         &self,
         filter: &'static str,
@@ -150,7 +153,7 @@ impl<'a> Tables<'a> {
         Ok(self.rows(filter, params)?.into_iter().flatten().collect())
     }
 
-    /// Runs to show, with a placeholder for each one that is unreadable.
+    /// Selects runs for display, with a placeholder for each run whose record is unreadable.
     pub(crate) fn list_runs(&self, filter: &'static str, params: impl Params) -> Result<Vec<Run>> {
         self.rows(filter, params)?.into_iter().map(|row| row.or_else(|it| it.as_run())).collect()
     }

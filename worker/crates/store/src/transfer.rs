@@ -20,7 +20,7 @@ impl Tables<'_> {
 
     /// A run's exports, oldest first.
     pub fn exports_of(&self, run: &Run) -> Result<Vec<Run>> {
-        // These are the ids that begin with the run's and a hyphen, as `.` is the next character.
+        // An export's id is its run's id, a hyphen and a suffix. `.` sorts right after `-`.
         let filter = "WHERE id > ?1 || '-' AND id < ?1 || '.' AND part_of = ?1 ORDER BY rowid";
         let stored: Vec<Run> = self.select_readable(filter, [&*run.id])?;
         let mut exports = run.legacy_exports_as_runs();
@@ -29,8 +29,8 @@ impl Tables<'_> {
         Ok(exports)
     }
 
-    /// Stores those of the transfers that are not stored yet. Unlike other new records they may use
-    /// the store's reserve, as a run's state or a stop cannot go on without them.
+    /// Inserts each transfer that is not stored yet. Unlike other new records, these may use the
+    /// spare pages kept for a full disk, as updating a run or stopping a session depends on them.
     pub fn add_transfers(&self, transfers: &[Run]) -> Result<()> {
         for run in transfers {
             let sql = "INSERT INTO runs (id, record) VALUES (?, ?) ON CONFLICT (id) DO NOTHING";
@@ -39,21 +39,22 @@ impl Tables<'_> {
         Ok(())
     }
 
-    /// Deletes the records of transfers whose output has been pruned. Exports stay, as their run
-    /// shows them.
+    /// Deletes the records of transfers whose output has been pruned. Exports are kept, as they are
+    /// shown with their parent run.
     pub fn delete_pruned_transfers(&self) -> Result<()> {
         let sql = "DELETE FROM runs WHERE session_id = 'transfer' AND pruned_at IS NOT NULL
             AND record ->> '$.transfer.export' IS NULL";
         self.execute(sql, [])
     }
 
-    /// The runs in whose own record an earlier version has left a pending export.
+    /// The runs with a pending legacy export: earlier versions listed exports inside the run's
+    /// record.
     pub fn runs_with_legacy_exports(&self) -> Result<Vec<Run>> {
         self.select_readable("WHERE record ->> '$.exports.open'", [])
     }
 
-    /// Turns pending legacy exports into runs. A list whose exports have all ended is left in
-    /// place.
+    /// Converts the exports that earlier versions listed inside a run's record into runs of their
+    /// own. A list with no pending export is left in place.
     pub fn migrate_legacy_exports(&self) -> Result<()> {
         for run in self.runs_with_legacy_exports()? {
             self.add_transfers(&run.legacy_exports_as_runs())?;

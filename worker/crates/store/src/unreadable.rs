@@ -1,6 +1,7 @@
-//! Records that this version cannot read, as after a rollback from one that stores new values.
+//! Records that this version cannot read, as after a downgrade from a version that stores new
+//! values.
 //!
-//! A list goes on without such a record, and whoever shows the list names it.
+//! Queries leave such a record out of a list instead of failing, and the reply then names it.
 
 use base::{Code, Error, Result, time};
 use model::{Intent, Run, Session};
@@ -13,7 +14,7 @@ use crate::Record;
 pub struct Unreadable {
     pub table: &'static str,
     pub id: String,
-    /// Null if it is not even JSON.
+    /// The raw record, or null if it is not even JSON.
     pub record: Value,
 }
 
@@ -38,7 +39,8 @@ impl Unreadable {
         self.table == Run::TABLE
     }
 
-    /// Whether this record may stand for the runtime, which then is no orphan.
+    /// Whether this record may describe the runtime at `endpoint`. If so, that runtime must not be
+    /// treated as an orphan.
     pub fn may_own(&self, endpoint: &str) -> bool {
         match self.record["runtime"]["endpoint"].as_str() {
             Some(own) => own == endpoint,

@@ -1,7 +1,8 @@
-//! Waits for a database that another process has locked, without holding up the rest of this one.
+//! Waits for a database that another process has locked, without blocking this process's other
+//! tasks.
 //!
-//! SQLite's own wait would keep the connection, and an async thread with it. So it is told never
-//! to wait, and a transaction that cannot begin is tried again from here, on a thread of its own.
+//! SQLite's own busy wait would tie up the connection and an async thread. So SQLite is told never
+//! to wait, and a transaction that cannot begin is retried here, on a thread of its own.
 
 use std::path::Path;
 use std::sync::Mutex;
@@ -12,11 +13,12 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::error::locked_error;
 
-/// Longer than it takes to kill a frozen process of ours, so that no call fails on its lock.
+/// How long to wait for a locked database. A stopped process of ours is killed sooner, so its lock
+/// never makes a call fail.
 const LONG_WAIT: Duration = frozen::KILL_AFTER.saturating_add(Duration::from_secs(10));
 const SHORT_WAIT: Duration = Duration::from_secs(3);
-/// Each waiter takes one of Tokio's 16 blocking threads, so further waiters get only the short
-/// wait.
+/// How many callers may wait for `LONG_WAIT` at once. Each takes one of Tokio's 16 blocking
+/// threads, so any more get only `SHORT_WAIT`.
 const MOST_LONG_WAITERS: usize = 12;
 /// If the database has not refused us for this long, the next refusal starts a new wait.
 const FORGET_AFTER: Duration = Duration::from_secs(2);
@@ -27,8 +29,8 @@ tokio::task_local! {
     static IS_IMPATIENT: ();
 }
 
-/// Runs work that can do without the store's lock. Its transactions fail with `store_locked` once
-/// the store has been locked for a few seconds. Tasks that it spawns wait as long as usual.
+/// Runs `work` with a short wait for the store: its transactions fail with `store_locked` once the
+/// store has been locked for a few seconds. Tasks that it spawns wait as long as usual.
 pub fn impatiently<F: Future>(work: F) -> impl Future<Output = F::Output> {
     IS_IMPATIENT.scope((), work)
 }
@@ -40,7 +42,8 @@ pub(crate) struct Waiters(Mutex<State>);
 #[derive(Default)]
 struct State {
     count: usize,
-    /// Shared, so that a call with several transactions waits once and not once for each.
+    /// When the database was found locked. All waiters share this, so that a call with several
+    /// transactions waits out the limit only once.
     refusals: Option<Refusals>,
 }
 
@@ -121,7 +124,7 @@ fn pause(locked_for: Duration) -> Duration {
     (locked_for / 8).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) + jitter
 }
 
-/// Hands this thread's other tasks to another thread first, if it has any.
+/// Runs the blocking `wait`, after moving this thread's async tasks, if any, to another thread.
 fn off_async_thread<T>(wait: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
@@ -138,8 +141,8 @@ fn name_the_holder(path: &Path) -> Error {
     }
 }
 
-/// The pid and name of the process that is writing. The files themselves cannot be asked, since
-/// closing a descriptor of our own would drop SQLite's locks on them.
+/// The pid and name of the process that holds the database's write lock. This reads `/proc/locks`,
+/// since opening and closing the database files would drop SQLite's locks on them.
 #[cfg(target_os = "linux")]
 fn write_locker(path: &Path) -> Option<(u32, String)> {
     use std::fs::read_to_string;

@@ -1,6 +1,7 @@
-//! Links and tokens as people paste them.
+//! Parses URLs and tokens as people paste them.
 //!
-//! An error is the end of a sentence, such as "is not a URL". It never quotes the pasted text.
+//! Each error message is the end of a sentence, such as "is not a URL", for the caller to complete.
+//! It never quotes the pasted text, which may hold a token.
 
 use url::Url;
 

@@ -1,4 +1,4 @@
-//! What Linux and macOS say of the processes that hold locks.
+//! Finds the processes that hold our locks, and whether they are stopped, on Linux and macOS.
 
 use std::fs::File;
 use std::os::fd::AsRawFd;
@@ -8,7 +8,8 @@ use std::path::Path;
 /// Above any pid.
 const PID_LIMIT: libc::off_t = 1 << 30;
 
-/// Opens the shared file. No folder is created, so a command that stores nothing leaves no trace.
+/// Opens the file in which lock holders register. Its folder is not created, so a command that
+/// stores nothing leaves no trace.
 pub fn open_holders_file(path: &Path) -> Option<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path).ok()
 }
@@ -21,7 +22,7 @@ pub fn lock_own_byte(file: &File, is_locked: bool) -> bool {
     unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &raw const lock) == 0 }
 }
 
-/// The other processes that have locked their own byte.
+/// The pids of the other processes that have locked the byte at their own pid's offset.
 pub fn byte_lockers(file: &File) -> Vec<u32> {
     let mut pids = Vec::new();
     // `F_GETLK` reports one lock per range, so the ranges on either side of it are queried next.
@@ -34,7 +35,7 @@ pub fn byte_lockers(file: &File) -> Vec<u32> {
         // SAFETY: the descriptor is open, and this command reads and writes one `flock`.
         let asked = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLK, &raw mut lock) };
         let is_unlocked = i64::from(lock.l_type) == i64::from(libc::F_UNLCK);
-        // A lock of another size is not one of ours.
+        // Our locks cover exactly one byte, so a lock of any other length is another program's.
         if asked != 0 || is_unlocked || lock.l_len != 1 {
             continue;
         }
@@ -55,7 +56,8 @@ fn byte_range(kind: libc::c_short, start: libc::off_t, length: libc::off_t) -> l
     lock
 }
 
-/// If a signal or a debugger has stopped the process, a count that grows whenever it runs.
+/// The process's context switch count, which grows whenever it runs. `None` unless a signal or a
+/// debugger has stopped the process.
 #[cfg(not(target_os = "macos"))]
 pub fn context_switches_if_stopped(pid: u32) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
@@ -66,7 +68,8 @@ pub fn context_switches_if_stopped(pid: u32) -> Option<u64> {
     field("voluntary_ctxt_switches:")?.parse().ok()
 }
 
-/// If a signal or a debugger has stopped the process, a count that grows whenever it runs.
+/// The process's context switch count, which grows whenever it runs. `None` unless a signal or a
+/// debugger has stopped the process.
 #[cfg(target_os = "macos")]
 pub fn context_switches_if_stopped(pid: u32) -> Option<u64> {
     let size = size_of::<libc::proc_taskallinfo>() as libc::c_int;
@@ -81,6 +84,6 @@ pub fn context_switches_if_stopped(pid: u32) -> Option<u64> {
 }
 
 pub fn kill(pid: u32) -> bool {
-    // SAFETY: it takes no pointers.
+    // SAFETY: `kill` takes no pointers.
     unsafe { libc::kill(pid as libc::pid_t, libc::SIGKILL) == 0 }
 }

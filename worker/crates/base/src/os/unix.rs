@@ -1,4 +1,4 @@
-//! Linux and macOS.
+//! The system calls for Linux and macOS.
 
 use std::ffi::CString;
 use std::fs::{File, Permissions};
@@ -37,7 +37,7 @@ pub fn suspend() {
     }
 }
 
-/// Swaps two files in one step, where the file system can.
+/// Atomically swaps two files. Returns false if that fails, or the file system cannot do it.
 pub fn exchange(a: &Path, b: &Path) -> bool {
     let name = |path: &Path| CString::new(path.as_os_str().as_encoded_bytes());
     let (Ok(a), Ok(b)) = (name(a), name(b)) else { return false };

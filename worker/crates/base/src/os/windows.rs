@@ -1,4 +1,4 @@
-//! Windows.
+//! The system calls for Windows.
 
 use std::fs::{File, Permissions};
 use std::io;
@@ -20,8 +20,9 @@ use windows_sys::Win32::System::Threading::{
 
 use super::DiskSpace;
 
-/// Detaches the child. A client may hold us in a job object that dies with it, so the child leaves
-/// that if allowed. Asking when it is forbidden would stop the child from starting.
+/// Detaches the child. The MCP client may have put us in a job object that is killed when the
+/// client exits, so the child breaks away from the job if that is allowed. Asking to break away
+/// when it is forbidden would stop the child from starting.
 pub fn detach(command: &mut Command) {
     let may_leave = job_limits() & JOB_OBJECT_LIMIT_BREAKAWAY_OK != 0;
     let leave = if may_leave { CREATE_BREAKAWAY_FROM_JOB } else { 0 };
@@ -38,7 +39,7 @@ pub fn detached_can_outlive_client() -> bool {
 fn job_limits() -> u32 {
     let mut job = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
     let (class, size) = (JobObjectExtendedLimitInformation, size_of_val(&job) as u32);
-    // SAFETY: the pointer is to a local of the stated size, which a failure leaves as it is.
+    // SAFETY: the pointer is to a local of the stated size, which stays zeroed if the call fails.
     unsafe {
         QueryInformationJobObject(null_mut(), class, (&raw mut job).cast(), size, null_mut())
     };
@@ -48,7 +49,8 @@ fn job_limits() -> u32 {
 /// Does nothing, as a Windows console has no key that suspends a process.
 pub fn suspend() {}
 
-/// Windows has no signal that stops a process, so no holder is tracked or killed.
+/// Returns `None`: Windows has no signal that stops a process, so lock holders are neither tracked
+/// nor killed.
 pub fn open_holders_file(_: &Path) -> Option<File> {
     None
 }
@@ -87,7 +89,7 @@ pub fn usual_permissions() -> Option<Permissions> {
 }
 
 pub fn disk_space(folder: &Path) -> Option<DiskSpace> {
-    // A share's name must end in a backslash.
+    // Windows requires the path of a network share to end in a backslash.
     let name: Vec<u16> = folder.join("").as_os_str().encode_wide().chain([0]).collect();
     let (mut free, mut total) = (0, 0);
     // SAFETY: the name ends in NUL, and the figure that we do not want may be null.

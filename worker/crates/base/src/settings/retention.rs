@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Variables;
 use crate::Result;
 
-/// How much of finished runs' output is kept. `None` is no limit.
+/// How long the output of finished runs is kept, and how much of it. `None` means no limit.
 #[derive(Clone, Debug)]
 pub struct Retention {
     pub age: Option<Duration>,

@@ -8,7 +8,7 @@ use url::Url;
 use super::{PREFIX, Topic, items};
 use crate::{Code, Error, Result, files, http};
 
-/// Its methods take a setting's name without [`PREFIX`].
+/// A reader of environment variables. Its methods take a setting's name without [`PREFIX`].
 pub struct Variables<'a> {
     topics: &'static [Topic],
     lookup: &'a dyn Fn(&str) -> Option<String>,
@@ -25,13 +25,14 @@ impl<'a> Variables<'a> {
         settings.find(|setting| setting.name == name).map_or("", |setting| setting.default)
     }
 
-    /// An empty variable counts as unset: client configs often leave them so.
+    /// The variable's trimmed value. An empty variable counts as unset, as client configs often
+    /// leave variables empty.
     pub fn text(&self, name: &str) -> Option<String> {
         let value = (self.lookup)(&format!("{PREFIX}{name}"))?;
         Some(value.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
-    /// What was given, or else the default.
+    /// The variable's value, or the setting's default if the variable is unset.
     pub fn value(&self, name: &str) -> String {
         self.text(name).unwrap_or_else(|| self.default_of(name).to_owned())
     }

@@ -1,4 +1,4 @@
-//! How transfers by WebRTC find a path.
+//! The WebRTC settings: the STUN and TURN servers, and the number of parallel connections.
 
 use serde_json::Value;
 use url::Host;
@@ -6,12 +6,13 @@ use url::Host;
 use super::{PREFIX, Variables};
 use crate::{Code, Error, Result, Secret};
 
-/// The limit on the number of entries, and on the number of URLs in each.
+/// The most entries in `WEBRTC_ICE_SERVERS`, and the most URLs in each entry.
 const MOST: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Webrtc {
-    /// One server for each URL. If there are none, only each machine's own addresses are tried.
+    /// The STUN and TURN servers, one per URL. With none, only each machine's own addresses are
+    /// tried.
     pub servers: Vec<IceServer>,
     pub lanes: usize,
 }
@@ -20,7 +21,7 @@ pub struct Webrtc {
 pub struct IceServer {
     /// The URL with its port and, for a relay, its transport.
     pub url: String,
-    /// An IPv6 address has no brackets.
+    /// A host name or an IP address. An IPv6 address has no brackets.
     pub host: String,
     pub port: u16,
     pub relay: Option<Relay>,
@@ -50,7 +51,8 @@ impl Webrtc {
     }
 }
 
-/// Parses the JSON list. Errors give a position and never quote, as any part may be a credential.
+/// Parses the JSON list of ICE servers. Errors give a position and never quote the text, as any
+/// part of it may be a credential.
 fn servers(text: &str) -> Result<Vec<IceServer>, String> {
     let list: Value = serde_json::from_str(text).map_err(|it| format!("it is not JSON ({it})"))?;
     let entries = list.as_array().filter(|entries| entries.len() <= MOST);

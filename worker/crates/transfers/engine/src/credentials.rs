@@ -14,11 +14,11 @@ use crate::glob::translate;
 pub const EXAMINED_BYTES: usize = 256 << 10;
 /// Change this whenever [`is_in`] changes, so that cached results are discarded.
 pub const CONTENT_RULES_VERSION: &str = "credentials 1";
-/// The rule that a reply names for a file that was recognised by its content.
+/// The rule name that tool results show for a file skipped because its content is a credential.
 pub const BY_CONTENT: &str = "a private key or an account's credentials, by content";
 
-/// Globs for the end of a path, in lower case. Nothing overrides them, so a name that ordinary
-/// data may have, such as `token.json`, is left to the check of the content.
+/// Lower-case globs that match the end of a credential file's path. No argument overrides them, so
+/// a name that ordinary data may have, such as `token.json`, is left to the content check.
 const NAMES: &[&str] = &[
     // Environment variables
     ".env",
@@ -107,15 +107,15 @@ static NAME_PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
 /// The first line of a PEM, OpenSSH, SSH2 or PGP private key.
 const HEADER: &str = "-{4,5} ?BEGIN [A-Z0-9 ]{0,30}(?:PRIVATE|SECRET) KEY(?: BLOCK)? ?-{4,5}";
 
-/// A key file, perhaps with certificates or parameters before the key.
+/// Matches a file that starts with a private key, perhaps after certificates or parameters.
 static KEY_FILE: LazyLock<Regex> = LazyLock::new(|| {
     let preamble = r"(?:-----BEGIN |Bag Attributes)(?s:.*)\n";
     let pattern = format!(r"(?-u)\A\s*(?:PuTTY-User-Key-File-\d|(?:{preamble})?{HEADER})");
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
-/// A key inside other text. It takes a line of key material to match, so code that only mentions
-/// the header does not.
+/// Matches a private key inside other text. A line of key material is required, so code that only
+/// mentions the header does not match.
 static EMBEDDED_KEY: LazyLock<Regex> = LazyLock::new(|| {
     // Line ends may be escaped, and lines quoted, as in JSON or in a program's string.
     let gap = r#"(?:[\s"',+]|\\+[rn"]?)+"#;
@@ -155,7 +155,7 @@ pub fn is_in(start: &[u8], size: u64) -> bool {
     let narrowed: Vec<u8>;
     let text = match start {
         [0xEF, 0xBB, 0xBF, rest @ ..] => rest,
-        // UTF-16, as Windows PowerShell writes it. All that is looked for is ASCII.
+        // UTF-16, as Windows PowerShell writes it. The patterns are all ASCII, so keep only ASCII.
         [0xFF, 0xFE, rest @ ..] | [0xFE, 0xFF, rest @ ..] => {
             narrowed = rest.iter().copied().filter(|byte| (1..0x80).contains(byte)).collect();
             &narrowed
@@ -190,7 +190,8 @@ fn is_google_account(text: &[u8]) -> bool {
     has(&file["installed"], "client_secret") || has(&file["web"], "client_secret")
 }
 
-/// A binary key is one ASN.1 sequence that fills the file and starts with a version number.
+/// Whether the file is a binary (DER) key: one ASN.1 sequence that fills the file and starts with a
+/// version number.
 fn is_der_key(file: &[u8]) -> bool {
     let (length, body) = match file {
         [0x30, 0x82, high, low, body @ ..] => (u16::from_be_bytes([*high, *low]), body),

@@ -1,4 +1,5 @@
-//! Finds the blocks that two versions of a file share. Pure, but for its reader.
+//! Finds the blocks that two versions of a file share, as rsync does. Its only I/O is through the
+//! reader that it is given.
 //!
 //! The runtime only checksums its own blocks, which Python does quickly. The
 //! rolling search runs here over the local file, whichever way the data moves.
@@ -10,7 +11,7 @@ use serde::Serialize;
 
 use crate::manifest::Digest;
 
-/// Adler-32, and the start of a SHA-256.
+/// The size of a block's checksum: an Adler-32 followed by the first 12 bytes of a SHA-256.
 pub const SUM_BYTES: usize = 16;
 const ADLER: u32 = 65521;
 const READ_BYTES: usize = 1 << 20;
@@ -33,7 +34,8 @@ pub fn block_size(size: u64, room: usize) -> u64 {
     size.isqrt().max(size.div_ceil((room / SUM_BYTES) as u64)).max(1024).next_power_of_two()
 }
 
-/// How the runtime builds the local file from the one that it signed.
+/// The steps by which the runtime rebuilds the local file from its own version, whose block
+/// checksums are `signature`.
 pub fn to_push(local: impl Read, size: u64, signature: &Signature) -> io::Result<Vec<Step>> {
     let (mut steps, mut at, block) = (Vec::new(), 0, signature.block as u64);
     for (offset, index) in search(local.take(size), signature)? {
@@ -45,7 +47,8 @@ pub fn to_push(local: impl Read, size: u64, signature: &Signature) -> io::Result
     Ok(steps)
 }
 
-/// How we build the file that the runtime signed, of this size, from the local one.
+/// The steps by which we rebuild the runtime's file, of `size` bytes and with the block checksums
+/// `signature`, from the local version.
 pub fn to_pull(local: impl Read, size: u64, signature: &Signature) -> io::Result<Vec<Step>> {
     let found = search(local, signature)?.into_iter();
     let offsets: HashMap<_, _> = found.map(|(at, index)| (signature.sums[index], at)).collect();
@@ -65,7 +68,8 @@ fn append(steps: &mut Vec<Step>, step: Step) {
     }
 }
 
-/// Where the signature's blocks occur, as offset and index, without overlaps.
+/// Finds the signature's blocks in the local file, without overlaps. Returns each match's offset
+/// and block index.
 fn search(mut local: impl Read, signature: &Signature) -> io::Result<Vec<(u64, usize)>> {
     let (block, mut index) = (signature.block, Index::new(signature));
     let (mut found, mut window, mut start) = (Vec::new(), Vec::new(), 0);
@@ -96,9 +100,10 @@ struct Index<'a> {
     numbers: HashMap<[u8; SUM_BYTES], usize>,
     /// The blocks' Adler-32 sums, sorted.
     weak: Vec<u32>,
-    /// One bit for each weak sum, which rules out nearly every offset at once.
+    /// A bitmap with one bit set for each Adler-32 sum, which quickly rules out nearly every
+    /// offset.
     filter: Vec<u64>,
-    /// How many more false matches of a weak sum to allow before giving up. Each costs a hash.
+    /// How many more false Adler-32 matches to allow before giving up. Each costs a SHA-256.
     misses_left: usize,
 }
 
@@ -118,8 +123,8 @@ impl<'a> Index<'a> {
         Self { signature, numbers, misses_left: 1000 + 4 * weak.len(), weak, filter }
     }
 
-    /// Finds the first known block in `bytes`. Among identical blocks it prefers `next`, which
-    /// extends the previous copy.
+    /// The offset and index of the first of the signature's blocks in `bytes`. Among identical
+    /// blocks it prefers index `next`, so that the previous copy step is extended.
     fn first_in(&mut self, bytes: &[u8], next: usize) -> Option<(usize, usize)> {
         let (block, mask) = (self.signature.block, self.filter.len() * 64 - 1);
         let (mut a, mut b) = adler(&bytes[..block]);

@@ -1,7 +1,8 @@
-//! Carries a transfer through its rounds.
+//! Runs a transfer as a series of attempts, called rounds.
 //!
-//! A round scans, plans, stages and publishes. It starts from what is on both
-//! disks, so a cut link, a changed file and a restart are all met by another.
+//! A round scans both sides, plans, copies files to a staging folder and moves them into place. It
+//! starts from what is on both disks, so another round recovers from a broken connection, a changed
+//! file or a restart.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -19,11 +20,11 @@ use crate::round::{FRAME_BYTES, Round};
 use crate::transport::Transport;
 use crate::{pull, push, receipts, record};
 
-/// How often to go round again for files that changed under us.
+/// The most rounds (attempts) to complete while files keep changing during the transfer.
 const ROUNDS_FOR_CHANGES: usize = 3;
 
-/// Moves what `request` asks for. Conflicts and files that could not move are
-/// in the report. Dropping the future leaves a stage, which a repeat resumes.
+/// Moves what `request` asks for. Conflicts and files that could not move are in the report.
+/// Dropping the future leaves a staging folder, from which the same request resumes.
 pub async fn transfer(
     request: &Request,
     transport: Arc<dyn Transport>,
@@ -73,7 +74,8 @@ async fn rounds(
                 if request.dry_run || is_last || !earlier.left.iter().any(changed) {
                     return Ok(earlier);
                 }
-                // A hash also fails if a proxy serves ranges of something else.
+                // Retry without HTTP ranges: a hash mismatch may also mean that a proxy served
+                // wrong bytes.
                 lanes = 0;
             }
             Err(error) if error.code() != Code::TransferFailed => return Err(error),

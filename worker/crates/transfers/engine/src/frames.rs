@@ -1,13 +1,16 @@
-//! Cuts files into frames: many small files to one, or one large file to many. Pure.
+//! Splits file content into frames (one message each). A frame holds many small files, or part of a
+//! large one. No I/O.
 
 use std::collections::VecDeque;
 
 use crate::delta::Step;
 use crate::plan::Send;
 
-/// The most bytes that one frame copies from old files, so that its answer comes soon.
+/// The most bytes that one frame (message) may have the receiver copy from old versions of its
+/// files, so that the reply comes soon.
 const COPY_BYTES: u64 = 32 << 20;
-/// The estimated bytes needed to describe a piece (without its path) and, below, a step.
+/// The estimated bytes that describe one file's part of a message (without its path) and, below,
+/// one copy or send step.
 const PIECE_BYTES: u64 = 120;
 const STEP_BYTES: u64 = 8;
 /// The unit of HTTP range sizes. Equal parallel requests would finish together and leave the link
@@ -19,11 +22,11 @@ const RANGE_SIZES: u64 = 4;
 #[derive(Debug)]
 pub struct Item<'a> {
     pub send: Send<'a>,
-    /// How many bytes an earlier attempt staged.
+    /// How many bytes of the file an earlier attempt already wrote to the staging folder.
     pub staged: u64,
     /// The steps that build the whole file, including the part that is already staged.
     pub steps: Vec<Step>,
-    /// Fetch it by HTTP ranges.
+    /// Whether to download the file by HTTP range requests instead of through the agent.
     pub by_range: bool,
 }
 
@@ -41,7 +44,7 @@ pub struct Frame {
 }
 
 impl Item<'_> {
-    /// The steps that are not staged yet.
+    /// The steps that build the part of the file that is not in the staging folder yet.
     fn remaining(&self) -> impl Iterator<Item = Step> {
         let mut skip = self.staged;
         self.steps.iter().filter_map(move |&Step(from, length)| {
@@ -51,14 +54,15 @@ impl Item<'_> {
         })
     }
 
-    /// How many of its bytes have yet to cross the link.
+    /// How many bytes of the file still have to be sent over the network.
     pub fn missing(&self) -> u64 {
         self.remaining().filter(|step| step.0.is_none()).map(|step| step.1).sum()
     }
 }
 
 impl Piece {
-    /// The offset and length of each stretch that crosses the link.
+    /// The offset and length of each part of the file that is sent, not copied from the old
+    /// version.
     pub fn ranges(&self) -> impl Iterator<Item = (u64, u64)> {
         let mut at = self.at;
         self.steps.iter().filter_map(move |&Step(from, length)| {
@@ -78,7 +82,8 @@ pub struct Frames<'a> {
     items: &'a [Item<'a>],
     limit: u64,
     next_item: usize,
-    /// The item that is partly framed: its index, its offset, and the steps left.
+    /// The file that the last frame left unfinished: its index, the offset reached and the steps
+    /// left.
     open: Option<(usize, u64, VecDeque<Step>)>,
     ranges: u64,
 }

@@ -8,11 +8,12 @@ use std::sync::LazyLock;
 use globset::GlobBuilder;
 use regex::{Captures, Regex};
 
-/// Any number of folders, or none. The agent looks for this text to limit its backtracking.
+/// The regex for any number of folders, or none. The agent looks for this exact text, to limit
+/// backtracking in Python's regex engine.
 pub const ANY_FOLDERS: &str = "(?:.*/)?";
 
-/// The expression for a caller's glob, in which `?` and `[..]` match one character.
-/// A glob that cannot be parsed, such as one that ends in a backslash, stands for its own text.
+/// The regex for a caller's glob, in which `?` and `[..]` match one character. A glob that cannot
+/// be parsed, such as one that ends in a backslash, is matched literally.
 pub fn translate(glob: &str) -> String {
     // An escaped backslash is matched too, so that an `x` after it is not taken for an escape.
     static ESCAPED_BYTES: LazyLock<Regex> =
@@ -29,7 +30,7 @@ pub fn translate(glob: &str) -> String {
     ESCAPED_BYTES.replace_all(&regex, to_characters).into_owned()
 }
 
-/// The expression for a glob in which `?` and `[..]` match one byte, as they do in Git.
+/// The regex for a glob in which `?` and `[..]` match one byte, as they do in Git.
 pub fn translate_bytewise(glob: &str) -> Option<String> {
     let mut builder = GlobBuilder::new(glob);
     builder.literal_separator(true).backslash_escape(true).allow_unclosed_class(true);
@@ -39,7 +40,7 @@ pub fn translate_bytewise(glob: &str) -> Option<String> {
     Some(regex.replace("(?:/?|.*/)", ANY_FOLDERS).replace("(?:/|/.*/)", &format!("/{ANY_FOLDERS}")))
 }
 
-/// Respells a glob where `globset` would read it otherwise than Git and our manual do.
+/// Rewrites the parts of a glob that `globset` would read differently from Git and our manual.
 pub fn for_globset(glob: &str) -> String {
     let characters: Vec<char> = glob.chars().collect();
     let (mut respelt, mut rest) = (String::with_capacity(glob.len()), &characters[..]);
@@ -50,7 +51,7 @@ pub fn for_globset(glob: &str) -> String {
                 respelt.extend(['\\', *escaped]);
                 after
             }
-            // `globset` reads `{a,b}` as a choice.
+            // Escape braces, which are literal in Git but which `globset` reads as alternatives.
             [brace @ ('{' | '}'), after @ ..] => {
                 respelt.extend(['\\', *brace]);
                 after
@@ -67,7 +68,8 @@ pub fn for_globset(glob: &str) -> String {
     }
 }
 
-/// Takes what follows a `[`, and returns the whole class and what follows it, if it is closed.
+/// Rewrites a character class for `globset`. Takes the text after a `[`, and returns the class and
+/// the text after it, or `None` if the class is not closed.
 ///
 /// A `-` that makes no forward range, as the second does in `[a-z-_]`, is a plain hyphen. `globset`
 /// agrees only if it comes first or last, so it is moved there.
@@ -76,7 +78,7 @@ fn respell_class(inside: &[char]) -> Option<(String, &[char])> {
         ['!' | '^', rest @ ..] => ("!", rest),
         _ => ("", inside),
     };
-    // A `]` in first place is a member.
+    // A `]` that comes first is a member of the class, not its end.
     let end = 1 + inside.get(1..)?.iter().position(|it| *it == ']')?;
     let (mut members, mut has_hyphen, mut rest) = (String::new(), false, &inside[..end]);
     while let [first, after @ ..] = rest {

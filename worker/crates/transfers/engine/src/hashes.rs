@@ -1,4 +1,4 @@
-//! Hashes of local files, remembered by size and time.
+//! A cache of local files' hashes, keyed by path, inode, size and timestamps.
 
 use std::collections::HashMap;
 use std::fs::Metadata;
@@ -12,7 +12,8 @@ use crate::manifest::{Digest, Version};
 use crate::os::{self, Stamp};
 use crate::{credentials, record};
 
-/// A file written this recently may be written again without its timestamps changing.
+/// The hash of a file changed this recently is not cached, as the file could be written again
+/// without its timestamps changing.
 const CLOCK_TICK: Duration = Duration::from_secs(2);
 const TRIES: usize = 3;
 const MOST_KEPT: usize = 200_000;
@@ -31,7 +32,7 @@ struct Entry {
     is_used: bool,
 }
 
-/// What one reading of a file showed.
+/// The result of reading a file once: its version, and whether it is a credential.
 pub struct Examined {
     pub version: Version,
     /// Whether the file holds a private key or an account's credentials.
@@ -66,7 +67,8 @@ impl Hashes {
         Self { known: entries.collect(), file, grown: false, buffer }
     }
 
-    /// Best effort: all that a failure costs is hashing again.
+    /// Writes the cache file if it has changed. Errors are ignored, as they only cost hashing
+    /// again.
     pub fn save(&self) {
         if self.grown {
             let has_room = self.known.len() <= MOST_KEPT;
@@ -146,7 +148,7 @@ pub fn read_start(mut source: impl Read, buffer: &mut [u8]) -> io::Result<&[u8]>
     Ok(&buffer[..length])
 }
 
-/// Hashes all that `source` has, and returns how much that was.
+/// Feeds all of `source` into `hash`, and returns the number of bytes read.
 pub fn feed(hash: &mut Sha256, mut source: impl Read, buffer: &mut [u8]) -> io::Result<u64> {
     let mut size = 0;
     while let count @ 1.. = source.read(buffer)? {

@@ -10,13 +10,13 @@ use base::{Error, Result};
 use crate::ignore_rules::{IgnoreFile, IgnoreRules, MOST_RULE_BYTES};
 use crate::selection::{Filter, Selection};
 
-/// The filter's rules, and those of the ignore files in the source and above it.
+/// Combines the filter's rules with those of the ignore files in and above the source folder.
 pub fn selection(source: &Path, filter: &Filter, roots: &Roots) -> Result<Selection> {
     if !filter.reads_ignore_files() {
         return Selection::new(filter, Vec::new());
     }
     let (prefix, files) = files_above(source)?;
-    // Git reads no `.gitignore` in an ignored folder, so `include_ignored` must not lead into one.
+    // Git reads no `.gitignore` inside an ignored folder, so search without `include_ignored`.
     let strict = Filter { include_ignored: Vec::new(), ..filter.clone() };
     let mut selection = Selection::with_ignores(&strict, IgnoreRules::above(&prefix, files)?)?;
     let mut pending = vec![String::new()];
@@ -64,8 +64,8 @@ fn files_above(source: &Path) -> Result<(String, Vec<IgnoreFile>)> {
     Ok((prefix, files))
 }
 
-/// In a worktree or a submodule, `.git` is a file that names the real folder. A worktree's folder
-/// in turn names the one that all worktrees share.
+/// The Git folder that all of a repository's worktrees share. In a worktree or a submodule, `.git`
+/// is a file that names the real folder, whose `commondir` may name the shared one.
 fn common_git_folder(top: &Path) -> PathBuf {
     let text_of = |path: &Path| read(path, path.metadata()).ok().flatten().unwrap_or_default();
     let git = top.join(".git");
@@ -82,7 +82,7 @@ fn common_git_folder(top: &Path) -> PathBuf {
 /// entered.
 fn subfolders(source: &Path, folder: &str, within: &Selection, roots: &Roots) -> Vec<String> {
     let mut found = Vec::new();
-    // The scan that follows reports a folder that cannot be read.
+    // Errors are ignored here, as the scan that follows reports unreadable folders.
     for entry in fs::read_dir(source.join(folder)).into_iter().flatten().flatten() {
         if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             continue;

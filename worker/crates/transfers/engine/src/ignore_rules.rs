@@ -19,12 +19,13 @@ const RULES_PER_MATCHER: usize = 2_000;
 pub struct IgnoreFile {
     /// The folder to which it applies, from the top of the repository and with its last `/`.
     pub folder: String,
-    /// What a reply calls the file.
+    /// The ignore file's name as tool results show it.
     pub name: String,
     pub text: String,
 }
 
-/// As in Git, the last rule that matches a path decides. Rules are known by their position.
+/// The rules of a source's ignore files, each identified by its position. As in Git, the last rule
+/// that matches a path decides.
 #[derive(Default)]
 pub struct IgnoreRules {
     rules: Vec<Rule>,
@@ -42,12 +43,13 @@ struct Rule {
 
 struct Matcher {
     gitignore: Gitignore,
-    /// A match gives only the rule's text. This leads from the text to the rule's position.
+    /// Each rule's position, by its text, as a match returns only the text.
     positions: HashMap<String, usize>,
 }
 
 impl IgnoreFile {
-    /// A `.gitignore`, by its path from the top of a source that is not below another one.
+    /// A `.gitignore` whose `path` is relative to the source folder, for use when no ignore files
+    /// above the source apply.
     pub fn at(path: String, text: String) -> Self {
         let folder = folders_of(&path).last().unwrap_or_default().to_owned();
         Self { folder, name: path, text }
@@ -55,8 +57,8 @@ impl IgnoreFile {
 }
 
 impl IgnoreRules {
-    /// Starts with the files that apply from above a source, weakest first. The caller has named
-    /// the source, so a rule that ignores the source itself is dropped.
+    /// Loads the ignore files from above the `source` folder, lowest precedence first. A rule that
+    /// ignores the source itself is dropped, as the caller asked for that folder by name.
     pub fn above(source: &str, files: Vec<IgnoreFile>) -> Result<Self> {
         let mut ignores = Self { source: source.to_owned(), ..Self::default() };
         for file in files {
@@ -70,7 +72,7 @@ impl IgnoreRules {
         Ok(ignores)
     }
 
-    /// A file must be added after those of the folders above it, which it overrides.
+    /// Adds an ignore file's rules. Add the files of parent folders first, as later rules override.
     pub fn add(&mut self, mut file: IgnoreFile) -> Result<()> {
         let text = std::mem::take(&mut file.text);
         let (file, first_new) = (Arc::new(file), self.rules.len());
@@ -135,12 +137,12 @@ impl IgnoreRules {
         None
     }
 
-    /// The rule as a reply names it.
+    /// The rule's file and text, as tool results show them.
     pub fn name(&self, rule: usize) -> Option<String> {
         self.rules.get(rule).map(|rule| format!("{}: {}", rule.file.name, rule.line))
     }
 
-    /// Each rule as an expression for the agent, and whether it keeps what it matches.
+    /// Each rule as a regex for the agent, and whether it is a `!` rule that keeps what it matches.
     pub fn for_runtime(&self) -> impl Iterator<Item = (String, bool)> {
         self.rules.iter().map(|rule| {
             let regex = rule.python_regex().unwrap_or_else(|| "(?!)".to_owned());
@@ -150,8 +152,9 @@ impl IgnoreRules {
 }
 
 impl Rule {
-    /// `ignore` does not show the globs that it makes of a line, so this repeats its steps.
-    /// `a_glob_selects_the_same_paths_on_both_sides` checks that the two agree.
+    /// The rule as a regex for the agent. The `ignore` crate does not expose the globs that it
+    /// builds, so this repeats its steps. `a_glob_selects_the_same_paths_on_both_sides` checks that
+    /// they agree.
     fn python_regex(&self) -> Option<String> {
         let line = for_globset(self.line.strip_prefix('!').unwrap_or(&self.line));
         let glob = line.strip_prefix('/').unwrap_or(&line);
@@ -171,7 +174,7 @@ impl Rule {
     }
 }
 
-/// A space after a backslash is part of the pattern.
+/// Trims trailing spaces, except for one that a backslash escapes.
 fn without_trailing_spaces(line: &str) -> &str {
     let trimmed = line.trim_end_matches(' ');
     let backslashes = trimmed.len() - trimmed.trim_end_matches('\\').len();

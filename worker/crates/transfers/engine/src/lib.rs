@@ -1,8 +1,9 @@
-//! Moves files between this machine and a runtime: scan, plan, stage, verify, publish.
+//! Moves files between this machine and a runtime: it scans both sides, plans, copies into a
+//! staging folder, verifies, and renames the files into place (*publishes* them).
 //!
-//! This crate keeps the promise that a file is whole or absent, and trusts
-//! nothing that a runtime says. It reaches one only through a [`Transport`],
-//! and knows nothing of sessions, the store or tools.
+//! This crate guarantees that a file arrives whole or not at all, and trusts nothing that a runtime
+//! says. It reaches a runtime only through a [`Transport`], and knows nothing of sessions, the
+//! store or tools.
 
 mod credentials;
 mod delta;

@@ -1,8 +1,8 @@
-//! Decides which symbolic links may travel, and how their targets are spelled.
+//! Decides which symbolic links may be transferred, and how their targets are written.
 //!
-//! A target travels in its direct form: relative, with every `..` before the first name. Those
-//! steps climb real folders, so no other link, present or future, can change where they end.
-//! The agent's `files/symlinks.py` spells targets in the same way.
+//! A target is sent in its *direct form*: relative, with every `..` before the first name. Those
+//! steps climb real folders, so no other link, present or future, can change where they end. The
+//! agent's `files/symlinks.py` writes targets in the same way.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
@@ -17,13 +17,15 @@ use crate::request::is_stage;
 const MOST_HOPS: usize = 40;
 const LONGEST_TARGET: usize = 4095;
 
-/// The target to send for the link at `path`, unless it leads out of `root` or to something private.
+/// The target to send for the link at `path`. `None` if it leads out of `root` or to a private
+/// file.
 pub fn outgoing_target(root: &Path, path: &str, roots: &Roots) -> Option<String> {
     let end = resolve(root, path, |_| true)?;
     direct_target(root, path).filter(|_| !is_private(root, &end, roots))
 }
 
-/// The target of the link at `path` in its direct form, if it names a place in `root`.
+/// The target of the link at `path`, rewritten as a relative path with every `..` first. `None` if
+/// it points outside `root`.
 pub fn direct_target(root: &Path, path: &str) -> Option<String> {
     let target = read(&root.join(path))?;
     let is_absolute = Path::new(&target).has_root();
@@ -44,7 +46,7 @@ pub fn direct_target(root: &Path, path: &str) -> Option<String> {
     Some(if steps.is_empty() { ".".to_owned() } else { steps.join("/") })
 }
 
-/// Judges the links that a runtime wants made in a local folder.
+/// Checks that the symbolic links in a pull are safe to create in a local folder.
 pub struct Guard<'a> {
     root: &'a Path,
     roots: &'a Roots,
@@ -80,9 +82,9 @@ impl<'a> Guard<'a> {
         (!is_private(self.root, &end, self.roots)).then_some(end)
     }
 
-    /// Whether everything reachable from this place is inside the root. If the folder holds one of
-    /// the user's own outward links, a link to the folder would let another link, from this pull or
-    /// any other, escape through it.
+    /// Whether everything reachable from `place` is inside the root. If `place` holds one of the
+    /// user's own links to the outside, a new link to `place` would let further links, from this
+    /// pull or any other, escape through it.
     fn is_closed(&self, place: &str) -> bool {
         let mut seen = HashSet::new();
         let mut pending = vec![place.to_owned()];
@@ -109,7 +111,8 @@ impl<'a> Guard<'a> {
     }
 }
 
-/// The path from the root that a link at `path` names, if its target is direct and stays inside.
+/// Where a link at `path` with this `target` points, relative to the root. `None` unless the target
+/// is relative, has every `..` first and stays inside the root.
 fn place_named(path: &str, target: &str) -> Option<String> {
     let is_usable = (1..=LONGEST_TARGET).contains(&target.len()) && !target.contains('\0');
     if !is_usable || target.starts_with('/') || !climbs_first(target) {
@@ -126,8 +129,8 @@ fn place_named(path: &str, target: &str) -> Option<String> {
     Some(place.join("/"))
 }
 
-/// Where a path leads through every link on its way, unless it leaves the root at any step or
-/// passes a link whose target `may_pass` refuses. The end need not exist.
+/// Resolves every link in `path`. `None` if it leaves the root at any step, or passes a link whose
+/// target `may_pass` refuses. The resolved path need not exist.
 fn resolve(root: &Path, path: &str, may_pass: fn(&str) -> bool) -> Option<String> {
     let mut pending: Vec<String> = names(path).rev().map(str::to_owned).collect();
     let (mut place, mut hops) = (Vec::new(), 0);
@@ -153,8 +156,8 @@ fn resolve(root: &Path, path: &str, may_pass: fn(&str) -> bool) -> Option<String
     Some(place.join("/"))
 }
 
-/// An absolute target as a path from the root, which it may reach by another name, as `/tmp` is
-/// for `/private/tmp` on macOS.
+/// Makes an absolute link target relative to the root. The target may reach the root by another
+/// name, such as `/tmp` for `/private/tmp` on macOS.
 fn from_root(root: &Path, target: &str) -> Option<String> {
     let target = Path::new(target);
     if let Ok(rest) = target.strip_prefix(root) {
@@ -170,7 +173,8 @@ fn from_root(root: &Path, target: &str) -> Option<String> {
     None
 }
 
-/// Whether a place is in `.git` or in a stage, is named like a key, or is barred to tools.
+/// Whether the path is in `.git` or a staging folder, is named like a credential, or is off limits
+/// to tools.
 fn is_private(root: &Path, place: &str, roots: &Roots) -> bool {
     let real = root.join(place);
     names(place).any(|name| name.eq_ignore_ascii_case(".git") || is_stage(Path::new(name)))

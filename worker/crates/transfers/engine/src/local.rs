@@ -30,8 +30,8 @@ pub struct Snapshot {
     pub left: Vec<(String, Reason)>,
 }
 
-/// Copies a selection into a new folder. No file is taken while it changes.
-/// It gives up, between two files, once `is_wanted` says no.
+/// Copies the selected files into a new folder, retrying any file that changes while it is copied.
+/// `is_wanted` is checked before each file, and cancels the copying by returning false.
 pub fn snapshot(
     source: &Path,
     filter: &Filter,
@@ -51,7 +51,7 @@ pub fn snapshot(
         }
         let to = into.join(&path);
         let size = copy_unchanging(&source.join(&path), &to)?;
-        // The copy is examined, since the original may have changed by now.
+        // Check the copy for credentials, not the original, which may have changed by now.
         let start = os::open_to_read(&to).and_then(|copy| read_start(copy, &mut buffer));
         let start = start.map_err(|cause| Error::io("read", &to, cause))?;
         if filter.outgoing && credentials::is_in(start, size) {
@@ -87,7 +87,7 @@ pub fn snapshot(
     Ok(Snapshot { files, bytes, skipped, left: walk.left })
 }
 
-/// Lists a selection without reading its files. The digest changes whenever one of them does.
+/// Lists the selected files without reading them. The returned digest changes whenever a file does.
 pub fn version(source: &Path, filter: &Filter, roots: &Roots) -> Result<(Digest, Snapshot)> {
     filter.check_source(source)?;
     let selection = ignore_files::selection(source, filter, roots)?;
@@ -112,7 +112,8 @@ fn nothing_to_send(source: &Path, skipped: &[Skipped]) -> Error {
     with_note(Error::new(Code::EmptySelection, message).with("skipped", skipped), skipped)
 }
 
-/// If the source has this path and a snapshot leaves it out, says why, as a clause of a sentence.
+/// Why [`snapshot`] would leave out `path`, as a clause for an error message. `None` if the path
+/// would be copied or does not exist.
 pub fn why_skipped(source: &Path, filter: &Filter, roots: &Roots, path: &str) -> Option<String> {
     let real = source.join(path);
     if !is_plain(path) || real.symlink_metadata().is_err() {
@@ -143,13 +144,13 @@ pub fn why_skipped(source: &Path, filter: &Filter, roots: &Roots, path: &str) ->
     credentials::is_in(start, size).then(|| as_credential(credentials::BY_CONTENT))
 }
 
-/// Returns the file's size.
+/// Copies a file, retrying if it changes during the copy. Returns its size.
 fn copy_unchanging(from: &Path, to: &Path) -> Result<u64> {
     make_parent(to)?;
     check_room_for(from, to)?;
     let copy = || {
         let before = os::stamp(&from.symlink_metadata()?);
-        // An earlier try's copy may be read-only.
+        // Delete an earlier try's copy, which may be read-only.
         let _ = fs::remove_file(to);
         let size = os::copy(from, to)?;
         Ok::<_, io::Error>((os::stamp(&from.symlink_metadata()?) == before).then_some(size))
@@ -162,8 +163,9 @@ fn copy_unchanging(from: &Path, to: &Path) -> Result<u64> {
     Err(Error::new(Code::TransferIncomplete, format!("{} keeps changing", from.display())))
 }
 
-/// Links or copies into `to` each file of the set that it lacks, for a transfer to use as its base.
-/// Transfers replace files and never write into them, so a hard link is safe.
+/// Hard-links or copies each file of `set` that `to` lacks, so that a transfer into `to` need only
+/// fetch the differences. Transfers replace files and never write into them, so a hard link is
+/// safe.
 pub fn lend(from: &Path, set: &Digests, to: &Path) -> Result<()> {
     for path in set.keys() {
         let target = to.join(path);
@@ -175,8 +177,8 @@ pub fn lend(from: &Path, set: &Digests, to: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Makes a folder with the set's files, each also under its aliases, hard-linked where possible.
-/// The aliases come from a runtime and may be unusable. Returns those that were not used.
+/// Recreates the folder `to` with the files of `set`, and adds each alias as another path to its
+/// file, by hard link where possible. Aliases come from a runtime; the unusable ones are returned.
 pub fn lay_out(
     from: &Path,
     set: &Digests,
@@ -190,7 +192,7 @@ pub fn lay_out(
     for (alias, path) in aliases {
         let is_sound = is_plain(alias) && allowed.admits(alias) && alias.split('/').all(fits_here);
         let target = to.join(alias);
-        // Where case is ignored, another file may stand there.
+        // On a file system that ignores case, another file may already have this path.
         let is_free = target.symlink_metadata().is_err();
         if is_sound && is_free && set.contains_key(path) && make_parent(&target).is_ok() {
             link_or_copy(&from.join(path), &target).map_err(|it| write_error(&target, it))?;
@@ -201,7 +203,8 @@ pub fn lay_out(
     Ok(unusable)
 }
 
-/// Leaves exactly the set in a folder of our own, and puts it on disk.
+/// Deletes every file in `folder` that is not in `set`, and flushes the rest to disk. Only for
+/// folders that colab-mcp owns.
 pub fn keep_only(folder: &Path, set: &Digests) -> Result<()> {
     let (all, unlimited) = (Selection::new(&Filter::default(), Vec::new())?, Limits::default());
     let walk = scan::walk(folder, &all, &Roots::anywhere(), &unlimited)?;
@@ -216,18 +219,19 @@ pub struct Delivery<'a> {
     pub from: &'a Path,
     pub set: &'a Digests,
     pub to: &'a Path,
-    /// The sets that we delivered earlier. Their files are replaced or removed if nobody has
-    /// changed them.
+    /// The sets of files that we delivered here earlier. Those files may be replaced or removed,
+    /// unless someone has changed them.
     pub ours: &'a [Digests],
-    /// The suffix with which any other file that is in the way is renamed.
+    /// The suffix added to the name of a user's file that is in the way of a delivered file.
     pub aside: String,
-    /// `from` is about to be deleted, so the two may share their files.
+    /// Whether files may be hard-linked instead of copied, as `from` is about to be deleted.
     pub may_link: bool,
-    /// A file for remembering hashes.
+    /// The path of the hash cache file.
     pub hashes: PathBuf,
 }
 
-/// The files of `set` that `folder` lacks, or has with other content. `state` is our folder for hashes.
+/// The files of `set` that `folder` lacks, or has with other content. `state` is the folder that
+/// holds our hash caches.
 pub fn not_in(folder: &Path, set: Digests, state: &Path) -> Digests {
     let paths: Vec<&str> = set.keys().map(String::as_str).collect();
     let found = scan::look(folder, &paths, &mut Hashes::of_folder(state, folder));
@@ -236,8 +240,8 @@ pub fn not_in(folder: &Path, set: Digests, state: &Path) -> Digests {
 }
 
 impl Delivery<'_> {
-    /// The files that will count as ours after the delivery. A file that a person already has there
-    /// stays theirs.
+    /// The files that a later delivery may replace or remove. An identical file that the user
+    /// already had at the destination is not among them.
     pub fn claim(&self) -> Digests {
         let paths: Vec<&str> = self.set.keys().map(String::as_str).collect();
         let found = scan::look(self.to, &paths, &mut Hashes::load(self.hashes.clone()));
@@ -252,8 +256,9 @@ impl Delivery<'_> {
         self.ours.iter().any(|set| set.get(path) == Some(&digest))
     }
 
-    /// Stages and verifies every file before it changes any. Returns the new paths of files that
-    /// were moved aside. If it is interrupted, running it again finishes the work.
+    /// Copies every file to a staging folder and verifies it before changing the destination.
+    /// Returns the new paths of files that were moved aside. If interrupted, it can be run again to
+    /// finish.
     pub fn carry_out(&self) -> Result<Vec<PathBuf>> {
         fs::create_dir_all(self.to).map_err(|cause| write_error(self.to, cause))?;
         let stage = self.to.join(format!(".colab-mcp-part-{}", Digest::short(&[&self.aside])));
@@ -277,7 +282,7 @@ impl Delivery<'_> {
         let mut destination = Destination { root: self.to, hashes };
         let dropped = self.ours.iter().flatten().filter(|(path, _)| !self.set.contains_key(*path));
         for (path, digest) in dropped.filter(|(path, _)| self.to.join(path).is_file()) {
-            // A file that someone has changed is no longer ours, so its removal may be refused.
+            // Ignore a refusal: a file that someone has changed since we delivered it must stay.
             let _ = destination.remove(path, *digest);
         }
         let mut set_aside = Vec::new();
@@ -317,7 +322,7 @@ impl Delivery<'_> {
 
     fn move_aside(&self, path: &str) -> Result<PathBuf> {
         let mut above = crate::manifest::ancestors(path).map(|folder| self.to.join(folder));
-        // A link to a folder was put there on purpose, and may lead anywhere.
+        // Refuse if a parent is not a real folder: the user's link to a folder may lead anywhere.
         if above.any(|folder| folder.symlink_metadata().is_ok_and(|found| !found.is_dir())) {
             return Err(self.refused(path, Reason::InTheWay));
         }
@@ -341,7 +346,7 @@ fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
     fs::hard_link(from, to).or_else(|_| copy(from, to))
 }
 
-/// Leaves the reserve of the destination's disk free.
+/// Copies a file, unless that would leave the destination's disk nearly full.
 fn copy(from: &Path, to: &Path) -> io::Result<()> {
     if let Err(error) = check_room_for(from, to) {
         return Err(io::Error::new(ErrorKind::StorageFull, error.message()));

@@ -7,14 +7,15 @@ use base::{Code, Error, Result};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest as _, Sha256};
 
-/// A SHA-256, which is hex wherever it is written.
+/// A SHA-256 hash, which is displayed and serialized as hex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Digest(pub [u8; 32]);
 
 /// The hash of each file in a set, by path.
 pub type Digests = BTreeMap<String, Digest>;
 
-/// The suffix that marks a link's digest. Finding content whose hash ends in it is infeasible.
+/// The suffix that marks a digest as a symbolic link's. Finding file content whose hash ends in it
+/// is infeasible.
 const LINK_MARK: [u8; 16] = [0xff; 16];
 
 impl Digest {
@@ -59,7 +60,7 @@ impl<'de> Deserialize<'de> for Digest {
 pub struct Version {
     pub size: u64,
     pub digest: Digest,
-    /// Unknown on Windows.
+    /// Whether the executable bit is set. `None` on Windows.
     pub executable: Option<bool>,
 }
 
@@ -67,7 +68,8 @@ impl Version {
     pub(crate) const EMPTY_FOLDER: Self =
         Self { size: 0, digest: Digest([0; 32]), executable: None };
 
-    /// A link's digest stands for its target, so the plan and the record treat it like a file.
+    /// The version of a symbolic link. Its digest is made from its target, so planning and the sync
+    /// history can treat it like a file.
     pub(crate) fn of_link(target: &str) -> Self {
         let mut digest = Digest::of(target);
         digest.0[LINK_MARK.len()..].copy_from_slice(&LINK_MARK);
@@ -78,12 +80,14 @@ impl Version {
 /// An entry of a source: a regular file, a symbolic link or an empty folder.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct File {
-    /// Relative, with `/` between its names. An empty folder's ends with `/`.
+    /// The path from the source folder, with `/` as separator. An empty folder's path ends with
+    /// `/`.
     pub path: String,
     pub version: Version,
-    /// The share that compression saved on a sample, for a large file on a runtime.
+    /// The fraction that compression saved on a sample of the file. Set only for a runtime's large
+    /// files.
     pub(crate) savings: f32,
-    /// In nanoseconds since 1970. Only a regular file's time is carried.
+    /// The modification time, in nanoseconds since 1970. It is transferred only for regular files.
     #[serde(default)]
     pub(crate) modified: i64,
     /// A link's target.
@@ -115,15 +119,16 @@ impl File {
 #[serde(rename_all = "snake_case")]
 pub enum Found {
     Missing,
-    /// Also a link to a place inside the folder, or an empty folder at a path that ends with `/`.
+    /// A file, a link to a place inside the destination, or (if the path ends with `/`) an empty
+    /// folder.
     File(Version),
-    /// A folder and its number of files at any depth. They are not counted if the path ends with
-    /// `/`.
+    /// A folder, with the number of files in it at any depth. If the path ends with `/`, the files
+    /// are not counted.
     Folder(usize),
-    /// An ancestor of the path is a file or a link. Holds its number of path components, and its
-    /// hash.
+    /// An ancestor of the path is a file or a link. The fields are that ancestor's depth, in path
+    /// components, and its hash.
     Behind(usize, Digest),
-    /// A link that leads outside or a special file, at the path or above it.
+    /// The path or an ancestor is a special file, or a link that leads outside the destination.
     Other,
     Unreadable,
 }
@@ -137,7 +142,7 @@ impl Found {
     }
 }
 
-/// Why a path was left as it is.
+/// Why a path was not transferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reason {
@@ -145,9 +150,9 @@ pub enum Reason {
     /// The destination cannot hold links.
     LinksUnsupported,
     SpecialFile,
-    /// Another file system, such as Google Drive.
+    /// The path is the mount point of another file system, such as Google Drive.
     Mount,
-    /// It came with the runtime's image.
+    /// The folder came with the runtime's machine image.
     ImageFolder,
     /// A link to a file or folder outside the runtime's root, or in a mount.
     LinkOutside,
@@ -166,7 +171,7 @@ pub enum Reason {
 
     ChangedOnBothSides,
     DiffersWithNoRecord,
-    /// A folder, a link or a file stands where the other side has another kind.
+    /// The two sides have different kinds of entry (file, folder or link) at the path.
     InTheWay,
 }
 
@@ -176,7 +181,7 @@ impl Reason {
         matches!(self, DestinationChanged | ChangedOnBothSides | DiffersWithNoRecord | InTheWay)
     }
 
-    /// Whether a file that should have moved did not.
+    /// Whether this reason is an error: the file should have been transferred, but could not be.
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Changing | Self::Unreadable | Self::Unwritable)
     }
@@ -188,7 +193,7 @@ impl Reason {
     }
 }
 
-/// What one rule kept out. A folder counts once, and ends with `/`.
+/// The paths that one filter rule skipped. A folder counts as one path, and ends with `/`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Skipped<Rule = String> {
     pub rule: Rule,
@@ -198,14 +203,14 @@ pub struct Skipped<Rule = String> {
     /// source.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
-    /// There were too many files to measure them all.
+    /// Whether `bytes` is only a lower bound, as there were too many files to measure them all.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub bytes_is_lower_bound: bool,
     #[serde(skip)]
     pub kind: SkipKind,
 }
 
-/// The kinds of rule that a caller needs different advice about.
+/// Why a rule skips files. Each kind needs different advice to the caller.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SkipKind {
     Credential,
@@ -214,14 +219,15 @@ pub enum SkipKind {
     Other,
 }
 
-/// A source, as one scan saw it.
+/// The listing of a transfer's source, from one scan.
 #[derive(Default)]
 pub struct Manifest {
-    /// Sorted by path.
+    /// The selected files, links and empty folders, sorted by path.
     pub files: Vec<File>,
     pub skipped: Vec<Skipped>,
     pub left: Vec<(String, Reason)>,
-    /// Folders, each with its `/`, that are not empty though no regular file in them is listed.
+    /// The folders that are not empty, though `files` lists no regular file in them. Each ends with
+    /// `/`.
     pub occupied: HashSet<String>,
 }
 
@@ -234,7 +240,7 @@ impl Manifest {
         self.files.binary_search_by(|file| file.path.as_str().cmp(path)).is_ok()
     }
 
-    /// Whether this folder, given with its `/`, is still there, empty or not.
+    /// Whether the source has this folder, empty or not. `folder` ends with `/`.
     pub fn has_folder(&self, folder: &str) -> bool {
         let next = self.files.partition_point(|file| file.path.as_str() < folder);
         self.files.get(next).is_some_and(|file| file.path.starts_with(folder))

@@ -8,8 +8,8 @@ use crate::manifest::{File, Reason, ancestors};
 const LONGEST_NAME: usize = 255;
 const DEVICES: [&str; 6] = ["con", "prn", "aux", "nul", "conin$", "conout$"];
 
-/// Takes out the files that cannot be written, and says why. Of names that
-/// differ only in case, the first stays.
+/// Removes from `files` those whose names this machine cannot hold, and returns each with the
+/// reason. If the file system ignores case, the first of several clashing names is kept.
 pub fn take_unfit(
     files: &mut Vec<File>,
     windows: bool,
@@ -26,7 +26,8 @@ pub fn take_unfit(
     left
 }
 
-/// Whether a runtime's name for a file is one plain name here too, as `..\a` is not on Windows.
+/// Whether a file name from a runtime is also a valid single name on this machine. `..\a` is not on
+/// Windows.
 pub fn fits_here(name: &str) -> bool {
     is_fit(name, cfg!(windows))
 }
@@ -38,7 +39,7 @@ fn is_fit(name: &str, windows: bool) -> bool {
     let stem = name.split('.').next().unwrap_or_default().trim_end().to_lowercase();
     let port = stem.strip_prefix("com").or(stem.strip_prefix("lpt"));
     let is_port = port.is_some_and(|n| n.chars().count() == 1 && n.chars().all(char::is_numeric));
-    // `GIT~1` is another name for `.git`.
+    // Refuse Windows short names, which can alias another file: `GIT~1` is `.git`.
     let is_alias = name.len() <= 12
         && stem.rsplit_once('~').is_some_and(|(_, number)| number.parse::<u8>().is_ok());
     name.encode_utf16().count() <= LONGEST_NAME

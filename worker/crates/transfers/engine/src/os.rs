@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
-/// What changes whenever a file does, within the resolution of the clock.
+/// File metadata that changes whenever the file does, within the resolution of the clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub inode: u64,
@@ -37,7 +37,7 @@ pub fn modified(metadata: &Metadata) -> i64 {
     }
 }
 
-/// Best effort: a file is worth having also on a file system that refuses its time.
+/// Sets the modification time. Errors are ignored, as some file systems refuse to set it.
 pub fn set_modified(file: &File, nanoseconds: i64) {
     let span = Duration::from_nanos(nanoseconds.unsigned_abs());
     let _ = file.set_modified(if nanoseconds < 0 { UNIX_EPOCH - span } else { UNIX_EPOCH + span });
@@ -80,7 +80,8 @@ pub fn is_executable(_metadata: &Metadata) -> Option<bool> {
     None
 }
 
-/// The file's permissions, with the run bit set for whoever may read it, or cleared.
+/// The file's permissions, with the executable bit set for whoever may read it, cleared, or (for
+/// `None`) unchanged.
 #[cfg(unix)]
 pub fn permissions(metadata: &Metadata, executable: Option<bool>) -> Permissions {
     let mode = metadata.mode() & 0o777;
@@ -96,11 +97,11 @@ pub fn permissions(metadata: &Metadata, _executable: Option<bool>) -> Permission
     metadata.permissions()
 }
 
-/// Neither follows a link nor waits on a pipe that has taken a file's place.
+/// Opens a file. If a link or a named pipe has replaced it, this neither follows nor blocks.
 pub fn open(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
     #[cfg(unix)]
     options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
-    // Windows' own flag for this would also keep OneDrive from fetching a file's content.
+    // Check by hand on Windows, whose no-follow flag would stop OneDrive from fetching the content.
     if cfg!(windows) && path.is_symlink() {
         return Err(io::Error::other("it is a link"));
     }

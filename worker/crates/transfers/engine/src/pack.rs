@@ -1,4 +1,4 @@
-//! Compression, where a sample shows that it pays.
+//! Compresses data with gzip when a sample shows that it is worthwhile.
 
 use std::io::{BufReader, Read, Write};
 
@@ -12,11 +12,12 @@ use serde::de::DeserializeOwned;
 use crate::manifest::untrustworthy;
 
 const SAMPLE_BYTES: usize = 8 << 10;
-/// The size limit for an unpacked list. Real lists are smaller, but the runtime is not trusted.
+/// The size limit for a decompressed JSON list. Real lists are smaller, but the runtime is not
+/// trusted.
 const LARGEST_LIST: u64 = 256 << 20;
 
-/// The content as gzip, if that saves at least `least_savings`. A negative value means always
-/// compress, and `None` means never.
+/// The content as gzip, if that saves at least the fraction `least_savings`. A negative value means
+/// always compress, and `None` means never.
 pub fn pack(content: &[u8], least_savings: Option<f64>) -> Option<Vec<u8>> {
     let least = least_savings.filter(|_| !content.is_empty())?;
     let parts = content.chunks((content.len() / 4 + 1).max(SAMPLE_BYTES));
@@ -26,7 +27,7 @@ pub fn pack(content: &[u8], least_savings: Option<f64>) -> Option<Vec<u8>> {
     pays.then(|| gzip(content)).filter(|packed| least < 0.0 || packed.len() < content.len())
 }
 
-/// Stops one byte past `length`, which is enough to tell that there is too much.
+/// Decompresses at most `length + 1` bytes, so that the caller can detect oversized content.
 pub fn unpack(packed: &[u8], length: u64) -> Result<Bytes> {
     let mut content = Vec::with_capacity(length as usize + 1);
     GzDecoder::new(packed).take(length + 1).read_to_end(&mut content).map_err(untrustworthy)?;

@@ -1,4 +1,4 @@
-//! Decides what moves, from both sides and the record. Pure.
+//! Decides what to copy and delete, from the listings of both sides and the sync history. No I/O.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -13,7 +13,8 @@ pub struct Sides<'a> {
     pub source: &'a [File],
     /// What the destination has at each of the source's paths.
     pub found: &'a [Found],
-    /// The recorded paths that the source no longer has, in order, and what is at each.
+    /// The previously synced paths that the source no longer has, sorted, each with what the
+    /// destination has there.
     pub gone: Vec<(&'a str, Found)>,
     pub bases: &'a Bases,
 }
@@ -30,7 +31,7 @@ pub struct Send<'a> {
 #[derive(Debug, Default)]
 pub struct Plan<'a> {
     pub sends: Vec<Send<'a>>,
-    /// Files to delete, if they still have this hash.
+    /// Files to delete at the destination, each only if it still has the given hash.
     pub removals: BTreeMap<&'a str, Digest>,
     /// Files of which only the executable bit changes.
     pub modes: Vec<(&'a str, bool)>,
@@ -38,7 +39,7 @@ pub struct Plan<'a> {
     /// Files that are kept because they changed only at the destination.
     pub kept: Vec<&'a str>,
     pub left: Vec<(&'a str, Reason)>,
-    /// Recorded paths that are gone from both sides.
+    /// Previously synced paths that are gone from both sides, to drop from the sync history.
     pub forgotten: Vec<&'a str>,
 }
 
@@ -52,7 +53,8 @@ pub fn plan<'a>(sides: &Sides<'a>) -> Plan<'a> {
     for &(path, found) in &sides.gone {
         match found {
             Found::File(_) if !deleting || plan.removals.contains_key(path) => {}
-            // Where case is ignored, this is the very file that the source has by its new name.
+            // The source renamed the file only in case. If the destination ignores case, deleting
+            // the old name would delete the renamed file.
             Found::File(old) if respelled.get(&path.to_lowercase()) == Some(&old.digest) => {}
             Found::File(old) if !sides.is_unchanged(path, old.digest) => plan.kept.push(path),
             Found::File(old) if !sides.bases[path].inherited => {
@@ -110,8 +112,8 @@ impl<'a> Sides<'a> {
                 }
             }
             Found::Folder(_) if file.is_folder() => plan.same.push(file),
-            // Something else stands in an empty folder's place, such as a link to Drive at `data/`.
-            // Keeping it withholds no content.
+            // The destination has something else where the source has an empty folder, such as a
+            // link to Drive at `data/`. Keeping that loses no content.
             Found::Other if file.is_folder() => plan.kept.push(path),
             Found::Unreadable => plan.left.push((path, Reason::Unreadable)),
             _ if base == Some(new.digest) && !self.overwrite => plan.kept.push(path),
@@ -125,8 +127,8 @@ impl<'a> Sides<'a> {
         }
     }
 
-    /// The files to remove where a file has become a folder or a folder a
-    /// file, if all of them may go. A folder with unknown files never does.
+    /// The destination files to delete where a file has become a folder, or a folder a file. `None`
+    /// if any of them must be kept, as files that were never synced always are.
     fn obstacles(&self, path: &'a str, found: Found) -> Option<Vec<(&'a str, Digest)>> {
         let may_go = |path, digest| self.overwrite || self.is_unchanged(path, digest);
         match found {
@@ -147,13 +149,14 @@ impl<'a> Sides<'a> {
         }
     }
 
-    /// Whether the destination still has what was agreed, at a path that the source lacks.
+    /// Whether the destination's file is unchanged since the last sync, at a path that the source
+    /// lacks.
     fn is_unchanged(&self, path: &str, digest: Digest) -> bool {
         self.base(path, None, Some(digest)) == Some(digest)
     }
 
-    /// The content that both sides last held. After an interrupted transfer, it is inferred from
-    /// what is now on the side that was being written.
+    /// The hash of the content that both sides last held at `path`. After an interrupted transfer,
+    /// it is inferred from what is now on the side that was being written.
     fn base(&self, path: &str, source: Option<Digest>, found: Option<Digest>) -> Option<Digest> {
         let base = self.bases.get(path)?;
         let Some((direction, sent)) = base.sending else { return base.digest };
@@ -166,7 +169,7 @@ impl<'a> Sides<'a> {
         both.filter_map(|(file, found)| Some((file.path.to_lowercase(), found.digest()?))).collect()
     }
 
-    /// The record to store before anything is published.
+    /// The sync-history entries to store before staged files are moved into place.
     pub fn before(&self, plan: &Plan<'a>) -> Vec<(&'a str, Option<Base>)> {
         let sending = |send: &Send<'a>| {
             let (path, new) = (send.file.path.as_str(), send.file.version.digest);
@@ -180,7 +183,8 @@ impl<'a> Sides<'a> {
         plan.sends.iter().map(sending).collect()
     }
 
-    /// The record to store once the plan has been carried out, except for the `refused` paths.
+    /// The sync-history entries to store once the plan has been carried out. The `refused` paths
+    /// keep their old entries.
     pub fn after(&self, plan: &Plan<'a>, refused: &HashSet<&str>) -> Vec<(&'a str, Option<Base>)> {
         let agreed = |file: &'a File| {
             let Version { digest, executable, .. } = file.version;
@@ -191,7 +195,7 @@ impl<'a> Sides<'a> {
         let news = same.filter(|(path, base)| self.bases.get(*path) != base.as_ref());
         let gone = plan.removals.keys().chain(&plan.forgotten).map(|path| (*path, None));
         let all = news.chain(plan.sends.iter().map(|send| agreed(send.file))).chain(gone);
-        // A refused file was certainly not written, so its earlier record still holds.
+        // A refused file was certainly not written, so its earlier history entry still holds.
         let settle = |(path, base)| match refused.contains(path) {
             true => (path, self.bases.get(path).copied()),
             false => (path, base),

@@ -1,5 +1,5 @@
-//! Changes a local destination. Each change first checks that the place holds
-//! what the plan saw, and none passes through a link.
+//! Applies a transfer's changes to a local destination. Each change first checks that the path
+//! still holds what the plan saw, and no change follows a link.
 
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
@@ -43,8 +43,8 @@ impl Destination<'_> {
         Ok(())
     }
 
-    /// Moves a staged file into place. Only a regular file has a `part`; an empty folder is created
-    /// by `reach`.
+    /// Moves the staged file `part` into place. For a link or an empty folder, which has no staged
+    /// file, it creates the entry instead.
     pub fn rename(&mut self, part: &Path, send: &Send) -> Result<(), Reason> {
         let target = self.reach(&send.file.path)?;
         if send.file.is_folder() {
@@ -71,7 +71,8 @@ impl Destination<'_> {
         Ok(())
     }
 
-    /// A link is made in its own folder, since from the stage it could lead outside.
+    /// Creates or replaces a symbolic link. It is made directly in its final folder, since its
+    /// relative target could lead outside the destination from the staging folder.
     fn link(&mut self, link: &str, target: &Path, send: &Send) -> Result<(), Reason> {
         if self.expect(&send.file.path, send.replaces.map(|old| old.digest))?.is_none() {
             return Ok(os::make_link(link, target)?);
@@ -92,7 +93,8 @@ impl Destination<'_> {
         }
     }
 
-    /// The inner result is that of the rename itself.
+    /// Renames `part` to `target`, if the target still holds what the plan saw. The inner result is
+    /// that of the rename itself.
     fn replace(
         &mut self,
         part: &Path,
@@ -100,7 +102,8 @@ impl Destination<'_> {
         send: &Send,
     ) -> Result<io::Result<()>, Reason> {
         if let Some(old) = self.expect(&send.file.path, send.replaces.map(|old| old.digest))? {
-            // A link's own permissions allow everything.
+            // Keep the old file's permissions, unless it is a link, whose permissions allow
+            // everything.
             let model = if old.is_file() { old } else { part.metadata()? };
             fs::set_permissions(part, os::permissions(&model, send.executable))?;
             return Ok(fs::rename(part, target));
@@ -113,7 +116,8 @@ impl Destination<'_> {
         Ok(part.persist_noclobber(target).map_err(|failed| failed.error))
     }
 
-    /// Makes the folders above a path, and refuses to pass through anything else.
+    /// Creates the folders above `path`, and returns its full path. Fails if a file or link is in
+    /// the way.
     fn reach(&self, path: &str) -> Result<PathBuf, Reason> {
         for folder in ancestors(path).map(|folder| self.root.join(folder)) {
             match folder.symlink_metadata() {
@@ -141,7 +145,7 @@ impl Destination<'_> {
     }
 }
 
-/// Removes the folders above a path that has gone, as far as they are empty.
+/// Removes the folders above a deleted path, innermost first, until one is not empty.
 pub fn remove_emptied(root: &Path, path: &str) {
     let mut above: Vec<&str> = ancestors(path).collect();
     while above.pop().is_some_and(|folder| fs::remove_dir(root.join(folder)).is_ok()) {}

@@ -1,4 +1,4 @@
-//! One round of a pull, a download or an export.
+//! One attempt (round) at a pull, a download or an export.
 
 use std::collections::{HashSet, VecDeque};
 use std::fs;
@@ -24,7 +24,8 @@ use crate::selection::{Filter, Selection};
 use crate::stage::{Stage, write_error};
 use crate::{names, os, scan};
 
-/// Marks an error as the failure of an HTTP range, so that the transfer can retry over the socket.
+/// The error detail that marks a failed HTTP range request, so that the transfer can retry over the
+/// WebSocket.
 pub const BY_RANGE: &str = "by_range";
 const RANGES_FROM: u64 = 4 << 20;
 /// Content up to this size is sent with the listing, which costs less than another round trip.
@@ -89,7 +90,8 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
         flush(request, &plan, &stage, &refused)?;
         let mut reasons = manifest.left.iter().chain(&refused).map(|(_, why)| *why);
         let may_yet_be_whole = !round.is_last && reasons.any(|why| why == Reason::Changing);
-        // An export that has left a file out is completed, file by file, when it is tried again.
+        // An exported folder normally appears by one rename. If an earlier attempt left part of it
+        // in place, the rest is added file by file.
         match is_whole_folder && files_in_place(&plan) == 0 {
             true if may_yet_be_whole => Ok(()),
             true => publish_whole(&root, &plan, &stage, hashes, &mut refused),
@@ -100,7 +102,7 @@ pub async fn pull(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     Ok(Report { single, ..round.report(manifest, &plan, tally, refused) })
 }
 
-/// Keeps a pull that carries no links from replacing local links, even with `overwrite`.
+/// Marks local links as not replaceable, even with `overwrite`, for a pull that transfers no links.
 fn protect_links(found: &mut [Found]) {
     for found in found {
         let digest = match *found {
@@ -125,8 +127,8 @@ fn enclose_bytes(Request { mode, dry_run, limits, .. }: &Request) -> u64 {
     if is_wanted { most } else { 0 }
 }
 
-/// Takes out what may not or cannot be written here, and returns the folder
-/// that the manifest's paths start from.
+/// Drops the manifest's files that must not or cannot be written on this machine, and returns the
+/// local folder that its paths are relative to.
 fn localise(request: &Request, source: &mut Source) -> Result<PathBuf> {
     let Manifest { files, left, .. } = &mut source.manifest;
     let mut root = request.local.clone();
@@ -159,7 +161,8 @@ fn localise(request: &Request, source: &mut Source) -> Result<PathBuf> {
     Ok(root)
 }
 
-/// Drops the files that were `sent`, also where they show through a link that was sent.
+/// Drops the files that are unchanged since we `sent` them to the runtime, including those that
+/// appear again under a symbolic link that we sent.
 fn drop_unchanged(files: &mut Vec<File>, sent: &Digests) {
     let contents: HashSet<&Digest> = sent.values().collect();
     let is_link = |path: &str| sent.get(path).is_some_and(Digest::is_link);
@@ -178,7 +181,7 @@ fn take_unsafe_links(
     if files.iter().all(|file| file.link.is_none()) {
         return Ok(Vec::new());
     }
-    // A link named `.venv` would stand for a folder that a runtime may not write.
+    // Check each link as if it were a folder, so that a runtime cannot supply `.venv` as a link.
     let fixed = Selection::new(&Filter { fixed: true, ..Filter::default() }, Vec::new())?;
     let mut guard = Guard::new(root, &request.roots);
     let makes_links = os::MAKES_LINKS && !request.follows_links();
@@ -190,9 +193,9 @@ fn take_unsafe_links(
     Ok(refused.map(|file| (file.path, reason)).collect())
 }
 
-/// The modification time to give a pulled file: normally the source's. If a sync would move the
-/// time of the file at `old` backwards or leave it in the same second, Python and `make` would miss
-/// the change, so the file keeps its time of arrival.
+/// The modification time to give a pulled file: normally the source's. It is `None` (keep the time
+/// of arrival) if a sync would move the time of the file at `old` backwards or leave it in the same
+/// second, as Python and `make` would then miss the change.
 fn time_to_give(request: &Request, send: &Send, old: &Path) -> Option<i64> {
     const SECOND: i64 = 1_000_000_000;
     let new = send.file.modified;
@@ -201,7 +204,8 @@ fn time_to_give(request: &Request, send: &Send, old: &Path) -> Option<i64> {
     if is_edit && old.metadata().is_ok_and(is_no_later) { None } else { Some(new) }
 }
 
-/// An export never mixes its files with others, so a folder may hold only a part of the export.
+/// Fails if an export would overwrite other content or mix with other files. The destination folder
+/// may already hold part of the same export.
 fn check_export(request: &Request, plan: &Plan, is_folder: bool) -> Result<()> {
     let local = request.local.display();
     let has_others =
@@ -217,7 +221,7 @@ fn check_export(request: &Request, plan: &Plan, is_folder: bool) -> Result<()> {
     Err(Error::new(Code::DestinationExists, problem))
 }
 
-/// Large files go by HTTP ranges, unless a delta or compression saves more.
+/// Chooses HTTP range requests for large files, unless a delta or compression saves more.
 fn choose_routes(round: &Round, items: &mut [Item]) {
     let least_savings = round.request.limits.least_savings(items.iter().map(Item::missing).sum());
     for item in items {
@@ -229,7 +233,7 @@ fn choose_routes(round: &Round, items: &mut [Item]) {
     }
 }
 
-/// Fills the stage, and returns the files that failed their hash.
+/// Downloads the files into the staging folder, and returns those that failed their hash check.
 async fn receive(
     round: &Round<'_>,
     source: &Source,
@@ -337,7 +341,7 @@ fn publish_each(
     files::remove(&stage.folder)
 }
 
-/// Builds the folder inside the stage, and publishes it by one rename.
+/// Assembles the folder inside the staging folder, and moves it into place with one rename.
 fn publish_whole(
     root: &Path,
     plan: &Plan,
@@ -351,7 +355,7 @@ fn publish_whole(
     let tree = stage.folder.join("tree");
     fs::create_dir(&tree).map_err(|cause| write_error(&tree, cause))?;
     apply(Destination { root: &tree, hashes }, plan, stage, refused);
-    // The empty folders that were there already go with the old tree.
+    // Recreate the empty folders that the destination already had, as its old tree is deleted.
     for folder in plan.same.iter().map(|folder| tree.join(&folder.path)) {
         fs::create_dir_all(&folder).map_err(|cause| write_error(&folder, cause))?;
     }

@@ -1,4 +1,4 @@
-//! One round of a push.
+//! One attempt (round) at a push of local files to a runtime.
 
 use base::{Error, Result};
 use bytes::Bytes;
@@ -19,11 +19,11 @@ use crate::round::{self, Round, Tally};
 use crate::skipped::with_note;
 use crate::{ignore_files, os, scan, stage};
 
-/// Path, size, hash, the hash of what it may replace, the run bit, the modification time, and a
-/// link's target.
+/// A file as described to the agent: its path, size and hash, the hash of the version that it may
+/// replace, its executable bit, its modification time, and its target if it is a link.
 type Description<'a> = (&'a str, u64, Digest, Option<Digest>, Option<bool>, i64, Option<&'a str>);
 
-/// What a frame says beside its content.
+/// The metadata sent with each message of a push: the file parts in it, deletions and mode changes.
 #[derive(Default, Serialize)]
 struct Head<'a> {
     pieces: Vec<(Description<'a>, u64, &'a [Step])>,
@@ -47,10 +47,10 @@ pub async fn push(round: &Round<'_>, hashes: &mut Hashes) -> Result<Report> {
     let paths = round.paths(&source, &selection, &bases);
     let mut paths = paths.map_err(|error| with_note(error, &source.skipped))?;
     if !withheld.is_empty() {
-        // A credential that stays behind has not been deleted.
+        // A skipped credential file still exists here, so it must not be treated as deleted.
         paths.retain(|path| !folders_of(path).chain([*path]).any(|it| withheld.contains(it)));
     }
-    // An empty folder that now holds only skipped files has not been deleted either.
+    // Likewise, a once empty folder that now holds only skipped files has not been deleted.
     paths.retain(|path| !path.ends_with('/') || source.has(path) || !root.join(path).is_dir());
     let destination = round.remote.look(&paths).await?;
     let sides = round.sides(&source, &paths, &destination.found, &bases);
@@ -143,7 +143,8 @@ async fn send(
     }
 }
 
-/// The frame's buffers, and the size of its content if that was compressed.
+/// Reads the content for one message (frame). Returns the message's buffers, and the compressed
+/// size of the content if it was compressed.
 fn fill(
     round: &Round,
     items: &[Item],

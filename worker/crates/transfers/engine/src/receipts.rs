@@ -1,6 +1,8 @@
-//! What pulls have brought home from one runtime, so that a release need not bring it again.
+//! Records which files were downloaded from a runtime, so that they are not fetched again before it
+//! is released.
 //!
-//! Each pull leaves a receipt. Losing one loses nothing: its files count as unsaved again.
+//! Each pull writes a *receipt* that lists its files. If a receipt is lost, those files merely
+//! count as unsaved again.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -28,7 +30,8 @@ struct Receipt {
     files: Versions,
 }
 
-/// Writes this pull's receipt, replacing that of the last pull with the same request.
+/// Writes the list of files that this pull fetched (its receipt), replacing the list from the last
+/// pull with the same request.
 pub(crate) fn write(request: &Request, report: &Report) {
     let Some(folder) = &request.receipts else { return };
     if request.direction == Direction::Push || request.dry_run {
@@ -48,8 +51,8 @@ pub(crate) fn write(request: &Request, report: &Report) {
     }
 }
 
-/// The pulled files whose copy here is still as it came, by their path from the runtime's root.
-/// `state` is our folder for hashes.
+/// The pulled files whose local copy is unchanged, by their path from the runtime's root. `state`
+/// is the folder that holds our hash caches.
 pub fn at_home(receipts: &Path, state: &Path) -> Versions {
     let mut all = Versions::new();
     for receipt in read_all(receipts) {
@@ -70,7 +73,7 @@ pub fn at_home(receipts: &Path, state: &Path) -> Versions {
     all
 }
 
-/// The files that were pulled into `local` or a folder in it, by their path from there.
+/// The files that were pulled into `local` or a folder in it, by their path relative to `local`.
 pub fn pulled_into(receipts: &Path, local: &Path) -> Versions {
     let (mut all, local) = (Versions::new(), Roots::anywhere().check(local).unwrap_or_default());
     for receipt in read_all(receipts) {
@@ -85,7 +88,7 @@ pub fn pulled_into(receipts: &Path, local: &Path) -> Versions {
     all
 }
 
-/// Oldest first, so that a later version of a file takes the place of an earlier one.
+/// Reads the receipts (each pull's list of files), oldest first, so that later versions override.
 fn read_all(folder: &Path) -> impl Iterator<Item = Receipt> {
     let mut entries: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().collect();
     entries.sort_by_cached_key(|entry| entry.metadata().and_then(|it| it.modified()).ok());

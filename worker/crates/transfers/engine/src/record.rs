@@ -1,6 +1,7 @@
-//! What both sides last held, which tells who changed a file.
+//! The sync history: the content that both sides last held at each path, which tells which side
+//! changed a file.
 //!
-//! Losing it loses nothing: files that differ are then reported as conflicts.
+//! Losing the history loses no data: files that differ are then reported as conflicts.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -23,11 +24,12 @@ const KEPT_FOR: Duration = Duration::from_secs(90 * 24 * 3600);
 pub struct Base {
     pub digest: Option<Digest>,
     pub executable: Option<bool>,
-    /// The entry comes from an earlier allocation on the same disk, so it cannot justify a
-    /// deletion.
+    /// The entry was made with an earlier runtime on the same disk, so it is not trusted to justify
+    /// a deletion.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub inherited: bool,
-    /// Content that was on its way, and may have arrived, when a transfer was cut.
+    /// The direction and hash of content that was being sent, and may have arrived, when a transfer
+    /// was interrupted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sending: Option<(Direction, Digest)>,
 }
@@ -43,13 +45,13 @@ struct Stored {
 pub struct Record {
     file: PathBuf,
     allocation: String,
-    /// Where this sync's folders lie within those that the record is about.
+    /// The path of this sync's folder, relative to the top folder that the history file covers.
     prefix: String,
 }
 
 impl Record {
-    /// Syncs of `project` and of `project/out` share a record if the runtime's
-    /// folders are nested in the same way.
+    /// The sync history for a request. Syncs of `project` and of `project/out` share one history
+    /// file if the runtime's folders are nested in the same way.
     pub fn of(request: &Request) -> Self {
         let (mut local, mut remote) = (request.local.as_path(), request.remote.as_str());
         while let (Some(name), Some(parent)) = (local.file_name(), local.parent())
@@ -77,7 +79,8 @@ impl Record {
         files.into_iter().filter_map(within).collect()
     }
 
-    /// Changes these paths alone, as another sync may be changing others.
+    /// Updates the history of only these paths, under a lock, as another sync may be updating
+    /// others.
     pub async fn amend(&self, changes: Vec<(&str, Option<Base>)>) -> Result<()> {
         if changes.is_empty() {
             return Ok(());
@@ -110,7 +113,7 @@ impl Record {
     }
 }
 
-/// Replaces one of our own files in one step, without waiting for the disk.
+/// Atomically replaces one of our own state files, without flushing it to disk.
 pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
     let folder = path.parent().unwrap_or(path);
     files::create_private_folder(folder)?;
@@ -122,7 +125,7 @@ pub fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>
     replace().map_err(|cause| Error::io("write", path, cause))
 }
 
-/// Deletes the records, hashes and reports that have long gone unchanged.
+/// Deletes the sync histories, hash caches and reports that have not changed for `KEPT_FOR`.
 pub fn prune(folder: &Path) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let age =

@@ -29,7 +29,7 @@ const LARGEST_MANIFEST: usize = 128 << 20;
 /// The estimated bytes that looking up one path adds to a message, besides the path itself.
 const LOOK_BYTES: usize = 60;
 
-/// A folder on the runtime, for one round of a transfer.
+/// A folder on the runtime, as accessed during one attempt (round) at a transfer.
 #[derive(Clone)]
 pub struct Remote {
     pub transport: Arc<dyn Transport>,
@@ -60,7 +60,7 @@ pub struct Source {
     pub real: String,
     /// Whether the source is a single file, whose path in the manifest is empty.
     pub single: bool,
-    /// The content that came with the list, in hexadecimal.
+    /// The content of small files that came with the listing, in hexadecimal, by path.
     enclosed: HashMap<String, String>,
 }
 
@@ -82,7 +82,8 @@ pub struct Destination {
     pub free_bytes: u64,
     pub has_stage: bool,
     pub found: Vec<Found>,
-    /// By index: the hash that an earlier attempt was building, and how far it got.
+    /// The files that an earlier attempt partly sent: each one's index in `found`, its expected
+    /// hash and the bytes received.
     pub staged: Vec<(usize, (Digest, u64))>,
 }
 
@@ -93,13 +94,13 @@ pub struct Published {
     pub milliseconds: Option<u32>,
 }
 
-/// A frame of a push, ready to be sent.
+/// One message of a push, ready to be sent.
 pub struct OutgoingFrame {
     pub number: u64,
     pub buffers: Vec<Bytes>,
     pub is_packed: bool,
     pub is_last: bool,
-    /// Whether any frame of its round has the content of a file.
+    /// Whether any message in the same attempt (round) of this push carries file content.
     pub round_has_content: bool,
 }
 
@@ -123,7 +124,8 @@ impl Remote {
         unpack_list(&list)
     }
 
-    /// If all the files come to no more than `enclose_bytes`, their content comes along.
+    /// Lists the selected files on the runtime. If they total at most `enclose_bytes`, the reply
+    /// also includes their content.
     pub async fn scan(
         &self,
         selection: &Selection,
@@ -144,7 +146,8 @@ impl Remote {
         block_in_place(|| checked(listing, selection, limits))
     }
 
-    /// A list that the runtime makes once, from `given` too, and then sends page by page.
+    /// Fetches a long list, which the runtime builds once and sends page by page. `given` is extra
+    /// input, sent with the first request.
     pub async fn paged<O: Operation<Reply = ListSize>, T: DeserializeOwned>(
         &self,
         operation_for: impl Fn(ListPage) -> O,
@@ -172,7 +175,8 @@ impl Remote {
         block_in_place(|| unpack_list(&packed))
     }
 
-    /// Asks what the runtime has at each path. This also opens the round on the runtime.
+    /// Asks what the runtime has at each path. This also tells the agent that a new attempt (round)
+    /// at the push has begun.
     pub async fn look(&self, paths: &[&str]) -> Result<Destination> {
         let weight = |path: &&str| path.len() + LOOK_BYTES;
         let look = |page: &'_ [&'_ str]| {
@@ -202,7 +206,8 @@ impl Remote {
         Ok(all)
     }
 
-    /// The checksums of each file's first so many blocks, given as path, block size and count.
+    /// Fetches the block checksums of files on the runtime. Each file is given as its path, its
+    /// block size and the number of blocks to checksum.
     pub async fn sign(&self, files: &[(&str, u64, u64)]) -> Result<Bytes> {
         let length = files.iter().map(|(_, _, count)| count * SUM_BYTES as u64).sum();
         let list = vec![pack_list(&files)?];
@@ -228,7 +233,8 @@ impl Remote {
         }
     }
 
-    /// The last frame also publishes the files, and returns how that went.
+    /// Sends one message (frame) of a push. The last one also makes the runtime move the staged
+    /// files into place, and returns the outcome.
     pub async fn write(&self, frame: OutgoingFrame) -> Result<Option<Published>> {
         let write = WriteFrame {
             round: self.round(),
@@ -256,7 +262,7 @@ impl Remote {
         Round { folder: self.folder.clone(), stage: self.stage.clone(), id: self.round.clone() }
     }
 
-    /// Returns the reply, and the bytes that came with it.
+    /// Calls the agent, and returns its reply and the bytes that came with the reply.
     async fn call<O: Operation>(
         &self,
         operation: O,
@@ -286,7 +292,7 @@ pub fn pages<T>(
     })
 }
 
-/// Refuses a manifest that an honest agent could not have made.
+/// Validates a runtime's file listing, and refuses one that an honest agent could not have made.
 pub fn checked(listing: Listing, selection: &Selection, limits: &Limits) -> Result<Source> {
     let Listing { real, single, mut files, skipped, left, occupied, enclosed } = listing;
     files.sort_by(|a, b| a.path.cmp(&b.path));

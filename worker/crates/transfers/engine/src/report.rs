@@ -12,13 +12,14 @@ use crate::manifest::{Digest, Digests, File, Reason, Skipped};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Progress {
-    /// Set once there is something to move. It is derived from the files and their destination.
+    /// An id derived from the files and their destination. It is set once there is something to
+    /// move.
     pub transfer_id: Option<String>,
     pub staging_path: Option<String>,
     /// How many bytes of the files to move are staged, and their total size.
     pub staged_bytes: u64,
     pub total_bytes: u64,
-    /// What an earlier attempt had staged.
+    /// How many bytes an earlier attempt had already written to the staging folder.
     pub resumed_bytes: u64,
     pub frames: u64,
 }
@@ -27,7 +28,8 @@ pub struct Progress {
 #[derive(Clone, Default)]
 pub struct Meter(Arc<Mutex<Batches>>);
 
-/// A transfer is one batch, unless [`Meter::begin_batch`] says otherwise.
+/// The current batch's progress, and the sizes of the batches before and after it. A transfer is a
+/// single batch unless [`Meter::begin_batch`] is called.
 #[derive(Default)]
 struct Batches {
     earlier_bytes: u64,
@@ -44,7 +46,8 @@ impl Meter {
         progress
     }
 
-    /// Counts the next transfer as one batch of a larger whole, given the size of each part.
+    /// Reports the next transfer, of `bytes`, as one batch of a larger whole. The other arguments
+    /// are the total sizes of the batches before and after it.
     pub fn begin_batch(&self, earlier_bytes: u64, bytes: u64, later_bytes: u64) {
         let mut batches = locked(&self.0);
         (batches.earlier_bytes, batches.later_bytes) = (earlier_bytes, later_bytes);
@@ -59,18 +62,19 @@ impl Meter {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Moved {
     pub file: File,
-    /// This file's share of the bytes in the frames that carried it.
+    /// This file's share of the bytes sent over the network, as one message can carry several
+    /// files.
     pub wire_bytes: u64,
     pub compressed: bool,
     pub transport: Cow<'static, str>,
 }
 
-/// Modules that were imported from files that a push replaced.
+/// Python modules that a kernel had imported from files that a push has since replaced.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stale {
     /// Pairs of a kernel's name and a module's name.
     pub modules: Vec<(String, String)>,
-    /// Kernels that could not be asked.
+    /// The kernels that could not be asked which modules they have imported.
     pub busy_kernels: Vec<String>,
 }
 
@@ -81,7 +85,7 @@ pub struct Report {
     pub single: bool,
     pub moved: Vec<Moved>,
     pub same: Vec<File>,
-    /// The empty folders that were made, which `moved` does not have.
+    /// The empty folders that were created. They are not listed in `moved`.
     pub folders_created: Vec<String>,
     pub deleted: Vec<String>,
     pub run_bits_changed: Vec<String>,
@@ -92,7 +96,7 @@ pub struct Report {
     pub stale: Stale,
     /// The size of all selected files, whether or not they moved.
     pub total_bytes: u64,
-    /// The bytes sent over the link: content and block checksums.
+    /// The bytes sent over the network: content and block checksums.
     pub wire_bytes: u64,
     pub scan_seconds: f64,
     pub data_seconds: f64,
@@ -117,7 +121,7 @@ impl Report {
         self.files().map(|file| (file.path.clone(), file.version.digest)).collect()
     }
 
-    /// The error for files that should have moved and did not, though the others did.
+    /// An error if any files were in conflict, or could not be read or written.
     pub fn failure(&self) -> Option<Error> {
         let count = |is: fn(Reason) -> bool| self.left.iter().filter(|(_, why)| is(*why)).count();
         let (code, what) = match (count(Reason::is_conflict), count(Reason::is_failure)) {
@@ -132,7 +136,7 @@ impl Report {
         Some(Error::new(code, format!("of the files, {} moved and {what}", self.moved.len())))
     }
 
-    /// The error for a caller who needs all of the content, if some was left out.
+    /// An error if any content was left out, for a caller that needs all of it.
     pub fn shortfall(&self) -> Option<Error> {
         let mut lacking = self.left.iter().filter(|(_, why)| !why.is_harmless());
         let (path, why) = lacking.next()?;
@@ -163,7 +167,8 @@ impl Report {
         common(self.moved.iter().map(|moved| &*moved.transport))
     }
 
-    /// Writes every path as a line of JSON, with the name of the reply's list that it belongs to.
+    /// Writes every path as a line of JSON, with the name of the tool result's list that it belongs
+    /// to.
     pub fn write_lists(&self, mut out: &mut dyn Write) -> io::Result<()> {
         #[derive(Serialize)]
         struct Line<'a> {
@@ -196,7 +201,7 @@ impl Report {
         Ok(())
     }
 
-    /// Merges this report with that of an earlier pass over the same folders.
+    /// Merges this report with that of an earlier attempt at the same transfer.
     pub fn after(mut self, mut earlier: Self) -> Self {
         let again: HashSet<&str> = self.moved.iter().map(|it| it.file.path.as_str()).collect();
         earlier.moved.retain(|it| !again.contains(it.file.path.as_str()));

@@ -1,4 +1,4 @@
-//! What a caller asks to have moved.
+//! The description of a transfer: what to move, where to, and within which limits.
 
 use std::path::{Path, PathBuf};
 
@@ -21,11 +21,13 @@ pub enum Direction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
-    /// A folder, file by file, with a record of what both sides held.
+    /// Syncs a folder file by file, and keeps a history of what both sides held to detect
+    /// conflicts.
     Sync,
-    /// A file or a folder, file by file, with no record.
+    /// Copies a file or a folder, file by file, with no sync history.
     Copy,
-    /// A file or a folder that appears by one rename, and is an error if any of it is left out.
+    /// Downloads a file or a folder so that it appears by one rename. Leaving any of it out is an
+    /// error.
     Export,
 }
 
@@ -87,7 +89,8 @@ impl Limits {
         Err(Error::new(Code::TransferLimit, format!("the selection has {excess}")).with_hint(hint))
     }
 
-    /// What compression must save to be used, in a transfer of this many bytes.
+    /// The fraction that compression must save to be used in a transfer of `bytes`. A negative
+    /// value means always compress, and `None` means never.
     pub(crate) fn least_savings(&self, bytes: u64) -> Option<f64> {
         match self.compression {
             Compression::Gzip => Some(-1.0),
@@ -99,25 +102,25 @@ impl Limits {
     }
 }
 
-/// An export is stored as one of these, so a new field needs `#[serde(default)]`.
+/// A transfer's parameters. They are stored for exports, so a new field needs `#[serde(default)]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     pub direction: Direction,
     pub mode: Mode,
-    /// Absolute, with its links resolved.
+    /// The local path, which is absolute and has its links resolved.
     pub local: PathBuf,
-    /// The path on the runtime, relative to `/content`, with no `.` or `..`.
+    /// The path on the runtime. It starts with `/content`, and has no `.` or `..`.
     pub remote: String,
     pub filter: Filter,
     pub limits: Limits,
     pub overwrite: bool,
     pub delete: bool,
     pub dry_run: bool,
-    /// Files not to pull while they have this content.
+    /// A pull skips each of these paths if the runtime's file still has the given hash.
     pub unless: Digests,
     /// The local folders that the caller may use.
     pub roots: Roots,
-    /// Our own folder for records and hashes.
+    /// The folder in which we keep sync histories and hash caches.
     pub state: PathBuf,
     /// Identifies the runtime's disk, which may outlast its `allocation`.
     pub disk: String,
@@ -129,16 +132,18 @@ pub struct Request {
     /// Pull exactly these paths, instead of walking the folder.
     #[serde(default)]
     pub only: Option<Vec<String>>,
-    /// Where to note what a pull has brought home, if the runtime's disk will not last.
+    /// The folder in which to record the files that a pull fetched, so that they do not count as
+    /// unsaved. If `None`, they are not recorded.
     #[serde(default)]
     pub receipts: Option<PathBuf>,
-    /// Carry the source's empty folders too.
+    /// Whether to transfer the source's empty folders too.
     #[serde(default)]
     pub empty_folders: bool,
 }
 
 impl Request {
-    /// Results are wanted for their content, so a link among them comes as the file that it names.
+    /// Whether a symbolic link is fetched as the file that it points to. Downloads and exports do
+    /// this, as they are wanted for their content.
     pub(crate) fn follows_links(&self) -> bool {
         self.direction == Direction::Pull && self.mode != Mode::Sync
     }
@@ -156,14 +161,14 @@ impl Request {
         self.local.parent().unwrap_or(&self.local).join(self.stage_name())
     }
 
-    /// The lock file that is held while the stage is in use.
+    /// The lock file that is held while this transfer's staging folder is in use.
     pub fn lock_path(&self) -> PathBuf {
         let owner = if self.direction == Direction::Push { &self.disk } else { "" };
         self.state.join(format!("{}.lock", Digest::short(&[&self.stage_name(), owner])))
     }
 }
 
-/// Whether the path's last name marks it as a stage.
+/// Whether the path's last component is the name of one of our staging folders or files.
 pub fn is_stage(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     STAGE_MARKS.iter().any(|mark| name.contains(mark))

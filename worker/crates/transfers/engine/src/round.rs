@@ -1,4 +1,4 @@
-//! The steps of a round that push and pull share.
+//! The steps that push and pull share within one attempt (round) at a transfer.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -22,12 +22,12 @@ use crate::scan::is_selected;
 use crate::selection::Selection;
 use crate::transport::IN_FLIGHT;
 
-/// A proxy that refuses a large message only closes the socket, so each broken
-/// round is followed by one with smaller frames.
+/// The message sizes for successive attempts. A proxy that refuses a large message just closes the
+/// socket, so each broken attempt is retried with smaller messages.
 pub const FRAME_BYTES: [usize; 4] = [1 << 20, 256 << 10, 64 << 10, 16 << 10];
-/// A transfer of at least this size uses the largest frames that the caller allows. A frame costs
-/// the runtime about the same whatever its size, and larger frames keep more data in flight. A
-/// smaller transfer gains more from arriving in small steps.
+/// A transfer of at least this size uses the largest messages (frames) that the caller allows. A
+/// message costs the runtime about the same whatever its size, and larger ones keep more data in
+/// flight. A smaller transfer gains more from arriving in small steps.
 const LARGE_FROM: u64 = 32 << 20;
 /// The smallest file that is compared block by block. A smaller one is cheaper to send whole.
 const DELTA_FROM: u64 = 64 << 10;
@@ -38,7 +38,7 @@ pub struct Round<'a> {
     pub meter: &'a Meter,
     pub lanes: usize,
     pub began: Instant,
-    /// Whether this is the last round, so that a file that changes during it is not retried.
+    /// Whether this is the last attempt, so that a file that changes during it is not retried.
     pub is_last: bool,
 }
 
@@ -114,7 +114,7 @@ impl Round<'_> {
         }
     }
 
-    /// Checks that there is room, and tells the meter what is about to move.
+    /// Checks that the destination has enough `free` space, and sets the progress meter's totals.
     pub fn begin(&self, items: &[Item], stage: String, free: Option<u64>) -> Result<()> {
         let total: u64 = items.iter().map(|item| item.send.file.version.size).sum();
         let staged: u64 = items.iter().map(|item| item.staged).sum();
@@ -145,8 +145,8 @@ impl Round<'_> {
         Ok(())
     }
 
-    /// Finds the blocks that the destination already has. `single` says that the
-    /// runtime's file has no path of its own. Returns the bytes that this cost.
+    /// Finds the blocks that the destination already has, so that only the rest is sent. `single`
+    /// means that the remote path is itself the file. Returns the bytes of checksums received.
     pub async fn compare(&self, items: &mut [Item<'_>], root: &Path, single: bool) -> Result<u64> {
         let (is_push, page) = (self.request.direction == Direction::Push, self.remote.page);
         let mut wanted = Vec::new();
@@ -192,7 +192,7 @@ impl Round<'_> {
         self.remote.transport.open(&self.remote.stage, items.iter().map(Item::missing).sum()).await
     }
 
-    /// Builds the report for a plan that was carried out, except for the refused files.
+    /// Builds the report for a plan that was carried out, except for the `refused` files.
     pub fn report(
         &self,
         source: &Manifest,
@@ -227,7 +227,8 @@ impl Round<'_> {
     }
 }
 
-/// One item for each file in the plan. Each is sent whole unless a comparison finds otherwise.
+/// One [`Item`] for each file to send. It is sent whole unless [`Round::compare`] finds shared
+/// blocks.
 pub fn items<'a>(plan: &Plan<'a>) -> Vec<Item<'a>> {
     let whole = |send: &crate::plan::Send<'a>| {
         let steps = vec![Step(None, send.file.version.size)];
@@ -240,7 +241,7 @@ pub fn paths_of(refused: &[(String, Reason)]) -> HashSet<&str> {
     refused.iter().map(|(path, _)| path.as_str()).collect()
 }
 
-/// What has crossed the link, by file.
+/// The bytes sent over the network, in total and for each file.
 pub struct Tally {
     began: Instant,
     moved: Vec<Moved>,
@@ -258,7 +259,8 @@ impl Tally {
         Self { began: Instant::now(), moved: moved.collect(), wire_bytes: 0 }
     }
 
-    /// `packed` is the frame's size on the wire, if it was compressed.
+    /// Counts one transferred message (frame). `packed` is its compressed size, if it was
+    /// compressed.
     pub fn count(
         &mut self,
         frame: &Frame,

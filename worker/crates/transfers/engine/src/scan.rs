@@ -1,4 +1,4 @@
-//! Lists a local source, and looks at the places in a local destination.
+//! Lists the files of a local source, and checks what a local destination has at given paths.
 
 use std::collections::HashSet;
 use std::fs::{self, DirEntry, Metadata};
@@ -31,7 +31,8 @@ pub struct Walk {
     pub left: Vec<(String, Reason)>,
 }
 
-/// Also returns [`Walk::withheld`]. Limits are checked before anything is hashed.
+/// Lists and hashes the selected files, and also returns the skipped credentials' paths. Limits are
+/// checked before anything is hashed.
 pub fn scan(
     root: &Path,
     selection: &Selection,
@@ -132,8 +133,8 @@ fn walk_all(root: &Path, selection: &Selection, roots: &Roots) -> Result<Walk> {
     Ok(walk)
 }
 
-/// Whether an entry takes part. `include` lets a scan into folders only to search them, so an
-/// empty folder must also be selected as a file of its name would be.
+/// Whether a file or empty folder is to be transferred. `include` lets a scan into folders only to
+/// search them, so an empty folder must also match as a file of the same name would.
 pub fn is_selected(selection: &Selection, path: &str) -> bool {
     selection.admits(path) && path.strip_suffix('/').is_none_or(|name| selection.admits(name))
 }
@@ -149,12 +150,12 @@ impl Walk {
     }
 }
 
-/// What stands at each path. No link is followed.
+/// What is at each path under `root`. No link is followed.
 pub fn look(root: &Path, paths: &[&str], hashes: &mut Hashes) -> Vec<Found> {
     let mut folders = HashSet::new();
     let look = |path| match look_at(root, path, &mut folders, hashes) {
         Ok(found) => found,
-        // A name that is too long cannot be there, and is reported when it is written.
+        // A name that is too long counts as missing. The error is reported when it is written.
         Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::InvalidFilename) => {
             Found::Missing
         }
@@ -193,7 +194,7 @@ fn look_at<'a>(
     }
 }
 
-/// What stands at a path that is not a folder.
+/// Describes the file, link or special file at `path`, which must not be a folder.
 pub fn identify(
     root: &Path,
     path: &str,

@@ -1,6 +1,7 @@
 //! Decides which paths a transfer takes. A folder's path ends with `/`.
 //!
-//! The first of the filter's rules that matches a path decides. If none does, the ignore files do.
+//! The first of the filter's rules that matches a path decides. If none matches, Git's ignore files
+//! decide.
 
 use std::path::{MAIN_SEPARATOR, Path};
 
@@ -14,7 +15,7 @@ use crate::ignore_rules::{IgnoreFile, IgnoreRules, LONGEST_PATTERN, MOST_RULE_BY
 use crate::manifest::folders_of;
 
 const GIT: &str = ".git";
-/// Never synced, at any depth and in any case of letters.
+/// Names that are never synced, at any depth and in upper or lower case.
 const FIXED: [&str; 9] = [
     GIT,
     ".venv/",
@@ -47,14 +48,15 @@ pub struct Filter {
     pub include: Vec<String>,
     pub exclude: Vec<String>,
     pub gitignore: bool,
-    /// Globs to take as well, though a `.gitignore` names them or a folder above them.
+    /// Globs for paths to transfer even if a `.gitignore` matches them or a folder above them.
     pub include_ignored: Vec<String>,
-    /// Paths or globs from the top; one that names a folder takes all in it.
-    /// A bare name with a wildcard matches at any depth.
+    /// The paths or globs to transfer, relative to the source folder. A folder includes everything
+    /// in it. A bare name with a wildcard matches at any depth.
     pub places: Vec<String>,
     /// Paths or globs like those of `places`, to leave out.
     pub not_places: Vec<String>,
-    /// The paths of destinations that lie inside the source.
+    /// Destination folders that lie inside the source, which are skipped so as not to copy them
+    /// into themselves.
     pub destinations: Vec<String>,
 }
 
@@ -65,14 +67,15 @@ struct Rule {
 
 enum Action {
     Keep,
-    /// Holds the name that a reply gives the rule.
+    /// Skip the path. The string is the rule's name in tool results.
     Skip(String),
     /// Enter a folder only to look for `include_ignored`. If the folder is ignored, so is
     /// everything else in it.
     Search,
 }
 
-/// A rule is known by its number. The filter's come first, then those of the ignore files.
+/// The compiled rules that choose a transfer's files. Rules are numbered: the filter's first, then
+/// those of the ignore files.
 pub struct Selection {
     rules: Vec<Rule>,
     filter_set: RegexSet,
@@ -117,7 +120,7 @@ impl Filter {
             && self.include.iter().chain(&self.include_ignored).all(starts_with_a_name)
     }
 
-    /// Keeps a destination on the source's own disk from being copied into itself.
+    /// Excludes `destination` if it lies inside `source`, so that it is not copied into itself.
     pub fn around(mut self, source: &Path, destination: &Path) -> Self {
         let inside = destination.strip_prefix(source).ok().and_then(Path::to_str);
         let inside = inside.filter(|path| !path.is_empty());
@@ -125,7 +128,7 @@ impl Filter {
         self
     }
 
-    /// Refuses a pattern that cannot be used.
+    /// Fails if any of the filter's patterns is invalid or too large.
     pub fn check(&self) -> Result<()> {
         Selection::new(self, Vec::new()).map(drop)
     }
@@ -136,12 +139,12 @@ impl Filter {
         format!("./{}", path.chars().map(plain).collect::<String>())
     }
 
-    /// The rules as the agent takes them.
+    /// The filter's rules, in the form that is sent to the agent.
     pub fn rules(&self) -> Result<operations::Rules> {
         Ok(Selection::new(self, Vec::new())?.for_runtime())
     }
 
-    /// Whether the source's `.gitignore` files have a say. `include` overrides them.
+    /// Whether the source's `.gitignore` files apply. They do not if `include` is given.
     pub(crate) fn reads_ignore_files(&self) -> bool {
         self.gitignore && self.include.is_empty()
     }
@@ -169,7 +172,8 @@ impl Selection {
         })
     }
 
-    /// The rule that skips this path, in a folder that a scan has entered.
+    /// The number of the rule that skips this path, if any. It assumes that the scan has already
+    /// entered the folders above the path.
     pub fn skipping(&self, path: &str) -> Option<usize> {
         if self.filter_set.is_match(path) {
             let first = self.filter_set.matches(path).into_iter().next()?;
@@ -191,7 +195,7 @@ impl Selection {
         rule >= self.rules.len()
     }
 
-    /// Whether a scan would come to this file.
+    /// Whether a scan would select this path: no rule skips it or any folder above it.
     pub fn admits(&self, path: &str) -> bool {
         folders_of(path).chain([path]).all(|path| self.skipping(path).is_none())
     }
@@ -204,8 +208,8 @@ impl Selection {
         }
     }
 
-    /// Each rule's expression, and whether it keeps what it matches. That is unset for
-    /// [`Action::Search`].
+    /// The rules for the agent: each one's regex, and whether it keeps (true) or skips (false) what
+    /// it matches. [`Action::Search`] gives `None`.
     pub fn for_runtime(&self) -> operations::Rules {
         let keeps = |action: &Action| match action {
             Action::Keep => Some(true),
@@ -305,7 +309,7 @@ fn check_size(pattern: &str) -> Result<()> {
     )))
 }
 
-/// The expressions for a caller's pattern, and for the folders in which it can match.
+/// The regexes for a caller's glob, and for the folders that a scan must enter to find its matches.
 fn pattern(argument: &str, given: &str) -> Result<(String, String)> {
     check_size(given)?;
     let mut glob = given.replace('\\', "/");
@@ -325,7 +329,7 @@ fn pattern(argument: &str, given: &str) -> Result<(String, String)> {
     })
 }
 
-/// The expression for what a place matches, then those for the folders on the way to it.
+/// The regex for one entry of `places`, followed by the regexes for the folders on the way to it.
 fn place(given: &str) -> Result<Vec<String>> {
     check_size(given)?;
     let glob = given.replace('\\', "/");

@@ -1,4 +1,4 @@
-//! Counts what the rules keep out of a local source, and says how to send it after all.
+//! Counts the local files that filter rules skip, and tells the caller how to send them anyway.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -21,7 +21,7 @@ pub struct SkipCounter {
 }
 
 impl SkipCounter {
-    /// `path` is from `root`, and ends with `/` if it is a folder.
+    /// Counts one skipped path. `path` is relative to `root`, and ends with `/` if it is a folder.
     pub fn add(&mut self, kind: SkipKind, rule: String, root: &Path, path: &str) {
         let new = |rule: &String| (Skipped { rule: rule.clone(), kind, ..Skipped::default() }, 0);
         let (skipped, measured) = self.rules.entry(rule).or_insert_with_key(new);
@@ -34,7 +34,8 @@ impl SkipCounter {
         }
     }
 
-    /// A reply may cut the list short, so what a caller is likeliest to miss comes first.
+    /// The totals for each rule. A tool result may truncate the list, so credentials and ignored
+    /// files come first, largest first.
     pub fn into_list(self) -> Vec<Skipped> {
         let mut list: Vec<_> = self.rules.into_values().map(|(skipped, _)| skipped).collect();
         list.sort_by_key(|skipped| (skipped.kind, Reverse(skipped.bytes)));
@@ -62,7 +63,8 @@ fn measure(path: &Path, skipped: &mut Skipped, measured: &mut usize) {
     }
 }
 
-/// Tells a caller what the ignore files and the credential rules kept back, and what to do about it.
+/// A note that names the ignored and credential files that were not sent, and what to do about
+/// them.
 pub fn skipped_note(skipped: &[Skipped]) -> Option<String> {
     let mut sentences = Vec::new();
     if let Some(what) = summary(skipped, SkipKind::Ignored) {
@@ -79,7 +81,7 @@ pub fn skipped_note(skipped: &[Skipped]) -> Option<String> {
     (!sentences.is_empty()).then(|| sentences.join(" "))
 }
 
-/// Adds a hint about the skipped files to the error that nothing is left to send.
+/// Adds a hint about the skipped files to an error that says there is nothing to send.
 pub fn with_note(error: Error, skipped: &[Skipped]) -> Error {
     match skipped_note(skipped) {
         Some(note) => error.with_hint(note),

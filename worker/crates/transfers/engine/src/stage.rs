@@ -1,7 +1,7 @@
-//! Builds pulled files in a stage, and verifies them.
+//! Assembles pulled files in a staging folder, and verifies their hashes.
 //!
-//! A part is written from its start to its end, so its length is where a cut
-//! transfer goes on. It is named by its path and its hash.
+//! A staged file (a *part*) is written from start to end, so its length is where an interrupted
+//! transfer resumes. Its name is derived from the file's path and hash.
 
 use std::fs;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
@@ -17,7 +17,7 @@ use crate::{hashes, os};
 
 pub struct Stage {
     pub folder: PathBuf,
-    /// The part that the last piece left unfinished, and the hash of it so far.
+    /// The staged file that the last `write` left unfinished, and its hash so far.
     open: Option<(fs::File, Sha256)>,
     buffer: Vec<u8>,
 }
@@ -34,7 +34,8 @@ impl Stage {
         self.folder.join(format!("{}{}", Digest::short(&[&file.path]), file.version.digest))
     }
 
-    /// Notes what earlier attempts staged, and deletes what is no longer wanted.
+    /// Sets how many bytes of each item earlier attempts staged, and deletes all other staged
+    /// files.
     pub fn resume(&self, items: &mut [Item]) -> Result<()> {
         let Ok(entries) = fs::read_dir(&self.folder) else { return Ok(()) };
         let mut spare: std::collections::HashSet<_> =
@@ -50,8 +51,9 @@ impl Stage {
         spare.iter().try_for_each(|path| base::files::remove(path))
     }
 
-    /// Takes the piece's bytes off the front of `content`. Once a file is
-    /// complete, says whether it has the promised hash, and gives it the time `modified`.
+    /// Appends a piece to the staged file, consuming its bytes from the front of `content`. Once
+    /// the file is complete, sets its time to `modified` and returns whether it has the expected
+    /// hash.
     pub fn write(
         &mut self,
         file: &File,

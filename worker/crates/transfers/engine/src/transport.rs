@@ -1,4 +1,4 @@
-//! The way to a runtime, as the engine needs it.
+//! The interface through which the transfer engine reaches a runtime.
 
 use std::ops::Range;
 
@@ -12,24 +12,24 @@ use serde_json::Value;
 /// memory.
 pub const IN_FLIGHT: usize = 4;
 
-/// One of the agent's operations on files. Each is safe to repeat.
+/// A request for one of the agent's file operations, all of which are safe to repeat.
 pub struct Message {
     pub operation: Encoded,
     pub buffers: Vec<Bytes>,
-    /// About how many bytes it moves, there and back.
+    /// The approximate size in bytes of the request and its reply together.
     pub weight: usize,
     pub payload: Payload,
 }
 
-/// What a message moves, by which a transport chooses its route and its timeout.
+/// What kind of data a message carries. A transport chooses its route and timeout from this.
 #[derive(Clone, Copy)]
 pub enum Payload {
     /// Lists of files, or checksums.
     Metadata,
     /// A request for the content of files.
     Read,
-    /// A frame of a push. `has_content` is the same for all the frames of a round, since they must
-    /// all take the same route.
+    /// One message of a push. `has_content` is the same for all messages of one attempt, since they
+    /// must all take the same route. `publishes` marks the last, which moves the files into place.
     Write { has_content: bool, publishes: bool },
 }
 
@@ -61,32 +61,33 @@ pub trait Transport: Send + Sync {
     /// Hints that much data is likely to follow.
     fn prepare(&self);
 
-    /// Called before `bytes` of content move into the named stage.
+    /// Called before `bytes` of content are transferred into the named staging folder.
     async fn open(&self, _stage: &str, _bytes: u64) -> Result<()> {
         Ok(())
     }
 
-    /// Called after the content has moved. If it fails, a pull publishes nothing.
+    /// Called after the content has been transferred. If it fails, a pull moves no file into place.
     async fn close(&self) -> Result<()> {
         Ok(())
     }
 
-    /// How many frames to keep under way.
+    /// How many messages of file content to keep in flight.
     fn in_flight(&self) -> usize {
         IN_FLIGHT
     }
 
-    /// Whether a frame may be over 1 MiB.
+    /// Whether one message may carry over 1 MiB of file content.
     fn takes_large_frames(&self) -> bool {
         false
     }
 
-    /// Messages may overtake one another. A broken link is `Code::TransferFailed`.
+    /// Sends a request and waits for its reply. Concurrent requests may overtake one another. A
+    /// broken connection gives `Code::TransferFailed`.
     async fn call(&self, message: Message) -> Result<Answer>;
 
     /// How many calls of [`Transport::range`] to make at once. Zero if ranges are not supported.
     fn lanes(&self) -> usize;
 
-    /// Part of a file, by its real path on the runtime and without the agent.
+    /// Downloads part of a file by its real path on the runtime, bypassing the agent.
     async fn range(&self, path: &str, range: Range<u64>) -> Result<Bytes>;
 }

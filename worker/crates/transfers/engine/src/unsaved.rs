@@ -1,4 +1,4 @@
-//! The files that only a runtime has: those that work made or changed, and that are not at home.
+//! Finds the files that only a runtime has: those created or changed there, and not yet downloaded.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,8 +18,8 @@ use crate::round::FRAME_BYTES;
 use crate::selection::{Filter, Selection};
 use crate::transport::Transport;
 
-/// Caches and installed packages, which can be made again. The agent also knows environments and
-/// caches by the files that mark them, whatever their names.
+/// The names of caches and installed packages, which are not saved as they can be rebuilt. The
+/// agent also recognises environments and caches by their marker files, whatever their names.
 pub const CACHES: [&str; 14] = [
     "*.egg-info",
     "__pycache__",
@@ -39,8 +39,8 @@ pub const CACHES: [&str; 14] = [
 ];
 /// gcloud's folder on Colab, which holds credentials and the image's own logs.
 const GCLOUD: &str = "./.config";
-/// The most files that are reported to the runtime as already at home, so that the list fits in one
-/// message. The largest are chosen, and the others are merely fetched again.
+/// The most files that are reported to the runtime as already downloaded, so that the list fits in
+/// one message. The largest are chosen, and the others are merely fetched again.
 const MOST_AT_HOME: usize = 120_000;
 const HASH_DIGITS_SENT: usize = 32;
 
@@ -74,28 +74,28 @@ pub struct Unsaved {
     pub size: u64,
     /// The modification time, in milliseconds since the epoch.
     pub modified: i64,
-    /// Its path leads through a link, so the content also has a path of its own.
+    /// Whether the path goes through a symbolic link, so that the content also has another path.
     pub is_linked: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Survey {
     pub files: Vec<Unsaved>,
-    /// How many files did not fit in the list. They are the smallest.
+    /// How many unsaved files did not fit in `files`. The smallest are the ones left out.
     pub unlisted_files: u64,
     pub unlisted_bytes: u64,
     /// Google Drive is mounted, and may hold writes that it has not uploaded.
     pub has_drive: bool,
     /// The names of the live kernels.
     pub kernels: Vec<String>,
-    /// What the runtime was told is at home already.
+    /// The files that had already been downloaded, and so do not count as unsaved.
     #[serde(skip)]
     pub at_home: Versions,
 }
 
-/// Asks the runtime for its unsaved files, in one round trip unless the list is long. `since` is
-/// when its set-up ended, by its own disk's clock; unset, when it became ours. Only the
-/// request's `places` are looked at, if it has any.
+/// Asks the runtime for its unsaved files, in one round trip unless the list is long. Only files
+/// changed after `since` count: the end of set-up by the runtime's disk clock or, if `None`, when
+/// the runtime became ours. If the request's filter has `places`, only those are searched.
 pub async fn survey(
     request: &Request,
     since: Option<i64>,
@@ -131,7 +131,7 @@ pub async fn survey(
     }
 }
 
-/// Paths or globs from the top of a folder, as `checkpoints` and `artifacts` have them.
+/// A matcher for paths or globs relative to a folder, as in a job's `checkpoints` and `artifacts`.
 pub struct Places(Option<Selection>);
 
 impl Places {
@@ -148,7 +148,7 @@ impl Places {
     }
 }
 
-/// What is saved first when not everything can be.
+/// The order in which kinds of file are saved when not all of them fit the size limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Weights,
@@ -169,7 +169,8 @@ impl Unsaved {
 
     fn rank(&self) -> Rank {
         let name = self.path.rsplit('/').next().unwrap_or_default().to_lowercase();
-        // Every ending counts, for names such as `model.pth.tar` and `ckpt-1.data-00000-of-00001`.
+        // Check every extension, for names such as `model.pth.tar` and
+        // `ckpt-1.data-00000-of-00001`.
         let mut endings = name.split('.').skip(1);
         if self.is_linked {
             Rank::Link
@@ -184,7 +185,7 @@ impl Unsaved {
 }
 
 /// The files to save within `budget` bytes: weights, then small files, then data, and of each kind
-/// the newest first. One that is too large does not keep out those behind it.
+/// the newest first. A file that does not fit is skipped, and later files are still considered.
 pub fn within_budget(mut files: Vec<Unsaved>, mut budget: u64) -> Vec<Unsaved> {
     files.sort_by_cached_key(|file| (file.rank(), Reverse(file.modified)));
     files.retain(|file| {

@@ -1,6 +1,7 @@
-//! The task that owns the lanes, and the handle by which requests reach it.
+//! The task that owns the parallel peer connections (lanes), and the handle for sending requests to
+//! it.
 //!
-//! A message starts with a number in four bytes, which its answer repeats.
+//! Each request starts with a four-byte number, which its answer repeats.
 
 use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
@@ -28,7 +29,7 @@ type Request = (Vec<Bytes>, oneshot::Sender<Bytes>);
 
 /// The handle by which requests are sent. Dropping it closes the connections.
 pub struct Channel {
-    /// Whether a TURN server carries any lane.
+    /// Whether any of the peer connections goes through a TURN relay.
     pub is_relayed: bool,
     requests: mpsc::Sender<Request>,
     failure: Arc<OnceLock<String>>,
@@ -57,8 +58,8 @@ impl Channel {
         Ok(Self { is_relayed, requests, failure, _task: AbortOnDropHandle::new(task) })
     }
 
-    /// Sends these parts as one message, and waits for its answer. The caller bounds
-    /// memory by how many it has under way. After an error the channel is of no use.
+    /// Sends these parts as one message, and waits for its answer. To bound memory, the caller must
+    /// limit its concurrent requests. After an error the channel is unusable.
     pub fn exchange(&self, parts: Vec<Bytes>) -> BoxFuture<'_, Result<Bytes>> {
         async move {
             let (sender, answer) = oneshot::channel();
@@ -84,7 +85,7 @@ impl Driver {
     async fn connect(&mut self) -> Result<()> {
         let opening = self.run(|driver| driver.phase() == Phase::Open);
         match (tokio::time::timeout(CONNECTING, opening).await, self.phase()) {
-            // `rtc` does not say why.
+            // `rtc` does not report why a handshake failed, so name the likely cause.
             (_, Phase::Handshaking) => Err("a path was found, but the handshake on it failed, \
                 as it does when a certificate lacks the fingerprint that was signalled"
                 .into()),
@@ -93,14 +94,14 @@ impl Driver {
         }
     }
 
-    /// The phase of the lane that is furthest behind.
+    /// The phase of the peer connection (lane) that is furthest from being open.
     fn phase(&self) -> Phase {
         self.lanes.iter().map(|lane| lane.phase).min().unwrap_or(Phase::Searching)
     }
 
     async fn run(&mut self, is_done: fn(&Self) -> bool) -> Result<()> {
-        // Tokio's cooperative budget would block the sends that follow a receive, so yield by our
-        // own count.
+        // Tokio's cooperative budget would block the sends that follow a receive, so turn it off
+        // and yield every `STEPS_IN_A_TURN` steps instead.
         let turns = poll_fn(|cx| {
             for _ in 0..STEPS_IN_A_TURN {
                 let has_moved = self.step(cx)?;
@@ -116,7 +117,8 @@ impl Driver {
         tokio::task::coop::unconstrained(turns).await
     }
 
-    /// Says whether anything happened. If not, `cx` is woken when something does.
+    /// Polls the request queue, timers and sockets once, and returns whether anything happened. If
+    /// not, `cx` is woken when something does.
     fn step(&mut self, cx: &mut Context) -> Result<bool> {
         let (now, is_tick) = (Instant::now(), self.ticks.poll_tick(cx).is_ready());
         let mut is_due = is_tick;

@@ -1,4 +1,4 @@
-//! Finds the addresses at which one lane can be reached.
+//! Gathers ICE candidates: the addresses at which one peer connection can be reached.
 
 use std::future::poll_fn;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -16,7 +16,7 @@ use crate::port::{Port, arrival};
 use crate::socket::Socket;
 use crate::{Carrier, GATHERING, Result, Server, Service, describe};
 
-/// Type preferences (RFC 8445, section 5.1.2.2).
+/// ICE's preference for each type of candidate (RFC 8445, section 5.1.2.2).
 const HOST: u32 = 126;
 const REFLEXIVE: u32 = 100;
 const RELAYED_BY_UDP: u32 = 1;
@@ -24,7 +24,8 @@ const RELAYED_BY_STREAM: u32 = 0;
 /// How often a TURN allocation is refreshed. `rtc` does not retry a refresh that met a stale nonce,
 /// so the next one must come before the allocation expires.
 const REFRESH_EVERY: Duration = Duration::from_secs(120);
-/// How much longer to wait once one interface has a STUN reply. The others probably have no route.
+/// How much longer to wait for STUN replies once one network interface has had one. Interfaces that
+/// stay silent probably have no route.
 const STRAGGLERS: Duration = Duration::from_millis(200);
 const TICK: Duration = Duration::from_millis(50);
 
@@ -33,7 +34,7 @@ pub struct Gathered {
     pub ports: Vec<Port>,
     /// The ICE candidates, in SDP form.
     pub candidates: Vec<String>,
-    /// Why some servers gave nothing.
+    /// An error message for each STUN or TURN server that gave no address.
     pub problems: Vec<String>,
 }
 
@@ -124,7 +125,7 @@ async fn ask_who_we_are(
     Err("no answer".into())
 }
 
-/// A relayed port, and its type preference.
+/// Allocates a relayed port on a TURN server, and returns it with its ICE type preference.
 async fn allocate(server: &Server) -> Result<(Port, u32)> {
     let Service::Turn { carrier, username, password } = server.service.clone() else {
         return Err("it is no relay".into());
@@ -193,7 +194,7 @@ async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(GATHERING, work).await.map_err(|_| "no answer")?
 }
 
-/// Any address and port of the same family.
+/// The wildcard address, with port 0, of the same IP version as `like`.
 fn anywhere(like: SocketAddr) -> SocketAddr {
     match like {
         SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, 0).into(),

@@ -1,4 +1,4 @@
-//! One peer connection, with one data channel and its own congestion window.
+//! A lane: one peer connection, with one data channel and its own congestion window.
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -25,12 +25,13 @@ use crate::{CONNECTING, Result, SILENCE, describe};
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const CHECK_EVERY: Duration = Duration::from_millis(100);
-/// How long a path through a NAT, then one through a relay, waits for a better one.
+/// How long ICE waits for a better path before it accepts one through a NAT (first value) or
+/// through a relay (second value).
 const HEAD_STARTS: [Duration; 2] = [Duration::from_millis(300), Duration::from_secs(1)];
-/// The headers of DTLS, SCTP and a chunk of data.
+/// The header bytes in each packet: those of DTLS, SCTP and an SCTP data chunk.
 const PACKET_OVERHEAD: usize = 65;
-/// The most unsent bytes that a lane holds: enough to keep SCTP busy, but too few for a slow lane
-/// to delay the others.
+/// The most unsent bytes queued on one connection (lane): enough to keep SCTP busy, but too few for
+/// a slow connection to delay the others.
 const MOST_UNSENT: usize = 2 * SEGMENT_BYTES;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,14 +43,14 @@ pub enum Phase {
 
 pub struct Lane {
     pub phase: Phase,
-    /// Whether a relay of either side carried the latest data.
+    /// Whether the latest data went through a TURN relay, ours or the peer's.
     pub is_relayed: bool,
     connection: RTCPeerConnection,
     channel: RTCDataChannelId,
     ports: Vec<Port>,
     their_relays: HashSet<SocketAddr>,
     window: usize,
-    /// An estimate of what SCTP holds and has not yet sent once.
+    /// An estimate of the bytes queued in SCTP that have not been sent for the first time yet.
     unsent: usize,
     answered_at: Instant,
     spoke_at: Instant,
@@ -91,22 +92,24 @@ impl Lane {
             answered_at: now,
             spoke_at: now,
         };
-        // An older aiortc expects the side that controls ICE to open SCTP, and `rtc` opens it
-        // as the DTLS client. So we are both.
+        // An older aiortc expects the side that controls ICE (ours) to open SCTP, and `rtc` opens
+        // SCTP only as the DTLS client. So our offer claims the DTLS client role.
         Ok((lane, offer.sdp.replace("a=setup:actpass", "a=setup:active")))
     }
 
-    /// From here on, only a certificate with the answer's fingerprint is accepted.
+    /// Applies the peer's SDP answer. From then on, only a certificate with the answer's
+    /// fingerprint is accepted.
     pub fn accept(&mut self, answer: String) -> Result<(), Error> {
         self.their_relays = answer.lines().filter_map(relayed_address).collect();
         let answer = RTCSessionDescription::answer(answer)?;
         self.connection.set_remote_description(Instant::now(), answer)
     }
 
-    /// Takes in a datagram from each port that has one, and says whether any had.
+    /// Reads one datagram from each port that has one, and returns whether any did.
     ///
-    /// Only one, as aiortc sends at most four packets for each acknowledgement, and
-    /// `rtc` acknowledges all that came between two calls of [`Self::transmit`] at once.
+    /// Reading more would slow the sender: aiortc sends at most four packets per acknowledgement,
+    /// and `rtc` sends one acknowledgement for all that came between two calls of
+    /// [`Self::transmit`].
     pub fn receive(&mut self, cx: &mut Context) -> bool {
         let mut has_received = false;
         self.ports.retain_mut(|port| match port.poll_receive(cx) {
@@ -132,7 +135,7 @@ impl Lane {
         Some(message.data)
     }
 
-    /// Follows the connection's state. An error means that the connection has ended.
+    /// Handles the connection's state changes. An error means that the connection has ended.
     pub fn observe(&mut self, now: Instant) -> Result<()> {
         use RTCPeerConnectionEvent::*;
         use RTCPeerConnectionState::{Closed, Failed};
@@ -158,7 +161,7 @@ impl Lane {
 
     /// Runs the timers. An error means that the connection has ended.
     pub fn tick(&mut self, now: Instant) -> Result<()> {
-        // A failed handshake is noticed only by its timeout.
+        // Ignore the error: a failed handshake is detected by the time limit on connecting.
         let _ = self.connection.handle_timeout(now);
         self.ports.iter_mut().for_each(|port| port.tick(now));
         match self.phase {
@@ -170,7 +173,7 @@ impl Lane {
         }
     }
 
-    /// Takes as many segments as it has room for.
+    /// Queues as many of the cutter's message segments as this connection has room for.
     pub fn fill(&mut self, now: Instant, cutter: &mut Cutter) -> Result<()> {
         while let Some(held) = self.connection.data_channel(self.channel) {
             let held = held.outstanding_bytes();
@@ -183,7 +186,8 @@ impl Lane {
         Ok(())
     }
 
-    /// Sends what is due, and says whether any of it was data.
+    /// Sends the connection's pending datagrams, and returns whether any of them carried message
+    /// data.
     pub fn transmit(&mut self, now: Instant, cx: &mut Context) -> bool {
         let unsent = self.unsent;
         while let Some(datagram) = self.connection.poll_write() {
@@ -191,7 +195,8 @@ impl Lane {
             let Some(port) = self.ports.iter_mut().find(|port| port.address == from) else {
                 continue;
             };
-            // STUN starts with a byte below 4, and also goes by paths that are not in use.
+            // Count only DTLS packets. STUN packets, whose first byte is below 4, also go by unused
+            // paths.
             if datagram.message.first().is_some_and(|first| *first >= 4) {
                 self.is_relayed = port.is_relayed() || self.their_relays.contains(&to);
                 let data = datagram.message.len().saturating_sub(PACKET_OVERHEAD);

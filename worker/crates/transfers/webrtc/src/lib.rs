@@ -3,9 +3,9 @@
 //! [`Offer::gather`] finds this machine's addresses, the caller trades the offers for
 //! the other side's answers, and [`Offer::connect`] makes a [`Channel`].
 //!
-//! `rtc` speaks ICE, DTLS, SCTP and TURN and does no I/O, so the sockets are ours, and
-//! with them relays over TCP and TLS. This crate knows nothing of runtimes or files,
-//! and depends on none of our others, so that a reload seldom compiles it.
+//! `rtc` implements ICE, DTLS, SCTP and TURN without I/O, so this crate provides the sockets,
+//! including TCP and TLS connections to relays. It knows nothing of runtimes or files, and depends
+//! on none of our other crates, so that a hot reload seldom recompiles it.
 
 mod channel;
 #[cfg(test)]
@@ -23,16 +23,16 @@ use std::time::Duration;
 pub use channel::Channel;
 pub use offer::Offer;
 
-/// What a runtime with no aiortc installs, as a requirements file with hashes.
+/// The requirements file, with hashes, that is installed on a runtime that lacks aiortc.
 pub const AIORTC_PINS: &str = include_str!("../aiortc.txt");
 
 /// How long a STUN or TURN server has to answer.
 const GATHERING: Duration = Duration::from_secs(5);
 const CONNECTING: Duration = Duration::from_secs(20);
-/// A lane that carries nothing for this long, not even a heartbeat, is broken.
+/// A connection that receives nothing for this long, not even a heartbeat, is treated as broken.
 const SILENCE: Duration = Duration::from_secs(20);
 
-/// The error says what happened, and holds no credential.
+/// A result whose error is a message, which never contains a credential.
 pub type Result<T, E = String> = std::result::Result<T, E>;
 
 #[derive(Clone)]

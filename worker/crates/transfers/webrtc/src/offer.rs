@@ -1,4 +1,4 @@
-//! Lanes that wait for the other side's answer.
+//! Peer connections (lanes) that have made their SDP offers and wait for the other side's answers.
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
@@ -7,17 +7,17 @@ use crate::gather::gather;
 use crate::lane::Lane;
 use crate::{Channel, Result, Server, describe};
 
-/// The most unacknowledged bytes over all lanes: about what aiortc can take in during a long round
-/// trip. More would only overflow a queue on the way.
+/// The most unacknowledged bytes over all connections: about what aiortc can receive during a long
+/// round trip. More would only overflow a queue on the way.
 const WINDOW_BYTES: usize = 2 << 20;
 const LEAST_LANE_WINDOW_BYTES: usize = 256 << 10;
 
-/// The lanes and their SDP offers. The methods box their futures, so that the code is compiled in
-/// this crate and not again on each reload.
+/// The peer connections (lanes) and their SDP offers. The methods box their futures, so that the
+/// code is compiled in this crate and not again on each hot reload.
 pub struct Offer {
-    /// One SDP offer for each lane, with all its candidates.
+    /// One SDP offer for each peer connection, with all its ICE candidates.
     pub descriptions: Vec<String>,
-    /// The receive window of each lane, which the other side does well to match.
+    /// Each connection's receive window, in bytes. The other side should use the same size.
     pub window: usize,
     lanes: Vec<Lane>,
     /// Why any STUN or TURN servers gave no address, which may explain a failure to connect.
@@ -25,8 +25,8 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// Gathers addresses for each lane. A server that fails is not an error, as long as there is
-    /// some address to offer.
+    /// Gathers addresses and makes an offer for each of `lanes` parallel connections. A STUN or
+    /// TURN server that fails is not an error, as long as there is some address to offer.
     pub fn gather(servers: &[Server], lanes: usize) -> BoxFuture<'_, Result<Self>> {
         async move {
             let window = (WINDOW_BYTES / lanes).max(LEAST_LANE_WINDOW_BYTES);
@@ -48,7 +48,7 @@ impl Offer {
         .boxed()
     }
 
-    /// `answers` are in the order of [`Self::descriptions`].
+    /// Connects, given the peer's SDP `answers` in the order of [`Self::descriptions`].
     pub fn connect(mut self, answers: Vec<String>) -> BoxFuture<'static, Result<Channel>> {
         async move {
             if answers.len() != self.lanes.len() {

@@ -21,7 +21,7 @@ pub struct Port {
 
 struct Relay {
     client: Client,
-    /// The peers for which the server has been asked a permission.
+    /// The peer addresses for which we have already requested a TURN permission.
     asked: HashSet<SocketAddr>,
 }
 
@@ -42,7 +42,8 @@ impl Port {
         let Some(Relay { client, asked }) = &mut self.relay else {
             return self.socket.send(to, datagram);
         };
-        // What is sent before the permission comes is lost, and ICE repeats it.
+        // Sending fails until the TURN server permits this peer, so request that once. The datagram
+        // is lost, but ICE sends it again.
         if let Ok(mut relay) = client.relay(self.address)
             && relay.send_to(now, &datagram, to).is_err()
             && asked.insert(to)
@@ -80,7 +81,7 @@ impl Port {
         }
     }
 
-    /// Gives the allocation back, as a server limits how many a user holds.
+    /// Releases the TURN allocation, as a server limits how many each user may hold.
     pub fn close(&mut self, now: Instant) {
         if let Some(Ok(mut relay)) = self.relay.as_mut().map(|it| it.client.relay(self.address)) {
             let _ = relay.close(now);

@@ -17,8 +17,8 @@ use tokio_util::codec::{Decoder, Encoder, Framed};
 
 /// The socket buffer size to request, so that a burst is not dropped. The system may grant less.
 const SYSTEM_BUFFER_BYTES: usize = 4 << 20;
-/// The most datagrams queued for sending, which is more than a full window. Past it we drop them,
-/// as a router would, and SCTP slows down.
+/// The most datagrams queued for sending, which is more than a full SCTP window. Any more are
+/// dropped, as a router would drop them, and SCTP slows down.
 const BACKLOG_DATAGRAMS: usize = 4096;
 const LARGEST_DATAGRAM: usize = 2048;
 
@@ -77,7 +77,7 @@ impl Socket {
         match &mut self.wire {
             Wire::Udp(socket) => {
                 while let Some((to, datagram)) = self.backlog.front() {
-                    // ICE tries addresses that cannot be reached, so an error is only a loss.
+                    // ICE tries unreachable addresses, so treat a send error as a lost datagram.
                     let _ = ready!(socket.poll_send_to(cx, datagram, *to));
                     self.backlog.pop_front();
                 }
@@ -94,7 +94,7 @@ impl Socket {
         }
     }
 
-    /// An error means that the connection has ended.
+    /// Receives a datagram and its sender's address. An error means that the connection has ended.
     pub fn poll_receive(&mut self, cx: &mut Context) -> Poll<io::Result<(SocketAddr, BytesMut)>> {
         match &mut self.wire {
             Wire::Udp(socket) => {
@@ -125,8 +125,8 @@ fn connector() -> Result<TlsConnector, rustls::Error> {
     Ok(Arc::new(config.with_no_client_auth()).into())
 }
 
-/// STUN messages and ChannelData on a stream: each has its length in its second
-/// two bytes, and is padded to four (RFC 8656, section 12.5).
+/// Splits a TCP or TLS stream into STUN and ChannelData messages. Each has its length in bytes 2
+/// and 3, and is padded to a multiple of four bytes (RFC 8656, section 12.5).
 pub struct TurnFrames;
 
 impl Decoder for TurnFrames {

@@ -1,4 +1,5 @@
-//! Cuts messages into numbered segments, which any lane may carry, and joins them again.
+//! Cuts messages into numbered segments, which any of the parallel connections may carry, and joins
+//! them again.
 //!
 //! A segment starts with its number in four bytes, then one byte that is 1 if it ends
 //! its message. Anything shorter is a heartbeat.
@@ -24,7 +25,7 @@ pub struct Cutter {
 }
 
 impl Cutter {
-    /// The message is these parts, end to end.
+    /// Queues one message, which is the concatenation of `parts`.
     pub fn push(&mut self, parts: VecDeque<Bytes>) {
         self.messages.push_back(parts);
     }
@@ -51,7 +52,7 @@ impl Cutter {
 
 #[derive(Default)]
 pub struct Joiner {
-    /// Segments that have overtaken the next one.
+    /// Segments that arrived out of order, by number, waiting for the segment numbered `next`.
     early: HashMap<u32, BytesMut>,
     next: u32,
     message: BytesMut,

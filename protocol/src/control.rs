@@ -6,18 +6,18 @@
 /// Tool calls may arrive before, between and after them, and always work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
-    /// Connect to the live sessions, so that the first calls are warm. Best effort, bounded by
-    /// the worker, and changing nothing stored. Only a reload's candidate is sent this.
+    /// Connect to the live sessions, so that the first tool calls are fast. This is best effort,
+    /// has a time limit, and changes nothing stored. It is sent only to a reload's new worker.
     Prepare,
     /// The worker now serves, so it may write to the store and start background tasks. Answer at
     /// once. If a task's leader lock is still held, its holder is a retiring worker, so wait for
     /// the lock instead of skipping the task.
     Activate,
-    /// Another worker serves now. Stop every background task and start no more; answer once their
-    /// locks are released. Calls in flight go on.
+    /// Another worker serves now. Stop every background task and start no more; answer once the
+    /// tasks' locks are released. Tool calls in flight continue.
     Retire,
-    /// The drain's time is up: answer every call in flight now, with its handle. The work itself
-    /// goes on. The stream is closed soon afterwards.
+    /// The time for finishing calls after a reload is up: answer every call in flight now, with a
+    /// handle to its work, which keeps running. The stream is closed soon afterwards.
     EndWaits,
 }
 

@@ -1,4 +1,4 @@
-//! The one line that each side sends before any JSON-RPC.
+//! The hello: the line of protocol versions that supervisor and worker each send before JSON-RPC.
 
 use std::fmt;
 
@@ -17,8 +17,8 @@ pub const OLDEST_VERSION: u32 = 1;
 pub struct Hello {
     pub protocol: u32,
     pub oldest_protocol: u32,
-    /// From a worker: one sentence on how to find the work of a call that it never answered.
-    /// The supervisor uses it as the `hint` when this worker dies with calls in flight.
+    /// Sent only by a worker: a sentence on how to find the work of a call that it never answered.
+    /// The supervisor uses it as the error's `hint` if the worker dies with calls in flight.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost_call_hint: Option<String>,
 }
@@ -32,7 +32,7 @@ impl Hello {
         Self { lost_call_hint: Some(lost_call_hint.to_owned()), ..Self::supervisor() }
     }
 
-    /// The newest version that both sides speak.
+    /// The newest protocol version that both the supervisor and the worker speak.
     pub fn agree(supervisor: &Self, worker: &Self) -> Result<u32, Mismatch> {
         let version = supervisor.protocol.min(worker.protocol);
         if version >= supervisor.oldest_protocol.max(worker.oldest_protocol) {
@@ -45,7 +45,7 @@ impl Hello {
     }
 }
 
-/// The two sides share no version. Each pair is a side's oldest and newest.
+/// The supervisor and the worker share no protocol version. Each pair is (oldest, newest).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mismatch {
     supervisor: (u32, u32),

@@ -1,4 +1,4 @@
-//! The local socket between the two: one hello line each way, then JSON-RPC lines.
+//! The local socket between supervisor and worker: one hello line each way, then JSON-RPC lines.
 
 use std::io;
 
@@ -14,7 +14,7 @@ pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 
 const MAX_HELLO_BYTES: u64 = 16 << 10;
 
-/// Readable and writable, so rmcp's `serve` takes it as it is.
+/// The socket's stream. It is readable and writable, so rmcp's `serve` accepts it directly.
 pub type Link = BufReader<Stream>;
 
 /// The worker's side: connects to the `--socket` it was given and exchanges hellos.
@@ -25,16 +25,16 @@ pub async fn connect(socket: &str, hello: &Hello) -> io::Result<Link> {
     Ok(link)
 }
 
-/// `socket` is the path of a Unix socket or, on Windows, of a named pipe.
+/// Converts `socket`, the path of a Unix socket or a Windows named pipe, to a socket name.
 pub fn name(socket: &str) -> io::Result<Name<'_>> {
     socket.to_fs_name::<GenericFilePath>()
 }
 
-/// Sends `hello` and reads the other side's. Both write first, so both learn of a mismatch.
+/// Sends `hello` and reads the peer's. Both sides write first, so both learn of a version mismatch.
 pub async fn exchange(link: &mut Link, hello: &Hello) -> io::Result<Hello> {
     let mut line = serde_json::to_vec(hello)?;
     line.push(b'\n');
-    // If the other side has already gone, what it wrote says more than a broken pipe does.
+    // Defer any write error: if the peer has exited, its hello explains more than a broken pipe.
     let sent = link.write_all(&line).await;
 
     line.clear();

@@ -22,12 +22,12 @@ pub type Scrub = fn(&str) -> String;
 
 /// Installs the logger, at `COLAB_MCP_LOG_LEVEL` (INFO) or, with `debug`, at DEBUG.
 ///
-/// `scrub` sees every text before JSON escapes it; pass `str::to_owned` if there are no secrets.
-/// Crates not named `colab_mcp*` log only warnings and errors, since below that they quote whole
-/// requests.
+/// `scrub` masks secrets in every text before JSON escapes it; pass `str::to_owned` if there are
+/// none. Crates not named `colab_mcp*` log only warnings and errors, since their lower levels quote
+/// whole requests.
 pub fn init(debug: bool, scrub: Scrub) {
-    // One write, so that the lines of several processes do not interleave. A closed stderr is no
-    // reason to stop serving.
+    // Write each line in one call, so that several processes' lines do not interleave. Errors are
+    // ignored, as a closed stderr is no reason to stop serving.
     init_with(debug, scrub, |line| drop(std::io::stderr().write_all(line.as_bytes())));
 }
 

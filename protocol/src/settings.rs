@@ -1,11 +1,11 @@
-//! The settings that both sides read. An empty variable counts as unset.
+//! The settings that both supervisor and worker read. An empty variable counts as unset.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fmt};
 
-/// The bounds of any wait, in seconds.
+/// The allowed range, in seconds, of how long a tool call may wait.
 pub const WAIT_BOUNDS: std::ops::RangeInclusive<f64> = 0.1..=21_600.0;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(50);
@@ -43,7 +43,7 @@ pub fn wait() -> Result<Duration, Invalid> {
     variable(WAIT_SECONDS).map_or(Ok(DEFAULT_WAIT), |text| parse_wait(&text.to_string_lossy()))
 }
 
-/// Replaces a leading `~` with the home folder. `None` if that is needed and unknown.
+/// Replaces a leading `~` with the home folder. `None` if there is a `~` and the home is unknown.
 pub fn expand_home(path: &Path) -> Option<PathBuf> {
     match path.strip_prefix("~") {
         Ok(rest) => Some(env::home_dir()?.components().chain(rest.components()).collect()),
@@ -56,7 +56,7 @@ pub fn variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// A value of `COLAB_MCP_WAIT_SECONDS`.
+/// Parses a value of `COLAB_MCP_WAIT_SECONDS`.
 pub fn parse_wait(text: &str) -> Result<Duration, Invalid> {
     match text.trim().parse() {
         Ok(seconds) if WAIT_BOUNDS.contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),

@@ -1,7 +1,7 @@
 //! A server's log on stderr.
 //!
-//! One thread writes it, so that a reader that has stopped stalls nobody: a client that never reads
-//! the supervisor's stderr, or a supervisor that is suspended while its worker goes on.
+//! A dedicated thread writes the log, so that nothing else blocks if stderr is not being read: a
+//! client may never read the supervisor's, and a supervisor may be suspended while its worker runs.
 
 use std::io::{self, Write};
 use std::sync::atomic::AtomicUsize;
@@ -10,7 +10,7 @@ use std::sync::{LazyLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-/// Lines are dropped while this much is waiting to be written.
+/// New log lines are dropped while this many bytes are waiting to be written.
 const MAX_QUEUED_BYTES: usize = 1 << 20;
 
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ static QUEUE: LazyLock<mpsc::Sender<Entry>> = LazyLock::new(|| {
     queue
 });
 
-/// Never blocks.
+/// Queues a line for stderr. It never blocks, and drops the line if the queue is full.
 pub fn write(line: String) {
     if QUEUED_BYTES.load(Relaxed) < MAX_QUEUED_BYTES {
         QUEUED_BYTES.fetch_add(line.len(), Relaxed);

@@ -1,4 +1,4 @@
-//! The text of an `isError` tool result, which is the same from both sides.
+//! The text of an `isError` tool result, in the format that supervisor and worker share.
 
 use serde_json::{Map, Value};
 

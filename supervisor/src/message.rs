@@ -20,7 +20,7 @@ pub enum Message {
 #[derive(Debug)]
 pub struct Body {
     pub method: String,
-    /// An object, or null if there are none.
+    /// An object, or null if the message has no parameters.
     pub params: Value,
     raw_params: Option<Box<RawValue>>,
 }
@@ -33,7 +33,7 @@ pub enum Outcome {
 
 #[derive(Debug, PartialEq)]
 pub struct Malformed {
-    /// Null if it could not be read.
+    /// The request's id, or null if it could not be read.
     pub id: Value,
     pub code: i32,
     pub problem: String,
@@ -105,7 +105,7 @@ fn fields(line: &[u8]) -> Result<BTreeMap<String, &RawValue>, Malformed> {
         } else {
             (PARSE_ERROR, format!("not valid JSON: {error}"))
         };
-        // Bad UTF-8 inside a string leaves the id readable.
+        // Try to recover the id: it is still readable if the only fault is bad UTF-8 in a string.
         let lossy: Value = serde_json::from_str(&String::from_utf8_lossy(line)).unwrap_or_default();
         Malformed { id: Some(lossy["id"].clone()).filter(is_id).unwrap_or_default(), code, problem }
     })

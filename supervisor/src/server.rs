@@ -42,10 +42,10 @@ struct Server {
     workers: BTreeMap<Generation, Worker>,
     generation: Generation,
     serving_since: Instant,
-    /// The first worker, or a replacement for one that died.
+    /// The start in progress of the first worker, or of a replacement for one that died.
     starting: Option<Starting>,
     last_failure: Option<Value>,
-    /// Whether the work that was put off until after the first list of tools has begun.
+    /// Whether `finish_start_up` has run. It is deferred until the client has its first tool list.
     has_started_up: bool,
     wants_watch: bool,
     watch: Option<Watch>,
@@ -147,7 +147,8 @@ impl Server {
                     )
                 });
                 self.step(event);
-                // A crash alone is no failure to start: lists of tools can wait for the next worker.
+                // Tell the relay of a failure only if no restart follows. Otherwise `tools/list`
+                // calls can wait for the next worker.
                 if let Some(event @ Event::StartFailed { retrying: false, .. }) = failure {
                     self.step(event);
                 }
@@ -181,7 +182,7 @@ impl Server {
     /// Begins the work that was put off so that the first list of tools would be quick.
     fn finish_start_up(&mut self) {
         self.has_started_up = true;
-        // Fingerprint the sources now: after an edit there is no telling what this was built from.
+        // Hash the sources now: after an edit we could not tell what the worker was built from.
         let build = self.builds.current().clone();
         spawn_blocking(move || build.fingerprint().is_some());
         if self.wants_watch && self.connector.root().is_none() {
@@ -201,7 +202,7 @@ impl Server {
     fn start_worker(&mut self, after: Duration) {
         let (build, debug) = (self.builds.current().clone(), self.debug);
         self.starting = Some(Box::pin(async move {
-            // Even a sleep of nothing takes a millisecond.
+            // Skip a zero delay, as even that sleep takes a millisecond.
             if !after.is_zero() {
                 sleep(after).await;
             }
@@ -224,7 +225,8 @@ impl Server {
         }
     }
 
-    /// Acts on a failure, and returns it as the relay would be told of it.
+    /// Logs a worker's failure, restarts it as `recovery` says, and returns the event
+    /// for the relay.
     fn recover(&mut self, reason: String, stderr: Option<String>, recovery: Recovery) -> Event {
         let (after, action) = match recovery {
             Recovery::Retry { after } => (Some(after), "started it again"),
@@ -295,7 +297,7 @@ impl Server {
         spawn_blocking(move || prune(&shelves));
     }
 
-    /// Kills any build or candidate, and gives the workers their usual time to exit.
+    /// Kills any cargo build or starting worker, and gives running workers the usual time to exit.
     async fn shut_down(self, inbox: &mut mpsc::Receiver<Event>) {
         let Self { mut workers, shelves, builds, connector, starting, .. } = self;
         drop((builds, connector, starting));

@@ -11,10 +11,10 @@ use tokio::sync::oneshot;
 
 use crate::message::{self, INVALID_REQUEST, Malformed, Message};
 
-/// Leaves room for an id that is longer than the client's.
+/// The longest line accepted from the client. It leaves room for the relay to swap in a longer id.
 const MAX_LINE_BYTES: usize = MAX_REQUEST_BYTES - 64;
-/// A worker needs some 300 bytes of memory to parse even a two-byte JSON value, so their number is
-/// limited. The limit is more than a run can hold.
+/// The most JSON values in one message, since a worker needs some 300 bytes of memory to parse even
+/// a two-byte value. The limit is more than a stored run can hold.
 const MOST_VALUES: usize = 2_500_000;
 
 /// Passes each line of stdin to `deliver`, and `None` at the end.
@@ -81,7 +81,8 @@ fn count_values(json: &[u8]) -> usize {
     count
 }
 
-/// Reads the whole line without keeping it, since some clients write the id last.
+/// Finds the `id` of an oversized request. It streams the whole line without keeping it, since some
+/// clients write the id last.
 fn id_of_long_line(line: impl Read) -> Value {
     #[derive(Deserialize)]
     struct Envelope {

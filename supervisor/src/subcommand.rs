@@ -9,7 +9,7 @@ use crate::builds::{self, Build, Home};
 use crate::sources::{self, cargo};
 use crate::{connector, os};
 
-/// Becomes the worker, or says why it cannot.
+/// Replaces this process with the worker, run with `arguments`. Returns only with an error.
 pub fn run(arguments: &[OsString]) -> Result<Infallible, String> {
     let home = Home::find().map_err(|error| format!("cannot find its own binary: {error}"))?;
     if let Some(root) = &home.checkout {
@@ -50,7 +50,7 @@ fn refresh(home: &Home, root: &Path) -> Result<(), String> {
         eprintln!("colab-mcp: the worker is older than its sources, but cargo was not found");
         return Ok(());
     };
-    // Stdout belongs to the subcommand.
+    // Send cargo's output to stderr, as stdout belongs to the subcommand.
     let built = cargo
         .stdout(std::io::stderr())
         .status()
@@ -59,7 +59,7 @@ fn refresh(home: &Home, root: &Path) -> Result<(), String> {
         let hint = "fix the errors above, or set COLAB_MCP_HOT_RELOAD=off to use the last build";
         return Err(format!("the worker did not build\nhint: {hint}"));
     }
-    // Without the record, cargo is merely asked again next time.
+    // Ignore a failure to record the build's time: it only means that cargo runs again next time.
     let _ = home.record_sibling_current_at(began);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Bounds on text that another program wrote.
+//! Shortens text that another program wrote.
 
 /// At most `limit` bytes from the start of `text`, marked if more followed.
 pub fn shorten(text: &str, limit: usize) -> String {

@@ -1,5 +1,5 @@
-//! What both sides need of the operating system: private folders, canonical paths, retries on files
-//! that are held open, standard streams that children do not inherit, and a small heap.
+//! Operating-system helpers for both supervisor and worker: private folders, canonical paths,
+//! retries on files held open, standard streams that children do not inherit, and heap tuning.
 
 pub mod heap;
 #[cfg(windows)]
@@ -14,7 +14,7 @@ use std::time::Duration;
 const HELD_OPEN: &[i32] = if cfg!(windows) { &[5, 32] } else { &[] };
 const PAUSES: [u64; 6] = [5, 15, 30, 100, 250, 600];
 
-/// Creates a folder and its parents, closed to other users. One that exists is left as it is.
+/// Creates a folder and its parents, closed to other users. An existing folder is left as it is.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
     let mut builder = std::fs::DirBuilder::new();
     #[cfg(unix)]
@@ -24,15 +24,15 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(path)
 }
 
-/// Call this before starting any child. On Windows every child would get our standard streams
-/// beside its own, and a detached one would keep the client from ever seeing their end.
+/// Stops child processes from inheriting our standard streams; call it before starting any. On
+/// Windows a detached child would otherwise hold them open, and the client would never see EOF.
 pub fn keep_streams_from_children() {
     #[cfg(windows)]
     windows::keep_streams_from_children();
 }
 
-/// Repeats a rename or a removal for a second while Windows refuses it, as it does for as long as a
-/// virus scanner or an indexer is looking at the file.
+/// Retries a rename or a removal for up to a second while Windows refuses it, which happens while a
+/// virus scanner or an indexer has the file open.
 pub fn patiently<T>(change: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     repeat_on(HELD_OPEN, change, std::thread::sleep)
 }
@@ -53,8 +53,8 @@ fn repeat_on<T>(
     change()
 }
 
-/// The absolute path as the file system spells it: with no link, no short name, and each letter in
-/// its stored case. What does not exist yet is kept as given.
+/// The canonical absolute path: with no symlink, no Windows short name, and each letter in its
+/// stored case. Components that do not exist yet are kept as given.
 pub fn real_path(path: &Path) -> PathBuf {
     let path = std::path::absolute(ordinary(path.to_owned())).unwrap_or_else(|_| path.to_owned());
     let resolve = |existing: &Path| {
@@ -68,8 +68,8 @@ fn ordinary(path: PathBuf) -> PathBuf {
     path.to_str().filter(|_| cfg!(windows)).and_then(without_verbatim).map_or(path, PathBuf::from)
 }
 
-/// Windows resolves to `\\?\C:\a`, which cargo cannot work in and which does not start with `C:\`.
-/// The standard library puts the prefix back by itself where a path is too long without it.
+/// Strips the prefix from a canonical Windows path such as `\\?\C:\a`, which cargo cannot work in
+/// and which does not start with `C:\`. The standard library restores the prefix for long paths.
 fn without_verbatim(path: &str) -> Option<String> {
     let rest = path.strip_prefix(r"\\?\")?;
     match rest.as_bytes() {

@@ -15,20 +15,20 @@ use windows_sys::Win32::Security::{
 use windows_sys::Win32::Storage::FileSystem::CreateDirectoryW;
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
 
-/// Turns the zero with which a Windows call fails into its error.
+/// Converts a Windows API result to an `io::Result`: zero means failure, with the last OS error.
 pub fn checked(outcome: i32) -> io::Result<()> {
     if outcome == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Grants full access to this user and the system, inherited by all contents, and to nobody else.
-/// It names the user, because the administrators' group owns what an elevated process creates.
+/// A security descriptor that gives only this user and the system access, inherited by contents. It
+/// names the user, not the owner, as Administrators own what an elevated process creates.
 pub fn only_this_user() -> io::Result<SecurityDescriptor> {
     let rules = format!("D:P(A;OICI;FA;;;{})(A;OICI;FA;;;SY)", this_user()?);
     SecurityDescriptor::deserialize(&U16CString::from_str_truncate(rules))
 }
 
 fn this_user() -> io::Result<String> {
-    // Aligned for a `TOKEN_USER`, with room for the id that follows it, of 68 bytes at most.
+    // A buffer aligned for a `TOKEN_USER`, with room for the SID after it (68 bytes at most).
     let mut user = [0_u64; 16];
     let (mut token, mut length, mut text) = (null_mut(), size_of_val(&user) as u32, null_mut());
     // SAFETY: each pointer is to a local of the stated size, and is read only once its call has
@@ -45,14 +45,15 @@ fn this_user() -> io::Result<String> {
     }
 }
 
-/// Creates the outermost missing folder on the way to `path`. Those below inherit its list.
+/// Creates the outermost missing folder of `path`, private to this user. Its subfolders inherit its
+/// access control list.
 pub(super) fn create_outermost_private(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|folder| !folder.exists()).last();
     let Some((parent, name)) = missing.and_then(|it| it.parent().zip(it.file_name())) else {
         return Ok(());
     };
-    // The canonical form has the prefix that lifts the limit on a path's length.
+    // The canonical form has the `\\?\` prefix, which lifts the limit on a path's length.
     let folder = U16CString::from_os_str(parent.canonicalize()?.join(name))
         .map_err(|_| ErrorKind::InvalidFilename)?;
     let descriptor = only_this_user()?;
@@ -68,11 +69,12 @@ pub(super) fn create_outermost_private(path: &Path) -> io::Result<()> {
     }
 }
 
-/// A child that should inherit a stream still does, because `Command` passes it a duplicate.
+/// Makes our standard handles non-inheritable. A child that is meant to inherit one still does,
+/// because `Command` passes it a duplicate.
 pub(super) fn keep_streams_from_children() {
     let (input, output, errors) = (io::stdin(), io::stdout(), io::stderr());
     for handle in [input.as_raw_handle(), output.as_raw_handle(), errors.as_raw_handle()] {
-        // SAFETY: it takes no pointer, and merely fails for a stream that is absent.
+        // SAFETY: the call takes no pointer, and merely fails for a stream that is absent.
         unsafe { SetHandleInformation(handle, HANDLE_FLAG_INHERIT, 0) };
     }
 }

@@ -1,7 +1,7 @@
 //! A folder of worker binaries that several supervisors share.
 //!
-//! Each binary has a subfolder, and a shared lock on its file for as long as a supervisor may start
-//! it. Adding and pruning lock the whole folder, so neither sees the other half done.
+//! Each binary has its own subfolder. A supervisor holds a shared lock on a binary for as long as
+//! it may start it. Adding and pruning lock the whole folder, so neither sees the other half done.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek};
@@ -21,7 +21,7 @@ pub struct BuildCache {
     folder: PathBuf,
 }
 
-/// A binary that will not be pruned while this exists.
+/// A worker binary that will not be pruned from the cache while this value exists.
 pub struct Binary {
     pub path: PathBuf,
     _lock: Option<File>,
@@ -38,9 +38,9 @@ impl BuildCache {
         Self { folder }
     }
 
-    /// Copies `source` in, under its SHA-256. The copy keeps its time, as a link does.
+    /// Copies `source` into the cache, under its SHA-256. The copy keeps the modification time.
     pub fn copy(&self, source: &Path) -> io::Result<Binary> {
-        // One descriptor for both passes, in case another cargo replaces the file between them.
+        // Hash and copy through one descriptor, in case another cargo replaces the file in between.
         let mut source = File::open(source)?;
         self.add(&sha256(&mut source)?, |path| copy(&mut source, path))
     }
@@ -57,7 +57,7 @@ impl BuildCache {
         })
     }
 
-    /// Removes every binary that no supervisor holds and no process runs.
+    /// Removes every cached binary that no supervisor has locked and no process is running.
     pub fn prune(&self) -> io::Result<()> {
         if !self.folder.exists() {
             return Ok(());
@@ -95,8 +95,8 @@ impl BuildCache {
 
 fn is_in_use(binary: &Path) -> bool {
     let Ok(file) = File::open(binary) else { return false };
-    // Linux and Windows let nobody write to a program that is running, such as a detached
-    // `keepalive`. macOS would, so there the program holds the lock itself.
+    // On Linux and Windows a running program, such as a detached `keepalive`, cannot be opened for
+    // writing. On macOS it can, so there the program locks its own binary.
     file.try_lock().is_err() || OpenOptions::new().write(true).open(binary).is_err()
 }
 

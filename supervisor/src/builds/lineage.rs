@@ -26,7 +26,7 @@ pub enum Recovery {
     Retry {
         after: Duration,
     },
-    /// The current build is now the one before; start it at once.
+    /// The previous build has become the current one; start it at once.
     FallBack,
     GiveUp,
 }
@@ -70,7 +70,8 @@ impl<B: PartialEq> Lineage<B> {
         self.failed(Duration::ZERO)
     }
 
-    /// A reload succeeded. The build it replaces can be returned to, unless it kept failing.
+    /// Records a successful reload. The replaced build is kept for rollback, unless
+    /// it kept failing.
     pub fn advance(&mut self, build: B) {
         self.earlier.retain(|earlier| *earlier != build);
         let replaced = std::mem::replace(&mut self.current, build);
@@ -81,7 +82,7 @@ impl<B: PartialEq> Lineage<B> {
         self.failures = 0;
     }
 
-    /// A rollback succeeded. The build it replaces is forgotten.
+    /// Records a successful rollback to `build`. The build that it replaces is forgotten.
     pub fn return_to(&mut self, build: B) {
         self.earlier.retain(|earlier| *earlier != build);
         (self.current, self.failures) = (build, 0);

@@ -32,16 +32,17 @@ impl Home {
         })
     }
 
-    /// In a checkout, the folder of links or copies that workers run from. Cargo replaces the
-    /// sibling at each build, but a worker's own file must stay put: the worker starts detached
-    /// processes from it, and a rollback returns to it.
+    /// In a checkout, the folder of links or copies that workers run from. Each cargo build
+    /// replaces the worker binary in `target`, but a worker's own file must stay put: the worker
+    /// starts detached processes from it, and a rollback returns to it.
     pub fn cache(&self) -> Option<BuildCache> {
         self.checkout
             .as_ref()
             .map(|_| BuildCache::at(self.sibling.with_file_name("colab-mcp-workers")))
     }
 
-    /// Reads no sources and hashes nothing, as the client is waiting for its first list of tools.
+    /// The worker build to start with: the binary beside the supervisor. This reads no sources and
+    /// hashes nothing, as the client is waiting for its first list of tools.
     pub fn first_build(&self) -> Build {
         let linked = self.cache().and_then(|cache| cache.link(&self.sibling).ok());
         let binary = linked.unwrap_or_else(|| Binary::in_place(self.sibling.clone()));
@@ -49,26 +50,28 @@ impl Home {
         Build { binary, fingerprint: OnceLock::new(), found_in }
     }
 
-    /// The cargo profile that builds the sibling, in a checkout.
+    /// The cargo profile that builds the worker binary beside the supervisor, in a checkout.
     pub fn profile(&self) -> String {
         let folder = self.sibling.parent().and_then(Path::file_name).unwrap_or_default();
         if folder == "debug" { "dev".to_owned() } else { folder.to_string_lossy().into_owned() }
     }
 
-    /// Whether the sibling is this build's file, or the one that it was linked or copied from.
+    /// Whether the worker binary beside the supervisor is `build`'s file, or the original of it.
     pub fn sibling_is(&self, build: &Build) -> bool {
         let mark = |path: &Path| fs::metadata(path).map(|file| (file.len(), file.modified().ok()));
         mark(&self.sibling).ok() == mark(build.path()).ok()
     }
 
-    /// When the sibling was last known to match the sources. `None` if it does not exist.
+    /// When the worker binary beside the supervisor was last known to match the sources. `None` if
+    /// it does not exist.
     pub fn sibling_current_at(&self) -> Option<SystemTime> {
         let modified = |path: &Path| fs::metadata(path).and_then(|file| file.modified()).ok();
         modified(&self.sibling).and_then(|built| modified(&self.stamp()).max(Some(built)))
     }
 
-    /// Cargo leaves a binary alone after an edit that does not affect it. Without this record,
-    /// such a binary would look stale for ever.
+    /// Records that the worker binary matched the sources at `time`. Cargo does not rewrite a
+    /// binary after an edit that does not affect it, so its own timestamp would look
+    /// stale for ever.
     pub fn record_sibling_current_at(&self, time: SystemTime) -> io::Result<()> {
         fs::File::create(self.stamp())?.set_modified(time)
     }
@@ -82,7 +85,8 @@ impl Home {
 pub struct Build {
     binary: Binary,
     fingerprint: OnceLock<Option<String>>,
-    /// For a binary that someone else built: its checkout, and when it matched the sources.
+    /// For a binary that this supervisor did not build: its checkout, and when it was last known to
+    /// match the sources there.
     found_in: Option<(PathBuf, SystemTime)>,
 }
 
@@ -95,8 +99,8 @@ impl Build {
         &self.binary.path
     }
 
-    /// The first call may read the sources: a binary that we did not build is taken to match
-    /// them if none has changed since it was built.
+    /// The hash of the sources that the binary was built from, if known. For a binary that we did
+    /// not build, the first call scans the sources, and uses their hash if none is newer.
     pub fn fingerprint(&self) -> Option<&str> {
         let infer = || {
             let (root, current_at) = self.found_in.as_ref()?;
@@ -107,7 +111,7 @@ impl Build {
     }
 }
 
-/// Two builds are the same if they are the same binary, whatever sources gave it.
+/// Two builds are equal if their binaries have the same path, whatever their sources.
 impl PartialEq for Build {
     fn eq(&self, other: &Self) -> bool {
         self.path() == other.path()
@@ -123,7 +127,8 @@ pub fn worker_command(path: &Path) -> Command {
     command
 }
 
-/// The path is cached, since Linux reports another name once the file has been replaced.
+/// The path of this executable. It is cached, since Linux reports another name once the file has
+/// been replaced.
 fn supervisor_path() -> io::Result<&'static Path> {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
     if let Some(path) = PATH.get() {

@@ -83,7 +83,7 @@ impl Action {
     }
 }
 
-/// The error says which argument is wrong, and how.
+/// Parses the tool's arguments. The error says which argument is wrong, and how.
 pub fn parse(arguments: Value) -> Result<Request, String> {
     let mut arguments = match arguments {
         Value::Object(arguments) => arguments,
@@ -118,7 +118,7 @@ pub fn parse(arguments: Value) -> Result<Request, String> {
     Ok(Request::Switch { order: Order { action, source_root, expected_fingerprint, drain }, wait })
 }
 
-/// One spelling for each folder, so that two can be compared. It need not exist.
+/// Normalizes a folder's path, so that two paths can be compared. The folder need not exist.
 pub fn canonical(path: &Path) -> PathBuf {
     protocol::os::real_path(&settings::expand_home(path).unwrap_or_else(|| path.to_owned()))
 }

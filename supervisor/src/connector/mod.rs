@@ -1,4 +1,4 @@
-//! `colab_connector`: one reload at a time, and the calls that wait for it.
+//! The `colab_connector` tool: runs one reload at a time, and answers the calls that wait for it.
 
 mod arguments;
 mod report;
@@ -29,7 +29,7 @@ pub struct Connector {
     debug: bool,
     job: Option<Job>,
     last_reload: Option<Value>,
-    /// Answers and progress on their way to the relay.
+    /// Answers and progress notifications for the tool's calls, yet to be handed to the relay.
     replies: JoinSet<Event>,
 }
 
@@ -45,8 +45,8 @@ struct Job {
 
 pub enum Output {
     Reply(Event),
-    /// Switch to the candidate if there is one, then call [`Connector::switched`] or
-    /// [`Connector::refused`].
+    /// The reload's checks are over. On success the caller switches to the new worker and calls
+    /// [`Connector::switched`]; on failure it calls [`Connector::refused`].
     Finished {
         action: Action,
         drain: Duration,
@@ -69,7 +69,7 @@ impl Connector {
         self.job.is_some()
     }
 
-    /// Cancel-safe.
+    /// Waits for the next reply to send, or for the reload in progress to finish. Cancel-safe.
     pub async fn next(&mut self) -> Output {
         let finished = async {
             let Some(job) = &mut self.job else { return std::future::pending().await };
@@ -112,7 +112,7 @@ impl Connector {
         self.reply(Event::ConnectorAnswered { ticket, result });
     }
 
-    /// A reload that no call asked for.
+    /// Starts a reload that no tool call asked for, such as one triggered by `--watch`.
     pub fn reload(&mut self, builds: &Lineage<Arc<Build>>) {
         let order = Order {
             action: Action::Reload,
@@ -150,14 +150,14 @@ impl Connector {
         }
     }
 
-    /// Ends the job, killing its build or candidate if it has one.
+    /// Ends the reload as refused, killing its cargo build or new worker if either is running.
     pub fn refused(&mut self, now: &Snapshot, refusal: &Refusal) {
         let Some(Job { order, waiters, .. }) = self.job.take() else { return };
         let (Refusal { cause, message, .. }, details) = (refusal, refusal.details());
         let action = order.action.name();
         let exception = (!details.is_empty()).then(|| json!(details).to_string());
         warn!(action, cause, exception, "refused: {message}");
-        // Leave out the compiler's errors, which would fill every status. A repeat call shows them.
+        // Omit the compiler's errors, which would bloat every status. Reloading again shows them.
         self.last_reload =
             Some(json!({"action": action, "reloaded": false, "cause": cause, "message": message}));
         for (ticket, _) in waiters {
@@ -171,7 +171,7 @@ impl Connector {
         job.waiters.iter().map(|(_, until)| job.next_progress.min(*until)).min()
     }
 
-    /// Answers the waits that are over, and tells the others how far the job has come.
+    /// Answers the calls whose timeout has passed, and sends the others the reload's progress.
     pub fn tick(&mut self, snapshot: &Snapshot) {
         let Some(job) = &mut self.job else { return };
         let now = Instant::now();
@@ -247,7 +247,7 @@ impl Connector {
                 Ok(Plan::Sources(Sources { root, known_root, expected_fingerprint, current }))
             }
             (Action::Reload, None) if expected_fingerprint.is_some() => Err(Refusal::no_sources()),
-            // An installed copy starts its worker afresh, which also picks up an upgrade.
+            // With no checkout, a reload just restarts the worker, which also picks up an upgrade.
             (Action::Reload, None) => Ok(Plan::Existing(current)),
         }
     }
@@ -284,7 +284,8 @@ impl Job {
     }
 }
 
-/// Anything but a plain "on" refuses, so that a misspelt "off" does not allow reloads.
+/// Fails unless `COLAB_MCP_HOT_RELOAD` is unset or clearly means "on", so that a misspelt "off"
+/// does not allow reloads.
 pub fn check_enabled() -> Result<(), Refusal> {
     let value = settings::variable("COLAB_MCP_HOT_RELOAD").unwrap_or_else(|| "on".into());
     let value = value.to_string_lossy();

@@ -14,7 +14,7 @@ use crate::text::halve;
 /// Leaves room in a 10 KB reply for the JSON-RPC around it.
 const MAX_RESULT_BYTES: usize = 9800;
 
-/// Longer than any fingerprint, code or hint.
+/// Strings of up to this many bytes are never shortened. Every fingerprint, code and hint fits.
 const NEVER_CUT: usize = 200;
 
 const RELOAD_SCOPE: &str = "The worker, its dependencies and the agent. A change to the supervisor, \
@@ -23,7 +23,7 @@ const RELOAD_SCOPE: &str = "The worker, its dependencies and the agent. A change
 const NO_CHECKOUT: &str = "this copy has no checkout, so a reload builds nothing; to change it, \
     git clone colab-mcp, install Rust, and reload with the clone as `source_root`";
 
-/// The server at one moment.
+/// The state of the supervisor and its workers at one moment, for a status result.
 #[derive(Clone)]
 pub struct Snapshot {
     pub home: Arc<Home>,
@@ -36,7 +36,8 @@ pub struct Snapshot {
     pub last_failure: Option<Value>,
 }
 
-/// The status, followed by `extra`. It reads the sources each time, so it is never behind an edit.
+/// Builds the status result, with the fields of `extra` appended. It rescans the sources each time,
+/// so it reflects the latest edit.
 pub fn status(snapshot: &Snapshot, root: Option<PathBuf>, extra: Value) -> Value {
     let active = snapshot.build.fingerprint();
     let available = match &root {
@@ -85,8 +86,8 @@ pub fn status(snapshot: &Snapshot, root: Option<PathBuf>, extra: Value) -> Value
     })
 }
 
-/// A client restart starts the worker beside the supervisor, whatever was reloaded before. Returns
-/// a warning if that would undo a repair, or may already have.
+/// A client restart starts the worker binary beside the supervisor, whatever was reloaded before.
+/// Returns a warning if that would lose a fix made by a reload, or may already have.
 fn restart_note(
     Snapshot { home, build, .. }: &Snapshot,
     root: &Path,
@@ -136,8 +137,8 @@ pub fn error(code: &str, message: &str, hint: &str, details: Map<String, Value>)
     })
 }
 
-/// Halves the longest text in `fields` until their result fits a reply. It measures the result,
-/// since other programs' text grows several times over when escaped as JSON inside JSON.
+/// Halves the longest string in `fields` until the rendered result fits in a reply. It measures
+/// after rendering, since text can grow several times over when escaped as JSON inside JSON.
 fn fit(mut fields: Value, render: impl Fn(&Value) -> Value) -> Value {
     loop {
         let result = render(&fields);

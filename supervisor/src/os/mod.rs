@@ -11,10 +11,10 @@ use tokio::process::{Child, Command};
 
 pub use self::system::{Address, changed_at, exec, return_code, stop_requested, touch};
 
-/// Windows lets nobody replace a program that runs, and cargo's next build would try to.
+/// Whether a running binary cannot be replaced, as on Windows. Cargo's next build would try to.
 pub const RUNNING_PINS_THE_FILE: bool = cfg!(windows);
 
-/// A child and whatever it started without detaching. Dropping it kills them all.
+/// A child process and its descendants that have not detached. Dropping this kills them all.
 pub struct Group {
     pub child: Child,
     pub pid: u32,
@@ -29,7 +29,7 @@ impl Group {
         Ok(Self { pid: child.id().expect("it has not been waited for"), child, killed: false })
     }
 
-    /// Kills whatever is left, and returns once the child is gone.
+    /// Kills every process left in the group, and returns once the child has exited.
     pub async fn end(&mut self) -> io::Result<ExitStatus> {
         self.kill();
         self.child.wait().await

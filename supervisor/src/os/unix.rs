@@ -25,7 +25,7 @@ impl Address {
         // A socket's path may be only about 100 bytes, which the temporary folder can exceed.
         Self::listen_in(&std::env::temp_dir())
             .or_else(|_| Self::listen_in("/tmp".as_ref()))
-            // A full disk has no room for a folder. This one is in memory, where it exists.
+            // A full disk has no room for a new folder, so fall back on `/dev/shm`, in memory.
             .or_else(|cause| Self::listen_in("/dev/shm".as_ref()).map_err(|_| cause))
     }
 
@@ -64,7 +64,7 @@ pub fn return_code(status: ExitStatus) -> Option<i32> {
     status.signal().map(|signal| -signal).or(status.code())
 }
 
-/// When a file was last written, moved into place or given another time.
+/// When a file was last written, renamed or had its times set: the later of its mtime and ctime.
 pub fn changed_at(file: &fs::Metadata) -> io::Result<SystemTime> {
     let since = Duration::new(file.ctime().max(0) as u64, file.ctime_nsec() as u32);
     Ok(file.modified()?.max(SystemTime::UNIX_EPOCH + since))
@@ -98,7 +98,7 @@ pub fn stop_requested() -> io::Result<impl Future<Output = &'static str>> {
             _ = terminate.recv() => "SIGTERM",
             _ = interrupt.recv() => "SIGINT",
             _ = hangup.recv() => "SIGHUP",
-            // If the parent is a container's first process, we cannot outlive it.
+            // A parent with pid 1 is a container's init, which we cannot outlive: no need to watch.
             () = death_of(parent), if parent > 1 => "the parent process ended",
         }
     })

@@ -24,7 +24,7 @@ use windows_sys::Win32::System::Threading::{
     OpenProcess, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, WaitForSingleObject,
 };
 
-/// A named pipe that only this user may open. Making it fails if someone has taken the name.
+/// A named pipe that only this user may open. Creating it fails if the name is already taken.
 pub struct Address {
     pub name: String,
 }
@@ -43,9 +43,9 @@ pub fn lead_group(command: &mut Command) {
     command.creation_flags(CREATE_NEW_PROCESS_GROUP | CREATE_NO_WINDOW);
 }
 
-/// Killing the leader is enough: cargo holds its compilers in a job object that ends with it, and
-/// all that a worker starts is detached. If the supervisor used a job object and were killed, the
-/// worker would die before it had handed over its background tasks.
+/// Does nothing, as killing the child itself is enough: cargo's compilers are in a job object that
+/// ends with it, and a worker starts only detached processes. We use no job object, since it would
+/// kill the worker along with the supervisor, before it had handed over its background tasks.
 pub fn kill_group(_leader: u32) {}
 
 pub fn return_code(status: ExitStatus) -> Option<i32> {
@@ -62,12 +62,12 @@ pub fn touch(path: &Path) -> io::Result<()> {
     fs::File::options().write(true).open(path)?.set_modified(SystemTime::now())
 }
 
-/// Runs `command`, and exits as it does. Returns only on failure.
+/// Runs `command`, then exits with its exit code. Returns only if it cannot be run.
 pub fn exec(command: &mut std::process::Command) -> io::Error {
     extern "system" fn handled(_event: u32) -> i32 {
         1
     }
-    // Ctrl+C reaches the child too, which may have a runtime to release before the prompt returns.
+    // Ignore Ctrl+C: the child gets it too, and may release a runtime before the prompt returns.
     // SAFETY: the handler is a plain function that touches nothing.
     unsafe { SetConsoleCtrlHandler(Some(handled), 1) };
     match command.status() {
@@ -91,7 +91,7 @@ pub fn stop_requested() -> io::Result<impl Future<Output = &'static str>> {
     })
 }
 
-/// `None`, at once, if there is no parent that can be watched.
+/// Blocks until the parent process exits. Returns `None` at once if it cannot be watched.
 fn wait_for_parent() -> Option<()> {
     let (parent, access) = (parent_id()?, PROCESS_SYNCHRONIZE | PROCESS_QUERY_LIMITED_INFORMATION);
     // SAFETY: no call takes a pointer, and the new handle is owned until the wait is over.
@@ -129,7 +129,7 @@ fn started_at(process: HANDLE) -> Option<(u32, u32)> {
 /// # Safety
 /// Nothing else may own `handle`.
 unsafe fn owned(handle: HANDLE) -> Option<OwnedHandle> {
-    // SAFETY: it is valid, and by the caller's promise it is ours.
+    // SAFETY: the handle is valid, and the caller promises that nothing else owns it.
     (!handle.is_null() && handle != INVALID_HANDLE_VALUE)
         .then(|| unsafe { OwnedHandle::from_raw_handle(handle) })
 }

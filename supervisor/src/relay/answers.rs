@@ -10,17 +10,17 @@ use crate::message::Outcome;
 pub(super) const VERSIONS: [&str; 5] =
     ["2024-11-05", "2025-03-26", "2025-06-18", HANDSHAKE_VERSION, MODERN_VERSION];
 
-/// The newest version that opens with `initialize`.
+/// The newest MCP version whose connections begin with `initialize`.
 pub const HANDSHAKE_VERSION: &str = "2025-11-25";
 
-/// The first version without `initialize`.
+/// The first MCP version without `initialize`.
 pub(super) const MODERN_VERSION: &str = "2026-07-28";
 
 pub(super) const SUBSCRIPTION_KEY: &str = "io.modelcontextprotocol/subscriptionId";
 const WORKER_ERROR: i32 = -32001;
 
 impl Relay {
-    /// Answers a call that no worker has seen.
+    /// Answers a call without a worker: the handshake and tool list directly, others with an error.
     pub(super) fn answer_alone(&mut self, call: Call) {
         match &call.kind {
             Kind::Initialize(params) => {
@@ -60,7 +60,8 @@ impl Relay {
         }
     }
 
-    /// Answers a call that a worker may have acted on.
+    /// Answers, with an "outcome unknown" error, a call that a worker may have read
+    /// before it exited.
     pub(super) fn answer_lost(&mut self, call: Call, exit: &Exit, hint: Option<&str>) {
         self.answer_failure(
             call,
@@ -74,7 +75,8 @@ impl Relay {
         );
     }
 
-    /// Passes on a worker's list of tools with the connector in it, whatever the worker said.
+    /// Forwards a worker's tool list, adding `colab_connector` to the first page. If the result has
+    /// no list, the client gets `colab_connector` alone.
     pub(super) fn answer_list(&mut self, call: Call, first_page: bool, outcome: &Outcome) {
         let (Outcome::Result(result), true) = (outcome, first_page) else {
             return self.answer(call, outcome);
@@ -91,7 +93,7 @@ impl Relay {
         if call.modern {
             result["resultType"] = "complete".into();
             if matches!(call.kind, Kind::Discover | Kind::ListTools { .. }) {
-                // A reload may change these at any moment.
+                // Forbid caching, since a reload may change these results at any moment.
                 result["ttlMs"] = 0.into();
                 result["cacheScope"] = "private".into();
             }
@@ -128,7 +130,7 @@ impl Relay {
         }
     }
 
-    /// The worker's capabilities and instructions, as far as they hold across reloads.
+    /// The worker's capabilities and instructions, without capabilities that a reload would break.
     fn description(&self) -> Value {
         let info = self.info.as_ref().unwrap_or(&Value::Null);
         let mut capabilities = info["capabilities"].as_object().cloned().unwrap_or_else(Map::new);

@@ -62,14 +62,15 @@ impl Relay {
         self.route(ticket, call);
     }
 
-    /// A cancelled call is forgotten at once: it gets no answer, so nothing may wait for one.
+    /// Handles a client's cancellation. The call is forgotten at once, as it will get no answer.
     fn cancel(&mut self, params: Value) {
         self.held.retain(|_, call| call.id != params["requestId"]);
         self.own.retain(|_, call| call.id != params["requestId"]);
         self.cancel_at_workers(params);
     }
 
-    /// The relay keeps subscriptions itself. They never end, so a worker could never drain one.
+    /// Handles `subscriptions/listen` in the relay itself. A subscription never ends, so a worker
+    /// that held one could never finish its calls after a reload.
     fn listen(&mut self, ticket: Ticket, mut call: Call, params: &Value) {
         let key = |list: &str| format!("{list}ListChanged");
         let lists: Vec<_> = LISTS

@@ -1,8 +1,8 @@
 //! Routes messages between one client and its workers, as a pure state machine.
 //!
-//! Every request becomes a `Call` that lives in exactly one place: held, with one worker, with
-//! the connector, or listening. Answering consumes it, so it cannot be answered twice, and each
-//! place answers the calls it still has when it goes away.
+//! Every request becomes a `Call` that is in exactly one place: waiting for a worker, sent to one
+//! worker, with the `colab_connector` tool, or open as a subscription. Answering consumes it, so it
+//! cannot be answered twice, and each place answers the calls it still has when it goes away.
 
 mod answers;
 mod client;
@@ -32,7 +32,7 @@ pub enum Event {
     },
     Worker(Generation, Message),
     Exited(Generation, Exit),
-    /// A worker could not be started. With `retrying`, held calls go on waiting.
+    /// A worker could not be started. If `retrying`, the calls queued for a worker keep waiting.
     StartFailed {
         reason: String,
         retrying: bool,
@@ -46,7 +46,7 @@ pub enum Event {
         ticket: Ticket,
         result: Value,
     },
-    /// [`Relay::deadline`] has come.
+    /// The time given by [`Relay::deadline`] has been reached.
     Tick,
 }
 
@@ -87,7 +87,7 @@ impl Relay {
         held.chain(workers).filter(|deadline| *deadline > self.now).min()
     }
 
-    /// The client has left, and every request has been answered.
+    /// Whether the client has left, and every request has been answered.
     pub fn finished(&self) -> bool {
         self.client == Client::Left && self.workers.is_empty() && self.own.is_empty()
     }
@@ -100,7 +100,7 @@ impl Relay {
         self.listed
     }
 
-    /// Requests that a worker has, or that wait for one.
+    /// How many requests are being handled by a worker, or are waiting for one.
     pub fn in_flight(&self) -> usize {
         self.held.len() + self.workers.values().map(Peer::in_flight).sum::<usize>()
     }

@@ -10,13 +10,14 @@ use crate::message::{Body, Outcome};
 pub const CANCELLED: &str = "notifications/cancelled";
 pub const PROGRESS: &str = "notifications/progress";
 
-/// The lists that can change, each with its capability's name.
+/// The MCP lists that a server can announce changes to, named as in its capabilities.
 pub const LISTS: [&str; 3] = ["tools", "prompts", "resources"];
 
 /// How long the new worker's activation waits for the old one to stop its background tasks.
 const HANDOVER: Duration = Duration::from_millis(500);
 
-/// How long a drained worker is kept to act on a cancellation, or to finish retiring.
+/// How long an old worker with no calls left is kept, to act on a cancellation or to finish
+/// stopping its background tasks.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// The id that the relay gives a request. Unlike a client's, it is never reused, so a late answer
@@ -36,27 +37,27 @@ pub enum Effect {
         ticket: Ticket,
         arguments: Value,
     },
-    /// A call is waiting, because no worker is running.
+    /// Start a worker: a call is waiting and none is running.
     WorkerWanted,
     /// The active worker answered a tool call.
     WorkerAnswered,
 }
 
-/// What a worker says of itself.
+/// What a worker reports about itself when it starts.
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
-    /// Its answer to `initialize`.
+    /// The worker's answer to `initialize`.
     pub info: Value,
     pub lost_call_hint: Option<String>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Exit {
-    /// Completes "the worker ...".
+    /// How the worker ended, as the rest of a sentence that begins "the worker ...".
     pub cause: String,
     /// The exit code, or -N for signal N.
     pub code: Option<i32>,
-    /// How many of the lines sent to it the worker may have read. The rest it never saw.
+    /// How many of the lines sent to the worker it may have read. It certainly never saw the rest.
     pub lines_read: u64,
     /// The end of what the worker wrote to stderr.
     pub stderr: Option<String>,
@@ -69,7 +70,7 @@ pub struct Call {
     pub modern: bool,
     /// Null if the client wants no progress.
     pub progress_token: Value,
-    /// The request as a worker is sent it.
+    /// The request as the JSON-RPC line that is sent to a worker.
     pub line: String,
     /// When to stop waiting for a worker. It is set only once, so that a call passed between dying
     /// workers still ends.
@@ -90,7 +91,7 @@ pub enum Kind {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Client {
     Present,
-    /// Its input has ended, but calls are still held for a worker.
+    /// The client has closed its input, but some of its calls are still waiting for a worker.
     Leaving,
     Left,
 }
@@ -104,7 +105,7 @@ pub struct Peer {
     /// The worker's own requests to the client, with the ids that it gave them.
     pub questions: BTreeMap<Ticket, Value>,
     pub last_cancelled: Option<Instant>,
-    /// An unanswered [`protocol::Control::Retire`], and when it was sent.
+    /// The id of an unanswered [`protocol::Control::Retire`] request, and when it was sent.
     pub retiring: Option<(Ticket, Instant)>,
 }
 
@@ -130,7 +131,7 @@ pub struct Relay {
     pub(super) active: Option<Generation>,
     pub(super) workers: BTreeMap<Generation, Peer>,
     pub(super) held: BTreeMap<Ticket, Call>,
-    /// The calls that no worker sees: the connector's, and subscriptions.
+    /// The calls that no worker sees: `colab_connector` calls, and subscriptions.
     pub(super) own: BTreeMap<Ticket, Call>,
     pub(super) last_ticket: Ticket,
     pub(super) effects: Vec<Effect>,
@@ -198,7 +199,8 @@ impl Relay {
         self.effects.push(Effect::ToClient(Body::new(method, params).notification()));
     }
 
-    /// Tells the active worker who its client is. It was first initialized without waiting for one.
+    /// Sends the client's `initialize` to the active worker. The worker was first initialized with
+    /// the supervisor's own parameters, so it does not yet know who its client is.
     pub(super) fn replay_handshake(&mut self) {
         if let Some(params) = self.handshake.clone() {
             let line = Body::new("initialize", params).request(self.ticket());

@@ -12,10 +12,10 @@ use crate::message::{Body, Message, Outcome};
 /// How long a call waits for a worker to start.
 const HOLD: Duration = Duration::from_secs(10);
 
-/// How long a worker has to answer its calls once told to end their waits.
+/// How long a worker has to answer its remaining calls after [`Control::EndWaits`].
 const LAST_ANSWERS: Duration = Duration::from_secs(3);
 
-/// How long workers may drain once the client's input ends: enough for a shell pipeline's calls.
+/// How long workers may finish calls after the client closes its input: enough for piped-in calls.
 const FAREWELL: Duration = Duration::from_secs(1);
 
 impl Relay {
@@ -50,15 +50,15 @@ impl Relay {
                 }
             }
         }
-        // Activate first, so that the held calls reach a worker that is already activated.
+        // Activate the worker before sending it the calls that were waiting for one.
         self.activate_if_free();
         self.route_held();
     }
 
-    /// Gives a call to the active worker, answers it in the worker's stead, or holds it.
+    /// Forwards a call to the active worker, answers it without one, or queues it until one starts.
     pub(super) fn route(&mut self, ticket: Ticket, mut call: Call) {
         let is_handshake = matches!(call.kind, Kind::Initialize(_) | Kind::Discover);
-        // A client that cannot open the connection or list tools cannot repair anything.
+        // These calls must work with no worker, or the client could never call the repair tool.
         let opens = is_handshake || matches!(call.kind, Kind::ListTools { .. });
         if is_handshake && self.info.is_some() {
             self.answer_alone(call);
@@ -155,8 +155,8 @@ impl Relay {
         peer.retiring.take_if(|(retire, _)| *retire == ticket);
         let Some((call, _)) = peer.calls.remove(&ticket) else { return };
         match call.kind {
-            // Ask the new worker. The client may already have been told that the list changed, and
-            // would then keep this stale one.
+            // An old worker answered `tools/list`, so ask the new one instead. The client may
+            // already have been told that the list changed, and would keep the stale list.
             Kind::ListTools { .. } if self.active.is_some_and(|active| active != worker) => {
                 self.route(ticket, call);
             }
@@ -200,7 +200,8 @@ impl Relay {
         }
     }
 
-    /// Takes each step that the time, or the end of a worker's last call, now allows.
+    /// Advances each worker whose deadline has passed or whose last call has ended: tells an old
+    /// one to answer its calls now, closes it, or activates the new one.
     pub(super) fn advance_workers(&mut self) {
         let now = self.now;
         for worker in self.workers.keys().copied().collect::<Vec<_>>() {

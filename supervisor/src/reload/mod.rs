@@ -15,10 +15,10 @@ use crate::builds::{Build, BuildCache};
 use crate::sources::{self, Scan, cargo, git};
 use crate::worker::Candidate;
 
-/// Far longer than a cold build. It ends a build that would wait for a lock for ever.
+/// The time limit for a build, far above a cold build's. It ends one that is stuck on a lock.
 const BUILD_LIMIT: Duration = Duration::from_secs(3600);
 
-/// What to switch to.
+/// Where the worker that a reload or rollback switches to comes from.
 pub enum Plan {
     /// A binary that exists already.
     Existing(Arc<Build>),
@@ -27,13 +27,13 @@ pub enum Plan {
 
 pub struct Sources {
     pub root: PathBuf,
-    /// The checkout in use. Any other must be shown to be this project.
+    /// The checkout now in use. If `root` differs, it must pass a check that it is this project.
     pub known_root: Option<PathBuf>,
     pub expected_fingerprint: Option<String>,
     pub current: Arc<Build>,
 }
 
-/// Shared with whoever waits for the reload.
+/// A reload's progress, shared with the calls that wait for it.
 #[derive(Default)]
 pub struct Progress {
     pub step: RefCell<String>,
@@ -47,7 +47,8 @@ pub struct Proven {
     pub built: bool,
 }
 
-/// Dropping this kills the build or the candidate, and leaves nothing else changed.
+/// Builds, starts and checks a new worker. Dropping the future kills cargo or the new worker, and
+/// leaves nothing else changed.
 pub async fn run(plan: Plan, progress: Rc<Progress>, debug: bool) -> Result<Proven, Refusal> {
     let (build, built) = match plan {
         Plan::Existing(build) => (build, false),
@@ -110,8 +111,8 @@ async fn compile(
     mut before: Scan,
     progress: &Progress,
 ) -> Result<(PathBuf, String), Refusal> {
-    // A second pass covers what moves without being an edit: cargo's own update of the lockfile,
-    // or a file that was written and then put back.
+    // Build a second time if the sources were touched but not really edited: cargo may have updated
+    // the lockfile, or a file may have been written and then put back.
     for _ in 0..2 {
         progress.enter("building");
         let build = cargo::build(root, |line| progress.enter(&format!("building: {line}")));
@@ -138,7 +139,7 @@ async fn scan(root: &Path) -> Result<Scan, Refusal> {
         .map_err(|error| Refusal::unreadable_sources(&error))
 }
 
-/// Keeps file work off the relay's thread.
+/// Runs file I/O on another thread, so that it does not stall the relay.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     let done = tokio::task::spawn_blocking(work).await;
     done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))

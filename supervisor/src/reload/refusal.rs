@@ -16,7 +16,7 @@ pub struct Refusal {
     pub cause: &'static str,
     pub message: String,
     pub hint: &'static str,
-    /// An object of further fields, or null.
+    /// Extra fields for the error result, as a JSON object, or null.
     details: Box<Value>,
 }
 

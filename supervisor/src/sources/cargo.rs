@@ -19,12 +19,12 @@ pub enum Failure {
     NoCargo,
     /// Cargo could not be run or read.
     Io(io::Error),
-    /// The first errors, bounded, and how many there were in all.
+    /// The first compiler errors, as many as fit in a reply, and how many there were in all.
     Compiler {
         errors: Vec<Value>,
         total: usize,
     },
-    /// The end of cargo's stderr, for what is not the compiler's: a manifest, a download.
+    /// The end of cargo's stderr, for a failure outside the compiler, as of a manifest or download.
     Cargo(String),
 }
 
@@ -39,7 +39,8 @@ pub fn command(root: &Path, profile: &str) -> Option<Command> {
     let mut command = Command::new(find()?);
     command.args(["build", "-p", WORKER_PACKAGE, "--profile", profile, "--target-dir"]);
     command.arg(root.join("target")).current_dir(root).stdin(Stdio::null());
-    // `cargo run` sets these for us. Build scripts watch them, so each build would start afresh.
+    // Remove the variables that `cargo run` set for this process. Build scripts watch them, so they
+    // would force a full rebuild each time.
     for (name, _) in env::vars_os() {
         let prefixes = ["CARGO_PKG_", "CARGO_MANIFEST_"];
         if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
@@ -106,7 +107,7 @@ async fn each_line(
     Ok(())
 }
 
-/// Looks beyond `PATH`, because a desktop client does not pass on the shell's.
+/// Finds cargo on `PATH` or in cargo's home, as a desktop client does not pass on the shell's PATH.
 fn find() -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let cargo_home = protocol::settings::variable("CARGO_HOME").map(PathBuf::from);

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use crate::text::shorten;
 
-/// Errors keep their source excerpt and suggestions until they take this much.
+/// Errors keep their source excerpt and suggestions until they total this many bytes.
 const DETAILED_BYTES: usize = 5000;
 
-/// Later errors keep only their place and message, up to this total. The rest are only counted.
+/// Errors that do not fit with their details keep only their location and message, until all total
+/// this many bytes. The rest are only counted.
 const TOTAL_BYTES: usize = 8500;
 
 #[derive(Default)]
@@ -46,14 +47,14 @@ impl Diagnostics {
         }
     }
 
-    /// The errors that fit, and how many there were.
+    /// Returns the errors that fit in a reply, and the total number of errors.
     pub fn finish(self) -> (Vec<Value>, usize) {
         (self.errors, self.total)
     }
 }
 
-/// The primary span or, if that is inside another crate's macro, where the macro was used.
-/// The compiler gives relative paths for the workspace's files alone.
+/// An error's primary span or, if that is inside another crate's macro, where the macro was used.
+/// Only the workspace's own files have relative paths in the compiler's output.
 fn place(diagnostic: &Value) -> &Value {
     let mut spans = diagnostic["spans"].as_array().into_iter().flatten();
     let primary = spans.find(|span| span["is_primary"] == true).unwrap_or(&Value::Null);

@@ -12,7 +12,7 @@ pub struct Head {
     pub dirty: bool,
 }
 
-/// `None` for sources that did not come by git.
+/// The checkout's commit, and whether it has uncommitted changes. `None` if it is not in git.
 pub fn head(root: &Path) -> Option<Head> {
     let repository = Repository::open(root).ok()?;
     let commit = repository.head().ok()?.target()?.to_string();

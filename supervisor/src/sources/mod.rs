@@ -14,12 +14,13 @@ use sha2::{Digest, Sha256};
 
 use crate::os;
 
-/// An editor that saves by renaming leaves a file's two times up to this far apart.
+/// The most by which an ordinary save leaves a file's ctime after its mtime, as
+/// some editors rename.
 const ONE_SAVE: Duration = Duration::from_millis(100);
 
 const LOCKFILE: &str = "Cargo.lock";
 
-/// Under a checkout's root, all that the worker's build reads. Any may be absent.
+/// The files and folders in a checkout's root that the worker's build reads. Any may be absent.
 const INPUTS: [&str; 7] = [
     ".cargo",
     LOCKFILE,
@@ -34,7 +35,7 @@ const INPUTS: [&str; 7] = [
 pub struct Scan {
     /// SHA-256 over each file's relative path and content.
     pub fingerprint: String,
-    /// The same without the lockfile, which a build may itself rewrite.
+    /// The same hash without `Cargo.lock`, which a build may itself rewrite.
     pub without_lockfile: String,
     /// When a source last changed.
     pub newest: SystemTime,
@@ -48,7 +49,7 @@ pub fn scan(root: &Path) -> io::Result<Scan> {
     let (mut all, mut without_lockfile) = (Sha256::new(), Sha256::new());
     let mut newest = UNIX_EPOCH;
     for (file, _) in files(root)? {
-        // The time is read last, so that it is never older than the content.
+        // Read the timestamp after the content, so that it is never older than the content.
         let read = |path: &Path| Ok((fs::read(path)?, os::changed_at(&fs::metadata(path)?)?));
         let Some((content, modified)) = unless_gone(&root.join(&file), read)? else { continue };
         let name: Vec<_> = file.iter().map(OsStr::as_encoded_bytes).collect();
@@ -66,7 +67,7 @@ pub fn scan(root: &Path) -> io::Result<Scan> {
     })
 }
 
-/// The newest source's time, as cargo sees it. It reads no file.
+/// The latest modification time of any source file, which is what cargo goes by. Reads no content.
 pub fn newest(root: &Path) -> io::Result<SystemTime> {
     Ok(files(root)?.into_iter().map(|(_, modified)| modified).max().unwrap_or(UNIX_EPOCH))
 }
@@ -83,14 +84,14 @@ pub fn touch_restored(root: &Path, built: SystemTime) -> io::Result<()> {
     Ok(())
 }
 
-/// Whether a path, relative to the root, is or could hold a source.
+/// Whether a path, relative to the checkout, is a source file or a folder that could hold one.
 fn is_source(path: &Path) -> bool {
     let mut names = path.iter();
     names.next().is_some_and(|top| INPUTS.iter().any(|input| top == *input))
         && names.all(|name| !is_litter(&name.to_string_lossy()))
 }
 
-/// What editors, interpreters and linters leave beside the sources.
+/// Whether this names a file or folder that an editor, interpreter or linter left among sources.
 fn is_litter(name: &str) -> bool {
     name.starts_with(['.', '#']) || name.ends_with('~') || ["__pycache__", "target"].contains(&name)
 }

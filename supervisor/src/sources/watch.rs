@@ -13,7 +13,7 @@ use tracing::warn;
 
 use super::{INPUTS, is_source, scan};
 
-/// Editors and formatters write in bursts.
+/// How long edits must pause before the sources are rescanned, as editors write in bursts.
 const QUIET: Duration = Duration::from_millis(200);
 
 pub struct Watch {
@@ -34,7 +34,8 @@ impl Watch {
         Self { root, fingerprints, _task: AbortOnDropHandle::new(task) }
     }
 
-    /// The sources' fingerprint: at first, and then each time that edits have paused. Cancel-safe.
+    /// Waits for the sources' next fingerprint: one at the start, then one after each burst of
+    /// edits. Cancel-safe.
     pub async fn next_change(&mut self) -> String {
         if self.fingerprints.changed().await.is_err() {
             std::future::pending::<()>().await;
@@ -75,7 +76,7 @@ fn watcher(root: &Path, edited: Arc<Notify>) -> notify::Result<RecommendedWatche
             edited.notify_one();
         }
     })?;
-    // Not the whole tree, since a build writes thousands of files under `target`.
+    // Do not watch the whole checkout, since a build writes thousands of files under `target`.
     watcher.watch(root, RecursiveMode::NonRecursive)?;
     for folder in INPUTS.map(|input| root.join(input)).iter().filter(|path| path.is_dir()) {
         watcher.watch(folder, RecursiveMode::Recursive)?;

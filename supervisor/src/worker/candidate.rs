@@ -19,15 +19,16 @@ use crate::message::{Body, Message, Outcome};
 use crate::relay::{HANDSHAKE_VERSION, Profile};
 use crate::text::shorten;
 
-/// A healthy worker takes milliseconds; this allows for a machine that is busy compiling.
+/// The time limit for each start-up check. A healthy worker takes milliseconds; this allows for a
+/// machine that is busy compiling.
 const STEP_LIMIT: Duration = Duration::from_secs(15);
 
-/// Connecting to live sessions crosses the network. The worker bounds it well within this.
+/// The time limit for a new worker to connect to live sessions. Its own limit is well below this.
 const PREPARE_LIMIT: Duration = Duration::from_secs(60);
 
 const MAX_TOOL_PAGES: usize = 100;
 
-/// Dropping it kills the process.
+/// A worker process that is being checked before it may serve. Dropping this kills the process.
 pub struct Candidate {
     pub build: Arc<Build>,
     pub profile: Profile,
@@ -36,7 +37,7 @@ pub struct Candidate {
     requests: u64,
 }
 
-/// Why a candidate may not serve. Its process is gone.
+/// Why a newly started worker may not serve. Its process has already been ended.
 #[derive(Debug)]
 pub struct Rejection {
     pub flaw: Flaw,
@@ -110,12 +111,13 @@ impl Candidate {
         }
     }
 
-    /// Lists its tools, checks its health and lets it warm up. Returns how many tools it has.
+    /// Checks the new worker's tool list and health, and lets it connect to live sessions. Returns
+    /// how many tools it has.
     pub async fn prove(&mut self) -> Result<usize, Rejection> {
         let proof = async {
             let tools = within(STEP_LIMIT, "list its tools", self.check_tools()).await?;
             within(STEP_LIMIT, &format!("answer {HEALTH_TOOL}"), self.check_health()).await?;
-            // Best effort: an error is as good an answer as any.
+            // Connecting to sessions is best effort, so an error reply is accepted too.
             let prepared = self.request(Control::Prepare.method(), json!({}));
             let _ = within(PREPARE_LIMIT, "finish connecting to sessions", prepared).await?;
             Ok(tools)
@@ -192,13 +194,13 @@ impl Candidate {
         Err(Flaw::Unhealthy.because(format!("the worker failed {HEALTH_TOOL}: {problem}")))?
     }
 
-    /// The result, or the text of the worker's error.
+    /// Sends the worker a request. Returns its result, or the text of its error.
     async fn request(
         &mut self,
         method: &str,
         params: Value,
     ) -> Result<Result<Value, String>, Fault> {
-        // Each is answered before the next is sent, so the relay may use these ids again.
+        // Each request is answered before the next is sent, so the relay may later reuse these ids.
         self.requests += 1;
         self.link.write_all(Body::new(method, params).request(self.requests).as_bytes()).await?;
         loop {

@@ -15,10 +15,11 @@ pub use self::pump::Worker;
 use crate::message::Message;
 use crate::os;
 
-/// Far above any reply; it keeps a worker that writes without end from filling the memory.
+/// The longest line read from a worker: far above any reply, but endless output cannot fill memory.
 const MAX_LINE_BYTES: u64 = 256 << 20;
 
-/// `None` at the end of the stream. Garbage is an error of kind `InvalidData`.
+/// Reads a worker's next message, or `None` at the end of the stream. A line that is not JSON-RPC
+/// is an error of kind `InvalidData`.
 async fn read_message(link: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Option<Message>> {
     let mut line = Vec::new();
     while line.trim_ascii().is_empty() {
@@ -28,12 +29,12 @@ async fn read_message(link: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Opti
             return Ok(None);
         }
     }
-    // The line itself is left out: the supervisor does not know what in it is secret.
+    // The error does not quote the line, since the supervisor cannot tell what in it is secret.
     let garbage = |problem| io::Error::new(io::ErrorKind::InvalidData, problem);
     Message::parse(&line).map(Some).map_err(|malformed| garbage(malformed.problem))
 }
 
-/// Completes "the worker ...".
+/// Describes an exit, as the rest of a sentence that begins "the worker ...".
 fn describe_exit(status: &io::Result<ExitStatus>) -> String {
     match status.as_ref().ok().and_then(|status| os::return_code(*status)) {
         Some(code) if code < 0 && cfg!(unix) => format!("was killed by signal {}", -code),

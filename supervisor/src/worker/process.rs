@@ -15,13 +15,13 @@ use crate::text::tail;
 
 const STDERR_KEPT: usize = 3000;
 
-/// A longer line is passed on in pieces.
+/// A longer line of the worker's stderr is logged in pieces of this size.
 const MAX_LINE_BYTES: u64 = 64 << 10;
 
 /// How long to wait for stderr to close after an exit. A detached process may hold it open.
 const LAST_WORDS_LIMIT: Duration = Duration::from_millis(250);
 
-/// Dropping it kills the process and its group.
+/// A worker's process. Dropping this kills the process and its group.
 pub struct Process {
     group: Group,
     stderr: watch::Receiver<String>,
@@ -40,12 +40,12 @@ impl Process {
         self.group.pid
     }
 
-    /// Cancel-safe.
+    /// Waits for the process to exit. Cancel-safe.
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.group.child.wait().await
     }
 
-    /// Kills whatever is left, and returns the end of its stderr, if it wrote any.
+    /// Kills the worker's process group, and returns the end of its stderr, if it wrote any.
     pub async fn end(&mut self) -> Option<String> {
         let _ = self.group.end().await;
         let _ = timeout(LAST_WORDS_LIMIT, self.stderr.wait_for(|_| false)).await;

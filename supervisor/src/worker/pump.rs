@@ -18,10 +18,12 @@ use crate::relay::{Event, Exit, Generation};
 /// How long a worker has to exit once its socket is closed.
 const EXIT_LIMIT: Duration = Duration::from_secs(2);
 
-/// A handle to the task, which reports [`Event::Exited`] last, once the process is gone.
+/// A handle to a worker's I/O task. The task's last event is [`Event::Exited`], sent once the
+/// process is gone.
 pub struct Worker {
     pub pid: u32,
-    /// Unbounded: the relay must never wait for a worker that has hung.
+    /// Lines to send to the worker. The queue is unbounded, so a hung worker never
+    /// blocks the relay.
     lines: mpsc::UnboundedSender<String>,
     open: Option<oneshot::Sender<()>>,
     /// Keeps the binary from being pruned while it runs.
@@ -45,12 +47,12 @@ impl Worker {
         Self { pid, lines, open: Some(open), _build: build }
     }
 
-    /// If the worker is gone, its [`Exit`] will show that it never read this.
+    /// Queues a line for the worker. If the worker is gone, its [`Exit`] shows the line as unread.
     pub fn send(&self, line: String) {
         let _ = self.lines.send(line);
     }
 
-    /// Closes the socket, which tells the worker to exit. One that does not is killed.
+    /// Closes the socket, which tells the worker to exit. A worker that does not exit is killed.
     pub fn close(&mut self) {
         self.open = None;
     }
@@ -77,22 +79,23 @@ async fn pump(
         ending = read(reader, generation, events) => ending,
         ending = write(writer, outbox, &mut written) => ending,
         _ = closed => Ok(()),
-        // The socket normally ends first, after the last answers. A child could hold it open.
+        // Also stop soon after the process exits, as its child could hold the socket open. Normally
+        // the socket closes first, after the last answers.
         () = async {
             let _ = process.wait().await;
             sleep(EXIT_LIMIT).await;
         } => Ok(()),
     };
 
-    // Linux reports a reset only if the other side left bytes unread, so the last line written
-    // never arrived whole. That is the call that came just after a `kill -9`.
+    // Linux reports a reset only if the worker left bytes unread, so it never got the whole of the
+    // last line. A call sent just after a `kill -9` can thus be safely sent again.
     let was_reset =
         ending.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::ConnectionReset);
     let last_unread = cfg!(target_os = "linux") && was_reset && !written.partial;
     let lines_read = written.lines.saturating_sub(last_unread.into());
 
     let (cause, code) = match ending {
-        // There is no telling which call that line was meant to answer.
+        // Stop a worker that wrote an unparsable line: we cannot tell which call that answered.
         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
             (format!("was stopped for writing garbage ({error})"), None)
         }
@@ -118,8 +121,8 @@ async fn read(
     Ok(())
 }
 
-/// After a failed write this waits before it returns, so that the reader can first collect what the
-/// worker wrote.
+/// Writes queued lines to the worker. After a failed write it waits before returning, so that the
+/// reading side can first collect the worker's last answers.
 async fn write(
     mut link: WriteHalf<Link>,
     mut outbox: mpsc::UnboundedReceiver<String>,

@@ -1,4 +1,4 @@
-//! The clients, and where each keeps its program and its servers.
+//! The supported MCP clients, and where each keeps its program and its list of servers.
 
 use std::path::{Path, PathBuf};
 
@@ -41,7 +41,7 @@ impl Client {
         }
     }
 
-    /// Its command-line program, if it has one and that is installed.
+    /// The client's command-line program, if it has one and that is installed.
     pub fn program(self) -> Option<PathBuf> {
         let bundled = match self {
             Self::ClaudeDesktop => return None,
@@ -59,7 +59,7 @@ impl Client {
         bundled.or_else(|| crate::find_program(self.name()))
     }
 
-    /// The file that lists its servers for every project. It may not exist.
+    /// The client's user-wide configuration file, which lists its MCP servers. It may not exist.
     pub fn config(self) -> Result<PathBuf> {
         let folder = |name, usual| path_variable(name).or_else(|| in_home(usual));
         let path = match self {
@@ -82,9 +82,9 @@ impl Client {
         }
     }
 
-    /// Fails unless the client seems to be installed. Its program or its file is enough, as an
-    /// editor's extension shares the file but has no program on `PATH`. Claude Desktop always
-    /// passes, as it has neither until it is first configured.
+    /// Fails unless the client seems to be installed. Its program or its configuration file is
+    /// enough, as an editor extension shares the file but has no program on `PATH`. Claude Desktop
+    /// always passes, as it has neither until it is first configured.
     pub(crate) fn check_installed(self) -> Result<()> {
         let config = self.config()?;
         if self == Self::ClaudeDesktop || self.program().is_some() || config.exists() {
@@ -118,7 +118,7 @@ fn desktop_config() -> Option<PathBuf> {
     }
 }
 
-/// The last written of the files `parent/PREFIX*/file`.
+/// The most recently modified of the files that match `parent/PREFIX*/file`.
 fn newest(parent: &Path, prefix: &str, file: &str) -> Option<PathBuf> {
     let folders = parent.read_dir().ok()?.flatten();
     let folders = folders.filter(|it| it.file_name().to_string_lossy().starts_with(prefix));

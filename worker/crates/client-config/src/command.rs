@@ -6,11 +6,12 @@ use std::{env, fs, io};
 
 use base::{Code, Error, Result, files};
 
-/// `colab-mcp serve`, at a path that will still be there tomorrow.
+/// The command `colab-mcp serve`, at a lasting path and not in a cache that may be deleted.
 #[derive(Clone, Debug)]
 pub struct ServerCommand {
     pub program: String,
-    /// The supervisor that is running, if `program` is to be a copy of it.
+    /// The running supervisor's path, if it is in a temporary cache and must be
+    /// copied to `program`.
     pub cached: Option<PathBuf>,
 }
 
@@ -42,7 +43,7 @@ impl ServerCommand {
         Ok(Self { program, cached })
     }
 
-    /// Copies both binaries out of a cache, over any earlier copy.
+    /// Copies supervisor and worker out of a `uvx` or `pipx run` cache, over any earlier copy.
     pub fn make_lasting(&self) -> Result<()> {
         let Some(cached) = &self.cached else { return Ok(()) };
         let (program, worker) =
@@ -57,7 +58,8 @@ impl ServerCommand {
 }
 
 /// Whether the program is in a Python environment that `uvx` or `pipx run` may delete at any time.
-/// Both tag their caches. uv tags lasting environments too, but not the folders above them.
+/// Both mark their caches with `CACHEDIR.TAG`. uv also puts that file in permanent environments, so
+/// only the folders above the environment are checked.
 fn is_cached(program: &Path) -> bool {
     let Some(environment) = program.ancestors().nth(2) else { return false };
     environment.join("pyvenv.cfg").is_file()

@@ -9,10 +9,10 @@ use crate::{Client, ServerCommand};
 
 const AUTH: &str = "COLAB_MCP_AUTH";
 const STARTUP_SECONDS: u32 = 30;
-/// The longest wait that a call can ask for.
+/// The timeout that the client should allow a tool call: the longest wait that one can ask for.
 const CALL_SECONDS: u32 = *protocol::settings::WAIT_BOUNDS.end() as u32;
-/// Clients prefix each tool's name with the server's name, and drop a tool whose full name is
-/// longer than 128 characters.
+/// The longest server name. Clients prefix each tool's name with the server's, and drop a tool
+/// whose full name is longer than 128 characters.
 const LONGEST_NAME: usize = 64;
 
 pub struct Registration {
@@ -25,7 +25,7 @@ pub struct Registration {
 
 impl Registration {
     /// Builds the entry for `client`, or a generic one. If `old` is a colab-mcp entry its variables
-    /// are kept, since a server that lost its state directory would also lose its runtimes.
+    /// are kept: they may set the state directory, without which the server loses its runtimes.
     pub fn entry(&self, client: Option<Client>, old: Option<&Value>) -> Value {
         let old = old.unwrap_or(&Value::Null);
         let here = |name| std::env::var(name).unwrap_or_default();

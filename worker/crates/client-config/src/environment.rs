@@ -5,8 +5,8 @@ use base::{Error, Result};
 
 pub const SECRETS: &str = "COLAB_MCP_SECRETS";
 
-/// What the server reads whichever provider it uses: proxies and root certificates, cargo for a
-/// reload, and the user's folders.
+/// The variables that the server reads whichever provider it uses: for proxies and root
+/// certificates, for cargo in a reload, and for the user's folders.
 const GENERAL: &str = "HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY all_proxy NO_PROXY \
     no_proxy SSL_CERT_FILE SSL_CERT_DIR CARGO_HOME RUSTUP_HOME XDG_CACHE_HOME XDG_CONFIG_HOME \
     XDG_DATA_HOME XDG_RUNTIME_DIR";
@@ -15,12 +15,13 @@ const GENERAL: &str = "HTTPS_PROXY https_proxy HTTP_PROXY http_proxy ALL_PROXY a
 pub struct KnownVariables {
     /// The full name of every setting.
     pub settings: Vec<String>,
-    /// What the providers need besides their settings.
+    /// The other environment variables that the providers need, besides their settings.
     pub for_providers: Vec<&'static str>,
 }
 
 impl KnownVariables {
-    /// All that must reach the server, given the value of `COLAB_MCP_SECRETS`.
+    /// The names of all variables that the client must pass on, including those that `secrets`, the
+    /// value of `COLAB_MCP_SECRETS`, lists.
     pub fn needed(&self, secrets: &str) -> Vec<String> {
         let mut names = self.settings.clone();
         for name in GENERAL
@@ -35,7 +36,7 @@ impl KnownVariables {
         names
     }
 
-    /// Whether the name looks like one of our settings, and is none.
+    /// Whether the variable's name starts with `COLAB_MCP_` but is not a known setting.
     pub fn is_misspelt(&self, name: &str) -> bool {
         name.starts_with(PREFIX)
             && name != protocol::SUPERVISOR_PATH_VARIABLE
@@ -59,7 +60,8 @@ impl KnownVariables {
     }
 }
 
-/// Whether the value must stay out of a client's file, given the value of `COLAB_MCP_SECRETS`.
+/// Whether a variable looks secret, and so must not be written to a client's configuration file.
+/// `secrets` is the value of `COLAB_MCP_SECRETS`.
 pub fn is_secret(name: &str, value: &str, secrets: &str) -> bool {
     const WORDS: [&str; 4] = ["TOKEN", "KEY", "SECRET", "PASSWORD"];
     let authority = value.split_once("://").and_then(|(_, rest)| rest.split('/').next());

@@ -21,7 +21,7 @@ use self::config::Config;
 pub use self::entry::{Registration, parse_name};
 pub use self::review::{Problem, Review, review};
 
-/// How often to begin again when the client saves its file during our edit.
+/// How many times to try an edit, starting over if the client saves its file in the meantime.
 const ATTEMPTS: usize = 20;
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub enum Outcome {
     },
 }
 
-/// A path, or a name on `PATH`. On Windows this also finds the `.cmd` files that npm installs.
+/// Finds a program by path, or by name on `PATH`. On Windows it also finds npm's `.cmd` files.
 pub fn find_program(name: &str) -> Option<PathBuf> {
     which::which(name).ok()
 }

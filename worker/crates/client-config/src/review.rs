@@ -14,7 +14,8 @@ use crate::{Client, ServerCommand};
 
 #[derive(Debug, Default)]
 pub struct Review {
-    /// Each name under which the client has a colab-mcp, with the variables that it adds.
+    /// The name of each colab-mcp entry in the client's file, with the variables that
+    /// the entry sets.
     pub entries: Vec<(String, BTreeMap<String, String>)>,
     pub problems: Vec<Problem>,
 }
@@ -83,7 +84,7 @@ pub fn review(client: Client, command: &ServerCommand, known: &KnownVariables) -
     review
 }
 
-/// The entry's own variables, without those that the client would first expand.
+/// The variables that the entry sets, except those with a `${...}` that the client would expand.
 fn variables(entry: &Value) -> BTreeMap<String, String> {
     let pairs = entry["env"].as_object().into_iter().flatten();
     let texts = pairs.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned())));

@@ -89,7 +89,7 @@ impl Client {
         send(self.request(Method::DELETE, &["api", "kernels", id])?).await.map(drop)
     }
 
-    /// Exactly this part of a file, by its path from the server's root.
+    /// Downloads exactly this byte range of a file. `path` is relative to the server's root.
     pub async fn read_range(&self, path: &str, range: Range<u64>) -> Result<Bytes, Error> {
         let names: Vec<&str> =
             ["files"].into_iter().chain(path.trim_start_matches('/').split('/')).collect();
@@ -118,9 +118,9 @@ impl Client {
 
     /// Opens a kernel's channels.
     pub async fn connect(&self, kernel: &str) -> Result<Socket, Error> {
-        // Reusing a session id would evict whoever holds it.
+        // Use a new Jupyter session id, since reusing one would disconnect the socket that has it.
         let session = base::random_id();
-        // No subprotocol is offered: Colab's proxy is known to work only without.
+        // Offer no WebSocket subprotocol: Colab's proxy is only known to work without one.
         let request = self
             .request(Method::GET, &["api", "kernels", kernel, "channels"])?
             .query(&[("session_id", &session)])

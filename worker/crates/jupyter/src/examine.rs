@@ -43,13 +43,14 @@ struct Answer {
 }
 
 impl Client {
-    /// The ids of the running kernels, like [`Server::kernels`], but a failure has a code of its own.
+    /// Lists the running kernels' ids, like [`Client::kernels`], but with a specific error code for
+    /// each cause of failure.
     pub async fn examine(&self) -> Result<Vec<String>> {
         let kernels: Vec<Kernel> = self.fetch("kernels").await?;
         Ok(kernels.into_iter().map(|kernel| kernel.id).collect())
     }
 
-    /// The kind of kernel that runs Python: the server's default if that does.
+    /// The name of a Python kernelspec on the server, preferring the server's default.
     pub async fn python_kernelspec(&self) -> Result<String> {
         let KernelSpecs { default, kernelspecs } = self.fetch("kernelspecs").await?;
         let is_python = |name: &&str| {
@@ -63,7 +64,7 @@ impl Client {
         })
     }
 
-    /// A link that signs a browser in to JupyterLab, or else to the older pages. It holds the token.
+    /// A link, with the token in it, that opens JupyterLab or else the classic `/tree` page.
     pub async fn browser_link(&self) -> Result<Url> {
         let missing = |what: &str, hint: &str| {
             Error::new(Code::NotSupported, format!("the session's server {what}")).with_hint(hint)
@@ -121,7 +122,8 @@ impl Client {
         };
         exchange.await.map_err(|cause| {
             let cause = base::http::describe(cause);
-            // The TLS library's own error is boxed beyond the reach of a downcast.
+            // Match on the text, as the TLS library's error is boxed where a downcast
+            // cannot reach it.
             let is_tls = cause.contains("invalid peer certificate");
             let code = if is_tls { Code::CertificateRefused } else { Code::JupyterTunnelDown };
             Error::new(code, format!("{} cannot be reached: {cause}", self.server.url))
@@ -139,7 +141,7 @@ impl Answer {
         let wants_password = self.header("www-authenticate").to_lowercase().starts_with("basic");
         let (code, what) = match status.as_u16() {
             300..=399 => return self.redirection(asked),
-            // An ngrok name with nothing behind it is a 404.
+            // ngrok answers 404 if nothing is behind the tunnel, so recognise its error header.
             _ if self.headers.contains_key("ngrok-error-code") => {
                 (Code::JupyterTunnelDown, "is a tunnel with no server behind it")
             }

@@ -1,13 +1,13 @@
-//! Jupyter messages as they travel on a WebSocket with no subprotocol: JSON
-//! text, or, with buffers, a binary frame of a part count, offsets and parts.
+//! Jupyter messages as they travel on a WebSocket with no subprotocol: as JSON text or, if they
+//! have buffers, as a binary frame holding a part count, the parts' offsets and the parts.
 
 use bytes::{BufMut, Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message as Frame;
 
-/// The most parts in a binary frame. The agent sends only one buffer, and an empty part takes eight
-/// times as much memory as it takes on the wire.
+/// The most parts accepted in a binary frame. Our agent sends only one buffer, and the limit guards
+/// memory: an empty part takes eight times its size on the wire.
 const MOST_PARTS: usize = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ struct Wire {
     content: Value,
 }
 
-/// Both fields are optional: Colab sends parent headers that have no id.
+/// A message's header. Both fields are optional, as Colab sends parent headers that have no id.
 #[derive(Deserialize)]
 struct Header {
     msg_id: Option<String>,

@@ -19,7 +19,7 @@ const PING_EVERY: Duration = Duration::from_secs(10);
 /// never closes by itself.
 const SILENCE_LIMIT: Duration = Duration::from_secs(35);
 
-/// Dropping it closes the socket.
+/// A WebSocket to one kernel. Dropping this closes it.
 pub struct Socket {
     outgoing: mpsc::Sender<Message>,
     incoming: mpsc::Receiver<Message>,

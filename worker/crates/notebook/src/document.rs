@@ -27,7 +27,7 @@ use layout::{Layout, List};
 use piece::Piece;
 use serde_json::{Value, json};
 
-/// From format 4.5 every cell has an id; before it none may.
+/// The minor version from which every cell has an id: format 4.5. Earlier ones allow no id.
 const MINOR_WITH_IDS: u64 = 5;
 
 const BLANK: &str = r#"{
@@ -59,9 +59,9 @@ pub struct Document {
     encoding: Encoding,
     format: Format,
     minor: u64,
-    /// The file with no cells in its lists.
+    /// The notebook's JSON with its cell lists emptied.
     frame: Piece,
-    /// The white space of each list of cells. Only format 3 has several.
+    /// The original white space of each cell list. Only format 3 has several, one per worksheet.
     sheets: Vec<List>,
     cells: Vec<Cell>,
     ids: Ids,
@@ -88,7 +88,7 @@ impl Document {
         Self::load(bytes.to_vec()).map(|(document, _)| document)
     }
 
-    /// As [`parse`](Self::parse), with no second copy of a file that may be large.
+    /// Like [`parse`](Self::parse), but takes the bytes, to avoid copying a file that may be large.
     pub fn load(bytes: Vec<u8>) -> Result<(Self, Original), ParseError> {
         Self::check_size(bytes.len() as u64)?;
         let (text, encoding) = Encoding::decode(bytes)?;
@@ -152,8 +152,8 @@ impl Document {
         let word = |path: &[&str]| self.frame.string(path).filter(|word| !word.is_empty());
         let declared = word(&["metadata", "kernelspec", "language"])
             .or_else(|| {
-                // Colab names only the kernel, and keeps a stale `language_info`
-                // when the runtime is switched to R.
+                // Colab's R notebooks name only the kernel, `ir`, and keep a stale `language_info`
+                // from before the runtime was switched to R.
                 let kernel = word(&["metadata", "kernelspec", "name"]);
                 kernel.filter(|name| name == "ir").map(|_| "r".to_owned())
             })
@@ -182,7 +182,7 @@ impl Document {
         self.cells.iter().position(|cell| cell.id == id)
     }
 
-    /// An index from 0, or from the end if it is negative, if there is such a cell.
+    /// Resolves a cell index, which counts from the end if negative. `None` if it is out of range.
     pub fn index(&self, index: i64) -> Option<usize> {
         let from_start = if index < 0 { index + self.cells.len() as i64 } else { index };
         usize::try_from(from_start).ok().filter(|index| *index < self.cells.len())
@@ -194,8 +194,8 @@ impl Document {
         ids::known(&self.cells)
     }
 
-    /// Gives each cell that the file does not identify the id that it had in an
-    /// earlier version. Call it before any change.
+    /// Gives each cell with no unique id in the file the id that it had in `known`, from an earlier
+    /// read. Call this before any edit.
     pub fn recall(&mut self, known: &[KnownCell]) {
         self.ids = Ids::assign(&mut self.cells, known);
     }
@@ -209,7 +209,7 @@ impl Document {
         self.changing(index).piece.set(&["metadata", key], value);
     }
 
-    /// Replaces a code cell's outputs with some from [`Outputs::take`](crate::Outputs::take).
+    /// Replaces a code cell's outputs with the result of [`Outputs::take`](crate::Outputs::take).
     ///
     /// # Panics
     /// If it is not a code cell.
@@ -240,12 +240,12 @@ impl Document {
         }
     }
 
-    /// Adds the cell as it is now to its own [`history`](Cell::history).
+    /// Saves the cell's current source and outputs as a version in its [`history`](Cell::history).
     pub fn preserve(&mut self, index: usize, time: &str) {
         self.changing(index).preserve(time);
     }
 
-    /// Adds a cell with a new id, so that it has this index.
+    /// Inserts a cell at `index`, with a new id.
     pub fn insert(&mut self, index: usize, cell_type: CellType, source: &str) {
         self.complete();
         if self.sheets.is_empty() {
@@ -303,7 +303,8 @@ impl Document {
             return;
         }
         self.frame.add_missing(self.format.required_of_root());
-        // Some editors add ids without raising the version. Raising it loses nothing.
+        // Some editors add cell ids without raising the format to 4.5, so raise it:
+        // nothing is lost.
         let has_id = |cell: &Cell| cell.piece.raw(&["id"]).is_some();
         if self.format == Format::V4 && !self.has_ids() && self.cells.iter().any(has_id) {
             self.minor = MINOR_WITH_IDS;

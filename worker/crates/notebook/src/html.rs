@@ -87,8 +87,8 @@ impl Page {
             self.end_line();
         }
         if let Some((start, address)) = self.link.take_if(|_| name == b"a") {
-            // Keep the link's address, which may appear nowhere else, as for a tracked experiment's
-            // page.
+            // Keep the link's URL, which may appear nowhere else, as with an
+            // experiment tracker's link.
             let words = self.text.get(start..).unwrap_or_default().trim();
             if !words.is_empty() && words != address {
                 self.write(&format!(" ({address})"));

@@ -4,13 +4,13 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-/// Whether a value of this type may be any JSON. All others must be text.
+/// Whether a value of this MIME type may be any JSON. Values of all other types must be text.
 pub(crate) fn is_json(mime: &str) -> bool {
     mime.strip_prefix("application/").is_some_and(|rest| rest == "json" || rest.ends_with("+json"))
 }
 
-/// A value that ought to be text: a string, a list of lines, or, from a sloppy
-/// kernel, anything else, which is spelled as JSON.
+/// The text of a value that ought to be a string or a list of lines. Anything else, as from a
+/// sloppy kernel, is written as JSON.
 pub(crate) fn text(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Null => "".into(),

@@ -11,8 +11,8 @@ use crate::stream::StreamText;
 
 /// The memory that an empty output takes as a `Value`.
 const OUTPUT_BYTES: usize = 512;
-/// Once the memory limit is reached, each cell may still use this much of a reserve that is an
-/// eighth of the limit. One cell's flood of output then does not cost later cells their results.
+/// Once the memory limit is reached, each cell may still use this many bytes of a shared reserve,
+/// which is an eighth of the limit. So one cell's flood of output does not cost others theirs.
 const SHARE_BYTES: usize = 64 << 10;
 
 /// The outputs of the cells that share a kernel, as a front end would hold them. Outputs that
@@ -20,7 +20,7 @@ const SHARE_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub struct Outputs {
     cells: HashMap<usize, Area>,
-    /// All outputs with one display id show the same thing, so it is held once.
+    /// The content of each display id. All outputs with that id show it, so it is stored once.
     displays: HashMap<String, Display>,
     /// The memory that the outputs use, in bytes, in the form that `take` will return.
     held: usize,
@@ -31,7 +31,7 @@ pub struct Outputs {
 struct Area {
     outputs: Vec<Output>,
     clear_before_next: bool,
-    /// How many bytes of the reserve this cell has used.
+    /// How many bytes this cell has used of the reserve beyond the memory limit.
     borrowed: usize,
 }
 
@@ -97,8 +97,8 @@ impl Outputs {
         fits
     }
 
-    /// Takes in one message that the kernel sent on behalf of `cell`. Types
-    /// that leave no output are ignored.
+    /// Applies one kernel message to the outputs of `cell`. Message types that produce no output
+    /// are ignored.
     pub fn apply(&mut self, cell: usize, msg_type: &str, content: Value) {
         let Value::Object(mut content) = content else { return };
         match msg_type {
@@ -119,8 +119,8 @@ impl Outputs {
             }
             "error" => {
                 let error = error(&content);
-                // Give the error a fresh share of the reserve: it matters more than anything the
-                // cell printed.
+                // Reset the cell's allowance beyond the memory limit, so that the error is kept: it
+                // matters more than anything the cell printed.
                 self.next_in(cell).borrowed = 0;
                 if self.admit(cell, content::weight(&error)) {
                     self.area(cell).outputs.push(Output::Error(error));
@@ -141,14 +141,14 @@ impl Outputs {
         }
     }
 
-    /// Removes the cell's outputs and gives them in notebook format 4. A later
-    /// cell can still update a display, so take them once all cells have run.
+    /// Removes the cell's outputs and returns them in notebook format 4. A later cell can still
+    /// update a display, so call this only once all cells have run.
     pub fn take(&mut self, cell: usize) -> Vec<Value> {
         let area = self.cells.remove(&cell).unwrap_or_default();
         area.outputs.into_iter().map(|output| self.saved(output)).collect()
     }
 
-    /// Takes in the text of a `stream` message.
+    /// Appends the text of a `stream` message to the cell's outputs.
     pub fn print(&mut self, cell: usize, name: &str, more: &str) {
         let last = self.next_in(cell).outputs.last();
         let goes_on = matches!(last, Some(Output::Stream { name: last, .. }) if last == name);
@@ -176,7 +176,8 @@ impl Outputs {
         }
     }
 
-    /// Counts `bytes` as held if there is room for them, and leaves a note if not.
+    /// Counts `bytes` against the memory limit. If they do not fit, adds an "output left out" note
+    /// to the cell and returns false.
     fn admit(&mut self, cell: usize, bytes: usize) -> bool {
         let (held, room) = (self.held + bytes, self.room);
         if bytes > 0 && held > room {
@@ -195,7 +196,7 @@ impl Outputs {
         self.cells.entry(cell).or_default()
     }
 
-    /// Where the cell's next output goes, after any clearing that waited for it.
+    /// The cell's output area, after applying any `clear_output(wait=True)` that was pending.
     fn next_in(&mut self, cell: usize) -> &mut Area {
         if self.cells.get(&cell).is_some_and(|area| area.clear_before_next) {
             self.clear(cell);
@@ -214,7 +215,8 @@ impl Outputs {
         }
     }
 
-    /// Showing an id again also updates the earlier outputs that have it.
+    /// Stores the content of a new rich output. Earlier outputs with its display id
+    /// are updated too.
     fn show(&mut self, cell: usize, mut content: Map<String, Value>) -> Option<Shown> {
         self.next_in(cell);
         let bundle = Bundle::take_from(&mut content);
@@ -224,7 +226,8 @@ impl Outputs {
         self.update(cell, id, bundle, 1).then(|| Shown::Updatable { display_id: id.to_owned() })
     }
 
-    /// Replaces a display's content and adds `more` uses. Each use will be a copy in the notebook.
+    /// Replaces a display's content, and records `more` new outputs that show it. Each counts
+    /// against the memory limit, as it will be a copy in the notebook.
     fn update(&mut self, cell: usize, id: &str, bundle: Bundle, more: usize) -> bool {
         let (old, uses) = self.displays.get(id).map_or((0, 0), |it| (it.bundle.weight, it.uses));
         let (old, new) = (old * uses, bundle.weight * (uses + more));
@@ -301,7 +304,7 @@ impl Bundle {
     }
 }
 
-/// As `mime::text`, for a value that may hold integers past 64 bits.
+/// Like `mime::text`, for a value that may hold encoded integers wider than 64 bits.
 fn text(value: &Value) -> String {
     let is_line = |line| !content::is_not_text(line);
     match value {

@@ -1,4 +1,4 @@
-//! The most useful thing in a MIME bundle that a model can read.
+//! Picks, from a Jupyter output's MIME bundle, the content most useful to a language model.
 
 mod chart;
 mod colab;
@@ -19,15 +19,16 @@ const MARKDOWN: &str = "text/markdown";
 const HTML: &str = "text/html";
 const SVG: &str = "image/svg+xml";
 const SCRIPTS: [&str; 2] = ["application/javascript", "text/javascript"];
-/// What may stand in for an object's repr, best first.
+/// The MIME types to show instead when the plain text is only a default repr, best first.
 const RICH: [&str; 5] = [MARKDOWN, "application/json", "text/latex", HTML, SVG];
 const SCRIPT_BYTES: usize = 300;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Readable {
-    /// The type of a raster picture, and the picture in base64.
+    /// The MIME type of a raster picture, and the picture in base64.
     pub picture: Option<(&'static str, String)>,
-    /// The type that the text came from, and the text, free of encoded data.
+    /// The MIME type that the text came from, and the text, with encoded data such
+    /// as base64 hidden.
     pub text: Option<(String, String)>,
     /// Content that only a person or a program can open. Unset if there is a picture.
     pub file: Option<OutputFile>,
@@ -41,7 +42,7 @@ pub struct OutputFile {
 }
 
 impl OutputFile {
-    /// Letters and digits only, as the type is whatever the kernel said.
+    /// A file extension for the MIME type. It is only letters and digits, as the type is untrusted.
     pub fn extension(&self) -> &str {
         let subtype = self.mime.split_once('/').map_or("", |(_, subtype)| subtype);
         match (self.mime.as_str(), subtype.trim_start_matches("x-")) {
@@ -103,8 +104,8 @@ fn is_binary(mime: &str) -> bool {
     mime != SVG && kinds.iter().any(|kind| mime.starts_with(kind))
 }
 
-/// The first `data:` URI that `take` wants. IPython's `Audio` and `Video` send
-/// their content so. An icon beside a table is not what the output is about.
+/// The first `data:` URI in the bundle's markup that `take` accepts, as IPython's `Audio` and
+/// `Video` send. Outputs with real plain text are skipped: there it may be just a table's icon.
 fn embedded<T>(bundle: &Bundle, take: impl Fn(&str, &str) -> Option<T>) -> Option<T> {
     if read(bundle, PLAIN).is_some_and(|(_, plain)| !is_bare_repr(&plain)) {
         return None;
@@ -119,7 +120,7 @@ fn embedded<T>(bundle: &Bundle, take: impl Fn(&str, &str) -> Option<T>) -> Optio
 
 fn text(bundle: &Bundle) -> Option<(String, String)> {
     let read = |mime: &str| read(bundle, mime);
-    // A chart's plain text says only that it could not be drawn.
+    // Prefer a chart's specification, since its plain text says only that it could not be drawn.
     if let Some(chart) = bundle.keys().filter(|it| chart::is_chart(it)).find_map(|it| read(it)) {
         return Some(chart);
     }

@@ -1,16 +1,16 @@
-//! The text of a stream output, folded as JupyterLab folds it before saving.
-//! Unlike in a terminal, a backspace deletes and escape sequences are kept.
+//! The text of a stream output, with carriage returns and backspaces applied as JupyterLab does
+//! before saving. Unlike in a terminal, a backspace deletes and escape sequences are kept.
 
-/// A notebook must stay small enough to open, so a longer stream loses its middle.
+/// How much of a long stream's start is kept. Its middle is dropped, so the notebook still opens.
 const HEAD_BYTES: usize = 32 << 20;
 const TAIL_BYTES: usize = 1 << 20;
 
-/// The cursor is the gap between `before` and `after`, so an edit costs only
-/// what was written since the last one, however the text is cut into messages.
+/// A stream's text, as a gap buffer with the cursor between `before` and `after`. An edit thus
+/// costs only what was written since the last one, however the text is cut into messages.
 #[derive(Debug, Default)]
 pub(crate) struct StreamText {
     before: String,
-    /// What a carriage return left to be overwritten, last character first.
+    /// The text after the cursor, which follows a carriage return and awaits overwriting, reversed.
     after: Vec<char>,
     /// Where in `before` text was taken out, and how many bytes.
     gap: Option<(usize, usize)>,
@@ -22,7 +22,7 @@ impl StreamText {
         if self.before.len() > HEAD_BYTES + 2 * TAIL_BYTES {
             let (start, left_out) = self.gap.unwrap_or_else(|| (self.line_start(HEAD_BYTES), 0));
             let end = self.line_start(self.before.len() - TAIL_BYTES).max(start);
-            // The line end keeps the cursor from going back past the gap.
+            // Leave a newline at the cut, so that a carriage return cannot move back past it.
             self.before.replace_range(start..end, "\n");
             self.gap = Some((start, left_out + end - start - usize::from(self.gap.is_some())));
         }

@@ -1,4 +1,4 @@
-//! Text as a terminal would leave it.
+//! Renders text with control characters and escape sequences as a terminal would finally show it.
 
 use std::collections::VecDeque;
 
@@ -6,8 +6,8 @@ use anstyle_parse::{DefaultCharAccumulator, Params, Parser, Perform};
 
 /// How many lines the cursor can reach. Lines further up have scrolled off the screen.
 const HEIGHT: usize = 128;
-/// Lines may be any length, but no one sequence pads or blanks more columns
-/// than this, which keeps time and memory linear in the input.
+/// The most columns that one escape sequence may pad or blank, which keeps time and memory linear
+/// in the input. Lines themselves may be any length.
 const WIDTH: usize = 256;
 
 /// Applies carriage returns, backspaces, erasures and relative cursor moves,
@@ -39,7 +39,8 @@ fn is_plain(text: &str) -> bool {
 #[derive(Default)]
 struct Line {
     cells: Vec<char>,
-    /// Spaces at the end of a redrawn line are there only to rub text out.
+    /// Whether the line was overwritten. If so, its trailing spaces only erase old text,
+    /// and are cut.
     redrawn: bool,
 }
 
@@ -150,7 +151,7 @@ impl Perform for Screen {
             b'D' => self.column = self.column.saturating_sub(count),
             b'G' => self.column = count - 1,
             b'K' => self.erase_in_line(first),
-            // Only "erase below": clearing the whole screen must not lose a log.
+            // Honour only "erase below", since clearing the whole screen would lose logged output.
             b'J' if first == 0 => {
                 self.erase_in_line(0);
                 self.lines.truncate(self.row + 1);

@@ -1,7 +1,7 @@
 //! Shortens a Python traceback to the user's own frames.
 //!
-//! The frames of installed libraries become one mark after them, which says where the
-//! exception was raised. Each exception of a chain is treated by itself.
+//! Frames in installed libraries are replaced by one note after the user's frames, which says where
+//! the exception was raised. Each exception of a chain is shortened separately.
 
 use std::sync::LazyLock;
 
@@ -23,7 +23,7 @@ static HEADINGS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
     .map(|pattern| Regex::new(pattern).expect("the pattern is valid"))
 });
 
-/// A path inside an installed library. The group that matches is the part that names it.
+/// Matches a path inside an installed library. The capture is the part from the library's name on.
 static LIBRARY_PATH: LazyLock<Regex> = LazyLock::new(|| {
     let installed = r".*[/\\](?:(?:site|dist)-packages|lib(?:64)?/python3\.\d+t?|Lib)[/\\](.+)";
     let compiled = r"(\w.*\.(?:pyx|pxi))";
@@ -31,7 +31,7 @@ static LIBRARY_PATH: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("^(?:{installed}|{compiled}|{generated})$")).expect("the pattern is valid")
 });
 
-/// The line of source that IPython points at.
+/// Matches the source line that IPython marks with an arrow in a frame.
 static POINTED_LINE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?m)^-*> *(\d+) (.*)$").expect("the pattern is valid"));
 
@@ -55,7 +55,7 @@ impl<'a> Frame<'a> {
         })
     }
 
-    /// Its file, its line's number and that line's source, as far as it gives them.
+    /// The frame's file, line number and source line, as far as the traceback gives them.
     fn location(&self) -> String {
         let (line, source) = match POINTED_LINE.captures(self.text) {
             Some(pointed) => {
@@ -77,8 +77,8 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// Folds the `traceback` of a kernel's error, whose colours have been removed. Returns `None` if it
-/// is best shown unchanged.
+/// Collapses the library frames in a kernel error's `traceback`, whose colours have been removed.
+/// Returns `None` if it is best shown unchanged.
 pub fn fold_error(entries: &[String]) -> Option<Vec<String>> {
     let entries: Vec<&str> = entries.iter().map(String::as_str).collect();
     // The last entry is the exception's message, which may look like anything.
@@ -96,7 +96,7 @@ pub fn is_worth_folding(text: &str) -> bool {
     has_both_kinds(&printed_entries(text).into_iter().filter(is_printed_frame).collect::<Vec<_>>())
 }
 
-/// Folds the tracebacks in a program's output, or in any part of that.
+/// Collapses the library frames of each traceback in a program's output, or in an excerpt of it.
 pub fn fold_printed(text: &str) -> String {
     let (mut folded, mut frames) = (String::new(), Vec::new());
     for entry in printed_entries(text) {
@@ -123,13 +123,13 @@ fn is_printed_frame(entry: &&str) -> bool {
     entry.starts_with("  File \"") && HEADINGS[0].is_match(entry)
 }
 
-/// Python's and IPython's own note that frames were left out after this one.
+/// Whether the entry is Python's or IPython's own note that it left out repeated frames.
 fn is_repeat_note(entry: &str) -> bool {
     let note = entry.trim_start();
     note.starts_with("[Previous line repeated") || note.starts_with("[... skipping")
 }
 
-/// The text's lines, with each frame's heading and its indented source as one.
+/// Splits the text into lines, but keeps a frame's heading and its indented source as one entry.
 fn printed_entries(text: &str) -> Vec<&str> {
     let (mut entries, mut start, mut end) = (Vec::new(), 0, 0);
     for line in text.split_inclusive('\n') {

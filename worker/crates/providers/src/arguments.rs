@@ -1,7 +1,7 @@
 //! Providers' own tool arguments and command-line flags.
 //!
-//! A provider declares them once, as a struct that implements [`Declared`]. A tool flattens
-//! [`Arguments`] into its own struct, and a subcommand [`Flags`], and so gets those of all providers.
+//! A provider declares them once, as a struct that implements [`Declared`]. A tool gets all
+//! providers' arguments by flattening [`Arguments`] into its struct; a subcommand uses [`Flags`].
 
 use std::borrow::Cow;
 
@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 
 use crate::ALL;
 
-/// The arguments of the providers that allocate, which a session and a job both take.
+/// The arguments of the providers that allocate runtimes. Both sessions and jobs take them.
 pub type MachineArguments = Arguments<true>;
 /// The arguments of the providers that attach to a server, which only a session takes.
 pub type ServerArguments = Arguments<false>;
@@ -25,8 +25,8 @@ pub type ServerFlags = Flags<false>;
 /// A provider's arguments. Each field is an argument of the tools, described by its doc comment,
 /// and its `clap` attributes make it a flag. Every field must be optional.
 pub(crate) trait Declared: DeserializeOwned + Serialize + JsonSchema + clap::Args {
-    /// What is stored with a session or a job. A job's digest covers its JSON, so a field that is
-    /// added later must be left out while it is unset.
+    /// The checked options that are stored with a session or a job. A job's digest is a hash over
+    /// their JSON, so a field that is added later must not be serialized while it is unset.
     type Options: Serialize;
 
     /// Checks the arguments. `None` if none was given.
@@ -38,7 +38,7 @@ pub(crate) trait Declared: DeserializeOwned + Serialize + JsonSchema + clap::Arg
     }
 }
 
-/// A [`Declared`] type in the form that a provider's definition can hold.
+/// A [`Declared`] type erased to function pointers, so that a provider's definition can hold it.
 pub(crate) struct Declaration {
     schema: fn(&mut SchemaGenerator) -> Schema,
     store: fn(&Map<String, Value>, &str, &mut Options) -> Result<()>,
@@ -75,13 +75,13 @@ impl Declaration {
     }
 }
 
-/// The declarations of the providers that allocate, or of the others, with each provider's name.
+/// The name and argument declaration of each provider that allocates runtimes, or that does not.
 fn declarations(allocates: bool) -> impl Iterator<Item = (&'static str, &'static Declaration)> {
     let chosen = ALL.iter().filter(move |definition| definition.facts.allocates == allocates);
     chosen.filter_map(|definition| Some((definition.facts.name, definition.arguments.as_ref()?)))
 }
 
-/// What a tool was given besides its own arguments.
+/// The provider-specific arguments of a tool call: all those that are not the tool's own.
 #[derive(Deserialize)]
 #[serde(transparent)]
 pub struct Arguments<const ALLOCATES: bool>(Map<String, Value>);
@@ -110,7 +110,7 @@ impl<const ALLOCATES: bool> JsonSchema for Arguments<ALLOCATES> {
     }
 }
 
-/// The flags that a subcommand was given.
+/// The provider-specific flags that a subcommand was given.
 pub struct Flags<const ALLOCATES: bool>(ArgMatches);
 
 impl<const ALLOCATES: bool> Flags<ALLOCATES> {
@@ -129,7 +129,7 @@ impl<const ALLOCATES: bool> Flags<ALLOCATES> {
 impl<const ALLOCATES: bool> clap::Args for Flags<ALLOCATES> {
     fn augment_args(mut command: Command) -> Command {
         for (_, declaration) in declarations(ALLOCATES) {
-            // A provider's heading would otherwise also cover the flags that follow its own.
+            // Reset the help heading, or this provider's would also cover the flags that follow.
             command = (declaration.add_flags)(command).next_help_heading(None);
         }
         command

@@ -1,4 +1,4 @@
-//! What only some providers can do. [`crate::Provider`] has a method that hands out each.
+//! Optional capabilities of providers. [`crate::Provider`] has an accessor for each.
 
 use std::collections::BTreeMap;
 
@@ -12,16 +12,16 @@ use serde_json::Value;
 /// gone.
 #[async_trait]
 pub trait Queue: Send + Sync {
-    /// Whether a request under this key is in the queue, or has come out of it. If so,
-    /// `allocate` with the key only waits, for however long it takes.
+    /// Whether a request with this allocation key is queued, or has left the queue. If so, calling
+    /// `allocate` with the key submits nothing and only waits, however long it takes.
     async fn has_request(&self, key: &str) -> Result<bool>;
 
-    /// Takes a request out of the queue, and releases any runtime that it has brought.
-    /// After a success, the key can bring no runtime any more.
+    /// Cancels a queued request, and releases any runtime that it has already produced. Once this
+    /// succeeds, the key can never produce a runtime.
     async fn withdraw(&self, key: &str) -> Result<()>;
 }
 
-/// The provider may take a runtime back, as at a time limit, and can say so.
+/// For a provider that may take a runtime back, as at a time limit, and can report that it did.
 #[async_trait]
 pub trait Preemption: Send + Sync {
     /// Whether the provider has begun to take this runtime back. A provider may end the processes
@@ -32,16 +32,16 @@ pub trait Preemption: Send + Sync {
     fn loss(&self, endpoint: &str) -> Option<Loss>;
 }
 
-/// The provider's options are a server's address, and a live session can be given a new one.
+/// For a provider whose options are a server's address, which can be changed for a live session.
 #[async_trait]
 pub trait Addresses: Send + Sync {
-    /// What the runtime would be at the address in `change`. It changes nothing.
+    /// Returns the runtime as reached at the address in `change`, without storing that address.
     async fn try_address(&self, endpoint: &str, change: &Options) -> Result<Runtime>;
 
     /// Like `try_address`, but also stores the new address for the runtime.
     async fn readdress(&self, endpoint: &str, change: &Options) -> Result<Runtime>;
 
-    /// A session's options after a change of address, such that they lead to `reached` again.
+    /// A session's `options` updated with the address `change`, so that they lead to `reached`.
     fn after_change(
         &self,
         options: &Options,
@@ -53,21 +53,23 @@ pub trait Addresses: Send + Sync {
     fn without_token(&self, options: &Options) -> Result<Options>;
 }
 
-/// Code on a runtime may ask for the user's credentials, as it does to mount Drive.
+/// For a provider whose runtimes may ask for the user's credentials, as to mount Google Drive.
 #[async_trait]
 pub trait Credentials: Send + Sync {
     /// Hands credentials of this kind to the runtime.
     async fn authorize(&self, endpoint: &str, kind: &str) -> Result<Consent>;
 }
 
-/// A machine that sees the runtimes' lasting disk, and that can be reached with no runtime.
+/// A machine, such as a login node, that shares the runtimes' persistent disk and can be reached
+/// without a runtime.
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// Whether packages are installed from here, as the runtimes may have no network.
+    /// Whether packages are installed from this host, because the runtimes may have no network.
     fn installs_for_runtimes(&self) -> bool;
 
-    /// Runs a script to its end, with `COLAB_MCP_STORE` set as it is on the runtimes. Dropping the
-    /// future kills it. Returns `None` if the Python that it asks for cannot run here.
+    /// Runs a script on the host, with `COLAB_MCP_STORE` set as on the runtimes. Dropping the
+    /// future kills it. Returns `None` if the Python interpreter that it asks for cannot run
+    /// on the host.
     async fn run_script(&self, script: HostScript<'_>) -> Result<Option<ScriptOutcome>>;
 }
 
@@ -75,7 +77,7 @@ pub struct HostScript<'a> {
     pub source: &'a str,
     /// The script's one argument.
     pub orders: &'a Value,
-    /// The session whose Python is to run it. Otherwise any Python 3.6 or later may.
+    /// The session whose Python interpreter runs the script. If unset, any Python 3.6 or later may.
     pub like: Option<&'a Session>,
     pub cwd: Option<String>,
     pub variables: BTreeMap<String, String>,
@@ -84,7 +86,7 @@ pub struct HostScript<'a> {
 #[derive(Deserialize)]
 pub struct ScriptOutcome {
     pub succeeded: bool,
-    /// What it printed, on both streams.
+    /// What the script printed, on stdout and stderr.
     pub output: String,
 }
 

@@ -64,7 +64,8 @@ pub fn enabled(settings: &Arc<Settings>) -> impl Iterator<Item = Arc<dyn Provide
     all(settings).filter(move |provider| settings.enables(provider.facts().name))
 }
 
-/// Refuses a request that the provider can never meet, or that has another's options. No I/O.
+/// Refuses a request that the provider can never meet, or that has options for another provider.
+/// Does no I/O.
 pub fn check_request(provider: &dyn Provider, request: &AllocationRequest) -> Result<()> {
     arguments::refuse_those_of_others(provider.facts().name, &request.options)?;
     provider.check(request)

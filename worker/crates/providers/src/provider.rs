@@ -9,8 +9,8 @@ use serde_json::{Map, Value};
 
 use crate::{Addresses, Credentials, Facts, Host, Preemption, Queue};
 
-/// Obtains, lists, keeps and releases Jupyter servers. It stores no intent and
-/// decides nothing about sessions: that is written once, above it.
+/// Obtains, lists, keeps alive and releases Jupyter servers. It does not track pending requests or
+/// decide anything about sessions: the `sessions` crate does that for all providers.
 ///
 /// Every method bounds its own requests, and is cancel-safe in the sense that
 /// whatever a dropped `allocate` has made can be found by its key.
@@ -37,8 +37,8 @@ pub trait Provider: Send + Sync {
     /// The runtime that `allocate` made for this key, if any. Never makes one.
     async fn find(&self, key: &str, request: &AllocationRequest) -> Result<Option<Runtime>>;
 
-    /// Every runtime of the current owner, with fresh credentials. Absence from
-    /// here is the only proof that one is gone, so a doubtful answer is an error.
+    /// Lists every runtime of the current owner, with fresh credentials. Absence from this list is
+    /// the only proof that a runtime is gone, so a doubtful answer must be an error.
     async fn list(&self) -> Result<Listing>;
 
     /// Releases a runtime. Success means only that the request was accepted.
@@ -47,16 +47,17 @@ pub trait Provider: Send + Sync {
     /// Tells the provider that a runtime is still wanted. Fails if the runtime has gone.
     async fn ping(&self, endpoint: &str) -> Result<()>;
 
-    /// What can be asked for.
+    /// What hardware can be requested, and any balance of compute units.
     async fn capacity(&self) -> Result<Capacity>;
 
-    /// What is missing on this machine, each with its remedy as the hint, for `colab-mcp doctor`.
-    /// Uses no network.
+    /// For `colab-mcp doctor`: one error for each thing that the provider needs and this machine
+    /// lacks, with the remedy as its hint. Uses no network.
     async fn diagnose(&self) -> Vec<Error> {
         Vec::new()
     }
 
-    /// The request's options with every default filled in, so that they mean the same later.
+    /// The request's options with every default filled in, so later changes to defaults
+    /// have no effect.
     fn pin_options(&self, request: &AllocationRequest) -> Result<Options> {
         Ok(request.options.clone())
     }
@@ -94,7 +95,7 @@ pub fn was_not_reached(error: &Error) -> bool {
     matches!(error.code(), Code::ProviderUnreachable | Code::SshFailed)
 }
 
-/// Shows a line of progress to whoever waits.
+/// A callback that shows a line of progress to the waiting caller.
 pub type Report<'r> = &'r (dyn for<'a> Fn(&'a str) + Send + Sync);
 
 #[derive(Debug)]
@@ -126,7 +127,7 @@ pub struct Capacity {
     pub free_units: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub free_units_refill_at: Option<Timestamp>,
-    /// What only this provider has, shown to callers as it is.
+    /// Provider-specific fields, passed on to callers unchanged.
     #[serde(flatten)]
     pub details: Map<String, Value>,
 }

@@ -7,7 +7,7 @@ use base::{Code, Error, Result, files};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// `None` if there is no such file.
+/// Reads a JSON record. `None` if there is no such file.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     match std::fs::read(path) {
         Ok(json) => serde_json::from_slice(&json).map(Some).map_err(|_| damaged(path)),

@@ -11,9 +11,9 @@ use crate::ALL;
 
 /// A provider's own settings.
 pub(crate) struct Declaration {
-    /// Their names, defaults and meanings.
+    /// The settings' names, defaults and meanings.
     pub topics: &'static [Topic],
-    /// Reads them. The provider gets the result back from [`Settings::section`].
+    /// Parses the settings. The provider gets the result back from [`Settings::section`].
     pub parse: fn(&Variables) -> Result<Arc<dyn Section>>,
 }
 
@@ -21,8 +21,8 @@ fn declarations() -> impl Iterator<Item = &'static Declaration> {
     ALL.iter().filter_map(|definition| definition.settings.as_ref())
 }
 
-/// As [`Settings::parse`], with every provider's settings too. Those of a provider that is not
-/// enabled are also read, since a person may use any.
+/// Like [`Settings::parse`], but also parses every provider's settings. That includes providers not
+/// enabled for tools, since a person may use any of them from the command line.
 pub fn parse(
     state_dir: PathBuf,
     wait: Duration,

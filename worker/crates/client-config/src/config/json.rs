@@ -1,4 +1,5 @@
-//! `mcpServers` in a JSON file. The parser only finds places; the text is spliced.
+//! Reads and edits `mcpServers` in a JSON file. The parser only finds offsets; edits are spliced
+//! into the original text.
 
 use std::borrow::Cow;
 
@@ -52,7 +53,7 @@ fn set(text: &str, object: &Object, key: &str, value: &Value, step: &str) -> Str
         return [&text[..old.value.start()], &value, &text[old.value.end()..]].concat();
     }
 
-    // The comma goes right after the last value, and the new key after any comment on that.
+    // Put the comma right after the last value, and the new key after any comment that follows it.
     let close = object.end() - 1;
     let end = text[..close].trim_end().len();
     let (last, comma) = object.properties.last().map_or((end, ""), |it| (it.end(), ","));
@@ -64,7 +65,7 @@ fn set(text: &str, object: &Object, key: &str, value: &Value, step: &str) -> Str
     [&text[..last], comma, &text[last..end], &added, &tail].concat()
 }
 
-/// `None` if the text holds no value at all.
+/// Parses the file's root object. `None` if the text holds no JSON value at all.
 fn parse(text: &str, comments: bool) -> Result<Option<Object<'_>>, String> {
     let strict = ParseOptions {
         allow_comments: comments,
@@ -99,14 +100,14 @@ fn property<'a>(object: &'a Object, name: &str) -> Option<&'a ObjectProp<'a>> {
     object.properties.iter().rfind(|property| property.name.as_str() == name)
 }
 
-/// The white space that begins the line of this offset.
+/// The indentation of the line that contains `offset`.
 fn indent(text: &str, offset: usize) -> &str {
     let line = &text[text[..offset].rfind('\n').map_or(0, |end| end + 1)..];
     &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
 }
 
-/// JavaScript writes a lone surrogate where it has cut a string within a character, and the parser
-/// refuses one. This puts U+FFFD in its place, at the same length, so that offsets still hold.
+/// Replaces each escaped lone surrogate with `\ufffd`, which is as long, so offsets still hold.
+/// JavaScript writes one when it cuts a string within a character, and the parser refuses it.
 fn without_half_characters(text: &str) -> Cow<'_, str> {
     let unit = |at: usize| {
         let digits = text.get(at..at + 6)?.strip_prefix("\\u")?;

@@ -1,4 +1,4 @@
-//! A client's file of servers. An edit changes one entry, and no other byte.
+//! A client's configuration file of MCP servers. An edit changes one entry, and no other byte.
 
 mod json;
 mod toml;
@@ -46,7 +46,8 @@ impl Config {
         Ok(Self { path, servers, format, text })
     }
 
-    /// Writes the file with this entry. False if it has changed since it was read.
+    /// Writes the file with this server entry set. Returns false, without writing, if the file has
+    /// changed since it was read.
     pub fn put(&self, name: &str, entry: &Value) -> Result<bool> {
         let (bom, text) = split_bom(&self.text);
         let edited = self.format.put(text, name, entry).map_err(|it| broken(&self.path, it))?;
@@ -107,7 +108,7 @@ fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
     }
 }
 
-/// Unlike `canonicalize`, this also follows a link to a file that is yet to be made.
+/// Resolves symlinks. Unlike `canonicalize`, it also follows one whose target does not exist yet.
 fn follow_links(path: &Path) -> PathBuf {
     let next = |link: &PathBuf| Some(link.parent()?.join(link.read_link().ok()?));
     let chain = std::iter::successors(Some(path.to_owned()), next);
@@ -127,7 +128,7 @@ fn line_ending(text: &str) -> &'static str {
     }
 }
 
-/// A fault and its place. The line is not quoted, as it may hold another server's key.
+/// Formats an error with its line and column. The line is not quoted, as it may hold an API key.
 fn at(text: &str, offset: usize, fault: impl std::fmt::Display) -> String {
     let before = &text[..text.floor_char_boundary(offset)];
     let column = before.chars().rev().take_while(|it| *it != '\n').count() + 1;

@@ -56,7 +56,7 @@ fn parse(text: &str) -> Result<DocumentMut, String> {
     })
 }
 
-/// Makes `key` hold `value`. What is already right is left as written, with its comments.
+/// Sets `key` to `value`. Parts that already match are left as written, with their comments.
 fn set(table: &mut dyn TableLike, key: &str, value: &Value) {
     let Some(item) = table.get_mut(key) else {
         table.insert(key, from_json(value).into());

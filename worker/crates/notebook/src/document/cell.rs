@@ -38,7 +38,7 @@ pub fn source_hash(source: &str) -> String {
 pub struct Cell {
     pub(super) piece: Piece,
     pub(super) id: String,
-    /// Which list of cells it is in.
+    /// The index of the format 3 worksheet that holds the cell. It is always 0 in format 4.
     pub(super) sheet: usize,
     format: Format,
     cell_type: String,
@@ -50,7 +50,7 @@ impl Cell {
         Self { piece, id: String::new(), sheet: 0, format, cell_type, source }
     }
 
-    /// Unique in its document, also where the file has no ids or repeats them.
+    /// The cell's id. It is unique in the document, even if the file has no ids or repeats them.
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -84,7 +84,7 @@ impl Cell {
         self.tags().iter().any(|it| it == tag)
     }
 
-    /// The names of the files that are embedded in it.
+    /// The names of the files that are embedded in the cell.
     pub fn attachments(&self) -> Vec<String> {
         let raw = self.piece.raw(&["attachments"]).unwrap_or_default();
         let members = Json::of(raw).object(&(0..raw.len())).into_iter().flat_map(|it| it.members);
@@ -95,7 +95,8 @@ impl Cell {
         self.piece.raw(&[self.format.count_key()])?.parse().ok()
     }
 
-    /// The outputs in format 4, with each text in one string, as a kernel sends them.
+    /// The cell's outputs in format 4, with lists of lines joined into strings, as
+    /// kernels send them.
     pub fn outputs(&self) -> Vec<Value> {
         let raw = self.piece.raw(&["outputs"]).unwrap_or_default();
         let json = Json::of(raw);
@@ -110,7 +111,7 @@ impl Cell {
         outputs.map(|members| self.format.loaded(members.map(member).collect())).collect()
     }
 
-    /// How many outputs it has, and the name of the exception among them, without loading any.
+    /// The number of outputs, and the name of any exception among them, without loading them.
     pub fn output_summary(&self) -> (usize, Option<String>) {
         let raw = self.piece.raw(&["outputs"]).unwrap_or_default();
         let json = Json::of(raw);
@@ -119,8 +120,8 @@ impl Cell {
         (outputs.len(), exception)
     }
 
-    /// Its earlier versions, oldest first: each with `cell_type`, `source`, `replaced_at`
-    /// and, for code, `execution_count` and `outputs`, in the form that a cell gives them.
+    /// The cell's earlier versions, oldest first. Each has `cell_type`, `source`, `replaced_at`
+    /// and, for code, `execution_count` and `outputs`, in the form of [`Self::outputs`].
     pub fn history(&self) -> Vec<Value> {
         let mut versions = list(self.metadata(HISTORY));
         versions.retain(Value::is_object);
@@ -138,7 +139,7 @@ impl Cell {
         Json::of(raw).array(&(0..raw.len())).map_or(0, |versions| versions.len())
     }
 
-    /// Whether it is code with outputs or an execution count.
+    /// Whether this is a code cell with outputs or an execution count.
     pub fn has_run(&self) -> bool {
         self.is_code() && !(self.is_blank("outputs") && self.is_blank(self.format.count_key()))
     }
@@ -149,7 +150,7 @@ impl Cell {
     }
 
     pub(super) fn set_outputs(&mut self, outputs: Vec<Value>, execution_count: Option<u64>) {
-        // The old outputs go first, so that the two are never in memory together.
+        // Drop the old outputs first, so that old and new are never in memory together.
         self.piece.set_raw("outputs", "[]");
         self.piece.set(&[self.format.count_key()], &execution_count.into());
         let stored = outputs.into_iter().map(|output| self.format.stored(output));
@@ -194,7 +195,7 @@ impl Cell {
     /// Adds the members that the cell's type requires, and drops empty members that it forbids.
     pub(super) fn complete(&mut self) {
         let mut required = self.format.required_of_cell(self.is_code());
-        // For a cell type from a later version, the format requires only `metadata`.
+        // For an unknown cell type, as from a later format version, only `metadata` is required.
         if !["code", "markdown", "raw", "heading"].contains(&self.cell_type()) {
             required.retain(|(key, _)| *key == "metadata");
         }

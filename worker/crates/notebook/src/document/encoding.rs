@@ -21,7 +21,7 @@ enum Form {
     Utf16Be,
 }
 
-/// A file as it was read. A document's unchanged cells share its text.
+/// A notebook file as it was read. The document's unchanged cells share this text.
 #[derive(Clone, Debug)]
 pub struct Original {
     pub(super) text: Arc<String>,

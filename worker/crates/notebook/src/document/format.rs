@@ -29,7 +29,7 @@ impl Format {
         if self == Self::V3 { 3 } else { 4 }
     }
 
-    /// How far below the notebook's own members a list of cells is.
+    /// How many levels deeper than the notebook's top-level members a cell list is nested.
     pub fn depth_of_cells(self) -> usize {
         if self == Self::V3 { 2 } else { 0 }
     }
@@ -63,7 +63,7 @@ impl Format {
         }
     }
 
-    /// The members that only a cell of the other kind may have.
+    /// The members that a code cell, or else a non-code cell, must not have.
     pub fn forbidden_of_cell(self, is_code: bool) -> &'static [&'static str] {
         match (self, is_code) {
             (Self::V3, false) => &["collapsed", "input", "language", "outputs", "prompt_number"],
@@ -82,8 +82,8 @@ impl Format {
         lines.join(if self.is_bare(lines) { "\n" } else { "" })
     }
 
-    /// Breaks where Python's `str.splitlines` does, so that Jupyter's next save changes
-    /// nothing. In format 3 a first line with any other end would be taken as bare.
+    /// Splits text into lines where Python's `str.splitlines` does, so that Jupyter's next save
+    /// changes nothing. Format 3 splits only at CR and LF, or `is_bare` could misread the result.
     pub fn lines(self, text: &str) -> impl Iterator<Item = &str> {
         let is_break = move |c| match c {
             '\n' | '\r' => true,
@@ -112,7 +112,7 @@ impl Format {
         }
     }
 
-    /// A stored output in format 4, with its lists of lines joined.
+    /// Converts an output as stored in the file to format 4, with its lists of lines joined.
     pub fn loaded(self, output: Value) -> Value {
         let mut output = match (self, output) {
             (Self::V3, Value::Object(output)) => upgrade(output).into(),
@@ -143,7 +143,7 @@ impl Format {
         }
     }
 
-    /// A format 4 output as this format names its parts.
+    /// Converts a format 4 output to this format's key names, for storing in the file.
     pub fn stored(self, output: Value) -> Value {
         match (self, output) {
             (Self::V3, Value::Object(output)) => downgrade(output).into(),

@@ -1,7 +1,7 @@
-//! An id for every cell, whatever the file says.
+//! Gives every cell a unique id, even if the file has none or repeats them.
 //!
-//! Writing ids into a notebook that has none would change every cell of it, so
-//! such cells are recognised instead: by their source, or else by their place.
+//! Writing ids into a notebook that has none would change every cell, so such cells are matched to
+//! an earlier read instead: by their source, or else by their position.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -16,14 +16,14 @@ use super::{Cell, source_hash};
 /// their order.
 const PATIENCE: Duration = Duration::from_millis(200);
 
-/// A cell as it was last seen.
+/// A cell's id and source hash from an earlier read, used to recognise the cell again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KnownCell {
     id: String,
     source_hash: String,
 }
 
-/// The ids that a document has given out, also to cells that are gone.
+/// The ids that a document has assigned, including those of cells that have been deleted.
 #[derive(Clone, Debug)]
 pub(super) struct Ids(HashSet<String>);
 
@@ -37,7 +37,7 @@ impl Ids {
             taken.recall_by_source(&hashes, &mut ids, known);
             taken.recall_by_place(&mut ids, known);
         }
-        // The first holder of a repeated id keeps it.
+        // If the file repeats an id, the first cell that has it keeps it.
         for (cell, id) in cells.iter().zip(&mut ids).filter(|(_, id)| id.is_none()) {
             *id = stored_id(cell).and_then(|id| taken.take(&id));
         }
@@ -147,7 +147,7 @@ fn unique_ids(cells: &[Cell]) -> Vec<Option<String>> {
     stored.iter().map(|id| id.clone().filter(|id| holders[id] == 1)).collect()
 }
 
-/// Colab keeps its ids in the metadata.
+/// The cell's id in the file: its `id` member, or else `metadata.id`, where Colab keeps it.
 fn stored_id(cell: &Cell) -> Option<String> {
     let at = |path: &[&str]| cell.piece.string(path).filter(|id| is_valid(id));
     at(&["id"]).or_else(|| at(&["metadata", "id"]))

@@ -1,5 +1,5 @@
-//! JSON read as places in a text, so that what is not looked at is neither
-//! converted nor, later, rewritten.
+//! Reads JSON as byte ranges of its text, so that values that nobody asks for are neither converted
+//! nor, later, rewritten.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -18,10 +18,10 @@ pub(super) type Span = Range<usize>;
 /// once.
 const LONG: usize = 4096;
 
-/// A text that is known to be JSON, in Python's dialect.
+/// A text that is known to be valid JSON, allowing Python's `NaN` and `Infinity`.
 pub(super) struct Json<'a> {
     text: &'a str,
-    /// Where long values end, by their start.
+    /// The end offset of each long list or object, keyed by its start offset.
     ends: HashMap<usize, usize>,
 }
 
@@ -106,7 +106,8 @@ impl<'a> Json<'a> {
         self.text[span.clone()].parse().ok()
     }
 
-    /// A list's items, or an object's keys and values, if the value opens with this bracket.
+    /// The spans of a list's items, or of an object's keys and values. `None` unless the value
+    /// starts with the bracket `open`.
     pub fn parts(&self, span: &Span, open: u8) -> Option<impl Iterator<Item = Span>> {
         let bytes = self.text.as_bytes();
         let mut at = span.start + self.text[span.clone()].find(|c: char| !c.is_whitespace())?;
@@ -136,7 +137,8 @@ fn value_end(bytes: &[u8], mut at: usize) -> usize {
     }
 }
 
-/// A lone surrogate, which Python writes and Rust cannot hold, reads as U+FFFD.
+/// Decodes a JSON string. A lone surrogate, which Python writes and Rust cannot
+/// hold, becomes U+FFFD.
 pub(super) fn string(raw: &str) -> Option<String> {
     Deserializer::from_str(raw).deserialize_bytes(LossyString).ok()
 }
@@ -159,13 +161,14 @@ pub(super) fn value(raw: &str) -> Value {
             }
         })
     }
-    // Each level that contains such a value is parsed again, so the depth is limited.
+    // Limit the depth, as each level around a value that serde_json rejects is parsed again.
     lenient(raw, 16)
 }
 
-/// What one pass finds in a text that may not be JSON.
+/// The result of a first scan of a text that may not be valid JSON.
 struct Survey<'a> {
-    /// The text with an empty object of the same length for each of Python's non-finite numbers.
+    /// The text as strict JSON: each `NaN` or `Infinity` becomes an empty object of
+    /// the same length.
     strict: Cow<'a, str>,
     ends: HashMap<usize, usize>,
     unclosed: bool,
@@ -181,7 +184,8 @@ fn survey(text: &str) -> Result<Survey<'_>, ParseError> {
             b'"' => at = closing_quote(bytes, at + 1),
             b'{' | b'[' if open.len() == Document::MAX_DEPTH => {
                 let cause = format!("values nest deeper than the limit of {} levels", open.len());
-                // Both sides of a conflict may open brackets that only one closes.
+                // The cause may be a Git merge conflict, whose two sides open brackets
+                // that close once.
                 return Err(merge_marker(text).unwrap_or_else(|| ParseError::at(text, at, cause)));
             }
             b'{' | b'[' => open.push(at),

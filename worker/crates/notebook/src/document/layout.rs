@@ -1,4 +1,4 @@
-//! New values, laid out like their neighbours in the file.
+//! Writes new JSON values with the same indentation and spacing as their neighbours in the file.
 
 use std::fmt::Write as _;
 
@@ -8,15 +8,16 @@ use super::format::Format;
 use super::json::{Object, Span};
 use crate::outputs::content::wide_integer;
 
-/// The white space of one object, which has at least one member. A `depth` is
-/// counted from its members.
+/// The white-space style of one non-empty JSON object. A `depth` argument counts levels below that
+/// object's members.
 pub(super) struct Layout<'a> {
     /// The line end and indentation before a member. None if all are on one line.
     margin: Option<(&'static str, &'a str)>,
     /// The indentation that each level adds.
     step: &'a str,
     spaced: bool,
-    /// The format by whose rules long texts are split, if it writes parts of a cell.
+    /// When writing parts of a cell: the notebook format whose rules split texts into
+    /// lists of lines.
     splitting: Option<Format>,
 }
 
@@ -53,19 +54,19 @@ impl<'a> Layout<'a> {
         out
     }
 
-    /// The value of one of the object's members.
+    /// Renders `value` as JSON, for use as the object's member `name`.
     pub fn render_member(&self, name: &str, value: &Value) -> String {
         let mut out = String::new();
         self.value(&mut out, value, 0, &mut vec![name]);
         out
     }
 
-    /// What stands before a member's value.
+    /// The text before a member's value: its quoted name and a colon.
     pub fn key(&self, name: &str) -> String {
         format!("{}:{}", Value::from(name), if self.spaced { " " } else { "" })
     }
 
-    /// What stands between two items.
+    /// The text between two items: a comma, and any white space after it.
     pub fn comma(&self, depth: usize) -> String {
         let comma = if self.spaced && self.margin.is_none() { ", " } else { "," };
         comma.to_owned() + &self.new_line(depth)
@@ -132,8 +133,8 @@ fn quote(out: &mut String, text: &str) {
     write!(out, "{}", Value::from(text)).expect("a String takes any text");
 }
 
-/// What stands around the items of one list in the file: the opening bracket,
-/// each comma and the closing bracket, with their white space.
+/// The original text around the items of one JSON list: the opening bracket, each comma and the
+/// closing bracket, with their white space.
 #[derive(Clone, Debug, Default)]
 pub(super) struct List(Vec<String>);
 

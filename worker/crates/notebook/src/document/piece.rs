@@ -65,7 +65,7 @@ impl Piece {
         self.change(path, &|_, layout| layout.render(value, 0));
     }
 
-    /// Adds what `item` writes to a list, which is made if need be.
+    /// Appends the JSON that `item` renders to the list at `path`, creating the list if need be.
     pub fn push(&mut self, path: &[&str], item: impl Fn(&Layout) -> String) {
         self.change(path, &|old, layout| {
             let old = old.filter(|raw| raw.starts_with('[')).unwrap_or("[]");

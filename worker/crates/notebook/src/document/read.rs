@@ -29,7 +29,7 @@ pub(super) fn version(json: &Json, root: &Object) -> Result<(Format, u64), Parse
     Ok((format, number("nbformat_minor")?.unwrap_or(0)))
 }
 
-/// The places of the lists of cells.
+/// The byte range of each cell list: one in format 4, and one per worksheet in format 3.
 pub(super) fn sheets(json: &Json, root: &Object, format: Format) -> Result<Vec<Span>, ParseError> {
     if format == Format::V4 {
         return Ok(vec![member(json, root, "cells")?]);

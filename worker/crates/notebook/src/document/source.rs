@@ -1,4 +1,4 @@
-//! A cell's new source, spelled as the old one was wherever the two agree.
+//! Writes a cell's new source as JSON, keeping the old escapes and line splits in unchanged parts.
 
 use std::collections::HashMap;
 
@@ -65,7 +65,8 @@ fn kept_ends<'a>(items: &[String], mut new: &'a str) -> (usize, &'a str, usize) 
     (head, new, tail)
 }
 
-/// The JSON string for `new`, with the escapes of `raw` in the start and end that they share.
+/// Encodes `new` as a JSON string, keeping the old string `raw`'s escapes in their common prefix
+/// and suffix.
 fn respell(raw: &str, new: &str) -> String {
     let old = json::string(raw).unwrap_or_default();
     let shared = |(a, b): (char, char)| (a == b).then_some(a.len_utf8());
@@ -79,7 +80,7 @@ fn respell(raw: &str, new: &str) -> String {
     [&raw[..start], &quoted[1..quoted.len() - 1], &raw[end..]].concat()
 }
 
-/// Where the spelling of `text` that starts at `from` ends.
+/// The offset in the JSON string `raw` just past the encoding of `text`, which starts at `from`.
 fn skip(raw: &str, from: usize, text: &str) -> usize {
     text.chars().fold(from, |at, character| match raw.as_bytes()[at..] {
         [b'\\', b'u', ..] => at + 6 * character.len_utf16(),

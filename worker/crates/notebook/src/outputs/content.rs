@@ -1,4 +1,4 @@
-//! A message's content as a `Value`: what that costs, and the integers that it cannot hold.
+//! Parses a kernel message's content, estimates its memory, and preserves integers over 64 bits.
 
 use std::sync::LazyLock;
 
@@ -56,12 +56,12 @@ fn too_wide(number: &[u8]) -> Option<&str> {
     (text.parse::<u64>().is_err() && text.parse::<i64>().is_err()).then_some(text)
 }
 
-/// The digits of the integer that this value stands for, if it does.
+/// The digits of the integer wider than 64 bits that this marked string encodes, if it is one.
 pub(crate) fn wide_integer(value: &Value) -> Option<&str> {
     too_wide(value.as_str()?.strip_prefix(MARK)?.as_bytes())
 }
 
-/// The value as JSON on one line, with each such integer a number again.
+/// The value as JSON on one line, with each encoded wide integer written as a number again.
 pub(crate) fn spelled(value: &Value) -> String {
     static MARKED: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = format!("\"{}(-?[0-9]+)\"", regex::escape(MARK_IN_JSON));

@@ -1,4 +1,4 @@
-//! A Plotly, Vega or GeoJSON specification, without its styling and most of its data.
+//! Summarizes a Plotly, Vega or GeoJSON specification, dropping its styling and most of its data.
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
@@ -8,7 +8,7 @@ use crate::mime;
 
 const KINDS: [&str; 3] =
     ["application/vnd.plotly.", "application/vnd.vega", "application/geo+json"];
-/// Keys that say how a chart looks, and often outweigh what it shows.
+/// Keys that are dropped: they only style a chart, and are often larger than its data.
 const STYLING: [&str; 4] = ["template", "config", "$schema", "hovertemplate"];
 const LONGEST_LIST: usize = 12;
 /// A list that is too long is shown as this many items from each end.
@@ -22,7 +22,8 @@ pub(super) fn outline(specification: &Value) -> String {
     if specification.is_object() {
         return abridged(specification).to_string();
     }
-    // Altair's `.json` types are not JSON to the notebook format, which keeps them as text.
+    // Altair's MIME types end in `.json`, not `+json`, so notebooks store them as text
+    // to be parsed.
     let text = mime::text(specification);
     serde_json::from_str(&text).map_or_else(|_| text.to_string(), |it| abridged(&it).to_string())
 }
@@ -63,7 +64,7 @@ fn number(number: f64) -> Value {
     if number as i32 as f64 == number { (number as i32).into() } else { number.into() }
 }
 
-/// Plotly sends a NumPy array as its little-endian bytes.
+/// Decodes a NumPy array that Plotly has sent as little-endian bytes in base64.
 fn typed_array(value: &Value) -> Option<Vec<f64>> {
     fn each<const N: usize, T: Into<f64>>(bytes: &[u8], read: fn([u8; N]) -> T) -> Vec<f64> {
         bytes.as_chunks().0.iter().map(|chunk| read(*chunk).into()).collect()

@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 pub const DISPLAY_DATA: &str = "application/vnd.colab-display-data+json";
-/// Sent beside a value's own text, to tell the page which buttons to offer.
+/// The MIME type that Colab sends beside a value's text, to tell its page which buttons to offer.
 pub const INTRINSIC: &str = "application/vnd.google.colaboratory.intrinsic+json";
 
-/// What the page says when pip has replaced a package that the kernel had imported.
+/// The warning that Colab's page shows when pip has replaced a package that the
+/// kernel had imported.
 pub fn pip_warning(data: &Value) -> Option<String> {
     let packages = data["pip_warning"]["packages"].as_array()?;
     let names: Vec<&str> = packages.iter().filter_map(Value::as_str).collect();

@@ -9,7 +9,7 @@ const ENCODED: &str = "[encoded data]";
 /// asked for.
 const SHORTEST_BASE64: usize = 200;
 
-/// The type and the base64 of each `data:` URI.
+/// The MIME type and the base64 payload of each `data:` URI in the text.
 pub(super) fn embedded(text: &str) -> impl Iterator<Item = (&str, &str)> {
     static URI: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"data:([a-z]+/[a-zA-Z0-9.+-]+)(?:;[a-zA-Z0-9=-]+)*?;base64,([A-Za-z0-9+/= \r\n]+)")
@@ -38,7 +38,7 @@ pub fn without_encoded_data(mut text: String) -> String {
         )
     });
 
-    // The guards spare a short result the cost of compiling the patterns.
+    // Test for each kind of data first, so that most short texts avoid compiling the regexes.
     if text.contains("data:") {
         text = DATA_URI.replace_all(&text, ENCODED).into_owned();
     }
@@ -52,7 +52,7 @@ pub fn without_encoded_data(mut text: String) -> String {
     text
 }
 
-/// Tells base64 from a long number, a hex digest, a gene or a list of paths.
+/// Tells base64 from a long number, a hex digest, a DNA sequence or a list of paths.
 fn is_base64(run: &str) -> bool {
     let count = |class: fn(&u8) -> bool| run.bytes().filter(class).count();
     run.len() >= SHORTEST_BASE64

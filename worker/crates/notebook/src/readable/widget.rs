@@ -1,4 +1,4 @@
-//! What a widget shows now. Its display holds only the repr that it began with.
+//! Renders a widget's current state as text. Its display output holds only its initial repr.
 
 use std::collections::HashSet;
 
@@ -12,7 +12,7 @@ pub const WIDGET_STATE: &str = "application/vnd.jupyter.widget-state+json";
 
 /// The text of the widget that `bundle` displays, given a notebook's `metadata.widgets`.
 pub fn widget_text(bundle: &Value, widgets: &Value) -> Option<String> {
-    // Old Colab notebooks have the models one level up.
+    // Old Colab notebooks store the widget models directly, with no `state` key around them.
     let saved = &widgets[WIDGET_STATE];
     let models = saved.get("state").unwrap_or(saved);
     let mut waiting = vec![bundle[WIDGET_VIEW]["model_id"].as_str()?];
@@ -49,7 +49,7 @@ fn control(model: &str, state: &Value) -> String {
     format!("{} {value}", mime::text(&state["description"]))
 }
 
-/// One of the outputs that an `Output` widget has captured.
+/// The text of one output that an `Output` widget has captured.
 fn output(output: &Value) -> String {
     match output["data"].as_object() {
         Some(bundle) => readable(bundle).text.map(|(_, text)| text).unwrap_or_default(),

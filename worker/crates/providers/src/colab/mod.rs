@@ -42,8 +42,8 @@ pub static DEFINITION: Definition = Definition {
     variables: &["GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG"],
 };
 
-/// What Colab must be asked for, whichever of Google's interfaces carries it.
-/// The methods mean what their namesakes in [`Provider`] and [`Credentials`] do.
+/// The requests that we make of Colab, independent of which Google API carries them. The methods
+/// mean what their namesakes in [`Provider`] and [`Credentials`] do.
 #[async_trait]
 trait ControlPlane: Send + Sync {
     async fn allocate(&self, key: Uuid, hardware: &Hardware) -> Result<Runtime, AllocateError>;
@@ -114,7 +114,7 @@ impl Provider for Colab {
         self.plane.ping(endpoint).await
     }
 
-    /// With no sign-in, neither check contacts Google. Each only reports what is missing.
+    /// Reports a missing sign-in or OAuth client. With no sign-in, neither check contacts Google.
     async fn diagnose(&self) -> Vec<Error> {
         let mut problems = Vec::new();
         if !auth::signed_in(&self.settings) {
@@ -130,7 +130,8 @@ impl Provider for Colab {
         Some(self)
     }
 
-    /// Rates that users have reported. Google publishes none, and they drift.
+    /// Compute units per hour, as users have reported them. Google publishes no rates,
+    /// and they drift.
     fn units_per_hour(&self, hardware: &Hardware) -> Option<f64> {
         match hardware.accelerator.name() {
             "CPU" => Some(0.08),

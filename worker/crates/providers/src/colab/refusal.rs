@@ -26,8 +26,8 @@ pub fn no_stock(hardware: &Hardware) -> Error {
     Error::new(Code::NoStock, format!("Colab has no {hardware} to give at the moment"))
 }
 
-/// Status 412 stands for several limits. `held` is how many runtimes the
-/// account has, if that could be learnt.
+/// The error for HTTP status 412, which Colab uses for several limits. `held` is how many runtimes
+/// the account has, if that could be learnt.
 pub fn at_limit(hardware: &Hardware, held: Option<usize>) -> Error {
     const OR: &str = "a usage or capacity limit gets the same answer";
     let (code, reason) = match held {

@@ -1,4 +1,4 @@
-//! Signed-in requests to the tunnel routes, and when they are repeated.
+//! Authenticated requests to Colab's `/tun/m` routes, and the rules for retrying them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +15,12 @@ use crate::colab::auth::Bearer;
 use crate::colab::settings::ColabSettings;
 use crate::colab::web::{self, Failure, Reply};
 
-/// The pauses between attempts, where the server names none.
+/// The pauses between attempts, unless the server's `Retry-After` asks for longer.
 const PAUSES: Backoff =
     Backoff::new(Duration::from_millis(200), Duration::from_secs(2)).growing_by(3.0);
 const RETRIES: usize = 2;
-/// No attempt starts later than this after the first. It leaves room for one
-/// more after a request that hung.
+/// No retry starts later than this after the first attempt. It leaves time for one retry after a
+/// request that timed out.
 const PATIENCE: Duration = Duration::from_secs(20);
 /// The client name that we send. The tunnel routes are only known to work with the names of
 /// Google's own clients.

@@ -1,5 +1,5 @@
-//! Colab's control plane by its `/tun/m` routes. A change is a GET for an XSRF
-//! token, then a POST to the same URL.
+//! Colab's control plane, through its `/tun/m` routes. A request that changes anything is a GET for
+//! an XSRF token, then a POST to the same URL.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,8 +19,7 @@ use crate::AllocateError::{self, Refused, Unanswered};
 use crate::colab::web::{Failure, Reply};
 use crate::{Capacity, Consent, Listing};
 
-/// The time limit for `assign`, which answers once the machine has booted. A TPU can take over 70
-/// s.
+/// The time limit for `assign`, which answers once the machine has booted: over 70 s for some TPUs.
 const ASSIGN_LIMIT: Duration = Duration::from_secs(120);
 const PING_LIMIT: Duration = Duration::from_secs(10);
 
@@ -28,7 +27,7 @@ pub struct Tunnel {
     transport: Transport,
 }
 
-/// What Colab knows of a key.
+/// Whether Colab has already assigned a runtime to an allocation key.
 enum Known {
     Assigned(Box<Assignment>),
     Unassigned { xsrf: Secret },
@@ -69,8 +68,8 @@ impl ControlPlane for Tunnel {
             let Xsrf { token } = reply.json(SERVER)?;
             (reply, _) = self.transport.answer(&url, Call::Post { xsrf: &token }).await?;
         }
-        // A 404 means that there was nothing to release. Only the listing proves that a runtime is
-        // gone.
+        // A 404 means that there was nothing to release. Accepting it is safe, as only Colab's list
+        // of assignments is taken as proof that a runtime is gone.
         let accepted = reply.status.is_success() || reply.status == StatusCode::NOT_FOUND;
         if accepted { Ok(()) } else { Err(reply.error(SERVER)) }
     }
@@ -117,7 +116,7 @@ impl Tunnel {
         self.transport.url(&["assign"], &query)
     }
 
-    /// The one request that can make a runtime.
+    /// Sends the `assign` POST, the only request that can create a runtime.
     async fn assign(
         &self,
         key: Uuid,
@@ -134,8 +133,8 @@ impl Tunnel {
             return Err(Refused(self.refusal(&reply, hardware).await));
         }
         if reply.status == StatusCode::SERVICE_UNAVAILABLE {
-            // Colab uses this status for no stock, but so does a gateway in front of it. So check
-            // whether a runtime was made.
+            // Colab answers 503 when it has no machine free, but a gateway in front of it may also
+            // do so. So check whether a runtime was created.
             let found = self.find(key, hardware).await.map_err(Unanswered)?;
             return found.ok_or_else(|| Refused(refusal::no_stock(hardware)));
         }
@@ -157,7 +156,8 @@ impl Tunnel {
         }
     }
 
-    /// The runtime of an assignment, from the listing if the answer left gaps.
+    /// Converts an assignment to a runtime, using Colab's list of assignments if
+    /// fields are missing.
     async fn complete(&self, assignment: &Assignment) -> Result<Runtime> {
         let runtime = assignment.runtime();
         let whole = runtime.is_ok() && assignment.accelerator.is_some();

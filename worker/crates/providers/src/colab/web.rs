@@ -1,4 +1,4 @@
-//! One bounded HTTP exchange with Google, and what its failure proves.
+//! One HTTP request to Google, limited in time and size, and whether a failed one may have arrived.
 
 use std::time::Duration;
 
@@ -76,7 +76,7 @@ impl Reply {
         })
     }
 
-    /// The error for a status that has no meaning of its own on this route.
+    /// The generic error for an HTTP status that the caller does not handle specially.
     pub fn error(&self, server: &str) -> Error {
         let message = format!("{server} answered {}", self.summary());
         if self.status == StatusCode::TOO_MANY_REQUESTS {
@@ -93,7 +93,7 @@ impl Reply {
         )
     }
 
-    /// The status, with the start of the server's own words if they are text.
+    /// The HTTP status, followed by the start of the response's body unless that is HTML.
     pub fn summary(&self) -> String {
         if self.is_html() {
             return format!("{} with an HTML page", self.status);
@@ -106,7 +106,7 @@ impl Reply {
         }
     }
 
-    /// The body without the prefix that guards it against script inclusion.
+    /// The body without Google's `)]}'` prefix, which guards against cross-site script inclusion.
     fn payload(&self) -> &[u8] {
         self.body.strip_prefix(b")]}'").unwrap_or(&self.body).trim_ascii()
     }

@@ -1,4 +1,4 @@
-//! The JSON of the tunnel routes, and what it means.
+//! The JSON of Colab's `/tun/m` routes, and its conversion to our types.
 
 use std::time::Duration;
 
@@ -39,7 +39,8 @@ pub struct Xsrf {
     pub token: Secret,
 }
 
-/// An entry of the listing, or either answer of `assign`. Any field may be absent.
+/// A runtime in Colab's list of assignments, or the reply to a GET or POST of `assign`. Any field
+/// may be absent.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Assignment {
@@ -49,7 +50,7 @@ pub struct Assignment {
     machine_shape: Value,
     runtime_proxy_info: Option<Proxy>,
     pub outcome: Option<i64>,
-    /// Sent instead of the fields above when the key has no runtime yet.
+    /// An XSRF token, sent instead of the other fields when the allocation key has no runtime yet.
     pub token: Option<Secret>,
 }
 
@@ -112,7 +113,7 @@ pub fn runtime(
     }
 }
 
-/// The field is required, so that `{}` never reads as an empty account.
+/// Colab's list of an account's runtimes. The field is required, so `{}` never reads as "none".
 #[derive(Deserialize)]
 pub struct Assignments {
     pub assignments: Vec<Assignment>,
@@ -133,7 +134,8 @@ pub struct Propagation {
     pub unauthorized_redirect_uri: Option<Url>,
 }
 
-/// Reads `ccu-info`. It is only informational, so missing fields are left out.
+/// Parses the reply of Colab's `ccu-info` route. It is only informational, so fields
+/// may be missing.
 pub fn capacity(info: &Value) -> Capacity {
     let models = |fields: [&str; 2]| {
         let listed = fields.into_iter().filter_map(|field| info[field].as_array()).flatten();
@@ -154,7 +156,7 @@ pub fn capacity(info: &Value) -> Capacity {
     }
 }
 
-/// Google's JSON writes 64-bit integers as strings.
+/// Reads a number, or a string that holds one, as Google's JSON writes 64-bit integers as strings.
 fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.parse().ok())
 }

@@ -1,4 +1,4 @@
-//! Where a server may be, and which token may be shown to it.
+//! Works out a Jupyter server's possible base URLs, and which token may be sent to each.
 
 use base::settings::PREFIX;
 use base::{Code, Error, Result};
@@ -8,7 +8,7 @@ use super::attachment::Attachment;
 use super::options::Address;
 use super::settings::JupyterSettings;
 
-/// What follows a server's base path in the URL of one of its pages.
+/// Path segments that name a Jupyter page, and so mark the end of a server's base path in a URL.
 const PAGES: [&str; 13] = [
     "api",
     "consoles",
@@ -27,7 +27,8 @@ const PAGES: [&str; 13] = [
 /// The most base URLs to try for one link, as each costs a request.
 const MOST_GUESSES: usize = 4;
 
-/// The attachments to try, likeliest first. `earlier` is the one to be replaced.
+/// The combinations of base URL and token to try, likeliest first. `earlier` is the one now in use,
+/// if a session's address is being changed.
 pub fn guesses(
     address: &Address,
     settings: &JupyterSettings,
@@ -43,8 +44,8 @@ pub fn guesses(
                 .with_hint(format!("Give `url`, or set {PREFIX}JUPYTER_URL.")));
         }
     };
-    // A token that belongs to the server in the settings is not carried to another server, even if
-    // a caller typed it.
+    // Reuse the earlier token, but never send the configured server's token to another server, even
+    // if a caller typed it.
     let inherited = |url: &Url| {
         let earlier = earlier?;
         let token = earlier.callers_token()?;
@@ -64,11 +65,11 @@ pub fn guesses(
     Ok(urls.into_iter().map(guess).collect())
 }
 
-/// The base URLs that the server of a page may have. Only the server can tell
-/// whether `/lab/` is its page or its base path.
+/// The possible base URLs of the server behind a page's URL. There may be several, as only the
+/// server can tell whether `/lab/` is its JupyterLab page or its base path.
 fn bases(page: &Url) -> Vec<Url> {
     let names: Vec<&str> = page.path().split('/').filter(|name| !name.is_empty()).collect();
-    // On a hub a name follows `user`, and that name may itself be `user`.
+    // On JupyterHub the segment after `user` is a user name, not a page, and may itself be `user`.
     let is_users_name =
         |at: usize| names[..at].iter().rev().take_while(|name| **name == "user").count() % 2 == 1;
     let cuts = (0..names.len()).filter(|&at| PAGES.contains(&names[at]) && !is_users_name(at));

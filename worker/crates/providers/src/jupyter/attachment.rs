@@ -18,9 +18,9 @@ const ENDPOINT_PREFIX: &str = "jupyter-";
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Attachment {
     pub server: Server,
-    /// Whether the settings name this URL, as opposed to only a caller.
+    /// Whether this URL is the one in the settings. If only a caller gave it, it is not trusted.
     pub is_trusted: bool,
-    /// The token is from the settings, so it must stay with this URL.
+    /// Whether the token came from the settings, in which case it is never sent to another URL.
     has_our_token: bool,
 }
 
@@ -54,7 +54,7 @@ pub fn endpoint(key: &str) -> Result<String> {
     Ok(format!("{ENDPOINT_PREFIX}{}", key::plain(key)?))
 }
 
-/// A private file for each attachment, named by its endpoint.
+/// The folder of attached servers' records: one private file for each, named by its endpoint.
 pub struct Attachments(PathBuf);
 
 impl Attachments {

@@ -1,7 +1,7 @@
 //! The `jupyter` provider: a server that someone else started, by URL and token.
 //!
-//! Nobody can list such servers, and one that does not answer may only have lost
-//! its tunnel. So a runtime is gone when it is released here, and not before.
+//! There is no way to list such servers, and one that does not answer may only have lost its
+//! tunnel. So a runtime counts as gone only once we have released it.
 
 mod address;
 mod attachment;
@@ -52,7 +52,7 @@ fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
 }
 
 impl Jupyter {
-    /// The first guess at which a server answers and accepts the token.
+    /// Tries each possible base URL, and returns the first whose server accepts the token.
     async fn locate(&self, options: &Options, earlier: Option<&Attachment>) -> Result<Attachment> {
         let mut failures = Vec::new();
         let address = options.get(NAME)?;
@@ -62,15 +62,16 @@ impl Jupyter {
                     Some(jupyter::Client::new(&guess.server).python_kernelspec().await?);
                 return Ok(guess);
             };
-            // Another path on a host that gives no answer would only double the wait.
+            // If the host did not answer at all, stop: trying another path would only
+            // double the wait.
             let is_silent = error.detail("http_status").is_none();
             failures.push(explained(error, &guess));
             if is_silent {
                 break;
             }
         }
-        // Prefer a refusal of the token: it comes from Jupyter itself, so that guess had the right
-        // URL.
+        // Report a rejected token ahead of other errors: it comes from Jupyter itself, so that
+        // attempt had the right URL.
         let rank = |error: &Error| match error.code() {
             Code::JupyterTokenRefused => 0,
             _ => 1,

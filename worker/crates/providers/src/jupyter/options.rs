@@ -46,7 +46,7 @@ impl Declared for JupyterArguments {
     }
 }
 
-/// What a caller gave. Either part may be left to the settings, or to the session.
+/// The URL and token that a caller gave. A missing part comes from the settings or the session.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Address {
@@ -55,7 +55,8 @@ pub struct Address {
 }
 
 impl Address {
-    /// `None` if neither is given. A `token` wins over one in the URL.
+    /// Parses a caller's URL and token; `None` if neither is given. `token` overrides one
+    /// in the URL.
     pub fn parse(url: Option<&str>, token: Option<&str>) -> Result<Option<Self>> {
         // Parse the token first, so that it is registered for masking even if the URL is refused.
         let token = token.map(http::token).transpose();

@@ -21,7 +21,7 @@ pub struct JupyterSettings {
 }
 
 pub fn parse(variables: &Variables) -> Result<Arc<dyn Section>> {
-    // The values are not quoted, as either may hold the token.
+    // Errors do not quote the settings' values, as either one may hold the token.
     let invalid = |name: &str, fault: String| {
         Error::new(Code::InvalidSetting, format!("{PREFIX}{name} {fault}"))
     };

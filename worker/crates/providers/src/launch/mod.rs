@@ -1,4 +1,4 @@
-//! What is the same for every Jupyter server that we start, here or on a cluster.
+//! Code shared by the providers that start a Jupyter server, on this machine or on a cluster.
 
 pub mod recipe;
 
@@ -18,7 +18,8 @@ pub fn root_name(session: &str) -> String {
     format!("{readable}-{}", hex::encode(&Sha256::digest(session)[..6]))
 }
 
-/// Keeps our settings and secrets from the command, and so from a server and its kernels.
+/// Removes our settings and secrets from the command's environment, so no server or
+/// kernel sees them.
 pub fn withhold_variables(command: &mut Command, settings: &Settings) {
     for (name, _) in std::env::vars_os().filter(|(name, _)| is_withheld(name, settings)) {
         command.env_remove(name);

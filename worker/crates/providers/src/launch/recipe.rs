@@ -1,4 +1,5 @@
-//! How a server's Python environment is made. It is data, as a cluster's own Python follows it too.
+//! How a Jupyter server's Python environment is made. The steps are data, so that our Python code
+//! on a cluster can follow them too.
 
 use serde::Serialize;
 
@@ -11,7 +12,8 @@ pub struct Recipe {
     /// Imports the server once, which compiles only the modules that are used: far fewer than an
     /// installer would compile.
     pub load: Template,
-    /// The `{base}` for uv where there is no interpreter to name.
+    /// The Python version to ask uv for, as `{base}`, when no particular interpreter
+    /// has been found.
     pub any_base: &'static str,
     pub step_seconds: u64,
 }
@@ -22,8 +24,8 @@ pub struct Installer {
     pub install: Template,
 }
 
-/// A command. Whole words stand for `{uv}`, the `{base}` interpreter, the environment's
-/// `{folder}` and its `{python}`.
+/// A command line with placeholders, each a whole word: `{uv}`, the `{base}` interpreter, and the
+/// environment's `{folder}` and `{python}`.
 pub type Template = &'static [&'static str];
 
 pub const RECIPE: Recipe = Recipe {

@@ -21,7 +21,8 @@ from pathlib import Path
 LOOPBACK = "127.0.0.1"
 # A socket's whole path must fit in 104 bytes, of which Jupyter's file name takes 50.
 LONGEST_SOCKET_PARENT = 24
-# This check imports the packages, as they may be half installed or built for another Python.
+# Tests whether a Python can run our agent. It imports the packages, rather than just finding them,
+# as they may be half installed or built for another Python.
 CAN_HOST_THE_AGENT = """
 import sys
 sys.path = [entry for entry in sys.path if entry]  # A kernel starts without the user's folder too.
@@ -31,7 +32,7 @@ sys.exit(sys.version_info < (3, 9) or ipykernel.version_info < (6,))
 
 
 def keep_descriptors_from_kernels() -> None:
-    """Moves the lock and the log to descriptors that children do not inherit.
+    """Moves the liveness lock (stdin) and the log (stderr) to non-inheritable descriptors.
 
     A kernel that held the lock would make a dead server look alive, and one
     that held the log would copy its programs' output, secrets and all, into it.
@@ -51,7 +52,7 @@ def require_packages() -> None:
 
 
 def listen(address: str, port_file: Path) -> socket.socket:
-    """Takes a free port for good, so that nobody can get it in between.
+    """Binds a free port and keeps it open, so that nobody can take it before Jupyter starts.
 
     Connections wait in its backlog while Jupyter loads.
     """
@@ -85,14 +86,14 @@ def project_python(folders: list[str]) -> Path | None:
 
 
 def activate(python: Path) -> None:
-    """Makes `python` and `pip` in a command mean the kernels' own."""
+    """Makes `python` and `pip` in shell commands refer to the kernels' environment."""
     os.environ["PATH"] = os.pathsep.join([str(python.parent), os.environ.get("PATH") or os.defpath])
     if (python.parent.parent / "pyvenv.cfg").exists():
         os.environ["VIRTUAL_ENV"] = str(python.parent.parent)
     else:
         os.environ.pop("VIRTUAL_ENV", None)
     if python != Path(sys.executable):
-        # An environment made by uv has no pip, and can borrow ours.
+        # An environment made by uv has no pip, so let it use the server's.
         os.environ["COLAB_MCP_SERVER_PYTHON"] = sys.executable
 
 
@@ -108,14 +109,15 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
     from traitlets.config import Config
 
     class OwnKernelOnly(KernelSpecManager):
-        """With no folder to search, the one kernel is the chosen interpreter's."""
+        """Searches no kernelspec folders, so the only kernel is the chosen interpreter's."""
 
         def _kernel_dirs_default(self) -> list[str]:
             return []
 
         def _get_kernel_spec_by_name(self, kernel_name: str, resource_dir: str) -> KernelSpec:
             spec = super()._get_kernel_spec_by_name(kernel_name, resource_dir)
-            # On disk, the history would cost every cell an fsync, and die with the allocation.
+            # Keep IPython's history in memory: on disk it costs each cell an fsync, and is deleted
+            # with the allocation anyway.
             spec.argv = [str(python), *spec.argv[1:], "--HistoryManager.hist_file=:memory:"]
             return spec
 
@@ -127,7 +129,7 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
             """Ignores the user's Jupyter configuration."""
 
         def write_server_info_file(self) -> None:
-            """Keeps the token out of the folder that kernels are told about."""
+            """Writes no server info file, as it would put the token where kernels can read it."""
 
         def write_browser_open_files(self) -> None:
             """Writes no browser redirect files, as they would hold the token too."""
@@ -142,13 +144,13 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
     config.IdentityProvider.token = token
     config.KernelManager.transport = "ipc"
     config.MappingKernelManager.cull_idle_timeout = 0
-    # Output is read from journals, so a replay buffer would only grow.
+    # Output is read from our own log files, so Jupyter's replay buffer would only grow.
     config.MappingKernelManager.buffer_offline_messages = False
     config.ZMQChannelsWebsocketConnection.limit_rate = False
     has_lab = importlib.util.find_spec("jupyterlab") is not None
     address, port = listener.getsockname()
     config.ServerApp.update(
-        # A node is reached under names that it cannot know. The token guards it.
+        # A cluster node is reached under host names that it cannot know. The token guards it.
         allow_remote_access=address != LOOPBACK,
         allow_root=True,
         cookie_secret=os.urandom(32),
@@ -169,7 +171,7 @@ def serve(listener: socket.socket, token: str, python: Path) -> None:
         config.LabApp.update(extension_manager="readonly", log_level="WARN")
     server = Server.instance(config=config)
     server.initialize(argv=[], find_extensions=False)
-    # A cell may delete the root, and no kernel can start from a folder that has been deleted.
+    # Leave the root folder: a cell may delete it, and kernels cannot start from a deleted folder.
     os.chdir(os.sep)
     server.start()
 

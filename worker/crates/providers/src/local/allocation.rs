@@ -60,7 +60,8 @@ impl<'a> Allocation<'a> {
         Ok(names.filter_map(|name| Self::for_key(settings, &name).ok()).collect())
     }
 
-    /// Keys share 16 lock files, as deleting a lock file cannot be made safe.
+    /// Takes this allocation's lock. Allocations share 16 permanent lock files, as deleting a lock
+    /// file cannot be made safe.
     pub async fn gate(&self) -> Result<Gate> {
         let path = self.settings.lock_path(&format!("local-{}", &self.key[..1]));
         FileLock::exclusive(&path).await.map(Gate)
@@ -108,7 +109,7 @@ impl<'a> Allocation<'a> {
         })
     }
 
-    /// The server if it is alive. Requests to it wait until it has loaded.
+    /// The runtime, if its server is alive. The server may still be loading; requests then wait.
     pub async fn runtime(&self) -> Result<Option<Runtime>> {
         let deadline = Instant::now() + START_LIMIT;
         while Instant::now() < deadline {
@@ -127,7 +128,7 @@ impl<'a> Allocation<'a> {
 
     /// Waits until the server answers.
     pub async fn ready(&self) -> Result<Runtime> {
-        // Open the log now, since a listing in another process deletes a dead server's folder.
+        // Open the log now, as another process that lists runtimes deletes a dead server's folder.
         let log = File::open(self.log_path());
         let answered = async {
             while let Some(runtime) = self.runtime().await? {
@@ -148,10 +149,10 @@ impl<'a> Allocation<'a> {
         Err(Error::new(Code::LaunchFailed, message))
     }
 
-    /// Ends every process of the allocation, then deletes all but its root.
+    /// Ends every process of the allocation, then deletes its files, except its root folder.
     pub async fn clear(&self, gate: &Gate) -> Result<()> {
         let record = self.record().ok();
-        // Until the server has a port, it has started nothing.
+        // A dead server that never opened its port started no processes, so it needs no clean-up.
         if self.is_alive(gate)? || self.folder.join("port").exists() {
             self.reap(record.as_ref()).await?;
         }
@@ -166,7 +167,7 @@ impl<'a> Allocation<'a> {
 
     async fn reap(&self, record: Option<&Record>) -> Result<()> {
         let script = self.write_script("reap.py", REAP)?;
-        // The server's own interpreter may have been uninstalled since.
+        // Also try the currently configured Python, as the server's may have been uninstalled.
         let current = self.settings.python.clone();
         let current = current.unwrap_or_else(|| super::environment(self.settings).python());
         let mut cause = String::new();

@@ -31,8 +31,8 @@ impl Environment {
         self.folder.join("bin/python")
     }
 
-    /// Makes the environment unless it is whole, and returns its interpreter.
-    /// A dropped future ends the installer; the next call starts over.
+    /// Creates the environment unless it is complete, and returns its interpreter. Dropping the
+    /// future kills the installer; the next call starts over.
     pub async fn ensure(&self, report: Report<'_>) -> Result<PathBuf> {
         if self.is_whole() && self.is_current() {
             return Ok(self.python());
@@ -70,8 +70,8 @@ impl Environment {
         self.folder.parent().unwrap_or(&self.folder)
     }
 
-    /// Installers share the lock, so one that outlives a killed worker is
-    /// waited for and never has the folder deleted beneath it.
+    /// Takes the environment's lock. Installer processes inherit it, so an installer that outlives
+    /// a killed worker is waited for, and never has the folder deleted beneath it.
     async fn lock(&self, report: Report<'_>) -> Result<Hold> {
         files::create_private_folder(self.home())?;
         let mut told = false;

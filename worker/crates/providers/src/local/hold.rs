@@ -1,7 +1,7 @@
 //! A lock that a child process holds from the instant it exists.
 //!
-//! The lock is taken first and handed over as the child's standard input, so
-//! no moment of a `kill -9` leaves a child that runs without it.
+//! The lock is taken first and handed over as the child's standard input, so whenever the parent is
+//! killed, no child is left running without the lock.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -37,7 +37,7 @@ impl Hold {
         }
     }
 
-    /// A standard input through which a child holds the lock too.
+    /// Returns the lock's file as a standard input, so that a child given it holds the lock too.
     pub fn share(&self) -> std::io::Result<Stdio> {
         self.0.try_clone().map(Stdio::from)
     }

@@ -25,7 +25,7 @@ pub fn tail(file: std::io::Result<File>) -> String {
         file.seek(SeekFrom::Start(start))?;
         let mut bytes = Vec::new();
         file.take(TAIL_BYTES).read_to_end(&mut bytes)?;
-        // A line cut in two could begin with the rest of a secret.
+        // Drop a partial first line: it could begin with the end of a secret, which masking misses.
         let first_whole = bytes.iter().position(|&byte| byte == b'\n').unwrap_or(bytes.len());
         Ok(bytes.split_off(if start == 0 { 0 } else { first_whole }))
     };

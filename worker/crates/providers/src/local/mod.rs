@@ -237,8 +237,8 @@ impl Host for Local {
     }
 }
 
-/// Refuses systems other than Unix: the agent forks its keepers, passes them locks and stops work
-/// by signals.
+/// Refuses systems other than Unix: our agent supervises runs with forked processes, inherited
+/// locks and signals.
 fn check_system(family: &str) -> Result<()> {
     if family == "unix" {
         return Ok(());

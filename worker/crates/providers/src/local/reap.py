@@ -2,8 +2,8 @@
 
 Usage: reap.py PRIVATE_FOLDER
 
-They are known by the COLAB_MCP_PRIVATE that they inherit, never by a stored
-pid, which another program may have been given since.
+The processes are recognised by the COLAB_MCP_PRIVATE variable that they inherit, never by a
+stored pid, which another program may have been given since.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 20
 def is_marked(process: psutil.Process, private: str) -> bool:
     try:
         mark = process.environ().get("COLAB_MCP_PRIVATE", "")
-        # The state directory may have been named by another path at the start.
+        # Compare by file too: the state directory may have had another path at launch.
         return bool(mark) and (mark == private or os.path.samefile(mark, private))
     except (psutil.Error, OSError):
         return False
@@ -49,7 +49,7 @@ def elders(process: psutil.Process) -> set[int]:
 
 
 def members(private: str) -> set[psutil.Process]:
-    """The marked processes, and those below them that cleared their environment."""
+    """The allocation's processes, with any descendants that cleared their environment."""
     everyone = {process: elders(process) for process in psutil.process_iter()}
     everyone.pop(psutil.Process(), None)
     found: set[psutil.Process] = set()

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 /// The status that ssh exits with when it fails itself, and not the remote command.
 pub const FAILED: i32 = 255;
-/// These override the user's configuration, whose values could break our commands and forwards.
+/// The ssh options that we always set, as the user's own values could break our commands.
 const FIXED: [&str; 7] = [
     "BatchMode=yes",
     "ClearAllForwardings=yes",
@@ -26,7 +26,7 @@ const FIXED: [&str; 7] = [
 /// The longest path for a control socket. It must fit in 104 bytes, and ssh adds 17 while creating
 /// it.
 const LONGEST_SOCKET: usize = 86;
-/// What ssh says of a forward that is not allowed, by itself and through a shared connection.
+/// ssh's messages for a forbidden port forward, on a direct and on a shared connection.
 const FORBIDDEN: [&str; 2] = ["administratively prohibited", "refused by peer"];
 const CONFIG_WITHIN: Duration = Duration::from_secs(20);
 
@@ -38,8 +38,8 @@ pub struct Ssh {
 }
 
 impl Ssh {
-    /// Reads the user's configuration for the host. If that shares no connection, our commands
-    /// share one through a socket in `state_dir`.
+    /// Reads the user's ssh configuration for the host. Unless it already sets up connection
+    /// sharing, our commands share a connection through a socket in `state_dir`.
     pub async fn configure(host: &str, state_dir: &Path) -> Result<Self> {
         let mut ssh = Self { host: host.to_owned(), options: Vec::new() };
         let mut asking = tokio::process::Command::from(ssh.command(&["-G"]));
@@ -69,7 +69,7 @@ impl Ssh {
             command.args(["-o", option]);
         }
         command.args(flags).args(["--", &self.host]);
-        // A jump host does not get our options, but with no terminal and no helper it cannot ask.
+        // Disable askpass: a jump host's ssh lacks our `BatchMode`, but then has no way to prompt.
         command.env("SSH_ASKPASS_REQUIRE", "never");
         base::process::detach(&mut command);
         command
@@ -87,7 +87,8 @@ impl Ssh {
         command
     }
 
-    /// Whether the host plainly refuses a forward to this port, which is open on its loopback.
+    /// Whether the host explicitly forbids forwarding to `port`, which must be open
+    /// on its loopback.
     pub async fn forbids_forwarding(&self, port: u16) -> bool {
         let command = self.command(&["-o", "LogLevel=INFO", "-W", &format!("127.0.0.1:{port}")]);
         let mut command = tokio::process::Command::from(command);
@@ -103,7 +104,7 @@ impl Ssh {
     }
 }
 
-/// What to add to the configuration that `ssh -G` has printed.
+/// The ssh options to add, given the user's effective configuration as printed by `ssh -G`.
 fn additions(config: &str, socket: Option<&str>) -> Vec<String> {
     let is_set = |name: &str| {
         let mut settings = config.lines().filter_map(|line| line.split_once(' '));

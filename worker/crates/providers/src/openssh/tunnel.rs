@@ -24,7 +24,7 @@ const OPEN_WITHIN: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
 pub struct Tunnel {
-    /// Holds the port's number and the locks. Deleting it closes the tunnel.
+    /// The folder that holds the tunnel's port number and locks. Deleting it closes the tunnel.
     pub folder: PathBuf,
     pub ssh: Ssh,
     /// The destination as `HOST:PORT`, seen from the ssh host.
@@ -34,7 +34,7 @@ pub struct Tunnel {
 }
 
 impl Tunnel {
-    /// Returns the port, starting the process that holds it if none does.
+    /// Returns the tunnel's local port, first starting its detached process if none is running.
     pub async fn open(&self) -> Result<u16> {
         let _turn = FileLock::exclusive(&self.folder.join("gate")).await?;
         if FileLock::try_exclusive(&self.folder.join("held"))?.is_some() {
@@ -72,7 +72,7 @@ impl Tunnel {
         std::fs::read_to_string(self.folder.join("port")).ok()?.parse().ok()
     }
 
-    /// Takes the port of the previous tunnel if it can, so that links and records stay true.
+    /// Binds the previous tunnel's port if it is free, so that existing links and stored URLs work.
     async fn listen(&self) -> Result<(TcpListener, FileLock)> {
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         let listener = match bind(self.port().unwrap_or(0)).await {
@@ -122,7 +122,7 @@ pub async fn serve(json: &str) -> Result<()> {
     let Some(_held) = FileLock::try_exclusive(&tunnel.folder.join("held"))? else { return Ok(()) };
     let (listener, _proof) = tunnel.listen().await?;
     let port = tunnel.port();
-    // Whoever started us may have stopped listening.
+    // Ignore a write error: the process that started this one may have stopped reading.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), b"open\n");
     let (mut connections, mut looks) = (JoinSet::new(), tokio::time::interval(LOOK_EVERY));
     loop {

@@ -1,4 +1,5 @@
-//! Fills in the options that a caller left out: from the project's last start, then from the settings.
+//! Fills in Slurm options that a caller left out: from those last used in the project, then from
+//! the settings.
 
 use std::path::{Path, PathBuf};
 
@@ -27,7 +28,7 @@ impl SlurmOptions {
         }
     }
 
-    /// Sets every option, whatever the hardware.
+    /// Fills in every option that `given` lacks, without regard to the requested hardware.
     pub fn filled(given: Self, project: &Path, settings: &Settings) -> Result<Self> {
         let configured: &SlurmSettings = settings.section();
         let defaults = Self {
@@ -45,7 +46,7 @@ impl SlurmOptions {
         Ok(given.or(recall(&last_options_path(project, settings))?).or(defaults))
     }
 
-    /// What to submit for this request.
+    /// The options to submit for this request: with defaults, and `gres` fitted to the wanted GPU.
     pub fn for_request(request: &AllocationRequest, settings: &Settings) -> Result<Self> {
         let given: Self = request.options.get(NAME)?;
         given.check()?;
@@ -64,7 +65,7 @@ impl SlurmOptions {
         Ok(Self { gres: Some(gres), pinned: false, ..filled })
     }
 
-    /// Keeps what the caller gave for the project's next start.
+    /// Saves the options that the caller gave, as defaults for the project's next Slurm job.
     pub fn remember(request: &AllocationRequest, settings: &Settings) -> Result<()> {
         let given: Self = request.options.get(NAME)?;
         if !request.options.has(NAME) || given.pinned {
@@ -97,7 +98,7 @@ fn fitted(gres: &str, wanted: &Accelerator) -> Option<String> {
     Some(if items.is_empty() { NO_GRES.to_owned() } else { items.join(",") })
 }
 
-/// A project may use several clusters, whose partitions have nothing in common.
+/// The file of a project's last-used options. Each ssh host has its own, as clusters differ.
 fn last_options_path(project: &Path, settings: &Settings) -> PathBuf {
     let host = settings.section::<SlurmSettings>().host.as_deref().unwrap_or_default();
     let name = Sha256::digest(format!("{host}\n{}", project.display()));

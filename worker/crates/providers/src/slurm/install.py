@@ -25,7 +25,7 @@ def main() -> None:
             os.rename(stage, code)
         except OSError:  # Another process installed it first.
             shutil.rmtree(stage)
-    # Many Pythons cache a module in part when the quota fills, and can then never import it.
+    # Write no .pyc files: on a full quota many Pythons leave a truncated one, which breaks imports.
     sys.dont_write_bytecode = True
     sys.path.insert(0, code)
     importlib.import_module("colab_mcp_cluster.login").answer(home, code, request)

@@ -1,7 +1,7 @@
-//! Calls on the Python that works for us on the login node.
+//! Runs operations in our Python helper on the cluster's login node.
 //!
-//! The command is always the same. The code and every value go by standard
-//! input, so no shell, here or behind ssh, ever sees one.
+//! The command line is a constant. The helper's code and all arguments go by standard input, so no
+//! shell, local or behind ssh, ever sees them.
 
 use std::process::{Command, Stdio};
 use std::sync::{Arc, LazyLock};
@@ -22,11 +22,11 @@ use crate::{launch, programs};
 const START: &str = "import sys,json;exec(json.loads(sys.stdin.buffer.readline()))";
 const INSTALL: &str = include_str!("install.py");
 const MARK: &[u8] = b"colab-mcp ";
-/// A login profile may print without end.
+/// The most output read from the login node, since a login profile may print without end.
 const MOST_OUTPUT_BYTES: u64 = 64 << 20;
 const STDERR_BYTES: usize = 2000;
 const EXIT_WITHIN: Duration = Duration::from_secs(5);
-/// More than the commands behind any one operation may take.
+/// The time limit for an operation: longer than the Slurm commands that it runs may take.
 const ANSWER_WITHIN: Duration = Duration::from_secs(240);
 
 macro_rules! sources {
@@ -35,7 +35,7 @@ macro_rules! sources {
     };
 }
 
-/// Our files on the cluster, and the name of this version of them.
+/// The source files that we install on the cluster, and a hash that names this version of them.
 static CODE: LazyLock<(Value, String)> = LazyLock::new(|| {
     let sources = sources![
         "batch.sh",
@@ -59,7 +59,7 @@ pub enum Event {
     /// The operation has started. Before this event, nothing has been done on the cluster.
     Begun,
     Step(String),
-    /// Slurm has the job, or may have.
+    /// The job has been submitted to Slurm, or may have been.
     Queued,
     /// The helper is listening on this port of the login node's loopback.
     Listening(u16),
@@ -108,7 +108,7 @@ impl Login {
         self.identity.get_or_try_init(identify).await
     }
 
-    /// Fails only if the login node plainly refuses to forward to a port that is open.
+    /// Tests ssh port forwarding to an open port. Fails only if the login node explicitly refuses.
     pub async fn check_forwarding(&self) -> Result<()> {
         let Some(ssh) = self.ssh().await? else { return Ok(()) };
         let probe = || async {
@@ -134,7 +134,8 @@ impl Login {
         in_time(self.call(operation, arguments, |_| {})).await
     }
 
-    /// Dropping the future closes the operation's input, and it exits where that is safe.
+    /// Runs an operation on the login node. Dropping the future closes the helper's stdin, and the
+    /// helper then exits at its next safe point.
     pub async fn call<T: DeserializeOwned>(
         &self,
         operation: &str,
@@ -172,7 +173,7 @@ impl Login {
                 Some(Line::Listening(port)) => on_event(Event::Listening(port)),
                 Some(Line::Error { code, message }) => return Err(refusal(code, &message)),
                 Some(Line::Result(result)) => {
-                    // The cause could quote the result, and with it a token.
+                    // Omit serde's message, which could quote a token from the result.
                     return serde_json::from_value(result).map_err(|_| {
                         Error::new(Code::ProviderReplyInvalid, "the login node's answer is damaged")
                     });
@@ -213,7 +214,7 @@ impl Login {
                 command
             }
         };
-        // A job inherits this environment, and the controller keeps a copy.
+        // Remove our secrets: the job inherits this environment, and Slurm's controller stores it.
         launch::withhold_variables(&mut command, &self.settings);
         Ok(command)
     }

@@ -1,8 +1,8 @@
 //! The `slurm` provider: a Jupyter server in a Slurm job, reached from a login
 //! node or through ssh.
 //!
-//! What is known of a job is kept on the cluster, by the Python beside this
-//! file, so a laptop and a login node run the same code.
+//! Job records are kept on the cluster, by the Python package beside this file, so the same code
+//! runs whether colab-mcp is on a laptop or on a login node.
 
 mod defaults;
 #[cfg(test)]
@@ -56,7 +56,7 @@ pub static DEFINITION: Definition = Definition {
     variables: &["SLURM_CONF", "SSH_AUTH_SOCK", "KRB5CCNAME"],
 };
 
-/// The pauses before going back to a wait that was cut off.
+/// The pauses before reconnecting to the login node, if contact is lost while waiting for a job.
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 
 fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
@@ -67,11 +67,12 @@ fn open(settings: &Arc<Settings>) -> Arc<dyn Provider> {
 struct Slurm {
     settings: Arc<Settings>,
     login: Login,
-    /// Why each lost runtime ended, by key, from the last listing.
+    /// Why each lost runtime ended, by allocation key, as the cluster reported when
+    /// runtimes were listed.
     losses: Mutex<HashMap<String, Loss>>,
 }
 
-/// A job whose server listens.
+/// A Slurm job whose Jupyter server is listening.
 #[derive(Deserialize)]
 struct Served {
     key: String,
@@ -116,7 +117,8 @@ impl Slurm {
         }))
     }
 
-    /// Once the job is queued, only its start or its end ends the wait.
+    /// Submits the job and waits for its server. Once the job is queued, lost connections are
+    /// retried until it starts or ends.
     async fn submit_and_wait(
         &self,
         submission: &Value,
@@ -397,7 +399,8 @@ fn key_of(endpoint: &str) -> &str {
     endpoint.rsplit('-').next().unwrap_or_default()
 }
 
-/// Turns the refusal of a GPU model that the cluster lacks into `no_stock`, so that a fallback is tried.
+/// Turns Slurm's refusal of a GPU model that the cluster lacks into `no_stock`, so that fallback
+/// hardware is tried.
 fn as_no_stock(error: Error, request: &AllocationRequest) -> Error {
     let is_named = ![Accelerator::ANY, Accelerator::NONE].contains(&request.hardware.accelerator);
     let lacks =

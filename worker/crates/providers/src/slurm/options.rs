@@ -1,4 +1,5 @@
-//! What a job asks Slurm for. One struct is the tools' `slurm` argument, the flags and the record.
+//! What a job asks Slurm for. One struct serves as the tools' `slurm` argument, the command-line
+//! flags and the stored options.
 
 use std::ops::RangeInclusive;
 
@@ -31,8 +32,8 @@ impl Declared for SlurmArguments {
     }
 }
 
-// A field's doc comment describes the tools' argument, and its `help` the flag. An empty name
-// asks for the cluster's own default.
+// A field's doc comment describes the tool argument, and its `help` describes the flag. An empty
+// partition, account or qos asks for the cluster's own default.
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema, clap::Args)]
 #[command(next_help_heading = "Slurm options, remembered for this project")]
 pub struct SlurmOptions {
@@ -103,7 +104,8 @@ impl SlurmOptions {
         }
     }
 
-    /// The flags for sbatch. It asks for one task on each node, so that a bare `srun` runs once on each.
+    /// The flags for sbatch. They ask for one task per node, so that a bare `srun` runs
+    /// once on each.
     pub fn flags(&self) -> Vec<String> {
         let names = self.names().map(|(name, value)| format!("--{name}={value}"));
         let counts = [("cpus-per-task", self.cpus), ("mem", self.mem_mb), ("nodes", self.nodes)];
@@ -112,12 +114,13 @@ impl SlurmOptions {
         names.chain(counts).chain(time).chain(["--ntasks-per-node=1".to_owned()]).collect()
     }
 
-    /// The time limit.
+    /// The time limit, in seconds.
     pub fn seconds(&self) -> Option<u64> {
         Some(values::walltime(self.time_limit.as_deref()?)?.as_secs())
     }
 
-    /// The options that are names and are not left to the cluster, as sbatch calls them.
+    /// The text options (partition, gres, account, qos) that are set, under sbatch's
+    /// names for them.
     fn names(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let gres = self.gres.as_deref().filter(|gres| !gres.eq_ignore_ascii_case(NO_GRES));
         let all = [

@@ -16,7 +16,7 @@ pub struct Partition {
     default_partition: bool,
 }
 
-/// Takes lines of `%P|%a|%l|%D|%c|%m|%G`, and leaves out any other.
+/// Parses `sinfo` lines in the format `%P|%a|%l|%D|%c|%m|%G`, and skips any other line.
 pub fn parse(listing: &str) -> Vec<Partition> {
     let mut merged: Vec<(Partition, u64)> = Vec::new();
     for (kind, nodes) in listing.lines().filter_map(row) {
@@ -32,7 +32,7 @@ fn row(line: &str) -> Option<(Partition, u64)> {
     let fields: Vec<&str> = line.split('|').map(str::trim).collect();
     let [name, state, max_time, nodes, cpus, memory, gres] = fields[..] else { return None };
     let number = |text: &str| text.trim_end_matches('+').parse().ok();
-    // Brackets hold `null`, or the sockets that a device is near.
+    // Drop the parts in parentheses, which hold `null` or the CPU sockets that a device is near.
     let gres: String = gres.split(['(', ')']).step_by(2).collect();
     let kind = Partition {
         partition: name.trim_end_matches('*').to_owned(),
@@ -47,7 +47,7 @@ fn row(line: &str) -> Option<(Partition, u64)> {
     Some((kind, number(nodes)?))
 }
 
-/// The values of `gpu` that some partition can meet.
+/// The values of the tools' `gpu` argument that some available partition can provide.
 pub fn eligible(partitions: &[Partition]) -> Vec<String> {
     let up = partitions.iter().filter(|it| it.available);
     let items: Vec<&str> =

@@ -33,7 +33,7 @@ pub struct SlurmSettings {
     pub mem_mb: u64,
     pub time_limit: String,
     pub modules: Vec<String>,
-    /// How long a job may run before its server listens.
+    /// How long a running job has to start its Jupyter server.
     pub ready_seconds: usize,
 }
 

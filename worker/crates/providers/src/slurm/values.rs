@@ -6,7 +6,7 @@ use std::time::Duration;
 const LONGEST_WORD: usize = 200;
 
 pub const CPUS: RangeInclusive<usize> = 1..=4096;
-/// To Slurm, 0 means all that the node has.
+/// The allowed memory per node. To Slurm, 0 means all that the node has.
 pub const MEM_MB: RangeInclusive<usize> = 0..=100_000_000;
 pub const NODES: RangeInclusive<usize> = 1..=4096;
 pub const WORD: &str = "up to 200 letters, digits and `_ . , : / + @ = -`, not led by `-`";

@@ -1,5 +1,5 @@
-//! Access tokens: kept in a private file for each sign-in, and refreshed early
-//! by one task of one process while the others go on or wait.
+//! Google access tokens, cached in a private file for each sign-in. One task refreshes a token
+//! before it expires; other tasks and processes keep using the old one, or wait if it is invalid.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -28,7 +28,7 @@ const LOCK_LIMIT: Duration = Duration::from_secs(50);
 /// in.
 static UNSAVED: Mutex<BTreeMap<PathBuf, Cached>> = Mutex::new(BTreeMap::new());
 
-/// A token, with whose it is and where it came from.
+/// An access token, with the account that it belongs to and the sign-in that it came from.
 #[derive(Clone, Debug)]
 pub struct Bearer {
     pub token: Secret,
@@ -45,12 +45,12 @@ struct Cached {
 }
 
 impl Bearer {
-    /// A token of the chosen account.
+    /// An access token for the Google account that the user has chosen.
     pub async fn current(settings: &Settings) -> Result<Self> {
         Self::of_chosen_account(settings, false).await
     }
 
-    /// A token of this sign-in, whether or not it is the chosen account's.
+    /// An access token from this sign-in, whether or not it belongs to the user's chosen account.
     pub async fn of(settings: &Settings, source: Source) -> Result<Self> {
         Self::obtain(settings, source, None).await
     }
@@ -60,7 +60,7 @@ impl Bearer {
         Self::obtain(settings, self.source.clone(), Some(&self.token)).await
     }
 
-    /// Like `current`, but always asks Google whether the sign-in still holds.
+    /// Like `current`, but always asks Google whether the sign-in is still valid.
     pub async fn verified(settings: &Settings) -> Result<Self> {
         Self::of_chosen_account(settings, true).await
     }
@@ -77,8 +77,8 @@ impl Bearer {
                 Err(error) => Err(error),
             };
             let bearer = match bearer {
-                // The failed sign-in may be another account's, so go on looking for the chosen
-                // account's.
+                // This failed sign-in may belong to another account, so keep looking for one that
+                // belongs to the chosen account.
                 Err(error) if chosen.is_some() && !crate::was_not_reached(&error) => {
                     refusal.get_or_insert(error);
                     continue;
@@ -87,8 +87,8 @@ impl Bearer {
             };
             let Some(chosen) = &chosen else {
                 return match choice::choose(settings, &bearer.owner) {
-                    // Ignore a full disk, as releasing a runtime must work then. The next request
-                    // tries the write again.
+                    // Ignore a full disk when saving the choice, as releasing a runtime must still
+                    // work. The next request tries the write again.
                     Err(error) if !error.is_disk_full() => Err(error),
                     _ => Ok(bearer),
                 };
@@ -101,7 +101,7 @@ impl Bearer {
         Err(refusal.unwrap_or_else(|| source::none_found(settings)))
     }
 
-    /// A new token of this sign-in, which shows that it still holds.
+    /// Gets a new access token from Google, which proves that the sign-in is still valid.
     pub async fn refreshed(settings: &Settings, source: Source) -> Result<Self> {
         let known = Cache::of(settings, &source).read();
         Self::obtain(settings, source, known.as_ref().map(|cached| &cached.token)).await

@@ -1,7 +1,7 @@
-//! Whose account a sign-in is.
+//! Identifies the Google account that a sign-in belongs to.
 //!
-//! Only the listing of the account that allocated a runtime proves it gone, so
-//! two accounts must never get one id, and one sign-in must always keep its id.
+//! A runtime counts as gone only if it is missing from the list of the account that allocated it.
+//! So two accounts must never share an id, and a sign-in must always keep its id.
 
 use base::Result;
 use base64::Engine;
@@ -55,8 +55,8 @@ fn owner(claims: Claims, grant: &Grant) -> Owner {
     let id = match (sub, &email) {
         (Some(sub), _) => format!("google:{sub}"),
         (None, Some(email)) => format!("email:{}", email.to_lowercase()),
-        // Fall back on the refresh token, which belongs to one account. That account's next sign-in
-        // will get a different id, which only keeps a runtime tracked and loses nothing.
+        // Fall back on a hash of the refresh token, which belongs to one account. The account's
+        // next sign-in gets another id, but at worst that leaves an ended runtime still tracked.
         (None, None) => format!("sign-in:{}", grant.fingerprint()),
     };
     Owner { id, label: email.unwrap_or_else(|| "an unnamed Google account".to_owned()) }

@@ -1,4 +1,4 @@
-//! Which account we act as, and bill. It is the first one that was used, until a person changes it.
+//! Which Google account we act as, and bill: the first one used, until a person changes it.
 //!
 //! Other programs write and delete the files that hold sign-ins, so the first file that exists may
 //! be another account's from one day to the next.
@@ -45,8 +45,8 @@ pub fn changed(chosen: &Owner, found: &Owner, source: &Source) -> Error {
     Error::new(Code::AccountMismatch, message).with_hint(HOW_TO_CHOOSE)
 }
 
-/// The file that stores the choice. Each way of selecting a sign-in has its own, since changing a
-/// setting is a deliberate decision by a person.
+/// The file that stores the chosen account. Each way of selecting a sign-in in the settings has its
+/// own file, since a person who changes a setting means to change account.
 fn path(settings: &Settings, selection: &str) -> PathBuf {
     let name = hex::encode(&Sha256::digest(selection)[..8]);
     settings.state_dir.join("google").join("accounts").join(name).with_extension("json")

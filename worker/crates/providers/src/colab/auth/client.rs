@@ -30,7 +30,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Reads the fields that a client's file and a sign-in's file share.
+    /// Parses the OAuth client's fields, which both a client file and a sign-in file have.
     pub fn parse(json: &Value) -> Result<Self, String> {
         let url = |field: &str, default: &str| {
             let url = Url::parse(text(json, field).unwrap_or(default)).ok();
@@ -46,7 +46,7 @@ impl Client {
         })
     }
 
-    /// The first client on this machine, and the file that it came from.
+    /// Finds the first OAuth client on this machine, and returns it with the path of its file.
     pub fn find(settings: &Settings) -> Result<(Self, PathBuf)> {
         let missing =
             |message| Error::new(Code::OauthClientMissing, message).with_hint(HOW_TO_GET_ONE);
@@ -82,7 +82,7 @@ impl Client {
     }
 }
 
-/// Where an installed Colab CLI would keep its client.
+/// The paths at which an installed Colab CLI might keep its OAuth client file.
 fn packaged() -> Vec<PathBuf> {
     let data = path_variable("XDG_DATA_HOME").unwrap_or_else(|| in_home(".local/share"));
     let tool_folders = [
@@ -97,7 +97,7 @@ fn packaged() -> Vec<PathBuf> {
         Some(in_home("pipx/venvs")),
         path_variable("LOCALAPPDATA").map(|local| local.join("pipx/pipx/venvs")),
     ];
-    // The command is PREFIX/bin/colab, or a link to that.
+    // The `colab` command is PREFIX/bin/colab, or a link to that, which gives the install prefix.
     let on_path = programs::find("colab")
         .and_then(|command| Some(command.canonicalize().ok()?.parent()?.parent()?.to_owned()));
     let tools = tool_folders.into_iter().flatten().map(|folder| folder.join(CLI_PACKAGE));

@@ -26,7 +26,7 @@ pub fn read_json(path: &Path) -> Result<Option<Value>, String> {
     }
 }
 
-/// Notepad adds a byte order mark, and PowerShell's `>` writes UTF-16.
+/// Decodes UTF-8 or UTF-16, as Notepad adds a byte order mark and PowerShell's `>` writes UTF-16.
 fn decode(bytes: &[u8]) -> String {
     match bytes {
         [0xff, 0xfe, rest @ ..] => {

@@ -1,6 +1,6 @@
 //! Signing in to Google, and the access tokens that a sign-in gives.
 //!
-//! Nothing here prompts or prints: the terminal's side is the caller's.
+//! Nothing here prompts or prints: the caller handles the terminal.
 
 mod access;
 mod account;
@@ -44,7 +44,7 @@ impl SignIn {
         Ok(Self { client, client_file, listener, authorization })
     }
 
-    /// The page at which to consent.
+    /// The URL of Google's consent page, for the person to open.
     pub fn link(&self) -> &Url {
         &self.authorization.link
     }
@@ -53,8 +53,8 @@ impl SignIn {
         &self.client_file
     }
 
-    /// Takes the browser's redirect or a pasted line, whichever comes first, and
-    /// saves the sign-in. A failure leaves the one before it as it was.
+    /// Waits for the browser's redirect or a pasted line, whichever comes first, and saves the
+    /// sign-in. A failure leaves any previous sign-in unchanged.
     pub async fn finish(
         self,
         settings: &Settings,
@@ -90,13 +90,13 @@ pub struct Account {
     pub file: PathBuf,
 }
 
-/// The current sign-in, once Google has confirmed that it still holds.
+/// The signed-in account, after checking with Google that the sign-in is still valid.
 pub async fn status(settings: &Settings) -> Result<Account> {
     let Bearer { owner, source, .. } = Bearer::verified(settings).await?;
     Ok(Account { owner, origin: source.origin, file: source.path })
 }
 
-/// Changes to the account of the sign-in that has precedence now.
+/// Makes the account of the highest-precedence sign-in the chosen one, for `colab-mcp auth accept`.
 pub async fn accept(settings: &Settings) -> Result<Account> {
     let Bearer { owner, source, .. } =
         Bearer::refreshed(settings, source::first(settings)?).await?;
@@ -119,8 +119,8 @@ pub fn overriding_setting(settings: &Settings) -> Option<&'static str> {
     }
 }
 
-/// Deletes our sign-in and stops using other programs'. Returns their files,
-/// which are left as they are.
+/// Deletes our saved sign-in and stops using other programs' sign-ins. Returns the paths of those
+/// programs' files, which are left untouched.
 ///
 /// Nothing is revoked at Google: that would end every sign-in made with the
 /// same OAuth client, other programs' included.

@@ -41,7 +41,7 @@ pub struct Tokens {
     pub id: Option<Secret>,
 }
 
-/// A request for consent, and what is needed to redeem its answer.
+/// An OAuth consent request, with what is needed to exchange the resulting code for tokens.
 pub struct Authorization {
     pub link: Url,
     pub state: String,
@@ -187,7 +187,7 @@ async fn post(request: HttpRequest) -> Result<HttpResponse> {
         web::send(post.body(request.body().clone()), web::REQUEST_TIMEOUT)
     };
     let reply = match send().await {
-        // A pooled connection may have gone stale since the last refresh.
+        // Retry once, since a pooled connection may have gone stale since the last refresh.
         Err(Failure::Broken(_)) => send().await,
         first => first,
     };

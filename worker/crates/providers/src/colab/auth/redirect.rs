@@ -46,8 +46,8 @@ impl Listener {
         Ok(accepted?.0)
     }
 
-    /// Waits for the redirect that carries `state`. Any other request is turned
-    /// away and ends nothing, as any web page can send one.
+    /// Waits for the OAuth redirect that carries `state`, and returns its code. Other requests are
+    /// rejected without ending the wait, as any web page can send one.
     pub async fn code(&self, state: &str) -> Result<Secret> {
         // Browsers open spare connections that stay silent, so each gets a task.
         let mut visitors = JoinSet::new();
@@ -70,7 +70,7 @@ impl Listener {
 async fn greet(mut stream: TcpStream, state: String) -> Option<Result<Secret>> {
     let mut lines = BufReader::new((&mut stream).take(LARGEST_REQUEST)).lines();
     let request = lines.next_line().await.ok()??;
-    // Closing with headers unread would reset the connection and lose the page.
+    // Read all headers: closing with some unread would reset the connection and lose our reply.
     while !lines.next_line().await.ok()??.is_empty() {}
     let query = request.split(' ').nth(1)?.split_once('?').unwrap_or_default().1;
     let answer = answer_in(query, &state);
@@ -93,7 +93,7 @@ async fn greet(mut stream: TcpStream, state: String) -> Option<Result<Secret>> {
 pub fn pasted(line: &str, state: &str) -> Result<Secret> {
     let line = line.trim().trim_matches(['"', '\'']);
     if !line.contains('=') {
-        // Copied from an address bar, it is still percent-encoded.
+        // A bare code copied from an address bar is still percent-encoded, so decode it.
         let code =
             form_urlencoded::parse(line.as_bytes()).next().map(|(code, _)| Secret::new(code));
         return code.ok_or_else(|| failed("nothing was pasted".to_owned()));
@@ -104,7 +104,7 @@ pub fn pasted(line: &str, state: &str) -> Result<Secret> {
     })
 }
 
-/// `None` if the query does not answer the request that has this state.
+/// The code or error in a redirect's query. `None` if the query's `state` is not this one.
 fn answer_in(query: &str, state: &str) -> Option<Result<Secret>> {
     let field = |name| {
         form_urlencoded::parse(query.as_bytes()).find(|pair| pair.0 == name).map(|pair| pair.1)

@@ -1,7 +1,7 @@
-//! The files that may hold a sign-in, and which of them counts.
+//! The files that may hold a Google sign-in, and their order of precedence.
 //!
-//! They are read afresh for every request, so a new sign-in needs no restart.
-//! Only our own is ever written.
+//! They are read afresh for every request, so a new sign-in needs no restart. Other programs' files
+//! are never written.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -65,7 +65,7 @@ impl Origin {
     }
 }
 
-/// Google's "authorized user" format.
+/// A sign-in's OAuth client and refresh token, in Google's "authorized user" file format.
 #[derive(Clone, Debug, Serialize)]
 pub struct Grant {
     #[serde(flatten)]
@@ -74,7 +74,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// Names this sign-in without revealing it.
+    /// A hash that identifies this sign-in without revealing its refresh token.
     pub fn fingerprint(&self) -> String {
         let parts =
             [self.client.token_uri.as_str(), &self.client.client_id, self.refresh_token.expose()];
@@ -89,7 +89,8 @@ pub struct Source {
     pub grant: Grant,
 }
 
-/// The sign-ins that there are now, in order of precedence. Each file is read when it is reached.
+/// The available sign-ins, in order of precedence. Each file is read only when
+/// iteration reaches it.
 pub fn all(settings: &Settings) -> impl Iterator<Item = Result<Source>> {
     let is_declined = |source: &Source| {
         source.origin.is_borrowed() && declined(settings).contains(&source.grant.fingerprint())
@@ -104,7 +105,7 @@ pub fn first(settings: &Settings) -> Result<Source> {
     all(settings).next().unwrap_or_else(|| Err(none_found(settings)))
 }
 
-/// Names the way in which the settings pick a sign-in.
+/// A key for how the settings select a sign-in: one named file only, or the default search.
 pub fn selection(settings: &Settings) -> String {
     match candidates(settings).first() {
         Some((Origin::Setting | Origin::AdcOnly, path)) => format!("only {}", path.display()),

@@ -6,7 +6,7 @@ import select
 import sys
 from typing import Any
 
-# A login shell may print anything before we start.
+# The prefix of our messages to the worker, which sets them apart from a login shell's own output.
 MARK = "colab-mcp "
 
 

@@ -54,8 +54,8 @@ def locked(path: str) -> "Iterator[int]":
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
-        # Lustre may be mounted without locks. The worker's own locks still allow only one request
-        # at a time for each key.
+        # Ignore failure, as Lustre may be mounted without locks. The worker's own locks still allow
+        # only one request at a time for each allocation key.
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield descriptor

@@ -17,7 +17,7 @@ PROBE = "import os, sys; assert sys.version_info >= (3, 9); print(os.path.realpa
 
 
 def ensure(site: str, code: str, asked: Any) -> str:
-    """Returns the interpreter. Each base Python gets an environment, as modules may choose one."""
+    """Makes the environment if needed and returns its Python. Each base Python gets its own."""
     loaded = ["bash", os.path.join(code, "batch.sh"), *asked["options"]["modules"], "--"]
     uv, base = shutil.which("uv"), _base_python(loaded)
     if base is None:

@@ -1,12 +1,12 @@
-"""One job's folder, which is made before the job and outlasts it. Each record is written once.
+"""A Slurm job's folder, which is made before the job and outlasts it. Each file is written once.
 
-orders    what the node is to run; that it exists says that sbatch has been called
+orders    what the node is to run; its existence shows that sbatch has been called
 id        Slurm's id, from sbatch, the queue or the node
-server    from the node, as the job starts: its name and the token
+server    from the node, as the job starts: the node's name and the server's token
 port      from the node, once the server listens
 place     the node's address and accelerator
 released  we have asked for the job's end
-ended     Slurm has confirmed its end, or it never was
+ended     Slurm has confirmed the job's end, or the job was never queued
 """
 
 import os
@@ -18,7 +18,7 @@ from typing import Any
 
 from . import disk, slurm
 
-# Each final state, with the cause that callers are given and the words for it.
+# Each final Slurm job state, with the cause reported to callers and its wording in messages.
 ENDINGS = {
     "TIMEOUT": ("walltime", "reached its time limit"),
     "DEADLINE": ("walltime", "reached its deadline"),
@@ -31,7 +31,8 @@ ENDINGS = {
     "COMPLETED": ("job_failed", "ended, as its Jupyter server exited"),
 }
 FORGOTTEN = ("runtime_lost", "is no longer known to Slurm")
-# For when Slurm has forgotten the job, or calls a kill for memory a plain failure.
+# Patterns in a job's log, and the final state that each implies. They help when Slurm has forgotten
+# the job, or reports an out-of-memory kill as a plain failure.
 LAST_WORDS = {
     "DUE TO TIME LIMIT": "TIMEOUT",
     "DUE TO PREEMPTION": "PREEMPTED",
@@ -66,7 +67,7 @@ class Job:
         return disk.locked(self.path("lock"))
 
     def cancel(self) -> slurm.Said:
-        """Cancels by name, which needs no id and cannot hit a job that has reused our id."""
+        """Cancels the job by name, which needs no id and cannot hit a job that reused the id."""
         said = slurm.run("scancel", f"--user={os.getuid()}", f"--name={self.name}")
         job = self.read("id")
         if said.succeeded and job and slurm.renamed_state(job, self.key):
@@ -74,7 +75,7 @@ class Job:
         return said
 
     def judge(self, listing: Any) -> Any:
-        """Records the job's end if that is certain, and returns its row if it has one."""
+        """Records the job's end if that is certain, and returns its row in the squeue listing."""
         row = listing["rows"].get(self.name)
         if row and not self.has("id"):
             self.write("id", row["id"])
@@ -86,13 +87,13 @@ class Job:
         if state in WAITING and self.has("server") and self._is_requeued(job):
             self.cancel()
         if state in ENDINGS or (not row and slurm.is_forgotten(job, self.key)):
-            # With no room to record this end, the other jobs must still be listed and cancelled.
+            # Ignore a full disk here, since the other jobs must still be listed and cancelled.
             with suppress(OSError):
                 self._lose(job, state, row["reason"] if row else "None")
         return row
 
     def _is_requeued(self, job: str) -> bool:
-        """Whether the site overruled --no-requeue. A listing may be stale, so ask Slurm again."""
+        """Whether the site requeued the job despite --no-requeue. A listing may be stale."""
         return slurm.field("JobState", slurm.run("scontrol", "show", "job", job).output) in WAITING
 
     def _lose(self, job: str, state: str, reason: str) -> None:
@@ -100,8 +101,8 @@ class Job:
         if state not in LAST_WORDS.values():
             state = next((it for words, it in LAST_WORDS.items() if re.search(words, log)), state)
         cause, what = ENDINGS.get(state, FORGOTTEN)
-        # Only a failed job's reason explains its end. Other jobs keep the reason for which they
-        # were queued.
+        # Slurm's `reason` explains the end only of a failed job. For others it is still the reason
+        # for which they waited in the queue.
         why = f" ({reason})" if state == "FAILED" and reason != "None" else ""
         if state == "FAILED" and not self.has("log"):
             why += f" and left no log; its node may not share {os.path.dirname(self.folder)}"
@@ -113,7 +114,7 @@ class Job:
             os.remove(self.path("server"))  # Its token is of no more use.
 
     def runtime(self, row: Any) -> Any:
-        """What it takes to reach the server, or None if none listens."""
+        """The details needed to connect to the job's server, or None if it is not listening."""
         if not self.has("port"):
             return None
         server, orders = self.read("server"), self.read("orders")

@@ -12,9 +12,9 @@ from . import caller, script, slurm, submit
 from .caller import RefusalError
 from .job import ENDINGS, Job, every
 
-# Slurm gives a job's processes 30 s to end, by default.
+# How long to wait for a cancelled job to end. By default Slurm gives its processes 30 s.
 CANCEL_SECONDS = 45
-# A listing that has only just been made will do for the next question.
+# A cached squeue listing this recent is always reused.
 FRESH_SECONDS = 0.5
 LISTEN_SECONDS = 20
 
@@ -30,7 +30,7 @@ def answer(home: str, code: str, request: Any) -> None:
         caller.tell(error={"code": refusal.code, "message": str(refusal)})
     except OSError as error:
         caller.tell(error={"code": "provider_unreachable", "message": f"on the cluster: {error}"})
-    # A thread may still be waiting on Slurm.
+    # Exit without joining threads, as one may still be waiting on Slurm.
     os._exit(0)
 
 
@@ -38,7 +38,7 @@ class Operations:
     def __init__(self, home: str, code: str, cluster: str) -> None:
         self._home = home
         self._code = code
-        # Clusters may share a home, and each would call the others' jobs unknown.
+        # Keep records per cluster: clusters may share a home, but do not know each other's jobs.
         self._site = os.path.join(home, "clusters", cluster)
         self._queue = slurm.Queue(self._site)
 
@@ -51,7 +51,7 @@ class Operations:
         return {"user": getpass.getuser(), "cluster": cluster, "home": os.path.realpath(self._home)}
 
     def op_listen(self) -> None:
-        """Offers a port that is certain to be open, and returns once it has been reached."""
+        """Opens a port for the worker to test ssh forwarding, and returns once it is reached."""
         with socket.socket() as listener:
             listener.bind(("127.0.0.1", 0))
             listener.listen(1)
@@ -80,7 +80,7 @@ class Operations:
         return {"queued": job.has("orders"), "runtime": job.runtime(None)}
 
     def op_list(self, age: float) -> Any:
-        """A job stays in the list until its end is certain."""
+        """Lists the runtimes, and why lost ones ended. A job is listed until surely ended."""
         jobs = every(self._site)
         served = [job for job in jobs if job.has("port") and not job.has("ended")]
         runtimes = []
@@ -109,7 +109,7 @@ class Operations:
         return is_preempted or slurm.field("JobState", shown) in ("COMPLETING", *ENDINGS)
 
     def op_cancel(self, key: str) -> None:
-        """Returns only once the job is certain to be over, or never to be submitted."""
+        """Cancels the job, and returns only once it has ended or can never be submitted."""
         job = Job(self._site, key)
         with job.lock():
             if not job.has("orders"):

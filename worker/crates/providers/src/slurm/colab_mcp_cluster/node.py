@@ -35,7 +35,8 @@ def main(site: str, key: str) -> None:
     if job.has("server"):
         sys.exit("the job was requeued, and a second run would be a blank machine")
     job.write("id", os.environ["SLURM_JOB_ID"])
-    # Without cgroups Slurm knows a job's processes only as descendants, and keepers detach.
+    # Adopt orphaned processes: without cgroups, Slurm tracks only a job's descendants, and the
+    # processes that supervise our runs detach.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     parent = tempfile.gettempdir()
     scratch = tempfile.mkdtemp(
@@ -80,7 +81,7 @@ def start(job: Job, scratch: str) -> Any:
 
 
 def watch(job: Job, server: int) -> None:
-    """Returns when the job is to end."""
+    """Reaps child processes, and returns or exits when the job should end."""
     deadline = None
     while deadline is None or time.monotonic() < deadline:
         try:

@@ -13,7 +13,7 @@ MOST_OUTPUT_BYTES = 8 << 20
 
 
 def run(home: str, code: str, asked: Any) -> Any:
-    """Returns None if the interpreter cannot run here, as when it is built for other processors."""
+    """Runs a script. Returns None if its Python cannot run here, as if built for another CPU."""
     python = [asked["python"] or sys.executable]
     if asked["modules"]:
         loaded = ["bash", os.path.join(code, "batch.sh"), *asked["modules"], "--", *python]
@@ -36,7 +36,7 @@ def run(home: str, code: str, asked: Any) -> Any:
             start_new_session=True,
         )
         while child.poll() is None:
-            # The worker has hung up, and a cancelled job must not go on using the login node.
+            # Kill the script if the worker hangs up: a cancelled job must not load the login node.
             if select.select([0], [], [], LOOK_SECONDS)[0]:
                 os.killpg(child.pid, signal.SIGKILL)
                 child.wait()

@@ -13,7 +13,8 @@ from .caller import RefusalError
 JOB_PREFIX = "colab-mcp-"
 LISTING_GAP_SECONDS = 2.0
 COMMAND_SECONDS = 60
-# These would filter a listing or change a job. SBATCH_ACCOUNT and its like are the user's defaults.
+# Variables to remove, as they would filter Slurm's listings or alter our job. SBATCH_ACCOUNT and
+# the like are kept, as the user's defaults.
 STEERING = re.compile(
     "SQUEUE_|SCANCEL_|SACCT_|SINFO_"
     "|SBATCH_(ARRAY_INX|WAIT|GRES|GPUS|CPUS_PER_GPU|TRES_PER_TASK|MEM_|ERROR|SIGNAL)"
@@ -29,7 +30,7 @@ class Said(NamedTuple):
 
 def environment() -> "dict[str, str]":
     def is_kept(name: str) -> bool:
-        # The server may itself run in a job, whose shape the new one must not inherit.
+        # colab-mcp may itself run in a Slurm job, whose resources the new job must not inherit.
         is_outer = "SLURM_JOB_ID" in os.environ and name.startswith(("SLURM_", "SRUN_"))
         return bool(CONNECTION.match(name)) or not (is_outer or STEERING.match(name))
 
@@ -76,7 +77,7 @@ def field(name: str, text: str) -> str:
 
 
 class Queue:
-    """A listing has `began`, `ended`, `error`, and our jobs by name in `rows`."""
+    """A shared cache of squeue. A listing has `began`, `ended`, `error`, and `rows` by job name."""
 
     def __init__(self, site: str) -> None:
         self._path = os.path.join(site, "queue.json")
@@ -88,19 +89,20 @@ class Queue:
         return listing or {"began": 0, "ended": 0, "rows": {}, "error": None}
 
     def since(self, moment: float) -> Any:
-        """A listing that began no earlier than this, made now if nobody has."""
+        """Returns a listing begun at or after `moment`, running squeue if the cache is older."""
         with disk.locked(self._path + ".lock"):
             last = self.last()
-            # A listing dated in the future was made before the clock was set back.
+            # Do not reuse a listing dated in the future: it was made before the clock was set back.
             if moment <= last["began"] <= time.time() + LISTING_GAP_SECONDS:
                 return last
             wait = last["ended"] + LISTING_GAP_SECONDS - time.time()
             time.sleep(min(max(wait, 0), LISTING_GAP_SECONDS))
-            # Record the attempt first, so that it counts even if this process dies while waiting.
+            # Record the attempt first, so that it counts towards the rate limit even if this
+            # process dies while waiting for squeue.
             try:
                 disk.write(self._path, {**last, "ended": time.time()})
             except OSError:
-                # A release begins with a listing, so a full disk must not prevent one.
+                # A release needs a listing, so on a full disk just wait out the rate limit instead.
                 time.sleep(LISTING_GAP_SECONDS)
             listing = _list()
             with suppress(OSError):
@@ -134,14 +136,14 @@ def recorded_state(job: str, name: str) -> str:
 
 
 def renamed_state(job: str, key: str) -> str:
-    """The job's state, if it is ours under another name. Its log's path still has the key."""
+    """The job's state if it has been renamed, or "". Its log's path still shows our key."""
     shown = run("scontrol", "show", "job", job).output
     is_renamed = key in shown and field("JobName", shown) != JOB_PREFIX + key
     return field("JobState", shown) if is_renamed else ""
 
 
 def is_forgotten(job: str, key: str) -> bool:
-    """Whether Slurm calls the id invalid, or has given it to another job."""
+    """Whether Slurm reports the job id as invalid, or has given the id to another job."""
     said = run("scontrol", "show", "job", job)
     if said.succeeded:
         return bool(field("JobName", said.output)) and key not in said.output

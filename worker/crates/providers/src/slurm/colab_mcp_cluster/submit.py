@@ -10,10 +10,10 @@ from . import caller, disk, environment, slurm
 from .caller import RefusalError
 from .job import Job
 
-# Any other failure of sbatch may have come after the job was queued.
+# sbatch errors that prove that no job was queued. Any other failure may have come after queueing.
 REJECTED = re.compile(r"^(sbatch: (error|unrecognized|invalid)|cannot run sbatch)", re.MULTILINE)
 IN_DOUBT = re.compile("timed out|socket|transmitted|receive|send|communication", re.IGNORECASE)
-# Far longer than the controller keeps a request waiting.
+# How long to look for a job that sbatch may have queued: far longer than Slurm delays a request.
 DOUBT_SECONDS = 300
 SLOWEST_LISTING_SECONDS = 60
 
@@ -78,7 +78,7 @@ def _root(home: str, asked: Any) -> str:
 
 
 class Wait:
-    """Waits for a job. Its start shows in its folder, so polling of the queue can back off."""
+    """Waits for a job's server. Its start shows in the job's folder, so squeue can back off."""
 
     def __init__(self, job: Job) -> None:
         self._queue = slurm.Queue(job.site)
@@ -89,9 +89,9 @@ class Wait:
         self._failure: Any = None
 
     def until_ready(self, limit: int) -> Any:
-        """The limit counts only the seconds for which the job has run."""
+        """Waits for the server. `limit` counts only the seconds for which the job has run."""
         job, told, running_since = self._job, "", None
-        # From a thread, as a busy controller may take many seconds to answer.
+        # Poll the queue from a thread, as a busy controller may take many seconds to answer.
         threading.Thread(target=self._follow_queue, daemon=True).start()
         while not job.has("ended"):
             if self._failure:
@@ -134,7 +134,7 @@ class Wait:
             self._failure = error
 
     def _rest(self, heard: float) -> None:
-        """Returns when a listing is due, or another process has made one."""
+        """Sleeps until the next squeue listing is due, or another process has made one."""
         while heard != self._began and self._queue.last()["began"] < heard:
             has_run = self._job.has("log")
             gap = 0 if has_run else min((heard - self._began) / 2, SLOWEST_LISTING_SECONDS)
@@ -161,7 +161,7 @@ class Wait:
         is_overdue = listing["began"] - job.read("orders")["asked_at"] > DOUBT_SECONDS
         # A listing may miss a job that exists, so also cancel it before giving up.
         if is_overdue and job.cancel().succeeded:
-            # Should it turn up after all, the job sees this and exits.
+            # If the job starts after all, it finds this `ended` record and exits.
             job.end("refused", f"sbatch queued no job: {job.read('doubt') or 'it did not finish'}")
 
 

@@ -1,7 +1,7 @@
 """Run in the control kernel on each connection: installs the agent and attaches it.
 
-The arguments are the request's metadata and the answer is a payload of the reply, so that
-this text never changes.
+Arguments arrive as the execute request's metadata and the result goes back as a payload of the
+reply, so that this script's text never changes.
 """
 
 
@@ -14,11 +14,12 @@ def _colab_mcp_bootstrap() -> None:
 
     if os.name == "nt":
         raise OSError("a runtime must be Linux or macOS; on Windows, start Jupyter inside WSL")
-    # Many Pythons cache a module in part when the disk fills, and can then never import it.
+    # On a full disk many Python versions write a truncated .pyc, and can then never import the
+    # module.
     sys.dont_write_bytecode = True
     shell = sys.modules["IPython"].get_ipython()
     given = shell.kernel.get_parent("shell")["metadata"]["colab_mcp"]
-    # Hidden, so that it survives `rm -rf /tmp/*`.
+    # The folder's name starts with a dot, so that it survives `rm -rf /tmp/*`.
     hidden = ".colab-mcp-" + given["fingerprint"]
     # `gettempdir` skips a full disk, so first look in each folder that it may have chosen before.
     variables = [os.environ.get(name, "") for name in ("TMPDIR", "TEMP", "TMP")]
@@ -47,7 +48,8 @@ def _colab_mcp_bootstrap() -> None:
     answer = {"state": "missing" if os.path.isdir(private) else "replaced"}
     if os.path.isdir(package):
         if name not in sys.modules:
-            # A file in the user's folder must not stand in for a module that we import.
+            # A file in the user's working directory must not shadow a module that the agent
+            # imports.
             sys.path[:] = [entry for entry in sys.path if entry not in ("", os.getcwd())]
             spec = importlib.util.spec_from_file_location(name, package + "/__init__.py")
             assert spec

@@ -1,8 +1,8 @@
-"""The entry point of the keepers' processes: `fork-server`, or `kernel FOLDER`."""
+"""Entry point of the keepers, which supervise runs: `fork-server`, or `kernel FOLDER`."""
 
 import sys
 
-# Each branch imports only what it needs, as every process keeper is a copy of the fork server.
+# Each branch imports only what it needs, as the fork server's memory is copied for every command.
 if sys.argv[1] == "fork-server":
     from .process import fork_server
 

@@ -1,4 +1,4 @@
-//! Lists the agent's files for embedding, so that a new file needs no entry in any list.
+//! Lists the agent's Python files for embedding in the binary, so that no list is kept by hand.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -24,7 +24,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-/// Adds the files in and below `folder`, which is empty or ends with `/`, by their paths in the package.
+/// Adds the package-relative path of each Python file under `folder`, which is empty or ends with
+/// `/`.
 fn list_python_files(folder: &str, paths: &mut Vec<String>) -> io::Result<()> {
     for entry in fs::read_dir(Path::new(PACKAGE).join(folder))? {
         let entry = entry?;

@@ -1,4 +1,4 @@
-"""The private folder of one allocation: its fingerprint and its root."""
+"""The agent's private folder on a session's runtime, and the root folder of the user's files."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from . import disk, wakeup
 from .refusal import RefusalError
 
 CONTENT = "/content"
-# Stands for the folder in which a disk keeps what its jobs share. Tools accept no such path.
+# A virtual path for the cache folder that all jobs on this disk share. Tools accept no such path.
 STORE = "/store/"
 
 
@@ -22,7 +22,10 @@ class Allocation:
         return os.path.join(self.folder, *parts)
 
     def claim(self, fingerprint: str, root: str | None) -> None:
-        """Marks this machine as the session's own. A repeat changes nothing."""
+        """Writes the fingerprint that marks this machine as the session's.
+
+        A repeat does nothing.
+        """
         if os.path.exists(self.path("incarnation.json")):
             return
         root = os.environ.get("COLAB_MCP_ROOT") or root or os.getcwd()
@@ -39,7 +42,7 @@ class Allocation:
         self.root = record["root"]
 
     def resolve(self, path: str) -> str:
-        """The real place of a caller's path, in which `/content` means the root."""
+        """Converts a caller's path, in which `/content` means the root folder, to a real path."""
         if path.startswith(STORE) and os.pardir not in path.split("/"):
             store = os.environ.get("COLAB_MCP_STORE") or os.path.expanduser("~/.cache/colab-mcp")
             os.makedirs(store, mode=0o700, exist_ok=True)
@@ -59,5 +62,5 @@ class Allocation:
         return real
 
     def shown(self, real: str) -> str:
-        """The inverse of `resolve`."""
+        """Converts a real path to the `/content/...` form that callers use (undoes `resolve`)."""
         return posixpath.normpath(posixpath.join(CONTENT, os.path.relpath(real, self.root)))

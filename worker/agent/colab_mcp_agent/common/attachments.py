@@ -1,4 +1,4 @@
-"""What comes with an operation, beside its arguments."""
+"""The binary buffers and secrets that come with an operation, beside its JSON arguments."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Follows one execution through the kernel's messages, to know when it is over and how."""
+"""Follows one cell's execution through the kernel's messages, to know when and how it ended."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from .disk import Json
 from .kernel_link import KernelLink
 
 FENCE_AFTER_SECONDS = 2.0
-# Output travels on a different socket from the fence's reply, and may arrive a little later.
+# Output travels on a different socket from the reply to our end-of-cell probe (the fence), so it
+# may arrive a little later.
 SETTLE_SECONDS = 0.5
 PATIENCE_SECONDS = 60.0
 
@@ -26,7 +27,7 @@ class Cell:
         self.sent_at = time.monotonic()
         self._is_idle = False
         self._fences: list[str] = []
-        # When a fence was first seen, on each channel.
+        # For each channel, when the first response to a fence request arrived on it.
         self._fenced_at: dict[str, float] = {}
         self.reply: Json = {}
         self.has_begun = False
@@ -51,7 +52,7 @@ class Cell:
             self.began, self.count = True, count if isinstance(count, int) else None
 
     def fence(self) -> None:
-        """Sends a fence.
+        """Sends a fence: a request that the kernel answers only after this execution has ended.
 
         This also wakes a kernel that sleeps in an `await`, so that it sees a signal.
         """
@@ -65,7 +66,8 @@ class Cell:
             self.fence()
         if "shell" not in self._fenced_at:
             return False
-        # The fence's `busy` is published behind all of the cell's output, however large.
+        # The kernel publishes `busy` for the fence request after all of the cell's output, so once
+        # that has arrived on iopub only a short wait is needed.
         patience = SETTLE_SECONDS if "iopub" in self._fenced_at else PATIENCE_SECONDS
         return now - max(self._fenced_at.values()) >= patience
 

@@ -17,7 +17,7 @@ from . import disk, proc_stat
 MARKER = "COLAB_MCP_RUN_ID"
 PR_SET_CHILD_SUBREAPER = 36
 GRACE_SECONDS = 5.0
-# A process that is stuck in a driver survives even KILL, and must not hold the run open for ever.
+# A process stuck in a driver survives even KILL. Give up on it after this long, so the run can end.
 PATIENCE_SECONDS = 30.0
 
 
@@ -28,10 +28,11 @@ def adopt_orphans() -> None:
 
 
 def find(run_id: str, keeper: int | None, session: int | None = None) -> list[psutil.Process]:
-    """Finds the keeper's descendants, and any process with the run's Unix session or marker.
+    """Finds a run's processes: those below `keeper`, in `session`, or marked with `run_id`.
 
-    macOS neither lets a keeper adopt orphans nor shows the environment of its own programs, so
-    there only the session identifies a `sleep` whose shell has exited.
+    `keeper` is the pid of the run's supervising process, and `session` a Unix session id. macOS
+    neither lets a process adopt orphans nor shows the environment of system programs, so there only
+    the session identifies a `sleep` whose shell has exited.
     """
     children: dict[int, list[int]] = {}
     pids = set()
@@ -52,7 +53,8 @@ def find(run_id: str, keeper: int | None, session: int | None = None) -> list[ps
     return [process for process in found if is_alive(process)]
 
 
-# These two run for every process on the machine, so they read /proc: psutil is five times slower.
+# `_parent` and `_is_marked` run for every process on the machine, so they read /proc directly:
+# psutil is five times slower.
 def _parent(pid: int) -> int:
     if sys.platform != "linux":
         return int(psutil.Process(pid).ppid())
@@ -80,7 +82,7 @@ def send(processes: list[psutil.Process], name: str) -> None:
 
 
 class Sweep:
-    """Ends what a stopped process left behind: with TERM, and after a grace with KILL."""
+    """Ends the processes that a run left behind: with TERM, then KILL after a grace period."""
 
     def __init__(
         self, look: Callable[[], list[psutil.Process]], already_asked: list[psutil.Process]
@@ -95,7 +97,7 @@ class Sweep:
         if waited >= GRACE_SECONDS:
             send(left, "KILL")
         else:
-            # A second TERM would cut short the handler of the first.
+            # Send TERM only once to each process, as a second would cut short its signal handler.
             send([process for process in left if process not in self._asked], "TERM")
             self._asked.update(left)
         return not left or waited >= PATIENCE_SECONDS

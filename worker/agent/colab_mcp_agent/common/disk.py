@@ -1,4 +1,4 @@
-"""Small records and locks in the private folder."""
+"""Reads and writes small JSON files (records) and file locks in the agent's private folder."""
 
 from __future__ import annotations
 
@@ -24,12 +24,15 @@ def now() -> int:
 
 
 def encode(value: object) -> bytes:
-    """JSON that any reader accepts: a lone surrogate becomes a question mark."""
+    """Encodes valid UTF-8 JSON: a lone surrogate becomes a question mark."""
     return _ENCODER.encode(value).encode("utf-8", "replace")
 
 
 def content(path: str) -> bytes:
-    """Reads a whole file. A call reads dozens of small ones, and `open` would triple the cost."""
+    """Reads a whole file.
+
+    A request reads dozens of small files, and `open` costs three times more.
+    """
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return b"".join(iter(lambda: os.read(descriptor, READ_BYTES), b""))
@@ -38,7 +41,7 @@ def content(path: str) -> bytes:
 
 
 def put(path: str, content: bytes) -> None:
-    """Writes in place, so it is only for a file that nobody else can see yet."""
+    """Writes a file non-atomically, so use it only where no other process can see the file yet."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
     rest = memoryview(content)
     try:
@@ -57,7 +60,7 @@ def read(path: str) -> Json | None:
 
 
 def write(path: str, record: Json) -> None:
-    """Replaces a record atomically, by way of a temporary file whose name starts with a dot."""
+    """Replaces a JSON file atomically, by way of a temporary file whose name starts with a dot."""
     folder, name = os.path.split(path)
     stage = os.path.join(folder, f".{name}.{os.getpid()}.{threading.get_ident()}")
     put(stage, encode(record))
@@ -65,9 +68,9 @@ def write(path: str, record: Json) -> None:
 
 
 def write_into(reserve: str, path: str, record: Json) -> None:
-    """Replaces a record on a full disk, by overwriting the file `reserve` and renaming it.
+    """Replaces a JSON file on a full disk, by overwriting the file `reserve` and renaming it.
 
-    If the reserve were deleted first, another writer could take the freed space.
+    If `reserve` were deleted first, another writer could take the freed space.
     """
     with open(os.open(reserve, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.write(encode(record))
@@ -76,7 +79,8 @@ def write_into(reserve: str, path: str, record: Json) -> None:
 
 
 def _swap(stage: str, path: str) -> None:
-    # ext4 flushes a file before renaming it over another. An exchange is as atomic, and quicker.
+    # ext4 flushes a file before renaming it over another. RENAME_EXCHANGE is atomic too, and
+    # quicker.
     places = (AT_FDCWD, os.fsencode(stage), AT_FDCWD, os.fsencode(path))
     if _renameat2 and _renameat2(*places, RENAME_EXCHANGE) == 0:
         os.unlink(stage)
@@ -85,7 +89,7 @@ def _swap(stage: str, path: str) -> None:
 
 
 def names(folder: str) -> list[str]:
-    """The records in a folder, in order."""
+    """The sorted names in a folder, without hidden (temporary) files. Empty if it is missing."""
     try:
         return sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except FileNotFoundError:
@@ -100,7 +104,7 @@ def remove(path: str) -> None:
 
 
 def try_lock(path: str) -> int | None:
-    """Returns a descriptor that holds the lock until every copy of it is closed."""
+    """Locks a file until every copy of the returned descriptor is closed. None if it is taken."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,13 +1,13 @@
-"""Writes a run's output to three files that only grow.
+"""Writes a run's output to its journal: three append-only files.
 
-`text` is all that the run printed, in order. Each line of `events` says what the text from
-offset `at` onwards is. `data` holds rich messages, which events point into. A file is written
-before anything that refers to it (data, events, text), so a reader that measures them in the
-opposite order never holds a piece that it cannot explain.
+`text` is all that the run printed, in order. Each line of `events` says what kind of output the
+text from offset `at` onwards is. `data` holds rich messages, which events point into. Each file is
+written before any that refers to it (data, events, text), so a reader that takes their sizes in the
+opposite order never sees text without its event, or an event without its data.
 
-Past its limit, or when the disk is short of room, output goes to an `Overflow`, which holds only
-its end. That end is appended, after a mark that says how much was dropped, when the run or a cell
-ends, when a reader asks for it, and now and then in case the runtime is lost.
+Past the output limit, or when the disk is nearly full, output goes to an in-memory `Overflow`,
+which keeps only the newest part. That part is appended, after a note of how much was dropped, when
+the run or a cell ends, when a reader asks for it, and periodically in case the runtime is lost.
 """
 
 from __future__ import annotations
@@ -25,10 +25,10 @@ from .overflow import KEPT, MESSAGES, Overflow, character_start
 from .run import END_REQUESTS, Run
 
 STREAMS = ("stdout", "stderr")
-# How much of the end is kept, unless the limit itself is less.
+# How much of the newest output is kept past the output limit, unless that limit is smaller.
 END_BYTES, END_BYTES_ON_A_SHORT_DISK = 1_000_000, 64_000
-# The pause before the held output is appended without a request. It doubles each time, to keep the
-# journal small.
+# How long output past the limit stays in memory if no reader asks for it. The pause doubles each
+# time, to keep the journal small.
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 15.0, 600.0
 
 
@@ -38,7 +38,7 @@ class _Log:
         self.size = 0
 
     def append(self, content: bytes) -> int:
-        """Returns how much was written, which is less than all when the disk is full."""
+        """Returns how many bytes were written, which is less than all when the disk is full."""
         rest = memoryview(content)
         try:
             while rest:
@@ -51,7 +51,7 @@ class _Log:
 
 class Journal:
     def __init__(self, run: Run, limit: int, secrets: Collection[str]) -> None:
-        """`limit` is how much of the start of each stream, and of `data`, is kept."""
+        """`limit` is how many bytes are kept from the start of each stream, and of rich output."""
         self._run = run
         self._limit = limit
         self._data, self._events, self._text = (
@@ -76,15 +76,15 @@ class Journal:
         self._keep(name, self._maskers[name].feed(chunk))
 
     def message(self, kind: str, content: Json, plain: str, **layout: object) -> None:
-        """Records a kernel's message, and `plain` as its part of the text.
+        """Records a rich message from the kernel, and appends `plain` to the run's text for it.
 
-        `layout` goes in the event, so that a reader can lay outputs out without loading any.
+        `layout` is stored in the event, so that a reader can arrange outputs without loading them.
         """
         layout = {name: value for name, value in layout.items() if value}
         self._record("message", content, plain, {"type": kind, **layout})
 
     def record(self, kind: str, content: Json, **fields: object) -> None:
-        """An event that points at `content`."""
+        """Stores `content` in the `data` file, and adds an event that points at it."""
         self._record(kind, content, "", fields)
 
     def event(self, kind: str, **fields: object) -> None:
@@ -95,7 +95,8 @@ class Journal:
     def announce(self) -> None:
         """Wakes the agents that wait on the run, if there is new output.
 
-        A keeper calls this whenever it wakes, since it also answers requests for the held output.
+        The run's supervising process (keeper) calls this whenever it wakes, since this also serves
+        readers' requests for the output that is buffered past the limit.
         """
         if self._has_overflowed:
             self._append_end_if_due()
@@ -107,12 +108,12 @@ class Journal:
         return self._maskers["stdout"].mask(value)
 
     def flush(self) -> None:
-        """Writes what was held back in case it began a secret."""
+        """Writes the trailing bytes that were held back because they might begin a secret."""
         for name, masker in self._maskers.items():
             self._keep(name, masker.flush())
 
     def close(self) -> Json:
-        """Returns the figures that belong in the run's last state."""
+        """Closes the journal, and returns the byte counts for the run's final state."""
         self.flush()
         self._append_end()
         self._flush_events()
@@ -161,7 +162,7 @@ class Journal:
             self._append_end()
 
     def _in_turn(self, content: bytes, write: Callable[[bytes], object]) -> None:
-        """Writes what must not be dropped, but never ahead of earlier output."""
+        """Writes content that must not be dropped, queueing it behind any buffered output."""
         if self._overflow.is_empty():
             write(content)
             return
@@ -203,9 +204,9 @@ class Journal:
             self._run.announce()
 
     def _has_what_is_wanted(self, request: str) -> bool:
-        """Whether the held output has a text that the request waits for, or it names none."""
+        """Whether the buffered output has a string that the request waits for, or it names none."""
         cues = [cue.encode() for cue in (disk.read(request) or {}).get("cues", [])]
-        # A colour escape may split such a text, so any escape counts as a match.
+        # A colour escape code may split an awaited string, so any escape counts as a match.
         return not cues or self._overflow.contains([*cues, b"\x1b"])
 
     def _append_end(self) -> None:

@@ -1,4 +1,4 @@
-"""The room that a journal takes on the runtime's disk, which the work itself may need."""
+"""Measures and frees the disk space of a run's output files (journal), as the run may need it."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from .run import JOURNAL_FILES, Run, has_ended
 if TYPE_CHECKING:
     from .. import protocol
 
-# Limits on a journal's size, as shares of the disk's free space. Past the first, the part that is
-# already at home is freed. Past the second, the journal keeps only the end of further output.
+# Limits on the size of a run's output files, as fractions of the disk's free space. Past the first,
+# the part that the worker has already copied is freed. Past the second, only the newest of any
+# further output is kept.
 LARGE_SHARE, LARGEST_SHARE = 1 / 16, 1 / 4
-# A journal may grow by this much before it is measured.
+# How many bytes of output a run may write between two checks of its disk usage.
 MEASURE_EVERY_BYTES = 256 << 10
 BLOCK_BYTES = 512
 FALLOC_FL_KEEP_SIZE, FALLOC_FL_PUNCH_HOLE = 1, 2
@@ -25,7 +26,7 @@ _fallocate = getattr(ctypes.CDLL(None), "fallocate64", None)  # Only Linux has i
 
 
 def exceeds(run: Run, share: float, coming: int = 0) -> bool:
-    """Whether the journal, with `coming` bytes more, takes over `share` of the free space."""
+    """Whether the run's output files, plus `coming` bytes, exceed `share` of the free space."""
     used, free = coming, math.inf
     for name in JOURNAL_FILES:
         with suppress(OSError):
@@ -38,18 +39,18 @@ def exceeds(run: Run, share: float, coming: int = 0) -> bool:
 
 
 def free_start(run: Run, copied: protocol.Cursor) -> None:
-    """Gives back the room of each file's first `copied` bytes. The offsets of the rest stay."""
+    """Frees the first `copied` bytes of each output file by punching a hole. Offsets stay valid."""
     if _fallocate is None:
         return
     for name in JOURNAL_FILES:
         with suppress(FileNotFoundError), open(run.path(name), "r+b") as file:
             mode = FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
-            # A file system that cannot do this refuses, and the file stays as it is.
+            # On a file system that cannot punch holes the call fails, and the file stays as it is.
             _fallocate(file.fileno(), mode, ctypes.c_int64(0), ctypes.c_int64(copied[name]))
 
 
 def delete(run: Run) -> None:
-    """Deletes an ended run's journal. Its folder stays, as the record that its id was acted on."""
+    """Deletes an ended run's output files. Its folder stays, so that its id cannot run again."""
     with suppress(OSError):
         if has_ended(run.state()):
             for name in JOURNAL_FILES:

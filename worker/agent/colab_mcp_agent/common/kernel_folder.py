@@ -1,4 +1,4 @@
-"""A user kernel's folder: which kernel stands behind the name, and the queue of its runs."""
+"""The folder of a named user kernel: which Jupyter kernel has the name, and its queue of runs."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class KernelFolder:
         return any(name.endswith("-" + run.id) for name in disk.names(self.queue))
 
     def setup_mark(self, loop: str) -> str:
-        """A file that exists while the kernel holds what this loop's set-up made."""
+        """The path of a file that exists while the kernel has this loop's set-up variables."""
         return os.path.join(self.folder, "set-up", loop)
 
     def forget_setups(self) -> None:
@@ -55,7 +55,7 @@ class KernelFolder:
         disk.write(os.path.join(self.queue, f"{place:012}-{run.id}"), secrets)
 
     def take_secrets(self, run: Run) -> dict[str, str]:
-        """Reads and erases a run's secrets, so they are on disk only until the keeper sees it."""
+        """Reads a run's secrets from its queue entry, and erases them from the disk."""
         secrets = disk.read(self._entry(run)) or {}
         os.truncate(self._entry(run), 0)
         return secrets
@@ -97,5 +97,5 @@ def is_living(record: Json) -> bool:
 
 
 def birth(process: psutil.Process) -> float:
-    """Seconds from boot to the process's start, which setting the clock moves only on macOS."""
+    """Seconds from boot to the process's start. Setting the clock changes this only on macOS."""
     return process.create_time() - psutil.boot_time()

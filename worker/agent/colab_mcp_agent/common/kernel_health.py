@@ -37,7 +37,7 @@ def send(process: psutil.Process | None, number: int) -> None:
 
 
 def let_exit(process: psutil.Process | None) -> None:
-    """Waits for the kernel to exit, then kills it, as any leftover thread would keep it alive."""
+    """Waits for the kernel to exit, and kills it on a timeout, as a stray thread can keep it up."""
     deadline = time.monotonic() + EXIT_SECONDS
     while process and is_alive(process) and time.monotonic() < deadline:
         time.sleep(0.02)
@@ -56,7 +56,7 @@ def died(pid: int, *, killed: bool = False) -> KernelLostError:
 
 
 def _manner(pid: int) -> str:
-    """How the process died. Only Linux tells, and only until the Jupyter server has reaped it."""
+    """Describes how the process died. Only Linux shows that, and only until Jupyter reaps it."""
     with suppress(OSError, IndexError, ValueError):
         fields = proc_stat.fields(pid)
         if fields[proc_stat.STATE] == b"Z":

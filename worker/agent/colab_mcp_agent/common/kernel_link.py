@@ -1,4 +1,4 @@
-"""Sockets to a user's kernel, joined as a second client through the connection file."""
+"""ZeroMQ sockets to a user's kernel, opened as a second client through its connection file."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ RUN_SCRIPT = (
     "__import__('builtins').exec(__import__('IPython').get_ipython().kernel"
     ".get_parent('shell')['metadata']['colab_mcp']['source'], {})"
 )
-# Numbers that JSON cannot carry become strings, as jupyter_client spells them.
+# Numbers that strict JSON cannot carry become strings, in the form that jupyter_client uses.
 DECODER = json.JSONDecoder(
     parse_constant=lambda name: repr(float(name)),
     parse_int=lambda digits: int(digits) if len(digits) <= LONGEST_INTEGER else digits,
@@ -33,7 +33,10 @@ DECODER = json.JSONDecoder(
 
 
 def connection_info(path: str) -> Json | None:
-    """None if the file stays unreadable. A starting kernel deletes it and writes it anew."""
+    """Reads a kernel's connection file; None if it stays unreadable.
+
+    It retries because a starting kernel deletes the file and writes it again.
+    """
     deadline = time.monotonic() + REWRITE_SECONDS
     while True:
         with suppress(OSError, ValueError), open(path, encoding="utf-8") as file:
@@ -61,13 +64,13 @@ class KernelLink:
     def _open(self, channel: str, info: Json) -> zmq.Socket[bytes]:
         socket = self._context.socket(KINDS[channel])
         socket.linger = 0
-        # With a limit, a kernel that prints faster than we write would lose output and `idle`.
+        # No queue limit, or we would lose output and `idle` from a kernel that outpaces our writes.
         socket.rcvhwm = 0
         socket.sndhwm = 0  # With a limit, sending to a dead kernel would end up blocking.
         if channel == "iopub":
             socket.subscribe(b"")
         else:
-            # The kernel pairs stdin with shell by this identity.
+            # The kernel matches a client's stdin socket to its shell socket by this identity.
             socket.identity = self._session.bsession
         separator = "-" if info["transport"] == "ipc" else ":"
         socket.connect(f"{info['transport']}://{info['ip']}{separator}{info[channel + '_port']}")
@@ -75,25 +78,28 @@ class KernelLink:
         return socket
 
     def watch(self) -> None:
-        """From now on `cut_at` tells when the kernel hung up, and nothing is sent after that."""
+        """Starts watching for a disconnect, which sets `cut_at` and stops all further sending."""
         self._monitor = self._sockets["shell"].get_monitor_socket(zmq.EVENT_DISCONNECTED)
         self._poller.register(self._monitor, zmq.POLLIN)
 
     def send(self, channel: str, kind: str, content: Json, metadata: Json | None = None) -> str:
-        """Returns the message's id."""
+        """Sends a message to the kernel, and returns the message's id."""
         message = self._session.msg(kind, content, metadata=metadata)
         if self.cut_at is None:
             self._session.send(self._sockets[channel], message)
         return str(message["header"]["msg_id"])
 
     def run_script(self, name: str, given: Json) -> str:
-        """Runs a file of `in_user_kernel`, silently and in a namespace of its own."""
+        """Runs a script from `in_user_kernel/` in the kernel, silently and in its own namespace."""
         with open(os.path.join(package.FOLDER, "in_user_kernel", name), encoding="utf-8") as file:
             metadata = {"colab_mcp": {**given, "source": file.read()}}
         return self.execute(RUN_SCRIPT, silent=True, metadata=metadata)
 
     def execute(self, code: str, *, silent: bool, metadata: Json | None) -> str:
-        """A request with metadata is one of ours or a loop's batch, and stays out of history."""
+        """Sends code to run.
+
+        Requests with metadata (our scripts, loop batches) skip the history.
+        """
         content = {
             "code": code,
             "silent": silent,
@@ -105,7 +111,7 @@ class KernelLink:
         return self.send("shell", "execute_request", content, metadata)
 
     def receive(self, seconds: float) -> list[Json]:
-        """Waits for messages or for a wake-up. Each message names its `channel`."""
+        """Waits for kernel messages or the wake-up pipe. Each message gains a `channel` key."""
         seconds = min(seconds, DYING_SECONDS) if self.cut_at else seconds
         ready = dict(self._poller.poll(int(seconds * 1000)))
         is_cut = self._monitor is not None and self._monitor in ready
@@ -126,7 +132,10 @@ class KernelLink:
         return messages
 
     def _parse(self, channel: str, frames: list[bytes]) -> Json:
-        """`Session.deserialize` would also parse dates, which is most of its cost."""
+        """Parses a message.
+
+        Most of the time of `Session.deserialize` goes on dates, which we skip.
+        """
         signature, *frames = frames[frames.index(DELIMITER) + 1 :]
         if not hmac.compare_digest(signature, self._session.sign(frames[: len(PARTS)])):
             raise ValueError("a wrong signature")
@@ -143,6 +152,6 @@ class KernelLink:
             self._monitor = None
 
     def close(self) -> None:
-        """Drops what is unsent, which would otherwise run in the kernel's blank replacement."""
+        """Closes the sockets and drops unsent requests, which a restarted kernel would run."""
         self._unwatch()
         self._context.destroy(linger=0)

@@ -11,12 +11,12 @@ SHORTEST = 4  # Masking anything shorter would mangle ordinary text and hide not
 
 
 def _spellings(value: str) -> tuple[str, ...]:
-    """The forms of a secret in output: kernels use `repr`, and tables and widgets use HTML."""
+    """The forms that a secret takes in output: as is, as `repr`, and escaped for HTML."""
     return value, repr(value)[1:-1], html.escape(value), html.escape(value, quote=False)
 
 
 class Masker:
-    """Masks one stream. A secret may arrive in any number of pieces."""
+    """Masks secrets in one output stream, even if a secret is split across chunks."""
 
     def __init__(self, values: Iterable[str]) -> None:
         spellings = {s for v in values if len(v) >= SHORTEST for s in _spellings(v)}
@@ -27,7 +27,7 @@ class Masker:
         self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
-        """Returns what is safe to write, holding back an end that could begin a secret."""
+        """Returns the masked output, holding back any trailing bytes that could begin a secret."""
         if self._pattern is None:
             return chunk
         data = self._held + chunk
@@ -49,7 +49,7 @@ class Masker:
         return self._pattern.sub(MASK, held) if self._pattern else held
 
     def _open_end(self, data: bytes, start: int) -> int:
-        """The first place from which the rest of `data` is an unfinished secret."""
+        """The first offset from which the rest of `data` could begin a secret, or its length."""
         for place in range(max(start, len(data) - len(self._secrets[0]) + 1), len(data)):
             rest = data[place:]
             if any(len(s) > len(rest) and s.startswith(rest) for s in self._secrets):

@@ -14,7 +14,8 @@ from .disk import Json
 GIB = 1 << 30
 LOW_SHARE = 0.15
 PLENTY = 16 * GIB
-# For each version of cgroups: the limit, the use, and what `memory.stat` calls the page cache.
+# For each version of cgroups: the limit's file, the usage's file, and the page cache's key in
+# `memory.stat`.
 VERSION_1 = ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_{}_file")
 VERSION_2 = ("memory.max", "memory.current", "{}_file")
 
@@ -50,7 +51,7 @@ def shortage(name: str, free: int, total: int, plenty: int) -> str | None:
 
 
 def kills(membership: str = "/proc/self/cgroup", groups: str = "/sys/fs/cgroup") -> int:
-    """How many processes of this one's cgroup have been killed for memory; 0 if unknown."""
+    """How many processes in our cgroup the out-of-memory killer has ended; 0 if unknown."""
     count = 0
     for folder, version in _groups(membership, groups):  # The innermost group's count wins.
         name = "memory.events" if version is VERSION_2 else "memory.oom_control"
@@ -60,7 +61,7 @@ def kills(membership: str = "/proc/self/cgroup", groups: str = "/sys/fs/cgroup")
 
 
 def _groups(membership: str, groups: str) -> Iterator[tuple[str, tuple[str, str, str]]]:
-    """This process's memory group and all above it, since any of them may set the limit."""
+    """This process's memory cgroup and all its ancestors, since any of them may set the limit."""
     with suppress(OSError, ValueError):
         for line in _read(membership).splitlines():
             _, controllers, path = line.split(":", 2)

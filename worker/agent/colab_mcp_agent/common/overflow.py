@@ -1,8 +1,9 @@
-"""Holds the end of a run's output in memory, once the journal has no room for all of it.
+"""Buffers a run's newest output in memory, once its output files (journal) are at their limit.
 
-A journal only grows, so its end cannot be replaced there. The newest output of each source waits
-here instead, and what it pushes out is counted. Output that is within its own limit waits here
-too, and is never dropped, so that everything reaches the journal in the order it was printed.
+Those files are append-only, so their tail cannot be replaced. The newest output of each source
+(stdout, stderr, rich output) waits here instead, and the older bytes that it displaces are counted.
+Output that is within its own limit waits here too, and is never dropped, so that everything reaches
+the journal in the order it was printed.
 """
 
 from __future__ import annotations
@@ -12,11 +13,11 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-# The source of a kernel's rich messages, which can only be dropped whole.
+# The `source` label for a kernel's rich messages, which can only be dropped whole.
 MESSAGES = "rich output"
-# The source of entries that must not be dropped.
+# The `source` label for entries that must not be dropped.
 KEPT = ""
-# Each entry costs far more memory than one byte of output.
+# Entries are limited by count as well as size, since even a one-byte entry has a large overhead.
 MOST_ENTRIES = 20_000
 MOST_KEPT_BYTES = 1 << 20
 
@@ -44,13 +45,13 @@ class Overflow:
         return self._sizes[KEPT] > MOST_KEPT_BYTES or len(entries) > MOST_ENTRIES
 
     def add(self, source: str, content: bytes, write: Callable[[bytes], object]) -> None:
-        """`write` is what will put `content` in the journal."""
+        """Buffers `content`. `write` is the function that will later append it to the journal."""
         self._count += 1
         self._entries[source].append(Entry(self._count, source, content, write))
         self._sizes[source] += len(content)
 
     def trim(self, source: str, room: int) -> int:
-        """Drops a source's oldest output until the rest fits, and returns how much that was."""
+        """Drops a source's oldest output until the rest fits `room`. Returns the bytes dropped."""
         entries, before = self._entries[source], self._sizes[source]
         while len(entries) > 1:
             excess, oldest = self._sizes[source] - room, len(entries[0].content)
@@ -76,7 +77,7 @@ class Overflow:
         return False
 
     def take(self) -> Iterator[tuple[int, Entry]]:
-        """Empties it. Each entry comes with the count of its source's bytes dropped before it."""
+        """Empties the buffer, pairing each entry with the bytes of its source dropped before it."""
         entries, gaps = self._entries, self._gaps
         self._entries, self._gaps = defaultdict(deque), defaultdict(int)
         self._sizes.clear()

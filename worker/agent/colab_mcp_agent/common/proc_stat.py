@@ -1,10 +1,10 @@
-"""What Linux says of a process in `/proc/PID/stat`: one read, where psutil makes several."""
+"""Reads a Linux process's `/proc/PID/stat` in one read, where psutil would make several."""
 
 from __future__ import annotations
 
 from . import disk
 
-# Indexes into `fields`. The field numbers in proc(5) are higher by 3.
+# Indexes into the list that `fields` returns. The field numbers in proc(5) are higher by 3.
 STATE, PARENT, START_TICKS, WAIT_STATUS = 0, 1, 19, 49
 
 

@@ -1,7 +1,8 @@
-"""A run's folder. That it exists is the record that its id has been acted on.
+"""A run's folder on the runtime. Its existence records that the run's id has been used.
 
-`spec.json` says what to do and never changes. `state.json` says how far it has got, and only
-the holder of the keeper's lock writes it. `orders/` holds what was asked of it since.
+`spec.json` says what to do and never changes. `state.json` says how far the run has got, and is
+written only under the lock of the run's supervising process (keeper). `orders/` holds later
+requests to the run, such as signals.
 """
 
 from __future__ import annotations
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
     from .. import protocol
 
 JOURNAL_FILES: tuple[protocol.JournalFile, ...] = ("data", "events", "text")
-# A folder of requests for the output that a keeper holds in memory. It exists once a keeper has
-# held any.
+# The folder in which readers ask for the output that is buffered in memory past the output limit.
+# It is created when a run first buffers any.
 END_REQUESTS = "end-requests"
 RESERVE_BYTES = 8192
 
@@ -44,13 +45,14 @@ class Run:
         return os.path.isdir(self.folder)
 
     def create(self, spec: Json, keeper: str, **state: object) -> bool:
-        """Records the run, whole or not at all. False if its id was taken."""
+        """Creates the run's folder atomically. Returns False if the run's id was already used."""
         stage = Run(self.private, f".{self.id}.{os.getpid()}")
         os.makedirs(stage.path("orders"), exist_ok=True)
         disk.put(stage.path("spec.json"), disk.encode(spec))
         first = {"revision": 0, "status": "queued", "keeper": keeper, **state}
         disk.put(stage.path("state.json"), disk.encode(first))
-        # The room for its last state, so that its end can be recorded on a full disk.
+        # Reserve disk space for the final state, so that the run's end can be recorded on a full
+        # disk.
         disk.put(stage.path("reserve"), bytes(RESERVE_BYTES))
         try:
             os.rename(stage.folder, self.folder)
@@ -61,7 +63,7 @@ class Run:
         return True
 
     def create_unstarted(self, message: str, **more: object) -> None:
-        """Takes the id for a run that will never start."""
+        """Records the run as cancelled before it started, so that its id can never start work."""
         ended = {"status": "cancelled", "cause": "never_started", "ended_at": disk.now()}
         self.create({}, "", message=message, **ended, **more)
 
@@ -72,7 +74,7 @@ class Run:
         return self._record("state.json")
 
     def is_unfinished(self) -> bool:
-        """False also if the run's state has been deleted, since it then cannot be waited for."""
+        """Whether the run has yet to end. False if its state file is gone, as no end will come."""
         try:
             return not has_ended(self.state())
         except (FileNotFoundError, NotADirectoryError):
@@ -103,9 +105,10 @@ class Run:
             return
 
     def end(self, **changes: Unpack[protocol.State]) -> None:
-        """Records its last `status`. Readers then take the journal's size as final."""
+        """Records the run's final state. Readers then take its output files' sizes as final."""
         last = self._changed({"ended_at": disk.now(), **changes})
-        # Rename the reserve first, so that two callers that end the run do not write to one file.
+        # Rename the reserved file first, so that two callers that end the run do not both write to
+        # it.
         room = self.path(f".reserve.{os.getpid()}.{threading.get_ident()}")
         with suppress(FileNotFoundError):
             os.rename(self.path("reserve"), room)
@@ -119,7 +122,7 @@ class Run:
             wakeup.send(os.path.join(pipes, name), self.id)
 
     def give_order(self, order_id: str, order: Json) -> None:
-        """An order is named by its id, so one that is sent again is still carried out once."""
+        """Stores a request to the run, such as a signal. A resent `order_id` has no effect."""
         if not os.path.exists(self.path("orders", order_id)):
             disk.write(self.path("orders", order_id), order)
         self.wake_keeper()

@@ -10,16 +10,17 @@ import psutil
 
 from ..common import disk
 
-# Google Drive has this folder at its top. It tells a mounted Drive from a plain folder that a
-# program made at the same path because nobody had mounted one.
+# Google Drive has this folder at its top level. It distinguishes a mounted Drive from a plain
+# folder that a program made at the same path while Drive was not mounted.
 DRIVE_MARK = ".shortcut-targets-by-id"
 DRIVE_TYPE = "fuse.drive"
 
 
 class Bounds:
-    """The limits of a walk from `top`.
+    """The limits of a directory walk that starts at `top`.
 
-    A mount or image folder that holds `top` is walked, since the caller asked for it.
+    A mount or an image's preinstalled folder that contains `top` is walked, since the caller asked
+    for it.
     """
 
     def __init__(self, root: str, top: str, image_folders: list[str], follows_links: bool) -> None:
@@ -40,7 +41,7 @@ class Bounds:
         return "image_folder" if real_folder in self._image else None
 
     def holds(self, real: str) -> bool:
-        """Whether a link that leads here may be followed."""
+        """Whether a symlink to `real` may be followed: it is in the root and in no other mount."""
         return is_within(real, self._root) and not any(is_within(real, it) for it in self._mounts)
 
 
@@ -48,7 +49,7 @@ def _mount_types() -> dict[str, str]:
     """The type of the file system at each mount point."""
     if sys.platform != "linux":
         return {it.mountpoint: it.fstype for it in psutil.disk_partitions(all=True)}
-    # psutil would also query each mount, and hang on one whose server has gone.
+    # Read /proc directly: psutil would also query each mount, and hang on a dead network mount.
     types = {}
     for line in disk.content("/proc/self/mounts").splitlines():
         _, point, kind, *_ = line.split(b" ")

@@ -1,4 +1,4 @@
-"""Lists and reads the runtime's files, and deletes stages."""
+"""Lists and reads the runtime's files, and deletes the staging folders of unfinished transfers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Chooses the files of a job's next checkpoint, and says whether they may be taken now."""
+"""Chooses the files of a job's next checkpoint, and says whether they are safe to copy now."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ STATE_FILE = "checkpoint-state"
 
 
 class Choice:
-    """One look at the job's folder. `found` starts as all that is selected, less the logs."""
+    """One scan of a job's folder. `found` starts as every selected file except the logs."""
 
     def __init__(
         self,
@@ -32,13 +32,13 @@ class Choice:
         history: History,
         whole: dict[str, list[int]],
     ) -> None:
-        """`whole` has the stamps of the last whole set."""
+        """`whole` has the stamp (inode, size, times) of each file in the last complete set."""
         self._allocation, self._asked, self._history = allocation, asked, history
         folder, usual = allocation.resolve(asked["folder"]), asked["usual"]
         written = Written(usual["since"], history) if usual else None
         self.found = found = CheckpointSet(allocation.root, folder, asked["rules"], written)
         is_running = asked["program"] == "running"
-        # The search for open files is slow, and can be spared while only known logs change.
+        # The search for open files is slow, so skip it if only files named like logs have changed.
         is_unchanged = all(
             whole.get(path) == stamp or checkpoint_logs.has_a_logs_name(path)
             for path, stamp in found.stamps.items()
@@ -51,14 +51,14 @@ class Choice:
             found.left.update(dict.fromkeys(logs[MOST_FILES:], "too_many_logs"))
         self._newer = [path for path, stamp in found.stamps.items() if whole.get(path) != stamp]
         self._saves = saves.Saves(found, history, whole, writing if is_running else None)
-        # Why the newest numbered folder has been left out, if it has.
+        # Why the newest numbered folder (such as `checkpoint-500`) was left out, if it was.
         self.unfinished: saves.UnsettledError | None = None
-        # Whether all that the usual names select is more than may come home.
+        # Whether the files that the default checkpoint patterns select exceed the download limit.
         self._is_over_limit = False
 
     @cached_property
     def _declared(self) -> str | None:
-        """What the program last wrote to its state file, if it uses one."""
+        """What the program last wrote to its checkpoint state file, such as `saved`, or None."""
         state_file = os.path.join(self._allocation.resolve(self._asked["ours"]), STATE_FILE)
         try:
             with open(state_file, errors="replace") as file:
@@ -68,7 +68,7 @@ class Choice:
 
     @cached_property
     def is_guess(self) -> bool:
-        """Whether only the look of the files can show that a save is over."""
+        """Whether the end of a save must be guessed from the files, as nothing else confirms it."""
         patterns = self._asked["patterns"]
         is_one_file = len(patterns) == 1 and list(self.found.stamps) == patterns
         is_vouched_for = self._declared is not None or self._asked["program"] == "finished"
@@ -86,7 +86,7 @@ class Choice:
             self.found.leave_out(beyond)
 
     def check(self) -> None:
-        """Raises unless the files are a whole save."""
+        """Raises `UnsettledError` unless the selected files form a complete save."""
         if self._declared not in (None, "saved"):
             raise saves.UnsettledError("the program has not said that it has finished saving")
         if self._asked["program"] == "finished" or not self.found.stamps:
@@ -97,7 +97,7 @@ class Choice:
             self._saves.check_written(is_declared=self._declared is not None)
 
     def remember(self) -> None:
-        """Makes this set the one with which the next is compared."""
+        """Records the selected files' times, against which the next checkpoint is checked."""
         times = {path: stamp[MODIFIED] for path, stamp in self.found.stamps.items()}
         self._history.whole_times = saves.times_by_role(times)
 
@@ -124,7 +124,8 @@ def _open_for_writing(reals: dict[str, str]) -> dict[str, str]:
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             for file in process.open_files():
-                # Only Linux tells the mode.
+                # Only Linux reports the mode, so elsewhere assume that an open file is being
+                # written.
                 if file.path in paths and (mode := getattr(file, "mode", "w")) != "r":
                     modes[paths[file.path]] = mode
     return modes

@@ -1,4 +1,7 @@
-"""Tells the logs among a job's checkpoints, which must neither hold one back nor count as one."""
+"""Finds the log files among a job's checkpoint files.
+
+A log must neither delay a checkpoint by changing, nor count as a checkpoint.
+"""
 
 from __future__ import annotations
 
@@ -23,24 +26,24 @@ LOG = re.compile(
     re.IGNORECASE,
 )
 TEXT = re.compile(r"\.(txt|csv|tsv|jsonl?|out|err)$", re.IGNORECASE)
-# A curve may be kept in a format that also holds weights.
+# Names of loss or metric histories, which may be saved in a format that is also used for weights.
 CURVE = re.compile(
     r"(^|[-_./])(loss(es)?|history|metrics|logs?|stats|rewards|scores)\.(npy|npz|pkl)$",
     re.IGNORECASE,
 )
-# A file that stays open, or goes on changing, for so long is not merely being saved.
+# A file that stays open, or keeps changing, for this long is taken for a log rather than a save.
 OPEN_NANOSECONDS = 2_000_000_000
 
 
 def has_a_logs_name(path: str) -> bool:
-    # The trackers' folders can hold a run's weights as well.
+    # Experiment trackers' folders (wandb, mlruns) can hold weights as well as logs.
     return bool(LOG.search(path)) and not saves.is_tensors(path)
 
 
 def find(
     found: CheckpointSet, patterns: list[str], writing: dict[str, str], history: History
 ) -> list[str]:
-    """The logs among the files. `writing` has the mode of each file that is open for writing."""
+    """The log files in `found`. `writing` has the mode of each file that is open for writing."""
     names = [os.path.basename(it.rstrip("/")) for it in patterns]
     names = [name for name in names if name.strip("*")]
     weights = {path for path in found.stamps if saves.is_tensors(path) and not CURVE.search(path)}
@@ -52,7 +55,8 @@ def find(
             continue
         if has_a_logs_name(path) or path in known_logs:
             logs.append(path)
-        # With no weights beside it, a growing table is itself what the program resumes from.
+        # If there are no weights, a growing file may be what the program resumes from, so is no
+        # log.
         elif saved_at is not None and _acts_like_a_log(path, stamp, saved_at, writing, history):
             history.logs.append(path)
             logs.append(path)
@@ -62,7 +66,7 @@ def find(
 def _acts_like_a_log(
     path: str, stamp: list[int], saved_at: int, writing: dict[str, str], history: History
 ) -> bool:
-    """Whether it stays open, or has been written twice since the weights were."""
+    """Whether the file stays open, or has been written twice since the weights were saved."""
     is_open, now = path in writing, time.time_ns()
     may_be_log = TEXT.search(path) or CURVE.search(path) or writing.get(path, "").startswith("a")
     if not (may_be_log and (is_open or (stamp[SIZE] and stamp[MODIFIED] > saved_at))):
@@ -73,7 +77,7 @@ def _acts_like_a_log(
     if is_open and was_open and was_saved_at == saved_at:
         return now - seen_at >= OPEN_NANOSECONDS
     if not is_open and not was_open and was_saved_at == saved_at:
-        # A scan can catch one save's file half written, and the next scan find it whole.
+        # Two writes count only if far apart: scans can see one save half written, then complete.
         return stamp[MODIFIED] - modified > OPEN_NANOSECONDS
     history.possible_logs[path] = sighting
     return False

@@ -1,4 +1,4 @@
-"""Clears a job's folder of the last attempt's checkpoints, and puts a good set in their place."""
+"""Clears a job's folder of the last attempt's checkpoints, and restores a complete checkpoint."""
 
 from __future__ import annotations
 
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 
 def reset(allocation: Allocation, asked: protocol.ResetCheckpoint) -> protocol.Cleared:
-    """Empties our own folder, and deletes what `rules` select.
+    """Empties the agent's folder for the job, and deletes the checkpoints that `rules` select.
 
-    Outside the job's folder it deletes only behind `carried` links, whose files are to be restored.
+    Outside the job's folder it deletes only the targets of the symlinks in `carried`, whose files
+    are about to be restored.
     """
     folder, ours = allocation.resolve(asked["folder"]), allocation.resolve(asked["ours"])
     os.makedirs(folder, exist_ok=True)
@@ -33,7 +34,7 @@ def reset(allocation: Allocation, asked: protocol.ResetCheckpoint) -> protocol.C
         if usual:
             found.leave_out(checkpoint_logs.find(found, [], {}, history))
             kept_in_place = saves.oldest_beyond(found, usual["most_bytes"], MOST_FILES) != []
-            # What is newer than this runtime was written by its set-up.
+            # Keep files written since the session claimed this runtime, as its set-up made them.
             began = os.stat(allocation.path("incarnation.json")).st_ctime_ns
             found.leave_out([path for path, it in found.stamps.items() if it[MODIFIED] > began])
         if kept_in_place:
@@ -55,13 +56,13 @@ def _delete(folder: str, found: CheckpointSet, carried: list[str]) -> None:
             disk.remove(real)
     for link in found.links:
         disk.remove(os.path.join(folder, link))
-    # A program may take the newest folder for the newest checkpoint.
+    # Remove empty folders too, as a program may take the newest folder for its newest checkpoint.
     for path in [*found.reals, *found.links, *found.empty_folders]:
         remove_empty(folder, os.path.dirname(path))
 
 
 def _delete_unfinished(folder: str, found: CheckpointSet, history: History) -> None:
-    """For a set that is too large to have come home: deletes only a folder that lacks a part."""
+    """Deletes only half-saved folders, for checkpoints that were too large to download."""
     before = set(found.stamps)
     with suppress(saves.UnsettledError):
         why = saves.Saves(found, history, {}, None).leave_out_unfinished_folders()
@@ -73,18 +74,19 @@ def _delete_unfinished(folder: str, found: CheckpointSet, history: History) -> N
 
 
 def restore(allocation: Allocation, asked: protocol.RestoreCheckpoint) -> None:
-    """Makes the files that have arrived as the program left them. It may pick the newest by time.
+    """Restores the links, times and modes of uploaded checkpoint files.
 
-    The files of a `carried` link have arrived in its place, and move on to where it leads.
+    The times matter because a program may pick its newest checkpoint by time. The files behind a
+    symlink in `carried` were uploaded to the link's own path, and are moved to its target.
     """
     folder, attributes = allocation.resolve(asked["folder"]), asked["attributes"]
 
     def place(path: str) -> str:
-        """Follows every link but the last name."""
+        """Resolves the symlinks in a path's folders, but not in its last component."""
         parent = allocation.resolve(os.path.join(folder, os.path.dirname(path)))
         return os.path.join(parent, os.path.basename(path))
 
-    # A log must not bring back a numbered folder that the set does not have.
+    # A restored log must not recreate a `checkpoint-N` folder that the restored checkpoint lacks.
     folders = {None, *map(saves.folder_of, asked["times"])}
     strays = [path for path in asked["logs"] if saves.folder_of(path) not in folders]
     for path in [*attributes["deleted"], *(strays if asked["times"] else [])]:
@@ -122,7 +124,7 @@ def restore(allocation: Allocation, asked: protocol.RestoreCheckpoint) -> None:
 
 
 def _move(source: str, target: str) -> None:
-    """Moves a file, or all in a folder, beside whatever else the target holds."""
+    """Moves a file, or merges a folder's contents into `target`, keeping its other files."""
     if os.path.isdir(source):
         for name in os.listdir(source):
             _move(os.path.join(source, name), os.path.join(target, name))

@@ -1,4 +1,4 @@
-"""Finds the files of a job's checkpoint set, also those that links lead to."""
+"""Finds the files of a job's checkpoint, including those reached through symlinks."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .scanning import Scan
 if TYPE_CHECKING:
     from .. import protocol
 
-# More would not fit in a message.
+# A longer list of paths would not fit in one message to the worker.
 MOST_ALIASES = MOST_FILES = 20_000
 MOST_LINKS_IN_A_ROW = 40
 # A path that is left out for one of these reasons loses no data.
@@ -27,19 +27,20 @@ COMPANION = re.compile(r"\.?[^.]*|.*\.(json|ya?ml|txt|npy|npz|bin)")
 
 
 class Written:
-    """Tells what the program wrote, in this attempt or an earlier one, from what it was given."""
+    """Tests whether the job's program wrote a file, in this attempt or an earlier one."""
 
     def __init__(self, since: int, history: History) -> None:
         self._since, self._restored = since, history.restored
 
     def __call__(self, status: os.stat_result) -> bool:
-        # An unpacked archive has only a new ctime, and a wrong clock gives only a new mtime.
+        # Both times must be new: unpacking an archive gives only a new ctime, and a wrong clock
+        # only a new mtime.
         is_new = min(status.st_mtime_ns, status.st_ctime_ns) > self._since
         return is_new or str(status.st_ino) in self._restored
 
 
 class _LinkScan(Scan):
-    """Follows no link, and notes every one that it meets, whatever the rules say of it."""
+    """A scan that follows no symlinks, but lists all that it meets, even unselected ones."""
 
     def __init__(self, root: str, rules: list[tuple[str, bool | None]]) -> None:
         super().__init__(root, rules)
@@ -51,12 +52,12 @@ class _LinkScan(Scan):
         return entries
 
     def empty_folders(self) -> list[str]:
-        """Those that the rules select, and do not merely search. Each ends with a slash."""
+        """The empty folders that the rules select, not merely search. Each ends with a slash."""
         return [path for path in self._empty if self._rules.skipping(path[:-1]) is None]
 
 
 class _UsualScan(_LinkScan):
-    """A search of the whole folder, which also finds logs and passes over what is installed."""
+    """A scan for the default patterns, which also finds logs and skips environments and caches."""
 
     def entries_of(self, real_folder: str) -> list[os.DirEntry[str]]:
         entries = super().entries_of(real_folder)
@@ -69,13 +70,16 @@ class _UsualScan(_LinkScan):
 
 
 class CheckpointSet:
-    """One look at what the rules select. Paths start at the job's folder.
+    """One scan of the checkpoint files that the rules select.
 
-    A file in that folder is in the set once, under its own path. One that lies elsewhere under the
-    root is in it under the path that leads to it through a link.
+    Paths are relative to the job's folder.
 
-    With `written`, the rules are the usual names and not the caller's. The set then has only what
-    the program wrote in its own folder, with the small files beside it.
+    A file in that folder is listed once, under its own path. A file elsewhere under the runtime's
+    root is listed under the path that reaches it through a symlink.
+
+    With `written`, the rules are the default checkpoint patterns and not the caller's. The set then
+    has only the matching files that the program wrote in its own folder, and the small files beside
+    them.
     """
 
     def __init__(
@@ -88,11 +92,12 @@ class CheckpointSet:
         self._root, self._folder, self._rules, self._written = root, folder, Rules(rules), written
         self._modes: dict[str, int] = {}
         self.stamps: dict[str, list[int]] = {}
-        # Where each file really is.
+        # The real path of each file, with symlinks resolved.
         self.reals: dict[str, str] = {}
         # The target that each link gets when it is restored.
         self.links: dict[str, str] = {}
-        # The further paths by which links lead to a file of the set.
+        # Maps each extra path that reaches a checkpoint file through a symlink to the file's own
+        # path.
         self.aliases: dict[str, str] = {}
         # The paths that have content but cannot be included, each with the reason.
         self.left: dict[str, str] = {}
@@ -126,7 +131,8 @@ class CheckpointSet:
         for path in paths:
             del self.stamps[path], self.reals[path]
         self.aliases = {alias: path for alias, path in self.aliases.items() if path in self.stamps}
-        # A link would bring back the numbered folder that holds it.
+        # Drop the symlinks in those files' `checkpoint-N` folders, or a restore would recreate
+        # them.
         gone = set(map(saves.folder_of, paths)) - {None}
         self.links = {it: to for it, to in self.links.items() if saves.folder_of(it) not in gone}
 
@@ -134,8 +140,8 @@ class CheckpointSet:
         return not all(os.path.exists(os.path.join(self._folder, link)) for link in self.links)
 
     def attributes(self, given: list[str]) -> protocol.Attributes:
-        """What a restart needs beside the files. `given` are checkpoints from the source."""
-        # An empty numbered folder is a save that has only just begun.
+        """The modes, times and deletions to restore. `given` lists checkpoints sent as source."""
+        # Skip an empty `checkpoint-N` folder, as it is a save that has only just begun.
         saved = {None, *map(saves.folder_of, self.stamps)}
         empty = [path for path in self.empty_folders if saves.folder_of(path) in saved]
         folders: set[str] = set()
@@ -161,7 +167,7 @@ class CheckpointSet:
         return attributes
 
     def _is_programs(self, path: str) -> bool:
-        """Whether a link or a folder counts. Among the caller's own patterns, all do."""
+        """Whether the program wrote this link or folder. Always true with the caller's patterns."""
         with suppress(OSError):
             return not self._written or self._written(os.lstat(os.path.join(self._folder, path)))
         return False
@@ -207,7 +213,8 @@ class CheckpointSet:
         next_place = os.path.normpath(os.path.join(os.path.dirname(place), text))
         if not is_within(real, self._root):
             return text
-        # The next runtime has no link but those of the set, and its root may lie elsewhere.
+        # Use a relative target, through no links but the checkpoint's own: the next runtime has no
+        # others, and its root may lie elsewhere.
         is_to_a_link = os.path.relpath(next_place, self._folder) in links
         return os.path.relpath(next_place if is_to_a_link else real, os.path.dirname(place))
 
@@ -249,7 +256,7 @@ class CheckpointSet:
             self.left[self._link_in(path) or path] = "too_many_links"
 
     def _own_path(self, path: str) -> str:
-        """The path with the set's links followed, as far as they stay in the job's folder."""
+        """Resolves the checkpoint's symlinks in a path, as far as they stay in the job's folder."""
         for _ in range(MOST_LINKS_IN_A_ROW):
             link = self._link_in(path)
             if link is None:

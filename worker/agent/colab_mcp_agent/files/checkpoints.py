@@ -1,9 +1,10 @@
-"""Offers a job's checkpoints for the way home, and only while they are whole.
+"""Offers a job's checkpoint files to the worker for download, but only as a complete set.
 
-The `frozen` folder has an entry for each file of the last whole set. Most are links to the
-program's own files, and take no room: the worker checks the hash of the set that arrives, so it
-rejects one that the program has written to meanwhile. Where the disk has room to spare, a new file
-is copied instead until it is home, so that a link that is slower than the program still gets a set.
+The `frozen` folder is a snapshot with an entry for each file of the last complete set. Most entries
+are symlinks to the program's own files, and take no space: the worker checks the hash of the set
+that arrives, so it rejects one that the program has written to meanwhile. Where the disk has space
+to spare, a new file is copied instead until it has been downloaded, so that a download can finish
+even if the program saves faster than the network carries.
 """
 
 from __future__ import annotations
@@ -36,18 +37,19 @@ if TYPE_CHECKING:
 
 LOOK_SECONDS = 0.1
 MOST_LEFT_NAMED = 1000
-# Copies are made only if that leaves room for one more set, and this much beside it.
+# Checkpoint files are copied only if that leaves space for one more save, plus this many bytes.
 SPARE_BYTES = 2 << 30
-# Copies are deleted as soon as less than this is free.
+# Our copies of checkpoint files are deleted as soon as fewer bytes than this are free.
 LEAST_FREE_BYTES = 1 << 30
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
-# The folders whose copies a thread is guarding. An entry changes only under its folder's lock.
+# The folders for which a thread is watching free space, ready to delete their checkpoint copies. An
+# entry changes only under its folder's lock.
 _guarded: set[str] = set()
 
 
 def freeze(allocation: Allocation, asked: protocol.FreezeCheckpoint) -> protocol.Frozen:
-    """Brings the frozen set up to date if that is safe, and describes it either way."""
+    """Updates the checkpoint snapshot if no save is under way, and describes it either way."""
     ours = allocation.resolve(asked["ours"])
     os.makedirs(ours, exist_ok=True)
     deadline = time.monotonic() + asked["wait"]
@@ -69,7 +71,7 @@ def freeze(allocation: Allocation, asked: protocol.FreezeCheckpoint) -> protocol
                 if error.errno not in NO_ROOM:
                     raise
                 frozen.discard()
-                # The set was found whole before anything was written.
+                # The files were checked for completeness before the write that ran out of space.
                 is_whole = update.choice.unfinished is None
                 answer = {"unsettled": "the runtime's disk is full", "is_whole": is_whole}
             history.save()
@@ -77,7 +79,7 @@ def freeze(allocation: Allocation, asked: protocol.FreezeCheckpoint) -> protocol
             if not may_settle or time.monotonic() >= deadline:
                 described = frozen.described(asked["home"])
                 return {**described, **update.choice.described(MOST_LEFT_NAMED), **answer}
-        # A search of a large folder must leave the program most of the processor.
+        # Sleep as long as the scan took, so that scans of a large folder leave the program its CPU.
         time.sleep(max(LOOK_SECONDS, min(time.monotonic() - began, asked["wait"])))
 
 
@@ -91,7 +93,7 @@ def free_copies(allocation: Allocation, asked: protocol.FreeCheckpointCopies) ->
 
 
 class Frozen:
-    """The last complete checkpoint set. Use it only while holding `_locked(ours)`."""
+    """The snapshot of the last complete checkpoint. Use it only while holding `_locked(ours)`."""
 
     def __init__(self, ours: str) -> None:
         self.ours = ours
@@ -100,7 +102,7 @@ class Frozen:
         self.index = {**_empty_index(), **(disk.read(self._index_file) or {})}
 
     def id(self) -> str | None:
-        """A hash over the set, which the worker works out again from what arrives."""
+        """A hash of all the snapshot's paths and contents, which the worker checks on download."""
         digests, whole = self.index["digests"], hashlib.sha256()
         for path in sorted(digests, key=str.encode):
             whole.update(f"{path}\0{digests[path]}\0".encode())
@@ -130,7 +132,7 @@ class Frozen:
         return described
 
     def _is_intact(self) -> bool:
-        """Whether the files that were not copied are still as they were."""
+        """Whether the files that the snapshot links to, rather than copies, are unchanged."""
         try:
             return all(
                 list(file_content.stamp(os.stat(entry))) == stamp
@@ -141,7 +143,7 @@ class Frozen:
             return False
 
     def publish(self, index: Json, staged: dict[str, str]) -> None:
-        """Replaces the set. The folder is ignored while it has no index, so a crash is harmless."""
+        """Replaces the snapshot. A crash is harmless, as the folder is ignored without an index."""
         old, self.index = self.index["digests"], _empty_index()
         disk.remove(self._index_file)
         if not old:
@@ -175,14 +177,14 @@ class Frozen:
         self.index = _empty_index()
 
     def guard(self) -> None:
-        """Watches the disk for as long as there are copies, as the worker may go to sleep."""
+        """Starts a thread to delete the copies if the disk fills, as the worker may be asleep."""
         if self.index["spare_copies"] and self.ours not in _guarded:
             _guarded.add(self.ours)
             threading.Thread(target=_guard, args=(self.ours,), daemon=True).start()
 
 
 class Update:
-    """One attempt to freeze the files as they are now."""
+    """One attempt to update the checkpoint snapshot from the files as they are now."""
 
     def __init__(
         self,
@@ -199,7 +201,8 @@ class Update:
     def carry_out(self) -> None:
         found, old = self.choice.found, self._frozen.index
         if not found.stamps:
-            # Keep the older set, but tell the worker which paths are now left out.
+            # No checkpoint file was found. Keep the old snapshot, but report the paths now left
+            # out.
             old["left"] = found.left
             return
         if not self._is_frozen(found):
@@ -214,7 +217,7 @@ class Update:
             again.check()
             self._freeze_as_room_allows(found)
             self.choice.remember()
-        # While the program runs, it is no fault that its next save has begun.
+        # An unfinished newer save is an error only if the program has ended.
         if self.choice.unfinished and self._asked["program"] != "running":
             raise self.choice.unfinished
 
@@ -227,7 +230,7 @@ class Update:
                 self._freeze(found, makes_copies=True)
                 return
             except OSError as error:
-                # The program has taken the room since, or a quota allows less than is free.
+                # Use links instead if the program has filled the disk since, or a quota is hit.
                 if error.errno not in NO_ROOM:
                     raise
         self._frozen.give_up_copies()
@@ -242,7 +245,7 @@ class Update:
         ]
 
     def _has_room_for_copies(self, found: CheckpointSet) -> bool:
-        # A program that has ended no longer changes its files.
+        # Copies are needless once the program has ended, as it no longer changes its files.
         if self._asked["program"] != "running":
             return False
         copies = sum(found.stamps[path][SIZE] for path in self._changed(found))
@@ -263,7 +266,8 @@ class Update:
                 real = found.reals[path]
                 with _reading(path):
                     if not bounds.holds(real):
-                        # A pull follows no link into a mount, so a file there is always copied.
+                        # A download follows no symlink into a mount, so a file there is always
+                        # copied.
                         digests[path] = _copy(real, stage, least_free=0)
                     elif makes_copies:
                         digests[path] = _copy(real, stage, LEAST_FREE_BYTES)
@@ -311,7 +315,7 @@ def _free(folder: str) -> int:
 
 
 def _guard(ours: str) -> None:
-    """Gives the copies up when the disk runs short, and ends once there are none."""
+    """Deletes the checkpoint copies when the disk runs short. Returns once there are none."""
     index_file, seen = os.path.join(ours, "frozen.json"), None
     try:
         while True:
@@ -333,7 +337,7 @@ def _guard(ours: str) -> None:
 
 
 def _copy(real: str, stage: str, least_free: int) -> str:
-    """Returns the hash. It fails as on a full disk once less than `least_free` is left."""
+    """Copies a file and returns its hash. Raises ENOSPC once free space is below `least_free`."""
     digest = hashlib.sha256()
     with file_content.open_regular(real) as source, open(stage, "wb") as out:
         while chunk := source.read(file_content.CHUNK_BYTES):

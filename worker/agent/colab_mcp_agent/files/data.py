@@ -1,7 +1,8 @@
-"""Gives a job the stored copy of a `data` folder, as hard links, so that it takes no more room.
+"""Fills a job's `data` folder with hard links to a cached copy, so that it takes no more space.
 
-The files are read-only, but a program that runs as root can still change them in place. So a record
-beside the copy says what it looked like when it was whole, and it is used only if it still does.
+The files are read-only, but a program that runs as root can still change them in place. So a JSON
+file beside the copy holds a hash of the files' sizes, times and inodes, and the copy is used only
+while that hash matches.
 """
 
 from __future__ import annotations
@@ -33,10 +34,11 @@ def link(allocation: Allocation, asked: protocol.LinkData) -> protocol.DataLinke
         if disk.read(record_path) != record:
             return {"linked": False}
     elif asked["files"] != len(files):
-        # The push could not tell which of these files the local folder once had.
+        # The cached copy has the wrong file count. The upload could not tell which files were
+        # deleted locally, so discard the copy.
         shutil.rmtree(stored, ignore_errors=True)
         return {"linked": False}
-    # Its time also tells `colab-mcp clean` when the copy was last used.
+    # This file's modification time also tells `colab-mcp clean` when the copy was last used.
     disk.write(record_path, record)
 
     top = allocation.resolve(asked["folder"])
@@ -48,7 +50,7 @@ def link(allocation: Allocation, asked: protocol.LinkData) -> protocol.DataLinke
 
 
 def _walk(top: str) -> tuple[list[str], dict[str, os.stat_result]]:
-    """The folders, and all else, by their paths from `top`."""
+    """Lists the folders under `top`, and the status of every other entry, by relative path."""
     folders, files = [""], {}
     for folder in folders:
         with suppress(FileNotFoundError), os.scandir(os.path.join(top, folder)) as entries:

@@ -1,4 +1,4 @@
-"""What files hold: their hashes, their blocks' checksums, and their bytes."""
+"""Reads file contents: their hashes, their blocks' checksums, and their bytes."""
 
 from __future__ import annotations
 
@@ -16,21 +16,23 @@ from ..common.disk import AT_FDCWD
 
 Stamp = tuple[int, int, int, int]
 INODE, SIZE, MODIFIED, CHANGED = range(4)  # The places in a stamp.
-# Size, SHA-256 and the run bit, which only a regular file has.
+# Identifies a file's content: size, SHA-256 and executable bit (None unless it is a regular file).
 Version = tuple[int, str, Optional[bool]]
 EMPTY_FOLDER: Version = (0, "0" * 64, None)
 
 CHUNK_BYTES = 1 << 20
-# Small enough that the allocator does not map new pages for each read.
+# The read size for hashing, small enough that the allocator maps no new pages for each read.
 HASHED_BYTES = 96 << 10
 SAMPLE_BYTES = 8 << 10
 STRONG_BYTES = 12
 HASH_TRIES = 3
 HASHES_KEPT = 300_000
-# A file written this recently may be written again without its times moving.
+# Timestamps can be this coarse, so a file written more recently may change without its times
+# changing.
 CLOCK_TICK_NANOSECONDS = 2_000_000_000
 GZIP = 31
-# From statx(2): the bit that asks for the birth time, and where the answer has it.
+# From statx(2): the mask bit that requests the birth time, that field's offset, and the struct's
+# size.
 STATX_BTIME, STATX_BTIME_OFFSET, STATX_BYTES = 0x800, 80, 256
 _statx = getattr(ctypes.CDLL(None), "statx", None)  # Only Linux has it.
 
@@ -42,7 +44,7 @@ class ChangingError(Exception):
 
 
 def open_regular(path: str) -> BinaryIO:
-    """Neither follows a link nor waits on a pipe that has taken a file's place."""
+    """Opens a regular file. Fails, without blocking, if a symlink or pipe has replaced it."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
@@ -93,7 +95,7 @@ def birth_time(path: str) -> int | None:
 
 
 def signature(path: str, block: int, count: int) -> bytes:
-    """A weak and a strong checksum for each block. What cannot be read matches nothing."""
+    """Returns a weak and a strong checksum for each block, or zeros for an unreadable block."""
     sums = bytearray()
     with suppress(OSError), open_regular(path) as file:
         while len(sums) < count * (4 + STRONG_BYTES) and (content := file.read(block)):
@@ -111,7 +113,7 @@ def read(path: str, offset: int, length: int) -> bytes:
 
 
 def savings(sample: bytes) -> float:
-    """The share that compression saves."""
+    """The fraction of the sample's size that compression saves."""
     return max(0.0, 1 - len(zlib.compress(sample, 1)) / max(len(sample), 1))
 
 

@@ -1,4 +1,4 @@
-"""Checks that a file reaches its end, for the formats in which that shows."""
+"""Checks that a file is not truncated, for the formats whose structure shows that."""
 
 from __future__ import annotations
 
@@ -17,17 +17,17 @@ ZIP, HDF5, PICKLE = b"PK\x03\x04", b"\x89HDF\r\n\x1a\n", b"\x80"
 PICKLE_FRAME, PICKLE_STOP = b"\x95", b"."
 NUMPY = b"\x93NUMPY\x01\x00"
 NUMPY_HEADER = re.compile(rb"'descr': '.[biufc](\d+)'.*'shape': \(([\d, ]*)\)")
-# The smallest buffer that Python and C give a file.
+# The smallest write buffer that Python or C uses for a file.
 BUFFER_BYTES = 4096
 
 
 def is_short_note(path: str, size: int) -> bool:
-    """Text that fits a write buffer, such as a step's number, is either whole or empty."""
+    """Whether this is a text file small enough for one write, so it cannot be half written."""
     return path.endswith((".txt", ".yaml", ".yml")) and 0 < size < BUFFER_BYTES
 
 
 def is_complete(path: str) -> bool:
-    """False also if the format is unknown. Nothing in the file is executed."""
+    """Whether the file is provably complete; False for an unknown format. It runs no file code."""
     try:
         with file_content.open_regular(path) as file:
             size, start = os.fstat(file.fileno()).st_size, file.read(64)
@@ -59,7 +59,7 @@ def _safetensors_size(file: BinaryIO) -> int | None:
 
 
 def _numpy_size(file: BinaryIO) -> int | None:
-    """Only an array of numbers states its size."""
+    """The file size that a .npy header implies. None unless it is an array of numbers."""
     (length,) = struct.unpack("<8xH", file.read(10))
     header = NUMPY_HEADER.search(file.read(length))
     if header is None:
@@ -69,7 +69,7 @@ def _numpy_size(file: BinaryIO) -> int | None:
 
 
 def _hdf5_size(start: bytes) -> int | None:
-    """The end that the superblock states. The library brings it up to date as it closes."""
+    """The file size in an HDF5 superblock, which the library updates when it closes the file."""
     version = start[8]
     if start[13 if version < 2 else 9] != 8:  # The width of an address.
         return None
@@ -77,7 +77,7 @@ def _hdf5_size(start: bytes) -> int | None:
 
 
 def _pickle_ends_at(file: BinaryIO, size: int) -> bool:
-    """Walks the opcodes, since a cut file may end in the byte for STOP by chance."""
+    """Whether the pickle is complete. Reads every opcode, as a cut file may end in a STOP byte."""
     import pickletools  # Seldom needed.
 
     file.seek(size - 1)

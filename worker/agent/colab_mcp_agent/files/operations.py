@@ -1,6 +1,6 @@
 """The operations on files. Lists travel as gzipped JSON in a buffer, beside any content.
 
-All that is held here can be rebuilt: a worker that finds it gone starts its round again.
+All the state kept here can be rebuilt: a worker that finds it gone restarts that transfer attempt.
 """
 
 from __future__ import annotations
@@ -27,12 +27,12 @@ if TYPE_CHECKING:
     from ..protocol import Answer
 
 SCANS_KEPT = PUSHES_KEPT = 8
-# How long a frame waits for the one before it.
+# How long a message of an upload (a frame) waits for the previous one to be applied.
 TURN_SECONDS = 120.0
 
 
 class Push:
-    """One round of a push. Its frames are applied once each and in order, however they arrive."""
+    """One attempt at an upload. Its messages (frames) are applied once each, in number order."""
 
     def __init__(self, round_id: str, stage: Stage, lock: asyncio.Lock) -> None:
         self.id, self.stage, self.lock = round_id, stage, lock
@@ -94,7 +94,7 @@ class FileOperations:
     async def op_sync_scan(
         self, asked: protocol.ScanFolder, attached: Attachments
     ) -> Answer[protocol.ListSize]:
-        """A page of the manifest. A buffer lists the only paths that it is to have."""
+        """Returns a page of a folder's file list. An attached buffer limits it to those paths."""
         limits = (asked["max_files"], asked["max_bytes"], asked["enclose_bytes"])
         only = _unpacked(attached.buffers[0]) if attached.buffers else None
         return await self._page(
@@ -105,7 +105,10 @@ class FileOperations:
     async def op_sync_survey(
         self, asked: protocol.FindUnsaved, attached: Attachments
     ) -> Answer[protocol.ListSize]:
-        """A page of the list of unsaved files. The buffer says which files are at home."""
+        """Returns a page of the unsaved files.
+
+        The attached buffer lists files already downloaded.
+        """
         return await self._page(
             asked["page"],
             lambda: unsaved.survey(self._allocation, asked, _unpacked(attached.buffers[0])),
@@ -114,7 +117,7 @@ class FileOperations:
     async def _page(
         self, asked: protocol.ListPage, make_list: Callable[[], Json]
     ) -> Answer[protocol.ListSize]:
-        """The list is made when its first page is asked for."""
+        """Returns one page of a packed list, calling `make_list` when the first is asked for."""
         if asked["id"] not in self._scans:
             if asked["offset"]:
                 raise _interrupted()
@@ -127,7 +130,8 @@ class FileOperations:
     async def op_sync_link_data(
         self, asked: protocol.LinkData, _: Attachments
     ) -> Answer[protocol.DataLinked]:
-        # A worker that takes a job over may ask while the last one's request is still at work.
+        # Lock, as a worker that takes over a job may ask while the last worker's request still
+        # runs.
         async with self._locks.setdefault(asked["stored"], asyncio.Lock()):
             return await asyncio.to_thread(data.link, self._allocation, asked), []
 
@@ -170,7 +174,7 @@ class FileOperations:
     async def op_sync_look(
         self, asked: protocol.OpenRound, attached: Attachments
     ) -> Answer[protocol.StageStatus]:
-        """What a push would meet at these paths. A new round ends the one before it."""
+        """Starts an upload attempt, ending any earlier one, and reports what is at its paths."""
         folder, stage_name = asked["round"]["folder"], asked["round"]["stage"]
         root = self._allocation.resolve(folder)
         if os.path.lexists(root) and not os.path.isdir(root):
@@ -196,7 +200,10 @@ class FileOperations:
         return await asyncio.to_thread(look)
 
     def _forget_old_pushes(self) -> None:
-        """Frees idle pushes, as each holds a list of files. A late frame causes a new round."""
+        """Frees idle uploads, as each holds a file list.
+
+        A late message makes the worker restart.
+        """
         for key, push in [*self._pushes.items()][:-PUSHES_KEPT]:
             if time.monotonic() - push.last_request_at > TURN_SECONDS and not push.lock.locked():
                 del self._pushes[key], self._locks[key]
@@ -204,7 +211,7 @@ class FileOperations:
     async def op_sync_write(
         self, asked: protocol.WriteFrame, attached: Attachments
     ) -> Answer[protocol.Nothing]:
-        """Applies a frame. The last one publishes, so that it costs no round trip of its own."""
+        """Applies one message of an upload. The last also moves the staged files into place."""
         root = self._allocation.resolve(asked["round"]["folder"])
         key = os.path.join(root, asked["round"]["stage"])
         push, number = self._pushes.get(key), asked["frame"]
@@ -295,7 +302,10 @@ class FileOperations:
     async def op_sync_peer_start(
         self, asked: protocol.StartPeer, attached: Attachments
     ) -> Answer[protocol.Nothing]:
-        """The buffer says what to install, if there is no aiortc."""
+        """Starts the WebRTC process.
+
+        The attached buffer lists what to install if aiortc is missing.
+        """
         await self._peers.start(asked, bytes(attached.buffers[0]))
         return {}, []
 
@@ -315,7 +325,7 @@ class FileOperations:
         return scanning.Scan(top, asked["rules"], bounds)
 
     def _content_of(self, root: str, path: str, follows_links: bool) -> str:
-        """The regular file that holds what a manifest listed under this path."""
+        """The file to read for a path in a scan's file list, following a symlink if allowed."""
         place = scanning.place(root, path)
         if follows_links and os.path.islink(place):
             target = os.path.realpath(place)

@@ -1,4 +1,4 @@
-"""Installs aiortc into the allocation's private folder, and never into the user's environment."""
+"""Installs aiortc into the agent's private folder, and never into the user's environment."""
 
 from __future__ import annotations
 

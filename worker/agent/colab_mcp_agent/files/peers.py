@@ -1,6 +1,6 @@
-"""The agent's side of a transfer by WebRTC: starts its process, signals for it, and ends it.
+"""The agent's side of a WebRTC transfer: starts its process, relays signalling, and ends it.
 
-The process reads orders from its input and ends with that, so it never outlives the agent.
+The process reads requests from stdin and exits when stdin closes, so it never outlives the agent.
 """
 
 from __future__ import annotations
@@ -34,8 +34,8 @@ PEERS_KEPT = 32
 
 class Process:
     def __init__(self, library: str | None) -> None:
-        """`library` is a folder to import from before any other."""
-        # It is closed when this object is collected.
+        """Starts the WebRTC process. `library` is a folder to put first on its import path."""
+        # The log file is closed when this object is garbage-collected.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._child = subprocess.Popen(
             [sys.executable, "-B", "-m", f"{package.NAME}.webrtc"],
@@ -62,7 +62,7 @@ class Process:
         raise RefusalError("webrtc_failed", f"aiortc on the runtime: {why}")
 
     def end(self) -> str | None:
-        """Returns the last line of its log, if it had failed."""
+        """Ends the WebRTC process. If it had failed, returns why: usually its last log line."""
         assert self._child.stdin
         with suppress(OSError):
             self._child.stdin.close()
@@ -122,7 +122,8 @@ class Peers:
 
     async def start(self, asked: protocol.StartPeer, pins: bytes) -> None:
         if asked["peer"] not in self._peers:
-            # Keep only the newest peers, as a worker that was killed never stops its own.
+            # Keep only the newest transfers, as a killed worker never asks us to stop those it
+            # started.
             self._peers = dict(list(self._peers.items())[1 - PEERS_KEPT :])
             self._peers[asked["peer"]] = Peer(self._allocation, asked, pins)
         await self._peers[asked["peer"]].started
@@ -138,6 +139,6 @@ class Peers:
         return await peer.end() if peer else None
 
     async def leave(self, stage: str) -> None:
-        """Returns once no process of an earlier round can write to this stage."""
+        """Stops earlier attempts' WebRTC processes that could write to this staging folder."""
         for name in [name for name, peer in self._peers.items() if peer.stage == stage]:
             await self.stop(name)

@@ -9,24 +9,24 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-# Rust's flag for an expression over bytes. The rules of ignore files have it, as Git matches bytes.
+# Rust's regex flag for matching bytes. Rules from ignore files start with it, as Git matches bytes.
 OVER_BYTES = "(?-u)"
 ANY_FOLDERS = "(?:.*/)?"
 STAR = re.escape("[^/]*")
 CLASS = r"\[(?:\\.|[^\]\\])*\]"
 ONE_CHARACTER = rf"\\.|{CLASS}(?!\*)|[^\\\[(./]"
 BETWEEN_STARS = re.compile(f"{STAR}((?:{ONE_CHARACTER})*)(?={STAR})", re.DOTALL)
-# An escaped byte, an escaped character, or something that is not plain text.
+# Matches one token of a rule's regex: an escaped byte, an escaped character, or a wildcard.
 TOKEN = re.compile(rf"\\x(..)|\\(.)|\([^)]*\)\??|/\?|{CLASS}\*?|\.\*".encode(), re.DOTALL)
 KEY_BYTES = 3
 
 
 class Rules:
     def __init__(self, rules: Sequence[tuple[str, bool | None]]) -> None:
-        """Each rule is an expression and whether it keeps a path. Ignore files' rules come last.
+        """Each rule is a regex and whether it keeps a path. Ignore files' rules come last.
 
-        A rule with None enters a folder only to search it for `include_ignored`. If the folder is
-        ignored, so is whatever else is in it.
+        A rule with None enters a folder only to search it for `include_ignored` files. If the
+        folder is ignored, so is everything else in it.
         """
         self._skips = [keep is False for _, keep in rules]
         self._searches_ignored_folders = any(keep is None for _, keep in rules)
@@ -41,7 +41,7 @@ class Rules:
         self._has_ignores = len(own) < len(rules)
 
     def skipping(self, path: str) -> int | None:
-        """The rule that skips this path. The ignore files decide if no other rule matches."""
+        """The index of the rule that skips this path, if any. Ignore files are consulted last."""
         match = self._own.fullmatch(path)
         if match and match.lastgroup:
             return self._if_skips(int(match.lastgroup[1:]))
@@ -66,9 +66,9 @@ class _IgnoreRules:
     """
 
     def __init__(self) -> None:
-        # A rule with too little plain text for a key is filed under the empty one.
+        # Rule numbers by a few bytes of their literal text. A rule with too little is under `b""`.
         self._by_key: dict[bytes, list[int]] = {}
-        # Each rule's expression, and the longest plain text in it.
+        # By rule number: the rule's regex, and the longest literal text in it.
         self._rules: dict[int, tuple[str, bytes]] = {}
         self._compiled: dict[int, re.Pattern[bytes]] = {}
 
@@ -99,10 +99,10 @@ def _keys(text: bytes) -> list[bytes]:
 
 
 def _plain_texts(rule: str) -> list[bytes]:
-    """The runs of text between a rule's wildcards, with their escapes undone."""
+    """The pieces of literal text between a rule's wildcards, unescaped."""
 
     def undo(token: re.Match[bytes]) -> bytes:
-        # No path has a zero byte, so one can stand for each wildcard.
+        # Replace each wildcard with a zero byte, which no path contains, to split on afterwards.
         return bytes.fromhex(token[1].decode()) if token[1] else token[2] or b"\0"
 
     return TOKEN.sub(undo, rule.encode()).split(b"\0")
@@ -113,14 +113,14 @@ def _group_names() -> Iterator[str]:
 
 
 def _without_backtracking(rule: str, groups: Iterator[str]) -> str:
-    """Rewrites a rule so that the text between two wildcards matches only at its first place.
+    """Rewrites a rule so that text between two wildcards matches only its first occurrence.
 
-    The result is the same. Otherwise Python would try every way to divide a name among the stars of
-    `*a*a*a*b`, and hold the interpreter's lock all the while.
+    The rule matches the same paths. Otherwise Python would try every way to divide a name among the
+    stars of `*a*a*a*b`, and hold the GIL all the while.
     """
 
     def final(expression: str) -> str:
-        """An atomic group, which Python has only from 3.11."""
+        """Emulates an atomic regex group, which Python has only from 3.11."""
         name = next(groups)
         return f"(?=(?P<{name}>{expression}))(?P={name})"
 

@@ -1,8 +1,8 @@
-"""Judges whether a program is in the middle of a save, when it does not say so itself.
+"""Guesses whether a program is in the middle of saving a checkpoint, when it does not say.
 
-That no file is being written is not enough, as a save may pause between two files for any length
-of time. So the newest save is compared with the one before it: it must have the same files, and
-must have come to the file that was written last. A first save has only its names to go by.
+It is not enough that no file is being written, as a save may pause between two files for any length
+of time. So the newest save is compared with the previous one: it must have the same files,
+including the one that was written last then. A first save is judged by its file names alone.
 """
 
 from __future__ import annotations
@@ -22,21 +22,24 @@ if TYPE_CHECKING:
 
 # Files that are written closer together than this are taken to be one save.
 QUIET_SECONDS = 2.0
-# A file written this recently could be written again without its times moving.
+# A file written this recently could be written again without its timestamps changing.
 TICK_SECONDS = 0.05
-# First weights that nothing has followed for so long are taken to be the whole save.
+# If the first save has only weights, and no other file follows for this long, it counts as
+# complete.
 ALONE_SECONDS = 120.0
 SECOND = 1_000_000_000
 
 NUMBERED_FOLDER = re.compile(r"(.*[-_.])?(checkpoint|ckpt|step|epoch|iter(ation)?)[-_=]?\d+", re.I)
-# The number of a shard or a rank tells the files of one save apart. Any other counts the saves.
+# Matches the numbers in a path. Group 1 is a shard or rank number, which distinguishes the files of
+# one save. Any other number is taken for a step counter.
 NUMBER = re.compile(r"(\d+-of-\d+|(?:rank|shard|part)[-_]?\d+)|\d+(?:\.\d+)?")
 TENSORS = re.compile(r"\.(pt|pth|ckpt|safetensors|bin|keras|h5|pkl|npz|npy|distcp|msgpack|tar)$")
 WEIGHTS = re.compile(r"model|weight|net(?![a-z])|\.safetensors$", re.I)
 TRAINING_STATE = re.compile(r"optim|(?<![a-z])opt(?![a-z])|sched|state(?!_dict)|metadata", re.I)
 ALL_IN_ONE = re.compile(r"checkpoint|ckpt|\.keras$", re.I)
 LIGHTNING = re.compile(r"(.*(epoch|step)=.*|(last|best)(-v\d+)?)\.ckpt")
-# Hugging Face's Trainer writes the first after the weights, and the second after the optimizer.
+# Hugging Face's Trainer writes the first file after the weights, and the second after the
+# optimizer.
 TRAINER_ARGUMENTS, TRAINER_STATE = "training_args.bin", "trainer_state.json"
 TOO_FREQUENT = (
     "; a program that always saves this often must write `saving` and `saved` to the file named by"
@@ -45,11 +48,11 @@ TOO_FREQUENT = (
 
 
 class UnsettledError(Exception):
-    """The set may be half written. The message says why."""
+    """The checkpoint files may be half written. The message says why."""
 
 
 class LastingError(UnsettledError):
-    """A few seconds of waiting are unlikely to change this."""
+    """The checkpoint is not ready, and a few seconds of waiting are unlikely to change that."""
 
 
 class MidSaveError(LastingError):
@@ -57,7 +60,7 @@ class MidSaveError(LastingError):
 
 
 def role_of(path: str) -> str:
-    """The path without its step numbers, which is the same in every save."""
+    """The path with its step numbers replaced by `#`. This "role" is the same in every save."""
     return NUMBER.sub(lambda number: number[1] or "#", path)
 
 
@@ -67,7 +70,8 @@ def folder_of(path: str) -> str | None:
     depths = [depth for depth, name in enumerate(names) if NUMBERED_FOLDER.fullmatch(name)]
     if not depths:
         return None
-    # A run's own folder may be named after its epochs, and DeepSpeed numbers one within a save.
+    # Several levels may be numbered: a run's folder may be named after its epochs, and DeepSpeed
+    # numbers a folder inside each save. So prefer the one named `checkpoint...`.
     depth = next((it for it in depths if names[it].startswith("checkpoint")), depths[0])
     return "/".join(names[: depth + 1])
 
@@ -103,12 +107,12 @@ def _is_weights(path: str) -> bool:
 
 
 def _is_best(path: str) -> bool:
-    """The best model so far is saved only now and then."""
+    """Whether this is a best-so-far model, which is not rewritten with every save."""
     return "best" in path.lower()
 
 
 class Saves:
-    """One look at the files of a program that is running, or that was cut off."""
+    """Judges one scan of the checkpoint files of a program that is running or was cut off."""
 
     def __init__(
         self,
@@ -117,15 +121,19 @@ class Saves:
         whole: dict[str, list[int]],
         writing: dict[str, str] | None,
     ) -> None:
-        """`whole` has the stamps of the last whole set. `writing` is None after the program."""
+        """`whole` has the stamp (inode, size, times) of each file in the last complete set.
+
+        `writing` has the files that are open for writing, or is None once the program has ended.
+        """
         self._found, self._history, self._whole, self._writing = found, history, whole, writing
-        # The numbered folders whose save is known to be over.
+        # The numbered folders, such as `checkpoint-500`, that are known to be completely saved.
         self._finished: set[str] = set()
 
     def leave_out_unfinished_folders(self) -> UnsettledError | None:
-        """Lets the older folders go home while a new one is written. Returns why one is left out.
+        """Leaves out a `checkpoint-N` folder that is still being written, and returns the reason.
 
-        Raises the reason instead if the set would not make sense without that folder.
+        The older folders can then be downloaded. Raises the reason instead if the other files would
+        not be a usable checkpoint without that folder.
         """
         series: dict[str, dict[str, list[str]]] = {}
         for path in self._found.stamps:
@@ -149,7 +157,10 @@ class Saves:
         return reason
 
     def check(self, printed_at: int | None) -> None:
-        """Raises unless the set is whole. `printed_at` is when the program last printed."""
+        """Raises unless the checkpoint is complete.
+
+        `printed_at` is the program's last output time.
+        """
         paths = list(self._found.stamps)
         if all(map(self._is_known, paths)):
             self._check_nothing_vanished()
@@ -176,7 +187,7 @@ class Saves:
         self._check_order(loose)
 
     def check_written(self, *, is_declared: bool) -> None:
-        """For a set that cannot be in mid-save: one named file, or one declared to be saved."""
+        """The simpler check for one named file, or for files that the program declared saved."""
         self._check_quiet(list(self._found.stamps), TICK_SECONDS)
         if not is_declared:
             self._check_closed(list(self._found.stamps))
@@ -185,18 +196,18 @@ class Saves:
         return max(self._found.stamps[path][MODIFIED] for path in paths)
 
     def _start(self, paths: list[str]) -> int:
-        """When the first of these files was made, or failing that, written."""
+        """The earliest creation time of these files, using the write time where that is unknown."""
         births = (file_content.birth_time(self._found.reals[path]) for path in paths)
         return min(birth or self._end([path]) for birth, path in zip(births, paths))
 
     def _is_known(self, path: str) -> bool:
-        """Whether the file is still as it was in the last whole set."""
+        """Whether the file is unchanged since the last complete checkpoint or its restore."""
         stamp = self._found.stamps[path]
         restored = self._history.restored.get(str(stamp[INODE]))
         return self._whole.get(path) == stamp or restored == [stamp[SIZE], stamp[MODIFIED]]
 
     def _roles_before(self, series: str, newest: str, roles: dict[str, list[str]]) -> list[str]:
-        """What the save before the newest consisted of, even if the program has deleted it."""
+        """The file names, without step numbers, of the previous save, even if it is now deleted."""
         seen = {**self._history.folders.get(series, {}), **roles}
         before = [folder for folder in (*seen, *roles) if folder != newest][-1:]
         self._history.folders[series] = {folder: seen[folder] for folder in [*before, newest]}
@@ -214,17 +225,19 @@ class Saves:
         if lacking:
             raise MidSaveError(f"`{folder}` does not have its `{lacking[0]}` yet")
         if arguments in paths:
-            # The others were closed before the state was begun.
+            # The Trainer closes the other files before it begins `trainer_state.json`.
             last = [path for path in paths if self._end([path]) >= self._end([state])]
             self._check_closed(last if self._writing is None else paths)
             return
         self._check_closed(paths)
         self._check_quiet(paths, QUIET_SECONDS)
-        # The number may be that of a run, which overwrites the files in its folder.
+        # The folder's number may name a training run, which overwrites the files in it on each
+        # save.
         if any(path in self._whole or self._is_known(path) for path in paths):
             self._check_order(paths)
         if not before and self._may_be_only_a_start(paths):
-            # These files are a whole save if the program writes one of them again.
+            # Once the program rewrites one of these files, they are known to be all that a save
+            # has.
             first_times, ends = self._history.first_times, {it: self._end([it]) for it in paths}
             if all(first_times.setdefault(path, end) == end for path, end in ends.items()):
                 raise LastingError(f"`{folder}` may be only the first part of a save")
@@ -236,7 +249,7 @@ class Saves:
         return not any(map(_can_be_resumed_from, paths))
 
     def _stands_apart(self, folder: str, paths: list[str]) -> bool:
-        """Whether the folder is new, and nothing outside it belongs to the same save."""
+        """Whether the folder is new and holds all of its save, so it can be left out alone."""
         was_taken = any(folder_of(path) == folder for path in self._whole)
         is_linked_to = not set(paths).isdisjoint(self._found.aliases.values())
         if was_taken or is_linked_to or any(map(self._is_known, paths)):
@@ -271,15 +284,15 @@ class Saves:
         return abs(time.time() - changed / SECOND)
 
     def _check_nothing_vanished(self) -> None:
-        """Some programs delete a save before they write the next."""
-        # A file that has turned out to be a log has left the set, but is still there.
+        """Raises if weights have vanished, as some programs delete a save before the next."""
+        # Count the files reclassified as logs, which have left the checkpoint but still exist.
         roles = set(map(role_of, [*self._found.stamps, *self._history.logs]))
         for role in self._history.whole_times:
             if role not in roles and is_tensors(role):
                 raise MidSaveError(f"`{role}` was deleted, and nothing has been saved since")
 
     def _check_order(self, paths: list[str]) -> None:
-        """Raises if a file that should follow the newest one has not been written again."""
+        """Raises if a file that is usually saved after the newest file is not yet rewritten."""
         by_role: dict[str, list[str]] = {}
         for path in sorted(paths, key=lambda it: self._end([it])):
             by_role.setdefault(role_of(path), []).append(path)
@@ -297,7 +310,7 @@ class Saves:
             raise MidSaveError(reasons[0])
 
     def _is_awaited(self, ahead: list[str], behind: list[str]) -> bool:
-        """Whether the save that wrote the first role has still to write the second."""
+        """Whether the save that wrote the files `ahead` has still to write the files `behind`."""
         history, roles = self._history, (role_of(ahead[0]), role_of(behind[0]))
         pair, times = "\0".join(roles), [self._end(ahead), self._end(behind)]
         earlier = history.lags.get(pair, times)
@@ -324,7 +337,8 @@ class Saves:
             return True
         if follows and is_order_known and not is_unusual_order and lag >= QUIET_SECONDS:
             return True
-        # The order is in doubt, so take the longer of the two gaps for the one between saves.
+        # The order is unknown. Assume that the save is over once the time since the last write
+        # exceeds the gap between the two files' writes.
         return self._quiet_seconds(ahead) < lag
 
 
@@ -333,12 +347,12 @@ def _roles_in(folder: str, paths: list[str]) -> list[str]:
 
 
 def _can_be_resumed_from(path: str) -> bool:
-    """Whether its name says that it holds more than weights."""
+    """Whether the file's name suggests that it holds training state, and not just weights."""
     return _is_state(path) or bool(ALL_IN_ONE.search(os.path.basename(path)))
 
 
 def oldest_beyond(found: CheckpointSet, most_bytes: int, most_files: int) -> list[str] | None:
-    """The files of the oldest saves, without which the set fits. None if the newest does not."""
+    """The files of the oldest saves to drop to fit the limits. None if the newest cannot fit."""
     saves: dict[str, list[str]] = {}
     for path in found.stamps:
         saves.setdefault(folder_of(path) or path, []).append(path)

@@ -1,4 +1,4 @@
-"""Lists a source folder, and looks at the places in a destination."""
+"""Lists the files of a transfer's source folder, and inspects paths in its destination."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from .rules import Rules
 
 EXAMPLES = 5
 MOST_FILES = 1_000_000
-# Counting goes on past a limit, for the error's figure, but not for ever.
+# Files are counted past `max_files`, so that the error can give the total, but only up to this.
 MOST_COUNTED = MOST_FILES + 1
 SAMPLED_FROM_BYTES = 1 << 20
-# The worker holds a time in 64 bits.
+# The worker stores a time as a signed 64-bit integer.
 MOST_NANOSECONDS = (1 << 63) - 1
 
 
@@ -32,21 +32,21 @@ class Entry(NamedTuple):
     real: str
     status: os.stat_result
     is_linked: bool = False
-    # When the link was made, if the path's last name is one.
+    # The symlink's ctime in nanoseconds if the file's path is itself a symlink, or else -1.
     link_changed_at: int = -1
 
 
 class Folder(NamedTuple):
     path: str
     real: str
-    # The real folders that hold the links by which the walk came here.
+    # The real folders that hold the symlinks which the walk followed to get here, to detect cycles.
     link_holders: tuple[str, ...] = ()
 
 
 class Scan:
-    """One walk under the worker's rules. The first rule that matches a path decides."""
+    """One directory walk, filtered by the worker's rules. The first rule to match a path wins."""
 
-    # Whether a name that is not UTF-8 is listed, with a stand-in for its odd bytes.
+    # Whether a file name that is not UTF-8 is listed, with its invalid bytes replaced.
     keeps_any_name = False
 
     def __init__(
@@ -57,7 +57,8 @@ class Scan:
         self._bounds = bounds
         self._skipped: dict[int, Json] = {}
         self._left: list[tuple[str, str]] = []
-        # The folders in which the walk found nothing, and those with something but no file.
+        # `_empty` has the empty folders. `_occupied` has the folders with entries but no listed
+        # file.
         self._empty: list[str] = []
         self._occupied: list[str] = []
 
@@ -69,9 +70,9 @@ class Scan:
         empty_folders: bool,
         only: list[str] | None,
     ) -> Json:
-        """If the files come to no more than `enclose_bytes`, their content comes with it.
+        """Lists the selected files, with their content if they total at most `enclose_bytes`.
 
-        With `only`, those paths take the place of a walk.
+        With `only`, just those paths are listed and the folder is not walked.
         """
         single = os.path.isfile(self.root)
         if single:
@@ -98,7 +99,8 @@ class Scan:
         if self._bounds and not self._bounds.follows_links:
             files += self._take_links()
         if empty_folders:
-            # `include` lets a walk into folders only to search them.
+            # Keep only selected folders: an `include` pattern lets the walk enter others to search
+            # them.
             selected = (it for it in self._empty if self._rules.skipping(it[:-1]) is None)
             files += ((path, file_content.EMPTY_FOLDER, 0) for path in selected)
         skipped = [{"rule": rule, **tally} for rule, tally in self._skipped.items()]
@@ -107,7 +109,7 @@ class Scan:
         return {"real": self.root, "single": single, **listing}
 
     def _take_links(self) -> list[tuple[Any, ...]]:
-        """Moves the links that stay inside the root from the left-out paths to the manifest."""
+        """Takes the symlinks that stay inside the root off the left-out list, and returns them."""
         links, left = [], []
         for path, why in self._left:
             if why == "symlink" and (target := symlinks.outgoing_target(self.root, path)):
@@ -118,7 +120,7 @@ class Scan:
         return links
 
     def ignore_files(self) -> list[tuple[str, str]]:
-        """Each `.gitignore`, with its text."""
+        """The path and the text of each `.gitignore` file."""
         return [
             (path, file_content.read(real, 0, size).decode(errors="replace"))
             for path, real, status, _, _ in self.walk()
@@ -215,7 +217,10 @@ def _readable(name: str) -> str:
 
 
 def _why_not_followed(real: str, link_holders: tuple[str, ...], bounds: Bounds) -> str | None:
-    """Why a link is not followed, if so. A dangling or circular link has no content to lose."""
+    """Why a symlink is not followed, or None.
+
+    A dangling or circular link is just `symlink`, which means that no content is lost.
+    """
     if not bounds.holds(real):
         return "link_outside" if os.path.isfile(real) or os.path.isdir(real) else "symlink"
     if not os.path.exists(real) or any(is_within(holder, real) for holder in link_holders):
@@ -237,7 +242,7 @@ def _savings(path: str, status: os.stat_result) -> float:
 
 
 def look(root: str, path: str, folders: set[str]) -> object:
-    """What stands at a path, following no link. `folders` are known to be real ones."""
+    """Describes what is at `path`, following no symlink. `folders` caches known real folders."""
     parts = path.split("/")
     try:
         for depth in range(1, len(parts)) if os.path.dirname(path) not in folders else ():
@@ -259,14 +264,14 @@ def look(root: str, path: str, folders: set[str]) -> object:
         version = identify(root, path, status)
         return {"file": version} if version else "other"
     except OSError as error:
-        # A name that is too long cannot be there, and is reported when it is written.
+        # A name that is too long cannot exist, so it is "missing". Writing it reports the error.
         return "missing" if error.errno in (errno.ENOENT, errno.ENAMETOOLONG) else "unreadable"
     except file_content.ChangingError:
         return "unreadable"
 
 
 def identify(root: str, path: str, status: os.stat_result) -> file_content.Version | None:
-    """The version of a regular file, or of a link to a place inside the root."""
+    """The size, hash and executable bit of a regular file, or of a symlink within the root."""
     if stat.S_ISREG(status.st_mode):
         return file_content.version(place(root, path), status)
     target = symlinks.direct_target(root, path)

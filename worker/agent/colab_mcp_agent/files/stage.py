@@ -1,6 +1,6 @@
-"""Receives a push: builds each file in a stage, verifies it, and then renames it into place.
+"""Receives an upload: builds each file in a staging folder, verifies it, and renames it into place.
 
-A part is written from its start to its end, so its length is where a cut transfer goes on.
+A staged file is written from start to end, so an interrupted transfer resumes at its length.
 """
 
 from __future__ import annotations
@@ -23,12 +23,12 @@ from .scanning import identify, place
 
 MARKS = (".colab-mcp-part-", ".colab-mcp-wire-")
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-# What Drive, FAT and some network file systems answer to the making of a link.
+# The errors with which Drive, FAT and some network file systems refuse to create a symlink.
 NO_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 class DestinationChangedError(Exception):
-    """What is there is not what the worker planned for."""
+    """The destination path no longer holds what the worker saw when it planned the transfer."""
 
 
 class Item(NamedTuple):
@@ -37,10 +37,10 @@ class Item(NamedTuple):
     path: str
     size: int
     sha256: str
-    # The hash of the file that it may replace.
+    # The hash that an existing file at this path must have for it to be overwritten.
     replaces: str | None
     executable: bool | None
-    # In nanoseconds since 1970.
+    # The modification time, in nanoseconds since 1970.
     modified: int
     link: str | None
 
@@ -60,7 +60,7 @@ class Stage:
         self.replaced_sources: list[str] = []
 
     def staged(self, path: str) -> tuple[str, int] | None:
-        """The hash that an earlier attempt was building for this path, and how far it got."""
+        """The final hash and current size of the file that an earlier attempt staged for `path`."""
         part = self._earlier.get(_key(path)) if self._earlier else None
         return (part[32:], os.path.getsize(os.path.join(self.folder, part))) if part else None
 
@@ -94,7 +94,8 @@ class Stage:
             disk.remove(os.path.join(self.folder, earlier))
         descriptor = os.open(part, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         with open(descriptor, "r+b") as file:
-            # Anything on the runtime may have deleted the stage since the last piece.
+            # Check the size too, as anything on the runtime may have deleted the staged file
+            # meanwhile.
             if self._hashed != (part, at) or os.fstat(descriptor).st_size != at:
                 self._hash = hashlib.sha256()
                 if earlier or at:
@@ -122,7 +123,7 @@ class Stage:
         return rest
 
     def publish(self) -> list[tuple[str, str]]:
-        """Returns the paths that were left as they are, each with the reason."""
+        """Moves the staged files into place. Returns the paths left unchanged, with the reasons."""
         changes: list[tuple[Any, Any]] = [
             *((self._remove, removal) for removal in self._removals),
             *((self._rename, item) for item in self._verified),
@@ -166,7 +167,8 @@ class Stage:
         except OSError as error:
             if error.errno != errno.EXDEV:
                 raise
-            # Another file system is mounted inside the folder, as Drive is.
+            # The target is on another file system, such as Drive, so copy beside it and rename
+            # there.
             beside = os.path.join(os.path.dirname(target), self.name + "-copy")
             try:
                 shutil.copyfile(part, beside)
@@ -180,8 +182,9 @@ class Stage:
             # A link's own mode allows everything, so copy the mode only from a regular file.
             model = old if old and stat.S_ISREG(old.st_mode) else os.stat(part)
             os.chmod(part, _mode(model, item.executable))
-        # An edited file gets its arrival time, since a build may have used the old file after the
-        # edit was made. A time in the future is capped, as it would hide later edits from `make`.
+        # A replaced file gets the current time, since a build may have used the old file after the
+        # local edit was made. A time in the future is capped, as it would hide later edits from
+        # `make`.
         now = time.time_ns()
         with suppress(OSError):
             os.utime(part, ns=(now, now if old else min(item.modified, now)))
@@ -220,7 +223,10 @@ class Stage:
         os.chmod(target, _mode(status, executable))
 
     def _reach(self, path: str) -> str:
-        """Makes the folders above a path, and refuses to pass through anything else."""
+        """Creates a path's parent folders and returns its full path.
+
+        Fails if one is not a folder.
+        """
         above = os.path.dirname(path)
         if above in self._folders or not above:
             return place(self.root, path)

@@ -1,4 +1,4 @@
-"""Finds the modules that kernels imported from files that a push has just replaced."""
+"""Finds the modules that kernels imported from files that an upload has just replaced."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ..server import kernel_script, kernels
 
 
 def stale(allocation: Allocation, files: list[str]) -> Json:
-    """A kernel that is running a cell cannot be asked, and is named instead."""
+    """Lists the modules imported from `files`, and the kernels that are too busy to be asked."""
     modules, busy = [], []
     for kernel in kernels.folders(allocation):
         record = kernel.record()

@@ -1,6 +1,6 @@
-"""Decides which links may travel, and spells their targets as the worker's `links.rs` does.
+"""Decides which symlinks may be transferred, and normalises their targets as `links.rs` does.
 
-A target travels in its direct form: relative, with every `..` before the first name.
+A target is sent in its "direct form": relative, with every `..` before the first name.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from itertools import dropwhile
 from .bounds import is_within
 from .file_content import Version
 
-# As on Linux. A longer chain is taken for a loop.
+# Linux's own limit on a chain of symlinks. A longer chain is taken for a loop.
 MOST_HOPS = 40
-# The suffix of a link's digest. It is infeasible to find content whose hash ends with it.
+# The suffix that marks a hash as a symlink's. It is infeasible to find file content whose hash ends
+# with it.
 MARK = "ff" * 16
 
 
@@ -28,7 +29,7 @@ def outgoing_target(root: str, path: str) -> str | None:
 
 
 def direct_target(root: str, path: str) -> str | None:
-    """The target of the link at `path` in its direct form, if it names a place in `root`."""
+    """The symlink's target as a relative path with any `..` first. None if it leaves `root`."""
     try:
         target = os.readlink(f"{root}/{path}")
         target.encode()
@@ -44,7 +45,7 @@ def direct_target(root: str, path: str) -> str | None:
 
 
 def _resolve(root: str, path: str) -> str | None:
-    """Where a path leads through every link on its way, unless it leaves the root at any step."""
+    """Resolves every symlink in a path. None if any step leaves the root, or the links loop."""
     place: list[str] = []
     pending, hops = _names(path)[::-1], 0
     while pending:
@@ -70,7 +71,7 @@ def _resolve(root: str, path: str) -> str | None:
 
 
 def _from_root(root: str, target: str) -> str | None:
-    """An absolute target as a path from the root, which it may reach by another name."""
+    """Makes an absolute target relative to the root, even if it reaches that through a symlink."""
     if is_within(target, root):
         return target[len(root) :]
     names = _names(target)

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from .. import protocol
 
 PUSHED = "pushed"
-# What a push leaves on record of each file: its inode, its size and when it was written.
+# The entry that is logged for each uploaded file: its inode, size and modification time.
 PUSHED_FILE = struct.Struct("<QQq")
 CACHE_MARK = "CACHEDIR.TAG"
 ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
@@ -36,13 +36,13 @@ FLUSH_SECONDS = 3600
 
 
 def mark(allocation: Allocation) -> int:
-    """The time now by the clock of the root's disk, which may be a file server's."""
+    """The current time by the clock of the root folder's disk, which may be a file server's."""
     os.utime(allocation.root)
     return os.stat(allocation.root).st_ctime_ns
 
 
 def note_pushed(allocation: Allocation, files: Iterable[os.stat_result]) -> None:
-    """If this fails, the only cost is that a stop brings these files home again."""
+    """Logs files as uploaded, so not unsaved. On failure they are just downloaded needlessly."""
     records = b"".join(PUSHED_FILE.pack(it.st_ino, it.st_size, it.st_mtime_ns) for it in files)
     with suppress(OSError), open(allocation.path(PUSHED), "ab") as file:
         file.write(records)
@@ -58,7 +58,7 @@ def _pushed(allocation: Allocation) -> set[tuple[int, ...]]:
 
 
 class Survey(Scan):
-    """A walk of the whole root that passes over environments and caches."""
+    """A walk of the whole root folder that skips virtual environments and caches."""
 
     keeps_any_name = True
 
@@ -75,12 +75,12 @@ class Survey(Scan):
     def entries_of(self, real_folder: str) -> list[os.DirEntry[str]]:
         entries = super().entries_of(real_folder)
         entries = without_installed(entries, is_top=real_folder == self.root)
-        # Skip saved links: their targets are found under their own paths.
+        # Skip symlinks that the user's machine has too: their targets are found by their own paths.
         return [it for it in entries if not (it.is_symlink() and self._is_saved_link(it.path))]
 
 
 def without_installed(entries: list[os.DirEntry[str]], *, is_top: bool) -> list[os.DirEntry[str]]:
-    """A folder's entries, less those of a cache or an environment."""
+    """Filters out of a folder's entries those that belong to a cache or a Python environment."""
     names = {entry.name for entry in entries}
     if CACHE_MARK in names and not is_top:
         return []
@@ -93,7 +93,7 @@ def without_installed(entries: list[os.DirEntry[str]], *, is_top: bool) -> list[
 def survey(
     allocation: Allocation, asked: protocol.FindUnsaved, at_home: dict[str, tuple[int, str]]
 ) -> Json:
-    """`at_home` has the size and the start of the hash of each file that has been pulled."""
+    """Lists the unsaved files. `at_home` has each downloaded file's size and hash prefix."""
     root, pushed = allocation.root, _pushed(allocation)
     claimed_at = os.stat(allocation.path("incarnation.json")).st_ctime_ns
     set_up_at = claimed_at if asked["since"] is None else asked["since"]
@@ -101,7 +101,7 @@ def survey(
 
     def is_unsaved(entry: Entry) -> bool:
         status = entry.status
-        # The image's own files never count as unsaved, however early `since` is.
+        # Files that came with the runtime's image never count as unsaved, however early `since` is.
         since = max(set_up_at, claimed_at) if entry.path.startswith(image_folders) else set_up_at
         # Use ctime, which no program can set back, as `tar` and `cp -p` do with mtime.
         is_new = status.st_ctime_ns >= since
@@ -115,7 +115,7 @@ def survey(
         return True
 
     def is_saved_link(link: str) -> bool:
-        """Whether a push made it, or a sync has brought it home as a link."""
+        """Whether the symlink was made by an upload, or a sync has downloaded it as a link."""
         with suppress(OSError):
             status = os.lstat(link)
             if (status.st_ino, status.st_size, status.st_mtime_ns) in pushed:

@@ -1,4 +1,4 @@
-"""Run in a user's kernel, as the prelude is: names the modules that came from given files."""
+"""Runs in a user's kernel: names the imported modules that came from the given files."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ def main() -> None:
     found = []
     for name, module in list(sys.modules.items()):
         if issubclass(type(module), types.ModuleType):
-            # A lazy module would import itself if it were asked in the usual way.
+            # Bypass normal attribute access, which would make a lazy module import itself.
             file = object.__getattribute__(module, "__dict__").get("__file__")
             is_candidate = isinstance(file, str) and os.path.basename(file) in names
             if is_candidate and os.path.realpath(file) in files:

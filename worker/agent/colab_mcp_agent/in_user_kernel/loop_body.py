@@ -1,7 +1,8 @@
-"""Run in a user's kernel, as the prelude is: lets a cell be the body of a loop over `i`.
+"""Runs in a user's kernel: lets a cell be the body of a loop over `i`.
 
-The body is sent as an ordinary cell, with its batch in the request's metadata, and is put inside
-the loop only once IPython has parsed it. So magics, `await` and tracebacks are as in any cell.
+The body is sent as an ordinary cell, with its range of `i` in the request's metadata, and is
+wrapped in the loop only once IPython has parsed it. So magics, `await` and tracebacks work as in
+any cell.
 """
 
 import ast
@@ -23,7 +24,8 @@ class Looper:
     def visit(self, module: ast.Module) -> ast.Module:
         request = self._shell.kernel.get_parent("shell")
         bounds = request.get("metadata", {}).get("colab_mcp_batch")
-        # A magic such as %time calls this again for its own statement, which must not loop.
+        # A magic such as %time calls this transformer again for its own statement, which must not
+        # loop.
         if not bounds or request["header"]["msg_id"] == self._last_request:
             return module
         self._last_request, self._batch = request["header"]["msg_id"], range(*bounds)
@@ -33,7 +35,7 @@ class Looper:
         return module
 
     def batch(self) -> Iterator[int]:
-        """Yields the batch's numbers, and records in the reply how far it got before a `break`."""
+        """Yields this batch's values of `i`, and records in the cell's reply how far it got."""
         reached = {"source": "colab_mcp_batch", "exhausted": False}
         self._shell.payload_manager.write_payload(reached)
         with noted_interrupts() as interrupts:

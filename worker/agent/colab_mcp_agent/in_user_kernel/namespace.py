@@ -1,4 +1,4 @@
-"""Run in a user's kernel, as the prelude is: lists its variables, or frees what they hold.
+"""Runs in a user's kernel: lists its variables, or frees the memory that they hold.
 
 It calls no method of a user's class, since any of them may be slow or have effects.
 """
@@ -64,7 +64,7 @@ def users_own(shell: Any) -> dict[str, Any]:
 
 
 def variables(shell: Any) -> dict[str, Any]:
-    """The largest first, and modules, functions and classes last."""
+    """Lists the user's variables: the largest first, and modules, functions and classes last."""
     ranked = []
     for name, value in users_own(shell).items():
         kind, weight = of_type(type(value), "__name__"), held_bytes(value)
@@ -102,9 +102,10 @@ def free_memory(shell: Any) -> dict[str, Any]:
 def main() -> None:
     shell = sys.modules["IPython"].get_ipython()
     given = shell.kernel.get_parent("shell")["metadata"]["colab_mcp"]
-    # A run that was queued since may be between two of its cells by now.
+    # Check the queue again: a run queued since this request was sent may be between two cells now.
     is_free = all(name[0] == "." or name in given["ended"] for name in os.listdir(given["queue"]))
-    # A request cannot be withdrawn, so skip a late one: its caller was told that nothing was done.
+    # A kernel request cannot be withdrawn, so skip it if late: its caller was told that nothing was
+    # done.
     if is_free and time.time() < given["begin_by"]:
         answer = {"variables": variables, "free_memory": free_memory}[given["action"]](shell)
         shell.payload_manager.write_payload({"source": "colab_mcp", **answer})

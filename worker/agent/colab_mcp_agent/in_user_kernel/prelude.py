@@ -1,7 +1,8 @@
-"""Run in the user's kernel around each run, in a namespace of its own.
+"""Runs in the user's kernel before and after a run, to set its folder, secrets and hooks.
 
-Its arguments are the request's metadata. It may not import the agent: the kernel can be
-another interpreter. What it must remember stays in the kernel, which outlives any keeper.
+The script has its own namespace, and its arguments are the request's metadata. It may not import
+the agent, as the kernel can be another interpreter. Its state is kept in the kernel, which outlives
+any process that supervises it (keeper).
 """
 
 import functools
@@ -20,11 +21,12 @@ NO_DEBUGGER = "[colab-mcp: breakpoint() was skipped, as nobody can type to a deb
 
 
 def guard(shell: Any) -> None:
-    """Closes the ways in which a cell could leave its kernel alive and never answering."""
+    """Installs hooks so that a cell that forks or shuts down cannot leave the kernel hanging."""
     own_pid = os.getpid()
 
     def end_fork(result: Any) -> None:
-        # A child that went back to the event loop would take events that are its parent's.
+        # End a child that the cell forked, or it would take its parent's events from the event
+        # loop.
         if os.getpid() != own_pid:
             error = result.error_in_exec
             code = error.code if isinstance(error, SystemExit) else int(error is not None)
@@ -35,7 +37,8 @@ def guard(shell: Any) -> None:
                 os._exit(code if isinstance(code, int) else int(code is not None))
 
     def announce_exit(change: Any) -> None:
-        # `exit()` says so in its reply, but `kernel.do_shutdown()` does not.
+        # Report the exit in the cell's reply. `exit()` does that itself, but `kernel.do_shutdown()`
+        # does not.
         if change["new"]:
             shell.payload_manager.write_payload({"source": "ask_exit", "keepkernel": False})
 
@@ -44,7 +47,7 @@ def guard(shell: Any) -> None:
 
 
 def guard_streams(shell: Any) -> None:
-    """A kernel whose own streams are closed or missing can never print or reply again."""
+    """Protects stdout and stderr, as a kernel cannot print or reply once they are closed."""
     streams = {"stdout": sys.stdout, "stderr": sys.stderr}
     for stream in streams.values():
         if hasattr(stream, "pub_thread"):
@@ -53,8 +56,9 @@ def guard_streams(shell: Any) -> None:
     def restore() -> None:
         for name, stream in streams.items():
             left = getattr(sys, name, None)
-            # The keeper notices a closed file, as the kernel then drops its reply. These two cases
-            # drop no reply, so they are repaired here.
+            # Repair a stream that is None or a closed StringIO. A closed real file makes the kernel
+            # drop its reply, which the supervising process notices and repairs, but these two cases
+            # do not.
             if left is None or (isinstance(left, io.StringIO) and left.closed):
                 setattr(sys, name, stream)
 
@@ -70,7 +74,8 @@ def guard_commands() -> None:
     plain = type("PlainShell", (type(usual),), {"sh": "/bin/sh"})()
 
     def system(command: str) -> Any:
-        # Avoid /bin/sh where possible, because it drops bash's exported functions.
+        # Use the user's shell directly if it is POSIX, because /bin/sh drops bash's exported
+        # functions.
         if os.path.basename(usual.sh) in POSIX_SHELLS:
             return usual.system(NO_TYPIST + command)
         return plain.system(NO_TYPIST + shlex.join(["exec", usual.sh, "-c", command]))
@@ -79,9 +84,9 @@ def guard_commands() -> None:
 
 
 def report_failed_commands(shell: Any) -> None:
-    """A `!command` that fails raises nothing, so the cell's reply is made to list it.
+    """Makes a cell's reply list its failed `!command`s, which raise no exception.
 
-    The hooks lie below the shell's own methods, which count stack frames to expand `{names}`.
+    It wraps low-level functions, as the shell's own methods count stack frames to expand `{names}`.
     """
 
     def report(command: object, status: object) -> None:
@@ -89,14 +94,15 @@ def report_failed_commands(shell: Any) -> None:
             failure = {"source": "colab_mcp_command", "command": str(command), "exit_code": status}
             shell.payload_manager.write_payload(failure, single=False)
 
-    # IPython's `!command`, which also runs %pip and aliases such as %ls.
+    # Wraps IPython's `!command`, which also runs %pip and aliases such as %ls.
     def system(usual: Any, command: str) -> Any:
         status = usual(command)
-        # IPython takes any status past 128 for a signal, though there are only 64 of those.
+        # Recover the exit status: IPython turns any above 128 into a negative signal number, though
+        # there are only 64 signals.
         report(command, 128 - status if status and status < -64 else status)
         return status
 
-    # IPython's `x = !command`, which discards the status.
+    # Wraps IPython's `x = !command`, which discards the exit status.
     def process_handler(usual: Any, command: Any, callback: Any, *rest: Any, **named: Any) -> Any:
         def communicate(process: Any) -> Any:
             output = callback(process)
@@ -105,7 +111,7 @@ def report_failed_commands(shell: Any) -> None:
 
         return usual(command, communicate, *rest, **named)
 
-    # Colab's shell runs both forms through this.
+    # Wraps the function through which Colab runs both `!command` and `x = !command`.
     def run_command(usual: Any, command: str, *rest: Any, **named: Any) -> Any:
         result = usual(command, *rest, **named)
         report(command, getattr(result, "returncode", None))
@@ -117,7 +123,7 @@ def report_failed_commands(shell: Any) -> None:
 
 
 def report_downloads(shell: Any, kept: dict[str, Any]) -> None:
-    """Colab's `files.download()` asks a browser to fetch the file. In a run, we fetch it."""
+    """Makes Colab's `files.download()` ask colab-mcp, and not a browser, to fetch the file."""
 
     def download(usual: Any, filename: Any) -> Any:
         sender = shell.kernel.get_parent("shell").get("header", {}).get("session")
@@ -136,7 +142,7 @@ def report_downloads(shell: Any, kept: dict[str, Any]) -> None:
 
 
 def wrap(module_name: str, name: str, wrapper: Any) -> None:
-    """Replaces a function, if this kernel has it. The wrapper's first argument is the old one."""
+    """Wraps a module's function, if it is loaded. `wrapper` gets the original as first argument."""
     module = sys.modules.get(module_name)
     if usual := getattr(module, name, None):
         setattr(module, name, functools.wraps(usual)(functools.partial(wrapper, usual)))
@@ -195,10 +201,10 @@ def main() -> None:
     kept["shadowed"] = {name: os.environ.get(name) for name in given["secrets"]}
     kept["secrets"].update(given["secrets"].values())
     os.environ.update(given["secrets"])
-    # On Colab a prompt in a `!command` would wait for a browser.
+    # Without this variable, a prompt in a `!command` on Colab would wait for input from a browser.
     os.environ.setdefault("COLAB_DISABLE_STDIN_FOR_SHELL_MAGICS", "1")
 
-    # A kernel keeps the folder that its cells have chosen, for as long as that exists.
+    # Keep any working directory that earlier cells chose, unless it has been deleted.
     lost_folder = False
     if given["cwd"]:
         is_started = kept.get("start_folder") == given["cwd"]
@@ -206,12 +212,12 @@ def main() -> None:
         if lost_folder or not is_started:
             os.chdir(given["cwd"])
             kept["start_folder"] = given["cwd"]
-            # `%cd -` goes back through this history.
+            # Add the folder to IPython's directory history, which `%cd -` uses.
             shell.user_ns.get("_dh", []).append(given["cwd"])
     answer = {
         "source": "colab_mcp",
         "pid": os.getpid(),
-        # A variable can hold a secret long after the run that was given it.
+        # All secrets so far, as a variable can hold one long after the run that was given it.
         "masked": sorted(kept["secrets"]),
         "start_folder": kept.get("start_folder"),
         "lost_folder": lost_folder,

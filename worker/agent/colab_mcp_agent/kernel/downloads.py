@@ -16,10 +16,11 @@ LARGEST_COPIED = 1 << 30
 
 
 def prepare(run: Run, path: str, number: int) -> Json:
-    """Describes the download for the run's state.
+    """Copies the file if need be, and describes the download for the run's state.
 
-    A later cell may rewrite or delete the file before it is home, and no transfer reaches outside
-    the root. So what is fetched is a copy in the root, unless a large file is there already.
+    A later cell may rewrite or delete the file before the worker fetches it, and no transfer
+    reaches outside the root folder. So the worker fetches a copy in the root, unless the file is
+    large and already inside the root.
     """
     allocation = Allocation(run.private)
     allocation.root = (disk.read(allocation.path("incarnation.json")) or {})["root"]
@@ -29,14 +30,14 @@ def prepare(run: Run, path: str, number: int) -> Json:
         "name": os.path.basename(path),
         "path": allocation.shown(real) if is_in_root else real,
     }
-    # Named like a transfer's staging file, so that syncs and stops do not take it for a result.
+    # Named like a transfer's staging file, so that syncs and the search for unsaved files skip it.
     copy = os.path.join(allocation.root, f".colab-mcp-part-download-{run.id}-{number}")
     try:
         if os.path.isfile(real) and (not is_in_root or os.path.getsize(real) <= LARGEST_COPIED):
             shutil.copyfile(real, copy)
             download["copy"] = allocation.shown(copy)
     except OSError:
-        # The worker then tries the file itself, and reports why if that fails too.
+        # With no copy, the worker fetches the original file, and reports why if that fails too.
         with suppress(OSError):
             os.unlink(copy)
     return download

@@ -25,7 +25,10 @@ class FrontEnd:
         self._passed_on: dict[int, float] = {}
 
     def asked(self, message: Json) -> str | None:
-        """Answers the message. Returns any advice for the run's caller."""
+        """Answers a cell's request for input or a Colab service.
+
+        Returns any advice for the user.
+        """
         if message["header"]["msg_type"] == "input_request":
             # Only code that overrides `allow_stdin` gets this far.
             self._link.send("stdin", "input_reply", {"value": END_OF_INPUT})
@@ -37,7 +40,8 @@ class FrontEnd:
         if not isinstance(number, int):
             return None  # The message expects no answer.
         if kind == "request_auth" and self._run:
-            # Only the worker holds the user's credentials.
+            # Pass the request on through the run's state, as only the worker has the user's
+            # credentials.
             self._passed_on[number] = time.monotonic() + WORKER_SECONDS
             self._run.note(request={"id": number, "kind": str(request.get("authType"))})
         elif kind == "GetSecret":
@@ -65,7 +69,8 @@ class FrontEnd:
             found = {"exists": True, "access": True, "payload": self._secrets[name]}
             self._reply(number, {"data": found})
             return None
-        # This raises SecretNotFoundError, which notebooks catch. They do not catch an `error`.
+        # This reply makes Colab raise SecretNotFoundError, which notebooks catch. They would not
+        # catch the exception from an `error` reply.
         self._reply(number, {"data": {"exists": False}})
         if name in self._missing_secrets:
             return None

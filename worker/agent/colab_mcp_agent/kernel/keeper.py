@@ -1,4 +1,7 @@
-"""The keeper of one user kernel: runs its queue, one cell at a time, whoever is watching."""
+"""The process that supervises one user kernel (its keeper).
+
+It runs the kernel's queue one cell at a time, whether or not a worker is connected.
+"""
 
 from __future__ import annotations
 
@@ -63,7 +66,8 @@ class _Keeper:
         self._stopped_at: float | None = None
         self._secrets: dict[str, dict[str, str]] = {}
         self._seen_orders: set[str] = set()
-        # The prelude's last answer, kept for as long as running it again would change nothing.
+        # The last result of the `prelude.py` script, cached while rerunning it would change
+        # nothing.
         self._prepared: Json = {}
         self._current: Run | None = None
         self._recorder: Recorder | None = None
@@ -98,8 +102,9 @@ class _Keeper:
             self._process = kernel_process(self._record)
             if self._process is None:
                 raise kernel_health.died(self._record["pid"])
-        # A new subscriber misses what is published before it has joined, so ask until a message
-        # arrives. The control channel answers even while a dead keeper's cell still runs.
+        # A new iopub subscriber misses what is published before it has joined, so send requests
+        # until a message arrives. Use the control channel, which answers even while an earlier cell
+        # runs.
         is_subscribed = False
         while not is_subscribed:
             self._link.send("control", "kernel_info_request", {})
@@ -148,7 +153,8 @@ class _Keeper:
         except KernelLostError as lost:
             if lost.cause == "kernel_exited":
                 kernel_health.let_exit(self._process)
-            # Record the death before the run's end, or the next call would report it again.
+            # Mark the kernel's death as reported before ending the run, or the next call would
+            # repeat it.
             self._kernel.amend(dead=True, death_reported=True)
             status = "cancelled" if self.is_cancelled else lost.status
             work.outcome.update({"status": status, "cause": lost.cause, "message": str(lost)})
@@ -183,8 +189,8 @@ class _Keeper:
             return
         self._recorder.acknowledge(cell)
         try:
-            # Record a cell's start only if it is slow. A quick one's end implies it, saving a
-            # write.
+            # Record a cell's start only if the cell is slow. For a quick cell, the record of its
+            # end implies the start, which saves a disk write.
             self._see_out(cell, until=cell.sent_at + QUICK_SECONDS)
         finally:
             if not cell.is_over():
@@ -193,7 +199,8 @@ class _Keeper:
 
     def _see_out(self, cell: Cell, until: float) -> None:
         while not cell.is_over() and time.monotonic() < until:
-            # Until the cell had begun, the kernel would have ignored the signal.
+            # Send a pending interrupt only now, as the kernel ignores SIGINT until the cell has
+            # begun.
             if self._interrupt_due and not cell.reply:
                 self._interrupt_due, cell.was_interrupted = False, True
                 kernel_health.send(self._process, signal.SIGINT)
@@ -201,7 +208,7 @@ class _Keeper:
             self._pump(cell, BUSY_SECONDS)
 
     def ask(self, script: str, given: Json) -> Json:
-        """The script's answer, or the reply that says why there is none."""
+        """Runs one of our scripts in the kernel. Returns its result, or else the kernel's reply."""
         cell = Cell(self._link, self._link.run_script(script, given))
         self._await_turn(cell, may_give_up=True)
         while not cell.is_over() and not self.is_cancelled:
@@ -211,7 +218,8 @@ class _Keeper:
     def _await_turn(self, cell: Cell, *, may_give_up: bool) -> None:
         """Waits for the kernel to begin the cell.
 
-        This can take long, behind another client's cell or that of a keeper that died.
+        This can take long if the kernel is still running a cell from another client, or from an
+        earlier supervising process that died.
         """
         told = None
         while not (cell.has_begun or cell.is_over() or (may_give_up and self.is_cancelled)):
@@ -228,7 +236,10 @@ class _Keeper:
         return answer
 
     def _has_folder(self) -> bool:
-        """Whether the kernel's current folder is known to exist, which only Linux tells cheaply."""
+        """Whether the kernel's working directory is known to exist.
+
+        Only Linux shows that cheaply.
+        """
         link = f"/proc/{self._process and self._process.pid}/cwd"
         with suppress(OSError):
             return os.path.samefile(link, os.readlink(link))
@@ -279,7 +290,7 @@ class _Keeper:
                 self._recorder.remark("a signal had stopped the kernel, so it was continued")
 
     def _review_queue(self) -> list[Run]:
-        """Takes in new runs, obeys the orders given to any, and returns those that are left."""
+        """Notes newly queued runs, obeys requests such as cancel, and returns the runs left."""
         queued = self._kernel.queued()
         for run in queued:
             if run.id not in self._secrets:

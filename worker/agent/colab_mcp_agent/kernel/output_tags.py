@@ -22,7 +22,7 @@ class OutputTags:
         self._active = (self._active | tag_set(added)) - tag_set(removed)
 
     def current_group(self) -> int | None:
-        """The group of an output that comes now, or None if no tag is active."""
+        """The group number for the next output, or None if no output tag is active."""
         if not self._active:
             return None
         if self._active not in self._groups:
@@ -31,7 +31,7 @@ class OutputTags:
         return self._groups[self._active]
 
     def clear(self, tags: frozenset[str], *, wait: bool) -> list[int]:
-        """Clears the groups that have all of these tags. Returns those that are to go now."""
+        """Clears the output groups that have all these tags, and returns those to erase now."""
         matching = [key for key in self._groups if tags <= key]
         groups = [self._groups.pop(key) for key in matching]
         if wait:
@@ -40,11 +40,11 @@ class OutputTags:
         return groups
 
     def take_waiting(self) -> list[int]:
-        """The groups whose clearing has waited for the next output."""
+        """Returns and forgets the output groups whose clearing waited for the next output."""
         groups, self._cleared_by_next_output = self._cleared_by_next_output, []
         return groups
 
 
 def tag_set(listed: object) -> frozenset[str]:
-    """The tags in a field of a message, which a cell can fill with anything."""
+    """Reads the tags from a message field, tolerating any value, since a cell can send anything."""
     return frozenset(map(str, listed)) if isinstance(listed, list) else frozenset()

@@ -1,4 +1,4 @@
-"""Journals what a run's cells output, and says where in a notebook each piece belongs."""
+"""Writes cells' output to the run's journal, noting where in a notebook each piece belongs."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ LONGEST_COMMAND = 120
 
 class Recorder:
     def __init__(self, journal: Journal, widgets: Widgets, session: str) -> None:
-        """`session` is the keeper's own name in message headers."""
+        """`session` is our Jupyter session id, which identifies the output of our own requests."""
         self._journal = journal
         self._widgets = widgets
         self._session = session
@@ -33,7 +33,7 @@ class Recorder:
         # Where output goes: the cell's index, any Output widget, and any group of tagged outputs.
         self._place: tuple[int, str | None, int | None] = (0, None, None)
         self._tags = OutputTags()
-        # The widgets on show, each with its display id and its text as last journalled.
+        # For each displayed widget, its display id and the text that was last recorded for it.
         self._views: dict[str, tuple[str, str]] = {}
         self._drawn_at = 0.0
         # The first error among each cell's outputs.
@@ -73,7 +73,8 @@ class Recorder:
             name = content["name"] if content.get("name") in STREAMS else "stdout"
             self._journal.stream(name, str(content.get("text", "")).encode("utf-8", "replace"))
         elif kind == "clear_output" and widget:
-            # Journalled as a message, this would clear the whole cell's output in a tool's reply.
+            # Use a separate event, as a `clear_output` message would clear the whole cell in a
+            # tool's reply.
             self._widgets.clear(widget)
             self._journal.event("widget_clear", wait=bool(content.get("wait")))
         else:
@@ -86,7 +87,7 @@ class Recorder:
             self._journal.message(kind, content, _plain(kind, content), display=display, wait=wait)
 
     def _take_tags(self, kind: str, content: Json) -> bool:
-        """Whether the message only changes Colab's output tags, or clears by them."""
+        """Handles Colab's output tags. Returns True if the message has nothing else to record."""
         if kind == "clear_output" and (tags := tag_set(content.get("output_tags"))):
             self._erase(self._tags.clear(tags, wait=bool(content.get("wait"))))
             return True
@@ -112,7 +113,7 @@ class Recorder:
         self._journal.announce()
 
     def conclude(self, cell: Cell) -> None:
-        """Adds what came in the reply, which belongs after all other output."""
+        """Records the output that came in the cell's execute reply, such as help text, last."""
         if page := cell.payload("page"):  # The answer to `name?`
             self._move(self._index, None)
             content: Json = {"data": page.get("data"), "metadata": {}}
@@ -133,7 +134,10 @@ class Recorder:
         return self._summary(cell.reply)
 
     def shown_error(self) -> protocol.Exception | None:
-        """An error among the cell's outputs. `%run` shows a script's, and raises nothing."""
+        """The first error among the cell's outputs.
+
+        `%run` displays a script's error without raising.
+        """
         error = self._errors.get(self._index)
         return self._summary(error) if error else None
 
@@ -158,13 +162,13 @@ class Recorder:
         return failures
 
     def _move(self, index: int, widget: str | None, group: int | None = None) -> None:
-        # Text that is held back in case it begins a secret stays held, as the rest may yet come.
+        # Do not flush text held back as the possible start of a secret, as the rest may yet come.
         if self._place != (index, widget, group):
             self._place = (index, widget, group)
             self._journal.event("place", index=index, widget=widget, group=group)
 
     def _redraw(self) -> None:
-        """Journals the widgets' current text.
+        """Records the current text of each displayed widget, if it has changed.
 
         A widget's own plain text is fixed when it is created, so a progress bar would stay at 0.
         """

@@ -1,4 +1,4 @@
-"""The front end's half of ipywidgets: each model's state, and what it shows, as text."""
+"""Plays the browser's part in ipywidgets: tracks each widget's state, and renders it as text."""
 
 from __future__ import annotations
 
@@ -13,19 +13,23 @@ from ..common.disk import Json
 REFERENCE = "IPY_MODEL_"
 BAR_WIDTH = 10
 DEEPEST_BOX = 20
-# A cell can send anything through a comm.
+# The errors that a malformed widget message can cause. A cell can send anything through a comm.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
 class Widgets:
-    """The widget models of one kernel. They outlast runs, as one may show what another made."""
+    """The widget models of one kernel.
+
+    They outlast runs, as a run may show an earlier run's widget.
+    """
 
     def __init__(self) -> None:
         self._states: dict[str, Json] = {}
         self._buffers: dict[str, dict[str, Json]] = {}
         self._changed: set[str] = set()
         self._closed: set[str] = set()
-        # The Output widgets inside their `with`, innermost last, and the request each listens to.
+        # Maps each Output widget whose `with` block is active, innermost last, to the id of the
+        # request whose output it captures.
         self._capturing: dict[str, str] = {}
 
     def take(self, message: Json) -> None:
@@ -67,7 +71,7 @@ class Widgets:
         return model in self._states and model not in self._closed
 
     def show(self, model: str) -> None:
-        """A notebook that shows a model must also hold it, and all that it refers to."""
+        """Marks a displayed widget, and all those it refers to, for saving in the notebook."""
         waiting, found = [model], set()
         while waiting:
             if (one := waiting.pop()) in self._states and one not in found:
@@ -77,7 +81,7 @@ class Widgets:
         self._changed |= found
 
     def take_changed(self) -> Json:
-        """The models that are new to the journal, as a notebook's metadata holds them."""
+        """Returns the widget models changed since the last call, in notebook-metadata form."""
         changed = {model: self._saved(model) for model in sorted(self._changed)}
         for model in self._closed:
             del self._states[model]

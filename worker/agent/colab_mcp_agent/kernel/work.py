@@ -1,4 +1,4 @@
-"""What a keeper does for one run: its cells in order, or its loop in batches."""
+"""Executes one run on a kernel: its cells in order, or its loop in batches."""
 
 from __future__ import annotations
 
@@ -42,11 +42,11 @@ class Keeper(Protocol):
         """Runs a user's code to its end."""
 
     def ask(self, script: str, given: Json) -> Json:
-        """Runs a file of ours in the kernel."""
+        """Runs one of our scripts in the kernel, and returns its result."""
 
 
 class Work:
-    """Gathers the run's last state in `outcome`, which is true even if the kernel is lost."""
+    """Executes a run. `outcome` collects its final state, and is valid even if the kernel dies."""
 
     def __init__(self, keeper: Keeper, run: Run, recorder: Recorder) -> None:
         self._keeper = keeper
@@ -86,7 +86,8 @@ class Work:
     def _loop(self, cells: list[str], loop: Json, kernel: KernelFolder) -> None:
         mark = kernel.setup_mark(loop["key"])
         if cells[SETUP].strip() and not os.path.exists(mark):
-            # This set-up may rebind the names that another loop's set-up made.
+            # Forget the other loops' set-up cells, as this loop's set-up may rebind their
+            # variables.
             kernel.forget_setups()
             self._begin(SETUP)
             self._note(setup_ran=True)
@@ -157,7 +158,7 @@ class Work:
         self._recorder.begin(index)
 
     def _finish(self, cell: Cell, *, may_raise: bool = False, is_last: bool = False) -> bool:
-        """Ends the open cell, and returns whether it succeeded."""
+        """Records the end of the current cell, and returns whether it succeeded."""
         assert self._open is not None
         raised = bool(cell.reply) and not cell.succeeded()
         exception = self._recorder.exception(cell) if raised else None

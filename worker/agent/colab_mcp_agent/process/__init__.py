@@ -1,1 +1,1 @@
-"""Runs in the fork server, and in the process keepers that it forks: one for each command."""
+"""Code for the fork server, and for the supervising process (keeper) it forks for each command."""

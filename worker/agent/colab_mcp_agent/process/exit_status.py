@@ -1,4 +1,4 @@
-"""Says what a process's exit means: its status, and any cause that was not its own code."""
+"""Turns a process's exit code into a run status, and names any outside cause such as a signal."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from ..common.disk import Json
 if TYPE_CHECKING:
     from .. import protocol
 
-# How long after a signal an exit is still attributed to it, if the order does not say.
+# How long after a signal an exit is still attributed to it, unless the request sets `grace`.
 GRACE_SECONDS = 30.0
 # A shell exits with this plus the number of the signal that ended its command.
 SHELL_SIGNAL_BASE = 128
 STDERR_TAIL_BYTES = 1 << 16
 TRACEBACK = b"Traceback (most recent call last):"
-# An exception that stands for the signal itself, or torchrun's report of a rank that died of TERM.
+# Matches an exception that the signal itself raised, or torchrun's report of a rank killed by TERM.
 ABOUT_A_SIGNAL = re.compile(
     rb"^\S*(Interrupt|Signal|SIGTERM|SIGINT)\w*(:|\r?$)|^ *exitcode *: (-15|143)\b", re.MULTILINE
 )
@@ -62,7 +62,7 @@ class Signals:
         if code == 0:
             return True  # It may have taken a long time to save its work.
         if number := _signal_of(code):
-            # A shutdown that we asked for often ends with a different signal.
+            # A requested shutdown often ends with a different signal from the one that we sent.
             is_prompt_end = number not in CRASHES and exited_at <= self._answer_by
             return number in self.sent or is_prompt_end
         if TRACEBACK in self._stderr_tail:
@@ -73,7 +73,7 @@ class Signals:
 def describe(
     code: int, signals: Signals, exited_at: float, *, ran_out_of_memory: bool
 ) -> protocol.State:
-    """The fields of the run's last state. `exited_at` is by the monotonic clock."""
+    """Builds the run's final state from its exit code. `exited_at` is by the monotonic clock."""
     signalled = signals.explain(code, exited_at)
     ending: protocol.State = {"exit_code": code, "signalled": signalled}
     if code == 0 or signalled:

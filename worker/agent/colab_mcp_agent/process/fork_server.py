@@ -1,6 +1,7 @@
-"""Forks process keepers, since starting Python for each would take longer than a round trip.
+"""Forks a supervising process (keeper) for each command.
 
-The control kernel cannot fork them itself: it has threads, and far more memory to copy.
+Starting a new Python would take longer than a network round trip. The control kernel cannot fork
+keepers itself: it has threads, and far more memory to copy.
 """
 
 from __future__ import annotations
@@ -17,7 +18,11 @@ from . import keeper
 
 
 def serve() -> None:
-    """Each request on stdin is a keeper's lock and a pipe with its orders. Ends with the agent."""
+    """Forks a supervising process for each request on stdin, until the agent closes that socket.
+
+    A request is two descriptors: the lock for the new process to hold, and a pipe with its
+    instructions.
+    """
     requests = socket.socket(fileno=0)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that keepers leave no zombies.
     while descriptors := socket.recv_fds(requests, 1, 2)[1]:
@@ -33,7 +38,8 @@ def _become_keeper(pipe: int) -> None:
     try:
         os.setsid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        # Read only now, so that no secret is ever in the memory that other keepers inherit.
+        # Read the instructions only after the fork, so that later forks cannot inherit their
+        # secrets.
         with open(pipe, "rb") as file:
             orders = json.load(file)
         log = os.open(os.path.join(orders["folder"], "keeper.log"), os.O_WRONLY | os.O_CREAT, 0o600)

@@ -1,4 +1,4 @@
-"""The keeper of one process: starts it, journals its output and records its end."""
+"""The supervisor (keeper) of one command: starts it, and records its output and its exit."""
 
 from __future__ import annotations
 
@@ -33,8 +33,8 @@ def keep(orders: Json) -> None:
     journal = Journal(run, spec["output_limit"], orders["secrets"])
     keeper = _Keeper(run, journal, spec.get("job"))
     started_at, kills = disk.now(), memory.kills()
-    # Record `running` first, so that a run found `queued` is certain not to have begun. The
-    # revision is not raised, as callers that wait for the start want the pid too.
+    # Record `running` first, so that a run found `queued` is certain not to have begun. The state's
+    # revision is not raised yet, as callers that wait for the start want the pid too.
     disk.write(run.path("state.json"), {**run.state(), "status": "running"})
     try:
         child = subprocess.Popen(
@@ -74,7 +74,7 @@ def keep(orders: Json) -> None:
 
 
 def _vouch_for_checkpoint(environment: dict[str, str]) -> None:
-    """Tells the next attempt that the files are whole, as this run's record may go unread."""
+    """Marks the checkpoint `saved` for the next attempt, as the worker may never see this exit."""
     with suppress(KeyError, OSError), open(environment[CHECKPOINT_STATE], "x") as state:
         state.write("saved")
 
@@ -98,12 +98,15 @@ class _Keeper:
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
-        # Ignoring is inherited, and a program that ignores INT could not be interrupted.
+        # Reset SIGINT: the command would inherit an ignored signal, and could not be interrupted.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         descendants.adopt_orphans()
 
     def watch(self, child: subprocess.Popen[bytes]) -> tuple[int, float]:
-        """Returns the exit's code and time, once all that the process printed is in the journal."""
+        """Waits for the process to exit and its output to be recorded.
+
+        Returns the code and time.
+        """
         assert child.stdout
         assert child.stderr
         self._pipes = {child.stdout.fileno(): "stdout", child.stderr.fileno(): "stderr"}
@@ -113,7 +116,7 @@ class _Keeper:
             self._wait()
         child.returncode, exited_at = code, time.monotonic()
         if self._stop:
-            # The process may have been a wrapper, whose program is still saving.
+            # The process that exited may have been a wrapper, whose child is still saving its work.
             while not self._stop.is_over():
                 self._wait()
                 _reap(0)
@@ -122,7 +125,8 @@ class _Keeper:
                 code = self._stop.exit_code
         if self._is_job:
             self._drain()
-        # A job's results are taken next, and nothing may still be writing them.
+        # End leftover processes after a signal or a job, as nothing may write to a job's results
+        # now.
         if self.signals.sent or self._is_job:
             sweep = descendants.Sweep(self._family, self._terminated)
             while not sweep.is_over():
@@ -132,7 +136,7 @@ class _Keeper:
         return code, exited_at
 
     def _wait(self) -> None:
-        """Waits for output, an order, an exit, or the next step of a stop."""
+        """Waits for output, a request to signal, an exit, or the next step of a graceful stop."""
         if self._stop:
             self._obey()
             self._stop.advance()

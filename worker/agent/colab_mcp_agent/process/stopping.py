@@ -17,24 +17,24 @@ import psutil
 from ..common import descendants, proc_stat
 
 SHELLS = re.compile(r"-?(ba|da|a|z|k|c|tc|fi)?sh|g?make")
-# These run the program as a child, and end by themselves when it does. They are not paused, since
-# torchrun serves the store through which its ranks talk. Nor are they sent TERM, which they would
-# pass on to whole process groups.
+# Launchers run the program as a child, and exit when it does. They are not paused, since torchrun
+# serves the store through which its ranks talk. Nor are they sent TERM while the program runs, as
+# they would pass it on to whole process groups.
 LAUNCHERS = re.compile(
     r"uvx?|pixi|poetry|pdm|hatch|conda|(micro)?mamba|time|timeout|xargs|flock|xvfb-run"
     r"|srun|mpirun|mpiexec|torchrun|accelerate|deepspeed"
     r"|torch\.distributed\.(run|launch)|accelerate\.commands\.launch|deepspeed\.launcher\.\w+"
 )
-# These pass on a program's input or output, and end when their pipe closes.
+# Commands that only pass on a program's input or output, and exit when their pipe closes.
 FILTERS = re.compile(r"tee|z?cat|yes|e?grep|sed|[gm]?awk|tr|cut|ts|logger")
-# A shell that waits for one of these runs its own trap only once that has ended.
+# Commands that only wait. They get TERM with the shell, which runs its trap only once they end.
 WAITERS = re.compile(r"sleep|tail")
 # How long a launcher has to notice that its program has ended.
 LAUNCHER_SECONDS = 5.0
 
 
 class Stop:
-    """One request to stop. Call `advance` until `is_over`."""
+    """One graceful stop of a job's processes. Call `advance` until `is_over`."""
 
     def __init__(self, look: Callable[[], list[psutil.Process]]) -> None:
         self._look = look
@@ -56,7 +56,8 @@ class Stop:
         roles = self._pause_shells()
         if not self.asked:
             self._commands = roles.commands
-        # If what we took for the program was a wrapper and has died, its children are next.
+        # If the process that we signalled was only a wrapper and has died, signal its children
+        # next.
         if roles.programs:
             self._ask(roles.programs)
             self._ended_at = None
@@ -77,7 +78,7 @@ class Stop:
         self.asked += processes
 
     def _pause_shells(self) -> _Roles:
-        """Looks again after each pause, as a shell may have started a command just before it."""
+        """Pauses every shell, and rescans in case one started a command just before its pause."""
         while True:
             roles = _Roles(self._look())
             running = [shell for shell in roles.shells if shell not in self._paused]
@@ -88,7 +89,7 @@ class Stop:
 
 
 class _Roles:
-    """Sorts a run's processes from the top down. What a program has started is its own affair."""
+    """Classifies a run's processes from the top down, ignoring the children of a program."""
 
     def __init__(self, family: list[psutil.Process]) -> None:
         self.shells: list[psutil.Process] = []
@@ -110,8 +111,8 @@ class _Roles:
                 self.waiters.append(process)
             elif not FILTERS.fullmatch(name):
                 self.programs.append(process)
-        # In `train.py | format.py`, the second is a filter too. So is a shell's `while read` loop,
-        # which would block the program if it were paused.
+        # Leave alone any process that reads a program's output, as in `train.py | format.py`. That
+        # includes a shell's `while read` loop, which would block the program if it were paused.
         outputs = {_pipe(process, 1) for process in self.programs + self.launchers} - {None}
         self.programs = [it for it in self.programs if _pipe(it, 0) not in outputs]
         self.shells = [it for it in self.shells if _pipe(it, 0) not in outputs]
@@ -120,7 +121,7 @@ class _Roles:
 
 
 def _name(process: psutil.Process) -> str:
-    """The name of its executable, or of the module or the launcher that Python is running."""
+    """The name of the process's executable or, if Python is running a launcher, the launcher's."""
     try:
         executable, *arguments = process.cmdline() or [process.name()]
     except psutil.Error:
@@ -134,7 +135,7 @@ def _name(process: psutil.Process) -> str:
 
 
 def _pipe(process: psutil.Process, descriptor: int) -> str | None:
-    """Names the pipe that is its stdin or stdout. Only Linux tells."""
+    """Identifies the pipe on one of a process's descriptors. None if no pipe, or not on Linux."""
     with suppress(OSError):
         target = os.readlink(f"/proc/{process.pid}/fd/{descriptor}")
         if target.startswith("pipe:"):
@@ -143,7 +144,7 @@ def _pipe(process: psutil.Process, descriptor: int) -> str | None:
 
 
 def _exit_code(commands: list[psutil.Process]) -> int | None:
-    """A paused shell has not collected its commands, so Linux still shows how they ended."""
+    """Reads the exit code of a paused shell's commands, which stay zombies in Linux's /proc."""
     codes = []
     for command in commands:
         try:

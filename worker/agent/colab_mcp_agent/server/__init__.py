@@ -1,1 +1,1 @@
-"""Runs in the control kernel: answers the worker's requests, and starts keepers."""
+"""Runs in the control kernel: answers the worker, and starts the processes that supervise runs."""

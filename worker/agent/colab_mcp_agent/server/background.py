@@ -16,7 +16,7 @@ import psutil
 from ..common.allocation import Allocation
 from ..files.bounds import is_within
 
-# Jupyter gives this to each kernel, and all that a kernel starts inherits it.
+# Jupyter sets this environment variable for each kernel, and the kernel's children inherit it.
 SERVER_MARK = "JPY_PARENT_PID"
 WINDOW_SECONDS = 1.0
 BUSY_CPU_SECONDS = 0.2
@@ -42,11 +42,11 @@ def busy_program(allocation: Allocation, seconds: float) -> str | None:
             if (
                 second.cpu_seconds - first.cpu_seconds >= BUSY_CPU_SECONDS
                 or second.io_bytes - first.io_bytes >= BUSY_IO_BYTES
-                # On a crowded machine a program may want the CPU and get little of it.
+                # On a busy machine a working program may be runnable, yet get little CPU time.
                 or (first.is_runnable and second.is_runnable)
                 or _has_written(process, allocation, time.time() - seconds)
             ):
-                # The arguments are left out, as they may hold a secret.
+                # The program's arguments are left out, as they may hold a secret.
                 return f"{process.name()[:LONGEST_NAME]} (pid {process.pid})"
     return None
 
@@ -60,7 +60,7 @@ def _started_by_kernels() -> list[psutil.Process]:
             children.setdefault(process.ppid(), []).append(process)
             if server and process.environ().get(SERVER_MARK) == server:
                 marked.append(process)
-    # A program that renames itself overwrites its environment, so descendants count too.
+    # Add the descendants too, as a program that renames itself overwrites its environment.
     found = set()
     while marked:
         process = marked.pop()
@@ -72,14 +72,14 @@ def _started_by_kernels() -> list[psutil.Process]:
 def _sample(process: psutil.Process) -> Sample | None:
     with suppress(psutil.Error, OSError):
         cpu = process.cpu_times()
-        # A shell loop does its work in children that have ended by the next look.
+        # Count ended children's CPU time, as a shell loop does its work in short-lived children.
         seconds = cpu.user + cpu.system + cpu.children_user + cpu.children_system
         return Sample(seconds, _io_bytes(process), process.status() == psutil.STATUS_RUNNING)
     return None
 
 
 def _io_bytes(process: psutil.Process) -> int:
-    """Only Linux counts these, and a sandbox may hide them."""
+    """The bytes that the process has read and written; 0 outside Linux or if they are hidden."""
     if sys.platform == "linux":
         with suppress(AttributeError, ValueError, RuntimeError, psutil.AccessDenied):
             counters = process.io_counters()

@@ -32,9 +32,9 @@ _tasks: set[asyncio.Task[None]] = set()
 
 
 def attach(kernel: Any, private: str, given: Json) -> Json:
-    """Called by the bootstrap, on every connection and as the keep-alive's execution."""
-    # ZeroMQ frees what a closed connection held only when its socket is next used, and nothing
-    # else ever uses this one.
+    """Hooks the agent into the control kernel. Called on every connection and keep-alive."""
+    # Poll the otherwise unused stdin socket, as ZeroMQ frees a closed connection's resources only
+    # when its socket is next used.
     kernel.stdin_socket.poll(0)
     allocation = Allocation(private)
     is_new = given["claim"]
@@ -44,9 +44,9 @@ def attach(kernel: Any, private: str, given: Json) -> Json:
         allocation.check(given["fingerprint"])
     except RefusalError:
         return {"state": "replaced"}
-    # Done here and not by a request, which saves a new session a round trip.
+    # Adopt the user's kernels here and not by a request, which saves a new session a round trip.
     for name, kernel_id in given["kernels"] if is_new else ():
-        # If the machine has been replaced since that kernel started, the first cell gets another.
+        # If the machine was replaced since that kernel started, the first cell starts a new kernel.
         with suppress(RefusalError):
             kernels.adopt(allocation, name, kernel_id)
     if private not in _attached:
@@ -59,8 +59,8 @@ def attach(kernel: Any, private: str, given: Json) -> Json:
 
 
 def _load_file_operations() -> None:
-    """They take 50 ms to compile, which should delay no start, first sync or stop."""
-    # If our folder has been deleted meanwhile, the request that needs them reports that.
+    """Imports the file operations early, so that no call waits 50 ms for them to compile."""
+    # If the agent's folder has been deleted, the request that needs this module reports that.
     with suppress(ImportError, OSError):
         importlib.import_module("..files.operations", __package__)
 
@@ -70,11 +70,12 @@ def _register(kernel: Any, message_type: str, operations: Operations) -> None:
 
     def begin(request: Json, message: Json, send: Send) -> None:
         heap.trim_when_quiet()
-        # Jupyter keeps up to 65,536 signatures (10 MiB) to refuse replays. Our requests are safe to
-        # repeat, so that memory can be freed.
+        # Jupyter keeps up to 65,536 message signatures (10 MiB) to refuse replays. Our requests are
+        # safe to repeat, so that memory can be freed.
         if len(kernel.session.digest_history) > SIGNATURES_KEPT:
             kernel.session.digest_history.clear()
-        # The kernel handles one message at a time, so a long poll must not hold its handler.
+        # Answer in a task: the kernel handles one message at a time, and a long poll would block
+        # it.
         task = asyncio.ensure_future(_answer(operations, request, message["buffers"], send))
         _tasks.add(task)
         task.add_done_callback(_tasks.discard)
@@ -94,7 +95,8 @@ def _register(kernel: Any, message_type: str, operations: Operations) -> None:
     kernel.shell_handlers[message_type] = on_request
     kernel.comm_manager.register_target(message_type, on_comm)
     _keep_quiet(kernel, message_type)
-    # The kernel flushes these after each request, and its own streams wait for another thread.
+    # The kernel flushes stdout and stderr after each request, and flushing its own streams waits
+    # for another thread, so replace them.
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
 
 

@@ -20,7 +20,7 @@ MIB = 1 << 20
 
 
 def report() -> Json:
-    """`gpu`, `cuda`, and in `problems` each tool that is installed but does not answer."""
+    """Returns `gpu`, `cuda`, and in `problems` the error of each installed tool that failed."""
     problems: list[str] = []
 
     def ask(*argv: str) -> str:
@@ -103,7 +103,7 @@ def parse_rocm(text: str) -> list[Json]:
 
 
 def _field(card: Json, start: str) -> str | None:
-    """ROCm's releases differ in the case and the endings of their keys."""
+    """Finds a value by its key's prefix, as ROCm's releases differ in keys' case and endings."""
     values = (value for key, value in card.items() if key.lower().startswith(start))
     return next((str(value) for value in values if value != "N/A"), None)
 

@@ -20,8 +20,9 @@ class Heap:
     def __init__(self) -> None:
         self._trimming: asyncio.TimerHandle | None = None
         if _is_glibc:
-            # Unless the threshold is set, glibc raises it to the size of a transfer's frames. Each
-            # thread of the pool then keeps two frames' memory for good, which trimming cannot free.
+            # Unless the mmap threshold is set, glibc raises it to the size of a transfer's
+            # messages. Each pool thread then keeps two messages' memory for good, which
+            # `malloc_trim` cannot free.
             _libc.mallopt(M_MMAP_THRESHOLD, MAPPED_FROM_BYTES)
 
     def trim_when_quiet(self) -> None:

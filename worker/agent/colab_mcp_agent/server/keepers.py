@@ -1,4 +1,4 @@
-"""Starts keepers, and ends the runs of one that has died.
+"""Starts keepers (the processes that supervise runs), and ends the runs of a dead keeper.
 
 A keeper holds `keeper.lock` in its folder for as long as it lives. The agent takes that lock
 and hands it over, so there is no moment at which a starting keeper looks dead.
@@ -21,7 +21,7 @@ from ..common.run import Run, has_ended
 
 @contextmanager
 def lock_if_no_keeper(folder: str) -> Iterator[int | None]:
-    """Holds the folder's lock if no keeper does, and gives None if one is alive."""
+    """Holds the folder's `keeper.lock`, or yields None if a live supervising process has it."""
     lock = disk.try_lock(os.path.join(folder, "keeper.lock"))
     try:
         yield lock
@@ -36,7 +36,7 @@ def launch_for_kernel(folder: str, lock: int) -> None:
 
 
 class ForkServer:
-    """The agent's end of the process that forks process keepers."""
+    """The agent's handle on the fork server, which forks a supervising process for each command."""
 
     def __init__(self) -> None:
         self._requests = self._open()
@@ -49,9 +49,10 @@ class ForkServer:
         return ours
 
     def launch(self, lock: int, orders: Json) -> None:
-        """Has a keeper forked. The lock stays held while its descriptor crosses the socket."""
+        """Has a supervising process forked. `lock` stays held while its descriptor is passed on."""
         theirs, ours = os.pipe()
-        # From a thread, as orders that are larger than the pipe block until they are read.
+        # Write from a thread, as instructions larger than the pipe's buffer block until they are
+        # read.
         threading.Thread(target=_feed, args=[ours, disk.encode(orders)], daemon=True).start()
         try:
             try:
@@ -89,7 +90,7 @@ def _start(arguments: list[str], *, stdin: int, stderr: int, lock: int | None = 
 
 
 def checked_state(run: Run) -> Json:
-    """The run's state, ended first if no keeper is left to end it."""
+    """Reads the run's state, first ending the run if its supervising process has died."""
     state = run.state()
     if has_ended(state):
         return state
@@ -101,7 +102,7 @@ def checked_state(run: Run) -> Json:
 
 
 def abandon(run: Run) -> None:
-    """Ends a run whose keeper is dead. The caller holds the keeper's lock."""
+    """Ends a run whose supervising process (keeper) is dead. The caller holds the keeper's lock."""
     if not run.is_unfinished():
         return
     state = run.state()

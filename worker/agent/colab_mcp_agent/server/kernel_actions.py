@@ -63,7 +63,7 @@ def _resident(record: Json) -> int:
 
 
 def _started(kernel: KernelFolder) -> Json:
-    """The record, once it names the kernel's process or its death."""
+    """Waits until the kernel's record has a pid or says that it died, and returns the record."""
     deadline = time.monotonic() + START_SECONDS
     while True:
         record = kernel.record() or {}
@@ -86,7 +86,7 @@ def query_namespace(
         return {"busy_with": kernels.describe_active(runs[0])}
     before = _resident(record) if "pid" in record else 0
     if action == "free_memory":
-        # Do this first, as the variables may be cleared even if the answer never comes.
+        # Forget loops' set-ups first, as the variables may be cleared even if no answer comes.
         kernel.forget_setups()
     answer = before and kernel_script.ask(record, "namespace.py", given)
     if not answer:
@@ -105,12 +105,12 @@ def interrupt(allocation: Allocation, asked: protocol.InterruptKernel) -> protoc
     kernel = _named(allocation, asked["kernel"])
     record, runs = kernel.record() or {}, kernel.unfinished()
     process = kernel_process(record) if "pid" in record else None
-    # A run has a `message` while it waits behind work that no run started. In that case it is that
-    # work, and not the run, that must be interrupted.
+    # A run has a `message` while it waits behind work from another client. In that case interrupt
+    # that work, and not the run.
     if runs and not runs[0].state().get("message"):
         runs[0].give_order(asked["id"], {"signal": "INT"})
         return {"interrupted": True, "run_id": runs[0].id, "run_status": _await_end(runs[0])}
-    # An idle kernel would ignore the signal, but the programs that it has started would not.
+    # Do not signal an idle kernel: it would ignore SIGINT, but its background programs would not.
     if not process or kernel_script.is_responsive(record, RESPONSE_SECONDS):
         return {"interrupted": False}
     kernel_health.send(process, signal.SIGINT)
@@ -127,7 +127,7 @@ def _await_end(run: Run) -> protocol.Status:
 
 
 def end(allocation: Allocation, asked: protocol.EndKernel) -> protocol.EndedKernel:
-    """Cancels the queue and ends the process, so that neither depends on the caller's next step."""
+    """Cancels the kernel's queued runs and ends its process, with no further call needed."""
     kernel = _named(allocation, asked["kernel"])
     reason = RESTARTED if asked["is_restart"] else SHUT_DOWN
     record = _started(kernel)

@@ -1,4 +1,4 @@
-"""Runs one of our scripts in a user's kernel, bypassing its keeper, so that no run records it."""
+"""Runs one of our scripts in a user's kernel, outside its queue, so that no run records it."""
 
 from __future__ import annotations
 
@@ -16,10 +16,11 @@ LOOK_SECONDS = 0.05
 
 
 def ask(record: Json, script: str, given: Json) -> Json | None:
-    """The script's answer, or None if the kernel did not take it up in time."""
+    """Runs the script and returns its result, or None if the kernel did not begin it in time."""
     with closing(KernelLink(record["connection_file"])) as link:
         began, is_subscribed = time.monotonic(), False
-        # The script checks this deadline itself. The margin lets word of its start reach us.
+        # The script does nothing after this deadline. It is a second before ours, so that we learn
+        # in time if the script has begun.
         given = {**given, "begin_by": time.time() + BEGIN_SECONDS - 1}
         while not is_subscribed and time.monotonic() - began < BEGIN_SECONDS:
             link.send("control", "kernel_info_request", {})

@@ -1,4 +1,4 @@
-"""The agent's side of a user kernel: records its runs, and hands them to its keeper."""
+"""The agent's side of a user kernel: records runs, and queues them for its supervising process."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ TURN = threading.Lock()
 
 
 def adopt(allocation: Allocation, name: str, kernel_id: str) -> protocol.AdoptedKernel:
-    """Gives the name a new kernel, unless it has a live one.
+    """Assigns this new kernel to `name`, unless the name already has a live kernel.
 
-    Of two workers that race, the answer tells the loser to shut its kernel down.
+    If two workers race, the reply tells the loser to shut its kernel down.
     """
     kernel = folder(allocation, name)
     record = kernel.record()
@@ -54,7 +54,7 @@ def adopt(allocation: Allocation, name: str, kernel_id: str) -> protocol.Adopted
 def execute(
     allocation: Allocation, run: Run, asked: protocol.Cells, secrets: dict[str, str]
 ) -> None:
-    # If a cell has deleted the root, no call could be made to create it again.
+    # Recreate the root folder if a cell deleted it, as no cell or command could run without it.
     if not os.path.isdir(allocation.root):
         os.makedirs(allocation.root, exist_ok=True)
     with TURN:
@@ -68,7 +68,8 @@ def _enqueue(
     kernel = folder(allocation, asked["kernel"])
     record = kernel.record()
     if record and is_dead(record) and not record.get("death_reported"):
-        # Only one run is told of a death, so a resend of that run must not find a blank kernel.
+        # Store the refusal with the run. The kernel's death is reported only once, so a resend of
+        # this run would otherwise go to a new, empty kernel.
         refusal = RefusalError("kernel_restarted", death(record))
         run.create_unstarted(f"it did not run: {refusal}", refusal=refusal.body)
         kernel.amend(death_reported=True)
@@ -92,14 +93,14 @@ def _enqueue(
 
 
 def end_unqueued(allocation: Allocation, run: Run) -> None:
-    """Ends a run that an agent recorded and then died before it could queue."""
+    """Ends a run if an agent created its folder but died before adding it to the kernel's queue."""
     if not run.is_unfinished():
         return
     state = run.state()
     kernel = KernelFolder(allocation.path(state["keeper"]))
     if state["status"] != "queued" or kernel.record() is None:
         return
-    # A keeper ends a run before it dequeues it, so look at the queue first.
+    # Check the queue before the state, as a run is marked ended before it leaves the queue.
     if not kernel.holds(run) and not has_ended(run.state()):
         run.end(
             status="cancelled", cause="never_started", message="the agent died before queueing it"
@@ -112,8 +113,8 @@ def describe_active(run: Run) -> protocol.ActiveRun:
 
 
 def with_active_run(run: Run, state: Json) -> Json:
-    """The run's state, naming the run that holds its kernel now if it waits for one."""
-    # Drop the `active_run_*` fields that an older keeper may have stored.
+    """Adds to a queued run's state the id and label of the run that occupies its kernel."""
+    # Drop any `active_run_*` fields that an older version of the agent stored.
     state = {key: value for key, value in state.items() if not key.startswith("active_run_")}
     if state["status"] == "queued":
         first = KernelFolder(os.path.join(run.private, state["keeper"])).unfinished(1)
@@ -150,7 +151,7 @@ def is_dead(record: Json) -> bool:
 
 
 def stop_keeper(kernel: KernelFolder) -> None:
-    """Wakes the keeper of a dead kernel, and waits up to 2 s for it to exit.
+    """Wakes a dead kernel's supervising process (keeper), and waits up to 2 s for it to exit.
 
     An idle keeper checks its kernel only now and then. Blocking is fine, as this is rare and brief.
     """
@@ -163,7 +164,8 @@ def stop_keeper(kernel: KernelFolder) -> None:
 
 
 def _launch(kernel: KernelFolder, lock: int) -> None:
-    # End the last keeper's runs. Under the new keeper's lock they would look alive for ever.
+    # End the runs of the previous supervising process (keeper). Once the new keeper holds the lock,
+    # they would look alive for ever.
     for run in kernel.queued():
         keepers.abandon(run)
         kernel.dequeue(run)

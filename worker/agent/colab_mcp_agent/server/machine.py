@@ -81,7 +81,7 @@ def warnings(report: protocol.MachineReport) -> list[str]:
 
 
 def _usable_cpus() -> int | None:
-    """How many CPUs this process may use. A Slurm job gets only some of its node's."""
+    """How many CPUs this process may use. A Slurm job gets only some of its node's CPUs."""
     affinity = getattr(os, "sched_getaffinity", None)
     return len(affinity(0)) if affinity else os.cpu_count()
 
@@ -104,7 +104,7 @@ def _changed_at(folder: str) -> int | None:
 def _versions(_path_changed_at: tuple[int | None, ...]) -> dict[str, str | None]:
     """The packages' versions, which are slow to read.
 
-    They are cached until an installer changes a folder on the path.
+    They are cached until an installer changes a folder on `sys.path`.
     """
     return {name: _version(name) for name in PACKAGES}
 
@@ -117,7 +117,7 @@ def _version(package: str) -> str | None:
 
 
 def _processes() -> list[str]:
-    """`pid ppid status age command`, newest first, as that is where the user's work is."""
+    """One line per process, `pid ppid status age command`, newest (likely the user's) first."""
     found = []
     for process in psutil.process_iter():
         # Skip the operating system's own threads, which have no command and are often the majority.

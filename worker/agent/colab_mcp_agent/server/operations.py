@@ -1,4 +1,4 @@
-"""What a worker may ask for. Each request is guarded, then carried out, in one message."""
+"""Dispatches the worker's requests, after checking that each is meant for this machine."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
     AnyHandler = protocol.Handler[Any, Any]
 
-# The operations whose answers are cached by call id. Run again, each would either act twice or
-# answer from the state that the first try left.
+# The operations whose answers are cached by call id. If a resent request ran again, each of these
+# would either act twice or give a different answer.
 REMEMBERED: tuple[protocol.Name, ...] = (
     "adopt_kernel",
     "end_kernel",
@@ -43,7 +43,7 @@ LEAVE_SECONDS, LEAVE_LOOKS = 5.0, 250
 
 
 class Operations:
-    """A request may be sent again. It then acts only once, and gets the same answer."""
+    """Handles the worker's requests. A resent request acts only once, and gets the same answer."""
 
     def __init__(self, allocation: Allocation) -> None:
         self._allocation = allocation
@@ -196,7 +196,7 @@ class Operations:
             order = {"signal": asked["signal"], "grace": asked["grace"]}
             run.give_order(asked["id"], {**order, "program_only": asked.get("program_only")})
         elif state["status"] == "lost":
-            # The keeper is dead, but the process may well be running still.
+            # The run's supervising process is dead, but its command may well be running still.
             orphans = await asyncio.to_thread(descendants.find, run.id, None)
             descendants.send(orphans, asked["signal"])
         return {"status": state["status"]}, []
@@ -245,7 +245,7 @@ class Operations:
 
 
 def _is_new(run: Run) -> bool:
-    """False for a submission that is sent again. If the first was refused, so is this one."""
+    """Whether the run is not a resend. Raises the original error if it was refused before."""
     if not run.exists():
         return True
     if refusal := pages.state_of(run).get("refusal"):

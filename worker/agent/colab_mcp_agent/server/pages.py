@@ -1,4 +1,4 @@
-"""Serves journals by cursor. Reading removes nothing, so any page may be asked for again."""
+"""Serves a run's output in pages, by offset. Reading removes nothing, so it can be repeated."""
 
 from __future__ import annotations
 
@@ -69,14 +69,14 @@ class Watch:
 
 
 async def poll(watch: Watch, run: Run, asked: protocol.Poll) -> Answer[protocol.Page]:
-    """The run's state and the next page of its journal.
+    """Returns the run's state and the next page of its output.
 
-    It answers when the run ends, a page is full or `wait` is over. Other news, which is output
-    past the cursor or a state past `revision`, is gathered until `linger` is over or the new
-    text holds one of the `cues`. With `end`, the keeper first appends any output that it holds.
+    It answers when the run ends, a page is full or `wait` is over. If there is output past the
+    cursor or a state past `revision`, it waits only until `linger` is over or the new text contains
+    one of the `cues`. With `end`, output buffered past the output limit is appended first.
     """
     if asked["fence"] and not run.exists():
-        # Taking the id stops a request that is still on its way from running after all.
+        # Use up the run's id, so that a delayed submit request cannot start the run after all.
         run.create_unstarted("it never reached the runtime")
     if asked.get("end"):
         await _ask_for_end(watch, run, asked["cues"])
@@ -95,7 +95,8 @@ async def poll(watch: Watch, run: Run, asked: protocol.Poll) -> Answer[protocol.
             break
         if cues:
             fresh = _slice(run, "text", cursor["text"], sizes["text"] - cursor["text"])
-            # A colour escape may split a cue, so any escape counts as a match.
+            # A colour escape code may split an awaited string (cue), so any escape counts as a
+            # match.
             if b"\x1b" in fresh or any(cue in fresh for cue in cues):
                 break
         await watch.change(run.id, min(left, LOOK_SECONDS))
@@ -128,7 +129,8 @@ async def _ask_for_end(watch: Watch, run: Run, cues: list[str]) -> None:
     request = run.path(END_REQUESTS, uuid.uuid4().hex)
     clock = asyncio.get_running_loop().time
     deadline = clock() + END_SECONDS
-    # The folder is missing if the keeper has never held output, or is of an older version.
+    # The write fails if the run has never buffered output past its limit, or an older version of
+    # the agent started it, as the request folder is then missing.
     with suppress(OSError):
         disk.write(request, {"cues": cues})
         run.wake_keeper()
@@ -173,7 +175,7 @@ def _slice(run: Run, name: str, offset: int, length: int) -> bytes:
 
 
 def _compressed(content: bytes) -> tuple[bool, list[bytes]]:
-    """Whether compressing was worth it, and the buffers to send."""
+    """Compresses content if that saves enough. Returns whether it did, and the buffers to send."""
     sample = content[:SAMPLE_BYTES]
     if len(content) >= COMPRESS_FROM and len(zlib.compress(sample, 1)) < 0.7 * len(sample):
         return True, [zlib.compress(content, 1)]

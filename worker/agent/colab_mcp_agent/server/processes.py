@@ -1,4 +1,4 @@
-"""The agent's side of a process: records it, then hands it to a keeper."""
+"""The agent's side of a command: records its run, then starts a process to supervise it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 # The control kernel set these variables for a notebook front end, which a process does not have.
 KERNEL_ONLY = ("MPLBACKEND", "JPY_PARENT_PID", "CLICOLOR", "CLICOLOR_FORCE", "FORCE_COLOR")
-# These would have Python import from the image first, and have uv install into it.
+# Variables to drop in a virtual environment: they would make Python import the system's packages
+# first, and uv install into the system's Python.
 IMAGE_ONLY = ("PYTHONPATH", "UV_SYSTEM_PYTHON")
 
 
@@ -38,7 +39,7 @@ def start(
     venv = allocation.directory(name) if (name := asked.get("venv")) else None
     if asked["script"] is not None:
         source, path = base64.b64decode(asked["script"]), Path(cwd, os.path.basename(argv[0]))
-        # If an identical file is in `cwd`, run that one, so that it finds the files beside it.
+        # If `cwd` has an identical script, run that copy, so that it finds the files beside it.
         if path.is_file() and path.read_bytes() == source:
             source = None
         else:
@@ -69,7 +70,7 @@ def start(
 
 
 def _activate(venv: str, environment: dict[str, str], kept: dict[str, str]) -> None:
-    """Like the environment's `activate` script. The variables in `kept` are the caller's own."""
+    """Does what a venv's `activate` script does, but drops no variable that is in `kept`."""
     for name in IMAGE_ONLY:
         if name not in kept:
             environment.pop(name, None)

@@ -1,10 +1,10 @@
 """The process that serves one transfer's content over WebRTC.
 
-It answers two lines of JSON from the agent: where the allocation is, then the worker's offers.
-It ends with its input, or when the worker closes the channel or falls silent.
+It answers two lines of JSON from the agent: the agent's private folder, then the worker's SDP
+offers. It exits when stdin closes, or when the worker closes the channel or falls silent.
 
-A request on the channel is its number in four bytes, a line of JSON and its buffers. The answer
-has the same form. The worker bounds how many are under way, and so our memory.
+A request on the channel is its number in four bytes, a line of JSON and its buffers. The answer has
+the same form. The worker limits how many requests are in flight, which bounds our memory.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ class Service:
         if request["operation"] == READ:
             return await self._files.op_sync_read(asked, attached)
         if self._opened is None:
-            # The worker's `sync_look` opened the round in the agent. Open it in this process too.
+            # The worker's `sync_look` began this upload in the agent. Begin it in this process too.
             no_paths = file_content.pack(b"[]", -1) or b""
             self._opened = asyncio.ensure_future(
                 self._files.op_sync_look(asked, Attachments([no_paths], {}))
@@ -106,7 +106,7 @@ def end(status: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    # Whatever a library prints must not be taken for an answer.
+    # Redirect stdout to stderr, so that the agent cannot take a library's output for an answer.
     kept = os.dup(1)
     os.dup2(2, 1)
     asyncio.run(serve(kept))

@@ -1,4 +1,4 @@
-"""Messages over aiortc's data channels, one for each lane.
+"""Sends messages over several WebRTC connections (lanes), each with one aiortc data channel.
 
 A message is cut into segments that any lane may carry. Each starts with its number in four bytes,
 then one byte that is 1 if it ends its message. Anything shorter is a heartbeat.
@@ -42,24 +42,25 @@ class Channel:
         self._ended: asyncio.Future[Exception | None] = asyncio.Future()
         self._deadline = 0.0
         self._tasks: set[asyncio.Task[None]] = set()
-        # Going out.
+        # State for outgoing messages.
         self._unsent: deque[memoryview] = deque()
         self._sent = 0
-        # Coming in.
+        # State for incoming messages.
         self._early: dict[int, bytes] = {}
         self._parts: list[bytes] = []
         self._received = 0
 
     async def accept(self, asked: Json) -> list[str]:
-        """Answers each offer. Only a certificate with the offer's fingerprint is accepted."""
+        """Answers each SDP offer. A peer's certificate must match the fingerprint in its offer."""
         urls = await relays.usable(asked["servers"], asked["secrets"])
         servers = [self._aiortc.RTCIceServer(url, *asked["secrets"].get(url, ())) for url in urls]
-        # A burst must not overflow the socket while Python is busy. The system may grant less.
+        # Enlarge the UDP buffer, so a burst is not lost while Python is busy. The OS may grant
+        # less.
         turn: Any = importlib.import_module("aioice.turn")
         turn.UDP_SOCKET_BUFFER_SIZE = 2 * asked["window"]
-        # aioice treats a consent answer that is half a second late as missing, and so hangs up on a
-        # slow link whose queue we have filled. The worker's heartbeat serves as consent instead,
-        # and times out sooner.
+        # aioice counts an ICE consent check as failed if its answer is half a second late, and so
+        # hangs up on a slow link whose queue we have filled. The worker's heartbeat serves as
+        # consent instead, and times out sooner.
         ice: Any = importlib.import_module("aioice.ice")
         ice.CONSENT_FAILURES = math.inf
         lanes = (self._add_lane(offer, servers, asked["window"]) for offer in asked["offers"])
@@ -72,9 +73,9 @@ class Channel:
         lane = connection.createDataChannel("colab-mcp", negotiated=True, id=0)
         self._connections.append(connection)
         self._lanes.append(lane)
-        # aiortc has no settings for these. Its default window cannot fill a link with high latency,
-        # and it starts with three packets where TCP has ten. A version that lacks these attributes
-        # is only slower.
+        # Set private attributes, as aiortc has no settings for them. Its default receive window
+        # cannot fill a link with high latency, and it starts with three packets where TCP has ten.
+        # A version that lacks these attributes is only slower.
         connection.sctp._advertised_rwnd = window
         connection.sctp._cwnd = 10 * PACKET_BYTES
         lane.on("message", self._receive)
@@ -88,14 +89,14 @@ class Channel:
         return answer
 
     async def run(self) -> None:
-        """Serves until the end, and raises what went wrong."""
+        """Serves requests and sends heartbeats until the channel ends. Raises if it failed."""
         while not self._ended.done():
             for lane in self._open_lanes():
                 lane.send(b"\0")
             await asyncio.wait([self._ended], timeout=HEARTBEAT_SECONDS)
             if time.monotonic() > self._deadline:
                 self.end(TimeoutError("nothing arrived from the worker"))
-        # Closing releases our allocations on the relays.
+        # Closing the connections releases our allocations on the TURN relays.
         with suppress(Exception):
             closing = asyncio.gather(*(connection.close() for connection in self._connections))
             await asyncio.wait_for(closing, CLOSING_SECONDS)
@@ -131,7 +132,7 @@ class Channel:
             self.end(error)
 
     def _fill(self) -> None:
-        """Gives the next segment to each lane whose buffer is empty, so a slow lane gets few."""
+        """Sends the next segment on each connection with an empty buffer, so slow ones get few."""
         room = SEGMENT_BYTES - HEADER.size
         for lane in self._open_lanes():
             if self._unsent and not lane.bufferedAmount:

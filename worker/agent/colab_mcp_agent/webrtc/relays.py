@@ -13,16 +13,16 @@ from typing import Any, Callable
 from ..common.disk import Json
 
 TRYING_SECONDS = 5.0
-# The attempts start at intervals over this time, so that an earlier URL that works is chosen.
+# Tests of the servers start at intervals over this time, so a working URL listed earlier wins.
 STAGGER_SECONDS = 1.0
 REPEAT_SECONDS = 0.5
-# The type, a length of zero and the magic cookie (RFC 8489, section 5).
+# A STUN binding request's type, zero length and magic cookie (RFC 8489, section 5).
 BINDING_REQUEST = bytes.fromhex("0001 0000 2112a442")
 BINDING_SUCCESS = bytes.fromhex("0101")
 
 
 async def usable(urls: list[str], secrets: Json) -> list[str]:
-    """At most one STUN server among `urls`, and one relay. Only relays have `secrets`."""
+    """Picks at most one STUN server and one TURN relay from `urls`. Only relays have `secrets`."""
     # aiortc cannot read an IPv6 address in a URL.
     urls = [url for url in urls if "[" not in url]
     stun, relay = await asyncio.gather(

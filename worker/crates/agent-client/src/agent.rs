@@ -1,4 +1,4 @@
-//! Calls on a session's agent, over connections that come back by themselves.
+//! Sends operations to a session's agent, and reconnects automatically.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,12 +18,13 @@ use crate::dial::{self, Purpose};
 use crate::envelope::{Contents, Envelope, Lane};
 use crate::reply::{CallError, Reply};
 
-/// Every operation acts once however often it is sent, so sending again is safe.
+/// The pauses before each resend. Resending is safe, as an operation acts only once.
 const RETRY_PAUSES: [Duration; 2] = [Duration::ZERO, Duration::from_millis(500)];
-/// Enough large reads to fill a long link, and few enough to bound memory.
+/// The most bulk requests at once: enough to fill a high-latency link, and few enough to bound
+/// memory.
 const BULK_IN_FLIGHT: usize = 4;
 
-/// A session's agent, as one process sees it. Cheap to clone.
+/// This process's client for one session's agent. Cheap to clone.
 #[derive(Clone)]
 pub struct Agent {
     pub(crate) sessions: SessionRecords,
@@ -31,7 +32,7 @@ pub struct Agent {
     lines: Arc<Lines>,
 }
 
-/// The sockets to one runtime. Bulk has its own, so that it cannot delay a small call.
+/// The sockets to one runtime. Bulk data has its own socket, so that it cannot delay a small call.
 struct Lines {
     small: Mutex<Line>,
     bulk: Mutex<Line>,
@@ -53,7 +54,7 @@ impl Default for Lines {
     }
 }
 
-/// This process's sockets: one set for each session, whoever calls.
+/// This process's sockets to agents: one set for each session, shared by all callers.
 #[derive(Default)]
 pub struct Connections(std::sync::Mutex<HashMap<SessionId, Arc<Lines>>>);
 
@@ -74,8 +75,8 @@ impl Agent {
         &self.session_id
     }
 
-    /// Carries out an operation, with the fingerprint checked in the same message.
-    /// Warm, that is one round trip.
+    /// Carries out an operation. The agent checks in the same request that the machine is still the
+    /// session's, so on an open connection this takes one round trip.
     ///
     /// Dropping the future ends only the wait: the operation may still happen.
     pub async fn send<R: DeserializeOwned>(
@@ -109,14 +110,15 @@ impl Agent {
         let mut may_have_arrived = false;
         loop {
             let error = match self.connection_for(*lane, *purpose).await {
-                // Every secret leaves through here, so no tool can forget this.
+                // Every secret is sent through here, so no tool can skip this check.
                 Ok(connection) if !connection.is_trusted && !secrets.is_empty() => no_secrets(),
                 Ok(connection) => {
                     match connection.ask(request.clone(), buffers.clone(), *timeout).await {
                         Ok(answer) => match Reply::parse(answer).map_err(|error| self.noted(error))
                         {
                             Ok(reply) => return Ok(reply),
-                            // The old machine may have received the request, so this is no refusal.
+                            // Not a refusal: the machine that was replaced may have acted on an
+                            // earlier try.
                             Err(error) if error.code() == Code::RuntimeReplaced => error,
                             Err(error) => return Err(CallError::Refused(error)),
                         },
@@ -136,7 +138,8 @@ impl Agent {
         }
     }
 
-    /// Reads the agent's status by a real execution, which a provider sees as activity.
+    /// Reads the agent's status by executing code in the kernel, which a provider counts as
+    /// activity.
     pub async fn execute_status(&self) -> Result<()> {
         let connection = self.connection(Lane::Small).await?;
         let session = self.sessions.get(&self.session_id)?;
@@ -146,26 +149,26 @@ impl Agent {
         Ok(())
     }
 
-    /// Connects if that needs no change to the store.
+    /// Connects ahead of use, with the stored token and control kernel. It never changes the store.
     pub async fn warm(&self, session: &Session) -> Result<()> {
         let connection = Arc::new(dial::as_stored(session).await?);
         self.lines.small.lock().await.connection.get_or_insert(connection);
         Ok(())
     }
 
-    /// Opens the bulk socket ahead of its use.
+    /// Opens the socket for large messages ahead of its use.
     pub async fn open_bulk(&self) -> Result<()> {
         self.connection(Lane::Bulk).await.map(drop)
     }
 
-    /// Whether a bulk operation would be sent at once.
+    /// Whether the socket for large messages is open, so that a request would be sent at once.
     pub fn has_bulk(&self) -> bool {
         let line = self.lines.bulk.try_lock();
         line.is_ok_and(|line| line.connection.as_ref().is_some_and(|open| open.is_open()))
     }
 
-    /// Closes the bulk socket unless it is in use. The kernel reports each
-    /// request to every socket, so an idle one costs every small call some bytes.
+    /// Closes the socket for large messages unless it is in use. The kernel reports each request to
+    /// every socket, so an idle socket adds traffic to every small call.
     pub async fn rest(&self) {
         if self.lines.bulk_slots.available_permits() == BULK_IN_FLIGHT {
             self.lines.bulk.lock().await.connection = None;
@@ -177,7 +180,7 @@ impl Agent {
     }
 
     async fn connection_for(&self, lane: Lane, purpose: Purpose) -> Result<Arc<Connection>> {
-        // Another process may have found the runtime gone or replaced.
+        // Reread the session, as another process may have found its runtime gone or replaced.
         let session = usable(self.sessions.get(&self.session_id)?)?;
         let asked_at = Instant::now();
         let mut line = match lane {
@@ -186,7 +189,7 @@ impl Agent {
         };
         match line.connection.as_ref().filter(|open| open.is_open()) {
             Some(connection) if connection.serves(&session) => return Ok(connection.clone()),
-            // The address changed. Closing makes waiting requests retry at the new one.
+            // The server's URL or trust has changed. Closing makes waiting requests reconnect.
             Some(connection) => connection.close(),
             None => {}
         }
@@ -202,8 +205,8 @@ impl Agent {
         dialled
     }
 
-    /// Passes the error on, and records in the session if it says that the machine was replaced.
-    /// Later calls then fail without reconnecting.
+    /// Passes the error on. If it says that the machine was replaced, that is recorded in the
+    /// session, so that later calls fail without reconnecting.
     fn noted(&self, error: Error) -> Error {
         if error.code() != Code::RuntimeReplaced {
             return error;

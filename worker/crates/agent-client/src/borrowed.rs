@@ -17,7 +17,8 @@ impl Agent {
     /// Ends our kernels and processes, as far as the server can be reached.
     pub async fn hand_back(&self) {
         let _ = timeout(LEAVE_WITHIN, self.leave()).await;
-        // A start that failed may have left kernels that no agent knows of.
+        // Also shut down the stored kernels: if the session failed to start, no agent knows of
+        // them.
         let Ok(session) = self.sessions.get(&self.session_id) else { return };
         let Ok(server) = server(&session) else { return };
         let shut_down = async {
@@ -31,8 +32,8 @@ impl Agent {
     }
 }
 
-/// Checks that the server is on the session's machine. Asks the control kernel or, if the server
-/// has lost that, a temporary kernel.
+/// Checks that the server is on the session's machine. Asks the control kernel or, if the server no
+/// longer has that kernel, a temporary one.
 pub async fn check_fingerprint(session: &Session) -> Result<()> {
     let server = server(session).map_err(dial::unreachable)?;
     let ask = async |kernel: &str| {

@@ -17,23 +17,25 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{DEFAULT_KERNEL, package};
 
-/// A new kernel on a cold machine is slow to import.
+/// Generous, as a new kernel on a cold machine is slow to import its modules.
 const ATTACH_TIMEOUT: Duration = Duration::from_secs(60);
-/// How long to wait for the probe's answer after a later message has been answered.
+/// How long to wait for an answer to our custom message type, after a standard request sent later
+/// has been answered.
 const PROBE_GRACE: Duration = Duration::from_secs(2);
 
-/// Who waits for which answer. `None` once the socket has closed.
+/// The callers that wait for an answer, by request id. `None` once the socket has closed.
 type Waiting = Arc<Mutex<Option<HashMap<String, oneshot::Sender<Message>>>>>;
 
 pub struct Connection {
     outgoing: mpsc::Sender<Message>,
     waiting: Waiting,
-    /// The comm's id. Set if the proxy does not pass our own message type.
+    /// The id of the Jupyter comm that carries our requests, if the proxy drops our own message
+    /// type.
     comm: OnceLock<String>,
     /// Whether the socket ended without our having closed it.
     hung_up: Arc<AtomicBool>,
     reader: AbortOnDropHandle<()>,
-    /// The server that it was opened to. A borrowed runtime can be given another.
+    /// The server URL that this connection was opened to. A borrowed runtime's URL can change.
     url: Option<String>,
     /// Whether secrets may be sent on this connection. Fixed when it opens, whatever happens to the
     /// session later.
@@ -46,7 +48,7 @@ pub enum Failure {
     Lost(&'static str),
 }
 
-/// Whether the agent's files go with the bootstrap.
+/// Whether the agent's source files are sent with the bootstrap script that installs it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Package {
     Sent,
@@ -54,7 +56,7 @@ pub enum Package {
     Named,
 }
 
-/// What the agent says of itself on attaching.
+/// The status that the agent reports when the bootstrap script connects it to the control kernel.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Attached {
@@ -96,15 +98,15 @@ impl Connection {
         self.hung_up.load(Ordering::SeqCst)
     }
 
-    /// Installs the agent if need be, and talks to it through a comm without trying our own type.
+    /// Installs the agent if need be, and uses a Jupyter comm without trying our own message type.
     pub async fn establish_by_comm(&self, session: &Session) -> Result<Attached> {
         let attached = self.attach(session, Package::Sent).await?;
         self.open_comm().await?;
         Ok(attached)
     }
 
-    /// Installs the agent if need be, and finds out how its messages get through.
-    /// With all in place this takes one round trip.
+    /// Installs the agent if need be, and finds out whether requests can use our own message type
+    /// or need a Jupyter comm. If the agent is already installed, this takes one round trip.
     pub async fn establish(&self, session: &Session) -> Result<Attached> {
         let mut package = if session.is_unclaimed() { Package::Sent } else { Package::Named };
         loop {
@@ -131,7 +133,8 @@ impl Connection {
         }
     }
 
-    /// Runs the bootstrap, which checks the incarnation. It is a real execution.
+    /// Executes the bootstrap script in the control kernel. The script loads the agent, and checks
+    /// that the machine is still the session's.
     pub async fn attach(&self, session: &Session, package: Package) -> Result<Attached> {
         let content = json!({
             "code": package::BOOTSTRAP,
@@ -159,7 +162,8 @@ impl Connection {
                 Err(Error::new(Code::RuntimeReplaced, "the runtime's fingerprint is not ours"))
             }
             Some(attached) => Ok(attached),
-            // This is how Python reports ENOSPC. Unlike the other causes, it may be temporary.
+            // Errno 28 is a full disk. Unlike the other reasons for failing to start, it may be
+            // temporary.
             None if reply["evalue"].as_str().is_some_and(|it| it.starts_with("[Errno 28]")) => Err(
                 Error::new(Code::RuntimeIo, "the agent cannot start: the runtime's disk is full"),
             ),
@@ -188,8 +192,8 @@ impl Connection {
         self.exchange(id, Message { buffers, ..message }, limit).await
     }
 
-    /// Whether our message type gets through. The kernel answers in order, so
-    /// the answer to a standard request sent after it means that it did not.
+    /// Whether our custom message type gets through the proxy. The kernel answers in order, so if
+    /// only a standard request sent after it is answered, ours was dropped.
     async fn probe(&self, session: &Session) -> bool {
         let request = json!({"operation": Probe::NAME, "fingerprint": session.id, "arguments": {}});
         let overtaken = async {
@@ -266,7 +270,7 @@ async fn read(mut socket: Socket, waiting: Waiting, hung_up: Arc<AtomicBool>) {
         let id = match message.kind.as_str() {
             "colab_mcp_reply" | "comm_msg" => message.content["id"].as_str(),
             "execute_reply" | "kernel_info_reply" => message.parent.as_deref(),
-            // The socket outlives the kernel, but the agent does not.
+            // Stop reading if the kernel ends: the socket would stay open, but the agent is gone.
             "shutdown_reply" => break,
             "status" => match message.content["execution_state"].as_str() {
                 Some("restarting" | "dead") => break,

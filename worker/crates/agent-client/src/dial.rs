@@ -1,4 +1,4 @@
-//! Reaches a session's agent from nothing: token, control kernel, socket.
+//! Opens a connection to a session's agent, getting a token and a control kernel if need be.
 
 use std::time::Duration;
 
@@ -20,14 +20,14 @@ pub enum Purpose {
     Leave,
 }
 
-/// Connects with what is stored, and changes none of it.
+/// Connects with the session's stored token and control kernel, and changes nothing in the store.
 pub async fn as_stored(session: &Session) -> Result<Connection> {
     let connection = connect(session).await.map_err(unreachable)?;
     Ok(establish(connection, session).await?.0)
 }
 
-/// Attaches the agent. A proxy may hang up on our message type, so if the socket ends
-/// meanwhile, the next one uses a comm. That also works if the cause was the network.
+/// Attaches the agent. A proxy may hang up on our custom message type, so if the socket closes
+/// meanwhile, this reconnects and uses a Jupyter comm. That also works if the network was at fault.
 async fn establish(connection: Connection, session: &Session) -> Result<(Connection, Attached)> {
     let attached = connection.establish(session).await;
     if !connection.was_hung_up_on() {
@@ -46,11 +46,12 @@ pub async fn dial(
 ) -> Result<Connection> {
     loop {
         let session = usable(sessions.get(id)?)?;
-        // A dead tunnel may hang, and must not keep callers from the new one.
+        // Watch for a new URL while connecting, as a borrowed server's dead tunnel may hang.
         let is_borrowed = session.ownership.is_borrowed();
         tokio::select! {
             dialled = dial_once(sessions, session.clone(), purpose) => {
-                // Retry if the address has changed: queued callers may have come after the change.
+                // Retry if the URL has changed, as callers queued behind this try would share its
+                // error.
                 if dialled.is_ok() || !is_borrowed || !has_moved(sessions, &session)? {
                     return dialled;
                 }
@@ -77,7 +78,7 @@ async fn dial_once(
     purpose: Purpose,
 ) -> Result<Connection> {
     let id = &session.id.clone();
-    // A follower that reconnected now would start a kernel that nobody would shut down.
+    // Refuse to reconnect during a stop, as that would start a kernel that nobody shuts down.
     let is_staying = session.ownership.outlives_session();
     if session.phase() == Phase::Stopping && is_staying && purpose == Purpose::Work {
         return Err(Error::new(Code::AssignmentGone, "its session was stopped"));
@@ -107,8 +108,8 @@ async fn dial_once(
     Ok(connection)
 }
 
-/// An expired token, a missing kernel and a lost machine all fail alike. Only
-/// the provider's listing tells them apart.
+/// Reconnects after a failure. An expired token, a missing kernel and a lost machine all give the
+/// same error, so this asks the provider which it was.
 async fn recover(
     sessions: &SessionRecords,
     session: &Session,

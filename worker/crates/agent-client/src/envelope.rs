@@ -1,4 +1,4 @@
-//! An operation, with what travels beside it and how it is to be sent.
+//! An operation, with its attached buffers and secrets, and its socket and timeout.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -42,7 +42,7 @@ pub struct Contents {
 }
 
 impl Envelope<Value> {
-    /// For a transport, which carries operations of any type and leaves their replies as JSON.
+    /// Wraps an operation of any type and leaves its reply as JSON, for a file-transfer transport.
     pub fn untyped(operation: Encoded) -> Self {
         Self::around(operation)
     }
@@ -83,14 +83,14 @@ impl<R> Envelope<R> {
         self
     }
 
-    /// Sends it on the socket for large messages, so that it cannot delay a small one.
+    /// Uses the socket for large messages and its longer timeout, so that no small call is delayed.
     pub fn bulk(mut self) -> Self {
         self.contents.lane = Lane::Bulk;
         self.contents.timeout = BULK_TIMEOUT;
         self
     }
 
-    /// Lets it connect to a borrowed runtime that is being handed back, which other work may not.
+    /// Lets this operation connect while a borrowed runtime's session is stopping, as no other may.
     pub(crate) fn while_leaving(mut self) -> Self {
         self.contents.purpose = Purpose::Leave;
         self

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::Agent;
 use crate::envelope::Lane;
 
-/// A new runtime's name can take most of a minute to resolve.
+/// A new runtime's host name can take most of a minute to resolve.
 const REACH_WITHIN: Duration = Duration::from_secs(90);
 const REACH_PAUSE: Duration = Duration::from_millis(500);
 

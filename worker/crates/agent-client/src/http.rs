@@ -11,7 +11,8 @@ use crate::Agent;
 use crate::dial::{server, unreachable};
 
 impl Agent {
-    /// Part of the file at a real path. Nothing checks the incarnation, so verify what comes.
+    /// Downloads part of a file by its real path on the runtime. Nothing checks that the machine is
+    /// still the session's, so the caller must verify the content.
     pub async fn read_range(&self, path: &str, range: Range<u64>) -> Result<Bytes> {
         let range = &range;
         self.ask_server(|server| async move { server.read_range(path, range.clone()).await }).await

@@ -12,25 +12,27 @@ use crate::{Agent, CallError, Envelope};
 pub const DEFAULT_KERNEL: &str = "default";
 
 impl Agent {
-    /// Gives `name` a kernel and a keeper, unless it has a live kernel.
+    /// Starts a kernel for `name`, with its supervising process, unless the name has a live kernel.
     pub async fn provide_kernel(&self, name: &str) -> Result<()> {
         let kernel = self.start_kernel().await?;
         self.adopt_kernel(name, kernel).await
     }
 
-    /// Gives `name` the kernel that this run's process is, unless it has a live kernel.
+    /// Assigns to `name` the kernel that runs as this run's process, unless the name has a live
+    /// kernel.
     pub async fn adopt_process_as_kernel(&self, name: &str, run: &RunId) -> Result<(), CallError> {
         self.call(&AdoptKernel { kernel: name.to_owned(), kernel_id: run.to_string() })
             .await
             .map(drop)
     }
 
-    /// Has the server forget a kernel that the agent has ended, or it would start a blank one.
+    /// Has the Jupyter server forget a kernel that the agent has ended, or it would restart it.
     pub async fn discard_kernel(&self, id: &str) -> Result<()> {
         let session = self.sessions.update_allocation(&self.session_id, |allocation| {
             allocation.default_kernel.take_if(|default| default == id);
         })?;
-        // If this fails, the name's next kernel or the session's end tries again.
+        // A failure is ignored, as starting this name's next kernel or ending the session tries
+        // again.
         if let Ok(server) = server(&session) {
             let _ = server.shut_down_kernel(id).await;
         }
@@ -57,13 +59,13 @@ impl Agent {
             let _ = server.shut_down_kernel(&spare).await;
         }
         match outcome {
-            // The dead kernel's keeper is still ending its runs; the caller asks again.
+            // The dead kernel's supervising process is still ending its runs; the caller retries.
             Err(error) if error.code() == Code::KernelNeeded => Ok(()),
             outcome => outcome.map(drop),
         }
     }
 
-    /// Ends all that we have on a runtime that is to stay. Best effort.
+    /// Ends all our processes and kernels on a runtime that outlives its session. Best effort.
     pub(crate) async fn leave(&self) {
         let Ok(reply) = self.send(&Envelope::new(&Leave {}).while_leaving()).await else { return };
         let Ok(session) = self.sessions.get(&self.session_id) else { return };

@@ -9,8 +9,8 @@ pub const BOOTSTRAP: &str = include_str!("../../../agent/bootstrap.py");
 
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/agent_files.rs"));
 
-/// The name of the package on a runtime, and the type of its messages. It is
-/// made from the content, so that versions run side by side.
+/// The name of the agent's package on a runtime, and the type of its Jupyter messages. It includes
+/// a hash of the source, so that versions run side by side.
 pub static NAME: LazyLock<String> = LazyLock::new(|| {
     let mut hash = Sha256::new();
     for (name, source) in FILES {

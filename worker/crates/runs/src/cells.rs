@@ -1,4 +1,4 @@
-//! How each cell of a run fared, read from the journal's events alone.
+//! The status, times and output range of each cell of a run, read from the journal's events alone.
 
 use std::ops::Range;
 
@@ -18,12 +18,12 @@ pub struct CellSummary {
     pub ended_at: Option<i64>,
     /// The exception that the cell raised. A cell that was allowed to raise still succeeds.
     pub exception: Option<Exception>,
-    /// What was written to the run's text while it ran.
+    /// The byte range of the run's text output that was written while this cell ran.
     pub text: Range<u64>,
 }
 
 impl Transcript {
-    /// One for each cell of the run; `None` for one that has not begun.
+    /// Summarises each of the run's `count` cells; `None` for a cell that has not begun.
     pub fn cells(&self, count: usize) -> Result<Vec<Option<CellSummary>>> {
         let mut summaries = Summaries::new(count);
         self.events(|event, range| {

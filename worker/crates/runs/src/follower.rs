@@ -27,26 +27,27 @@ use crate::pace::Watchers;
 
 /// The pauses before a read that failed is tried again.
 const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(10));
-/// How often to see whether another process has sent its run.
+/// How often to check whether the process that is sending a run to its runtime has finished.
 const SENDING_PAUSE: Duration = Duration::from_millis(100);
 const BULK_KEPT_FOR: Duration = Duration::from_secs(10);
 
-/// Copies one run's state and output home. Several followers, in any processes, may safely follow
-/// the same run at once.
+/// Copies one run's state and output to this machine. Several followers, in any processes, may
+/// safely follow the same run at once.
 pub(crate) struct Follower {
     pub id: RunId,
     pub sessions: Arc<Sessions>,
-    /// Unset for a job or a transfer, which no runtime executes.
+    /// The agent of the run's session. Unset for a job or a transfer, which no runtime executes.
     agent: Option<Agent>,
     pub output: Output,
     pub progress: watch::Sender<Progress>,
     pub watchers: watch::Sender<Watchers>,
-    /// Lock it only from inside a store transaction, or two threads could wait for each other.
+    /// Keeps updates of the run in order. Lock it only inside a store transaction, or two threads
+    /// could deadlock.
     updating: Mutex<()>,
     copied_runs: Arc<CopiedRuns>,
-    /// Whether the runtime last said that this journal takes too much of its disk.
+    /// Whether the runtime last said that this run's output takes too much of its disk.
     wants_room: AtomicBool,
-    /// How many bytes of the journal the runtime has been told to free.
+    /// How many bytes of this run's output the runtime has been told to free.
     freed: AtomicU64,
 }
 
@@ -115,7 +116,7 @@ impl Follower {
         self.finish_copy(agent).await;
     }
 
-    /// Polls once and fetches any backlog. Returns whether it used the bulk socket.
+    /// Polls once and fetches any backlog. Returns whether it used the socket for large messages.
     async fn step(&self) -> Result<bool> {
         let mut poll = self.next_poll()?;
         if !self.progress.borrow().is_confirmed() {
@@ -125,8 +126,8 @@ impl Follower {
                 return self.update(|_| {}).map(|_| false);
             };
             vacant.remove();
-            // The sender has died or given up. A fence makes the runtime say whether the run
-            // arrived, and refuse it if it arrives later.
+            // The process that was sending the run has died or given up. With `fence`, the runtime
+            // says whether the run arrived, and refuses it if it arrives later.
             poll = Poll { fence: true, ..poll.at_once() };
         }
         let mut watchers = self.watchers.subscribe();
@@ -141,9 +142,9 @@ impl Follower {
         Ok(used_bulk)
     }
 
-    /// Polls once, without waiting. With `end`, a keeper that holds output past the limit first
-    /// appends it to the journal, provided that `end` is empty or the output contains one of its
-    /// cues.
+    /// Polls once, without waiting. With `end`, the runtime first appends any output that it has
+    /// buffered past the output limit, provided that `end` is empty or that output contains one of
+    /// its strings.
     pub async fn look(&self, end: Option<Vec<String>>) {
         if self.is_driven_here() {
             return self.read_record();
@@ -184,7 +185,7 @@ impl Follower {
         self.progress.send_modify(|progress| progress.error = Some(error));
     }
 
-    /// Ends the run here, since the runtime no longer can.
+    /// Ends the run in the store, since its runtime can no longer report an end.
     pub fn close(&self, why: &Error) -> Result<Run> {
         let session = self.sessions.get(self.run().session_id()?)?;
         let stopped = session.phase() >= Phase::Stopping;
@@ -209,7 +210,8 @@ impl Follower {
         })
     }
 
-    /// Adopts the record that another process has stored, as our own connection may be silent.
+    /// Adopts a newer record of the run that another process has stored, as our own connection to
+    /// the runtime may be stalled.
     pub fn take_stored(&self, stored: Run) {
         self.progress.send_if_modified(|progress| {
             let known = &progress.run;
@@ -223,11 +225,12 @@ impl Follower {
         });
     }
 
-    /// Changes the record, unless it is complete, and tells the watchers.
+    /// Changes the run's stored record, unless the run is complete, and tells its watchers.
     pub fn update(&self, change: impl FnOnce(&mut Run)) -> Result<Run> {
         let (run, _turn) = self.sessions.store.write(Durability::Lazy, |tables| {
-            // Held until the watchers are told, so that updates cannot overtake each other. It is
-            // taken in here, so that nobody holds it while waiting for a locked store.
+            // This lock is held until the watchers are told, so that updates cannot overtake each
+            // other. It is taken inside the transaction, so that nobody holds it while waiting for
+            // the store.
             let turn = locked(&self.updating);
             let (mut is_finishing, mut known_downloads) = (false, 0);
             let run = tables.update(&self.id, |run: &mut Run| {
@@ -241,7 +244,8 @@ impl Follower {
                     run.request_id = None;
                 }
             })?;
-            // In this transaction, so that no release can come between a download and its export.
+            // Store transfers for new `files.download()` calls in the same transaction, so that the
+            // runtime cannot be released before they exist.
             tables.add_transfers(&run.new_downloads(known_downloads))?;
             if is_finishing {
                 tables.update(run.session_id()?, |it: &mut Session| it.used_at = time::now())?;
@@ -255,7 +259,7 @@ impl Follower {
         Ok(run)
     }
 
-    /// Like [`Self::update`], for what is known of the run's execution.
+    /// Like [`Self::update`], for the run's [`Execution`] fields.
     fn update_execution(&self, change: impl FnOnce(&mut Execution)) -> Result<()> {
         let updated = self.update(|run| {
             if let Some(execution) = run.execution_mut() {
@@ -265,7 +269,7 @@ impl Follower {
         updated.map(drop)
     }
 
-    /// Returns whether the copy at home is now on disk.
+    /// Flushes the local copy of the run's output to disk, and returns whether that succeeded.
     pub async fn sync(&self) -> bool {
         let output = self.output.clone();
         tokio::task::spawn_blocking(move || output.sync()).await.unwrap_or(false)

@@ -1,4 +1,4 @@
-//! Finds stored runs for those who list them. Nothing here asks a runtime.
+//! Queries the store for runs. Nothing here contacts a runtime.
 
 use base::Result;
 use model::{Run, RunId, RunKind, SessionId, Status, Streams};
@@ -8,8 +8,8 @@ pub use store::history::Filter as RunFilter;
 use crate::Runs;
 
 impl Runs {
-    /// A page of runs: this project's before all others, and within each the unfinished ones, then
-    /// those that ended last.
+    /// A page of runs, with this project's first. In each group, unfinished runs come first, then
+    /// the most recently ended.
     pub fn list(&self, filter: &RunFilter, skip: u32, limit: u32) -> Result<Vec<Run>> {
         self.store.read(|tables| tables.recent_runs(filter, &self.sessions.project, skip, limit))
     }
@@ -18,12 +18,13 @@ impl Runs {
         self.store.read(|tables| tables.count_runs(filter))
     }
 
-    /// The runs that are unfinished or not yet all home, oldest first. A job's attempts are left out.
+    /// The runs that are unfinished or whose output is not all copied, oldest first. A job's
+    /// attempts are left out.
     pub fn live(&self) -> Result<Vec<Run>> {
         self.store.read(|tables| tables.live_runs())
     }
 
-    /// A session's runs that are unfinished or not yet all home, oldest first.
+    /// A session's runs that are unfinished or whose output is not all copied, oldest first.
     pub fn open_in(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         self.store.read(|tables| tables.open_runs(session_id))
     }
@@ -38,8 +39,8 @@ impl Runs {
         self.store.read(|tables| tables.notebooks_of(session_id))
     }
 
-    /// The last run of the chunked loop with this checkpoint name: this project's or, failing that,
-    /// another's.
+    /// The last run of the chunked loop with this checkpoint name, in this project or else in any
+    /// other.
     pub fn last_of_loop(&self, name: &str) -> Result<Option<Run>> {
         self.store.read(|tables| tables.checkpoint(name, &self.sessions.project))
     }

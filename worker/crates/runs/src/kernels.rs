@@ -1,4 +1,4 @@
-//! Acts on a session's kernels from outside their queues, so none of this is a run.
+//! Lists, queries, interrupts and ends a session's kernels. These actions are not queued as runs.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ impl Runs {
         self.ask_about_kernel(session, &ListKernels {}).await
     }
 
-    /// Lists or deletes a kernel's variables, unless a run holds the kernel.
+    /// Lists or deletes a kernel's variables, unless a run is using the kernel.
     pub async fn query_namespace(
         &self,
         session: &Session,
@@ -35,12 +35,12 @@ impl Runs {
         self.ask_about_kernel(session, &interrupt).await
     }
 
-    /// Returns the ids of the runs that this cancelled.
+    /// Shuts the kernel down, and returns the ids of the runs that this cancelled.
     pub async fn shut_down_kernel(&self, session: &Session, kernel: &str) -> Result<Vec<RunId>> {
         self.end_kernel(session, kernel, false).await
     }
 
-    /// Returns the ids of the runs that this cancelled.
+    /// Restarts the kernel, and returns the ids of the runs that this cancelled.
     pub async fn restart_kernel(&self, session: &Session, kernel: &str) -> Result<Vec<RunId>> {
         let cancelled_runs = self.end_kernel(session, kernel, true).await?;
         self.sessions.agent(&session.id).provide_kernel(kernel).await?;

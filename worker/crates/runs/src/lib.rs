@@ -1,7 +1,7 @@
-//! Runs: cells, notebooks and processes, started once and copied home.
+//! Starts runs (cells, notebooks and processes), and copies their output to this machine.
 //!
-//! This crate keeps the promises that work outlives its watcher and that
-//! nothing runs twice. It knows nothing of tools.
+//! This crate guarantees that work goes on when nobody watches it, and that nothing runs twice. It
+//! knows nothing of tools.
 
 mod cells;
 mod follower;

@@ -7,13 +7,13 @@ use agent_client::operations::Poll;
 /// How soon a watcher needs new output. The end of a run is always reported at once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Pace {
-    /// Each line matters.
+    /// The watcher needs each line at once.
     Eager,
     /// Output that contains one of these strings (cues) is needed at once. The poll stays open
     /// while other output is gathered, so a cue in a busy log needs no new request.
     Cued(Vec<String>),
     Steady,
-    /// Only the end matters.
+    /// The watcher needs only the end of the run.
     Unwatched,
 }
 

@@ -16,7 +16,7 @@ const ESCAPE: u8 = 0x1b;
 pub struct Pattern(Regex);
 
 impl Pattern {
-    /// `argument` names it in the error.
+    /// Compiles the pattern. `argument` is the name of the tool argument, for the error message.
     pub fn new(argument: &str, pattern: &str) -> Result<Self> {
         let regex = RegexBuilder::new(pattern).size_limit(MAX_COMPILED_BYTES).build();
         regex.map(Self).map_err(|cause| {
@@ -35,7 +35,7 @@ impl Pattern {
         matching.map(|line| self.around_match(&shown(line)))
     }
 
-    /// A line that matches, or if it is long the part around the match.
+    /// Returns a matching line whole, or only the part around the match if the line is long.
     pub(crate) fn around_match(&self, line: &str) -> String {
         let found = self.0.find(line.as_bytes()).map_or(0, |found| found.start());
         let start =
@@ -47,8 +47,8 @@ impl Pattern {
         format!("{}{part}{}", dots(start > 0), dots(end < line.len()))
     }
 
-    /// The pace at which to watch for a match. The runtime is given only plain
-    /// cues: Python's own engine could take for ever on the expression itself.
+    /// The pace at which to watch for a match. The runtime is given only literal strings to look
+    /// for, as Python's regex engine could take for ever on the expression itself.
     pub fn pace(&self) -> Pace {
         let cues = [ExtractKind::Prefix, ExtractKind::Suffix].map(|end| self.cues(end));
         let shortest = |cues: &Vec<String>| cues.iter().map(String::len).min();

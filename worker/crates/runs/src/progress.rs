@@ -7,7 +7,7 @@ use tokio::time::Instant;
 #[derive(Clone, Debug)]
 pub struct Progress {
     pub run: Run,
-    /// The run's exports, oldest first. Only [`crate::Watch::progress`] reads them in.
+    /// The run's exports, oldest first. Only [`crate::Watch::progress`] fills this in.
     pub exports: Vec<Run>,
     /// Why the runtime cannot be reached right now. The follower keeps retrying.
     pub error: Option<Error>,

@@ -1,5 +1,5 @@
 //! Deletes old output, by age and by total size. A run's record, source and `request_id` are kept,
-//! except that a transfer which is not an export goes altogether.
+//! except that a transfer which is not an export is deleted entirely.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
@@ -13,9 +13,9 @@ use store::Durability;
 
 use crate::Runs;
 
-/// A pass looks at the files of every run that still has any.
+/// The interval between prunings, each of which measures the files of every run that still has any.
 const PASS_EVERY: Duration = Duration::from_secs(600);
-/// How many runs to mark in one transaction, which blocks every other writer.
+/// How many runs to mark as pruned in one transaction, which blocks every other writer.
 const BATCH: usize = 50;
 
 impl Runs {
@@ -25,7 +25,7 @@ impl Runs {
             return;
         }
         let runs = self.clone();
-        // Use a plain thread, because an exit would wait for one of Tokio's.
+        // Use a plain thread, because the process would wait at exit for a Tokio blocking thread.
         std::thread::spawn(move || {
             if let Err(error) = runs.prune() {
                 tracing::warn!(exception = %error, "cannot prune old output");
@@ -42,8 +42,8 @@ impl Runs {
             && !last.is_ok_and(|last| since(last) < every)
     }
 
-    /// The file whose modification time records the last pass. Its name includes the limits, so
-    /// changed limits take effect at once.
+    /// The file whose modification time records the last pruning. Its name includes the retention
+    /// limits, so changed limits take effect at once.
     fn pruning_stamp(&self) -> PathBuf {
         let retention = &self.settings.retention;
         let (age, bytes) = (retention.age.unwrap_or_default(), retention.bytes.unwrap_or(0));
@@ -55,12 +55,13 @@ impl Runs {
         if lock.is_none() || !self.is_pruning_due() {
             return Ok(());
         }
-        // Write the stamp first, so that a pass that fails is not retried at every check.
+        // Record the time first, so that a pruning that fails is not retried at every check.
         let stamp = self.pruning_stamp();
         let stamped = files::open_private(&stamp)?.set_modified(SystemTime::now());
         stamped.map_err(|cause| Error::io("write", &stamp, cause))?;
 
-        // A run is marked before its files go, so the last pass may have died between the two.
+        // A run is marked as pruned before its files are deleted, so finish any deletions that a
+        // crash interrupted.
         self.delete(&self.store.read(|tables| tables.last_pruned())?);
         for batch in self.expired()?.chunks(BATCH) {
             let now = time::now();
@@ -81,8 +82,8 @@ impl Runs {
     }
 
     /// The runs whose output is too old or exceeds the total size, oldest first. The newest run is
-    /// exempt from the size limit, since nobody may have read it yet. A job and its parts count as
-    /// one run, as the job's log is read from theirs.
+    /// exempt from the size limit, since nobody may have read it yet. A job and the runs that are
+    /// part of it count as one, as the job's log is read from their output.
     fn expired(&self) -> Result<Vec<RunId>> {
         let (store, retention) = (&self.store, &self.settings.retention);
         let (mut expired, mut newer) = (Vec::new(), 0);
@@ -103,7 +104,8 @@ impl Runs {
             let is_old = retention.age.is_some_and(|most| age > most);
             let is_over = newer > 0 && retention.bytes.is_some_and(|most| newer + bytes > most);
             newer += bytes;
-            // Mark old runs even if they printed nothing, or every pass would measure them again.
+            // Mark old runs even if they printed nothing, or every pruning would measure them
+            // again.
             if is_old || (is_over && bytes > 0) {
                 expired.append(&mut together);
             }

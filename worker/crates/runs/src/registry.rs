@@ -1,4 +1,4 @@
-//! Starts runs, and keeps one follower for each that this process cares about.
+//! Starts runs, and keeps one [`Follower`] to copy the output of each run that this process tracks.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -33,13 +33,15 @@ pub struct Runs {
     pub(crate) store: Arc<Store>,
     pub(crate) sessions: Arc<Sessions>,
     followers: Arc<Followers>,
-    /// Each run that is being sent holds a read lock on this.
+    /// Each run that is being sent to its runtime holds a read lock, so that an exit can wait for
+    /// all.
     sending: Arc<RwLock<()>>,
     copied_runs: Arc<CopiedRuns>,
 }
 
 impl Runs {
-    /// The file that shows a run's cells. An attachment of this name takes its place.
+    /// The file in a run's folder that has its cells' code, for display. If the run is started with
+    /// an attachment of this name, that is kept instead.
     pub const SOURCE: &str = "source.json";
 
     pub fn new(sessions: Arc<Sessions>) -> Arc<Self> {
@@ -81,13 +83,13 @@ impl Runs {
         earlier.map(|earlier| submission.repeat_of(earlier, session)).transpose()
     }
 
-    /// Records the work, then sends it in the background; or joins the run that
-    /// already has its `request_id`. Dropping the watch stops nothing.
+    /// Stores the run, then sends it in the background; or joins the run that already has its
+    /// `request_id`. Dropping the returned [`Watch`] does not stop the run.
     pub fn start(&self, session: &Session, submission: Submission, pace: Pace) -> Result<Watch> {
         self.start_with(session, submission, &[], pace)
     }
 
-    /// Like [`Self::start`], but writes files beside the run before anyone can see the run.
+    /// Like [`Self::start`], but first writes `attachments` into the run's folder.
     pub fn start_with(
         &self,
         session: &Session,
@@ -101,8 +103,8 @@ impl Runs {
         for (name, content) in attachments {
             files::write_private(&output.path(name), content).inspect_err(|_| discard())?;
         }
-        // Taken before the run can be seen: while it is held, nobody concludes
-        // that the run will never be sent.
+        // Take the sending lock before storing the run. While it is held, no other process
+        // concludes that the run will never be sent.
         let sending = FileLock::try_exclusive(&Follower::sending_lock(&self.sessions, &run.id))?;
         let earlier = self.store.write(Durability::Synced, |tables| {
             if let Some(id) = &run.request_id
@@ -110,7 +112,8 @@ impl Runs {
             {
                 return submission.repeat_of(earlier, Some(&session.name)).map(Some);
             }
-            // Checked here, as a stop or an idle release may have begun since.
+            // Check the session inside the transaction, as a stop or an idle release may have just
+            // begun.
             let now: Session = usable(tables.get(&session.id)?.unwrap_or_else(|| session.clone()))?;
             if now.phase() > Phase::Ready {
                 return Err(Error::new(
@@ -140,14 +143,14 @@ impl Runs {
         Watch::new(self.follower(run, None), pace)
     }
 
-    /// Copies the run home until it is complete, with nobody watching.
+    /// Copies the run's output to this machine in the background, until the run is complete.
     pub fn follow(&self, run: Run) {
         self.follower(run, None);
     }
 
-    /// Brings home the newest output of a run that is past its output limit, which its keeper
-    /// otherwise holds until the run ends. With `cues`, only if that output has one of them.
-    /// For any other run this asks the runtime nothing.
+    /// Fetches the newest output of a run that is past its output limit, which the runtime
+    /// otherwise buffers in memory. With `cues`, it does so only if that output contains one of
+    /// those strings. For any other run this does not contact the runtime.
     pub async fn fetch_end(&self, run: Run, cues: Vec<String>) -> Result<()> {
         let attempt = run.job().and_then(|job| job.attempt()?.run_id.as_ref());
         let source = attempt.map_or_else(|| Ok(run.clone()), |id| self.get(id))?;
@@ -158,7 +161,7 @@ impl Runs {
     }
 
     /// Waits until this process has finished sending all its runs. A run left unsent at exit would
-    /// be fenced off, although its caller already has its id.
+    /// be cancelled by the next process, although its caller already has its id.
     pub async fn finish_sending(&self) {
         drop(self.sending.write().await);
     }
@@ -175,7 +178,8 @@ impl Runs {
     }
 
     /// Like [`Self::signal`], for a caller who will wait `wait` for the end. If the process
-    /// outlasts the wait, a later exit with an error counts as its own failure.
+    /// outlasts the wait, a later exit with an error counts as its own failure, and not as caused
+    /// by the signal.
     pub async fn signal_and_expect(
         &self,
         watch: &mut Watch,
@@ -185,7 +189,8 @@ impl Runs {
         self.send_signal(watch, signal, wait, false).await
     }
 
-    /// Sends `TERM` to a process's program alone, so that it can save with its workers alive.
+    /// Sends `TERM` to a run's main program alone, so that it can save while its child processes
+    /// live.
     pub async fn ask_to_stop(&self, watch: &mut Watch) -> Result<Status> {
         self.send_signal(watch, Signal::Term, LONGEST_GRACE, true).await
     }
@@ -197,10 +202,11 @@ impl Runs {
         wait: Duration,
         program_only: bool,
     ) -> Result<Status> {
-        // Wait for the run to be confirmed, so that the signal cannot arrive before it.
+        // Wait until the runtime is known to have the run, so that the signal cannot arrive first.
         watch.until(|progress| progress.is_confirmed() || progress.error.is_some()).await;
         let run = watch.run();
-        // Only a run whose keeper died can be over for us and still be running.
+        // An ended run needs no signal, unless its supervising process died and may have left it
+        // running.
         if run.state.has_ended() && run.state.cause() != Some(&Cause::ProcessStateLost) {
             return Ok(run.state.status);
         }

@@ -1,4 +1,4 @@
-//! A run's journal, turned into what a notebook holds.
+//! Converts a run's recorded output (its journal) into notebook outputs and widget state.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -16,9 +16,10 @@ const PIECE_BYTES: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Replay {
-    /// One for each cell of the run; `None` for one that has not begun.
+    /// The outputs of each cell of the run; `None` for a cell that has not begun.
     pub cells: Vec<Option<CellOutputs>>,
-    /// For the notebook's `metadata.widgets`: the models that this run made, changed or showed.
+    /// For the notebook's `metadata.widgets`: the widget models that this run made, changed or
+    /// showed.
     pub widgets: Option<Value>,
 }
 
@@ -49,7 +50,7 @@ struct Player<'a> {
     text: Text,
     summaries: Summaries,
     outputs: Outputs,
-    /// Where output goes now: a cell's index or, past those, an Output widget's.
+    /// Where output goes now: a cell's index, or a number past the last cell for an Output widget.
     area: usize,
     widget_areas: HashMap<String, usize>,
     models: Map<String, Value>,
@@ -72,7 +73,7 @@ impl Player<'_> {
                     return Ok(());
                 };
                 if content.is_null() {
-                    // Nested too deeply to read, so its plain text has to do.
+                    // The message is nested too deeply to parse, so use its plain text instead.
                     content = json!({"data": {"text/plain": self.text.shown(range)?.trim()}});
                 }
                 self.outputs.apply(self.area, &message.kind, content);
@@ -94,7 +95,7 @@ impl Player<'_> {
         Ok(())
     }
 
-    /// `None` if it is too large for a notebook.
+    /// Reads a message's content, or `None` if it is too large for a notebook.
     fn content(&self, message: &Message) -> Result<Option<Value>> {
         if message.size() > Outputs::ROOM as u64 {
             return Ok(None);
@@ -107,7 +108,7 @@ impl Player<'_> {
             let mut piece =
                 self.text.read(range.start..range.end.min(range.start + PIECE_BYTES))?;
             if range.start + (piece.len() as u64) < range.end {
-                // The last character may go on in the next piece.
+                // Leave the last UTF-8 character for the next piece, as it may be incomplete.
                 let last_start = piece.iter().rposition(|byte| byte & 0xC0 != 0x80);
                 piece.truncate(last_start.filter(|start| *start > 0).unwrap_or(piece.len()));
             }

@@ -1,4 +1,4 @@
-//! What runs do for their session's lifecycle, and their own background tasks.
+//! The operations on runs that starting and stopping a session need, and runs' background tasks.
 
 use std::convert::Infallible;
 use std::sync::Arc;

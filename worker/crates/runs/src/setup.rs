@@ -21,7 +21,7 @@ impl Runs {
         for (index, (step, argv)) in install.into_iter().chain(commands).enumerate() {
             self.sessions.update(&session.id, Durability::Lazy, |it| it.step.clone_from(&step))?;
             let submission = Submission {
-                // Whoever takes over this start joins the command, and does not repeat it.
+                // A fixed id, so a process that takes over the set-up joins this command's run.
                 request_id: Some(format!("setup:{}:{index}", session.id)),
                 label: Some(step.clone()),
                 secrets: self.settings.secrets_named(&spec.secrets)?,

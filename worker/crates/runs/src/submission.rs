@@ -1,4 +1,4 @@
-//! A request for work, and the record that is made of it.
+//! A request to start a run, and its conversion to a stored run and to the agent's arguments.
 
 use std::collections::BTreeMap;
 
@@ -12,9 +12,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-/// How much of each stream is kept, unless the caller sets less.
+/// How many bytes of each output stream are kept, unless the caller sets a lower limit.
 pub const MAX_KEPT_BYTES: u64 = 1_000_000_000;
-/// A Jupyter server closes the socket on a message of 10 MiB.
+/// Keeps a request well under 10 MiB, the size at which a Jupyter server closes the socket.
 const MAX_WORK_BYTES: usize = 7 << 20;
 const TITLE_CHARACTERS: usize = 80;
 
@@ -28,11 +28,11 @@ pub enum Task {
         kernel: String,
         cells: Vec<String>,
         stop_on_error: bool,
-        /// The cells whose exception is expected, and so is no failure.
+        /// The indexes of the cells that may raise an exception without failing the run.
         may_raise: Vec<usize>,
         record: Box<NotebookRun>,
     },
-    /// `cells` are the set-up and the loop's body.
+    /// A loop that runs in batches. `cells` are its set-up and its body.
     Chunked {
         kernel: String,
         cells: [String; 2],
@@ -57,20 +57,20 @@ pub struct Submission {
     pub cwd: Option<String>,
     /// A virtual environment under `/content` in which a process is to run.
     pub venv: Option<String>,
-    /// The job that this is a step of, where the session is not that job's own.
+    /// The job that this run is a step of, if the job runs on a session that it does not own.
     pub part_of: Option<RunId>,
     pub output_limit: u64,
     pub secrets: Secrets,
     pub request_id: Option<String>,
     pub label: Option<String>,
-    /// The transfers to make once it has ended.
+    /// The transfers to make once the run has ended.
     pub exports: Vec<Transfer>,
     /// If set, this is compared instead of the work to decide whether a request is a repeat.
     pub identity: Option<Value>,
     pub job_program: Option<JobProgram>,
 }
 
-/// A task as the agent takes it.
+/// A task in the form in which it is sent to the agent.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(crate) enum Work {
@@ -185,8 +185,8 @@ impl Submission {
             .collect()
     }
 
-    /// What makes two requests the same work. Stored digests depend on this
-    /// very JSON, so a new key may appear only where it has a value.
+    /// The fields that decide whether two requests are the same work. Stored digests are hashes of
+    /// this exact JSON, so a new key must be left out when it has no value.
     fn essence(&self) -> Value {
         let mut essence = match &self.task {
             Task::Cell { kernel, code } => {
@@ -236,7 +236,8 @@ impl Submission {
         hex::encode(Sha256::digest(identity.to_string()))
     }
 
-    /// Accepts `earlier`, which has this request's id, only if it is this very work.
+    /// Returns `earlier`, the run with the same `request_id`, or fails if it was for different
+    /// work.
     pub(crate) fn repeat_of(&self, earlier: Run, session: Option<&str>) -> Result<Run> {
         if earlier.digest == self.digest() && session.is_none_or(|name| name == earlier.session) {
             return Ok(earlier);
@@ -247,7 +248,7 @@ impl Submission {
         Err(Error::new(Code::RequestIdConflict, message).with("run_id", earlier.id))
     }
 
-    /// The record of this work on a session.
+    /// Builds the run to store for this submission on a session.
     pub fn record(&self, session: &Session, project: &str) -> Result<Run> {
         let hardware = session.runtime().map(|runtime| runtime.hardware.to_string());
         let job = self.part_of.clone().or_else(|| session.job.clone());
@@ -270,7 +271,8 @@ impl Submission {
         })
     }
 
-    /// The record of a job. It has no session, only the name that its attempts' sessions will have.
+    /// Builds the run to store for a job. It has no session, only the name that its attempts'
+    /// sessions will have.
     pub fn record_job(&self, project: &str) -> Result<Run> {
         let kind = RunKind::Job { command: self.command(), job: Box::default() };
         let run = self.record_as(kind, project)?;
@@ -287,7 +289,8 @@ impl Submission {
         })
     }
 
-    /// The task's command as it is stored, with secrets masked. It is empty for a kernel's task.
+    /// The task's command as it is stored, with secrets masked. It is empty for a task that runs
+    /// cells.
     fn command(&self) -> Command {
         let (argv, environment_keys) = match &self.task {
             Task::Process { argv, environment } | Task::Script { argv, environment, .. } => {

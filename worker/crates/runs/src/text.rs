@@ -1,4 +1,4 @@
-//! Stretches of a journal's text, read as if they were one file.
+//! Reads and searches selected byte ranges of a run's text output, as if they were one file.
 
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -9,7 +9,7 @@ use store::Output;
 
 use crate::Pattern;
 
-/// How much is held at once. A longer line is searched in pieces of this size.
+/// How many bytes are read into memory at once. A longer line is searched in pieces of this size.
 const WINDOW: u64 = 1 << 20;
 const LONGEST_RESUMED: u64 = 4096;
 
@@ -50,7 +50,8 @@ impl Source {
 
 pub struct Text {
     sources: Vec<Source>,
-    /// Where each stretch begins in this text, and where it lies in the sources, laid end to end.
+    /// For each selected range: its start offset in this text, and its position in the concatenated
+    /// sources.
     stretches: Vec<(u64, Range<u64>)>,
     length: u64,
 }
@@ -114,14 +115,14 @@ impl Text {
         Ok(bytes)
     }
 
-    /// The bytes in `range` as a terminal would leave them.
+    /// The bytes in `range` as a terminal would display them, with control codes applied.
     pub fn shown(&self, range: Range<u64>) -> Result<String> {
         self.read(range).map(|bytes| shown(&bytes))
     }
 
     /// Where the last `lines` lines before `end` begin.
     pub fn start_of_tail(&self, end: u64, lines: u64) -> Result<u64> {
-        // A line end at the very end closes the last line; it does not open another.
+        // Skip the last byte, as a trailing newline ends the last line and does not start another.
         let mut end = end.min(self.length).saturating_sub(1);
         let (mut left, mut window) = (lines, 4096);
         while end > 0 {
@@ -137,15 +138,15 @@ impl Text {
         Ok(0)
     }
 
-    /// The last line that shows anything.
+    /// The last line that is not blank, as a terminal would display it.
     pub fn last_line(&self) -> Result<Option<String>> {
         let shown = self.shown(self.length.saturating_sub(4096)..self.length)?;
         let line = shown.lines().map(str::trim).rfind(|line| !line.is_empty());
         Ok(line.map(|line| notebook::without_encoded_data(line.to_owned())))
     }
 
-    /// Where to search from to see all that is new since `offset`. That is the
-    /// start of a line that was unfinished there, unless it had matched already.
+    /// The offset from which to search for matches that are new since `offset`. If a line was
+    /// unfinished at `offset`, that is the line's start, unless it had matched already.
     pub fn resume_at(&self, pattern: &Pattern, offset: u64) -> Result<u64> {
         let before = self.read(offset.saturating_sub(LONGEST_RESUMED)..offset)?;
         let begun = before.rsplit(|byte| matches!(byte, b'\n' | b'\r')).next().unwrap_or_default();
@@ -153,9 +154,9 @@ impl Text {
         Ok(if is_new { offset - begun.len() as u64 } else { offset })
     }
 
-    /// The first `limit` matching lines in `range`, and where to search on from.
-    /// A carriage return also ends a line, so each state of a progress bar counts.
-    /// An unfinished last line is tried, and is tried again by the next search.
+    /// The first `limit` matching lines in `range`, and the offset at which to resume the search. A
+    /// carriage return also ends a line, so each state of a progress bar counts. An unfinished last
+    /// line is tested, and if it does not match, the next search tests it again.
     pub fn search(
         &self,
         pattern: &Pattern,

@@ -1,4 +1,4 @@
-//! Reads a run's journal as it stood at one moment, never holding it whole.
+//! Reads a run's recorded output (its journal) as it stood at one moment, without loading it all.
 
 mod erased;
 mod job;
@@ -17,7 +17,8 @@ use self::job::AttemptLog;
 use crate::Text;
 use crate::text::Source;
 
-/// Stop bisecting the events at this many bytes, as reading them is then just as fast.
+/// Stop the binary search of the events file at this many bytes, as reading on is then just as
+/// fast.
 const SEEK_WITHIN: u64 = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +43,8 @@ impl Stream {
     }
 }
 
-/// One thing that happened. Each comes with its stretch of the text.
+/// One item of a run's output, or a cell boundary. Visitors get each with its byte range in the
+/// text.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
     Stream(Stream),
@@ -67,7 +69,7 @@ impl Message {
     }
 }
 
-/// A line of the journal's `events`. Each kind has only some of the fields.
+/// A line of the journal's `events` file. Each `kind` of event has only some of the fields.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Event {
@@ -77,7 +79,7 @@ pub(crate) struct Event {
     data: (u64, u64),
     display: Option<String>,
     pub wait: bool,
-    /// The message is shown in replies but not saved in a notebook.
+    /// Whether the message is only shown in tool replies, and not saved in a notebook.
     pub unsaved: bool,
     pub index: usize,
     pub widget: Option<String>,
@@ -87,7 +89,7 @@ pub(crate) struct Event {
     groups: Vec<u64>,
     pub execution_count: Option<u64>,
     pub time: Option<i64>,
-    /// Whether the cell succeeded, which is all that an older keeper reports of its end.
+    /// Whether the cell succeeded. Older versions of the agent write this and no `status`.
     pub ok: bool,
     pub status: Option<Status>,
     pub exception: Option<Exception>,
@@ -103,7 +105,8 @@ impl Event {
         }
     }
 
-    /// `None` for a kind that only a notebook needs, or that a newer agent added.
+    /// Converts the event to a [`Piece`]. `None` for a kind that only a notebook needs, or that a
+    /// newer agent added.
     fn piece(self) -> Option<Piece> {
         Some(match self.kind.as_str() {
             "stdout" => Piece::Stream(Stream::Stdout),
@@ -119,7 +122,8 @@ impl Event {
 pub struct Transcript {
     output: Output,
     sizes: Cursor,
-    /// A job's attempts, whose journals it reads in place of its own. Empty for other runs.
+    /// For a job, its attempts, whose output is read in place of the job's own. Empty for other
+    /// runs.
     attempts: Vec<AttemptLog>,
 }
 
@@ -128,12 +132,13 @@ impl Transcript {
         Ok(Self { sizes: output.cursor()?, output, attempts: Vec::new() })
     }
 
-    /// Visits each piece in order.
+    /// Visits each piece of the run's output in order, with its byte range in the text.
     pub fn each(&self, mut visit: impl FnMut(Piece, Range<u64>) -> Result<()>) -> Result<()> {
         self.events(|event, range| event.piece().map_or(Ok(()), |piece| visit(piece, range)))
     }
 
-    /// Visits the pieces from somewhere before this offset in the text, until told to stop.
+    /// Like [`Self::each`], but starts shortly before `offset` in the text, and stops when `visit`
+    /// breaks.
     pub fn each_from(
         &self,
         offset: u64,
@@ -151,7 +156,7 @@ impl Transcript {
         self.events_from(0, |event, range| visit(event, range).map(ControlFlow::Continue))
     }
 
-    /// Visits the events from somewhere before this offset in the text.
+    /// Visits the journal's events, starting shortly before `offset` in the run's text.
     fn events_from(
         &self,
         offset: u64,
@@ -177,7 +182,7 @@ impl Transcript {
         let mut line = Vec::new();
         loop {
             self.read_line(&mut events, &mut line)?;
-            // A last line with no end is still being copied.
+            // A last line with no newline is still being copied from the runtime.
             let event = line.ends_with(b"\n").then(|| serde_json::from_slice::<Event>(&line));
             let event = event.map(|parsed| parsed.unwrap_or_default());
             let end =
@@ -192,8 +197,9 @@ impl Transcript {
         }
     }
 
-    /// Where an event begins that is shortly before this offset in the text. Events are in
-    /// the text's order, so this bisects them, and a page costs the same wherever it is.
+    /// The position in the events file of an event shortly before `offset` in the run's text.
+    /// Events are in text order, so this is a binary search, and a page costs the same wherever it
+    /// is.
     fn line_before(&self, offset: u64) -> Result<u64> {
         let (mut low, mut high, mut line) = (0, self.sizes.events, Vec::new());
         while offset > 0 && high.saturating_sub(low) > SEEK_WITHIN {
@@ -215,7 +221,7 @@ impl Transcript {
         Ok(BufReader::new(file.take(self.sizes.events - position)))
     }
 
-    /// Returns the line's length.
+    /// Reads the next line of the events file into `line`, and returns its length.
     fn read_line(&self, events: &mut impl BufRead, line: &mut Vec<u8>) -> Result<u64> {
         line.clear();
         let length = events.read_until(b'\n', line).map_err(|cause| self.unreadable(cause))?;
@@ -291,7 +297,7 @@ impl Transcript {
         Ok(json)
     }
 
-    /// A place for a file that is made from the message, such as its picture.
+    /// The path at which to save a file that is made from the message, such as its picture.
     pub fn path_for(&self, message: &Message, extension: &str) -> PathBuf {
         if let Some((attempt, message)) = self.in_attempt(message) {
             return attempt.path_for(&message, extension);

@@ -43,20 +43,21 @@ impl Watch {
         self.progress.borrow().run.clone()
     }
 
-    /// Asks the runtime for the state and the next page now, in one round trip.
-    /// A failure shows in [`Progress::error`].
+    /// Asks the runtime now for the run's state and next page of output, in one round trip. A
+    /// failure shows in [`Progress::error`].
     pub async fn look(&mut self) {
         self.looked_at = Some(Instant::now());
         self.follower.look(None).await;
     }
 
-    /// Cancel-safe, like every wait here: the run and its copying go on.
+    /// Waits until `reached` is true. Cancel-safe, like every wait here: the run and its copying go
+    /// on.
     pub async fn until(&mut self, reached: impl FnMut(&Progress) -> bool) {
-        // The sender lives as long as the follower that we hold.
+        // This cannot fail, as the channel's sender belongs to the follower that we hold.
         let _ = self.progress.wait_for(reached).await;
     }
 
-    /// Waits until the run has ended and its output is home.
+    /// Waits until the run has ended and its output has been copied to this machine.
     pub async fn complete(&mut self) {
         self.until(|progress| progress.run.is_complete()).await;
     }
@@ -66,15 +67,17 @@ impl Watch {
         let _ = self.progress.changed().await;
     }
 
-    /// Waits until all that the run has printed so far is home and on disk.
+    /// Waits until all that the run has printed so far is copied to this machine and flushed to
+    /// disk.
     pub async fn catch_up(&mut self) -> Result<()> {
         self.copy_to_end(Vec::new()).await?;
         self.follower.sync().await;
         Ok(())
     }
 
-    /// Waits until the journal is home, including the newest output that the keeper holds past the
-    /// output limit. With `cues`, that output is fetched only if it contains one of them.
+    /// Waits until the run's output so far is copied here, including the newest output that the
+    /// runtime buffers past the output limit. With `cues`, that buffered output is fetched only if
+    /// it contains one of those strings.
     pub(crate) async fn copy_to_end(&mut self, cues: Vec<String>) -> Result<()> {
         self.looked_at = Some(Instant::now());
         self.follower.look(Some(cues)).await;

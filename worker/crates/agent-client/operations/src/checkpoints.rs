@@ -1,5 +1,5 @@
-//! Operations on a job's checkpoint set. `folder` is the program's, and `ours` is the folder beside
-//! it in which the agent keeps the frozen set.
+//! Operations on a job's checkpoint files. `folder` is the program's working folder, and `ours` is
+//! the folder beside it in which the agent keeps a snapshot of the last complete checkpoint.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Rules;
 
-/// Brings the frozen set up to date if no file is being written, and describes it either way.
+/// Updates the checkpoint snapshot if no file is being written, and describes it either way.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FreezeCheckpoint {
     pub folder: String,
@@ -21,23 +21,26 @@ pub struct FreezeCheckpoint {
     /// The patterns that the job names, from which `rules` are made.
     pub patterns: Vec<String>,
     pub usual: Option<UsualNames>,
-    /// The program's run. Its output shows that a save is over.
+    /// The run that executes the program. Output printed after a save suggests that the save is
+    /// over.
     pub run: Option<RunId>,
-    /// The id of the set that the worker has.
+    /// The id of the checkpoint that the worker has already downloaded.
     pub home: Option<String>,
 }
 
-/// Says that the rules are the usual names, which select only files that the program wrote.
+/// Present if the rules are the default checkpoint patterns, which select only files that the
+/// program wrote.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct UsualNames {
     /// When the program's work began, in nanoseconds by the disk's clock.
     pub since: i64,
     pub most_bytes: u64,
-    /// The source's files that have such names, in case the program deletes them.
+    /// The files of the job's uploaded source that match the patterns, so that their deletion is
+    /// seen.
     pub given: Vec<String>,
 }
 
-/// What a restart needs, beside the files and their times, to find a set as the program left it.
+/// The metadata, beyond file contents and times, needed to restore a checkpoint on a new runtime.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Attributes {
     /// The permissions of files and folders.
@@ -45,7 +48,7 @@ pub struct Attributes {
     /// Every folder, even an empty one, with its modification time in nanoseconds.
     pub folder_times: BTreeMap<String, i64>,
     pub link_times: BTreeMap<String, i64>,
-    /// The checkpoints from the source that the program has deleted.
+    /// The checkpoint files that came with the job's source, and that the program has deleted.
     pub deleted: Vec<String>,
 }
 
@@ -54,11 +57,11 @@ pub struct Attributes {
 pub enum Program {
     Running,
     Finished,
-    /// It ended in any way but a clean exit, and so perhaps in mid-write.
+    /// The program ended in any way but a clean exit, and so perhaps in the middle of a write.
     Broken,
 }
 
-/// The newest whole set that the runtime can still give.
+/// Describes the newest complete checkpoint that can still be downloaded from the runtime.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Frozen {
@@ -66,56 +69,59 @@ pub struct Frozen {
     pub links: BTreeMap<String, String>,
     pub aliases: BTreeMap<String, String>,
     pub times: BTreeMap<String, i64>,
-    /// Unset, as `times` is empty, if the set has too many files to list.
+    /// Unset, and `times` is empty, if the checkpoint has too many files to list.
     pub attributes: Option<Attributes>,
-    /// The file or the numbered folder that was saved last, and how many seconds ago.
+    /// The file or `checkpoint-N` folder that was saved last. `age` is how many seconds ago.
     pub newest: Option<String>,
     pub age: f64,
-    /// Nothing but the look of its files shows that the set is whole.
+    /// Whether the checkpoint's completeness was only guessed from its files.
     pub is_guess: bool,
-    /// The logs, in order of their paths, each with its size and modification time.
+    /// The log files, in order of their paths, each with its size and modification time.
     pub logs: Vec<(String, u64, i64)>,
-    /// What the usual names select in a broken program's folder, and an earlier set did not have.
+    /// If the program did not exit cleanly: the files matching the default patterns that changed
+    /// since the last complete checkpoint.
     pub newer: Vec<String>,
-    /// The usual names select more than may come home.
+    /// Whether the files that the default patterns select exceed the download limit.
     pub is_over_limit: bool,
-    /// What `checkpoints` selects and the set lacks, with the reason.
+    /// The paths that the job's `checkpoints` patterns select but that were left out, with the
+    /// reasons.
     pub left: Vec<(String, String)>,
     /// The links that lead to Google Drive or another mount, which outlasts the runtime.
     pub into_mounts: Vec<String>,
-    /// Why this set is older than the program's files, if it is.
+    /// Why the program's newest files are not in this checkpoint, if they are not.
     pub unsettled: Option<String>,
-    /// The newest save is known to lack a part.
+    /// Whether the program's newest save is known to be missing a file.
     pub is_mid_save: bool,
-    /// The newest files are whole, though the disk had no room to record them.
+    /// Whether the newest files are a complete save, though the disk was too full to snapshot them.
     pub is_whole: bool,
 }
 
-/// Says that the worker has this set, so that the runtime can free the room of its copy.
+/// Says that the worker has downloaded checkpoint `home`, so that the runtime can delete its copy.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FreeCheckpointCopies {
     pub ours: String,
     pub home: String,
 }
 
-/// Empties our folder, and deletes the files that `rules` select.
+/// Empties the agent's folder for the job, and deletes the checkpoint files that `rules` select.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ResetCheckpoint {
     pub folder: String,
     pub ours: String,
     pub rules: Option<Rules>,
     pub usual: Option<UsualNames>,
-    /// The links whose files are about to be restored. Outside `folder`, only those are deleted.
+    /// The symlinks whose files are about to be restored. Outside `folder`, only those files are
+    /// deleted.
     pub carried: Vec<String>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Cleared {
-    /// The checkpoints were not deleted, as they are too large to have come home.
+    /// Whether the checkpoints were left undeleted, because they were too large to download.
     pub kept_in_place: bool,
 }
 
-/// Gives a set that has been sent back its links, its folders, its times and its modes.
+/// Restores the symlinks, folders, times and modes of a checkpoint that has been uploaded again.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct RestoreCheckpoint {
     pub folder: String,
@@ -123,8 +129,8 @@ pub struct RestoreCheckpoint {
     pub links: BTreeMap<String, String>,
     pub times: BTreeMap<String, i64>,
     pub attributes: Attributes,
-    /// The logs that an earlier attempt wrote.
+    /// The log files that an earlier attempt of the job wrote.
     pub logs: Vec<String>,
-    /// The links whose files have arrived in the link's place, and must move to where it leads.
+    /// The symlinks whose files were uploaded to the link's own path, and must move to its target.
     pub carried: Vec<String>,
 }

@@ -23,7 +23,7 @@ pub struct FolderEntry {
     pub name: String,
     pub r#type: String,
     pub size: Option<u64>,
-    /// In milliseconds since the epoch.
+    /// The modification time, in milliseconds since the epoch.
     pub modified: Option<i64>,
 }
 
@@ -45,7 +45,7 @@ pub struct MakeFolder {
     pub path: String,
 }
 
-/// Deletes what failed transfers left half sent.
+/// Deletes the staging files and folders that failed transfers left behind.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct DiscardStages {
     pub paths: Vec<String>,
@@ -57,13 +57,13 @@ pub struct DiscardedStages {
     pub present: Vec<bool>,
 }
 
-/// Reads the time by the clock of the root's disk, which may be a file server's.
+/// Reads the time by the clock of the root folder's disk, which may be a file server's.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ReadDiskClock {}
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct DiskClock {
-    /// In nanoseconds since the epoch.
+    /// The disk's current time, in nanoseconds since the epoch.
     pub at: i64,
 }
 
@@ -71,21 +71,22 @@ pub struct DiskClock {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FlushDrive {}
 
-/// Fills a job's folder with links to the copy of a `data` folder in the disk's store.
+/// Fills a job's `data` folder with hard links to a copy that is cached on the runtime's disk.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct LinkData {
-    /// The copy's path, which starts with `/store`.
+    /// The cached copy's path, which starts with `/store`.
     pub stored: String,
     pub folder: String,
-    /// Identifies the state of the local folder.
+    /// Identifies the current contents of the `data` folder on the user's machine.
     pub version: String,
-    /// How many files a push has just left in the copy. If unset, the copy is used only if it is of
-    /// this version and has not changed since.
+    /// How many files the cached copy should have after the upload that has just finished. If
+    /// unset, the copy is used only if it has this `version` and has not changed since it was
+    /// cached.
     pub files: Option<usize>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct DataLinked {
-    /// False if the folder must be pushed first.
+    /// False if there is no usable cached copy, so the folder must be uploaded first.
     pub linked: bool,
 }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Figures;
 
-/// Gives the name this newly started kernel and a keeper, unless the name has a live kernel.
+/// Assigns a newly started kernel to a name and starts its supervising process (keeper), unless the
+/// name already has a live kernel.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AdoptKernel {
     pub kernel: String,
@@ -49,7 +50,7 @@ pub enum NamespaceAction {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct NamespaceReply {
-    /// The run that holds the kernel. If there is one, nothing was done.
+    /// The run that is using the kernel. If there is one, nothing was done.
     pub busy_with: Option<ActiveRun>,
     #[serde(default)]
     pub report: Figures,
@@ -65,7 +66,7 @@ pub struct ActiveRun {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct InterruptKernel {
     pub kernel: String,
-    /// Names the order on the runtime's disk, so that it is carried out once.
+    /// A unique id for this interrupt, stored on the runtime so that a resend has no effect.
     pub id: String,
 }
 
@@ -82,9 +83,10 @@ pub struct Interruption {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct EndKernel {
     pub kernel: String,
-    /// Names the orders on the runtime's disk, so that they are carried out once.
+    /// A unique id for these cancellations, stored on the runtime so that a resend has no effect.
     pub id: String,
-    /// The worker will start another under the name. The cancelled runs' cause says so.
+    /// Whether the worker will start a new kernel under this name. It sets the cancelled runs'
+    /// cause.
     pub is_restart: bool,
 }
 

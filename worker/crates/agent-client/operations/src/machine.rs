@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Figures;
 
-/// Does nothing but the check of the fingerprint that comes with every operation.
+/// Does nothing, except that like every operation it checks that the machine is still the
+/// session's.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Probe {}
 
@@ -37,7 +38,8 @@ pub struct MachineReport {
 /// Looks for a busy program that belongs to no run, such as one that a cell started with `nohup`.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FindBackgroundWork {
-    /// The interval at which the worker asks.
+    /// Seconds between the worker's checks. A program that wrote a file within that time counts as
+    /// busy.
     pub seconds: f64,
 }
 
@@ -46,8 +48,8 @@ pub struct BackgroundWork {
     pub program: Option<String>,
 }
 
-/// Ends our processes on a machine that is to stay. Our folder is deleted when the control kernel
-/// then exits.
+/// Ends our processes on a machine that outlives the session. The agent's folder is deleted when
+/// the control kernel then exits.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Leave {}
 

@@ -147,7 +147,7 @@ fn plain_type(name: &Value, schema: &Value) -> String {
     }
 }
 
-/// The values of an enum. Its variants that have comments are listed one by one.
+/// The values of an enum's schema. Variants with doc comments are in nested schemas of their own.
 fn enum_words(schema: &Value) -> Vec<Value> {
     let mut words = items(&schema["enum"]).to_vec();
     words.extend(schema.get("const").cloned());

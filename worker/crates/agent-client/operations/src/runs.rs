@@ -14,7 +14,7 @@ pub struct SubmitProcess {
     pub work: Process,
     /// The first poll, which also gives the run's id.
     pub poll: Poll,
-    /// Earlier runs whose journals have been copied, and can be deleted.
+    /// Earlier runs whose output the worker has copied, so that the runtime can delete it.
     pub copied_runs: Vec<RunId>,
 }
 
@@ -36,7 +36,7 @@ pub struct Process {
 /// Marks a process as a job's program. Whatever it leaves running is ended with it.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct JobProgram {
-    /// In how many seconds the runtime is to ask it to stop, whether or not we are there.
+    /// Seconds until the runtime asks the program to stop, even if no worker is connected.
     pub stop_in: Option<f64>,
 }
 
@@ -48,19 +48,19 @@ pub struct SubmitCells {
     pub copied_runs: Vec<RunId>,
 }
 
-/// The agent stores this for the kernel's keeper, which may be of an older version. So unlike other
-/// arguments, it may only gain fields.
+/// Cells to run on a kernel. The agent stores this for the kernel's supervising process, which may
+/// be of an older version. So unlike other arguments, it may only gain fields.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Cells {
     pub kernel: String,
     pub cells: Vec<String>,
     pub stop_on_error: bool,
-    /// The cells whose exception is expected, and so is no failure.
+    /// The indexes of the cells that may raise an exception without failing the run.
     pub may_raise: Vec<usize>,
     /// If set, the two cells are the set-up and the body of this loop.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub r#loop: Option<Loop>,
-    /// The name by which runs that queue behind this one refer to it.
+    /// The label for this run that is shown to runs queued behind it.
     pub title: String,
     pub cwd: String,
     pub output_limit: u64,
@@ -75,28 +75,29 @@ pub struct Loop {
     pub batch_size: u64,
 }
 
-/// Asks for a run's state and the next page of its journal. The agent answers when the run ends,
+/// Asks for a run's state and the next page of its output. The agent answers when the run ends,
 /// when a page is full, or when `wait` or `linger` is over.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Poll {
     pub run: RunId,
     pub cursor: Cursor,
-    /// The revision of the state that the worker has.
+    /// The revision of the run's state that the worker already has.
     pub revision: u64,
-    /// The agent works this out as it reads a state, so it changes without a new revision.
+    /// The run that the worker last saw occupying this run's kernel. It is sent separately because
+    /// it changes without a new state revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_run_id: Option<RunId>,
     /// Seconds to wait if nothing changes.
     pub wait: f64,
-    /// Seconds to collect changes for, if there are any.
+    /// The shorter wait, in seconds, that applies once there is new output or a new state.
     pub linger: f64,
-    /// New output that contains one of these is sent at once.
+    /// New output that contains one of these strings is sent at once.
     pub cues: Vec<String>,
-    /// The most bytes in the page.
+    /// The most bytes of output to return in this page.
     pub budget: u64,
-    /// If the run does not exist, takes its id, so that a request still on its way cannot start it.
+    /// If the run does not exist, uses up its id, so that a delayed submit request cannot start it.
     pub fence: bool,
-    /// Whether the keeper should first append the output that it holds past the limit.
+    /// Whether to first append the newest output that is buffered in memory past the output limit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub end: bool,
 }
@@ -111,23 +112,26 @@ impl Poll {
     }
 }
 
-/// The bytes that come with it are the parts of the journal's files, one after another.
+/// A run's state and a page of its output. The attached bytes are the new parts of the `data`,
+/// `events` and `text` files, one after another.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Page {
     pub state: State,
-    /// The sizes of the files on the runtime. They are final if the state has ended.
+    /// The lengths of the run's output files on the runtime. They no longer grow once the run has
+    /// ended.
     pub sizes: Cursor,
-    /// The lengths of their parts in this page.
+    /// How many bytes of each output file come with this page.
     pub lengths: Cursor,
-    /// The journal takes much of the runtime's free disk.
+    /// Whether the run's output takes so much of the runtime's free space that copied parts should
+    /// be freed.
     #[serde(default)]
     pub wants_room: bool,
-    /// The bytes travelled compressed. The client inflates them.
+    /// Whether the attached bytes were sent compressed. The client decompresses them.
     #[serde(default)]
     pub deflated: bool,
 }
 
-/// Reads a large piece of one of a journal's files, for catching up.
+/// Reads a large piece of one of a run's output files, to catch up on a backlog.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ReadJournal {
     pub run: RunId,
@@ -138,11 +142,11 @@ pub struct ReadJournal {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct JournalPiece {
-    /// The bytes travelled compressed. The client inflates them.
+    /// Whether the attached bytes were sent compressed. The client decompresses them.
     pub deflated: bool,
 }
 
-/// Frees the runtime's copy of a journal up to `copied`, or else all of it.
+/// Frees the runtime's copy of a run's output up to `copied`, or all of it if that is unset.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FreeJournal {
     pub run: RunId,
@@ -153,10 +157,10 @@ pub struct FreeJournal {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct SendSignal {
     pub run: RunId,
-    /// Names the order on the runtime's disk, so that it is carried out once.
+    /// A unique id for this signal, stored on the runtime so that a resend has no effect.
     pub id: String,
     pub signal: Signal,
-    /// An exit within so many seconds counts as the answer to the signal.
+    /// An exit within this many seconds counts as caused by the signal.
     pub grace: f64,
     /// Sends `TERM` to the program alone, and spares its workers and wrappers until it has ended.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -182,6 +186,6 @@ pub struct StatusBefore {
 pub struct AnswerRequest {
     pub run: RunId,
     pub request: i64,
-    /// Why they were not granted.
+    /// Why the credentials were not granted, if they were not.
     pub failure: Option<String>,
 }

@@ -1,10 +1,10 @@
-//! The operations of the sync engine. Long lists travel beside them, as gzipped JSON in a buffer.
+//! The operations of the sync engine. Long lists are attached as gzipped JSON in a buffer.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Regular expressions for paths, each of which keeps what it matches (true), skips it (false), or
-/// has an ignored folder searched for files that are wanted all the same (null).
+/// Regular expressions for paths, each with its effect on a match: keep it (true), skip it (false),
+/// or enter an ignored folder only to search for files that were explicitly included (null).
 pub type Rules = Vec<(String, Option<bool>)>;
 
 /// Which files a walk of a folder visits.
@@ -17,10 +17,10 @@ pub struct Walk {
     pub follows_links: bool,
 }
 
-/// A range of bytes of a packed list. The agent makes the list when its first page is asked for.
+/// A byte range of a gzipped JSON list. The agent builds the list when its first page is asked for.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ListPage {
-    /// Identifies the list, for its later pages.
+    /// Identifies the list, so that later pages come from the same one.
     pub id: String,
     pub offset: usize,
     pub length: usize,
@@ -28,7 +28,7 @@ pub struct ListPage {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct ListSize {
-    /// The bytes in the whole packed list.
+    /// The size in bytes of the whole gzipped list.
     pub size: usize,
 }
 
@@ -38,30 +38,31 @@ pub struct ReadIgnoreFiles {
     pub walk: Walk,
 }
 
-/// Returns a page of a folder's manifest. A buffer, if there is one, has the only paths to list.
+/// Returns a page of a folder's file list (manifest). An attached buffer limits it to those paths.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ScanFolder {
     pub walk: Walk,
     pub page: ListPage,
     pub max_files: usize,
     pub max_bytes: u64,
-    /// If all the files come to no more than this, their content comes with the manifest.
+    /// If the files total no more than this many bytes, their content comes with the file list.
     pub enclose_bytes: u64,
     pub empty_folders: bool,
 }
 
-/// Returns a page of the list of files that only the runtime has. The buffer lists those that are
-/// on this machine already.
+/// Returns a page of the list of files that only the runtime has. The attached buffer lists the
+/// files that have already been downloaded.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct FindUnsaved {
     pub rules: Rules,
     pub image_folders: Vec<String>,
     pub page: ListPage,
-    /// When the set-up ended, by the disk's clock. Unset, when the runtime became ours.
+    /// Only files changed after this time count: the end of the session's set-up, by the disk's
+    /// clock. It defaults to when the session claimed the runtime.
     pub since: Option<i64>,
 }
 
-/// One attempt at a push. A new round to the same stage ends the one before it.
+/// One attempt at an upload. A new attempt with the same staging folder ends the previous one.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Round {
     pub folder: String,
@@ -69,7 +70,7 @@ pub struct Round {
     pub id: String,
 }
 
-/// Opens a round, and returns what it would meet at each path in the buffer.
+/// Starts an upload attempt, and returns what is now at each path that the attached buffer lists.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct OpenRound {
     pub round: Round,
@@ -93,24 +94,26 @@ pub struct SignBlocks {
 pub struct ReadRanges {
     pub folder: String,
     pub follows_links: bool,
-    /// The share of the bytes that compression must save to be used. Unset, it is never used.
+    /// The fraction of the bytes that compression must save to be used. If unset, it is never used.
     pub least_savings: Option<f64>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct RangesRead {
-    /// The content is compressed.
+    /// Whether the attached content is gzipped.
     pub packed: bool,
 }
 
-/// Applies a frame of a push to its stage. The buffers are its instructions and its content.
+/// Writes one message (frame) of an upload to its staging folder. The two attached buffers are the
+/// instructions and the file content.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct WriteFrame {
     pub round: Round,
-    /// Frames are applied in this order, however they arrive.
+    /// This message's sequence number. Messages are applied in this order, however they arrive.
     pub frame: u64,
-    /// The content is compressed.
+    /// Whether the attached content is gzipped.
     pub packed: bool,
-    /// This is the last frame. The files are moved into place, and a buffer reports on that.
+    /// Whether this is the upload's last message. If so, the staged files are moved into place, and
+    /// a buffer in the reply reports the result.
     pub publish: bool,
 }

@@ -6,21 +6,22 @@ use model::SessionId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Starts the process. The buffer lists what to install if the runtime has no aiortc.
+/// Starts the WebRTC process. The attached buffer lists what to install if the runtime has no
+/// aiortc.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct StartPeer {
     pub peer: String,
     pub fingerprint: SessionId,
-    /// The stage that a push writes to.
+    /// For an upload, the name of the staging folder that it writes to.
     pub stage: Option<String>,
 }
 
-/// Trades one offer for each lane for the process's answers.
+/// Gives the WebRTC process one SDP offer for each connection (lane), and returns its answers.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AnswerOffers {
     pub peer: String,
     pub offers: Vec<String>,
-    /// The receive window of each lane, in bytes.
+    /// The receive window of each WebRTC connection, in bytes.
     pub window: usize,
     /// The URLs of the STUN and TURN servers.
     pub servers: Vec<String>,
@@ -40,6 +41,6 @@ pub struct StopPeer {
 
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct StoppedPeer {
-    /// Why the process had failed, if it had.
+    /// Why the WebRTC process had failed, if it had.
     pub failure: Option<String>,
 }

@@ -9,8 +9,8 @@ use providers::Consent;
 use super::Follower;
 
 impl Follower {
-    /// Answers the run's request if it has one that is not `answered` yet. The
-    /// cell never waits for a person: it fails with the link, and is run again.
+    /// Answers the run's request for credentials, unless its id is `answered`. If a person must
+    /// give consent, the cell does not wait: it fails with the link, and has to be run again.
     pub async fn answer_request(&self, agent: &Agent, answered: &mut Option<i64>) {
         let Some(request) =
             self.run().state.request.filter(|request| *answered != Some(request.id))

@@ -1,4 +1,4 @@
-//! Copies a journal home by cursor: small pages with the state, the rest in bulk.
+//! Copies a run's output to this machine: small pages with each poll, and a backlog in large reads.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -14,16 +14,16 @@ use super::Follower;
 
 const POLL_SECONDS: f64 = 25.0;
 pub(super) const PAGE_BYTES: u64 = 64 << 10;
-/// Below this, a few more pages are quicker than opening a second socket.
+/// For a backlog smaller than this, a few more polls are quicker than opening a second socket.
 const BULK_FROM: u64 = 3 * PAGE_BYTES;
 const CHUNK_BYTES: u64 = 1 << 20;
 const CHUNKS_AHEAD: usize = 4;
-/// The state is read again after this many chunks.
+/// While copying a backlog, the run's state is polled again after this many chunks.
 const CHUNKS_IN_A_ROUND: usize = 64;
 /// A quiet run's `observed_at` is stored no more often than this.
 const OBSERVED_EVERY: Duration = Duration::from_secs(5);
-/// The same interval while the run prints nothing and nobody asks. It is longer because each write
-/// wakes every process.
+/// Replaces [`OBSERVED_EVERY`] while the run prints nothing and nobody asks about it. It is longer
+/// because each write to the store wakes every process.
 const SILENCE_OBSERVED_EVERY: Duration = Duration::from_secs(60);
 const LONG_ENOUGH_TO_CATCH_MILLISECONDS: i64 = 1000;
 
@@ -40,7 +40,7 @@ fn may_be_revoked(state: &State) -> bool {
     let died = [Cause::KernelDied, Cause::KeeperDied, Cause::ProcessStateLost, Cause::NeverStarted];
     state.cause().is_some_and(|cause| died.contains(cause))
         || state.exit_code().is_some_and(|code| {
-            // A program may catch the signal, and exit as it likes.
+            // A program may catch the provider's signal and exit with any code, given time.
             !(0..128).contains(&code) || lasted > Some(LONG_ENOUGH_TO_CATCH_MILLISECONDS)
         })
 }
@@ -64,7 +64,8 @@ impl Follower {
             wait: POLL_SECONDS,
             linger,
             cues,
-            // A large backlog stays off the socket that small calls use.
+            // Ask for no output if the backlog is large: it is fetched on the socket for large
+            // messages.
             budget: if behind >= BULK_FROM { 0 } else { PAGE_BYTES },
             fence: false,
             end: false,
@@ -103,7 +104,7 @@ impl Follower {
         let is_silent = poll.wait >= POLL_SECONDS && reply.content.is_empty();
         let every = if is_silent { SILENCE_OBSERVED_EVERY } else { OBSERVED_EVERY };
         let is_stale = known.observed_at().is_none_or(|at| time::since(at) > every);
-        // Nobody is woken yet, or they would see this output with the state before it.
+        // Do not wake the watchers yet, or they would see the new output with the old state.
         self.progress.send_if_modified(|progress| {
             progress.error = copied.clone().err();
             progress.answered_at = Some(Instant::now());
@@ -129,7 +130,7 @@ impl Follower {
         copied
     }
 
-    /// Fetches a large backlog, if there is one, and says whether there was.
+    /// Fetches a large backlog of output, if there is one, and returns whether there was.
     pub async fn catch_up(&self) -> Result<bool> {
         let (home, available) = (self.output.cursor()?, self.progress.borrow().available);
         if backlog(&home, &available) < BULK_FROM {
@@ -140,7 +141,7 @@ impl Follower {
             offsets.map(move |at| (file, at, CHUNK_BYTES.min(available[file] - at)))
         });
         let reads: Vec<_> = chunks.take(CHUNKS_IN_A_ROUND).map(|chunk| self.read(chunk)).collect();
-        // In order, so that a file's length stays its cursor.
+        // Write the chunks in order, so that a file's length stays the offset to resume from.
         let mut reads = futures_util::stream::iter(reads).buffered(CHUNKS_AHEAD);
         while let Some(read) = reads.next().await {
             let (file, offset, reply) = read?;
@@ -158,7 +159,8 @@ impl Follower {
         let read = ReadJournal { run: self.id.clone(), file, offset, length };
         let reply = self.agent()?.send(&Envelope::new(&read).bulk()).await;
         let reply = reply.map_err(CallError::into_cause)?;
-        // Another process may have finished the copy, and had the runtime delete the journal.
+        // A short read is fine if another process finished the copy and had the runtime delete its
+        // files.
         if reply.content.len() as u64 != length && self.output.cursor()?[file] < offset + length {
             return Err(short());
         }

@@ -1,4 +1,4 @@
-//! Frees the runtime's copy of a journal, once the copy at home is on disk.
+//! Frees the runtime's copy of a run's output, once the local copy is on disk.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
@@ -12,12 +12,12 @@ use model::{RunId, SessionId};
 use super::Follower;
 use super::copy::PAGE_BYTES;
 
-/// When a runtime is short of disk space, its journal is freed at most once per this many bytes.
+/// When a runtime is short of disk space, a run's copied output is freed once per this many bytes.
 const FREE_EVERY_BYTES: u64 = 256 << 10;
 const MOST_COPIED_RUNS: usize = 256;
 
-/// Complete runs whose small journals are still on a runtime. The next run that is sent there
-/// names them, so that short work costs no second round trip.
+/// Complete runs whose small output files are still on a runtime. The next run that is sent there
+/// lists them for deletion, so that short work costs no second round trip.
 #[derive(Default)]
 pub(crate) struct CopiedRuns(Mutex<VecDeque<CopiedRun>>);
 
@@ -45,7 +45,7 @@ impl CopiedRuns {
 }
 
 impl Follower {
-    /// Frees what is home of a journal that is still growing, if its runtime is short of room.
+    /// If the runtime is short of disk space, has it free the output that is already copied here.
     pub(super) async fn make_room(&self) -> Result<()> {
         if !self.wants_room.load(Ordering::Relaxed) || self.progress.borrow().run.is_complete() {
             return Ok(());
@@ -59,7 +59,7 @@ impl Follower {
         Ok(())
     }
 
-    /// Syncs a complete run's journal to the local disk, and has the runtime delete its copy.
+    /// Flushes a complete run's output to the local disk, and has the runtime delete its copy.
     pub(super) async fn finish_copy(&self, agent: &Agent) {
         let run = self.run();
         if !self.sync().await || run.is_output_cut() || run.state.never_started() {

@@ -1,4 +1,4 @@
-//! Follows a job or a transfer. The process that drives it writes its record, so that is only read here.
+//! Follows a job or a transfer by reading its record, which the worker that drives it writes.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Sends a run to its runtime, always under the one id.
+//! Sends a run to its runtime. Every resend uses the same run id, so the work starts only once.
 
 use agent_client::operations::{Poll, SubmitCells, SubmitProcess};
 use agent_client::{CallError, Envelope};
@@ -9,15 +9,16 @@ use super::Follower;
 use crate::Submission;
 use crate::submission::Work;
 
-/// How long the submit waits for the run to end. Short work ends within this, and so costs one
-/// round trip. Longer work is confirmed after it, as errors must reach the submitting call.
+/// How long the submit request waits for the run to end. Short work ends within this, and so costs
+/// one round trip. The wait is short because the caller needs to learn promptly whether longer work
+/// was accepted.
 const FIRST_POLL_SECONDS: f64 = 0.25;
-/// A dead kernel's keeper may need a moment to make way for the next.
+/// How often to try starting a kernel, as a dead kernel's supervising process may be slow to exit.
 const KERNEL_TRIES: usize = 3;
 
 impl Follower {
-    /// Sends the run. Afterwards it is confirmed or refused, or its fate is unknown and a fence
-    /// will decide whether it started.
+    /// Sends the run. Afterwards it is confirmed or refused, or else a later poll with `fence` set
+    /// decides whether it started.
     pub async fn submit(&self, submission: &Submission) {
         let outcome = match self.send(submission).await {
             Ok(()) => Ok(()),

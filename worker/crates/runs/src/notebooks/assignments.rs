@@ -15,9 +15,9 @@ const BLOCK_KEYWORDS: [&str; 11] =
     ["if", "elif", "else", "for", "while", "try", "except", "finally", "with", "def", "class"];
 
 pub struct Overwrite {
-    /// Which of the cells assigns the name.
+    /// The index, among the cells that were searched, of the cell that assigns the name.
     pub cell: usize,
-    /// Whether something may have read the name before that.
+    /// Whether any code may have read the name before that assignment.
     pub may_be_read: bool,
 }
 
@@ -71,7 +71,7 @@ fn opens_block(statement: &str) -> bool {
     first_word.is_some_and(|word| BLOCK_KEYWORDS.contains(&word))
 }
 
-/// A cell's statements, without comments. One inside a block keeps its indentation.
+/// Splits a cell into statements, without comments. A statement in a block keeps its indentation.
 fn statements(code: &str) -> Vec<String> {
     let first_word = code.split_whitespace().next().unwrap_or_default();
     if first_word.starts_with("%%") && !TRANSPARENT_MAGICS.contains(&first_word) {
@@ -110,7 +110,7 @@ fn statements(code: &str) -> Vec<String> {
     statements
 }
 
-/// Whether what follows this statement and a semicolon is Python that always runs.
+/// Whether a semicolon after this statement starts a new top-level Python statement.
 fn is_simple(statement: &str) -> bool {
     !statement.starts_with([' ', '\t', '!', '%']) && !opens_block(statement)
 }

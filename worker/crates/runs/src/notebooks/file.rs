@@ -13,11 +13,11 @@ use notebook::{Document, KnownCell, Original, ParseError};
 use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
 
-/// How often a change or a read is tried while another program writes the file.
+/// How many times a change or a read is tried while another program writes the notebook.
 const ATTEMPTS: usize = 10;
 /// How long an unparsable file must stay unchanged to count as damaged, and not just half saved.
 const REREAD_AFTER: Duration = Duration::from_millis(50);
-/// In the state directory, with a folder for each notebook.
+/// The folder in the state directory that has a subfolder for each notebook.
 const FOLDER: &str = "notebooks";
 const PICTURES: &str = "pictures";
 
@@ -60,7 +60,8 @@ impl NotebookFiles {
         let (mut document, original) = load(path)?.ok_or_else(|| not_found(path))?;
         let known = self.recall(path, &mut document);
         if document.known_cells() != known {
-            // Store the ids only if no change is under way and the file is still as we read it.
+            // Store the cells' ids only if no change is under way and the notebook is still as we
+            // read it.
             let lock = Lock::attempt(&self.lock_path(path), None);
             if matches!(lock, Ok(Some(_)))
                 && std::fs::read(path).is_ok_and(|now| now == *original.bytes())
@@ -71,9 +72,9 @@ impl NotebookFiles {
         Ok(document)
     }
 
-    /// Changes the file under a lock that every process of ours shares. If another
-    /// program writes it meanwhile, `change` is made again on that version. A
-    /// missing file starts as `absent`, or is `path_not_found` without one.
+    /// Changes the notebook under a lock that all our processes share. If another program writes it
+    /// meanwhile, `change` is applied again to that version. A missing file starts as the document
+    /// `absent`, or fails with `path_not_found` if that is `None`.
     ///
     /// Nothing is written if `change` fails or alters nothing. Cancel-safe: a dropped
     /// future has written nothing.
@@ -117,7 +118,8 @@ impl NotebookFiles {
         self.notebook_folder(path).join(PICTURES)
     }
 
-    /// Deletes the pictures that were saved longer ago than this. A read saves them again.
+    /// Deletes the saved pictures that are older than this. Reading their notebook saves them
+    /// again.
     pub(crate) fn prune_pictures(&self, older_than: Duration) {
         let entries = |folder: PathBuf| std::fs::read_dir(folder).into_iter().flatten().flatten();
         let notebooks = entries(self.settings.state_dir.join(FOLDER));
@@ -129,7 +131,7 @@ impl NotebookFiles {
         }
     }
 
-    /// `None` means that another program wrote the file first.
+    /// Tries the change once. `None` means that another program wrote the file first.
     fn change_once<T>(
         &self,
         path: &Path,
@@ -153,7 +155,7 @@ impl NotebookFiles {
         Ok(Some(outcome))
     }
 
-    /// Gives cells with no id in the file the ids that they last had. Returns what was known.
+    /// Gives cells with no id in the file the ids that we stored for them. Returns the stored list.
     fn recall(&self, path: &Path, document: &mut Document) -> Vec<KnownCell> {
         let known = self.known(path);
         if !known.is_empty() {
@@ -194,12 +196,12 @@ impl NotebookFiles {
     }
 }
 
-/// A notebook's name among our folders and locks.
+/// A hash of the notebook's path, which names its lock files and its folder in the state directory.
 pub(super) fn key(path: &Path) -> String {
     hex::encode(&Sha256::digest(path.as_os_str().as_encoded_bytes())[..12])
 }
 
-/// The file and what it says, if it is there.
+/// Reads the parsed notebook and its original text, or `None` if the file is missing.
 fn load(path: &Path) -> Result<Option<(Document, Original)>> {
     let stamp = || path.metadata().ok().map(|found| (found.len(), found.modified().ok()));
     let mut attempts = 1..ATTEMPTS;
@@ -209,7 +211,8 @@ fn load(path: &Path) -> Result<Option<(Document, Original)>> {
             Ok(loaded) => return Ok(loaded),
             Err(cause) => cause,
         };
-        // Jupyter and VS Code save in place, so it may be whole in a moment.
+        // Jupyter and VS Code save in place, so a file that fails to parse may be complete in a
+        // moment.
         std::thread::sleep(REREAD_AFTER);
         if stamp() == before || attempts.next().is_none() {
             return Err(invalid(path, &cause));

@@ -1,4 +1,4 @@
-//! Notebooks: their files, what a run takes from them, and how its outputs get back.
+//! Reads and edits notebook files, plans their runs, and saves the runs' outputs into them.
 
 mod assignments;
 mod file;
@@ -45,14 +45,14 @@ pub enum SaveState {
     Saved,
     /// The cell was edited or deleted, so its outputs are only in the run's journal.
     SourceMismatch,
-    /// A newer run's outputs are there.
+    /// The cell holds the outputs of a newer run.
     Superseded,
-    /// Parameters that were not written into the file.
+    /// The cell of injected parameters, when it was not written into the notebook file.
     NotInNotebook,
 }
 
 impl Runs {
-    /// The run's cells in the order of its queue; none if it has no notebook.
+    /// The run's cells in the order in which they execute; none if it is not a notebook run.
     pub fn notebook_cells(&self, run: &Run) -> Result<Vec<RunCell>> {
         let Some(notebook) = run.notebook() else { return Ok(Vec::new()) };
         let saved = notebook.saved.clone().unwrap_or_default();
@@ -93,10 +93,10 @@ impl Runs {
         progress
     }
 
-    /// The background task of a run whose outputs are not all in its notebook. Ends once they are.
+    /// The background task that saves a run's outputs into its notebook, until all are saved.
     ///
     /// It needs only the store, into which the session's background task copies the output. The
-    /// schedule is stored too, so several processes save no more often than one would.
+    /// time of the next save is stored too, so several processes save no more often than one would.
     pub(crate) async fn keep_saving(self: &Arc<Self>, run_id: &RunId) -> Result<()> {
         let mut changes = self.store.changes(self.get(run_id)?.session_id()?);
         while self

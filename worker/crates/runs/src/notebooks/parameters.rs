@@ -29,7 +29,7 @@ pub fn check(parameters: &Parameters) -> Result<()> {
     }
 }
 
-/// The cell's source, for parameters that have passed [`check`].
+/// The source of the cell that assigns these parameters, which must have passed [`check`].
 pub fn source(parameters: &Parameters) -> String {
     let mut source = "# Parameters".to_owned();
     for (name, value) in parameters {
@@ -68,7 +68,8 @@ fn literal(out: &mut String, value: &Value) {
     }
 }
 
-/// Always on one line, since IPython rewrites lines that look like magics or prompts.
+/// Writes a Python string literal on one line, since IPython rewrites lines that look like magics
+/// or prompts.
 fn string(out: &mut String, text: &str) {
     out.push('"');
     for character in text.chars() {

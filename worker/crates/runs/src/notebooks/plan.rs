@@ -1,4 +1,4 @@
-//! From a notebook and a selection to the queue that its kernel's keeper is sent.
+//! Turns a notebook and a selection of its cells into the list of cells to send to a kernel.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -22,7 +22,7 @@ const DEFAULTS: &str = "parameters";
 const INJECTED: &str = "injected-parameters";
 const SKIPPED: &str = "skip-execution";
 const MAY_RAISE: &str = "raises-exception";
-/// What the tools that take a kernel's name accept.
+/// The longest kernel name that the tools accept.
 const LONGEST_KERNEL_NAME: usize = 200;
 
 pub enum Selection {
@@ -35,7 +35,7 @@ pub enum Selection {
 /// What to run, and where its outputs go.
 pub struct NotebookRequest<'a> {
     pub source: &'a Path,
-    /// The same as `source`, or a copy to make.
+    /// The notebook that receives the outputs: `source` itself, or a copy to create.
     pub output: &'a Path,
     pub parameters: &'a Parameters,
     pub stop_on_error: bool,
@@ -47,7 +47,7 @@ pub struct Plan {
     output: PathBuf,
     steps: Vec<Step>,
     stop_on_error: bool,
-    /// The files to keep beside the run.
+    /// The name and content of each file to store in the run's folder.
     attachments: Vec<(&'static str, Vec<u8>)>,
     pub warning: Option<String>,
 }
@@ -126,7 +126,8 @@ impl Plan {
 }
 
 impl Runs {
-    /// Starts the plan on `kernel`, or on the notebook's own. `request` gives all but the task.
+    /// Starts the plan on `kernel`, or else on a kernel named after the notebook. `request`
+    /// supplies every field of the submission but its task.
     pub fn start_notebook(
         &self,
         session: &Session,
@@ -152,7 +153,8 @@ pub fn blank_task() -> Task {
     Task::Cell { kernel: String::new(), code: String::new() }
 }
 
-/// The notebook's path, from the folder that the session was started in if it is inside that.
+/// Names a notebook's kernel by the notebook's path, relative to the session's project folder if it
+/// is inside that.
 fn kernel_name(notebook: &Path, session: &Session) -> String {
     let name = notebook.strip_prefix(&session.project).unwrap_or(notebook).to_string_lossy();
     if name.len() <= LONGEST_KERNEL_NAME {
@@ -163,8 +165,8 @@ fn kernel_name(notebook: &Path, session: &Session) -> String {
     format!("{hash}-{}", &name[tail..])
 }
 
-/// The selected code cells. A cell of defaults that does not run is among them as a blank
-/// step, since it still says where the parameters go.
+/// Makes a step for each selected code cell. If the selection has a cell tagged `parameters` that
+/// will not run, it is included as an empty step, to mark where the parameters go.
 fn select(document: &Document, selection: &Selection) -> Vec<Step> {
     let cells = document.cells();
     let indexes: Vec<usize> = match selection {
@@ -185,14 +187,14 @@ fn select(document: &Document, selection: &Selection) -> Vec<Step> {
     steps
 }
 
-/// The indexes of the cell of defaults, and of the parameters that an earlier run injected.
+/// The indexes of the cells tagged `parameters` and `injected-parameters` (from an earlier run).
 fn parameter_cells(document: &Document) -> (Option<usize>, Option<usize>) {
     let cells = document.cells();
     let defaults = cells.iter().position(|cell| cell.has_tag(DEFAULTS));
     (defaults, cells.iter().position(|cell| cell.is_code() && cell.has_tag(INJECTED)))
 }
 
-/// Puts any parameters among the steps, in place of earlier ones, and drops blank steps.
+/// Inserts a step that assigns any parameters, replacing an earlier run's, and drops empty steps.
 fn inject(document: &Document, steps: &mut Vec<Step>, parameters: &Parameters) {
     if !parameters.is_empty() {
         let (defaults, stale) = parameter_cells(document);
@@ -206,9 +208,11 @@ fn inject(document: &Document, steps: &mut Vec<Step>, parameters: &Parameters) {
     steps.retain(|step| !step.code.trim().is_empty());
 }
 
-/// Puts any parameters into a copy, and marks each step's cell.
+/// Returns a [`Mark`] by which to find each step's cell later. If the outputs go to a copy of the
+/// notebook, this also inserts the parameters' cell into that copy.
 ///
-/// The source itself never gains them, or they would silently be the next run's defaults.
+/// The source notebook never gains that cell, or its values would silently be the next run's
+/// defaults.
 fn mark(
     document: &mut Document,
     steps: &[Step],
@@ -241,14 +245,15 @@ fn mark(
     marks.collect()
 }
 
-/// Masks the values first, since a secret is not recognised once it is escaped.
+/// The parameters' cell with secrets masked. Values are masked before they become Python literals,
+/// since a secret is not recognised once it is escaped.
 fn masked_source(parameters: &Parameters) -> String {
     let mut shown = parameters.clone();
     shown.values_mut().for_each(mask);
     parameters::source(&shown)
 }
 
-/// Refuses a parameter that cannot have any effect, and warns of those that may have none.
+/// Fails on a parameter that is overwritten before use, and warns of any that may have no effect.
 fn review(document: &Document, steps: &[Step], parameters: &Parameters) -> Result<Option<String>> {
     let after_injection = steps.iter().skip_while(|step| step.index.is_some()).skip(1);
     let (indexes, later): (Vec<usize>, Vec<&str>) =
@@ -274,7 +279,7 @@ fn review(document: &Document, steps: &[Step], parameters: &Parameters) -> Resul
         }
         let Some(overwrite) = first_overwrite(name, &later) else { continue };
         let index = indexes[overwrite.cell];
-        // An earlier cell may have defined a function that reads it.
+        // An earlier cell may have defined a function that reads the parameter.
         let is_read_earlier = others.iter().any(|(at, code)| *at < index && may_read(name, code));
         if !overwrite.may_be_read && !is_read_earlier {
             return Err(overwritten(name, index));

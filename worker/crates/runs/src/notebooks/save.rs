@@ -1,7 +1,7 @@
-//! Puts a run's outputs into its notebook.
+//! Saves a run's outputs into its notebook.
 //!
-//! Each save writes all that the journal holds, so it may be cut short, repeated or
-//! done by any process.
+//! Each save writes all of the run's output so far, so it may be cut short, repeated or done by any
+//! process.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -20,15 +20,16 @@ use super::file;
 use super::snapshot::{BLANK_COPY, CodeCells, Mark, Snapshot};
 use crate::{Replay, Runs};
 
-/// While a run goes on, the least time between two saves, and what each MiB of the file adds.
+/// While a run goes on, the least pause between two saves. Each MiB of the notebook adds as much
+/// again.
 const PAUSE: Duration = Duration::from_secs(1);
 /// The pause after a save is at least this many times as long as the save took.
 const DUTY_CYCLE: u32 = 20;
-/// As long as JupyterLab's own autosave waits.
+/// The longest pause between saves, which is JupyterLab's own autosave interval.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 /// The pauses after a save has failed.
 const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_secs(3), LONGEST_PAUSE);
-/// How often a save may fail after its run has ended, which takes about four minutes.
+/// How many times a save may fail after its run has ended. The retries take about four minutes.
 const MOST_FAILURES: u32 = 8;
 /// The longest wait for the saving lock, so that a suspended process cannot hang a caller.
 const LONGEST_TURN: Duration = Duration::from_secs(20);
@@ -36,24 +37,24 @@ const LONGEST_TURN: Duration = Duration::from_secs(20);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum SaveTime {
     WhenDue,
-    /// Whatever the schedule says, and even if saving has been given up.
+    /// Save at once, even if no save is due or retries have been given up.
     Now,
 }
 
 impl Runs {
-    /// Returns the run as it then is. That the file cannot be written is no error
-    /// here: it is kept in the record, and tried again.
+    /// Saves the run's outputs into its notebook, and returns the updated run. A failure to write
+    /// the notebook is not returned: it is stored in the run, and the save is tried again.
     pub async fn save_notebook(&self, run_id: &RunId, when: SaveTime) -> Result<Run> {
         let run = self.get(run_id)?;
         let Some((notebook, _)) = self.due(&run, when)? else { return Ok(run) };
-        // Hold the lock until the record is written: the next saver reads it to see which run owns
-        // each cell's outputs.
+        // Hold the lock until the run's record is updated: the next process to save reads that
+        // record to see which run owns each cell's outputs.
         let _turn = self.turn_to_save(&notebook.path).await?;
         let run = self.get(run_id)?;
         let Some((notebook, cursor)) = self.due(&run, when)? else { return Ok(run) };
 
         let (output, began) = (self.store.output(&run), Instant::now());
-        // A run that was cancelled in its queue leaves the file alone.
+        // A run that was cancelled before it started leaves the notebook alone.
         let outcome = match run.state.started_at.is_some() || cursor.events > 0 {
             true => self.write_outputs(&run, notebook, cursor).await.map(Some),
             false => Ok(None),
@@ -87,7 +88,8 @@ impl Runs {
         })
     }
 
-    /// The run's notebook and how much output is home, if a save is called for.
+    /// If a save is due, returns the run's notebook and how much of its output has been copied
+    /// here.
     fn due<'a>(&self, run: &'a Run, when: SaveTime) -> Result<Option<(&'a NotebookRun, Cursor)>> {
         let Some(notebook) = run.notebook() else { return Ok(None) };
         let has_failed = notebook.save_error.is_some();
@@ -96,7 +98,7 @@ impl Runs {
             SaveTime::Now => notebook.unsaved || has_failed,
             SaveTime::WhenDue if !notebook.unsaved => false,
             SaveTime::WhenDue if run.is_complete() && notebook.failures == 0 => true,
-            // A time too far off means that the clock was set back.
+            // A next save that is too far in the future means that the clock was set back.
             SaveTime::WhenDue => notebook
                 .next_save_at
                 .map(time::until)
@@ -125,7 +127,7 @@ impl Runs {
         let blank = (notebook.source.is_some() && (is_first || !path.exists()))
             .then(|| block_in_place(|| read_blank(&output.path(BLANK_COPY))))
             .transpose()?;
-        // Build the replay before locking the file, and move it in, as a clone may be large.
+        // Build the outputs before locking the notebook, and move them in, as a clone may be large.
         let mut ready = Some(block_in_place(|| self.masked_replay(run))?);
         let mut change = |document: &mut Document| {
             let replay = ready.take().map_or_else(|| self.masked_replay(run), Ok)?;
@@ -135,8 +137,8 @@ impl Runs {
             Ok(Saved { cursor, ..merge(document, &snapshot, replay, &later) })
         };
         match (self.notebooks.change(&path, blank.as_ref(), &mut change).await, &blank) {
-            // A copy overwrites its destination even if that is not a notebook, such as an empty
-            // file.
+            // A run into a copy overwrites the destination even if that is not a valid notebook,
+            // such as an empty file.
             (Err(error), Some(blank)) if is_first && error.code() == Code::InvalidNotebook => {
                 self.notebooks.write(&path, blank).await?;
                 self.notebooks.change(&path, None, change).await
@@ -159,7 +161,7 @@ impl Runs {
             let notebook = run.notebook()?;
             let saved = notebook.saved.as_ref()?;
             let marks = Snapshot::load(&self.store.output(run)).ok()?.marks;
-            // A copy starts with all of its run's cells cleared.
+            // A run into a copy clears all its cells at the start, so all count as written.
             let is_written = |place: &usize| {
                 (*place < saved.cells || notebook.source.is_some())
                     && !saved.mismatched.contains(place)
@@ -202,8 +204,8 @@ fn note(
     notebook.next_save_at = Some(time::from_now(pause.min(LONGEST_PAUSE)));
 }
 
-/// Replaces the file with the copy. A notebook that is run part by part into one
-/// copy keeps the earlier parts' outputs, for as long as its code is the same.
+/// Replaces the output notebook with the fresh copy `blank`. If only some cells are run and the
+/// code is unchanged, it clears just those cells, so that earlier runs' outputs are kept.
 fn start_copy(document: &mut Document, blank: &Document, snapshot: &Snapshot) {
     let cells = CodeCells::of(document);
     if snapshot.is_whole || !cells.has_code_of(&CodeCells::of(blank)) {
@@ -248,7 +250,7 @@ fn merge(
 
 fn with_earlier(mut widgets: Value, earlier: Option<Value>) -> Value {
     let earlier = earlier.as_ref().map(|earlier| &earlier[WIDGET_STATE]);
-    // Colab leaves out the `state` around the models.
+    // Colab stores the widget models directly, without the `state` object around them.
     let earlier = earlier.and_then(|it| it.get("state").unwrap_or(it).as_object());
     let mut models: Map<String, Value> = earlier.cloned().unwrap_or_default();
     models.retain(|_, model| model.is_object());
@@ -259,8 +261,8 @@ fn with_earlier(mut widgets: Value, earlier: Option<Value>) -> Value {
     widgets
 }
 
-/// Masks secrets in a JSON value. The keeper already masks those that its kernel was given, and
-/// this catches any others.
+/// Masks secrets in a JSON value. The runtime already masks the secrets that the kernel was given,
+/// and this catches any others.
 pub fn mask(value: &mut Value) {
     let is_encoded = |mime: &str| {
         mime == "application/pdf" || (mime.starts_with("image/") && mime != "image/svg+xml")

@@ -1,4 +1,4 @@
-//! Which cells a run took, and how to find them again in a file that has changed since.
+//! Records which cells a run executes, and finds them again in a notebook that has since changed.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,17 +10,17 @@ use store::Output;
 
 /// The file in the run's folder that holds its [`Snapshot`].
 pub const SNAPSHOT: &str = "notebook.json";
-/// The file in the run's folder that holds the notebook's copy, with no new outputs, until the run
-/// has saved into that copy.
+/// The file in the run's folder that holds the initial content for an output copy of the notebook.
+/// It is deleted after the run's last save.
 pub const BLANK_COPY: &str = "blank.ipynb";
 
 #[derive(Serialize, Deserialize)]
 pub struct Snapshot {
-    /// One for each place in the run's queue.
+    /// Identifies each of the run's cells, in the order in which they execute.
     pub marks: Vec<Mark>,
-    /// No cell was left out by the caller.
+    /// Whether the caller selected the whole notebook.
     pub is_whole: bool,
-    /// The local folders that the caller may use. They bind whichever process does the saving.
+    /// The local folders that the caller may use. They also restrict any other process that saves.
     pub roots: Roots,
 }
 
@@ -28,7 +28,8 @@ pub struct Snapshot {
 pub struct Mark {
     pub id: String,
     pub source_hash: String,
-    /// Unset for a cell that is not in the file.
+    /// The cell's position among cells with the same source. Unset for a cell that is not in the
+    /// file.
     pub twin: Option<Twin>,
 }
 
@@ -49,7 +50,7 @@ impl Snapshot {
 
 /// The code cells of one version of a notebook.
 pub struct CodeCells {
-    /// The index of each, by its id and its source's hash.
+    /// The index of each code cell, by its id and its source's hash.
     by_id: HashMap<(String, String), usize>,
     by_hash: HashMap<String, Vec<usize>>,
     marks: HashMap<usize, Mark>,
@@ -72,15 +73,15 @@ impl CodeCells {
         Self { marks: marks.collect(), by_id, by_hash }
     }
 
-    /// `index` must be that of a code cell.
+    /// Returns the mark by which to find the cell at `index` later. It must be a code cell.
     pub fn mark(&self, index: usize) -> Mark {
         self.marks[&index].clone()
     }
 
-    /// Where each cell is now, unless it has been edited or deleted.
+    /// The current index of each marked cell, unless it has been edited or deleted.
     ///
-    /// Old formats store no ids and some editors make new ones, so a cell whose id
-    /// is gone is found by its source, if as many cells have that as before.
+    /// Old formats store no ids and some editors make new ones, so a cell whose id is gone is found
+    /// by its source, provided that the number of cells with that source is unchanged.
     pub fn find(&self, marks: &[Mark]) -> Vec<Option<usize>> {
         let by_id = |mark: &Mark| {
             mark.twin?;
@@ -94,7 +95,7 @@ impl CodeCells {
         marks.iter().map(|mark| by_id(mark).or_else(|| by_source(mark))).collect()
     }
 
-    /// Whether both have the same code in the same places.
+    /// Whether both notebooks have the same code cells at the same indexes.
     pub fn has_code_of(&self, other: &Self) -> bool {
         self.by_hash == other.by_hash
     }

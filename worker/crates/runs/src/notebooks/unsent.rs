@@ -7,9 +7,9 @@ use base::roots::Roots;
 use model::{Exception, Run, Session};
 use regex::Regex;
 
-/// A file or folder that a run missed, and that lies beside its code on this machine.
+/// A file or folder that a run could not find on the runtime, but that is beside its code locally.
 pub struct Unsent {
-    /// The notebook's folder or, for a cell, the project's.
+    /// The notebook's folder or, for a single cell, the project folder.
     pub folder: PathBuf,
     /// The missing path, relative to `folder`.
     pub name: String,
@@ -23,7 +23,8 @@ impl Unsent {
         };
         let exception = run.state.exception.as_ref()?;
         let is_import = exception.ename == "ModuleNotFoundError";
-        // A folder of logs may bear the name of a library that is not installed, as wandb's does.
+        // For an import, a folder must hold Python: a log folder such as `wandb` may share a
+        // library's name.
         let would_help = |path: PathBuf| {
             path.is_file() || if is_import { holds_python(&path) } else { path.is_dir() }
         };
@@ -43,11 +44,11 @@ fn holds_python(folder: &Path) -> bool {
     entries.any(|entry| entry.path().extension().is_some_and(|it| it == "py"))
 }
 
-/// The relative paths that would have prevented this exception.
+/// The relative paths of the files or folders whose absence may have caused this exception.
 fn missed_names(exception: &Exception, session: &Session) -> Vec<String> {
     static MODULE: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"^No module named '([\w.]+)'").expect("the pattern is valid"));
-    // As Python, NumPy and other libraries word it.
+    // Matches the path in a "not found" message, as Python, NumPy and other libraries word it.
     static FILE: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"['"`](.+?)['"`](?:$|[\s.,:])|^(.+) not found\.$"#)
             .expect("the pattern is valid")
@@ -68,7 +69,7 @@ fn missed_names(exception: &Exception, session: &Session) -> Vec<String> {
     names
 }
 
-/// A path on the runtime, from the folder in which a run starts.
+/// Makes a path on the runtime relative to the session's working directory, if it is inside that.
 fn from_workdir<'a>(path: &'a str, session: &Session) -> &'a str {
     let workdir = session.spec.workdir.as_deref().unwrap_or("/content");
     let real_workdir = workdir.replacen("/content", session.root().unwrap_or("/content"), 1);

@@ -43,7 +43,8 @@ impl Transcript {
         }
         let (mut events, mut line) = (self.open_events(0)?, Vec::new());
         while self.read_line(&mut events, &mut line)? > 0 {
-            // Few lines are of this kind, and parsing all of them would double the cost of a reply.
+            // Parse only the few `erase` lines, as parsing every event would double the cost of a
+            // reply.
             if str::from_utf8(&line).is_ok_and(|line| line.contains("\"erase\""))
                 && let Ok(event) = serde_json::from_slice::<Event>(&line)
             {

@@ -27,7 +27,8 @@ impl Transcript {
         Ok(if own.sizes.text > joined.text().len() { own } else { joined })
     }
 
-    /// The attempt whose journal holds one of the job's messages, and the message as it is there.
+    /// Finds the attempt whose output has one of the job's messages, and rebases the message's
+    /// offsets to that attempt.
     pub(super) fn in_attempt(&self, message: &Message) -> Option<(&Self, Message)> {
         let mut start = message.data.start;
         for AttemptLog { transcript, .. } in &self.attempts {
@@ -40,7 +41,8 @@ impl Transcript {
         None
     }
 
-    /// Visits the attempts' events as if they were one journal's, from somewhere before `offset`.
+    /// Visits all attempts' events as one sequence, starting shortly before `offset` in the job's
+    /// log.
     pub(super) fn attempt_events(
         &self,
         offset: u64,

@@ -12,15 +12,15 @@ use tokio::time::Instant;
 const RETRY: Duration = Duration::from_millis(5);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
-/// A lock in the state directory, which works everywhere, and one on the notebook
-/// itself, which servers with another state directory see too.
+/// Holds two locks: a file in the state directory, which works on any file system, and the notebook
+/// itself, which also excludes servers that use another state directory.
 pub struct Lock {
     notebook: Option<File>,
     _ours: FileLock,
 }
 
 impl Lock {
-    /// Cancel-safe, as no thread blocks on it.
+    /// Waits for the notebook's lock. Cancel-safe, as it polls and blocks no thread.
     pub async fn wait(ours: &Path, notebook: &Path) -> Result<Self> {
         let deadline = Instant::now() + LONGEST_WAIT;
         while Instant::now() < deadline {
@@ -34,7 +34,7 @@ impl Lock {
         Err(Error::new(Code::NotebookChanged, message))
     }
 
-    /// `None` means that someone holds it.
+    /// Tries once to take the lock. `None` means that someone else holds it.
     pub fn attempt(ours: &Path, notebook: Option<&Path>) -> Result<Option<Self>> {
         let Some(ours) = FileLock::try_exclusive(ours)? else { return Ok(None) };
         let mut lock = Self { notebook: None, _ours: ours };
@@ -54,7 +54,8 @@ impl Lock {
         if let Err(std::fs::TryLockError::WouldBlock) = file.try_lock() {
             return false;
         }
-        // The last holder may have put another file in its place.
+        // Check that we locked the current file, as the last holder may have replaced it by a
+        // rename.
         let identity = |found: std::fs::Metadata| (found.dev(), found.ino());
         let held = self.notebook.insert(file).metadata().map(identity).ok();
         held == path.metadata().map(identity).ok()
@@ -78,7 +79,8 @@ fn open_to_write(path: &Path) -> std::io::Result<File> {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // Closing is not enough: a child between fork and exec shares the lock.
+        // Unlock explicitly, as a child process between fork and exec would keep a closed file
+        // locked.
         let _ = self.notebook.as_ref().map(File::unlock);
     }
 }

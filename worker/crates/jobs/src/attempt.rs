@@ -20,8 +20,8 @@ use crate::folder::Set;
 use crate::machine::{Action, ActionResult};
 use crate::{Foreground, command, folder};
 
-/// How often to recheck for a free slot. An older job that was first in line may lose its process,
-/// and no change in the store would signal that.
+/// How often a queued job rechecks for a free runtime slot. The process driving an older queued job
+/// may die, which lets this job go first but changes nothing in the store.
 const LOOK_FOR_A_SLOT: Duration = Duration::from_secs(10);
 
 impl Driver {
@@ -36,7 +36,7 @@ impl Driver {
             return ActionResult::Cancelled(message);
         }
         let Ok(Some(session)) = self.session(&job) else { return ActionResult::Failed(message) };
-        // Only the provider's listing tells a lost runtime from a lost network.
+        // Ask the provider, as only its list of runtimes tells a lost runtime from a lost network.
         match self.jobs.sessions.look_up(&session).await {
             Err(_) => ActionResult::Excused(message),
             Ok(_) if made_progress(&error) => ActionResult::Progressed(message),
@@ -65,7 +65,8 @@ impl Driver {
                 }
             }
             Action::Terminate => {
-                // Freeze first: only while the program runs can we see if its files are complete.
+                // Snapshot the checkpoint first: only while the program runs can we see whether its
+                // files are complete.
                 let _ = self.freeze(&session()?, Program::Running).await;
                 if let Some(mut watch) = self.watch(job)? {
                     self.jobs.runs.ask_to_stop(&mut watch).await?;
@@ -79,7 +80,8 @@ impl Driver {
             Action::Kill => self.kill(job).await?,
             Action::Save => self.save(job, &session()?).await?,
             Action::Release => {
-                // A lost runtime skips the saving. The job's end names what could not be delivered.
+                // If the runtime was lost, the `Save` action never ran, so copy what we already
+                // have to `output_dir`. Any failure becomes a warning when the job ends.
                 let _ = (self.deliver_new_checkpoint(), self.deliver_logs());
                 if job.session.is_some() {
                     self.leave(job, &session()?).await?;
@@ -92,7 +94,7 @@ impl Driver {
         Ok(ActionResult::Done)
     }
 
-    /// Waits for a slot, and stores the attempt together with its session.
+    /// Waits for a free runtime slot, then stores a new attempt together with its session.
     async fn admit(&self) -> Result<()> {
         let (sessions, plan) = (&self.jobs.sessions, &self.plan);
         if let Some(session) = &self.job()?.session {
@@ -109,7 +111,8 @@ impl Driver {
                 sessions.check_owner(&plan.provider, &plan.owner).await?;
                 let run = self.jobs.runs.get(&self.id)?;
                 let (provider, owner) = (plan.provider.clone(), plan.owner.clone());
-                // The job enforces this limit itself. The session has it only to show its expiry.
+                // The job enforces `max_time` itself. The session gets the remaining time only so
+                // that its status can show an expiry.
                 let job = self.job()?;
                 let left = job
                     .limits
@@ -135,7 +138,7 @@ impl Driver {
         }
     }
 
-    /// Whether a slot remains for this job after every older job that is ready has taken one.
+    /// Whether a runtime slot remains for this job once every older, ready job has taken one.
     fn has_slot(&self, tables: &Tables) -> Result<bool> {
         if self.plan.foreground.is_some() {
             return Ok(true);
@@ -175,7 +178,8 @@ impl Driver {
         self.run_setup(session).await?;
         self.note_step(None)?;
         if let Some(set) = &set {
-            // The set-up may have written files that `checkpoints` selects, and that are not the set's.
+            // The set-up commands may have written files that match `checkpoints`. Delete them, so
+            // that they do not mix with the checkpoint being restored.
             if !self.plan.project.setup.is_empty() && !self.plan.usual_checkpoints {
                 self.clear_checkpoints(&self.job()?, session).await?;
             }
@@ -190,7 +194,8 @@ impl Driver {
             self.ask(session, &MakeFolder { path: self.plan.workdir() }).await?;
         }
         if self.plan.has_source {
-            // The restored set must not be mixed with files of the same kind from the source.
+            // If a checkpoint will be restored, do not send source files that match `checkpoints`,
+            // as the two would mix.
             let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
             let filter = Filter { not_places, ..Filter::default() };
             let sent = self.push(session, &self.folder.source(), filter).await?;
@@ -241,7 +246,8 @@ impl Driver {
         }
     }
 
-    /// Copies files between the runtime and a folder of our own. Fails if any file is not copied.
+    /// Copies files between the runtime and one of the job's private local folders. Fails if any
+    /// file is not copied.
     pub(crate) async fn transfer(
         &self,
         session: &Session,
@@ -289,7 +295,8 @@ impl Driver {
             remote,
             Roots::anywhere(),
         )?;
-        // A program may take an empty folder among its checkpoints for the newest one.
+        // Copy empty folders only for the source: a program could mistake an empty checkpoint
+        // folder for its newest save.
         let (empty_folders, state) = (local == self.folder.source(), self.folder.sync_state());
         Ok(Request { filter, state, overwrite: true, empty_folders, ..whole })
     }

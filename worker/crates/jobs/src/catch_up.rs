@@ -23,7 +23,8 @@ const ASK_WITHIN: Duration = Duration::from_secs(15);
 const FINISH_WITHIN: Duration = Duration::from_secs(15);
 
 impl Jobs {
-    /// Returns the ids of the jobs whose program has ended, and that no process has carried on.
+    /// Updates the records of open jobs. Returns the ids of those still recorded as running
+    /// although their program has ended.
     pub async fn catch_up_with_jobs(self: &Arc<Self>) -> Result<Vec<RunId>> {
         let store = &self.store;
         let jobs = store.read(|tables| tables.open_jobs())?;
@@ -65,7 +66,8 @@ impl Jobs {
         Ok(behind)
     }
 
-    /// Whether the job's record says that its program runs, when we know that it does not.
+    /// Whether the job is recorded as running although its program has ended or its runtime is
+    /// gone.
     fn is_behind(&self, id: &RunId) -> Result<bool> {
         let job = self.runs.get(id)?;
         let Some(session_id) = running_on(&job) else { return Ok(false) };

@@ -1,5 +1,7 @@
-//! Checkpoints come home as whole sets: frozen on the runtime, pulled beside the
-//! last good set, checked, and only then made the good one.
+//! Copies a job's checkpoints from its runtime to this machine.
+//!
+//! A *set* is all the files of one checkpoint. It is frozen (snapshotted) on the runtime,
+//! downloaded beside the last verified set (the *good* set), checked, and only then replaces it.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -20,30 +22,31 @@ use crate::driver::Driver;
 use crate::environment::real_path;
 use crate::folder::{Delivered, Set};
 
-/// Our own folder on the runtime, beside the program's.
+/// The runtime folder for a job's checkpoint snapshots and state, next to its working directory.
 pub const OURS: &str = ".colab-mcp-job";
 /// The folder in `output_dir` for files that may be half written.
 pub const UNVERIFIED: &str = "unverified";
-/// How long the runtime waits for files that are being written to come to rest.
+/// How long the agent waits for checkpoint files that are being written to stop changing.
 const SETTLE_SECONDS: f64 = 5.0;
 /// How long to wait for a checkpoint operation. Copying a large set on a slow disk takes minutes.
 const PATIENCE: Duration = Duration::from_secs(1800);
 
-/// Each is a rule of a filter. Any further logs are merely pulled with the files beside them.
+/// The most log files to exclude when downloading checkpoint files, as each adds a filter rule. Any
+/// further logs are simply downloaded too.
 const MOST_LOGS_SKIPPED: usize = 1000;
 const OVER_LIMIT: &str = "The checkpoints are larger than COLAB_MCP_RESCUE_GB, so only the newest \
     saves that fit come home while the job runs. Name them in `checkpoints` to lift that limit.";
 
-/// When the files of a program that has ended are looked at.
+/// The point in a job at which the last checkpoint of an ended program is collected.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Taking {
-    /// They are about to be deleted for a restart.
+    /// The checkpoint files on the runtime are about to be deleted for a restart.
     BetweenAttempts,
-    /// The job's results are taken next.
+    /// The job is ending, and its results are downloaded next.
     AtTheEnd,
 }
 
-/// Returns an error that describes the files missing from the frozen set, if any are.
+/// Returns an error that names the files missing from the checkpoint snapshot, if there are any.
 fn shortfall_of(frozen: &Frozen) -> Option<Error> {
     let (path, why) = frozen.left.first()?;
     let others = match frozen.left.len() - 1 {
@@ -59,7 +62,7 @@ fn checkpoint_of(set: &Set, bytes: u64) -> Checkpoint {
     Checkpoint { id, files, bytes, taken_at, newest: None, saved_at: None, is_guess: false }
 }
 
-/// What has arrived in the incoming folder.
+/// The checkpoint files that have been downloaded into the job's `incoming` folder.
 struct Pulled {
     set: Set,
     bytes: u64,
@@ -68,16 +71,18 @@ struct Pulled {
 }
 
 impl Driver {
-    /// The file in which a program may say that it is saving.
+    /// The runtime path of the file in which the job's program can report that it is mid-save.
     pub(crate) fn state_file(&self, session: &Session) -> String {
         format!("{}/checkpoint-state", real_path(session, &self.plan.beside(OURS)))
     }
 
-    /// Returns why the newest files are not in `output_dir`, if they are not.
+    /// Downloads the running program's newest checkpoint and its logs. If the newest checkpoint
+    /// files did not reach `output_dir`, returns the reason.
     pub(crate) async fn take_checkpoint(&self, session: &Session) -> Result<Option<String>> {
         let frozen = self.freeze(session, Program::Running).await?;
         let fetched = self.fetch(session, &frozen).await;
-        // Neither must keep the other from coming home, and the next look tries the logs again.
+        // Fetch the logs even if the checkpoint failed, and do not let them fail the checkpoint.
+        // They are tried again with the next checkpoint.
         if let Err(error) = self.fetch_logs(session, &frozen.logs, false).await {
             tracing::debug!(job = %self.id, exception = %error, "a job's logs were not copied");
         }
@@ -90,14 +95,14 @@ impl Driver {
         })
     }
 
-    /// Puts the checkpoint and the logs in `output_dir`, for a job that goes on.
+    /// Copies the checkpoint and the logs to `output_dir` while the job is still running.
     pub(crate) fn deliver_progress(&self) -> Result<()> {
         // Most looks find nothing new, and need not read every other job's record.
         if !self.has_new_checkpoint()? && self.folder.read_logs().undelivered().is_empty() {
             return Ok(());
         }
-        // Two jobs would keep displacing each other's files. Named checkpoints cannot collide, as
-        // the second job is refused.
+        // Two jobs that share `output_dir` and use the default checkpoint patterns would keep
+        // displacing each other's files. With explicit patterns, the second job is refused.
         if self.plan.usual_checkpoints && self.shares_output_dir()? {
             return Ok(());
         }
@@ -121,7 +126,7 @@ impl Driver {
             home: job.checkpoint.map(|checkpoint| checkpoint.id),
         };
         let mut frozen = self.ask(session, &freeze).await?;
-        // An incomplete set must not replace a good set that has the missing files.
+        // An incomplete snapshot must not replace a stored checkpoint that has the missing files.
         if let Some(shortfall) = shortfall_of(&frozen)
             && let Some(good) = self.current_set()?
             && frozen.left.iter().any(|(path, _)| good.has_any_at(path))
@@ -131,8 +136,9 @@ impl Driver {
         Ok(frozen)
     }
 
-    /// Takes the last checkpoint and the logs of a program that has ended. Files that may be half
-    /// written never replace a good set. At the job's end they become the checkpoint if there is none.
+    /// Downloads the last checkpoint and the logs of a program that has ended. Files that may be
+    /// half written never replace a verified checkpoint. At the job's end they become the
+    /// checkpoint if the job has no other.
     pub(crate) async fn take_last_checkpoint(
         &self,
         session: &Session,
@@ -152,7 +158,8 @@ impl Driver {
             }
             fetched => fetched.map(|()| frozen.unsettled.clone())?,
         };
-        // With the usual names, whatever is not taken here comes home with the job's results.
+        // With the default checkpoint patterns a missed log is no error, as it is downloaded later
+        // with the job's results.
         let logs = self.fetch_logs(session, &frozen.logs, !is_usual).await;
         match unsettled {
             Some(why) if !is_usual => {
@@ -175,7 +182,8 @@ impl Driver {
         shortfall.filter(|_| is_end && !is_usual).map_or(Ok(()), Err)
     }
 
-    /// Saves the files with the usual names that a restart is about to delete, and no set has.
+    /// Saves to `unverified` the files that match the default checkpoint patterns but are not in
+    /// the stored checkpoint, as a restart is about to delete them.
     async fn set_newer_aside(&self, session: &Session, frozen: &Frozen, why: &str) -> Result<()> {
         let (incoming, good) = (self.incoming()?, self.current_set()?.unwrap_or_default());
         let mut files = match self.pull_paths(session, &incoming, frozen.newer.clone()).await {
@@ -196,7 +204,7 @@ impl Driver {
         self.warn([format!("Files newer than the checkpoint are in {aside}, as {why}.")])
     }
 
-    /// Copies these files of the program's folder into a folder of our own.
+    /// Downloads `paths`, relative to the job's working directory, into the local folder `into`.
     pub(crate) async fn pull_paths(
         &self,
         session: &Session,
@@ -220,8 +228,8 @@ impl Driver {
         Ok(transfers.transfer(session, &request, &Meter::default()).await?.report)
     }
 
-    /// Pulls the checkpoint files from the program's folder instead of from a frozen copy. The
-    /// inner error is set if some could not be copied.
+    /// Downloads the checkpoint files straight from the job's working directory, instead of from a
+    /// snapshot. Returns `Ok(Some(error))` if some could not be copied.
     async fn take_unfrozen(
         &self,
         session: &Session,
@@ -281,7 +289,8 @@ impl Driver {
         self.job()?.checkpoint.map(|it| self.folder.read_set(&it.id)).transpose()
     }
 
-    /// Makes the frozen set the good one, unless it is already.
+    /// Downloads the checkpoint snapshot and makes it the job's current checkpoint. Downloads
+    /// nothing if the current checkpoint already has the same files.
     async fn fetch(&self, session: &Session, frozen: &Frozen) -> Result<()> {
         let (Some(id), good) = (&frozen.id, self.current_set()?) else { return Ok(()) };
         let described = |set: Set| Set {
@@ -294,8 +303,7 @@ impl Driver {
         if let Some(good) = good.filter(|good| good.id() == *id) {
             let new = described(good.clone());
             if (&new.links, &new.aliases) != (&good.links, &good.aliases) {
-                // The files are unchanged but their links are not, so the set must be delivered
-                // again.
+                // Only the symbolic links changed, but `output_dir` must still be updated.
                 self.folder.write_delivered(&Delivered { id: None, ..self.folder.delivered() })?;
             }
             return if new == good { Ok(()) } else { self.folder.write_set(&new) };
@@ -317,13 +325,15 @@ impl Driver {
         let (newest, is_guess) = (frozen.newest.clone(), frozen.is_guess);
         let checkpoint = Checkpoint { newest, saved_at, is_guess, ..checkpoint_of(&set, bytes) };
         self.adopt(&described(set), checkpoint)?;
-        // Let the runtime delete its copy. If this message is lost, the next freeze tells it.
+        // Let the runtime delete its snapshot. If this message is lost, the next snapshot request
+        // carries the same id.
         let free = FreeCheckpointCopies { ours: self.plan.beside(OURS), home: id.clone() };
         let _ = self.ask(session, &free).await;
         Ok(())
     }
 
-    /// The incoming folder, with the good set's files in it as the base for a pull.
+    /// Returns the download folder for checkpoints, seeded with the current checkpoint's files so
+    /// that only differences need to be transferred.
     fn incoming(&self) -> Result<PathBuf> {
         let incoming = self.folder.incoming();
         self.lend_checkpoint(&incoming)?;
@@ -335,13 +345,13 @@ impl Driver {
         block_in_place(|| local::lend(&self.folder.set(&good.id()), &good.files, to))
     }
 
-    /// Fills the incoming folder with exactly what the runtime has. Only what differs
-    /// from the good set moves.
+    /// Makes the `incoming` folder an exact copy of the selected runtime files. Only what differs
+    /// from the current checkpoint is transferred.
     async fn pull_set(&self, session: &Session, remote: &str, filter: Filter) -> Result<Pulled> {
         let incoming = self.incoming()?;
         let pull = || self.copy(session, Direction::Pull, &incoming, remote, filter.clone());
         let mut report = pull().await?;
-        // A folder of an older set may stand where this one has a file.
+        // An older checkpoint may have a folder where this one has a file. Start again from empty.
         if report.left.iter().any(|(_, why)| why.is_conflict()) {
             files::remove(&incoming)?;
             report = pull().await?;
@@ -354,10 +364,11 @@ impl Driver {
         Ok(Pulled { set, bytes: report.total_bytes, shortfall: report.shortfall() })
     }
 
-    /// Makes the incoming folder the good set, and keeps the save before it.
+    /// Makes the files in `incoming` the job's current checkpoint, and keeps the previous save as a
+    /// fallback.
     fn adopt(&self, set: &Set, checkpoint: Checkpoint) -> Result<()> {
         let (incoming, place) = (self.folder.incoming(), self.folder.set(&checkpoint.id));
-        // A set from which the program has only deleted old saves still has the same newest one.
+        // If the program has only deleted old saves, this is no new save, so the fallback stays.
         let is_new_save = self.current_set()?.is_none_or(|good| set.adds_to(&good.files));
         self.folder.write_set(set)?;
         files::remove(&place)?;
@@ -382,7 +393,7 @@ impl Driver {
         Ok(good != self.folder.delivered().id)
     }
 
-    /// Copies the good set to `output_dir`, or mends the copy there.
+    /// Copies the current checkpoint to `output_dir`, or repairs the copy there.
     pub(crate) fn deliver_checkpoint(&self) -> Result<()> {
         let Some(set) = self.current_set()? else { return Ok(()) };
         let (id, mut all) = (set.id(), set.with_aliases());
@@ -406,13 +417,15 @@ impl Driver {
         }
     }
 
-    /// Replaces our earlier files in `output_dir`, and returns those that are ours now.
+    /// Replaces the checkpoint files that this job put in `output_dir` earlier. Returns the files
+    /// there that the job now owns.
     fn deliver_as_ours(&self, from: &Path, files: &Digests) -> Result<Digests> {
         let (to, Delivered { mut ours, .. }) = (self.output_dir()?, self.folder.delivered());
-        // Do not hard-link: an edit in `output_dir` would then change the good set too.
+        // Do not hard-link: an edit in `output_dir` would then change the stored checkpoint too.
         let delivery = Delivery { may_link: false, ..self.delivery(from, files, &to) };
         let claimed = block_in_place(|| Delivery { ours: &ours, ..delivery.clone() }.claim());
-        // Record ownership before copying, as an interruption leaves files of both sets.
+        // Record ownership before copying, as an interruption leaves files of both the old and the
+        // new checkpoint.
         ours.retain(|it| *it != claimed);
         ours.push(claimed.clone());
         self.folder.write_delivered(&Delivered { id: None, ours: ours.clone() })?;

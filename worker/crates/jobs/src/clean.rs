@@ -1,4 +1,4 @@
-//! Finds and removes what jobs have left on disks that last: folders, environments and data.
+//! Finds and removes what jobs have left on persistent disks: folders, environments and data.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,20 +12,20 @@ use serde_json::{Value, json};
 
 use crate::{Jobs, data, on_session, scripts};
 
-/// A folder that a job left.
+/// A folder that a job left behind on a persistent disk.
 #[derive(Deserialize, Serialize)]
 pub struct Leftover {
     /// `job`, `environment` or `data`.
     pub kind: String,
     pub path: String,
     pub bytes: u64,
-    /// Why it is spared, if it is.
+    /// Why the folder is not deleted. Unset if it may be.
     pub kept: Option<String>,
 }
 
-/// One disk's leftovers, or why it could not be looked at.
+/// The folders that jobs left on one disk, or the error that prevented listing them.
 pub struct CleanedDisk {
-    /// Whose disk it is, for people.
+    /// The display name of the account that the disk belongs to.
     pub owner: String,
     pub leftovers: Result<Vec<Leftover>>,
 }
@@ -33,17 +33,17 @@ pub struct CleanedDisk {
 /// What the store knows of the jobs that ran on one disk.
 #[derive(Default)]
 struct Disk {
-    /// A session that was on it.
+    /// Any session that ran on this disk, to identify the provider and the account.
     session: Option<Session>,
-    /// By folder: why an ended job's must stay, if it must.
+    /// The folder of each ended job, with the reason why it must not be deleted, if there is one.
     ended: BTreeMap<String, Option<&'static str>>,
     running: Vec<String>,
     data_in_use: Vec<String>,
 }
 
 impl Jobs {
-    /// Lists what is left on each lasting disk that jobs have used. With `remove`, it also removes
-    /// all that is not spared.
+    /// Lists what jobs have left on each persistent disk. With `remove`, also deletes every folder
+    /// that there is no reason to keep.
     pub async fn clean(&self, older_than: Duration, remove: bool) -> Result<Vec<CleanedDisk>> {
         let mut cleaned = Vec::new();
         for disk in self.disks(older_than)?.into_values() {
@@ -100,7 +100,8 @@ impl Jobs {
         Ok(disks)
     }
 
-    /// Runs the script on the disk's host or, if its provider has none, on a live session there.
+    /// Runs the clean-up script on the provider's host (such as a login node) or, if there is none,
+    /// in a live session that uses the same disk.
     async fn run_clean(&self, earlier: &Session, orders: &Value) -> Result<Vec<Leftover>> {
         let provider = self.sessions.provider(&earlier.provider)?;
         if let Some(host) = provider.host() {

@@ -13,7 +13,7 @@ pub fn script(argv: &[String]) -> Option<&str> {
     let script = if is_python {
         first_operand(arguments, "cm", "WX")?
     } else if matches!(name, "bash" | "sh" | "zsh") {
-        // A shell also looks on PATH, so only what is named like a project's script counts.
+        // A shell also searches PATH, so only a `.sh` name is assumed to be the project's script.
         first_operand(arguments, "cs", "oO").filter(|it| it.ends_with(".sh"))?
     } else if LAUNCHERS.contains(&name) {
         launched_script(arguments)?
@@ -26,8 +26,8 @@ pub fn script(argv: &[String]) -> Option<&str> {
     (!is_elsewhere).then_some(script)
 }
 
-/// The first argument that is no option. `None` if one of the `instead` options, which give the
-/// program in another way, comes first. Each of `with_value` takes a value.
+/// The first argument that is not an option. `instead` has the option letters that replace a
+/// script, such as `-c`; one of those gives `None`. `with_value` has the letters that take a value.
 fn first_operand<'a>(arguments: &'a [String], instead: &str, with_value: &str) -> Option<&'a str> {
     let mut words = arguments.iter();
     while let Some(word) = words.next() {
@@ -57,7 +57,7 @@ fn launched_script(arguments: &[String]) -> Option<&str> {
             return None;
         }
         if word.ends_with(".py") && !word.starts_with('-') {
-            // After an option it may be that option's value, such as a tool's configuration.
+            // A `.py` file after an option may be that option's value, such as a config file.
             let is_certain =
                 !previous.starts_with('-') || previous.contains('=') || previous == "--script";
             return is_certain.then_some(word);
@@ -90,8 +90,8 @@ pub fn uv_selection(argv: &[String]) -> Vec<String> {
     selection
 }
 
-/// `uv run SCRIPT` would give a PEP 723 script an environment of uv's own, and so install all of it
-/// a second time. `python SCRIPT` runs it in the one that was made for it.
+/// Rewrites `uv run SCRIPT` as `python SCRIPT`, which uses the job's environment. For a PEP 723
+/// script, uv would make its own environment and install every dependency again.
 pub fn without_uv_run(argv: &[String], script: &str) -> Vec<String> {
     let words: Vec<&str> = argv.iter().map(String::as_str).collect();
     match words[..] {

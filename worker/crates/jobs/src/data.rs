@@ -1,7 +1,7 @@
-//! A job's `data`: local folders that are sent from where they are, and kept on the runtime's disk.
+//! A job's `data`: local folders that are uploaded in place and cached on the runtime's disk.
 //!
-//! Each goes to the disk's store, which outlasts the job, and the job's folder gets hard links to
-//! its files. The agent's `files/data.py` checks the stored copy before every use.
+//! Each is uploaded to the disk's *store*, a cache that outlasts the job, and hard-linked into the
+//! job's folder. The agent's `files/data.py` checks the cached copy before every use.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -20,10 +20,10 @@ use crate::environment::{StepError, StepResult};
 use crate::intake::left_out_warnings;
 use crate::project::plain_name;
 
-/// The agent takes a path that starts with this for one in the disk's store.
+/// The path prefix that the agent maps to the data cache on the runtime's disk.
 const STORE: &str = "/store";
 
-/// Finds the folders that a caller named, and where each is to appear.
+/// Validates the folders in a job's `data`, and works out each one's path on the runtime.
 pub fn resolve(given: &[PathBuf], source: Option<&Path>, roots: &Roots) -> Result<Vec<DataFolder>> {
     let mut folders: Vec<DataFolder> = Vec::new();
     for given in given {
@@ -60,7 +60,7 @@ pub fn locate(given: &Path, source: Option<&Path>, roots: &Roots) -> Result<(Pat
     let from_source = source.map(|source| source.join(given)).filter(|path| path.exists());
     let whole = from_source.unwrap_or_else(|| base::files::absolute(given));
     let local = roots.check(&whole)?;
-    // It may itself be a link to another disk, and keeps the link's name.
+    // The path may be a symbolic link to another disk. Use the link's name, not its target's.
     let named = match (whole.parent(), whole.file_name()) {
         (Some(parent), Some(name)) => Roots::anywhere().check(parent)?.join(name),
         _ => local.clone(),
@@ -69,7 +69,7 @@ pub fn locate(given: &Path, source: Option<&Path>, roots: &Roots) -> Result<(Pat
     let is_plain = |names: &[Component]| names.iter().all(|it| matches!(it, Component::Normal(_)));
     let path: PathBuf = match (source.and_then(|it| named.strip_prefix(it).ok()), &names[..]) {
         (Some(inside), _) => inside.to_owned(),
-        // The runtime has one folder above the job's.
+        // Allow one leading `..`, as the runtime has only one folder level above the job's folder.
         (None, [Component::ParentDir, rest @ ..] | rest) if !rest.is_empty() && is_plain(rest) => {
             names.iter().collect()
         }
@@ -78,18 +78,18 @@ pub fn locate(given: &Path, source: Option<&Path>, roots: &Roots) -> Result<(Pat
     Ok((local, path.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")))
 }
 
-/// The name of the folder's copy in a disk's store.
+/// The name under which a data folder is cached on a runtime's disk.
 pub fn stored_name(data: &DataFolder) -> String {
     let hash = Digest::of(data.local.to_string_lossy().as_bytes()).to_string();
     format!("{}-{}", plain_name(&data.local), &hash[..16])
 }
 
-/// Refuses a folder that has nothing to send, or too much. This blocks while it is listed.
+/// Refuses a data folder that is empty or too large. Blocks while it lists the folder.
 pub fn check(data: &DataFolder, roots: &Roots) -> Result<()> {
     local::version(&data.local, &filter(), roots).map(drop)
 }
 
-/// Identifies the store that the session's runtime has.
+/// An id for the data cache on the session's disk. Sessions that share a disk get the same id.
 fn disk(session: &Session) -> String {
     match session.loses_disk() {
         true => session.id.to_string(),
@@ -104,7 +104,7 @@ fn filter() -> Filter {
 impl Driver {
     pub(crate) async fn send_data(&self, job: &Job, session: &Session) -> StepResult {
         for data in &job.data {
-            // Jobs that start together take turns, so that only the first sends anything.
+            // Jobs that share a data folder take turns, so that only the first uploads it.
             let turn = Digest::of(format!("{}\0{}", disk(session), stored_name(data))).to_string();
             let turn =
                 FileLock::exclusive(&self.jobs.settings.lock_of(&turn[..16], "data")).await?;

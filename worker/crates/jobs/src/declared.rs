@@ -1,4 +1,4 @@
-//! Finds which files of a project say what it needs. uv reads them; this only chooses.
+//! Chooses the files that declare a project's dependencies. uv does the actual reading of them.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ const UV_LOCK: &str = "uv.lock";
 const PYLOCK: &str = "pylock.toml";
 const SETUP: &str = "setup.py";
 
-/// What the project in `source` declares for this command, if anything.
+/// Finds the dependency files in `source` that apply to the command `argv`, if there are any.
 pub fn find(source: &Path, argv: &[String]) -> Result<Option<Declaration>> {
     if let Some(script) = command::script(argv)
         && let Some(declaration) = of_script(source, script.trim_start_matches("./"))?
@@ -33,7 +33,7 @@ pub fn find(source: &Path, argv: &[String]) -> Result<Option<Declaration>> {
         .and_then(Item::as_bool);
     let is_poetry_package =
         has_builder && get(&["tool", "poetry", "name"]).is_some() && says_package != Some(false);
-    // A project with no builder is usually loose scripts, on which setuptools would fail.
+    // A project with no `[build-system]` is usually loose scripts, on which setuptools would fail.
     let is_package = match says_package {
         Some(is_package) => is_package,
         None if has_project => has_builder || has_setup || source.join("src").is_dir(),
@@ -64,7 +64,8 @@ pub fn find(source: &Path, argv: &[String]) -> Result<Option<Declaration>> {
         }
     } else if has(REQUIREMENTS) {
         files.push(REQUIREMENTS);
-        // The program can import a flat layout as it is, and building one may take a compiler.
+        // Install the project itself only if it has a `src` layout. A flat layout can be imported
+        // as it is, and building it may need a compiler.
         declaration.is_package &= source.join("src").is_dir();
         declaration.options.clear();
     } else if has_setup {
@@ -100,7 +101,7 @@ fn of_script(source: &Path, script: &str) -> Result<Option<Declaration>> {
     Ok(Some(declaration))
 }
 
-/// A file that is missing, is not text or lies outside the source counts as empty.
+/// Reads a source file. Returns "" if it is missing, is not text or lies outside `source`.
 fn read(source: &Path, name: &str) -> String {
     if name.split('/').any(|part| part == "..") {
         return String::new();

@@ -77,7 +77,7 @@ impl Jobs {
         Ok(())
     }
 
-    /// Whether any process is carrying this job on.
+    /// Whether any process is running this job's background task.
     pub fn is_driven(&self, id: &RunId) -> bool {
         LeaderLock::of(&self.settings, id).is_held()
     }
@@ -134,8 +134,8 @@ impl Driver {
             let mut job = stored.clone();
             crate::machine::advance(&mut job, &facts, now);
             if job != stored {
-                // Apply the step to the current record, as a caller may have cancelled the job
-                // since.
+                // Advance the freshly read record, as a caller may have cancelled the job
+                // meanwhile.
                 let run = self.jobs.change_job(&self.id, |job| {
                     crate::machine::advance(job, &facts, now);
                     if job.stage == Stage::Ended {

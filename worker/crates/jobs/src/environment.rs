@@ -25,7 +25,7 @@ pub type StepResult<T = ()> = std::result::Result<T, StepError>;
 
 /// Why a step of a job's preparation did not succeed.
 pub enum StepError {
-    /// It may succeed when it is tried again.
+    /// A transient failure: the step may succeed when it is tried again.
     Passing(Error),
     /// The attempt is over, with this result.
     Final(ActionResult),
@@ -43,7 +43,7 @@ impl StepError {
         Self::Final(ActionResult::SetupFailed { message: base::secret::scrub(&message), run_id })
     }
 
-    /// For one of the job's helper commands that has ended in any way but success.
+    /// The error for a preparation command, such as the install, that ended without success.
     pub fn of_run(step: &str, run: Run, output: &str) -> Self {
         if run.state.never_started() {
             return run.why_never_started().into();
@@ -64,16 +64,16 @@ impl StepError {
 }
 
 impl Driver {
-    /// The path of the job's environment from `/content`, once it has been made.
+    /// The path of the job's Python environment under `/content`, once it has been made.
     pub(crate) fn environment(&self, job: &Job) -> Option<String> {
         job.installed.as_ref().map(|_| self.plan.beside(ENVIRONMENT))
     }
 
-    /// The variables of the job's program and set-up commands, without their secrets.
+    /// The environment variables for the job's program and set-up commands, excluding secrets.
     pub(crate) fn variables(&self, job: &Job, session: &Session) -> BTreeMap<String, String> {
         let mut variables = BTreeMap::new();
         if let Some(environment) = self.environment(job).filter(|_| job.declared.is_some()) {
-            // `uv run` is to take the environment as it is, and not make a `.venv` of its own.
+            // Make `uv run` use the job's environment unchanged, instead of creating a `.venv`.
             variables.insert("UV_PROJECT_ENVIRONMENT".to_owned(), real_path(session, &environment));
             variables.insert("UV_NO_SYNC".to_owned(), "1".to_owned());
         }
@@ -112,7 +112,8 @@ impl Driver {
             "needs_kernel": project.notebook.is_some(),
         });
         let mut variables = self.plan.environment.clone();
-        // The installer takes its own import path for the image's.
+        // The install script treats its own `sys.path` as the base image's, so keep the job's
+        // `PYTHONPATH` out of it.
         variables.remove("PYTHONPATH");
         let output = match self.install_on_host(session, &orders, &variables).await? {
             Some(output) => output,
@@ -132,8 +133,8 @@ impl Driver {
         Ok(())
     }
 
-    /// Installs from the provider's host, if its runtimes may have no network. Returns `None` if
-    /// the runtime is to do it.
+    /// Runs the install on the provider's host (such as a login node), if its runtimes may have no
+    /// network. Returns the script's output, or `None` if the runtime must do the install.
     async fn install_on_host(
         &self,
         session: &Session,
@@ -204,7 +205,7 @@ impl Driver {
         step: &str,
         submission: Submission,
     ) -> Result<runs::Watch> {
-        // A try that is proven never to have started has used up its `request_id`.
+        // Number the tries, as a try that never started has still used up its `request_id`.
         for number in 0.. {
             let request_id = format!("{}:{step}:{number}", self.request_id(job));
             match self.jobs.store.read(|tables| tables.run_by_request(&request_id))? {
@@ -223,7 +224,8 @@ impl Driver {
         Err(Error::internal("a command was tried without end"))
     }
 
-    /// Gives work the job's secrets and, unless it names another, the job's folder.
+    /// Marks a submission as part of this job, and gives it the job's secrets and, by default, the
+    /// job's working directory.
     pub(crate) fn as_part_of_job(&self, submission: Submission) -> Result<Submission> {
         Ok(Submission {
             cwd: submission.cwd.clone().or(Some(self.plan.workdir())),
@@ -242,7 +244,8 @@ impl Driver {
     }
 }
 
-/// The lines from an installer's first error on, or else the last line. The log has the rest.
+/// A short excerpt of a failed command's output: a few lines from the first error on, or else the
+/// last line.
 fn gist(output: &str) -> String {
     const LINES: usize = 3;
     const CHARACTERS: usize = 400;
@@ -252,12 +255,12 @@ fn gist(output: &str) -> String {
     lines[first..lines.len().min(first + LINES)].join(" ").chars().take(CHARACTERS).collect()
 }
 
-/// The place on the runtime's disk of a path under `/content`.
+/// Translates a path under `/content` to the real path on the runtime's disk.
 pub fn real_path(session: &Session, path: &str) -> String {
     path.replacen("/content", session.root().unwrap_or("/content"), 1)
 }
 
-/// Whether a server that we started took the `.venv` of the user's project for its kernels.
+/// Whether the session's Jupyter server is one that we started with the project's own `.venv`.
 fn runs_on_project_venv(session: &Session) -> bool {
     let python = session.machine().map(|machine| machine.python.clone());
     let is_in = |folder: &str| python == Some(format!("{folder}/.venv/bin/python"));

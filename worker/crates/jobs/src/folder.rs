@@ -18,8 +18,8 @@ use crate::logs::Logs;
 use crate::project::Project;
 
 const PLAN: &str = "plan.json";
-/// The name of a plan that an earlier version, which may run beside us, would carry out wrongly.
-/// It finds no plan, and so leaves the job alone.
+/// The file name for a plan with features that an earlier version would get wrong. Such a version,
+/// if it runs beside us, finds no `plan.json` and so leaves the job alone.
 const NEWER_PLAN: &str = "plan-2.json";
 const DELIVERED: &str = "delivered.json";
 const LOGS: &str = "logs.json";
@@ -31,7 +31,7 @@ pub struct Plan {
     pub argv: Vec<String>,
     pub environment: BTreeMap<String, String>,
     pub checkpoints: Vec<String>,
-    /// The job names no checkpoints, so files with the usual names are taken.
+    /// The job gave no `checkpoints`, so default patterns such as `*.pt` select them.
     #[serde(default)]
     pub usual_checkpoints: bool,
     pub artifacts: Vec<String>,
@@ -66,7 +66,7 @@ impl Plan {
         self.foreground.is_some() && self.spec.root.is_some()
     }
 
-    /// The path of one of the job's folders on the runtime, from `/content`.
+    /// The runtime path of `name`, a sibling of the job's working directory.
     pub fn beside(&self, name: &str) -> String {
         match &self.area {
             Some(area) => format!("/content/{area}/{name}"),
@@ -75,29 +75,29 @@ impl Plan {
     }
 }
 
-/// One version of a job's checkpoints.
+/// The files and metadata of one checkpoint of a job.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Set {
     pub files: Digests,
     /// Symbolic links, which are made again on a new runtime.
     pub links: BTreeMap<String, String>,
-    /// Other paths that lead to one of `files` through `links`. Each is delivered as a copy.
+    /// Other paths that reach one of `files` through `links`. `output_dir` gets a copy at each.
     #[serde(default)]
     pub aliases: BTreeMap<String, String>,
     /// When each file was written, in nanoseconds since the epoch.
     pub times: BTreeMap<String, i64>,
     #[serde(default)]
     pub attributes: Attributes,
-    /// The `checkpoints` patterns that selected the files. There are none for the usual names.
+    /// The `checkpoints` patterns that selected the files. Empty if the defaults were used.
     pub places: Vec<String>,
 }
 
 /// What a job has put in `output_dir` as its checkpoint.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Delivered {
-    /// The id of the set that is completely delivered, if any.
+    /// The id of the checkpoint that has been completely copied to `output_dir`, if any.
     pub id: Option<String>,
-    /// The files that the job wrote there, and may therefore replace.
+    /// The files that the job wrote to `output_dir`, and may therefore replace.
     pub ours: Vec<Digests>,
 }
 
@@ -108,7 +108,7 @@ impl Plan {
 }
 
 impl Set {
-    /// Whether it has a file that `other` lacks, or has with other content.
+    /// Whether this checkpoint has a file that is missing from `other`, or differs there.
     pub fn adds_to(&self, other: &Digests) -> bool {
         self.files.iter().any(|(path, digest)| other.get(path) != Some(digest))
     }
@@ -130,14 +130,15 @@ impl Set {
         all
     }
 
-    /// Whether it has this file, or any file in this folder.
+    /// Whether this checkpoint has a file at `path`, or any file under it.
     pub fn has_any_at(&self, path: &str) -> bool {
         let folder = format!("{path}/");
         let next = self.files.range(folder.clone()..).next();
         self.files.contains_key(path) || next.is_some_and(|(file, _)| file.starts_with(&folder))
     }
 
-    /// The links that lead out of the job's folder. The set has their files under their own path.
+    /// The symbolic links that point outside the job's folder. The checkpoint holds the linked
+    /// files under the link's own path.
     pub fn carried_links(&self) -> Vec<&String> {
         self.links.keys().filter(|link| self.has_any_at(link)).collect()
     }
@@ -177,7 +178,8 @@ impl Folder {
         self.0.join("source")
     }
 
-    /// Where the source is copied to. It becomes [`Self::source`] by one rename.
+    /// The temporary folder that the source is copied into, before it is renamed to
+    /// [`Self::source`].
     pub fn partial_source(&self) -> PathBuf {
         self.0.join("source.part")
     }
@@ -198,7 +200,7 @@ impl Folder {
         self.0.join("intake.json")
     }
 
-    /// Where a set arrives. It becomes a good one by one rename.
+    /// The folder that a checkpoint is downloaded into. Once verified, it is renamed into `sets/`.
     pub fn incoming(&self) -> PathBuf {
         self.0.join("incoming")
     }
@@ -207,7 +209,7 @@ impl Folder {
         self.0.join("sets").join(id)
     }
 
-    /// Where a set is laid out with its aliases, on its way to `output_dir`.
+    /// The temporary folder in which a checkpoint's links are expanded to files for `output_dir`.
     pub fn layout(&self) -> PathBuf {
         self.sync_state().join("layout")
     }
@@ -216,7 +218,7 @@ impl Folder {
         self.0.join("artifacts")
     }
 
-    /// Where the program's log files arrive.
+    /// The folder that the program's log files are downloaded into.
     pub fn logs(&self) -> PathBuf {
         self.0.join("logs")
     }
@@ -275,7 +277,8 @@ impl Folder {
         self.sync_state().join("artifacts.json")
     }
 
-    /// Deletes every set except these. Call it only once the store names no other.
+    /// Deletes all stored checkpoints except `kept`. Call it only once the job's record refers to
+    /// no other checkpoint.
     pub fn drop_other_sets(&self, kept: &[&Option<Checkpoint>]) -> Result<()> {
         let entries = std::fs::read_dir(self.0.join("sets")).into_iter().flatten().flatten();
         let ids: Vec<&OsStr> = kept.iter().copied().flatten().map(|it| it.id.as_ref()).collect();
@@ -288,7 +291,7 @@ impl Folder {
         !self.0.join(PLAN).exists() && !self.0.join(NEWER_PLAN).exists()
     }
 
-    /// The folders with results that `output_dir` does not have.
+    /// The job's private folders that still hold results missing from `output_dir`.
     pub fn undelivered(&self, job: &Job) -> Vec<PathBuf> {
         let delivered = self.delivered().id;
         let checkpoint = job.checkpoint.as_ref().filter(|it| delivered.as_ref() != Some(&it.id));
@@ -303,7 +306,7 @@ impl Folder {
         folders.filter(has_files).collect()
     }
 
-    /// For a job that has ended: leaves the list of its last checkpoint, for
+    /// Deletes an ended job's private files. Keeps the file list of its last checkpoint, for
     /// `resume_from`, and any result that did not reach `output_dir`.
     pub fn tidy(&self, run: &Run) {
         let Some(job) = run.job() else { return };

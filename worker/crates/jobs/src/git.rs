@@ -6,7 +6,8 @@ use base::{Result, files};
 use git2::{Delta, DiffOptions, Patch, Repository};
 use model::job::GitState;
 
-/// A larger file is shown as binary. Past twice this in all, only the files' names are.
+/// The diff treats a larger file as binary. Once the diff is twice this size, further files are
+/// only named.
 const LARGEST_FILE: usize = 1 << 20;
 
 /// The state of the repository that tracks `source`, if one does. Any diff is written to `file`.
@@ -36,7 +37,7 @@ fn examine(source: &Path, snapshot: &Path) -> Result<Option<(String, String)>, g
     options.include_untracked(true).recurse_untracked_dirs(true).show_untracked_content(true);
     options.max_size(LARGEST_FILE as i64);
     if !inside.as_os_str().is_empty() {
-        // A folder of which the commit knows nothing has no commit.
+        // Fail if the commit does not contain the source folder, as it then says nothing about it.
         tree.get_path(inside)?;
         options.pathspec(inside).disable_pathspec_match(true);
     }
@@ -49,7 +50,8 @@ fn examine(source: &Path, snapshot: &Path) -> Result<Option<(String, String)>, g
         let was_sent = snapshot.join(relative).symlink_metadata().is_ok();
         let is_new = matches!(change.status(), Delta::Untracked | Delta::Added);
         let is_deleted = change.status() == Delta::Deleted;
-        // What was not sent may be a credential, and has no bearing on the job unless it is tracked.
+        // Omit the content of a file that was not sent, as it may be a credential. If it is also
+        // new, it has no bearing on the job, so omit its name too.
         let patch = if (was_sent || is_deleted) && diff.len() < 2 * LARGEST_FILE {
             Patch::from_diff(&changes, index)?.map(|mut it| it.to_buf()).transpose()?
         } else if is_new && !was_sent {
@@ -57,7 +59,7 @@ fn examine(source: &Path, snapshot: &Path) -> Result<Option<(String, String)>, g
         } else {
             None
         };
-        // The old side may hold a key that the file has since lost.
+        // The committed version may hold a credential that has since been removed from the file.
         let old = repository.find_blob(change.old_file().id()).ok();
         let is_secret = sync::is_credential_file(path)
             || old.is_some_and(|old| sync::holds_credential(old.content()));

@@ -22,10 +22,10 @@ use crate::{Jobs, data, declared, git, project};
 
 /// The lock that is held while a job's folder is being filled.
 pub const SUBMITTING: &str = "submitting";
-/// What a job is waiting for meanwhile.
+/// The status detail of a queued job whose files are still being copied.
 pub const WAITING: &str = "for its files to be copied";
 
-/// What is still to be copied. Deleting its file stops the copying.
+/// What must be copied into a new job's folder. Deleting `intake.json` cancels the copying.
 #[derive(Serialize, Deserialize)]
 pub struct Intake {
     pub source: Option<(PathBuf, Filter)>,
@@ -41,7 +41,7 @@ pub struct Inherited {
     pub output_dir: PathBuf,
 }
 
-/// What was copied, and what was found in it.
+/// The result of filling a new job's folder: what was copied, and what was learnt from the source.
 #[derive(Default)]
 pub struct Copied {
     snapshot: Option<Snapshot>,
@@ -51,7 +51,8 @@ pub struct Copied {
 }
 
 impl Copied {
-    /// Puts what was found into the job's record, and returns what is only for the caller.
+    /// Stores the checkpoint, dependency files and git state in the job. Returns the source
+    /// snapshot's report, which is not stored.
     pub fn record_in(self, job: &mut Job) -> Option<Snapshot> {
         (job.checkpoint, job.declared, job.git) = (self.checkpoint, self.declared, self.git);
         self.snapshot
@@ -59,7 +60,8 @@ impl Copied {
 }
 
 impl Jobs {
-    /// Blocks until the job's intake has been copied. Hold its [`SUBMITTING`] lock.
+    /// Copies the source and any inherited checkpoint into the job's folder. It blocks, and the
+    /// caller must hold the job's [`SUBMITTING`] lock.
     pub(crate) fn copy_intake(&self, id: &RunId) -> Result<Copied> {
         let folder = Folder::of(&self.settings, id);
         let intake: Intake = folder::read(&folder.intake())?;
@@ -69,7 +71,7 @@ impl Jobs {
             files::remove(&part)?;
             let is_wanted = || folder.intake().exists();
             let mut snapshot = local::snapshot(source, filter, &intake.roots, &part, &is_wanted)?;
-            // The data is sent in another way, so it must not be reported as left out.
+            // `data` folders are uploaded separately, so do not report them as left out.
             let is_sent = |path: &str| plan.project.is_data(path.trim_end_matches('/'));
             snapshot.skipped.retain(|it| it.count > 1 || !it.examples.iter().all(|it| is_sent(it)));
             copied.snapshot = Some(snapshot);

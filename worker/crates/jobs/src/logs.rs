@@ -1,5 +1,5 @@
-//! The log files that a program writes beside its checkpoints. They come home as they grow, with
-//! only their new blocks moving, and go back with a checkpoint so that a restart appends to them.
+//! The log files that a job's program writes beside its checkpoints. They are downloaded as they
+//! grow, new blocks only, and restored with a checkpoint so that a restart appends to them.
 
 use base::{Code, Result};
 use model::Session;
@@ -10,7 +10,8 @@ use tokio::task::block_in_place;
 
 use crate::driver::Driver;
 
-/// The most that is kept up to date while the program runs, as each look reads a changed log whole.
+/// The most bytes of logs to keep in sync while the program runs. It is limited because each sync
+/// reads every changed log in full.
 const MOST_BYTES: u64 = 1_000_000_000;
 
 /// A log's path, size and modification time on the runtime.
@@ -18,11 +19,11 @@ type Listed = (String, u64, i64);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Logs {
-    /// What the runtime listed when all of them were last copied.
+    /// The runtime's list of log files at the last complete copy, used to skip an unchanged list.
     listed: Vec<Listed>,
-    /// The copies in the job's own folder.
+    /// The downloaded log files in the job's private folder.
     pub files: Digests,
-    /// What has been put in `output_dir`, and may therefore be replaced.
+    /// The log files that the job has put in `output_dir`, and may therefore replace.
     pub delivered: Digests,
 }
 
@@ -35,7 +36,7 @@ impl Logs {
 }
 
 impl Driver {
-    /// Copies the logs that have changed. With `needs_all`, any that is left behind is an error.
+    /// Downloads the log files that have changed. With `needs_all`, missing any one is an error.
     pub(crate) async fn fetch_logs(
         &self,
         session: &Session,
@@ -59,7 +60,7 @@ impl Driver {
             Err(error) if error.code() == Code::EmptySelection => return Ok(()),
             pulled => pulled?,
         };
-        // A log that was too busy to be read keeps its earlier copy.
+        // A log that changed too fast to be copied keeps its earlier copy.
         logs.files.retain(|path, _| paths.binary_search(path).is_ok());
         logs.files.extend(report.digests());
         let shortfall = report.shortfall();
@@ -77,7 +78,7 @@ impl Driver {
         if changed.is_empty() {
             return Ok(());
         }
-        // A delivery removes what is ours and is not being delivered, and an old log must stay.
+        // `deliver` deletes files in `ours` that it is not copying, so list only the changed logs.
         let mut ours = logs.delivered.clone();
         ours.retain(|path, _| changed.contains_key(path));
         let delivery = self.delivery(&from, &changed, &to);

@@ -75,7 +75,7 @@ impl Driver {
         }
     }
 
-    /// The notebook's own folder on the runtime, in which Jupyter would run it too.
+    /// The kernel's working directory on the runtime: the notebook's folder, as in Jupyter.
     fn notebook_folder(&self, notebook: &Notebook) -> String {
         if self.plan.foreground.is_some() {
             return self.plan.workdir();
@@ -104,7 +104,8 @@ impl Driver {
         watch.until(|now| now.is_confirmed()).await;
         let agent = self.jobs.sessions.agent(&session.id);
         while !watch.run().state.has_ended() {
-            // The agent waits a moment for the kernel's connection file before it refuses.
+            // No sleep is needed: the agent waits briefly for the connection file before it
+            // refuses.
             match agent.adopt_process_as_kernel(&self.kernel_name(), &watch.run().id).await {
                 Ok(()) => return Ok(()),
                 Err(CallError::Refused(error)) if error.code() == Code::KernelUnreachable => {}
@@ -159,7 +160,7 @@ impl Driver {
         if self.plan.project.notebook.is_none() {
             return Ok(());
         }
-        // If the kernel has died or never started, there is nothing to ask.
+        // Ignore errors, as the kernel may have died or never started.
         let _ = self.jobs.runs.shut_down_kernel(session, &self.kernel_name()).await;
         self.kill_processes(session).await
     }
@@ -177,7 +178,7 @@ impl Driver {
         Ok(())
     }
 
-    /// Writes all the outputs into the executed notebook. Call it once the log is home.
+    /// Writes all the outputs into the executed notebook. Call it once the run's log is downloaded.
     pub(crate) async fn save_notebook(&self, job: &Job) -> Result<()> {
         let Some(run) = self.process(job)?.filter(|run| run.notebook().is_some()) else {
             return Ok(());

@@ -12,12 +12,12 @@ use crate::Jobs;
 use crate::driver::Driver;
 use crate::machine::Runtime;
 
-/// The job's folders on the session, from `/content`.
+/// The folder, relative to `/content`, that holds all of a job's files on an existing session.
 pub fn area_for(id: &str) -> String {
     format!("job-{id}")
 }
 
-/// The session as the job sees it: only what changed since the job's own set-up is its work.
+/// A copy of the session in which only files changed since the job's own set-up count as unsaved.
 /// This copy is never stored.
 pub fn as_seen_by(job: &Job, mut session: Session) -> Session {
     if let Some(allocation) = session.allocation_mut() {
@@ -29,11 +29,11 @@ pub fn as_seen_by(job: &Job, mut session: Session) -> Session {
     session
 }
 
-/// What the state machine is to know of such a session.
+/// The state machine's view of a session that the job runs on but does not own.
 pub fn runtime(job: &Job, session: &Session) -> Runtime {
     let has_left = job.attempt().is_some_and(|attempt| attempt.has_left);
     Runtime {
-        // A stop that is still saving may yet be called off.
+        // `Saving` counts as ready, as a stop that cannot save the session's files is called off.
         is_ready: matches!(session.phase(), Phase::Ready | Phase::Saving),
         is_stopping: session.phase() >= Phase::Stopping,
         is_released: has_left || session.phase() == Phase::Ended,
@@ -64,15 +64,15 @@ pub fn check_usable(session: &Session, has_secrets: bool) -> Result<()> {
 }
 
 impl Driver {
-    /// Records when the job's set-up ended. The session's own baseline must not move, or its stop
-    /// would overlook the files that earlier work wrote.
+    /// Records when the job's set-up ended, so that files changed later count as its results. The
+    /// session's own baseline time must not move, or its stop would overlook files of earlier work.
     pub(crate) async fn mark_own_baseline(&self, session: &Session) -> Result<()> {
         let clock = self.jobs.sessions.agent(&session.id).call(&ReadDiskClock {}).await;
         let at = clock.map_err(CallError::into_cause)?.at;
         self.change_attempt(|attempt| attempt.baseline = Some(at))
     }
 
-    /// Takes the place of a release.
+    /// Cleans up after the job on the caller's session, instead of releasing the runtime.
     pub(crate) async fn leave(&self, job: &Job, session: &Session) -> Result<()> {
         let is_gone = model::usable(session.clone()).is_err() || session.phase() >= Phase::Stopping;
         if !is_gone && let Err(error) = self.clear_away(job, session).await {
@@ -85,7 +85,7 @@ impl Driver {
     }
 
     /// Ends the job's processes, and deletes its folders unless they hold the only copy of a file.
-    /// Otherwise the session's stop would bring the same results home a second time.
+    /// Otherwise stopping the session would download the same results a second time.
     async fn clear_away(&self, job: &Job, session: &Session) -> Result<()> {
         self.end_kernel(session).await?;
         self.kill_processes(session).await?;

@@ -17,13 +17,14 @@ use crate::folder::{Folder, Plan};
 const SEARCHED_BYTES: u64 = 4000;
 const MOST_EXPLAINED: usize = 3;
 
-/// A job that an earlier version stored has the default, and its session installs its packages.
+/// What a job needs from the user's project. A job stored by an earlier version has the default
+/// value, and its packages are installed by its session instead.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Project {
     /// The folder that the snapshot was taken from, and the rules that chose its files.
     pub source: Option<(PathBuf, Filter)>,
-    /// Whether to install what the project declares.
+    /// Whether to install the dependencies that the project declares.
     pub installs: bool,
     pub packages: Vec<String>,
     pub setup: Vec<Vec<String>>,
@@ -46,7 +47,7 @@ impl Project {
             || self.notebook.is_some()
     }
 
-    /// The places in the job's folder that are never checkpoints or artifacts.
+    /// Patterns for the `data` folders, whose files are never checkpoints or artifacts.
     pub fn not_results(&self) -> Vec<String> {
         let data = self.data.iter().filter(|data| !data.path.starts_with("../"));
         data.map(|data| Filter::literal(&data.path)).collect()
@@ -56,12 +57,13 @@ impl Project {
         self.data.iter().any(|data| Path::new(path).starts_with(&data.path))
     }
 
-    /// A name that tells a person whose environment a folder holds.
+    /// A readable name for the project, used to label the folder of its environment.
     pub fn name(&self) -> String {
         self.source.as_ref().map_or("job".to_owned(), |(folder, _)| plain_name(folder))
     }
 
-    /// Says which rule kept this path out of the snapshot, if the source has it and one did.
+    /// Explains which rule excluded `path` from the source snapshot, if the file exists and one
+    /// did.
     fn why_not_sent(&self, path: &str, snapshot: &Path, roots: &Roots) -> Option<String> {
         let (source, filter) = self.source.as_ref()?;
         if snapshot.join(path).symlink_metadata().is_ok() {
@@ -71,13 +73,13 @@ impl Project {
     }
 }
 
-/// The last name of a path, made safe for the name of a folder.
+/// The last component of a path, shortened and made safe for use as a folder name.
 pub fn plain_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     name.chars().take(40).map(|it| if it.is_ascii_alphanumeric() { it } else { '_' }).collect()
 }
 
-/// Refuses a checkpoint among the data, which is shared between jobs and never comes home.
+/// Refuses a checkpoint inside a `data` folder, as those are shared by jobs and never downloaded.
 pub fn check_checkpoints(plan: &Plan) -> Result<()> {
     match plan.checkpoints.iter().find(|it| plan.project.is_data(it.trim_start_matches("./"))) {
         Some(place) => Err(Error::invalid(format!("the checkpoint `{place}` is inside `data`"))
@@ -113,7 +115,8 @@ pub fn check_script(plan: &Plan, folder: &Folder) -> Result<()> {
 }
 
 impl Driver {
-    /// Warns of the files that a failed program's last words name, and that we kept from it.
+    /// Warns about files that the end of a failed program's log mentions, and that our filters
+    /// excluded from the upload.
     pub(crate) fn explain_skipped(&self, job: &Job, real_workdir: &str) -> Result<()> {
         let Some(id) = job.attempt().and_then(|attempt| attempt.run_id.as_ref()) else {
             return Ok(());
@@ -134,8 +137,8 @@ impl Driver {
     }
 }
 
-/// The words of a log that could be relative paths, and the files of modules that were not found.
-/// The last come first, as they are the likeliest cause.
+/// The words of a log that could be relative paths, and the paths of modules that failed to import.
+/// Later lines come first, as they are the likeliest cause of the failure.
 fn named_paths(log: &str) -> Vec<String> {
     let mut paths = Vec::new();
     for line in log.lines().rev() {

@@ -16,8 +16,8 @@ const IN_PLACE: &str = "A restart found its checkpoints on the runtime's disk. T
     COLAB_MCP_RESCUE_GB, so they were not replaced by a verified set.";
 
 impl Driver {
-    /// Saves what the last attempt left on a disk that lasts, and then deletes it, as it may be
-    /// half a set. Returns the set to restore.
+    /// Saves and then deletes the checkpoint files that the previous attempt left on a persistent
+    /// disk, as they may be half written. Returns the checkpoint to restore.
     pub(crate) async fn clear_checkpoints(
         &self,
         job: &Job,
@@ -59,15 +59,17 @@ impl Driver {
         Ok(set)
     }
 
-    /// Empties our own folder on the runtime.
+    /// Empties the runtime folder that holds the job's checkpoint snapshots and state.
     pub(crate) async fn clear_ours(&self, session: &Session) -> Result<()> {
         self.ask(session, &self.reset_of_ours()).await.map(drop)
     }
 
-    /// Call it after the source has been sent, which may hold an older copy of a file.
+    /// Uploads a checkpoint and its logs to the runtime. Call it after the source has been sent, as
+    /// the source may hold older copies of the same files.
     pub(crate) async fn restore(&self, session: &Session, set: &Set) -> Result<()> {
         let logs = self.folder.read_logs().files;
-        // Logs that `checkpoints` selects have been deleted with the set. Others are still there.
+        // On a persistent disk, logs survive the clearing of checkpoints, unless explicit
+        // `checkpoints` patterns match them.
         let has_logs = self.plan.usual_checkpoints && session.traits().keeps_root;
         if !logs.is_empty() && !has_logs {
             self.push(session, &self.folder.logs(), Filter::default()).await?;

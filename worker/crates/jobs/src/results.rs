@@ -1,4 +1,4 @@
-//! What comes home once a job's program has ended, and how it reaches `output_dir`.
+//! Downloads a job's results once its program has ended, and copies them to `output_dir`.
 
 use std::path::Path;
 
@@ -18,11 +18,11 @@ use crate::{folder, machine};
 
 const MOST_WARNINGS: usize = 10;
 
-/// Which of the files that are still unsaved are to come home, after those that `artifacts` names.
+/// Which of the remaining unsaved files to download, after the download of `artifacts`.
 #[derive(Clone, Copy, PartialEq)]
 enum Rest {
     Nothing,
-    /// The artifacts did not all fit, so save as many of them as do.
+    /// The artifacts were too large to download together, so save as many as fit.
     Artifacts,
     Everything,
 }
@@ -37,14 +37,16 @@ impl Driver {
         let program = if exited_cleanly { Program::Finished } else { Program::Broken };
         let fetch = async {
             if job.outcome.is_none() {
-                // The job goes on after a walltime, and its other files stay on the disk.
+                // The job restarts after a walltime, so save only the checkpoint. Its other files
+                // stay on the persistent disk.
                 return self.take_last_checkpoint(session, program, Taking::BetweenAttempts).await;
             }
             if job.results.fetched || self.plan.is_in_place() {
                 return Ok(());
             }
             if state.cause() == Some(&Cause::ProcessStateLost) {
-                // With its keeper gone, nothing else would stop the program from writing.
+                // The program's supervising process (keeper) died, so kill the program to stop it
+                // writing.
                 self.kill(job).await?;
             }
             // A failed checkpoint must not prevent fetching the artifacts.
@@ -53,7 +55,8 @@ impl Driver {
                 checkpoint = self.take_last_checkpoint(session, program, Taking::AtTheEnd).await;
             }
             if self.plan.usual_checkpoints {
-                // Nobody asked for it, and its files are among the results too.
+                // The job named no checkpoints, so a failure here is no error. The same files are
+                // results too, so seed the artifacts folder with them to avoid a second download.
                 checkpoint = self.lend_checkpoint(&self.folder.artifacts());
             }
             let were_due = exited_cleanly && state.cause().is_none();
@@ -72,7 +75,7 @@ impl Driver {
             return fetched.and(log);
         }
         if job.outcome.as_ref().is_some_and(|it| it.status == Status::Failed) {
-            // This is only advice, which must not hold up the results.
+            // This only adds a hint, so ignore its errors rather than fail the save.
             let workdir = real_path(session, &self.plan.workdir());
             let _ = tokio::task::block_in_place(|| self.explain_skipped(job, &workdir));
         }
@@ -95,7 +98,8 @@ impl Driver {
             }
             _ => {}
         }
-        // The next attempt needs our folder to tell what was restored.
+        // Delete the checkpoint snapshots from a persistent disk, unless the job falls back: the
+        // next attempt then needs that folder to tell which files were restored.
         if session.traits().keeps_root
             && self.plan.has_checkpoints()
             && !machine::falls_back(&self.job()?)
@@ -105,7 +109,8 @@ impl Driver {
         Ok(())
     }
 
-    /// A job that names none, and has succeeded before any was taken, has only results.
+    /// Whether to take a final checkpoint. A job needs none if it names no `checkpoints`, and
+    /// succeeded before any checkpoint or log was downloaded.
     fn needs_last_checkpoint(&self, job: &Job) -> bool {
         let has_succeeded = job.outcome.as_ref().is_some_and(|it| it.status == Status::Succeeded);
         let has_any = job.checkpoint.is_some() || !self.folder.read_logs().files.is_empty();
@@ -147,8 +152,8 @@ impl Driver {
         shortfall.map_or(outcome, Err)
     }
 
-    /// The patterns that match nothing that the program wrote. A file that came with the source,
-    /// such as `results/.gitkeep`, is no sign that a pattern is right.
+    /// The `artifacts` patterns that match no file that the program wrote. A file that came with
+    /// the source, such as `results/.gitkeep`, does not count as a match.
     fn unmatched_artifacts(&self, fetched: &Versions) -> Result<Vec<&String>> {
         let mut written = self.current_set()?.unwrap_or_default().with_aliases();
         written.extend(self.folder.read_logs().files);
@@ -165,12 +170,13 @@ impl Driver {
         Ok(unmatched)
     }
 
-    /// The files that `artifacts` names, and the error if some of them could not be copied.
+    /// Downloads the files that match `artifacts`. Returns them, and an error if some were missed.
     async fn pull_named(&self, session: &Session) -> Result<(Versions, Option<Error>)> {
         if self.plan.artifacts.is_empty() {
             return Ok(Default::default());
         }
-        // A file that matches both is fetched only as a checkpoint, or it could replace a good one.
+        // Exclude files that also match `checkpoints`, or an unverified copy could replace a
+        // verified one.
         let (places, mut not_places) = (self.plan.artifacts.clone(), self.plan.checkpoints.clone());
         not_places.extend(self.plan.project.not_results());
         not_places.push("*.egg-info".to_owned());
@@ -200,7 +206,8 @@ impl Driver {
         Ok((files.collect(), report.shortfall()))
     }
 
-    /// Looks at what else the program wrote, brings `rest` home, and puts on record what is left.
+    /// Lists the other files that the program wrote, downloads those that `rest` selects, and
+    /// records in the job which ones remain on the runtime.
     async fn fetch_rest(
         &self,
         session: &Session,
@@ -232,10 +239,11 @@ impl Driver {
         plan.within = within.map(str::to_owned);
         let from_root = |path: &String| format!("{top}/{path}");
         if self.plan.usual_checkpoints {
-            // A file with a usual name is a result like any other. If the set has it, nothing moves.
+            // Files that match the default checkpoint patterns count as ordinary results. Those
+            // already in the checkpoint are not transferred again.
             plan.excluded_paths.extend(set.aliases.keys().map(from_root));
         } else {
-            // The globs cover most of the checkpoint, which keeps the stored plan small.
+            // Exclude checkpoint files by glob where possible, to keep the stored plan small.
             plan.excluded_globs.clone_from(&self.plan.checkpoints);
             let unmatched = checkpoint.keys().filter(|path| !checkpoints.contains(path));
             plan.excluded_paths.extend(unmatched.map(from_root).chain(carried.iter().cloned()));
@@ -279,7 +287,8 @@ impl Driver {
         folder::write(&self.folder.fetched(), &(set, bytes))
     }
 
-    /// The fetched files stay until the job ends, so that another try need not pull them again.
+    /// Copies the downloaded artifacts to `output_dir`. The downloads are kept until the job ends,
+    /// so that a retry need not fetch them again.
     fn deliver_artifacts(&self, program: Program) -> Result<()> {
         if self.plan.is_in_place() {
             return Ok(());
@@ -288,7 +297,7 @@ impl Driver {
         let (set, bytes): (Digests, u64) = folder::read(&self.folder.fetched())?;
         let mut in_place = set.clone();
         if program == Program::Broken {
-            // A file that may be half written must not take the place of the checkpoint's.
+            // A file that may be half written must not overwrite the checkpoint's verified copy.
             let good = self.current_set()?.unwrap_or_default().with_aliases();
             let mut newer = set.clone();
             newer.retain(|path, digest| good.get(path).is_some_and(|good| good != digest));
@@ -299,7 +308,7 @@ impl Driver {
             tokio::task::block_in_place(|| self.avoid_earlier_results(&set))?;
         }
         if !in_place.is_empty() {
-            // An earlier copy of a checkpoint's file or a log is ours to replace.
+            // Allow overwriting the checkpoint and log files that this job put in `output_dir`.
             let mut ours = self.folder.delivered().ours;
             ours.push(self.folder.read_logs().delivered);
             for files in &mut ours {

@@ -1,4 +1,4 @@
-//! The Python scripts that jobs run on a runtime or on its host. Each takes its orders as one JSON
+//! The Python scripts that jobs run on a runtime or on its host. Each takes its input as one JSON
 //! argument, and prints its result as JSON on a marked line.
 
 use std::collections::BTreeMap;

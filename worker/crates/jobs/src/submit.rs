@@ -37,7 +37,7 @@ pub struct JobRequest {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub include_ignored: Vec<String>,
     pub checkpoints: Vec<String>,
-    /// `checkpoints` was omitted. Stored digests do not tell that from an empty list.
+    /// `checkpoints` was omitted rather than empty. The request's hash ignores this difference.
     #[serde(skip)]
     pub usual_checkpoints: bool,
     pub artifacts: Vec<String>,
@@ -72,8 +72,8 @@ pub struct JobRequest {
 }
 
 impl JobRequest {
-    /// The submission from which the job's own run is recorded. It is never sent; each attempt
-    /// builds its own.
+    /// Builds the submission used to create the job's run record and to detect repeats. It is never
+    /// sent to a runtime; each attempt builds its own.
     fn submission(&self, settings: &Settings) -> Result<Submission> {
         let identity = serde_json::to_value(self).map_err(|it| Error::invalid(it.to_string()))?;
         let task = Task::Process { argv: self.argv.clone(), environment: self.environment.clone() };
@@ -89,7 +89,8 @@ impl JobRequest {
 
 pub struct Submitted {
     pub run: Run,
-    /// Unset for a repeat, with no source, or while the source is still being copied.
+    /// The report on the source's snapshot. Unset if the request is a repeat, has no source, or is
+    /// still being copied.
     pub snapshot: Option<Snapshot>,
     pub is_copying: bool,
 }
@@ -160,7 +161,7 @@ impl Draft {
 }
 
 impl Drop for Draft {
-    /// Whatever this fails to delete, the next submission sweeps away.
+    /// Deletes the unsubmitted job's files. The next submission cleans up any that this misses.
     fn drop(&mut self) {
         let Some(lock) = self.lock.take() else { return };
         let folder = Folder::of(&self.jobs.settings, &self.run.id);
@@ -187,7 +188,8 @@ impl Jobs {
         self.runs.repeated(&request.submission(&self.settings)?, None)
     }
 
-    /// Checks the request, and begins to copy its files. `session` is the one that it names.
+    /// Checks the request, and begins to copy its files. `session` is the existing session that the
+    /// request names, if any.
     pub async fn draft_job(
         self: &Arc<Self>,
         request: JobRequest,
@@ -229,7 +231,8 @@ impl Jobs {
 
     async fn plan(&self, request: &JobRequest, session: Option<&Session>) -> Result<Plan> {
         let mut spec = request.spec.clone();
-        // The job runs these itself once its source is there, so its sessions must not.
+        // Move `packages` and `setup` out of the session spec: the job runs them itself, after it
+        // has sent the source.
         let project = Project {
             installs: !request.no_install,
             packages: std::mem::take(&mut spec.packages),
@@ -279,7 +282,8 @@ impl Jobs {
         provider.owner().await
     }
 
-    /// Writes the job's plan and intake into its folder, and returns its first record.
+    /// Writes the job's plan and its list of files to copy into `folder`. Returns the initial
+    /// `Job`.
     fn fill(
         &self,
         folder: &Folder,
@@ -364,7 +368,7 @@ impl Jobs {
         Ok(())
     }
 
-    /// What to take of the source.
+    /// Builds the filter that selects which of the source folder's files are sent.
     fn source_filter(
         &self,
         request: &JobRequest,
@@ -380,7 +384,7 @@ impl Jobs {
             not_places: project.not_results(),
             ..Filter::outgoing()
         };
-        // Results are no part of the source, and nor is the snapshot itself.
+        // Exclude the result folders and our state directory, in case they lie inside the source.
         for ours in [output_dir, &self.settings.save_dir, &self.settings.state_dir] {
             filter = filter.around(source, &Roots::anywhere().check(ours)?);
         }

@@ -1,5 +1,5 @@
-//! The checkpoints of a job that names none: files with the usual names, among those that its
-//! program wrote.
+//! Default checkpoints, for a job that gives no `checkpoints`: the files that its program wrote and
+//! that have the *usual names*, such as `*.pt`.
 
 use std::path::Path;
 
@@ -12,7 +12,8 @@ use sync::unsaved::{CACHES, Places};
 use crate::driver::Driver;
 use crate::folder;
 
-/// The manual lists these. The agent adds the small files that lie beside them.
+/// The default checkpoint patterns, which the docs also list. The agent adds small files that lie
+/// beside a match.
 const NAMES: [&str; 9] = [
     "*checkpoint*",
     "*ckpt*",
@@ -24,7 +25,7 @@ const NAMES: [&str; 9] = [
     "*.h5",
     "*.pkl",
 ];
-/// So many of the source's own checkpoints are watched for being deleted.
+/// The most checkpoint files from the source to track, in order to notice their deletion.
 const MOST_GIVEN: usize = 1000;
 
 pub fn filter() -> Filter {
@@ -33,12 +34,13 @@ pub fn filter() -> Filter {
 }
 
 impl Driver {
-    /// What the agent needs to apply the usual names, or `None` if the job names its checkpoints.
+    /// The agent's settings for finding default checkpoints, or `None` if the job names its own.
     pub(crate) fn usual_names(&self, session: &Session) -> Result<Option<UsualNames>> {
         if !self.plan.usual_checkpoints {
             return Ok(None);
         }
-        // On a disk that lasts, what the earlier attempts wrote is the program's too.
+        // On a persistent disk, use the first attempt's baseline time, so that files from earlier
+        // attempts count as written by the program too.
         let first = self.job()?.attempts.into_iter().find(|attempt| attempt.run_id.is_some());
         let baseline = match first {
             Some(first) if first.session_id != session.id && !session.loses_disk() => {
@@ -53,8 +55,8 @@ impl Driver {
         }))
     }
 
-    /// The source's files that have the usual names. The source never changes, so they are listed
-    /// only once.
+    /// The source's files that match the default checkpoint patterns. The list is cached, as the
+    /// source snapshot never changes.
     fn given_checkpoints(&self) -> Result<Vec<String>> {
         let list = self.folder.sync_state().join("given.json");
         if let Ok(given) = folder::read(&list) {
@@ -66,7 +68,7 @@ impl Driver {
         Ok(given)
     }
 
-    /// Whether another job that has not ended delivers to the same folder.
+    /// Whether another unfinished job has the same `output_dir`.
     pub(crate) fn shares_output_dir(&self) -> Result<bool> {
         let output_dir = self.job()?.output_dir;
         let open = self.jobs.store.read(|tables| tables.open_jobs())?;

@@ -1,17 +1,17 @@
-//! Why a run or a job ended, when that was not its own code.
+//! Why a run or a job ended, when its own code did not simply finish or fail.
 
 use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
-/// Stored and shown as its name in `snake_case`.
+/// Why a run ended abnormally. Stored and shown as the variant's name in `snake_case`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    /// It is proven not to have started, so sending it again is safe.
+    /// The run is known not to have started, so sending it again is safe.
     NeverStarted,
-    /// Its program, or its kernel's preparation for it, could not be started.
+    /// The run's program could not be started, or its kernel could not be prepared for it.
     LaunchFailed,
     /// The runtime's disk refused a write that the run needed.
     RuntimeIoFailed,
@@ -21,10 +21,12 @@ pub enum Cause {
     /// The process died of a signal that no tool sent.
     Killed,
     OutOfMemory,
-    /// The process's keeper or its record is gone. The process itself may still be running.
+    /// The process's supervisor (keeper) or its state file is gone. The process may still be
+    /// running.
     ProcessStateLost,
 
-    /// The kernel's keeper died. The cell may have finished, or may still be running.
+    /// The process that drives the kernel (its keeper) died. The cell may have finished, or may
+    /// still be running.
     KeeperDied,
     KernelDied,
     /// A cell told the kernel to exit.
@@ -32,7 +34,7 @@ pub enum Cause {
     KernelRestarted,
     KernelShutDown,
     KernelUnreachable,
-    /// The kernel finished a cell without saying how it went.
+    /// The kernel finished a cell without sending a reply that says whether it succeeded.
     NoReply,
 
     SessionStopped,
@@ -42,15 +44,15 @@ pub enum Cause {
     Walltime,
     /// Another machine answers at the runtime's address.
     RuntimeReplaced,
-    /// Its record in the store is damaged.
+    /// The run's record in the store is damaged.
     RecordUnreadable,
 
-    /// An export was skipped, as its process's exit code was not one of its own.
+    /// An export was skipped, as its process's exit code was not in the rule's `exit_codes`.
     ExitCodeNotMatched,
 
     /// The job was cancelled.
     Cancelled,
-    /// The job held runtimes for as long as it may.
+    /// The job used up its `max_hours` of runtime.
     MaxHours,
     /// The job waited too long for a runtime.
     NoRuntime,
@@ -58,11 +60,11 @@ pub enum Cause {
     SetupFailed,
     /// The job had a runtime, but could not be prepared on it.
     StartFailed,
-    /// The job's program succeeded, but its results could not all be brought home.
+    /// The job's program succeeded, but its results could not all be downloaded.
     ResultsNotDelivered,
 
-    /// A provider's own word for a loss, an error's code, or a cause that a newer version stored.
-    /// Make it with [`Cause::from_word`], so that a word above never ends up here.
+    /// Any other cause: a provider's reason for a lost runtime, an error code, or a value from a
+    /// newer version. Build it with [`Cause::from_word`], which maps known names to their variants.
     #[serde(untagged)]
     #[schemars(skip)]
     Other(String),

@@ -17,7 +17,7 @@ pub struct Chunked {
 }
 
 impl Chunked {
-    /// The iterations in finished batches, as far as `run` is known here.
+    /// How many iterations are in finished batches, by the last state received for `run`.
     pub fn completed(&self, run: &Run) -> u64 {
         run.state.iterations_done.unwrap_or_default().clamp(self.first, self.iterations)
     }

@@ -1,4 +1,4 @@
-//! An export: a transfer that brings home a result of another run, which it is part of.
+//! An export: a transfer that downloads a result of another run, its parent.
 
 mod legacy;
 
@@ -12,7 +12,7 @@ use crate::{Cause, Run, RunId, RunKind, Status, Transfer};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Export {
     pub origin: ExportOrigin,
-    /// Failures in a row.
+    /// How many consecutive tries of the export have failed.
     pub failures: u32,
     pub attempted_at: Option<Timestamp>,
     /// When the export stops delaying its runtime's release, though it is still retried. Set at its
@@ -29,11 +29,12 @@ pub enum ExportOrigin {
         /// The exit codes that trigger the export. `None` means any.
         exit_codes: Option<Vec<i32>>,
     },
-    /// A cell's `files.download()`. It starts at once, and is tried for as long as that may help.
+    /// A cell's `files.download()`. It starts at once, and is retried unless the error is
+    /// permanent.
     Download(Download),
     /// A call of `colab_process_export`. It is tried once.
     Call {
-        /// Whether to stop the session once it is home.
+        /// Whether to stop the session once the export has been downloaded.
         release: bool,
     },
 }
@@ -45,12 +46,13 @@ pub struct Download {
     /// What a browser would have named the file.
     pub name: String,
     pub path: String,
-    /// A copy that was made as the cell ended, to be fetched in its place and then deleted.
+    /// The runtime path of a copy made when the cell ended. It is downloaded instead of `path`, and
+    /// then deleted.
     #[serde(default)]
     pub copy: Option<String>,
 }
 
-/// An export's status in the words of the process tools.
+/// An export's status, as the `colab_process_*` tools report it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ExportStatus {
@@ -58,7 +60,7 @@ pub enum ExportStatus {
     Exported,
     /// The process's exit code was not one of the rule's `exit_codes`.
     Skipped,
-    /// Given up: its process was lost, or a caller abandoned it.
+    /// The export was given up: its process was lost, or a caller abandoned it.
     #[serde(other)]
     Held,
 }
@@ -67,7 +69,7 @@ pub enum ExportStatus {
 #[derive(Clone, Copy)]
 pub struct ExportView<'a> {
     pub run_id: &'a RunId,
-    /// The run whose result it brings home.
+    /// The run whose result the export downloads.
     pub parent: &'a RunId,
     pub status: ExportStatus,
     pub transfer: &'a Transfer,
@@ -109,7 +111,8 @@ impl ExportView<'_> {
 
     pub fn holds_runtime(&self) -> bool {
         let Export { attempted_at, holds_until, .. } = self.export;
-        // Only a try that failed after the limit counts, so a machine that slept tries again.
+        // The export stops delaying the release only once a try has failed after `holds_until`, so
+        // that a machine that slept past that time tries once more.
         let has_run_out = holds_until.is_some() && attempted_at >= holds_until;
         self.status == ExportStatus::Pending && !has_run_out
     }
@@ -137,8 +140,8 @@ impl Run {
         self.is_process() || !self.state.downloads.is_empty()
     }
 
-    /// The record of one of this run's exports. Its id is this run's, a hyphen and `name`, so the
-    /// store finds a run's exports by their ids, and cannot hold one twice.
+    /// Creates the run for one of this run's exports. Its id is `<parent id>-<name>`, so the store
+    /// can find a run's exports by id prefix, and cannot hold the same export twice.
     pub fn new_export(&self, name: impl std::fmt::Display, transfer: Transfer) -> Run {
         let kind =
             RunKind::Transfer { transfer: Box::new(transfer), parent: Some(self.id.clone()) };
@@ -150,12 +153,13 @@ impl Run {
         }
     }
 
-    /// An export for each download in the state, except the first `known`.
+    /// Creates an export for each of the run's `files.download()` calls, after the first `known`.
     pub fn new_downloads(&self, known: usize) -> Vec<Run> {
         let Some(execution) = self.execution() else { return Vec::new() };
         let mut runs = Vec::new();
         for (index, download) in self.state.downloads.iter().enumerate().skip(known) {
-            // Its request and its local path depend on which names are free when it is tried.
+            // Leave the request and the local path unset: the file's name is chosen at download
+            // time, from the names that are free then.
             let transfer = Transfer {
                 remote_path: download.path.clone(),
                 export: Some(Export::new(ExportOrigin::Download(download.clone()))),

@@ -78,7 +78,7 @@ impl SessionId {
 }
 
 impl RunId {
-    /// It is short, since agents quote it. 64 bits still never repeat in one store.
+    /// A short random id, since AI agents must quote it. 64 bits are enough to avoid collisions.
     pub fn random() -> Self {
         Self(base::random_id().split_off(16))
     }

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AllocationRequest, Owner, SessionId};
 
-/// A request for a runtime, stored before the provider is asked and kept until
-/// its outcome is known. While it is here, a runtime may exist under its key.
+/// A request for a runtime, stored before the provider is asked and kept until its outcome is
+/// known. While this record exists, the provider may have a runtime under its `key`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Intent {
     pub key: String,

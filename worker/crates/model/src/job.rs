@@ -16,7 +16,7 @@ pub struct Job {
     pub limits: Limits,
     pub output_dir: String,
     pub resumed_from: Option<RunId>,
-    /// Whose account its runtimes are allocated on.
+    /// The display name of the account on which the job's runtimes are allocated.
     #[serde(default)]
     pub account: Option<String>,
     /// The caller's own session that the job runs on. Such a job never allocates or releases.
@@ -39,27 +39,27 @@ pub struct Job {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notebook: Option<String>,
     pub stage: Stage,
-    /// What the stage is waiting for.
+    /// What the job is waiting for in its current stage.
     pub detail: Option<String>,
-    /// Why the stage's work keeps failing.
+    /// Set while the current stage's action is failing: the last error, and when to retry.
     #[serde(rename = "setback")]
     pub retry: Option<RetryState>,
-    /// The provider's refusals since the last runtime.
+    /// Set while the provider refuses to give a runtime: the last refusal, and when to ask again.
     pub refused: Option<RetryState>,
     /// The attempts so far, without those that the provider refused. Only the last can hold a
     /// runtime.
     pub attempts: Vec<Attempt>,
     pub cancel: Option<Cancel>,
-    /// How the program is being made to stop.
+    /// Set once the job has begun to stop its program: when it was asked to stop, and when killed.
     pub halt: Option<Halt>,
     /// The last good checkpoint, which is stored on this machine.
     pub checkpoint: Option<Checkpoint>,
-    /// The one before it, in case a restart fails on the last.
+    /// The checkpoint before `checkpoint`, as a fallback if a restart fails on the newest.
     pub previous_checkpoint: Option<Checkpoint>,
-    /// The job names no checkpoints, so files with the usual names are taken.
+    /// The job gave no `checkpoints`, so default patterns such as `*.pt` select them.
     pub usual_checkpoints: bool,
     pub checkpoint_due: Option<Timestamp>,
-    /// Why the newest files have not become the checkpoint.
+    /// Why the last try to take a checkpoint failed, if it did.
     pub checkpoint_warning: Option<String>,
     pub results: Results,
     /// How the job will end once its runtime is released.
@@ -76,7 +76,7 @@ pub struct Limits {
     /// The limit on the total time of all the job's runtimes. The same limit applies separately to
     /// each wait for a runtime to become available.
     pub max_time: Duration,
-    /// How long a runtime is kept for results that cannot be brought home.
+    /// How long to keep the runtime and retry when the job's results cannot be downloaded.
     pub hold: Duration,
 }
 
@@ -121,25 +121,26 @@ pub struct Attempt {
     /// checked and saved.
     #[serde(default)]
     pub salvaged: bool,
-    /// When its files were in place and its program was started.
+    /// When the attempt's preparation finished and its program was started.
     pub launched_at: Option<Timestamp>,
-    /// The id of the checkpoint that it was given.
+    /// The id of the checkpoint that was restored for this attempt.
     pub restored: Option<String>,
-    /// Its program failed so soon that the checkpoint may be to blame.
+    /// The program failed so soon after its start that the restored checkpoint may be to blame.
     #[serde(default)]
     pub failed_at_once: bool,
-    /// What the preparation is doing.
+    /// The current preparation step, such as "installing packages".
     #[serde(default)]
     pub step: Option<String>,
-    /// The source has arrived. Sending it again would undo what the set-up has changed in it.
+    /// The source has been uploaded. Sending it again would undo changes made by set-up commands.
     #[serde(default)]
     pub has_source: bool,
     #[serde(default)]
     pub is_installed: bool,
-    /// On the caller's session: when the job's set-up ended, like [`crate::Session::baseline`].
+    /// For a job on an existing session: when its set-up ended, like
+    /// [`crate::Allocation::baseline`].
     #[serde(default)]
     pub baseline: Option<i64>,
-    /// On the caller's session: the job has ended all that it started there.
+    /// For a job on an existing session: it has finished cleaning up its processes there.
     #[serde(default)]
     pub has_left: bool,
 }
@@ -164,12 +165,12 @@ pub struct Checkpoint {
     pub id: String,
     pub files: usize,
     pub bytes: u64,
-    /// When it came home.
+    /// When the checkpoint was downloaded to this machine.
     pub taken_at: Timestamp,
     /// The file or the numbered folder that the program saved last, and when it did.
     pub newest: Option<String>,
     pub saved_at: Option<Timestamp>,
-    /// The program did not vouch for it, so only the look of its files shows that it is whole.
+    /// The program did not signal that the save was complete; that was inferred from its files.
     #[serde(default)]
     pub is_guess: bool,
 }
@@ -180,11 +181,11 @@ pub struct Checkpoint {
 pub struct Results {
     /// All the results are on this machine, though perhaps not yet in `output_dir`.
     pub fetched: bool,
-    /// What has been fetched is in `output_dir` too.
+    /// The downloaded results have also been copied to `output_dir`.
     pub delivered: bool,
     /// The files that the program wrote and that stayed on its runtime.
     pub left: Option<FileSummary>,
-    /// The latest transfer that was started to fetch them.
+    /// The latest transfer that was started to download the job's results.
     pub transfer_run_id: Option<RunId>,
     /// How many patterns of `artifacts` matched nothing that the program wrote.
     pub unmatched_patterns: usize,
@@ -201,12 +202,12 @@ pub struct Outcome {
     pub exit_code: Option<i32>,
 }
 
-/// The files in which a project says what it needs, and what was learnt in choosing them.
+/// The files that declare a project's dependencies, and the facts needed to install from them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Declaration {
     pub kind: DeclarationKind,
-    /// Paths from the top of the source.
+    /// The paths of the dependency files, relative to the source folder.
     pub files: Vec<String>,
     /// The one of `files` that is a script with a PEP 723 block.
     pub script: Option<String>,
@@ -234,11 +235,11 @@ pub struct Installed {
     pub python: String,
     /// Whether an earlier job had installed the packages. Unset if there were none to install.
     pub reused: Option<bool>,
-    /// The project's own `.venv` was taken in place of what it declares.
+    /// The project's existing `.venv` was used instead of installing its declared dependencies.
     pub uses_venv: bool,
 }
 
-/// The source's repository when the job was submitted.
+/// The git state of a job's source folder when the job was submitted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GitState {
     pub commit: String,
@@ -250,15 +251,16 @@ pub struct GitState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataFolder {
-    /// Where it appears, from the job's folder.
+    /// The folder's path on the runtime, relative to the job's working directory.
     pub path: String,
     pub local: PathBuf,
 }
 
 impl Job {
-    /// Whether the runtime's disk holds no file that the program wrote and that is not at home.
+    /// Whether every file that the job's program wrote has been saved on this machine.
     pub fn has_all_home(&self) -> bool {
-        // The run of a last attempt whose set-up failed is that set-up's, not the program's.
+        // Ignore a last attempt whose set-up failed: its `run_id` is that of the set-up command,
+        // and the program never ran.
         let cause = self.outcome.as_ref().and_then(|outcome| outcome.cause.as_ref());
         let failed_setups = usize::from(cause == Some(&crate::Cause::SetupFailed));
         let attempts = &self.attempts[..self.attempts.len().saturating_sub(failed_setups)];
@@ -267,12 +269,13 @@ impl Job {
             || (*fetched && *delivered && left.is_none())
     }
 
-    /// The attempt that may hold a runtime.
+    /// The current attempt, unless the job is queued or has ended.
     pub fn attempt(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|_| self.holds_slot())
     }
 
-    /// How much of the running program's work the loss of its runtime would undo.
+    /// The running time since the last checkpoint or the launch, which losing the runtime would
+    /// undo.
     pub fn work_at_risk(&self, now: Timestamp) -> Option<Duration> {
         let attempt = self.attempt().filter(|_| self.stage == Stage::Running)?;
         let saved_at = self.checkpoint.as_ref().map(|it| it.saved_at.unwrap_or(it.taken_at));

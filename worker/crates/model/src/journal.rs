@@ -1,4 +1,4 @@
-//! The files of a run's journal, and a position in them.
+//! The three append-only files that record a run's output (its journal), and a position in them.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,16 +6,16 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum JournalFile {
-    /// Rich messages, which events point into.
+    /// Rich output messages, such as images, which entries in the `events` file point to.
     Data,
-    /// JSON lines that say what each stretch of the text is.
+    /// JSON lines that say what kind of output each range of the `text` file is.
     Events,
     /// All that the run printed, in order.
     Text,
 }
 
 impl JournalFile {
-    /// The order to copy in: each file is explained by those before it.
+    /// All journal files, in the order to copy them: each can be read only with those before it.
     pub const ALL: [Self; 3] = [Self::Data, Self::Events, Self::Text];
 
     pub fn name(self) -> &'static str {
@@ -27,7 +27,7 @@ impl JournalFile {
     }
 }
 
-/// A length or an offset for each file.
+/// A length or an offset for each of the three files that record a run's output.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cursor {
     pub data: u64,

@@ -54,7 +54,7 @@ impl Lease {
         Ok(lease)
     }
 
-    /// Fails if the caller's lease has expired. One that was issued for this call never fails it.
+    /// Fails if a lease passed in by the caller has expired. A newly issued lease always passes.
     pub fn check_expiry(&self) -> Result<()> {
         if !self.is_new && self.expires_at <= time::now() {
             return Err(Error::new(Code::LeaseExpired, "the lease is over an hour old"));

@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-/// The first release wrote these keys in this order, with null for one that is unset. A stored
-/// job's digest covers that text, so it must stay. A new provider is not added here.
+/// The providers whose keys are always serialized, in this order and as null if unset, as the first
+/// release did. Stored job hashes cover that JSON, so do not change or add to this list.
 const ALWAYS_WRITTEN: [&str; 2] = ["slurm", "jupyter"];
 
 /// Each provider's options as JSON, under the provider's name.
@@ -29,7 +29,7 @@ impl Options {
     /// A provider's options, or their default if it was given none.
     pub fn get<T: DeserializeOwned + Default>(&self, provider: &str) -> Result<T> {
         let Some(stored) = self.0.get(provider) else { return Ok(T::default()) };
-        // The parser's own message could quote a token.
+        // Drop serde's error message, as it could quote a token.
         T::deserialize(stored)
             .map_err(|_| Error::internal(format!("the {provider} provider's options are damaged")))
     }

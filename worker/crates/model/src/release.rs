@@ -15,7 +15,7 @@ pub const LONGEST_RENTAL: Duration = Duration::from_secs(24 * 3600);
 /// How many folders and files a summary names.
 const NAMED: usize = 6;
 
-/// Which unsaved files a stop brings home.
+/// Which of the files that exist only on a runtime are downloaded when its session is stopped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Keep {
@@ -27,11 +27,11 @@ pub enum Keep {
     Matching(Vec<String>),
     /// Saves as many files as the owner's size limit allows, as no caller is there to choose.
     WhatFits,
-    /// The files have been dealt with, or there can be none, so the stop does not look.
+    /// The files have already been handled, or there can be none, so the stop does not list any.
     NoneLeft,
 }
 
-/// What made a stop begin.
+/// What caused a session to be stopped.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
@@ -42,18 +42,19 @@ pub enum Trigger {
     Request,
 }
 
-/// A stop that could not bring everything home, and that is tried again unless someone acts.
+/// The time for which a runtime is kept because stopping it could not save all its files. The stop
+/// is tried again unless a caller acts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hold {
     pub trigger: Trigger,
     pub until: Timestamp,
-    /// The try at `until` releases the runtime, whatever it has to leave behind.
+    /// The retry at `until` releases the runtime, even if files are still unsaved.
     pub is_last: bool,
     /// When to retry before `until`. Set if the cause may go away by itself.
     pub retry_at: Option<Timestamp>,
 }
 
-/// What a session's stops have done about its files and variables.
+/// Which of a session's files were saved or lost in stopping it, and which kernels were alive.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Rescue {
@@ -61,11 +62,11 @@ pub struct Rescue {
     /// How many of the saved bytes were saved before any stop, in case the provider reclaimed the
     /// runtime.
     pub bytes_ahead: u64,
-    /// The unsaved files that are still on the runtime, or that went with it.
+    /// The unsaved files that are still on the runtime, or that were destroyed with it.
     pub left: Option<FileSummary>,
-    /// The kernels that were alive.
+    /// The kernels that were alive at the stop, and whose variables a release destroys.
     pub kernels: Vec<String>,
-    /// Why a release went ahead though something was not home.
+    /// Why the runtime was released although some files or logs had not been downloaded.
     pub problem: Option<String>,
 }
 
@@ -76,7 +77,7 @@ pub struct Saved {
     pub local_folder: PathBuf,
 }
 
-/// Any number of files, described in a few lines.
+/// A short summary of a list of files: the totals, and the largest folders and files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct FileSummary {
     pub files: u64,
@@ -125,7 +126,7 @@ impl FileSummary {
     }
 }
 
-/// When a runtime ends if nobody acts.
+/// When and why we will release a runtime if nobody acts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Expiry {
     pub at: Timestamp,
@@ -138,7 +139,7 @@ impl Session {
         !self.ownership.is_borrowed() && self.runtime().is_some_and(|it| !it.traits.keeps_root)
     }
 
-    /// Whether the stop that is under way would destroy files that work may have written.
+    /// Whether stopping this session would destroy files that the user's work may have written.
     pub fn has_files_at_stake(&self) -> bool {
         self.loses_disk()
             && !self.ownership.outlives_session()
@@ -160,13 +161,13 @@ impl Session {
         [self.spec.idle_limit, self.idle_limit_after_stop].into_iter().flatten().min()
     }
 
-    /// Whether running work postpones the runtime's expiry. It does not after a held stop that
-    /// nobody has answered, since the caller had asked to end that work.
+    /// Whether running work postpones the runtime's expiry. It does not once a stop for a caller or
+    /// for `max_hours` has been postponed (held), as that stop was meant to end the work.
     pub fn waits_for_work(&self) -> bool {
         self.hold().is_none_or(|hold| hold.trigger == Trigger::Idle)
     }
 
-    /// The first of our limits that the runtime will reach.
+    /// When the runtime first reaches its idle limit, `max_hours`, or the end of a postponed stop.
     pub fn expiry(&self, is_working: bool) -> Option<Expiry> {
         if self.is_gone() || self.phase() == Phase::Ended {
             return None;
@@ -185,7 +186,7 @@ impl Session {
         soonest.into_iter().chain(deadline).min_by_key(|expiry| expiry.at)
     }
 
-    /// As [`Self::expiry`], but with the time of the next try at a stop that is held.
+    /// Like [`Self::expiry`], but earlier if a postponed (held) stop is to be retried before then.
     pub fn next_stop(&self, is_working: bool) -> Option<Expiry> {
         let expiry = self.expiry(is_working)?;
         let hold = self.hold().filter(|hold| hold.until == expiry.at);

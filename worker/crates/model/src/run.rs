@@ -22,22 +22,22 @@ pub struct Run {
     pub kind: RunKind,
     /// The name of its session or, for a job, of its attempts' sessions.
     pub session: String,
-    /// The folder that the server ran in.
+    /// The working directory of the MCP server that created the run.
     pub project: String,
     pub hardware: String,
     /// Cleared if the run is proven never to have started, so that the id can be used again.
     pub request_id: Option<String>,
-    /// A hash of the work, to tell a repeat from a reused `request_id`.
+    /// A hash of the request, to tell a true repeat from different work with the same `request_id`.
     pub digest: String,
     pub label: Option<String>,
     pub created_at: Timestamp,
     pub state: State,
-    /// Set once the run has ended, and no more of its output will be copied home.
+    /// Set once the run has ended, and no more of its output will be copied to this machine.
     pub completion: Option<Completion>,
 }
 
-/// A keeper on a runtime carries out the kinds that have an [`Execution`]. A worker carries out
-/// jobs and transfers, so for those the stored record is authoritative.
+/// The kinds of run. Those with an [`Execution`] run on a runtime, which reports their state. Jobs
+/// and transfers are driven from this machine, so their stored record is authoritative.
 #[derive(Clone, Debug)]
 pub enum RunKind {
     Cell {
@@ -54,7 +54,7 @@ pub enum RunKind {
     Process {
         execution: Execution,
         command: Command,
-        /// Where the last read of each stream ended.
+        /// The offsets up to which a caller has read stdout and stderr.
         read_to: Streams<Option<u64>>,
     },
     Job {
@@ -63,7 +63,7 @@ pub enum RunKind {
     },
     Transfer {
         transfer: Box<Transfer>,
-        /// For an export, the run whose result it brings home.
+        /// For an export, the run whose result it downloads.
         parent: Option<RunId>,
     },
     /// A kind that a newer worker added, or a placeholder for an unreadable record.
@@ -77,13 +77,13 @@ pub enum RunKind {
 #[derive(Clone, Debug)]
 pub struct Execution {
     pub session_id: SessionId,
-    /// The job whose attempt or set-up step this is. Such a run is left out of lists.
+    /// The job that this run is an attempt or set-up step of. Such runs are hidden from run lists.
     pub job: Option<RunId>,
     pub units_per_hour: Option<f64>,
     pub output_limit: u64,
     /// When the runtime last reported on the run. Unset until it has confirmed the run.
     pub observed_at: Option<Timestamp>,
-    /// Why the work was turned away before it could start.
+    /// The error with which the run was rejected before it could start.
     pub refusal: Option<Error>,
     /// The link that a person must open before a cell can have their credentials.
     pub consent_url: Option<String>,
@@ -100,7 +100,7 @@ pub struct Command {
 /// What became of a complete run's output.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Completion {
-    /// The runtime went before the last of the output had been copied.
+    /// The runtime was lost or released before the last of the output had been copied.
     pub output_cut: bool,
     /// When the output was pruned because of its age or to free space.
     pub pruned_at: Option<Timestamp>,
@@ -268,7 +268,7 @@ impl Run {
     pub fn cells(&self) -> usize {
         match &self.kind {
             RunKind::Cell { .. } => 1,
-            // The set-up and the loop's body.
+            // A chunked run has two cells: the set-up and the loop's body.
             RunKind::Chunked { .. } => 2,
             RunKind::Notebook { notebook, .. } => notebook.indexes.len(),
             _ => 0,
@@ -300,7 +300,7 @@ impl Run {
         self.completion?.pruned_at
     }
 
-    /// Records that the run has ended and that all of its output is home.
+    /// Records that the run has ended and that all of its output has been copied to this machine.
     pub fn mark_complete(&mut self) {
         self.completion.get_or_insert_default();
     }

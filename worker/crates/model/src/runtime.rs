@@ -15,7 +15,7 @@ pub struct AllocationRequest {
     pub hardware: Hardware,
     /// An absolute local folder to serve as `/content`.
     pub root: Option<PathBuf>,
-    /// The folder that the server ran in.
+    /// The working directory of the MCP server that asked for the runtime.
     #[serde(default)]
     pub project: PathBuf,
     #[serde(default)]
@@ -35,12 +35,12 @@ pub struct Loss {
 pub struct Runtime {
     /// The provider's name for the runtime, unique among that provider's runtimes.
     pub endpoint: String,
-    /// What was delivered, which may differ from what was asked for.
+    /// The hardware that the provider gave, which may differ from what was asked for.
     pub hardware: Hardware,
     pub server: Server,
-    /// When the server's token lapses; `list` gives a new one.
+    /// When the Jupyter server's token expires. Listing the provider's runtimes gives a new token.
     pub token_expires_at: Option<Timestamp>,
-    /// The runtime's root, unless `COLAB_MCP_ROOT` is set in its kernels.
+    /// The real folder behind `/content`, unless `COLAB_MCP_ROOT` is set in the runtime's kernels.
     pub root: Option<String>,
     #[serde(default)]
     pub traits: Traits,
@@ -54,10 +54,10 @@ pub struct Traits {
     pub ends_at: Option<Timestamp>,
     /// The server's `/files` route serves the whole disk.
     pub serves_files: bool,
-    /// The root folder outlives the allocation.
+    /// The runtime's root folder is on a persistent disk, so its files survive a release.
     pub keeps_root: bool,
-    /// Someone else started the server. A provider sets this, and the session then has
-    /// [`crate::Ownership::Borrowed`], which is what other code asks.
+    /// Someone else started the Jupyter server. Providers set this; other code should check for the
+    /// resulting [`crate::Ownership::Borrowed`] instead.
     pub borrowed: bool,
     /// The server's URL came only from a tool argument and not from the user's settings, so the
     /// server is never sent secrets.

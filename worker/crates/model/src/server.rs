@@ -1,4 +1,4 @@
-//! Where a Jupyter server is, and how to get in.
+//! A Jupyter server's address and credentials.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use base::Secret;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-/// How a server wants its token.
+/// How the token must be sent to a Jupyter server.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Access {
@@ -32,7 +32,7 @@ impl Access {
 pub struct Server {
     pub url: Url,
     pub access: Access,
-    /// The kind of kernel to start. Unset, the server's default.
+    /// The kernelspec to start kernels from. If unset, the server's default is used.
     #[serde(default)]
     pub kernelspec: Option<String>,
     /// The server speaks plain HTTP on our own network, so no proxy must be used.

@@ -20,7 +20,7 @@ pub use state::{HeldStop, Phase, SessionState, Stop};
 use self::row::SessionRow;
 use crate::{Owner, Rescue, RunId, SessionId};
 
-/// Ended sessions stay in the store.
+/// A named runtime, from the request for it to its release. Ended sessions stay in the store.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "SessionRow", into = "SessionRow")]
 pub struct Session {
@@ -29,20 +29,22 @@ pub struct Session {
     pub provider: String,
     /// The account under which the provider lists the runtime.
     pub account: Owner,
-    /// The folder that the server ran in.
+    /// The working directory of the MCP server that started the session.
     pub project: String,
     pub spec: SessionSpec,
     /// The job that this session is an attempt of. Only that job starts and stops it.
     pub job: Option<RunId>,
     pub ownership: Ownership,
     pub state: SessionState,
-    /// What a start or a stop is doing now, for whoever waits.
+    /// The current step of starting or stopping the session, shown to waiting callers.
     pub step: String,
     pub start: Start,
     pub created_at: Timestamp,
-    /// When the session was last used. Kept current only if it has an idle limit or a hold.
+    /// When the session was last used. Kept current only if it has an idle limit or a postponed
+    /// stop.
     pub used_at: Timestamp,
-    /// Set once a caller has gone on using a runtime whose stop was held.
+    /// The idle limit that applies if a caller's stop was postponed (held) and the runtime was then
+    /// used again.
     pub idle_limit_after_stop: Option<Duration>,
     /// The save directory of the process that started the session or last asked to stop it. It is
     /// stored because the process that does the saving may run in another project.
@@ -51,13 +53,14 @@ pub struct Session {
     pub keepalive: KeepAliveHealth,
 }
 
-/// How the session's start has gone. It is still of interest after the session has ended.
+/// The history of starting a session. It is kept after the session has ended.
 #[derive(Clone, Debug, Default)]
 pub struct Start {
     /// The provider's refusals so far, in the order of `spec.hardware`.
     pub refusals: Vec<Refusal>,
     pub ready_at: Option<Timestamp>,
-    /// A caller has been told how the start ended, so a repeat is a new request.
+    /// A caller has been told whether the session started, so the same request again is a new
+    /// start.
     pub is_reported: bool,
 }
 
@@ -72,7 +75,7 @@ pub struct KeepAliveHealth {
     pub tried_at: Option<Timestamp>,
     pub succeeded_at: Option<Timestamp>,
     pub error: Option<String>,
-    /// Failures in a row.
+    /// How many consecutive keep-alive pings have failed.
     pub failures: u32,
     /// The time between pings, for the process that sent the last one.
     #[serde(default)]
@@ -114,7 +117,7 @@ impl Session {
     }
 }
 
-/// The session, if there is any point in trying to reach its runtime.
+/// Returns the session, or an error if it has ended or its runtime is gone or replaced.
 pub fn usable(session: Session) -> Result<Session> {
     let name = &session.name;
     let error = if session.phase() == Phase::Ended {

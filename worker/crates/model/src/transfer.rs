@@ -8,7 +8,7 @@ use crate::{Export, Keep, Phase, RunId, Session, SessionId};
 
 /// What a transfer is to move, and how far it has got.
 ///
-/// It is made of *passes*. Each compares both sides and moves what differs.
+/// A transfer makes one or more *passes*. Each compares both sides and copies what differs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Transfer {
     /// The session whose runtime is the other side.
@@ -16,25 +16,26 @@ pub struct Transfer {
     pub is_push: bool,
     pub local_path: String,
     pub remote_path: String,
-    /// The request as the sync engine takes it or, for a rescue, its plan.
+    /// The sync engine's request or, for a rescue of unsaved files, its `RescuePlan`.
     pub request: Value,
     pub route: Route,
     /// The lease that the latest caller passed, if any.
     pub lease_token: Option<String>,
-    /// How many later calls have joined it. A call that joins during a pass asks for one more.
+    /// How many repeated calls have joined the transfer. A call that joins while files are being
+    /// copied causes one more compare-and-copy pass.
     pub repeats: u32,
     /// An earlier run of the same request whose result no caller received. Its files are
     /// reported together with this one's.
     pub continues: Option<RunId>,
-    /// The passes that have finished, with those of the run that it continues.
+    /// How many compare-and-copy passes have finished, including those of the run in `continues`.
     pub passes: u32,
     pub progress: TransferProgress,
     pub totals: Option<TransferTotals>,
-    /// Why its last pass failed, or why it was given up.
+    /// Why the transfer's last try failed, or why it was given up.
     pub error: Option<Error>,
-    /// Set if it brings home a result of another run.
+    /// Set if the transfer downloads a result of another run.
     pub export: Option<Export>,
-    /// Set if we started it ourselves, to save files before their runtime goes.
+    /// Set if we started the transfer ourselves, to save files before their runtime is released.
     #[serde(default)]
     pub purpose: Option<Purpose>,
 }
@@ -43,13 +44,13 @@ pub struct Transfer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
-    /// A stop is to keep these files.
+    /// The session is being stopped, and these are the files to save first.
     Stop(Keep),
-    /// The provider may take the runtime without notice.
+    /// A precaution while the session runs, as the provider may reclaim the runtime without notice.
     EarlySave,
-    /// This job names the files in `artifacts`.
+    /// The files match this job's `artifacts`.
     JobArtifacts(RunId),
-    /// This job wrote the files, and they have not come home as its artifacts.
+    /// This job wrote the files, and they were not already downloaded as its `artifacts`.
     JobResults(RunId),
 }
 
@@ -70,9 +71,9 @@ impl Purpose {
         }
     }
 
-    /// Whether the session's state still calls for the transfer. A stop takes over from an early
-    /// save, and from its own rescue once a caller has chosen other files. It waits for a job's
-    /// files unless it is forced.
+    /// Whether the session's state still calls for the transfer. An early save ends when a stop
+    /// begins. A stop's download ends if a caller chooses other files. A job's download ends only
+    /// if the stop is forced.
     pub fn applies_to(&self, session: &Session) -> bool {
         match self {
             Self::Stop(keep) => {
@@ -109,7 +110,8 @@ impl Transfer {
         }
     }
 
-    /// Whether it pulls the unsaved files that a plan chooses, instead of one file or folder.
+    /// Whether the transfer is a rescue: a download of the unsaved files that a plan selects,
+    /// rather than of one file or folder.
     pub fn is_rescue(&self) -> bool {
         !matches!(self.purpose, None | Some(Purpose::JobArtifacts(_)))
     }
@@ -127,7 +129,7 @@ impl Transfer {
     }
 }
 
-/// How a transfer's content travels.
+/// How a transfer's file content is sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Route {
@@ -139,11 +141,11 @@ pub enum Route {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TransferProgress {
-    /// Set once there is something to move.
+    /// The sync engine's id for the copy. Set once there is something to copy.
     pub transfer_id: Option<String>,
     pub staged_bytes: u64,
     pub total_bytes: u64,
-    /// Whether it went on from what an interrupted pass had staged.
+    /// Whether the transfer resumed from the partial files of an interrupted try.
     pub resumed: bool,
     pub frames: u64,
 }
@@ -155,6 +157,6 @@ pub struct TransferTotals {
     pub compression: String,
     pub files_transferred: usize,
     pub files_skipped: usize,
-    /// Conflicts, links that lead outside, and special files.
+    /// How many paths were not copied: conflicts, links that lead outside, and special files.
     pub left_out_count: usize,
 }

@@ -10,15 +10,17 @@ use store::Durability;
 
 use crate::Sessions;
 
-/// How long a request that got no answer may still produce a runtime.
+/// How long after an unanswered allocation request the provider may still create the runtime.
 pub const UNANSWERED_FOR: Duration = Duration::from_secs(600);
-/// A request with no answer is repeated under the same key at once, and then after these pauses.
+/// An unanswered allocation request is repeated with the same idempotency key: once immediately,
+/// and then after these pauses.
 const ASK_AGAIN: Backoff =
     Backoff::new(Duration::from_millis(1500), Duration::from_secs(25)).growing_by(4.0);
 
 impl Sessions {
     /// Takes the session from `Allocating` to `Connecting`, trying each kind of hardware in its
-    /// spec in turn. Dropping the future leaves an intent, which [`Sessions::resolve_intent`] follows up.
+    /// spec in turn. Dropping the future leaves the request stored as an [`Intent`], which
+    /// [`Sessions::resolve_intent`] follows up.
     pub async fn allocate(&self, mut session: Session) -> Result<()> {
         let provider = self.provider(&session.provider)?;
         if let Some(endpoint) = &session.spec.attach {
@@ -51,8 +53,8 @@ impl Sessions {
         }
     }
 
-    /// Whether the session's request stands in its provider's queue, so that
-    /// [`Sessions::allocate`] would only wait for it and start no new bill.
+    /// Whether the session's request is waiting in its provider's queue, so that
+    /// [`Sessions::allocate`] would only wait for it and not request another runtime.
     pub async fn is_queued(&self, session: &Session) -> Result<bool> {
         let hardware = session.spec.hardware.get(session.start.refusals.len());
         let intents = self.store.read(|tables| tables.intents())?;
@@ -62,7 +64,7 @@ impl Sessions {
         let Some(queue) = provider.queue() else { return Ok(false) };
         match intents.iter().find(is_current) {
             Some(intent) if queue.has_request(&intent.key).await? => Ok(true),
-            // An error, so that the caller pauses before it asks the provider again.
+            // Return an error, not `false`, so that the caller pauses before it asks again.
             Some(_) => Err(Error::new(Code::AllocationUnknown, "the request is not in the queue")),
             None => Ok(false),
         }
@@ -90,7 +92,7 @@ impl Sessions {
         };
         let mut pauses = std::iter::once(Duration::ZERO).chain(ASK_AGAIN.pauses(3));
         loop {
-            // Under another account the key would make a second runtime.
+            // Recheck the account: under another one, the same key would create a second runtime.
             self.check_owner(&session.provider, &session.account).await?;
             let intent = self.intend(session, hardware)?;
             let found = match provider.allocate(&intent.key, &intent.request, &report).await {
@@ -123,8 +125,9 @@ impl Sessions {
         }
     }
 
-    /// Records that the provider is about to be asked, under the key of any
-    /// earlier ask for the same hardware.
+    /// Stores an intent: the record that the provider is about to be asked for a runtime. It reuses
+    /// the idempotency key of this session's earlier request for the same hardware, if there is
+    /// one.
     fn intend(&self, session: &Session, hardware: &Hardware) -> Result<Intent> {
         self.store.write(Durability::Synced, |tables| {
             tables.update(&session.id, |session: &mut Session| {
@@ -196,14 +199,14 @@ impl Sessions {
         })
     }
 
-    /// Looks for the runtime of a request whose answer never came, and never
-    /// asks for one. If its session still wants it, it gets it; otherwise it is
-    /// released. The caller holds the session's lifecycle lock.
+    /// Checks whether an unanswered allocation request created a runtime, without requesting one. A
+    /// runtime that is found goes to its session if that still needs it, and is otherwise released.
+    /// The caller holds the session's lifecycle lock.
     pub async fn resolve_intent(&self, key: &str) -> Result<()> {
         let Some(intent) = self.store.read(|tables| tables.get::<Intent>(key))? else {
             return Ok(());
         };
-        // Expiry is checked before the lookup, so that the last lookup comes after the ten minutes.
+        // Check expiry before the lookup, so that the last lookup comes after `UNANSWERED_FOR`.
         let expired = time::since(intent.asked_at) > UNANSWERED_FOR;
         self.check_owner(&intent.provider, &intent.owner).await?;
         let provider = self.provider(&intent.provider)?;

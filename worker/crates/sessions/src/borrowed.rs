@@ -48,7 +48,8 @@ impl Sessions {
         })
     }
 
-    /// Whether the options say where a server is, so that a start with them may move a session.
+    /// Whether `options` include a server address, so that starting an existing session with them
+    /// may change its address.
     pub fn gives_address(&self, provider: &str, options: &Options) -> Result<bool> {
         Ok(options.has(provider) && self.provider(provider)?.addresses().is_some())
     }
@@ -63,7 +64,8 @@ impl Sessions {
         }
     }
 
-    /// Fails if the session's borrowed server is unreachable, as our work there could not be ended.
+    /// Fails if stopping the session could not end its work cleanly: a run's record is unreadable,
+    /// or its Jupyter server was started by someone else and is unreachable.
     pub async fn check_can_leave(&self, id: &SessionId) -> Result<()> {
         self.check_runs_are_readable(id)?;
         let session = self.get(id)?;

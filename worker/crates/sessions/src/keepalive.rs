@@ -1,4 +1,4 @@
-//! One round of telling a provider that a runtime is still wanted.
+//! Keep-alive: tells a provider that a runtime is still in use.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,11 +12,11 @@ use crate::Sessions;
 
 /// The ping interval to assume until a ping has recorded the real one.
 const USUAL_INTERVAL: Duration = Duration::from_secs(60);
-/// A ping is recorded only once it has been answered, or has timed out.
+/// Slack for a ping in flight, as a ping is recorded only once it is answered or times out.
 const LONGEST_PING: Duration = Duration::from_secs(60);
 
 impl Sessions {
-    /// Pings, records how that went, and returns the session as it then is.
+    /// Sends one keep-alive ping, records the result, and returns the updated session.
     pub async fn ping(&self, session: &Session) -> Result<Session> {
         let Some(endpoint) = session.endpoint() else { return Ok(session.clone()) };
         let tried_at = time::now();
@@ -54,7 +54,7 @@ impl Sessions {
     }
 }
 
-/// Whether no process has tried a ping for so long that none can be looking after the runtime.
+/// Whether the last keep-alive ping was tried so long ago that no process can still be sending any.
 pub fn is_ping_overdue(session: &Session) -> bool {
     let health = &session.keepalive;
     let Some(last) = health.tried_at.or(session.allocation().and_then(|it| it.allocated_at)) else {

@@ -10,7 +10,7 @@ use model::{Lease, Session};
 
 use crate::Sessions;
 
-/// How long a GPU's command-line tool may take to fail.
+/// The timeout for inspecting the machine, as a GPU tool such as `nvidia-smi` can be slow to fail.
 const SLOW_TOOLS: Duration = Duration::from_secs(10);
 
 impl Sessions {

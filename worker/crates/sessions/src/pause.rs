@@ -1,4 +1,4 @@
-//! A pause is a stop, with a record of what to ask for again.
+//! Pausing a session: it is stopped, and a record of how to start it again is stored.
 
 use std::path::PathBuf;
 
@@ -27,7 +27,8 @@ impl Sessions {
             };
             if let Some(last) = tables.get::<Pause>(&pause.name)? {
                 if last.session_id == session.id && session.phase() > Phase::Ready {
-                    // A session that has ended no longer knows its runs or its token.
+                    // Keep the earlier pause's data, as a stopped session has lost its open runs
+                    // and token.
                     pause = Pause { notebook_path: pause.notebook_path, ..last.clone() };
                 }
                 tables.delete(&last)?;
@@ -36,7 +37,8 @@ impl Sessions {
         })
     }
 
-    /// Lists the pauses, each with the session that it stopped. Omits a pause whose stop was held.
+    /// Lists the pauses, each with the session that it stopped. Omits a pause whose session is
+    /// still live because its stop was postponed.
     pub fn pauses(&self) -> Result<Vec<(Pause, Session)>> {
         let mut pauses = Vec::new();
         for mut pause in self.store.read(|tables| tables.pauses())? {
@@ -78,7 +80,8 @@ impl Sessions {
         Ok(!pause.is_over)
     }
 
-    /// Changes or removes the record, unless it has gone or a later pause has its place.
+    /// Replaces the stored pause with `new`, or deletes it if `new` is `None`. Does nothing if it
+    /// was already deleted, or replaced by the pause of a later session.
     pub fn replace_pause(&self, pause: &Pause, new: Option<&Pause>) -> Result<()> {
         self.store.write(Durability::Synced, |tables| {
             let stored = tables.get::<Pause>(&pause.name)?;

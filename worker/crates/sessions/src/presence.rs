@@ -1,4 +1,5 @@
-//! Whether a runtime still exists. Only its owner's listing can say that it does not.
+//! Checks whether a runtime still exists. Only the provider's list of the owning account's runtimes
+//! can prove that it is gone.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use store::Durability;
 use crate::Sessions;
 
 const ASK_WITHIN: Duration = Duration::from_secs(15);
-/// How long a listing may lag behind a new runtime.
+/// How long a new runtime may take to appear in its provider's list.
 const LISTED_WITHIN: Duration = Duration::from_secs(10);
 
 impl Sessions {
@@ -61,7 +62,7 @@ impl Sessions {
         let Some(endpoint) = session.endpoint() else { return Ok(()) };
         let provider = self.provider(&session.provider)?;
         let Some(preemption) = provider.preemption() else { return Ok(()) };
-        // A provider that cannot be asked must not keep a result from its caller.
+        // If the provider does not answer, assume no revocation, so that the result is not blocked.
         let asked = tokio::time::timeout(ASK_WITHIN, preemption.is_revoking(endpoint)).await;
         if !matches!(asked, Ok(Ok(true))) {
             return Ok(());
@@ -79,7 +80,7 @@ impl Sessions {
     pub async fn can_act_for(&self, provider: &str, owner: &Owner) -> bool {
         match self.check_owner(provider, owner).await {
             Ok(()) => true,
-            // No other process would do better without a network.
+            // If the provider is unreachable, go on, as no other process would do better.
             Err(error) => providers::was_not_reached(&error),
         }
     }
@@ -92,7 +93,7 @@ impl Presence for Sessions {
     }
 }
 
-/// Whether the session's machine went with all that was on it, so that no repeat can help.
+/// Whether the error means that the session's machine and its files are gone, so no retry can help.
 pub fn runtime_is_gone(error: &Error) -> bool {
     matches!(error.code(), Code::AssignmentGone | Code::RuntimeReplaced)
 }

@@ -25,8 +25,9 @@ impl Sessions {
         });
         let sessions = compared.collect();
 
-        // A runtime is listed before its start has recorded it. An intent becomes
-        // a session's runtime in one step, so reading in this order misses neither.
+        // The provider lists a new runtime before its session records it. A stored request (intent)
+        // becomes a session's runtime atomically, so reading intents before sessions misses
+        // neither.
         let intents = self.store.read(|tables| tables.intents())?;
         let mut orphans = listing.runtimes;
         for record in self.unreadable()? {

@@ -9,7 +9,7 @@ use model::{Owner, Ownership, Phase, Session, SessionId};
 use crate::Sessions;
 use crate::presence::same_owner;
 
-/// The pauses between looks at the listing, which may lag behind a release.
+/// The pauses between checks that a released runtime has left the provider's list, which may lag.
 const CONFIRM: Backoff =
     Backoff::new(Duration::from_millis(350), Duration::from_secs(6)).growing_by(3.0);
 
@@ -17,7 +17,8 @@ impl Sessions {
     /// Releases the runtime of a session that is `Stopping`, and returns
     /// whether it was still there. The caller holds the lifecycle lock.
     pub async fn release(self: &Arc<Self>, id: &SessionId) -> Result<bool> {
-        // A start that was cut short may have left a runtime that only its key can find.
+        // An interrupted allocation may have created a runtime that only the request's key can
+        // find.
         let mut was_queued = false;
         let intents = self.store.read(|tables| tables.intents())?;
         for intent in intents.iter().filter(|intent| intent.session_id == *id) {
@@ -38,8 +39,8 @@ impl Sessions {
         Ok(was_active.map_err(|error| held(&session, &error))? || was_queued)
     }
 
-    /// Passes on the outcome of storing a stop. If that failed because the store is locked or its
-    /// disk is full, a forced stop still releases the runtime.
+    /// Returns `stored`, the result of recording a stop. If the store was locked or its disk was
+    /// full, a forced stop still releases the runtime, and the error says so.
     pub async fn release_if_unrecorded<T>(
         &self,
         stored: Result<T>,
@@ -52,7 +53,8 @@ impl Sessions {
             _ if failure.is_disk_full() => (Code::DiskFull, "Free some space and"),
             _ => return Err(failure),
         };
-        // We did not start a borrowed server's bill, and our record is the only way to reach it.
+        // Skip a server that someone else started: we pay nothing for it, and releasing it would
+        // delete our only record of how to reach it.
         let endpoint = session.endpoint().filter(|_| is_forced && !session.ownership.is_borrowed());
         let Some(endpoint) = endpoint else { return Err(failure) };
         let released = self.release_endpoint(&session.provider, &session.account, endpoint).await;
@@ -69,7 +71,7 @@ impl Sessions {
         if session.ownership.outlives_session() {
             self.agent(&session.id).hand_back().await;
         }
-        // Releasing a borrowed server only drops our record of it.
+        // A borrowed server does not return here, as releasing it only drops our record of it.
         if let Ownership::Attached { is_spared: true } = session.ownership {
             return Ok(!session.is_gone());
         }
@@ -79,7 +81,7 @@ impl Sessions {
         Ok(!session.is_gone())
     }
 
-    /// Succeeds only when the owner's listing no longer has the endpoint.
+    /// Releases a runtime. Succeeds only once the provider no longer lists it for `owner`.
     pub async fn release_endpoint(
         &self,
         provider: &str,
@@ -107,7 +109,7 @@ impl Sessions {
 
 fn held(session: &Session, cause: &Error) -> Error {
     let error = match cause.code() {
-        // These already say what to do, and calling again alone would not help.
+        // Pass sign-in errors on: their hints say what to do, and a plain retry would not help.
         Code::AccountMismatch | Code::NotSignedIn | Code::SignInRevoked => cause.clone(),
         code => {
             let message = format!("`{}` was not released: {}", session.name, cause.message());

@@ -55,7 +55,8 @@ impl Sessions {
         self.connections.keep_only(tracked);
     }
 
-    /// Connects to the sessions that are ready, and changes nothing stored.
+    /// Opens connections to the ready sessions ahead of the first call. Writes nothing to the
+    /// store.
     pub async fn connect_early(self: &Arc<Self>) {
         if !self.store.is_current() {
             return;
@@ -89,12 +90,14 @@ impl Sessions {
         self.store.read(|tables| tables.expired_sessions(&self.project, limit))
     }
 
-    /// The records that [`Self::tracked`] and the other lists of live work leave out.
+    /// The stored records that this version cannot parse, which [`Self::tracked`] and the other
+    /// lists therefore omit.
     pub fn unreadable(&self) -> Result<Vec<Unreadable>> {
         self.store.read(|tables| tables.unreadable())
     }
 
-    /// Fails if the session has work that a stop would end without knowing what it is.
+    /// Fails if one of the session's runs has an unreadable record, as stopping would end unknown
+    /// work.
     pub(crate) fn check_runs_are_readable(&self, id: &SessionId) -> Result<()> {
         let is_its_run = |it: &Unreadable| it.is_run() && it.record["session_id"] == **id;
         match self.unreadable()?.into_iter().find(is_its_run) {
@@ -145,13 +148,14 @@ impl Sessions {
             return Ok(());
         }
         match self.update(&session.id, Durability::Lazy, |it| it.mark_used(self.settings.hold)) {
-            // A read-only call can continue. Any other call fails on the lock at its next write.
+            // Ignore a locked store, so that read-only calls work. Others fail at their next write.
             Err(error) if error.code() == Code::StoreLocked => Ok(()),
             outcome => outcome.map(drop),
         }
     }
 
-    /// Only the holder of this lock may allocate or release for the session.
+    /// Tries to take the session's lifecycle lock. Only its holder may allocate or release a
+    /// runtime.
     pub fn try_lifecycle(&self, session_id: &SessionId) -> Result<Option<FileLock>> {
         FileLock::try_exclusive(&self.settings.lock_of(session_id, "lifecycle"))
     }

@@ -33,7 +33,7 @@ impl Transfers {
         Ok((reply.result.size, reply.content))
     }
 
-    /// Returns whether each stage existed.
+    /// Deletes transfers' staging paths on the runtime. Returns whether each one existed.
     pub async fn discard_stages(&self, session: &Session, paths: Vec<String>) -> Result<Vec<bool>> {
         Ok(self.sessions.agent(&session.id).call(&DiscardStages { paths }).await?.present)
     }

@@ -24,7 +24,7 @@ const RESULT_TTL: Duration = Duration::from_secs(600);
 /// One caller's handle on a transfer. Dropping it does not stop the transfer.
 pub struct Handle {
     pub run_id: RunId,
-    /// Updated only while this caller's own task drives the transfer.
+    /// The transfer's live progress. Updated only while this caller's own task drives the transfer.
     pub meter: Meter,
     own_result: Option<oneshot::Receiver<Result<Transferred>>>,
 }
@@ -55,7 +55,8 @@ impl Transfers {
         self.start_for(Purpose::JobArtifacts(job.clone()), session, transfer, None)
     }
 
-    /// Starts a transfer of our own, or joins the session's open one with the same purpose.
+    /// Starts a transfer that no caller asked for, or joins the session's open transfer with the
+    /// same `purpose`.
     pub(crate) fn start_for(
         self: &Arc<Self>,
         purpose: Purpose,
@@ -78,8 +79,8 @@ impl Transfers {
         }
     }
 
-    /// Two calls with the same `identity` ask for the same transfer. `survey` spares a rescue's
-    /// first pass from making its own.
+    /// Stores and starts the transfer, or joins the one with the same `identity`. `survey` is a
+    /// fresh list of the runtime's unsaved files, which saves a rescue from listing them again.
     pub(crate) fn start_or_join(
         self: &Arc<Self>,
         mut run: Run,
@@ -143,14 +144,14 @@ impl Transfers {
             .unwrap_or(own)
     }
 
-    /// The transfers that have not ended, oldest first, less exports.
+    /// The transfers that have not ended, oldest first, excluding exports.
     pub fn under_way(&self) -> Result<Vec<Run>> {
         let mut runs = self.store.read(|tables| tables.open_transfers())?;
         runs.retain(|run| run.as_export().is_none());
         Ok(runs)
     }
 
-    /// The rescue that the session's stop is waiting for, if any.
+    /// The open transfer that is saving the session's unsaved files for its stop, if any.
     pub fn rescue_for_stop(&self, session: &Session) -> Result<Option<Run>> {
         let Some(stop) = session.stop() else { return Ok(None) };
         self.open_for(&Purpose::Stop(stop.keep.clone()), session)
@@ -162,13 +163,13 @@ impl Transfers {
         Ok(open.into_iter().find(|run| run.transfer().is_some_and(has_purpose)))
     }
 
-    /// Whether a pass has finished, so that only later changes are left to move.
+    /// Whether the transfer has copied everything once, so that only later changes remain.
     pub fn has_finished_a_pass(&self, run_id: &RunId) -> Result<bool> {
         Ok(transfer_of(&self.runs.get(run_id)?)?.passes > 0)
     }
 
-    /// Call it when a run is shown. If it is a transfer that has ended, the next call with the
-    /// same request starts afresh.
+    /// Records that a caller has been shown this run. If it is an ended transfer, the next call
+    /// with the same request starts a new one.
     pub fn mark_returned(&self, run: &Run) -> Result<()> {
         if run.transfer().is_some() && run.is_complete() && run.request_id.is_some() {
             self.store.write(Durability::Lazy, |tables| release_request_id(tables, &run.id))?;
@@ -177,7 +178,7 @@ impl Transfers {
     }
 
     /// Records the transfer as cancelled, and waits until no process is moving its files. Its
-    /// stage stays, so the same request resumes it.
+    /// partial files are kept, so the same request resumes it.
     pub async fn cancel_transfer(&self, id: &RunId) -> Result<()> {
         let why = Error::new(Code::TransferCancelled, "the transfer was cancelled");
         self.store.write(Durability::Synced, |tables| {
@@ -200,13 +201,14 @@ impl Transfers {
     }
 }
 
-/// Returns the id of the run that answers the call, which is `new`'s if that was inserted.
+/// Inserts `new`, unless a transfer with the same request can be joined. Returns the id of the run
+/// to wait for.
 fn insert_or_join(tables: &Tables, new: &Run) -> Result<RunId> {
     let mut asked = transfer_of(new)?.clone();
     if let Some(earlier) = tables.run_by_request(new.request_id.as_deref().unwrap_or_default())? {
         let transfer = transfer_of(&earlier)?;
         let Some(ended_at) = earlier.state.ended_at() else {
-            // The next pass uses the latest caller's options.
+            // Join the open transfer. Its next compare-and-copy pass uses this caller's options.
             record::change(tables, &earlier.id, |transfer| {
                 transfer.repeats += 1;
                 transfer.lease_token = asked.lease_token;
@@ -216,10 +218,11 @@ fn insert_or_join(tables: &Tables, new: &Run) -> Result<RunId> {
             return Ok(earlier.id);
         };
         let is_recent = time::distance(time::from_millis(ended_at)) < RESULT_TTL;
-        // A release must not rest on an earlier result, as work may have written more since.
+        // Never reuse the result of saving files for a release, as more may have been written
+        // since.
         if is_recent && transfer.request == asked.request && asked.purpose.is_none() {
-            // Return the result as it is. If every repeat started another pass, a caller with a
-            // short timeout would never get one.
+            // Return the earlier result unchanged. If every repeat compared and copied again, a
+            // caller with a short timeout would never get a result.
             if last_pass_failed(transfer) || transfer.passes >= MOST_PASSES {
                 return Ok(earlier.id);
             }

@@ -36,7 +36,7 @@ impl Transfers {
         Ok(())
     }
 
-    /// One pass of an export that is a download.
+    /// Tries once to fetch the file of a `files.download()` call, under the first free local name.
     pub(crate) async fn download(
         &self,
         session: &Session,
@@ -79,7 +79,8 @@ impl Transfers {
         Err(Error::new(Code::DestinationExists, message))
     }
 
-    /// Cleans up after the run, if it is a download that has arrived. A failure here is harmless.
+    /// If `run` is a finished `files.download()`, deletes its temporary copy on the runtime.
+    /// Failures are harmless, and are ignored.
     pub(crate) async fn finish_download(&self, run: &Run) {
         let Some(done) = run.as_export().filter(|it| it.status == ExportStatus::Exported) else {
             return;
@@ -92,8 +93,8 @@ impl Transfers {
             let discard = DiscardStages { paths: vec![copy] };
             let _ = self.sessions.agent(&session.id).call(&discard).await;
         }
-        // Pull the original file too. If it is unchanged this moves nothing, but leaves a receipt,
-        // which keeps a stop from downloading it again.
+        // Pull the original file too. If it is unchanged this copies nothing, but records it as
+        // saved, so that stopping the session does not download it again.
         let (kind, local) = ((Direction::Pull, Mode::Export), Path::new(&done.transfer.local_path));
         if let Ok(request) = self.transfer_request(session, kind, local, path, Roots::anywhere()) {
             let _ = self.transfer(session, &request, &Meter::default()).await;
@@ -114,7 +115,7 @@ pub(crate) fn is_final(error: &Error) -> bool {
     )
 }
 
-/// `model.tar.gz`, then `model (1).tar.gz`, and so on.
+/// Adds a number to a file name: `model.tar.gz` for 0, then `model (1).tar.gz`, and so on.
 fn numbered(name: &str, number: usize) -> String {
     if number == 0 {
         return name.to_owned();

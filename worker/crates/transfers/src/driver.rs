@@ -1,8 +1,8 @@
-//! Carries a stored transfer to its end.
+//! Runs a stored transfer until it ends.
 //!
-//! The holder of the transfer's lock drives it. That is at first the process that stored it, and
-//! after a reload or a crash whichever takes the lock next. A pass starts from what is on both
-//! disks, so dropping one is as safe as a crash.
+//! The process that holds the transfer's lock drives it: at first the one that stored it, and after
+//! a reload or a crash whichever takes the lock next. Each *pass* compares both disks afresh and
+//! copies what differs, so it can safely be interrupted.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,14 +24,14 @@ use crate::{Transferred, Transfers};
 
 /// How often to see whether a transfer has been cancelled, or has lost its driver.
 pub(crate) const LOOK_EVERY: Duration = Duration::from_millis(400);
-/// Each repeat asks for one more pass. Without a limit, a folder that changes faster than it moves
-/// would keep a repeating caller waiting for ever.
+/// The most compare-and-copy passes in one transfer. Each repeated call adds a pass, so without a
+/// limit a fast-changing folder would keep a repeating caller waiting for ever.
 pub(crate) const MOST_PASSES: u32 = 5;
 
-/// Whoever started the driver in this process.
+/// The call in this process that started driving a transfer, and waits for its result.
 struct Caller {
     result: oneshot::Sender<Result<Transferred>>,
-    /// For a rescue, the survey that showed it to be needed.
+    /// For a rescue of unsaved files: the list of them that the caller has just fetched.
     survey: Option<Survey>,
 }
 
@@ -150,7 +150,8 @@ impl Transfers {
         Ok(())
     }
 
-    /// Returns once the transfer has been cancelled, is no longer needed, or has lost its session.
+    /// Stores the transfer's progress periodically. Returns once the transfer has been cancelled,
+    /// is no longer needed, or has lost its session.
     async fn store_progress_until_ended(&self, id: &RunId, meter: &Meter) -> Result<()> {
         loop {
             let run = self.runs.get(id)?;
@@ -169,7 +170,8 @@ impl Transfers {
             }
             let progress = progress_of(meter);
             if progress.transfer_id.is_some() && progress != transfer.progress {
-                // Progress is only for show, so a failure to store it must not end the pass.
+                // Progress is only for display, so a failure to store it must not stop the
+                // transfer.
                 let _ = self.store.write(Durability::Lazy, |tables| {
                     record::change(tables, id, |transfer| transfer.progress = progress)
                 });
@@ -184,7 +186,8 @@ impl Transfers {
         Ok(purpose.applies_to(session) && job.is_none_or(|job| !job.is_complete()))
     }
 
-    /// Makes passes until one has begun after the last repeat, and gives `caller` the result.
+    /// Compares and copies, again if a repeated call arrived meanwhile, and sends `caller` the
+    /// result.
     async fn make_passes(
         &self,
         id: &RunId,
@@ -204,7 +207,8 @@ impl Transfers {
                     tracing::warn!(run = %id, exception = %error, "cannot keep a transfer's report");
                 }
             };
-            // A report names every file, so it is written only if someone may have to read it.
+            // The report lists every file and can be large, so write it to disk only if a caller
+            // other than the one waiting here may need it.
             let is_awaited = caller.as_ref().is_some_and(|caller| !caller.result.is_closed());
             if run.request_id.is_some() && (!is_awaited || transfer.repeats > 0) {
                 save();
@@ -216,7 +220,8 @@ impl Transfers {
             };
             // Sync an export's record to disk, because the runtime may be released based on it.
             let is_export = transfer.export.is_some();
-            // If a power cut undid this write, the transfer would run again, over later edits.
+            // If a power cut undid this write, a transfer that overwrites or deletes would run
+            // again, and destroy later edits.
             let must_last = is_export || transfer.may_destroy_files();
             let durability = if must_last { Durability::Synced } else { Durability::Lazy };
             let is_last_pass = self.store.write(durability, |tables| {
@@ -253,13 +258,14 @@ impl Transfers {
                 return Ok(());
             }
             if is_awaited && transfer.repeats == 0 {
-                // The first repeat came during this pass, and the next pass adds to its report.
+                // The report was not saved above, but the next pass must merge with it, so save it
+                // now.
                 save();
             }
         }
     }
 
-    /// Makes one pass. The result includes what earlier passes moved.
+    /// Compares both sides once and copies what differs. The result includes earlier passes' files.
     async fn make_pass(
         &self,
         run: &Run,

@@ -1,4 +1,4 @@
-//! The rules for exports: transfers that bring another run's results home, even with no client
+//! The rules for exports: transfers that download another run's results, even with no client
 //! attached. An export may wait for that run, be retried, and delay its runtime's release.
 
 use std::sync::Arc;
@@ -31,7 +31,8 @@ pub fn export_rule(
 }
 
 impl Transfers {
-    /// Exports a result of a process that has ended, or joins an earlier call for the same place.
+    /// Exports a result of a process that has ended, or joins an earlier export with the same
+    /// paths.
     pub fn start_export(
         self: &Arc<Self>,
         process: &Run,
@@ -46,8 +47,8 @@ impl Transfers {
         self.start_or_join(run, &identity, Durability::Synced, None)
     }
 
-    /// Finds an earlier successful export to the same place, if the runtime is stopping or gone and
-    /// so the export cannot be made again.
+    /// Finds an earlier successful export with the same remote and local paths, if the runtime is
+    /// stopping or gone and so the export cannot be made again.
     pub fn final_export(&self, process: &Run, request: &Request) -> Result<Option<Transfer>> {
         if self.sessions.get(process.session_id()?)?.phase() <= Phase::Ready {
             return Ok(None);
@@ -60,8 +61,8 @@ impl Transfers {
         Ok(exports.iter().filter_map(Run::as_export).find(is_home).map(|it| it.transfer.clone()))
     }
 
-    /// Gives up the process's exports to this place and deletes their stage.
-    /// Returns whether any was pending, and whether there was a stage.
+    /// Cancels the process's exports with the request's paths, and deletes their partial download.
+    /// Returns whether any export was pending, and whether a partial download existed.
     pub async fn abandon_export(&self, process: &Run, request: &Request) -> Result<(bool, bool)> {
         self.migrate_legacy_exports()?;
         let place = new_transfer(process.session_id()?, request)?;
@@ -81,8 +82,8 @@ impl Transfers {
         files::remove(&stage).map(|()| (was_pending, existed))
     }
 
-    /// Tries every export that is due, and fails if one that still holds the runtime is not home.
-    /// Returns whether there was any to try.
+    /// Tries every export that is due, and fails if one that must finish before the runtime's
+    /// release has failed. Returns whether there was any export to try.
     pub(crate) async fn finish_exports(&self, session_id: &SessionId) -> Result<bool> {
         self.migrate_legacy_exports()?;
         let mut due = Vec::new();
@@ -225,8 +226,8 @@ fn pending_at(tables: &Tables, parent: &Run, place: &Transfer) -> Result<Vec<Run
     Ok(exports)
 }
 
-/// Ends the failing exports to the same place as `done`. A rule that fails on its own limits is no
-/// longer needed once a call with wider limits has fetched its files.
+/// Marks as succeeded the failing exports with the same paths as `done`. An `export_on_exit` rule
+/// that exceeds its own limits is not needed once a call with wider limits has fetched its files.
 fn end_failing_exports_like(tables: &Tables, parent: &RunId, done: &Transfer) -> Result<()> {
     let Some(parent) = tables.get::<Run>(parent)? else { return Ok(()) };
     for other in pending_at(tables, &parent, done)? {

@@ -18,11 +18,11 @@ use sync::{Answer, Message, Transport};
 
 pub use self::peer_link::{PeerLink, PeerPath};
 
-/// A message below this size delays no other, and so does not need the bulk socket.
+/// A message up to this size is too small to delay others, so it does not use the bulk socket.
 const LIGHT_BYTES: usize = 16 << 10;
 /// A transfer below this total size finishes before the bulk socket could open.
 const DIAL_FROM_BYTES: usize = 512 << 10;
-/// Opening the bulk socket takes three round trips. Meanwhile this many bytes may use the small
+/// Opening the bulk socket takes three round trips. Meanwhile this many bytes may use the control
 /// socket, which is enough for a whole small transfer.
 const HEAD_START_BYTES: usize = 3 << 20;
 /// The timeouts of normal and slow operations. Pings detect a dead socket much sooner.

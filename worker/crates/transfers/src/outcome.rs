@@ -12,20 +12,21 @@ use sync::Report;
 use crate::link::PeerPath;
 use crate::rescue::Rescued;
 
-/// The journal's one event, which says that all of its text is standard output.
+/// The only entry in the `events` file of a transfer's log. It marks all the text as stdout.
 const ONLY_EVENT: &[u8] = b"{\"at\":0,\"kind\":\"stdout\"}\n";
 
 #[derive(Serialize, Deserialize)]
 pub struct Transferred {
     pub report: Report,
-    /// Advice about the files that the rules skipped.
+    /// A note for the caller about the files that the filter rules skipped.
     pub skipped_note: Option<String>,
     pub lease: Option<Lease>,
     /// Set if content went by WebRTC.
     pub peer: Option<PeerPath>,
-    /// The limit on passes was reached, so the last one may have begun before the last repeat.
+    /// The transfer reached its limit of compare-and-copy passes, so it may lack changes made
+    /// before the latest repeated call.
     pub may_be_outdated: bool,
-    /// Set if the transfer is a rescue.
+    /// Set if the transfer is a rescue, which downloads a runtime's unsaved files.
     pub rescued: Option<Rescued>,
 }
 
@@ -114,7 +115,7 @@ impl Transferred {
     }
 }
 
-/// A name that begins with `output-` is pruned with the rest of the run's output.
+/// The saved report's path. Its `output-` prefix gets it pruned with the rest of the run's output.
 fn path(output: &Output) -> PathBuf {
     output.path("output-report.json")
 }

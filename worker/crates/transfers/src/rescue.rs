@@ -1,4 +1,5 @@
-//! Finds a runtime's unsaved files and brings them home, for stops and for jobs alike.
+//! Lists a runtime's unsaved files (a *survey*) and downloads them (a *rescue*), when a session is
+//! stopped or a job ends.
 
 mod plan;
 
@@ -26,26 +27,28 @@ use crate::{Transferred, Transfers};
 
 /// The longest that one rescue spends on files that the caller did not name.
 const LONGEST_RESCUE: Duration = Duration::from_secs(3600);
-/// Work may write more while files move, so a rescue looks again, this many times at most.
+/// Programs may write more during a download, so unsaved files are listed and downloaded up to this
+/// many times.
 const MOST_SURVEYS: usize = 3;
-/// Extra bytes allowed in each batch, as a log may grow between the survey and the copy.
+/// Extra bytes allowed in each download batch, as a log may grow after its size was listed.
 const ROOM_TO_GROW: u64 = 64 << 20;
 /// The timeout for flushing Drive: a little more than the agent's own.
 const FLUSHING: Duration = Duration::from_secs(3660);
 
 #[derive(Serialize, Deserialize)]
 pub struct Rescued {
-    /// All that rescues and other pulls from this runtime have put in the folder.
+    /// Every file downloaded from this runtime into the destination folder, by any transfer.
     pub saved: Versions,
-    /// The last survey, less the files of which some version has now been saved.
+    /// The latest list of the runtime's unsaved files, without those of which a version was just
+    /// saved.
     pub remaining: Survey,
-    /// Why wanted files remain, if any do.
+    /// Why some wanted files were not downloaded, if any were not.
     pub shortfall: Option<Error>,
     /// What cut the rescue short, such as a broken connection. The other fields are still valid.
     pub interruption: Option<Error>,
 }
 
-/// What the batches of one pass have done so far.
+/// The combined results of a rescue's download batches so far.
 #[derive(Default)]
 struct Pulled {
     report: Report,
@@ -59,7 +62,7 @@ impl Transfers {
         self.survey_within(session, None).await
     }
 
-    /// Like [`Self::survey`], for only this folder if one is given.
+    /// Lists the runtime's unsaved files, only under `folder` if it is given.
     pub async fn survey_within(&self, session: &Session, folder: Option<&str>) -> Result<Survey> {
         let mut request = self.rescue_request(session, &self.settings.state_dir, "/content")?;
         request.filter.places.extend(folder.map(Filter::literal));
@@ -76,9 +79,9 @@ impl Transfers {
         self.sessions.agent(&session.id).send(&flush).await.map(drop).map_err(CallError::into_cause)
     }
 
-    /// Brings home what the plan wants of the survey's files, by a stored transfer whose id it
-    /// passes to `on_start`. With nothing to move it stores none. Cancelling that transfer is a
-    /// shortfall. Cancel-safe: the transfer goes on, and a repeat joins it.
+    /// Downloads the files in `survey` that `plan` selects. If there are any, it stores a transfer
+    /// and passes its id to `on_start`. Cancelling that transfer is reported in `shortfall`, not as
+    /// an error. Cancel-safe: the transfer goes on, and a repeated call joins it.
     pub async fn rescue(
         self: &Arc<Self>,
         session: &Session,
@@ -89,8 +92,8 @@ impl Transfers {
     ) -> Result<Rescued> {
         let chooser = Chooser::new(plan, &survey)?;
         let (saved_before, mut shortfall) = (self.saved_by(plan, session), None);
-        // A rescue that outlived a crash is joined even if its files have all arrived. Otherwise
-        // the release could cancel it just before its end.
+        // Join a transfer left open by a crash even if its files have all arrived. Otherwise the
+        // runtime's release could cancel it just before its end.
         if chooser.choose(&survey, &saved_before, &mut shortfall).is_empty()
             && self.open_for(&purpose, session)?.is_none()
         {
@@ -122,7 +125,8 @@ impl Transfers {
         Ok(Rescued { interruption: Some(error), ..chooser.outcome(saved, survey, None) })
     }
 
-    /// One pass of a rescue. It begins with a survey, unless it is given one that was just made.
+    /// Downloads the unsaved files that the transfer's plan selects. It lists them first, unless a
+    /// fresh list is given in `survey`.
     pub(crate) async fn rescue_pass(
         &self,
         session: &Session,
@@ -161,8 +165,8 @@ impl Transfers {
         Ok(Transferred { rescued: Some(rescued), ..report.into() })
     }
 
-    /// Pulls the chosen files. One that cannot be copied is a shortfall, and does not stop the
-    /// others. Only a broken connection or runtime is an error.
+    /// Downloads the chosen files. A file that cannot be copied is noted in `pulled.shortfall`, and
+    /// does not stop the others. Only a broken connection or runtime is an error.
     async fn pull_batches(
         &self,
         session: &Session,
@@ -192,7 +196,7 @@ impl Transfers {
                     pulled.shortfall = pulled.shortfall.take().or(report.shortfall());
                     pulled.report = report.after(take(&mut pulled.report));
                 }
-                // The files were deleted after the survey, or their names cannot be sent.
+                // The files were deleted after they were listed, or their names cannot be sent.
                 Err(error) if error.code() == Code::EmptySelection => {}
                 Err(error) if is_about_the_files(&error) => pulled.shortfall = Some(error),
                 Err(error) => return Err(error),
@@ -218,9 +222,9 @@ impl Transfers {
     }
 }
 
-/// Takes the files that have just arrived out of a survey. A growing log shows as unsaved in every
-/// survey, but its last copy is good enough. That is not true of names that differ only in case,
-/// which may have overwritten each other here.
+/// Removes the files just downloaded from the list of unsaved files. A growing log always shows as
+/// unsaved, but its last copy is good enough. Names that differ only in case stay listed, as their
+/// local copies may have overwritten each other.
 fn remove_arrived(
     survey: &mut Survey,
     plan: &RescuePlan,

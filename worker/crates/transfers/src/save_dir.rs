@@ -21,8 +21,8 @@ impl Transfers {
         }
     }
 
-    /// Keeps the save directory out of `git status`, if `destination` is in it. A folder that was
-    /// there before under another name is the user's own, and is left as it is.
+    /// Keeps the save directory out of `git status`, if `destination` is in it. An existing folder
+    /// not named `colab_results` is the user's own, and is left as it is.
     pub fn hide_from_git(&self, destination: &Path) {
         let named = destination.ancestors().find(|folder| folder.ends_with(DEFAULT_NAME));
         let save_dir = Some(self.settings.save_dir.as_path());

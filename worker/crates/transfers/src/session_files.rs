@@ -28,7 +28,8 @@ impl SessionFiles for Transfers {
 
     async fn finish_pulls(self: Arc<Self>, id: &SessionId) -> Result<bool> {
         let had_exports = self.finish_exports(id).await?;
-        // The stop had got further before its process died, and goes on to join its rescue.
+        // The stop was already saving unsaved files when its process died. `save_for_stop` joins
+        // that transfer, so do not wait for it here.
         if self.rescue_for_stop(&self.sessions.get(id)?)?.is_some() {
             return Ok(had_exports);
         }
@@ -65,7 +66,7 @@ impl SessionFiles for Transfers {
             Err(error) if runtime_is_gone(&error) => Ok(()),
             Err(error) if error.code() == Code::UnsavedFiles => Err(error),
             Err(error) if error.code() == Code::DriveNotFlushed => Err(error),
-            // The caller does not want the files, so only their list is missing.
+            // An empty `keep` discards all files, so failing to list them need not block the stop.
             Err(error) if stop.keep == Keep::Matching(Vec::new()) => {
                 let problem = format!("its files could not be listed: {}", error.message());
                 self.change_rescue(id, |rescue| rescue.problem = Some(problem))

@@ -1,4 +1,4 @@
-//! The transfer service, and the single pass on which all file transfers are built.
+//! The transfer service, and the single compare-and-copy step that every transfer is built on.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -45,8 +45,8 @@ impl Transfers {
         roots: Roots,
     ) -> Result<Request> {
         let image_folders = self.sessions.provider(&session.provider)?.facts().image_folders;
-        // Skip receipts for a sync with a persistent disk: the tree may be large, and no release
-        // will check it for unsaved files.
+        // Receipts record which files were downloaded, so that a stop knows what is unsaved. Skip
+        // them for a sync with a persistent disk: the tree may be large, and no stop will check it.
         let has_receipts = session.loses_disk() || mode != Mode::Sync;
         Ok(Request {
             direction,
@@ -82,8 +82,8 @@ impl Transfers {
         Arc::new(KernelLink::new(agent, &self.settings, session))
     }
 
-    /// One pass, for work that has a record of its own, such as a job's checkpoint.
-    /// Dropping the future leaves a stage, which a repeat resumes.
+    /// Compares and copies once without storing a run, for work that is tracked elsewhere, such as
+    /// a job's checkpoint. Dropping the future leaves partial files, which a repeat resumes.
     pub async fn transfer(
         &self,
         session: &Session,
@@ -117,8 +117,8 @@ impl Transfers {
         }
         // Boxed, as this future is large, and many others would each hold a copy on the stack.
         let report = Box::pin(sync::transfer(request, transport, meter)).await;
-        // Reset the idle timer, but not for a failed pass or for our own saving of files. Neither
-        // should keep a runtime alive.
+        // Reset the idle timer, but not after a failure or our own automatic saving of files.
+        // Neither should keep a runtime alive.
         if report.is_ok() && request.only.is_none() && session.idle_limit().is_some() {
             self.sessions.update(&session.id, Durability::Lazy, |it| it.used_at = time::now())?;
         }

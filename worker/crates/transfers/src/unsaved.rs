@@ -1,4 +1,4 @@
-//! What a stop does about the files that only its runtime has.
+//! Saves the files that exist only on a runtime when its session is stopped.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,13 +11,13 @@ use sync::unsaved::{Places, Survey};
 use crate::rescue::{RescuePlan, Rescued, Wanted, describe, real_bytes, summarise};
 use crate::{Transfers, remote_path};
 
-/// A stop with no `keep` saves this much without asking.
+/// Stopping without `keep` saves the unsaved files if they total less than this many bytes.
 const SAVED_UNASKED: u64 = 1_000_000_000;
 const LONGEST_FOLDER_NAME: usize = 40;
 
 impl Transfers {
-    /// Saves what the stop is to keep, and fails if the runtime must be held. The session's record
-    /// says what is saved and what is left.
+    /// Lists the unsaved files and downloads those that `stop.keep` selects. Fails if the runtime
+    /// must not be released yet. Records in the session what was saved and what is left.
     pub(crate) async fn survey_and_save(
         self: &Arc<Self>,
         session: &Session,
@@ -33,7 +33,8 @@ impl Transfers {
             Keep::AllIfSmall if real_bytes(&survey.files) >= SAVED_UNASKED => {
                 return Err(held_for(&survey, "that is 1 GB or more, so nothing was moved"));
             }
-            // A link to a data set or a cache must not turn a small stop into a large one.
+            // Skip links if they add up to too much, as they probably lead to a data set or a
+            // cache.
             Keep::AllIfSmall if linked_bytes > rescue_bytes => (Wanted::AllButLinks, None),
             Keep::AllIfSmall | Keep::NoneLeft => (Wanted::All, None),
             // Files saved early, such as older checkpoints, must not use up the limit.
@@ -61,7 +62,7 @@ impl Transfers {
         }
     }
 
-    /// Fills the session's own folder, and puts on record what is there.
+    /// Downloads unsaved files into the session's results folder, and records the folder's totals.
     pub(crate) async fn rescue_session(
         self: &Arc<Self>,
         session: &Session,
@@ -80,14 +81,16 @@ impl Transfers {
         Ok(rescued)
     }
 
-    /// A new folder for each session, and the same one for each try of its stop.
+    /// The local folder for a session's unsaved files. It is unique to the session, and the same
+    /// for each try at stopping it.
     fn rescue_folder(&self, session: &Session, survey: &Survey) -> PathBuf {
         let is_plain = |it: char| it.is_ascii_alphanumeric() || it == '-';
         let name = session.name.chars().take(LONGEST_FOLDER_NAME);
         let name: String = name.map(|it| if is_plain(it) { it } else { '_' }).collect();
         let id: String = session.id.chars().filter(|it| is_plain(*it)).take(8).collect();
         let wanted = session.save_dir.as_ref().unwrap_or(&self.settings.save_dir);
-        // Trying the folder costs a write, which a stop with nothing to save can do without.
+        // Checking that the folder is writable costs a write, so skip that if there is nothing to
+        // save.
         let save_dir =
             if survey.files.is_empty() { wanted.clone() } else { self.usable_save_dir(wanted) };
         save_dir.join(format!("{name}-{id}"))
@@ -112,8 +115,8 @@ impl Transfers {
     }
 }
 
-/// The places that a `keep` glob stands for. It matches at any depth unless it begins with
-/// `/content/` or `./`, since a file too many costs less than one too few.
+/// Expands a `keep` glob into path patterns. It matches at any depth unless it begins with `/` or
+/// `./`, since saving an extra file costs less than losing one.
 pub fn keep_places(glob: &str, root: Option<&str>) -> Result<Vec<String>> {
     let whole = remote_path(root, glob)?;
     let relative = whole.strip_prefix("/content/").unwrap_or("**");
@@ -124,8 +127,8 @@ pub fn keep_places(glob: &str, root: Option<&str>) -> Result<Vec<String>> {
     Places::new(&places).map(|_| places)
 }
 
-/// The places that the `keep` globs select. A glob that matches nothing is probably a typo, so it
-/// holds the stop if any file would be discarded.
+/// Expands all the `keep` globs into path patterns. A glob that matches nothing is probably a typo,
+/// so it fails the stop if any file would be discarded.
 fn chosen_by(globs: &[String], session: &Session, survey: &Survey) -> Result<Vec<String>> {
     let (mut all, mut unmatched) = (Vec::new(), None);
     for glob in globs {

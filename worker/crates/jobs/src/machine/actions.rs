@@ -1,4 +1,4 @@
-//! What a job needs done, and what comes of doing it.
+//! Chooses a job's next action, and records the action's result.
 
 use std::time::Duration;
 
@@ -15,14 +15,14 @@ use super::stages::{
 
 /// The pauses before an action that failed is tried again.
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
-/// How soon to look again at checkpoints that were being written, or could not be fetched.
+/// How soon to retry a checkpoint that was still being written, or could not be downloaded.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
-/// The same once two looks have met the same obstacle, which may then last for hours.
+/// How soon to retry a checkpoint that failed twice for the same reason, which may last for hours.
 const LOOK_AGAIN_LATER: Duration = Duration::from_secs(20);
 /// The shortest pause between the looks at a program that has only just started.
 const SHORTEST_EARLY_PAUSE: Duration = Duration::from_secs(3);
-/// A checkpoint is taken this long before a program is asked to stop for a walltime, as it may die
-/// of that, and again before the runtime's end, as it may ignore it.
+/// Before a walltime, a checkpoint is taken this long before the program is asked to stop, in case
+/// that kills it, and again `BEFORE_THE_END` of the runtime, in case it ignores the request.
 const BEFORE_THE_STOP: Duration = Duration::from_secs(10);
 const BEFORE_THE_END: Duration = Duration::from_secs(30);
 
@@ -30,17 +30,17 @@ const BEFORE_THE_END: Duration = Duration::from_secs(30);
 pub enum Action {
     /// Wait for a free slot, then [`super::admit`].
     Admit,
-    /// Take the attempt's session to ready, or to its end.
+    /// Wait until the attempt's session is ready or has ended, starting it if necessary.
     Start,
     /// Send the source and the data, install, run the set-up, and send the last good checkpoint.
     Prepare,
-    /// Start the program, under an id that is the attempt's own.
+    /// Start the program, with a `request_id` unique to the attempt so that it starts only once.
     Launch,
-    /// Bring the newest whole checkpoint home. It fails while that is being written.
+    /// Download the newest complete checkpoint. This fails while the program is writing one.
     Checkpoint,
     Terminate,
     Kill,
-    /// Bring the last checkpoint, the artifacts and the log home.
+    /// Download the last checkpoint, the artifacts and the log.
     Save,
     Release,
 }
@@ -59,7 +59,8 @@ pub enum ActionResult {
         message: String,
         run_id: Option<RunId>,
     },
-    /// A command of the preparation was lost, with its runtime or its keeper.
+    /// A preparation command was lost, because its runtime or its supervising process (keeper)
+    /// died.
     Lost {
         cause: Cause,
         message: String,
@@ -72,7 +73,7 @@ pub enum ActionResult {
 pub struct Next {
     /// The action that should be running now. The caller drops any other.
     pub action: Option<Action>,
-    /// When to ask again, if nothing has changed by then.
+    /// When to call [`next`] again, if nothing has changed by then.
     pub wake_at: Option<Timestamp>,
 }
 
@@ -160,7 +161,7 @@ pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResul
             halt.terminated_at.get_or_insert(now);
             (halt.killed_at, job.retry) = ((action == Action::Kill).then_some(now), None);
         }
-        // The effects of the other actions show up in the facts, so nothing more is recorded.
+        // The other actions change the session or the process, which `advance` sees in `Facts`.
         (_, ActionResult::Done) => job.retry = None,
     }
 }

@@ -1,4 +1,4 @@
-//! What the store says of a job's current attempt.
+//! The inputs of a job's state machine: the stored state of the current session and process.
 
 use base::time::Timestamp;
 use base::{Code, Error};
@@ -8,32 +8,32 @@ use model::{Cause, Phase, Run, RunId, Session, State, Status};
 pub struct Facts {
     pub runtime: Runtime,
     pub process: Option<Process>,
-    /// What the session's start is doing, or why its runtime cannot be reached.
+    /// What the job is waiting for: a start-up or preparation step, or an unresponsive runtime.
     pub detail: Option<String>,
 }
 
-/// The attempt's session.
+/// The state of the session of a job's current attempt.
 #[derive(Clone, Debug, Default)]
 pub struct Runtime {
-    /// Its hardware and rate, once it has been delivered and reached.
+    /// The runtime's hardware and compute units per hour, once it is allocated and has answered.
     pub delivered: Option<(String, Option<f64>)>,
     pub is_ready: bool,
     /// Someone has asked for the session to stop.
     pub is_stopping: bool,
-    /// The provider's listing has confirmed that nothing is left of it.
+    /// The session has ended, and the provider has confirmed that its runtime is released.
     pub is_released: bool,
-    /// Why the provider no longer has the machine, as a word and a sentence.
+    /// Why the provider no longer has the machine, as a cause and a message.
     pub loss: Option<(Cause, String)>,
     pub failure: Option<StartFailure>,
     /// When the last keep-alive ping succeeded.
     pub pinged_at: Option<Timestamp>,
-    /// When the provider will take it back.
+    /// When the provider will reclaim the runtime, if that is known.
     pub ends_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug)]
 pub enum StartFailure {
-    /// No runtime came, and asking later may bring one.
+    /// The provider gave no runtime, but may give one if it is asked later.
     Refused(String),
     /// A runtime was allocated, but was lost before it was ready.
     Lost(String),
@@ -50,7 +50,8 @@ pub struct Process {
 }
 
 impl Runtime {
-    /// `setup` is the set-up command that the session's failure names, if it names one.
+    /// Summarises a session for the state machine. `setup` is the run of the set-up command that
+    /// made its start fail, if there is one.
     pub fn of(session: &Session, setup: Option<&Run>) -> Self {
         let delivered = session.runtime().filter(|_| session.machine().is_some());
         let loss = match session.loss() {
@@ -93,7 +94,7 @@ impl StartFailure {
     }
 }
 
-/// Whether the cause may go away with no change to the job.
+/// Whether an error with this code may be transient, so that the same job could succeed later.
 fn may_pass(code: Code) -> bool {
     use Code::*;
     matches!(

@@ -1,9 +1,9 @@
-//! A job's state machine. It is pure: the caller reads the [`Facts`], stores
-//! what [`advance`] makes of them, does the [`Action`] that [`next`] names, and
-//! stores what [`record`] makes of its outcome.
+//! A job's state machine. It does no I/O: the caller reads the [`Facts`], applies [`advance`] and
+//! stores the job, performs the [`Action`] that [`next`] returns, then applies [`record`] to the
+//! result and stores the job again.
 //!
-//! So each step is stored before it acts. Every action can be dropped at any
-//! point and done again, which is all that a crash amounts to.
+//! So each step is stored before it acts. Every action can be interrupted at any point and done
+//! again, which makes a crash safe.
 
 mod actions;
 mod facts;

@@ -9,23 +9,25 @@ use model::{Cause, State, Status};
 
 /// How long before its runtime's known end a program is asked to stop.
 const TIME_TO_SAVE: Duration = Duration::from_secs(90);
-/// A failure this soon after a restart may be the checkpoint's. A large model takes minutes to load.
+/// A failure this soon after a restart may be due to a bad checkpoint. It is this long because a
+/// large model takes minutes to load.
 const AT_ONCE_MILLISECONDS: i64 = 300_000;
-/// Why an attempt was given up although its runtime was there.
+/// The `loss` of an attempt that was abandoned because the program failed on its checkpoint.
 const CHECKPOINT_UNUSABLE: &str = "checkpoint_unusable";
 
-/// When the runtime asks the program to stop. A short walltime still leaves it two thirds to work.
+/// When to ask the program to stop before its runtime's walltime. However short the walltime, the
+/// program keeps at least two thirds of its time.
 pub fn stop_at(attempt: &Attempt, ends_at: Option<Timestamp>) -> Option<Timestamp> {
     let (launched_at, ends_at) = attempt.launched_at.zip(ends_at)?;
     ends_at.checked_sub(TIME_TO_SAVE.min(between(launched_at, ends_at) / 3)).ok()
 }
 
-/// Whether the program has run in an attempt before the last.
+/// Whether the job's program already ran in an earlier attempt than the latest.
 pub fn is_restart(job: &Job) -> bool {
     job.attempts.iter().rev().skip(1).any(|attempt| attempt.run_id.is_some())
 }
 
-/// Whether this attempt was given up in favour of the checkpoint before its own.
+/// Whether this attempt failed on its checkpoint, so that the job fell back to the previous one.
 pub fn was_refused_checkpoint(attempt: &Attempt) -> bool {
     attempt.loss.as_deref() == Some(CHECKPOINT_UNUSABLE)
 }
@@ -38,12 +40,13 @@ pub(super) fn failed_at_once(state: &State) -> bool {
         && lasted.is_some_and(|lasted| lasted < AT_ONCE_MILLISECONDS)
 }
 
-/// Whether a job whose last checkpoint has been taken is to try the checkpoint before it.
+/// Whether the job should restart from its previous checkpoint, because it failed at once on the
+/// newest. Call it after the attempt's last checkpoint has been downloaded.
 pub fn falls_back(job: &Job) -> bool {
     let (Some(attempt), Some(checkpoint)) = (job.attempts.last(), &job.checkpoint) else {
         return false;
     };
-    // Before the first checkpoint there is nothing, which is better only than half a save.
+    // With no previous checkpoint, start from scratch only if the newest may be half written.
     let has_other =
         job.previous_checkpoint.is_some() || (checkpoint.is_guess && job.resumed_from.is_none());
     attempt.failed_at_once

@@ -1,4 +1,4 @@
-//! The changes of stage that follow from the facts and the clock alone.
+//! A job's stage transitions that depend only on the stored [`Facts`] and the time.
 
 use std::time::Duration;
 
@@ -10,13 +10,15 @@ use model::{Cause, RunId, SessionId, Status};
 use super::restarts::{failed_at_once, was_refused_checkpoint};
 use super::{Facts, Process, StartFailure};
 
-/// The pauses after a provider's refusal.
+/// The back-off between requests for a runtime while the provider refuses them.
 const STOCK_PAUSES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
 /// How long a program has to end once it is told to, and again once it is killed.
 pub(super) const GRACE: Duration = Duration::from_secs(30);
-/// Longer than any one try takes to fail.
+/// A retry that fails this long after it was due means that this machine slept, as no single try
+/// takes so long.
 const LONGEST_GAP: Duration = Duration::from_secs(3600);
-/// The most that one sleep of this machine, or one loss of its network, counts towards giving up.
+/// The most that one sleep or network outage of this machine counts towards a job's time limit for
+/// retries.
 const COST_OF_AN_ABSENCE: Duration = Duration::from_secs(300);
 
 /// Gives a queued job its next attempt. Store it with the session, in one transaction.
@@ -49,7 +51,8 @@ pub fn time_used(job: &Job, now: Timestamp) -> Duration {
     job.attempts.iter().map(|attempt| attempt.time(now)).sum()
 }
 
-/// When the current stage will have been failing for too long, if the stage can give up.
+/// When the job stops retrying its current stage. `None` if the stage is not failing, or must not
+/// give up.
 pub fn give_up_at(job: &Job) -> Option<Timestamp> {
     let can = job.stage <= Stage::Saving && job.attempt().is_some_and(|it| it.began_at.is_some());
     let retry = job.retry.as_ref().filter(|_| can)?;
@@ -135,7 +138,8 @@ pub(super) fn fail_setup(job: &mut Job, message: String, run_id: Option<RunId>) 
 fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
     let Some(process) = &facts.process else { return starting(job, facts, now) };
     let state = &process.state;
-    // The stop of the caller's session kills the program, or leaves it with no end of its own.
+    // Stopping a session that the job does not own kills the program, or marks it lost or
+    // cancelled.
     let was_signalled = state.ending.as_ref().is_some_and(|ending| ending.signalled);
     let is_cut = was_signalled || !matches!(state.status, Status::Succeeded | Status::Failed);
     if job.session.is_some() && is_cut && facts.runtime.is_stopping && facts.runtime.loss.is_none()
@@ -147,12 +151,13 @@ fn running(job: &mut Job, facts: &Facts, now: Timestamp) {
         let (cause, message) =
             own.or(facts.runtime.loss.clone()).unwrap_or((Cause::RuntimeLost, String::new()));
         lose(job, &cause, &message, last_contact(job, facts));
-        // If only the keeper died, the files are still there. Save them unless a restart follows.
+        // If only the program's supervising process (keeper) died, the files are still on the
+        // runtime. Save them unless a restart follows.
         let can_save = cause == Cause::ProcessStateLost && facts.runtime.loss.is_none();
         let is_last = job.outcome.is_some();
         enter(job, if can_save && is_last { Stage::Saving } else { Stage::Releasing });
     } else if state.cause() == Some(&Cause::Walltime) {
-        // However the program answered the request to stop, it has not finished its work.
+        // The program was stopped for a walltime, so it has not finished, whatever its exit code.
         job.outcome = called_off(job, now).map(|it| Outcome { exit_code: state.exit_code(), ..it });
         if job.outcome.is_none() {
             let message = state.message.as_deref().unwrap_or_default();
@@ -220,7 +225,7 @@ fn saving(job: &mut Job, facts: &Facts) {
         return;
     }
     let ending = job.outcome.as_ref().map(|it| (it.status, it.exit_code));
-    // A machine that is going kills its programs first, which is no failure of theirs.
+    // A runtime that is being reclaimed kills its programs first. That is not a program failure.
     let was_killed = matches!(ending, Some((Status::Failed, Some(..0))));
     let loss = facts.runtime.loss.as_ref().filter(|_| was_killed || !job.results.fetched);
     let why = match (loss, given_up(job)) {
@@ -250,8 +255,8 @@ fn saving(job: &mut Job, facts: &Facts) {
 }
 
 fn released(job: &mut Job, facts: &Facts, now: Timestamp) {
-    // If this machine slept since before the launch, the release is the first to see a lost
-    // runtime.
+    // If this machine slept past `max_hours` before the launch, the runtime may have been lost long
+    // ago, and only the release noticed. Count that as a loss instead.
     let is_late = job.outcome.as_ref().is_some_and(|it| it.cause == Some(Cause::MaxHours));
     if let Some((cause, message)) =
         facts.runtime.loss.as_ref().filter(|_| is_late && facts.process.is_none())
@@ -326,10 +331,10 @@ pub(super) fn enter(job: &mut Job, stage: Stage) {
     (job.stage, job.retry, job.halt, job.detail) = (stage, None, None, None);
 }
 
-/// Notes one more failure, and lengthens the pause before the next try.
+/// Records one more failure, and lengthens the pause before the next try.
 ///
-/// Time in which this machine slept or had no network moves `first_at` on, but never back to the
-/// start. Otherwise a laptop that wakes now and then would keep a runtime for ever.
+/// Time in which this machine slept or was offline moves `first_at` later, which delays giving up,
+/// but never resets it. Otherwise a laptop that wakes now and then would keep a runtime for ever.
 pub(super) fn back_off(
     retry: &mut Option<RetryState>,
     message: &str,
@@ -351,7 +356,7 @@ pub(super) fn back_off(
         first_at = later(earlier.first_at, not_counted);
         count = if has_slept { 0 } else { earlier.count };
     }
-    // The time seeds the jitter, so that the machine stays a pure function of its inputs.
+    // Seed the jitter with the time, so that the state machine stays deterministic.
     let retry_at = later(now, pauses.seeded_pause(count, now.as_nanosecond() as u64));
     let (message, count) = (message.to_owned(), count + 1);
     *retry = Some(RetryState { message, first_at, count, tried_at: now, retry_at, is_excused });

@@ -32,7 +32,7 @@ struct Entry {
 }
 
 impl Run {
-    /// The exports in this record's own list, as the runs that they would be today.
+    /// Converts the exports that an earlier version listed inside this run into separate runs.
     pub fn legacy_exports_as_runs(&self) -> Vec<Run> {
         let Some(Execution { session_id, legacy_exports: Some(exports), .. }) = self.execution()
         else {

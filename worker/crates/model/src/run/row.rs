@@ -15,8 +15,8 @@ use crate::{
 
 /// What a job stores as its `session_id`. The store's queries find jobs by it.
 const JOB_KEY: &str = "";
-/// The same for a transfer. Its real session's id is not used, because an older worker would look
-/// for the run on that session's runtime, not find it, and record it as lost.
+/// What a transfer stores as its `session_id`. Given the real id, an older worker would look for
+/// the run on that session's runtime, not find it, and record it as lost.
 const TRANSFER_KEY: &str = "transfer";
 
 #[derive(Serialize, Deserialize)]
@@ -53,8 +53,8 @@ pub(super) struct RunRow {
     job: Option<Box<Job>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     transfer: Option<Box<Transfer>>,
-    /// The job for an attempt or a set-up step, the run for an export, or the session for any other
-    /// transfer. The store leaves a run that has one out of lists.
+    /// The id of the run's owner: the job for an attempt or a set-up step, the parent run for an
+    /// export, or the session for any other transfer. Runs with an owner are hidden from lists.
     #[serde(default)]
     part_of: Option<String>,
     #[serde(default)]
@@ -125,9 +125,10 @@ impl From<Run> for RunRow {
             created_at: run.created_at,
             state: run.state,
 
-            // The kind fills in those of the following that it has.
+            // The remaining fields are defaults, which the `match` below overrides for each kind.
             session_id: String::new(),
-            // An older worker would take a job or a transfer without this for an unconfirmed run.
+            // If this were unset, an older worker would think that a job or a transfer was still
+            // waiting for a runtime to confirm it.
             observed_at: Some(run.created_at),
             units_per_hour: None,
             argv: Vec::new(),

@@ -1,4 +1,4 @@
-//! A run's state, as its keeper reports it.
+//! A run's state, as reported by the process that supervises it on the runtime (its keeper).
 
 use base::time;
 use schemars::JsonSchema;
@@ -26,8 +26,8 @@ impl std::fmt::Display for Status {
     }
 }
 
-/// The keeper's own record of the run, as last copied. Times are the runtime's,
-/// in milliseconds since the epoch.
+/// The last state received from the process that supervises the run (its keeper). Times are by the
+/// runtime's clock, in milliseconds since the epoch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct State {
@@ -39,31 +39,34 @@ pub struct State {
     /// The run that holds the kernel while this one is queued, and its label or first line.
     pub active_run_id: Option<RunId>,
     pub active_run_label: Option<String>,
-    /// The cells that the kernel has acknowledged, and those that it has finished, however.
+    /// How many cells the kernel has acknowledged, and how many it has finished, successfully or
+    /// not.
     pub cells_started: usize,
     pub cells_done: usize,
-    /// Of a chunked loop: where its last finished batch ended, and whether set-up was run.
+    /// For a chunked loop: the iterations in finished batches, and whether its set-up code ran.
     pub iterations_done: Option<u64>,
     pub setup_ran: bool,
-    /// Set if the runtime's memory was low when it last spoke of the run.
+    /// Set if the runtime's memory was low when it last reported on the run.
     pub memory_warning: Option<String>,
     pub failed_cell: Option<usize>,
     pub exception: Option<Exception>,
     /// The `!commands` that did not exit with 0: the first and last few, and how many in all.
     pub failed_commands: Vec<FailedCommand>,
     pub failed_command_count: u64,
-    /// What its cells passed to `files.download()`, and how many more were past the limit.
+    /// The files that the run's cells passed to `files.download()`, and how many more were dropped
+    /// for exceeding the limit.
     pub downloads: Vec<crate::Download>,
     pub downloads_left_out: u64,
     pub request: Option<CredentialRequest>,
     pub cwd: Option<String>,
     pub pid: Option<u32>,
     pub total_bytes: Streams<u64>,
-    /// The streams that have a gap, because of the output limit or a short disk.
+    /// The streams that are missing some output, because of the output limit or low disk space.
     pub truncated: Vec<String>,
-    /// Output that was not kept.
+    /// How many bytes of output were discarded.
     pub dropped_bytes: u64,
-    /// The keeper may hold newer output than the journal has, which it appends when asked.
+    /// The run's supervisor (keeper) may hold newer output in memory, which it writes to the output
+    /// files on request.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub holds_end: bool,
     #[serde(flatten, serialize_with = "write_ending", deserialize_with = "read_ending")]
@@ -76,7 +79,7 @@ pub struct State {
 pub struct Ending {
     /// In milliseconds since the epoch.
     pub at: i64,
-    /// What ended it, when that was not its own code.
+    /// What ended the run, unless its own code finished or failed.
     pub cause: Option<Cause>,
     pub exit_code: Option<i32>,
     /// The process ended in answer to a signal of ours, even if it then exited with 0.
@@ -98,9 +101,9 @@ pub struct Exception {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FailedCommand {
     pub command: String,
-    /// Negative for the signal that ended it.
+    /// The command's exit code, or minus the number of the signal that killed it.
     pub exit_code: i32,
-    /// Its cell's place in the run.
+    /// The position, within the run, of the cell that ran the command.
     pub cell: usize,
 }
 
@@ -134,8 +137,8 @@ impl State {
         self.ending.as_ref()?.exit_code
     }
 
-    /// How many cells have started. A keeper records a cell's start only if the cell runs for a
-    /// while.
+    /// How many cells have started. `cells_started` alone can lag, as the runtime reports a cell's
+    /// start only if the cell runs for a while.
     pub fn started_cells(&self) -> usize {
         self.cells_started.max(self.cells_done)
     }
@@ -149,7 +152,7 @@ impl State {
         self.cause() == Some(&Cause::NeverStarted)
     }
 
-    /// Ends a run on the runtime's behalf, when it cannot do so itself.
+    /// Marks the run as ended from this side, when the runtime cannot report its end.
     pub fn end(&mut self, status: Status, cause: Cause, message: String) {
         self.status = status;
         self.ending = Some(Ending::now(Some(cause)));
@@ -157,7 +160,7 @@ impl State {
     }
 }
 
-// An ending as keepers send it and as it is stored: optional fields among the state's own.
+// The serialized form of an `Ending`: optional fields, flattened into `State`.
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 struct EndingFields {

@@ -12,12 +12,12 @@ pub struct Allocation {
     pub units_per_hour: Option<f64>,
     pub control_kernel: Option<String>,
     pub default_kernel: Option<String>,
-    /// Set once the agent has answered.
+    /// Details of the machine. Set once the agent on it has answered.
     pub machine: Option<MachineInfo>,
     /// When the set-up ended, in nanoseconds by the clock of the runtime's disk. Files changed
     /// after this time count as the user's work. Unset if there was no set-up.
     pub baseline: Option<i64>,
-    /// The program that was busy outside any run when we last looked.
+    /// The program, not started by any run, that was busy on the runtime at the last check.
     pub busy_program: Option<String>,
     pub last_lease: Option<IssuedLease>,
     pub gone: Option<Gone>,
@@ -31,7 +31,7 @@ pub struct MachineInfo {
     /// The real path behind `/content`.
     pub root: String,
     pub python: String,
-    /// The start of a command that installs packages for that Python.
+    /// The argv prefix that installs packages for `python`.
     pub installer: Vec<String>,
 }
 
@@ -41,12 +41,12 @@ pub struct IssuedLease {
     pub expires_at: Timestamp,
 }
 
-/// The account's listing lacks the runtime.
+/// Records that the provider no longer lists a runtime.
 #[derive(Clone, Debug)]
 pub struct Gone {
-    /// When we first saw that.
+    /// When the runtime was first found missing from the provider's list.
     pub at: Timestamp,
-    /// Why, if the provider can tell.
+    /// Why the runtime was lost, if the provider can tell.
     pub loss: Option<Loss>,
 }
 
@@ -67,7 +67,7 @@ impl Allocation {
         }
     }
 
-    /// Records that the listing lacks the runtime. The first time and the first cause are kept.
+    /// Records that the provider no longer lists the runtime. The first time and cause are kept.
     pub fn mark_gone(&mut self, loss: Option<Loss>) {
         let gone = self.gone.get_or_insert_with(|| Gone { at: time::now(), loss: None });
         if gone.loss.is_none() {
@@ -76,7 +76,7 @@ impl Allocation {
     }
 }
 
-/// Questions that have an answer whether or not the session has a runtime.
+/// Accessors for the session's allocation that also work when it has no runtime.
 impl Session {
     pub fn runtime(&self) -> Option<&Runtime> {
         Some(&self.allocation()?.runtime)

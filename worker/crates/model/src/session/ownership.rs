@@ -1,18 +1,18 @@
-//! Whose a runtime is, which decides what a stop may do to it.
+//! Who owns a session's runtime, which decides whether stopping the session may release it.
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ownership {
-    /// We asked the provider for it, so its bill is ours to end.
+    /// We allocated the runtime, so we must release it to end its billing.
     Allocated,
-    /// The Python colab-mcp allocated it, and an earlier version took it over.
+    /// The Python colab-mcp allocated the runtime, and an earlier version of ours imported it.
     Imported {
-        /// How far that version got with the import. It may still read this.
+        /// How far the import got. Kept because the earlier version may still read it.
         stage: String,
     },
-    /// Someone else allocated it on the same account, for example in a browser.
+    /// Someone else allocated the runtime on the same account, for example in a browser.
     Attached {
-        /// A stop ends only our own work, and does not release it. This also holds when a held
-        /// stop is tried again.
+        /// Stopping the session ends only our own work, and leaves the runtime running. This also
+        /// applies when a postponed stop is retried.
         is_spared: bool,
     },
     /// Someone else started the server, and no provider can release it.

@@ -164,7 +164,8 @@ impl SessionRow {
         match (self.held.take(), self.hold.take()) {
             (None, None) => None,
             (Some(why), hold) => Some(HeldStop { why, hold }),
-            // An older worker that begins a stop clears the reason, and knows nothing of the hold.
+            // An older worker that begins a stop clears `held` but leaves `hold`, which it does not
+            // know, so supply a generic reason.
             (None, hold) => Some(HeldStop {
                 why: Error::new(Code::UnsavedFiles, "an earlier stop was held"),
                 hold,

@@ -12,11 +12,11 @@ use crate::{AllocationRequest, Hardware, Options};
 pub struct SessionSpec {
     /// The acceptable kinds of hardware, to be tried in order.
     pub hardware: Vec<Hardware>,
-    /// The endpoint of a runtime that someone else allocated. For what follows from that, ask
-    /// [`crate::Ownership`].
+    /// The endpoint of an existing runtime to attach to instead of allocating one. To learn whether
+    /// a session is attached, check [`crate::Ownership`] instead.
     pub attach: Option<String>,
     pub root: Option<PathBuf>,
-    /// The default folder of syncs, commands and cells, from `/content`.
+    /// The default folder for syncs, commands and cells, under `/content`.
     #[serde(default)]
     pub workdir: Option<String>,
     pub packages: Vec<String>,
@@ -24,7 +24,8 @@ pub struct SessionSpec {
     /// The names of the secrets that the set-up is given.
     pub secrets: Vec<String>,
     pub idle_limit: Option<Duration>,
-    /// `max_hours`. It is left out when unset, as a stored job's digest covers this record.
+    /// The caller's `max_hours`. Omitted from the JSON when unset, so that the request hashes of
+    /// stored jobs stay valid.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_time: Option<Duration>,
     #[serde(default)]
@@ -32,7 +33,7 @@ pub struct SessionSpec {
 }
 
 impl SessionSpec {
-    /// What a provider is asked, for one of the kinds of hardware.
+    /// Builds the request to a provider for one of the acceptable kinds of hardware.
     pub fn request(&self, session: &str, project: &str, hardware: &Hardware) -> AllocationRequest {
         AllocationRequest {
             session: session.to_owned(),

@@ -8,18 +8,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Allocation, Hold, Keep, Ownership, Runtime, Session, Trigger};
 
-/// From `Saving` on there is no allocation if the start never got one.
+/// A session's state. From `Saving` on, `allocation` is `None` if it never got a runtime.
 #[derive(Clone, Debug)]
 pub enum SessionState {
     Allocating,
-    /// The machine has yet to be marked with our fingerprint.
+    /// The runtime is allocated, but not yet marked with the session's id (its fingerprint).
     Connecting(Allocation),
     SettingUp(Allocation),
     Ready {
         allocation: Allocation,
         held: Option<HeldStop>,
     },
-    /// A stop is bringing everything home. If it cannot, the session is ready again.
+    /// The session is stopping, and its logs and files are being downloaded. If that fails, it
+    /// returns to `Ready`.
     Saving {
         allocation: Option<Allocation>,
         stop: Stop,
@@ -51,29 +52,29 @@ pub enum Phase {
     Ended,
 }
 
-/// A stop that is under way or done.
+/// The details of a session's stop, whether it is in progress or finished.
 #[derive(Clone, Debug)]
 pub struct Stop {
     /// Completes the sentence "The session ended because ...".
     pub reason: String,
     pub trigger: Trigger,
     pub keep: Keep,
-    /// The stop goes ahead even if not everything can be brought home.
+    /// The runtime is released even if its logs and files cannot all be downloaded.
     pub is_forced: bool,
-    /// The stop was already held once with no caller present, so this try releases the runtime even
-    /// if files are left behind.
+    /// An automatic stop has already been postponed once, so this try releases the runtime even if
+    /// files are left behind.
     pub is_last_try: bool,
-    /// The earlier try, whose hold still applies if this one fails too.
+    /// The earlier, postponed try at this stop. Its deadline still applies if this try fails too.
     pub earlier_try: Option<HeldStop>,
     /// Set if the session is stopped because its start failed.
     pub start_failure: Option<Error>,
 }
 
-/// A stop that was called off because it could not bring everything home.
+/// A stop that was postponed (held) because it could not download all logs and files.
 #[derive(Clone, Debug)]
 pub struct HeldStop {
     pub why: Error,
-    /// When it is tried again. Unset if an earlier version held it, as those never tried again.
+    /// When the stop is retried. Unset if an earlier version postponed it, as those never retried.
     pub hold: Option<Hold>,
 }
 
@@ -124,7 +125,7 @@ impl Session {
         }
     }
 
-    /// The last stop that was held, also while it is being tried again.
+    /// The last stop that was postponed for failing to save everything, even while it is retried.
     pub fn held_stop(&self) -> Option<&HeldStop> {
         match &self.state {
             SessionState::Ready { held, .. } => held.as_ref(),
@@ -156,7 +157,7 @@ impl Session {
         matches!(self.state, SessionState::Ended { was_active: true, .. })
     }
 
-    /// Whether the session's machine has yet to be marked with our fingerprint.
+    /// Whether the session's machine has yet to be marked with the session's id (its fingerprint).
     pub fn is_unclaimed(&self) -> bool {
         self.phase() == Phase::Connecting
     }
@@ -195,7 +196,7 @@ impl Session {
         }
     }
 
-    /// Begins the stop of a session whose start has failed.
+    /// Begins to stop a session that failed to start.
     pub fn fail_start(&mut self, error: Error) {
         if self.phase() < Phase::Ready {
             // We did not allocate an attached runtime, so our failure is no reason to end it.
@@ -217,7 +218,8 @@ impl Session {
             }
             SessionState::Stopping { .. } | SessionState::Ended { .. } => {}
             _ => {
-                // A stop cannot put off a release for `max_hours` by being held again.
+                // Keep an overdue `max_hours` deadline, so that asking for another stop cannot
+                // postpone the release again.
                 let is_overdue = self.deadline().is_some_and(|at| at <= time::now());
                 let is_for_max_hours =
                     self.hold().is_some_and(|hold| hold.trigger == Trigger::MaxHours);
@@ -228,7 +230,7 @@ impl Session {
         }
     }
 
-    /// Begins the stop that an expiry calls for.
+    /// Begins to stop the session because it reached the limit that `trigger` names.
     pub fn expire(&mut self, trigger: Trigger) {
         if self.stop().is_some() {
             return;
@@ -248,8 +250,8 @@ impl Session {
 
     fn begin_saving(&mut self, mut stop: Stop) {
         if self.phase() < Phase::Ready {
-            // Leave an attached runtime running if it never became ready: its owner's files have
-            // not been surveyed yet.
+            // Leave an attached runtime running if it never became ready, as we have not checked it
+            // for its owner's unsaved files.
             if !stop.is_forced {
                 self.ownership.set_spared(true);
             }
@@ -260,13 +262,13 @@ impl Session {
         self.enter(SessionState::Saving { allocation, stop }, "bringing logs and results home");
     }
 
-    /// Calls off a stop that could not bring everything home, until `hold` ends.
+    /// Postpones a stop that could not save everything: the session is `Ready` until `hold` ends.
     pub fn hold_stop(&mut self, why: Error, hold: Hold) {
         if let SessionState::Saving { allocation: Some(allocation), .. } = &self.state {
             let held = Some(HeldStop { why, hold: Some(hold) });
             self.state = SessionState::Ready { allocation: allocation.clone(), held };
         } else {
-            // With no runtime there is nothing to hold.
+            // With no runtime there is nothing to keep, so finish the stop.
             self.begin_release();
         }
     }

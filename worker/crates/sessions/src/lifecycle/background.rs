@@ -1,4 +1,4 @@
-//! A session's background task: keeps it alive, brings its output and results home, and finishes an
+//! A session's background task: keeps it alive, downloads its output and results, and finishes an
 //! interrupted start or stop.
 
 use std::convert::Infallible;
@@ -16,11 +16,11 @@ use crate::allocate::UNANSWERED_FOR;
 
 const TICK: Duration = Duration::from_millis(250);
 const RETRY_LIFECYCLE: Duration = Duration::from_secs(10);
-/// The ping interval during a push, whose staged files are lost if the runtime is reclaimed.
+/// The ping interval during an upload, whose partial files are lost if the runtime is reclaimed.
 const PING_WHILE_PUSHING: Duration = Duration::from_secs(15);
-/// A cell that ends sooner than this needs no help to keep its runtime.
+/// Only runs that last longer than this are signalled to the provider as activity.
 const LASTING_WORK: Duration = Duration::from_secs(2);
-/// The pauses between looks for the runtime of an unanswered request.
+/// The pauses between checks on whether an unanswered allocation request created a runtime.
 const CHECK_PAUSES: Backoff =
     Backoff::new(Duration::from_millis(500), Duration::from_secs(20)).growing_by(1.5);
 
@@ -56,7 +56,8 @@ impl TaskSource for Lifecycle {
                         (session.job.is_none() && session.expiry(false).is_some())
                             || any_is_old(tables.open_runs(&session.id)?)
                     }
-                    // A stop is quick, so it is left behind only by a process that exits.
+                    // Stopping is quick, so it counts as pending only when `age` is zero, as it is
+                    // when a process is about to exit or be suspended.
                     Phase::Saving | Phase::Stopping => age.is_zero(),
                     _ => is_old(session.created_at),
                 };
@@ -83,7 +84,7 @@ impl Lifecycle {
         }
         lock.remove();
         self.files.forget(id);
-        // The lifecycle lock still guards any request that has had no answer.
+        // Delete the lifecycle lock file only if no unanswered allocation request still needs it.
         let intents = self.store.read(|tables| tables.intents())?;
         if intents.iter().all(|intent| intent.session_id != *id) {
             let _ = std::fs::remove_file(self.settings.lock_of(id, "lifecycle"));
@@ -122,7 +123,8 @@ impl Lifecycle {
         }
     }
 
-    /// The schedule is in the store, so a change of holder neither skips nor repeats a ping.
+    /// Sends keep-alive pings for ever. The last ping's time is in the store, so a process that
+    /// takes over this task neither skips nor repeats a ping.
     async fn keep_pinging(&self, id: &SessionId) -> Result<Infallible> {
         let interval = self.settings.keepalive_interval;
         loop {
@@ -168,7 +170,7 @@ impl Lifecycle {
         }
     }
 
-    /// Finishes a start or a stop that nobody is working on.
+    /// Finishes starting or stopping the session whenever no other process is doing so.
     async fn keep_moving(self: &Arc<Self>, id: &SessionId) -> Result<Infallible> {
         loop {
             self.sessions.until(id, |it| it.phase() != Phase::Ready).await?;

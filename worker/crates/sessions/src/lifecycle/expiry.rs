@@ -1,4 +1,5 @@
-//! Ends a session that has reached a limit: its idle time, `max_hours`, or the end of a hold.
+//! Ends a session that has reached a limit: its idle time, `max_hours`, or the deadline of a
+//! postponed stop.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -20,8 +21,8 @@ const LONGEST_LEAD: Duration = Duration::from_secs(3600);
 /// Files are saved once a runtime has been idle for this many keep-alive intervals. Users report
 /// that Colab reclaims idle runtimes within 35 minutes, which is sooner than our own default limit.
 const IDLE_INTERVALS: u32 = 10;
-/// During work, files are saved after this many intervals, since Colab ends runtimes without
-/// notice.
+/// While work runs, files are saved every this many keep-alive intervals, since Colab can end a
+/// runtime without notice.
 const WORKING_INTERVALS: u32 = 60;
 
 impl Lifecycle {
@@ -85,7 +86,8 @@ impl Lifecycle {
                 continue;
             }
             let has_runs = !self.store.read(|tables| tables.open_runs(id))?.is_empty();
-            // With a disk that lasts and no idle limit, nothing depends on the answer.
+            // With a persistent disk and no idle limit, it does not matter whether a program is
+            // busy.
             let matters = session.idle_limit().is_some() || session.loses_disk();
             let is_live = session.phase() == Phase::Ready && !session.is_gone();
             if matters && is_live && !has_runs {
@@ -100,7 +102,8 @@ impl Lifecycle {
         self.settings.keepalive_interval.min(third).max(SHORTEST_NAP)
     }
 
-    /// A runtime that does not answer counts as quiet. Its release then waits for the hold time.
+    /// Asks whether a program outside our runs is busy on the runtime, and records the answer. No
+    /// answer counts as not busy: the idle stop then fails to save, and waits out the hold time.
     async fn look_for_background_work(&self, session: &Session) -> Result<()> {
         let seconds = self.background_interval(session).as_secs_f64();
         let reply = self.sessions.agent(&session.id).call(&FindBackgroundWork { seconds }).await;
@@ -129,7 +132,8 @@ impl Lifecycle {
                     changes.within(time::until(at).min(LONGEST_NAP)).await;
                 }
                 Some(_) => tokio::select! {
-                    // A stop does the same, and takes over what has arrived.
+                    // Stop waiting once the session is being stopped: the stop saves the files
+                    // itself, and reuses those already downloaded.
                     stopping = self.sessions.until(id, |it| it.phase() != Phase::Ready) => stopping?,
                     saved = self.files.clone().save_early(&session) => match saved {
                         Ok(()) => saved_at = Some(time::now()),
@@ -173,7 +177,8 @@ impl Lifecycle {
 fn is_working(tables: &Tables, session: &Session) -> Result<bool> {
     let transfers = tables.open_transfers_of(&session.id)?;
     let mut exports = transfers.iter().filter_map(Run::as_export);
-    // A run whose output has no room on this machine stays open, but is no longer work.
+    // A run that has ended stays open if this machine has no room for its output, so check the
+    // state.
     let is_running = tables.open_runs(&session.id)?.iter().any(|run| !run.state.has_ended());
     Ok(is_running || exports.any(|export| export.holds_runtime()))
 }

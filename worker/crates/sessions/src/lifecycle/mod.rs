@@ -1,4 +1,4 @@
-//! A session's start, its background task, and its stop.
+//! Starts a session, runs its background task, and stops it.
 
 mod background;
 mod expiry;

@@ -1,7 +1,7 @@
-//! Carries a session through its stored phases, from wherever it stands.
+//! Advances a session through its stored phases, from whichever it is in.
 //!
-//! A start or a stop is only a change to the record. The work is done by
-//! whoever holds the session's lifecycle lock, so it survives any one process.
+//! A request to start or stop only changes the stored record. Whichever process holds the session's
+//! lifecycle lock does the work, so the work survives the death of any one process.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +14,7 @@ use store::Durability;
 
 use super::Lifecycle;
 
-/// How often to see whether whoever was changing a session has let go of it.
+/// How often to retry a session's lifecycle lock while another task or process holds it.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Who is driving a session to its next phase.
@@ -41,7 +41,8 @@ impl Lifecycle {
                 continue;
             };
             let (lifecycle, id) = (self.clone(), id.clone());
-            // Deliberately detached: it ends by itself, and must outlast the caller.
+            // Deliberately detached: the task ends by itself, and must finish even if the caller is
+            // dropped.
             let task = tokio::spawn(async move {
                 let carry_on = async {
                     let _lock = lock;
@@ -89,9 +90,9 @@ impl Lifecycle {
             };
             match outcome {
                 Ok(()) => {}
-                // The session is kept, so that a repeated start asks under the same key.
+                // Do not fail the session, so that a repeated start reuses the same allocation key.
                 Err(error) if error.code() == Code::AllocationUnknown => return Err(error),
-                // A locked store is no fault of the session's.
+                // A locked database says nothing about the session, so do not fail it.
                 Err(error) if error.code() == Code::StoreLocked => return Err(error),
                 // Keep the place in the provider's queue, even if this process cannot reach it.
                 Err(error) if self.may_be_queued(&session, &error)? => return Err(error),
@@ -99,7 +100,7 @@ impl Lifecycle {
                 Err(error) if initiator == Initiator::BackgroundTask && is_ours(&error) => {
                     return Err(error);
                 }
-                // A job tries again, and has limits of its own.
+                // Leave a job's session to be retried by the job, which has its own time limit.
                 Err(error) if session.job.is_some() && self.may_recover(&session, &error).await => {
                     return Err(error);
                 }

@@ -1,4 +1,4 @@
-//! Stores a new session, or finds the earlier start that a request repeats.
+//! Starts a session: stores a new one, or finds the existing one if the request is a repeat.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use store::Durability;
 use super::{Lifecycle, StopRequest};
 use crate::Sessions;
 
-/// How long a failed start that no caller has been told about is kept for a repeated request.
+/// How long a session's failure to start is kept for a repeated request, if no caller has seen it.
 const FAILURE_KEPT: Duration = Duration::from_secs(600);
 /// How many earlier sessions of the same name to search for a set-up to reuse.
 const HISTORY: u32 = 20;
@@ -44,7 +44,8 @@ impl Sessions {
 }
 
 impl Lifecycle {
-    /// Returns the session to wait for with [`Lifecycle::started`]. Nothing is allocated yet.
+    /// Stores the new session, or finds the one that the request repeats. No runtime is allocated
+    /// yet; pass the session's id to [`Lifecycle::started`] for that.
     pub async fn begin_start(self: &Arc<Self>, request: StartRequest) -> Result<Session> {
         let StartRequest { name, provider: provider_name, mut spec, recall_setup } = request;
         let provider = self.sessions.provider(&provider_name)?;
@@ -121,7 +122,8 @@ impl Lifecycle {
         Err(Error::new(Code::SessionExists, message).with("session", name))
     }
 
-    /// Waits for a start to end. Dropping the future ends only the wait.
+    /// Waits until the session is ready or has failed to start. Dropping the future ends only the
+    /// wait.
     pub async fn started(self: &Arc<Self>, id: &SessionId) -> Result<Session> {
         let outcome = self.until_ready_or_ended(id).await;
         let session = self.sessions.update(id, Durability::Lazy, |session| {
@@ -140,8 +142,8 @@ impl Lifecycle {
     }
 }
 
-/// Whether `new` repeats the start of `last`. A start can be joined until some caller has been told
-/// how it ended.
+/// Whether `new` is a repeat of the request that created `last`. A request counts as a repeat only
+/// until some caller has been told whether `last` started.
 fn is_repeat(last: &Session, new: &Session) -> bool {
     let failed_lately = last.start_failure().is_some()
         && last.ended_at().is_none_or(|ended_at| time::since(ended_at) < FAILURE_KEPT);

@@ -1,4 +1,4 @@
-//! Brings a session's logs and results home, then has its runtime released.
+//! Stops a session: downloads its logs and results, then has its runtime released.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,20 +9,20 @@ use store::Durability;
 
 use super::Lifecycle;
 
-/// How long a forced stop still tries for the logs, and for the list of what it destroys.
+/// How long a forced stop spends copying logs and listing the files that it will destroy.
 const FORCED_COPY: Duration = Duration::from_secs(3);
 /// How much longer a forced stop waits for files that are being transferred.
 const FORCED_EXPORT: Duration = Duration::from_secs(10);
-/// How often an unattended stop tries again while it is held.
+/// How often an automatic stop that failed to save the files is retried.
 const RETRY_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct StopRequest {
     pub reason: &'static str,
-    /// Release even if the logs or the results cannot be brought home.
+    /// Release the runtime even if the logs or the results cannot be downloaded.
     pub force: bool,
     pub keep: Keep,
-    /// Only end our own work on the runtime.
+    /// End only our own work, and leave an attached runtime running.
     pub spare_runtime: bool,
 }
 
@@ -35,15 +35,15 @@ impl StopRequest {
         Self::new("its results had been exported")
     }
 
-    /// For a runtime whose files have been dealt with, or are gone.
+    /// A forced stop that saves no files, for a runtime whose files are already saved or gone.
     pub fn forced(reason: &'static str) -> Self {
         Self { force: true, keep: Keep::NoneLeft, ..Self::new(reason) }
     }
 }
 
 impl Lifecycle {
-    /// Returns the ended session. The request is stored first, so dropping the
-    /// future, or dying, ends only the wait.
+    /// Stops the session and returns its final record. The request is stored first, so the stop
+    /// goes on even if the future is dropped or this process dies.
     pub async fn stop(
         self: &Arc<Self>,
         session: &Session,
@@ -65,7 +65,8 @@ impl Lifecycle {
             failed => failed,
         };
         let outcome = self.sessions.release_if_unrecorded(outcome, session, must_release).await?;
-        // Their outputs are home, so the runtime need not bill while files are written.
+        // Write notebooks only after the release: their outputs are already on this machine, so the
+        // runtime need not be billed meanwhile.
         if let Err(error) = self.runs.save_notebooks(&session.id).await {
             tracing::warn!(exception = %error, "cannot save a stopped session's notebooks yet");
         }
@@ -74,12 +75,13 @@ impl Lifecycle {
         }
         let mut why = match outcome.held_stop() {
             Some(held) => held.why.clone(),
-            // Another caller resumed the session before this one read why it was held.
+            // Another caller used the session again, which cleared the reason for postponing the
+            // stop.
             None => Error::new(Code::UnsavedFiles, "the session is in use again"),
         };
         if let Some(hold) = outcome.hold() {
             why = why.with("held_until", hold.until);
-            // With no client open, a detached process must see to the end of the hold.
+            // Ensure that a detached process retries the stop, in case no client stays open.
             self.scheduler.ensure_detached(Duration::ZERO);
         }
         Err(match outcome.rescue.saved {
@@ -94,8 +96,8 @@ impl Lifecycle {
         let before = self.sessions.get(id)?;
         let Some(stop) = before.stop() else { return Ok(()) };
         let keeps_the_same = |now: &Stop| now.keep == stop.keep;
-        // Check before saving too: if the network returns midway, the save still fails for lack of
-        // it.
+        // Check the network before saving as well as after: if it returns midway, the save has
+        // still failed for lack of it.
         let was_online = !stop.is_last_try || self.is_online(&before).await;
         let saved = tokio::select! {
             saved = self.save_everything(&before, stop) => saved,
@@ -130,7 +132,8 @@ impl Lifecycle {
         let id = &session.id;
         let logs_and_exports = async {
             self.sessions.check_can_leave(id).await?;
-            // The logs tell which processes have ended, and more may end while files move.
+            // Copying the logs shows which processes have ended, making their exports due. More may
+            // end while files are downloaded, so repeat until there is nothing to download.
             loop {
                 self.runs.copy_logs(id).await?;
                 if !self.files.clone().finish_pulls(id).await? {
@@ -183,7 +186,7 @@ impl Lifecycle {
         }
     }
 
-    /// Whether the provider can be asked. If not, nothing could be released either.
+    /// Whether the provider is reachable. If it is not, the runtime could not be released either.
     async fn is_online(&self, session: &Session) -> bool {
         self.sessions.look_up(session).await.is_ok()
     }
@@ -192,13 +195,14 @@ impl Lifecycle {
         let earlier_hold = stop.earlier_try.as_ref().and_then(|held| held.hold.as_ref());
         let (trigger, until) = (stop.trigger, time::from_now(self.settings.hold));
         if stop.keep != Keep::WhatFits {
-            // Any existing hold here is for `max_hours`, which a caller cannot extend.
+            // A caller asked for this stop. Any earlier deadline is for `max_hours`, and stays.
             let asked = Hold { trigger, until, is_last: false, retry_at: None };
             return earlier_hold.cloned().unwrap_or(asked);
         }
         let soon = time::from_now(RETRY_EVERY.min(self.settings.keepalive_interval));
         let earlier = earlier_hold.filter(|hold| hold.is_last).map(|hold| hold.until);
-        // An early retry would meet the same size limit, or undo a caller's cancel.
+        // Do not retry early if the files exceeded the size limit or a caller cancelled the
+        // transfer.
         let is_cause = |code: Code| why.detail("cause") == Some(&code.as_str().into());
         let may_pass = !is_cause(Code::UnsavedFiles) && !is_cause(Code::TransferCancelled);
         Hold {

@@ -24,22 +24,24 @@ use webrtc::{Channel, Offer};
 use super::{KernelLink, SLOW_PATIENCE};
 
 const BYTES_FOR_A_LANE: u64 = 4 << 20;
-/// Frames under way: a window's worth on the wire, and as many again being read or written.
+/// How many messages of file content may be in flight: one window's worth on the wire, and as many
+/// again being read or written.
 const IN_FLIGHT: usize = 6;
 /// The time limit for installing the WebRTC library. It is a little longer than the agent's own, so
 /// that the agent can report what went wrong.
 const INSTALLING: Duration = Duration::from_secs(430);
 const ANSWERING: Duration = Duration::from_secs(20);
-/// The time limit for stopping the runtime's process. It is short, because after a failure the link
-/// to the agent may be down too.
+/// The time limit for stopping the WebRTC process on the runtime. It is short, because after a
+/// failure the link to the agent may be down too.
 const STOPPING: Duration = Duration::from_secs(3);
 
-/// How content travelled.
+/// The details of the WebRTC connection that carried a transfer's content.
 #[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct PeerPath {
     pub lanes: usize,
     pub is_relayed: bool,
-    /// The time from requesting the runtime's process until the channel opened, with any install.
+    /// The time from starting the runtime's WebRTC process until the channel opened, including any
+    /// install of its library.
     pub setup: Duration,
 }
 
@@ -50,11 +52,11 @@ pub struct PeerLink {
     is_untrusted: bool,
     lease: Option<Lease>,
     direction: Direction,
-    /// The id of the runtime's process, from when it is requested until it is told to stop.
+    /// The id of the WebRTC process on the runtime, from its start until it is told to stop.
     process: Mutex<Option<String>>,
     channel: Mutex<Option<Arc<Channel>>>,
     path: Mutex<Option<PeerPath>>,
-    /// The channel's failure, which every frame that was in flight reports.
+    /// The channel's error, computed once and returned for every message that was in flight.
     failure: OnceCell<Error>,
 }
 
@@ -83,7 +85,7 @@ impl PeerLink {
         }
     }
 
-    /// None if no content moved.
+    /// The details of the WebRTC connection, or `None` if no content was sent and none was opened.
     pub fn path(&self) -> Option<PeerPath> {
         *locked(&self.path)
     }
@@ -107,13 +109,14 @@ impl PeerLink {
         offer.connect(answers).await.map_err(failed("connecting"))
     }
 
-    /// Trades the offers for the runtime's answers.
+    /// Sends our WebRTC offers to the runtime through the agent, and returns its answers.
     async fn signal(&self, id: &str, offers: Vec<String>, window: usize) -> Result<Vec<String>> {
         let (mut servers, mut usernames, mut secrets) =
             (Vec::new(), BTreeMap::new(), Secrets::new());
         for IceServer { url, relay, .. } in &self.settings.servers {
             if let Some(relay) = relay {
-                // Secrets must not be sent to this runtime. Our side's relay may well be enough.
+                // Do not send relay credentials to an untrusted runtime. A relay on our side alone
+                // is often enough.
                 if self.is_untrusted {
                     continue;
                 }
@@ -146,19 +149,20 @@ impl PeerLink {
         }
     }
 
-    /// A transfer may outlast its lease, so this is called again before anything is published.
+    /// Fails if the caller's lease has expired. A transfer may outlast its lease, so this is
+    /// checked again before staged files are moved into place.
     fn check_lease(&self) -> Result<()> {
         self.lease.as_ref().map_or(Ok(()), Lease::check_expiry)
     }
 
-    /// Ends the runtime's process. If it had failed, returns why.
+    /// Stops the WebRTC process on the runtime. If that process had failed, returns why.
     async fn stop(&self) -> Result<Option<String>> {
         let Some(id) = locked(&self.process).take() else { return Ok(None) };
         let stop = Envelope::new(&StopPeer { peer: id });
         Ok(self.kernel.ask(&stop).await?.result.failure)
     }
 
-    /// Stops the runtime's process after a failure, and asks it for a more precise cause.
+    /// Stops the runtime's WebRTC process after a failure, and adds its own reason to `error`.
     async fn give_up(&self, error: Error) -> Error {
         match timeout(STOPPING, self.stop()).await {
             Ok(Ok(Some(why))) if error.code() == Code::WebrtcFailed => {
@@ -228,7 +232,7 @@ impl Drop for PeerLink {
     fn drop(&mut self) {
         let (kernel, process) = (self.kernel.clone(), locked(&self.process).take());
         if let (Some(id), Ok(runtime)) = (process, tokio::runtime::Handle::try_current()) {
-            // If this is lost, the process ends by itself when the heartbeats stop.
+            // If this message is lost, the WebRTC process exits by itself when the heartbeats stop.
             let stop = Envelope::new(&StopPeer { peer: id });
             runtime.spawn(async move { kernel.ask(&stop).await.map(drop) });
         }

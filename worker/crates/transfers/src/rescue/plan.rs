@@ -1,4 +1,4 @@
-//! Which unsaved files a rescue brings home, in what order, and where to.
+//! Chooses which of a runtime's unsaved files to download, in what order, and where to.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -12,26 +12,26 @@ use sync::unsaved::{self, Places, Survey, Unsaved};
 
 use super::{Rescued, left_behind};
 
-/// Files come in batches, so that what has arrived stays if time runs out.
+/// The size of a download batch. Batches that have arrived are kept if time runs out.
 const BATCH_BYTES: u64 = 512 << 20;
 const BATCH_FILES: usize = 20_000;
 /// This many small files are saved before model weights. They take only seconds, and a model needs
 /// its config.
 const SMALL_FILES_FIRST: usize = 1000;
-/// Where a job's files from outside its own folder go.
+/// The subfolder of the results for files that a job wrote outside its working directory.
 const OUTSIDE: &str = "_outside_job";
 
-/// What a rescue is to do. It is stored as its transfer's request.
+/// Which unsaved files to download from a runtime, and where to. Stored as a transfer's request.
 #[derive(Serialize, Deserialize)]
 pub struct RescuePlan {
     pub into: PathBuf,
-    /// A job's folder, from the runtime's root. Its files go to the top of `into`, and the plan's
-    /// globs start there.
+    /// A job's working directory, relative to the runtime's root. Its files go directly into
+    /// `into`, and the plan's globs are relative to it.
     pub top: Option<String>,
-    /// The only folder to look at, from the runtime's root, if the rest is other work's.
+    /// The only folder to search, relative to the runtime's root. Set if the runtime is shared.
     pub within: Option<String>,
     pub wanted: Wanted,
-    /// The files to leave alone, by glob and by their path from the runtime's root.
+    /// The files not to download: by glob here, and by path from the runtime's root below.
     pub excluded_globs: Vec<String>,
     pub excluded_paths: BTreeSet<String>,
     /// The size limit. If unset, the caller asked for these files: all are saved however long that
@@ -56,7 +56,8 @@ impl RescuePlan {
         Self { into, top: None, within: None, wanted, excluded_globs, excluded_paths, most_bytes }
     }
 
-    /// The start of the file's path that its pull leaves out, and the folder that the pull fills.
+    /// For a runtime path, returns the prefix to strip from it and the local folder to download it
+    /// to.
     pub(super) fn route(&self, path: &str) -> (String, PathBuf) {
         match self.top.as_ref().map(|top| format!("{top}/")) {
             Some(prefix) if path.starts_with(&prefix) => (prefix, self.into.clone()),
@@ -65,7 +66,7 @@ impl RescuePlan {
         }
     }
 
-    /// The file's path from `into`.
+    /// The local path of a runtime file, relative to `into`.
     pub(super) fn local_path(&self, path: &str) -> String {
         match &self.top {
             None => path.to_owned(),
@@ -77,13 +78,13 @@ impl RescuePlan {
     }
 }
 
-/// A plan that is ready to be applied to surveys.
+/// A [`RescuePlan`] with its globs compiled, which picks files from a list of unsaved files.
 pub(super) struct Chooser<'a> {
     plan: &'a RescuePlan,
     named: Places,
     excluded: Places,
-    /// The files of [`Wanted::Model`]. They are fixed by the first survey, or each later one would
-    /// add more small files.
+    /// The files that [`Wanted::Model`] selects. They are chosen once, from the first list of
+    /// unsaved files, or each later list would add more small files.
     model: BTreeSet<String>,
 }
 
@@ -114,14 +115,14 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    /// Whether the rescue falls short if this file stays behind. A link is optional unless a caller
-    /// named it, as its content is saved, or not, under its real name.
+    /// Whether failing to download this file makes the rescue incomplete. A link is optional unless
+    /// a caller named it, as its content is handled under its real name.
     fn owes(&self, file: &Unsaved) -> bool {
         self.wants(file) && (matches!(self.plan.wanted, Wanted::Matching(_)) || !file.is_linked)
     }
 
-    /// The outcome of a rescue that ends with this survey. `shortfall` counts only if the survey
-    /// still has wanted files.
+    /// Builds a rescue's result from the final list of unsaved files. `shortfall`, the reason for
+    /// missed files, is kept only if wanted files remain.
     pub fn outcome(&self, saved: Versions, survey: Survey, shortfall: Option<Error>) -> Rescued {
         let is_short = survey.files.iter().any(|file| self.owes(file)) || survey.unlisted_files > 0;
         let unexplained = || left_behind("they could not be copied, or keep changing".into());
@@ -186,7 +187,7 @@ fn model_files(files: &[Unsaved]) -> BTreeSet<String> {
     weights.chain(small).map(|file| file.path.clone()).collect()
 }
 
-/// Groups of files that one pull can bring, the most wanted first.
+/// Splits the files, in order, into batches that one transfer each can download.
 pub(super) fn batches<'a>(files: &'a [Unsaved], plan: &RescuePlan) -> Vec<Vec<&'a Unsaved>> {
     let mut batches = Vec::new();
     let mut rest = files;

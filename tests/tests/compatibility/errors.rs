@@ -22,6 +22,8 @@ pub fn of_leases(Session { client, started, .. }: &Session) {
     // A token is a fingerprint and an expiry.
     let expired = format!("{}.1", text(&started["runtime_fingerprint"]));
     assert_unsent(under(&expired), "operation_lease_expired");
+    let endless = format!("{}.99999999999999", text(&started["runtime_fingerprint"]));
+    assert_unsent(under(&endless), "operation_lease_stale");
 }
 
 pub fn of_the_link(Session { client, world, .. }: &Session) {

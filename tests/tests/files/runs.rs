@@ -43,6 +43,9 @@ fn a_transfer_is_waited_for_read_and_cancelled_as_a_run_and_is_listed_only_while
     let overview = || pair.client.call("colab_run_status", json!({}));
     let (run, held) = begin(&pair, "push", "a");
     assert_eq!(pair.sync("push", json!({"timeout": 0.1}))["run_id"], run);
+    // A call with a bad lease does not join the transfer, which would then fail.
+    let refused = pair.refuse("push", json!({"lease_token": "old", "timeout": 0.1}));
+    assert!(refused.code.starts_with("operation_lease_"), "{refused:?}");
     assert_has(&overview()["transfers"][0], json!({"run_id": run, "direction": "push"}));
     let status = pair.client.call("colab_run_status", json!({"run_id": run}));
     assert_has(&status, json!({"status": "running", "kind": "transfer", "session": "s"}));

@@ -217,6 +217,27 @@ fn a_lock_is_followed_exactly_and_a_scripts_block_outranks_it() {
     let plain = bench.project("a", &["python", "show.py"], json!({"install": "none"}));
     let failed = bench.finished(&text(&plain["run_id"]));
     assert!(failed.get("install").is_none() && printed(&failed).contains("'tiny'"), "{failed}");
+
+    let wheel = "wheels/tiny-1-py3-none-any.whl";
+    world.write(format!("c/{wheel}"), "");
+    world.write("c/.gitignore", "wheels/");
+    world.write("c/requirements.txt", format!("./{wheel}"));
+    let failed = bench.finished(&text(&bench.project("c", &["true"], json!({}))["run_id"]));
+    assert_eq!(failed["cause"], "setup_failed");
+    assert!(failed["warnings"].to_string().contains(".gitignore: wheels/"), "{failed}");
+
+    // What a job with no declaration installs is its own too. An earlier release would not see to
+    // that, so it must find no plan that it can read.
+    world.write("d/wait.py", format!("{}gate('installed')", super::PRELUDE));
+    world.write("d/train.sh", "set -e; uv pip install -q extra; python wait.py");
+    let installs = bench.project("d", &["sh", "train.sh"], json!({}));
+    bench.reach("installed");
+    let folder = world.state_dir().join("jobs").join(text(&installs["run_id"]));
+    assert!(folder.join("plan-2.json").exists() && !folder.join("plan.json").exists());
+    let look = "import importlib.util as u; print(u.find_spec('extra'))";
+    bench.prints(&bench.project("d", &["python", "-c", look], json!({})), "None\n");
+    bench.open("installed");
+    bench.prints(&installs, "");
 }
 
 #[test]
@@ -237,6 +258,16 @@ site = next(pathlib.Path('.venv').glob('lib/*/site-packages'))
     let code = "import os, only_here, pkg; print(os.path.relpath(pkg.__file__))";
     let job = bench.project(".", &["python", "-c", code], json!({}));
     assert_eq!(bench.prints(&job, "src/pkg/__init__.py\n")["install"]["from"], ".venv");
+
+    // It does not win over what a project in another folder declares.
+    symlink(uv(), world.root().join("bin/uv")).unwrap();
+    let other = world.root().join("other");
+    world.write(other.join("requirements.txt"), "tiny==1");
+    world.set("COLAB_MCP_LOCAL_ROOTS", world.root());
+    let bench = Bench { client: world.client(), world: world.clone() };
+    let argv = ["python", "-c", "import tiny; print(tiny.V)"];
+    let job = bench.project(other.to_str().unwrap(), &argv, json!({}));
+    assert_eq!(bench.prints(&job, "1\n")["install"]["from"], "requirements.txt");
 }
 
 #[test]

@@ -16,12 +16,21 @@ fn what_cannot_run_is_refused_before_a_runtime_is_asked_for() {
     }
     world.write("a/.gitignore", "local/");
     world.write("bad/pyproject.toml", "[project");
+    for (folder, place) in [("path", "path = '..'"), ("member", "workspace = true")] {
+        let project = "[project]\ndependencies = ['My_Lib>=1']\n[tool.uv.sources]";
+        world.write(format!("{folder}/pyproject.toml"), format!("{project}\nmy-lib = {{{place}}}"));
+        world.write(format!("{folder}/train.py"), "");
+    }
     fs::create_dir(world.work().join("empty")).unwrap();
     for (more, words) in [
         (json!({"source": null}), "no `source`"),
         (json!({"argv": ["torchrun", "--nproc_per_node", "2", "trian.py"]}), "no such file"),
         (json!({"argv": ["python", "-u", "local/run.py"]}), ".gitignore: local/"),
         (json!({"source": "bad"}), "pyproject.toml is not valid TOML"),
+        (json!({"source": "path"}), "takes my-lib from .., but it is outside `source`"),
+        (json!({"source": "member"}), "a workspace outside `source`"),
+        (json!({"packages": ["-r", "missing.txt"]}), "`packages` names missing.txt"),
+        (json!({"packages": ["--constraint=local/run.py"]}), ".gitignore: local/"),
         (json!({"data": ["absent"]}), "not a folder"),
         (json!({"data": ["empty"]}), "no file to send"),
         (json!({"data": ["."]}), "all of `source`"),

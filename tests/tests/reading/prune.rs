@@ -60,7 +60,10 @@ fn old_output_is_pruned_by_size_and_by_age_and_its_run_stays() {
         .call("colab_notebook_read", json!({"path": "a.ipynb", "cells": [0], "start_output": 0}));
     let cached = std::path::PathBuf::from(text(&read["cells"][0]["outputs"][0]["picture"]["path"]));
 
-    // The newest has room whatever its size, until it is too old.
+    // The newest has room whatever its size, until it is too old. A transfer is not the newest.
+    world.write("sent/a", "a");
+    let push = json!({"direction": "push", "local_folder": "sent", "remote_folder": "received"});
+    assert_eq!(client.call("colab_workspace_sync", push)["files_transferred_count"], 1);
     world.set("COLAB_MCP_KEEP_OUTPUT_GB", "0.000001");
     session.restart();
     eventually("the third is pruned", || !has_text(&world, &runs[2]));

@@ -126,6 +126,14 @@ class MakeEnvironment(unittest.TestCase):
             self.assertEqual(self.versions("tiny"), [version])
         self.assertEqual(self.versions("tiny", python=("uv", "run", "python")), ["3"])
 
+    def test_a_scripts_block_may_follow_a_byte_order_mark(self):
+        self.variables["UV_DEFAULT_INDEX"] = self.index("main", "tiny-1", "tiny-2")
+        for version in ("1", "2"):
+            block = f"# /// script\n# dependencies = ['tiny=={version}']\n# ///\n"
+            self.write("job/a.py", block, "utf-8-sig")
+            self.install("a.py", script="a.py")
+            self.assertEqual(self.versions("tiny"), [version])
+
     def test_an_upgrade_leaves_what_it_does_not_name(self):
         self.variables["UV_DEFAULT_INDEX"] = self.index("main", "tiny-1", "psutil-999")
         self.index("main", "tiny-2", needs="Requires-Dist: psutil\n")
@@ -139,8 +147,14 @@ class MakeEnvironment(unittest.TestCase):
     def test_poetrys_lock_is_followed_though_there_is_no_package_to_build(self):
         self.write("job/pyproject.toml", POETRY % self.index("ours", "tiny-1", "tiny-2"))
         self.write("job/poetry.lock", '[[package]]\nname = "tiny"\nversion = "1"\n')
-        self.install("pyproject.toml", is_package=True)
+        self.install("pyproject.toml", is_package=True, files=["pyproject.toml", "poetry.lock"])
         self.assertEqual(self.versions("tiny"), ["1"])
+
+        unlocked = (self.top / "job/pyproject.toml").read_text()
+        self.write("job/pyproject.toml", unlocked.replace('version = "1"', "package-mode = false"))
+        (self.top / "job/poetry.lock").unlink()
+        self.install("pyproject.toml")
+        self.assertEqual(self.versions("tiny"), ["2"])
 
     @once
     def test_a_build_is_reused_only_if_it_would_come_out_the_same(self):

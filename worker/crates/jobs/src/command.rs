@@ -2,6 +2,19 @@
 
 /// Programs that take a Python script after options of their own.
 const LAUNCHERS: [&str; 6] = ["accelerate", "deepspeed", "mpirun", "srun", "torchrun", "uv"];
+/// The options of `uv run` that choose what is installed, and that `uv sync` takes too.
+const UV_SELECTING: &str = "--extra --all-extras --no-extra --group --all-groups --no-group \
+    --only-group --no-default-groups --no-dev --only-dev --package --all-packages";
+/// The options of `uv run` that take a value, which must not be mistaken for the program.
+const UV_WITH_VALUE: &str = "--extra --no-extra --group --no-group --only-group --package \
+    -w --with --with-editable --with-requirements --no-editable-package --env-file \
+    -p --python --python-platform --python-preference --project --directory --config-file \
+    --index --default-index -i --index-url --extra-index-url -f --find-links --index-strategy \
+    --keyring-provider --allow-insecure-host -P --upgrade-package --upgrade-group --resolution \
+    --prerelease --prerelease-package --fork-strategy --exclude-newer --exclude-newer-package \
+    --no-sources-package --reinstall-package --link-mode -C --config-setting --config-settings \
+    --config-settings-package --no-build-isolation-package --no-build-package \
+    --no-binary-package --cache-dir --refresh-package --color";
 
 /// The file that the command runs, if that is certain and its path is relative.
 pub fn script(argv: &[String]) -> Option<&str> {
@@ -71,23 +84,44 @@ pub fn runs_uv(argv: &[String]) -> bool {
     argv.first().is_some_and(|program| program == "uv")
 }
 
-/// The options of `uv run` that choose what is installed.
+/// The options of `uv run` that choose what is installed, each as one word. Those after the
+/// program's name are the program's own.
 pub fn uv_selection(argv: &[String]) -> Vec<String> {
-    let mut selection = Vec::new();
-    let mut words = argv.iter().skip(2).filter(|_| runs_uv(argv));
+    let is_in = |list: &str, name: &str| list.split(' ').any(|option| option == name);
+    let (mut selection, mut has_seen_run) = (Vec::new(), false);
+    let mut words = argv.iter().skip(1).filter(|_| runs_uv(argv));
     while let Some(word) = words.next() {
-        if word == "--extra" || word == "--group" {
-            selection.extend(words.next().map(|value| format!("{word}={value}")));
-        } else if word == "--all-extras"
-            || word.starts_with("--extra=")
-            || word.starts_with("--group=")
-        {
-            selection.push(word.clone());
-        } else if word == "python" || word.ends_with(".py") {
+        if word == "run" && !has_seen_run {
+            has_seen_run = true;
+            continue;
+        }
+        if word == "--" || !word.starts_with('-') {
             break;
+        }
+        let value = if is_in(UV_WITH_VALUE, word) { words.next() } else { None };
+        if is_in(UV_SELECTING, word.split('=').next().unwrap_or_default()) {
+            selection.push(value.map_or_else(|| word.clone(), |value| format!("{word}={value}")));
         }
     }
     selection
+}
+
+/// The requirements and constraints files that an installer's arguments name by a relative path.
+pub fn requirement_lists(arguments: &[String]) -> Vec<&str> {
+    let names_list = |option: &str| {
+        matches!(option.trim_end_matches('s'), "-r" | "-c" | "--requirement" | "--constraint")
+    };
+    let (mut lists, mut previous) = (Vec::new(), "");
+    for word in arguments {
+        match word.split_once('=') {
+            _ if names_list(previous) => lists.push(word.as_str()),
+            Some((option, path)) if names_list(option) => lists.push(path),
+            _ => {}
+        }
+        previous = word;
+    }
+    lists.retain(|path| !path.starts_with(['/', '~']) && !path.contains(':'));
+    lists
 }
 
 /// Rewrites `uv run SCRIPT` as `python SCRIPT`, which uses the job's environment. For a PEP 723
@@ -142,6 +176,16 @@ mod tests {
     fn only_uvs_own_options_choose_what_is_installed() {
         let argv = words("uv run --extra gpu --group=train a.py --group b");
         assert_eq!(uv_selection(&argv), ["--extra=gpu", "--group=train"]);
-        assert!(uv_selection(&words("python a.py --extra gpu")).is_empty());
+        for (command, expected) in [
+            ("python a.py --extra gpu", ""),
+            ("uv run train --group ablation", ""),
+            ("uv run -m pkg.train --group a", ""),
+            ("uv run -- --group a", ""),
+            ("uv tool run --group a", ""),
+            ("uv -q run -p 3.12 --with a.py --extra gpu train --extra b", "--extra=gpu"),
+            ("uv run --package trainer --all-groups train.py", "--package=trainer --all-groups"),
+        ] {
+            assert_eq!(uv_selection(&words(command)).join(" "), expected, "{command}");
+        }
     }
 }

@@ -2,6 +2,7 @@
 //! the environment is built.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use base::{Error, Result};
 use model::job::{Installed, Job};
@@ -90,21 +91,22 @@ impl Driver {
     /// Makes the job's environment, if it needs one.
     pub(crate) async fn install(&self, job: &Job, session: &Session) -> StepResult {
         let project = &self.plan.project;
-        // `setup` may install packages, which must not reach other work on the same disk.
+        // `setup` or the program may install packages, which must not reach other work on the disk.
         let shares_python = !session.loses_disk() || job.session.is_some();
         let is_needed = job.declared.is_some()
             || !project.packages.is_empty()
             || (project.installs && command::runs_uv(&self.plan.argv))
-            || (shares_python && !project.setup.is_empty());
+            || (shares_python && (project.installs || !project.setup.is_empty()));
         if !is_needed || job.attempt().is_some_and(|attempt| attempt.is_installed) {
             return Ok(());
         }
         self.note_step(Some(INSTALLING))?;
-        let uses_venv = runs_on_project_venv(session);
+        let source = project.source.as_ref().map(|(folder, _)| folder.as_path());
+        let uses_venv = runs_on_project_venv(session, source);
         let orders = json!({
             "folder": real_path(session, &self.plan.beside(ENVIRONMENT)),
             "project": project.name(),
-            "origin": project.source.as_ref().map(|(folder, _)| folder),
+            "origin": source,
             "declared": job.declared.as_ref().filter(|_| !uses_venv),
             "packages": project.packages,
             "data": Vec::from_iter(job.data.iter().map(|data| &data.path)),
@@ -161,6 +163,7 @@ impl Driver {
         if finished.succeeded {
             return Ok(Some(output));
         }
+        self.explain_skipped(session, &output);
         let message = format!("{INSTALLING} failed on the login node: {}", scripts::tail(&output));
         Err(StepError::failed(message, None))
     }
@@ -192,9 +195,11 @@ impl Driver {
         let text = self.jobs.runs.transcript(&run)?.text();
         let output = text.shown(text.len().saturating_sub(TAIL_BYTES)..text.len())?;
         match run.state.status {
-            Status::Succeeded => Ok(output),
-            _ => Err(StepError::of_run(step, run, &output)),
+            Status::Succeeded => return Ok(output),
+            Status::Failed => self.explain_skipped(session, &output),
+            _ => {}
         }
+        Err(StepError::of_run(step, run, &output))
     }
 
     /// Starts one of the attempt's helper commands, or joins it if any process already has.
@@ -260,9 +265,20 @@ pub fn real_path(session: &Session, path: &str) -> String {
     path.replacen("/content", session.root().unwrap_or("/content"), 1)
 }
 
-/// Whether the session's Jupyter server is one that we started with the project's own `.venv`.
-fn runs_on_project_venv(session: &Session) -> bool {
+/// Whether the session's Jupyter server is one that we started with the `.venv` of the job's own
+/// project. The `.venv` of an unrelated folder must not replace what `source` declares.
+fn runs_on_project_venv(session: &Session, source: Option<&Path>) -> bool {
     let python = session.machine().map(|machine| machine.python.clone());
-    let is_in = |folder: &str| python == Some(format!("{folder}/.venv/bin/python"));
-    !session.traits().borrowed && (is_in(&session.project) || session.root().is_some_and(is_in))
+    let has_venv = |folder: &str| python == Some(format!("{folder}/.venv/bin/python"));
+    let has_source = |folder: &str| source.is_none_or(|source| source.starts_with(folder));
+    if session.traits().borrowed {
+        return false;
+    }
+    match session.root().filter(|root| has_venv(root)) {
+        // A cluster's root may be on another disk, so its path says nothing about the source.
+        Some(root) => {
+            session.provider != "local" || has_source(root) || has_source(&session.project)
+        }
+        None => has_venv(&session.project) && has_source(&session.project),
+    }
 }

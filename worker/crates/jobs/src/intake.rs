@@ -89,6 +89,7 @@ impl Jobs {
             let diff = self.store.output_of(id).path("source.diff");
             copied.git = git::record(source, &folder.source(), &diff)?;
         }
+        project::check_install(&plan, &folder, copied.declared.as_ref())?;
         if let Some(inherited) = intake.inherited {
             self.copy_checkpoint(&inherited, &folder)?;
             copied.checkpoint = Some(inherited.checkpoint);

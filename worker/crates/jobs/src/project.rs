@@ -4,18 +4,22 @@ use std::path::{Path, PathBuf};
 
 use base::roots::Roots;
 use base::{Code, Error, Result};
-use model::job::{DataFolder, Job};
+use model::Session;
+use model::job::{DataFolder, Declaration, Job};
 use runs::notebooks::Parameters;
 use serde::{Deserialize, Serialize};
 use sync::Filter;
 
 use crate::command;
+use crate::declared::{self, Place};
 use crate::driver::Driver;
+use crate::environment::real_path;
 use crate::folder::{Folder, Plan};
 
 /// How much of a failed program's log is searched for the names of files that were not sent.
 const SEARCHED_BYTES: u64 = 4000;
 const MOST_EXPLAINED: usize = 3;
+const GIVE_BOTH: &str = "Give the folder that holds both as `source`.";
 
 /// What a job needs from the user's project. A job stored by an earlier version has the default
 /// value, and its packages are installed by its session instead.
@@ -43,7 +47,8 @@ pub struct Notebook {
 impl Project {
     /// Whether the job asks for something that an earlier version would silently leave out.
     pub fn needs_this_version(&self) -> bool {
-        !(self.packages.is_empty() && self.setup.is_empty() && self.data.is_empty())
+        self.installs
+            || !(self.packages.is_empty() && self.setup.is_empty() && self.data.is_empty())
             || self.notebook.is_some()
     }
 
@@ -98,42 +103,100 @@ pub fn check_script(plan: &Plan, folder: &Folder) -> Result<()> {
     {
         return Ok(());
     }
-    let (message, hint) = match project.why_not_sent(script, &folder.source(), &plan.roots) {
-        Some(why) => (why, "Change what is sent, or run another script."),
-        None => match &project.source {
-            Some((source, _)) => (
-                format!("{} has no such file", source.display()),
-                "The command runs inside `source`, so give the script's path from there.",
-            ),
-            None => {
-                ("the job has no `source`".to_owned(), "Give the folder that holds it as `source`.")
-            }
-        },
-    };
+    let (message, hint) = why_missing(plan, &folder.source(), script);
     let message = format!("`argv` runs {script}, but {message}");
     Err(Error::new(Code::PathNotFound, message).with("path", script).with_hint(hint))
 }
 
+/// Refuses a job whose install needs a file or folder that will not be on the runtime. `setup`
+/// cannot supply one, as it runs after the install.
+pub fn check_install(plan: &Plan, folder: &Folder, declared: Option<&Declaration>) -> Result<()> {
+    let snapshot = folder.source();
+    let missing = |needs: String, path: &str| {
+        let path = path.trim_start_matches("./").trim_end_matches('/');
+        let is_outside = Path::new(path).starts_with("..");
+        // Around a job's folder on an existing runtime, there may be files that we do not know of.
+        let may_exist = if is_outside { plan.area.is_some() } else { snapshot.join(path).exists() };
+        if may_exist || plan.is_in_place() || plan.project.is_data(path) {
+            return Ok(());
+        }
+        let (why, hint) = match is_outside {
+            true => ("it is outside `source`".to_owned(), GIVE_BOTH),
+            false => why_missing(plan, &snapshot, path),
+        };
+        let message = format!("{needs} {path}, but {why}");
+        Err(Error::new(Code::PathNotFound, message).with("path", path).with_hint(hint))
+    };
+    for list in command::requirement_lists(&plan.project.packages) {
+        missing("`packages` names".to_owned(), list)?;
+    }
+    // On these providers a `.venv` may be used in place of what is declared.
+    let may_use_venv = matches!(plan.provider.as_str(), "local" | "slurm");
+    let ignores_sources = plan.environment.contains_key("UV_NO_SOURCES");
+    let Some(declared) = declared.filter(|_| !may_use_venv && !ignores_sources) else {
+        return Ok(());
+    };
+    for (name, place) in declared::local_dependencies(&snapshot, declared)? {
+        match place {
+            Place::Path(path) => missing(format!("pyproject.toml takes {name} from"), &path)?,
+            Place::OuterWorkspace => {
+                let message =
+                    format!("pyproject.toml takes {name} from a workspace outside `source`");
+                return Err(Error::new(Code::PathNotFound, message).with_hint(GIVE_BOTH));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Why `path` is not in the job's snapshot, and a hint for the caller.
+fn why_missing(plan: &Plan, snapshot: &Path, path: &str) -> (String, &'static str) {
+    if let Some(why) = plan.project.why_not_sent(path, snapshot, &plan.roots) {
+        return (why, "Change what is sent, or name another file.");
+    }
+    match &plan.project.source {
+        Some((source, _)) => (
+            format!("{} has no such file", source.display()),
+            "The job runs inside `source`, so give the path from there.",
+        ),
+        None => {
+            ("the job has no `source`".to_owned(), "Give the folder that holds it as `source`.")
+        }
+    }
+}
+
 impl Driver {
-    /// Warns about files that the end of a failed program's log mentions, and that our filters
-    /// excluded from the upload.
-    pub(crate) fn explain_skipped(&self, job: &Job, real_workdir: &str) -> Result<()> {
+    /// Calls [`Self::explain_skipped`] on the end of the program's log.
+    pub(crate) fn explain_failed_program(&self, job: &Job, session: &Session) -> Result<()> {
         let Some(id) = job.attempt().and_then(|attempt| attempt.run_id.as_ref()) else {
             return Ok(());
         };
         let text = self.jobs.runs.transcript(&self.jobs.runs.get(id)?)?.text();
         let log = text.shown(text.len().saturating_sub(SEARCHED_BYTES)..text.len())?;
-        let (snapshot, roots) = (self.folder.source(), &self.plan.roots);
-        let mut warnings = Vec::new();
-        for path in named_paths(&log.replace(&format!("{real_workdir}/"), "")) {
-            if warnings.len() < MOST_EXPLAINED
-                && !self.plan.project.is_data(&path)
-                && let Some(why) = self.plan.project.why_not_sent(&path, &snapshot, roots)
-            {
-                warnings.push(format!("The log names {path}, but {why}."));
+        self.explain_skipped(session, &log);
+        Ok(())
+    }
+
+    /// Warns about files that a failed command's log mentions, and that our filters excluded from
+    /// the upload.
+    pub(crate) fn explain_skipped(&self, session: &Session, log: &str) {
+        let workdir = format!("{}/", real_path(session, &self.plan.workdir()));
+        // Installers name a local package by its URL.
+        let log = log.replace(&format!("file://{workdir}"), "./").replace(&workdir, "./");
+        let (project, snapshot) = (&self.plan.project, self.folder.source());
+        tokio::task::block_in_place(|| {
+            let mut warnings = Vec::new();
+            for path in named_paths(&log) {
+                if warnings.len() < MOST_EXPLAINED
+                    && !project.is_data(&path)
+                    && let Some(why) = project.why_not_sent(&path, &snapshot, &self.plan.roots)
+                {
+                    warnings.push(format!("The log names {path}, but {why}."));
+                }
             }
-        }
-        self.warn(warnings)
+            // This is only a hint, so a failure to store it must not hide the command's own.
+            let _ = self.warn(warnings);
+        });
     }
 }
 

@@ -13,7 +13,6 @@ use transfers::rescue::{RescuePlan, Wanted, describe, inside, is_about_the_files
 
 use crate::checkpoints::{Program, Taking, UNVERIFIED};
 use crate::driver::Driver;
-use crate::environment::real_path;
 use crate::{folder, machine};
 
 const MOST_WARNINGS: usize = 10;
@@ -76,8 +75,7 @@ impl Driver {
         }
         if job.outcome.as_ref().is_some_and(|it| it.status == Status::Failed) {
             // This only adds a hint, so ignore its errors rather than fail the save.
-            let workdir = real_path(session, &self.plan.workdir());
-            let _ = tokio::task::block_in_place(|| self.explain_skipped(job, &workdir));
+            let _ = self.explain_failed_program(job, session);
         }
         let notebook = self.save_notebook(job).await;
         let delivered = [
@@ -149,7 +147,7 @@ impl Driver {
             if unmatched.is_empty() && !keeps_all { Rest::Nothing } else { Rest::Everything }
         };
         let outcome = self.fetch_rest(session, rest, has_checkpoint, &mut fetched).await;
-        shortfall.map_or(outcome, Err)
+        combine(shortfall, outcome)
     }
 
     /// The `artifacts` patterns that match no file that the program wrote. A file that came with
@@ -207,14 +205,15 @@ impl Driver {
     }
 
     /// Lists the other files that the program wrote, downloads those that `rest` selects, and
-    /// records in the job which ones remain on the runtime.
+    /// records in the job which ones remain on the runtime. Wanted files that stay on a persistent
+    /// disk are no error; the reason why they stay is returned.
     async fn fetch_rest(
         &self,
         session: &Session,
         rest: Rest,
         has_checkpoint: bool,
         fetched: &mut Versions,
-    ) -> Result<()> {
+    ) -> Result<Option<Error>> {
         let (workdir, within) = (self.plan.workdir(), self.plan.area.as_deref());
         let (top, into) = (workdir.trim_start_matches("/content/"), self.folder.artifacts());
         // The caller's own session, and with it the disk, stays after the job.
@@ -266,14 +265,15 @@ impl Driver {
             self.jobs.transfers.flush_drive(session).await?;
         }
         let Some(cause) = rescued.shortfall.filter(|_| rest != Rest::Nothing) else {
-            return Ok(());
+            return Ok(None);
         };
         if loses_disk {
             let message = format!("only the runtime has {described}: {}", cause.message());
             return Err(Error::new(cause.code(), message));
         }
         let (root, why) = (session.root().unwrap_or_default(), cause.message());
-        self.warn([format!("Still in {root} on the runtime's disk: {described}, as {why}.")])
+        self.warn([format!("Still in {root} on the runtime's disk: {described}, as {why}.")])?;
+        Ok(Some(cause))
     }
 
     fn note_transfer(&self, id: &RunId) -> Result<()> {
@@ -369,4 +369,33 @@ impl Driver {
 
 fn is_cancel(error: &Error) -> bool {
     error.code() == Code::TransferCancelled
+}
+
+/// Combines the shortfall of the `artifacts` with the outcome of fetching the rest. A cancel comes
+/// first, as any other error would have the transfer start again within seconds.
+fn combine(shortfall: Option<Error>, rest: Result<Option<Error>>) -> Result<()> {
+    match (shortfall, rest) {
+        (None, rest) => rest.map(drop),
+        (Some(_), Err(cause) | Ok(Some(cause))) if is_cancel(&cause) => Err(cause),
+        (Some(shortfall), _) => Err(shortfall),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_earlier_shortfall_does_not_hide_a_cancel() {
+        let full = || Some(Error::new(Code::DiskFull, "full"));
+        let cancel = || Error::new(Code::TransferCancelled, "cancelled");
+        for (shortfall, rest, expected) in [
+            (full(), Err(cancel()), Some(Code::TransferCancelled)),
+            (full(), Ok(Some(cancel())), Some(Code::TransferCancelled)),
+            (full(), Err(Error::internal("cut")), Some(Code::DiskFull)),
+            (None, Ok(Some(cancel())), None),
+        ] {
+            assert_eq!(combine(shortfall, rest).err().map(|error| error.code()), expected);
+        }
+    }
 }

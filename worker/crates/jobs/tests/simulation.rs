@@ -475,6 +475,27 @@ fn only_progress_starts_the_hold_on_undelivered_results_again() {
 }
 
 #[test]
+fn a_cancelled_transfer_gets_one_whole_hold_however_long_it_ran() {
+    let mut world = World::new(3, AMPLE);
+    world.is_unwritable = true;
+    while world.job.retry.is_none() {
+        world.step(None);
+    }
+    let (facts, hold) = (world.attempts[0].facts.clone(), world.job.limits.hold);
+    let cancel_after = |world: &mut World, time: Duration| {
+        world.now += time;
+        let cancelled = ActionResult::Cancelled("it was cancelled".into());
+        jobs::record(&mut world.job, &facts, Action::Save, cancelled, world.now);
+        jobs::advance(&mut world.job, &facts, world.now);
+        world.job.stage
+    };
+    assert_eq!(cancel_after(&mut world, hold + STEP), Stage::Saving);
+    let next = jobs::next(&world.job, &facts, world.now);
+    assert_eq!((next.action, next.wake_at), (None, Some(world.now + hold)));
+    assert_eq!(cancel_after(&mut world, hold + STEP), Stage::Releasing);
+}
+
+#[test]
 fn a_program_that_finished_while_this_machine_slept_past_its_limit_has_succeeded() {
     let mut world = World::new(3, 60 * STEP);
     world.run(|step| (step == 10).then_some(Fault::Sleep));

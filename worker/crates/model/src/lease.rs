@@ -49,6 +49,13 @@ impl Lease {
             });
         };
         let expires_at = time::from_millis(milliseconds);
+        // The second lifetime allows for a clock that has been set back.
+        if expires_at > time::from_now(2 * LIFETIME) {
+            return Err(Error::new(
+                Code::LeaseStale,
+                "no lease was issued with such a late expiry",
+            ));
+        }
         let lease = Self { token: token.to_owned(), expires_at, is_new: false };
         lease.check_expiry()?;
         Ok(lease)

@@ -7,6 +7,7 @@ mod cause;
 pub mod chunked;
 mod export;
 mod hardware;
+mod hold;
 mod id;
 mod intent;
 pub mod job;
@@ -24,12 +25,13 @@ mod transfer;
 pub use cause::Cause;
 pub use export::{Download, Export, ExportOrigin, ExportStatus, ExportView, LegacyExports};
 pub use hardware::{Accelerator, Hardware};
+pub use hold::{FailedTry, Hold};
 pub use id::{RunId, SessionId};
 pub use intent::Intent;
 pub use journal::{Cursor, JournalFile};
 pub use lease::Lease;
 pub use options::Options;
-pub use release::{Expiry, FileSummary, Hold, Keep, LONGEST_RENTAL, Rescue, Saved, Trigger};
+pub use release::{Expiry, FileSummary, Keep, LONGEST_RENTAL, Rescue, Saved, Trigger};
 pub use run::{
     Command, Completion, CredentialRequest, Ending, Exception, Execution, FailedCommand, Run,
     RunKind, State, Status, Streams,

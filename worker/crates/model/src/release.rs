@@ -8,7 +8,7 @@ use std::time::Duration;
 use base::time::{self, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::{HeldStop, Phase, Session, SessionState};
+use crate::{HeldStop, Hold, Phase, Session, SessionState};
 
 /// Colab's own longest lifetime, and so the default of `max_hours`.
 pub const LONGEST_RENTAL: Duration = Duration::from_secs(24 * 3600);
@@ -40,18 +40,6 @@ pub enum Trigger {
     #[default]
     #[serde(other)]
     Request,
-}
-
-/// The time for which a runtime is kept because stopping it could not save all its files. The stop
-/// is tried again unless a caller acts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Hold {
-    pub trigger: Trigger,
-    pub until: Timestamp,
-    /// The retry at `until` releases the runtime, even if files are still unsaved.
-    pub is_last: bool,
-    /// When to retry before `until`. Set if the cause may go away by itself.
-    pub retry_at: Option<Timestamp>,
 }
 
 /// Which of a session's files were saved or lost in stopping it, and which kernels were alive.
@@ -186,12 +174,11 @@ impl Session {
         soonest.into_iter().chain(deadline).min_by_key(|expiry| expiry.at)
     }
 
-    /// Like [`Self::expiry`], but earlier if a postponed (held) stop is to be retried before then.
+    /// Like [`Self::expiry`], but for a postponed (held) stop it is the time of the next try.
     pub fn next_stop(&self, is_working: bool) -> Option<Expiry> {
         let expiry = self.expiry(is_working)?;
         let hold = self.hold().filter(|hold| hold.until == expiry.at);
-        let retry_at = hold.and_then(|hold| hold.retry_at).unwrap_or(expiry.at);
-        Some(Expiry { at: retry_at.min(expiry.at), ..expiry })
+        Some(Expiry { at: hold.map_or(expiry.at, Hold::next_try), ..expiry })
     }
 
     /// Notes that a caller or its work is using the runtime, which calls off a pending release

@@ -82,11 +82,12 @@ impl Runs {
     }
 
     /// The runs whose output is too old or exceeds the total size, oldest first. The newest run is
-    /// exempt from the size limit, since nobody may have read it yet. A job and the runs that are
-    /// part of it count as one, as the job's log is read from their output.
+    /// exempt from the size limit, since nobody may have read it yet. A later transfer does not
+    /// end that exemption, as it may have run unattended. A job and the runs that are part of it
+    /// count as one, as the job's log is read from their output.
     fn expired(&self) -> Result<Vec<RunId>> {
         let (store, retention) = (&self.store, &self.settings.retention);
-        let (mut expired, mut newer) = (Vec::new(), 0);
+        let (mut expired, mut newer, mut has_newer_work) = (Vec::new(), 0, false);
         let prunable = store.read(|tables| tables.prunable_runs())?;
         let ids: HashSet<&RunId> = prunable.iter().map(|run| &run.id).collect();
         let (mut wholes, mut parts) = (Vec::new(), HashMap::<&RunId, Vec<RunId>>::new());
@@ -102,8 +103,10 @@ impl Runs {
             let bytes: u64 = together.iter().map(|id| store.output_of(id).bytes()).sum();
             let age = time::since(time::from_millis(run.ended_at));
             let is_old = retention.age.is_some_and(|most| age > most);
-            let is_over = newer > 0 && retention.bytes.is_some_and(|most| newer + bytes > most);
+            let is_newest = if run.is_transfer { newer == 0 } else { !has_newer_work };
+            let is_over = !is_newest && retention.bytes.is_some_and(|most| newer + bytes > most);
             newer += bytes;
+            has_newer_work |= !run.is_transfer && bytes > 0;
             // Mark old runs even if they printed nothing, or every pruning would measure them
             // again.
             if is_old || (is_over && bytes > 0) {

@@ -39,6 +39,7 @@ pub struct Prunable {
     pub ended_at: i64,
     /// The id of the parent run. For a sync it is a session's id, which matches no run.
     pub part_of: Option<RunId>,
+    pub is_transfer: bool,
 }
 
 /// The SQL that selects complete runs whose output no unsaved notebook or unfinished job needs.
@@ -94,11 +95,19 @@ impl Tables<'_> {
 
     /// The runs whose output may be deleted, newest first.
     pub fn prunable_runs(&self) -> Result<Vec<Prunable>> {
-        let all =
-            concat!("SELECT id, last_active, part_of ", prunable!(), " ORDER BY last_active DESC");
+        let all = concat!(
+            "SELECT id, last_active, part_of, session_id IS 'transfer' ",
+            prunable!(),
+            " ORDER BY last_active DESC"
+        );
         self.query(all, [], |row| {
             let (id, part_of): (String, Option<String>) = (row.get(0)?, row.get(2)?);
-            Ok(Prunable { id: id.into(), ended_at: row.get(1)?, part_of: part_of.map(RunId::from) })
+            Ok(Prunable {
+                id: id.into(),
+                ended_at: row.get(1)?,
+                part_of: part_of.map(RunId::from),
+                is_transfer: row.get(3)?,
+            })
         })
     }
 

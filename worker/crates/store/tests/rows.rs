@@ -99,7 +99,7 @@ fn a_session_in_any_state_is_read_as_it_was_written() {
     let new = Session::new(live.name, live.provider, live.account, live.project, spec);
     let error = || Error::new(Code::UnsavedFiles, "why");
     let until = time::from_now(Duration::from_secs(60));
-    let hold = Hold { trigger: Trigger::Request, until, is_last: false, retry_at: None };
+    let hold = Hold::for_caller(Trigger::Request, until);
     let check = |session: &Session, phase: Phase| {
         assert_eq!(session.phase(), phase);
         assert_eq!(format!("{:?}", session_of(&json!(session))), format!("{session:?}"));

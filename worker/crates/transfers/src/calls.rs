@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use base::lock::FileLock;
 use base::{Code, Error, Result, time};
-use model::{Purpose, Route, Run, RunId, RunKind, Session, Status, Transfer, TransferProgress};
+use model::{
+    Lease, Purpose, Route, Run, RunId, RunKind, Session, Status, Transfer, TransferProgress,
+};
 use store::{Durability, Tables};
 use sync::unsaved::Survey;
 use sync::{Digest, Meter, Request};
@@ -38,6 +40,8 @@ impl Transfers {
         route: Route,
         lease_token: Option<String>,
     ) -> Result<Handle> {
+        // Check the lease before joining, or a bad one would fail another caller's transfer.
+        Lease::given_or_new(session, lease_token.as_deref())?;
         let transfer = Transfer { route, lease_token, ..new_transfer(&session.id, request)? };
         let identity = format!("{} {route:?}", transfer.request);
         // A lazy write is enough: if a power cut erases the record, the sync is safe to repeat.

@@ -277,7 +277,8 @@ impl Transfers {
         let mut done = match transfer.export.as_ref().and_then(Export::download) {
             Some(download) => self.download(&session, &run.id, download, meter).await?,
             None if transfer.is_rescue() => {
-                Box::pin(self.rescue_pass(&session, transfer, survey, meter)).await?
+                Box::pin(self.rescue_pass(&session, transfer, run.created_at, survey, meter))
+                    .await?
             }
             None if transfer.purpose.is_some() => {
                 self.transfer(&session, &request_of(transfer)?, meter).await?

@@ -12,6 +12,7 @@ use std::time::Duration;
 use agent_client::operations::FlushDrive;
 use agent_client::{CallError, Envelope};
 use base::roots::Roots;
+use base::time::{self, Timestamp};
 use base::{Code, Error, Result};
 use indicatif::DecimalBytes;
 use model::{FileSummary, Purpose, RunId, Session, Transfer};
@@ -131,11 +132,14 @@ impl Transfers {
         &self,
         session: &Session,
         transfer: &Transfer,
+        began_at: Timestamp,
         survey: Option<Survey>,
         meter: &Meter,
     ) -> Result<Transferred> {
         let plan = RescuePlan::deserialize(&transfer.request).map_err(Error::internal)?;
-        let deadline = plan.most_bytes.map(|_| Instant::now() + LONGEST_RESCUE);
+        let allowed = time_for_pass(transfer.passes, time::since(began_at));
+        let deadline = plan.most_bytes.map(|_| Instant::now() + allowed);
+        let out_of_time = || left_behind("an hour was not enough for all".into());
         let mut survey = match survey {
             Some(survey) => survey,
             None => self.survey_within(session, plan.within.as_deref()).await?,
@@ -144,14 +148,18 @@ impl Transfers {
         let (mut saved, mut pulled) = (self.saved_by(&plan, session), Pulled::default());
         for _ in 0..MOST_SURVEYS {
             let chosen = chooser.choose(&survey, &saved, &mut pulled.shortfall);
-            if chosen.is_empty() || deadline.is_some_and(|at| at <= Instant::now()) {
+            if chosen.is_empty() {
+                break;
+            }
+            if deadline.is_some_and(|at| at <= Instant::now()) {
+                pulled.shortfall = Some(out_of_time());
                 break;
             }
             let pull = self.pull_batches(session, &plan, &chosen, &mut pulled, meter);
             match deadline {
                 None => pull.await?,
                 Some(deadline) => timeout_at(deadline, pull).await.unwrap_or_else(|_| {
-                    pulled.shortfall = Some(left_behind("an hour was not enough for all".into()));
+                    pulled.shortfall = Some(out_of_time());
                     Ok(())
                 })?,
             }
@@ -222,6 +230,12 @@ impl Transfers {
     }
 }
 
+/// How long the next pass of a rescue may copy. Later passes get only what is left of the hour. The
+/// first gets all of it, so that a rescue that is taken over after a long sleep still copies.
+fn time_for_pass(finished_passes: u32, age: Duration) -> Duration {
+    if finished_passes == 0 { LONGEST_RESCUE } else { LONGEST_RESCUE.saturating_sub(age) }
+}
+
 /// Removes the files just downloaded from the list of unsaved files. A growing log always shows as
 /// unsaved, but its last copy is good enough. Names that differ only in case stay listed, as their
 /// local copies may have overwritten each other.
@@ -274,4 +288,16 @@ fn left_behind(why: String) -> Error {
 pub fn is_about_the_files(error: &Error) -> bool {
     use Code::{DestinationExists, DiskFull, LocalIo, PathNotFound, TransferLimit};
     matches!(error.code(), DestinationExists | DiskFull | LocalIo | PathNotFound | TransferLimit)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_pass_gets_only_the_rest_of_the_hour() {
+        assert_eq!(time_for_pass(0, 8 * LONGEST_RESCUE), LONGEST_RESCUE);
+        assert_eq!(time_for_pass(1, LONGEST_RESCUE / 4), 3 * LONGEST_RESCUE / 4);
+        assert_eq!(time_for_pass(1, 2 * LONGEST_RESCUE), Duration::ZERO);
+    }
 }

@@ -133,6 +133,13 @@ pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResul
             }
         }
         (_, ActionResult::Cancelled(message)) => {
+            // The cancelled try may have outlasted the hold. Unless it was the last try, start the
+            // hold again, or the cancel would destroy the files at once.
+            let due_at = job.retry.as_ref().map(|retry| retry.retry_at);
+            let was_last = give_up_at(job).is_some_and(|limit| due_at >= Some(limit));
+            if !was_last {
+                job.retry = None;
+            }
             back_off(&mut job.retry, &message, false, PAUSES, now);
             if let Some(last_try) = give_up_at(job)
                 && let Some(retry) = &mut job.retry

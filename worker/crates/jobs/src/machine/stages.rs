@@ -5,7 +5,7 @@ use std::time::Duration;
 use base::Backoff;
 use base::time::{Timestamp, between};
 use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage};
-use model::{Cause, RunId, SessionId, Status};
+use model::{Cause, FailedTry, RunId, SessionId, Status};
 
 use super::restarts::{failed_at_once, was_refused_checkpoint};
 use super::{Facts, Process, StartFailure};
@@ -14,12 +14,6 @@ use super::{Facts, Process, StartFailure};
 const STOCK_PAUSES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
 /// How long a program has to end once it is told to, and again once it is killed.
 pub(super) const GRACE: Duration = Duration::from_secs(30);
-/// A retry that fails this long after it was due means that this machine slept, as no single try
-/// takes so long.
-const LONGEST_GAP: Duration = Duration::from_secs(3600);
-/// The most that one sleep or network outage of this machine counts towards a job's time limit for
-/// retries.
-const COST_OF_AN_ABSENCE: Duration = Duration::from_secs(300);
 
 /// Gives a queued job its next attempt. Store it with the session, in one transaction.
 pub fn admit(job: &mut Job, session_id: &SessionId) {
@@ -333,8 +327,7 @@ pub(super) fn enter(job: &mut Job, stage: Stage) {
 
 /// Records one more failure, and lengthens the pause before the next try.
 ///
-/// Time in which this machine slept or was offline moves `first_at` later, which delays giving up,
-/// but never resets it. Otherwise a laptop that wakes now and then would keep a runtime for ever.
+/// Time in which this machine slept or was offline moves `first_at` later, which delays giving up.
 pub(super) fn back_off(
     retry: &mut Option<RetryState>,
     message: &str,
@@ -344,17 +337,10 @@ pub(super) fn back_off(
 ) {
     let (mut first_at, mut count) = (now, 0);
     if let Some(earlier) = retry.take() {
-        let gap = between(earlier.tried_at, now);
-        let has_slept = between(earlier.retry_at, now) >= LONGEST_GAP;
-        let not_counted = if earlier.is_excused {
-            gap
-        } else if has_slept || is_excused {
-            gap.saturating_sub(COST_OF_AN_ABSENCE)
-        } else {
-            Duration::ZERO
-        };
-        first_at = later(earlier.first_at, not_counted);
-        count = if has_slept { 0 } else { earlier.count };
+        let RetryState { tried_at, retry_at, .. } = earlier;
+        let last = FailedTry { at: tried_at, retry_at, is_excused: earlier.is_excused };
+        first_at = later(earlier.first_at, last.time_not_counted(now, is_excused));
+        count = if last.has_slept_since(now) { 0 } else { earlier.count };
     }
     // Seed the jitter with the time, so that the state machine stays deterministic.
     let retry_at = later(now, pauses.seeded_pause(count, now.as_nanosecond() as u64));

@@ -201,6 +201,7 @@ class Installer:
             content = path.read_bytes()
             if str(path) == self.declared.get("script"):
                 # An edit of a script's code must not cost a new environment.
+                content = content.removeprefix(codecs.BOM_UTF8)
                 content = b"".join(re.findall(rb"(?ms)^# /// script\r?$.*?^# ///\r?$", content))
             yield path, content
             if path.suffix not in (".whl", ".gz", ".zip", ".lock"):
@@ -210,11 +211,13 @@ class Installer:
 
     def translate_poetry(self) -> None:
         """If Poetry manages the project, replaces its declaration with lists that uv can read."""
-        if self.declared.get("files") != ["pyproject.toml"] or self.declared["options"]:
-            return
-        text = read_text(Path("pyproject.toml"))
-        if not re.search(r"(?m)^\[+tool\.poetry[.\]]|poetry\.core\.masonry", text):
-            return
+        files = self.declared.get("files", [])
+        if "poetry.lock" not in files:
+            if files != ["pyproject.toml"] or self.declared["options"]:
+                return
+            text = read_text(Path("pyproject.toml"))
+            if not re.search(r"(?m)^\[+tool\.poetry[.\]]|poetry\.core\.masonry", text):
+                return
         reader = [str(self.uv), "run", "--quiet", "--no-project", "--isolated"]
         reader += ["--python", sys.executable, "--with=poetry-core>=2,<3", "--with=tomli"]
         done = subprocess.run([*reader, "python", "-I", "-c", READ_POETRY], stdout=subprocess.PIPE)

@@ -242,7 +242,7 @@ impl Session {
         };
         self.begin_saving(Stop {
             trigger,
-            is_last_try: self.hold().is_some_and(|hold| hold.is_last && hold.until <= time::now()),
+            is_last_try: self.hold().is_some_and(|hold| hold.has_run_out(time::now())),
             earlier_try: self.held_stop().cloned(),
             ..Stop::new(reason, false, Keep::WhatFits)
         });

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::{Code, Error, Result, time};
+use base::time::{self, Timestamp};
+use base::{Code, Error, Result};
 use model::{Hold, Keep, Phase, Session, SessionId, Stop};
 use store::Durability;
 
@@ -95,6 +96,7 @@ impl Lifecycle {
     pub(super) async fn save(self: &Arc<Self>, id: &SessionId) -> Result<()> {
         let before = self.sessions.get(id)?;
         let Some(stop) = before.stop() else { return Ok(()) };
+        let began_at = time::now();
         let keeps_the_same = |now: &Stop| now.keep == stop.keep;
         // Check the network before saving as well as after: if it returns midway, the save has
         // still failed for lack of it.
@@ -111,7 +113,7 @@ impl Lifecycle {
             let Some(now) = session.stop().filter(|now| keeps_the_same(now)) else { return };
             match saved {
                 Err(why) if !now.is_forced && (is_excused || !now.is_last_try) => {
-                    let hold = self.next_hold(now, &why, is_excused);
+                    let hold = self.next_hold(now, &why, began_at, is_excused);
                     session.hold_stop(why, hold);
                 }
                 saved => {
@@ -191,26 +193,30 @@ impl Lifecycle {
         self.sessions.look_up(session).await.is_ok()
     }
 
-    fn next_hold(&self, stop: &Stop, why: &Error, is_excused: bool) -> Hold {
+    /// The hold that follows a failed try, which began at `began_at`.
+    fn next_hold(&self, stop: &Stop, why: &Error, began_at: Timestamp, is_excused: bool) -> Hold {
         let earlier_hold = stop.earlier_try.as_ref().and_then(|held| held.hold.as_ref());
         let (trigger, until) = (stop.trigger, time::from_now(self.settings.hold));
         if stop.keep != Keep::WhatFits {
             // A caller asked for this stop. Any earlier deadline is for `max_hours`, and stays.
-            let asked = Hold { trigger, until, is_last: false, retry_at: None };
-            return earlier_hold.cloned().unwrap_or(asked);
+            return earlier_hold.cloned().unwrap_or(Hold::for_caller(trigger, until));
         }
         let soon = time::from_now(RETRY_EVERY.min(self.settings.keepalive_interval));
-        let earlier = earlier_hold.filter(|hold| hold.is_last).map(|hold| hold.until);
+        let now = time::now();
+        // A try with a network may copy for an hour, which must not be mistaken for a sleep.
+        let absent_until = if is_excused { now } else { began_at };
+        let earlier = earlier_hold.filter(|hold| hold.is_last);
         // Do not retry early if the files exceeded the size limit or a caller cancelled the
         // transfer.
         let is_cause = |code: Code| why.detail("cause") == Some(&code.as_str().into());
         let may_pass = !is_cause(Code::UnsavedFiles) && !is_cause(Code::TransferCancelled);
         Hold {
             trigger,
-            // Time without a network does not count, as nothing could be saved or released then.
-            until: if is_excused { until.max(soon) } else { earlier.unwrap_or(until) },
+            until: earlier.map_or(until, |hold| hold.delayed_end(absent_until, is_excused)),
             is_last: true,
-            retry_at: may_pass.then_some(soon),
+            retry_at: (may_pass || is_excused).then_some(soon),
+            tried_at: Some(now),
+            is_excused,
         }
     }
 }

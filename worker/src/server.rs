@@ -46,7 +46,7 @@ struct Server {
     end_waits: CancellationToken,
 }
 
-/// Serves until the supervisor goes or a signal comes.
+/// Serves MCP on `socket` until the supervisor disconnects or a stop signal arrives.
 pub async fn serve(socket: &str, services: Result<Arc<Services>>) -> Result<()> {
     let link = protocol::link::connect(socket, &Hello::worker(LOST_CALL_HINT)).await;
     let (reader, writer) = tokio::io::split(link.map_err(Error::internal)?);
@@ -69,8 +69,8 @@ pub async fn serve(socket: &str, services: Result<Arc<Services>>) -> Result<()> 
     outcome
 }
 
-/// Reports the end of input to us and not to rmcp, which would cancel every call.
-/// A client that goes away has not asked for its cells to be interrupted.
+/// A reader that signals the end of input through `closed`, and hides it from rmcp, which would
+/// cancel every call. A client that disconnects has not asked for its cells to be interrupted.
 struct UntilClosed<R> {
     reader: R,
     closed: CancellationToken,
@@ -129,7 +129,7 @@ impl ServerHandler for Server {
         let (report, mut reports) = mpsc::channel(1);
         let call = Call::new(services, context.ct.clone(), self.end_waits.clone(), report);
         let arguments = request.arguments.unwrap_or_default().into();
-        // In a task of its own, as rmcp would leave a panic unanswered.
+        // Run the tool in its own task, as rmcp would send no response if it panicked.
         let mut task =
             tokio::spawn(async move { tools::call(&request.name, arguments, call).await });
         let mut count = 0.0;
@@ -164,7 +164,7 @@ impl ServerHandler for Server {
             return Err(ErrorData::resource_not_found(message, None));
         }
         let services = self.services.clone();
-        // In a task of its own, like a call.
+        // Read the status in its own task, as rmcp would send no response if that panicked.
         let read =
             tokio::spawn(async move { status::read(services.as_deref().map_err(Error::clone)) });
         let read = read.await.unwrap_or_else(|panic| status::read(Err(Error::internal(panic))));

@@ -1,4 +1,5 @@
-//! The features, wired together once for each process. Tools and subcommands call these.
+//! The services for sessions, runs, transfers and jobs, wired together once per process. Tools and
+//! subcommands call them.
 
 use std::sync::Arc;
 
@@ -50,7 +51,7 @@ impl Services {
         Arc::new(Self { settings, scheduler, sessions, lifecycle, runs, transfers, jobs, store })
     }
 
-    /// Whether the store has been created. Any call that reads a record creates it.
+    /// Whether the store's database file exists yet. Even reading a record would create it.
     pub fn has_store(&self) -> bool {
         self.store.exists()
     }

@@ -1,4 +1,4 @@
-//! Requests from outside that this process stop.
+//! The OS signals that ask this process to stop.
 
 use std::task::{Context, Poll};
 
@@ -9,13 +9,13 @@ pub const INTERRUPTED: u8 = 130;
 pub enum StopSignal {
     /// A person pressed Ctrl+C.
     Interrupt,
-    /// Another program wants this one gone, perhaps for a time limit of its own.
+    /// Another program asked this process to exit (SIGTERM), perhaps because of its own timeout.
     Terminate,
     /// The terminal closed.
     HangUp,
 }
 
-/// Says whether one kind of signal has come, and what it asks for.
+/// Polls for one kind of OS signal, and returns the matching `StopSignal` if it has arrived.
 type Listener = Box<dyn FnMut(&mut Context) -> Option<StopSignal> + Send + Sync>;
 
 /// Wraps a signal as a [`Listener`]. It is a macro as Tokio's Windows signal types share no trait.
@@ -27,7 +27,8 @@ macro_rules! listener {
     };
 }
 
-/// Listens from its creation on, so a signal between two waits is not missed.
+/// Listens for stop signals from the moment it is created, so one that arrives between two waits is
+/// not missed.
 pub struct Stop {
     listeners: Vec<Listener>,
 }

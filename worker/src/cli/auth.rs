@@ -11,7 +11,7 @@ use providers::auth::{self, Account, SignIn};
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Only print the link, to open on another machine
+    /// Print the sign-in link without opening a browser, to use it on another machine
     #[arg(long)]
     no_browser: bool,
 }
@@ -20,7 +20,8 @@ pub struct Args {
 enum Action {
     /// Check with Google that the sign-in is still valid, and show its account
     Status,
-    /// Change to the account that another program, or a named file, is now signed in to
+    /// Switch to the account that a shared credentials file (another program's, or one named by a
+    /// setting) is now signed in to
     Accept,
     /// Delete the saved sign-in, and stop using other programs' sign-ins
     Logout,
@@ -73,11 +74,11 @@ pub fn show(account: &Account) {
     println!("Credentials: {} ({})", account.file.display(), account.origin.describe());
 }
 
-/// The first line of input that is not blank. At the end of input it waits for
-/// ever, as the browser may still answer.
+/// Reads the first non-blank line from stdin. If stdin ends first it never returns, as the
+/// browser's redirect may still complete the sign-in.
 async fn pasted_line() -> String {
     let (sender, line) = tokio::sync::oneshot::channel();
-    // Tokio's own stdin would hold up our exit until Enter is pressed.
+    // Read on a plain thread: Tokio's stdin would delay our exit until Enter is pressed.
     std::thread::spawn(move || {
         let mut lines = std::io::stdin().lines().map_while(Result::ok);
         lines.find(|line| !line.trim().is_empty()).map(|line| sender.send(line))
@@ -88,13 +89,13 @@ async fn pasted_line() -> String {
     }
 }
 
-/// Best effort, as the link has been printed.
+/// Tries to open a browser. Failures are ignored, as the link has also been printed.
 fn open_in_browser(link: &str) {
     let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
     let mut command = if let Some(browser) = variable("BROWSER") {
         Command::new(browser)
     } else if cfg!(windows) {
-        // Not `start`, whose shell would split the link at each `&`.
+        // Avoid `cmd /c start`, as cmd would split the link at each `&`.
         let mut handler = Command::new("rundll32");
         handler.arg("url.dll,FileProtocolHandler");
         handler

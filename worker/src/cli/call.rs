@@ -16,13 +16,13 @@ use crate::services::Services;
 use crate::signal::{Stop, StopSignal};
 use crate::tools::{self, Call};
 
-/// The limit on stdin. No call needs more input than the largest notebook.
+/// The most bytes read from stdin. No tool call needs more input than the largest notebook.
 const LARGEST_INPUT: u64 = notebook::Document::MAX_BYTES as u64;
 const TASKS_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The tool, with or without `colab_`
+    /// The tool's name, with or without the `colab_` prefix
     tool: String,
     /// The tool's arguments as a JSON object, or `-` to read them from stdin
     #[arg(default_value = "{}")]
@@ -60,7 +60,8 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
         Some(mut list) => list["result"].take(),
         None => serde_json::from_str::<Value>(&rendered.texts.concat()).unwrap_or_default(),
     };
-    // A closed pipe means only that the reader has seen enough.
+    // Ignore write errors: a closed pipe means only that the reader, such as `head`, has had
+    // enough.
     let _ = writeln!(std::io::stdout(), "{}", escaped(&format!("{result:#}")));
     Ok(ExitCode::SUCCESS)
 }

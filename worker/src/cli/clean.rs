@@ -1,4 +1,4 @@
-//! `colab-mcp clean`: shows, and then removes, what jobs have left on disks that last.
+//! `colab-mcp clean`: lists or removes the files that jobs have left on persistent disks.
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub struct Args {
     /// Remove what is listed. Without this, nothing is changed
     #[arg(long, short)]
     yes: bool,
-    /// Spare whatever was used in the last DAYS days
+    /// Keep whatever was used in the last DAYS days
     #[arg(long, value_name = "DAYS", default_value_t = 0)]
     older_than: u32,
 }

@@ -1,4 +1,4 @@
-//! `colab-mcp completions`: a script that completes the command line.
+//! `colab-mcp completions`: prints a shell completion script.
 
 use std::io::Write;
 
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, all: &Command) {
-    // The generators would also offer the subcommands that are hidden.
+    // Filter out hidden subcommands, which clap_complete would otherwise offer too.
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let tools = tools::all().iter().map(|tool| tool.name.trim_start_matches("colab_"));
     let tools = PossibleValuesParser::new(tools);
@@ -30,8 +30,8 @@ pub fn run(args: &Args, all: &Command) {
         });
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut command, "colab-mcp", &mut script);
-    // clap_complete spells our hyphen in two ways for bash, which breaks completion after a
-    // subcommand.
+    // For bash, clap_complete escapes the hyphen in `colab-mcp` in two different ways, which breaks
+    // completion after a subcommand.
     let script = String::from_utf8_lossy(&script).replace("colab__subcmd__mcp", "colab__mcp");
     let _ = std::io::stdout().write_all(script.as_bytes());
 }

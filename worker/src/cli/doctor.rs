@@ -15,7 +15,7 @@ use crate::services::Services;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also ask Colab for the account's runtimes, which allocates nothing
+    /// Also check that Colab answers, by listing the account's runtimes. Allocates nothing
     #[arg(long)]
     live: bool,
 }
@@ -25,7 +25,8 @@ struct Findings {
     /// Problems that stop the server from working.
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
-    /// The settings that each registered server would have, were its client started here.
+    /// The settings that each of this server's entries in an MCP client's configuration would run
+    /// with, if that client were started from this shell.
     servers: Vec<Arc<Settings>>,
 }
 
@@ -74,7 +75,8 @@ pub async fn run(args: Args, settings: Result<Arc<Settings>>) -> Result<ExitCode
 }
 
 impl Findings {
-    /// Returns the names that each client has for this server.
+    /// Checks each MCP client's configuration, and returns the names under which it lists this
+    /// server.
     fn check_clients(&mut self, command: &ServerCommand) -> Map<String, Value> {
         let mut registered = Map::new();
         for client in Client::ALL {
@@ -160,8 +162,8 @@ impl Findings {
     }
 }
 
-/// Counts the runtimes of the signed-in account, as a registered server would if one uses the
-/// sign-in, and otherwise with this shell's settings.
+/// Counts the signed-in account's runtimes. Uses `of_a_server`, the provider as an MCP client's
+/// entry configures it, or else this shell's settings.
 async fn count_assignments(
     of_a_server: Option<Arc<dyn Provider>>,
     settings: Result<Arc<Settings>>,
@@ -179,7 +181,7 @@ fn path_of(client: Client) -> Option<String> {
     client.program().map(|path| path.display().to_string())
 }
 
-/// The name of the OS, spelled as the Python colab-mcp does.
+/// The name of the OS, spelled as in the original Python colab-mcp.
 fn operating_system() -> &'static str {
     match std::env::consts::OS {
         "linux" => "Linux",

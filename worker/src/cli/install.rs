@@ -31,13 +31,13 @@ pub struct Options {
     /// Replace an existing entry that has the same name
     #[arg(long)]
     force: bool,
-    /// An environment variable to store in the entry; secrets are refused. With --force, `NAME=`
-    /// removes one
+    /// An environment variable to store in the client's entry for this server; secrets are refused.
+    /// With --force, `NAME=` removes a stored variable
     #[arg(long, value_name = "NAME=VALUE")]
     env: Vec<String>,
 }
 
-/// Options that have been checked, with the settings that the server will have.
+/// The checked `install` options, with the settings that the registered server will have.
 pub struct Plan {
     pub settings: Arc<Settings>,
     registration: Registration,
@@ -125,8 +125,8 @@ impl Plan {
         Ok(())
     }
 
-    /// Warns of settings that are in this shell but not in the entry, since the user might assume
-    /// that they were registered.
+    /// Warns about settings that this shell's environment has but the client's entry lacks, since
+    /// the user might assume that they were registered.
     fn note_unstored(&self, client: &str) {
         let entry = self.registration.entry(None, None);
         let unstored: Vec<&str> = self

@@ -1,4 +1,4 @@
-//! `colab-mcp job`: submit, follow or cancel a job, by hand.
+//! `colab-mcp job`: submit, follow or cancel a job from the command line.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -39,7 +39,7 @@ pub enum Command {
     },
 }
 
-/// The fields are `colab_job_start`'s arguments.
+/// The options of `job submit`, which are serialised as the arguments of `colab_job_start`.
 #[derive(clap::Args, Serialize)]
 pub struct Submit {
     /// The program and its arguments
@@ -48,38 +48,41 @@ pub struct Submit {
     /// A notebook to run in place of a program
     #[arg(long, value_name = "FILE")]
     notebook: Option<PathBuf>,
-    /// A variable to inject into the notebook. A VALUE that is not JSON is text; may be repeated
+    /// A variable to inject into the notebook. VALUE is read as JSON, or else as a string; may be
+    /// repeated
     #[arg(long = "parameter", value_name = "NAME=VALUE", value_parser = variable)]
     #[serde(skip)]
     parameters: Vec<(String, String)>,
     /// The local project folder to send, copied as it is now. The program runs inside it
     #[arg(long, value_name = "FOLDER")]
     source: Option<PathBuf>,
-    /// Whether to install what the project declares [default: auto]
+    /// auto installs the dependencies that the project declares; none skips them [default: auto]
     #[arg(long, value_parser = ["auto", "none"])]
     install: Option<String>,
-    /// A large local folder to send once to each disk, even if it is ignored; may be repeated
+    /// A large local folder to upload, even if gitignored. It is cached on the runtime's disk for
+    /// later jobs; may be repeated
     #[arg(long, value_name = "FOLDER")]
     data: Vec<PathBuf>,
     /// Run on this existing session, and do not release it
     #[arg(long, value_name = "NAME")]
     session: Option<String>,
-    /// Send only the files that match; may be repeated
+    /// Send only the files in --source that match; may be repeated
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
-    /// Do not send the files that match; may be repeated
+    /// Do not send the files in --source that match; may be repeated
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
-    /// Also send what .gitignore names
+    /// Also send the files that .gitignore excludes
     #[arg(long = "no-gitignore", action = clap::ArgAction::SetFalse)]
     gitignore: bool,
-    /// Send the files that match even if .gitignore names them; may be repeated
+    /// Send the files that match even if .gitignore excludes them; may be repeated
     #[arg(long, value_name = "GLOB")]
     include_ignored: Vec<String>,
-    /// A path or glob that the program resumes from; may be repeated [default: the usual names]
+    /// A path or glob of the checkpoint files that the program resumes from; may be repeated
+    /// [default: common names, such as checkpoint-N, *.ckpt and *.pt]
     #[arg(long = "checkpoint", value_name = "PATH")]
     checkpoints: Vec<String>,
-    /// Keep no checkpoints, so that a restart begins from nothing
+    /// Keep no checkpoints, so that after a lost runtime the program starts from scratch
     #[arg(long, conflicts_with_all = ["checkpoints", "resume_from"])]
     #[serde(skip)]
     no_checkpoints: bool,
@@ -98,7 +101,8 @@ pub struct Submit {
     /// How many times to restart after a lost runtime [default: 3]
     #[arg(long, value_name = "COUNT")]
     max_restarts: Option<u32>,
-    /// Total hours of runtime that the job may use. At the limit it saves and stops [default: 12]
+    /// Total hours of runtime that the job may use. At the limit it saves a checkpoint and stops
+    /// [default: 12]
     #[arg(long, value_name = "HOURS")]
     max_hours: Option<f64>,
     /// An environment variable to set; may be repeated
@@ -201,8 +205,8 @@ async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
     print(id)
 }
 
-/// Stays until the source is copied, so that edits after this command change nothing.
-/// Returns false if it was interrupted, which cancels the job.
+/// Waits until the job has its own copy of the source folder, so that edits made after this command
+/// exits do not affect it. Returns false if interrupted, which cancels the job.
 async fn finish_copying(services: &Services, id: &RunId, terminal: &mut Terminal) -> Result<bool> {
     let mut stop = Stop::listen();
     terminal.step("copying the source");

@@ -46,15 +46,16 @@ struct Cli {
 enum Command {
     /// Serve MCP on stdin and stdout
     Serve,
-    /// Sign in to Google if need be, and register this server with clients
+    /// Sign in to Google if needed, and register this server with MCP clients
     Setup(setup::Args),
     /// Sign in to Google
     Auth(auth::Args),
-    /// Register this server with a client
+    /// Register this server with an MCP client
     Install(install::Args),
     /// Print what is set up, and each problem with its remedy, as JSON
     Doctor(doctor::Args),
-    /// Start a session, showing each step; repeating the command waits for the same start
+    /// Start a session on a runtime, showing each step. If interrupted, repeat the command to keep
+    /// waiting
     Start(Box<session::StartArgs>),
     /// Download a session's logs and unsaved files, and release its runtime
     Stop(session::StopArgs),
@@ -65,13 +66,14 @@ enum Command {
     /// Submit, follow or cancel a job, which survives the loss of its runtime
     #[command(subcommand)]
     Job(job::Command),
-    /// List the folders, environments and data that jobs have left on lasting disks, or remove them
+    /// List or remove the job folders, environments and data left on persistent disks (local and
+    /// slurm)
     Clean(clean::Args),
     /// Call a tool, and print its result
     Call(call::Args),
-    /// Show sessions, runs and burn rate
+    /// Show sessions, runs and the compute units spent per hour
     Status(status::Args),
-    /// Keep runtimes alive and copy their output, until no work is left
+    /// Keep runtimes alive and download their runs' output, until no work is left
     Keepalive,
     /// Print a shell completion script
     Completions(completions::Args),
@@ -93,7 +95,8 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let is_worker = matches!(cli.command, Command::Worker { .. });
     let is_for_people = !is_worker && !matches!(cli.command, Command::Keepalive);
-    // JSON lines would break up what a person reads, so they have to be asked for.
+    // Log lines are JSON and would clutter a person's terminal, so interactive commands log only on
+    // request.
     if !is_for_people || cli.debug || protocol::settings::variable("COLAB_MCP_LOG_LEVEL").is_some()
     {
         match is_worker {
@@ -107,13 +110,14 @@ pub fn main() -> ExitCode {
     }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
-        // Up to twelve of these threads may be waiting for another process's store lock.
+        // Up to twelve blocking threads may be waiting for another process's database lock.
         .max_blocking_threads(16)
         .enable_all()
         .build();
     let outcome = runtime.map_err(Error::internal).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli.command));
-        // Skip waiting for leftover tasks: their state is all in the store or on a runtime.
+        // Leak the Tokio runtime so as not to wait for leftover tasks. Their state is all in the
+        // store or on a remote machine.
         std::mem::forget(runtime);
         outcome
     });
@@ -137,7 +141,8 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
     let is_internal = matches!(command, Command::Worker { .. } | Command::Tunnel { .. });
     if let Some(services) = services.as_ref().ok().filter(|_| !is_internal) {
         scheduler::hand_over_when_suspended(services.scheduler.clone());
-        // After a reboot or a crash, no process looks after stored work until a command starts one.
+        // After a reboot or a crash, nothing runs the stored sessions' and jobs' background tasks,
+        // so start a detached process for them if needed.
         if !matches!(command, Command::Keepalive) {
             services.scheduler.ensure_detached(Duration::ZERO);
         }
@@ -177,7 +182,8 @@ fn settings() -> Result<Arc<Settings>> {
     settings_with(&BTreeMap::new())
 }
 
-/// The settings of a server whose client adds these variables to our environment.
+/// Parses the settings from this process's environment, overridden by the variables in `added`, as
+/// an MCP client's entry would set them.
 fn settings_with(added: &BTreeMap<String, String>) -> Result<Arc<Settings>> {
     let given = |name: &str| added.get(name).filter(|value| !value.is_empty());
     let invalid =

@@ -1,4 +1,5 @@
-//! Tools as a person calls them: with options for arguments, and any provider.
+//! Helpers for subcommands that call tools: flags in place of arguments, and every provider
+//! enabled.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -13,15 +14,15 @@ use tokio::sync::mpsc;
 use crate::services::Services;
 use crate::tools::Call;
 
-/// The hardware and set-up options, under the names that tools give them.
+/// The hardware and set-up flags. They are serialised under the tools' argument names.
 #[derive(clap::Args, Serialize)]
 pub struct MachineArgs {
     #[arg(long, help = provider_help())]
     provider: Option<String>,
-    /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
+    /// The accelerator: CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
     #[arg(long)]
     gpu: Option<String>,
-    /// Accelerators to try in order if --gpu is refused
+    /// Accelerators to try in order if the provider refuses --gpu
     #[arg(long, value_delimiter = ',', value_name = "GPU,...")]
     fallback: Vec<String>,
     /// Ask for a high-RAM machine
@@ -42,8 +43,8 @@ pub fn provider_help() -> String {
     format!("{} or {last} [default: the first in COLAB_MCP_PROVIDERS]", names.join(", "))
 }
 
-/// Builds services with every provider enabled. `COLAB_MCP_PROVIDERS` restricts only tools, though
-/// it still names the default.
+/// Builds services with every provider enabled, as `COLAB_MCP_PROVIDERS` restricts only MCP tool
+/// calls. Its first entry is still the default provider.
 pub fn for_a_person(settings: &Settings) -> Arc<Services> {
     let mut settings = settings.clone();
     settings.providers.extend(providers::names().into_iter().map(str::to_owned));
@@ -54,7 +55,8 @@ pub fn asking(services: &Arc<Services>) -> Call {
     Call::new(services.clone(), Default::default(), Default::default(), mpsc::channel(1).0)
 }
 
-/// An option that was not given must not reach the tool: a null `gpu` means CPU.
+/// Removes null and empty values, so that a flag that was not given does not reach the tool. It
+/// would take a null `gpu` to mean CPU.
 pub fn drop_unset(arguments: &mut Value) {
     if let Value::Object(fields) = arguments {
         fields.values_mut().for_each(drop_unset);
@@ -62,14 +64,15 @@ pub fn drop_unset(arguments: &mut Value) {
     }
 }
 
-/// A note on skipped files, with flags in place of a tool's arguments.
+/// Rewrites a note about skipped files to name command-line flags in place of tool arguments.
 pub fn with_flags(note: &str) -> String {
     note.replace("`include_ignored`", "--include-ignored")
         .replace("`data`", "--data")
         .replace("name it in `secrets`", "pass that to a job with --secret")
 }
 
-/// The error with its log, and with a hint that names subcommands in place of tools.
+/// Adapts a tool's error for a terminal: appends its log tail or its list of unsaved files, and
+/// makes its hint name subcommands in place of tools.
 pub fn for_the_command_line(error: Error) -> Error {
     let hint = [
         ("Call colab_", "Run colab_"),
@@ -92,7 +95,7 @@ pub fn for_the_command_line(error: Error) -> Error {
 }
 
 pub fn print(text: &str) -> Result<ExitCode> {
-    // The text may quote a label or a runtime's words, so strip terminal control codes.
+    // The text may quote a label or a runtime's output, so strip terminal control codes.
     writeln!(std::io::stdout(), "{}", notebook::terminal::render(text))
         .map_err(|cause| Error::new(Code::LocalIo, format!("cannot write to stdout: {cause}")))?;
     Ok(ExitCode::SUCCESS)

@@ -1,4 +1,4 @@
-//! A runtime's expiry, and what its release did with its files, in words for a terminal.
+//! Terminal text for when a runtime expires, and for the files saved or lost at its release.
 
 use indicatif::DecimalBytes;
 use model::{FileSummary, Saved};
@@ -13,7 +13,7 @@ pub fn expiry(expires: &Expires) -> Option<String> {
     Some(format!("{} ({})", expires.at?.strftime("%Y-%m-%dT%H:%MZ"), expires.reason))
 }
 
-/// A line each for what was saved, what was destroyed, and any warning.
+/// Describes a runtime's release: a line each for files saved, files destroyed and any warning.
 pub fn outcome(outcome: &Outcome) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(Saved { files, bytes, local_folder }) = &outcome.saved {
@@ -27,7 +27,7 @@ pub fn outcome(outcome: &Outcome) -> Vec<String> {
     lines
 }
 
-/// A summary's sizes by folder, one to a line.
+/// Formats a `FileSummary`, given as JSON, with one line for each folder's size and file count.
 pub fn folders(summary: &Value) -> String {
     let folders = FileSummary::deserialize(summary).unwrap_or_default().folders;
     let lines = folders.iter().map(|folder| {

@@ -21,7 +21,7 @@ use super::terminal::Terminal;
 use crate::services::Services;
 use crate::signal::{INTERRUPTED, Stop};
 
-/// The time limit on a runtime that is not rented. A job must have one.
+/// A job must have a time limit, so this stands for "none" on runtimes that are not rented.
 const A_YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Args)]
@@ -30,22 +30,23 @@ pub struct Args {
     file: PathBuf,
     #[arg(long, help = super::person::provider_help())]
     provider: Option<String>,
-    /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
+    /// The accelerator: CPU, T4, L4, G4, A100, H100, V5E1 or V6E1 [default: T4 on Colab]
     #[arg(long)]
     gpu: Option<String>,
     /// Where to save the executed notebook [default: NAME.executed.ipynb], or a script's log
     #[arg(long)]
     output: Option<PathBuf>,
-    /// Also upload the file's folder, except what .gitignore names
+    /// Also upload the folder that FILE is in, except what .gitignore excludes
     #[arg(long)]
     with_folder: bool,
-    /// Also upload the files that .gitignore names
+    /// Also upload the files that .gitignore excludes
     #[arg(long, requires = "with_folder")]
     no_gitignore: bool,
-    /// Upload the files that match even if .gitignore names them; may be repeated
+    /// Upload the files that match even if .gitignore excludes them; may be repeated
     #[arg(long, value_name = "GLOB", requires = "with_folder")]
     include_ignored: Vec<String>,
-    /// Download only the new files that match; may be repeated [default: all]
+    /// Of the files that the run writes, download only those that match; may be repeated [default:
+    /// all]
     #[arg(long, value_name = "GLOB")]
     results: Vec<String>,
     /// Arguments for the script
@@ -164,12 +165,13 @@ fn request(args: &Args, services: &Services) -> Result<JobRequest> {
     };
     let folder = files::absolute(&args.file).parent().map(Path::to_owned);
     if facts.shares_disk {
-        // On this machine the code simply runs in its own folder, among its files.
+        // The runtime shares our disk, so the code runs in its own folder and nothing is copied.
         (request.spec.root, request.output_dir) = (folder.clone(), folder);
     } else {
         request.source = folder.filter(|_| args.with_folder);
         request.output_dir = Some(services.settings.save_dir.clone());
-        // A bare name matches at any depth, which among `artifacts` it does only with a wildcard.
+        // In `--results` a bare name matches at any depth. In a job's `artifacts` that needs a
+        // `**/` prefix.
         let is_bare = |glob: &str| !glob.contains(['/', '*']);
         let anywhere = |it: &String| if is_bare(it) { format!("**/{it}") } else { it.clone() };
         request.artifacts = args.results.iter().map(anywhere).collect();
@@ -185,7 +187,8 @@ fn job_of(run: &Run) -> Result<&Job> {
     run.job().ok_or_else(|| Error::internal(format!("run {} is no job", run.id)))
 }
 
-/// The run of the script or the notebook itself, once it has started.
+/// The run that executes the user's script or notebook in the job's last attempt, if it has
+/// started.
 fn program_of(services: &Services, job: &Job) -> Result<Option<Run>> {
     let id = job.attempts.last().and_then(|attempt| attempt.run_id.as_ref());
     id.map(|id| services.runs.get(id)).transpose()
@@ -261,7 +264,8 @@ fn report_results(job: &Job, terminal: &mut Terminal) {
     }
 }
 
-/// Saves the executed notebook, which the job has not done if it lost its runtime, or the log.
+/// Saves a notebook's executed copy, or a script's log. The job normally saves the notebook itself,
+/// but not if it lost its runtime.
 async fn save_output(
     services: &Services,
     program: &Run,
@@ -294,6 +298,7 @@ fn fail(run: &Run, program: Option<&Run>, terminal: &mut Terminal) -> ExitCode {
         why = format!("code cell {} of {} raised an exception", cell + 1, program.cells());
     }
     terminal.say(&format!("failed: {why}"));
-    // A script that exited with 0 has failed too if its results did not come home.
+    // Never exit with 0 here: a script that succeeded still fails the job if its results were not
+    // downloaded.
     u8::try_from(code).ok().filter(|code| *code != 0).map_or(ExitCode::FAILURE, ExitCode::from)
 }

@@ -1,4 +1,4 @@
-//! `colab-mcp start`, `stop` and `open`: a session, by hand.
+//! `colab-mcp start`, `stop` and `open`: manage a session from the command line.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -24,23 +24,24 @@ use crate::tools::{Tool, call_typed};
 
 const TICK: Duration = Duration::from_millis(25);
 
-/// The fields are `colab_start`'s arguments.
+/// The options of `start`, which are serialised as the arguments of `colab_start`.
 #[derive(clap::Args, Serialize)]
 pub struct StartArgs {
     /// The session's name
     #[arg(default_value = "default")]
     session: String,
-    /// The folder to serve as /content, on local or slurm
+    /// For the local and slurm providers: the folder to use as the runtime's root, /content
     #[arg(long)]
     root: Option<PathBuf>,
-    /// A folder to create in /content, as the default for sync, commands and cells
+    /// A folder to create in /content, as the default working folder for syncs, commands and cells
     #[arg(long)]
     workdir: Option<String>,
-    /// Save new files and release the runtime after this long with no work; 0 is never [default: 60 on Colab]
+    /// Download new files and release the runtime after this long with no work; 0 is never
+    /// [default: 60 on Colab]
     #[arg(long, value_name = "MINUTES")]
     idle_minutes: Option<f64>,
-    /// Save new files and release the runtime after this long, even if work is running [default: 24
-    /// on Colab]
+    /// Download new files and release the runtime after this long, even if work is running
+    /// [default: 24 on Colab]
     #[arg(long, value_name = "HOURS")]
     max_hours: Option<f64>,
     #[command(flatten)]
@@ -55,8 +56,8 @@ pub struct StartArgs {
 pub struct StopArgs {
     /// The session's name; optional while there is only one
     session: Option<String>,
-    /// Download only the unsaved files that match; may be repeated. A bare --keep saves none
-    /// [default: all, if under 1 GB]
+    /// Of the files that exist only on the runtime, download just those that match; may be
+    /// repeated. A bare --keep saves none [default: all, if under 1 GB]
     #[arg(long, value_name = "GLOB", num_args = 0..=1)]
     keep: Option<Vec<String>>,
     /// Release the runtime at once, destroying anything not yet downloaded
@@ -111,7 +112,7 @@ pub async fn stop(args: StopArgs, settings: &Settings) -> Result<ExitCode> {
     let services = for_a_person(settings);
     let session = asking(&services).tracked_or_ended(args.session.as_deref())?;
     let name = session.name;
-    // The tool takes a null as an argument that was not given.
+    // `colab_stop` treats a null argument as not given, so unset options can be passed as they are.
     let arguments = json!({"force": args.force, "session": args.session, "keep": args.keep});
     let finished = |result| match result {
         Stopping::Pending(_) => None,
@@ -133,7 +134,8 @@ pub async fn stop(args: StopArgs, settings: &Settings) -> Result<ExitCode> {
     print(&inert(&lines.join("\n")))
 }
 
-/// Only prints the link: a browser started from here would have the token in its command line.
+/// Prints the session's JupyterLab link. It starts no browser, as that would expose the link's
+/// token in the browser's command line.
 pub async fn open(args: OpenArgs, settings: &Settings) -> Result<ExitCode> {
     let services = for_a_person(settings);
     let session = asking(&services).ready(args.session.as_deref())?;

@@ -11,12 +11,13 @@ use providers::auth;
 use super::install::{Options, Plan};
 
 const CLI_PACKAGE: &str = "google-colab-cli";
-/// Installers to try. Each puts the package where the sign-in code looks for it.
+/// Installers to try for Google's Colab CLI. Each puts it where our sign-in code looks for its
+/// OAuth client.
 const INSTALLERS: [(&str, &[&str]); 2] = [("uv", &["tool", "install"]), ("pipx", &["install"])];
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The clients to register with
+    /// The MCP clients to register this server with
     #[arg(
         value_name = "CLIENT",
         default_value = "codex",
@@ -25,10 +26,11 @@ pub struct Args {
     clients: Vec<String>,
     #[command(flatten)]
     options: Options,
-    /// Only print the sign-in link, to open on another machine
+    /// Print the sign-in link without opening a browser, to use it on another machine
     #[arg(long)]
     no_browser: bool,
-    /// Install Google's Colab CLI without asking, if there is no OAuth client
+    /// If signing in lacks an OAuth client, install Google's Colab CLI, which has one, without
+    /// asking
     #[arg(long, short)]
     yes: bool,
 }
@@ -58,7 +60,7 @@ async fn sign_in(settings: &Settings, use_browser: bool, yes: bool) -> Result<()
         println!("There is a sign-in, which could not be checked: {}.", error.message());
         return Ok(());
     }
-    // A new sign-in would not be used.
+    // A setting names other credentials, which would override a new sign-in, so do not offer one.
     if auth::overriding_setting(settings).is_some() {
         return Err(error);
     }
@@ -93,7 +95,7 @@ fn install_colab_cli(yes: bool) -> Result<bool> {
     Err(Error::new(Code::OauthClientMissing, format!("`{line}` failed: {fault}")))
 }
 
-/// Enter is a yes. The end of input is a no, as nobody is there.
+/// Asks a yes/no question. An empty line means yes; the end of stdin means no, as nobody is there.
 fn agrees(question: &str) -> bool {
     print!("{question} [Y/n] ");
     let _ = std::io::stdout().flush();

@@ -50,12 +50,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, services: Arc<Services>) -> Result<()> {
-    // List the sessions first, so that the later steps know which runtimes are gone.
+    // List the sessions first: that asks the providers, so the later steps know which runtimes are
+    // gone.
     let listed = interactively(&services, |call| call_typed::<Sessions>(json!({}), call)).await?;
     let stalled = services.jobs.catch_up_with_jobs().await?;
     let mut overview = overview_at(&services, 0).await?;
     let runs = list_runs(&services, &mut overview, args.all).await?;
-    // Read the sessions again, as catching up with the jobs may have released some.
+    // Read the sessions again, as `catch_up_with_jobs` may have released some of their runtimes.
     let mut sessions = Vec::new();
     for session in services.sessions.tracked()? {
         sessions.push(render::session::full(&services, &session)?);
@@ -140,7 +141,7 @@ async fn list_runs(
         has_more = page.next.is_some() && !page.runs.is_empty();
         rows.extend(page.runs);
     }
-    // A run that starts between two pages shifts the list, so another may appear twice.
+    // A run that starts between two page requests shifts the list, so drop any duplicate rows.
     let mut seen = HashSet::new();
     rows.retain(|run| seen.insert(run.history.outcome.run_id.clone()));
     Ok(rows)
@@ -205,7 +206,7 @@ fn cell(value: impl Serialize) -> String {
     let text = match json!(value) {
         Value::Null => "-".to_owned(),
         Value::Bool(yes) => if yes { "yes" } else { "no" }.to_owned(),
-        // Mask before cutting, since half a secret would not be recognised.
+        // Mask secrets before truncating, since half a secret would not be recognised.
         Value::String(text) => scrub(&text),
         other => other.to_string(),
     };

@@ -1,4 +1,4 @@
-//! A run's progress and output, for a person.
+//! Shows a run's progress and output in a terminal.
 
 use std::io::{IsTerminal, Write};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use runs::{Piece, Stream, Transcript};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
-/// Steps go to stderr: a spinner on a terminal, and a line each elsewhere.
+/// Prints progress steps to stderr: as a spinner on a terminal, otherwise as one line per step.
 pub struct Terminal {
     bar: ProgressBar,
     step: String,
@@ -46,8 +46,8 @@ impl Terminal {
         let _ = writeln!(std::io::stderr(), "{lead}colab-mcp: {}", inert(line));
     }
 
-    /// Prints the run's text from `shown` on, each part to the stream that it
-    /// was written to. Returns how far that is.
+    /// Prints the run's output from byte offset `shown`, sending each part to stdout or stderr as
+    /// the run did. Returns the offset reached.
     pub fn show(&mut self, transcript: &Transcript, mut shown: u64) -> Result<u64> {
         let text = transcript.text();
         transcript.each(|piece, range| {
@@ -78,7 +78,7 @@ impl Drop for Terminal {
 /// Strips terminal control codes and masks secrets, as our messages quote logs, names and
 /// providers' answers.
 pub fn inert(text: &str) -> String {
-    // Mask before and after rendering, which may split a secret or join one together.
+    // Mask twice: applying the control codes may break a secret apart, or join its pieces into one.
     scrub(&notebook::terminal::render(&scrub(text)))
 }
 

@@ -1,4 +1,4 @@
-//! How far a loop that runs in batches has come.
+//! The progress of a `colab_run_chunked` loop, as replies show it.
 
 use model::Run;
 use serde::Serialize;
@@ -29,7 +29,7 @@ pub fn details(run: &Run) -> Option<Details> {
     } else {
         "Repeat colab_run_chunked to go on from"
     };
-    // The same `request_id` would only ever return this run.
+    // A call with the same `request_id` would return this ended run instead of resuming the loop.
     let anew = if run.request_id.is_some() { " Give a new request_id, or none." } else { "" };
     Some(Details {
         checkpoint_name: chunked.name.clone(),

@@ -15,9 +15,9 @@ const LARGEST_ROW: Room = Room::Wire(400);
 #[derive(Serialize)]
 pub struct Details {
     downloads: Vec<Download>,
-    /// Given only if some are not listed.
+    /// The total number of downloads. Given only if `downloads` does not list them all.
     download_count: Option<usize>,
-    /// How to wait for those that have not arrived.
+    /// Tells the caller how to wait for downloads that have not arrived yet.
     downloads_pending: Option<String>,
     download_warning: Option<String>,
 }
@@ -28,7 +28,7 @@ pub struct Details {
 struct Download {
     #[serde(flatten)]
     state: Shortened<State>,
-    /// Never shortened, since the caller opens it.
+    /// Kept outside `state` so that it is never shortened, since the caller opens this path.
     local_path: Option<String>,
 }
 

@@ -10,22 +10,22 @@ use runs::Text;
 
 use super::size::{Room, largest};
 
-/// The most bytes read for the head or the tail. This much progress-bar output can render as one
-/// line.
+/// The most bytes read for an excerpt's head or tail. It is far more than a reply holds, as this
+/// much progress-bar output can render as one line.
 const WINDOW: u64 = 2 << 20;
-/// How far from the end a traceback is looked for.
+/// How many bytes at the end of the text are searched for a traceback.
 const TRACEBACK_WINDOW: u64 = 128 << 10;
 const MARK_BYTES: usize = 90;
 
 pub struct Excerpt {
     pub text: String,
-    /// The offsets of what was left out of the middle.
+    /// The byte range of the text that was left out of the excerpt's middle.
     pub left_out: Option<Range<u64>>,
-    /// Where a traceback begins whose libraries' frames were left out.
+    /// The offset of a traceback that was folded, that is, shown without its library frames.
     pub folded_at: Option<u64>,
 }
 
-/// The start and the end of `range`, as a terminal would leave them.
+/// Renders `range` of the text as a terminal would, leaving out the middle if it exceeds `room`.
 pub fn excerpt(text: &Text, range: Range<u64>, room: Room, may_fold: bool) -> Result<Excerpt> {
     let folded_at = if may_fold { traceback_to_fold(text, &range)? } else { None };
     let show = |bytes: &[u8]| match folded_at {
@@ -50,7 +50,8 @@ pub fn excerpt(text: &Text, range: Range<u64>, room: Room, may_fold: bool) -> Re
     Ok(Excerpt { text: head + &mark + &tail, left_out: Some(head_end..tail_start), folded_at })
 }
 
-/// The offset of the first traceback near the end of `range`, if there are frames to fold.
+/// The offset of the first traceback near the end of `range`, if it has library frames worth
+/// hiding.
 fn traceback_to_fold(text: &Text, range: &Range<u64>) -> Result<Option<u64>> {
     static OPENING: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(&regex::escape(traceback::OPENING)).expect("the pattern is valid")
@@ -74,14 +75,14 @@ pub fn page_end(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Resu
         let line = bytes[..length].iter().rposition(|byte| *byte == b'\n').map(|end| end + 1);
         let line = line.filter(|line| shown && *line > length / 2);
         length = line.unwrap_or_else(|| whole_characters(&bytes[..length]));
-        // However small the room, a page must advance by at least one character.
+        // However small the size limit, a page must advance by at least one character.
         let continuing = bytes.iter().skip(1).take(3).take_while(|it| is_continuation(**it));
         length = length.max(bytes.len().min(1 + continuing.count()));
     }
     Ok(range.start + length as u64)
 }
 
-/// Returns the start of the longest suffix of `range` that fits.
+/// Returns the start of the longest suffix of `range` that fits in `room`.
 pub fn tail_start(text: &Text, range: Range<u64>, room: Room, shown: bool) -> Result<u64> {
     tail_start_as(text, range, room, |bytes| decode(bytes, shown))
 }
@@ -118,7 +119,7 @@ fn decode(bytes: &[u8], shown: bool) -> String {
     if shown { terminal::render(&text) } else { text.into_owned() }
 }
 
-/// The length of `bytes` without a last character that is not all there.
+/// The length of `bytes`, excluding an incomplete UTF-8 character at the end.
 pub fn whole_characters(bytes: &[u8]) -> usize {
     let lead = bytes.iter().rev().take(3).position(|byte| !is_continuation(*byte));
     let start = lead.map_or(bytes.len(), |from_end| bytes.len() - 1 - from_end);

@@ -1,4 +1,4 @@
-//! A process's exports, and what became of them.
+//! A process's exports (downloads of its result files) and their status, as replies show them.
 
 use std::path::PathBuf;
 
@@ -19,7 +19,7 @@ use crate::render::{Failure, Pairs};
 pub struct AutoExport {
     pub status: AutoExportStatus,
     rules: Vec<Rule>,
-    /// By `rule_id`. A rule that has not been tried has no entry.
+    /// Each rule's result, by `rule_id`. A rule that has not been tried has no entry.
     results: Pairs<String, RuleResult>,
     configured_at: Timestamp,
     exit_code: Option<i32>,
@@ -27,7 +27,7 @@ pub struct AutoExport {
     last_attempt_at: Option<Timestamp>,
 }
 
-/// The state of all of a process's rules together.
+/// The combined status of all of a process's `export_on_exit` rules.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AutoExportStatus {
@@ -50,11 +50,11 @@ struct Rule {
     overwrite: Option<bool>,
     #[serde(flatten)]
     limits: Map<String, Value>,
-    /// The transfer's run, until it ends.
+    /// The id of the run that downloads this rule's files. Given only until that run ends.
     run_id: Option<RunId>,
 }
 
-/// What became of a rule.
+/// The result of one `export_on_exit` rule.
 #[derive(Serialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
 enum RuleResult {
@@ -86,7 +86,8 @@ pub struct State {
     holds_runtime_until: Option<Timestamp>,
 }
 
-/// An export's stored status, unless its attempts are failing.
+/// An export's status in replies: `degraded` while its attempts are failing, else the stored
+/// status.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 enum ShownStatus {

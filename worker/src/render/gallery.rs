@@ -1,5 +1,5 @@
-//! What rich outputs hold besides text: each saved as a file, and a few pictures
-//! shown as image blocks.
+//! The pictures and files in rich cell outputs. Each is saved to disk, and a few pictures are also
+//! sent in the reply as image blocks.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,17 +17,20 @@ use super::picture::{Picture, decode_base64};
 
 pub const MOST_IMAGES: usize = 4;
 pub const LONGEST_SIDE: u32 = 1568;
-/// Parsed JSON can take many times its size, so of a larger message only the strings are read.
+/// The largest Jupyter message that is parsed whole, as parsed JSON can take many times its size.
+/// From a larger message only the string values are read.
 const LARGEST_PARSED: u64 = 16 << 20;
-/// A larger message is shown by its plain text and a note, without being loaded.
+/// The largest Jupyter message that is loaded at all. For a larger message, a reply shows only its
+/// plain text and a note.
 const LARGEST_LOADED: u64 = 64 << 20;
-/// A longer plain text is not loaded with a large message's strings, but paged from the run's text.
+/// The longest `text/plain` value kept from a large message. A longer value is skipped, and is read
+/// page by page from the run's text output instead.
 const LONGEST_CAPTION: usize = 64 << 10;
-/// The largest picture sent unchanged. A reply's pictures, in base64, must fit a client's 16 MiB
-/// line.
+/// The most bytes in a picture that is sent unchanged. All of a reply's pictures, in base64, must
+/// fit a client's limit of 16 MiB per message.
 const LARGEST_ORIGINAL: usize = 3_000_000;
 
-/// How pictures are sent.
+/// The size at which a reply sends pictures: scaled to a longest side in pixels, or unscaled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Size {
     Within(u32),
@@ -36,10 +39,10 @@ pub enum Size {
 
 #[derive(Default)]
 pub struct Gallery {
-    /// The last few pictures, by their place among the outputs.
+    /// The last few pictures, keyed by the position of the output that each came from.
     pictures: BTreeMap<u64, Picture>,
     places_given: u64,
-    /// As in a notebook's `metadata.widgets`.
+    /// The saved state of Jupyter widgets, in the format of a notebook's `metadata.widgets`.
     widgets: Option<Value>,
 }
 
@@ -62,7 +65,7 @@ pub struct Attachment {
     mime_type: Option<String>,
     bytes: Option<usize>,
     error: Option<String>,
-    /// Where its output is in the run's text. Only a page of that text gives it.
+    /// The output's byte offset in the run's text. Set only in replies that page through that text.
     pub(super) offset: Option<u64>,
 }
 
@@ -72,7 +75,7 @@ impl Attachment {
     }
 }
 
-/// A message's content, or null if it is too large or cannot be understood.
+/// Loads a Jupyter message's content. Returns null if it is too large or cannot be parsed.
 pub fn load(transcript: &Transcript, message: &Message) -> Result<Value> {
     match message.size() {
         size if size <= LARGEST_PARSED => transcript.content(message),
@@ -111,7 +114,7 @@ fn strings_of(json: &[u8]) -> Option<Value> {
 }
 
 impl Gallery {
-    /// For the outputs of a notebook with this `metadata.widgets`.
+    /// Creates a gallery for a notebook's outputs, given the notebook's `metadata.widgets`.
     pub fn with_widgets(widgets: Option<Value>) -> Self {
         Self { widgets, ..Self::default() }
     }
@@ -122,7 +125,7 @@ impl Gallery {
         self.places_given - count as u64
     }
 
-    /// Shows the bundle of a run's message.
+    /// Converts the MIME bundle of a run's Jupyter message for a reply, saving its picture or file.
     pub fn add_message(
         &mut self,
         transcript: &Transcript,
@@ -142,7 +145,8 @@ impl Gallery {
         shown
     }
 
-    /// Shows a bundle, saving its picture or file. `path` maps an extension and content to a path.
+    /// Converts a MIME bundle for a reply, saving its picture or file. `path` chooses where to save
+    /// it, given its extension and content.
     pub(super) fn add(
         &mut self,
         place: u64,
@@ -198,7 +202,8 @@ impl Gallery {
                     ..Attachment::default()
                 })
             });
-            // A model cannot look at an SVG, but to a person it is a picture.
+            // A model cannot view an SVG, so it is only saved as a file, but it is listed as a
+            // picture.
             let is_picture = file.mime.starts_with("image/");
             *(if is_picture { &mut shown.picture } else { &mut shown.file }) =
                 Some(or_error(described));
@@ -206,7 +211,7 @@ impl Gallery {
         shown
     }
 
-    /// Forgets the pictures from this place on.
+    /// Drops the pictures of the outputs at position `place` and later.
     pub(super) fn truncate(&mut self, place: u64) {
         self.pictures.split_off(&place);
     }

@@ -28,23 +28,23 @@ pub struct Details {
     executed_notebook: Option<PathBuf>,
     resumed_from: Option<RunId>,
     checkpoint: Option<CheckpointSummary>,
-    /// How much work a lost runtime would cost now.
+    /// How many seconds of work would have to be redone if the runtime were lost now.
     work_at_risk_seconds: Option<u64>,
     checkpoint_warning: Option<String>,
     artifacts: Option<Artifacts>,
-    /// The run that downloads the artifacts.
+    /// The id of the transfer run that downloads the job's artifacts.
     transfer_run_id: Option<RunId>,
     left_on_runtime: Option<Shortened<FileSummary>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
 
-/// The fields of a job that a list shows.
+/// The fields of a job that are shown even in a list of runs.
 #[skip_serializing_none]
 #[derive(Default, Serialize)]
 pub struct Brief {
     pub stage: Option<Stage>,
-    /// What keeps the job from going on.
+    /// What the job is waiting for, if it cannot proceed.
     waiting: Option<String>,
     held_until: Option<Timestamp>,
     expires: Option<release::Expires>,
@@ -63,11 +63,11 @@ struct Attempt {
     process_id: Option<RunId>,
     began_at: Option<Timestamp>,
     ended_at: Option<Timestamp>,
-    /// Why its runtime was lost.
+    /// Why this attempt's runtime was lost, if it was.
     lost: Option<String>,
 }
 
-/// What a job's own environment is made from.
+/// A job's Python environment: the files that it was installed from, and whether it was reused.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Install {
@@ -86,7 +86,7 @@ struct CheckpointSummary {
     saved_at: Option<Timestamp>,
 }
 
-/// How much a job has downloaded at its end.
+/// The number and total size of the result files that a job downloaded when it ended.
 #[derive(Serialize)]
 struct Artifacts {
     files: usize,
@@ -94,7 +94,8 @@ struct Artifacts {
 }
 
 impl Details {
-    /// Drops all but the warnings, which even a list must show, and returns the brief.
+    /// Clears every field except the warnings, which even a list of runs shows, and returns
+    /// `brief`.
     pub(super) fn keep_only_warnings(&mut self) -> Brief {
         let Self { brief, checkpoint_warning, warnings, .. } = std::mem::take(self);
         *self = Self { checkpoint_warning, warnings, ..Self::default() };
@@ -198,7 +199,7 @@ fn checkpoint_warning(job: &Job) -> Option<String> {
     }
 }
 
-/// What keeps a job from going on, if anything does.
+/// Describes what a job is waiting for, or returns `None` if nothing blocks it.
 pub fn waiting(job: &Job) -> Option<String> {
     Some(match (job.stage, &job.retry, &job.refused) {
         (Stage::Saving, Some(retry), _) => {

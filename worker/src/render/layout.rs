@@ -15,17 +15,19 @@ pub const FRAMING: usize = 110;
 pub const LABELS: usize = 35;
 /// If outputs would get fewer bytes than this each, some are left out instead of cut further.
 const SMALLEST_CUT: u64 = 250;
-/// Bytes reserved for the traceback of an error that is shown although its neighbours are left out.
+/// Bytes reserved for an error's traceback when the error is shown although the outputs around it
+/// are left out.
 const ERROR_ROOM: usize = 1500;
-/// A message that is this much larger than its text has a picture or a table to describe.
+/// A Jupyter message that exceeds its plain text by this many bytes is assumed to hold a picture or
+/// a table.
 const RICH_FROM: u64 = 200;
 /// If output switches between stdout and stderr more often than this, they are shown merged.
 const MOST_SWITCHES: usize = 16;
 
-/// The part of a run to lay out.
+/// Selects the part of a run's output to show.
 #[derive(Clone, Default)]
 pub struct Scope {
-    /// An offset in the run's text.
+    /// Output before this byte offset in the run's text is skipped.
     pub from: u64,
     /// Limits the scope to one cell, by its position among the run's cells.
     pub cell: Option<usize>,
@@ -41,12 +43,12 @@ pub struct Item {
 }
 
 pub enum What {
-    /// `None` for both streams, as they were interleaved.
+    /// Text from stdout or stderr. `None` means both streams, merged in the order written.
     Stream(Option<Stream>),
     Message(Message),
 }
 
-/// What was left out of the middle.
+/// The outputs that were left out of the middle of a reply because they did not fit.
 pub struct Gap {
     pub before_item: usize,
     pub outputs: Range<usize>,
@@ -62,7 +64,7 @@ pub struct Layout {
     pub count: usize,
 }
 
-/// The least room in which an output with so much text is worth showing.
+/// The fewest bytes of a reply in which an output with `text` bytes of text is worth showing.
 pub fn least_room(text: u64, is_rich: bool) -> usize {
     FRAMING + if is_rich { SMALLEST_CUT } else { SMALLEST_CUT.min(2 * text) } as usize
 }
@@ -86,7 +88,7 @@ impl Item {
     }
 }
 
-/// The room for the outputs themselves, beside the marks of what was left out.
+/// The bytes of `room` left for outputs, after reserving space for the "left out" notices.
 pub fn room_for_items(room: Room) -> usize {
     if room.is_default() {
         room.bytes().saturating_sub(4 * FRAMING)
@@ -95,8 +97,8 @@ pub fn room_for_items(room: Room) -> usize {
     }
 }
 
-/// Lays out the outputs in `scope`, in memory bounded by `room`. Each output takes `labels` extra
-/// bytes.
+/// Chooses which outputs in `scope` fit in `room`, without holding the others in memory. Each
+/// output needs `labels` extra bytes for its index fields.
 pub fn lay_out(
     transcript: &Transcript,
     scope: &Scope,
@@ -129,10 +131,12 @@ struct Draft {
     room: usize,
     labels: usize,
     interleave: bool,
-    /// The first outputs, up to a third of the room. All later ones pass through `tail`.
+    /// The first outputs, up to a third of the size limit. Later outputs go into `tail`, which
+    /// drops its oldest when the limit is reached.
     head: Vec<Item>,
     tail: VecDeque<Item>,
-    /// The first error that fell out of `tail`, as in a notebook that runs on after one.
+    /// The first error output dropped from `tail`, which is shown anyway. This happens when a
+    /// notebook keeps running after an error.
     spared: Option<Item>,
     /// The latest output. It is not in `head` or `tail` yet, as more of its stream may follow.
     newest: Option<Item>,
@@ -158,8 +162,8 @@ impl Draft {
             }
             // Accept updates from any cell, as a later cell can update an earlier cell's display.
             Piece::Message(mut update) if is_new && update.kind == "update_display_data" => {
-                // A caller who has read past a display still needs its updates, such as a progress
-                // table.
+                // A caller who has already read past a display, such as a progress table, still
+                // needs its updates, so show the update as a new output.
                 let is_shown = self.update(&update);
                 if !is_shown && is_wanted && from > 0 {
                     update.kind = "display_data".to_owned();

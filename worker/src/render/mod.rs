@@ -3,8 +3,8 @@
 //!
 //! A result is a struct whose fields are in the order that callers see. `#[skip_serializing_none]`
 //! leaves out each field that is `None`, except those marked `#[serialize_always]`, which are null.
-//! If flattened parts have a field of the same name, it has the first's position and the last's
-//! value.
+//! If two flattened structs have a field of the same name, it appears once, at the first struct's
+//! position and with the last struct's value.
 
 pub mod chunked;
 mod download;
@@ -42,10 +42,10 @@ pub use saved::Saved;
 use serde_json::{Value, json};
 pub use size::{Room, Shortened, shrink};
 
-/// A MIME type and base64.
+/// A picture in a reply: its MIME type, and its content in base64.
 pub type Image = (&'static str, String);
 
-/// Pairs that are serialised as an object, in their order.
+/// Key-value pairs that are serialised as a JSON object, keeping their order.
 pub struct Pairs<K, V>(Vec<(K, V)>);
 
 impl<K: Serialize, V: Serialize> Serialize for Pairs<K, V> {
@@ -88,7 +88,7 @@ impl Failure {
     }
 }
 
-/// Compute units as they are shown: estimates, to three places.
+/// Rounds an estimate of Colab compute units to three decimal places.
 fn units(amount: f64) -> f64 {
     (amount * 1000.0).round() / 1000.0
 }
@@ -101,13 +101,14 @@ pub struct Reply<T> {
 }
 
 impl<T> Reply<T> {
-    /// A struct is sent as one text block. A list is sent as one for each item, and as
-    /// `structuredContent.result`.
+    /// Creates a reply with the default size limit. A struct `body` is sent as one text block. A
+    /// list is sent as one text block per item, and also as `structuredContent.result`.
     pub fn new(body: T) -> Self {
         Self { body, images: Vec::new(), bounded: true }
     }
 
-    /// A reply that was made to fit `room`. A caller's own limit replaces the default one.
+    /// Creates a reply whose body already fits `room`. If `room` is a limit that the caller gave,
+    /// the default size limit is not applied.
     pub fn within(body: T, room: Room) -> Self {
         Self { bounded: room.is_default(), ..Self::new(body) }
     }
@@ -121,7 +122,7 @@ impl<T> Reply<T> {
     }
 }
 
-/// A reply or an error as it goes out, by MCP or to a terminal.
+/// A reply or an error in its final form, masked and size-limited, for an MCP client or a terminal.
 pub struct Rendered {
     pub texts: Vec<String>,
     pub images: Vec<Image>,
@@ -145,7 +146,7 @@ impl From<Result<Reply<Value>>> for Rendered {
                 images,
                 is_error: false,
             },
-            // Given structured content, some clients drop the text and the pictures.
+            // Send no `structuredContent` here: some clients then drop the text and the pictures.
             body => {
                 Self { texts: vec![body.to_string()], structured: None, images, is_error: false }
             }
@@ -153,7 +154,7 @@ impl From<Result<Reply<Value>>> for Rendered {
     }
 }
 
-/// The error as a client would get it: masked, and of a bounded size.
+/// Returns the error as a client would get it, with secrets masked and its size limited.
 pub fn safe_error(error: Error) -> Error {
     serde_json::from_value(safe(json!(error), true)).unwrap_or(error)
 }
@@ -165,7 +166,8 @@ fn error_text(error: &Error) -> String {
     protocol::tool_error::text(error.code().as_str(), &message, &hint, fields)
 }
 
-/// Masks before it cuts, since half a secret would not be recognised.
+/// Masks secrets and then, if `bounded`, cuts the body to size. Masking comes first, since half a
+/// secret would not be recognised.
 fn safe(mut body: Value, bounded: bool) -> Value {
     scrub(&mut body);
     if bounded {

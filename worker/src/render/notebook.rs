@@ -1,4 +1,4 @@
-//! A notebook's run, a cell's heading and a pause.
+//! How replies describe a notebook's run, a cell's identity and a paused session.
 
 use std::path::PathBuf;
 
@@ -20,9 +20,9 @@ pub struct Details {
     failed_cell: Option<usize>,
     failed_cell_id: Option<String>,
     outputs_saved: bool,
-    /// The cells whose outputs were not saved, as their source has changed.
+    /// The cells whose outputs were not saved to the notebook, as their source changed meanwhile.
     source_mismatch: Option<Vec<usize>>,
-    /// The cells whose outputs were not saved, as a later run has saved its own.
+    /// The cells whose outputs were not saved, as a later run had already saved newer outputs.
     superseded: Option<Vec<usize>>,
     save_error: Option<String>,
 }
@@ -76,7 +76,7 @@ pub fn save_error(run: &Run, notebook: &NotebookRun) -> Option<String> {
     Some(format!("{error}. The outputs are kept; colab_run_status run_id={id} saves them again."))
 }
 
-/// Describes a pause. `session` is the session that it stopped.
+/// Describes a paused session. `session` is the session that was stopped by the pause.
 pub fn pause(pause: &Pause, session: &Session) -> PausedSession {
     let accelerator = session.runtime().map(|runtime| &runtime.hardware.accelerator);
     PausedSession {

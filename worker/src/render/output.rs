@@ -1,5 +1,5 @@
-//! One output in a reply, whether it comes from a run's journal or a notebook's file.
-//! Outputs stay JSON, as kernels and notebooks may put anything in them.
+//! One cell output in a reply, whether it comes from a run's recorded output or a notebook file.
+//! Outputs stay untyped JSON, as kernels and notebooks may put anything in them.
 
 use notebook::{terminal, traceback};
 use serde_json::{Value, json};
@@ -31,11 +31,11 @@ pub fn joined(text: &Value) -> String {
 pub struct ShownError {
     pub output: Value,
     pub was_cut: bool,
-    /// The libraries' frames were left out of its traceback.
+    /// Whether library frames were left out of the error's traceback.
     pub was_folded: bool,
 }
 
-/// An error within `room`.
+/// Renders a Jupyter error output, cut to fit `room`.
 pub fn error(content: &Value, room: Room, may_fold: bool) -> ShownError {
     let shown = |value: &Value| terminal::render(&joined(value));
     let mut output = json!({"output_type": "error"});
@@ -50,7 +50,7 @@ pub fn error(content: &Value, room: Room, may_fold: bool) -> ShownError {
     ShownError { output, was_cut, was_folded }
 }
 
-/// A result or a display within `room`, and whether it was cut.
+/// Renders an `execute_result` or `display_data` output to fit `room`, and says whether it was cut.
 pub fn rich(kind: &str, content: &Value, shown: Shown, room: Room) -> (Value, bool) {
     let mut output = json!({"output_type": kind});
     add(&mut output, json!({"picture": shown.picture, "file": shown.file, "metadata": {}}));
@@ -67,7 +67,7 @@ fn fill(mut output: Value, key: &str, mut body: Value, room: Room) -> (Value, bo
     (output, was_cut)
 }
 
-/// What an output other than a stream is, without its content.
+/// Describes a non-stream output by its type, size and MIME types, without its content.
 pub fn metadata(kind: &str, content: &Value, bytes: u64) -> Value {
     let bundle = content["data"].as_object();
     let picture = bundle.and_then(|bundle| notebook::readable(bundle).picture);
@@ -105,7 +105,8 @@ pub fn share<E>(
             false => left.bytes() / (others + 1),
         };
         let output = show(index, left.resized(share))?;
-        // A caller's limit counts only what is shown.
+        // A size limit given by the caller counts only an output's content, not its other JSON
+        // fields.
         let shown = ["text", "data"].iter().find_map(|key| output.get(key));
         left = left.less(room.size(shown.filter(|_| !room.is_default()).unwrap_or(&output)));
         left = left.less_framing(1);

@@ -1,4 +1,4 @@
-//! A run's output as Jupyter output objects, cut to the room in a reply.
+//! A run's output as Jupyter output objects, cut to fit a reply's size limit.
 
 use std::ops::Range;
 
@@ -17,9 +17,9 @@ const TRUNCATED: &str = "[colab-mcp: output truncated]";
 pub struct Outputs {
     pub list: Vec<Value>,
     pub gallery: Gallery,
-    /// Where in the run's text the first thing that was left out begins.
+    /// The byte offset in the run's text of the first content that was left out.
     pub cut_at: Option<u64>,
-    /// Where the first traceback begins whose libraries' frames were left out.
+    /// The byte offset in the run's text of the first traceback shown without its library frames.
     pub folded_at: Option<u64>,
     may_fold: bool,
     /// The indexes of the outputs that were left out entirely.
@@ -34,7 +34,8 @@ pub struct Style<'a> {
     pub cells: &'a [Option<usize>],
 }
 
-/// The outputs in `scope`: the start, the end and any error.
+/// Renders the outputs in `scope`. If not all fit, it keeps the first and last ones and an error
+/// from between them.
 pub fn outputs(
     transcript: &Transcript,
     scope: &Scope,
@@ -43,7 +44,7 @@ pub fn outputs(
 ) -> Result<Outputs> {
     let labels = if scope.outputs.is_some() || !style.cells.is_empty() { LABELS } else { 0 };
     let layout = lay_out(transcript, scope, room, labels)?;
-    // A caller who picks outputs or sets a limit gets them as they are.
+    // Hide a traceback's library frames only if the caller neither picked outputs nor set a limit.
     let may_fold = scope.outputs.is_none() && room.is_default();
     let mut outputs = Outputs { may_fold, ..Outputs::default() };
     let sizes = layout.items.iter().map(|item| (item.is_error(), item.text_bytes()));
@@ -72,7 +73,7 @@ pub fn outputs(
     Ok(outputs.marked(scope))
 }
 
-/// How many outputs there are in `scope`, with none of them loaded.
+/// Counts the outputs in `scope` without loading their content.
 pub fn count_outputs(transcript: &Transcript, scope: &Scope) -> Result<usize> {
     let none = Scope { outputs: Some(0..0), ..scope.clone() };
     Ok(lay_out(transcript, &none, Room::Wire(0), 0)?.count)

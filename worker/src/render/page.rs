@@ -1,5 +1,6 @@
-//! A page of a run's text. The journal has only the plain form of a rich output,
-//! so the most readable form of its latest state is put in its place.
+//! A page of a run's text output. The recorded text has only the plain form of a rich output, such
+//! as a table, so the page replaces that with the most readable form of the output's latest
+//! version.
 
 use std::collections::HashMap;
 use std::ops::{ControlFlow, Range};
@@ -12,7 +13,8 @@ use super::gallery::{Attachment, Gallery, MOST_IMAGES, Shown, load};
 use super::{Room, page_end, shrink, tail_start};
 
 const FILE_LIST_BYTES: usize = 240 * MOST_IMAGES;
-/// With less room than this, the plain form says as much as a cut rich one would.
+/// If fewer bytes than this are available, a rich output's plain text is shown instead of a
+/// truncated rich form.
 const SMALLEST_CUT: usize = 200;
 
 #[derive(Default)]
@@ -27,7 +29,7 @@ pub struct Page {
     pub cut_at: Option<u64>,
 }
 
-/// The first `most` results and displays that reach into `range`, each as it was last updated.
+/// Returns the first `most` rich outputs whose text overlaps `range`, each in its latest version.
 pub fn displays(
     transcript: &Transcript,
     range: &Range<u64>,
@@ -35,7 +37,8 @@ pub fn displays(
 ) -> Result<Vec<(Message, Range<u64>)>> {
     let (mut found, mut latest) = (Vec::new(), HashMap::new());
     transcript.each_from(range.start, |piece, place| {
-        // Past the range, only an update of a display that has an id can matter.
+        // Once no more outputs are wanted, read on only if one that was found may be updated later,
+        // as it has a display id.
         if latest.is_empty() && (place.start >= range.end || found.len() == most) {
             return ControlFlow::Break(());
         }
@@ -59,8 +62,8 @@ pub fn displays(
     Ok(found)
 }
 
-/// As much of the start of `range` as fits, or of its end. A page from the start
-/// ends early once it has as many pictures and files as a reply can show.
+/// Renders as much of the start of `range` as fits in `room`, or of its end if `from_end`. A page
+/// from the start ends early once it has as many pictures and files as a reply can show.
 pub fn page(
     transcript: &Transcript,
     mut range: Range<u64>,
@@ -73,7 +76,8 @@ pub fn page(
         true => range.start = tail_start(&text, range.clone(), room, true)?,
         false => range.end = page_end(&text, range.clone(), room, true)?,
     }
-    // A tail must reach the end, so its rich forms get only what the plain text leaves.
+    // A page read `from_end` cannot be ended early, so rich outputs may grow only into the space
+    // that the plain text leaves free.
     let mut spare = room.less(room.text_size(&text.shown(range.clone())?));
     let (mut page, mut at, mut left) = (Page::default(), range.start, room);
     for (message, place) in displays(transcript, &range, usize::MAX)? {
@@ -98,7 +102,8 @@ pub fn page(
         let share =
             if from_end { spare.resized(spare.bytes() + room.text_size(&plain)) } else { left };
         if !share.holds(&form) && !from_end && start > range.start {
-            // Leave this output for the next page, where it has all the room.
+            // Leave this output for the next page, where it comes first and has the whole size
+            // limit.
             page.gallery.truncate(start);
             range.end = start;
             break;
@@ -118,8 +123,9 @@ pub fn page(
     Ok(Page { range, ..page })
 }
 
-/// What to show in place of `plain`, if anything. A long plain text that the page
-/// holds only a part of is left to be paged.
+/// Returns a rich output's more readable text to show in place of `plain`, if it has any. A
+/// plain-text output that is only partly on this page is not replaced, so that paging can go
+/// through it.
 fn better_form(shown: &Shown, plain: &str, is_whole: bool) -> Option<String> {
     let (mime, text) = shown.text.as_ref()?;
     let lead = if plain.starts_with('\n') { "\n" } else { "" };
@@ -134,13 +140,14 @@ fn cut(form: String, room: Room) -> Option<String> {
 }
 
 impl Page {
-    /// Returns the room that is left.
+    /// Appends `text` to the page, and returns what is left of `room`.
     fn push(&mut self, text: &str, room: Room) -> Room {
         self.text += text;
         room.less(room.text_size(text))
     }
 
-    /// Records an output's picture or file. Only the last few are kept, which matters for a tail.
+    /// Lists an output's picture or file on the page. Only the last few are kept, as a page read
+    /// from the end may cover more than a reply can show.
     fn list(&mut self, shown: Shown, offset: u64) {
         for (list, file) in [(&mut self.pictures, shown.picture), (&mut self.files, shown.file)] {
             let Some(mut file) = file else { continue };

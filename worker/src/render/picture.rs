@@ -22,7 +22,7 @@ const JPEG_QUALITY: u8 = 85;
 const FORMATS: [ImageFormat; 4] =
     [ImageFormat::Png, ImageFormat::Jpeg, ImageFormat::Gif, ImageFormat::WebP];
 
-/// Takes base64 as kernels write it: perhaps wrapped, perhaps unpadded.
+/// Decodes base64 as kernels write it, which may have line breaks or lack padding.
 pub fn decode_base64(mime: &str, base64: &str) -> Result<Vec<u8>> {
     let digits: String = base64.split_ascii_whitespace().collect();
     let decoded = STANDARD_NO_PAD.decode(digits.trim_end_matches('='));
@@ -39,8 +39,8 @@ pub struct Picture {
 }
 
 impl Picture {
-    /// `mime` only names the picture in errors: IPython labels any bytes as it
-    /// is told to, and a model's API rejects a mislabelled picture.
+    /// Decodes a base64 picture, detecting its format from its bytes. `mime` is used only in
+    /// errors: IPython does not check that label, and a model's API rejects a mislabelled picture.
     pub fn decode(mime: &str, base64: &str) -> Result<Self> {
         let bad = |cause: String| Error::invalid(format!("the {mime} output {cause}"));
         let original = decode_base64(mime, base64)?;
@@ -60,8 +60,8 @@ impl Picture {
         (self.format.to_mime_type(), STANDARD.encode(&self.original))
     }
 
-    /// The picture's type and base64, with no side over `max_dimension` and at
-    /// most 1 MB long. Scaling blocks for as long as a large picture needs.
+    /// Returns the picture's MIME type and base64, scaled so that no side exceeds `max_dimension`
+    /// and the base64 is at most 1 MB. Scaling a large picture blocks the thread.
     pub fn fitted(&self, max_dimension: u32) -> Result<(&'static str, String)> {
         let longest = self.width.max(self.height);
         // Some models refuse animations, so only the first frame of a GIF or WebP is sent.
@@ -74,7 +74,7 @@ impl Picture {
         if side < longest {
             pixels = pixels.thumbnail(side, side);
         }
-        // A plot is sharpest as PNG, and usually small enough too.
+        // Try PNG first: it keeps a plot sharpest, and is usually small enough.
         if self.format != ImageFormat::Jpeg {
             let mut png = Cursor::new(Vec::new());
             pixels.write_to(&mut png, ImageFormat::Png).map_err(Error::internal)?;
@@ -90,7 +90,8 @@ impl Picture {
             if jpeg.len() <= MAX_FITTED_BYTES {
                 return Ok((JPEG, STANDARD.encode(jpeg)));
             }
-            // Size goes with area; aim a little low so that once is enough.
+            // File size is roughly proportional to area. Aim a little low, so that one resize is
+            // enough.
             let ratio = (MAX_FITTED_BYTES as f64 / jpeg.len() as f64).sqrt() * 0.9;
             side = ((f64::from(side) * ratio) as u32).max(1);
             pixels = pixels.thumbnail(side, side);
@@ -116,7 +117,7 @@ impl Picture {
 
     fn pixels(&self) -> Result<DynamicImage> {
         let mut decoder = self.decoder()?;
-        // Encoding again drops the tag that says which way up a photograph is.
+        // Re-encoding drops a photograph's EXIF orientation tag, so rotate the pixels instead.
         let orientation = decoder.orientation().map_err(damaged)?;
         let mut pixels = DynamicImage::from_decoder(decoder).map_err(damaged)?;
         pixels.apply_orientation(orientation);
@@ -128,7 +129,8 @@ fn damaged(cause: image::ImageError) -> Error {
     Error::invalid(format!("the picture is damaged: {cause}"))
 }
 
-/// JPEG has no transparency, and dropping it would leave a plot black on black.
+/// Puts the picture on a white background. JPEG has no transparency, and just dropping the alpha
+/// channel would leave a plot black on black.
 fn on_white(pixels: DynamicImage) -> RgbImage {
     if !pixels.color().has_alpha() {
         return pixels.into_rgb8();

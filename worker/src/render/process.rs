@@ -1,4 +1,4 @@
-//! A process's record, in the words that the process tools use.
+//! A process's run, in the format and terms of the `colab_process_*` tools.
 
 use base::time::Timestamp;
 use base::{Result, time};
@@ -10,18 +10,18 @@ use serde_with_macros::skip_serializing_none;
 use super::export::{AutoExport, AutoExportStatus};
 use super::{Shortened, export, run};
 
-/// A run's status, in the words of the process tools.
+/// A run's status, in the terms that the `colab_process_*` tools use.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProcessStatus {
-    /// The runtime has not confirmed the process yet.
+    /// The runtime has not yet confirmed that it received the request to start the process.
     Unknown,
     Running,
     Exited,
     Lost,
 }
 
-/// What a process is, and how it ended.
+/// A process's command, status and exports and, once it has exited, how it ended.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Record {
@@ -49,13 +49,13 @@ struct Basics {
     status: ProcessStatus,
 }
 
-/// A process's exports.
+/// A process's `export_on_exit` downloads, and their status.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct Exports {
     #[serde(flatten)]
     rules: AutoExport,
-    /// Given if the process was lost before its exports arrived.
+    /// The process's basic fields. Given only if it was lost before its exports were downloaded.
     finished_process: Option<Basics>,
 }
 
@@ -83,7 +83,7 @@ pub struct ExitReason {
     pub error: Option<String>,
 }
 
-/// A process as status and list show it.
+/// A process as `colab_process_status` and `colab_process_list` show it.
 #[derive(Serialize)]
 pub struct Observed {
     #[serde(flatten)]
@@ -107,7 +107,7 @@ struct Observation {
     loss: Option<Loss>,
 }
 
-/// The fields that a lost process adds to any result.
+/// The extra fields in any reply about a process that was lost, as when its runtime disappeared.
 #[derive(Serialize)]
 pub struct Loss {
     last_known_process: Record,
@@ -122,7 +122,8 @@ struct Diagnostic {
     message: Option<String>,
 }
 
-/// The process tools' own word for a cause, or the provider's for why it took the runtime.
+/// Why a process was lost: one of the process tools' fixed names, or else the provider's own reason
+/// for taking the runtime back.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 enum ProbableCause {
@@ -187,7 +188,7 @@ pub fn record(progress: &Progress) -> Record {
     }
 }
 
-/// Empty unless the process has exited.
+/// Says why the process exited. Both fields are `None` if it has not exited.
 pub fn exit_reason(progress: &Progress) -> ExitReason {
     if status(progress) != ProcessStatus::Exited {
         return ExitReason::default();

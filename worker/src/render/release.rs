@@ -12,18 +12,18 @@ use crate::services::Services;
 
 const LARGEST_SUMMARY: Room = Room::Wire(1500);
 
-/// When a runtime ends if nobody acts, and why its stop is held, if it is.
+/// When a runtime will be released if nobody acts, and why a requested stop has not released it.
 #[skip_serializing_none]
 #[derive(Default, Serialize)]
 pub struct Outlook {
     pub expires: Option<Expires>,
-    /// A program outside any run that keeps the runtime from being idle.
+    /// A program, not part of any run, whose activity keeps the runtime from counting as idle.
     busy_in_background: Option<String>,
     pub held: Option<Held>,
     saved: Option<Saved>,
 }
 
-/// The first limit that a runtime will reach.
+/// The first time limit that a runtime will reach, and who enforces it.
 #[derive(Serialize)]
 pub struct Expires {
     pub at: Option<Timestamp>,
@@ -31,7 +31,7 @@ pub struct Expires {
     enforced_by: Option<&'static str>,
 }
 
-/// Why a stop has not released its runtime.
+/// Why a session's stop has not released its runtime, such as files that could not be downloaded.
 #[derive(Serialize)]
 pub struct Held {
     code: Code,
@@ -49,7 +49,7 @@ pub struct Outcome {
     pub warning: Option<String>,
 }
 
-/// A session that was released with no caller waiting.
+/// A session that was released automatically, so that no caller was told the outcome.
 #[derive(Serialize)]
 pub struct Unattended {
     pub name: String,
@@ -88,7 +88,8 @@ pub fn outlook(services: &Services, session: &Session) -> Result<Outlook> {
     })
 }
 
-/// What a start or a stop is doing now. During a stop's rescue, that is the rescue's progress.
+/// Describes the current step of a session that is starting or stopping. While a stop downloads
+/// unsaved files, it gives that download's progress.
 pub fn step(services: &Services, session: &Session) -> Result<String> {
     let rescue = services.transfers.rescue_for_stop(session)?;
     let Some(transfer) = rescue.as_ref().and_then(|run| run.transfer()) else {
@@ -101,12 +102,12 @@ pub fn step(services: &Services, session: &Session) -> Result<String> {
     Ok(format!("saving unsaved files: {} of {}", DecimalBytes(done), DecimalBytes(total)))
 }
 
-/// Describes an expiry that our own processes enforce, as opposed to the provider.
+/// Describes a time limit that colab-mcp enforces from this machine, not one set by the provider.
 pub fn expires(at: Timestamp, reason: &'static str) -> Expires {
     Expires { at: Some(at), reason, enforced_by: Some("this_machine") }
 }
 
-/// Limits a file summary's size, since the runtime's names may be of any length.
+/// Limits the JSON size of a summary of a runtime's files, whose names may be of any length.
 pub fn summary(files: &FileSummary) -> Shortened<FileSummary> {
     Shortened::new(files.clone(), LARGEST_SUMMARY)
 }

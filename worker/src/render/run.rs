@@ -26,7 +26,7 @@ pub struct Outcome {
     pub status: Status,
     pub session: String,
     pub label: Option<String>,
-    /// The run that this one is queued behind.
+    /// The run that this run is queued behind.
     active_run_id: Option<RunId>,
     active_run_label: Option<String>,
     exit_code: Option<i32>,
@@ -52,7 +52,7 @@ pub struct Outcome {
     caveats: Caveats,
 }
 
-/// A `!command` that failed. As in Jupyter, it does not fail its cell.
+/// A `!command` shell line in a cell that failed. As in Jupyter, the cell itself does not fail.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct FailedCommand {
@@ -65,7 +65,7 @@ struct FailedCommand {
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Caveats {
-    /// False or absent.
+    /// `false` if the run has ended but some of its output is missing here; otherwise omitted.
     output_complete: Option<bool>,
     output_pruned: Option<String>,
     dropped_bytes: Option<u64>,
@@ -73,7 +73,7 @@ pub struct Caveats {
     last_observed_at: Option<Timestamp>,
 }
 
-/// A run's outcome, with what the run was and what it cost.
+/// A run's outcome, plus its kind, hardware, times and estimated cost.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct History {
@@ -102,11 +102,12 @@ pub struct Row {
     #[serde(flatten)]
     pub job: Option<job::Brief>,
     pub last_line: Option<String>,
-    /// Given if the run belongs to another project than the caller's.
+    /// The run's project folder. Given only if it differs from the caller's.
     pub project: Option<String>,
 }
 
-/// The status to show. A run that was sent but never confirmed is not shown as queued.
+/// The status to show. A run that was sent to its runtime, but not confirmed because of an error,
+/// is `unknown` and not `queued`.
 pub fn status(progress: &Progress) -> Status {
     match progress.error {
         Some(_) if !progress.is_confirmed() => Status::Unknown,
@@ -122,7 +123,7 @@ pub fn ended_at(run: &Run) -> Option<Timestamp> {
     run.state.ended_at().map(time::from_millis)
 }
 
-/// How long it ran, or has run so far.
+/// How long the run took, or has taken so far.
 pub fn duration(run: &Run) -> Option<Duration> {
     Some(time::between(started_at(run)?, ended_at(run).unwrap_or_else(time::now)))
 }
@@ -186,7 +187,8 @@ pub fn caveats(progress: &Progress) -> Caveats {
 
 fn connection_error(error: &Error) -> String {
     match error.code() {
-        // This error's code and hint are about starting work, which this call did not do.
+        // `NotSubmitted`'s code and hint say that work was not started, which would mislead about a
+        // run that exists, so show only the message.
         Code::NotSubmitted => format!("{}. The work goes on if the runtime does.", error.message()),
         _ => format!("{error}. {}", error.hint()),
     }
@@ -308,13 +310,14 @@ pub fn counts(counts: impl IntoIterator<Item = (Status, u32)>) -> Pairs<Status, 
     Pairs(totals)
 }
 
-/// For each place in a notebook run's queue, the cell's index in the notebook
-/// when the run began. Injected parameters have none. Empty for other runs.
+/// Maps each position in a notebook run's list of cells to that cell's index in the notebook when
+/// the run began. An injected parameters cell maps to `None`. Empty for other kinds of run.
 pub fn cell_indexes(run: &Run) -> &[Option<usize>] {
     run.notebook().map_or(&[], |notebook| &notebook.indexes)
 }
 
-/// The cell index to show to callers. Without a notebook, it is the position in the run's queue.
+/// The index that callers see for the run's cell at position `place`: its index in the notebook, or
+/// `place` itself if the run has no notebook.
 pub fn cell_index(run: &Run, place: usize) -> Option<usize> {
     cell_indexes(run).get(place).copied().unwrap_or(Some(place))
 }

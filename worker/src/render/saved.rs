@@ -1,4 +1,4 @@
-//! The outputs that a notebook's cell holds, cut to the room in a reply.
+//! The outputs saved in a notebook file's cell, cut to fit a reply's size limit.
 
 use std::convert::Infallible;
 use std::ops::Range;
@@ -16,7 +16,8 @@ pub struct Saved<'a> {
     pub outputs: &'a [Value],
     pub wanted: Range<usize>,
     pub metadata_only: bool,
-    /// The folder for pictures and other files, which are named by their content.
+    /// The folder in which outputs' pictures and files are saved, each named by a hash of its
+    /// content.
     pub folder: &'a Path,
 }
 

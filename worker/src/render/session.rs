@@ -1,4 +1,4 @@
-//! A session, its cost and its lease.
+//! How replies describe a session, its cost and its lease token.
 
 use base::Result;
 use base::time::{self, Timestamp};
@@ -10,7 +10,7 @@ use serde_with_macros::skip_serializing_none;
 use super::{release, units, unreadable};
 use crate::services::Services;
 
-/// A session's phase, in the words that callers see.
+/// A session's status as callers see it, which merges several internal phases.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SessionStatus {
@@ -32,7 +32,7 @@ pub enum KeepAliveStatus {
     LeaseLost,
 }
 
-/// All that callers are told of a session.
+/// The full description of a session in a reply.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Full {
@@ -67,7 +67,7 @@ pub struct Full {
     pub operation_lease_issued_at: Option<Timestamp>,
     #[serialize_always]
     pub operation_lease_expires_at: Option<Timestamp>,
-    /// What a pending start is doing.
+    /// The current step of a session that is still starting.
     pub step: Option<String>,
     pub root: Option<String>,
     pub workdir: Option<String>,
@@ -86,7 +86,7 @@ pub struct Full {
     pub of_provider: Map<String, Value>,
 }
 
-/// A session in an overview.
+/// The short description of a session, for status overviews.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Brief {
@@ -98,13 +98,13 @@ pub struct Brief {
     #[serde(flatten)]
     keepalive: Option<KeepAliveTrouble>,
     seconds_left: Option<u64>,
-    /// Why its runtime was lost.
+    /// Why the session's runtime was lost, if it was.
     cause: Option<String>,
     #[serde(flatten)]
     outlook: release::Outlook,
 }
 
-/// The fields of a keep-alive that is failing or overdue.
+/// The fields shown for a session whose keep-alive pings are failing or overdue.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct KeepAliveTrouble {
@@ -113,11 +113,12 @@ struct KeepAliveTrouble {
     last_keepalive_error: Option<String>,
 }
 
-/// What the tracked sessions spend, and what that figure leaves out.
+/// The combined hourly cost of the tracked sessions, and which sessions it leaves out.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Spending {
-    /// Estimated compute units an hour. Null, and not 0, if only unpriced sessions bill.
+    /// Estimated compute units per hour. Null instead of 0 if the only sessions that may cost
+    /// anything have unknown prices.
     #[serialize_always]
     pub burn_rate: Option<f64>,
     unreadable_records: Option<unreadable::Summary>,
@@ -126,7 +127,8 @@ pub struct Spending {
     pub burn_rate_excludes: Vec<String>,
 }
 
-/// A lease, which vouches that a session's runtime is still the same machine.
+/// A lease: a token with which a caller can later check that a session is still on the same
+/// machine.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct ShownLease {

@@ -5,22 +5,24 @@ use std::ops::Deref;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-/// The space for part of a reply.
+/// A size limit, in bytes, for part of a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Room {
-    /// Bytes on the wire, where the reply is JSON inside a JSON string.
+    /// The default kind of limit. It counts bytes as sent, where the reply's JSON is escaped again
+    /// inside a JSON string.
     Wire(usize),
-    /// Bytes of text, as a caller's own limit counts them.
+    /// A limit that the caller gave. It counts only bytes of text, without JSON keys or escapes.
     Text(usize),
 }
 
 impl Room {
-    /// 10 KB, less the JSON-RPC envelope.
+    /// The default size limit of a whole reply: 10 KB, less the JSON-RPC envelope.
     pub const WHOLE_REPLY: Self = Self::Wire(9_700);
     /// Bytes reserved for the fields that describe the output, which are added after it is cut.
     const SLACK: usize = 600;
 
-    /// The caller's `limit`, or what `fields` leave of a default reply.
+    /// The space for a reply's main content: the caller's `limit` if given, else the default reply
+    /// size minus the size of the reply's other `fields`.
     pub fn beside(fields: &impl Serialize, limit: Option<usize>) -> Self {
         match limit {
             Some(limit) => Self::Text(limit),
@@ -45,7 +47,8 @@ impl Room {
         self.resized(self.bytes().saturating_sub(bytes))
     }
 
-    /// Leaves space for keys and marks, which a caller's limit does not count.
+    /// Reserves `bytes` for JSON keys and truncation notices, unless this is a caller's limit,
+    /// which does not count them.
     pub fn less_framing(self, bytes: usize) -> Self {
         if self.is_default() { self.less(bytes) } else { self }
     }
@@ -78,7 +81,7 @@ impl Room {
         self.size(&json!(part))
     }
 
-    /// As many of the first `items` as fit in a list.
+    /// Returns as many of the first `items` as fit this size limit as a JSON list.
     pub fn first_that_fit<T: Serialize>(self, items: impl IntoIterator<Item = T>) -> Vec<T> {
         let (mut kept, mut used) = (Vec::new(), 0);
         for item in items {
@@ -96,8 +99,8 @@ impl Room {
     }
 }
 
-/// Part of a result with a size limit of its own. It is serialised with cuts, and dereferences to
-/// the whole value.
+/// Part of a result that has its own size limit. It serialises in shortened form, but dereferences
+/// to the whole value.
 #[derive(Clone)]
 pub struct Shortened<T> {
     whole: T,
@@ -111,7 +114,7 @@ impl<T: Serialize> Shortened<T> {
         })
     }
 
-    /// Shortens the value's JSON with `shorten`, in place of [`shrink`].
+    /// Like `new`, but shortens the value's JSON with `shorten` instead of [`shrink`].
     pub fn by(whole: T, shorten: impl FnOnce(&mut Value)) -> Self {
         let mut json = json!(whole);
         shorten(&mut json);
@@ -155,8 +158,8 @@ pub fn largest(most: usize, mut fits: impl FnMut(usize) -> bool) -> usize {
     good
 }
 
-/// Takes the middle out of the largest strings and arrays until the value fits,
-/// and marks each place. Returns whether it cut anything.
+/// Cuts the middle out of the largest strings and arrays until `value` fits `room`, leaving a
+/// notice at each cut. Returns whether it cut anything.
 pub fn shrink(value: &mut Value, room: Room) -> bool {
     const MARK: usize = 60;
     let size = room.size(value);
@@ -198,7 +201,8 @@ pub fn shrink(value: &mut Value, room: Room) -> bool {
             sized.sort_by_key(|(size, _)| *size);
             let keys = size - sized.iter().map(|(size, _)| size).sum::<usize>();
             let (mut left, count) = (room.less(keys), sized.len());
-            // The small fields stay whole, and the large share what is left.
+            // Go from the smallest field up, so small fields stay whole and large ones share the
+            // rest.
             for (done, (_, field)) in sized.into_iter().enumerate() {
                 shrink(field, left.resized(left.bytes() / (count - done)));
                 left = left.less(room.size(field));

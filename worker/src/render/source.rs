@@ -5,11 +5,13 @@ use std::sync::LazyLock;
 use base::secret::{MASK, scrub};
 use regex::{Captures, Regex};
 
-/// Base64 up to this length is shown, as that costs less than explaining why it is missing.
+/// Base64 data in a cell's source is shown up to this length, as that costs less than explaining
+/// why it is missing.
 const LONGEST_ENCODED: usize = 1000;
 
-/// Returns the source with secrets masked and base64 left out, as Colab pastes whole pictures into
-/// cells. Call it before cutting the text, since half of either would not be recognised.
+/// Returns a cell's source with secrets masked and long base64 left out (Colab pastes whole
+/// pictures into cells). Call it before truncating the text, since a partial secret or data URL
+/// would not be recognised.
 pub fn shown(source: &str) -> String {
     static ENCODED: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(";base64,([A-Za-z0-9+/=]+)").expect("it is well formed"));
@@ -21,7 +23,8 @@ pub fn shown(source: &str) -> String {
     if masked.contains(";base64,") { ENCODED.replace_all(&masked, fold).into() } else { masked }
 }
 
-/// Finds a placeholder in `new` that a reply had shown in place of part of `old`.
+/// Detects a placeholder that a caller copied from a reply into a cell's `new` source: a secret's
+/// mask or a "left out" notice, which only stood for part of the `old` source.
 pub fn copied_mark<'a>(old: &str, new: &'a str) -> Option<&'a str> {
     static LEFT_OUT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"\[colab-mcp: [0-9]+ bytes left out\]").expect("it is well formed")

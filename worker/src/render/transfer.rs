@@ -63,7 +63,7 @@ pub struct Amounts {
     resumed: bool,
 }
 
-/// What a transfer moved, and what it left.
+/// The result of a file transfer: which files it moved, and which it skipped.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Outcome {
@@ -94,7 +94,8 @@ pub struct Outcome {
     skipped: List<Skipped>,
     skipped_note: Option<String>,
     warning: Option<&'static str>,
-    /// A file that holds the whole lists, if any was cut.
+    /// The path of a file with the complete lists of files, if any list in this reply was
+    /// truncated.
     full_lists: Option<PathBuf>,
     resumed_bytes: Option<u64>,
     webrtc: Option<Webrtc>,
@@ -116,7 +117,8 @@ struct List<T> {
 impl<T: Serialize> Serialize for List<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = serializer.serialize_map(None)?;
-        // The Python colab-mcp always gave its two `files_` lists.
+        // Omit empty lists, except the two `files_*` lists, which the original Python colab-mcp
+        // always returned.
         if self.count > 0 || self.name.starts_with("files_") {
             fields.serialize_entry(self.name, &self.shown)?;
             fields.serialize_entry(&format!("{}_count", self.name), &self.count)?;
@@ -125,7 +127,7 @@ impl<T: Serialize> Serialize for List<T> {
     }
 }
 
-/// Cuts lists to size, and remembers whether any lost entries.
+/// Truncates a transfer's lists of files to size, and remembers whether any list lost entries.
 #[derive(Default)]
 struct Lists {
     is_cut: bool,
@@ -149,7 +151,7 @@ impl Lists {
     }
 }
 
-/// A file's paths on both sides, with its hash or, if it is a link, its target.
+/// A file's local and remote paths, with its hash or, if it is a symlink, its target.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct Place {
@@ -170,7 +172,7 @@ struct MovedFile {
     wire: Option<Wire>,
 }
 
-/// How a pulled file travelled.
+/// The transport that downloaded a file, and the file's size before and after compression.
 #[derive(Serialize)]
 struct Wire {
     content_bytes: u64,
@@ -210,7 +212,7 @@ struct Timings {
     publication_seconds: Option<f64>,
 }
 
-/// The modules that a push changed after a kernel had imported them.
+/// The Python modules whose files an upload changed after a kernel had already imported them.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct StaleModules {
@@ -338,7 +340,8 @@ fn moved_file(request: &Request, report: &Report, moved: &Moved) -> MovedFile {
     }
 }
 
-/// Writes the complete lists to a file, replacing the previous one for this pair of folders.
+/// Writes a transfer's complete lists of files to disk, replacing the lists from the previous
+/// transfer between the same two folders.
 fn keep_lists(request: &Request, report: &Report) -> Result<PathBuf> {
     let path = request.lock_path().with_extension("jsonl");
     let file = files::open_private(&path)?;

@@ -1,4 +1,4 @@
-//! Records that this version cannot read.
+//! How replies describe stored records that this version of colab-mcp cannot parse.
 
 use base::Error;
 use serde::Serialize;
@@ -7,19 +7,21 @@ use store::Unreadable;
 
 const MOST_NAMED: usize = 5;
 
-/// What can be told of an unreadable session, as a row in the list of sessions.
+/// A row in the list of sessions for a stored session that cannot be parsed, with whichever fields
+/// could be read.
 #[derive(Serialize)]
 pub struct Session {
     pub name: Option<String>,
     pub status: &'static str,
     pub provider: Option<String>,
     pub endpoint: Option<String>,
-    /// Always null, as its provider cannot be asked.
+    /// Always null, as the provider cannot be asked about a session whose record is unreadable.
     pub active: (),
     pub active_error: Error,
 }
 
-/// The unreadable records that a list of live work left out.
+/// Summarises the stored records that a status reply had to leave out because they cannot be
+/// parsed.
 #[derive(Serialize)]
 pub struct Summary {
     count: usize,

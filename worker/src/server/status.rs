@@ -17,7 +17,7 @@ use crate::services::Services;
 pub const URI: &str = "colab-mcp://server/status";
 const MIME: &str = "application/json";
 
-/// The resource's content.
+/// The content of the status resource.
 #[derive(Serialize)]
 struct ServerStatus {
     server: Server,

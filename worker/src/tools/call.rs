@@ -1,4 +1,5 @@
-//! One call of a tool: its waiting, its cancellation and the sessions it may use.
+//! The context of one tool call: its timeouts, cancellation and progress, and the sessions it may
+//! use.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use crate::services::Services;
 
 /// The time limit for a tool that has no `timeout` argument. Some clients give up at 60 s.
 const LONGEST_QUESTION: Duration = Duration::from_secs(50);
-/// How long a fresh look at a runtime or a provider may hold up an answer.
+/// The longest that a reply is delayed to fetch fresh state from a runtime or a provider.
 pub const LOOK_WITHIN: Duration = Duration::from_secs(5);
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 /// Unchanged progress is sent again this often, to tell the client that we are alive.
@@ -33,7 +34,7 @@ pub struct Call {
     progress_sent: AtomicUsize,
 }
 
-/// So that a tool reaches a feature as `call.runs`, for example.
+/// Lets a tool reach a service directly, as in `call.runs`.
 impl Deref for Call {
     type Target = Services;
 
@@ -73,14 +74,14 @@ impl Call {
         self.began.elapsed()
     }
 
-    /// A `timeout` argument as a duration.
+    /// Converts a tool's `timeout` argument to a duration, with the configured wait as the default.
     pub fn timeout(&self, seconds: Option<f64>) -> Duration {
         seconds.map_or(self.settings.wait, Duration::from_secs_f64)
     }
 
-    /// Waits for `future` until `timeout` after the call began, sending what
-    /// `describe` says as progress. `None` means that the wait ended first; the
-    /// future is then dropped, so it must not own the work.
+    /// Waits for `future` until `timeout` after the call began, sending `describe`'s text as
+    /// progress. Returns `None` on a timeout, a cancellation or a reload. The future is then
+    /// dropped, so it must only observe work that runs elsewhere.
     pub async fn wait<T>(
         &self,
         timeout: Duration,
@@ -108,7 +109,7 @@ impl Call {
         }
     }
 
-    /// Waits on a run, with its last line as progress.
+    /// Like `wait`, but sends the watched run's latest output line as the progress message.
     pub async fn wait_on<T>(
         &self,
         watch: &Watch,
@@ -130,7 +131,8 @@ impl Call {
         self.bounded_by(None, answer).await
     }
 
-    /// Like `bounded`, but the limit is the caller's `timeout` if one was given.
+    /// Waits for `answer`, and fails with `CallTimedOut` after the caller's `timeout` or, without
+    /// one, after [`LONGEST_QUESTION`].
     pub(super) async fn bounded_by<T>(
         &self,
         timeout: Option<f64>,
@@ -139,7 +141,8 @@ impl Call {
         let limit = timeout.map_or(LONGEST_QUESTION, Duration::from_secs_f64);
         let answer = self.wait(limit, || "waiting for an answer".to_owned(), answer);
         answer.await.unwrap_or_else(|| {
-            // What it was waiting for is not known here: a runtime, a provider or a local file.
+            // The message is generic, as the call may have been waiting for a runtime, a provider
+            // or a local file.
             let seconds = self.elapsed().as_secs();
             let message = if self.end_waits.is_cancelled() {
                 format!("a reload of the server ended the call after {seconds} s")
@@ -156,13 +159,13 @@ impl Call {
         self.cancelled.is_cancelled()
     }
 
-    /// Whether a person pressed stop. A later cancellation may be only the
-    /// client's own time limit.
+    /// Whether a person cancelled the call. A cancellation after the default wait has passed does
+    /// not count, as it may be only the client's own timeout.
     pub fn was_stopped(&self) -> bool {
         self.cancelled.is_cancelled() && self.elapsed() < self.settings.wait
     }
 
-    /// The provider of this name, or the default one, if tools may use it.
+    /// Returns the named provider, or the default provider. Fails if the settings do not enable it.
     pub fn provider(&self, name: Option<&str>) -> Result<(String, Arc<dyn Provider>)> {
         let enabled = &self.settings.providers;
         let name = name.unwrap_or(&enabled[0]);
@@ -175,11 +178,12 @@ impl Call {
         Ok((name.to_owned(), provider))
     }
 
-    /// The tracked session of this name, or the only one.
+    /// Finds the tracked (not yet ended) session with this name or, with no name, the only such
+    /// session.
     pub fn tracked(&self, name: Option<&str>) -> Result<Session> {
         let mut tracked = self.sessions.tracked()?;
         let names: Vec<String> = tracked.iter().map(|session| session.name.clone()).collect();
-        // A job's session is reached only by its name.
+        // A session that belongs to a job is never the default; the caller must name it.
         let is_meant = |it: &Session| self.settings.enables(&it.provider) && it.job.is_none();
         tracked.retain(|it| name.map_or_else(|| is_meant(it), |name| it.name == name));
         let error = match (tracked.pop(), name) {
@@ -192,7 +196,7 @@ impl Call {
         Err(error.with("sessions", names))
     }
 
-    /// The tracked session, or else the one that was last stopped.
+    /// Like `tracked`, but falls back to the most recent session if that has ended.
     pub fn tracked_or_ended(&self, name: Option<&str>) -> Result<Session> {
         self.tracked(name).or_else(|error| match error.code() {
             Code::SessionNotFound => self.ended(name)?.ok_or(error),
@@ -262,16 +266,16 @@ impl Call {
         self.look_at(vec![run], pace).await.remove(0)
     }
 
-    /// Downloads the newest output of a run that is past its output limit. Call it before a reply
-    /// shows that output.
+    /// Downloads the newest output of a run that has exceeded its output limit, which the runtime
+    /// otherwise holds until the run ends. Call it before showing that output.
     pub async fn fetch_end(&self, watch: &Watch) {
         let fetched = self.runs.fetch_end(watch.run(), Vec::new());
-        // A runtime that cannot be reached shows in the reply's `connection_error`.
+        // Ignore errors: an unreachable runtime is reported in the reply's `connection_error`.
         self.wait(self.elapsed() + LOOK_WITHIN, || "asking the runtime".to_owned(), fetched).await;
     }
 }
 
-/// Fails a request for a provider's listing if it takes longer than [`LOOK_WITHIN`].
+/// Awaits a provider's list of runtimes, and fails if that takes longer than [`LOOK_WITHIN`].
 pub async fn within_time<T>(lookup: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(LOOK_WITHIN, lookup).await.unwrap_or_else(|_| {
         let message = format!("the provider's listing did not come in {} s", LOOK_WITHIN.as_secs());

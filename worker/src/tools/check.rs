@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 
 use super::schema::{required, type_of, types};
 
-/// The size limit for a list or object whose schema sets none. A notebook may have this many cells.
+/// The most items in a list or object argument whose schema sets no limit. It is high because a
+/// notebook may have this many cells.
 const MOST_ITEMS: usize = 100_000;
 
 pub fn arguments(schema: &Value, arguments: Value) -> Result<Value> {
@@ -48,7 +49,7 @@ fn value(schema: &Value, given: Value, name: &str) -> Result<Value> {
             let check = |(index, item)| value(&schema["items"], item, &format!("{name}[{index}]"));
             items.into_iter().enumerate().map(check).collect()
         }
-        // Free-form: its values are the user's data, so none is reinterpreted.
+        // A free-form object holds the user's own data, so its values are passed on unconverted.
         ("object", Value::Object(fields)) if schema["additionalProperties"] == true => {
             Ok(fields.into())
         }

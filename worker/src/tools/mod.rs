@@ -76,7 +76,8 @@ pub fn all() -> &'static [Entry] {
 pub enum Effect {
     Reads,
     Adds,
-    /// The tool can end work or lose data, if only through the code that it is given.
+    /// The tool can stop running work or destroy data, itself or through the code that it is given
+    /// to run.
     Destroys,
 }
 
@@ -95,7 +96,8 @@ type Handler<T> = for<'a> fn(Value, &'a Call) -> BoxFuture<'a, Result<Reply<T>>>
 pub struct Entry {
     pub name: &'static str,
     pub effect: Effect,
-    /// The schema that arguments are checked against. It allows more than the published one.
+    /// The JSON schema that arguments are checked against. It allows more than the simplified
+    /// schema in the tool list.
     accepted: Value,
     handler: Handler<Value>,
 }
@@ -141,7 +143,8 @@ pub async fn call(name: &str, arguments: Value, call: Call) -> Rendered {
     }
 }
 
-/// Calls a tool for a subcommand. The result is whole and not masked, so mask what is printed.
+/// Calls a tool for a subcommand. The result is not truncated and its secrets are not masked, so
+/// the caller must mask what it prints.
 pub async fn call_typed<T: Tool>(arguments: Value, call: Call) -> Result<T::Output> {
     let reply = run(find(T::NAME)?, handle::<T>, arguments, &call).await;
     Ok(reply.map_err(safe_error)?.body)
@@ -153,13 +156,15 @@ async fn run<T: Send>(
     arguments: Value,
     call: &Call,
 ) -> Result<Reply<T>> {
-    // Another process may have started a session, and this call may be a long one.
+    // Have the scheduler look for new background tasks now: another process may have started a
+    // session, and this call may take long.
     call.scheduler.wake();
     let outcome = async {
         let arguments = check::arguments(&tool.accepted, arguments)?;
         let mut answer = handler(arguments, call);
         if tool.effect == Effect::Reads {
-            // A read-only tool may store what it learns, but should not wait long for the store.
+            // A read-only tool may still write fresh state to the store, but should give up quickly
+            // if the store is locked.
             answer = Box::pin(store::impatiently(answer));
         }
         // A tool with a `timeout` argument limits its own wait, and returns a way to resume it.

@@ -1,4 +1,5 @@
-//! Schemas from argument structs, made plain enough for every client.
+//! Builds JSON schemas from the tools' argument structs, simplified so that every MCP client
+//! accepts them.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -10,12 +11,12 @@ pub fn accepted<T: JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-/// The type that is published: the first besides null.
+/// The one JSON type that the tool list gives for `schema`: its first type other than null.
 pub fn type_of(schema: &Value) -> &str {
     types(schema).find(|name| *name != "null").unwrap_or_default()
 }
 
-/// Every type that is accepted.
+/// Every JSON type that `schema` accepts.
 pub fn types(schema: &Value) -> impl Iterator<Item = &str> {
     let listed = schema["type"].as_array().into_iter().flatten();
     listed.chain([&schema["type"]]).filter_map(Value::as_str)
@@ -27,12 +28,12 @@ pub fn required(schema: &Value) -> impl Iterator<Item = &str> {
     names.filter(|name| schema["properties"][name].get("default").is_none())
 }
 
-/// The doc comment, on one line.
+/// The schema's description, which comes from a doc comment, joined into one line.
 pub fn description(schema: &Value) -> String {
     schema["description"].as_str().unwrap_or_default().replace('\n', " ")
 }
 
-/// The schema that is listed: one type for each property and nothing elaborate.
+/// Simplifies a schema for the tool list: one type per property, and only basic keywords.
 pub fn published(schema: &Value) -> Map<String, Value> {
     let mut plain = plain(schema);
     plain.shift_remove("description");
@@ -65,7 +66,7 @@ fn plain(schema: &Value) -> Map<String, Value> {
     fields
 }
 
-/// Some clients strip defaults and bounds from a schema, so they are said in words.
+/// Describes a property's bounds and default in words, as some clients strip them from a schema.
 fn limits(schema: &Value) -> String {
     let mut words = String::new();
     if let (Some(least), Some(most)) = (schema.get("minimum"), schema.get("maximum")) {

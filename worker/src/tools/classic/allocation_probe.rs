@@ -18,7 +18,7 @@ use crate::tools::{Call, Effect, Tool};
 pub struct AllocationProbe {
     #[serde(flatten)]
     target: Target,
-    /// How many times to check the provider's listing.
+    /// How many times to check that the provider lists the runtime.
     #[schemars(range(min = 2, max = 5), extend("default" = 2))]
     observations: u32,
     /// Seconds between checks.

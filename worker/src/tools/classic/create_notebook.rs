@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::render::Reply;
 use crate::tools::{Call, Effect, Tool};
 
-/// Create a local Python notebook, and its folders. Never overwrites.
+/// Create a local Python notebook, and any missing parent folders. Never overwrites.
 #[derive(Deserialize, JsonSchema)]
 pub struct CreateNotebook {
     /// Path of the new file, ending in .ipynb.

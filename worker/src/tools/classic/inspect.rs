@@ -16,7 +16,8 @@ const USUAL_PROCESSES: usize = 100;
 pub struct Inspect {
     #[serde(flatten)]
     target: Target,
-    /// Programs to look for. Default: bash, git, python, pip, uv, gcc, make, nvidia-smi.
+    /// Programs to look for on the runtime. Default: bash, git, python, pip, uv, gcc, make,
+    /// nvidia-smi.
     #[schemars(length(max = 100), inner(length(min = 1, max = 200)))]
     tools: Option<Vec<String>>,
     /// How many processes to list, newest first. Default: up to 100, within 10 KB.

@@ -10,8 +10,8 @@ use crate::render::Reply;
 use crate::tools::shared::arguments::Target;
 use crate::tools::{Call, Effect, Tool};
 
-/// Show the health of a session's keep-alive, which runs by itself. It cannot stop Colab from
-/// reclaiming a runtime that has no work.
+/// Show whether the automatic pings that keep a session's runtime allocated are working. They
+/// cannot stop Colab from reclaiming a runtime that has no work.
 #[derive(Deserialize, JsonSchema)]
 pub struct Keepalive {
     #[serde(flatten)]
@@ -26,7 +26,7 @@ pub struct Keepalive {
 pub struct KeepaliveReport {
     session: String,
     status: render::session::KeepAliveStatus,
-    /// Null if this call sent no ping.
+    /// Whether this call's keep-alive ping succeeded. Null if it sent none.
     refresh_succeeded: Option<bool>,
     last_keepalive_at: Option<Timestamp>,
     last_error: Option<String>,

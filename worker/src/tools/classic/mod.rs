@@ -1,4 +1,5 @@
-//! The Python colab-mcp's remaining tools. Each is a thin adapter on the services that the others use.
+//! Tools kept for compatibility with the original Python colab-mcp. Each is a thin adapter over the
+//! services that the other tools use.
 
 pub mod allocation_probe;
 pub mod create_notebook;

@@ -18,7 +18,7 @@ use crate::tools::{Call, Effect, Tool};
 pub struct PauseNotebook {
     /// Name of the session to pause.
     session: String,
-    /// Path of the local .ipynb to remember.
+    /// Path of the local .ipynb that colab_resume_notebook can rerun.
     notebook_path: String,
     #[serde(flatten)]
     keep: KeepFiles,
@@ -26,7 +26,7 @@ pub struct PauseNotebook {
     wait: Wait,
 }
 
-/// A session that was just paused, and what its stop ended.
+/// A session that was just paused, and the runs that ended when it stopped.
 #[derive(Serialize)]
 pub struct Paused {
     #[serde(flatten)]

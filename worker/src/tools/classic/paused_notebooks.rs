@@ -7,7 +7,7 @@ use crate::render::Reply;
 use crate::render::notebook::PausedSession;
 use crate::tools::{Call, Effect, Tool};
 
-/// List paused sessions. colab_stop with such a name discards its pause.
+/// List paused sessions. To discard one, call colab_stop with its name.
 #[derive(Deserialize, JsonSchema)]
 pub struct PausedNotebooks {}
 

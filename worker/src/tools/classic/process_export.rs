@@ -17,7 +17,7 @@ use crate::tools::{Call, Effect, Tool};
 
 /// Download a finished process's file or folder, and optionally stop the session once all of it has
 /// arrived. A failure returns `exported:false`; repeat the call to resume. Prefer
-/// colab_process_start's export_on_exit, which needs no call.
+/// colab_process_start's export_on_exit, which is automatic.
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessExport {
     #[serde(flatten)]
@@ -31,7 +31,7 @@ pub struct ProcessExport {
     wait: Wait,
 }
 
-/// What became of an export, and of its runtime.
+/// The result of `colab_process_export`: whether the files arrived and the runtime was released.
 #[derive(Serialize)]
 pub struct ExportResult {
     process_id: RunId,
@@ -43,7 +43,7 @@ pub struct ExportResult {
     ending: Ending,
 }
 
-/// How far the export came.
+/// The export's state when the call returned: still running, failed or finished.
 #[skip_serializing_none]
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -62,7 +62,7 @@ enum Ending {
     },
 }
 
-/// What was transferred. Of an earlier call's transfer only the totals are kept.
+/// What the export downloaded: a full report, or only totals if an earlier call did the transfer.
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Moved {
@@ -70,7 +70,7 @@ enum Moved {
     Earlier(TransferTotals),
 }
 
-/// How far `release_on_success` came.
+/// The state of the session stop that `release_on_success` asked for.
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Release {
@@ -123,7 +123,8 @@ impl Tool for ProcessExport {
                             render::transfer::outcome(&session, &request, &done, call.elapsed())?;
                         Some(Moved::Now(Box::new(outcome)))
                     }
-                    // An earlier call's export may have ended meanwhile, and released the runtime.
+                    // This transfer may have failed only because an earlier call's export finished
+                    // meanwhile and released the runtime.
                     Waited::Ended(Err(cause)) => match call
                         .transfers
                         .final_export(&run, &request)?

@@ -10,8 +10,8 @@ use crate::tools::shared::arguments::Process;
 use crate::tools::shared::transfer::ExportPlace;
 use crate::tools::{Call, Effect, Tool};
 
-/// Abandon an export: stop its retries, so that it no longer delays the runtime's release, and
-/// delete its partial copy.
+/// Abandon a process's export (a download of its results): stop its retries, so that it no longer
+/// delays the runtime's release, and delete its partial copy.
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessExportCleanup {
     #[serde(flatten)]

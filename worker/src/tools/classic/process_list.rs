@@ -9,9 +9,10 @@ use crate::render::{Reply, Room};
 use crate::tools::shared::arguments::Target;
 use crate::tools::{Call, Effect, Tool};
 
-/// How many processes are refreshed by default. A default reply never fits this many.
+/// How many processes are refreshed if the caller gives no `limit`: more than a default reply
+/// holds.
 const LOOKED_AT: usize = 30;
-/// The overhead of each item, which is sent as its own text block.
+/// The extra bytes that each list item costs in a reply, as it is sent as its own text block.
 const BLOCK_BYTES: usize = 30;
 
 /// List a session's processes: running ones first, then the newest. If some do not fit, the last
@@ -28,7 +29,7 @@ pub struct ProcessList {
     limit: Option<usize>,
 }
 
-/// A process, or the last item of a list that was cut.
+/// An item in the reply: a process or, at the end of a truncated list, a count of those left out.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Item {

@@ -12,8 +12,8 @@ use crate::tools::shared::arguments::Process;
 use crate::tools::shared::until::{Matched, Until};
 use crate::tools::{Call, Effect, Tool};
 
-/// Read a process's output byte for byte, after waiting for its exit or for a matching line.
-/// Works after the runtime is gone. Progress bars read better through colab_run_output.
+/// Read a process's raw output, optionally waiting for its exit or for a matching line. Works after
+/// the runtime is gone. Progress bars read better through colab_run_output.
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessOutput {
     #[serde(flatten)]
@@ -30,7 +30,7 @@ pub struct ProcessOutput {
     /// Read only the last N lines.
     #[schemars(range(min = 1, max = 1_000_000))]
     tail: Option<u64>,
-    /// Seconds to wait for the exit or a match.
+    /// Seconds to wait for the process to exit or `until` to match.
     #[schemars(range(min = 0, max = 21600), extend("default" = 0))]
     timeout: f64,
     /// Wait until a line from `offset` on matches this regex.
@@ -116,7 +116,8 @@ impl Tool for ProcessOutput {
         let counted = stream.map_or(counted.stdout + counted.stderr, |it| *it.of(&mut counted));
         let is_truncated = |name: &String| stream.is_none_or(|stream| stream.name() == name);
         let is_truncated = run.state.truncated.iter().any(is_truncated);
-        // The text of a truncated stream includes the marks of its gaps.
+        // A truncated stream's stored text includes the notices about its gaps, so its length is
+        // not what the process wrote.
         let total =
             if is_truncated && run.state.has_ended() { counted } else { counted.max(text.len()) };
         let stream_name = stream.map_or("both", Stream::name);
@@ -147,7 +148,8 @@ impl Tool for ProcessOutput {
             )
         };
         let next = match &until.found {
-            // Going on from `next_offset` would find the same line again.
+            // Point `next` at the matched line, which is past this page. Waiting again from
+            // `next_offset` would only match the same line.
             Some(found) if found.range.end > next_offset => Some(read(found.range.start)),
             _ if next_offset < text.len() => Some(read(next_offset)),
             _ if run.is_complete() => None,
@@ -175,7 +177,7 @@ impl Tool for ProcessOutput {
 }
 
 impl ProcessOutput {
-    /// The page and where it starts.
+    /// Reads the requested page of output, and returns its start offset and its bytes.
     fn page(&self, text: &Text, room: Room, is_final: bool) -> Result<(u64, Vec<u8>)> {
         let mut range = self.offset..text.len().max(self.offset);
         match self.tail {
@@ -187,7 +189,8 @@ impl ProcessOutput {
         }
         let mut data = text.read(range.clone())?;
         if !is_final && range.end == text.len() {
-            // The rest of its last character is still to come.
+            // The process may be partway through writing a UTF-8 character, so leave that for the
+            // next page.
             data.truncate(whole_characters(&data));
         }
         Ok((range.start, data))

@@ -21,7 +21,7 @@ pub struct ProcessSignal {
     /// The signal to send.
     #[schemars(extend("default" = "TERM"))]
     signal: Signal,
-    /// Seconds to wait for the exit.
+    /// Seconds to wait for the process to exit.
     #[schemars(range(min = 0, max = 21600), extend("default" = 10))]
     timeout: f64,
 }

@@ -24,11 +24,11 @@ pub struct ProcessStart {
     command: Command,
     #[serde(flatten)]
     target: Target,
-    /// Bytes to keep from the start of each stream. Past this limit, as much of the end is kept
-    /// too, up to 1 MB.
+    /// Bytes of stdout, and of stderr, to store. If a stream is longer, its last bytes are stored
+    /// too: the same number, up to 1 MB.
     #[schemars(range(min = 1, max = 1_000_000_000), extend("default" = 1_000_000_000))]
     output_limit: u64,
-    /// Results to download automatically when the process exits, before any release.
+    /// Files or folders to download when the process exits, before the runtime is released.
     #[schemars(length(min = 1, max = 32))]
     export_on_exit: Option<Vec<Rule>>,
     #[serde(flatten)]
@@ -43,7 +43,7 @@ pub struct ProcessStart {
 struct Rule {
     #[serde(flatten)]
     export: ExportArguments,
-    /// Export only after these exit codes; null means any.
+    /// Download only if the process exits with one of these codes; null means any.
     #[schemars(length(min = 1, max = 256), extend("default" = [0]))]
     exit_codes: Option<Vec<i32>>,
 }
@@ -109,7 +109,7 @@ impl Tool for ProcessStart {
 impl ProcessStart {
     fn exports(&self, call: &Call) -> Result<Vec<Transfer>> {
         let Some(rules) = &self.export_on_exit else { return Ok(Vec::new()) };
-        // A repeat may come after its session has ended.
+        // Accept an ended session too, as a repeated call may arrive after the session has ended.
         let name = self.target.name();
         let session = call.tracked_or_ended(name)?;
         let mut exports: Vec<Transfer> = Vec::new();

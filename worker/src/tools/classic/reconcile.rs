@@ -7,20 +7,21 @@ use crate::render;
 use crate::render::Reply;
 use crate::tools::{Call, Effect, Tool};
 
-/// Compare the tracked sessions with what the providers list. A stale session's runtime is gone. An
-/// orphan is a live runtime that is not ours, such as one open in a browser. Changes nothing by
-/// default.
+/// Compare this server's sessions with the runtimes that the providers list. Reports stale
+/// sessions, whose runtime is gone, and orphans: live runtimes with no session, such as one open in
+/// a browser. Changes nothing by default.
 #[derive(Deserialize, JsonSchema)]
 pub struct Reconcile {
-    /// Stop tracking the stale sessions.
+    /// Stop tracking the sessions whose runtime is gone.
     #[serde(default)]
     forget_stale: bool,
-    /// Release every orphan, destroying whatever someone has running there.
+    /// Release every runtime that has no session, destroying whatever someone has running there.
     #[serde(default)]
     release_orphans: bool,
 }
 
-/// What the comparison found, and what was done about it.
+/// The stale sessions and orphaned runtimes that `colab_reconcile` found, and what it did with
+/// them.
 #[derive(Default, Serialize)]
 pub struct Report {
     stale_sessions: Vec<StaleSession>,
@@ -37,7 +38,8 @@ struct StaleSession {
     endpoint: Option<String>,
 }
 
-/// A runtime that could not be checked or released. A provider's own failure has no endpoint.
+/// An error from checking or releasing a runtime. `endpoint` is `None` if the whole provider
+/// failed.
 #[derive(Serialize)]
 struct EndpointError {
     endpoint: Option<String>,

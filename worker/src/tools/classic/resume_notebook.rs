@@ -36,16 +36,16 @@ pub struct ResumeNotebook {
 struct Resume {
     /// Name of the paused session.
     session: String,
-    /// Run its notebook once it has started.
+    /// Also run the notebook that was named at the pause.
     #[serde(default)]
     execute_notebook: bool,
-    /// Path of the executed copy. Default <stem>.resumed.ipynb.
+    /// With execute_notebook: path of the executed copy. Default <stem>.resumed.ipynb.
     output_path: Option<String>,
     #[serde(flatten)]
     waits: Waits,
 }
 
-/// The result of a resume, unless the wait for its session ended first.
+/// The result of `colab_resume_notebook`: pending if the wait ended before the session was ready.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Resuming {
@@ -127,7 +127,7 @@ impl Resume {
         let launch = self.execute_notebook.then(|| self.launch(call, &pause.notebook_path));
         let launch = launch.transpose()?;
         if let (Some(launch), None) = (&launch, &resumed) {
-            // Whatever is wrong with the files is found before anything bills.
+            // Check the notebook and its output path now, before a runtime is allocated and billed.
             launch.plan(call, whole)?;
         }
 
@@ -179,7 +179,8 @@ impl Resume {
 
         let mut reply = resumed_view(call, &pause, &stopped, &session)?;
         let Some(launch) = launch else {
-            // The Python colab-mcp accepts these two here, so they cannot be refused.
+            // These two arguments have no effect here, but the original Python colab-mcp accepts
+            // them, so warn instead of failing.
             if self.output_path.is_some() || self.waits.has_cell_timeout() {
                 reply.arguments_warning = Some(NOT_EXECUTED);
             }
@@ -188,13 +189,14 @@ impl Resume {
         request.request_id.clone_from(&pause.request_id);
         let ran = self.execute(call, launch, request, &mut reply).await;
         let run = ran.map_err(with_session_started)?;
-        // The spec may hold a token that is no longer needed, so clear it.
+        // The pause's stored session spec may hold a token that is no longer needed, so clear it.
         (pause.is_over, pause.spec) = (true, Default::default());
         call.sessions.replace_pause(&pause, Some(&pause).filter(|_| !run.is_complete()))?;
         Ok(reply.into_reply())
     }
 
-    /// Joins the run of a resume whose record has gone, and allocates nothing.
+    /// Handles a repeated call after the pause's record was deleted: waits for the `earlier`
+    /// notebook run, and allocates no runtime.
     async fn repeat(
         &self,
         call: &Call,
@@ -238,17 +240,20 @@ impl Resume {
 }
 
 fn start_request(call: &Call, pause: &Pause, stopped: &Session) -> Result<StartRequest> {
-    // Given an address, a start would repoint an existing session of this name instead of failing.
+    // Fail here if the name is taken. Given a server's address, starting would point the existing
+    // session at that server instead of failing.
     let is_taken = call.tracked(Some(&pause.name)).is_ok_and(|namesake| namesake.start.is_reported);
     if is_taken && call.sessions.gives_address(&stopped.provider, &pause.spec.options)? {
         return Err(Error::new(Code::SessionExists, format!("session `{}` exists", pause.name)));
     }
     let mut spec = pause.spec.clone();
     if spec.packages.is_empty() && spec.setup.is_empty() {
-        // A start refuses secrets that nothing would use.
+        // Starting a session fails if it is given secrets but no packages or set-up command to use
+        // them.
         spec.secrets.clear();
     }
-    // The paused runtime was its owner's, but the new one is ours, and must not idle for a day.
+    // The paused session was attached to someone else's runtime, so it had no idle limit. We
+    // allocate the new runtime, so give it the default limit.
     if stopped.ownership.is_attached() && spec.idle_limit.is_none() {
         let provider = call.sessions.provider(&stopped.provider)?;
         spec.idle_limit =

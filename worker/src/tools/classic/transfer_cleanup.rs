@@ -15,7 +15,8 @@ use crate::tools::{Call, Effect, Tool};
 /// transfer, which resumes and then cleans up.
 #[derive(Deserialize, JsonSchema)]
 pub struct TransferCleanup {
-    /// Paths to delete: an error's `staging_path`, or a stage that colab_files lists.
+    /// Paths to delete: an error's `staging_path`, or a `.colab-mcp-part-*` path that colab_files
+    /// lists.
     #[schemars(length(min = 1, max = 1000))]
     staging_paths: Vec<String>,
     #[serde(flatten)]
@@ -24,7 +25,7 @@ pub struct TransferCleanup {
     lease: LeaseToken,
 }
 
-/// Which of the paths were there to delete.
+/// Which of the staging paths were deleted, and which were already missing.
 #[skip_serializing_none]
 #[derive(Default, Serialize)]
 pub struct Cleaned {
@@ -48,8 +49,8 @@ impl Tool for TransferCleanup {
             let path = Path::new(given);
             let is_local = path.is_absolute() && !path.starts_with("/content");
             match path.parent().zip(path.file_name()).filter(|_| is_local) {
-                // A pull's local staging path. The last part is not resolved, so a link is removed
-                // and not followed.
+                // This is a download's staging path on this machine. Resolve only its parent
+                // folder, so that a symlink is removed and not followed.
                 Some((folder, name)) => local.push(call.settings.roots().check(folder)?.join(name)),
                 None => remote.push(remote_path(None, given)?),
             }

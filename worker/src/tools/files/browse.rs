@@ -20,23 +20,24 @@ const IN_THE_WAY: &str =
     "Give another `local_path`, or overwrite=true to replace files that differ.";
 
 /// List or read the runtime's files, or download a file or folder. It never writes to the runtime.
-/// For a folder that you pull again and again prefer colab_workspace_sync.
+/// To download the same folder repeatedly, prefer colab_workspace_sync.
 #[derive(Deserialize, JsonSchema)]
 pub struct Files {
     /// What to do; read returns part of a text file.
     action: Action,
-    /// A runtime path inside /content.
+    /// A file or folder on the runtime, inside /content.
     #[schemars(extend("default" = "/content"))]
     path: String,
     #[serde(flatten)]
     target: Target,
-    /// The entry to list from, or the byte to read from.
+    /// For list, how many entries to skip; for read, the byte offset.
     #[serde(default)]
     offset: u64,
     /// Entries to list or bytes to read. Default: what fits in 10 KB.
     #[schemars(range(min = 1, max = 1_000_000))]
     limit: Option<usize>,
-    /// Where to save a download. Default: its name, in COLAB_MCP_SAVE_DIR (./colab_results).
+    /// Where to save a download. Default: under the same name in COLAB_MCP_SAVE_DIR
+    /// (./colab_results).
     #[schemars(length(min = 1))]
     local_path: Option<String>,
     /// Let a download replace local files that differ.
@@ -102,7 +103,7 @@ pub struct Entry {
     modified: Option<Timestamp>,
 }
 
-/// A file, and where in it a read began.
+/// A file's path and size, and the byte offset from which it was read.
 #[derive(Serialize)]
 pub struct Position {
     path: String,

@@ -29,8 +29,8 @@ pub struct WorkspaceSync {
     remote_folder: Option<String>,
     #[serde(flatten)]
     target: Target,
-    /// Sync only files that match a glob: `*.py` at any depth, `src/**` from the top. Overrides
-    /// gitignore.
+    /// Sync only files that match these globs, even if gitignored: `*.py` at any depth, `src/**`
+    /// from the top.
     #[serde(default)]
     #[schemars(length(max = 100))]
     include: Vec<String>,
@@ -38,29 +38,31 @@ pub struct WorkspaceSync {
     #[serde(default)]
     #[schemars(length(max = 100))]
     exclude: Vec<String>,
-    /// Leave out what .gitignore names. Default: true for a push, false for a pull.
+    /// Skip files that .gitignore excludes. Default: true for a push, false for a pull.
     gitignore: Option<bool>,
-    /// Globs to sync even if .gitignore names them.
+    /// Globs of files to sync even if gitignored.
     #[serde(default)]
     #[schemars(length(max = 100))]
     include_ignored: Vec<String>,
     /// Also replace files that changed at the destination.
     #[serde(default)]
     overwrite: bool,
-    /// Delete files that the source deleted, if they were synced before and are unchanged since.
+    /// Delete destination files that were deleted at the source, if they were synced before and are
+    /// unchanged since.
     #[serde(default)]
     delete: bool,
-    /// Only say what would happen.
+    /// Report what would change, without changing anything.
     #[serde(default)]
     dry_run: bool,
     #[serde(flatten)]
     wait: Wait,
-    /// Maximum bytes per message.
+    /// Maximum bytes of file data per network message.
     #[schemars(range(min = 1, max = 2_000_000), extend("default" = 2_000_000))]
     chunk_size: usize,
     #[serde(flatten)]
     packing: Packing,
-    /// How content travels. auto means kernel; webrtc is a direct channel, used only if asked for.
+    /// auto and kernel send files through the Jupyter connection; webrtc uses a peer-to-peer
+    /// channel.
     #[schemars(extend("default" = "auto"))]
     transport: Transport,
     #[serde(flatten)]
@@ -82,7 +84,7 @@ enum Transport {
     Webrtc,
 }
 
-/// A sync, and the folders that it was between.
+/// The result of `colab_workspace_sync`: the transfer's outcome and its two folders.
 #[derive(Serialize)]
 pub struct Synced {
     #[serde(flatten)]

@@ -21,23 +21,25 @@ use crate::tools::shared::machine::Machine;
 use crate::tools::shared::outputs::{WithOutputs, with_outputs};
 use crate::tools::{Call, Effect, Tool};
 
-/// A job leaves the queue well within this time if a runtime slot is free.
+/// A new job leaves the queue well within this time, unless the limit on runtimes has been reached.
 const TAKES_A_SLOT_IN: Duration = Duration::from_millis(500);
-/// However short the timeout, a small source should be copied, or refused, within the call.
+/// The least time that the call waits for the source folder to be copied, whatever its `timeout`,
+/// so that a small folder's result or error is in the reply.
 const SHORTEST_WAIT_FOR_A_COPY: Duration = Duration::from_secs(2);
-/// The checks may have to ask the provider who is signed in. Until they end there is no job.
+/// How long a job's validation may take, even with a shorter `timeout`. It may have to ask the
+/// provider who is signed in, and no job exists to report until it ends.
 const LONGEST_CHECK: Duration = Duration::from_secs(45);
 const CHECKPOINT_SECONDS: u32 = 60;
 const MAX_RESTARTS: usize = 3;
 const NO_CHECKPOINTS: &str = "checkpoint_seconds copies nothing, as `checkpoints` is empty.";
 
-/// Run a program as a job: allocates a runtime, uploads `source`, installs what it declares, runs
+/// Run a program as a job: allocates a runtime, uploads `source`, installs its dependencies, runs
 /// `argv` in it, restarts from the last checkpoint if the runtime is lost, downloads results and
-/// releases it. Needs no session and continues with the client closed. Prefer it for unattended
-/// training.
+/// releases the runtime. Needs no session and continues with the client closed. Prefer it for
+/// unattended training.
 #[derive(Deserialize, JsonSchema)]
 pub struct JobStart {
-    /// Program and arguments; no shell. $COLAB_MCP_ATTEMPT counts from 1.
+    /// Program and arguments; no shell. Its $COLAB_MCP_ATTEMPT is 1, plus 1 per restart.
     #[schemars(length(min = 1))]
     argv: Option<Vec<String>>,
     /// A local notebook to run in place of `argv`. The executed copy goes to `output_dir`.
@@ -46,26 +48,26 @@ pub struct JobStart {
     parameters: Option<Parameters>,
     /// The local project folder, copied as it is now. The command runs inside it.
     source: Option<PathBuf>,
-    /// auto installs the source's uv.lock, pyproject.toml or requirements.txt, or the script's PEP
-    /// 723 block.
+    /// auto installs the dependencies in `source`'s uv.lock, pyproject.toml or requirements.txt, or
+    /// the script's PEP 723 block.
     #[schemars(extend("default" = "auto"))]
     install: Install,
-    /// Large local folders, sent even if gitignored and only once to a disk. They appear read-only
-    /// at the same relative path.
+    /// Large local folders to upload, even if gitignored, and cache on the runtime's disk. The job
+    /// sees them read-only at the same relative path.
     #[serde(default)]
     #[schemars(length(max = 20))]
     data: Vec<PathBuf>,
     /// Run on this existing session, which is not released, instead of allocating.
     session: Option<String>,
-    /// Send only files that match these globs.
+    /// Upload only the files in `source` that match these globs.
     #[serde(default)]
     #[schemars(length(max = 100))]
     include: Vec<String>,
-    /// Skip files that match these globs.
+    /// Skip the files in `source` that match these globs.
     #[serde(default)]
     #[schemars(length(max = 100))]
     exclude: Vec<String>,
-    /// Skip files that .gitignore names.
+    /// Skip files that .gitignore excludes.
     #[schemars(extend("default" = true))]
     gitignore: bool,
     /// Send files that match these globs even if gitignored.
@@ -75,8 +77,8 @@ pub struct JobStart {
     /// Environment variables to set.
     #[serde(default)]
     environment: BTreeMap<String, String>,
-    /// Paths or globs that the program resumes from. If omitted, the usual names (checkpoint-N,
-    /// *.ckpt, *.pt, ...) among the files it writes. [] is none.
+    /// Paths or globs of the checkpoint files that the program resumes from. Default: files it
+    /// writes with common names (checkpoint-N, *.ckpt, *.pt, ...). [] means none.
     #[schemars(length(max = 100))]
     checkpoints: Option<Vec<String>>,
     /// Paths or globs to download at the end. If omitted, or if one matches nothing, all that the
@@ -94,7 +96,7 @@ pub struct JobStart {
     /// How many times to restart after a lost runtime. The program's own failure is never retried.
     #[schemars(range(min = 0, max = 1000), extend("default" = MAX_RESTARTS))]
     max_restarts: usize,
-    /// Total hours of runtime that the job may use. At the limit it saves and stops.
+    /// Total hours of runtime that the job may use. At the limit it saves a checkpoint and stops.
     #[schemars(range(min = 0.0001, max = 8760), extend("default" = 12))]
     max_hours: f64,
     #[serde(flatten)]
@@ -124,7 +126,7 @@ pub struct StartedJob {
     pub arguments_warning: Option<&'static str>,
 }
 
-/// The copy of a job's source folder.
+/// The state of the snapshot that a job takes of its source folder.
 #[skip_serializing_none]
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -140,7 +142,7 @@ pub enum Source {
     },
 }
 
-/// What the copy holds, and what it leaves out.
+/// The size of a job's source snapshot, and the files that were left out of it.
 #[derive(Serialize)]
 pub struct SourceContents {
     pub files: usize,
@@ -194,7 +196,8 @@ impl Tool for JobStart {
     }
 }
 
-/// Stores the job once its files are copied, or once the wait ends. A cancel stores nothing.
+/// Stores the job once its source folder is copied, or at the timeout if copying takes longer. If
+/// the call is cancelled first, no job is stored.
 async fn submit(call: &Call, request: JobRequest, timeout: Duration) -> Result<Submitted> {
     if let Some(run) = call.jobs.repeated_job(&request)? {
         return Ok(Submitted { run, snapshot: None, is_copying: false });

@@ -13,7 +13,7 @@ use crate::tools::shared::arguments::CellName;
 use crate::tools::{Call, Effect, Tool};
 
 /// Edit a local notebook's cells and return a diff. If one edit fails, none is saved. Changing a
-/// source clears the cell's outputs. Prefer the patch op over replace.
+/// cell's source clears its outputs. Prefer the patch op over replace.
 #[derive(Deserialize, JsonSchema)]
 pub struct NotebookEdit {
     /// Path of a local .ipynb.
@@ -31,7 +31,7 @@ struct Edit {
     cell: Option<CellName>,
     /// For insert and move: the new index; -1 is last.
     index: Option<i64>,
-    /// The new type, for insert (default code) and replace.
+    /// The cell's new type, for insert (default code) and replace.
     cell_type: Option<Type>,
     /// The new source, for insert and replace.
     source: Option<String>,
@@ -39,7 +39,7 @@ struct Edit {
     old: Option<String>,
     /// For patch: the replacement text.
     new: Option<String>,
-    /// Refuse unless the cell still has this source_hash.
+    /// Fail unless the cell still has this source_hash, from colab_notebook_read.
     expected_source_hash: Option<String>,
     /// Keep the old source and outputs in the cell's metadata.
     preserve_history: Option<bool>,

@@ -23,7 +23,8 @@ use crate::tools::{Call, Effect, Tool};
 const HOW_TO_PAGE: &str =
     "To page through an output, name its cell, and give its index as start_output and end_output.";
 
-/// Read a local notebook: a paged outline, named cells in full, or a search. Needs no runtime.
+/// Read a local notebook: an outline by default, `cells` in full, or `search` matches. Needs no
+/// runtime.
 #[derive(Deserialize, JsonSchema)]
 pub struct NotebookRead {
     /// Path of a local .ipynb.
@@ -32,12 +33,12 @@ pub struct NotebookRead {
     cells: Option<Vec<CellName>>,
     /// The previous page's `next_offset`.
     offset: Option<usize>,
-    /// Text or a regular expression to find in sources.
+    /// Text or a regular expression to find in the cells' source.
     #[schemars(length(min = 1, max = 1000))]
     search: Option<String>,
-    /// Also show, or search, outputs.
+    /// Also show, or search, the cells' outputs.
     outputs: Option<bool>,
-    /// Also show versions kept by preserve_history.
+    /// Also show cells' earlier versions, kept by colab_notebook_edit's preserve_history.
     #[serde(default)]
     include_history: bool,
     #[serde(flatten)]
@@ -55,7 +56,7 @@ pub struct NotebookPage {
     next: Option<String>,
 }
 
-/// What every page says of the notebook as a whole.
+/// The notebook-wide fields that every page of the reply repeats.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct Notebook {
@@ -79,7 +80,8 @@ impl NotebookRead {
     fn read(&self, call: &Call) -> Result<Reply<NotebookPage>> {
         let path = call.runs.notebooks.path(&self.path)?;
         self.selectors.check()?;
-        // `outputs=false` is the default, so it does not undo a selector.
+        // An output selector such as `start_output` turns outputs on even with `outputs=false`,
+        // since false is the default and some clients always send it.
         let outputs = self.outputs == Some(true) || self.selectors.is_given();
         let selectors = outputs.then_some(&self.selectors);
         let search = self.search.as_deref().map(|it| Search::new(it, selectors)).transpose()?;

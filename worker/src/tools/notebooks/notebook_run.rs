@@ -26,9 +26,9 @@ pub struct NotebookRun {
     start: Option<CellName>,
     /// Id or index of the last cell to run.
     end: Option<CellName>,
-    /// Save to this path and leave the original unchanged.
+    /// Save the executed notebook to this path, leaving the original unchanged.
     output: Option<String>,
-    /// Variables to inject, as papermill does.
+    /// Variables to inject into the notebook, as papermill does.
     parameters: Option<Parameters>,
     /// Stop at the first exception.
     #[schemars(extend("default" = true))]

@@ -13,9 +13,9 @@ use crate::tools::shared::launch::launch_leased;
 use crate::tools::shared::outputs::{WithOutputs, with_outputs};
 use crate::tools::{Call, Effect, Tool};
 
-/// Run Python in a session's kernel. It starts in the workdir or root, so use relative paths.
-/// Variables and %cd persist. A busy kernel queues the cell. After `timeout` the code keeps
-/// running: follow `next`. For long training prefer colab_process_start.
+/// Run Python in a session's kernel. It starts in the session's workdir or root, so use relative
+/// paths. Variables and %cd persist. A busy kernel queues the cell. After `timeout` the code keeps
+/// running: make the call in the reply's `next`. For long training prefer colab_process_start.
 #[derive(Deserialize, JsonSchema)]
 pub struct Execute {
     /// Python code; IPython magics work.
@@ -37,7 +37,7 @@ pub struct Execute {
     run: NewRun,
 }
 
-/// A cell's run.
+/// The result of `colab_execute`, without the cell's outputs.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Executed {
@@ -72,7 +72,8 @@ impl Tool for Execute {
 
         let progress = with_downloads(call, watch.progress(), timeout).await?;
         let mut shown_lease = None;
-        // A lease vouches for the machine, so it is given only once the machine has answered.
+        // A lease token certifies that the runtime is still the same machine, so return it only
+        // once the runtime has confirmed the run.
         if let Some(lease) = lease.filter(|_| progress.is_confirmed()) {
             let session = call.sessions.get(progress.run.session_id()?)?;
             call.sessions.record_lease(&session.id, &lease)?;

@@ -14,8 +14,8 @@ use crate::tools::{Call, Effect, Tool};
 
 const STILL_RUNNING: &str = "If it does not end: colab_kernel action=restart, losing the variables";
 
-/// List a session's kernels, or act on one. free_memory deletes all its variables, never files;
-/// restart and shutdown also cancel its runs.
+/// List a session's kernels, or act on one. free_memory deletes all the kernel's variables, never
+/// files; restart and shutdown also cancel its runs.
 #[derive(Deserialize, JsonSchema)]
 pub struct Kernel {
     /// What to do.
@@ -48,7 +48,7 @@ pub struct KernelResult {
     answer: Answer,
 }
 
-/// What the action was on. A list names no kernel.
+/// The session and kernel that the action applied to. `kernel` is `None` for action=list.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct Subject {
@@ -61,7 +61,8 @@ struct Subject {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Answer {
-    /// The agent's own report. `count` and `left_out` are about the list in it, if it has one.
+    /// A report from our agent on the runtime. If it has a list of kernels or variables, `count` is
+    /// the list's full length and `left_out` is how many entries did not fit.
     Report {
         #[serde(flatten)]
         figures: Figures,
@@ -156,8 +157,8 @@ impl Kernel {
     }
 }
 
-/// Passes on the agent's figures without their nulls. Of the rows in `list`, it keeps the first that
-/// fit, and counts the rest.
+/// Builds the answer from a report by the runtime's agent, dropping null values. Of the array under
+/// the key `list`, it keeps the first rows that fit and counts the rest.
 fn report(mut figures: Figures, list: &str, room: Room) -> Answer {
     figures.retain(|_, value| !value.is_null());
     let Some(Value::Array(mut rows)) = figures.get_mut(list).map(Value::take) else {
@@ -167,7 +168,8 @@ fn report(mut figures: Figures, list: &str, room: Room) -> Answer {
     for row in rows.iter_mut().filter_map(Value::as_object_mut) {
         row.retain(|_, value| !value.is_null());
     }
-    // Flattening puts one comma in place of two braces.
+    // Subtract one byte, as flattening `figures` into the reply replaces its two braces with a
+    // comma.
     let rows = room.less(room.size_of(&figures) - 1).first_that_fit(rows);
     let left_out = count.saturating_sub(rows.len() as u64);
     figures.insert(list.to_owned(), rows.into());

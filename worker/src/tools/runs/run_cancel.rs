@@ -12,9 +12,9 @@ use crate::tools::shared::arguments::{NamedRun, Wait};
 use crate::tools::shared::signal::signal_and_wait;
 use crate::tools::{Call, Effect, Tool};
 
-/// Interrupt or unqueue a cell (variables stay), end a process with all its descendants, stop a
-/// transfer, or stop a job, which saves its work and releases its runtime. Returns the run once its
-/// end is confirmed.
+/// Cancel a run: interrupt or unqueue a cell (variables stay), end a process with all its
+/// descendants, stop a transfer, or stop a job, which saves its work and releases its runtime.
+/// Waits for the run to end.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunCancel {
     #[serde(flatten)]

@@ -23,8 +23,8 @@ use crate::tools::{Call, Effect, Tool};
 const BATCH_SIZE: u64 = 10;
 
 /// Run loop_code for each i in range(n_iterations), in batches. Repeating the call resumes after
-/// the last finished batch, even on a new runtime; save results yourself. Pass only checkpoint_name
-/// to read progress.
+/// the last finished batch, even on a new runtime. Only the position is saved, so your code must
+/// save its results. Pass only checkpoint_name to read progress.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunChunked {
     /// Python to run once per kernel, before the loop.
@@ -37,7 +37,7 @@ pub struct RunChunked {
     /// Iterations per batch. A failed batch reruns whole.
     #[schemars(range(min = 1), extend("default" = BATCH_SIZE))]
     batch_size: u64,
-    /// Name for the saved progress. Default: a hash of the loop.
+    /// Name for the loop's saved progress. Default: a hash of its code and n_iterations.
     #[schemars(length(min = 1, max = 200))]
     checkpoint_name: Option<String>,
     /// Kernel name, as in colab_execute.
@@ -59,7 +59,7 @@ pub enum LoopResult {
     Read(Box<Checkpoint>),
 }
 
-/// The run that a call started or joined.
+/// The loop's run, which this call either started or found from an earlier call.
 #[derive(Serialize)]
 pub struct LoopRun {
     #[serde(flatten)]
@@ -135,7 +135,8 @@ impl Tool for RunChunked {
     }
 }
 
-/// Joins the loop's current run, or starts one where the last stopped.
+/// Returns the loop's run if it is still going or has finished. Otherwise starts a new run from the
+/// last completed batch.
 async fn take_up(
     call: &Call,
     target: &Target,
@@ -173,7 +174,8 @@ async fn take_up(
     }
     let start = || launch(call, target, submission.clone(), Duration::ZERO, Pace::Steady, |_| true);
     match start().await {
-        // This error asks the caller to rerun its set-up. This call includes the set-up, so retry.
+        // `KernelRestarted` tells a caller to rerun its set-up code. This run includes
+        // `setup_code`, so just retry.
         Err(error) if error.code() == Code::KernelRestarted => {
             notes.kernel_restarted = true;
             Ok((start().await?, notes))
@@ -182,8 +184,8 @@ async fn take_up(
     }
 }
 
-/// Finds this project's last run of the named loop. If the name belongs to another project, returns
-/// a note instead, as the caller may be in the wrong folder.
+/// Finds this project's last run of the named loop. If the loop's last run is in another project
+/// folder, returns a note instead, as the caller may be in the wrong folder.
 async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Notes)> {
     let sessions = &call.sessions;
     Ok(match call.runs.last_of_loop(name)? {

@@ -12,8 +12,8 @@ use crate::tools::shared::launch::launch;
 use crate::tools::shared::outputs::wait_call;
 use crate::tools::{Call, Effect, Tool};
 
-/// Run a command and wait for it, even while the kernel is busy. After `timeout` it keeps running:
-/// follow `next`. To return at once use colab_process_start.
+/// Run a command on the runtime and wait for it, even while the kernel is busy. After `timeout` it
+/// keeps running: make the call in the reply's `next`. To return at once use colab_process_start.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunCommand {
     #[serde(flatten)]
@@ -22,7 +22,8 @@ pub struct RunCommand {
     target: Target,
     #[serde(flatten)]
     wait: Wait,
-    /// Bytes of each stream to show (default: what fits in 10 KB). All output is stored regardless.
+    /// Bytes of stdout, and of stderr, to show (default: what fits in 10 KB). All output is stored
+    /// regardless.
     #[schemars(range(min = 1, max = 1_000_000))]
     output_limit: Option<usize>,
     #[serde(flatten)]
@@ -42,7 +43,7 @@ pub struct CommandResult {
     next: Option<String>,
 }
 
-/// How a command ended, or that it has not.
+/// A command's status: how it ended, or that it is still running.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct CommandState {
@@ -66,7 +67,8 @@ struct CommandState {
     loss: Option<render::process::Loss>,
 }
 
-/// What fits of one stream. `whole_traceback` is the call that shows a folded traceback in full.
+/// The part of stdout or stderr that fits in the reply. If a traceback's library frames were
+/// hidden, `whole_traceback` is the tool call that shows them.
 #[skip_serializing_none]
 #[derive(Serialize)]
 #[serde(untagged)]

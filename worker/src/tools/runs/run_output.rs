@@ -20,7 +20,7 @@ use crate::tools::{Call, Effect, Tool};
 pub struct RunOutput {
     #[serde(flatten)]
     run: NamedRun,
-    /// Byte offset, such as a `next_offset` from this tool or colab_run_status.
+    /// Byte offset to read from, such as a `next_offset` from this tool or colab_run_status.
     #[serde(default)]
     offset: u64,
     /// Bytes to show. Default: what fits in 10 KB.
@@ -32,7 +32,7 @@ pub struct RunOutput {
     /// Return only lines that match this regex.
     #[schemars(length(min = 1, max = 1000))]
     search: Option<String>,
-    /// Only this cell: its id, or its index in the notebook as it was run.
+    /// Show only this cell's output: its id, or its index in the notebook as it was run.
     cell: Option<CellName>,
     /// Also return the code that was run.
     #[serde(default)]
@@ -60,12 +60,12 @@ struct Subject {
     hint: Option<&'static str>,
     #[serde(flatten)]
     caveats: render::run::Caveats,
-    /// The code of each cell.
+    /// The code of each cell that was run. Given only with `include_source`.
     source: Option<Shortened<Vec<String>>>,
     argv: Option<Shortened<Vec<String>>>,
 }
 
-/// Whole outputs, or lines of the run's text.
+/// The output in the reply: Jupyter output objects, or lines of the run's text.
 #[skip_serializing_none]
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -82,7 +82,7 @@ enum Content {
     },
 }
 
-/// The lines that a search found, or a page of them all.
+/// The lines of a run's text that matched `search` or, with no search, a page of that text.
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Lines {
@@ -214,7 +214,8 @@ impl RunOutput {
     }
 }
 
-/// Finds a cell's position in the run's queue. A cell queued twice gives its last position.
+/// Finds a cell's position in the list of cells that the run executes. For a cell that is listed
+/// twice, returns the later position.
 fn place_of(call: &Call, run: &Run, cell: &CellName) -> Result<usize> {
     let cells = call.runs.notebook_cells(run)?;
     let by_id = cells.iter().rposition(|it| Some(it.id.as_str()) == cell.id());

@@ -21,12 +21,12 @@ use crate::tools::shared::until::{Matched, Until};
 use crate::tools::{Call, Effect, Tool};
 
 /// Show a run's status and output, optionally waiting for its end or a matching line. With no id,
-/// list recent runs, live sessions and burn rate. Works after the runtime is gone.
+/// list recent runs, live sessions and their hourly cost. Works after the runtime is gone.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunStatus {
     /// A run_id or process_id.
     run_id: Option<String>,
-    /// Several runs; waits for the first to end or match.
+    /// Ids of several runs; `timeout` then waits for the first to end or match `until`.
     #[schemars(length(max = 50))]
     #[serde(default)]
     run_ids: Vec<String>,
@@ -47,7 +47,7 @@ pub struct RunStatus {
     /// List each cell's state.
     #[serde(default)]
     include_cells: bool,
-    /// How many cells to skip when listing them.
+    /// With include_cells: how many cells to skip.
     cell_offset: Option<usize>,
     /// With no id: list only runs with this status.
     #[schemars(extend("enum" = STATUSES), with = "Option<String>")]
@@ -59,7 +59,7 @@ pub struct RunStatus {
 const STATUSES: [&str; 7] =
     ["queued", "running", "succeeded", "failed", "cancelled", "lost", "unknown"];
 
-/// One run, the runs that were named, or an overview if none was.
+/// The result of `colab_run_status`: one run, several named runs, or an overview if none was named.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum StatusResult {
@@ -68,14 +68,15 @@ pub enum StatusResult {
     Overview(Box<OverviewPage>),
 }
 
-/// A run that was asked for alone.
+/// The status of the single run that `run_id` named.
 #[derive(Serialize)]
 pub struct OneRun {
     #[serde(flatten)]
     run: render::run::History,
     #[serde(flatten)]
     matched: Matched,
-    /// Its list of `cells` replaces the run's count of them.
+    /// The state of each cell, if asked for. Its `cells` list replaces the `cells` count from
+    /// `run`.
     #[serde(flatten)]
     cells: Option<cells::CellWindow>,
 }
@@ -120,14 +121,15 @@ impl Tool for RunStatus {
         let progress = call.runs.with_notebook_saved(watch.progress()).await;
         let progress = with_downloads(call, progress, call.timeout(Some(self.timeout))).await?;
         call.transfers.mark_returned(&progress.run)?;
-        // `next` skips everything that this reply shows, so search the output that arrived after
-        // the wait as well.
+        // The reply's `next` call resumes after all the output shown here, so also search for
+        // `until` in output that arrived after the wait ended.
         let transcript = call.runs.transcript(&progress.run)?;
         until.search_in(&transcript.text())?;
         let mut reply =
             OneRun { run: render::run::history(&progress), matched: until.matched(), cells: None };
         if wants_cells {
-            // The outputs keep a third, so that a failure still comes with its traceback.
+            // Give the cell list at most two thirds of the space, so that a failure's traceback
+            // still fits.
             let room = Room::beside(&reply, None).less(2 * until.argument().len());
             let room = room.resized(room.bytes() * 2 / 3);
             reply.cells = Some(cells::show(call, &progress, self.cell_offset, room)?);

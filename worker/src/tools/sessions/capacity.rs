@@ -5,15 +5,15 @@ use serde::{Deserialize, Serialize};
 use crate::render::Reply;
 use crate::tools::{Call, Effect, Tool};
 
-/// Show the hardware that the account may ask for, its balance and burn rate, Slurm's partitions,
-/// and the runtimes that colab_start can `attach` to.
+/// Show the hardware that the account may ask for, its balance and hourly spend, Slurm's
+/// partitions, and the runtimes that colab_start can `attach` to.
 #[derive(Deserialize, JsonSchema)]
 pub struct Capacity {
     /// The provider to ask. Default: the first that colab_health lists.
     provider: Option<String>,
 }
 
-/// What an account can get from a provider.
+/// The hardware and runtimes that a provider offers to an account.
 #[derive(Serialize)]
 pub struct AccountCapacity {
     provider: String,

@@ -28,7 +28,7 @@ pub struct HealthReport {
     next: Option<&'static str>,
 }
 
-/// What a caller needs to know before it changes this server's source.
+/// Guidance for a calling model that wants to fix this server's own source code.
 #[derive(Serialize)]
 struct SelfRepair {
     repository: &'static str,

@@ -12,8 +12,8 @@ use crate::render::Reply;
 use crate::tools::call::within_time;
 use crate::tools::{Call, Effect, Tool};
 
-/// List the tracked sessions. `active` says whether the provider still lists each; null means
-/// that it could not be asked.
+/// List this server's sessions. `active` says whether the provider still lists a session's runtime;
+/// null means that it could not be asked.
 #[derive(Deserialize, JsonSchema)]
 pub struct Sessions {}
 
@@ -25,7 +25,8 @@ pub enum Listed {
     Tracked {
         #[serde(flatten)]
         session: Box<render::session::Full>,
-        /// Whether the provider lists its runtime. Null if it could not be asked.
+        /// Whether the provider lists the session's runtime. Null if the provider could not be
+        /// asked.
         #[serialize_always]
         active: Option<bool>,
         active_error: Option<Error>,
@@ -66,7 +67,8 @@ async fn describe(call: &Call, session: Session, compared: Result<Session>) -> R
     let active = match compared {
         Err(error) => Err(error),
         Ok(session) => match session.runtime().filter(|_| !session.is_gone()) {
-            // A borrowed server is always listed while we use it, so ask the server itself.
+            // A user's own Jupyter server (a borrowed runtime) is listed for as long as a session
+            // uses it, even if it is down, so ask the server itself.
             Some(runtime) if session.ownership.is_borrowed() => {
                 within_time(jupyter::Client::new(&runtime.server).examine()).await.map(|_| true)
             }

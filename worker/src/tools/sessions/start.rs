@@ -21,32 +21,32 @@ use crate::tools::{Call, Effect, Tool};
 
 const IN_THE_CLEAR: &str = "This is plain HTTP: anyone on the way can read the token and the work.";
 
-/// Start a named session on a runtime, which bills until colab_stop or until it `expires`. If the
-/// reply is `pending`, repeat the call to keep waiting; that never allocates twice. A name used
-/// before in this project keeps its `packages`, `setup` and `workdir`.
+/// Start a named session on a runtime, which bills until colab_stop or the reply's `expires` time.
+/// If the reply is `pending`, repeat the call to keep waiting; that never allocates twice. A name
+/// used before in this project keeps its `packages`, `setup` and `workdir`.
 #[derive(Deserialize, JsonSchema)]
 pub struct Start {
-    /// An unused name for the session.
+    /// A name that no live session has.
     #[schemars(length(min = 1, max = 100))]
     session: String,
     #[serde(flatten)]
     machine: Machine,
     /// An endpoint from colab_capacity: use that runtime instead of allocating one.
     attach: Option<String>,
-    /// For local and slurm: the folder to serve as /content.
+    /// For the local and slurm providers: the folder to use as the runtime's root, /content.
     root: Option<String>,
     #[serde(flatten)]
     server: ServerArguments,
-    /// A folder to create in /content, as the default for sync, commands and cells.
+    /// A folder to create in /content, as the default working folder for syncs, commands and cells.
     workdir: Option<String>,
-    /// Names from COLAB_MCP_SECRETS to set while `packages` and `setup` run.
+    /// Names from COLAB_MCP_SECRETS to set as env vars while `packages` and `setup` run.
     #[serde(default)]
     secrets: Vec<String>,
-    /// After this many idle minutes, save new files and release the runtime. 0 is never. Default 60
-    /// on Colab, else never.
+    /// After this many idle minutes, download new files and release the runtime. 0 is never.
+    /// Default 60 on Colab, else never.
     #[schemars(range(min = 0, max = 10080))]
     idle_minutes: Option<f64>,
-    /// After this many hours, save new files and release the runtime even if work is running.
+    /// After this many hours, download new files and release the runtime even if work is running.
     /// Default 24 on Colab, else none.
     #[schemars(range(min = 0.0001, max = 8760))]
     max_hours: Option<f64>,
@@ -61,7 +61,7 @@ pub struct Started {
     #[serde(flatten)]
     pub session: render::session::Full,
     pub warning: Option<String>,
-    /// The hardware that was refused before this was granted.
+    /// The hardware choices that the provider refused before it granted this runtime.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Refusal>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -80,7 +80,8 @@ impl Tool for Start {
 
     async fn call(self, call: &Call) -> Result<Reply<Started>> {
         let timeout = call.timeout(self.wait.timeout);
-        // A server's address also says which provider is meant.
+        // If the caller gave a server's address but no `provider`, use the provider that takes that
+        // address.
         let address = self.server.add_to(Options::default())?;
         let implied = address.providers().next();
         let (provider_name, provider) =
@@ -116,11 +117,12 @@ impl Start {
             if let Some(name) = spec.options.providers().flat_map(arguments::names_of).next() {
                 refuse(&name, true, why)?;
             }
-            // Only non-default hardware is required of an attached runtime. A null `gpu` is CPU.
+            // An attached runtime must match only hardware that the caller really chose. Ignore the
+            // provider's default, and CPU, which is what a null `gpu` becomes.
             let unset = [provider.facts().default_hardware.accelerator.clone(), Accelerator::NONE];
             spec.hardware.retain(|it| it.high_memory || !unset.contains(&it.accelerator));
         }
-        // The general setting must not release a runtime that someone else opened.
+        // The default idle limit must not release an attached runtime, which someone else opened.
         let idle_default = call.sessions.default_idle_minutes(provider);
         let idle_minutes = self.idle_minutes.or(idle_default.filter(|_| self.attach.is_none()));
         Ok(SessionSpec {

@@ -11,9 +11,9 @@ use crate::tools::shared::stopping::{
 };
 use crate::tools::{Call, Effect, Tool};
 
-/// Download a session's logs, due exports and unsaved files, then release its runtime. Variables
-/// and running work are lost. If the files total 1 GB or more it answers unsaved_files and releases
-/// nothing; choose with `keep`. Safe to repeat.
+/// Download a session's logs, pending exports and unsaved files (those only on the runtime), then
+/// release its runtime. Variables and running work are lost. If the files total 1 GB or more it
+/// fails with unsaved_files and releases nothing; choose with `keep`. Safe to repeat.
 #[derive(Deserialize, JsonSchema)]
 pub struct Stop {
     #[serde(flatten)]
@@ -23,7 +23,8 @@ pub struct Stop {
     /// Release at once, destroying anything not yet downloaded.
     #[serde(default)]
     force: bool,
-    /// Set false on an attached session to end only our work and leave the runtime to its owner.
+    /// For a session started with `attach`: false ends only its work and leaves the runtime
+    /// running.
     #[schemars(extend("default" = true))]
     release: bool,
     #[serde(flatten)]
@@ -38,7 +39,8 @@ impl Tool for Stop {
     async fn call(self, call: &Call) -> Result<Reply<Stopping<Stopped>>> {
         let session = call.tracked_or_ended(self.target.name())?;
         if session.phase() == Phase::Ended {
-            // Discard a pause only if it is named, so that a routine final stop does not lose one.
+            // Discard a paused session only if the caller named it, so that a routine `colab_stop`
+            // with no name does not lose it.
             let pause_discarded =
                 self.target.name().is_some() && call.sessions.discard_pause(&session.name)?;
             return Ok(Reply::new(Stopping::Done(Stopped {

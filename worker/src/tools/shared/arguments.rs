@@ -27,7 +27,7 @@ impl Target {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Wait {
-    /// Seconds to wait (default 50); work continues after.
+    /// Seconds to wait (default 50). Timing out stops no work.
     #[schemars(range(min = 0.1, max = 21600))]
     pub timeout: Option<f64>,
 }
@@ -46,12 +46,13 @@ impl LeaseToken {
     }
 }
 
-/// A notebook's cell. It is published as a string, so an index may come as one.
+/// Names a notebook's cell by index or id. The tool list gives its type as string, so an index may
+/// arrive as text.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(untagged)]
 pub enum CellName {
     Index(i64),
-    /// An id, or if no cell has that id, perhaps an index.
+    /// A cell id or, if no cell has that id and it is a number, an index.
     Text(String),
 }
 
@@ -63,7 +64,7 @@ impl CellName {
         }
     }
 
-    /// A negative one counts from the end.
+    /// The cell index that this name can be read as. A negative index counts from the end.
     pub fn index(&self) -> Option<i64> {
         match self {
             Self::Index(index) => Some(*index),
@@ -93,7 +94,7 @@ impl JsonSchema for CellName {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct NewRun {
-    /// Idempotency key: a repeat returns the first run.
+    /// Idempotency key: reusing it returns the earlier run.
     #[schemars(length(min = 1, max = 200))]
     pub request_id: Option<String>,
     /// A name to show in run lists.
@@ -105,7 +106,7 @@ pub struct NewRun {
 }
 
 impl NewRun {
-    /// Rejects these arguments, for a call that starts no run.
+    /// Fails if `request_id`, `label` or `secrets` was given. For tool calls that start no run.
     pub fn refuse(&self, why: &str) -> Result<()> {
         refuse("request_id", self.request_id.is_some(), why)?;
         refuse("label", self.label.as_ref().is_some_and(|label| !label.is_empty()), why)?;
@@ -136,10 +137,10 @@ pub struct Command {
     /// Program and arguments; no shell, unless you run bash -c.
     #[schemars(length(min = 1))]
     argv: Vec<String>,
-    /// Existing working directory in /content, the runtime's root. Default: the workdir, else
-    /// /content.
+    /// An existing working directory inside /content, the runtime's root. Default: the session's
+    /// workdir, else /content.
     cwd: Option<String>,
-    /// Environment variables to add. Use `secrets` for keys.
+    /// Environment variables to add. Use `secrets` for API keys.
     environment: Option<BTreeMap<String, String>>,
 }
 
@@ -204,12 +205,12 @@ pub fn refuse_nul(name: &str, text: &str) -> Result<()> {
 pub struct Process {
     /// The process's id, which is also its run_id.
     process_id: String,
-    /// Optional; the id is enough.
+    /// Optional session name; the id is enough.
     session: Option<String>,
 }
 
 impl Process {
-    /// A process is found by its id alone, also after its session has ended.
+    /// Finds the process by its id. This works even after its session has ended.
     pub fn find(&self, call: &Call) -> Result<Run> {
         let run = find_run(call, &self.process_id, self.session.as_deref())?;
         if run.is_process() {
@@ -224,7 +225,7 @@ impl Process {
 pub struct NamedRun {
     /// A run_id or process_id.
     run_id: String,
-    /// Optional; the id is enough.
+    /// Optional session name; the id is enough.
     session: Option<String>,
 }
 

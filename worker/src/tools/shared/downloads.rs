@@ -7,8 +7,8 @@ use runs::Progress;
 
 use crate::tools::Call;
 
-/// Spends what is left of the call's `timeout` on the downloads of a run that has ended,
-/// and brings their state up to date.
+/// If the run has ended, waits for its `files.download()` files for the rest of the call's
+/// `timeout`. Returns `progress` with the downloads' current state.
 pub async fn with_downloads(
     call: &Call,
     mut progress: Progress,

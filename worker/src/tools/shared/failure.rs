@@ -1,4 +1,4 @@
-//! What to do about a cell that raised.
+//! Advice for the caller about a cell that raised an exception.
 
 use std::path::Path;
 
@@ -16,7 +16,8 @@ use crate::tools::Call;
 #[skip_serializing_none]
 #[derive(Default, Serialize)]
 pub struct Advice {
-    /// A cause that the traceback does not show.
+    /// A likely cause that the traceback does not show, such as a local file that was never
+    /// uploaded.
     hint: Option<String>,
     /// The call to make next.
     pub next: Option<String>,
@@ -36,11 +37,12 @@ pub fn advice(call: &Call, run: &Run) -> Result<Advice> {
     })
 }
 
-/// A notebook's variables are in its own kernel, which `colab_execute` must be told to use.
+/// Suggests the call that inspects a failed notebook's variables. They are in the notebook's own
+/// kernel, which `colab_execute` must be told to use.
 fn inspect_kernel(run: &Run, session: &Session) -> Option<String> {
     let notebook = run.notebook()?;
     let is_live = session.phase() == Phase::Ready && !session.is_gone();
-    // A `cause` means that the kernel itself has ended.
+    // If the run has a `cause`, its kernel has ended, and there are no variables left to inspect.
     if !is_live || run.state.cause().is_some() {
         return None;
     }
@@ -60,7 +62,8 @@ fn reach_file(unsent: &Unsent, session: &Session, shares_disk: bool) -> Option<S
     let workdir = session.spec.workdir.as_deref().unwrap_or("/content");
     let cause = format!("`{name}` is in {} on this machine, but", folder.display());
     if let Some(root) = session.root().filter(|root| shares_disk && folder.starts_with(root)) {
-        // Runs already start in that folder, so the code must have looked somewhere else.
+        // Give no hint if runs already start in the file's folder: the code must have looked
+        // elsewhere.
         if Path::new(&workdir.replacen("/content", root, 1)) == folder {
             return None;
         }

@@ -10,8 +10,8 @@ use super::arguments::{LeaseToken, Target};
 use crate::tools::Call;
 use crate::tools::call::LOOK_WITHIN;
 
-/// Starts the work or joins the run that has its `request_id`, and waits until
-/// `done` or the timeout. An error means that nothing ran.
+/// Starts a run, or finds the earlier run with the same `request_id`, and waits until it completes,
+/// `done` is true or the timeout passes. An error means that nothing ran.
 pub async fn launch(
     call: &Call,
     target: &Target,
@@ -24,8 +24,8 @@ pub async fn launch(
     launch_with(call, target, &submission, start, timeout, pace.clone(), done).await
 }
 
-/// Like [`launch`], under the caller's lease or a new one. A call that joins an earlier run starts
-/// nothing, and so has no lease.
+/// Like [`launch`], but also checks the caller's lease token or issues a new lease. A call that
+/// finds an earlier run starts nothing, and so returns no lease.
 pub async fn launch_leased(
     call: &Call,
     target: &Target,
@@ -45,7 +45,8 @@ pub async fn launch_leased(
     Ok((watch, lease))
 }
 
-/// Like [`launch`], but `start` builds the work, and is called only if `request` is not a repeat.
+/// Like [`launch`], but the run is started by `start`, which is called only if `request` does not
+/// repeat an earlier run.
 pub async fn launch_with(
     call: &Call,
     target: &Target,
@@ -65,8 +66,8 @@ pub async fn launch_with(
         };
         let mut waiter = watch.clone();
         call.wait_on(&watch, timeout, waiter.until(|now| now.run.is_complete() || done(now))).await;
-        // However short the timeout, wait for the runtime's answer so that this call reports a
-        // refusal.
+        // However short the timeout, wait briefly for the runtime to accept the run, so that this
+        // call reports it if the runtime refuses.
         let answered = waiter.until(|now| now.is_confirmed() || now.error.is_some());
         call.wait_on(&watch, LOOK_WITHIN, answered).await;
 
@@ -82,7 +83,8 @@ pub async fn launch_with(
             }
             return Ok(watch);
         }
-        // For a repeat, the earlier call died before sending anything, so loop and start afresh.
+        // The run never started. If it was an earlier call's run, that call died before sending it,
+        // so loop and start a new run.
         if !is_repeat {
             return Err(run
                 .why_never_started()

@@ -13,10 +13,11 @@ use super::arguments::{check_argv, refuse};
 pub struct Machine {
     /// A provider that colab_health lists. Default: the first.
     pub provider: Option<String>,
-    /// CPU, T4, L4, G4, A100, H100, V5E1 or V6E1. Default T4 on Colab, CPU elsewhere.
+    /// The accelerator: CPU, T4, L4, G4, A100, H100, V5E1 or V6E1. Default T4 on Colab, CPU
+    /// elsewhere.
     #[serde(default, deserialize_with = "null_is_cpu")]
     pub gpu: Option<String>,
-    /// Accelerators to try in order if `gpu` is refused. Nothing else is ever tried.
+    /// Accelerators to try in order if the provider refuses `gpu`. No others are tried.
     #[serde(default)]
     #[schemars(length(max = 8))]
     pub fallback: Vec<String>,
@@ -48,7 +49,8 @@ impl Machine {
         Ok(SessionSpec { hardware, ..self.spec_without_hardware()? })
     }
 
-    /// The set-up, for work on a runtime that exists. Refuses the options that choose one.
+    /// Returns a spec with only `packages` and `setup`, for work on an existing runtime. Fails if
+    /// any provider or hardware option was given.
     pub fn setup_only(&self, why: &str) -> Result<SessionSpec> {
         let spec = self.spec_without_hardware()?;
         refuse("provider", self.provider.is_some(), why)?;

@@ -1,4 +1,4 @@
-//! What several tools share: arguments, and the steps that they take alike.
+//! Arguments and helper functions that several tools share.
 
 pub mod arguments;
 pub mod downloads;

@@ -1,4 +1,4 @@
-//! Running a notebook, for each tool that does.
+//! Running a notebook: the steps shared by all the tools that do so.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -64,9 +64,10 @@ impl Launch {
         })
     }
 
-    /// Starts or joins the run, waits and saves.
+    /// Starts the notebook's run or joins an earlier one, waits for it, and saves its outputs.
     ///
-    /// `selection` is the cells as the caller named them, and `select` finds them.
+    /// `selection` is the caller's cell arguments, used to recognise a repeated request. `select`
+    /// resolves them to cells of the notebook.
     pub async fn run(
         self,
         call: &Call,
@@ -111,7 +112,7 @@ impl Launch {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Waits {
-    /// Seconds to wait for one cell.
+    /// Stop waiting if one cell takes this many seconds; it keeps running.
     #[schemars(range(min = 0.1, max = 21600), extend("default" = CELL_TIMEOUT))]
     cell_timeout: f64,
     #[serde(flatten)]
@@ -142,7 +143,7 @@ pub fn whole(_: &Document) -> Result<Selection> {
     Ok(Selection::Whole)
 }
 
-/// Waits until the run is complete, or one cell has taken `limit`.
+/// Waits until the run is complete, or until a single cell has been running for `limit`.
 async fn each_cell(mut watch: Watch, limit: Duration) {
     loop {
         let before = watch.run();

@@ -19,17 +19,18 @@ pub struct WithOutputs<T> {
     #[serde(flatten)]
     head: Advised<T>,
     outputs: Vec<Value>,
-    /// The call that shows a traceback with its libraries' frames.
+    /// The tool call that shows the full traceback, if its library frames were hidden here.
     whole_traceback: Option<String>,
     /// The size of all the output, if some was left out.
     output_bytes: Option<u64>,
-    /// The call that shows what was left out, if `next` is another call.
+    /// The tool call that shows the output left out of this reply, unless `next` is that call.
     left_out: Option<String>,
     next_offset: Option<u64>,
     next: Option<String>,
 }
 
-/// The fields that come before the outputs, which get the room that these leave.
+/// The reply's fields that precede the outputs. They are measured first, and the outputs get the
+/// remaining space.
 #[derive(Serialize)]
 struct Advised<T> {
     #[serde(flatten)]
@@ -54,8 +55,8 @@ pub fn with_outputs<T: Serialize>(
     outputs_and_next(call, result, (run, &call.runs.transcript(run)?), from, limit, "")
 }
 
-/// Like [`with_outputs`], for a transcript that the caller already has. `until` is appended to
-/// `next`.
+/// Like [`with_outputs`], for a transcript that the caller already has. `until` is an argument, as
+/// text, to append to the reply's `next` call.
 pub fn outputs_and_next<T: Serialize>(
     call: &Call,
     result: T,
@@ -92,7 +93,8 @@ pub fn outputs_and_next<T: Serialize>(
     Ok(Reply::within(reply, room).with_images(images))
 }
 
-/// Builds the call that keeps waiting for a run and shows its output from `offset`.
+/// Builds the text of the tool call that keeps waiting for a run and shows its output from
+/// `offset`.
 pub fn wait_call(call: &Call, run: &Run, offset: u64) -> String {
     let timeout = call.settings.wait.as_secs_f64();
     format!("colab_run_status run_id={} timeout={timeout} offset={offset}", run.id)

@@ -1,4 +1,5 @@
-//! The output selectors, which a notebook's cells and a run's share.
+//! The arguments that select which cell outputs and pictures to show, shared by
+//! `colab_notebook_read` and `colab_run_output`.
 
 use std::ops::Range;
 use std::path::Path;
@@ -18,16 +19,16 @@ const FRAMING: usize = 120;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Selectors {
-    /// Index of the first output to show, from 0; negative counts from the end.
+    /// Index of the first cell output to show, from 0; negative counts from the end.
     start_output: Option<i64>,
-    /// Index of the last output to show.
+    /// Index of the last cell output to show.
     end_output: Option<i64>,
     /// Show only the outputs' types and sizes.
     #[serde(default)]
     metadata_only: bool,
-    /// Show up to 4 pictures. Default none.
+    /// Return up to 4 pictures, scaled down (preview) or full size. Default none.
     images: Option<Images>,
-    /// Longest side of a preview, in pixels (default 1568).
+    /// For images=preview: the longest side, in pixels (default 1568).
     #[schemars(range(min = 1, max = 8000))]
     max_image_dimension: Option<u32>,
 }
@@ -40,19 +41,19 @@ enum Images {
     Original,
 }
 
-/// The outputs that the selectors picked.
+/// The cell outputs that the caller selected.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Selected {
-    /// How many there are, picked or not.
+    /// The total number of outputs, including those not selected.
     output_count: usize,
     pub outputs: Vec<Value>,
     outputs_left_out: Option<OutputRange>,
-    /// Where in a run's text the first cut is.
+    /// The byte offset in the run's text of the first content that was left out.
     cut_at_offset: Option<u64>,
 }
 
-/// The selectors that would pick a range of outputs.
+/// A range of outputs, as the `start_output` and `end_output` arguments that would select it.
 #[derive(Serialize)]
 struct OutputRange {
     start_output: usize,
@@ -68,7 +69,7 @@ impl Selected {
 }
 
 impl Selectors {
-    /// Rejects a selector that another selector would make ineffective.
+    /// Rejects a picture argument that would have no effect, given `images` or `metadata_only`.
     pub fn check(&self) -> Result<()> {
         let has_side = self.max_image_dimension.is_some_and(|side| side != LONGEST_SIDE);
         let is_preview = matches!(self.images, None | Some(Images::Preview));
@@ -91,13 +92,14 @@ impl Selectors {
         self.picks_outputs() || self.size().is_some()
     }
 
-    /// Whether the caller asked for outputs one by one, and not only about pictures.
+    /// Whether the caller gave `start_output`, `end_output` or `metadata_only`, as opposed to only
+    /// the picture arguments.
     pub fn picks_outputs(&self) -> bool {
         self.start_output.is_some() || self.end_output.is_some() || self.metadata_only
     }
 
-    /// One cell's Jupyter outputs within `room`. Pictures
-    /// go to `gallery`, with their originals saved under `pictures`.
+    /// Renders one cell's selected outputs to fit `room`. Their pictures are added to `gallery`,
+    /// and saved at full size in the folder `pictures`.
     pub fn show(
         &self,
         outputs: &[Value],
@@ -129,7 +131,7 @@ impl Selectors {
         Ok((selected, shown.gallery))
     }
 
-    /// The image blocks of the reply.
+    /// Returns the pictures to attach to the reply, at the size that the caller asked for.
     pub fn images(&self, gallery: Gallery) -> Vec<Image> {
         self.size().map(|size| gallery.images_of(size)).unwrap_or_default()
     }

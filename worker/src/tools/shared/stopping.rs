@@ -1,4 +1,4 @@
-//! Stopping a session, which a stop and a pause share.
+//! Stopping a session: the code shared by `colab_stop` and `colab_pause_notebook`.
 
 use std::path::PathBuf;
 
@@ -16,8 +16,8 @@ use crate::tools::Call;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct KeepFiles {
-    /// Globs of the unsaved files to download; the rest are destroyed. [] keeps none. If omitted,
-    /// all are kept if they total under 1 GB.
+    /// Globs choosing which of the files that exist only on the runtime to download; the rest are
+    /// destroyed. [] keeps none. If omitted, all are kept if they total under 1 GB.
     #[schemars(length(max = 100))]
     keep: Option<Vec<String>>,
 }
@@ -35,7 +35,7 @@ impl KeepFiles {
     }
 }
 
-/// The result of a call that stops a session, unless its wait ended first.
+/// The result of a call that stops a session: pending if the wait ended before the session did.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Stopping<T> {
@@ -43,14 +43,14 @@ pub enum Stopping<T> {
     Done(T),
 }
 
-/// A stop that goes on after its call.
+/// The reply for a session that is still stopping when the call's wait ends.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Pending {
     status: &'static str,
     session: String,
     step: String,
-    /// The transfer that is saving the session's files.
+    /// The id of the transfer run that is downloading the session's unsaved files.
     run_id: Option<RunId>,
     next: String,
 }
@@ -64,7 +64,7 @@ pub struct Stopped {
     pub runtime_was_active: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pause_discarded: bool,
-    /// Why it ended, if that was before this call.
+    /// Why the session ended, if it had already ended before this call.
     pub already_stopped: Option<String>,
     pub runtime_released: Option<bool>,
     pub ended_runs: Option<Vec<EndedRun>>,
@@ -126,7 +126,8 @@ pub fn refuse_if_of_job(call: &Call, session: &Session) -> Result<()> {
     ))
 }
 
-/// The ended session, or `None` if the wait ended first.
+/// Stops the session and waits up to `timeout`. Returns the ended session, or `None` if it is still
+/// stopping.
 pub async fn stop_within(
     call: &Call,
     session: &Session,

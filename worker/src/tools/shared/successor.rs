@@ -1,4 +1,5 @@
-//! What a session has lost when it replaces one that was paused or whose runtime was lost.
+//! Tells a caller what was lost when a new session replaces a paused session or one that lost its
+//! runtime.
 
 use base::Result;
 use model::{Saved, Session, Status};
@@ -20,11 +21,11 @@ pub struct AfterLoss {
     saved: Option<Saved>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     ended_runs: Vec<EndedRun>,
-    /// Given if it differs from the new session's.
+    /// The earlier session's hardware. Given only if it differs from the new session's.
     earlier_hardware: Option<String>,
 }
 
-/// What did not pass from `earlier` to `session`.
+/// Lists, in words, what the `earlier` session had that its replacement `session` lacks.
 pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
     let keeps_disk = earlier.traits().keeps_root || earlier.ownership.is_borrowed();
     let keeps_files = keeps_disk && earlier.root() == session.root();
@@ -36,7 +37,8 @@ pub fn lost(earlier: &Session, session: &Session) -> Vec<&'static str> {
     lost
 }
 
-/// Says what was lost, if `session` reuses the name of a session that its caller did not stop.
+/// Says what was lost, if `session` reuses the name of a session that lost its runtime or reached a
+/// time limit.
 pub fn after_a_loss(call: &Call, session: &Session) -> Result<Option<AfterLoss>> {
     let Some(earlier) = call.sessions.lost_predecessor(session)? else { return Ok(None) };
     let filter =

@@ -1,4 +1,4 @@
-//! What the tools that move files share: their limits, and their wait.
+//! Code shared by the tools that move files: their limit arguments, and waiting for a transfer.
 
 use std::path::Path;
 use std::time::Duration;
@@ -32,19 +32,21 @@ enum Compression {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Packing {
-    /// Refuse a transfer of more bytes. Default 1 GB for a push; only free disk limits a pull.
+    /// Fail if the transfer exceeds this many bytes. Default: free disk space for downloads, 1 GB
+    /// for uploads.
     #[schemars(range(min = 1, max = 1_000_000_000_000_u64))]
     max_total_bytes: Option<u64>,
-    /// Refuse a transfer of more files. Default 10000 for a push.
+    /// Fail if the transfer exceeds this many files. Default: 1000000 for downloads, 10000 for
+    /// uploads.
     #[schemars(range(min = 1, max = 1_000_000))]
     max_files: Option<usize>,
-    /// auto compresses only files that shrink enough.
+    /// Compression in transit; auto gzips only files that shrink enough.
     #[schemars(extend("default" = "auto"))]
     compression: Compression,
-    /// Smallest file that auto compresses.
+    /// Smallest file size that compression=auto compresses.
     #[schemars(range(min = 0, max = 10_000_000_000_u64), extend("default" = 1_048_576))]
     compression_min_bytes: u64,
-    /// Fraction that auto compression must save.
+    /// Fraction of a file that compression=auto must save.
     #[schemars(range(min = 0, max = 1), extend("default" = 0.1))]
     compression_min_savings: f64,
 }
@@ -76,7 +78,7 @@ impl Packing {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ExportPlace {
-    /// A file or folder inside /content.
+    /// The runtime's file or folder, inside /content.
     #[schemars(length(min = 1))]
     remote_path: String,
     /// The local destination. An existing folder is never replaced.
@@ -95,10 +97,10 @@ impl ExportPlace {
 pub struct ExportArguments {
     #[serde(flatten)]
     place: ExportPlace,
-    /// Replace an existing file.
+    /// Replace an existing local file.
     #[serde(default)]
     overwrite: bool,
-    /// Maximum bytes per message.
+    /// Maximum bytes of file data per network message.
     #[schemars(range(min = 1, max = 2_000_000), extend("default" = 524_288))]
     chunk_size: usize,
     #[serde(flatten)]
@@ -126,7 +128,7 @@ pub fn request(
     call.transfers.transfer_request(session, kind, Path::new(local), remote, call.settings.roots())
 }
 
-/// The result of a transfer, unless the wait for it ended first.
+/// The result of a call that moves files: pending if the wait ended before the transfer did.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum TransferResult {
@@ -138,7 +140,7 @@ pub enum TransferResult {
     },
 }
 
-/// A transfer that goes on after its call.
+/// The reply for a transfer that is still running when the call's wait ends.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Pending {
@@ -152,7 +154,7 @@ pub struct Pending {
     warning: Option<String>,
 }
 
-/// Starts or joins the transfer, and waits for it.
+/// Starts the transfer, or joins an identical transfer in progress, and waits for it.
 pub async fn carry_out(
     call: &Call,
     session: &Session,
@@ -185,12 +187,14 @@ pub async fn wait_for(call: &Call, handle: Handle, wait: &Wait) -> Result<Waited
     let mut result = std::pin::pin!(transfers.take_result(handle));
     let mut done = watch(call, call.timeout(wait.timeout), &progress, &mut result).await;
     if done.is_none() && transfers.has_finished_a_pass(&id)? {
-        // Only the pass that this repeat asked for is left, so wait a little longer. With a timeout
-        // shorter than a pass, every repeat would ask for another and miss its end.
+        // Each repeated call adds one more pass (a comparison and copy) to the transfer, and only
+        // this call's pass is left. Wait a little longer, or a caller with a short timeout would
+        // keep adding passes and never see the end.
         done = watch(call, LOOK_WITHIN, &progress, &mut result).await;
     }
     Ok(match done {
-        // The store failed, and not the transfer, which a background task will carry on.
+        // The run is still open, so the error came from the store and not from the transfer, which
+        // a background task will continue.
         Some(Err(error)) if call.runs.get(&id).is_ok_and(|run| !run.is_complete()) => {
             let warning = Some(format!("It was interrupted: {}", error.message()));
             Waited::Pending(Pending { warning, ..pending(call, &id, &progress()) })

@@ -11,20 +11,21 @@ use serde_with_macros::skip_serializing_none;
 
 use crate::tools::Call;
 
-/// How often a wait for a line asks for the end of a run that is past its output limit.
+/// While waiting for a matching line, how often to fetch the newest output of a run that has
+/// exceeded its output limit. The runtime sends that output only on request.
 const FETCH_END_EVERY: Duration = Duration::from_millis(500);
 
-/// The wait for one run.
+/// The state of a wait for one run to end, or to print a line that matches `until`.
 #[derive(Clone)]
 pub struct Until {
     /// The pattern as the caller wrote it, and its compiled form.
     pattern: Option<(String, Pattern)>,
-    /// The offset up to which no line matches.
+    /// The offset up to which the output has been searched without a match.
     searched: u64,
     pub found: Option<Match>,
 }
 
-/// Whether `until` matched a line. It has no fields if there was no pattern.
+/// The reply's fields that say whether `until` matched a line. All are omitted if it was not given.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Matched {
@@ -43,7 +44,7 @@ impl Until {
         self.pattern.as_ref().map_or(Pace::Steady, |(_, pattern)| pattern.pace())
     }
 
-    /// Looks at the run, then waits until it is complete or a line of `text` matches.
+    /// Refreshes the run's state, then waits until it is complete or a line of `text` matches.
     pub async fn wait(
         &mut self,
         call: &Call,
@@ -74,12 +75,13 @@ impl Until {
         let mut fetch_ends = std::pin::pin!(async {
             loop {
                 tokio::time::sleep(FETCH_END_EVERY).await;
-                // A runtime that cannot be reached shows in the run's progress.
+                // Ignore errors: an unreachable runtime is reported through the run's `Progress`.
                 let _ = call.runs.fetch_end(observer.run(), cues.clone()).await;
             }
         });
         loop {
-            // Read first, so that a complete run's text is searched to its end.
+            // Read the run's state before searching, so that if it is complete the search has seen
+            // all its output.
             let run = watch.run();
             self.search(call, &run, &text)?;
             if run.is_complete() || self.found.is_some() {
@@ -92,7 +94,7 @@ impl Until {
         }
     }
 
-    /// Tries the lines that have come since the last search.
+    /// Searches the output lines that have arrived since the last search.
     pub fn search(
         &mut self,
         call: &Call,
@@ -121,7 +123,8 @@ impl Until {
         }
     }
 
-    /// What a `next` call must add to go on waiting for the same line.
+    /// The ` until=...` argument that the reply's `next` call needs to keep waiting for the same
+    /// pattern. Empty if there is no pattern, or it has matched.
     pub fn argument(&self) -> String {
         match &self.pattern {
             Some((until, _)) if self.found.is_none() => format!(" until={}", json!(until)),

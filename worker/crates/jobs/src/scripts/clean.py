@@ -1,6 +1,6 @@
-"""Lists, and may remove, what jobs have left on one lasting disk. Usage: clean.py ORDERS
+"""Lists or removes what jobs have left on a persistent disk. Usage: clean.py ORDERS (as JSON)
 
-It may run on a login node, and so on Python 3.6.
+It may run on a cluster's login node, so it must work on Python 3.6.
 """
 
 import fcntl
@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-# The worker reads the line that starts with this.
+# The Rust worker takes this script's result from the output line with this prefix.
 RESULT_MARK = "colab-mcp result: "
 USES = ".colab-mcp-env/uses"
 
@@ -29,7 +29,7 @@ class Cleaner:
         for job in self.orders["ended"]:
             if os.path.isdir(job["folder"]):
                 yield self.settle("job", job["folder"], [Path(job["folder"])], job["kept"])
-        # Each environment has a lock, also one whose making was cut.
+        # Find environments by their lock files, which even a half-built environment has.
         for lock in sorted(self.store.glob("environments/*.lock")):
             record = lock.with_suffix(".json")
             folders = sorted(lock.parent.glob(lock.stem + "-*"))
@@ -38,7 +38,7 @@ class Cleaner:
             with lock.open("a") as file:
                 is_in_use = not try_lock(file.fileno()) or lock.stem in self.environments_in_use()
                 kept = self.why_kept(is_in_use, record)
-                # The record goes first, so that no job takes a half-removed environment.
+                # Delete the JSON record first, so that no job reuses a half-removed environment.
                 yield self.settle("environment", str(folders[0]), [record, *folders], kept)
         for folder in sorted(self.store.glob("data/*/")):
             if folder.is_dir():
@@ -47,7 +47,10 @@ class Cleaner:
                 yield self.settle("data", str(folder), [record, folder], kept)
 
     def environments_in_use(self) -> "set[str]":
-        """Any job that is not known to be over counts, as other machines may use this disk."""
+        """Returns the names of the shared environments that jobs may still be using.
+
+        Any job not known to have ended counts, as other machines may run jobs on this disk.
+        """
         ended = {os.path.realpath(job["folder"]) for job in self.orders["ended"]}
         folders = [*self.orders["running"], *self.store.parent.glob("roots/*")]
         names = set()
@@ -78,7 +81,7 @@ class Cleaner:
         return {"kind": kind, "path": shown, "bytes": size, "kept": kept}
 
     def size(self, top: Path) -> int:
-        """A file with several hard links is counted once, where it is first seen."""
+        """Returns the bytes under `top`. A hard-linked file counts only where it is first seen."""
         total = 0
         for folder, _, names in os.walk(str(top)):
             for name in names:

@@ -1,6 +1,6 @@
-"""Makes a job's Python environment. Usage: make_environment.py ORDERS, in the job's folder.
+"""Makes a job's Python environment. Run in the job's folder: make_environment.py ORDERS_JSON
 
-An environment has up to three layers, which the first joins through `.pth` files:
+An environment has up to three layers, and the first includes the others through `.pth` files:
 
 - The job's own virtual environment holds what is built from this job's source, and whatever its
   `setup` or its program installs.
@@ -8,7 +8,7 @@ An environment has up to three layers, which the first joins through `.pth` file
   Its packages never change once it is whole, so any number of jobs can use it at once.
 - The image is the Python that runs this script. A project with a lock does not see it.
 
-This file travels alone and may run on a login node, so it imports nothing of the agent's.
+This file is uploaded on its own and may run on a login node, so it imports none of the agent.
 """
 
 from __future__ import annotations
@@ -35,16 +35,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-# The worker reads the line that starts with this.
+# The Rust worker takes this script's result from the output line with this prefix.
 RESULT_MARK = "colab-mcp result: "
 # Python reads `.pth` files in the order of their names. As in a single environment, installed
-# packages must come before an editable project's folders, and those before the image.
+# packages must come before an editable project's folders, and those before the system's packages.
 SHARED_LAYER, IMAGE_LAYER = "000-colab-mcp.pth", "zzz-colab-mcp.pth"
 DECLARATION = re.compile(
     r"pyproject\.toml|setup\.(py|cfg)|uv\.(toml|lock)|poetry\.lock|\.python-version|pylock.*\.toml"
 )
 MENTIONED_FILE = re.compile(r"(?<![\w./-])[\w./-]+\.(?:txt|in|pip|toml|lock|whl)\b")
-# These four match a line of a requirements file.
+# The next four patterns each match a line of a requirements file.
 INCLUDED_LIST = re.compile(r"(?m)^\s*(?:-[rc]|--requirements?|--constraints?)[ =]*([^#\r\n]+)")
 EDITABLE_REPOSITORY = re.compile(r"(?m)^\s*(?:-e|--editable)[ =]*(?:\S+ *@ *)?(?:git|hg|svn|bzr)\+")
 MAIN_INDEX = re.compile(r"(?m)^\s*(?:-i|--index-url)")
@@ -60,7 +60,7 @@ READ_BY_BUILDERS = re.compile(r"(?i)readme|licen[cs]e|copying|notice|authors|\.(
 # What an editable install writes when it only points at the source.
 POINTER = re.compile(r"[^/]+\.dist-info/.+|[^/]+\.pth|(__editable__|_editable_impl_)\w+\.py")
 # uv reads neither Poetry's lock nor the dependencies of a Poetry project that cannot be built. This
-# runs beside Poetry's own library, and prints them in pip's terms.
+# script reads both with poetry-core, and prints them as pip requirements and constraints.
 READ_POETRY = """
 import json, pathlib, tomli
 from poetry.core.factory import Factory
@@ -102,7 +102,7 @@ print(json.dumps({
 
 
 class InstallError(Exception):
-    """An installer has failed. It has said why, and that should be the log's last word."""
+    """uv or pip failed. It has printed the reason, so no traceback should follow in the log."""
 
 
 class Installer:
@@ -114,7 +114,7 @@ class Installer:
         self.uv: str | None = None
 
     def install(self) -> dict[str, Any]:
-        # Only uv reads what a project declares. Bare `packages` are arguments for pip.
+        # A project's declared dependencies need uv. `packages` alone can be installed with pip.
         has_pip = importlib.util.find_spec("pip") is not None
         if self.declared or self.orders["runs_uv"] or (self.orders["packages"] and not has_pip):
             self.uv = self.obtain_uv()
@@ -128,7 +128,7 @@ class Installer:
         inputs = dict(self.inputs())
         pretend_versions(inputs)
         record = self.store / "environments" / f"{self.orders['project']}-{self.key(inputs)}.json"
-        # `colab-mcp clean` spares an environment that a running job has named here.
+        # Record which shared environment this job uses, so that `colab-mcp clean` keeps it.
         (self.own / "uses").write_text(record.stem)
         with locked(record.with_suffix(".lock")) as is_locked:
             shared = whole_environment(record)
@@ -164,7 +164,7 @@ class Installer:
         return str(ours)
 
     def key(self, inputs: dict[Path, bytes]) -> str:
-        """A hash of all that decides what the shared environment holds."""
+        """Returns the shared environment's cache key: a hash of all that decides its content."""
         settings = {
             name: value
             for name, value in os.environ.items()
@@ -184,7 +184,7 @@ class Installer:
             yield from (Path(folder, name) for name in names)
 
     def inputs(self) -> Iterator[tuple[Path, bytes]]:
-        """The files that an installer may read: declarations, and the lists that they name."""
+        """Yields each file that uv or pip may read: project files and requirements files."""
         pending = [Path(name) for name in self.declared.get("files", [])]
         pending += [Path(word.rpartition("=")[2]) for word in self.orders["packages"]]
         pending += included_lists(as_lines(self.orders["packages"]), Path())
@@ -243,7 +243,10 @@ class Installer:
         return is_project and os.path.isfile(".python-version")
 
     def make_shared_on_any_python(self, record: Path, is_locked: bool) -> dict[str, Any]:
-        """Without a lock the image's Python comes first, but old releases may not run on it."""
+        """Builds the shared environment, retrying on the Python that `.python-version` names.
+
+        A project with no lock file tries the system Python first, where old packages may fail.
+        """
         try:
             return self.make_shared(record, is_locked, needs_pin=False)
         except InstallError:
@@ -253,8 +256,9 @@ class Installer:
         return self.make_shared(record, is_locked, needs_pin=True)
 
     def make_shared(self, record: Path, is_locked: bool, needs_pin: bool) -> dict[str, Any]:
-        """Makes the environment in a new folder, and only then writes the record that names it."""
-        # With no lock, a folder without a record may be another job's work in progress.
+        """Builds the shared environment in a new folder, then writes `record` to mark it ready."""
+        # Remove half-built folders only if we hold the file lock; otherwise another job may still
+        # be building one.
         for cut_short in record.parent.glob(f"{record.stem}-*") if is_locked else ():
             shutil.rmtree(cut_short, ignore_errors=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{record.stem}-", dir=record.parent))
@@ -275,7 +279,7 @@ class Installer:
         return shared
 
     def create(self, folder: Path, needs_pin: bool) -> bool:
-        """Makes an empty environment. Returns whether it may use the image's packages."""
+        """Makes an empty environment. Returns whether it may use the system Python's packages."""
         if self.uv is None:
             run([sys.executable, "-m", "venv", "--without-pip", folder])
             return True
@@ -296,7 +300,7 @@ class Installer:
         kind, files = self.declared.get("kind"), self.declared.get("files", [])
         options = self.declared.get("options", [])
         itself = ["--editable", "."] if self.declared.get("is_package") else []
-        # `--python` keeps uv from replacing the environment with one of another Python.
+        # Without `--python`, uv might recreate the environment on another Python version.
         sync: list[str | Path] = [str(self.uv), "sync", "--python", folder / "bin/python"]
         inside = {"UV_PROJECT_ENVIRONMENT": str(folder), "VIRTUAL_ENV": str(folder)}
         if kind == "uv_lock":
@@ -323,7 +327,8 @@ class Installer:
         install: list[str | Path] = [self.uv, "pip", "install", "--python", python]
         lines = all_lines(arguments)
         if EDITABLE_REPOSITORY.search(lines):
-            # uv refuses these, and many of them work only as the checkout that pip makes.
+            # Use pip: uv refuses editable VCS requirements (`-e git+...`), and many such packages
+            # work only from the checkout that pip makes.
             run([*install, "--quiet", "pip"])
             index = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
             variables = {"PIP_INDEX_URL": index} if index else {}
@@ -332,9 +337,9 @@ class Installer:
             run([*install, *upgrading_only_named(arguments)], indexes_like_pip(lines))
 
     def take_out_source(self, folder: Path) -> list[tuple[str, bool]]:
-        """Uninstalls what was built from this job's source, which the next job must not get.
+        """Removes packages built from this job's source from the environment that jobs share.
 
-        Returns each one's path from the job's folder, and whether it is editable.
+        Returns each package's path relative to the job's folder, and whether it is editable.
         """
         names, from_source = [], []
         for origin in sorted(site_packages(folder).glob("*.dist-info/direct_url.json")):
@@ -354,7 +359,8 @@ class Installer:
     def install_from_source(self, from_source: list[tuple[str, bool]]) -> None:
         if from_source:
             options = [it for it in self.orders["packages"] if it == "--no-build-isolation"]
-            # uv builds anew whatever its command line names, but takes a list's from its cache.
+            # uv rebuilds packages named on its command line, but reuses cached builds for those in
+            # a requirements file.
             listing = self.own / "from-source.txt"
             listing.write_text("".join(requirement_line(*it) for it in from_source))
             self.pip_install(self.own, ["--no-deps", *options, "-r", str(listing)])
@@ -370,7 +376,8 @@ class Installer:
         lines = [*self.editables_in_this_source(), *image_path()] if sees_image else []
         pip = importlib.util.find_spec("pip")
         if pip and pip.origin and not sees_image:
-            # Lend only pip, so that `pip install` in `setup` works in a locked environment too.
+            # This environment cannot see the system's packages, so link in just pip, to let
+            # `setup` commands run `pip install`.
             (self.own / "lent").mkdir()
             (self.own / "lent/pip").symlink_to(Path(pip.origin).parent)
             lines.append(str(self.own / "lent"))
@@ -378,7 +385,7 @@ class Installer:
 
         programs = self.own / "bin"
         if uv := self.uv or shutil.which("uv"):
-            # `uv run` would otherwise leave this environment for the Python that is pinned.
+            # Without UV_PYTHON, `uv run` would switch to the Python that `.python-version` names.
             pin = ["env", f"UV_PYTHON={programs / 'python'}"] if self.has_python_pin() else []
             write_launcher(programs / "uv", [*pin, uv])
         for name in ("pip", "pip3"):
@@ -392,7 +399,10 @@ class Installer:
             adopt_programs(Path(sysconfig.get_path("scripts")), programs, takes_all=False)
 
     def editables_in_this_source(self) -> list[str]:
-        """Where the image imports from the user's live project, the same places in its snapshot."""
+        """Maps `sys.path` entries inside the user's original project to the job's copy of it.
+
+        They come from editable installs, and the job must import its own copy of that code.
+        """
         origin, places = self.orders["origin"], []
         for entry in image_folders() if origin else ():
             with suppress(ValueError):
@@ -510,7 +520,7 @@ def whole_environment(record: Path) -> dict[str, Any] | None:
 
 
 def image_folders() -> list[str]:
-    """Where the image's packages are."""
+    """Returns the package folders of the system Python (the image), which runs this script."""
     library = os.path.dirname(os.__file__)
     others = (library, os.path.join(library, "lib-dynload"), os.path.dirname(__file__))
     real_others = {os.path.realpath(it) for it in others}
@@ -535,7 +545,7 @@ def pin_names_image_python() -> bool:
 
 
 def decode(content: bytes) -> str:
-    """`pip freeze > requirements.txt` writes UTF-16 in Windows PowerShell."""
+    """Decodes UTF-8, or the UTF-16 that `pip freeze > FILE` writes in Windows PowerShell."""
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
 
@@ -545,7 +555,7 @@ def read_text(path: Path) -> str:
 
 
 def as_lines(arguments: list[str]) -> str:
-    """An installer's arguments, as a requirements file would have them."""
+    """Formats pip arguments as the lines of a requirements file."""
     takes_path = re.compile("-[rce]|--requirements?|--constraints?|--editable")
     return "".join(word + (" " if takes_path.fullmatch(word) else "\n") for word in arguments)
 
@@ -555,7 +565,7 @@ def included_lists(text: str, folder: Path) -> list[Path]:
 
 
 def all_lines(arguments: list[str]) -> str:
-    """The arguments, and the lines of every requirements file that they lead to."""
+    """Returns pip arguments as lines, followed by every requirements file that they include."""
     texts, seen = [as_lines(arguments)], set()
     pending = included_lists(texts[0], Path())
     while pending:
@@ -568,14 +578,20 @@ def all_lines(arguments: list[str]) -> str:
 
 
 def for_pip(arguments: list[str]) -> list[str]:
-    """pip cannot read `pyproject.toml` as a list. One that is given beside a list names nothing."""
+    """Converts `uv pip install` arguments for pip, which cannot take `-r pyproject.toml`.
+
+    That file can be dropped: when it comes with a requirements file, it lists no dependencies.
+    """
     if arguments[:2] == ["--requirements", "pyproject.toml"]:
         arguments = arguments[2:]
     return ["-r" if word == "--requirements" else word for word in arguments]
 
 
 def upgrading_only_named(arguments: list[str]) -> list[str]:
-    """Unlike pip's, uv's `--upgrade` also replaces dependencies, such as the image's PyTorch."""
+    """Replaces `--upgrade` with an `--upgrade-package` for each package that is named.
+
+    Unlike pip, uv would also upgrade their dependencies, such as the preinstalled PyTorch.
+    """
     others = [word for word in arguments if word not in ("-U", "--upgrade")]
     if others == arguments:
         return arguments
@@ -584,10 +600,11 @@ def upgrading_only_named(arguments: list[str]) -> list[str]:
 
 
 def indexes_like_pip(lines: str) -> dict[str, str]:
-    """Variables with which uv takes a list's indexes as pip does, for which it was written."""
+    """Returns environment variables that make uv use a requirements file's indexes as pip does."""
     variables = {}
     if EXTRA_INDEX.search(lines) and "UV_INDEX_STRATEGY" not in os.environ:
-        # PyTorch's index has old copies of common packages, and uv would look no further.
+        # PyTorch's index has old copies of common packages, and by default uv would try no
+        # other index.
         variables["UV_INDEX_STRATEGY"] = "unsafe-first-match"
     if MAIN_INDEX.search(lines) and os.getenv("UV_INDEX_URL") == os.getenv("PIP_INDEX_URL"):
         variables["UV_INDEX_URL"] = ""
@@ -595,9 +612,9 @@ def indexes_like_pip(lines: str) -> dict[str, str]:
 
 
 def pretend_versions(inputs: dict[Path, bytes]) -> None:
-    """A snapshot has no `.git`, without which a build that takes its version from Git fails.
+    """Fakes a version for builds that read it from Git, as the job's source has no `.git`.
 
-    Such a build falls back on the file that `git archive` fills in. The variable is the last
+    Such a build falls back on `.git_archival.txt`. SETUPTOOLS_SCM_PRETEND_VERSION is the last
     resort, as it also sets the version of every dependency that is built from source.
     """
     for path, content in inputs.items():
@@ -613,13 +630,13 @@ def pretend_versions(inputs: dict[Path, bytes]) -> None:
 
 
 def image_path() -> list[str]:
-    """The lines of a `.pth` file that give another environment the image's packages."""
+    """Returns `.pth` lines that let another environment import the system Python's packages."""
     sites = {*site.getsitepackages(), site.getusersitepackages()}
     return [site_line(Path(it)) if it in sites else it for it in image_folders()]
 
 
 def site_line(folder: Path) -> str:
-    """Unlike a plain path, this also reads the folder's own `.pth` files."""
+    """Returns a `.pth` line that adds `folder` and, unlike a plain path, its own `.pth` files."""
     return f"import site; site.addsitedir({str(folder)!a})"
 
 
@@ -637,7 +654,7 @@ def image_distributions() -> list[Path]:
 
 @contextmanager
 def image_as_installed(environment: Path, is_wanted: bool) -> Iterator[None]:
-    """Has uv count the image's packages as installed, which it does for no other folder.
+    """Makes uv treat the system Python's packages as installed, though it ignores `.pth` files.
 
     Each gets a stub that has its metadata and owns no file. If a requirement needs another version,
     uv removes only the stub, and the new version hides the image's.
@@ -662,7 +679,7 @@ def image_as_installed(environment: Path, is_wanted: bool) -> Iterator[None]:
 
 
 def adopt_programs(lower: Path, programs: Path, takes_all: bool) -> None:
-    """Makes a lower layer's scripts, such as `torchrun`, run on the job's Python."""
+    """Wraps a shared or system environment's scripts, like `torchrun`, to use the job's Python."""
     for program in lower.iterdir() if lower.is_dir() else ():
         ours = programs / program.name
         if os.path.lexists(ours) or not (program.is_file() and os.access(program, os.X_OK)):
@@ -692,7 +709,7 @@ def python_version(environment: Path) -> str:
 
 @contextmanager
 def locked(path: Path) -> Iterator[bool]:
-    """Yields whether the lock is held, as some cluster file systems have no locks."""
+    """Locks `path`, and yields whether that worked: some cluster file systems have no locks."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.open("a") as file:
         try:
@@ -714,14 +731,14 @@ def run(argv: list[Any], variables: dict[str, str] | None = None) -> None:
 
 
 def main() -> None:
-    # Colab sets the first, which would send packages to the image. The image's PYTHONPATH is in
-    # `sys.path` by now, and must not come before the new environments.
+    # Colab sets UV_SYSTEM_PYTHON, which would install packages into the system Python. PYTHONPATH
+    # is already in `sys.path`, and must not take precedence over the new environments.
     for name in ("UV_SYSTEM_PYTHON", "UV_PROJECT_ENVIRONMENT", "VIRTUAL_ENV", "PYTHONPATH"):
         os.environ.pop(name, None)
     if "PIP_INDEX_URL" in os.environ and "UV_DEFAULT_INDEX" not in os.environ:
         os.environ.setdefault("UV_INDEX_URL", os.environ["PIP_INDEX_URL"])
     os.environ["NO_COLOR"] = "1"
-    # Nobody can answer a prompt for a password, and the runtime is paid for while it waits.
+    # Disable password prompts: nobody can answer them, and the runtime bills while they wait.
     os.environ.update(GIT_TERMINAL_PROMPT="0", PIP_NO_INPUT="1")
     try:
         result = Installer(json.loads(sys.argv[1])).install()

@@ -1,4 +1,4 @@
-//! Makes a call's edits, in order, on a document in memory.
+//! Applies the edits of one `colab_notebook_edit` call, in order, to a notebook in memory.
 
 use std::collections::HashMap;
 
@@ -24,7 +24,7 @@ pub struct Changes {
     diff: String,
 }
 
-/// A cell that an edit named or made.
+/// A cell that an edit targeted or inserted.
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Touched {
@@ -34,16 +34,16 @@ enum Touched {
 
 pub struct Batch<'a> {
     document: &'a mut Document,
-    /// The hash that each edited cell had before the call, by id.
+    /// The source hash that each edited cell had before this call's first edit, by cell id.
     first_hashes: HashMap<String, String>,
-    /// The cells that the edits named or made, each once.
+    /// The ids of the cells that the edits targeted or inserted, without duplicates.
     touched: Vec<String>,
     diff: String,
     undescribed: usize,
 }
 
 impl<'a> Batch<'a> {
-    /// Applies the edits in order. After an error, discard the document.
+    /// Applies the edits in order. After an error the document may be partly edited, so discard it.
     pub fn apply(document: &'a mut Document, edits: &[Edit]) -> Result<Changes> {
         let mut batch = Self {
             document,
@@ -92,8 +92,8 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Finds the cell and checks its hash. The caller cannot know the hash after an earlier edit in
-    /// the same call, so the hash from before the call is accepted too.
+    /// Finds an edit's cell and checks `expected_source_hash`. The caller cannot know the hash
+    /// after an earlier edit in the same call, so the hash from before the call is accepted too.
     fn target(&mut self, name: &CellName, edit: &Edit) -> Result<usize> {
         let index = find_cell(self.document, name.id(), name.index())?;
         let cell = &self.document.cells()[index];
@@ -176,7 +176,8 @@ impl<'a> Batch<'a> {
         if self.diff.len() > LONGEST_DIFF {
             self.undescribed += 1;
         } else {
-            // Mask first: diff prefixes would stop a multi-line secret from being recognised.
+            // Mask secrets before diffing: the diff's line prefixes would stop a multi-line secret
+            // from being recognised.
             self.diff.extend([header, "\n".into(), notebook::diff(&shown(old), &shown(new))]);
         }
     }
@@ -204,8 +205,8 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// Whether `name` may be the id of a deleted cell that was taken for an index. nbstripout makes ids
-/// numeric, and a repeated delete must not then remove the next cell.
+/// Whether `name` may be the id of a deleted cell, which the lookup then read as an index.
+/// nbstripout gives cells numeric ids, and repeating a delete must not remove another cell.
 fn could_be_a_lost_id(document: &Document, name: &CellName, found: &Cell) -> bool {
     let is_count = |text: &str| text.parse::<u16>().is_ok_and(|it| it.to_string() == text);
     name.id().is_some_and(|text| text != found.id() && is_count(text))
@@ -220,10 +221,10 @@ fn place(index: i64, count: usize) -> Result<usize> {
     })
 }
 
-/// The cell's source with its one `old` replaced.
+/// Returns the cell's source with `old` replaced by `new`. Fails unless `old` occurs exactly once.
 fn patched(cell: &Cell, old: &str, new: &str) -> Result<String> {
     let source = cell.source();
-    // Editors on Windows leave CRLF inside cells, which a caller does not type.
+    // Match with LF line ends: Windows editors leave CRLF in cells, but a caller's `old` has LF.
     let plain = source.replace("\r\n", "\n");
     let old = old.replace("\r\n", "\n");
     let problem = match (plain.find(&old), plain.rfind(&old)) {

@@ -1,4 +1,4 @@
-//! Cells in brief: the outline, and what a search finds.
+//! Short views of a notebook's cells: the outline, and search results.
 
 use base::{Error, Result};
 use notebook::Cell;
@@ -37,7 +37,7 @@ pub fn page<'a>(
     page
 }
 
-/// A cell's first line, its length and its [`facts`].
+/// A cell's outline entry: its first non-blank line, its line count and its [`facts`].
 pub fn glance(cell: &Cell) -> Content {
     let source = source::shown(cell.source());
     let line = source.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
@@ -74,7 +74,8 @@ impl<'a> Search<'a> {
     /// Matches `text` both as a regex and literally, since code is full of brackets and dots.
     pub fn new(text: &str, outputs: Option<&'a Selectors>) -> Result<Self> {
         if let Some(selectors) = outputs {
-            // Reject a backwards range now. That check does not depend on the number of outputs.
+            // Reject a `start_output` that is after `end_output` now. That check does not depend on
+            // the number of outputs, so pass 0.
             selectors.wanted(0)?;
         }
         if text.contains('\n') {
@@ -87,7 +88,7 @@ impl<'a> Search<'a> {
         Ok(Self { pattern: either.or_else(|_| Pattern::new("search", &literal))?, outputs })
     }
 
-    /// The lines that match, if any do.
+    /// Returns the cell's lines that match the search, or `None` if there are none.
     pub fn matches(&self, cell: &Cell) -> Option<Content> {
         let (mut matches, mut count) = (Vec::new(), 0);
         let mut look = |text: &str, output: Option<usize>| {

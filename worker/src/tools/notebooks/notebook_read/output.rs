@@ -8,7 +8,7 @@ use super::page::{CellView, Content, OutputPosition, OutputText, Page, fitting};
 use crate::render::notebook::heading;
 use crate::render::{self, Room};
 
-/// What a reply shows of an output, uncut.
+/// Returns the full text of a saved cell output, as a reply would show it if it were not truncated.
 pub fn text(mut output: Value) -> String {
     render::scrub(&mut output);
     let lines = |lines: Vec<&Value>, between| {
@@ -19,11 +19,12 @@ pub fn text(mut output: Value) -> String {
         (_, Some(traceback)) if !traceback.is_empty() => lines(traceback.iter().collect(), "\n"),
         _ => lines(vec![&output["ename"], &output["evalue"], &output["text"]], ": "),
     };
-    // Mask again, as a colour code inside a secret would have hidden it the first time.
+    // Mask secrets again, as a colour code inside one would have hidden it from the first masking.
     scrub(&terminal::render(&text))
 }
 
-/// Part of the text of a cell's `at`th output, whose first byte has the offset `start`.
+/// Returns a page of the text of the cell's output number `at`. The caller's paging `offset` equals
+/// `start` at the first byte of that text.
 pub fn page(
     (index, cell): (usize, &Cell),
     at: usize,

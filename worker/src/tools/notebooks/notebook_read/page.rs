@@ -1,4 +1,4 @@
-//! What one reply holds of a notebook.
+//! The types for one page of a `colab_notebook_read` reply.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -8,7 +8,7 @@ use crate::render::notebook::Heading;
 use crate::render::{Room, Shortened};
 use crate::tools::shared::selectors::Selected;
 
-/// The cells that fit in a reply, and the offset of the rest.
+/// The cells that fit in one reply, and the offset at which the next page starts.
 #[derive(Default)]
 pub struct Page {
     pub cells: Vec<CellView>,
@@ -52,7 +52,7 @@ pub enum Content {
     },
 }
 
-/// What a cell holds besides its source.
+/// A cell's counts and labels, which are shown beside its source.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Facts {
@@ -63,11 +63,12 @@ pub struct Facts {
     pub labels: Shortened<Labels>,
 }
 
-/// The names in a cell, which may be of any length.
+/// A cell's exception name, tags and attachment names. They are grouped to be shortened together,
+/// as each may be of any length.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Labels {
-    /// The name of the exception among its outputs.
+    /// The name of the exception in the cell's outputs, if there is one.
     pub error: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tags: Vec<String>,
@@ -79,7 +80,7 @@ pub struct Labels {
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct MatchedLine {
-    /// The index of the output that has the line, unless it is in the source.
+    /// The index of the cell output that has the line. `None` if the line is in the cell's source.
     pub output: Option<usize>,
     pub line: usize,
     pub text: String,
@@ -90,7 +91,8 @@ pub struct MatchedLine {
 #[derive(Serialize)]
 pub struct Body {
     pub source: String,
-    /// This and `source_bytes` are given if `source` is only a part.
+    /// Where `source` starts in the full source. This and `source_bytes` are given only if `source`
+    /// is incomplete.
     pub source_offset: Option<usize>,
     pub source_bytes: Option<usize>,
     #[serde(flatten)]
@@ -106,7 +108,8 @@ pub struct Version {
     pub body: Body,
 }
 
-/// What a cell's metadata says of an earlier version. Any editor may have written those values.
+/// Details of an earlier version of a cell, read from the cell's metadata. They stay untyped JSON,
+/// as any editor may have written them.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct VersionFacts {
@@ -125,7 +128,7 @@ pub struct OutputText {
     pub text: String,
 }
 
-/// Which output a text is from, and where in it the text begins.
+/// Which cell output a piece of text is from, and the piece's byte offset in that output.
 #[derive(Serialize)]
 pub struct OutputPosition {
     pub index: usize,
@@ -161,12 +164,13 @@ fn has_cut_mark(text: &str) -> bool {
     text.contains("[colab-mcp: ") && text.contains(" left out]")
 }
 
-/// How much of `text` fits: whole lines, unless one is very long.
+/// Returns how many bytes of `text` fit in `room`, ending at a line break unless a line is very
+/// long.
 pub fn fitting(text: &str, room: Room) -> usize {
     let mut used = 0;
     let over = text.char_indices().find(|(at, character)| {
         used += room.text_size(character.encode_utf8(&mut [0; 4]));
-        // However small the room, every page must make progress.
+        // However small the size limit, take at least one character so that paging advances.
         used > room.bytes() && *at > 0
     });
     over.map_or(text.len(), |(end, _)| {

@@ -1,8 +1,8 @@
 //! Cells in full, with their outputs and earlier versions on request.
 //!
-//! An offset counts the bytes of all the sources to be shown, and one more after
-//! each. So one number pages through many cells, a long one and its history.
-//! The text of an output that was asked for alone follows its cell's source.
+//! The paging offset counts bytes through all the requested sources in turn, plus one after each.
+//! So a single number can point to any cell, into a long cell, or into an earlier version. If the
+//! caller selected just one output, offsets past the cell's source point into that output's text.
 
 use std::path::Path;
 
@@ -23,23 +23,23 @@ const LEAST_FOR_OUTPUTS: usize = 2000;
 const FRAMING: usize = 100;
 
 pub struct Whole<'a> {
-    /// `None` if outputs are not wanted.
+    /// Which of each cell's outputs to show. `None` if outputs are not wanted.
     pub selectors: Option<&'a Selectors>,
     pub history: bool,
     pub gallery: &'a mut Gallery,
     pub pictures: &'a Path,
 }
 
-/// A cell as it is, or one of its earlier versions.
+/// A cell's current version, or one of its earlier versions.
 struct Part<'a> {
     index: usize,
     cell: &'a Cell,
-    /// The version's number, and its record in the cell's metadata.
+    /// For an earlier version: its number, and its entry in the cell's metadata.
     version: Option<(usize, Value)>,
     source: String,
 }
 
-/// A part as it will be shown, in the form that is measured.
+/// A cell or an earlier version of it, rendered so that its size in the reply can be measured.
 #[derive(Serialize)]
 struct View {
     #[serde(flatten)]
@@ -48,7 +48,7 @@ struct View {
     body: Body,
 }
 
-/// The fields that come before a part's source.
+/// The fields that a reply shows before the source of a cell, or of an earlier version.
 #[derive(Serialize)]
 #[serde(untagged)]
 enum About {
@@ -127,8 +127,9 @@ impl Whole<'_> {
         Ok(page)
     }
 
-    /// Renders the part from byte `from` of its source, and returns the offset reached. Only the
-    /// first part on a page is cut; a later one that does not fit gives `None`.
+    /// Renders a cell or an earlier version from byte `from` of its source, and returns the offset
+    /// reached. Only the first item on a page is truncated; a later item that does not fit gives
+    /// `None`.
     fn show(
         &mut self,
         part: &Part,
@@ -161,7 +162,7 @@ impl Whole<'_> {
         Ok(Some((View { about, body }, from + length)))
     }
 
-    /// Returns the part's metadata, and separately its outputs if they are wanted.
+    /// Returns the metadata of a cell or an earlier version, and its outputs if they are wanted.
     fn describe(&self, part: &Part, with_outputs: bool) -> (About, Vec<Value>) {
         let with_outputs = with_outputs && self.selectors.is_some();
         let Some((number, version)) = &part.version else {
@@ -182,14 +183,14 @@ impl Whole<'_> {
     }
 }
 
-/// The index of the page's only output, if it was cut.
+/// If the page shows exactly one output and it was truncated, returns that output's index.
 fn lone_cut_output(page: &Page) -> Option<usize> {
     let cell = page.cells.first().filter(|cell| cell.has_cut_output())?;
     let [shown] = cell.outputs() else { return None };
     shown["index"].as_u64().map(|index| index as usize)
 }
 
-/// The cell, then its versions from the newest.
+/// Yields the cell's current version, then its earlier versions, newest first.
 fn parts(index: usize, cell: &Cell, versions: Vec<Value>) -> impl Iterator<Item = Part<'_>> {
     let earlier = versions.into_iter().enumerate().rev().map(move |(number, version)| {
         let source = source::shown(version["source"].as_str().unwrap_or_default());

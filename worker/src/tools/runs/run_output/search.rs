@@ -1,4 +1,4 @@
-//! The lines of a run that match, in its text and in what its rich outputs show.
+//! Searches a run's output line by line, including the text of rich outputs such as tables.
 
 use std::ops::Range;
 
@@ -23,7 +23,7 @@ pub struct MatchedLine {
 pub struct Found {
     pub matches: Vec<MatchedLine>,
     pub next_offset: u64,
-    /// Where the search ended in an unfinished line, which may match once there is more of it.
+    /// The offset of an unfinished last line, which must be searched again once more of it arrives.
     pub open_line: Option<u64>,
     /// The offset of a rich output whose matches did not all fit.
     pub cut_at: Option<u64>,
@@ -51,7 +51,8 @@ pub fn search(
         let shown = content["data"].as_object().and_then(|it| notebook::readable(it).text);
         let is_other = |mime: &str| mime != "text/plain" || message.kind == "update_display_data";
         if let Some((_, text)) = shown.filter(|(mime, _)| is_other(mime)) {
-            // A page shows this text in place of the plain one.
+            // Replies show this rich text in place of the output's plain text, so drop the matches
+            // in the plain text.
             matches.retain(|(offset, _)| !place.contains(offset));
             if place.start >= range.start {
                 let before = matches.len();
@@ -67,7 +68,8 @@ pub fn search(
         let entry = MatchedLine { offset: *offset, line: line.clone() };
         let size = room.size_of(&entry);
         if size >= room.bytes() && !shown.is_empty() {
-            // The lines of one rich output share an offset, and paging must get past it.
+            // All matches in one rich output have the same offset. If they overflow a whole page,
+            // skip the rest of them so that paging advances.
             if *offset == matches[0].0 {
                 let (next_offset, cut_at) = (offset + 1, Some(*offset));
                 return Ok(Found { matches: shown, next_offset, cut_at, open_line: None });

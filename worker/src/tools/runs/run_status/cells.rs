@@ -1,4 +1,4 @@
-//! The state of each of a run's cells, a window at a time.
+//! The state of each of a run's cells, listed one page at a time.
 
 use base::Result;
 use model::{Exception, State, Status};
@@ -15,14 +15,14 @@ use crate::tools::Call;
 const FRAMING: usize = 200;
 const LARGEST_EXCEPTION: Room = Room::Wire(300);
 
-/// As many consecutive cells of a run as fit.
+/// As many consecutive cells of a run as fit in a reply.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct CellWindow {
     cell_count: usize,
     cell_offset: usize,
     cells: Vec<CellRow>,
-    /// The call that lists the others.
+    /// The tool call that lists the cells that did not fit.
     more_cells: Option<String>,
 }
 
@@ -35,22 +35,23 @@ struct CellRow {
     status: CellStatus,
     #[serde(flatten)]
     record: Option<CellRecord>,
-    /// Whether its outputs are in the notebook's file.
+    /// Whether the cell's outputs have been saved to the notebook file.
     saved: Option<SaveState>,
 }
 
-/// A cell has the statuses of a run, and two more.
+/// A cell's status: any status that a run can have, or `finished` or `not_run`.
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 enum CellStatus {
-    /// It ended, and the journal that says how is pruned or not downloaded yet.
+    /// The cell ended, but how is unknown: the run's recorded output was deleted or is not
+    /// downloaded yet.
     Finished,
     NotRun,
     #[serde(untagged)]
     Known(Status),
 }
 
-/// What the journal says of a cell that has begun.
+/// What the run's recorded output (its journal) says about a cell that has started.
 #[skip_serializing_none]
 #[derive(Serialize)]
 struct CellRecord {

@@ -1,4 +1,5 @@
-//! What has been going on: recent runs, live sessions and their cost.
+//! The overview that `colab_run_status` gives with no id: recent runs, live sessions and their
+//! cost.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -17,14 +18,14 @@ use crate::render::run::Row;
 use crate::render::{Pairs, Room, Shortened};
 use crate::tools::Call;
 
-/// How many runs to read for a page. A reply never fits this many.
+/// How many runs to read from the store for one page: more than a reply can hold.
 const LISTED: u32 = 40;
 const OLDER_FAILURES: usize = 3;
 const LARGEST_SESSION_LIST: Room = Room::Wire(4000);
 const LARGEST_TRANSFER_LIST: Room = Room::Wire(1200);
 const RELEASED: u32 = 3;
 const LARGEST_RELEASED_LIST: Room = Room::Wire(2500);
-/// How long a released session is reported: long enough to cover a weekend.
+/// How long the overview lists an automatically released session: long enough to cover a weekend.
 const RECENT: Duration = Duration::from_secs(3 * 24 * 3600);
 
 pub struct Overview<'a> {
@@ -75,7 +76,8 @@ impl Overview<'_> {
         let room = Room::beside(&page, None);
         let mut rows = rows_within(call, &recent, room)?;
         if self.is_first_look() && rows.len() < total as usize {
-            // The list needs paging anyway, so make room for older failures, which matter more.
+            // The runs do not all fit anyway, so give up some rows to show older failed runs, which
+            // matter more.
             let unfinished = recent.iter().take_while(|it| !it.run.state.has_ended()).count();
             rows.truncate(unfinished.max(rows.len().div_ceil(2)));
             let room = room.less(room.size_of(&rows) + r#","older_failures":[]"#.len());
@@ -88,7 +90,8 @@ impl Overview<'_> {
         Ok(page)
     }
 
-    /// This project's sessions that recently reached a limit, with what became of their files.
+    /// This project's sessions that were recently released at an idle or time limit, with what
+    /// became of their files.
     fn released(&self, call: &Call) -> Result<Option<Shortened<Vec<Unattended>>>> {
         let mut ended = call.sessions.expired(RELEASED)?;
         ended.retain(|session| {
@@ -103,7 +106,7 @@ impl Overview<'_> {
         Ok(Some(Shortened::new(list, LARGEST_RELEASED_LIST)))
     }
 
-    /// The syncs and downloads under way. Those that have ended are never listed.
+    /// The syncs and downloads in progress. Finished transfers are never listed.
     fn transfers(&self, call: &Call) -> Result<Option<Shortened<Vec<render::transfer::Row>>>> {
         let mut runs = call.transfers.under_way()?;
         runs.retain(|run| self.session.is_none_or(|name| name == run.session));
@@ -135,7 +138,7 @@ impl Overview<'_> {
         Ok(runs.into_iter().map(|run| call.runs.watch(run, Pace::Steady).progress()).collect())
     }
 
-    /// A page of runs, after a fresh look at the unfinished ones.
+    /// Returns a page of runs, after refreshing the unfinished runs' state from their runtimes.
     async fn recent(&self, call: &Call, filter: &RunFilter<'_>) -> Result<Vec<Progress>> {
         let page = || call.runs.list(filter, self.skip, LISTED);
         let runs = page()?;
@@ -163,7 +166,7 @@ impl Overview<'_> {
     }
 }
 
-/// A row for each of the first runs, as many as fit.
+/// Renders a list row for each run, in order, stopping when `room` is full.
 fn rows_within(call: &Call, runs: &[Progress], mut room: Room) -> Result<Vec<Shortened<Row>>> {
     let mut rows = Vec::new();
     for progress in runs {

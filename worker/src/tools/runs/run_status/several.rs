@@ -1,5 +1,5 @@
-//! The status of several runs at once, as in a sweep. A caller that keeps following `next` sees
-//! every run end.
+//! The status of several runs at once, as in a hyperparameter sweep. A caller that keeps making the
+//! call in each reply's `next` sees every run end.
 
 use base::Result;
 use futures_util::stream::{FuturesUnordered, StreamExt, TryStreamExt};
@@ -29,7 +29,7 @@ pub struct NamedRuns {
     next: Option<String>,
 }
 
-/// A run, and whether `until` matched in it.
+/// A run's row, and whether the `until` regex matched a line of its output.
 #[derive(Serialize)]
 struct WatchedRun {
     #[serde(flatten)]
@@ -39,7 +39,8 @@ struct WatchedRun {
 }
 
 impl Several {
-    /// Waits until a run is complete or has a matching line.
+    /// Waits until one of the runs (or with `all`, each) is complete or has a matching line, then
+    /// reports on them all.
     pub async fn show(&self, call: &Call, runs: Vec<Run>, timeout: f64) -> Result<NamedRuns> {
         let watches = call.look_at(runs, self.until.pace()).await;
         let mut untils = vec![self.until.clone(); watches.len()];
@@ -69,8 +70,8 @@ impl Several {
         Ok(named)
     }
 
-    /// Builds the `next` call for the unfinished runs that have not matched yet, or for all
-    /// unfinished runs once they have matched.
+    /// Builds the `next` call, which waits for the unfinished runs in which `until` has not matched
+    /// yet. If it has matched in them all, the call waits for them to end.
     fn next(&self, call: &Call, seen: &[(Progress, &Until)]) -> Option<String> {
         let mut going: Vec<_> = seen.iter().filter(|(it, _)| !it.run.is_complete()).collect();
         if going.iter().any(|(_, until)| until.found.is_none()) {

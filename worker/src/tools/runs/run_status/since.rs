@@ -1,9 +1,9 @@
-//! The `since` argument.
+//! Parses the `since` argument of `colab_run_status`.
 
 use base::time::{self, Timestamp};
 use base::{Error, Result};
 
-/// An ISO time, which is UTC unless it says otherwise, or a span back from now.
+/// Parses an ISO time, which is UTC unless it has an offset, or a span before now such as `12h`.
 pub fn since(text: &str) -> Result<Timestamp> {
     let text = text.trim();
     let forms = ["", "Z", "T00:00Z"].map(|end| format!("{text}{end}"));
@@ -15,7 +15,8 @@ pub fn since(text: &str) -> Result<Timestamp> {
     })
 }
 
-/// The seconds in `12h`, `1h30m` or `1.5 days ago`. Jiff takes no fraction of a day.
+/// Parses a span such as `12h`, `1h30m` or `1.5 days ago` into seconds. The jiff crate's parser is
+/// not used, as it rejects fractional days.
 fn span(text: &str) -> Option<f64> {
     let text = text.to_ascii_lowercase();
     let mut rest = text.trim_end_matches("ago").trim();

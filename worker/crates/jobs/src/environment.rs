@@ -102,7 +102,8 @@ impl Driver {
         }
         self.note_step(Some(INSTALLING))?;
         let source = project.source.as_ref().map(|(folder, _)| folder.as_path());
-        let uses_venv = runs_on_project_venv(session, source);
+        let shares_disk = self.jobs.sessions.provider(&session.provider)?.facts().shares_disk;
+        let uses_venv = runs_on_project_venv(session, shares_disk, source);
         let orders = json!({
             "folder": real_path(session, &self.plan.beside(ENVIRONMENT)),
             "project": project.name(),
@@ -267,7 +268,7 @@ pub fn real_path(session: &Session, path: &str) -> String {
 
 /// Whether the session's Jupyter server is one that we started with the `.venv` of the job's own
 /// project. The `.venv` of an unrelated folder must not replace what `source` declares.
-fn runs_on_project_venv(session: &Session, source: Option<&Path>) -> bool {
+fn runs_on_project_venv(session: &Session, shares_disk: bool, source: Option<&Path>) -> bool {
     let python = session.machine().map(|machine| machine.python.clone());
     let has_venv = |folder: &str| python == Some(format!("{folder}/.venv/bin/python"));
     let has_source = |folder: &str| source.is_none_or(|source| source.starts_with(folder));
@@ -276,9 +277,7 @@ fn runs_on_project_venv(session: &Session, source: Option<&Path>) -> bool {
     }
     match session.root().filter(|root| has_venv(root)) {
         // A cluster's root may be on another disk, so its path says nothing about the source.
-        Some(root) => {
-            session.provider != "local" || has_source(root) || has_source(&session.project)
-        }
+        Some(root) => !shares_disk || has_source(root) || has_source(&session.project),
         None => has_venv(&session.project) && has_source(&session.project),
     }
 }

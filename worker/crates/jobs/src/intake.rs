@@ -89,7 +89,9 @@ impl Jobs {
             let diff = self.store.output_of(id).path("source.diff");
             copied.git = git::record(source, &folder.source(), &diff)?;
         }
-        project::check_install(&plan, &folder, copied.declared.as_ref())?;
+        // A `.venv` can only be found on a host whose disk outlives its runtimes.
+        let may_use_venv = self.sessions.provider(&plan.provider)?.host().is_some();
+        project::check_install(&plan, &folder, copied.declared.as_ref(), may_use_venv)?;
         if let Some(inherited) = intake.inherited {
             self.copy_checkpoint(&inherited, &folder)?;
             copied.checkpoint = Some(inherited.checkpoint);

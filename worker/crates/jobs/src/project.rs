@@ -109,8 +109,14 @@ pub fn check_script(plan: &Plan, folder: &Folder) -> Result<()> {
 }
 
 /// Refuses a job whose install needs a file or folder that will not be on the runtime. `setup`
-/// cannot supply one, as it runs after the install.
-pub fn check_install(plan: &Plan, folder: &Folder, declared: Option<&Declaration>) -> Result<()> {
+/// cannot supply one, as it runs after the install. With `may_use_venv`, the project's `.venv` may
+/// take the place of what it declares, so only `packages` is checked.
+pub fn check_install(
+    plan: &Plan,
+    folder: &Folder,
+    declared: Option<&Declaration>,
+    may_use_venv: bool,
+) -> Result<()> {
     let snapshot = folder.source();
     let missing = |needs: String, path: &str| {
         let path = path.trim_start_matches("./").trim_end_matches('/');
@@ -130,8 +136,6 @@ pub fn check_install(plan: &Plan, folder: &Folder, declared: Option<&Declaration
     for list in command::requirement_lists(&plan.project.packages) {
         missing("`packages` names".to_owned(), list)?;
     }
-    // On these providers a `.venv` may be used in place of what is declared.
-    let may_use_venv = matches!(plan.provider.as_str(), "local" | "slurm");
     let ignores_sources = plan.environment.contains_key("UV_NO_SOURCES");
     let Some(declared) = declared.filter(|_| !may_use_venv && !ignores_sources) else {
         return Ok(());

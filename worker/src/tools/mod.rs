@@ -84,7 +84,7 @@ pub enum Effect {
 pub trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const EFFECT: Effect;
-    /// The tool's result. No schema is published for it, as the tool list has a size limit.
+    /// The tool's result. We publish no schema for it, to keep the MCP tool list under 56 KB.
     type Output: Serialize + Send + 'static;
 
     fn call(self, call: &Call) -> impl Future<Output = Result<Reply<Self::Output>>> + Send;

@@ -25,8 +25,8 @@ def guard(shell: Any) -> None:
     own_pid = os.getpid()
 
     def end_fork(result: Any) -> None:
-        # End a child that the cell forked, or it would take its parent's events from the event
-        # loop.
+        # If the cell forked, the child exits here. It shares the kernel's event loop, and would
+        # otherwise receive messages that are meant for the real kernel.
         if os.getpid() != own_pid:
             error = result.error_in_exec
             code = error.code if isinstance(error, SystemExit) else int(error is not None)

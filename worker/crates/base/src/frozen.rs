@@ -65,8 +65,8 @@ pub fn is_any_holder_stopped() -> bool {
     !stopped_holders().is_empty()
 }
 
-/// Tells the other processes whether this one holds any lock, and returns whether that worked. Must
-/// not be called from two threads at once.
+/// Publishes to other colab-mcp processes whether this one holds a file lock or a store transaction.
+/// Returns whether that worked. Must not be called from two threads at once.
 pub(crate) fn mark_as_holder(is_holder: bool) -> bool {
     if HOLDERS_FILE.get().is_none()
         && let Some(file) = HOLDERS_PATH.get().and_then(|path| os::open_holders_file(path))

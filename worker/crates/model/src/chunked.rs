@@ -1,5 +1,5 @@
-//! A loop that runs in batches. Its checkpoint is not a separate record: it is the project's newest
-//! run with the loop's name, so checkpoint and run cannot disagree.
+//! A loop that runs in batches. Its progress is not stored separately: a resumed loop reads how many
+//! iterations are done from the project's newest run with the same name, so the two cannot disagree.
 
 use serde::{Deserialize, Serialize};
 

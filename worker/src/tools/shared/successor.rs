@@ -12,7 +12,8 @@ use crate::tools::Call;
 
 const MOST_RUNS: u32 = 10;
 
-/// What was lost with the earlier session of the same name.
+/// Tells the caller which variables, processes and files are gone because an earlier session with
+/// this name lost its runtime.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct AfterLoss {

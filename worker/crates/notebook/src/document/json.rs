@@ -143,8 +143,8 @@ pub(super) fn string(raw: &str) -> Option<String> {
     Deserializer::from_str(raw).deserialize_bytes(LossyString).ok()
 }
 
-/// Parses a value that has been checked. A number that JSON or a float cannot hold is read as its
-/// text.
+/// Parses a JSON value whose syntax was checked earlier. Numbers that Python writes but serde_json
+/// rejects, such as `NaN` or `1e999`, become strings.
 pub(super) fn value(raw: &str) -> Value {
     fn lenient(raw: &str, levels_left: u8) -> Value {
         serde_json::from_str(raw).unwrap_or_else(|_| {

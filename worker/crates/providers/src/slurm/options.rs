@@ -40,7 +40,7 @@ pub struct SlurmOptions {
     /// A partition listed by colab_capacity.
     #[arg(long, help = "The partition to queue in")]
     pub partition: Option<String>,
-    /// Generic resources per node: gpu:1, gpu:a100:2 or none.
+    /// Slurm's --gres for each node, such as gpu:1 or gpu:a100:2. Pass "none" for no GPU.
     #[arg(long, help = "Generic resources, such as gpu:a100:2")]
     pub gres: Option<String>,
     /// CPUs per node.

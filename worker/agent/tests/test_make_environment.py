@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,7 @@ import zipfile
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[3]
-SCRIPT = CHECKOUT / "worker/crates/jobs/src/scripts/make_environment.py"
+SCRIPTS = CHECKOUT / "worker/crates/jobs/src/scripts"
 UV = CHECKOUT / "target/python/uv/bin/uv"
 POETRY = """
 [tool.poetry]
@@ -52,6 +53,17 @@ class Hook(BuildHookInterface):
 """
 # The script is the same on every Python, and build tools take seconds to fetch and to run.
 once = unittest.skipUnless(Path(sys.prefix).name == "current", "it runs in `current`")
+
+
+def shipped_script():
+    """Puts the script together as `scripts.rs` does, from the list and the template in it."""
+    rust = SCRIPTS.with_suffix(".rs").read_text("utf-8")
+    listed = re.search(r"(?s)make_environment_files!\[(.*?)\]", rust)[1]
+    template = re.search(r'format!\(("\{loader\}.*")\)', rust)[1]
+    package = SCRIPTS / "make_environment"
+    files = {name: (package / name).read_text("utf-8") for name in json.loads(f"[{listed}]")}
+    loader = (SCRIPTS / "load_package.py").read_text("utf-8")
+    return json.loads(template).format(loader=loader, files=json.dumps(files, ensure_ascii=False))
 
 
 class MakeEnvironment(unittest.TestCase):
@@ -107,7 +119,14 @@ class MakeEnvironment(unittest.TestCase):
             "runs_uv": False,
             "needs_kernel": False,
         }
-        self.run_in(f"{root}/job", sys.executable, SCRIPT, json.dumps(orders))
+        # As on a runtime, each upload has a new folder, which must not count as part of the image.
+        with tempfile.TemporaryDirectory() as upload:
+            script = Path(upload, "install.py")
+            script.write_text(shipped_script(), "utf-8")
+            self.run_in(f"{root}/job", sys.executable, script, json.dumps(orders))
+            self.assertEqual(os.listdir(upload), [script.name])
+        (image_layer,) = Path(orders["folder"]).glob("lib/*/site-packages/zzz-colab-mcp.pth")
+        self.assertNotIn(Path(upload).name, image_layer.read_text())
 
     def versions(self, *names, python=("python",)):
         code = "import importlib.metadata as it, sys; print(*map(it.version, sys.argv[1:]))"

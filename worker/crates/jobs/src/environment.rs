@@ -1,5 +1,5 @@
-//! Gives a job its Python environment, and runs its set-up commands. `scripts/make_environment.py` says how
-//! the environment is built.
+//! Gives a job its Python environment, and runs its set-up commands. `scripts/make_environment/`
+//! says how the environment is built.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -2,6 +2,7 @@
 //! argument, and prints its result as JSON on a marked line.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use base::{Error, Result};
 use base64::Engine;
@@ -15,8 +16,40 @@ pub struct Script {
     pub source: &'static str,
 }
 
-pub const INSTALL: Script =
-    Script { name: "colab-mcp-install.py", source: include_str!("scripts/make_environment.py") };
+macro_rules! make_environment_files {
+    ($($name:literal),*) => {
+        BTreeMap::from([$(($name, include_str!(concat!("scripts/make_environment/", $name)))),*])
+    };
+}
+
+/// The `make_environment` package as one script: a loader, then a call that hands it the files.
+static INSTALL_SOURCE: LazyLock<String> = LazyLock::new(|| {
+    let loader = include_str!("scripts/load_package.py");
+    let files: BTreeMap<&str, &str> = make_environment_files![
+        "__init__.py",
+        "commands.py",
+        "from_source.py",
+        "git_version.py",
+        "image.py",
+        "inputs.py",
+        "installers.py",
+        "job.py",
+        "layers.py",
+        "main.py",
+        "own.py",
+        "poetry.py",
+        "read_poetry.py",
+        "requirements.py",
+        "shared.py"
+    ];
+    // A JSON object of strings, as serde_json writes it, is also a Python dictionary.
+    let files = serde_json::json!(files);
+    // The files get a line of their own, since a traceback quotes the line with the call.
+    format!("{loader}\nFILES = {files}\nrun_package('make_environment', FILES)\n")
+});
+
+pub static INSTALL: LazyLock<Script> =
+    LazyLock::new(|| Script { name: "colab-mcp-install.py", source: INSTALL_SOURCE.as_str() });
 pub const KERNEL: Script =
     Script { name: "colab-mcp-kernel.py", source: include_str!("scripts/kernel.py") };
 pub const CLEAN: Script =

@@ -46,6 +46,12 @@ fn assert_kept(stored: &Value, written: &Value, path: &str) {
                 assert_kept(value, &written[name], &format!("{path}.{name}"));
             }
         }
+        (Value::Array(items), Value::Array(written_items)) => {
+            assert_eq!(items.len(), written_items.len(), "{path}");
+            for (index, (item, written)) in items.iter().zip(written_items).enumerate() {
+                assert_kept(item, written, &format!("{path}[{index}]"));
+            }
+        }
         _ => assert_eq!(stored, written, "{path}"),
     }
 }

@@ -91,7 +91,9 @@ fn the_only_copy_of_other_files_is_saved_if_a_named_result_is_missing() {
     world.write("crash.py", "open('epoch1.pt', 'w').write('1'); exit(3)");
     world.write("slip.py", "for name in ('plot.png', 'model.pt'): open(name, 'w').write('1')");
     assert_eq!(world.cli(&["run", "crash.py", "--results", "model.pt"]).status.code(), Some(3));
-    world.cli(&["run", "slip.py", "--results", "*.png", "--results", "modle.pt"]).success();
+    let slip =
+        world.cli(&["run", "slip.py", "--results", "*.png", "--results", "modle.pt"]).success();
+    assert!(!slip.stderr.contains("sample_data"), "{}", slip.stderr);
     let saved = names(&world.work().join("colab_results"));
     assert_eq!(saved, [".gitignore", "epoch1.pt", "model.pt", "plot.png"]);
     assert!(world.standin().assignments().is_empty());

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use colab_mcp_tests::{Program, Value, World, assert_has, checkout, json, printed, python, text};
 
+use super::checkpoints::kill_the_server;
 use super::{Bench, assert_says};
 
 /// Builds wheels whose one module knows its version, and has a program that imports `pkg`.
@@ -187,6 +188,36 @@ fn jobs_on_a_lasting_disk_share_an_environment_that_none_can_change() {
     let cleaned = world.cli(&["clean", "--yes"]).success().stdout;
     assert!(cleaned.contains("files that did not come home"), "{cleaned}");
     assert_eq!((bench.environments("local").len(), roots()), (0, 1));
+}
+
+#[test]
+fn no_build_meets_a_projects_data_or_outputs_and_a_restart_appends_to_its_log() {
+    let world = World::local();
+    // This is the Python that has setuptools.
+    world.set("COLAB_MCP_PYTHON", python("colab"));
+    symlink(uv(), world.root().join("bin/uv")).unwrap();
+    let bench = Bench::with_wheels(world);
+    let world = &bench.world;
+    // setuptools refuses to build this project if it finds any folder beside `pkg`.
+    let builder =
+        "[build-system]\nrequires = ['setuptools']\nbuild-backend = 'setuptools.build_meta'";
+    world.write("a/pyproject.toml", format!("{SRC_LAYOUT}{builder}"));
+    world.write("a/pkg/__init__.py", "");
+    world.write("a/train.log", "earlier run\n");
+    world.write("rows/1.csv", "row");
+    let code = "
+import pkg
+with open('train.log', 'a') as log: print(attempt, read('rows/1.csv'), file=log)
+write('runs/last.ckpt', 'saved')
+if attempt == 1: gate('first')";
+    world.write("a/scripts/train.py", format!("{}{code}", super::PRELUDE));
+    let submitted = bench.project("a", &["python", "scripts/train.py"], json!({"data": ["rows"]}));
+    let job = text(&submitted["run_id"]);
+    bench.when(&job, "checkpointed", |it| it["checkpoint"].is_object());
+    bench.reach("first");
+    kill_the_server(&bench);
+    assert_has(&bench.finished(&job), json!({"status": "succeeded", "attempt": 2}));
+    assert_eq!(bench.home("a/train.log").unwrap(), "earlier run\n1 row\n2 row\n");
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn jobs_share_a_session_and_leave_it_its_own_work() {
     bench.client.call("colab_start", json!({"session": "s", "gpu": "CPU", "timeout": 100}));
     bench.execute("kept = 1; open('before.txt', 'w').close()");
     bench.world.write("a/input", "input");
-    let code = "write('state', '1'); gate('first'); write('model', read('input'))";
+    let code = "write('state', '1'); write('model', read('input')); gate('first')";
     let first = bench.submit_on_session(code, json!({"source": "a", "checkpoints": ["state"]}));
     write_notebook(&bench.world, "b.ipynb", &[super::PRELUDE, "print('so far'); gate('second')"]);
     let notebook = json!({"argv": null, "notebook": "b.ipynb", "output_dir": "other"});
@@ -37,6 +37,9 @@ fn jobs_share_a_session_and_leave_it_its_own_work() {
     bench.reach("first");
     bench.reach("second");
     bench.arrives("state", "1");
+    // A result that has been downloaded to some other place must still reach `output_dir`.
+    let path = format!("job-{first}/job/model");
+    bench.client.call("colab_files", json!({"action": "download", "path": path}));
     bench.execute("open('meanwhile.txt', 'w').close()");
     assert_says(
         &json!(bench.client.fail("colab_stop", json!({})).message),

@@ -31,6 +31,7 @@ fn what_cannot_run_is_refused_before_a_runtime_is_asked_for() {
         (json!({"source": "member"}), "a workspace outside `source`"),
         (json!({"packages": ["-r", "missing.txt"]}), "`packages` names missing.txt"),
         (json!({"packages": ["--constraint=local/run.py"]}), ".gitignore: local/"),
+        (json!({"data": ["rows"], "packages": ["-r", "rows/1.csv"]}), "only after the install"),
         (json!({"data": ["absent"]}), "not a folder"),
         (json!({"data": ["empty"]}), "no file to send"),
         (json!({"data": ["."]}), "all of `source`"),

@@ -6,6 +6,7 @@ use std::path::Path;
 use colab_mcp_tests::folders::files_under;
 use colab_mcp_tests::{Disk, Fault, World, assert_has, json, process, text};
 
+use super::projects::write_notebook;
 use super::{Bench, assert_says};
 
 fn names(folder: &Path) -> Vec<String> {
@@ -119,6 +120,35 @@ fn a_job_that_had_to_destroy_a_file_has_not_succeeded_but_one_whose_disk_lasts_h
             bench.assert_released();
         }
     }
+}
+
+#[test]
+fn a_job_keeps_its_runtime_until_the_files_that_a_cell_offered_are_downloaded() {
+    let world = World::colab();
+    let saved = world.work().join("colab_results");
+    let Some(_disk) = Disk::mount(&saved, 10 << 20) else { return };
+    fs::write(saved.join("filler"), vec![1; 8 << 20]).unwrap();
+    let bench = Bench::in_world(world);
+    let offer = "from google.colab import files
+write('model.zip', 'w' * 3_000_000); files.download('model.zip')";
+    let gone = "write('gone', ''); files.download('gone'); os.remove('gone')";
+    write_notebook(
+        &bench.world,
+        "a.ipynb",
+        &[super::PRELUDE, offer, "os.remove('model.zip')", gone],
+    );
+    let mut arguments = bench.arguments("", json!({"notebook": "a.ipynb"}));
+    arguments.as_object_mut().unwrap().remove("argv");
+    let job = text(&bench.client.call("colab_job_start", arguments)["run_id"]);
+    let held = bench.when(&job, "held", |it| it["held_until"].is_string());
+    assert_says(&held["waiting"], "model.zip");
+
+    fs::remove_file(saved.join("filler")).unwrap();
+    let status = bench.finished(&job);
+    assert_eq!(status["status"], "succeeded", "{status}");
+    assert_eq!(fs::read(saved.join("model.zip")).unwrap().len(), 3_000_000);
+    assert_says(&status["warnings"], "gone");
+    bench.assert_released();
 }
 
 #[test]

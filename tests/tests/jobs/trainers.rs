@@ -81,6 +81,26 @@ events.write(b', second'); save(4); write('run/model.safetensors', 'final')";
 }
 
 #[test]
+fn the_source_does_not_replace_a_checkpoint_that_was_too_large_to_download() {
+    let world = World::local();
+    world.set("COLAB_MCP_RESCUE_GB", "0.001");
+    let bench = Bench::in_world(world);
+    bench.world.write("project/model.pt", "given");
+    let code = "
+if attempt == 1:
+    for name in ('old.pt', 'model.pt'): time.sleep(0.05); write(name, 'w' * 2_000_000)
+    gate('saved')
+print(len(read('model.pt')))";
+    let job = bench.submit(code, json!({"source": "project"}));
+    bench.reach("saved");
+    bench.when(&job, "running", |it| it["status"] == "running");
+    kill_the_server(&bench);
+    let status = bench.finished(&job);
+    assert_says(&status["warnings"], "found its checkpoints on the runtime's disk");
+    assert!(printed(&status).ends_with("2000000\n"), "{status}");
+}
+
+#[test]
 fn a_restart_that_fails_at_once_tries_the_checkpoint_before_and_one_from_nothing_is_a_warning() {
     let bench = Bench::new();
     let code = "

@@ -248,7 +248,7 @@ class Leave(TypedDict):
 
 class LinkData(TypedDict):
     stored: str
-    folder: str
+    folder: str | None
     version: str
     files: int | None
 

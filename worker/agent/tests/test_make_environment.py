@@ -3,10 +3,12 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
+import uuid
 import zipfile
 from pathlib import Path
 
@@ -107,9 +109,10 @@ class MakeEnvironment(unittest.TestCase):
         self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
         return done.stdout
 
-    def install(self, file, packages=(), root=".", **declared):
+    def install(self, file, packages=(), root=".", python=sys.executable, more=(), **declared):
         plain = {"kind": "unlocked", "script": None, "is_package": False, "requires_python": None}
         orders = {
+            "job": uuid.uuid4().hex,
             "folder": str(self.top / root / "own"),
             "project": "a",
             "origin": None,
@@ -118,12 +121,13 @@ class MakeEnvironment(unittest.TestCase):
             "data": [],
             "runs_uv": False,
             "needs_kernel": False,
+            **dict(more),
         }
         # As on a runtime, each upload has a new folder, which must not count as part of the image.
         with tempfile.TemporaryDirectory() as upload:
             script = Path(upload, "install.py")
             script.write_text(shipped_script(), "utf-8")
-            self.run_in(f"{root}/job", sys.executable, script, json.dumps(orders))
+            self.run_in(f"{root}/job", python, script, json.dumps(orders))
             self.assertEqual(os.listdir(upload), [script.name])
         (image_layer,) = Path(orders["folder"]).glob("lib/*/site-packages/zzz-colab-mcp.pth")
         self.assertNotIn(Path(upload).name, image_layer.read_text())
@@ -161,6 +165,38 @@ class MakeEnvironment(unittest.TestCase):
         tiny, psutil = self.versions("tiny", "psutil")
         self.assertEqual(tiny, "2")
         self.assertNotEqual(psutil, "999")
+
+    def test_only_the_same_job_keeps_its_environment_and_only_if_it_is_whole(self):
+        self.variables["UV_DEFAULT_INDEX"] = self.index("main", "tiny-1")
+        self.write("job/requirements.txt", "tiny")
+
+        def is_kept(job):
+            self.write("own/mark", "")
+            self.install("requirements.txt", more={"job": job})
+            self.assertEqual(self.versions("tiny"), ["1"])
+            return (self.top / "own/mark").exists()
+
+        self.assertEqual([is_kept(job) for job in "aab"], [False, True, False])
+        shutil.rmtree(self.top / "store/environments")
+        self.assertFalse(is_kept("b"))
+
+    @once
+    def test_a_venvs_editable_install_imports_from_the_jobs_copy(self):
+        settings = "packages = ['pkg', 'renamed']\npy-modules = ['single']\n"
+        settings += "package-dir = {renamed = 'lib'}"
+        project = f"[project]\nname = 'pkg'\nversion = '1'\n[tool.setuptools]\n{settings}"
+        for folder in ("origin", "job"):
+            self.write(f"{folder}/pyproject.toml", project)
+            for module in ("pkg/__init__.py", "lib/__init__.py", "single.py"):
+                self.write(f"{folder}/{module}", f"print('{folder}')")
+        python = self.top / "origin/.venv/bin/python"
+        self.run_in("origin", sys.executable, "-m", "venv", "--without-pip", ".venv")
+        self.run_in("origin", UV, "pip", "install", "--python", python, "-e", ".")
+        self.install("", python=python, more={"declared": None, "origin": str(self.top / "origin")})
+        imported = self.run_in(
+            ".", self.top / "own/bin/python", "-c", "import pkg, renamed, single"
+        )
+        self.assertEqual(imported.split(), ["job"] * 3)
 
     @once
     def test_poetrys_lock_is_followed_though_there_is_no_package_to_build(self):

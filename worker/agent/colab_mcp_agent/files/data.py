@@ -40,6 +40,8 @@ def link(allocation: Allocation, asked: protocol.LinkData) -> protocol.DataLinke
         return {"linked": False}
     # This file's modification time also tells `colab-mcp clean` when the copy was last used.
     disk.write(record_path, record)
+    if asked["folder"] is None:
+        return {"linked": True}
 
     top = allocation.resolve(asked["folder"])
     for folder in folders:

@@ -14,10 +14,11 @@ use store::{Durability, Store, Tables};
 use sync::{Digests, Direction, Filter, Meter, Mode, Report, Request};
 
 use crate::checkpoints::Program;
+use crate::data::Destination;
 use crate::driver::{Driver, change_job};
 use crate::environment::{SENDING_DATA, StepError, StepResult};
-use crate::folder::Set;
 use crate::machine::{Action, ActionResult};
+use crate::restore::Cleared;
 use crate::{Foreground, command, folder};
 
 /// How often a queued job rechecks for a free runtime slot. The process driving an older queued job
@@ -166,18 +167,25 @@ impl Driver {
         }
         let has_source = job.attempt().is_some_and(|attempt| attempt.has_source);
         // With no set to restore, a second clearing would take the source's own files for good.
-        let set = match job.is_foreground || (has_source && job.checkpoint.is_none()) {
-            true => None,
+        let cleared = match job.is_foreground || (has_source && job.checkpoint.is_none()) {
+            true => Cleared::default(),
             false => self.clear_checkpoints(job, session).await?,
         };
         if !has_source {
-            self.send_source(job, session, set.as_ref()).await?;
+            self.send_source(job, session, &cleared).await?;
         }
         self.note_step((!job.data.is_empty()).then_some(SENDING_DATA))?;
-        tokio::try_join!(self.install(job, session), self.send_data(job, session))?;
+        // A build could take a folder of data for one of the project's packages, so the data waits
+        // in the store until the install has ended.
+        let may_build = job.declared.is_some() || !self.plan.project.packages.is_empty();
+        let first_stop = if may_build { Destination::Store } else { Destination::JobFolder };
+        tokio::try_join!(self.install(job, session), self.send_data(job, session, first_stop))?;
+        if may_build {
+            self.send_data(job, session, Destination::JobFolder).await?;
+        }
         self.run_setup(session).await?;
         self.note_step(None)?;
-        if let Some(set) = &set {
+        if let Some(set) = &cleared.set {
             // The set-up commands may have written files that match `checkpoints`. Delete them, so
             // that they do not mix with the checkpoint being restored.
             if !self.plan.project.setup.is_empty() && !self.plan.usual_checkpoints {
@@ -189,14 +197,12 @@ impl Driver {
         Ok(self.mark_baseline(job, session).await?)
     }
 
-    async fn send_source(&self, job: &Job, session: &Session, set: Option<&Set>) -> Result<()> {
+    async fn send_source(&self, job: &Job, session: &Session, cleared: &Cleared) -> Result<()> {
         if job.session.is_some() {
             self.ask(session, &MakeFolder { path: self.plan.workdir() }).await?;
         }
         if self.plan.has_source {
-            // If a checkpoint will be restored, do not send source files that match `checkpoints`,
-            // as the two would mix.
-            let not_places = set.iter().flat_map(|_| self.plan.checkpoints.clone()).collect();
+            let not_places = self.withheld_from_source(session, cleared);
             let filter = Filter { not_places, ..Filter::default() };
             let sent = self.push(session, &self.folder.source(), filter).await?;
             if job.is_foreground {

@@ -23,6 +23,14 @@ use crate::project::plain_name;
 /// The path prefix that the agent maps to the data cache on the runtime's disk.
 const STORE: &str = "/store";
 
+/// How far to send a job's `data`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Destination {
+    Store,
+    /// Into the store, unless it is there already, and from there into the job's folder.
+    JobFolder,
+}
+
 /// Validates the folders in a job's `data`, and works out each one's path on the runtime.
 pub fn resolve(given: &[PathBuf], source: Option<&Path>, roots: &Roots) -> Result<Vec<DataFolder>> {
     let mut folders: Vec<DataFolder> = Vec::new();
@@ -102,13 +110,18 @@ fn filter() -> Filter {
 }
 
 impl Driver {
-    pub(crate) async fn send_data(&self, job: &Job, session: &Session) -> StepResult {
+    pub(crate) async fn send_data(
+        &self,
+        job: &Job,
+        session: &Session,
+        to: Destination,
+    ) -> StepResult {
         for data in &job.data {
             // Jobs that share a data folder take turns, so that only the first uploads it.
             let turn = Digest::of(format!("{}\0{}", disk(session), stored_name(data))).to_string();
             let turn =
                 FileLock::exclusive(&self.jobs.settings.lock_of(&turn[..16], "data")).await?;
-            let sent = self.send_folder(job, session, data).await;
+            let sent = self.send_folder(job, session, data, to).await;
             turn.remove();
             match sent {
                 Err(error)
@@ -123,7 +136,13 @@ impl Driver {
         Ok(())
     }
 
-    async fn send_folder(&self, job: &Job, session: &Session, data: &DataFolder) -> Result<()> {
+    async fn send_folder(
+        &self,
+        job: &Job,
+        session: &Session,
+        data: &DataFolder,
+        to: Destination,
+    ) -> Result<()> {
         let (name, roots) = (stored_name(data), self.plan.roots.clone());
         let mut filter = filter();
         for ours in [Path::new(&job.output_dir), &self.jobs.settings.save_dir] {
@@ -131,9 +150,10 @@ impl Driver {
         }
         let (version, listing) = block_in_place(|| local::version(&data.local, &filter, &roots))?;
         let stored = format!("{STORE}/data/{name}");
+        let folder = format!("{}/{}", self.plan.workdir(), data.path);
         let link = |files| LinkData {
             stored: stored.clone(),
-            folder: format!("{}/{}", self.plan.workdir(), data.path),
+            folder: (to == Destination::JobFolder).then(|| folder.clone()),
             version: version.to_string(),
             files,
         };

@@ -105,6 +105,7 @@ impl Driver {
         let shares_disk = self.jobs.sessions.provider(&session.provider)?.facts().shares_disk;
         let uses_venv = runs_on_project_venv(session, shares_disk, source);
         let orders = json!({
+            "job": self.id,
             "folder": real_path(session, &self.plan.beside(ENVIRONMENT)),
             "project": project.name(),
             "origin": source,

@@ -7,8 +7,8 @@ use std::time::Duration;
 use agent_client::{CallError, DEFAULT_KERNEL};
 use base::roots::Roots;
 use base::{Code, Error, Result, files};
-use model::Session;
 use model::job::Job;
+use model::{ExportStatus, Run, Session};
 use runs::notebooks::{NotebookRequest, Parameters, Plan as NotebookPlan, SaveTime, Selection};
 use runs::{Pace, Runs, Signal, Submission, Watch};
 use serde_json::Value;
@@ -173,6 +173,31 @@ impl Driver {
                 let mut watch = self.jobs.runs.watch(run, Pace::Steady);
                 self.jobs.runs.signal(&mut watch, Signal::Kill).await?;
                 let _ = tokio::time::timeout(DIES_WITHIN, watch.complete()).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Fetches the files that cells passed to `files.download()`, as a release would destroy them.
+    /// Fails if one is still to be tried again. Call it once the run's log is downloaded.
+    pub(crate) async fn finish_downloads(&self, job: &Job) -> Result<()> {
+        let Some(run) = self.process(job)?.filter(|run| !run.state.downloads.is_empty()) else {
+            return Ok(());
+        };
+        self.jobs.transfers.try_downloads(&run).await?;
+        let exports = self.jobs.runs.exports_of(&run)?;
+        for download in exports.iter().filter_map(Run::as_export) {
+            let path = &download.transfer.remote_path;
+            let why = download.transfer.error.as_ref().map_or("it was cut short", Error::message);
+            match download.status {
+                ExportStatus::Exported | ExportStatus::Skipped => {}
+                ExportStatus::Held => {
+                    self.warn([format!("files.download() of {path:?} failed: {why}.")])?;
+                }
+                ExportStatus::Pending => {
+                    let message = format!("files.download() of {path:?} has not finished: {why}");
+                    return Err(Error::new(Code::TransferIncomplete, message));
+                }
             }
         }
         Ok(())

@@ -108,9 +108,9 @@ pub fn check_script(plan: &Plan, folder: &Folder) -> Result<()> {
     Err(Error::new(Code::PathNotFound, message).with("path", script).with_hint(hint))
 }
 
-/// Refuses a job whose install needs a file or folder that will not be on the runtime. `setup`
-/// cannot supply one, as it runs after the install. With `may_use_venv`, the project's `.venv` may
-/// take the place of what it declares, so only `packages` is checked.
+/// Refuses a job whose install needs a file or folder that will not be on the runtime. Neither
+/// `setup` nor `data` can supply one, as both come after the install. With `may_use_venv`, the
+/// project's `.venv` may take the place of what it declares, so only `packages` is checked.
 pub fn check_install(
     plan: &Plan,
     folder: &Folder,
@@ -123,12 +123,15 @@ pub fn check_install(
         let is_outside = Path::new(path).starts_with("..");
         // Around a job's folder on an existing runtime, there may be files that we do not know of.
         let may_exist = if is_outside { plan.area.is_some() } else { snapshot.join(path).exists() };
-        if may_exist || plan.is_in_place() || plan.project.is_data(path) {
+        let (why, hint) = if plan.project.is_data(path) {
+            let why = "it is inside `data`, which is put in place only after the install";
+            (why.to_owned(), "Send it with `source` instead.")
+        } else if may_exist || plan.is_in_place() {
             return Ok(());
-        }
-        let (why, hint) = match is_outside {
-            true => ("it is outside `source`".to_owned(), GIVE_BOTH),
-            false => why_missing(plan, &snapshot, path),
+        } else if is_outside {
+            ("it is outside `source`".to_owned(), GIVE_BOTH)
+        } else {
+            why_missing(plan, &snapshot, path)
         };
         let message = format!("{needs} {path}, but {why}");
         Err(Error::new(Code::PathNotFound, message).with("path", path).with_hint(hint))

@@ -15,14 +15,19 @@ const FROM_NOTHING: &str = "A restart began from nothing, as there was no checkp
 const IN_PLACE: &str = "A restart found its checkpoints on the runtime's disk. They are larger than \
     COLAB_MCP_RESCUE_GB, so they were not replaced by a verified set.";
 
+/// What remains to be done for an attempt's checkpoint, once the disk has been cleared.
+#[derive(Default)]
+pub struct Cleared {
+    /// The checkpoint to restore.
+    pub set: Option<Set>,
+    /// The previous attempt's checkpoints were too large to download, so they were not deleted.
+    pub kept_in_place: bool,
+}
+
 impl Driver {
     /// Saves and then deletes the checkpoint files that the previous attempt left on a persistent
-    /// disk, as they may be half written. Returns the checkpoint to restore.
-    pub(crate) async fn clear_checkpoints(
-        &self,
-        job: &Job,
-        session: &Session,
-    ) -> Result<Option<Set>> {
+    /// disk, as they may be half written.
+    pub(crate) async fn clear_checkpoints(&self, job: &Job, session: &Session) -> Result<Cleared> {
         let (has_run, lasts) = (machine::is_restart(job), session.traits().keeps_root);
         if let [.., last, this] = &job.attempts[..]
             && last.run_id.is_some()
@@ -49,14 +54,40 @@ impl Driver {
         }
         if self.ask(session, &reset).await?.kept_in_place {
             self.warn([IN_PLACE.to_owned()])?;
-            return Ok(None);
+            return Ok(Cleared { set: None, kept_in_place: true });
         }
         if has_run && set.is_none() {
             self.warn([FROM_NOTHING.to_owned()])?;
         }
         // Copy an inherited checkpoint to `output_dir` too. A later delivery reports any failure.
         let _ = self.deliver_progress();
-        Ok(set)
+        Ok(Cleared { set, kept_in_place: false })
+    }
+
+    /// Patterns for the files of the source that this attempt must not be sent.
+    pub(crate) fn withheld_from_source(&self, session: &Session, cleared: &Cleared) -> Vec<String> {
+        let mut patterns = Vec::new();
+        // These files would mix with the checkpoint, or replace it.
+        if cleared.set.is_some() {
+            patterns.clone_from(&self.plan.checkpoints);
+        } else if cleared.kept_in_place {
+            patterns = self.filter().places;
+        }
+        // The source's copy of a log lacks what earlier attempts have appended.
+        if self.keeps_logs(session) {
+            for path in self.folder.read_logs().files.keys() {
+                if self.folder.source().join(path).exists() {
+                    patterns.push(Filter::literal(path));
+                }
+            }
+        }
+        patterns
+    }
+
+    /// Whether earlier attempts' logs are still in the job's folder. On a persistent disk they
+    /// survive the clearing of checkpoints, unless explicit `checkpoints` patterns match them.
+    fn keeps_logs(&self, session: &Session) -> bool {
+        self.plan.usual_checkpoints && session.traits().keeps_root
     }
 
     /// Empties the runtime folder that holds the job's checkpoint snapshots and state.
@@ -68,10 +99,7 @@ impl Driver {
     /// the source may hold older copies of the same files.
     pub(crate) async fn restore(&self, session: &Session, set: &Set) -> Result<()> {
         let logs = self.folder.read_logs().files;
-        // On a persistent disk, logs survive the clearing of checkpoints, unless explicit
-        // `checkpoints` patterns match them.
-        let has_logs = self.plan.usual_checkpoints && session.traits().keeps_root;
-        if !logs.is_empty() && !has_logs {
+        if !logs.is_empty() && !self.keeps_logs(session) {
             self.push(session, &self.folder.logs(), Filter::default()).await?;
         }
         self.push(session, &self.folder.set(&set.id()), Filter::default()).await?;

@@ -2,14 +2,17 @@
 
 use std::path::Path;
 
+use base::roots::Roots;
 use base::{Code, Error, Result};
 use model::job::Job;
 use model::{Cause, Purpose, RunId, Session, Status};
 use sync::local::{self, Delivery};
 use sync::receipts::Versions;
 use sync::unsaved::Places;
-use sync::{Digests, Direction, Filter};
-use transfers::rescue::{RescuePlan, Wanted, describe, inside, is_about_the_files, summarise};
+use sync::{Digests, Direction, Filter, Reason};
+use transfers::rescue::{
+    ALL_THAT_FIT, RescuePlan, Wanted, describe, inside, is_about_the_files, summarise,
+};
 
 use crate::checkpoints::{Program, Taking, UNVERIFIED};
 use crate::driver::Driver;
@@ -84,7 +87,9 @@ impl Driver {
             self.deliver_artifacts(program),
             notebook,
         ];
+        let downloads = self.finish_downloads(job).await;
         [fetched, log].into_iter().chain(delivered).try_for_each(|outcome| outcome)?;
+        downloads?;
         match self.current_set()? {
             Some(set) if machine::falls_back(&self.job()?) => {
                 let (from, aside) =
@@ -195,7 +200,9 @@ impl Driver {
             }
             pulled => pulled?.report,
         };
-        let without_content = report.left.iter().filter(|(_, why)| why.is_harmless());
+        // A pattern that matches at any depth also meets the image's folders, which are no results.
+        let without_content =
+            report.left.iter().filter(|(_, why)| why.is_harmless() && *why != Reason::ImageFolder);
         self.warn(without_content.map(|(path, why)| {
             format!("The artifact {path:?} was left out: {}.", serde_json::json!(why))
         }))?;
@@ -229,13 +236,16 @@ impl Driver {
         let named_bytes: u64 = fetched.values().map(|(size, _)| size).sum();
         let (wanted, most_bytes) = match rest {
             Rest::Nothing => (Wanted::Matching(Vec::new()), 0),
-            Rest::Artifacts => (Wanted::Matching(self.plan.artifacts.clone()), u64::MAX),
-            Rest::Everything if self.plan.foreground.is_some() => (Wanted::All, u64::MAX),
+            Rest::Artifacts => (Wanted::Matching(self.plan.artifacts.clone()), ALL_THAT_FIT),
+            Rest::Everything if self.plan.foreground.is_some() => (Wanted::All, ALL_THAT_FIT),
             Rest::Everything => (Wanted::All, self.jobs.settings.rescue_bytes + named_bytes),
         };
         let mut plan = RescuePlan::new(into, wanted, Some(most_bytes));
         plan.top = workdir.strip_prefix("/content/").map(str::to_owned);
         plan.within = within.map(str::to_owned);
+        // Only the job's own downloads reach `output_dir`. A copy that the session or a caller has
+        // put elsewhere does not.
+        plan.home = Some(Roots::anywhere().check(self.folder.path())?);
         let from_root = |path: &String| format!("{top}/{path}");
         if self.plan.usual_checkpoints {
             // Files that match the default checkpoint patterns count as ordinary results. Those
@@ -248,7 +258,7 @@ impl Driver {
             plan.excluded_paths.extend(unmatched.map(from_root).chain(carried.iter().cloned()));
         }
         let transfers = &self.jobs.transfers;
-        let survey = transfers.survey_within(session, within).await?;
+        let survey = transfers.survey_for(session, &plan).await?;
         let purpose = Purpose::JobResults(self.id.clone());
         let rescued =
             transfers.rescue(session, survey, &plan, purpose, |id| self.note_transfer(id)).await?;

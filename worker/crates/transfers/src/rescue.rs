@@ -16,7 +16,7 @@ use base::time::{self, Timestamp};
 use base::{Code, Error, Result};
 use indicatif::DecimalBytes;
 use model::{FileSummary, Purpose, RunId, Session, Transfer};
-pub use plan::{RescuePlan, Wanted, inside};
+pub use plan::{ALL_THAT_FIT, RescuePlan, Wanted, inside};
 use serde::{Deserialize, Serialize};
 use sync::receipts::{self, Versions};
 use sync::unsaved::{self, Survey, Unsaved};
@@ -60,11 +60,20 @@ struct Pulled {
 
 impl Transfers {
     pub async fn survey(&self, session: &Session) -> Result<Survey> {
-        self.survey_within(session, None).await
+        self.survey_within(session, None, None).await
     }
 
-    /// Lists the runtime's unsaved files, only under `folder` if it is given.
-    pub async fn survey_within(&self, session: &Session, folder: Option<&str>) -> Result<Survey> {
+    /// Lists the files that count as unsaved for `plan`.
+    pub async fn survey_for(&self, session: &Session, plan: &RescuePlan) -> Result<Survey> {
+        self.survey_within(session, plan.within.as_deref(), plan.home.as_deref()).await
+    }
+
+    async fn survey_within(
+        &self,
+        session: &Session,
+        folder: Option<&str>,
+        home: Option<&Path>,
+    ) -> Result<Survey> {
         let mut request = self.rescue_request(session, &self.settings.state_dir, "/content")?;
         request.filter.places.extend(folder.map(Filter::literal));
         let since = if session.ownership.holds_earlier_work() {
@@ -72,7 +81,7 @@ impl Transfers {
         } else {
             session.allocation().and_then(|allocation| allocation.baseline)
         };
-        Box::pin(unsaved::survey(&request, since, self.link(session))).await
+        Box::pin(unsaved::survey(&request, since, home, self.link(session))).await
     }
 
     pub async fn flush_drive(&self, session: &Session) -> Result<()> {
@@ -114,7 +123,7 @@ impl Transfers {
         };
         let saved = self.saved_by(plan, session);
         if error.code() == Code::TransferCancelled {
-            match self.survey_within(session, plan.within.as_deref()).await {
+            match self.survey_for(session, plan).await {
                 Ok(newer) => return Ok(chooser.outcome(saved, newer, Some(error))),
                 Err(unanswered) => error = unanswered,
             }
@@ -138,11 +147,11 @@ impl Transfers {
     ) -> Result<Transferred> {
         let plan = RescuePlan::deserialize(&transfer.request).map_err(Error::internal)?;
         let allowed = time_for_pass(transfer.passes, time::since(began_at));
-        let deadline = plan.most_bytes.map(|_| Instant::now() + allowed);
+        let deadline = plan.has_time_limit().then(|| Instant::now() + allowed);
         let out_of_time = || left_behind("an hour was not enough for all".into());
         let mut survey = match survey {
             Some(survey) => survey,
-            None => self.survey_within(session, plan.within.as_deref()).await?,
+            None => self.survey_for(session, &plan).await?,
         };
         let chooser = Chooser::new(&plan, &survey)?;
         let (mut saved, mut pulled) = (self.saved_by(&plan, session), Pulled::default());
@@ -164,7 +173,7 @@ impl Transfers {
                 })?,
             }
             saved.extend(pulled.arrived.iter().map(|(path, it)| (plan.local_path(path), *it)));
-            survey = self.survey_within(session, plan.within.as_deref()).await?;
+            survey = self.survey_for(session, &plan).await?;
         }
         remove_arrived(&mut survey, &plan, &saved, |path| pulled.arrived.contains_key(path));
         let mut report = pulled.report;
@@ -293,6 +302,12 @@ pub fn is_about_the_files(error: &Error) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_rescue_with_a_size_limit_has_a_time_limit() {
+        let is_timed = |most| RescuePlan::new("into".into(), Wanted::All, most).has_time_limit();
+        assert_eq!([Some(1), Some(ALL_THAT_FIT), None].map(is_timed), [true, false, false]);
+    }
 
     #[test]
     fn a_repeated_pass_gets_only_the_rest_of_the_hour() {

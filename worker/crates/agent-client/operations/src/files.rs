@@ -76,7 +76,8 @@ pub struct FlushDrive {}
 pub struct LinkData {
     /// The cached copy's path, which starts with `/store`.
     pub stored: String,
-    pub folder: String,
+    /// The folder to fill. If unset, the cached copy is only checked.
+    pub folder: Option<String>,
     /// Identifies the current contents of the `data` folder on the user's machine.
     pub version: String,
     /// How many files the cached copy should have after the upload that has just finished. If

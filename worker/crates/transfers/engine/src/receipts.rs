@@ -52,10 +52,13 @@ pub(crate) fn write(request: &Request, report: &Report) {
 }
 
 /// The pulled files whose local copy is unchanged, by their path from the runtime's root. `state`
-/// is the folder that holds our hash caches.
-pub fn at_home(receipts: &Path, state: &Path) -> Versions {
+/// is the folder that holds our hash caches. With `home`, only pulls into that folder count.
+pub fn at_home(receipts: &Path, state: &Path, home: Option<&Path>) -> Versions {
     let mut all = Versions::new();
     for receipt in read_all(receipts) {
+        if home.is_some_and(|home| !receipt.local.starts_with(home)) {
+            continue;
+        }
         let folder = match receipt.single {
             true => receipt.local.parent().unwrap_or(&receipt.local),
             false => &receipt.local,

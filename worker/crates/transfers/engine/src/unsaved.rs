@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use base::Result;
@@ -95,10 +96,12 @@ pub struct Survey {
 
 /// Asks the runtime for its unsaved files, in one round trip unless the list is long. Only files
 /// changed after `since` count: the end of set-up by the runtime's disk clock or, if `None`, when
-/// the runtime became ours. If the request's filter has `places`, only those are searched.
+/// the runtime became ours. If the request's filter has `places`, only those are searched. With
+/// `home`, a file counts as saved only if it was pulled into that local folder.
 pub async fn survey(
     request: &Request,
     since: Option<i64>,
+    home: Option<&Path>,
     transport: Arc<dyn Transport>,
 ) -> Result<Survey> {
     let exclude = CACHES.map(str::to_owned).into();
@@ -106,7 +109,7 @@ pub async fn survey(
     let filter = Filter { no_git: true, exclude, places, not_places, ..Filter::default() };
     let selection = Selection::new(&filter, Vec::new())?;
     let at_home = match &request.receipts {
-        Some(folder) => block_in_place(|| receipts::at_home(folder, &request.state)),
+        Some(folder) => block_in_place(|| receipts::at_home(folder, &request.state, home)),
         None => Versions::new(),
     };
     let mut largest: Vec<_> = at_home.iter().collect();

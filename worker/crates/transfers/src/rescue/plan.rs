@@ -20,6 +20,8 @@ const BATCH_FILES: usize = 20_000;
 const SMALL_FILES_FIRST: usize = 1000;
 /// The subfolder of the results for files that a job wrote outside its working directory.
 const OUTSIDE: &str = "_outside_job";
+/// The `most_bytes` that saves as many files as the disk has room for, however long that takes.
+pub const ALL_THAT_FIT: u64 = u64::MAX;
 
 /// Which unsaved files to download from a runtime, and where to. Stored as a transfer's request.
 #[derive(Serialize, Deserialize)]
@@ -30,6 +32,8 @@ pub struct RescuePlan {
     pub top: Option<String>,
     /// The only folder to search, relative to the runtime's root. Set if the runtime is shared.
     pub within: Option<String>,
+    /// If set, an earlier download counts as saved only if it went into this local folder.
+    pub home: Option<PathBuf>,
     pub wanted: Wanted,
     /// The files not to download: by glob here, and by path from the runtime's root below.
     pub excluded_globs: Vec<String>,
@@ -52,8 +56,13 @@ pub enum Wanted {
 
 impl RescuePlan {
     pub fn new(into: PathBuf, wanted: Wanted, most_bytes: Option<u64>) -> Self {
-        let (excluded_globs, excluded_paths) = Default::default();
-        Self { into, top: None, within: None, wanted, excluded_globs, excluded_paths, most_bytes }
+        let (top, within, home, excluded_globs, excluded_paths) = Default::default();
+        Self { into, top, within, home, wanted, excluded_globs, excluded_paths, most_bytes }
+    }
+
+    /// Only a rescue that has a size limit has a time limit too.
+    pub(super) fn has_time_limit(&self) -> bool {
+        self.most_bytes.is_some_and(|most| most != ALL_THAT_FIT)
     }
 
     /// For a runtime path, returns the prefix to strip from it and the local folder to download it

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import sysconfig
 import venv
 from contextlib import suppress
@@ -27,7 +28,9 @@ def make_own(job: Job, shared: Path | None, sees_image: bool) -> None:
         venv.create(job.own, symlinks=True)
     if shared:
         add_layer(job.own, SHARED_LAYER, [site_line(site_packages(shared))])
-    lines = [*editables_in_this_source(job), *image_path()] if sees_image else []
+    lines = []
+    if sees_image:
+        lines = [*editables_in_this_source(job), *image_path(), *redirected_finders(job)]
     pip = importlib.util.find_spec("pip")
     if pip and pip.origin and not sees_image:
         # This environment cannot see the system's packages, so link in just pip, to let
@@ -58,13 +61,40 @@ def editables_in_this_source(job: Job) -> list[str]:
 
     They come from editable installs, and the job must import its own copy of that code.
     """
-    origin, places = job.orders["origin"], []
-    for entry in image_folders() if origin else ():
-        with suppress(ValueError):
-            place = Path.cwd() / Path(entry).resolve().relative_to(origin)
-            if place.is_dir():
-                places.append(str(place))
-    return places
+    copies = [copy_in_this_source(job, entry) for entry in image_folders()]
+    return [it for it in copies if it]
+
+
+def redirected_finders(job: Job) -> list[str]:
+    """Returns `.pth` lines that point setuptools' editable installs at the job's copy too.
+
+    Unless a project has a `src/` folder, setuptools adds nothing to `sys.path`. It installs an
+    import hook, whose module has tables of where each package is.
+    """
+
+    def redirected(path: str) -> str:
+        return copy_in_this_source(job, path) or path
+
+    lines = []
+    for name, finder in list(sys.modules.items()):
+        if re.fullmatch(r"__editable___\w+_finder", name, re.ASCII):
+            mapping, namespaces = getattr(finder, "MAPPING", {}), getattr(finder, "NAMESPACES", {})
+            tables = {
+                "MAPPING": {it: redirected(path) for it, path in mapping.items()},
+                "NAMESPACES": {it: [*map(redirected, paths)] for it, paths in namespaces.items()},
+            }
+            if tables != {"MAPPING": mapping, "NAMESPACES": namespaces}:
+                lines.append(f"import {name}; vars({name}).update({tables!a})")
+    return lines
+
+
+def copy_in_this_source(job: Job, path: str) -> str | None:
+    """The job's copy of a folder in the original project, or of a module named without `.py`."""
+    origin = job.orders["origin"]
+    if not origin or not Path(path).resolve().is_relative_to(origin):
+        return None
+    copy = Path.cwd() / Path(path).resolve().relative_to(origin)
+    return str(copy) if copy.is_dir() or os.path.isfile(f"{copy}.py") else None
 
 
 def adopt_programs(lower: Path, programs: Path, takes_all: bool) -> None:

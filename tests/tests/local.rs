@@ -217,7 +217,7 @@ print(os.path.abspath('seen'))";
     let mut settings: Vec<_> = seen.as_object().unwrap().keys().collect();
     settings.retain(|name| name.starts_with("COLAB_MCP_"));
     settings.sort();
-    assert_eq!(settings, ["COLAB_MCP_PRIVATE", "COLAB_MCP_ROOT"]);
+    assert_eq!(settings, ["COLAB_MCP_PRIVATE", "COLAB_MCP_ROOT", "COLAB_MCP_STORE"]);
     assert_eq!(seen["ORDINARY"], "kept");
     assert_eq!(Path::new(seen["python"].as_str().unwrap()), python("current"));
 

@@ -120,9 +120,13 @@ impl<'a> Tables<'a> {
 
     /// The records that this version cannot parse, leaving out finished sessions and runs.
     pub fn unreadable(&self) -> Result<Vec<Unreadable>> {
-        let open_runs = "WHERE rowid IN (SELECT rowid FROM runs WHERE NOT complete
-            UNION SELECT rowid FROM runs WHERE record ->> '$.exports.open'
-            UNION SELECT rowid FROM runs WHERE record ->> '$.notebook.unsaved')";
+        // The indexes are named because SQLite may otherwise read every run that was ever stored.
+        let open_runs = "WHERE rowid IN (
+            SELECT rowid FROM runs INDEXED BY open_runs WHERE NOT complete
+            UNION ALL SELECT rowid FROM runs INDEXED BY exporting_runs
+                WHERE record ->> '$.exports.open'
+            UNION ALL SELECT rowid FROM runs INDEXED BY unsaved_notebooks
+                WHERE record ->> '$.notebook.unsaved')";
         let mut found = self.unreadable_among::<Session>("WHERE tracked")?;
         found.extend(self.unreadable_among::<Intent>("")?);
         found.extend(self.unreadable_among::<Run>(open_runs)?);

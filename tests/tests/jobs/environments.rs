@@ -30,6 +30,8 @@ for name, version in [('tiny', 1), ('tiny', 2), ('extra', 1), ('six', 99)]:
 wheel('uv', 1, {'uv-1.data/scripts/uv': f'#!/bin/sh\nexec {sys.argv[2]} "$@"\n'})
 "##;
 const SRC_LAYOUT: &str = "[project]\nname = 'pkg'\nversion = '1'\nrequires-python = '>=3.9'\n";
+const SETUPTOOLS: &str =
+    "[build-system]\nrequires = ['setuptools']\nbuild-backend = 'setuptools.build_meta'";
 
 fn uv() -> PathBuf {
     checkout().join("target/python/uv/bin/uv")
@@ -102,9 +104,7 @@ fn a_project_keeps_the_images_packages_and_gets_its_own_again_after_a_loss() {
     let world = &bench.world;
     // No wheel has matplotlib, so only the image can satisfy it. The image has an older six.
     let needs = "dependencies = ['matplotlib', 'tiny<2', 'six>=99']\n";
-    let builder =
-        "[build-system]\nrequires = ['setuptools']\nbuild-backend = 'setuptools.build_meta'";
-    world.write("a/pyproject.toml", format!("{SRC_LAYOUT}{needs}{builder}"));
+    world.write("a/pyproject.toml", format!("{SRC_LAYOUT}{needs}{SETUPTOOLS}"));
     world.write("a/src/pkg/__init__.py", "NAME = 'as submitted'");
     world.write("a/src/tiny.py", "raise SystemExit('it must not hide an installed package')");
     world.write("a/patched", "no");
@@ -199,9 +199,7 @@ fn no_build_meets_a_projects_data_or_outputs_and_a_restart_appends_to_its_log() 
     let bench = Bench::with_wheels(world);
     let world = &bench.world;
     // setuptools refuses to build this project if it finds any folder beside `pkg`.
-    let builder =
-        "[build-system]\nrequires = ['setuptools']\nbuild-backend = 'setuptools.build_meta'";
-    world.write("a/pyproject.toml", format!("{SRC_LAYOUT}{builder}"));
+    world.write("a/pyproject.toml", format!("{SRC_LAYOUT}{SETUPTOOLS}"));
     world.write("a/pkg/__init__.py", "");
     world.write("a/train.log", "earlier run\n");
     world.write("rows/1.csv", "row");

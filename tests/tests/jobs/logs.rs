@@ -35,9 +35,10 @@ os.kill(os.getpid(), 9)";
 #[test]
 fn a_job_whose_program_raises_as_it_is_cancelled_has_failed() {
     let bench = Bench::new();
+    // Not an `OSError`, which `gate` would swallow if the signal came during its `exists()`.
     let code = "
 import signal
-signal.signal(signal.SIGTERM, lambda *_: open('no/such/folder/state', 'w'))
+signal.signal(signal.SIGTERM, lambda *_: {}['state'])
 gate('work')";
     let job = bench.submit(code, json!({}));
     bench.reach("work");

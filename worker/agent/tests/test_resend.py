@@ -44,11 +44,13 @@ POLL = {
     "fence": False,
 }
 APPEND = "open('count', 'a').write('x'); print('done')"
+# Binary files, since Python 3.9 imports a module to open its first text file, and a handler that
+# interrupts that import fails. Short sleeps, since a signal just before a sleep does not end it.
 COUNT_INTERRUPTS = """
 import signal, time
-signal.signal(signal.SIGINT, lambda *_: open('count', 'a').write('x'))
-open('ready', 'w').close()
-time.sleep(100)
+signal.signal(signal.SIGINT, lambda *_: open('count', 'ab').write(b'x'))
+open('ready', 'wb').close()
+for _ in range(4000): time.sleep(0.05)
 """
 
 

@@ -91,6 +91,7 @@ class Cursor(TypedDict):
     data: int
     events: int
     text: int
+    samples: int
 
 
 class DataLinked(TypedDict):
@@ -113,6 +114,11 @@ class Download(TypedDict):
     name: str
     path: str
     copy: NotRequired[str | None]
+
+
+class DumpStacks(TypedDict):
+    run: str
+    wait: float
 
 
 class EndKernel(TypedDict):
@@ -209,6 +215,12 @@ class Frozen(TypedDict):
     is_whole: NotRequired[bool]
 
 
+class GpuUsage(TypedDict):
+    percent: NotRequired[float | None]
+    memory_bytes: NotRequired[int | None]
+    memory_total_bytes: NotRequired[int | None]
+
+
 class Inspect(TypedDict):
     tools: list[str]
     process_limit: int
@@ -229,7 +241,7 @@ class JobProgram(TypedDict):
     stop_in: float | None
 
 
-JournalFile = Literal["data", "events", "text"]
+JournalFile = Literal["data", "events", "text", "samples"]
 
 
 class JournalPiece(TypedDict):
@@ -421,6 +433,20 @@ class Round(TypedDict):
     id: str
 
 
+class Sample(TypedDict):
+    time: int
+    text: int
+    output_at: NotRequired[int | None]
+    usage: NotRequired[Usage | None]
+    scalars: NotRequired[list[Scalars]]
+
+
+class Scalars(TypedDict):
+    folder: str
+    name: str
+    points: str
+
+
 class ScanFolder(TypedDict):
     walk: Walk
     page: ListPage
@@ -444,6 +470,10 @@ class SignBlocks(TypedDict):
 
 
 Signal = Literal["TERM", "KILL", "INT"]
+
+
+class Stacks(TypedDict):
+    text: NotRequired[str | None]
 
 
 class StageStatus(TypedDict):
@@ -520,6 +550,16 @@ class SubmitProcess(TypedDict):
     copied_runs: list[str]
 
 
+class Usage(TypedDict):
+    cpu_percent: NotRequired[float | None]
+    memory_bytes: NotRequired[int | None]
+    memory_total_bytes: NotRequired[int | None]
+    gpus: NotRequired[list[GpuUsage]]
+    disk_free_bytes: NotRequired[int | None]
+    disk_total_bytes: NotRequired[int | None]
+    quiet_seconds: NotRequired[float]
+
+
 class UsualNames(TypedDict):
     since: int
     most_bytes: int
@@ -575,6 +615,7 @@ class Handlers(TypedDict):
     read_journal: Handler[ReadJournal, JournalPiece]
     free_journal: Handler[FreeJournal, Nothing]
     signal: Handler[SendSignal, StatusBefore]
+    stacks: Handler[DumpStacks, Stacks]
     answer_request: Handler[AnswerRequest, Nothing]
     adopt_kernel: Handler[AdoptKernel, AdoptedKernel]
     list_kernels: Handler[ListKernels, KernelList]
@@ -583,4 +624,4 @@ class Handlers(TypedDict):
     end_kernel: Handler[EndKernel, EndedKernel]
 
 
-Name = Literal["sync_list", "sync_part", "sync_make_folder", "sync_discard", "sync_link_data", "sync_mark", "sync_flush_drive", "sync_ignores", "sync_scan", "sync_survey", "sync_look", "sync_sign", "sync_read", "sync_write", "sync_freeze", "sync_free_copies", "sync_reset", "sync_restore", "sync_peer_start", "sync_peer_answer", "sync_peer_stop", "probe", "inspect", "background", "leave", "submit_process", "submit_cells", "poll", "read_journal", "free_journal", "signal", "answer_request", "adopt_kernel", "list_kernels", "query_namespace", "interrupt_kernel", "end_kernel"]
+Name = Literal["sync_list", "sync_part", "sync_make_folder", "sync_discard", "sync_link_data", "sync_mark", "sync_flush_drive", "sync_ignores", "sync_scan", "sync_survey", "sync_look", "sync_sign", "sync_read", "sync_write", "sync_freeze", "sync_free_copies", "sync_reset", "sync_restore", "sync_peer_start", "sync_peer_answer", "sync_peer_stop", "probe", "inspect", "background", "leave", "submit_process", "submit_cells", "poll", "read_journal", "free_journal", "signal", "stacks", "answer_request", "adopt_kernel", "list_kernels", "query_namespace", "interrupt_kernel", "end_kernel"]

@@ -35,7 +35,7 @@ WALK = {**FOLDER, "rules": EVERYTHING, "image_folders": []}
 NO_SET = {"home": None, "patterns": [], "run": None}
 PAGE = {"id": "s", "offset": 0, "length": 10_000}
 POLL = {
-    "cursor": {"data": 0, "events": 0, "text": 0},
+    "cursor": {"data": 0, "events": 0, "text": 0, "samples": 0},
     "revision": 0,
     "wait": 100,
     "linger": 100,
@@ -267,7 +267,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
     async def test_op_free_journal(self):
         await self.once("submit_process", **process("r", "print('x' * 99_999)", budget=10**6))
         text = Path(self.run_named("r").path("text"))
-        await self.twice("free_journal", run="r", copied={"data": 0, "events": 0, "text": 50_000})
+        await self.twice("free_journal", run="r", copied={**POLL["cursor"], "text": 50_000})
         self.assertEqual(text.read_bytes()[50_000:], b"x" * 49_999 + b"\n")
         await self.twice("free_journal", run="r", copied=None)
         self.assertFalse(text.exists())

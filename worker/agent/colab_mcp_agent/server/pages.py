@@ -110,11 +110,11 @@ async def poll(watch: Watch, run: Run, asked: protocol.Poll) -> Answer[protocol.
     for name in JOURNAL_FILES:
         parts.append(_slice(run, name, cursor[name], min(sizes[name] - cursor[name], room)))
         room -= len(parts[-1])
-    data, events, text = map(len, parts)
+    data, events, text, samples = map(len, parts)
     page: protocol.Page = {
         "state": cast("protocol.State", state),
         "sizes": sizes,
-        "lengths": {"data": data, "events": events, "text": text},
+        "lengths": {"data": data, "events": events, "text": text, "samples": samples},
     }
     is_sizeable = sum(sizes[name] for name in JOURNAL_FILES) >= journal_space.MEASURE_EVERY_BYTES
     if is_sizeable and journal_space.exceeds(run, journal_space.LARGE_SHARE):
@@ -152,7 +152,7 @@ def state_of(run: Run) -> Json:
 
 def _look(run: Run) -> tuple[Json, protocol.Cursor]:
     state = state_of(run)
-    sizes: protocol.Cursor = {"data": 0, "events": 0, "text": 0}
+    sizes: protocol.Cursor = {"data": 0, "events": 0, "text": 0, "samples": 0}
     for name in reversed(JOURNAL_FILES):
         with suppress(FileNotFoundError):
             sizes[name] = os.path.getsize(run.path(name))

@@ -53,6 +53,8 @@ pub struct Settings {
     /// How long a runtime may sit idle before it is released, unless a call says otherwise. If
     /// `None`, that depends on the runtime.
     pub idle_minutes: Option<f64>,
+    /// How long a run may show no sign of life or progress before it counts as stalled.
+    pub stall: Option<Duration>,
     pub detach: bool,
     local_roots: Vec<PathBuf>,
     /// Where downloads go by default.
@@ -108,6 +110,7 @@ impl Settings {
                 .text("IDLE_MINUTES")
                 .map(|_| variables.number("IDLE_MINUTES", 0.0..=10080.0))
                 .transpose()?,
+            stall: idle_limit(variables.number("STALL_MINUTES", 0.0..=10080.0)?),
             rescue_bytes: (1e9 * variables.number("RESCUE_GB", 0.0..=1000.0)?) as u64,
             detach: variables.choice("DETACH", &[("on", true), ("off", false)])?,
             local_roots: variables.paths("LOCAL_ROOTS"),

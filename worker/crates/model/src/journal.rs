@@ -1,4 +1,5 @@
-//! The three append-only files that record a run's output (its journal), and a position in them.
+//! The append-only files that record a run's output and samples (its journal), and a position in
+//! them.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,27 +13,31 @@ pub enum JournalFile {
     Events,
     /// All that the run printed, in order.
     Text,
+    /// JSON lines, each a [`crate::Sample`] of what the run used and logged.
+    Samples,
 }
 
 impl JournalFile {
     /// All journal files, in the order to copy them: each can be read only with those before it.
-    pub const ALL: [Self; 3] = [Self::Data, Self::Events, Self::Text];
+    pub const ALL: [Self; 4] = [Self::Data, Self::Events, Self::Text, Self::Samples];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Data => "data",
             Self::Events => "events",
             Self::Text => "text",
+            Self::Samples => "samples",
         }
     }
 }
 
-/// A length or an offset for each of the three files that record a run's output.
+/// A length or an offset for each of the files that record a run's output.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Cursor {
     pub data: u64,
     pub events: u64,
     pub text: u64,
+    pub samples: u64,
 }
 
 impl std::ops::Index<JournalFile> for Cursor {
@@ -43,13 +48,14 @@ impl std::ops::Index<JournalFile> for Cursor {
             JournalFile::Data => &self.data,
             JournalFile::Events => &self.events,
             JournalFile::Text => &self.text,
+            JournalFile::Samples => &self.samples,
         }
     }
 }
 
 impl Cursor {
     pub fn total(&self) -> u64 {
-        self.data.saturating_add(self.events).saturating_add(self.text)
+        JournalFile::ALL.into_iter().fold(0, |total, file| total.saturating_add(self[file]))
     }
 
     pub fn covers(&self, other: &Self) -> bool {

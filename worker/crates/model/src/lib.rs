@@ -3,6 +3,7 @@
 //! Most are stored as JSON, so a field's name and meaning are part of the store's format. Sessions
 //! and runs are the exception: each is stored through a flat row type, in its `row.rs`.
 
+mod alert;
 mod cause;
 pub mod chunked;
 mod export;
@@ -18,10 +19,13 @@ mod options;
 mod release;
 mod run;
 mod runtime;
+mod sample;
 mod server;
 mod session;
+mod summary;
 mod transfer;
 
+pub use alert::{Alert, AlertKind};
 pub use cause::Cause;
 pub use export::{Download, Export, ExportOrigin, ExportStatus, ExportView, LegacyExports};
 pub use hardware::{Accelerator, Hardware};
@@ -37,9 +41,11 @@ pub use run::{
     RunKind, State, Status, Streams,
 };
 pub use runtime::{AllocationRequest, Loss, Owner, Runtime, Traits};
+pub use sample::{GpuUsage, Sample, Scalars, Usage};
 pub use server::{Access, Server};
 pub use session::{
     Allocation, Gone, HeldStop, IssuedLease, KeepAliveHealth, MachineInfo, Ownership, Phase,
     Refusal, Session, SessionSpec, SessionState, Start, Stop, usable,
 };
+pub use summary::{Latest, Number, Resource, Steps, Summary};
 pub use transfer::{Purpose, Route, Transfer, TransferProgress, TransferTotals};

@@ -12,7 +12,7 @@ use self::row::RunRow;
 use crate::chunked::Chunked;
 use crate::job::Job;
 use crate::notebook::NotebookRun;
-use crate::{Cause, LegacyExports, RunId, Session, SessionId, Transfer};
+use crate::{Alert, Cause, LegacyExports, RunId, Session, SessionId, Summary, Transfer};
 
 /// A run is kept for ever, except that pruning deletes an old transfer which is not an export.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +32,10 @@ pub struct Run {
     pub label: Option<String>,
     pub created_at: Timestamp,
     pub state: State,
+    /// The progress and the latest metrics, if the run has printed or been measured at all.
+    pub summary: Option<Box<Summary>>,
+    /// The run's alerts, oldest first. A job has those of all its attempts.
+    pub alerts: Vec<Alert>,
     /// Set once the run has ended, and no more of its output will be copied to this machine.
     pub completion: Option<Completion>,
 }
@@ -150,6 +154,8 @@ impl Run {
             label: None,
             created_at: time::now(),
             state: State::default(),
+            summary: None,
+            alerts: Vec::new(),
             completion: None,
         }
     }

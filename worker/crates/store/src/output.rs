@@ -39,9 +39,10 @@ impl Output {
                 Err(cause) => Err(Error::io("read", &path, cause)),
             }
         };
+        let samples = length(JournalFile::Samples)?;
         let text = length(JournalFile::Text)?;
         let events = length(JournalFile::Events)?;
-        Ok(Cursor { text, events, data: length(JournalFile::Data)? })
+        Ok(Cursor { samples, text, events, data: length(JournalFile::Data)? })
     }
 
     /// Writes bytes at `offset`, which must not lie past the file's end. Existing bytes are never

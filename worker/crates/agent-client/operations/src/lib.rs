@@ -64,6 +64,7 @@ operations! {
         "read_journal": ReadJournal => JournalPiece,
         "free_journal": FreeJournal => Nothing,
         "signal": SendSignal => StatusBefore,
+        "stacks": DumpStacks => Stacks,
         "answer_request": AnswerRequest => Nothing,
 
         "adopt_kernel": AdoptKernel => AdoptedKernel,

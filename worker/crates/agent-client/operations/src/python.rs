@@ -170,6 +170,8 @@ fn items(list: &Value) -> &[Value] {
 fn the_agents_protocol_is_current() {
     let mut module = Module::new();
     crate::describe_all(&mut module);
+    // No operation returns a sample, but keepers write them for the worker to read.
+    module.replies.subschema_for::<model::Sample>();
     let generated = module.source();
     if env::var_os("COLAB_MCP_TEST_REGENERATE").is_some() {
         return fs::write(PATH, generated).unwrap();

@@ -113,7 +113,7 @@ impl Poll {
 }
 
 /// A run's state and a page of its output. The attached bytes are the new parts of the `data`,
-/// `events` and `text` files, one after another.
+/// `events`, `text` and `samples` files, one after another.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Page {
     pub state: State,
@@ -179,6 +179,21 @@ pub enum Signal {
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct StatusBefore {
     pub status: Status,
+}
+
+/// Asks where each Python process of a run is, by way of py-spy, which is installed if need be.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct DumpStacks {
+    pub run: RunId,
+    /// The most seconds to wait for py-spy's installation, which goes on afterwards.
+    pub wait: f64,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Stacks {
+    /// The stacks in a few kilobytes, or why they cannot be had. Unset while py-spy is still being
+    /// installed.
+    pub text: Option<String>,
 }
 
 /// Answers a cell's request for the user's credentials.

@@ -52,6 +52,9 @@ pub const TOPICS: &[Topic] = settings_table! {
     MAX_RUNTIMES = "2": "The most runtimes that [jobs](jobs.md) may hold at once",
     JOB_HOLD_MINUTES = "30": "Minutes that a job, a failing export or a stop keeps a runtime whose results could not be downloaded",
 
+    ["Watching runs"]
+    STALL_MINUTES = "15": "Minutes without a sign of life or progress after which a run is [`stalled`](monitoring.md#alerts); 0 is never",
+
     ["Files and output"]
     LOCAL_ROOTS = "": "The only [local folders](security.md#local-files) that tools may use, separated as in `PATH`",
     SAVE_DIR = "colab_results": "Where downloads and results go, unless a call names a place",

@@ -10,7 +10,8 @@ use crate::chunked::Chunked;
 use crate::job::Job;
 use crate::notebook::NotebookRun;
 use crate::{
-    Command, Completion, Execution, LegacyExports, Run, RunId, RunKind, State, Streams, Transfer,
+    Alert, Command, Completion, Execution, LegacyExports, Run, RunId, RunKind, State, Streams,
+    Summary, Transfer,
 };
 
 /// What a job stores as its `session_id`. The store's queries find jobs by it.
@@ -59,6 +60,10 @@ pub(super) struct RunRow {
     part_of: Option<String>,
     #[serde(default)]
     pruned_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    summary: Option<Box<Summary>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    alerts: Vec<Alert>,
 }
 
 impl From<RunRow> for Run {
@@ -102,6 +107,8 @@ impl From<RunRow> for Run {
             label: row.label,
             created_at: row.created_at,
             state: row.state,
+            summary: row.summary,
+            alerts: row.alerts,
             completion: row.complete.then_some(completion),
         }
     }
@@ -124,6 +131,8 @@ impl From<Run> for RunRow {
             label: run.label,
             created_at: run.created_at,
             state: run.state,
+            summary: run.summary,
+            alerts: run.alerts,
 
             // The remaining fields are defaults, which the `match` below overrides for each kind.
             session_id: String::new(),

@@ -1,0 +1,43 @@
+//! A finding that something is wrong with a run, which its exit code may never show.
+
+use base::time::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum AlertKind {
+    Nan,
+    Diverged,
+    Stalled,
+    GpuIdle,
+    OutOfMemory,
+    DiskLow,
+    CheckpointStale,
+    /// A kind that a newer version added.
+    #[serde(other)]
+    #[schemars(skip)]
+    Unknown,
+}
+
+impl std::fmt::Display for AlertKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An alert, as it is stored with its run. A run's list of alerts only grows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Alert {
+    pub kind: AlertKind,
+    /// The evidence, and then what to do about it.
+    pub message: String,
+    /// When the alert was stored, by this machine's clock.
+    pub at: Timestamp,
+    /// For `stalled`: the Python stacks of the run's processes, or why they could not be had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stacks: Option<String>,
+    /// A caller who waited for the run has been given this alert, so it ends no later wait.
+    #[serde(default)]
+    pub is_delivered: bool,
+}

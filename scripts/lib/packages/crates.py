@@ -10,7 +10,10 @@ from typing import Any
 
 from ..common import CHECKOUT, SUPERVISOR, WORKER, attempt, succeeded
 
-LICENCE_FILE = re.compile(r"(licen[cs]e|copying|copyright|notice|unlicense).*", re.IGNORECASE)
+# The last name is that of the licence of the font in pictures of metrics.
+LICENCE_FILE = re.compile(
+    r"(licen[cs]e|copying|copyright|notice|unlicense).*|Hack-Regular.txt", re.IGNORECASE
+)
 
 
 class Crates:

@@ -105,6 +105,11 @@ pub struct Submit {
     /// [default: 12]
     #[arg(long, value_name = "HOURS")]
     max_hours: Option<f64>,
+    /// Kinds of alert on which the job saves and stops, such as nan,diverged. `none` also turns off
+    /// the stop of a billed job that shows no sign of life
+    #[arg(long, value_delimiter = ',', value_name = "KIND,...")]
+    #[serde(skip)]
+    stop_on: Option<Vec<String>>,
     /// An environment variable to set; may be repeated
     #[arg(long = "env", value_name = "NAME=VALUE", value_parser = variable)]
     #[serde(skip)]
@@ -163,6 +168,9 @@ async fn submit(services: &Arc<Services>, args: &Submit) -> Result<ExitCode> {
     drop_unset(&mut arguments);
     if args.no_checkpoints {
         arguments["checkpoints"] = json!([]);
+    }
+    if let Some(kinds) = &args.stop_on {
+        arguments["stop_on"] = if kinds == &["none"] { json!([]) } else { json!(kinds) };
     }
     arguments["environment"] = json!(BTreeMap::from_iter(args.environment.iter().cloned()));
     for (name, text) in &args.parameters {
@@ -251,6 +259,7 @@ async fn follow(
     let run = loop {
         let run = watch.run();
         shown = terminal.show(&services.runs.transcript(&run)?, shown)?;
+        terminal.show_alerts(&run);
         match run.job() {
             Some(job) if !run.is_complete() => terminal.step(&step(job)),
             _ => break run,

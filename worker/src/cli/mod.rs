@@ -7,12 +7,14 @@ mod completions;
 mod doctor;
 mod install;
 mod job;
+mod metrics;
 mod person;
 mod release;
 mod run;
 mod session;
 mod setup;
 mod status;
+mod table;
 mod terminal;
 
 use std::collections::BTreeMap;
@@ -73,6 +75,8 @@ enum Command {
     Call(call::Args),
     /// Show sessions, runs and the compute units spent per hour
     Status(status::Args),
+    /// Show or compare runs' metrics, such as the loss, or save them as a picture or a CSV file
+    Metrics(metrics::Args),
     /// Keep runtimes alive and download their runs' output, until no work is left
     Keepalive,
     /// Print a shell completion script
@@ -170,6 +174,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Clean(args) => return clean::run(args, &services?.settings).await,
         Command::Call(args) => return call::run(args, services?).await,
         Command::Status(args) => status::run(args, services?).await?,
+        Command::Metrics(args) => return metrics::run(args, &services?.settings).await,
         Command::Keepalive => match scheduler::keep_alive(&services?.scheduler).await? {
             true => tracing::info!("no work is left"),
             false => tracing::info!("another keepalive is running"),

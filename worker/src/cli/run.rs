@@ -215,6 +215,7 @@ async fn follow(
             }
             output.get_or_insert_with(|| services.runs.watch(program, Pace::Eager));
         }
+        terminal.show_alerts(&run);
         if run.is_complete() {
             return Ok(interrupted);
         }

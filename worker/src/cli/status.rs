@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::call::interactively;
 use super::release;
+use super::table::table;
 use super::terminal::inert;
 use crate::render;
 use crate::render::Shortened;
@@ -84,6 +85,9 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<()> {
     }
     for run in &runs {
         let id = &run.history.outcome.run_id;
+        for alert in &run.history.outcome.caveats.alerts {
+            notes += &format!("Run \"{id}\" has a `{}` alert: {}\n", alert.kind, alert.message);
+        }
         for why in run.history.exports.iter().filter_map(|export| export.error.as_ref()) {
             notes += &format!("An export of run \"{id}\" is not home: {why}.\n");
         }
@@ -183,22 +187,8 @@ fn run_row(row: &Row, stalled: &[RunId]) -> [String; 7] {
         row.history.created_at.strftime("%m-%d %H:%M").to_string(),
         cell(run.duration_seconds.map(|seconds| seconds.round() as u64)),
         cell(&run.label),
-        cell(run.message.as_ref().or(row.last_line.as_ref())),
+        cell(run.message.clone().or_else(|| row.last_line.clone()).or_else(|| run.score.line())),
     ]
-}
-
-fn table<const N: usize>(titles: [&str; N], mut rows: Vec<[String; N]>) -> Option<String> {
-    if rows.is_empty() {
-        return None;
-    }
-    rows.insert(0, titles.map(str::to_owned));
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<usize> = (0..N).filter_map(width).collect();
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    Some(rows.iter().map(line).collect())
 }
 
 /// Formats a table cell. Labels and output are untrusted, so control characters are replaced.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use base::Result;
 use base::secret::scrub;
 use indicatif::{ProgressBar, ProgressStyle};
+use model::Run;
 use runs::{Piece, Stream, Transcript};
 
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -16,11 +17,17 @@ pub struct Terminal {
     step: String,
     /// Whether the output ended mid-line. A spinner would erase that line, so none is shown.
     in_mid_line: bool,
+    alerts_shown: usize,
 }
 
 impl Terminal {
     pub fn new() -> Self {
-        Self { bar: ProgressBar::hidden(), step: String::new(), in_mid_line: false }
+        Self {
+            bar: ProgressBar::hidden(),
+            step: String::new(),
+            in_mid_line: false,
+            alerts_shown: 0,
+        }
     }
 
     pub fn step(&mut self, step: &str) {
@@ -44,6 +51,15 @@ impl Terminal {
         let lead = if std::mem::take(&mut self.in_mid_line) { "\n" } else { "" };
         self.bar.finish_and_clear();
         let _ = writeln!(std::io::stderr(), "{lead}colab-mcp: {}", inert(line));
+    }
+
+    /// Prints the run's alerts that have not been printed yet.
+    pub fn show_alerts(&mut self, run: &Run) {
+        for alert in run.alerts.iter().skip(self.alerts_shown) {
+            let stacks = alert.stacks.as_ref().map(|it| format!("\n{it}")).unwrap_or_default();
+            self.say(&format!("alert {}: {}{stacks}", alert.kind, alert.message));
+            self.alerts_shown += 1;
+        }
     }
 
     /// Prints the run's output from byte offset `shown`, sending each part to stdout or stderr as

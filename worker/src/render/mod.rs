@@ -11,6 +11,7 @@ mod download;
 mod excerpt;
 pub mod export;
 mod gallery;
+pub mod health;
 pub mod job;
 mod layout;
 pub mod notebook;
@@ -46,7 +47,7 @@ pub use size::{Room, Shortened, shrink};
 pub type Image = (&'static str, String);
 
 /// Key-value pairs that are serialised as a JSON object, keeping their order.
-pub struct Pairs<K, V>(Vec<(K, V)>);
+pub struct Pairs<K, V>(pub Vec<(K, V)>);
 
 impl<K: Serialize, V: Serialize> Serialize for Pairs<K, V> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_with_macros::skip_serializing_none;
 
 use super::export::{AutoExport, AutoExportStatus};
-use super::{Shortened, export, run};
+use super::{Shortened, export, health, run};
 
 /// A run's status, in the terms that the `colab_process_*` tools use.
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -32,6 +32,8 @@ pub struct Record {
     #[serde(flatten)]
     exit: Option<Exit>,
     warning: Option<String>,
+    #[serde(flatten)]
+    score: health::Score,
     #[serde(flatten)]
     caveats: run::Caveats,
 }
@@ -184,7 +186,8 @@ pub fn record(progress: &Progress) -> Record {
         auto_export,
         exit,
         warning: state.memory_warning.clone(),
-        caveats: run::caveats(progress),
+        score: health::score(process),
+        caveats: run::caveats(progress).without_stacks(),
     }
 }
 

@@ -11,8 +11,8 @@ use serde_json::Value;
 use serde_with_macros::skip_serializing_none;
 
 use super::{
-    Pairs, Room, Shortened, chunked, download, export, job, notebook, scrub, shrink, transfer,
-    units,
+    Pairs, Room, Shortened, chunked, download, export, health, job, notebook, scrub, shrink,
+    transfer, units,
 };
 
 /// The size limit for one run in a list.
@@ -36,6 +36,8 @@ pub struct Outcome {
     consent_url: Option<String>,
     warning: Option<String>,
     pub duration_seconds: Option<f64>,
+    #[serde(flatten)]
+    pub score: health::Score,
     failed_command_count: Option<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     failed_commands: Vec<FailedCommand>,
@@ -49,7 +51,7 @@ pub struct Outcome {
     #[serde(flatten)]
     pub job: Option<job::Details>,
     #[serde(flatten)]
-    caveats: Caveats,
+    pub caveats: Caveats,
 }
 
 /// A `!command` shell line in a cell that failed. As in Jupyter, the cell itself does not fail.
@@ -61,19 +63,31 @@ struct FailedCommand {
     cell: Option<usize>,
 }
 
-/// Warnings that what we know of a run may be incomplete or out of date.
+/// A run's alerts, and warnings that what we know of it may be incomplete or out of date.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct Caveats {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alerts: Vec<health::Alert>,
     /// `false` if the run has ended but some of its output is missing here; otherwise omitted.
     output_complete: Option<bool>,
-    output_pruned: Option<String>,
+    pub output_pruned: Option<String>,
     dropped_bytes: Option<u64>,
     connection_error: Option<String>,
     last_observed_at: Option<Timestamp>,
 }
 
-/// A run's outcome, plus its kind, hardware, times and estimated cost.
+impl Caveats {
+    /// Leaves out the alerts' stacks, for a reply that has little room or is asked for many times.
+    pub fn without_stacks(mut self) -> Self {
+        for alert in &mut self.alerts {
+            alert.stacks = None;
+        }
+        self
+    }
+}
+
+/// A run's outcome, plus its kind, hardware, times, use of resources and estimated cost.
 #[skip_serializing_none]
 #[derive(Serialize)]
 pub struct History {
@@ -91,6 +105,8 @@ pub struct History {
     pub created_at: Timestamp,
     ended_at: Option<Timestamp>,
     estimated_units: Option<f64>,
+    #[serde(flatten)]
+    activity: health::Activity,
 }
 
 /// A run in a list.
@@ -101,6 +117,7 @@ pub struct Row {
     pub history: History,
     #[serde(flatten)]
     pub job: Option<job::Brief>,
+    /// Left out if the run's metrics say more, unless it failed.
     pub last_line: Option<String>,
     /// The run's project folder. Given only if it differs from the caller's.
     pub project: Option<String>,
@@ -155,6 +172,7 @@ pub fn outcome(progress: &Progress) -> Outcome {
         consent_url: run.execution().and_then(|execution| execution.consent_url.clone()),
         warning: state.memory_warning.clone(),
         duration_seconds: duration(run).map(time::seconds),
+        score: health::score(run),
         failed_command_count: (!state.failed_commands.is_empty())
             .then_some(state.failed_command_count),
         failed_commands: failed_commands.collect(),
@@ -175,6 +193,7 @@ pub fn caveats(progress: &Progress) -> Caveats {
         || run.pruned_at().is_some();
     let is_stale = progress.error.is_some() || run.is_output_cut();
     Caveats {
+        alerts: health::alerts(run),
         output_complete: (run.state.has_ended() && (is_partial || !run.is_complete())).then_some(false),
         output_pruned: run.pruned_at().map(|at| format!(
             "Its output was deleted at {at}, under COLAB_MCP_KEEP_OUTPUT_DAYS or COLAB_MCP_KEEP_OUTPUT_GB."
@@ -214,14 +233,26 @@ pub fn history(progress: &Progress) -> History {
         estimated_units: hours
             .zip(rate.filter(|rate| *rate > 0.0))
             .map(|(hours, rate)| units(hours * rate)),
+        activity: health::activity(run),
     }
 }
 
 pub fn row(progress: &Progress, transcript: &Transcript) -> Result<Row> {
-    let mut history =
-        History { started_code_cells: None, completed_code_cells: None, ..history(progress) };
+    let mut history = History {
+        started_code_cells: None,
+        completed_code_cells: None,
+        activity: health::Activity::default(),
+        ..history(progress)
+    };
+    history.outcome.caveats = caveats(progress).without_stacks();
+    history.outcome.score.keep_only_the_main_metrics();
     let job = history.outcome.job.as_mut().map(job::Details::keep_only_warnings);
-    Ok(Row { history, job, last_line: transcript.text().last_line()?, project: None })
+    let has_score = history.outcome.score.metrics.is_some();
+    let mut last_line = None;
+    if !has_score || progress.run.state.status == Status::Failed {
+        last_line = transcript.text().last_line()?;
+    }
+    Ok(Row { history, job, last_line, project: None })
 }
 
 /// Fits a row in `room`: shortens long values, then drops the least important fields.
@@ -238,6 +269,8 @@ fn shorten_row(row: &mut Value, room: Room) {
         "label",
         "exit_code",
         "cause",
+        "alerts",
+        "metrics",
         "exception",
         "failed_cell",
         "failed_command_count",
@@ -251,6 +284,7 @@ fn shorten_row(row: &mut Value, room: Room) {
         "failed_commands",
         "output_pruned",
         "connection_error",
+        "progress",
         "progress_pct",
         "output_dir",
         "output_path",
@@ -288,6 +322,13 @@ fn shorten_row(row: &mut Value, room: Room) {
         "exports",
     ] {
         row.get_mut(key).map(|value| shrink(value, longest));
+    }
+    // Each alert keeps its kind, and the alerts share the room for their messages.
+    if let Some(Value::Array(alerts)) = row.get_mut("alerts") {
+        let share = longest.resized((longest.bytes() / alerts.len().max(1)).max(60));
+        for alert in alerts {
+            alert.get_mut("message").map(|message| shrink(message, share));
+        }
     }
     while room.size(row) > room.bytes()
         && let Value::Object(fields) = row

@@ -127,6 +127,27 @@ impl Call {
         self.wait(timeout, describe, future).await
     }
 
+    /// Like `wait_on`, but a new alert of the run ends the wait too. The reply must show the run's
+    /// alerts, as they end no later wait.
+    pub async fn wait_or_alert<T>(
+        &self,
+        watch: &Watch,
+        timeout: Duration,
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
+        let outcome = self.wait_on(watch, timeout, unless_alerted(watch, future)).await;
+        self.deliver_alerts(watch);
+        outcome.flatten()
+    }
+
+    /// Records that this call's reply will show the run's alerts, so that they end no later wait.
+    pub fn deliver_alerts(&self, watch: &Watch) {
+        // Nobody reads the reply to a cancelled call. If the store fails, an alert is only told twice.
+        if watch.has_new_alert() && !self.is_cancelled() {
+            let _ = self.runs.mark_alerts_delivered(&watch.run());
+        }
+    }
+
     pub(super) async fn bounded<T>(&self, answer: impl Future<Output = Result<T>>) -> Result<T> {
         self.bounded_by(None, answer).await
     }
@@ -272,6 +293,16 @@ impl Call {
         let fetched = self.runs.fetch_end(watch.run(), Vec::new());
         // Ignore errors: an unreachable runtime is reported in the reply's `connection_error`.
         self.wait(self.elapsed() + LOOK_WITHIN, || "asking the runtime".to_owned(), fetched).await;
+    }
+}
+
+/// Awaits `future`, or returns `None` as soon as the watched run has a new alert.
+pub async fn unless_alerted<T>(watch: &Watch, future: impl Future<Output = T>) -> Option<T> {
+    let mut watch = watch.clone();
+    tokio::select! {
+        biased;
+        value = future => Some(value),
+        () = watch.new_alert() => None,
     }
 }
 

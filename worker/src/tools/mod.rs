@@ -41,6 +41,7 @@ pub fn all() -> &'static [Entry] {
             entry::<runs::run_command::RunCommand>(),
             entry::<runs::run_status::RunStatus>(),
             entry::<runs::run_output::RunOutput>(),
+            entry::<runs::run_metrics::RunMetrics>(),
             entry::<runs::run_cancel::RunCancel>(),
             entry::<classic::process_start::ProcessStart>(),
             entry::<classic::process_status::ProcessStatus>(),

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from .. import protocol
 
-JOURNAL_FILES: tuple[protocol.JournalFile, ...] = ("data", "events", "text", "samples")
+JOURNAL_FILES: tuple[protocol.JournalFile, ...] = ("samples", "data", "events", "text")
 # The folder in which readers ask for the output that is buffered in memory past the output limit.
 # It is created when a run first buffers any.
 END_REQUESTS = "end-requests"

@@ -110,7 +110,7 @@ async def poll(watch: Watch, run: Run, asked: protocol.Poll) -> Answer[protocol.
     for name in JOURNAL_FILES:
         parts.append(_slice(run, name, cursor[name], min(sizes[name] - cursor[name], room)))
         room -= len(parts[-1])
-    data, events, text, samples = map(len, parts)
+    samples, data, events, text = map(len, parts)
     page: protocol.Page = {
         "state": cast("protocol.State", state),
         "sizes": sizes,

@@ -53,7 +53,7 @@ pub fn open_private(path: &Path) -> Result<File> {
 /// Atomically writes or replaces a file that only this user can read.
 pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
     create_private_folder(parent(path))?;
-    stage(path, content, &tempfile::Builder::new(), None)
+    stage(path, |file| file.write_all(content), &tempfile::Builder::new(), None)
         .and_then(|staged| publish(staged, path))
         .map_err(|cause| Error::io("write", path, cause))
 }
@@ -61,7 +61,15 @@ pub fn write_private(path: &Path, content: &[u8]) -> Result<()> {
 /// Atomically replaces one of the user's files. The file keeps its permissions, and a symbolic link
 /// to it stays a link.
 pub fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
-    let written = stage_beside(path, content).and_then(|(staged, target)| publish(staged, &target));
+    write_whole_with(path, |file| file.write_all(content))
+}
+
+/// As [`write_whole`], for content that is too large to hold in memory.
+pub fn write_whole_with(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> std::io::Result<()>,
+) -> Result<()> {
+    let written = stage_beside(path, write).and_then(|(staged, target)| publish(staged, &target));
     written.map_err(|cause| Error::io("write", path, cause))
 }
 
@@ -69,7 +77,7 @@ pub fn write_whole(path: &Path, content: &[u8]) -> Result<()> {
 /// absent if that is `None`. Returns whether it wrote.
 pub fn write_unless_changed(path: &Path, content: &[u8], expected: Option<&[u8]>) -> Result<bool> {
     let write = || {
-        let (staged, target) = stage_beside(path, content)?;
+        let (staged, target) = stage_beside(path, |file| file.write_all(content))?;
         let Some(expected) = expected else {
             return match staged.persist_noclobber(target) {
                 Err(refused) if refused.error.kind() == ErrorKind::AlreadyExists => Ok(false),
@@ -196,7 +204,10 @@ pub fn check_writable(path: &Path) -> Result<()> {
 
 /// Writes the content to a temporary file beside the target. Returns that file and the target's
 /// real path.
-fn stage_beside(path: &Path, content: &[u8]) -> std::io::Result<(NamedTempFile, PathBuf)> {
+fn stage_beside(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> std::io::Result<()>,
+) -> std::io::Result<(NamedTempFile, PathBuf)> {
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let permissions = target.metadata().ok().map(|found| found.permissions());
     let mut builder = tempfile::Builder::new();
@@ -204,12 +215,12 @@ fn stage_beside(path: &Path, content: &[u8]) -> std::io::Result<(NamedTempFile, 
         builder.permissions(usual);
     }
     std::fs::create_dir_all(parent(&target))?;
-    Ok((stage(&target, content, &builder, permissions)?, target))
+    Ok((stage(&target, write, &builder, permissions)?, target))
 }
 
 fn stage(
     path: &Path,
-    content: &[u8],
+    write: impl FnOnce(&mut File) -> std::io::Result<()>,
     builder: &tempfile::Builder,
     permissions: Option<std::fs::Permissions>,
 ) -> std::io::Result<NamedTempFile> {
@@ -218,7 +229,7 @@ fn stage(
     if let Some(permissions) = permissions {
         staged.as_file().set_permissions(permissions)?;
     }
-    staged.write_all(content)?;
+    write(staged.as_file_mut())?;
     os::flush(staged.as_file())?;
     Ok(staged)
 }

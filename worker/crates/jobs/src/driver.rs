@@ -8,13 +8,13 @@ use std::time::Duration;
 use base::{Error, Result, time};
 use futures_util::future::{BoxFuture, OptionFuture};
 use model::job::{Attempt, Cancel, Halt, Job, Stage};
-use model::{Ending, Phase, Run, RunId, RunKind, Session, SessionId, Status};
-use runs::{Pace, Watch};
+use model::{Ending, Phase, Run, RunId, RunKind, Session, SessionId, Status, Summary};
+use runs::{Pace, Progress, Watch};
 use scheduler::{LeaderLock, Role, Task, TaskSource};
 use store::{Changes, Durability, Tables};
 
 use crate::folder::{Folder, Plan};
-use crate::machine::{Action, ActionResult, Facts, Process, Runtime};
+use crate::machine::{Action, ActionResult, Facts, Process, Runtime, Symptoms};
 use crate::{Jobs, intake, on_session};
 
 /// The longest single sleep. Timers pause while this machine sleeps, so check the clock often.
@@ -124,12 +124,16 @@ impl Driver {
         let mut process: Option<Watch> = None;
         let mut under_way: Option<(Action, BoxFuture<ActionResult>)> = None;
         loop {
-            let stored = self.job()?;
+            let run = self.jobs.runs.get(&self.id)?;
+            let stored = self.job_in(&run)?;
             let session_id = stored.attempt().map(|attempt| &attempt.session_id);
             if session_id != session_changes.as_ref().map(|(id, _)| id) {
                 session_changes = session_id.map(|id| (id.clone(), store.changes(id)));
             }
             let facts = self.facts(&stored, &mut process)?;
+            if self.heed_alerts(&run, process.as_ref())? {
+                continue;
+            }
             let now = time::now();
             let mut job = stored.clone();
             crate::machine::advance(&mut job, &facts, now);
@@ -180,7 +184,48 @@ impl Driver {
         }
     }
 
-    /// Gathers the state machine's inputs, and keeps `watch` pointed at the attempt's process.
+    /// The install or set-up command that the job is running, if there is one.
+    fn setup_step(&self, job: &Job, session: &Session) -> Result<Option<Run>> {
+        if job.stage != Stage::Preparing {
+            return Ok(None);
+        }
+        let prefix = self.request_id(job);
+        let is_step = |run: &Run| run.request_id.as_ref().is_some_and(|id| id.starts_with(&prefix));
+        Ok(self.jobs.runs.open_in(&session.id)?.into_iter().rfind(is_step))
+    }
+
+    /// Stores the job's new alerts, and whether one stops it. Returns whether anything changed.
+    fn heed_alerts(&self, run: &Run, command: Option<&Watch>) -> Result<bool> {
+        let job = self.job_in(run)?;
+        let (Some(command), Some(session)) = (command, self.session(&job)?) else {
+            return Ok(false);
+        };
+        let Progress { run: watched, quiet_for, .. } = command.progress();
+        let is_mortal = session.loses_disk() || session.traits().ends_at.is_some();
+        let symptoms = Symptoms {
+            // Read from the store, as the state machine may see the command's end before this watch.
+            alerts: self.jobs.runs.get(&watched.id)?.alerts,
+            quiet_for,
+            is_billed: session.ownership.is_ours() && self.jobs.sessions.is_billed(&session),
+            can_be_lost: is_mortal && !job.is_foreground,
+        };
+        let now = time::now();
+        let heed = |run: &mut Run| {
+            if let RunKind::Job { job, .. } = &mut run.kind {
+                crate::machine::heed(job, &mut run.alerts, &symptoms, now);
+            }
+        };
+        let mut changed = run.clone();
+        heed(&mut changed);
+        if changed.alerts == run.alerts && changed.job() == run.job() {
+            return Ok(false);
+        }
+        self.jobs.store.write(Durability::Synced, |tables| tables.update(&self.id, heed))?;
+        Ok(true)
+    }
+
+    /// Gathers the state machine's inputs, and keeps `watch` pointed at the attempt's process or,
+    /// before that, at the set-up step that is running.
     fn facts(&self, job: &Job, watch: &mut Option<Watch>) -> Result<Facts> {
         let Some(session) = self.session(job)? else {
             *watch = None;
@@ -188,9 +233,13 @@ impl Driver {
             return Ok(Facts { detail, ..Facts::default() });
         };
         let process = self.process(job)?;
-        if process.as_ref().map(|run| run.id.clone()) != watch.as_ref().map(|it| it.run().id) {
+        let watched = match &process {
+            Some(process) => Some(process.clone()),
+            None => self.setup_step(job, &session)?,
+        };
+        if watched.as_ref().map(|run| run.id.clone()) != watch.as_ref().map(|it| it.run().id) {
             // Copy the log at a slow pace, since no line of it is urgent.
-            *watch = process.clone().map(|run| self.jobs.runs.watch(run, Pace::Cued(Vec::new())));
+            *watch = watched.map(|run| self.jobs.runs.watch(run, Pace::Cued(Vec::new())));
         }
         let setup = session.start_failure().and_then(|it| it.detail("run_id")?.as_str());
         let setup = setup.map(|id| self.jobs.runs.get(&id.into())).transpose()?;
@@ -207,8 +256,11 @@ impl Driver {
     }
 
     pub(crate) fn job(&self) -> Result<Job> {
-        let job = self.jobs.runs.get(&self.id)?.job().cloned();
-        job.ok_or_else(|| Error::internal(format!("run {} is no job", self.id)))
+        self.job_in(&self.jobs.runs.get(&self.id)?)
+    }
+
+    fn job_in(&self, run: &Run) -> Result<Job> {
+        run.job().cloned().ok_or_else(|| Error::internal(format!("run {} is no job", self.id)))
     }
 
     pub(crate) fn session(&self, job: &Job) -> Result<Option<Session>> {
@@ -271,6 +323,9 @@ pub(crate) fn change_job(
             state.ending =
                 Some(Ending { exit_code: outcome.exit_code, ..Ending::now(outcome.cause) });
             run.mark_complete();
+            let programs = tables.programs_of(run).unwrap_or_default();
+            let summaries = programs.into_iter().filter_map(|program| program.summary);
+            run.summary = Summary::of_attempts(summaries.map(|summary| *summary)).map(Box::new);
         }
     })
 }

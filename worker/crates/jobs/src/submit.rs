@@ -9,7 +9,7 @@ use base::lock::FileLock;
 use base::roots::Roots;
 use base::{Code, Error, Result, Settings, files};
 use model::job::{Job, Limits, Results};
-use model::{Owner, Run, RunId, Session, SessionSpec};
+use model::{AlertKind, Owner, Run, RunId, Session, SessionSpec};
 use runs::notebooks::Parameters;
 use runs::{Submission, Task};
 use serde::Serialize;
@@ -61,6 +61,9 @@ pub struct JobRequest {
     /// The name of the caller's session to run on, in place of runtimes from `provider`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
+    /// The kinds of alert that stop the job. An empty list also turns off the default stop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stop_on: Option<Vec<AlertKind>>,
     #[serde(skip)]
     pub foreground: Option<Foreground>,
     #[serde(skip)]
@@ -333,11 +336,14 @@ impl Jobs {
             max_restarts: request.max_restarts,
             max_time: request.max_time,
             hold: self.settings.hold,
+            quiet: self.quiet_limit(request, plan)?,
+            unsaved: self.settings.stall.map(|stall| 2 * stall),
         };
         let (output_dir, resumed_from) =
             (output_dir.to_string_lossy().into(), request.resume_from.clone());
         Ok(Job {
             limits,
+            stop_on: request.stop_on.clone().unwrap_or_default(),
             output_dir,
             resumed_from,
             is_foreground: plan.foreground.is_some(),
@@ -348,6 +354,15 @@ impl Jobs {
             results,
             ..Job::default()
         })
+    }
+
+    /// How long the job may show no sign of life, if its runtime turns out to be billed.
+    fn quiet_limit(&self, request: &JobRequest, plan: &Plan) -> Result<Option<Duration>> {
+        if request.stop_on.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(None);
+        }
+        let provider = self.sessions.provider(&plan.provider)?;
+        Ok(self.sessions.default_idle_minutes(&*provider).and_then(base::settings::idle_limit))
     }
 
     /// Refuses a job that shares another's checkpoint folder, as each would keep displacing the

@@ -92,7 +92,7 @@ struct World {
 impl World {
     fn new(max_restarts: usize, max_time: Duration) -> Self {
         let (checkpoint_every, hold) = (Some(4 * STEP), 20 * STEP);
-        let limits = Limits { checkpoint_every, max_restarts, max_time, hold };
+        let limits = Limits { checkpoint_every, max_restarts, max_time, hold, ..Limits::default() };
         Self {
             now: Timestamp::UNIX_EPOCH,
             job: Job { limits, ..Job::default() },

@@ -41,3 +41,9 @@ pub struct Alert {
     #[serde(default)]
     pub is_delivered: bool,
 }
+
+impl Alert {
+    pub fn new(kind: AlertKind, message: String, at: Timestamp) -> Self {
+        Self { kind, message, at, stacks: None, is_delivered: false }
+    }
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 use base::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{FileSummary, RunId, SessionId, Status};
+use crate::{AlertKind, FileSummary, RunId, SessionId, Status};
 
 /// The stored state of a job. Its command and settings are in a separate private file, because they
 /// include the values of environment variables.
@@ -50,6 +50,12 @@ pub struct Job {
     /// runtime.
     pub attempts: Vec<Attempt>,
     pub cancel: Option<Cancel>,
+    /// The kinds of alert on which the job saves its work and stops.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stop_on: Vec<AlertKind>,
+    /// Set once an alert, or a long time with no sign of life, has called for the job to stop.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stopped_for: Option<StoppedFor>,
     /// Set once the job has begun to stop its program: when it was asked to stop, and when killed.
     pub halt: Option<Halt>,
     /// The last good checkpoint, which is stored on this machine.
@@ -78,6 +84,18 @@ pub struct Limits {
     pub max_time: Duration,
     /// How long to keep the runtime and retry when the job's results cannot be downloaded.
     pub hold: Duration,
+    /// How long the job may show no sign of life on a billed runtime before it is stopped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quiet: Option<Duration>,
+    /// How long the job may run with no checkpoint before that raises an alert.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unsaved: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoppedFor {
+    pub kind: AlertKind,
+    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

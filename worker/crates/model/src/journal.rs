@@ -19,7 +19,8 @@ pub enum JournalFile {
 
 impl JournalFile {
     /// All journal files, in the order to copy them: each can be read only with those before it.
-    pub const ALL: [Self; 4] = [Self::Data, Self::Events, Self::Text, Self::Samples];
+    /// Output without its samples would not show when it was printed.
+    pub const ALL: [Self; 4] = [Self::Samples, Self::Data, Self::Events, Self::Text];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -37,6 +38,9 @@ pub struct Cursor {
     pub data: u64,
     pub events: u64,
     pub text: u64,
+    /// Missing in a position that an earlier version stored.
+    #[serde(default)]
+    #[schemars(!default)]
     pub samples: u64,
 }
 

@@ -298,6 +298,11 @@ impl Run {
         }
     }
 
+    /// How many of the run's alerts, from the oldest on, a waiting caller has been given.
+    pub fn delivered_alerts(&self) -> usize {
+        self.alerts.iter().take_while(|alert| alert.is_delivered).count()
+    }
+
     pub fn is_output_cut(&self) -> bool {
         self.completion.is_some_and(|completion| completion.output_cut)
     }

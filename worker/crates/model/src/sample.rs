@@ -8,8 +8,11 @@ use serde::{Deserialize, Serialize};
 pub struct Sample {
     /// When the sample was taken, in milliseconds since the epoch by the runtime's clock.
     pub time: i64,
-    /// How many bytes the run had printed by then, which places the sample in the run's log.
+    /// The lengths of the journal's `text` and `events` files then, which place the sample in the
+    /// run's output.
     pub text: u64,
+    #[serde(default)]
+    pub events: u64,
     /// When the run last printed or displayed anything, by the same clock as `time`.
     #[serde(default)]
     pub output_at: Option<i64>,

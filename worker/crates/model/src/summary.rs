@@ -13,6 +13,28 @@ pub struct Summary {
     pub last_output_at: Option<Timestamp>,
 }
 
+impl Summary {
+    /// Joins the summaries of a job's attempts, given oldest first. What a later attempt has not
+    /// reported yet stays as the one before left it.
+    pub fn of_attempts(attempts: impl IntoIterator<Item = Self>) -> Option<Self> {
+        attempts.into_iter().reduce(|earlier, mut later| {
+            for resource in earlier.resources {
+                match later.resources.iter_mut().find(|it| it.name == resource.name) {
+                    Some(same) => same.peak = same.peak.max(resource.peak),
+                    None => later.resources.push(resource),
+                }
+            }
+            if later.metrics.is_empty() {
+                later.metrics = earlier.metrics;
+            }
+            let earlier_steps = earlier.steps.map(|steps| Steps { seconds_left: None, ..steps });
+            later.steps = later.steps.or(earlier_steps);
+            later.last_output_at = later.last_output_at.or(earlier.last_output_at);
+            later
+        })
+    }
+}
+
 /// The progress of a run's main loop.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -44,6 +66,18 @@ pub struct Number(pub f64);
 impl PartialEq for Number {
     fn eq(&self, other: &Self) -> bool {
         self.0 == other.0 || (self.0.is_nan() && other.0.is_nan())
+    }
+}
+
+/// Shows a value with at most five significant digits, for a person.
+impl std::fmt::Display for Number {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let rounded = format!("{:.4e}", self.0).parse().unwrap_or(self.0);
+        if rounded == 0.0 || (1e-3..1e6).contains(&f64::abs(rounded)) {
+            write!(f, "{rounded}")
+        } else {
+            write!(f, "{rounded:e}")
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod consent;
 mod copy;
 mod free;
+mod observe;
 mod stored;
 mod submit;
 
@@ -23,6 +24,7 @@ use tokio::time::Instant;
 
 pub(crate) use self::free::CopiedRuns;
 use crate::Progress;
+use crate::metrics::Metrics;
 use crate::pace::Watchers;
 
 /// The pauses before a read that failed is tried again.
@@ -44,6 +46,8 @@ pub(crate) struct Follower {
     /// Keeps updates of the run in order. Lock it only inside a store transaction, or two threads
     /// could deadlock.
     updating: Mutex<()>,
+    /// The analysis of the journal so far, with the limits that its alerts depend on.
+    metrics: Mutex<Option<(Metrics, analysis::Limits)>>,
     copied_runs: Arc<CopiedRuns>,
     /// Whether the runtime last said that this run's output takes too much of its disk.
     wants_room: AtomicBool,
@@ -60,6 +64,7 @@ impl Follower {
             sessions,
             watchers: watch::Sender::default(),
             updating: Mutex::default(),
+            metrics: Mutex::default(),
             copied_runs,
             wants_room: AtomicBool::new(false),
             freed: AtomicU64::new(0),
@@ -68,6 +73,7 @@ impl Follower {
                 exports: Vec::new(),
                 error: None,
                 available: Cursor::default(),
+                quiet_for: Duration::ZERO,
                 answered_at: None,
             }),
         }
@@ -202,10 +208,12 @@ impl Follower {
             _ if stopped => (Status::Cancelled, Cause::SessionStopped, "its session was stopped"),
             _ => (Status::Lost, Cause::RuntimeLost, why.message()),
         };
+        let observation = self.observe(&self.run(), true);
         self.update(|run| {
             if !run.state.has_ended() {
                 run.state.end(status, cause, message.to_owned());
             }
+            observation.apply_to(run);
             run.completion = Some(Completion { output_cut: true, pruned_at: None });
         })
     }
@@ -215,7 +223,9 @@ impl Follower {
     pub fn take_stored(&self, stored: Run) {
         self.progress.send_if_modified(|progress| {
             let known = &progress.run;
-            let is_news = stored.is_complete() || stored.state.revision > known.state.revision;
+            let is_news = stored.is_complete()
+                || stored.state.revision > known.state.revision
+                || stored.alerts.len() > known.alerts.len();
             let is_news = is_news && !known.is_complete() && !known.is_driven_here();
             if is_news {
                 progress.error.take_if(|_| stored.is_complete());

@@ -45,6 +45,19 @@ impl Runs {
         self.store.read(|tables| tables.checkpoint(name, &self.sessions.project))
     }
 
+    /// Records that a caller has been given the alerts that `run` has, so they end no later wait.
+    pub fn mark_alerts_delivered(&self, run: &Run) -> Result<()> {
+        if run.delivered_alerts() == run.alerts.len() {
+            return Ok(());
+        }
+        let mark = |stored: &mut Run| {
+            for alert in stored.alerts.iter_mut().take(run.alerts.len()) {
+                alert.is_delivered = true;
+            }
+        };
+        self.store.write(Durability::Lazy, |tables| tables.update(&run.id, mark)).map(drop)
+    }
+
     /// Changes where the next read of a process's streams begins, if the caller gives no offset.
     pub fn set_read_position(
         &self,

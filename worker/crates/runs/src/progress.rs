@@ -1,5 +1,7 @@
 //! What is known of a run at one moment.
 
+use std::time::Duration;
+
 use base::Error;
 use model::{Cursor, Run};
 use tokio::time::Instant;
@@ -13,6 +15,8 @@ pub struct Progress {
     pub error: Option<Error>,
     /// How much output the runtime last said it had.
     pub available: Cursor,
+    /// For how long the run had shown no sign of life when its runtime last sampled it.
+    pub quiet_for: Duration,
     pub(crate) answered_at: Option<Instant>,
 }
 

@@ -136,11 +136,12 @@ impl Runs {
             tracing::warn!(run = %run.id, exception = %error, "the run's source was not kept");
         }
         let submission = Submission { cwd: run.state.cwd.clone(), ..submission };
-        Ok(Watch::new(self.follower(run, Some((submission, sending))), pace))
+        Ok(Watch::new(self.follower(run, Some((submission, sending))), pace, 0))
     }
 
     pub fn watch(&self, run: Run, pace: Pace) -> Watch {
-        Watch::new(self.follower(run, None), pace)
+        let old_alerts = run.delivered_alerts();
+        Watch::new(self.follower(run, None), pace, old_alerts)
     }
 
     /// Copies the run's output to this machine in the background, until the run is complete.

@@ -67,13 +67,24 @@ impl Message {
     pub fn size(&self) -> u64 {
         self.data.end - self.data.start
     }
+
+    /// The message's content, as JSON.
+    pub(crate) fn read_from(&self, output: &Output) -> Result<Vec<u8>> {
+        let mut json = Vec::new();
+        let read = output
+            .open(JournalFile::Data, self.data.start)?
+            .take(self.size())
+            .read_to_end(&mut json);
+        read.map_err(|cause| Error::io("read", &output.path(""), cause))?;
+        Ok(json)
+    }
 }
 
 /// A line of the journal's `events` file. Each `kind` of event has only some of the fields.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Event {
-    at: u64,
+    pub at: u64,
     pub kind: String,
     r#type: String,
     data: (u64, u64),
@@ -291,10 +302,7 @@ impl Transcript {
         if message.data.start >= self.sizes.data {
             return Ok(Vec::new());
         }
-        let file = self.output.open(JournalFile::Data, message.data.start)?;
-        let mut json = Vec::new();
-        file.take(message.size()).read_to_end(&mut json).map_err(|cause| self.unreadable(cause))?;
-        Ok(json)
+        message.read_from(&self.output)
     }
 
     /// The path at which to save a file that is made from the message, such as its picture.

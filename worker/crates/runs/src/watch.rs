@@ -8,19 +8,27 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::follower::Follower;
-use crate::{Pace, Progress};
+use crate::{Pace, Progress, metrics};
 
 pub struct Watch {
     follower: Arc<Follower>,
     progress: watch::Receiver<Progress>,
     pace: Pace,
     looked_at: Option<Instant>,
+    /// How many of the run's alerts had been delivered to a caller when this watch began.
+    old_alerts: usize,
 }
 
 impl Watch {
-    pub(crate) fn new(follower: Arc<Follower>, pace: Pace) -> Self {
+    pub(crate) fn new(follower: Arc<Follower>, pace: Pace, old_alerts: usize) -> Self {
         follower.watchers.send_modify(|watchers| watchers.add(pace.clone()));
-        Self { progress: follower.progress.subscribe(), follower, pace, looked_at: None }
+        Self {
+            progress: follower.progress.subscribe(),
+            follower,
+            pace,
+            looked_at: None,
+            old_alerts,
+        }
     }
 
     pub fn progress(&self) -> Progress {
@@ -35,6 +43,10 @@ impl Watch {
                 Ok(exports) => progress.exports = exports,
                 Err(error) => progress.error = Some(error),
             }
+        }
+        if progress.run.job().is_some() && !progress.run.is_complete() {
+            let summary = metrics::job_summary(&self.follower.sessions, &progress.run);
+            progress.run.summary = summary.ok().flatten().map(Box::new);
         }
         progress
     }
@@ -60,6 +72,17 @@ impl Watch {
     /// Waits until the run has ended and its output has been copied to this machine.
     pub async fn complete(&mut self) {
         self.until(|progress| progress.run.is_complete()).await;
+    }
+
+    /// Whether the run has an alert that no caller had been given when this watch began.
+    pub fn has_new_alert(&self) -> bool {
+        self.progress.borrow().run.alerts.len() > self.old_alerts
+    }
+
+    /// Waits until [`Self::has_new_alert`].
+    pub async fn new_alert(&mut self) {
+        let old_alerts = self.old_alerts;
+        self.until(|progress| progress.run.alerts.len() > old_alerts).await;
     }
 
     /// Waits for any change since this method last returned.
@@ -97,7 +120,7 @@ impl Watch {
 
 impl Clone for Watch {
     fn clone(&self) -> Self {
-        Self::new(self.follower.clone(), self.pace.clone())
+        Self::new(self.follower.clone(), self.pace.clone(), self.old_alerts)
     }
 }
 

@@ -30,4 +30,15 @@ impl Tables<'_> {
             row.get::<_, String>(0).map(RunId::from)
         })
     }
+
+    /// The runs of a job's program, one for each attempt that started it, oldest first.
+    pub fn programs_of(&self, job: &Run) -> Result<Vec<Run>> {
+        let mut programs = Vec::new();
+        for attempt in job.job().into_iter().flat_map(|job| &job.attempts) {
+            if let Some(id) = &attempt.run_id {
+                programs.extend(self.select_readable("WHERE id = ?", [&**id])?);
+            }
+        }
+        Ok(programs)
+    }
 }

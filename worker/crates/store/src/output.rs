@@ -39,10 +39,10 @@ impl Output {
                 Err(cause) => Err(Error::io("read", &path, cause)),
             }
         };
-        let samples = length(JournalFile::Samples)?;
         let text = length(JournalFile::Text)?;
         let events = length(JournalFile::Events)?;
-        Ok(Cursor { samples, text, events, data: length(JournalFile::Data)? })
+        let data = length(JournalFile::Data)?;
+        Ok(Cursor { text, events, data, samples: length(JournalFile::Samples)? })
     }
 
     /// Writes bytes at `offset`, which must not lie past the file's end. Existing bytes are never
@@ -86,10 +86,12 @@ impl Output {
         Ok(())
     }
 
-    /// The run's output files: its journal, and the pictures and files extracted from the journal.
+    /// The run's output files: its journal, and the pictures, files and metrics taken from it.
     fn files(&self) -> impl Iterator<Item = DirEntry> {
         let is_output = |name: &str| {
-            name.starts_with("output-") || JournalFile::ALL.iter().any(|file| file.name() == name)
+            name.starts_with("output-")
+                || name.starts_with("metrics.")
+                || JournalFile::ALL.iter().any(|file| file.name() == name)
         };
         let all = self.folder.read_dir().into_iter().flatten().flatten();
         all.filter(move |file| file.file_name().to_str().is_some_and(is_output))

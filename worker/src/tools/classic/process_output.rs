@@ -134,7 +134,7 @@ impl Tool for ProcessOutput {
             exit_code: run.state.exit_code(),
             reason: render::process::exit_reason(&progress),
             matched: until.matched(),
-            caveats: render::run::caveats(&progress),
+            caveats: render::run::caveats(&progress).without_stacks(),
             loss: render::process::loss(&progress),
         };
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use base::{Code, Error, Result};
 use jobs::{JobRequest, Submitted};
 use model::job::Stage;
-use model::{RunId, SessionSpec, Status};
+use model::{AlertKind, RunId, SessionSpec, Status};
 use runs::notebooks::Parameters;
 use runs::{Pace, Progress};
 use schemars::JsonSchema;
@@ -99,6 +99,9 @@ pub struct JobStart {
     /// Total hours of runtime that the job may use. At the limit it saves a checkpoint and stops.
     #[schemars(range(min = 0.0001, max = 8760), extend("default" = 12))]
     max_hours: f64,
+    /// Alert kinds on which the job saves and stops. A billed job also stops after 60 minutes with no
+    /// sign of life, unless this is [].
+    stop_on: Option<Vec<AlertKind>>,
     #[serde(flatten)]
     machine: Machine,
     #[serde(flatten)]
@@ -176,7 +179,7 @@ impl Tool for JobStart {
                 tokio::time::timeout(TAKES_A_SLOT_IN, waiter.until(|now| !is_queued(now))).await;
             waiter.until(|now| now.run.state.status != Status::Queued || is_queued(now)).await;
         };
-        call.wait_on(&watch, call.timeout(timeout), wait).await;
+        call.wait_or_alert(&watch, call.timeout(timeout), wait).await;
 
         let progress = watch.progress();
         let source = if is_copying {
@@ -257,6 +260,7 @@ impl JobStart {
             no_install: self.install == Install::None,
             data: self.data,
             session: self.session,
+            stop_on: self.stop_on,
             foreground: None,
             environment: self.environment,
             source: self.source,

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::render;
 use crate::render::Reply;
+use crate::tools::call::unless_alerted;
 use crate::tools::shared::arguments::{NewRun, Target, Wait, refuse};
 use crate::tools::shared::downloads::with_downloads;
 use crate::tools::shared::launch::launch;
@@ -126,7 +127,8 @@ impl Tool for RunChunked {
         let mut waiter = watch.clone();
         let describe = || render::chunked::progress_line(&watch.run()).unwrap_or("queued".into());
         let timeout = call.timeout(self.wait.timeout);
-        call.wait(timeout, describe, waiter.complete()).await;
+        call.wait(timeout, describe, unless_alerted(&watch, waiter.complete())).await;
+        call.deliver_alerts(&watch);
 
         let progress = with_downloads(call, watch.progress(), timeout).await?;
         let result = LoopRun { outcome: render::run::outcome(&progress), notes };
@@ -204,7 +206,7 @@ async fn last_run(call: &Call, name: &str) -> Result<(Option<Watch>, Notes)> {
 async fn read(call: &Call, name: &str, timeout: Option<f64>) -> Result<Reply<LoopResult>> {
     let (last, notes) = last_run(call, name).await?;
     if let Some(last) = last.as_ref().filter(|_| timeout.is_some()) {
-        call.wait_on(last, call.timeout(timeout), last.clone().complete()).await;
+        call.wait_or_alert(last, call.timeout(timeout), last.clone().complete()).await;
     }
     Ok(Reply::new(LoopResult::Read(Box::new(Checkpoint {
         checkpoint_name: name.to_owned(),

@@ -136,7 +136,7 @@ impl Tool for RunOutput {
             status: render::run::status(&progress),
             cell: place.and_then(|it| render::run::cell_index(run, it)),
             hint: is_ahead.then_some("The run has not reached that cell."),
-            caveats: render::run::caveats(&progress),
+            caveats: render::run::caveats(&progress).without_stacks(),
             source,
             argv: if self.include_source { render::run::argv(run) } else { None },
         };

@@ -20,8 +20,9 @@ use crate::tools::shared::outputs::{WithOutputs, outputs_and_next};
 use crate::tools::shared::until::{Matched, Until};
 use crate::tools::{Call, Effect, Tool};
 
-/// Show a run's status and output, optionally waiting for its end or a matching line. With no id,
-/// list recent runs, live sessions and their hourly cost. Works after the runtime is gone.
+/// Show a run's status, progress, latest metrics, alerts and output, optionally waiting for its end,
+/// a new alert or a matching line. With no id, list recent runs, live sessions and their hourly
+/// cost. Works after the runtime is gone.
 #[derive(Deserialize, JsonSchema)]
 pub struct RunStatus {
     /// A run_id or process_id.

@@ -11,7 +11,7 @@ use crate::tools::Call;
 use crate::tools::call::LOOK_WITHIN;
 
 /// Starts a run, or finds the earlier run with the same `request_id`, and waits until it completes,
-/// `done` is true or the timeout passes. An error means that nothing ran.
+/// `done` is true, it raises an alert or the timeout passes. An error means that nothing ran.
 pub async fn launch(
     call: &Call,
     target: &Target,
@@ -65,7 +65,8 @@ pub async fn launch_with(
             None => start()?,
         };
         let mut waiter = watch.clone();
-        call.wait_on(&watch, timeout, waiter.until(|now| now.run.is_complete() || done(now))).await;
+        call.wait_or_alert(&watch, timeout, waiter.until(|now| now.run.is_complete() || done(now)))
+            .await;
         // However short the timeout, wait briefly for the runtime to accept the run, so that this
         // call reports it if the runtime refuses.
         let answered = waiter.until(|now| now.is_confirmed() || now.error.is_some());

@@ -93,7 +93,7 @@ impl Launch {
         let mut watch =
             launch_with(call, target, &request, start, self.timeout, Pace::Steady, confirmed)
                 .await?;
-        call.wait_on(&watch, self.timeout, each_cell(watch.clone(), self.cell_timeout)).await;
+        call.wait_or_alert(&watch, self.timeout, each_cell(watch.clone(), self.cell_timeout)).await;
         if call.was_stopped() {
             call.runs.signal(&mut watch, Signal::Int).await?;
         }

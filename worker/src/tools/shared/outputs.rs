@@ -1,7 +1,7 @@
 //! The end of every reply about a run: its outputs, and the call to make next.
 
 use base::Result;
-use model::Run;
+use model::{Run, Status};
 use runs::Transcript;
 use serde::Serialize;
 use serde_json::Value;
@@ -66,7 +66,10 @@ pub fn outputs_and_next<T: Serialize>(
     until: &str,
 ) -> Result<Reply<WithOutputs<T>>> {
     let head = Advised { result, advice: advice(call, run)? };
-    let room = Room::beside(&head, limit).less_framing(2 * until.len());
+    let mut room = Room::beside(&head, limit).less_framing(2 * until.len());
+    if room.is_default() {
+        room = room.resized(room.bytes().min(largest_excerpt(run)));
+    }
     let scope = Scope { from, ..Scope::default() };
     let style = Style { cells: render::run::cell_indexes(run), ..Style::default() };
     let (images, outputs) = tokio::task::block_in_place(|| {
@@ -91,6 +94,17 @@ pub fn outputs_and_next<T: Serialize>(
         next,
     };
     Ok(Reply::within(reply, room).with_images(images))
+}
+
+/// The most bytes of a run's log that a reply shows unasked. A job's metrics say more than its long
+/// log would, so it gets only the start and the end, with room for a traceback if it failed.
+fn largest_excerpt(run: &Run) -> usize {
+    let has_metrics = run.summary.as_ref().is_some_and(|summary| !summary.metrics.is_empty());
+    match run.state.status {
+        _ if run.job().is_none() || !has_metrics => usize::MAX,
+        Status::Failed => 3000,
+        _ => 1200,
+    }
 }
 
 /// Builds the text of the tool call that keeps waiting for a run and shows its output from

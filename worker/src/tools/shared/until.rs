@@ -44,7 +44,8 @@ impl Until {
         self.pattern.as_ref().map_or(Pace::Steady, |(_, pattern)| pattern.pace())
     }
 
-    /// Refreshes the run's state, then waits until it is complete or a line of `text` matches.
+    /// Refreshes the run's state, then waits until it is complete, raises an alert, or a line of
+    /// `text` matches.
     pub async fn wait(
         &mut self,
         call: &Call,
@@ -54,7 +55,7 @@ impl Until {
     ) -> Result<Watch> {
         let watch = call.look(run, self.pace()).await;
         let reached = self.reached(call, watch.clone(), &text);
-        call.wait_on(&watch, call.timeout(Some(timeout)), reached).await.transpose()?;
+        call.wait_or_alert(&watch, call.timeout(Some(timeout)), reached).await.transpose()?;
         if self.found.is_none() {
             call.fetch_end(&watch).await;
             self.search(call, &watch.run(), text)?;

@@ -112,8 +112,8 @@ impl Poll {
     }
 }
 
-/// A run's state and a page of its output. The attached bytes are the new parts of the `data`,
-/// `events`, `text` and `samples` files, one after another.
+/// A run's state and a page of its output. The attached bytes are the new parts of the `samples`,
+/// `data`, `events` and `text` files, one after another.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Page {
     pub state: State,

@@ -6,11 +6,13 @@
 //! again, which makes a crash safe.
 
 mod actions;
+mod alerts;
 mod facts;
 mod restarts;
 mod stages;
 
 pub use actions::{Action, ActionResult, Next, next, record};
+pub use alerts::{Symptoms, heed};
 pub use facts::{Facts, Process, Runtime, StartFailure};
 pub use restarts::{falls_back, is_restart, stop_at, was_refused_checkpoint};
 pub use stages::{admit, advance, deadline, give_up_at, time_used};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base::Backoff;
 use base::time::{Timestamp, between};
-use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage};
+use model::job::{Attempt, Cancel, Halt, Job, Outcome, RetryState, Stage, StoppedFor};
 use model::{Cause, FailedTry, RunId, SessionId, Status};
 
 use super::restarts::{failed_at_once, was_refused_checkpoint};
@@ -288,16 +288,20 @@ pub(super) fn lose(job: &mut Job, cause: &Cause, message: &str, at: Timestamp) {
             Cause::SessionStopped => stopped(),
             _ => outcome(Status::Lost, cause.clone(), message.to_owned()),
         });
-    } else if restarts >= most && job.cancel.is_none() {
+    } else if restarts >= most && job.cancel.is_none() && job.stopped_for.is_none() {
         let message = format!("`max_restarts` ({most}) is used up, and {message}");
         job.outcome = Some(outcome(Status::Lost, cause.clone(), message));
     }
 }
 
-/// The outcome of a job that was cancelled or has reached `max_hours`, or else `None`.
+/// The outcome of a job that was cancelled, is stopped for an alert or has reached `max_hours`, or
+/// else `None`.
 fn called_off(job: &Job, now: Timestamp) -> Option<Outcome> {
     if job.cancel.is_some() {
         return Some(outcome(Status::Cancelled, Cause::Cancelled, "it was cancelled".to_owned()));
+    }
+    if let Some(StoppedFor { kind, message }) = &job.stopped_for {
+        return Some(outcome(Status::Failed, Cause::from_word(&kind.to_string()), message.clone()));
     }
     let hours = job.limits.max_time.as_secs_f64() / 3600.0;
     let message =

@@ -7,7 +7,7 @@ use agent_client::operations::{JournalPiece, Page, Poll, ReadJournal};
 use agent_client::{CallError, Envelope, Reply};
 use base::{Error, Result, time};
 use futures_util::StreamExt;
-use model::{Cause, Cursor, JournalFile, State};
+use model::{Cause, Cursor, JournalFile, Run, State};
 use tokio::time::Instant;
 
 use super::Follower;
@@ -101,7 +101,10 @@ impl Follower {
             self.sessions.check_not_revoked(known.session_id()?).await?;
         }
         let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
-        let is_silent = poll.wait >= POLL_SECONDS && reply.content.is_empty();
+        let now = Run { state: state.clone(), ..known.clone() };
+        let mut observation = self.observe(&now, complete);
+        self.add_stacks(&mut observation, &now).await;
+        let is_silent = poll.wait >= POLL_SECONDS && lengths.total() == lengths.samples;
         let every = if is_silent { SILENCE_OBSERVED_EVERY } else { OBSERVED_EVERY };
         let is_stale = known.observed_at().is_none_or(|at| time::since(at) > every);
         // Do not wake the watchers yet, or they would see the new output with the old state.
@@ -109,14 +112,20 @@ impl Follower {
             progress.error = copied.clone().err();
             progress.answered_at = Some(Instant::now());
             progress.available = sizes;
+            progress.quiet_for = observation.quiet_for;
+            if observation.summary.is_some() && !progress.run.is_complete() {
+                progress.run.summary.clone_from(&observation.summary);
+            }
             false
         });
         let queue_moved = state.active_run_id != known.state.active_run_id;
-        if complete || is_stale || queue_moved || state.revision > known.state.revision {
+        let has_changed = queue_moved || state.revision > known.state.revision;
+        if complete || is_stale || has_changed || observation.is_urgent_for(&known) {
             self.update(|run| {
                 if let Some(execution) = run.execution_mut() {
                     execution.observed_at = Some(time::now());
                 }
+                observation.apply_to(run);
                 if complete {
                     run.mark_complete();
                 }

@@ -107,7 +107,8 @@ impl Runs {
         if !is_wanted {
             return Ok(None);
         }
-        let cursor = self.store.output(run).cursor()?;
+        // Samples add nothing to a notebook, so they alone make no save due.
+        let cursor = Cursor { samples: 0, ..self.store.output(run).cursor()? };
         let taken_in = notebook.saved.as_ref().map(|saved| saved.cursor).unwrap_or_default();
         Ok((run.is_complete() || has_failed || cursor != taken_in).then_some((notebook, cursor)))
     }

@@ -33,6 +33,12 @@ impl Sessions {
             .or(provider.facts().rents_runtimes.then_some(RENTED_IDLE_MINUTES))
     }
 
+    /// Whether a session's runtime costs money while it is held, or a share of a cluster's time.
+    pub fn is_billed(&self, session: &Session) -> bool {
+        let is_rented = self.provider(&session.provider).is_ok_and(|it| it.facts().rents_runtimes);
+        is_rented || session.traits().ends_at.is_some()
+    }
+
     /// The last session of the same name and project, if its runtime was lost or a limit ended it.
     pub fn lost_predecessor(&self, session: &Session) -> Result<Option<Session>> {
         let history = self.store.read(|it| it.sessions_named(&session.name, HISTORY))?;

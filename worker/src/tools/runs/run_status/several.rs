@@ -39,8 +39,8 @@ struct WatchedRun {
 }
 
 impl Several {
-    /// Waits until one of the runs (or with `all`, each) is complete or has a matching line, then
-    /// reports on them all.
+    /// Waits until one of the runs (or with `all`, each) is complete or has a matching line, or until
+    /// any raises an alert. Then reports on them all.
     pub async fn show(&self, call: &Call, runs: Vec<Run>, timeout: f64) -> Result<NamedRuns> {
         let watches = call.look_at(runs, self.until.pace()).await;
         let mut untils = vec![self.until.clone(); watches.len()];
@@ -53,10 +53,19 @@ impl Several {
             let ended = watches.iter().filter(|watch| watch.run().is_complete()).count();
             format!("{ended} of {} runs have ended", watches.len())
         };
-        call.wait(call.timeout(Some(timeout)), describe, reached).await.transpose()?;
+        let mut alerts: FuturesUnordered<_> =
+            watches.iter().map(|watch| async { watch.clone().new_alert().await }).collect();
+        let news = async {
+            tokio::select! {
+                reached = reached => reached,
+                _ = alerts.next() => Ok(()),
+            }
+        };
+        call.wait(call.timeout(Some(timeout)), describe, news).await.transpose()?;
 
         let mut seen = Vec::new();
         for (watch, until) in watches.iter().zip(&mut untils) {
+            call.deliver_alerts(watch);
             let mut progress = watch.progress();
             if progress.run.is_complete() {
                 progress = call.runs.with_notebook_saved(progress).await;

@@ -6,6 +6,7 @@ import os
 import pickle
 import shutil
 import struct
+import subprocess
 import tempfile
 import time
 import unittest
@@ -14,6 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 from colab_mcp_agent.common.allocation import Allocation
+from colab_mcp_agent.common.run import Run
 from colab_mcp_agent.files import (
     checkpoint_logs,
     checkpoint_restore,
@@ -193,6 +195,21 @@ class CheckpointTest(unittest.TestCase):
             with mock.patch.object(saves, "ALONE_SECONDS", QUIET):
                 self.assertEqual(self.taken(program="broken"), [])
                 self.assertEqual(self.taken(), [path])
+
+    def test_a_file_that_a_death_closed_is_not_taken_by_a_look_that_was_under_way(self):
+        run, patterns = Run(self.allocation.folder, "r"), ["model.pt"]
+        run.create({}, "")
+        with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as program:
+            run.update(pid=program.pid)
+            self.write("model.pt")
+            whole = self.look(patterns=patterns)["id"]
+            self.assertTrue(whole)
+            (self.job / "model.pt").write_bytes(b"PK")
+        # Before its keeper has recorded the end, and then after.
+        self.assertIn("just ended", self.look(patterns=patterns)["unsettled"])
+        run.end(status="failed", pid=os.getpid())
+        self.assertIn("just ended", self.look(patterns=patterns)["unsettled"])
+        self.assertEqual(self.look("broken", patterns)["id"], whole)
 
     def test_saves_that_never_rest_are_explained(self):
         self.write("model.pt", "optimizer.pt")

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import psutil
 
+from ..common import descendants
 from ..common.allocation import Allocation
-from ..common.run import Run
+from ..common.run import Run, has_ended
 from . import checkpoint_logs, saves
 from .checkpoint_history import History
 from .checkpoint_set import MOST_FILES, CheckpointSet, Written
@@ -96,6 +97,16 @@ class Choice:
         else:
             self._saves.check_written(is_declared=self._declared is not None)
 
+    def check_still_running(self) -> None:
+        """Raises if a program that the worker took to be running has ended since.
+
+        A death in mid-write closes the file too, which would make it look whole.
+        """
+        run_id = self._asked["run"]
+        is_said_to_run = self._asked["program"] == "running"
+        if is_said_to_run and run_id and _has_exited(Run(self._allocation.folder, run_id)):
+            raise saves.LastingError("the program has just ended")
+
     def remember(self) -> None:
         """Records the selected files' times, against which the next checkpoint is checked."""
         times = {path: stamp[MODIFIED] for path, stamp in self.found.stamps.items()}
@@ -116,6 +127,19 @@ class Choice:
             with suppress(OSError):
                 return os.stat(Run(self._allocation.folder, run_id).path("text")).st_mtime_ns
         return None
+
+
+def _has_exited(run: Run) -> bool:
+    """Whether the run's program has ended, even if its keeper has not yet recorded that."""
+    try:
+        state = run.state()
+        if has_ended(state):
+            return True
+        return "pid" in state and not descendants.is_alive(psutil.Process(state["pid"]))
+    except psutil.NoSuchProcess:
+        return True
+    except OSError:
+        return False
 
 
 def _open_for_writing(reals: dict[str, str]) -> dict[str, str]:

@@ -215,6 +215,7 @@ class Update:
             if again.found.record() != found.record():
                 raise UnsettledError("the files changed while they were being read")
             again.check()
+            again.check_still_running()
             self._freeze_as_room_allows(found)
             self.choice.remember()
         # An unfinished newer save is an error only if the program has ended.

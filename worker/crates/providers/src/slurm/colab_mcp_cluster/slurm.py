@@ -98,9 +98,10 @@ class Queue:
             wait = last["ended"] + LISTING_GAP_SECONDS - time.time()
             time.sleep(min(max(wait, 0), LISTING_GAP_SECONDS))
             # Record the attempt first, so that it counts towards the rate limit even if this
-            # process dies while waiting for squeue.
+            # process dies while waiting for squeue. It is dated ahead, as squeue starts later than
+            # now: the next process then waits a whole gap from when it finds the record.
             try:
-                disk.write(self._path, {**last, "ended": time.time()})
+                disk.write(self._path, {**last, "ended": time.time() + LISTING_GAP_SECONDS})
             except OSError:
                 # A release needs a listing, so on a full disk just wait out the rate limit instead.
                 time.sleep(LISTING_GAP_SECONDS)

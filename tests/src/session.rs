@@ -8,10 +8,13 @@ use serde_json::{Value, json};
 use crate::{Client, World, eventually};
 
 /// Python that blocks until [`Session::open_gate`], wherever it runs.
+///
+/// What a signal's handler raises here is never swallowed. It would be while an open file is being
+/// dropped, and an `OSError` would be in `os.path.exists`.
 pub const AT_GATE: &str = "
 import os, time
-open('arrived', 'a').write('x')
-while not os.path.exists('gate'): time.sleep(0.01)
+with open('arrived', 'a') as _mark: _mark.write('x')
+while not os.access('gate', os.F_OK): time.sleep(0.01)
 ";
 
 pub struct Session {

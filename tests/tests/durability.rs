@@ -47,6 +47,8 @@ fn work_outlives_its_watcher_through_a_cut_socket() {
 fn work_outlives_its_watcher_through_a_link_that_goes_silent() {
     let stall = |session: &mut Session| {
         assert!(session.world.standin().stall_sockets() > 0);
+        // An answer that was already on its way may still arrive during the first look.
+        session.client.call("colab_process_list", json!({}));
         let stale = &session.client.call("colab_process_list", json!({}))[0];
         assert!(text(&stale["connection_error"]).contains("has not answered"), "{stale}");
     };

@@ -36,6 +36,9 @@ fn silent_work_keeps_its_runtime_with_the_client_closed_and_no_longer() {
     let (world, standin) = (session.world.clone(), session.world.standin().clone());
     let run = session.spawn(&format!("{AT_GATE}print('result')"));
     session.client.close();
+    // A new process may take longer than this short limit to start.
+    let executions = standin.executions().len();
+    eventually("the keepalive has taken over", || standin.executions().len() > executions);
     standin.reclaim_when_idle(Some(IDLE));
     let since = standin.requests().last().unwrap().at;
     eventually("it has outlived the idle limit twice over", || {
@@ -58,9 +61,12 @@ fn silent_work_keeps_its_runtime_with_the_client_closed_and_no_longer() {
 fn an_idle_runtime_gets_pings_alone_and_so_does_any_under_ping() {
     let mut session = attached(quick());
     let standin = session.world.standin().clone();
-    let executions = standin.executions().len();
-    more_pings(&standin, 5);
-    assert_eq!((standin.executions().len(), keepalives(&session.world).len()), (executions, 0));
+    // The runtime is not idle yet: a slow start brings a keepalive, and a booting kernel is busy.
+    eventually("pings come alone", || {
+        let executions = standin.executions().len();
+        more_pings(&standin, 10);
+        (standin.executions().len(), keepalives(&session.world).len()) == (executions, 0)
+    });
     let health = session.client.call("colab_keepalive", json!({}));
     let expected =
         json!({"status": "healthy", "refresh_succeeded": true, "background_task_running": true});

@@ -167,7 +167,10 @@ fn no_runtime_leaks_when_a_release_fails_or_only_pretends() {
 
 #[test]
 fn no_runtime_leaks_on_a_404_or_under_another_account() {
-    let session = Session::start(World::colab());
+    let world = World::colab();
+    // A scheduled ping would add to the failures that are counted below.
+    world.set("COLAB_MCP_KEEPALIVE_SECONDS", "3600");
+    let session = Session::start(world);
     let (client, standin) = (&session.client, session.world.standin());
     let missing = [Route::Socket, Route::Runtime, Route::KeepAlive]
         .map(|route| standin.inject_always(route, Fault::status(404)));

@@ -34,7 +34,10 @@ fn runtime_processes(world: &World) -> Vec<Process> {
         let program = Path::new(process.command.split(' ').next().unwrap());
         program.file_name().is_some_and(|name| name.to_string_lossy().starts_with("colab-mcp"))
     };
-    world.processes().into_iter().filter(|process| !is_ours(process)).collect()
+    let mut processes = world.processes();
+    // A process has no command while it exits, as a keepalive may be doing.
+    processes.retain(|process| !process.command.is_empty() && !is_ours(process));
+    processes
 }
 
 fn servers(world: &World) -> Vec<Process> {
@@ -166,7 +169,10 @@ fn sessions_run_side_by_side_and_their_folders_outlive_them() {
     let client = world.client();
     let project = world.write("my project/data.txt", "given").parent().unwrap().to_owned();
     let odd = "../é $(x)";
-    let starts = [json!({"session": odd}), json!({"session": "b", "root": project})];
+    let starts = [
+        json!({"session": odd, "timeout": 110}),
+        json!({"session": "b", "root": project, "timeout": 110}),
+    ];
     let calls = starts.map(|arguments| client.start("colab_start", arguments));
     calls.iter().for_each(|call| drop(call.wait().json()));
 

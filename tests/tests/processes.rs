@@ -7,10 +7,15 @@ fn a_process_is_started_watched_and_read_byte_for_byte() {
     let session = Session::start(World::colab());
     let client = &session.client;
     std::fs::create_dir(session.path("sub dir")).unwrap();
+    // `print` writes a line in pieces, and `until` matches one that is unfinished. The second gate
+    // settles the order of the two streams.
+    let until_seen = AT_GATE.replace("gate", "seen");
     let code = format!(
         "import os, sys
-print(os.environ['GREETING'], os.path.basename(os.getcwd()), repr(sys.stdin.read())); os.chdir('..'){AT_GATE}
-print('\\x1b[1mwarn\\x1b[0m', file=sys.stderr); time.sleep(0.2); print('é€😀\\rloss 0.25'); sys.exit(3)"
+words = [os.environ['GREETING'], os.path.basename(os.getcwd()), repr(sys.stdin.read())]
+sys.stdout.write(' '.join(words) + '\\n'); os.chdir('..'){AT_GATE}
+sys.stderr.write('\\x1b[1mwarn\\x1b[0m\\n'){until_seen}
+print('é€😀\\rloss 0.25'); sys.exit(3)"
     );
     let arguments = json!({"argv": session.python(&code), "cwd": "sub dir", "environment": {"GREETING": "h'i"}});
     let started = client.call("colab_process_start", arguments);
@@ -31,6 +36,8 @@ print('\\x1b[1mwarn\\x1b[0m', file=sys.stderr); time.sleep(0.2); print('é€�
     let none = read(json!({"until": "sub dir", "offset": first["next_offset"], "timeout": 0.2}));
     assert_has(&none, json!({"matched": false, "data": "", "status": "running"}));
     session.open_gate();
+    assert_eq!(read(json!({"stream": "stderr", "until": "warn", "timeout": 100}))["matched"], true);
+    std::fs::write(session.path("seen"), "").unwrap();
     let rest = read(json!({"offset": first["next_offset"], "timeout": 100}));
     assert_has(
         &rest,
@@ -185,8 +192,9 @@ fn stopping_a_process_ends_all_its_descendants_before_it_is_called_stopped() {
 #[test]
 fn nothing_runs_twice_not_even_a_signal_whose_answer_is_lost() {
     let session = Session::start(World::colab());
-    let code =
-        format!("import signal\nsignal.signal(signal.SIGINT, lambda *_: print('INT')){AT_GATE}");
+    // One write, or the kill could come between the word and its line end.
+    let handler = "lambda *_: os.write(1, b'INT\\n')";
+    let code = format!("import signal\nsignal.signal(signal.SIGINT, {handler}){AT_GATE}");
     let id = session.spawn(&code);
     session.wait_at_gate();
     let lost = session.world.standin().inject_on_message("\"signal\"", Fault::LoseAnswer);

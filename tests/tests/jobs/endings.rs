@@ -25,6 +25,7 @@ write('model.bin', read('data.txt') + ', ' + read('made')); write('plots/a b/los
         "source": ".", "exclude": ["notes"], "gpu": "A100", "fallback": ["L4"],
         "setup": [["sh", "-c", "printf 'set up' > made"]], "secrets": ["API_KEY"],
         "artifacts": ["model.bin", "plots", "absent/*.pt"], "request_id": "night", "label": "train",
+        "timeout": null,
     }));
     let submitted = bench.client.call("colab_job_start", arguments.clone());
     let job = text(&submitted["run_id"]);
@@ -131,8 +132,8 @@ write('state', 'first'); write('curve.csv', 'so far'); gate('work')";
     assert_eq!(bench.home("state").unwrap(), "last");
 
     // The first job's checkpoint has been replaced by the second's.
-    let stale =
-        bench.client.fail("colab_job_start", bench.arguments("", json!({"resume_from": job})));
+    let again = bench.arguments("", json!({"resume_from": job, "timeout": 100}));
+    let stale = bench.client.fail("colab_job_start", again);
     assert_eq!(stale.code, "checkpoint_not_available");
 }
 
@@ -211,7 +212,7 @@ fn what_can_be_refused_is_refused_before_anything_is_allocated() {
     bench.world.write("secret/.env", "");
     for (arguments, code, words) in [
         (json!({"source": "absent"}), "path_not_found", "is not a folder"),
-        (json!({"source": "secret"}), "empty_selection", ".env"),
+        (json!({"source": "secret", "timeout": 100}), "empty_selection", ".env"),
         (json!({"source": "~/.ssh"}), "local_path_not_allowed", ".ssh"),
         (json!({"include": ["*.py"]}), "invalid_argument", "`source`"),
         (json!({"checkpoints": ["../up"]}), "invalid_argument", "../up"),

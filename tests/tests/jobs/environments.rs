@@ -116,7 +116,8 @@ write('model.txt', f'{tiny.V} {extra.V} {six.V} {read(\"patched\")}')";
     world.write("a/train.sh", "set -e; python train.py; tiny-run");
     let setup =
         json!([["sh", "-c", "test -f train.py && pip install -q extra && printf yes > patched"]]);
-    let submitted = bench.project("a", &["bash", "train.sh"], json!({"setup": setup}));
+    let submitted =
+        bench.project("a", &["bash", "train.sh"], json!({"setup": setup, "timeout": null}));
     assert_eq!(submitted["install"]["from"], "pyproject.toml");
     bench.reach("first");
     bench.reclaim();

@@ -14,7 +14,9 @@ os.kill(os.getpid(), 9)";
     let job = bench.submit(code, json!({}));
     for (gate, line) in [("out1", "out 1"), ("err1", "err 1"), ("out2", "out 2"), ("err2", "err 2")]
     {
-        bench.when(&job, line, |status| status["outputs"].to_string().contains(line));
+        // With its line end, as JSON spells it, since `print` writes that apart.
+        let whole = format!("{line}\\n");
+        bench.when(&job, line, |status| status["outputs"].to_string().contains(&whole));
         if gate == "err1" {
             bench.reclaim();
         } else {

@@ -56,6 +56,9 @@ impl Bench {
     }
 
     /// The arguments of a job that runs this Python, with its results in `out`.
+    ///
+    /// With this `timeout`, a start waits only 2 s for its files to be copied. A test that needs
+    /// the outcome of the copy in the reply gives another.
     fn arguments(&self, code: &str, more: Value) -> Value {
         let mut arguments = json!({
             "argv": ["python", "-Sc", format!("{PRELUDE}{code}")],

@@ -86,7 +86,8 @@ fn a_job_records_its_commit_and_names_the_rule_that_kept_a_file_from_it() {
     world.write("a/.env", "TOKEN=changed-by-mistake\n");
     world.write("a/id_rsa", "untracked-by-mistake\n");
     world.standin().set_out_of_stock(&["T4"]);
-    let status = bench.status(&bench.submit("", json!({"source": "a", "gpu": "T4"})));
+    let dirty = bench.submit("", json!({"source": "a", "gpu": "T4", "timeout": null}));
+    let status = bench.status(&dirty);
     assert_eq!(status["git"]["dirty"], true);
     let diff = fs::read_to_string(text(&status["git"]["diff"])).unwrap();
     assert!(diff.contains("-old\n+new [secret]\n") && diff.contains("+fresh\n"), "{diff}");

@@ -99,7 +99,7 @@ fn the_only_copy_survives_a_mistyped_artifact_and_named_ones_leave_a_summary() {
 #[test]
 fn a_job_that_had_to_destroy_a_file_has_not_succeeded_but_one_whose_disk_lasts_has() {
     for (world, lasts) in [(World::colab(), false), (World::local(), true)] {
-        world.set("COLAB_MCP_RESCUE_GB", "0.003").set("COLAB_MCP_JOB_HOLD_MINUTES", "0.05");
+        world.set("COLAB_MCP_RESCUE_GB", "0.003").set("COLAB_MCP_JOB_HOLD_MINUTES", "0.15");
         let bench = Bench::in_world(world);
         let code = "write('model.pt', 'w' * 2_000_000); write('data.csv', 'd' * 2_000_000)";
         let job = bench.submit(code, json!({}));

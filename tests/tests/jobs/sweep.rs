@@ -1,4 +1,4 @@
-use colab_mcp_tests::{Route, World, json};
+use colab_mcp_tests::{Route, World, eventually, json};
 
 use super::{Bench, assert_says};
 
@@ -16,15 +16,22 @@ fn a_sweep_of_twenty_from_two_servers_never_holds_a_fourth_runtime() {
         [&bench.client, &second][number % 2].call("colab_job_start", arguments)["run_id"].clone()
     };
     let jobs: Vec<_> = (0..20).map(submit).collect();
-    colab_mcp_tests::eventually("three run", || bench.starts().len() == 3);
-    let (fourth, last) = (jobs[3].as_str().unwrap(), jobs[19].as_str().unwrap());
-    assert_says(&bench.status(fourth)["waiting"], "COLAB_MCP_MAX_RUNTIMES");
+    eventually("three run", || bench.starts().len() == 3);
+    // A job may overtake one that no server has taken up yet, so these need not be the first three.
+    let started = bench.starts().concat();
+    let next = jobs.iter().filter_map(|job| job.as_str()).find(|job| !started.contains(*job));
+    assert_says(&bench.status(next.unwrap())["waiting"], "COLAB_MCP_MAX_RUNTIMES");
+    let last = jobs[19].as_str().unwrap();
     assert_eq!(second.call("colab_run_cancel", json!({"run_id": last}))["status"], "cancelled");
     bench.open("go");
 
-    let all = bench
-        .client
-        .call("colab_run_status", json!({"run_ids": jobs, "timeout": 900, "all": true}));
+    let asked = json!({"run_ids": jobs, "timeout": 900, "all": true});
+    let waiting = bench.client.start("colab_run_status", asked);
+    // A deadline for each start, as sixteen runtimes may not boot within one.
+    for count in 4..=19 {
+        eventually(&format!("{count} have started"), || bench.starts().len() >= count);
+    }
+    let all = waiting.wait().json();
     let statuses: Vec<_> =
         all["runs"].as_array().unwrap().iter().map(|run| &run["status"]).collect();
     assert_eq!(

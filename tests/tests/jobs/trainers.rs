@@ -1,6 +1,6 @@
 //! Programs that save as the usual trainers do, and know nothing of jobs.
 
-use colab_mcp_tests::{Value, World, assert_has, json, printed};
+use colab_mcp_tests::{Value, World, assert_has, eventually, json, printed};
 
 use super::checkpoints::kill_the_server;
 use super::{Bench, assert_says};
@@ -191,6 +191,9 @@ fn a_program_that_saves_and_exits_before_a_walltime_has_not_finished() {
     let Some(world) = World::slurm() else { return };
     let bench = Bench::in_world(world);
     let job = saves_when_asked(&bench, json!({"slurm": {"time_limit": "1"}}));
+    // The first attempt takes much of one wait's deadline by itself.
+    bench.reach("work");
+    eventually("the program has been started again", || bench.starts().len() > 1);
     let status = bench.finished(&job);
     assert_has(&status, json!({"status": "succeeded", "attempt": 2}));
     assert_eq!(status["attempts"][0]["lost"], "walltime");

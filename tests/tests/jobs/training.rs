@@ -39,7 +39,10 @@ fn train(
         let is_home = |_: &_| {
             fs::read(bench.world.work().join("out/checkpoint.pkl")).is_ok_and(|it| it == saved)
         };
-        let status = bench.when(&job, "the last checkpoint is home", is_home);
+        bench.when(&job, "the last checkpoint is home", is_home);
+        let first_line = format!("attempt {attempt}, from epoch");
+        // Asked for anew, as the last status may be older than the checkpoint.
+        let status = bench.when(&job, "the log is home", |_| bench.log(&job).contains(&first_line));
         assert_ne!(std::mem::replace(&mut last, status["last_checkpoint_at"].clone()), last);
         lose();
     }

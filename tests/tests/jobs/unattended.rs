@@ -1,5 +1,6 @@
 //! Work goes on, and its bill ends, when our processes are suspended or this machine is rebooted.
 
+use colab_mcp_tests::folders::files_under;
 use colab_mcp_tests::process::{self, SIGCONT, SIGTSTP};
 use colab_mcp_tests::{Fault, Program, Route, World, eventually, json};
 
@@ -119,9 +120,14 @@ fn the_bill_has_a_ceiling_once_any_command_is_run_after_a_reboot() {
         follower.wait_for_line("began");
         world.kill_everything();
         open_gate(&world);
-        let is_program = |it: &process::Process| it.command.contains("echo began");
         let vm = world.standin().vm();
-        eventually("it has ended", || !world.standin().processes(&vm).iter().any(is_program));
+        eventually("the runtime has recorded its end", || {
+            let mut states = files_under(&vm.folder.join("tmp"));
+            states.retain(|file| file.ends_with("state.json"));
+            let read =
+                |file: &std::path::PathBuf| std::fs::read_to_string(file).unwrap_or_default();
+            !states.is_empty() && states.iter().all(|file| read(file).contains("ended_at"))
+        });
 
         let shown = world.cli(command).success().stdout;
         if command == ["status"] {

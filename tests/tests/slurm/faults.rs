@@ -141,6 +141,8 @@ fn a_job_outlasts_a_damaged_listing_another_cluster_and_a_new_name_and_can_still
 #[test]
 fn a_job_that_is_requeued_after_all_is_ended_and_starts_no_second_server() {
     let Some(world) = World::slurm() else { return };
+    // A scheduled ping could notice the first job too soon.
+    world.set("COLAB_MCP_KEEPALIVE_SECONDS", "3600");
     let (cluster, client) = (world.cluster(), world.client());
     let jobs = ["a", "b"].map(|session| job_of(&start(&client, session, json!({}))));
     cluster.wrap("squeue", SILENT);

@@ -79,10 +79,11 @@ fn the_readiness_clock_starts_when_the_job_runs() {
     let cluster = world.cluster();
     let blocker = cluster.fill("cpu");
     cluster.wrap("stuck-python", "echo still loading; exec sleep 600");
-    world.set("COLAB_MCP_PYTHON", "stuck-python").set("COLAB_MCP_SLURM_READY_SECONDS", "1");
+    // The limit must outlast the time from Slurm's `RUNNING` to the job's first line.
+    world.set("COLAB_MCP_PYTHON", "stuck-python").set("COLAB_MCP_SLURM_READY_SECONDS", "8");
     let client = world.client();
     wait_for_step(&client, "s", "is pending");
-    let reply = client.call("colab_start", json!({"session": "s", "timeout": 3}));
+    let reply = client.call("colab_start", json!({"session": "s", "timeout": 10}));
     assert_eq!((&reply["status"], cluster.jobs("pending").len()), (&json!("pending"), 1));
 
     cluster.run(&["scancel", &blocker]);

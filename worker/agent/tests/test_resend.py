@@ -360,6 +360,8 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         self.assertTrue((await self.twice("sync_freeze", live=["age"], **asked))["result"]["id"])
 
     async def test_op_sync_free_copies(self):
+        # Its thread would write in the scratch folder while that is being deleted.
+        self.patch(mock.patch("colab_mcp_agent.files.checkpoints.Frozen.guard"))
         asked = {**self.job(), "program": "running", "wait": 100, **NO_SET}
         frozen = await self.once("sync_freeze", **asked)
         self.assertFalse((self.root / "ours/frozen/last.pt").is_symlink())

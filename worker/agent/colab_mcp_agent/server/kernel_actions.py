@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 START_SECONDS = 10.0
 STOP_SECONDS = 5.0
-RESPONSE_SECONDS = 1.0
+# An idle kernel on a busy machine can be slow to answer, and must not be taken for a blocked one.
+RESPONSE_SECONDS = 5.0
 LOOK_SECONDS = 0.02
 RESTARTED: protocol.State = {"cause": "kernel_restarted", "message": "its kernel was restarted"}
 SHUT_DOWN: protocol.State = {"cause": "kernel_shut_down", "message": "its kernel was shut down"}

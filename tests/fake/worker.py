@@ -137,7 +137,7 @@ def main(arguments: list[str]) -> None:
     record("started")
     print("a worker's stdout must not reach the client", flush=True)
     if FAULT in ("chatter", "chatter and exit"):
-        sys.stderr.write(('"\x1b' * 40 + "\n") * 50_000)
+        sys.stderr.write(('"\x1b' * 400 + "\n") * 5_000)
     if FAULT in ("exit", "chatter and exit"):
         print(f"{NAME} cannot start", file=sys.stderr)
         sys.exit(3)

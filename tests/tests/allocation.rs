@@ -105,7 +105,7 @@ fn a_lost_session_starts_again_in_its_workdir_and_says_what_was_lost() {
 
     // One that was stopped on purpose has lost nothing that needs saying.
     client.call("colab_stop", json!({"timeout": 100}));
-    let brief = json!({"session": "s", "idle_minutes": 0.001, "timeout": 100});
+    let brief = json!({"session": "s", "idle_minutes": 0.1, "timeout": 100});
     assert_eq!(client.call("colab_start", brief).get("lost"), None);
     eventually("it is released", || client.call("colab_sessions", json!({})) == json!([]));
     let after_idling = client.call("colab_start", start);

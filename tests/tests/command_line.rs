@@ -156,6 +156,9 @@ fn work_outlives_a_call_whose_terminal_closes_and_is_kept_alive_meanwhile() {
     let arguments = json!({"code": AT_GATE, "timeout": 600, "request_id": "r"}).to_string();
     let call = world.start_cli(&["call", "execute", &arguments]);
     session.wait_at_gate();
+    // After a hang-up the call answers with what it already knows, so wait until it has heard.
+    let running = "SELECT count(*) FROM runs WHERE status = 'running'";
+    eventually("the cell is known to run", || world.sql(running) == "1");
     let executions = world.standin().executions().len();
     eventually("its activity is shown", || world.standin().executions().len() > executions + 2);
     call.signal(libc::SIGHUP);

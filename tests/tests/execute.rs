@@ -171,10 +171,11 @@ fn a_late_cancellation_or_a_leaving_client_ends_only_the_wait() {
 #[test]
 fn a_dead_kernel_fails_its_queue_and_is_never_swapped_silently() {
     let session = Session::start(World::colab());
-    let dying = session.begin(&format!(
-        "lost = 1{AT_GATE}print('last words', flush=True); time.sleep(0.2); os._exit(1)"
-    ));
+    let dying =
+        session.begin(&format!("lost = 1; print('last words', flush=True){AT_GATE}os._exit(1)"));
     let queued = session.begin("open('ran', 'w')");
+    // Other threads send what a cell prints, even after a flush, and they die with the kernel.
+    eventually("the words have left the kernel", || session.output(&dying) == "last words\n");
     session.open_gate();
     let dying = session.finished(&dying);
     assert_has(&dying, json!({"status": "failed", "cause": "kernel_died"}));
@@ -254,7 +255,8 @@ fn no_cell_can_hang_its_kernel(world: World) {
     let awaited = session.execute("import asyncio\nawait asyncio.sleep(3)\nprint('awake')");
     assert_eq!((&awaited["status"], printed(&awaited)), (&json!("succeeded"), "awake\n".into()));
 
-    let asleep = session.begin("open('arrived', 'w').write('x')\nawait asyncio.sleep(6000)");
+    let asleep = session
+        .begin("with open('arrived', 'w') as marker: marker.write('x')\nawait asyncio.sleep(6000)");
     session.wait_at_gate();
     assert_eq!(cancel(&asleep, false)["status"], "cancelled");
     assert_eq!(session.value("kept"), "1");

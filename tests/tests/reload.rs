@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use colab_mcp_tests::fake::FakeCheckout;
 use colab_mcp_tests::process::{self, SIGSTOP};
 use colab_mcp_tests::{Client, Era, Value, eventually, json};
 
 const CHANGED: &str = "notifications/tools/list_changed";
+/// How long the supervisor waits for an old worker to retire before it activates the new one.
+const HANDOVER: Duration = Duration::from_millis(500);
 
 fn connector(client: &Client, action: &str) -> Value {
     client.call("colab_connector", json!({"action": action}))
@@ -86,15 +88,20 @@ fn tasks_pass_to_the_new_worker_while_the_old_one_is_still_draining() {
     let client = fake.client();
     let old = client.worker_pid();
     client.start("hold", json!({"until": "never"})).wait_for_progress();
+    fake.wait_for("activate");
+    let began = Instant::now();
     let new = connector(&client, "reload")["worker_pid"].as_u64().unwrap() as u32;
 
     eventually("the duty has passed", || fake.count("activate") == 2);
+    let may_have_given_up = began.elapsed() >= HANDOVER;
+    fake.wait_for("retire");
     let events = fake.events();
     let events: Vec<_> = events.iter().map(|(pid, event)| (*pid, event.as_str())).collect();
-    assert_eq!(
-        events[2..],
-        [(new, "started"), (new, "prepare"), (old, "retire"), (new, "activate")]
-    );
+    let mut expected = [(new, "started"), (new, "prepare"), (old, "retire"), (new, "activate")];
+    if may_have_given_up && events.last() == Some(&(old, "retire")) {
+        expected.swap(2, 3);
+    }
+    assert_eq!(events[2..], expected);
     assert!(process::is_alive(old));
 }
 

@@ -133,6 +133,8 @@ fn learn_from_a_fresh_client_what_happened_overnight() {
         "if os.environ['COLAB_MCP_ATTEMPT'] == '1': time.sleep(600)\n\
          open('model.txt', 'w').write('weights'); print('accuracy 0.97')",
     );
+    // A job that is slow to leave the queue is reported before it has a runtime.
+    eventually("the job has a runtime", || !standin.assignments().is_empty());
     let reclaimed = standin.vm().endpoint;
     let failure = job("large batches", "raise MemoryError('the batch does not fit')");
     evening.call("colab_run_status", json!({"run_id": failure, "timeout": 110}));

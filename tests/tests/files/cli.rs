@@ -48,10 +48,14 @@ fn run_brings_results_home_before_it_releases_and_replaces_none() {
 fn run_saves_and_releases_after_a_second_interrupt_and_after_it_is_killed() {
     let world = World::colab();
     let saved = world.work().join("colab_results");
+    // The handler does not print, as it may interrupt a print, which is not reentrant.
     let stubborn = "import signal, time
-signal.signal(signal.SIGINT, lambda *_: print('ignored', flush=True))
+heard = []
+signal.signal(signal.SIGINT, lambda *_: heard.append(1))
 open('partial', 'w').write('1')
 print('begun', flush=True)
+while not heard: time.sleep(0.01)
+print('ignored', flush=True)
 time.sleep(600)";
     let cell = json!({"cell_type": "code", "metadata": {}, "outputs": [], "source": stubborn});
     let notebook = json!({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [cell]});

@@ -1,6 +1,6 @@
 //! Runtimes that are released with nobody there: when, and what is saved first.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use colab_mcp_tests::{Side, assert_has};
 
@@ -100,9 +100,18 @@ fn a_caller_who_goes_back_to_work_calls_off_a_held_stop_until_the_runtime_is_idl
 
 #[test]
 fn the_bill_has_a_ceiling_at_max_hours_even_while_work_runs() {
-    let pair = Pair::in_world(World::colab(), json!({"max_hours": 0.006}));
+    let (world, began) = (World::colab(), Instant::now());
+    let pair = Pair::in_world(world, json!({"max_hours": 2}));
     let script = "echo weights > model.pt; sleep 999";
     let running = pair.client.call("colab_process_start", json!({"argv": ["sh", "-c", script]}));
+    let expires = pair.session()["expires"].take();
+    assert_eq!((&expires["reason"], hours_left(&expires)), (&json!("max_hours"), 2.0));
+
+    // The limit counts the start too, which can take any time, so it is made short only now.
+    eventually("the work has begun", || pair.root().join("model.pt").exists());
+    let seconds = began.elapsed().as_secs() + 3;
+    let shortened = format!("json_replace(record, '$.wish.max_time.secs', {seconds})");
+    pair.world.sql(&format!("UPDATE sessions SET record = {shortened}"));
     let released = pair.released();
     assert_eq!(released["reason"], "it reached `max_hours`");
     assert_eq!(names(&saved_folder(&released)), ["model.pt"]);

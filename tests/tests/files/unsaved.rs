@@ -178,7 +178,8 @@ fn the_only_copy_is_saved_even_if_the_save_directory_cannot_be_written() {
 #[test]
 fn saving_never_fills_this_machines_disk() {
     let world = World::colab();
-    world.set("COLAB_MCP_JOB_HOLD_MINUTES", "0.03");
+    // Each refused stop must be followed by the next call within this time.
+    world.set("COLAB_MCP_JOB_HOLD_MINUTES", "0.15");
     let Some(_disk) = Disk::mount(&world.work().join("colab_results"), 10 << 20) else { return };
     let pair = Pair::in_world(world, json!({}));
     pair.work("truncate -s 9900K data.csv; truncate -s 4M model.pt");

@@ -1,13 +1,13 @@
 use colab_mcp_tests::*;
 
-use super::{assert_mentions, kernel, kill_kernel};
+use super::{assert_mentions, kernel, kill_kernel, wait_for_output};
 
 const SETUP: &str =
     "import os, time\nlog = open('log', 'a', buffering=1)\nlog.write('S ')\nlog.flush()";
 /// Logs each `i`. It fails at 5 while `broken` exists, and waits there while `held` does.
 const BODY: &str = "if i == 5:
     assert not os.path.exists('broken'), 'five'
-    open('arrived', 'w').write('x')
+    with open('arrived', 'w') as marker: marker.write('x')
     while os.path.exists('held'): time.sleep(0.01)
 print(i, end=' ', file=log, flush=True)";
 
@@ -68,10 +68,12 @@ fn a_loop_outlives_its_server_is_joined_by_any_other_and_resumes_on_a_new_runtim
         [&session.client, &other].map(|it| it.start("colab_run_chunked", arguments("a", 0.1)));
     let ids = calls.map(|call| call.wait().json()["run_id"].clone());
     assert_eq!(ids[0], ids[1]);
-    other.kill();
     session.wait_at_gate();
+    other.kill();
     let joined = session.client.start("colab_run_chunked", arguments("a", 100.0));
-    assert_eq!(joined.wait_for_progress()["message"], "4 of 9 iterations");
+    eventually("progress counts the finished batches", || {
+        joined.progress().iter().any(|progress| progress["message"] == "4 of 9 iterations")
+    });
     session.client.kill();
     set(&session, "held", false);
     eventually("the loop ends with no server", || session.read("log").ends_with("8 "));
@@ -129,8 +131,11 @@ fn what_an_interrupt_cut_short_is_not_done(session: &Session) {
         set(session, "arrived", false);
         session.client.call("colab_run_cancel", json!({"run_id": run, "timeout": 100}))
     };
-    let waits = "!echo x > arrived; exec sleep 6000";
-    let cell = cancel(&json!(session.begin(waits)));
+    // A shell can lose a signal while it starts a program, so `tail` writes the marker and waits.
+    let waits = "!echo begun; echo x > ready; exec tail -f ready > arrived";
+    let waiting = session.begin(waits);
+    wait_for_output(session, &waiting, "begun");
+    let cell = cancel(&json!(waiting));
     assert_has(&cell, json!({"status": "cancelled"}));
     assert_mentions(&cell["message"], "only part");
     for (setup, body) in [

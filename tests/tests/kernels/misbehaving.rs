@@ -3,11 +3,15 @@
 
 use colab_mcp_tests::*;
 
+use super::wait_for_output;
+
+/// `arrive` closes its file itself, as Python swallows an interrupt that lands in a finalizer.
 const SETUP: &str =
     "import asyncio, code, ctypes, getpass, io, multiprocessing, os, pdb, shutil, signal
 import subprocess, sys, threading, time
 kept, root, stdout = 1, os.getcwd(), sys.stdout
-def arrive(): open(os.path.join(root, 'arrived'), 'w').write('x')";
+def arrive():
+    with open(os.path.join(root, 'arrived'), 'w') as marker: marker.write('x')";
 
 /// A cell, the status of its run, and words that the reply must have.
 type Form = (&'static str, &'static str, &'static str);
@@ -90,15 +94,17 @@ const SURVIVED_ON_COLAB: &[Form] = &[
     ("auth.authenticate_user()", "failed", "consent_url"),
 ];
 
-/// One cancel must end each of these, and leave the kernel as it was.
+/// One cancel must end each of these, and leave the kernel as it was. A shell can lose a signal
+/// while it starts a program, so `tail -f` both writes the marker and waits.
 const INTERRUPTED: &[&str] = &[
     "try: arrive(); time.sleep(6000)\nexcept KeyboardInterrupt: pass",
-    "signal.signal(signal.SIGINT, lambda *_: None); arrive(); signal.pause()",
-    "!echo x > arrived; sleep 6000",
-    "!!echo x > arrived; sleep 6000",
-    "%%bash\necho x > arrived; sleep 6000",
-    "os.system('echo x > arrived; sleep 6000')",
-    "subprocess.run('echo x > arrived; sleep 6000', shell=True)",
+    "heard = []; signal.signal(signal.SIGINT, lambda *_: heard.append(1)); arrive()
+while not heard: time.sleep(0.01)",
+    "!echo x > ready; tail -f ready > arrived",
+    "!!echo x > ready; tail -f ready > arrived",
+    "%%bash\necho x > ready; tail -f ready > arrived",
+    "os.system('echo x > ready; tail -f ready > arrived')",
+    "subprocess.run('echo x > ready; tail -f ready > arrived', shell=True)",
     "arrive(); await asyncio.sleep(6000)",
     "arrive(); threading.Event().wait()",
 ];
@@ -239,8 +245,9 @@ fn cells_that_misbehave_on_colabs_kernel() {
     let mut trial = Trial::start(World::colab());
     trial.survives(SURVIVED_ON_COLAB);
 
-    let stubborn = "!trap '' INT; echo x > arrived; exec sleep 6000";
-    let run = trial.begin(stubborn);
+    let stubborn = "!trap '' INT; echo deaf; exec sleep 6000";
+    let run = trial.session.begin(stubborn);
+    wait_for_output(&trial.session, &run, "deaf");
     for (status, seconds) in [("running", 2.0), ("cancelled", 60.0)] {
         let reply = trial.cancel(&run, false, seconds);
         trial.check(reply["status"] == status, stubborn, &reply);

@@ -19,6 +19,13 @@ fn assert_mentions(value: &Value, words: &str) {
     assert!(value.to_string().contains(words), "no `{words}` in {value}");
 }
 
+/// A kernel passes on a `!command`'s output only once it is ready to catch an interrupt for it.
+#[track_caller]
+fn wait_for_output(session: &Session, run: &str, line: &str) {
+    let until = json!({"run_id": run, "until": line, "timeout": 100});
+    assert_has(&session.client.call("colab_run_status", until), json!({"matched": true}));
+}
+
 /// Kills the default kernel as the system does when memory runs out.
 fn kill_kernel(session: &Session) {
     let pid = session.value("__import__('os').getpid()").parse().unwrap();

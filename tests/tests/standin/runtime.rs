@@ -2,7 +2,9 @@ use std::fs;
 use std::time::Duration;
 
 use colab_mcp_tests::http::{self, Response};
-use colab_mcp_tests::{ACCOUNT, Fault, Program, StandIn, Vm, World, eventually, json, process};
+use colab_mcp_tests::{
+    ACCOUNT, AT_GATE, Fault, Program, StandIn, Vm, World, eventually, json, process,
+};
 
 use super::account::{Account, text};
 use super::socket::Socket;
@@ -161,13 +163,14 @@ fn an_executing_cell_keeps_a_runtime_and_a_process_beside_idle_kernels_does_not(
     let runtime = Runtime::start("NONE");
     let mut socket = runtime.socket(&runtime.new_kernel());
     let orphan = socket.execute(DETACH).parse().unwrap();
-    let cell =
-        socket.start("import time; time.sleep(3); print('still here', flush=True); time.sleep(1)");
+    let cell = socket.start(&format!("{AT_GATE}print('still here', flush=True)"));
     socket.next_of("execute_input").unwrap();
     runtime.standin.reclaim_when_idle(Some(Duration::from_secs(1)));
+    std::thread::sleep(Duration::from_secs(3));
+    assert!(process::is_alive(orphan), "the runtime was reclaimed under a cell");
+    fs::write(runtime.vm.content.join("gate"), "").unwrap();
     let printed = socket.next_of("stream").expect("the runtime was reclaimed under a cell");
     assert_eq!(printed["parent_header"]["msg_id"], cell);
-    assert!(process::is_alive(orphan));
     eventually("the runtime is reclaimed", || runtime.standin.assignments().is_empty());
     eventually("the process has gone with it", || !process::is_alive(orphan));
 }

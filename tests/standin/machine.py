@@ -91,6 +91,8 @@ class Machine:
         (venv / "etc" / "ipython" / "ipython_kernel_config.py").write_text(KERNEL_CONFIGURATION)
         self._install_program("pip", "-m", "pip")
         (venv / "bin" / "uv").symlink_to(UV)
+        if (py_spy := Path(sys.executable).with_name("py-spy")).exists():
+            (venv / "bin" / "py-spy").symlink_to(py_spy)
         if self.hardware.model:
             gpu = (self.hardware.model, str(self.hardware.memory_mib))
             self._install_program("nvidia-smi", "-S", str(IMAGE / "nvidia_smi.py"), *gpu)

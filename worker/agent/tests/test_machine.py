@@ -1,6 +1,6 @@
 import unittest
 
-from colab_mcp_agent.server.gpus import parse_nvidia, parse_rocm
+from colab_mcp_agent.common.gpus import parse_nvidia, parse_rocm
 from colab_mcp_agent.server.machine import GIB, warnings
 
 

@@ -14,6 +14,7 @@ import tempfile
 import time
 import unittest
 import uuid
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, Popen
@@ -25,7 +26,7 @@ from colab_mcp_agent.common.allocation import Allocation
 from colab_mcp_agent.common.refusal import RefusalError
 from colab_mcp_agent.common.run import Run
 from colab_mcp_agent.files import bounds, peers, unsaved
-from colab_mcp_agent.server import background, kernels, operations
+from colab_mcp_agent.server import background, kernels, operations, py_spy
 
 FINGERPRINT = "fingerprint"
 STAGE = ".colab-mcp-part-0"
@@ -81,12 +82,12 @@ class CoverageTest(unittest.TestCase):
         self.assertEqual(covered, defined)
 
 
-class ResendTest(unittest.IsolatedAsyncioTestCase):
+class AgentCase(unittest.IsolatedAsyncioTestCase):
+    """Drives a real agent. Other files' tests build on this too."""
+
     async def asyncSetUp(self):
         asyncio.get_running_loop().set_debug(False)
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name).resolve()
+        self.folder = self.enter_temporary_folder()
         self.root = self.folder / "root"
         self.allocation = Allocation(str(self.folder / "private"))
         self.patch(mock.patch.dict(os.environ, COLAB_MCP_ROOT=str(self.root)))
@@ -108,7 +109,11 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
                 child.kill()
         await self.until(lambda: not any(map(operations.descendants.is_alive, started)))
         self.agent._fork_server._requests.close()
-        self.assertIn(self._testMethodName[len("test_op_") :], self.sent_twice)
+
+    def enter_temporary_folder(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        return Path(folder.name).resolve()
 
     def patch(self, patcher):
         self.addCleanup(patcher.stop)
@@ -124,6 +129,8 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         except RefusalError as refusal:
             return {"error": refusal.body}
         content = [gzip.decompress(it) if it.startswith(b"\x1f\x8b") else it for it in content]
+        if body["result"].get("deflated"):
+            content = [zlib.decompress(content[0])]
         return json.loads(disk.encode(body)) | {"content": content}
 
     async def once(self, operation, *buffers, **arguments):
@@ -187,6 +194,12 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
         await self.once("submit_cells", **cell(f"first-{kernel_id}", "kept = 1"))
         await self.until(lambda: not kernels.folder(self.allocation, "k").queued())
         return kernel
+
+
+class ResendTest(AgentCase):
+    async def asyncTearDown(self):
+        await super().asyncTearDown()
+        self.assertIn(self._testMethodName[len("test_op_") :], self.sent_twice)
 
     async def test_op_probe(self):
         self.assertIn("result", await self.twice("probe"))
@@ -288,6 +301,15 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
             "signal", between=lambda: self.once("poll", run="r", **POLL), **kill
         )
         self.assertEqual((answer["result"], count.read_text()), ({"status": "running"}, "x"))
+
+    async def test_op_stacks(self):
+        await self.start_process("r", COUNT_INTERRUPTS)
+        self.patch(mock.patch.object(py_spy, "program", return_value="py-spy"))
+        frames = ([{"name": f"f{it}", "filename": "a.py", "line": 1}] for it in range(2))
+        self.patch(mock.patch.object(py_spy, "threads", lambda *_: [{"frames": next(frames)}]))
+        await self.until(lambda: "pid" in self.run_named("r").state())
+        answer = await self.twice("stacks", run="r", wait=0)
+        self.assertIn("f0 (a.py:1)", answer["result"]["text"])
 
     async def test_op_leave(self):
         await self.start_process("r", COUNT_INTERRUPTS)
@@ -420,7 +442,7 @@ class ResendTest(unittest.IsolatedAsyncioTestCase):
 
     def peer_process(self):
         """The real one needs aiortc, which the tests in `tests/tests/webrtc` install."""
-        self.patch(mock.patch.object(peers.peer_install, "library", return_value=None))
+        self.patch(mock.patch.object(peers.private_install, "library", return_value=None))
         started = self.patch(mock.patch.object(peers, "Process"))
         started.return_value.ask.side_effect = lambda *_: uuid.uuid4().hex
         started.return_value.end.return_value = "last words"

@@ -15,16 +15,28 @@ import psutil
 from . import disk, proc_stat
 
 MARKER = "COLAB_MCP_RUN_ID"
-PR_SET_CHILD_SUBREAPER = 36
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 GRACE_SECONDS = 5.0
 # A process stuck in a driver survives even KILL. Give up on it after this long, so the run can end.
 PATIENCE_SECONDS = 30.0
+_prctl = getattr(ctypes.CDLL(None), "prctl", None)  # Only Linux has it.
 
 
 def adopt_orphans() -> None:
     """Makes this process the parent of its orphaned descendants, so that they can be found."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    if _prctl:
+        _prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    """Has Linux kill this process when the thread that started it ends."""
+    if _prctl:
+        _prctl(PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+def is_keepers_own(pid: int) -> bool:
+    """Whether a process is the calling keeper or its helper. A run has another Unix session."""
+    return os.getsid(pid) == os.getsid(0)
 
 
 def find(run_id: str, keeper: int | None, session: int | None = None) -> list[psutil.Process]:
@@ -38,7 +50,9 @@ def find(run_id: str, keeper: int | None, session: int | None = None) -> list[ps
     pids = set()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError, IndexError):
-            children.setdefault(_parent(pid), []).append(pid)
+            if keeper == os.getpid() and is_keepers_own(pid):
+                continue
+            children.setdefault(parent(pid), []).append(pid)
             if os.getsid(pid) == session or _is_marked(pid, run_id):
                 pids.add(pid)
     parents = [keeper] if keeper else []
@@ -53,9 +67,9 @@ def find(run_id: str, keeper: int | None, session: int | None = None) -> list[ps
     return [process for process in found if is_alive(process)]
 
 
-# `_parent` and `_is_marked` run for every process on the machine, so they read /proc directly:
+# `parent` and `_is_marked` run for every process on the machine, so they read /proc directly:
 # psutil is five times slower.
-def _parent(pid: int) -> int:
+def parent(pid: int) -> int:
     if sys.platform != "linux":
         return int(psutil.Process(pid).ppid())
     return int(proc_stat.fields(pid)[proc_stat.PARENT])
@@ -73,6 +87,12 @@ def is_alive(process: psutil.Process) -> bool:
         undead = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
         return process.is_running() and not undead
     return False
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    """Includes ended children's CPU time, as a shell loop does its work in short-lived children."""
+    cpu = process.cpu_times()
+    return cpu.user + cpu.system + cpu.children_user + cpu.children_system
 
 
 def send(processes: list[psutil.Process], name: str) -> None:

@@ -1,4 +1,4 @@
-"""Writes a run's output to its journal: three append-only files.
+"""Writes a run's output to three of its journal's append-only files. `sampling/` writes the fourth.
 
 `text` is all that the run printed, in order. Each line of `events` says what kind of output the
 text from offset `at` onwards is. `data` holds rich messages, which events point into. Each file is
@@ -32,7 +32,7 @@ END_BYTES, END_BYTES_ON_A_SHORT_DISK = 1_000_000, 64_000
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 15.0, 600.0
 
 
-class _Log:
+class Log:
     def __init__(self, path: str) -> None:
         self.descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self.size = 0
@@ -52,10 +52,10 @@ class _Log:
 class Journal:
     def __init__(self, run: Run, limit: int, secrets: Collection[str]) -> None:
         """`limit` is how many bytes are kept from the start of each stream, and of rich output."""
-        self._run = run
-        self._limit = limit
+        self.run = run
+        self.limit = limit
         self._data, self._events, self._text = (
-            _Log(run.path(name)) for name in ("data", "events", "text")
+            Log(run.path(name)) for name in ("data", "events", "text")
         )
         self._maskers = {name: Masker(secrets) for name in STREAMS}
         self._totals = dict.fromkeys(STREAMS, 0)
@@ -71,8 +71,15 @@ class Journal:
         self._append_end_at = 0.0
         self._unmeasured = 0
         self._is_disk_short = False
+        # When the run last printed or displayed anything, even if that was dropped.
+        self.output_at: int | None = None
+
+    def text_bytes(self) -> int:
+        """How much text is on disk. Another thread may ask."""
+        return self._text.size
 
     def stream(self, name: str, chunk: bytes) -> None:
+        self.output_at = disk.now()
         self._keep(name, self._maskers[name].feed(chunk))
 
     def message(self, kind: str, content: Json, plain: str, **layout: object) -> None:
@@ -80,6 +87,7 @@ class Journal:
 
         `layout` is stored in the event, so that a reader can arrange outputs without loading them.
         """
+        self.output_at = disk.now()
         layout = {name: value for name, value in layout.items() if value}
         self._record("message", content, plain, {"type": kind, **layout})
 
@@ -102,7 +110,7 @@ class Journal:
             self._append_end_if_due()
         if (size := self._data.size + self._text.size) > self._announced:
             self._announced = size
-            self._run.announce()
+            self.run.announce()
 
     def mask(self, value: object) -> object:
         return self._maskers["stdout"].mask(value)
@@ -129,7 +137,7 @@ class Journal:
         }
 
     def _keep(self, name: str, chunk: bytes) -> None:
-        room = self._limit - self._totals[name] if self._disk_has_room(len(chunk)) else 0
+        room = self.limit - self._totals[name] if self._disk_has_room(len(chunk)) else 0
         cut = character_start(chunk, max(room, 0), step=-1)
         self._totals[name] += len(chunk)
         write = partial(self._write_stream, name)
@@ -144,7 +152,7 @@ class Journal:
         except RecursionError:
             record = b"null"  # Readers fall back on its plain text.
         write = partial(self._write_record, kind, fields, str(self.mask(plain)))
-        if self._disk_has_room(len(record)) and self._data.size + len(record) <= self._limit:
+        if self._disk_has_room(len(record)) and self._data.size + len(record) <= self.limit:
             self._in_turn(record, write)
         else:
             self._hold(MESSAGES, record, write)
@@ -157,7 +165,7 @@ class Journal:
 
     def _measure_disk(self, coming: int) -> None:
         was_short, self._unmeasured = self._is_disk_short, 0
-        self._is_disk_short = journal_space.exceeds(self._run, journal_space.LARGEST_SHARE, coming)
+        self._is_disk_short = journal_space.exceeds(self.run, journal_space.LARGEST_SHARE, coming)
         if was_short and not self._is_disk_short:
             self._append_end()
 
@@ -175,7 +183,7 @@ class Journal:
             self._append_end_at = time.monotonic() + self._pause
         self._overflow.add(source, content, write)
         room = END_BYTES_ON_A_SHORT_DISK if self._is_disk_short else END_BYTES
-        dropped = self._overflow.trim(source, min(room, self._limit))
+        dropped = self._overflow.trim(source, min(room, self.limit))
         self._dropped += dropped
         is_first_drop = dropped > 0 and source not in self._truncated
         if is_first_drop:
@@ -183,25 +191,25 @@ class Journal:
         if is_first_drop or not self._has_overflowed:
             self._has_overflowed = True
             with suppress(OSError):
-                os.makedirs(self._run.path(END_REQUESTS), exist_ok=True)
-            self._run.note(holds_end=True, **self._figures())
+                os.makedirs(self.run.path(END_REQUESTS), exist_ok=True)
+            self.run.note(holds_end=True, **self._figures())
 
     def _append_end_if_due(self) -> None:
-        requests = disk.names(self._run.path(END_REQUESTS))
-        paths = [self._run.path(END_REQUESTS, name) for name in requests]
+        requests = disk.names(self.run.path(END_REQUESTS))
+        paths = [self.run.path(END_REQUESTS, name) for name in requests]
         if not self._overflow.is_empty():
             is_due = time.monotonic() >= self._append_end_at
             if is_due:
                 self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
             if is_due or any(map(self._has_what_is_wanted, paths)):
                 self._append_end()
-                self._run.note(**self._figures())
+                self.run.note(**self._figures())
                 if self._is_disk_short:
                     self._measure_disk(0)
         for path in paths:
             disk.remove(path)  # Deleting a request tells its sender that it was served.
         if paths:
-            self._run.announce()
+            self.run.announce()
 
     def _has_what_is_wanted(self, request: str) -> bool:
         """Whether the buffered output has a string that the request waits for, or it names none."""

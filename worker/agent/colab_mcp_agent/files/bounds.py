@@ -3,16 +3,10 @@
 from __future__ import annotations
 
 import os
-import re
-import sys
 
-import psutil
+from ..common.mounts import DRIVE_MARK
+from ..common.mounts import types as mount_types
 
-from ..common import disk
-
-# Google Drive has this folder at its top level. It distinguishes a mounted Drive from a plain
-# folder that a program made at the same path while Drive was not mounted.
-DRIVE_MARK = ".shortcut-targets-by-id"
 DRIVE_TYPE = "fuse.drive"
 
 
@@ -25,7 +19,7 @@ class Bounds:
 
     def __init__(self, root: str, top: str, image_folders: list[str], follows_links: bool) -> None:
         self._root, self.follows_links = root, follows_links
-        types = _mount_types()
+        types = mount_types()
         mounts = set(types)
         self.has_drive = DRIVE_TYPE in types.values()
         drive = os.path.join(root, "drive")
@@ -43,19 +37,6 @@ class Bounds:
     def holds(self, real: str) -> bool:
         """Whether a symlink to `real` may be followed: it is in the root and in no other mount."""
         return is_within(real, self._root) and not any(is_within(real, it) for it in self._mounts)
-
-
-def _mount_types() -> dict[str, str]:
-    """The type of the file system at each mount point."""
-    if sys.platform != "linux":
-        return {it.mountpoint: it.fstype for it in psutil.disk_partitions(all=True)}
-    # Read /proc directly: psutil would also query each mount, and hang on a dead network mount.
-    types = {}
-    for line in disk.content("/proc/self/mounts").splitlines():
-        _, point, kind, *_ = line.split(b" ")
-        point = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point)
-        types[os.fsdecode(point)] = os.fsdecode(kind)
-    return types
 
 
 def is_within(path: str, folder: str) -> bool:

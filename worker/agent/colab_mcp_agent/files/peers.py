@@ -21,7 +21,7 @@ from ..common import disk, package
 from ..common.allocation import Allocation
 from ..common.disk import Json
 from ..common.refusal import RefusalError
-from . import peer_install
+from ..server import private_install
 
 if TYPE_CHECKING:
     from .. import protocol
@@ -96,7 +96,11 @@ class Peer:
             # If the installed aiortc is broken or too old, install our own below.
             with suppress(RefusalError):
                 return await self._launch(None, opening)
-        await self._launch(await asyncio.to_thread(peer_install.library, allocation, pins), opening)
+        try:
+            library = await asyncio.to_thread(private_install.library, allocation, "aiortc", pins)
+        except private_install.InstallError as error:
+            raise RefusalError("webrtc_failed", str(error)) from None
+        await self._launch(library, opening)
 
     async def _launch(self, library: str | None, opening: Json) -> None:
         if self._is_wanted:

@@ -214,6 +214,7 @@ def main() -> None:
             kept["start_folder"] = given["cwd"]
             # Add the folder to IPython's directory history, which `%cd -` uses.
             shell.user_ns.get("_dh", []).append(given["cwd"])
+    history_thread = getattr(shell.history_manager, "save_thread", None)
     answer = {
         "source": "colab_mcp",
         "pid": os.getpid(),
@@ -221,6 +222,8 @@ def main() -> None:
         "masked": sorted(kept["secrets"]),
         "start_folder": kept.get("start_folder"),
         "lost_folder": lost_folder,
+        # It writes to a file for every cell, which the keeper must not take for the cell's doing.
+        "history_thread": getattr(history_thread, "native_id", None),
     }
     shell.payload_manager.write_payload(answer)
 

@@ -24,6 +24,9 @@ from ..common.kernel_health import KernelLostError
 from ..common.kernel_link import KernelLink, connection_info
 from ..common.run import Run
 from ..common.wakeup import KEEPER_PIPE, WakeupPipe
+from ..sampling.sampler import KnownLogs, Sampler
+from ..sampling.subject import Subject
+from ..sampling.writes import KernelWrites
 from .front_end import FrontEnd
 from .recorder import Recorder
 from .widgets import Widgets
@@ -71,6 +74,9 @@ class _Keeper:
         self._prepared: Json = {}
         self._current: Run | None = None
         self._recorder: Recorder | None = None
+        self._sampler: Sampler | None = None
+        self._known_logs = KnownLogs()
+        self._writes = KernelWrites()
         self.is_cancelled = False
         # The `cause` and `message` that came with the order to cancel.
         self._reason: Json = {}
@@ -142,6 +148,9 @@ class _Keeper:
     def _work(self, run: Run, spec: Json, journal: Journal, *, lost_folder: bool) -> None:
         self._recorder = Recorder(journal, self._widgets, self._link.session_id)
         work = Work(self, run, self._recorder)
+        assert self._process
+        subject = Subject(self._process.pid, spec["cwd"], [], os.environ)
+        self._sampler = Sampler(journal, subject, self._known_logs)
         # Record `running` first, so that a run found `queued` is certain not to have begun.
         run.update(status="running", started_at=disk.now())
         if lost_folder:
@@ -163,9 +172,13 @@ class _Keeper:
         self._end(run, work.outcome, journal)
 
     def _end(self, run: Run, outcome: protocol.State, journal: Journal) -> None:
-        self._recorder = None
+        assert self._sampler and self._process
+        figures = journal.close()
+        has_written = self._writes.are_new(self._process.pid, self._prepared.get("history_thread"))
+        self._sampler.finish(may_have_written=has_written)
+        self._recorder = self._sampler = None
         reason = self._reason if outcome["status"] == "cancelled" else {}
-        run.end(**{"request": None, "message": None, **outcome, **reason}, **journal.close())
+        run.end(**{"request": None, "message": None, **outcome, **reason}, **figures)
 
     def execute(self, code: str, batch: range | None = None) -> Cell:
         assert self._current and self._recorder
@@ -261,6 +274,8 @@ class _Keeper:
                 cell.take(message)
         if self._recorder:
             self._recorder.publish()
+        if self._sampler:
+            self._sampler.tick()
         if self._wakeup_pipe.drain():
             self._review_queue()
         self._front_end.expire()

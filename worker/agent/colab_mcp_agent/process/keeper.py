@@ -16,6 +16,9 @@ from ..common.disk import Json
 from ..common.journal import Journal
 from ..common.run import Run
 from ..common.wakeup import KEEPER_PIPE, WakeupPipe
+from ..sampling import writes
+from ..sampling.sampler import KnownLogs, Sampler
+from ..sampling.subject import Subject
 from . import exit_status
 from .stopping import Stop
 
@@ -31,7 +34,9 @@ def keep(orders: Json) -> None:
     run = Run.at(orders["folder"])
     spec = run.spec()
     journal = Journal(run, spec["output_limit"], orders["secrets"])
-    keeper = _Keeper(run, journal, spec.get("job"))
+    subject = Subject(os.getpid(), spec["cwd"], spec["argv"], orders["environment"])
+    sampler = Sampler(journal, subject, KnownLogs())
+    keeper = _Keeper(run, journal, sampler, spec.get("job"))
     started_at, kills = disk.now(), memory.kills()
     # Record `running` first, so that a run found `queued` is certain not to have begun. The state's
     # revision is not raised yet, as callers that wait for the start want the pid too.
@@ -59,6 +64,7 @@ def keep(orders: Json) -> None:
             **figures,
         )
         return
+    subject.pid = child.pid
     run.note(started_at=started_at, pid=child.pid)
     code, exited_at = keeper.watch(child)
     ran_out = code != 0 and memory.kills() > kills
@@ -69,7 +75,9 @@ def keep(orders: Json) -> None:
         if code == 0:
             _vouch_for_checkpoint(orders["environment"])
     ending.update({"started_at": started_at, "pid": child.pid})
-    run.end(**ending, **journal.close())
+    figures = journal.close()
+    sampler.finish(may_have_written=writes.by_ended_children(sum(figures["total_bytes"].values())))
+    run.end(**ending, **figures)
     keeper.outlast()
 
 
@@ -80,8 +88,9 @@ def _vouch_for_checkpoint(environment: dict[str, str]) -> None:
 
 
 class _Keeper:
-    def __init__(self, run: Run, journal: Journal, job: Json | None) -> None:
+    def __init__(self, run: Run, journal: Journal, sampler: Sampler, job: Json | None) -> None:
         self._run = run
+        self._sampler = sampler
         self._is_job = job is not None
         # When to ask a job's program to stop, in seconds since the epoch.
         self._stop_at: float | None = job["stop_at"] if job else None
@@ -169,6 +178,8 @@ class _Keeper:
             self._pump(left)
 
     def _pump(self, seconds: float) -> bool:
+        if self._journal:
+            seconds = min(seconds, self._sampler.tick())
         watched = [*self._pipes, self._signal_pipe, self._wakeup_pipe.descriptor]
         ready = select.select(watched, [], [], seconds)[0]
         for descriptor in ready:

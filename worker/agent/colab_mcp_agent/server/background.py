@@ -13,8 +13,10 @@ from typing import NamedTuple
 
 import psutil
 
+from ..common import descendants
 from ..common.allocation import Allocation
 from ..files.bounds import is_within
+from .keepers import KEEPER_MARK
 
 # Jupyter sets this environment variable for each kernel, and the kernel's children inherit it.
 SERVER_MARK = "JPY_PARENT_PID"
@@ -54,26 +56,28 @@ def busy_program(allocation: Allocation, seconds: float) -> str | None:
 def _started_by_kernels() -> list[psutil.Process]:
     server = os.environ.get(SERVER_MARK)
     marked: list[psutil.Process] = []
+    ours = {os.getpid()}
     children: dict[int, list[psutil.Process]] = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             children.setdefault(process.ppid(), []).append(process)
-            if server and process.environ().get(SERVER_MARK) == server:
+            environment = process.environ() if server else {}
+            if server and environment.get(SERVER_MARK) == server:
                 marked.append(process)
+            if KEEPER_MARK in environment:
+                ours.add(process.pid)
     # Add the descendants too, as a program that renames itself overwrites its environment.
     found = set()
     while marked:
         process = marked.pop()
         found.add(process)
         marked += children.pop(process.pid, [])
-    return [process for process in found if process.pid != os.getpid()]
+    return [process for process in found if process.pid not in ours]
 
 
 def _sample(process: psutil.Process) -> Sample | None:
     with suppress(psutil.Error, OSError):
-        cpu = process.cpu_times()
-        # Count ended children's CPU time, as a shell loop does its work in short-lived children.
-        seconds = cpu.user + cpu.system + cpu.children_user + cpu.children_system
+        seconds = descendants.cpu_seconds(process)
         return Sample(seconds, _io_bytes(process), process.status() == psutil.STATUS_RUNNING)
     return None
 

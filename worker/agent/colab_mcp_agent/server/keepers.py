@@ -18,6 +18,9 @@ from ..common import disk, package
 from ..common.disk import Json
 from ..common.run import Run, has_ended
 
+# Keepers and their helpers have this environment variable, and the runs that they start do not.
+KEEPER_MARK = "COLAB_MCP_KEEPER"
+
 
 @contextmanager
 def lock_if_no_keeper(folder: str) -> Iterator[int | None]:
@@ -79,6 +82,7 @@ def _start(arguments: list[str], *, stdin: int, stderr: int, lock: int | None = 
         env={
             **os.environ,
             "PYTHONPATH": search_path,
+            KEEPER_MARK: "1",
         },
         stdin=stdin,
         stdout=subprocess.DEVNULL,

@@ -14,9 +14,8 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from ..common import disk, memory
+from ..common import disk, gpus, memory
 from ..common.memory import GIB
-from . import gpus
 
 if TYPE_CHECKING:
     from .. import protocol

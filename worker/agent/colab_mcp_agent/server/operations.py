@@ -32,6 +32,7 @@ REMEMBERED: tuple[protocol.Name, ...] = (
     "list_kernels",
     "query_namespace",
     "signal",
+    "stacks",
     "sync_discard",
     "sync_flush_drive",
     "sync_mark",
@@ -61,6 +62,7 @@ class Operations:
             "read_journal": self.op_read_journal,
             "free_journal": self.op_free_journal,
             "signal": self.op_signal,
+            "stacks": self.op_stacks,
             "answer_request": self.op_answer_request,
             "adopt_kernel": self.op_adopt_kernel,
             "list_kernels": self.op_list_kernels,
@@ -200,6 +202,14 @@ class Operations:
             orphans = await asyncio.to_thread(descendants.find, run.id, None)
             descendants.send(orphans, asked["signal"])
         return {"status": state["status"]}, []
+
+    async def op_stacks(
+        self, asked: protocol.DumpStacks, attached: Attachments
+    ) -> Answer[protocol.Stacks]:
+        from . import stacks  # Not needed to start a session.
+
+        run, secrets = self._run(asked["run"]), list(attached.secrets.values())
+        return {"text": await stacks.dump(self._allocation, run, asked["wait"], secrets)}, []
 
     async def op_answer_request(
         self, asked: protocol.AnswerRequest, _: Attachments

@@ -47,6 +47,8 @@ def start(
         python = os.path.join(venv, "bin/python") if venv else sys.executable
         argv = [python, str(path), *argv[1:]]
     spec: Json = {"argv": argv, "cwd": cwd, "output_limit": asked["output_limit"]}
+    if secrets:
+        spec["secret_names"] = list(secrets)
     if job := asked.get("job"):
         stop_at = None if job["stop_in"] is None else time.time() + job["stop_in"]
         spec["job"] = {"stop_at": stop_at}

@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-from ..common.disk import Json
+from .disk import Json
 
 TOOL_SECONDS = 10
 NVIDIA_FIELDS = (
@@ -60,13 +60,13 @@ def parse_nvidia(table: str) -> list[Json]:
     rows = csv.reader(table.splitlines(), skipinitialspace=True)
     return [
         {
-            "index": _number(row[0]),
+            "index": number(row[0]),
             "name": ", ".join(row[1:-6]),
-            "vram_total_mib": _number(row[-6]),
-            "vram_free_mib": _number(row[-5]),
-            "vram_used_mib": _number(row[-4]),
-            "utilization_percent": _number(row[-3]),
-            "temperature_celsius": _number(row[-2]),
+            "vram_total_mib": number(row[-6]),
+            "vram_free_mib": number(row[-5]),
+            "vram_used_mib": number(row[-4]),
+            "utilization_percent": number(row[-3]),
+            "temperature_celsius": number(row[-2]),
             "driver_version": row[-1].strip(),
         }
         for row in rows
@@ -85,17 +85,17 @@ def parse_rocm(text: str) -> list[Json]:
     for name, card in cards.items():
         if not name.startswith("card"):
             continue
-        total = _number(_field(card, "vram total memory"), MIB)
-        used = _number(_field(card, "vram total used memory"), MIB)
+        total = number(_field(card, "vram total memory"), MIB)
+        used = number(_field(card, "vram total used memory"), MIB)
         gpus.append(
             {
-                "index": _number(name[len("card") :]),
+                "index": number(name[len("card") :]),
                 "name": _field(card, "card series") or _field(card, "card model"),
                 "vram_total_mib": total,
                 "vram_free_mib": None if total is None or used is None else total - used,
                 "vram_used_mib": used,
-                "utilization_percent": _number(_field(card, "gpu use")),
-                "temperature_celsius": _number(_field(card, "temperature")),
+                "utilization_percent": number(_field(card, "gpu use")),
+                "temperature_celsius": number(_field(card, "temperature")),
                 "driver_version": driver,
             }
         )
@@ -108,7 +108,7 @@ def _field(card: Json, start: str) -> str | None:
     return next((str(value) for value in values if value != "N/A"), None)
 
 
-def _number(text: str | None, unit: int = 1) -> int | None:
+def number(text: str | None, unit: int = 1) -> int | None:
     try:
         return round(float(text or "") / unit)
     except ValueError:

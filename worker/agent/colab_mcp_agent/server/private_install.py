@@ -1,4 +1,4 @@
-"""Installs aiortc into the agent's private folder, and never into the user's environment."""
+"""Installs a package into the agent's private folder, and never into the user's environment."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ import tempfile
 import threading
 
 from ..common.allocation import Allocation
-from ..common.refusal import RefusalError
-from ..server import processes
+from . import processes
 
 INSTALL_SECONDS = 300.0
 # Wheels only, as building from source would fetch tools that no hash covers.
@@ -24,22 +23,26 @@ SETTINGS = {
 }
 UNSET = (*processes.KERNEL_ONLY, "UV_CONSTRAINT", "UV_OVERRIDE")
 
-_installing = threading.Lock()
+_installing: dict[str, threading.Lock] = {}
 
 
-def library(allocation: Allocation, pins: bytes) -> str:
+class InstallError(Exception):
+    """Its message says why a package could not be installed."""
+
+
+def library(allocation: Allocation, package: str, pins: bytes) -> str:
     """Installs the requirements in `pins` once, atomically, and returns their folder."""
-    folder = allocation.path("aiortc-" + hashlib.sha256(pins).hexdigest()[:16])
-    with _installing:
+    folder = allocation.path(f"{package}-{hashlib.sha256(pins).hexdigest()[:16]}")
+    with _installing.setdefault(package, threading.Lock()):
         if not os.path.isdir(folder):
-            with tempfile.TemporaryDirectory(prefix=".aiortc-", dir=allocation.folder) as stage:
-                _install(stage, pins)
+            with tempfile.TemporaryDirectory(prefix=f".{package}-", dir=allocation.folder) as stage:
+                _install(stage, package, pins)
                 if not os.path.isdir(folder):  # Another version of the agent may have been first.
                     os.rename(os.path.join(stage, "library"), folder)
     return folder
 
 
-def _install(stage: str, pins: bytes) -> None:
+def _install(stage: str, package: str, pins: bytes) -> None:
     with open(os.path.join(stage, "pins.txt"), "wb") as file:
         file.write(pins)
     inherited = {name: it for name, it in os.environ.items() if name not in UNSET}
@@ -54,10 +57,10 @@ def _install(stage: str, pins: bytes) -> None:
             check=False,
         )
     except subprocess.TimeoutExpired:
-        message = f"installing aiortc took more than {INSTALL_SECONDS:.0f} s"
-        raise RefusalError("webrtc_failed", message) from None
+        message = f"installing {package} took more than {INSTALL_SECONDS:.0f} s"
+        raise InstallError(message) from None
     if done.returncode:
         words = " ".join(done.stderr.decode(errors="replace").split())
         # In a long error message, the cause is at the start or the end.
         words = words if len(words) <= 700 else f"{words[:350]} ... {words[-350:]}"
-        raise RefusalError("webrtc_failed", f"aiortc could not be installed: {words}")
+        raise InstallError(f"{package} could not be installed: {words}")

@@ -1,0 +1,207 @@
+"""Reads the scalars in a TensorBoard event file as it grows.
+
+A record is a 64-bit length, its checksum, an `Event` in protobuf, and that one's checksum.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Union
+
+HEADER_BYTES, CHECKSUM_BYTES = 12, 4
+# Longer records hold pictures, graphs and the like, and are passed over unread.
+LONGEST_RECORD = 1 << 15
+CHUNK_BYTES = 1 << 16
+# The first record has the time at which the file was begun, so these bytes identify a file.
+HEAD_BYTES = 24
+# A record costs one unit of work, and one more for each so many bytes that are decoded.
+BYTES_PER_UNIT = 64
+LONGEST_TAG = 1000
+
+VARINT, FIXED_64, SIZED, FIXED_32 = 0, 1, 2, 5
+# A protobuf field's key is its number times eight, plus its wire type.
+EVENT_WALL_TIME, EVENT_STEP, EVENT_SUMMARY = 1 * 8 + FIXED_64, 2 * 8 + VARINT, 5 * 8 + SIZED
+SUMMARY_VALUE = 1 * 8 + SIZED
+VALUE_TAG, VALUE_SIMPLE = 1 * 8 + SIZED, 2 * 8 + FIXED_32
+VALUE_TENSOR, VALUE_METADATA = 8 * 8 + SIZED, 9 * 8 + SIZED
+METADATA_PLUGIN, PLUGIN_NAME = 1 * 8 + SIZED, 1 * 8 + SIZED
+TENSOR_TYPE, TENSOR_SHAPE, TENSOR_CONTENT = 1 * 8 + VARINT, 2 * 8 + SIZED, 4 * 8 + SIZED
+SHAPE_DIMENSION = 2 * 8 + SIZED
+HALF_TYPE = 19
+# For float, double and half: the `struct` format, and the number of the field that lists values.
+TENSOR_TYPES = {1: ("<f", 5), 2: ("<d", 6), HALF_TYPE: ("<e", 13)}
+
+Field = Union[int, bytes]
+
+
+class EventFile:
+    def __init__(self) -> None:
+        self._head = b""
+        self._offset = 0
+        self._first_time = 0.0
+        self._newest_time = 0.0
+        # After the file was cut short, the time up to which its records have been read before.
+        self._read_until = 0.0
+
+    def read(
+        self, file: int, since: float, budget: int, add: Callable[[str, int, float], None]
+    ) -> int:
+        size, head = os.fstat(file).st_size, os.pread(file, HEAD_BYTES, 0)
+        if len(head) < HEAD_BYTES:
+            return 0
+        if head != self._head:
+            self._head, self._offset = head, 0
+            self._first_time = self._newest_time = self._read_until = 0.0
+        elif size < self._offset:
+            self._offset, self._read_until = 0, self._newest_time
+        spent, chunk, place = 0, b"", 0
+        while spent < budget:
+            if place + HEADER_BYTES > len(chunk):
+                # After a long record the next may be long too, so read little more than a header.
+                wanted = 256 if place > len(chunk) else CHUNK_BYTES
+                chunk, place = os.pread(file, wanted, self._offset), 0
+            length = _length(chunk[place : place + HEADER_BYTES])
+            # Nothing after a damaged length can be found. A record that is cut may yet be finished.
+            if length is None or self._offset + HEADER_BYTES + length + CHECKSUM_BYTES > size:
+                break
+            whole = HEADER_BYTES + length + CHECKSUM_BYTES
+            spent += 1
+            if length <= LONGEST_RECORD:
+                if place + whole > len(chunk):
+                    chunk, place = os.pread(file, CHUNK_BYTES, self._offset), 0
+                spent += self._take(chunk[place + HEADER_BYTES : place + whole], since, add)
+            self._offset += whole
+            place += whole
+        return spent
+
+    def _take(self, record: bytes, since: float, add: Callable[[str, int, float], None]) -> int:
+        """Passes on one record's scalars, and returns the extra work that it took."""
+        event = record[:-CHECKSUM_BYTES]
+        try:
+            fields = dict(_fields(event))
+            time = struct.unpack("<d", _bytes(fields, EVENT_WALL_TIME) or bytes(8))[0]
+            if self._offset == 0:
+                self._first_time = time
+            # In a file that this run began, a record is its own whatever time the program gave it.
+            is_old = self._first_time < since and 0 < time < since
+            is_repeat = 0 < time <= self._read_until
+            summary = b"" if is_old or is_repeat else _bytes(fields, EVENT_SUMMARY)
+            scalars = list(_scalars(summary))
+        except (IndexError, ValueError, struct.error):
+            scalars = []
+        if scalars and checksum(event) == record[-CHECKSUM_BYTES:]:
+            step = fields.get(EVENT_STEP, 0)
+            assert isinstance(step, int)
+            self._newest_time = max(self._newest_time, time)
+            for tag, value in scalars:
+                add(tag, (step + 2**63) % 2**64 - 2**63, value)
+        return len(event) // BYTES_PER_UNIT
+
+
+def _scalars(summary: bytes) -> Iterator[tuple[str, float]]:
+    for key, content in _fields(summary):
+        if key != SUMMARY_VALUE or isinstance(content, int):
+            continue
+        value = dict(_fields(content))
+        number = None
+        if VALUE_SIMPLE in value:
+            number = struct.unpack("<f", _bytes(value, VALUE_SIMPLE))[0]
+        elif VALUE_TENSOR in value:
+            plugin = _bytes(dict(_fields(_bytes(value, VALUE_METADATA))), METADATA_PLUGIN)
+            # Only a tag's first value need name its plugin.
+            if _bytes(dict(_fields(plugin)), PLUGIN_NAME) in (b"", b"scalars"):
+                number = _tensor_number(dict(_fields(_bytes(value, VALUE_TENSOR))))
+        tag = _bytes(value, VALUE_TAG)
+        if number is not None and 0 < len(tag) <= LONGEST_TAG:
+            yield tag.decode(errors="replace"), number
+
+
+def _tensor_number(tensor: dict[int, Field]) -> float | None:
+    """The value of a floating-point tensor that has no dimensions."""
+    kind = tensor.get(TENSOR_TYPE)
+    if not isinstance(kind, int) or kind not in TENSOR_TYPES:
+        return None
+    if SHAPE_DIMENSION in dict(_fields(_bytes(tensor, TENSOR_SHAPE))):
+        return None
+    layout, number = TENSOR_TYPES[kind]
+    content = _bytes(tensor, TENSOR_CONTENT)
+    if not content:
+        # A list of values may be packed or not, which changes only its key's wire type.
+        listed = next((field for key, field in tensor.items() if key >> 3 == number), b"")
+        if kind == HALF_TYPE and listed != b"":
+            bits = listed if isinstance(listed, int) else _varint(listed, 0)[0]
+            listed = struct.pack("<H", bits)
+        content = listed if isinstance(listed, bytes) else b""
+    if len(content) != struct.calcsize(layout):
+        return None
+    return float(struct.unpack(layout, content)[0])
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, Field]]:
+    """Each key and value in a protobuf message. Raises IndexError or ValueError if it is bad."""
+    place, end = 0, len(message)
+    while place < end:
+        key, place = _varint(message, place)
+        wire_type = key & 7
+        if wire_type == VARINT:
+            number, place = _varint(message, place)
+            yield key, number
+            continue
+        if wire_type == SIZED:
+            size, place = _varint(message, place)
+        elif wire_type in (FIXED_32, FIXED_64):
+            size = 4 if wire_type == FIXED_32 else 8
+        else:
+            raise ValueError("unknown wire type")
+        if place + size > end:
+            raise ValueError("a field runs past its message")
+        yield key, message[place : place + size]
+        place += size
+
+
+def _varint(message: bytes, place: int) -> tuple[int, int]:
+    """The number at `place`, and the place after it."""
+    number = message[place]
+    if number < 0x80:
+        return number, place + 1
+    number = 0
+    for index in range(10):
+        byte = message[place + index]
+        number |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return number, place + index + 1
+    raise ValueError("a number is too long")
+
+
+def _bytes(fields: dict[int, Field], key: int) -> bytes:
+    field = fields.get(key)
+    return field if isinstance(field, bytes) else b""
+
+
+@lru_cache(maxsize=256)
+def _length(header: bytes) -> int | None:
+    """The length in a record's header, unless the header is cut or damaged."""
+    if checksum(header[:8]) != header[8:]:
+        return None
+    return int.from_bytes(header[:8], "little")
+
+
+def _crc_of_byte(crc: int) -> int:
+    for _ in range(8):
+        crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
+    return crc
+
+
+_CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
+
+
+def checksum(content: bytes) -> bytes:
+    """CRC-32C, rotated and offset as TensorFlow's records have it."""
+    crc, table = 0xFFFFFFFF, _CRC_TABLE
+    for byte in content:
+        crc = table[crc & 0xFF ^ byte] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")

@@ -1,0 +1,95 @@
+"""Keeps track of a run's processes from one sample to the next, and of what they hold open.
+
+A machine may have thousands of processes, so each is asked for its parent only when it is new.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+
+import psutil
+
+from ..common import descendants
+from .search import is_log
+from .subject import Subject
+
+MOST_DESCRIPTORS = 1024
+MOST_PIDS_REMEMBERED = 50_000
+# While a run is plainly alive, its open files are wanted only to find logs, so they are listed for
+# its first samples and then for one in so many.
+EARLY_LOOKS, LOOKS_PER_LISTING = 10, 4
+
+
+class Family:
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self.members: dict[int, psutil.Process] = {}
+        self._strangers: set[int] = set()
+        self._past = {subject.pid}
+        self._looks = 0
+        self._open: dict[int, dict[str, str]] | None = None
+        self.is_any_hidden = False
+
+    def refresh(self) -> None:
+        top, present = self._subject.top, set(psutil.pids())
+        self._strangers &= present
+        self.members = {pid: it for pid, it in self.members.items() if pid in present}
+        new = present - self._strangers - set(self.members)
+        children: dict[int, list[int]] = {}
+        for pid in new:
+            with suppress(psutil.Error, OSError, IndexError):
+                if not descendants.is_keepers_own(pid):
+                    children.setdefault(descendants.parent(pid), []).append(pid)
+        pending = [top] if top in new and self._subject.is_kernel else []
+        for pid in (top, *self.members):
+            pending += children.pop(pid, [])
+        while pending:
+            pid = pending.pop()
+            pending += children.pop(pid, [])
+            with suppress(psutil.Error):
+                self.members[pid] = psutil.Process(pid)
+        # A command that is being started is in the keeper's Unix session for a moment, but sampling
+        # begins only after that.
+        self._strangers |= new - set(self.members)
+        if len(self._past) > MOST_PIDS_REMEMBERED:
+            self._past.clear()
+        self._past.update(self.members)
+        self._looks += 1
+        self._open = None
+
+    def has_had(self, pid: int) -> bool:
+        return pid in self._past
+
+    def open_files(self) -> dict[int, dict[str, str]]:
+        """For each process, a path by which to reach each thing that it has open, and its name."""
+        if self._open is None:
+            self._open, self.is_any_hidden = {}, False
+            for pid, process in self.members.items():
+                try:
+                    if sys.platform == "linux":
+                        self._open[pid] = descriptors(pid)
+                    else:
+                        self._open[pid] = {file.path: file.path for file in process.open_files()}
+                except (psutil.Error, OSError):
+                    self.is_any_hidden = self.is_any_hidden or descendants.is_alive(process)
+        return self._open
+
+    def open_logs(self) -> list[str]:
+        if self._open is None and self._looks > EARLY_LOOKS and self._looks % LOOKS_PER_LISTING:
+            return []
+        names = (name for held in self.open_files().values() for name in held.values())
+        return [name for name in names if is_log(name.rpartition("/")[2])]
+
+
+def descriptors(pid: int) -> dict[str, str]:
+    """The target of each link in Linux's `/proc/PID/fd`, by the link's path."""
+    targets = {}
+    for number in os.listdir(f"/proc/{pid}/fd")[:MOST_DESCRIPTORS]:
+        link = f"/proc/{pid}/fd/{number}"
+        try:
+            targets[link] = os.readlink(link)
+        except FileNotFoundError:
+            continue  # It has just been closed.
+    return targets

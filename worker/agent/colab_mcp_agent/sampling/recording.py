@@ -1,0 +1,129 @@
+"""The work of the sampling thread: when to take a sample, and what goes into it."""
+
+from __future__ import annotations
+
+import base64
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+
+from ..common import disk
+from .family import Family
+from .points import POINT_BYTES, Points
+from .sample_log import SampleLog
+from .scalar_logs import ScalarLogs
+from .subject import Subject
+
+if TYPE_CHECKING:
+    from .. import protocol
+    from .sampler import KnownLogs
+
+# Until the run has each age, the seconds between its samples.
+PACE = ((10.0, 1.0), (60.0, 2.0), (math.inf, 5.0))
+# A run with so many processes that measuring them would take more of a core is sampled less often.
+MEASURING_SHARE, LONGEST_PAUSE_SECONDS = 0.005, 20.0
+SEARCH_STEPS, SEARCH_SECONDS, LAST_SEARCH_STEPS = 200, 1.0, 1000
+# How many records are read for one sample, and how many times that at the end of the run.
+RECORDS, LAST_ROUNDS = 2000, 250
+LINE_BYTES, SERIES_BYTES = 250_000, 10_000 * POINT_BYTES
+
+
+class Recording:
+    def __init__(
+        self,
+        subject: Subject,
+        log: SampleLog,
+        known: KnownLogs | None,
+        note_progress: Callable[[], None],
+    ) -> None:
+        """With no `known`, a file system has hung an earlier thread, so this one uses none."""
+        self._subject = subject
+        self._log = log
+        self._note_progress = note_progress
+        self._family = Family(subject)
+        self._search = known.search if known else None
+        self._logs = ScalarLogs(subject, self._family, known.readers if known else {})
+        self._points = Points(log.journal.mask)
+        note_progress()
+
+    def sample_until(self, run_ended: threading.Event) -> None:
+        from .usage import Meter  # A short run that wrote a log has no need of it.
+
+        with closing(Meter(self._subject, self._family, bool(self._search))) as meter:
+            pause = 0.0
+            while not run_ended.wait(pause):
+                began, cpu_before = time.monotonic(), time.thread_time()
+                usage = None
+                with suppress(Exception):
+                    usage = meter.measure(self._log.journal.output_at)
+                cost = time.thread_time() - cpu_before
+                self._note_progress()
+                with suppress(Exception):
+                    self._find_logs(SEARCH_STEPS, SEARCH_SECONDS)
+                    self._logs.read(self._points, RECORDS)
+                with suppress(OSError):
+                    self._write(usage, is_last=False)
+                pause = next(pause for age, pause in PACE if self._subject.age() < age)
+                if pause == PACE[-1][1]:
+                    pause = max(pause, min(cost / MEASURING_SHARE, LONGEST_PAUSE_SECONDS))
+                pause = max(pause - (time.monotonic() - began), pause / 2)
+
+    def read_the_rest(self, found: list[str]) -> None:
+        """Reads what is left in the logs of a run that has ended. A short run has `found` them."""
+        self._family.refresh()
+        self._logs.consider(found)
+        # The known logs come first, in case the search hangs.
+        rounds = self._catch_up(LAST_ROUNDS)
+        if self._search and not found:
+            self._search.end_rests()
+            self._find_logs(LAST_SEARCH_STEPS, math.inf)
+            self._catch_up(max(rounds, 1))
+        self._logs.forget_unfinished()
+
+    def _find_logs(self, steps: int, seconds: float) -> None:
+        if self._search:
+            self._logs.consider(self._family.open_logs())
+            self._logs.consider(self._search.look(self._subject, steps, seconds))
+            self._note_progress()
+
+    def _catch_up(self, rounds: int) -> int:
+        """Returns how many of the rounds are left."""
+        is_behind = True
+        while is_behind and rounds:
+            rounds -= 1
+            is_behind = self._logs.read(self._points, RECORDS)
+            self._note_progress()
+            is_done = not (is_behind and rounds)
+            if self._points.series and (is_done or not self._log.is_short_of_room()):
+                self._write(None, is_last=True)
+        return rounds
+
+    def _write(self, usage: protocol.Usage | None, *, is_last: bool) -> None:
+        if self._log.is_short_of_room():
+            self._points.keep_only_newest()
+            if not (is_last or self._log.takes_a_sparse_sample()):
+                return
+        *earlier, final = _in_lines(self._points.take())
+        for scalars in earlier:
+            self._log.write(None, scalars, is_last=False)
+        self._log.write(usage, final, is_last=is_last)
+
+
+def _in_lines(series: dict[tuple[str, str], bytearray]) -> Iterator[list[protocol.Scalars]]:
+    """Divides points among lines of a bounded length. There is always at least one line."""
+    line: list[protocol.Scalars] = []
+    size = 0
+    for (folder, name), points in series.items():
+        for start in range(0, len(points), SERIES_BYTES):
+            text = base64.b64encode(points[start : start + SERIES_BYTES]).decode()
+            scalars: protocol.Scalars = {"folder": folder, "name": name, "points": text}
+            more = len(disk.encode(scalars))
+            if size + more > LINE_BYTES:
+                yield line
+                line, size = [], 0
+            line.append(scalars)
+            size += more
+    yield line

@@ -1,0 +1,89 @@
+"""Writes the journal's `samples` file, which exists only once there is something to say."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ..common import disk, journal_space
+from ..common.journal import Journal, Log
+
+if TYPE_CHECKING:
+    from .. import protocol
+
+# A tiny output limit is meant for the run's text, and should not switch off its alerts.
+LEAST_LIMIT = 1 << 20
+# Past the limit, or on a short disk, there is one sample in this time.
+SPARSE_SECONDS = 60.0
+
+
+class SampleLog:
+    """The sampling thread writes to it, and the keeper's main thread closes it."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._limit = max(journal.limit, LEAST_LIMIT)
+        self._file: Log | None = None
+        self._lock = threading.Lock()
+        self._is_closed = False
+        # The rest of a line that a full disk cut short, which must come before any other line.
+        self._unwritten = b""
+        self._sparse_at = -SPARSE_SECONDS
+        self._has_last = False
+
+    def is_short_of_room(self) -> bool:
+        """Whether samples must be sparse, and hold only the newest point of each series."""
+        size = self._file.size if self._file else 0
+        if size < journal_space.MEASURE_EVERY_BYTES:
+            return False
+        run = self.journal.run
+        return size >= self._limit or journal_space.exceeds(run, journal_space.LARGEST_SHARE)
+
+    def takes_a_sparse_sample(self) -> bool:
+        """Whether a sparse sample is due. If so, the wait for the next one begins."""
+        if time.monotonic() - self._sparse_at < SPARSE_SECONDS:
+            return False
+        self._sparse_at = time.monotonic()
+        return True
+
+    def write(
+        self, usage: protocol.Usage | None, scalars: list[protocol.Scalars], *, is_last: bool
+    ) -> None:
+        with self._lock:
+            if not self._is_closed:
+                self._append(usage, scalars)
+                self._has_last = is_last
+        self.journal.run.announce()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            if self._file:
+                if not self._has_last:
+                    self._append(None, [])
+                self._file.append(self._unwritten)
+                with suppress(OSError):
+                    os.close(self._file.descriptor)
+
+    def _append(self, usage: protocol.Usage | None, scalars: list[protocol.Scalars]) -> None:
+        if self._file is None:
+            self._file = Log(self.journal.run.path("samples"))
+        self._unwritten = self._unwritten[self._file.append(self._unwritten) :]
+        if self._unwritten:
+            return
+        output_at = self.journal.output_at  # Read first, so that it is never after `time`.
+        sample: protocol.Sample = {
+            "time": disk.now(),
+            "text": self.journal.text_bytes(),
+            "output_at": output_at,
+        }
+        if usage:
+            sample["usage"] = usage
+        if scalars and self._file.size < 2 * self._limit:
+            sample["scalars"] = scalars
+        line = disk.encode(sample) + b"\n"
+        if written := self._file.append(line):
+            self._unwritten = line[written:]

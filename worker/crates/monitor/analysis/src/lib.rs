@@ -2,11 +2,32 @@
 //!
 //! An [`Analysis`] is fed a run's journal in order. It does no I/O and reads no clock, and it can be
 //! stored and go on in another process.
+//!
+//! Text passes through `syntax`, which takes one line apart, and then `readers`, which remember
+//! what earlier lines said. They write to the `record`, which keeps the series and the progress and
+//! tells the `alerts`.
+
+mod alerts;
+mod progress;
+mod readers;
+mod record;
+mod resources;
+mod series;
+mod syntax;
 
 use std::time::Duration;
 
 use model::{AlertKind, Sample, State, Summary};
 use serde::{Deserialize, Serialize};
+
+use crate::alerts::{Disk, IdleGpu};
+use crate::readers::Readers;
+use crate::record::Record;
+use crate::resources::Resources;
+use crate::syntax::lines::Lines;
+
+/// Samples come every few seconds. After a longer gap than this, nothing is known of the meantime.
+const LONGEST_GAP_MILLIS: i64 = 60_000;
 
 /// What the alerts of one run depend on, besides its journal.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +38,7 @@ pub struct Limits {
     pub is_gpu_billed: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,
     Stderr,
@@ -60,50 +81,118 @@ pub struct Finding {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Analysis {
-    findings: Vec<Finding>,
+    stdout: Lines,
+    stderr: Lines,
+    readers: Readers,
+    record: Record,
+    resources: Resources,
+    idle_gpu: IdleGpu,
+    disk: Disk,
+    sampled_at: Option<i64>,
+    output_at: Option<i64>,
+    quiet_seconds: f64,
 }
 
 impl Analysis {
     /// Raise this whenever the stored form or the reading of a journal changes. A stored analysis
     /// of another version is then made again from the journal.
-    pub const VERSION: u32 = 1;
+    pub const VERSION: u32 = 2;
 
     /// Reads the next bytes of a stream, which may end anywhere in a line.
-    pub fn read_text(&mut self, _stream: Stream, _bytes: &[u8]) {}
+    pub fn read_text(&mut self, stream: Stream, bytes: &[u8]) {
+        let lines = match stream {
+            Stream::Stdout => &mut self.stdout,
+            Stream::Stderr => &mut self.stderr,
+        };
+        self.record.stream = Some(stream);
+        lines.split(bytes, |piece| self.readers.read(piece, &mut self.record));
+        self.record.stream = None;
+    }
 
     /// Reads the JSON content of a kernel's `display_data`, `update_display_data` or `error`.
-    pub fn read_message(&mut self, _kind: &str, _display_id: Option<&str>, _content: &[u8]) {}
+    pub fn read_message(&mut self, kind: &str, display_id: Option<&str>, content: &[u8]) {
+        self.readers.read_message(kind, display_id, content, &mut self.record);
+    }
 
     /// Notes that a kernel begins its next cell.
-    pub fn begin_cell(&mut self) {}
+    pub fn begin_cell(&mut self) {
+        self.end_output();
+        self.readers = Readers::default();
+        self.record.begin_cell();
+    }
 
     /// Reads a sample, after the text that was printed before it.
-    pub fn read_sample(&mut self, _sample: &Sample, _limits: Limits) {}
+    pub fn read_sample(&mut self, sample: &Sample, limits: Limits) {
+        let gap = self.sampled_at.map(|earlier| sample.time.saturating_sub(earlier));
+        let elapsed = gap.filter(|gap| (0..=LONGEST_GAP_MILLIS).contains(gap));
+        let elapsed = elapsed.map(|millis| Duration::from_millis(millis.unsigned_abs()));
+        self.sampled_at = Some(sample.time);
+        self.output_at = sample.output_at.or(self.output_at);
+        let quiet = sample.usage.as_ref().map_or(0.0, |usage| usage.quiet_seconds);
+        self.quiet_seconds = Duration::try_from_secs_f64(quiet).unwrap_or_default().as_secs_f64();
+        let quiet = self.quiet_for();
+
+        let record = &mut self.record;
+        for lines in [&self.stdout, &self.stderr] {
+            self.readers.peek(&lines.unfinished(), record);
+        }
+        self.readers.note_sample(record);
+        for scalars in &sample.scalars {
+            readers::read_scalars(scalars, record);
+        }
+        record.progress.note_time(sample.time);
+
+        let usage = sample.usage.as_ref();
+        if let Some(usage) = usage {
+            self.resources.read(sample.time, usage, &mut record.series);
+            self.disk.check(sample.time, usage, &mut record.findings);
+        }
+        self.idle_gpu.check(usage, elapsed, limits, &mut record.findings);
+        record.errors.note_peaks(&self.resources);
+        record.errors.check_hang(elapsed, quiet, &mut record.findings);
+        record.stall.check(elapsed, quiet, limits, &record.progress, &mut record.findings);
+    }
 
     /// Reads how the run ended, and any last line that has no end.
-    pub fn finish(&mut self, _state: &State) {}
+    pub fn finish(&mut self, state: &State) {
+        self.end_output();
+        self.record.progress.stop();
+        self.record.errors.check_ending(state, &self.resources, &mut self.record.findings);
+    }
+
+    fn end_output(&mut self) {
+        self.read_text(Stream::Stdout, b"\n");
+        self.read_text(Stream::Stderr, b"\n");
+        self.readers.flush(&mut self.record);
+    }
 
     /// Returns the points that were found since the last call. They are not part of the stored form.
     pub fn take_points(&mut self) -> Vec<Point> {
-        Vec::new()
+        self.record.series.take_points()
     }
 
-    /// Every series so far, in the order of their indexes, which never change.
+    /// Every series so far, in the order of their indexes, which never change. A series may have no
+    /// point yet, and its name and axis may change as more is learnt.
     pub fn series(&self) -> Vec<Series> {
-        Vec::new()
+        self.record.series.list()
     }
 
     pub fn summary(&self) -> Summary {
-        Summary::default()
+        Summary {
+            steps: self.record.progress.steps(),
+            metrics: self.record.series.most_telling(),
+            resources: self.resources.summary(),
+            last_output_at: self.output_at.map(base::time::from_millis),
+        }
     }
 
     /// Every finding so far, oldest first. The list only grows.
     pub fn findings(&self) -> &[Finding] {
-        &self.findings
+        self.record.findings.list()
     }
 
     /// For how long the run had shown no sign of life at its last sample.
     pub fn quiet_for(&self) -> Duration {
-        Duration::ZERO
+        Duration::try_from_secs_f64(self.quiet_seconds).unwrap_or_default()
     }
 }

@@ -1,0 +1,69 @@
+//! Finds a disk that will soon be full. A level alone says little, as a shared disk may be nearly
+//! full for years, so the free space must also be falling.
+
+use std::time::Duration;
+
+use model::{AlertKind, Usage};
+use serde::{Deserialize, Serialize};
+
+use super::{Findings, span};
+use crate::resources::gib;
+
+/// The trend is measured over between one and two such spans.
+const WINDOW_SECONDS: f64 = 300.0;
+const SHORTEST_TREND_SECONDS: f64 = 10.0;
+/// Free space is low under a tenth of the disk and under this.
+const LOW_BYTES: u64 = 20 << 30;
+/// It is nearly gone under a fiftieth of the disk and under this.
+const LAST_BYTES: u64 = 256 << 20;
+const SOON_SECONDS: f64 = 600.0;
+const SOON_WHEN_LOW_SECONDS: f64 = 1800.0;
+pub const ADVICE: &str = "Delete files that are not needed, or keep fewer checkpoints.";
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Mark {
+    time: i64,
+    free: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Disk {
+    /// The start of the trend, and the mark that will replace it.
+    marks: Option<[Mark; 2]>,
+    most_free: u64,
+}
+
+impl Disk {
+    pub fn check(&mut self, time: i64, usage: &Usage, out: &mut Findings) {
+        let (Some(free), Some(total)) = (usage.disk_free_bytes, usage.disk_total_bytes) else {
+            return;
+        };
+        let now = Mark { time, free };
+        let seconds_since = |mark: &Mark| time.saturating_sub(mark.time) as f64 / 1000.0;
+        let [old, newer] = self.marks.get_or_insert([now; 2]);
+        if seconds_since(newer) >= WINDOW_SECONDS {
+            (*old, *newer) = (*newer, now);
+        }
+        self.most_free = self.most_free.max(free);
+
+        let (seconds, written) = (seconds_since(old), old.free.saturating_sub(free));
+        let seconds_left = (written > 0 && seconds >= SHORTEST_TREND_SECONDS)
+            .then(|| free as f64 / written as f64 * seconds);
+        let is_low = free < LOW_BYTES.min(total / 10);
+        let is_soon_full = seconds_left.is_some_and(|left| {
+            (is_low && left < SOON_WHEN_LOW_SECONDS)
+                || (seconds >= WINDOW_SECONDS && left < SOON_SECONDS)
+        });
+        let is_nearly_full = free < LAST_BYTES.min(total / 50) && free < self.most_free / 2;
+        if is_soon_full || is_nearly_full {
+            out.add(AlertKind::DiskLow, || {
+                let left = seconds_left.and_then(|left| Duration::try_from_secs_f64(left).ok());
+                let trend = left.filter(|_| is_soon_full && free > 0);
+                let trend =
+                    trend.map(|it| format!(", and at this rate it is full in {}", span(it)));
+                let (free, total, trend) = (gib(free), gib(total), trend.unwrap_or_default());
+                format!("The disk has {free:.2} of {total:.1} GiB free{trend}. {ADVICE}")
+            });
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Decides whether one loss has blown up and stayed there.
+//!
+//! A value is compared with the loss's first values and with its recent level, so neither noise nor
+//! a gradual rise counts. High values are then taken in blocks, and the loss has diverged when a
+//! block is no lower than the one before: a spike, a restart and a new model all fall.
+
+use serde::{Deserialize, Serialize};
+
+/// How many values give the size that the loss starts at.
+const FIRST_VALUES: u64 = 3;
+/// The weight of each value in the recent level.
+const SMOOTHING: f64 = 0.02;
+const BLOW_UP_FACTOR: f64 = 10.0;
+/// Keeps sums and products finite, and so storable.
+const LARGEST: f64 = 1e200;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Divergence {
+    count: u64,
+    /// The largest size among the first values.
+    start: f64,
+    /// A slow average of the sizes of the values that were not high.
+    level: f64,
+    last: f64,
+    has_fallen: bool,
+    has_been_negative: bool,
+    may_restart: bool,
+    /// The values in a row that are far above the start.
+    blow_up: Option<Streak>,
+    /// The values in a row that have undone most of what was learnt.
+    relapse: Option<Streak>,
+}
+
+pub struct Rise {
+    pub from: f64,
+    pub values: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Streak {
+    /// A value under this ends it.
+    floor: f64,
+    first: f64,
+    length: u64,
+    block_length: u64,
+    /// The sum of the logarithms in this block, and their mean in the block before.
+    sum: f64,
+    earlier_mean: Option<f64>,
+    falls: u8,
+}
+
+impl Streak {
+    fn new(floor: f64, first: f64, block_length: u64) -> Self {
+        Self { floor, first, block_length, ..Self::default() }
+    }
+
+    /// Returns whether the value ends a block that is at least `ratio` times the one before.
+    fn stays(&mut self, value: f64, ratio: f64) -> bool {
+        self.length += 1;
+        self.sum += value.max(f64::MIN_POSITIVE).ln();
+        if !self.length.is_multiple_of(self.block_length) {
+            return false;
+        }
+        let mean = std::mem::take(&mut self.sum) / self.block_length as f64;
+        let Some(earlier) = self.earlier_mean.replace(mean) else { return false };
+        let has_fallen = mean - earlier < ratio.ln();
+        self.falls = self.falls.saturating_add(u8::from(has_fallen));
+        !has_fallen
+    }
+}
+
+impl Divergence {
+    pub fn is_new(&self) -> bool {
+        self.count == 0
+    }
+
+    pub fn note_restart(&mut self) {
+        self.may_restart = true;
+    }
+
+    /// Takes the next finite value.
+    pub fn check(&mut self, value: f64, may_relapse: bool) -> Option<Rise> {
+        // Programs print 0 for a loss that they have not computed yet.
+        if value == 0.0 {
+            return None;
+        }
+        let value = value.clamp(-LARGEST, LARGEST);
+        if std::mem::take(&mut self.may_restart)
+            && value > 1.5 * self.last
+            && self.blow_up.is_none()
+        {
+            *self = Self::default();
+        }
+        self.last = value;
+        self.has_been_negative |= value < 0.0;
+        // A loss that explodes at once must not set its own standard.
+        let is_exploding = self.count > 0 && value > 1000.0 * self.start;
+        if self.count < FIRST_VALUES && !is_exploding {
+            self.count += 1;
+            self.start = self.start.max(value.abs());
+            self.level = self.start;
+            return None;
+        }
+
+        if let Some(rise) = self.check_blow_up(value) {
+            return Some(rise);
+        }
+        if may_relapse && let Some(rise) = self.check_relapse(value) {
+            return Some(rise);
+        }
+        let falls = |streak: &Option<Streak>| streak.as_ref().map_or(0, |streak| streak.falls);
+        if falls(&self.blow_up) >= 2 || (falls(&self.relapse) >= 1 && self.blow_up.is_none()) {
+            // It is learning at another scale, as a second model would.
+            *self = Self::default();
+        } else if self.blow_up.is_none() && self.relapse.is_none() {
+            self.count += 1;
+            // The first values are few, so the level follows them faster.
+            let weight = if value < self.level {
+                (2.0 / self.count as f64).max(SMOOTHING)
+            } else {
+                SMOOTHING
+            };
+            self.level += weight.min(1.0) * (value.abs() - self.level);
+            self.has_fallen |= self.level < 0.7 * self.start;
+        }
+        None
+    }
+
+    fn check_blow_up(&mut self, value: f64) -> Option<Rise> {
+        // A loss that can be negative has no natural size, and passes through 0.
+        let factor = if self.has_been_negative { 1000.0 * BLOW_UP_FACTOR } else { BLOW_UP_FACTOR };
+        let sudden = factor * self.start.max(self.level);
+        let gradual =
+            self.start * if self.has_fallen && !self.has_been_negative { 1e3 } else { 1e6 };
+        let threshold = sudden.min(gradual);
+        if self.blow_up.as_ref().is_some_and(|streak| value < streak.floor) {
+            self.blow_up = None;
+        } else if self.blow_up.is_none() && value > threshold {
+            self.blow_up =
+                Some(Streak::new(threshold / 3.0, value, (self.count / 40).clamp(5, 50)));
+        }
+        let streak = self.blow_up.as_mut()?;
+        let stays = streak.stays(value, 0.95);
+        let is_exploding =
+            streak.length >= 3 && value > 100.0 * threshold && value > 100.0 * streak.first;
+        (stays || is_exploding).then_some(Rise { from: self.level, values: streak.length })
+    }
+
+    fn check_relapse(&mut self, value: f64) -> Option<Rise> {
+        let threshold = (2.0 * self.level).max(self.level.midpoint(self.start));
+        let has_learnt = self.level < self.start / 2.0 && !self.has_been_negative;
+        if self.relapse.as_ref().is_some_and(|streak| value < streak.floor) {
+            self.relapse = None;
+        } else if self.relapse.is_none() && has_learnt && value > threshold {
+            self.relapse = Some(Streak::new(threshold, value, (self.count / 20).clamp(25, 250)));
+        }
+        let streak = self.relapse.as_mut()?;
+        streak.stays(value, 0.98).then_some(Rise { from: self.level, values: streak.length })
+    }
+}

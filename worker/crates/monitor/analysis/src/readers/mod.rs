@@ -1,0 +1,188 @@
+//! Gives each line, message and log file to the reader that knows its form.
+
+mod bars;
+mod files;
+mod keras;
+mod prints;
+mod trainer;
+mod trainer_html;
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use self::bars::{Bars, Drawn};
+pub use self::files::read_scalars;
+use self::keras::Keras;
+use self::prints::Prints;
+use self::trainer::Trainer;
+use self::trainer_html::TrainerHtml;
+use crate::record::{Record, Value};
+use crate::syntax::bar::{self, Bar};
+use crate::syntax::lines::{Lines, Piece};
+use crate::syntax::pairs::Pairs;
+use crate::syntax::skip_spaces;
+
+/// A larger message is skipped. Trainer's table reaches this size at about 100,000 rows.
+const LARGEST_MESSAGE: usize = 8 << 20;
+const LONGEST_DISPLAY_TEXT: usize = 16 << 10;
+const LONGEST_DISPLAY_ID: usize = 64;
+/// Rich wraps a bar's metrics onto lines that are indented at least this far.
+const WRAPPED_INDENT: usize = 20;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Readers {
+    prints: Prints,
+    bars: Bars,
+    keras: Keras,
+    trainer: Trainer,
+    trainer_html: TrainerHtml,
+    follows_rich_bar: bool,
+    /// A bar has been cleared and not yet drawn again.
+    is_cleared: bool,
+    #[serde(skip)]
+    pairs: Pairs,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(default, borrow)]
+    data: Data<'a>,
+    #[serde(default, borrow)]
+    ename: Cow<'a, str>,
+    #[serde(default, borrow)]
+    evalue: Cow<'a, str>,
+}
+
+#[derive(Default, Deserialize)]
+struct Data<'a> {
+    #[serde(default, borrow, rename = "text/plain")]
+    plain: Cow<'a, str>,
+    #[serde(default, borrow, rename = "text/html")]
+    html: Cow<'a, str>,
+}
+
+impl Readers {
+    pub fn read(&mut self, piece: Piece, record: &mut Record) {
+        match piece {
+            Piece::Text { text, is_erased } => self.read_line(text, is_erased, None, record),
+            Piece::Bar { bar, is_below } => self.read_bar(&bar, is_below, None, record),
+            Piece::Cleared => self.is_cleared = true,
+        }
+    }
+
+    fn read_bar(&mut self, bar: &Bar, is_below: bool, display: Option<&str>, record: &mut Record) {
+        let mut is_redraw = false;
+        if !is_below && bar.description.is_empty() && !bar.counts_bytes {
+            // A new bar also follows a clear, if the bar before it erased itself.
+            is_redraw = std::mem::take(&mut self.is_cleared) && bar.position.done > 0;
+            self.trainer.read_bar(bar.position.done, is_redraw, record);
+        }
+        let drawn = Drawn { is_below, is_redraw, is_rich: false, display };
+        self.bars.read(bar, drawn, self.prints.epochs(), &mut self.pairs, record);
+    }
+
+    /// `display` is set for the text of a kernel's display, and is empty if that has no id.
+    fn read_line(
+        &mut self,
+        line: &[u8],
+        is_erased: bool,
+        display: Option<&str>,
+        record: &mut Record,
+    ) {
+        let indent = skip_spaces(line, 0);
+        if self.follows_rich_bar && indent >= WRAPPED_INDENT {
+            self.pairs.parse(line);
+            return self.bars.read_wrapped(&self.pairs, record);
+        }
+        self.follows_rich_bar = false;
+        if let Some(bar) = bar::tqdm(line) {
+            return self.read_bar(&bar, false, display, record);
+        }
+        if let Some(bar) = bar::keras(line) {
+            self.pairs.parse(bar.postfix);
+            return self.keras.read(&bar, is_erased, &self.pairs, record);
+        }
+        if let Some(bar) = bar::rich(line) {
+            self.follows_rich_bar = true;
+            let drawn = Drawn { is_rich: true, ..Drawn::default() };
+            return self.bars.read(&bar, drawn, None, &mut self.pairs, record);
+        }
+
+        self.pairs.parse(line);
+        if let Some(epoch) = self.pairs.float_epoch
+            && self.pairs.step.is_none()
+            && line[indent..].starts_with(b"{'")
+            && self.trainer.read_line(epoch, &self.pairs, record)
+        {
+            return;
+        }
+        if line.starts_with(b"Epoch ") && self.pairs.is_empty() {
+            self.keras.read_heading(&self.pairs);
+        }
+        if !self.prints.read(line, display.is_some(), &self.pairs, record) {
+            record.errors.read_line(line, &mut record.findings);
+            record.stall.read_line(line, record.stream);
+        }
+    }
+
+    pub fn read_message(
+        &mut self,
+        kind: &str,
+        id: Option<&str>,
+        content: &[u8],
+        record: &mut Record,
+    ) {
+        if content.len() > LARGEST_MESSAGE {
+            return;
+        }
+        let Ok(message) = serde_json::from_slice::<Message>(content) else { return };
+        if kind == "error" {
+            return record.errors.read_exception(
+                &message.ename,
+                &message.evalue,
+                &mut record.findings,
+            );
+        }
+        let id = id.unwrap_or_default();
+        let id = &id[..id.floor_char_boundary(LONGEST_DISPLAY_ID)];
+        if self.trainer_html.read(id, &message.data.html, record) {
+            return;
+        }
+        let text = message.data.plain.as_bytes();
+        let mut lines = Lines::default();
+        let mut read = |piece: Piece| match piece {
+            Piece::Text { text, .. } => self.read_line(text, false, Some(id), record),
+            Piece::Bar { bar, .. } => self.read_bar(&bar, false, Some(id), record),
+            Piece::Cleared => {}
+        };
+        lines.split(&text[..text.len().min(LONGEST_DISPLAY_TEXT)], &mut read);
+        if text.len() <= LONGEST_DISPLAY_TEXT {
+            lines.split(b"\n", &mut read);
+        }
+    }
+
+    /// Checks a line that is still being drawn, since its end may be a whole slow step away. Its
+    /// last number may be cut, so it gives no point.
+    pub fn peek(&mut self, line: &[u8], record: &mut Record) {
+        self.pairs.parse(line);
+        if bar::keras(line).is_some() || self.pairs.step.is_some() {
+            for value in values(&self.pairs).filter(|value| value.value.is_nan()) {
+                record.losses.check_finite(value, None, &mut record.findings);
+            }
+        }
+    }
+
+    pub fn note_sample(&mut self, record: &mut Record) {
+        self.trainer.note_sample(record);
+    }
+
+    /// Gives out the points that were waiting for more output.
+    pub fn flush(&mut self, record: &mut Record) {
+        self.trainer.flush(record);
+    }
+}
+
+fn values(pairs: &Pairs) -> impl Iterator<Item = Value<'_>> {
+    pairs.iter().map(|(name, pair)| Value { name, meaning: pair.meaning, value: pair.number.value })
+}

@@ -1,0 +1,255 @@
+//! Reads the lines that programs print by themselves, and tells metrics from other numbers.
+
+use model::Number;
+use serde::{Deserialize, Serialize};
+
+use super::values;
+use crate::Axis;
+use crate::progress::{Counter, Source};
+use crate::record::{Place, Record, Value};
+use crate::syntax::names::Role;
+use crate::syntax::pairs::{Pair, Pairs};
+use crate::syntax::{Position, contains};
+
+const MOST_CANDIDATES: usize = 4;
+const LONGEST_CANDIDATE: usize = 1024;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Prints {
+    counter: Counter,
+    epoch: Option<Position>,
+    /// The last step or epoch that was printed, which lines that have neither belong to.
+    place: Option<Place>,
+    /// The number in the last line that held only a step or an epoch.
+    heading: Option<i64>,
+    candidates: Vec<Candidate>,
+}
+
+/// A line with a step but no familiar name. It counts once a later step has the same name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Candidate {
+    name: String,
+    step: i64,
+    line: String,
+}
+
+impl Prints {
+    pub fn epochs(&self) -> Option<i64> {
+        self.epoch?.total
+    }
+
+    /// Returns whether the line held metrics. A display may show the same line many times.
+    pub fn read(
+        &mut self,
+        line: &[u8],
+        is_display: bool,
+        pairs: &Pairs,
+        record: &mut Record,
+    ) -> bool {
+        let position = pairs.step.or(pairs.epoch);
+        if pairs.is_empty() {
+            if position.is_some() && !pairs.is_in_sentence && pairs.settings == 0 {
+                self.read_heading(pairs, record);
+            }
+            return false;
+        }
+        let has_position =
+            (position.is_some() || pairs.fractions[0].is_some()) && pairs.settings < 3;
+        let is_indented = line.starts_with(b" ") || line.starts_with(b"\t");
+        let mut has_metric = false;
+        for (name, pair) in pairs.iter() {
+            let is_metric = match pair.meaning.role {
+                Role::Loss | Role::Score => true,
+                Role::Best => pair.number.value.is_finite(),
+                Role::Vague => position.is_some() && !pair.number.is_integer,
+                _ => false,
+            };
+            if !is_metric {
+                continue;
+            }
+            let is_known = record.series.find_printed(name, None).is_some();
+            if is_known && (has_position || !(pair.is_assignment || pair.number.is_integer)) {
+                has_metric = true;
+            } else if is_measured(pair, has_position, is_indented, pairs.settings) {
+                if is_code_or_test(line) {
+                    return false;
+                }
+                has_metric = true;
+            }
+            if has_metric {
+                break;
+            }
+        }
+        if !has_metric && !position.is_some_and(|it| self.confirm(line, it.done, pairs, record)) {
+            return false;
+        }
+        self.add_line(pairs, is_display, record);
+        true
+    }
+
+    /// Reads a line such as `Epoch 3/10`. A setting like `epoch: 10` looks much the same, so a
+    /// heading must have a total, be the first, or be above the last.
+    fn read_heading(&mut self, pairs: &Pairs, record: &mut Record) {
+        let Some(position) = pairs.step.or(pairs.epoch) else { return };
+        let has_risen = self.heading.replace(position.done).is_some_and(|it| position.done > it);
+        if has_risen || position.total.is_some() || position.done <= 1 {
+            let is_reported = has_risen || position.total.is_some();
+            let before = self.place;
+            self.locate(pairs.step, pairs.epoch, is_reported.then_some(-1), record);
+            if self.place != before {
+                record.advance();
+            }
+        }
+    }
+
+    /// Whether a line of unfamiliar names continues a series, or confirms an earlier line.
+    fn confirm(&mut self, line: &[u8], step: i64, pairs: &Pairs, record: &mut Record) -> bool {
+        let Some(first) = values(pairs).next().filter(|_| pairs.settings < 3) else { return false };
+        if record.series.find_printed(first.name, None).is_some() {
+            return true;
+        }
+        if let Some(index) = self.candidates.iter().position(|it| it.name == first.name) {
+            let earlier = self.candidates.remove(index);
+            if earlier.step < step && !is_code_or_test(line) {
+                let mut pairs = Pairs::default();
+                pairs.parse(earlier.line.as_bytes());
+                self.add_line(&pairs, false, record);
+                return true;
+            }
+        }
+        if self.candidates.len() == MOST_CANDIDATES {
+            self.candidates.remove(0);
+        }
+        let line = if line.len() <= LONGEST_CANDIDATE { line } else { b"" };
+        let line =
+            String::from_utf8_lossy(line).replace(|it: char| it.is_control() && it != '\t', " ");
+        self.candidates.push(Candidate { name: first.name.to_owned(), step, line });
+        false
+    }
+
+    fn add_line(&mut self, pairs: &Pairs, is_display: bool, record: &mut Record) {
+        let (step, epoch) = match (pairs.step, pairs.epoch, pairs.fractions) {
+            (None, None, [Some(epoch), Some(step)]) => (Some(step), Some(epoch)),
+            (None, epoch, [Some(step), _]) => (Some(step), epoch),
+            (step, epoch, _) => (step, epoch),
+        };
+        let is_evaluation = values(pairs).any(|value| value.meaning.split.is_held_out())
+            && !values(pairs)
+                .any(|it| it.meaning.role == Role::Loss && !it.meaning.split.is_held_out());
+        // An evaluation may count its own batches.
+        let step = step.filter(|step| {
+            let is_other_loop = |last: Position| step.total.is_some() && step.total != last.total;
+            !is_evaluation || !self.counter.last().is_some_and(is_other_loop)
+        });
+
+        let points_before = record.series.points_added();
+        if let Some(place) = self.locate(step, epoch, Some(0), record) {
+            for value in values(pairs) {
+                record.add(value, place);
+            }
+        } else {
+            for value in values(pairs) {
+                self.add_unplaced(value, is_display, record);
+            }
+        }
+        if record.series.points_added() > points_before {
+            record.advance();
+        }
+    }
+
+    /// Returns the place that a line gives. Progress is reported if `epoch_shift` is set, which is
+    /// -1 for a line that comes before its epoch.
+    fn locate(
+        &mut self,
+        step: Option<Position>,
+        epoch: Option<Position>,
+        epoch_shift: Option<i64>,
+        record: &mut Record,
+    ) -> Option<Place> {
+        if let Some(epoch) = epoch {
+            self.epoch = Some(Position { total: epoch.total.or(self.epochs()), ..epoch });
+        }
+        let (place, position, sources) = if let Some(step) = step {
+            let step = self.counter.count(step, self.epoch.map(|epoch| epoch.done));
+            let position = self.counter.overall(self.epoch);
+            (Place { axis: Axis::Step, step }, position, [Source::Step, Source::Training])
+        } else {
+            let epoch = self.epoch.filter(|_| epoch.is_some())?;
+            let done = (epoch.done + epoch_shift.unwrap_or(0)).max(0);
+            let place = Place { axis: Axis::Epoch, step: epoch.done };
+            (place, Position { done, ..epoch }, [Source::Epoch, Source::EpochOfTotal])
+        };
+        if epoch_shift.is_some() {
+            let source = sources[usize::from(position.total.is_some())];
+            let ends_pass = step.is_some_and(|step| step.total == Some(step.done));
+            if record.progress.report(source, position, None)
+                && ends_pass
+                && position.total.is_none()
+            {
+                record.progress.note_possible_end();
+            }
+        }
+        self.place = Some(place);
+        Some(place)
+    }
+
+    /// Adds a value whose line has no step, at the last step or epoch that was printed.
+    fn add_unplaced(&mut self, value: Value, is_display: bool, record: &mut Record) {
+        let Some(index) = record.series.find_printed(value.name, None) else {
+            return record.add(value, self.place.unwrap_or(Place { axis: Axis::Count, step: 1 }));
+        };
+        let entry = record.series.entry(index);
+        if is_display && entry.latest == Number(value.value) {
+            return;
+        }
+        let printed = match entry.axis {
+            Axis::Step => self.counter.step(),
+            Axis::Epoch => self.epoch.map(|epoch| epoch.done),
+            Axis::Count | Axis::Seconds => None,
+        };
+        // A second value under the first heading shows that the headings do not count these values.
+        if entry.points == 1 && printed == Some(entry.step) && entry.step <= 1 {
+            entry.axis = Axis::Count;
+        }
+        let step = match entry.axis {
+            Axis::Count => entry.step.saturating_add(1),
+            _ => printed.unwrap_or(entry.step),
+        };
+        let place = Place { axis: entry.axis, step };
+        record.add_to(Some(index), value, place);
+    }
+}
+
+/// Adds a value to a series whose points are numbered.
+pub fn add_next(value: Value, record: &mut Record) {
+    let index = record.series.open(value.name, None, value.meaning, Axis::Count);
+    let step = index.map_or(0, |index| record.series.entry(index).step).saturating_add(1);
+    record.add_to(index, value, Place { axis: Axis::Count, step });
+}
+
+/// Whether a number looks measured. Settings and constants in source code are round, and are
+/// indented or stand among other settings.
+fn is_measured(pair: &Pair, has_position: bool, is_indented: bool, settings: usize) -> bool {
+    let number = pair.number;
+    if has_position {
+        return !number.is_integer || settings == 0;
+    }
+    let least_decimals = match settings {
+        3.. => 3,
+        _ if is_indented && pair.is_assignment => 3,
+        1.. => 2,
+        0 if is_indented || pair.is_assignment => 2,
+        0 => 0,
+    };
+    let is_plain_nan = number.value.is_nan() && !is_indented && settings == 0;
+    is_plain_nan || (!number.is_integer && number.decimals >= least_decimals)
+}
+
+/// Whether a line is quoted source code, or comes from a test runner.
+fn is_code_or_test(line: &[u8]) -> bool {
+    const SIGNS: [&str; 10] = [
+        "assert", "Assert", "::test", "PASSED", "FAILED", " ... ", "def ", "print(", "self.",
+        ">>> ",
+    ];
+    line.ends_with(b";") || line.starts_with(b"E  ") || SIGNS.iter().any(|it| contains(line, it))
+}

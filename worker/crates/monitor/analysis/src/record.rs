@@ -1,0 +1,87 @@
+//! Where the readers put what they find. It passes each value and each advance on to the alerts.
+
+use model::Number;
+use serde::{Deserialize, Serialize};
+
+use crate::alerts::{Errors, Findings, Losses, Stall};
+use crate::progress::Progress;
+use crate::series::Table;
+use crate::syntax::names::Meaning;
+use crate::{Axis, Stream};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Record {
+    pub series: Table,
+    pub progress: Progress,
+    pub findings: Findings,
+    pub losses: Losses,
+    pub stall: Stall,
+    pub errors: Errors,
+    /// The stream whose text is being read.
+    #[serde(skip)]
+    pub stream: Option<Stream>,
+}
+
+/// One value of a metric.
+#[derive(Clone, Copy)]
+pub struct Value<'a> {
+    pub name: &'a str,
+    pub meaning: Meaning,
+    pub value: f64,
+}
+
+/// Where in a run a value belongs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub axis: Axis,
+    pub step: i64,
+}
+
+impl Record {
+    /// Adds a point to a printed series, unless it only repeats the last one.
+    pub fn add(&mut self, value: Value, place: Place) {
+        let index = self.series.open(value.name, None, value.meaning, place.axis);
+        if let Some(index) = index {
+            let entry = self.series.entry(index);
+            if entry.points > 0 && entry.step == place.step && entry.latest == Number(value.value) {
+                return;
+            }
+        }
+        self.add_to(index, value, place);
+    }
+
+    /// Adds a point to a series. A value that has none, for lack of room, can still raise an alert.
+    pub fn add_to(&mut self, index: Option<u16>, value: Value, place: Place) {
+        if let Some(index) = index {
+            let entry = self.series.entry(index);
+            if entry.points > 0 && place.step < entry.step {
+                self.losses.note_restart(Some(index));
+            }
+        }
+        self.observe(index, value, Some(place));
+        if let Some(index) = index {
+            self.series.plot(index, place.step, value.value);
+        }
+    }
+
+    /// Takes a value as its series' latest, and checks it, without making a point of it.
+    pub fn observe(&mut self, index: Option<u16>, value: Value, place: Option<Place>) {
+        self.losses.check(index, value, place, &mut self.findings);
+        if let Some(index) = index {
+            self.series.entry(index).latest = Number(value.value);
+        }
+    }
+
+    /// Notes that the run's main work has moved on.
+    pub fn advance(&mut self) {
+        self.stall.advance(self.stream);
+        self.errors.advance();
+    }
+
+    pub fn begin_cell(&mut self) {
+        self.progress.stop();
+        self.stall.begin_cell();
+        self.errors.begin_cell(&mut self.findings);
+        self.losses.note_restart(None);
+    }
+}

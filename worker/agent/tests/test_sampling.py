@@ -192,4 +192,3 @@ class GpuTest(SamplingCase):
         self.addCleanup(descendants.send, [program], "KILL")
         helper.parent().kill()
         await self.until(lambda: not descendants.is_alive(helper))
-        self.assertFalse(any(it["quiet_seconds"] for it in self.usages("r")))

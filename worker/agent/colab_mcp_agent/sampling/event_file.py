@@ -17,8 +17,8 @@ LONGEST_RECORD = 1 << 15
 CHUNK_BYTES = 1 << 16
 # The first record has the time at which the file was begun, so these bytes identify a file.
 HEAD_BYTES = 24
-# A record costs one unit of work, and one more for each so many bytes that are decoded.
-BYTES_PER_UNIT = 64
+# A record costs one unit of work, and one more for each so many bytes that are decoded in full.
+BYTES_PER_UNIT = 32
 LONGEST_TAG = 1000
 
 VARINT, FIXED_64, SIZED, FIXED_32 = 0, 1, 2, 5
@@ -34,7 +34,14 @@ HALF_TYPE = 19
 # For float, double and half: the `struct` format, and the number of the field that lists values.
 TENSOR_TYPES = {1: ("<f", 5), 2: ("<d", 6), HALF_TYPE: ("<e", 13)}
 
+STEP_KEY = bytes([EVENT_STEP])
+# Up to this length, each length inside an event takes one byte.
+LONGEST_USUAL = 127
+FLOAT, DOUBLE = struct.Struct("<f"), struct.Struct("<d")
+
 Field = Union[int, bytes]
+# An event's time, its step, and the tag and value of each of its scalars.
+Event = tuple[float, int, list[tuple[str, float]]]
 
 
 class EventFile:
@@ -80,25 +87,49 @@ class EventFile:
     def _take(self, record: bytes, since: float, add: Callable[[str, int, float], None]) -> int:
         """Passes on one record's scalars, and returns the extra work that it took."""
         event = record[:-CHECKSUM_BYTES]
+        usual = None
         try:
-            fields = dict(_fields(event))
-            time = struct.unpack("<d", _bytes(fields, EVENT_WALL_TIME) or bytes(8))[0]
-            if self._offset == 0:
-                self._first_time = time
-            # In a file that this run began, a record is its own whatever time the program gave it.
-            is_old = self._first_time < since and 0 < time < since
-            is_repeat = 0 < time <= self._read_until
-            summary = b"" if is_old or is_repeat else _bytes(fields, EVENT_SUMMARY)
-            scalars = list(_scalars(summary))
+            usual = _usual_event(event)
+            time, step, scalars = usual or _any_event(event)
         except (IndexError, ValueError, struct.error):
-            scalars = []
-        if scalars and checksum(event) == record[-CHECKSUM_BYTES:]:
-            step = fields.get(EVENT_STEP, 0)
-            assert isinstance(step, int)
+            time, step, scalars = 0, 0, []
+        if self._offset == 0:
+            self._first_time = time
+        # In a file that this run began, a record is its own whatever time the program gave it.
+        is_old = self._first_time < since and 0 < time < since
+        is_new = not (is_old or 0 < time <= self._read_until)
+        if scalars and is_new and checksum(event) == record[-CHECKSUM_BYTES:]:
             self._newest_time = max(self._newest_time, time)
             for tag, value in scalars:
                 add(tag, (step + 2**63) % 2**64 - 2**63, value)
-        return len(event) // BYTES_PER_UNIT
+        return 0 if usual else len(event) // BYTES_PER_UNIT
+
+
+def _usual_event(event: bytes) -> Event | None:
+    """Decodes a time, a step and one `simple_value`, more quickly than `_any_event`."""
+    if len(event) > LONGEST_USUAL or event[0] != EVENT_WALL_TIME or event[9:10] != STEP_KEY:
+        return None
+    step, place = _varint(event, 10)
+    tag = _usual_tag(event[place:-4])
+    if tag is None:
+        return None
+    return DOUBLE.unpack_from(event, 1)[0], step, [(tag, FLOAT.unpack(event[-4:])[0])]
+
+
+@lru_cache(maxsize=512)
+def _usual_tag(summary: bytes) -> str | None:
+    """The tag, if this is the whole of a summary with one `simple_value` but for its number."""
+    tag = summary[6:-1]
+    size = len(tag)
+    start = [EVENT_SUMMARY, size + 9, SUMMARY_VALUE, size + 7, VALUE_TAG, size]
+    is_usual = tag and list(summary[:6]) == start and summary[-1] == VALUE_SIMPLE
+    return tag.decode(errors="replace") if is_usual else None
+
+
+def _any_event(event: bytes) -> Event:
+    fields = dict(_fields(event))
+    (time,) = DOUBLE.unpack(_bytes(fields, EVENT_WALL_TIME) or bytes(8))
+    return time, int(fields.get(EVENT_STEP, 0)), list(_scalars(_bytes(fields, EVENT_SUMMARY)))
 
 
 def _scalars(summary: bytes) -> Iterator[tuple[str, float]]:
@@ -108,7 +139,7 @@ def _scalars(summary: bytes) -> Iterator[tuple[str, float]]:
         value = dict(_fields(content))
         number = None
         if VALUE_SIMPLE in value:
-            number = struct.unpack("<f", _bytes(value, VALUE_SIMPLE))[0]
+            number = FLOAT.unpack(_bytes(value, VALUE_SIMPLE))[0]
         elif VALUE_TENSOR in value:
             plugin = _bytes(dict(_fields(_bytes(value, VALUE_METADATA))), METADATA_PLUGIN)
             # Only a tag's first value need name its plugin.

@@ -1,6 +1,6 @@
 """Keeps track of a run's processes from one sample to the next, and of what they hold open.
 
-A machine may have thousands of processes, so each is asked for its parent only when it is new.
+A machine may have thousands of processes, so each is asked for its parent only while it is new.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ class Family:
         self._subject = subject
         self.members: dict[int, psutil.Process] = {}
         self._strangers: set[int] = set()
+        self._doubtful: set[int] = set()
         self._past = {subject.pid}
         self._looks = 0
         self._open: dict[int, dict[str, str]] | None = None
@@ -50,9 +51,10 @@ class Family:
             pending += children.pop(pid, [])
             with suppress(psutil.Error):
                 self.members[pid] = psutil.Process(pid)
-        # A command that is being started is in the keeper's Unix session for a moment, but sampling
-        # begins only after that.
-        self._strangers |= new - set(self.members)
+        # A process whose parent ends during a look seems a stranger, so each is asked twice.
+        unrelated = new - set(self.members)
+        self._strangers |= unrelated & self._doubtful
+        self._doubtful = unrelated
         if len(self._past) > MOST_PIDS_REMEMBERED:
             self._past.clear()
         self._past.update(self.members)

@@ -1,4 +1,4 @@
-"""Judges whether a run that prints nothing shows any other sign of life.
+"""Judges whether a run shows any sign of life besides its output.
 
 A run that is judged quiet for long may be stopped, so whatever cannot be measured counts as life.
 The dearer measurements are made only while the cheaper ones show nothing.
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-import stat
 import sys
 from contextlib import suppress
 from typing import NamedTuple
@@ -24,7 +23,7 @@ from .writes import WAKEUP_BYTES
 BUSY_CPU_PERCENT = 5.0
 # Starting a program reads a few kilobytes, which a shell's loop around `sleep` does all the time.
 STARTING_BYTES_PER_SECOND = 1 << 16
-MOST_THREADS, MOST_FILES = 400, 400
+MOST_THREADS = 400
 # TPUs and AMD's GPUs, whose use is not measured.
 UNMEASURED_DEVICES = re.compile(r"/dev/(accel|vfio/|kfd)")
 NVIDIA_CONTROL, NVIDIA_DEVICES = "/dev/nvidiactl", ("/dev/nvidia", "/dev/dxg")
@@ -60,9 +59,6 @@ class Life:
         self._family = family
         self._before: _Traces | None = None
 
-    def forget(self) -> None:
-        self._before = None
-
     def shows(self, cpu_percent: float | None, gpu_may_be_working: bool, seconds: float) -> bool:
         """Whether there was a sign of life in the `seconds` since the last call."""
         before, self._before = self._before, None
@@ -94,7 +90,7 @@ class Life:
         )
 
     def _counters(self) -> dict[int, _Counters]:
-        counters = {}
+        counters: dict[int, _Counters] = {}
         if sys.platform == "linux":
             for pid, process in self._family.members.items():
                 try:
@@ -132,13 +128,12 @@ class Life:
 
 
 def _file_sizes(held: dict[int, dict[str, str]]) -> dict[str, int]:
-    files = {name: path for it in held.values() for path, name in it.items() if name[:1] == "/"}
-    sizes = {}
-    for name, path in list(files.items())[:MOST_FILES]:
-        with suppress(OSError):
-            status = os.stat(path)
-            if stat.S_ISREG(status.st_mode):
-                sizes[name] = status.st_size
+    """Linux's counters tell more, and leave out others' writes, as to the Jupyter server's log."""
+    sizes: dict[str, int] = {}
+    if sys.platform != "linux":
+        for name in {name for files in held.values() for name in files.values()}:
+            with suppress(OSError):
+                sizes[name] = os.path.getsize(name)
     return sizes
 
 

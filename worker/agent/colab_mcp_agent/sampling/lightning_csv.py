@@ -15,7 +15,7 @@ from contextlib import suppress
 LONGEST_LINE = 1 << 16
 # A row costs one unit of work, and one more for each so many cells. Rows that are only counted
 # cost one for each so many bytes.
-CELLS_PER_UNIT, SKIPPED_BYTES_PER_UNIT = 8, 2048
+CELLS_PER_UNIT, SKIPPED_BYTES_PER_UNIT = 4, 2048
 
 
 class LightningCsv:

@@ -26,8 +26,11 @@ PACE = ((10.0, 1.0), (60.0, 2.0), (math.inf, 5.0))
 # A run with so many processes that measuring them would take more of a core is sampled less often.
 MEASURING_SHARE, LONGEST_PAUSE_SECONDS = 0.005, 20.0
 SEARCH_STEPS, SEARCH_SECONDS, LAST_SEARCH_STEPS = 200, 1.0, 1000
-# How many records are read for one sample, and how many times that at the end of the run.
-RECORDS, LAST_ROUNDS = 2000, 250
+# Each sample reads a slice of so many records, and more while sampling is within its share of a
+# core. CPU time that was not needed is saved up for a burst, to a limit.
+SLICE_RECORDS, CORE_SHARE, MOST_SAVED_SECONDS = 250, 0.007, 0.1
+# At the end of the run, what is left is read in at most so many rounds of so many records.
+LAST_ROUNDS, ROUND_RECORDS = 550, 2000
 LINE_BYTES, SERIES_BYTES = 250_000, 10_000 * POINT_BYTES
 
 
@@ -47,6 +50,7 @@ class Recording:
         self._search = known.search if known else None
         self._logs = ScalarLogs(subject, self._family, known.readers if known else {})
         self._points = Points(log.journal.mask)
+        self._cpu_allowed, self._allowed_at = 0.0, 0.0
         note_progress()
 
     def sample_until(self, run_ended: threading.Event) -> None:
@@ -63,7 +67,7 @@ class Recording:
                 self._note_progress()
                 with suppress(Exception):
                     self._find_logs(SEARCH_STEPS, SEARCH_SECONDS)
-                    self._logs.read(self._points, RECORDS)
+                    self._read_within_share()
                 with suppress(OSError):
                     self._write(usage, is_last=False)
                 pause = next(pause for age, pause in PACE if self._subject.age() < age)
@@ -89,12 +93,24 @@ class Recording:
             self._logs.consider(self._search.look(self._subject, steps, seconds))
             self._note_progress()
 
+    def _read_within_share(self) -> None:
+        age = self._subject.age()
+        earned = self._cpu_allowed + CORE_SHARE * (age - self._allowed_at)
+        most = time.thread_time() + MOST_SAVED_SECONDS
+        # The first sample begins with full savings, as it has paid for the imports.
+        self._cpu_allowed = min(earned, most) if self._allowed_at else most
+        self._allowed_at = age
+        while self._logs.read(self._points, SLICE_RECORDS):
+            self._note_progress()
+            if time.thread_time() >= self._cpu_allowed:
+                break
+
     def _catch_up(self, rounds: int) -> int:
         """Returns how many of the rounds are left."""
         is_behind = True
         while is_behind and rounds:
             rounds -= 1
-            is_behind = self._logs.read(self._points, RECORDS)
+            is_behind = self._logs.read(self._points, ROUND_RECORDS)
             self._note_progress()
             is_done = not (is_behind and rounds)
             if self._points.series and (is_done or not self._log.is_short_of_room()):

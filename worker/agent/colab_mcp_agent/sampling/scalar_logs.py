@@ -128,14 +128,12 @@ class ScalarLogs:
         host, pid = _writer(os.path.basename(path))
         if pid is None:
             return not self._is_held_by_a_stranger(path)
+        if not self._family.has_had(pid) and psutil.pid_exists(pid):
+            self._family.refresh()  # It may have started since the last look.
         if self._family.has_had(pid):
             return True
-        if host != os.uname().nodename:
+        if host != os.uname().nodename or psutil.pid_exists(pid):
             return False
-        if psutil.pid_exists(pid):
-            self._family.refresh()  # It may have started since the last look.
-            if self._family.has_had(pid) or psutil.pid_exists(pid):
-                return self._family.has_had(pid)
         # Its writer came and went between two looks.
         return self._is_born_in_run(path)
 

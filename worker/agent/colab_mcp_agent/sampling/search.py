@@ -23,14 +23,14 @@ SKIPPED = ("__pycache__", "node_modules", "site-packages", "dist-packages")
 # A folder that holds one of these is an environment, a cache or Google Drive.
 SKIP_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", mounts.DRIVE_MARK)
 LIKELY_WORDS = ("log", "run", "tb", "tensorboard", "out", "result", "exp", "summar", "version_")
-# These are tried by name in a folder that is too large to list.
+# These are tried by name in a folder that is too large to list whole, or often.
 USUAL_FOLDERS = ("runs", "logs", "lightning_logs", "outputs", "output")
 DEEPEST, MOST_FOLDERS, MOST_SUBFOLDERS, MOST_LOGS_IN_A_FOLDER = 8, 20_000, 1000, 100
 # How many entries are listed in any folder, and in a root or a folder with a likely name.
 MOST_ENTRIES, MOST_LIKELY_ENTRIES = 2000, 500_000
 ENTRIES_PER_STEP = 8
 # A large folder is listed again only after this long for each of its entries.
-REST_SECONDS_PER_ENTRY = 0.0003
+REST_SECONDS_PER_ENTRY = 0.0005
 # A folder that was listed this soon after a change may change again under the same time.
 SETTLE_NANOSECONDS = 2 * 10**9
 
@@ -167,7 +167,9 @@ class _Walk:
                     logs.append(name)
         self._steps -= 2 + min(count, MOST_ENTRIES, most // 4) // ENTRIES_PER_STEP
         if count == most:
-            folders = [name for name in folders if _is_likely(name)] + list(USUAL_FOLDERS)
+            folders = [name for name in folders if _is_likely(name)]
+        if count >= min(most, MOST_ENTRIES):
+            folders += USUAL_FOLDERS
         # Names often hold a time or a number, so the last in order is likely to be the newest.
         folders = sorted(set(folders), key=lambda name: (_is_likely(name), name), reverse=True)
         del folders[MOST_SUBFOLDERS:]

@@ -60,9 +60,8 @@ class Meter:
                 if space.total:  # Some network file systems report no size at all.
                     usage["disk_free_bytes"], usage["disk_total_bytes"] = space.free, space.total
         has_printed, self._output_at = output_at != self._output_at, output_at
-        if has_printed or seconds > LONGEST_GAP_SECONDS or not self._may_use_files:
-            self._life.forget()
-        elif not self._life.shows(cpu_percent, self._gpus.may_be_working, seconds):
+        is_active = self._life.shows(cpu_percent, self._gpus.may_be_working, seconds)
+        if not (has_printed or is_active or seconds > LONGEST_GAP_SECONDS):
             self._quiet_seconds = quiet_seconds + seconds
         usage["quiet_seconds"] = round(self._quiet_seconds, 1)
         return usage

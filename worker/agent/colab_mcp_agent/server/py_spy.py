@@ -50,7 +50,8 @@ async def program(allocation: Allocation, wait: float) -> str | None:
     await asyncio.wait([install], timeout=wait)
     if not install.done():
         return None
-    _installs.pop(allocation.folder, None)  # After a failure, the next request tries again.
+    if install.exception():
+        _installs.pop(allocation.folder, None)  # So that the next request tries again.
     return os.path.join(install.result(), "bin", "py-spy")
 
 

@@ -23,11 +23,14 @@ MOST_BYTES, MOST_PROCESSES, MOST_NAMED, LONGEST_LINE = 2500, 16, 4, 160
 # The numbers of frames to show for each stack. The first with which all stacks fit is used.
 DEPTHS = (16, 10, 6, 4)
 KERNEL_FILES = re.compile(r"/(ipykernel|IPython|debugpy|google/colab)/|/ipykernel_launcher\.py$")
+ENTRY_POINTS = re.compile(r"/IPython/.* \S*run_code$|/multiprocessing/process\.py \S*_bootstrap$")
 THREAD_START = re.compile(r"/threading\.py$")
 # A thread with frames in only these files runs none of the program's own code, and is waiting.
 HELPER_FILES = re.compile(
     r"/(threading|queue|selectors|socket|socketserver)\.py$"
     r"|/(asyncio|concurrent/futures|multiprocessing|tornado|zmq|tqdm|tensorboardX?)/"
+    # IPython wraps its history thread with this, which is a file or a package.
+    r"|/decorator[./]"
 )
 
 
@@ -112,15 +115,16 @@ def describe(results: dict[int, list[Json] | str], unread: int, masker: Masker) 
 
 def _shown_frames(frames: list[Json], is_main: bool) -> list[Json]:
     own = frames
-    # All that lies outside a kernel's innermost call of a cell is the kernel's own machinery.
+    # Outside the call of a cell there is only the kernel's machinery, and outside the start of a
+    # forked worker only what its parent was doing then.
     for place, frame in enumerate(frames):
-        if KERNEL_FILES.search(frame["filename"]) and frame["name"].endswith("run_code"):
+        if ENTRY_POINTS.search(f"{frame['filename']} {frame['name']}"):
             own = frames[:place]
             break
     own = [frame for frame in own if not KERNEL_FILES.search(frame["filename"])]
     if is_main:
         return own or frames[:1]
-    if all(HELPER_FILES.search(it["filename"]) or "decorator" in it["filename"] for it in own):
+    if all(HELPER_FILES.search(it["filename"]) for it in own):
         return []
     while THREAD_START.search(own[-1]["filename"]):
         own.pop()

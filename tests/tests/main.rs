@@ -19,6 +19,7 @@ mod leaks;
 mod local;
 mod manual;
 mod mcp_sdk;
+mod monitoring;
 mod processes;
 mod providers;
 mod reading;

@@ -161,10 +161,8 @@ fn learn_from_a_fresh_client_what_happened_overnight() {
             lists.iter().flat_map(|it| it.as_array().unwrap()).find(|it| it["label"] == label);
         row.unwrap_or_else(|| panic!("`{label}` is not in {overview}"))
     };
-    assert_has(
-        row("small batches"),
-        json!({"status": "succeeded", "attempt": 2, "last_line": "accuracy 0.97"}),
-    );
+    assert_has(row("small batches"), json!({"status": "succeeded", "attempt": 2}));
+    assert_has(&row("small batches")["metrics"], json!({"accuracy": 0.97, "loss": 0.0005}));
     assert_eq!(home.parent().unwrap().to_str(), row("small batches")["output_dir"].as_str());
     assert_has(row("evaluation"), json!({"status": "running"}));
     assert_has(&overview["sessions"][0], json!({"name": "scratch", "status": "ready"}));

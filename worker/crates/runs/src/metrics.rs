@@ -28,7 +28,7 @@ const CACHE_FROM_BYTES: u64 = 128 << 10;
 /// Writing the cache waits for the disk, so it is done no more often than this, unless
 /// [`MOST_UNCACHED_BYTES`] have been read. That limit bounds the points that are held in memory.
 const CACHE_EVERY: Duration = Duration::from_secs(5);
-const MOST_UNCACHED_BYTES: u64 = 16 << 20;
+const MOST_UNCACHED_BYTES: u64 = 4 << 20;
 
 /// Limits under which no alert depends on time, for a reader that only wants the numbers.
 const NO_LIMITS: Limits = Limits { stall: None, is_gpu_billed: false };

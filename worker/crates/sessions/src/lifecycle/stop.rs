@@ -10,8 +10,11 @@ use store::Durability;
 
 use super::Lifecycle;
 
-/// How long a forced stop spends copying logs and listing the files that it will destroy.
+/// How long a forced stop spends copying logs.
 const FORCED_COPY: Duration = Duration::from_secs(3);
+/// How long it waits for the list of the files that it will destroy. A new process must first
+/// connect to the runtime, which takes a dozen round trips.
+const FORCED_LISTING: Duration = Duration::from_secs(8);
 /// How much longer a forced stop waits for files that are being transferred.
 const FORCED_EXPORT: Duration = Duration::from_secs(10);
 /// How often an automatic stop that failed to save the files is retried.
@@ -179,7 +182,7 @@ impl Lifecycle {
             return;
         }
         if !matches!(
-            tokio::time::timeout(FORCED_COPY, self.files.record_unsaved(session)).await,
+            tokio::time::timeout(FORCED_LISTING, self.files.record_unsaved(session)).await,
             Ok(Ok(()))
         ) {
             let problem = "the runtime did not list its unsaved files in time".to_owned();

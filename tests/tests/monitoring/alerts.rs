@@ -164,12 +164,12 @@ fn a_job_that_leaves_its_gpu_idle_and_saves_nothing_is_told_so_and_goes_on() {
     let world = World::colab();
     world.set("COLAB_MCP_STALL_MINUTES", "0.05");
     let client = world.client();
+    // The stand-in's GPU is idle.
     let computes = "import time\nwhile True: sum(range(2_000_000)); time.sleep(0.02)";
     let job = submit(&client, computes, json!({"gpu": "T4"}));
     assert!(
         text(&alert_of(&client, &job, "checkpoint_stale")["message"]).contains("`checkpoints`")
     );
-    world.standin().set_gpu_use(&world.standin().vm(), 0);
     alert_of(&client, &job, "gpu_idle");
     let status = client.call("colab_run_status", json!({"run_id": job}));
     assert_eq!(status["stage"], "running");

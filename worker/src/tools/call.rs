@@ -135,7 +135,8 @@ impl Call {
         timeout: Duration,
         future: impl Future<Output = T>,
     ) -> Option<T> {
-        let outcome = self.wait_on(watch, timeout, unless_alerted(watch, future)).await;
+        let future = unless_alerted(watch, Box::pin(future));
+        let outcome = self.wait_on(watch, timeout, future).await;
         self.deliver_alerts(watch);
         outcome.flatten()
     }

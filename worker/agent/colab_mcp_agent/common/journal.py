@@ -74,9 +74,9 @@ class Journal:
         # When the run last printed or displayed anything, even if that was dropped.
         self.output_at: int | None = None
 
-    def text_bytes(self) -> int:
-        """How much text is on disk. Another thread may ask."""
-        return self._text.size
+    def position(self) -> tuple[int, int]:
+        """How many bytes of text and of events are on disk. Another thread may ask."""
+        return self._text.size, self._events.size
 
     def stream(self, name: str, chunk: bytes) -> None:
         self.output_at = disk.now()

@@ -75,9 +75,11 @@ class SampleLog:
         if self._unwritten:
             return
         output_at = self.journal.output_at  # Read first, so that it is never after `time`.
+        text, events = self.journal.position()
         sample: protocol.Sample = {
             "time": disk.now(),
-            "text": self.journal.text_bytes(),
+            "text": text,
+            "events": events,
             "output_at": output_at,
         }
         if usage:

@@ -1,10 +1,12 @@
 //! A finding that something is wrong with a run, which its exit code may never show.
 
+use std::borrow::Cow;
+
 use base::time::Timestamp;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AlertKind {
     Nan,
@@ -16,8 +18,20 @@ pub enum AlertKind {
     CheckpointStale,
     /// A kind that a newer version added.
     #[serde(other)]
-    #[schemars(skip)]
     Unknown,
+}
+
+/// Lists the kinds that a caller may name, which `Unknown` is not among.
+impl JsonSchema for AlertKind {
+    fn schema_name() -> Cow<'static, str> {
+        "AlertKind".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        use AlertKind::*;
+        let kinds = [Nan, Diverged, Stalled, GpuIdle, OutOfMemory, DiskLow, CheckpointStale];
+        json_schema!({"type": "string", "enum": kinds})
+    }
 }
 
 impl std::fmt::Display for AlertKind {

@@ -208,7 +208,8 @@ impl Follower {
             _ if stopped => (Status::Cancelled, Cause::SessionStopped, "its session was stopped"),
             _ => (Status::Lost, Cause::RuntimeLost, why.message()),
         };
-        let observation = self.observe(&self.run(), true);
+        let known = self.run();
+        let observation = self.observe(&known, Some(&known.state));
         self.update(|run| {
             if !run.state.has_ended() {
                 run.state.end(status, cause, message.to_owned());

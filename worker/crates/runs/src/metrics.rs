@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use analysis::{Analysis, Limits, Point, Series};
 use base::{Error, Result};
-use model::{Cursor, JournalFile, Run, Sample, Summary};
+use model::{Cursor, JournalFile, Run, Sample, State, Summary};
 use serde::{Deserialize, Serialize};
 use store::Output;
 
@@ -101,7 +101,7 @@ impl Metrics {
         let mut metrics = Self::open(sessions.store.output(run));
         let limits = limits(sessions, run)?;
         if run.is_complete() {
-            metrics.read_to_end(run, limits)?;
+            metrics.read_to_end(&run.state, limits)?;
         } else {
             metrics.read_on(limits)?;
         }
@@ -129,7 +129,7 @@ impl Metrics {
     }
 
     /// Reads the rest of the journal of a run that has ended, and then how it ended.
-    pub(crate) fn read_to_end(&mut self, run: &Run, limits: Limits) -> Result<()> {
+    pub(crate) fn read_to_end(&mut self, state: &State, limits: Limits) -> Result<()> {
         self.cached_at = None;
         self.read_on(limits)?;
         // If the runtime was lost, samples may have come home without the text before them. They
@@ -138,7 +138,7 @@ impl Metrics {
         while let Some(sample) = samples.next()? {
             self.reading.analysis.read_sample(&sample.value, NO_LIMITS);
         }
-        self.reading.analysis.finish(&run.state);
+        self.reading.analysis.finish(state);
         self.new_points.extend(self.reading.analysis.take_points());
         Ok(())
     }

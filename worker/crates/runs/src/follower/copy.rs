@@ -7,7 +7,7 @@ use agent_client::operations::{JournalPiece, Page, Poll, ReadJournal};
 use agent_client::{CallError, Envelope, Reply};
 use base::{Error, Result, time};
 use futures_util::StreamExt;
-use model::{Cause, Cursor, JournalFile, Run, State};
+use model::{Cause, Cursor, JournalFile, State};
 use tokio::time::Instant;
 
 use super::Follower;
@@ -101,9 +101,10 @@ impl Follower {
             self.sessions.check_not_revoked(known.session_id()?).await?;
         }
         let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
-        let now = Run { state: state.clone(), ..known.clone() };
-        let mut observation = self.observe(&now, complete);
-        self.add_stacks(&mut observation, &now).await;
+        let mut observation = self.observe(&known, complete.then_some(&state));
+        if !state.has_ended() && observation.wants_stacks(&known) {
+            observation.stacks = Box::pin(self.stacks()).await;
+        }
         let is_silent = poll.wait >= POLL_SECONDS && lengths.total() == lengths.samples;
         let every = if is_silent { SILENCE_OBSERVED_EVERY } else { OBSERVED_EVERY };
         let is_stale = known.observed_at().is_none_or(|at| time::since(at) > every);

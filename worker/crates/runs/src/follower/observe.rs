@@ -6,7 +6,7 @@ use agent_client::operations::DumpStacks;
 use agent_client::{CallError, Envelope};
 use analysis::{Finding, Limits};
 use base::{Result, locked, time};
-use model::{Alert, AlertKind, Run, Summary};
+use model::{Alert, AlertKind, Run, State, Summary};
 
 use super::Follower;
 use crate::metrics::{self, Metrics};
@@ -23,7 +23,7 @@ pub(super) struct Observation {
     pub quiet_for: Duration,
     findings: Vec<Finding>,
     /// The stacks for the run's latest `stalled` alert, if it had none.
-    stacks: Option<String>,
+    pub stacks: Option<String>,
 }
 
 impl Observation {
@@ -58,7 +58,8 @@ impl Observation {
         new
     }
 
-    fn wants_stacks(&self, run: &Run) -> bool {
+    /// Whether the run has a `stalled` alert, or is about to, that does not have its stacks yet.
+    pub fn wants_stacks(&self, run: &Run) -> bool {
         let latest = run.alerts.iter().rfind(|alert| alert.kind == AlertKind::Stalled);
         latest.is_some_and(|alert| alert.stacks.is_none())
             || self.new_findings(run).iter().any(|finding| finding.kind == AlertKind::Stalled)
@@ -66,14 +67,14 @@ impl Observation {
 }
 
 impl Follower {
-    /// Reads what has come home since the last call. With `is_final`, no more will come, and
-    /// `run` has the state in which it ended. A failure costs only the summary, so it is logged.
-    pub(super) fn observe(&self, run: &Run, is_final: bool) -> Observation {
+    /// Reads what has come home since the last call. With the state in which the run `ended`, no
+    /// more will come. A failure costs only the summary, so it is logged.
+    pub(super) fn observe(&self, run: &Run, ended: Option<&State>) -> Observation {
         let observed = self.output.cursor().and_then(|sizes| {
             if sizes.total() > LARGE_JOURNAL_BYTES {
-                tokio::task::block_in_place(|| self.read_journal(run, is_final))
+                tokio::task::block_in_place(|| self.read_journal(run, ended))
             } else {
-                self.read_journal(run, is_final)
+                self.read_journal(run, ended)
             }
         });
         observed.unwrap_or_else(|error| {
@@ -82,17 +83,16 @@ impl Follower {
         })
     }
 
-    fn read_journal(&self, run: &Run, is_final: bool) -> Result<Observation> {
+    fn read_journal(&self, run: &Run, ended: Option<&State>) -> Result<Observation> {
         let mut slot = locked(&self.metrics);
         // Taken out, so that after a failure or the end the next call starts from the cache.
         let (mut metrics, limits): (Metrics, Limits) = match slot.take() {
             Some(kept) => kept,
             None => (Metrics::open(self.output.clone()), metrics::limits(&self.sessions, run)?),
         };
-        if is_final {
-            metrics.read_to_end(run, limits)?;
-        } else {
-            metrics.read_on(limits)?;
+        match ended {
+            Some(state) => metrics.read_to_end(state, limits)?,
+            None => metrics.read_on(limits)?,
         }
         let analysis = metrics.analysis();
         let summary = analysis.summary();
@@ -102,24 +102,19 @@ impl Follower {
             findings: analysis.findings().to_vec(),
             stacks: None,
         };
-        if !is_final {
+        if ended.is_none() {
             *slot = Some((metrics, limits));
         }
         Ok(observation)
     }
 
-    /// Asks the runtime where a stalled run's processes are, unless its alert already says so.
-    pub(super) async fn add_stacks(&self, observation: &mut Observation, run: &Run) {
-        let Ok(agent) = self.agent() else { return };
-        if run.state.has_ended() || !observation.wants_stacks(run) {
-            return;
-        }
+    /// Asks the runtime where the run's processes are. With `None`, the next page brings another try.
+    pub(super) async fn stacks(&self) -> Option<String> {
         let dump = DumpStacks { run: self.id.clone(), wait: STACKS_WAIT.as_secs_f64() };
-        observation.stacks = match agent.send(&Envelope::new(&dump).waiting(STACKS_WAIT)).await {
+        match self.agent().ok()?.send(&Envelope::new(&dump).waiting(STACKS_WAIT)).await {
             Ok(reply) => reply.result.text,
             Err(CallError::Refused(error)) => Some(format!("No stacks: {}.", error.message())),
-            // The next page from the runtime brings another try.
             Err(CallError::NotSent(_) | CallError::Unanswered(_)) => None,
-        };
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! The table of a run's series: their names, their latest values and their new points.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use model::{Latest, Number};
 use serde::{Deserialize, Serialize};
@@ -105,7 +106,15 @@ impl Table {
                 && entry.axis != Axis::Seconds
                 && self.namesakes(entry).any(|other| other.folder.is_some()),
         };
-        self.entries.iter().map(describe).collect()
+        let mut list: Vec<Series> = self.entries.iter().map(describe).collect();
+        // A program's own name may equal one that was made here, such as `loss_by_epoch`.
+        let mut taken = HashSet::new();
+        for series in list.iter_mut().filter(|series| !series.is_superseded) {
+            while !taken.insert(series.name.clone()) {
+                series.name.push_str("_2");
+            }
+        }
+        list
     }
 
     fn namesakes<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Entry> {

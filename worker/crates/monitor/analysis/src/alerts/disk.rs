@@ -30,6 +30,7 @@ struct Mark {
 pub struct Disk {
     /// The start of the trend, and the mark that will replace it.
     marks: Option<[Mark; 2]>,
+    previous: Option<Mark>,
     most_free: u64,
 }
 
@@ -49,10 +50,15 @@ impl Disk {
         let (seconds, written) = (seconds_since(old), old.free.saturating_sub(free));
         let seconds_left = (written > 0 && seconds >= SHORTEST_TREND_SECONDS)
             .then(|| free as f64 / written as f64 * seconds);
+        // A download that has ended leaves a steep trend behind, but fills nothing any more.
+        let is_still_falling = self.previous.replace(now).is_some_and(|previous| {
+            let fall = previous.free.saturating_sub(free) as f64;
+            fall * seconds >= written as f64 * seconds_since(&previous) / 2.0
+        });
+        let is_sustained = seconds >= WINDOW_SECONDS && is_still_falling;
         let is_low = free < LOW_BYTES.min(total / 10);
         let is_soon_full = seconds_left.is_some_and(|left| {
-            (is_low && left < SOON_WHEN_LOW_SECONDS)
-                || (seconds >= WINDOW_SECONDS && left < SOON_SECONDS)
+            (is_low && left < SOON_WHEN_LOW_SECONDS) || (is_sustained && left < SOON_SECONDS)
         });
         let is_nearly_full = free < LAST_BYTES.min(total / 50) && free < self.most_free / 2;
         if is_soon_full || is_nearly_full {

@@ -70,10 +70,6 @@ impl Streak {
 }
 
 impl Divergence {
-    pub fn is_new(&self) -> bool {
-        self.count == 0
-    }
-
     pub fn note_restart(&mut self) {
         self.may_restart = true;
     }
@@ -114,12 +110,9 @@ impl Divergence {
             *self = Self::default();
         } else if self.blow_up.is_none() && self.relapse.is_none() {
             self.count += 1;
-            // The first values are few, so the level follows them faster.
-            let weight = if value < self.level {
-                (2.0 / self.count as f64).max(SMOOTHING)
-            } else {
-                SMOOTHING
-            };
+            // Early on, a slow average would be little more than the first values.
+            let haste = if value < self.level { 2.0 } else { 1.0 };
+            let weight = (haste / self.count as f64).max(SMOOTHING);
             self.level += weight.min(1.0) * (value.abs() - self.level);
             self.has_fallen |= self.level < 0.7 * self.start;
         }

@@ -1,10 +1,8 @@
 //! Finds that memory or the disk ran out. Programs may catch such an error and go on, so one that is
 //! printed is only a suspect until the run fails or hangs.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use memchr::memmem::Finder;
 use model::{AlertKind, Cause, State, Status};
 use serde::{Deserialize, Serialize};
 
@@ -50,8 +48,6 @@ pub struct Errors {
 
 impl Errors {
     pub fn read_line(&mut self, line: &[u8], out: &mut Findings) {
-        static TRACEBACK: LazyLock<Finder> =
-            LazyLock::new(|| Finder::new("Traceback (most recent"));
         if let Some(suspect) = &mut self.suspect {
             suspect.lines_after += 1;
             suspect.silence = Duration::ZERO;
@@ -59,7 +55,10 @@ impl Errors {
                 self.suspect = None;
             }
         }
-        if TRACEBACK.find(line).is_some() {
+        if self.traceback_lines == 0 && !may_tell_of_error(line) {
+            return;
+        }
+        if contains(line, "Traceback (most recent") {
             self.traceback_lines = LONGEST_TRACEBACK_LINES;
             // An error that was only mentioned is not what this traceback is about.
             self.suspect.take_if(|suspect| !suspect.has_traceback);
@@ -202,14 +201,21 @@ fn describe(peak: Option<Peak>) -> String {
     format!(" The peak that was sampled is {used:.1}{total} GiB.")
 }
 
-fn shortage(line: &[u8]) -> Option<Shortage> {
-    // Nearly every line lacks all of these, and prepared searchers are the quickest way to tell.
-    static HINTS: LazyLock<[Finder; 6]> = LazyLock::new(|| {
-        ["emory", "OOM", "alloc", "ALLOC_", "space left", "quota exc"].map(Finder::new)
-    });
-    if !HINTS.iter().any(|hint| hint.find(line).is_some()) {
-        return None;
+/// Whether a line has three letters of any phrase that is looked for. Nearly none has, and one pass
+/// without branches is several times quicker than a search for each phrase.
+fn may_tell_of_error(line: &[u8]) -> bool {
+    const HINTS: [&[u8; 3]; 7] = [b"ceb", b"mor", b"OOM", b"llo", b"C_F", b"eft", b"uot"];
+    let (Some(seconds), Some(thirds)) = (line.get(1..), line.get(2..)) else { return false };
+    let mut is_found = false;
+    for ((first, second), third) in line.iter().zip(seconds).zip(thirds) {
+        for hint in HINTS {
+            is_found |= (*first == hint[0]) & (*second == hint[1]) & (*third == hint[2]);
+        }
     }
+    is_found
+}
+
+fn shortage(line: &[u8]) -> Option<Shortage> {
     let has_any = |phrases: &[&str]| phrases.iter().any(|phrase| contains(line, phrase));
     if has_any(&["No space left on device", "Disk quota exceeded"]) {
         Some(Shortage::Disk)

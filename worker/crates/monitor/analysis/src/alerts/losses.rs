@@ -37,6 +37,7 @@ impl Losses {
         out: &mut Findings,
     ) {
         match value.meaning.role {
+            Role::Loss if self.is_placeholder(index, value) => {}
             Role::Loss if !value.value.is_finite() => self.check_finite(value, place, out),
             // The parts of a loss, and the losses of GANs and of RL, may go anywhere.
             Role::Loss if value.meaning.is_plain => {
@@ -82,12 +83,16 @@ impl Losses {
         }
     }
 
-    pub fn check_finite(&self, value: Value, place: Option<Place>, out: &mut Findings) {
-        // Before the first evaluation, programs often show its loss as infinity.
-        let is_placeholder = value.value == f64::INFINITY
+    /// Before the first evaluation, programs often show its loss as infinity. Trainer never does.
+    fn is_placeholder(&self, index: Option<u16>, value: Value) -> bool {
+        value.value == f64::INFINITY
             && value.meaning.split.is_held_out()
-            && self.curves.iter().all(|(_, curve)| curve.is_new());
-        if value.meaning.role == Role::Loss && !value.value.is_finite() && !is_placeholder {
+            && value.name != "eval_loss"
+            && self.curves.iter().all(|(series, _)| Some(*series) != index)
+    }
+
+    pub fn check_finite(&self, value: Value, place: Option<Place>, out: &mut Findings) {
+        if value.meaning.role == Role::Loss && !value.value.is_finite() {
             out.add(AlertKind::Nan, || {
                 format!("{} is {}{}. {NAN_ADVICE}", value.name, value.value, at(place))
             });

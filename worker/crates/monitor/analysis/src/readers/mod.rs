@@ -96,6 +96,9 @@ impl Readers {
             return self.bars.read_wrapped(&self.pairs, record);
         }
         self.follows_rich_bar = false;
+        if line.iter().all(u8::is_ascii_digit) {
+            return;
+        }
         if let Some(bar) = bar::tqdm(line) {
             return self.read_bar(&bar, false, display, record);
         }

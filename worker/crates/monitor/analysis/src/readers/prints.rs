@@ -7,7 +7,7 @@ use super::values;
 use crate::Axis;
 use crate::progress::{Counter, Source};
 use crate::record::{Place, Record, Value};
-use crate::syntax::names::Role;
+use crate::syntax::names::{self, Role};
 use crate::syntax::pairs::{Pair, Pairs};
 use crate::syntax::{Position, contains};
 
@@ -20,8 +20,8 @@ pub struct Prints {
     epoch: Option<Position>,
     /// The last step or epoch that was printed, which lines that have neither belong to.
     place: Option<Place>,
-    /// The number in the last line that held only a step or an epoch.
-    heading: Option<i64>,
+    /// The numbers in the last lines that held only a step, and only an epoch.
+    headings: [Option<i64>; 2],
     candidates: Vec<Candidate>,
 }
 
@@ -71,7 +71,7 @@ impl Prints {
             if is_known && (has_position || !(pair.is_assignment || pair.number.is_integer)) {
                 has_metric = true;
             } else if is_measured(pair, has_position, is_indented, pairs.settings) {
-                if is_code_or_test(line) {
+                if is_code_or_test(line) || (!has_position && is_table_of_settings(line)) {
                     return false;
                 }
                 has_metric = true;
@@ -91,7 +91,8 @@ impl Prints {
     /// heading must have a total, be the first, or be above the last.
     fn read_heading(&mut self, pairs: &Pairs, record: &mut Record) {
         let Some(position) = pairs.step.or(pairs.epoch) else { return };
-        let has_risen = self.heading.replace(position.done).is_some_and(|it| position.done > it);
+        let last = &mut self.headings[usize::from(pairs.step.is_none())];
+        let has_risen = last.replace(position.done).is_some_and(|it| position.done > it);
         if has_risen || position.total.is_some() || position.done <= 1 {
             let is_reported = has_risen || position.total.is_some();
             let before = self.place;
@@ -236,7 +237,7 @@ fn is_measured(pair: &Pair, has_position: bool, is_indented: bool, settings: usi
     }
     let least_decimals = match settings {
         3.. => 3,
-        _ if is_indented && pair.is_assignment => 3,
+        _ if pair.is_aligned || (is_indented && pair.is_assignment) => 3,
         1.. => 2,
         0 if is_indented || pair.is_assignment => 2,
         0 => 0,
@@ -245,11 +246,25 @@ fn is_measured(pair: &Pair, has_position: bool, is_indented: bool, settings: usi
     is_plain_nan || (!number.is_integer && number.decimals >= least_decimals)
 }
 
+/// Whether a line is like `weights = {'loss': 1.0}`.
+fn is_table_of_settings(line: &[u8]) -> bool {
+    let name = memchr::memchr(b'{', line).map(|brace| &line[..brace]);
+    name.is_some_and(|name| name.len() < 40 && names::meaning(name).role == Role::Setting)
+}
+
 /// Whether a line is quoted source code, or comes from a test runner.
 fn is_code_or_test(line: &[u8]) -> bool {
-    const SIGNS: [&str; 10] = [
-        "assert", "Assert", "::test", "PASSED", "FAILED", " ... ", "def ", "print(", "self.",
-        ">>> ",
+    #[rustfmt::skip]
+    const SIGNS: [&str; 12] = [
+        "assert", "Assert", "::test", "PASSED", "FAILED", " ... ", "def ", "print(", "self.", ">>> ",
+        "/* ", " // ",
     ];
-    line.ends_with(b";") || line.starts_with(b"E  ") || SIGNS.iter().any(|it| contains(line, it))
+    // Compilers quote a line after its number and a bar.
+    let code = line.trim_ascii_start();
+    let digits = code.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let is_quoted = digits > 0 && code[digits..].starts_with(b" | ") && contains(code, " = ");
+    is_quoted
+        || line.ends_with(b";")
+        || line.starts_with(b"E  ")
+        || SIGNS.iter().any(|sign| contains(line, sign))
 }

@@ -26,6 +26,8 @@ pub struct Pair {
     pub number: Printed,
     /// It is written `name = 1`, as in source code.
     pub is_assignment: bool,
+    /// Its `=` is aligned with those of other lines, as in a list of variables.
+    pub is_aligned: bool,
 }
 
 /// What one line holds. It is reused from line to line, so that parsing allocates nothing.
@@ -55,6 +57,7 @@ enum Link {
     Spaces,
     Sign,
     Assignment,
+    AlignedAssignment,
 }
 
 struct Value {
@@ -101,6 +104,7 @@ impl Pairs {
             }
             if !byte.is_ascii_digit()
                 && at - start <= LONGEST_NAME
+                && !is_followed_by_word(&line[at..])
                 && let Some(value) = value_after(line, at)
             {
                 at = self.read_pair(line, start..at, &value).unwrap_or(at);
@@ -178,8 +182,15 @@ impl Pairs {
             let value = number.value / total as f64;
             number = Printed { value, is_integer: false, decimals: 2, end };
         }
-        let is_assignment = value.link == Link::Assignment;
-        self.list.push(Pair { name: name_start..self.names.len(), meaning, number, is_assignment });
+        let is_aligned = value.link == Link::AlignedAssignment;
+        let is_assignment = is_aligned || value.link == Link::Assignment;
+        self.list.push(Pair {
+            name: name_start..self.names.len(),
+            meaning,
+            number,
+            is_assignment,
+            is_aligned,
+        });
         Some(number.end)
     }
 
@@ -241,6 +252,7 @@ impl Pairs {
         while at < end {
             let length = line[at..end].iter().take_while(|byte| is_name_byte(**byte)).count();
             if (3..=10).contains(&length)
+                && b"tved".contains(&line[at].to_ascii_lowercase())
                 && let Word::Split(split) = names::word(&line[at..at + length])
             {
                 // A distant `train` is as likely to be the name of a logger.
@@ -292,6 +304,18 @@ fn may_begin_heading(word: &[u8]) -> bool {
         || ["info", "debug", "starting"].iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes()))
 }
 
+/// A quick way past prose: whether the next thing is a word that cannot begin or lead to a number.
+fn is_followed_by_word(after: &[u8]) -> bool {
+    match after {
+        [] => true,
+        [b' ', first, second, ..] if first.is_ascii_alphabetic() => !matches!(
+            &[first.to_ascii_lowercase(), second.to_ascii_lowercase()],
+            b"na" | b"in" | b"is" | b"on" | b"of" | b"te" | b"tf" | b"np" | b"ar"
+        ),
+        _ => false,
+    }
+}
+
 /// Reads the number that follows a name, which ends at `at`.
 fn value_after(line: &[u8], name_end: usize) -> Option<Value> {
     let mut at = name_end;
@@ -302,6 +326,7 @@ fn value_after(line: &[u8], name_end: usize) -> Option<Value> {
     }
     let sign = skip_spaces(line, at);
     let (link, after) = match rest(line, sign) {
+        [b'=', b' ', ..] if sign > at + 1 => (Link::AlignedAssignment, sign + 1),
         [b'=', b' ', ..] if sign > at => (Link::Assignment, sign + 1),
         [b'=', ..] => (Link::Sign, sign + 1),
         [b':', b'0'..=b'9', ..] if !has_point(line, sign + 1) => (Link::Spaces, sign + 1),

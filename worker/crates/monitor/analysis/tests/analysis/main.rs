@@ -1,0 +1,12 @@
+//! Tests of the analysis through its public interface.
+
+mod bounds;
+mod corpus;
+mod faults;
+mod formats;
+mod fuzz_target;
+mod fuzzing;
+mod libraries;
+mod run;
+mod samples;
+mod stalls;

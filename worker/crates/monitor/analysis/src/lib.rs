@@ -26,8 +26,9 @@ use crate::record::Record;
 use crate::resources::Resources;
 use crate::syntax::lines::Lines;
 
-/// Samples come every few seconds. After a longer gap than this, nothing is known of the meantime.
-const LONGEST_GAP_MILLIS: i64 = 60_000;
+/// Samples come every few seconds, or once a minute on a short disk. After a longer gap than this,
+/// nothing is known of the meantime.
+const LONGEST_GAP_MILLIS: i64 = 90_000;
 
 /// What the alerts of one run depend on, besides its journal.
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +97,7 @@ pub struct Analysis {
 impl Analysis {
     /// Raise this whenever the stored form or the reading of a journal changes. A stored analysis
     /// of another version is then made again from the journal.
-    pub const VERSION: u32 = 2;
+    pub const VERSION: u32 = 3;
 
     /// Reads the next bytes of a stream, which may end anywhere in a line.
     pub fn read_text(&mut self, stream: Stream, bytes: &[u8]) {

@@ -62,7 +62,7 @@ impl Table {
         // The last places are kept for what matters most, so that junk cannot crowd it out.
         let limit = match meaning.role {
             _ if axis == Axis::Seconds => usize::MAX,
-            Role::Loss if name == "loss" && folder.is_none() => usize::MAX,
+            Role::Loss if name == "loss" && folder.is_none() => 170,
             Role::Loss | Role::Score if meaning.is_plain && !has_digit(name) => 160,
             Role::Loss | Role::Score | Role::GradNorm => 128,
             _ => 96,

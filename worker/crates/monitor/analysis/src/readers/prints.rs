@@ -68,7 +68,10 @@ impl Prints {
                 continue;
             }
             let is_known = record.series.find_printed(name, None).is_some();
-            if is_known && (has_position || !(pair.is_assignment || pair.number.is_integer)) {
+            // A later dump of settings may name the same metric.
+            let is_bare = !is_indented && pairs.settings == 0 && !pair.is_assignment;
+            let continues = (is_bare && !pair.number.is_integer) || !pair.number.value.is_finite();
+            if is_known && (has_position || continues) {
                 has_metric = true;
             } else if is_measured(pair, has_position, is_indented, pairs.settings) {
                 if is_code_or_test(line) || (!has_position && is_table_of_settings(line)) {

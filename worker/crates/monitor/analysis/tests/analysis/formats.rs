@@ -47,6 +47,7 @@ fn printed_lines_give_their_points() {
         ("step 5 loss 0.4\nepoch 1 loss 0.45", "loss@5=0.4 loss_by_epoch@1=0.45"),
         ("step=1 energy=-3.5\nstep=2 energy=-3.75", "energy@1=-3.5 energy@2=-3.75"),
         ("Epoch 1/2\n9/9 [======] - 1s 2ms/step - loss: 0.5 - val_loss: 0.6", "loss@1=0.5 val_loss@1=0.6"),
+        ("loss: 0.25\n  \"loss\": 1.0,\n  loss: nan", "loss@1=0.25 loss@2=NaN"),
         ("step=1 energy=-3.5", ""),
         ("Saved out/epoch=3-val_loss=0.32.ckpt", ""),
         ("+ python train.py --step 10 --loss 0.25", ""),

@@ -99,6 +99,10 @@ fn a_deadlock_and_a_loop_that_gets_nowhere_are_stalled_and_show_their_stacks() {
     world.set("COLAB_MCP_STALL_MINUTES", "0.05");
     let session = Session::start(world);
     let client = &session.client;
+    // A run goes by the setting of the server that started it, whoever follows it.
+    let patient = session.world.set("COLAB_MCP_STALL_MINUTES", "15").client();
+    let sleeper = patient.call("colab_process_start", json!({"argv": ["sleep", "600"]}));
+    patient.close();
     let deadlock = session.spawn(&format!("{DEADLOCK}wait_for_gradients()"));
     let spin = "
 import time
@@ -114,6 +118,8 @@ poll_the_peers()";
             stalls.any(|alert| alert["stacks"].to_string().contains(function))
         });
     }
+    let sleeper = client.call("colab_run_status", json!({"run_id": sleeper["process_id"]}));
+    assert_eq!(kinds(&sleeper), [""; 0]);
 }
 
 #[test]
@@ -191,6 +197,7 @@ with open('samples.bin', 'wb') as file:
         time.sleep(0.2)";
     let arguments = json!({"argv": session.python(fill), "cwd": "small", "timeout": 600});
     let command = session.client.call("colab_run_command", arguments);
+    assert_eq!(command["timed_out"], false);
     assert_eq!(
         (&command["status"], kinds(&command)),
         (&json!("running"), vec!["disk_low".to_owned()])

@@ -91,7 +91,8 @@ fn described(run: &MeasuredRun) -> String {
     text
 }
 
-/// Draws a curve as bars, each the mean of an equal share of its points.
+/// Draws a curve as bars, each the mean of an equal share of its points. A cross after them says
+/// that the last value is not finite.
 fn sparkline(curve: &Curve) -> String {
     let values: Vec<f64> = curve.lines().into_iter().flatten().map(|(_, value)| value).collect();
     let width = CURVE_WIDTH.min(values.len());
@@ -104,5 +105,6 @@ fn sparkline(curve: &Curve) -> String {
     let greatest = means.iter().copied().fold(f64::NEG_INFINITY, f64::max);
     // A flat curve divides zero by zero, and the cast makes that the lowest bar.
     let level = |mean: &f64| ((mean - least) / (greatest - least) * 7.0).round() as usize;
-    means.iter().map(|mean| BARS[level(mean).min(7)]).collect()
+    let end = (!curve.statistics.last.is_finite()).then_some('×');
+    means.iter().map(|mean| BARS[level(mean).min(7)]).chain(end).collect()
 }

@@ -187,7 +187,12 @@ fn run_row(row: &Row, stalled: &[RunId]) -> [String; 7] {
         row.history.created_at.strftime("%m-%d %H:%M").to_string(),
         cell(run.duration_seconds.map(|seconds| seconds.round() as u64)),
         cell(&run.label),
-        cell(run.message.clone().or_else(|| row.last_line.clone()).or_else(|| run.score.line())),
+        cell(
+            run.message
+                .clone()
+                .or_else(|| row.last_line.clone())
+                .or_else(|| run.score.line(WIDEST_CELL)),
+        ),
     ]
 }
 

@@ -46,6 +46,7 @@ struct Use {
 #[derive(Serialize)]
 pub struct Alert {
     pub kind: AlertKind,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub message: String,
     at: Timestamp,
     pub stacks: Option<String>,
@@ -58,11 +59,19 @@ impl Score {
         }
     }
 
-    /// The metrics on one line, such as `loss 0.31, accuracy 0.92`.
-    pub fn line(&self) -> Option<String> {
+    /// The first metric, and as many more as fit in `width` characters: `loss 0.31, accuracy 0.92`.
+    pub fn line(&self, width: usize) -> Option<String> {
         let Pairs(metrics) = self.metrics.as_ref()?;
-        let words: Vec<_> = metrics.iter().map(|(name, value)| format!("{name} {value}")).collect();
-        Some(words.join(", "))
+        let mut each = metrics.iter().map(|(name, value)| format!("{name} {value}"));
+        let mut line = each.next()?;
+        for metric in each {
+            let longer = format!("{line}, {metric}");
+            if longer.chars().count() > width {
+                break;
+            }
+            line = longer;
+        }
+        Some(line)
     }
 }
 

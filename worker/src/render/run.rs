@@ -78,10 +78,12 @@ pub struct Caveats {
 }
 
 impl Caveats {
-    /// Leaves out the alerts' stacks, for a reply that has little room or is asked for many times.
+    /// Names where the alerts' stacks are in place of them, for a reply that has little room or is asked for many times.
     pub fn without_stacks(mut self) -> Self {
         for alert in &mut self.alerts {
-            alert.stacks = None;
+            if let Some(stacks) = &mut alert.stacks {
+                "colab_run_status with this run's id shows them".clone_into(stacks);
+            }
         }
         self
     }

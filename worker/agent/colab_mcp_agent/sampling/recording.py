@@ -27,8 +27,9 @@ PACE = ((10.0, 1.0), (60.0, 2.0), (math.inf, 5.0))
 MEASURING_SHARE, LONGEST_PAUSE_SECONDS = 0.005, 20.0
 SEARCH_STEPS, SEARCH_SECONDS, LAST_SEARCH_STEPS = 200, 1.0, 1000
 # Each sample reads a slice of so many records, and more while sampling is within its share of a
-# core. CPU time that was not needed is saved up for a burst, to a limit.
-SLICE_RECORDS, CORE_SHARE, MOST_SAVED_SECONDS = 250, 0.007, 0.1
+# core. CPU time that was not needed is saved up for a burst, to a limit. Only a program that logs
+# thousands of scalars a second needs this much, and it spends more than that on writing them.
+SLICE_RECORDS, CORE_SHARE, MOST_SAVED_SECONDS = 250, 0.1, 0.5
 # At the end of the run, what is left is read in at most so many rounds of so many records.
 LAST_ROUNDS, ROUND_RECORDS = 550, 2000
 LINE_BYTES, SERIES_BYTES = 250_000, 10_000 * POINT_BYTES

@@ -337,7 +337,7 @@ impl Jobs {
             max_time: request.max_time,
             hold: self.settings.hold,
             quiet: self.quiet_limit(request, plan)?,
-            unsaved: self.settings.stall.map(|stall| 2 * stall),
+            stall: self.settings.stall,
         };
         let (output_dir, resumed_from) =
             (output_dir.to_string_lossy().into(), request.resume_from.clone());

@@ -65,6 +65,9 @@ pub struct Job {
     /// The job gave no `checkpoints`, so default patterns such as `*.pt` select them.
     pub usual_checkpoints: bool,
     pub checkpoint_due: Option<Timestamp>,
+    /// When the runtime was last searched for a checkpoint, with a result that can be trusted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint_searched_at: Option<Timestamp>,
     /// Why the last try to take a checkpoint failed, if it did.
     pub checkpoint_warning: Option<String>,
     pub results: Results,
@@ -87,9 +90,9 @@ pub struct Limits {
     /// How long the job may show no sign of life on a billed runtime before it is stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quiet: Option<Duration>,
-    /// How long the job may run with no checkpoint before that raises an alert.
+    /// `STALL_MINUTES` as the job's submitter had it set, which its attempts' alerts go by.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub unsaved: Option<Duration>,
+    pub stall: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -3,6 +3,8 @@
 mod row;
 mod state;
 
+use std::time::Duration;
+
 use base::time::{self, Timestamp};
 use base::{Code, Error, Result};
 use serde::{Deserialize, Serialize};
@@ -85,6 +87,9 @@ pub struct Execution {
     pub job: Option<RunId>,
     pub units_per_hour: Option<f64>,
     pub output_limit: u64,
+    /// `STALL_MINUTES` as the process that started the run had it set. Any process may raise the
+    /// run's alerts, so its own setting must not count.
+    pub stall: Option<Duration>,
     /// When the runtime last reported on the run. Unset until it has confirmed the run.
     pub observed_at: Option<Timestamp>,
     /// The error with which the run was rejected before it could start.
@@ -132,6 +137,7 @@ impl Execution {
             job: session.job.clone(),
             units_per_hour: session.units_per_hour(),
             output_limit,
+            stall: None,
             observed_at: None,
             refusal: None,
             consent_url: None,

@@ -4,7 +4,7 @@ use analysis::Axis;
 
 /// A stretch keeps between half this many groups of points and this many, however long it is.
 const MOST_GROUPS: usize = 600;
-const MOST_MARKED: usize = 200;
+const MOST_MARKED: usize = 32;
 
 /// A point as it is drawn: its place on the horizontal axis, and its value.
 type Xy = (f64, f64);
@@ -24,8 +24,9 @@ pub struct Curve {
     pub statistics: Statistics,
     axis: Axis,
     stretches: Vec<Stretch>,
-    /// Where the first values that were not finite lie on the horizontal axis.
+    /// Where values that were not finite lie on the horizontal axis: every `marked_every`th of them.
     not_finite_at: Vec<f64>,
+    marked_every: u64,
     last_x: f64,
 }
 
@@ -51,7 +52,14 @@ struct Group {
 impl Curve {
     pub(crate) fn new(axis: Axis) -> Self {
         let statistics = Statistics::default();
-        Self { statistics, axis, stretches: Vec::new(), not_finite_at: Vec::new(), last_x: 0.0 }
+        Self {
+            statistics,
+            axis,
+            stretches: Vec::new(),
+            not_finite_at: Vec::new(),
+            marked_every: 1,
+            last_x: 0.0,
+        }
     }
 
     pub(crate) fn add(&mut self, attempt: usize, step: i64, value: f64) {
@@ -66,7 +74,11 @@ impl Curve {
         self.last_x = stretch.shift + step as f64;
         if value.is_finite() {
             stretch.add((self.last_x, value));
-        } else if self.not_finite_at.len() < MOST_MARKED {
+        } else if (self.statistics.not_finite - 1).is_multiple_of(self.marked_every) {
+            if self.not_finite_at.len() == MOST_MARKED {
+                self.not_finite_at = self.not_finite_at.iter().copied().step_by(2).collect();
+                self.marked_every *= 2;
+            }
             self.not_finite_at.push(self.last_x);
         }
     }
@@ -183,6 +195,14 @@ mod tests {
             not_finite: 1,
         };
         assert_eq!((curve.statistics, curve.not_finite_at()), (expected, &[90_000.0][..]));
+    }
+
+    #[test]
+    fn a_long_time_of_nan_is_marked_to_its_end() {
+        let mut curve = Curve::new(Axis::Step);
+        (0..1024).for_each(|step| curve.add(1, step, f64::NAN));
+        let every_32nd: Vec<f64> = (0..1024).step_by(32).map(f64::from).collect();
+        assert_eq!(curve.not_finite_at(), every_32nd);
     }
 
     #[test]

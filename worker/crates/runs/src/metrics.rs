@@ -74,7 +74,13 @@ pub(crate) fn limits(sessions: &sessions::Sessions, run: &Run) -> Result<Limits>
     let session = sessions.get(&execution.session_id)?;
     let has_gpu = session.runtime().is_some_and(|it| it.hardware.accelerator.variant() == "GPU");
     let is_gpu_billed = has_gpu && sessions.is_billed(&session);
-    Ok(Limits { stall: sessions.settings.stall, is_gpu_billed })
+    let mut stall = execution.stall;
+    if let Some(id) = &execution.job
+        && let Ok(Some(job)) = sessions.store.read(|tables| tables.get::<Run>(id))
+    {
+        stall = job.job().and_then(|job| job.limits.stall);
+    }
+    Ok(Limits { stall, is_gpu_billed })
 }
 
 /// A job's summary, in which that of the attempt that is under way is read from its journal now.

@@ -97,7 +97,10 @@ impl Runs {
         attachments: &[Attachment],
         pace: Pace,
     ) -> Result<Watch> {
-        let run = submission.record(session, &self.sessions.project)?;
+        let mut run = submission.record(session, &self.sessions.project)?;
+        if let Some(execution) = run.execution_mut() {
+            execution.stall = self.settings.stall;
+        }
         let output = self.store.output(&run);
         let discard = || drop(files::remove_folder(&output.path("")));
         for (name, content) in attachments {

@@ -97,7 +97,7 @@ impl Tool for RunCommand {
             cwd: run.state.cwd.clone(),
             status: render::process::status(&progress),
             exit_code: run.state.exit_code(),
-            timed_out: continues,
+            timed_out: continues && !watch.has_new_alert(),
             process_continues: continues,
             duration_seconds: time::seconds(render::run::duration(run).unwrap_or_default()),
             error: run.state.message.clone(),

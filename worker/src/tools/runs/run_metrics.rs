@@ -20,6 +20,9 @@ const SEARCHED: u32 = 200;
 /// Without `names`, a reply has at most this many series for each run, and this many in all.
 const MOST_NAMES: usize = 12;
 const MOST_SERIES: usize = 50;
+const OTHER_NAMES: Room = Room::Wire(600);
+/// The room that is kept for the path of the CSV file.
+const CSV_BYTES: usize = 300;
 const MOST_PANELS: usize = 9;
 /// Without `names`, the picture has only the most telling series.
 const USUAL_PANELS: usize = 6;
@@ -34,7 +37,7 @@ pub struct RunMetrics {
     /// A run_id or process_id. Default: the latest run that has metrics.
     run_id: Option<String>,
     /// Ids of runs to compare.
-    #[schemars(length(max = 25))]
+    #[schemars(length(max = 20))]
     #[serde(default)]
     run_ids: Vec<String>,
     /// The series to show, such as loss or gpu_percent. Default: the main ones.
@@ -151,7 +154,7 @@ impl RunMetrics {
         let metric_names = distinct(all.iter().flat_map(|it| it.metric_names()));
         let resource_names = all.iter().flat_map(|it| it.resource_names());
         let known = distinct(metric_names.iter().cloned().chain(resource_names));
-        let names = self.shown_names(&known, all.len())?;
+        let mut names = self.shown_names(&known, all.len())?;
 
         let mut runs = Vec::new();
         for (metrics, progress) in all.iter().zip(seen) {
@@ -162,11 +165,12 @@ impl RunMetrics {
             let saved = if self.names.is_empty() { &known } else { &names };
             csv = Some(SavedCsv { rows: monitor::save_csv(&path, &all, saved)?, path });
         }
+        fit(&mut runs, &mut names);
         let panels = if self.names.is_empty() { USUAL_PANELS } else { MOST_PANELS };
         let picture =
             if self.plot { picture(&runs, &names[..names.len().min(panels)])? } else { None };
         let others: Vec<String> = known.into_iter().filter(|name| !names.contains(name)).collect();
-        let other_names = (!others.is_empty()).then(|| Shortened::new(others, Room::Wire(600)));
+        let other_names = (!others.is_empty()).then(|| Shortened::new(others, OTHER_NAMES));
         Ok(Comparison { runs, other_names, csv, picture })
     }
 
@@ -232,6 +236,25 @@ impl Series {
             last_step,
             not_finite: (not_finite > 0).then_some(not_finite),
             curve,
+        }
+    }
+}
+
+/// Makes a comparison fit a reply with all its runs: first without the alerts' messages, and then
+/// without its last names.
+fn fit(runs: &mut [MeasuredRun], names: &mut Vec<String>) {
+    let room = Room::WHOLE_REPLY.less(OTHER_NAMES.bytes() + CSV_BYTES);
+    let fits = |runs: &[MeasuredRun]| room.size_of(&runs) <= room.bytes();
+    if !fits(runs) {
+        for run in runs.iter_mut() {
+            run.note = None;
+            run.caveats.alerts.iter_mut().for_each(|alert| alert.message.clear());
+        }
+    }
+    while !fits(runs) && names.len() > 1 {
+        let last = names.pop();
+        for run in runs.iter_mut() {
+            run.metrics.0.retain(|(name, _)| Some(name) != last.as_ref());
         }
     }
 }

@@ -12,6 +12,8 @@ use crate::render;
 use crate::render::{Reply, Room, Scope, Style, outputs, stable_end};
 use crate::tools::Call;
 
+const JOB_EXCERPT_BYTES: usize = 1200;
+
 /// A result about a run, followed by the run's outputs and the call to make next.
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -97,14 +99,12 @@ pub fn outputs_and_next<T: Serialize>(
 }
 
 /// The most bytes of a run's log that a reply shows unasked. A job's metrics say more than its long
-/// log would, so it gets only the start and the end, with room for a traceback if it failed.
+/// log would, so it gets only the start and the end. A failure's cause may be anywhere.
 fn largest_excerpt(run: &Run) -> usize {
     let has_metrics = run.summary.as_ref().is_some_and(|summary| !summary.metrics.is_empty());
-    match run.state.status {
-        _ if run.job().is_none() || !has_metrics => usize::MAX,
-        Status::Failed => 3000,
-        _ => 1200,
-    }
+    let has_failed = run.state.status == Status::Failed
+        && run.job().is_some_and(|job| job.stopped_for.is_none());
+    if run.job().is_some() && has_metrics && !has_failed { JOB_EXCERPT_BYTES } else { usize::MAX }
 }
 
 /// Builds the text of the tool call that keeps waiting for a run and shows its output from

@@ -108,6 +108,17 @@ pub fn next(job: &Job, facts: &Facts, now: Timestamp) -> Next {
 
 /// Records an action's result. The job must still be in the stage that chose the action.
 pub fn record(job: &mut Job, facts: &Facts, action: Action, outcome: ActionResult, now: Timestamp) {
+    if action == Action::Checkpoint {
+        let is_telling = match &outcome {
+            ActionResult::Done => true,
+            // One failure may be chance, as when this machine has only just woken.
+            ActionResult::Failed(message) => job.checkpoint_warning.as_ref() == Some(message),
+            _ => false,
+        };
+        if is_telling {
+            job.checkpoint_searched_at = Some(now);
+        }
+    }
     match (action, outcome) {
         (
             Action::Checkpoint,

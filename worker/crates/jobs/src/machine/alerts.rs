@@ -8,6 +8,8 @@ use model::{Alert, AlertKind};
 
 /// A job that restarts very often would otherwise gather alerts without end.
 const MOST_ALERTS: usize = 100;
+/// How many times `STALL_MINUTES` a job may run with no checkpoint before that raises an alert.
+const UNSAVED_STALLS: u32 = 2;
 
 /// What is known of the command that a job is running: its program, or a step of its set-up.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +26,7 @@ pub struct Symptoms {
 /// Adds the command's new alerts and the job's own to `alerts`, and decides whether the job stops.
 pub fn heed(job: &mut Job, alerts: &mut Vec<Alert>, symptoms: &Symptoms, now: Timestamp) {
     for alert in &symptoms.alerts {
-        let is_same = |it: &&mut Alert| (it.kind, it.at) == (alert.kind, alert.at);
+        let is_same = |it: &&mut Alert| it.at == alert.at && it.message == alert.message;
         if let Some(known) = alerts.iter_mut().find(is_same) {
             known.stacks.clone_from(&alert.stacks);
         } else if alerts.len() < MOST_ALERTS {
@@ -40,12 +42,10 @@ pub fn heed(job: &mut Job, alerts: &mut Vec<Alert>, symptoms: &Symptoms, now: Ti
 }
 
 fn nothing_to_resume_from(job: &Job, now: Timestamp) -> Option<Alert> {
-    // A caller who asked for no checkpoints knows that there are none.
-    if job.checkpoint.is_some() || job.limits.checkpoint_every.is_none() {
-        return None;
-    }
-    let at_risk = job.work_at_risk(now)?;
-    if at_risk < job.limits.unsaved? {
+    // Go by the last search, since the runtime may have saved while this machine slept. A job that
+    // asked for no checkpoints is never searched.
+    let at_risk = job.work_at_risk(job.checkpoint_searched_at?)?;
+    if job.checkpoint.is_some() || at_risk < UNSAVED_STALLS * job.limits.stall? {
         return None;
     }
     let next_step = match (&job.checkpoint_warning, job.usual_checkpoints) {
@@ -96,12 +96,7 @@ mod tests {
 
     fn running() -> Job {
         let attempt = Attempt { launched_at: Some(START), ..Attempt::new(SessionId::random()) };
-        let limits = Limits {
-            checkpoint_every: Some(HOUR),
-            unsaved: Some(HOUR),
-            quiet: Some(HOUR),
-            ..Limits::default()
-        };
+        let limits = Limits { stall: Some(HOUR / 2), quiet: Some(HOUR), ..Limits::default() };
         Job { stage: Stage::Running, attempts: vec![attempt], limits, ..Job::default() }
     }
 
@@ -139,13 +134,13 @@ mod tests {
     #[test]
     fn a_checkpoint_is_missed_only_where_it_is_wanted_and_would_be_needed() {
         let at_risk = Symptoms { can_be_lost: true, ..Symptoms::default() };
-        assert_eq!(after(HOUR, running(), &at_risk).0, [AlertKind::CheckpointStale]);
-        assert_eq!(after(HOUR / 2, running(), &at_risk).0, []);
-        assert_eq!(after(HOUR, running(), &Symptoms::default()).0, []);
+        let searched = |age| Job { checkpoint_searched_at: Some(START + age), ..running() };
+        assert_eq!(after(HOUR, searched(HOUR), &at_risk).0, [AlertKind::CheckpointStale]);
+        assert_eq!(after(HOUR, searched(HOUR), &Symptoms::default()).0, []);
+        // This machine has slept since the last search, or the job wants no checkpoints.
+        assert_eq!(after(9 * HOUR, searched(HOUR / 2), &at_risk).0, []);
+        assert_eq!(after(9 * HOUR, running(), &at_risk).0, []);
 
-        let mut wants_none = running();
-        wants_none.limits.checkpoint_every = None;
-        assert_eq!(after(HOUR, wants_none, &at_risk).0, []);
         let checkpoint = Checkpoint {
             id: String::new(),
             files: 1,
@@ -155,7 +150,7 @@ mod tests {
             saved_at: None,
             is_guess: false,
         };
-        let saved = Job { checkpoint: Some(checkpoint), ..running() };
+        let saved = Job { checkpoint: Some(checkpoint), ..searched(HOUR) };
         assert_eq!(after(9 * HOUR, saved, &at_risk).0, []);
     }
 }

@@ -2,6 +2,8 @@
 //!
 //! Its fields keep their names and meanings. A new one needs `#[serde(default)]`.
 
+use std::time::Duration;
+
 use base::Error;
 use base::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -36,6 +38,8 @@ pub(super) struct RunRow {
     environment_keys: Vec<String>,
     cells: usize,
     output_limit: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stall: Option<Duration>,
     created_at: Timestamp,
     observed_at: Option<Timestamp>,
     state: State,
@@ -75,6 +79,7 @@ impl From<RunRow> for Run {
             job: parent.clone(),
             units_per_hour: row.units_per_hour,
             output_limit: row.output_limit,
+            stall: row.stall,
             observed_at: row.observed_at,
             refusal: row.refusal,
             consent_url: row.consent_url,
@@ -143,6 +148,7 @@ impl From<Run> for RunRow {
             argv: Vec::new(),
             environment_keys: Vec::new(),
             output_limit: 0,
+            stall: None,
             refusal: None,
             consent_url: None,
             read_to: Streams::default(),
@@ -191,6 +197,7 @@ impl RunRow {
         self.part_of = execution.job.map(|job| job.to_string());
         self.units_per_hour = execution.units_per_hour;
         self.output_limit = execution.output_limit;
+        self.stall = execution.stall;
         self.observed_at = execution.observed_at;
         self.refusal = execution.refusal;
         self.consent_url = execution.consent_url;

@@ -27,7 +27,8 @@ pub struct Peak {
 
 impl Resources {
     pub fn read(&mut self, time: i64, usage: &Usage, series: &mut Table) {
-        let seconds = time.saturating_sub(*self.began_at.get_or_insert(time)).max(0) / 1000;
+        let milliseconds = time.saturating_sub(*self.began_at.get_or_insert(time)).max(0);
+        let seconds = milliseconds.saturating_add(500) / 1000;
         let percents: Vec<f64> = usage.gpus.iter().filter_map(|gpu| gpu.percent).collect();
         let gpu_percent = percents.iter().sum::<f64>() / percents.len() as f64;
         let fullest = usage.gpus.iter().max_by_key(|gpu| gpu.memory_bytes);

@@ -113,7 +113,8 @@ impl Follower {
             progress.error = copied.clone().err();
             progress.answered_at = Some(Instant::now());
             progress.available = sizes;
-            progress.quiet_for = observation.quiet_for;
+            // With a backlog, the last sample that has been read is from some time ago.
+            progress.quiet_for = if behind == 0 { observation.quiet_for } else { Duration::ZERO };
             if observation.summary.is_some() && !progress.run.is_complete() {
                 progress.run.summary.clone_from(&observation.summary);
             }

@@ -37,4 +37,5 @@ mod standin;
 mod supervisor;
 mod supervisor_crash;
 mod tasks;
+mod waking;
 mod webrtc;

@@ -1,20 +1,21 @@
 //! The MCP server that the supervisor talks to.
 
 mod status;
+mod tasks;
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use base::{Error, Result};
+use base::{Code, Error, Result};
 use protocol::{Control, Hello};
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest,
-    CustomResult, ErrorCode, Implementation, ListResourcesResult, ListToolsResult,
-    PaginatedRequestParams, ProgressNotificationParam, ReadResourceRequestParams,
-    ReadResourceResponse, ReadResourceResult, ServerCapabilities, ServerConfig, Tool,
-    ToolAnnotations,
+    CallToolRequestParams, CallToolResponse, CallToolResult, CancelTaskParams, ContentBlock,
+    CustomRequest, CustomResult, ErrorCode, GetTaskParams, GetTaskResult, Implementation,
+    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerCapabilities,
+    ServerConfig, Tool, ToolAnnotations, UpdateTaskParams,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -23,7 +24,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use crate::render::Rendered;
+use crate::render::{Rendered, safe_error};
 use crate::services::Services;
 use crate::signal::Stop;
 use crate::tools::{self, Call, Effect};
@@ -92,10 +93,37 @@ impl<R: AsyncRead + Unpin> AsyncRead for UntilClosed<R> {
     }
 }
 
+impl Server {
+    /// Answers a request about an MCP task, with its errors as JSON-RPC's.
+    async fn about_task<T, F>(
+        &self,
+        task_id: String,
+        answer: impl FnOnce(Arc<Services>, String) -> F,
+    ) -> Result<T, ErrorData>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        // It is spawned, as rmcp would send no response if it panicked.
+        let answered = match self.services.clone() {
+            Ok(services) => tokio::spawn(answer(services, task_id)).await,
+            Err(error) => Ok(Err(error)),
+        };
+        answered.map_err(Error::internal).flatten().map_err(|error| {
+            let error = safe_error(error);
+            match error.code() {
+                Code::RunNotFound => ErrorData::invalid_params(error.to_string(), None),
+                _ => ErrorData::internal_error(error.to_string(), None),
+            }
+        })
+    }
+}
+
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         let capabilities = ServerCapabilities::builder()
             .enable_resources()
+            .enable_tasks()
             .enable_tools()
             .enable_tool_list_changed();
         ServerConfig::new(capabilities.build())
@@ -130,8 +158,14 @@ impl ServerHandler for Server {
         let call = Call::new(services, context.ct.clone(), self.end_waits.clone(), report);
         let arguments = request.arguments.unwrap_or_default().into();
         // Run the tool in its own task, as rmcp would send no response if it panicked.
-        let mut task =
-            tokio::spawn(async move { tools::call(&request.name, arguments, call).await });
+        let takes_tasks = context.meta.client_capabilities().is_some_and(|it| it.supports_tasks());
+        let mut task = tokio::spawn(async move {
+            let reply = tools::call(&request.name, arguments, &call).await;
+            if takes_tasks && let Some(task) = tasks::in_place_of(&reply, &call) {
+                return CallToolResponse::from(task);
+            }
+            result(reply).into()
+        });
         let mut count = 0.0;
         let finished = loop {
             tokio::select! {
@@ -143,7 +177,31 @@ impl ServerHandler for Server {
                 },
             }
         };
-        Ok(result(finished.unwrap_or_else(|panic| Err(Error::internal(panic)).into())).into())
+        Ok(finished.unwrap_or_else(|panic| result(Err(Error::internal(panic)).into()).into()))
+    }
+
+    async fn get_task(
+        &self,
+        request: GetTaskParams,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<GetTaskResult, ErrorData> {
+        self.about_task(request.task_id, tasks::get).await.map(GetTaskResult::new)
+    }
+
+    async fn update_task(
+        &self,
+        request: UpdateTaskParams,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        self.about_task(request.task_id, tasks::update).await
+    }
+
+    async fn cancel_task(
+        &self,
+        request: CancelTaskParams,
+        _context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        self.about_task(request.task_id, tasks::cancel).await
     }
 
     async fn list_resources(

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use base::Settings;
 use jobs::Jobs;
+use monitor::Notifier;
 use runs::Runs;
-use scheduler::Scheduler;
+use scheduler::{Scheduler, TaskSource};
 use sessions::{Lifecycle, Sessions};
-use store::Store;
+use store::{Changes, Store};
 use transfers::Transfers;
 
 pub struct Services {
@@ -19,6 +20,8 @@ pub struct Services {
     pub runs: Arc<Runs>,
     pub transfers: Arc<Transfers>,
     pub jobs: Arc<Jobs>,
+    /// `None` if no URL is set for notices.
+    pub notifier: Option<Arc<Notifier>>,
     store: Arc<Store>,
 }
 
@@ -42,13 +45,30 @@ impl Services {
         );
         // They are asked in this order whether work is pending. One job's record answers that,
         // while the lifecycle reads every session's.
-        scheduler.set_sources(vec![
-            jobs.clone(),
-            lifecycle.clone(),
-            runs.clone(),
-            transfers.clone(),
-        ]);
-        Arc::new(Self { settings, scheduler, sessions, lifecycle, runs, transfers, jobs, store })
+        let mut sources: Vec<Arc<dyn TaskSource>> =
+            vec![jobs.clone(), lifecycle.clone(), runs.clone(), transfers.clone()];
+        // The notifier is asked last, since the end of any other work may make a notice due.
+        let notifier = Notifier::new(settings.clone(), store.clone(), runs.clone());
+        if let Some(notifier) = &notifier {
+            sources.push(notifier.clone());
+        }
+        scheduler.set_sources(sources);
+        Arc::new(Self {
+            settings,
+            scheduler,
+            sessions,
+            lifecycle,
+            runs,
+            transfers,
+            jobs,
+            notifier,
+            store,
+        })
+    }
+
+    /// Subscribes to changes of any live record.
+    pub fn changes(&self) -> Changes {
+        self.store.changes(Store::ANY)
     }
 
     /// Whether the store's database file exists yet. Even reading a record would create it.

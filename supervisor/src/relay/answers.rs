@@ -134,7 +134,8 @@ impl Relay {
     fn description(&self) -> Value {
         let info = self.info.as_ref().unwrap_or(&Value::Null);
         let mut capabilities = info["capabilities"].as_object().cloned().unwrap_or_else(Map::new);
-        // The state of these capabilities would live in a worker, and be lost with it.
+        // The state of these capabilities would live in a worker, and be lost with it. `tasks` is
+        // the 2025 form; the extension that replaced it is passed on.
         capabilities.shift_remove("logging");
         capabilities.shift_remove("tasks");
         for list in LISTS.into_iter().filter(|list| self.offers(list)) {

@@ -57,6 +57,7 @@ impl Relay {
             "server/discover" => Kind::Discover,
             "tools/list" => Kind::ListTools { first_page: body.params["cursor"].is_null() },
             "tools/call" => Kind::CallTool,
+            "tasks/get" | "tasks/update" | "tasks/cancel" => Kind::Task,
             _ => Kind::Other,
         };
         self.route(ticket, call);

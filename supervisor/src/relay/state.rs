@@ -81,10 +81,16 @@ pub struct Call {
 pub enum Kind {
     Initialize(Value),
     Discover,
-    ListTools { first_page: bool },
+    ListTools {
+        first_page: bool,
+    },
     CallTool,
+    /// A request about an MCP task. Any worker can answer it, and a repeat does no harm.
+    Task,
     Connector,
-    Listen { lists: Vec<&'static str> },
+    Listen {
+        lists: Vec<&'static str>,
+    },
     Other,
 }
 

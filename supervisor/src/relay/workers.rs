@@ -170,7 +170,7 @@ impl Relay {
     }
 
     /// Removes a worker, and fails or reroutes its calls. A call that it may have read is never
-    /// sent again, unless the call only lists tools.
+    /// sent again, unless the call only lists tools or is about a task.
     pub(super) fn forget(&mut self, worker: Generation, exit: &Exit) {
         let Some(peer) = self.workers.remove(&worker) else { return };
         self.active.take_if(|active| *active == worker);
@@ -178,7 +178,9 @@ impl Relay {
             self.notify_client(CANCELLED, json!({"requestId": ticket}));
         }
         for (ticket, (mut call, position)) in peer.calls {
-            if position < exit.lines_read && !matches!(call.kind, Kind::ListTools { .. }) {
+            if position < exit.lines_read
+                && !matches!(call.kind, Kind::ListTools { .. } | Kind::Task)
+            {
                 self.answer_lost(call, exit, peer.lost_call_hint.as_deref());
             } else if *call.hold_until.get_or_insert(self.now + HOLD) > self.now {
                 self.route(ticket, call);

@@ -142,7 +142,10 @@ impl Client {
         if self.era == Era::Discover {
             let meta = &mut params["_meta"];
             meta["io.modelcontextprotocol/protocolVersion"] = self.era.version().into();
-            meta["io.modelcontextprotocol/clientCapabilities"] = json!({});
+            let capabilities = &mut meta["io.modelcontextprotocol/clientCapabilities"];
+            if capabilities.is_null() {
+                *capabilities = json!({});
+            }
             meta["io.modelcontextprotocol/clientInfo"] = client_info();
         }
         let call = Call { what: method.to_owned(), ..self.expect_answer(id.clone()) };

@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::process::Command;
 
 use super::real::Driver;
 use super::*;
@@ -18,18 +19,70 @@ pub struct Claude {
 
 impl Claude {
     pub fn start(world: &World, era: Era) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        listener.set_nonblocking(true).unwrap();
         let mut command = world.command("sh");
         // On a pipe it would wait for more of the prompt.
         command.args(["-c", "exec claude --print go --allowedTools mcp__colab </dev/null"]);
-        command.env("ANTHROPIC_BASE_URL", format!("http://{}", listener.local_addr().unwrap()));
-        command.env("ANTHROPIC_API_KEY", "none").env("ENABLE_TOOL_SEARCH", "false");
         if era == Era::Initialize {
             command.env("MCP_PROTOCOL_NEGOTIATION", "legacy");
         }
+        command.env("ANTHROPIC_API_KEY", "none");
+        Self::spawn(world, command)
+    }
+
+    /// Starts it on a pseudo-terminal, as a person would. Only then does it take MCP tasks.
+    pub fn start_in_terminal(world: &World) -> Self {
+        let mut config = read_json(world, CLAUDE);
+        config["hasCompletedOnboarding"] = true.into();
+        config["projects"][world.work().to_str().unwrap()]["hasTrustDialogAccepted"] = true.into();
+        in_home(world, CLAUDE, config.to_string());
+        let mut command = world.command(python("current"));
+        command.args(["-c", "import pty, sys; pty.spawn(sys.argv[1:])"]);
+        command.args(["claude", "go", "--allowedTools", "mcp__colab"]);
+        // Given an API key, it would first ask whether to use it.
+        command.env("TERM", "xterm").env("ANTHROPIC_AUTH_TOKEN", "none");
+        // In a terminal it would fetch its maker's catalogue of plugins.
+        command.env("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1");
+        let mut claude = Self::spawn(world, command);
+        // Its first turn does not wait for servers to start, and any tool's result begins another.
+        eventually("Claude Code offers our tools", || {
+            claude.use_tool("colab_health", json!({}));
+            !claude.tools().is_empty()
+        });
+        claude
+    }
+
+    fn spawn(world: &World, mut command: Command) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        command.env("ANTHROPIC_BASE_URL", format!("http://{}", listener.local_addr().unwrap()));
+        command.env("ENABLE_TOOL_SEARCH", "false");
         let program = Program::start(world, command);
         Self { turn: next_turn(&listener), program, listener, answers: 0 }
+    }
+
+    /// Has the model call one of our tools, and returns the `tool_result` block that it is given.
+    pub fn use_tool(&mut self, tool: &str, arguments: Value) -> Value {
+        let (id, name) = (format!("call_{}", self.answers), format!("{PREFIX}{tool}"));
+        let block = json!({"type": "tool_use", "id": id, "name": name, "input": {}});
+        let delta = json!({"type": "input_json_delta", "partial_json": arguments.to_string()});
+        self.answer(block, delta, "tool_use");
+        self.turn = next_turn(&self.listener);
+
+        let messages = self.turn.0["messages"].as_array().unwrap();
+        let mut blocks = messages.iter().filter_map(|it| it["content"].as_array()).flatten();
+        blocks.find(|block| block["tool_use_id"] == id).unwrap().clone()
+    }
+
+    pub fn end_turn(&mut self) {
+        let delta = json!({"type": "text_delta", "text": "done"});
+        self.answer(json!({"type": "text", "text": ""}), delta, "end_turn");
+    }
+
+    /// Waits for Claude Code to begin a turn by itself, and returns the message that begins it.
+    pub fn woken(&mut self) -> String {
+        self.turn = next_turn(&self.listener);
+        let messages = self.turn.0["messages"].as_array().unwrap();
+        messages.iter().rfind(|message| message["role"] == "user").unwrap().to_string()
     }
 
     fn answer(&mut self, block: Value, delta: Value, stop_reason: &str) {
@@ -59,15 +112,7 @@ impl Driver for Claude {
     }
 
     fn call(&mut self, tool: &str, arguments: Value) -> Value {
-        let (id, name) = (format!("call_{}", self.answers), format!("{PREFIX}{tool}"));
-        let block = json!({"type": "tool_use", "id": id, "name": name, "input": {}});
-        let delta = json!({"type": "input_json_delta", "partial_json": arguments.to_string()});
-        self.answer(block, delta, "tool_use");
-        self.turn = next_turn(&self.listener);
-
-        let messages = self.turn.0["messages"].as_array().unwrap();
-        let mut blocks = messages.iter().filter_map(|it| it["content"].as_array()).flatten();
-        let result = blocks.find(|block| block["tool_use_id"] == id).unwrap();
+        let result = self.use_tool(tool, arguments);
         assert_ne!(result["is_error"], true, "{result}");
         let content = &result["content"];
         let said = text(content.get(0).map_or(content, |block| &block["text"]));
@@ -79,8 +124,7 @@ impl Driver for Claude {
     }
 
     fn close(mut self) {
-        let delta = json!({"type": "text_delta", "text": "done"});
-        self.answer(json!({"type": "text", "text": ""}), delta, "end_turn");
+        self.end_turn();
         assert_eq!(self.program.finish().success().stdout, "done\n");
     }
 }

@@ -28,6 +28,7 @@ fn doctor_reports_a_sound_set_up_and_asks_colab_only_when_live() {
     std::os::unix::fs::symlink(&binaries().supervisor, world.root().join("bin/colab-mcp")).unwrap();
     let wanted = json!({
         "oauth_token_present": true,
+        "notify_url_present": false,
         "codex": codex,
         "claude": null,
         "grok": null,

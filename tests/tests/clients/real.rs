@@ -109,6 +109,23 @@ fn claude_code_lists_runs_reloads_and_runs_again_in_both_eras() {
     lists_runs_reloads_and_runs_again(&world, Claude::start);
 }
 
+#[test]
+fn a_task_wakes_claude_code_with_the_result_of_its_run() {
+    let Some(world) = world() else { return };
+    install(&world, "claude", &[]);
+    let session = Session::start(world.clone());
+    let mut claude = Claude::start_in_terminal(&world);
+    let code = format!("{AT_GATE}print('the answer is', 6 * 7)");
+    let told = claude.use_tool("colab_execute", json!({"code": code, "timeout": 0.1}));
+    let run = text(&session.client.call("colab_run_status", json!({}))["runs"][0]["run_id"]);
+    assert_says(&told.to_string(), &["background", &run]);
+    claude.end_turn();
+    eventually("it polls the task", || read(&world, "sent").contains("\"tasks/get\""));
+
+    session.open_gate();
+    assert_says(&claude.woken(), &[&run, "succeeded", "the answer is 42"]);
+}
+
 /// Its command line makes one request for each connection, so nothing can follow the reload.
 #[test]
 fn the_inspector_finds_every_schema_portable_and_reloads_in_both_eras() {

@@ -45,7 +45,7 @@ pub async fn run(args: Args, services: Arc<Services>) -> Result<ExitCode> {
         std::future::pending().await
     };
     let rendered = tokio::select! {
-        rendered = interactively(&services, |call| tools::call(&name, arguments, call)) => rendered,
+        rendered = interactively(&services, async |call| tools::call(&name, arguments, &call).await) => rendered,
         never = run_tasks => never,
     };
     // This process is about to exit, so a detached process must take over the work it began.

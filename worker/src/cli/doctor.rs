@@ -37,6 +37,7 @@ pub async fn run(args: Args, settings: Result<Arc<Settings>>) -> Result<ExitCode
     let argv = command.as_ref().map(|it| [&[&*it.program][..], &ServerCommand::ARGUMENTS].concat());
     let mut report = json!({
         "oauth_token_present": settings.as_ref().is_ok_and(|it| providers::signed_in(it)),
+        "notify_url_present": settings.as_ref().is_ok_and(|it| it.notify_url.is_some()),
         "codex": path_of(Client::Codex),
         "claude": path_of(Client::Claude),
         "grok": path_of(Client::Grok),
@@ -57,6 +58,9 @@ pub async fn run(args: Args, settings: Result<Arc<Settings>>) -> Result<ExitCode
             findings.errors.extend(provider.diagnose().await.into_iter().map(Problem::from));
         }
         findings.check_secrets(&settings);
+        if settings.notify_url.is_some() {
+            report["notify_url_present"] = true.into();
+        }
     }
     if args.live {
         let count = count_assignments(of_a_server, settings).await;

@@ -74,9 +74,11 @@ impl Plan {
         if let Some((name, _)) = variables.iter().find(is_secret) {
             let message =
                 format!("{name} holds a secret, which is never written to a client's file");
-            return Err(Error::invalid(message).with_hint(format!(
-                "Export it where the client starts. For code on a runtime, add `--env {SECRETS}={name}`."
-            )));
+            let mut hint = "Export it where the client starts.".to_owned();
+            if name != environment::NOTIFY_URL {
+                hint += &format!(" For code on a runtime, add `--env {SECRETS}={name}`.");
+            }
+            return Err(Error::invalid(message).with_hint(hint));
         }
         let settings = super::settings_with(&variables)?;
         let command = ServerCommand::find(&settings.state_dir)?;

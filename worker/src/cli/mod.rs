@@ -16,6 +16,7 @@ mod setup;
 mod status;
 mod table;
 mod terminal;
+mod wait;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -77,6 +78,9 @@ enum Command {
     Status(status::Args),
     /// Show or compare runs' metrics, such as the loss, or save them as a picture or a CSV file
     Metrics(metrics::Args),
+    /// Wait until runs have ended or one raises an alert, print how each stands, and exit by the
+    /// outcome
+    Wait(wait::Args),
     /// Keep runtimes alive and download their runs' output, until no work is left
     Keepalive,
     /// Print a shell completion script
@@ -154,6 +158,23 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
             services.scheduler.ensure_detached(Duration::ZERO);
         }
     }
+    let runs_tasks = matches!(
+        command,
+        Command::Worker { .. }
+            | Command::Call(_)
+            | Command::Run(_)
+            | Command::Job(_)
+            | Command::Wait(_)
+    );
+    let notifier = services.as_ref().ok().and_then(|services| services.notifier.clone());
+    let outcome = carry_out(command, services).await;
+    if runs_tasks && let Some(notifier) = notifier {
+        notifier.finish().await;
+    }
+    outcome
+}
+
+async fn carry_out(command: Command, services: Result<Arc<Services>>) -> Result<ExitCode> {
     match command {
         Command::Worker { socket } => server::serve(&socket, services).await?,
         Command::Serve => {
@@ -178,6 +199,7 @@ async fn dispatch(command: Command) -> Result<ExitCode> {
         Command::Call(args) => return call::run(args, services?).await,
         Command::Status(args) => status::run(args, services?).await?,
         Command::Metrics(args) => return metrics::run(args, &services?.settings).await,
+        Command::Wait(args) => return wait::run(args, &services?.settings).await,
         Command::Keepalive => match scheduler::keep_alive(&services?.scheduler).await? {
             true => tracing::info!("no work is left"),
             false => tracing::info!("another keepalive is running"),

@@ -9,7 +9,6 @@ use base::{Code, Error, Result, Settings};
 use providers::arguments::MachineFlags;
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 use crate::services::Services;
 use crate::tools::Call;
@@ -52,7 +51,7 @@ pub fn for_a_person(settings: &Settings) -> Arc<Services> {
 }
 
 pub fn asking(services: &Arc<Services>) -> Call {
-    Call::new(services.clone(), Default::default(), Default::default(), mpsc::channel(1).0)
+    Call::plain(services.clone())
 }
 
 /// Removes null and empty values, so that a flag that was not given does not reach the tool. It

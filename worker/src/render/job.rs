@@ -140,8 +140,6 @@ fn brief(job: &Job) -> Brief {
     let hours = |attempt: &model::job::Attempt| attempt.time(time::now()).as_secs_f64() / 3600.0;
     let spent: f64 =
         job.attempts.iter().filter_map(|it| Some(hours(it) * it.units_per_hour?)).sum();
-    let has_results =
-        job.checkpoint.is_some() || job.results.artifact_files > 0 || job.notebook.is_some();
     let held_until = jobs::machine::give_up_at(job).filter(|_| job.stage == Stage::Saving);
     let expires = match held_until {
         Some(at) => Some(release::expires(at, "hold")),
@@ -155,7 +153,7 @@ fn brief(job: &Job) -> Brief {
         attempt: Some(job.attempts.len()).filter(|count| *count > 0),
         last_checkpoint_at: job.checkpoint.as_ref().map(|checkpoint| checkpoint.taken_at),
         estimated_units: (spent > 0.0).then(|| units(spent)),
-        output_dir: (is_open || has_results).then(|| job.output_dir.clone()),
+        output_dir: (is_open || job.has_results()).then(|| job.output_dir.clone()),
     }
 }
 

@@ -2,12 +2,12 @@
 //! use.
 
 use std::ops::Deref;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use base::{Code, Error, Result};
-use model::{Phase, Run, Session, SessionState};
+use base::{Code, Error, Result, locked};
+use model::{Phase, Run, RunId, Session, SessionState};
 use providers::Provider;
 use runs::{Pace, Watch};
 use tokio::sync::mpsc;
@@ -32,6 +32,9 @@ pub struct Call {
     end_waits: CancellationToken,
     progress: mpsc::Sender<String>,
     progress_sent: AtomicUsize,
+    /// The run that the call's latest wait gave up on.
+    unfinished: Mutex<Option<RunId>>,
+    needs_own_reply: AtomicBool,
 }
 
 /// Lets a tool reach a service directly, as in `call.runs`.
@@ -57,7 +60,33 @@ impl Call {
             end_waits,
             progress,
             progress_sent: AtomicUsize::new(0),
+            unfinished: Mutex::default(),
+            needs_own_reply: AtomicBool::new(false),
         }
+    }
+
+    /// A call that nobody can cancel, and whose progress nobody hears.
+    pub fn plain(services: Arc<Services>) -> Self {
+        Self::new(services, Default::default(), Default::default(), mpsc::channel(1).0)
+    }
+
+    /// Notes that the caller would still like to wait for this run when the call ends. A client that
+    /// can wait in the background then gets a task for it, in place of the reply.
+    pub fn leave_unfinished(&self, run_id: RunId) {
+        *locked(&self.unfinished) = Some(run_id);
+    }
+
+    /// Rules out a task, as the caller has asked for something else than the run's end.
+    pub fn keep_own_reply(&self) {
+        self.needs_own_reply.store(true, Ordering::Relaxed);
+    }
+
+    /// The run for which a task may replace the reply.
+    pub fn unfinished_run(&self) -> Option<RunId> {
+        if self.is_cancelled() || self.needs_own_reply.load(Ordering::Relaxed) {
+            return None;
+        }
+        locked(&self.unfinished).clone()
     }
 
     /// Sends a progress line, unless the previous line has not been delivered yet.
@@ -116,28 +145,47 @@ impl Call {
         timeout: Duration,
         future: impl Future<Output = T>,
     ) -> Option<T> {
-        let describe = || {
-            let run = watch.run();
-            if let Some(waiting) = run.job().and_then(crate::render::job::waiting) {
-                return format!("waiting: {waiting}");
-            }
-            let line = self.runs.transcript(&run).and_then(|it| it.text().last_line());
-            line.ok().flatten().unwrap_or_else(|| run.state.status.to_string())
-        };
-        self.wait(timeout, describe, future).await
+        self.wait(timeout, || self.progress_line(watch), future).await
+    }
+
+    fn progress_line(&self, watch: &Watch) -> String {
+        let run = watch.run();
+        if let Some(waiting) = run.job().and_then(crate::render::job::waiting) {
+            return format!("waiting: {waiting}");
+        }
+        let line = self.runs.transcript(&run).and_then(|it| it.text().last_line());
+        line.ok().flatten().unwrap_or_else(|| run.state.status.to_string())
     }
 
     /// Like `wait_on`, but a new alert of the run ends the wait too. The reply must show the run's
-    /// alerts, as they end no later wait.
+    /// alerts, as they end no later wait. If the time runs out, the run is [left
+    /// unfinished](Self::leave_unfinished).
     pub async fn wait_or_alert<T>(
         &self,
         watch: &Watch,
         timeout: Duration,
         future: impl Future<Output = T>,
     ) -> Option<T> {
-        let future = unless_alerted(watch, Box::pin(future));
-        let outcome = self.wait_on(watch, timeout, future).await;
-        self.deliver_alerts(watch);
+        // Boxed, as each layer of waiting would hold another copy of a large future.
+        let future = Box::pin(future);
+        self.wait_or_alert_with(watch, timeout, || self.progress_line(watch), future).await
+    }
+
+    /// Like `wait_or_alert`, with `describe`'s text as the progress message.
+    pub async fn wait_or_alert_with<T>(
+        &self,
+        watch: &Watch,
+        timeout: Duration,
+        describe: impl Fn() -> String,
+        future: impl Future<Output = T>,
+    ) -> Option<T> {
+        let outcome = self.wait(timeout, describe, unless_alerted(watch, future)).await;
+        if watch.has_new_alert() {
+            self.keep_own_reply();
+            self.deliver_alerts(watch);
+        } else if outcome.is_none() && !timeout.is_zero() {
+            self.leave_unfinished(watch.run().id);
+        }
         outcome.flatten()
     }
 
@@ -298,7 +346,7 @@ impl Call {
 }
 
 /// Awaits `future`, or returns `None` as soon as the watched run has a new alert.
-pub async fn unless_alerted<T>(watch: &Watch, future: impl Future<Output = T>) -> Option<T> {
+async fn unless_alerted<T>(watch: &Watch, future: impl Future<Output = T>) -> Option<T> {
     let mut watch = watch.clone();
     tokio::select! {
         biased;

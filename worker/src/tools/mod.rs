@@ -137,9 +137,9 @@ fn find(name: &str) -> Result<&'static Entry> {
 }
 
 /// Calls a tool by name, and renders its result for a client.
-pub async fn call(name: &str, arguments: Value, call: Call) -> Rendered {
+pub async fn call(name: &str, arguments: Value, call: &Call) -> Rendered {
     match find(name) {
-        Ok(tool) => run(tool, tool.handler, arguments, &call).await.into(),
+        Ok(tool) => run(tool, tool.handler, arguments, call).await.into(),
         Err(error) => Err(error).into(),
     }
 }

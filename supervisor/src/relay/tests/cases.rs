@@ -153,6 +153,16 @@ fn two_workers_may_ask_the_client_under_one_id() {
 }
 
 #[test]
+fn a_request_about_a_task_is_sent_again_after_a_crash() {
+    for method in ["tasks/get", "tasks/update", "tasks/cancel"] {
+        let mut bench = serving();
+        bench.client(json!({"id": 1, "method": method, "params": {"taskId": "a.0"}}));
+        assert_eq!(outline(&bench.crash(1, u64::MAX)), ["WorkerWanted"]);
+        assert!(outline(&bench.switch(2, 0)).contains(&format!("2: {method}")));
+    }
+}
+
+#[test]
 fn an_unknown_version_is_refused_with_those_that_are_known() {
     let meta = json!({"io.modelcontextprotocol/protocolVersion": "2031-01-01"});
     let seen =

@@ -55,6 +55,8 @@ pub struct Settings {
     pub idle_minutes: Option<f64>,
     /// How long a run may show no sign of life or progress before it counts as stalled.
     pub stall: Option<Duration>,
+    /// Where runs' ends and alerts are posted.
+    pub notify_url: Option<Secret>,
     pub detach: bool,
     local_roots: Vec<PathBuf>,
     /// Where downloads go by default.
@@ -111,6 +113,7 @@ impl Settings {
                 .map(|_| variables.number("IDLE_MINUTES", 0.0..=10080.0))
                 .transpose()?,
             stall: idle_limit(variables.number("STALL_MINUTES", 0.0..=10080.0)?),
+            notify_url: variables.secret_url("NOTIFY_URL")?,
             rescue_bytes: (1e9 * variables.number("RESCUE_GB", 0.0..=1000.0)?) as u64,
             detach: variables.choice("DETACH", &[("on", true), ("off", false)])?,
             local_roots: variables.paths("LOCAL_ROOTS"),
@@ -140,7 +143,7 @@ impl Settings {
     }
 
     /// Hashes the settings that decide which background tasks this process can run: how it reaches
-    /// each provider, and which secrets it has.
+    /// each provider, which secrets it has, and whether it posts notices.
     pub fn hash_access(&self, hasher: &mut DefaultHasher) {
         for section in &self.sections {
             section.hash_access(hasher);
@@ -149,6 +152,9 @@ impl Settings {
             if value.is_some() {
                 name.hash(hasher);
             }
+        }
+        if self.notify_url.is_some() {
+            "notices".hash(hasher);
         }
     }
 

@@ -4,6 +4,8 @@ use base::settings::{self, PREFIX};
 use base::{Error, Result};
 
 pub const SECRETS: &str = "COLAB_MCP_SECRETS";
+/// Whoever has this URL can post to its channel.
+pub const NOTIFY_URL: &str = "COLAB_MCP_NOTIFY_URL";
 
 /// The variables that the server reads whichever provider it uses: for proxies and root
 /// certificates, for cargo in a reload, and for the user's folders.
@@ -67,6 +69,7 @@ pub fn is_secret(name: &str, value: &str, secrets: &str) -> bool {
     let authority = value.split_once("://").and_then(|(_, rest)| rest.split('/').next());
     let is_proxy = name.to_uppercase().ends_with("_PROXY");
     settings::items(secrets).any(|secret| secret == name)
+        || name == NOTIFY_URL
         || name.to_uppercase().split('_').any(|word| WORDS.contains(&word))
         || authority.or(is_proxy.then_some(value)).is_some_and(|it| it.contains('@'))
         || value.contains("token=")

@@ -201,6 +201,7 @@ impl Jobs {
         let submission = request.submission(&self.settings)?;
         let mut plan = self.plan(&request, session.as_ref()).await?;
         let mut run = submission.record_job(&self.sessions.project)?;
+        run.enable_notices(&self.settings);
         run.hardware = plan.spec.hardware.first().map(ToString::to_string).unwrap_or_default();
         if session.is_some() {
             plan.area = Some(on_session::area_for(&run.id));

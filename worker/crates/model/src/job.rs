@@ -278,6 +278,11 @@ pub struct DataFolder {
 }
 
 impl Job {
+    /// Whether anything has come home to `output_dir`.
+    pub fn has_results(&self) -> bool {
+        self.checkpoint.is_some() || self.results.artifact_files > 0 || self.notebook.is_some()
+    }
+
     /// Whether every file that the job's program wrote has been saved on this machine.
     pub fn has_all_home(&self) -> bool {
         // Ignore a last attempt whose set-up failed: its `run_id` is that of the set-up command,

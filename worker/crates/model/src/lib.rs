@@ -15,6 +15,7 @@ pub mod job;
 mod journal;
 mod lease;
 pub mod notebook;
+mod notice;
 mod options;
 mod release;
 mod run;
@@ -34,6 +35,7 @@ pub use id::{RunId, SessionId};
 pub use intent::Intent;
 pub use journal::{Cursor, JournalFile};
 pub use lease::Lease;
+pub use notice::{Notice, Notices};
 pub use options::Options;
 pub use release::{Expiry, FileSummary, Keep, LONGEST_RENTAL, Rescue, Saved, Trigger};
 pub use run::{

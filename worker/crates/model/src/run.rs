@@ -14,7 +14,7 @@ use self::row::RunRow;
 use crate::chunked::Chunked;
 use crate::job::Job;
 use crate::notebook::NotebookRun;
-use crate::{Alert, Cause, LegacyExports, RunId, Session, SessionId, Summary, Transfer};
+use crate::{Alert, Cause, LegacyExports, Notices, RunId, Session, SessionId, Summary, Transfer};
 
 /// A run is kept for ever, except that pruning deletes an old transfer which is not an export.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub struct Run {
     pub summary: Option<Box<Summary>>,
     /// The run's alerts, oldest first. A job has those of all its attempts.
     pub alerts: Vec<Alert>,
+    /// Set if the run's alerts and its end are to be posted to `COLAB_MCP_NOTIFY_URL`.
+    pub notices: Option<Notices>,
     /// Set once the run has ended, and no more of its output will be copied to this machine.
     pub completion: Option<Completion>,
 }
@@ -147,6 +149,9 @@ impl Execution {
 }
 
 impl Run {
+    /// How the `request_id` of a session's set-up command begins.
+    pub const SETUP: &str = "setup:";
+
     /// A queued run with a new id.
     pub fn new(kind: RunKind, project: &str) -> Self {
         Self {
@@ -162,6 +167,7 @@ impl Run {
             state: State::default(),
             summary: None,
             alerts: Vec::new(),
+            notices: None,
             completion: None,
         }
     }

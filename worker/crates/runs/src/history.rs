@@ -1,7 +1,7 @@
 //! Queries the store for runs. Nothing here contacts a runtime.
 
 use base::Result;
-use model::{Run, RunId, RunKind, SessionId, Status, Streams};
+use model::{Run, RunId, RunKind, SessionId, Status, Streams, Summary};
 use store::Durability;
 pub use store::history::Filter as RunFilter;
 
@@ -43,6 +43,17 @@ impl Runs {
     /// other.
     pub fn last_of_loop(&self, name: &str) -> Result<Option<Run>> {
         self.store.read(|tables| tables.checkpoint(name, &self.sessions.project))
+    }
+
+    /// Gives an unfinished job the summary that its attempts last stored. It reads no journal, so
+    /// it is cheap but may be some seconds old.
+    pub fn with_stored_summary(&self, mut run: Run) -> Result<Run> {
+        if run.job().is_some() && !run.is_complete() {
+            let programs = self.store.read(|tables| tables.programs_of(&run))?;
+            let summaries = programs.into_iter().filter_map(|program| program.summary);
+            run.summary = Summary::of_attempts(summaries.map(|summary| *summary)).map(Box::new);
+        }
+        Ok(run)
     }
 
     /// Records that a caller has been given the alerts that `run` has, so they end no later wait.

@@ -101,6 +101,7 @@ impl Runs {
         if let Some(execution) = run.execution_mut() {
             execution.stall = self.settings.stall;
         }
+        run.enable_notices(&self.settings);
         let output = self.store.output(&run);
         let discard = || drop(files::remove_folder(&output.path("")));
         for (name, content) in attachments {

@@ -22,7 +22,7 @@ impl Runs {
             self.sessions.update(&session.id, Durability::Lazy, |it| it.step.clone_from(&step))?;
             let submission = Submission {
                 // A fixed id, so a process that takes over the set-up joins this command's run.
-                request_id: Some(format!("setup:{}:{index}", session.id)),
+                request_id: Some(format!("{}{}:{index}", Run::SETUP, session.id)),
                 label: Some(step.clone()),
                 secrets: self.settings.secrets_named(&spec.secrets)?,
                 ..Submission::new(Task::Process { argv, environment: Default::default() })

@@ -35,7 +35,8 @@ const LIVE: &str = "
     UNION ALL SELECT record ->> '$.transfer.session_id', record, NULL FROM runs
         WHERE session_id = 'transfer' AND NOT complete AND record ->> '$.transfer.export' NOTNULL
     UNION ALL SELECT session_id, record, id FROM runs WHERE record ->> '$.exports.open'
-    UNION ALL SELECT session_id, record, id FROM runs WHERE record ->> '$.notebook.unsaved'";
+    UNION ALL SELECT session_id, record, id FROM runs WHERE record ->> '$.notebook.unsaved'
+    UNION ALL SELECT id, record, id FROM runs INDEXED BY runs_owing_notices WHERE owes_notice";
 
 pub(crate) struct Poller {
     path: PathBuf,

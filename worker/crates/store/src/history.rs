@@ -86,6 +86,14 @@ impl Tables<'_> {
         self.list_runs(live, [])
     }
 
+    /// The runs with an alert or an end that is still to be posted.
+    pub fn runs_owing_notices(&self) -> Result<Vec<Run>> {
+        let mut runs: Vec<Run> =
+            self.select_readable("INDEXED BY runs_owing_notices WHERE owes_notice", [])?;
+        runs.retain(|run| run.next_notice().is_some());
+        Ok(runs)
+    }
+
     /// The last run of each notebook that a session has run.
     pub fn notebooks_of(&self, session_id: &SessionId) -> Result<Vec<Run>> {
         let last = "WHERE rowid IN (SELECT max(rowid) FROM runs WHERE session_id = ?

@@ -7,7 +7,8 @@ use rusqlite::{Connection, TransactionBehavior};
 
 /// The schema's migrations. Only append steps, and let each step only add to the schema, so that an
 /// older worker can still use the database.
-const MIGRATIONS: &[&str] = &["
+const MIGRATIONS: &[&str] = &[
+    "
     CREATE TABLE sessions (
         id TEXT PRIMARY KEY,
         record TEXT NOT NULL,
@@ -47,7 +48,17 @@ const MIGRATIONS: &[&str] = &["
         WHERE record ->> '$.chunked.name' IS NOT NULL;
 
     CREATE TABLE pauses (id TEXT PRIMARY KEY, record TEXT NOT NULL);
-"];
+",
+    "
+    -- The rule of `Run::next_notice`. It is derived here, as an older worker may end the run.
+    ALTER TABLE runs ADD COLUMN owes_notice INTEGER AS (record -> 'notices' NOTNULL AND (
+        json_array_length(record, '$.alerts') > record ->> '$.notices.alerts_done'
+        OR complete AND max(0, last_active - ifnull(record ->> '$.state.started_at', last_active))
+            >= record ->> '$.notices.end_after_milliseconds'
+    )) VIRTUAL;
+    CREATE INDEX runs_owing_notices ON runs (id) WHERE owes_notice;
+",
+];
 
 pub(crate) const CURRENT: usize = MIGRATIONS.len();
 

@@ -95,6 +95,7 @@ impl Transfers {
         run.request_id = Some(format!("transfer:{}", Digest::of(identity)));
         run.state.status = Status::Running;
         run.state.started_at = Some(time::now().as_millisecond());
+        run.enable_notices(&self.settings);
         // Lock before the run is stored, so that no background task takes the transfer first.
         let lock = FileLock::try_exclusive(&self.driver_lock(&run.id))?;
         let stored = self.store.write(durability, |tables| insert_or_join(tables, &run));

@@ -105,6 +105,7 @@ impl Tool for ProcessOutput {
     type Output = OutputPage;
 
     async fn call(self, call: &Call) -> Result<Reply<OutputPage>> {
+        call.keep_own_reply();
         let mut until = Until::new(self.until.as_deref(), self.offset)?;
         let text_of = |transcript: &Transcript| self.stream.text(transcript);
         let watch = until.wait(call, self.process.find(call)?, self.timeout, text_of).await?;

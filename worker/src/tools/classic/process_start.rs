@@ -68,6 +68,7 @@ impl Tool for ProcessStart {
     type Output = StartedProcess;
 
     async fn call(self, call: &Call) -> Result<Reply<StartedProcess>> {
+        call.keep_own_reply();
         let exports = self.exports(call)?;
         let warning = exports.iter().find(|export| is_blocked(export)).map(|export| {
             format!(

@@ -180,6 +180,9 @@ impl Tool for JobStart {
             waiter.until(|now| now.run.state.status != Status::Queued || is_queued(now)).await;
         };
         call.wait_or_alert(&watch, call.timeout(timeout), wait).await;
+        if timeout.is_none() {
+            call.leave_unfinished(watch.run().id);
+        }
 
         let progress = watch.progress();
         let source = if is_copying {

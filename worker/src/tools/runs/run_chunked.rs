@@ -14,7 +14,6 @@ use sha2::{Digest, Sha256};
 
 use crate::render;
 use crate::render::Reply;
-use crate::tools::call::unless_alerted;
 use crate::tools::shared::arguments::{NewRun, Target, Wait, refuse};
 use crate::tools::shared::downloads::with_downloads;
 use crate::tools::shared::launch::launch;
@@ -127,8 +126,7 @@ impl Tool for RunChunked {
         let mut waiter = watch.clone();
         let describe = || render::chunked::progress_line(&watch.run()).unwrap_or("queued".into());
         let timeout = call.timeout(self.wait.timeout);
-        call.wait(timeout, describe, unless_alerted(&watch, waiter.complete())).await;
-        call.deliver_alerts(&watch);
+        call.wait_or_alert_with(&watch, timeout, describe, waiter.complete()).await;
 
         let progress = with_downloads(call, watch.progress(), timeout).await?;
         let result = LoopRun { outcome: render::run::outcome(&progress), notes };

@@ -9,6 +9,7 @@ use runs::{Submission, Task};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
+use super::task_id::TaskId;
 use crate::tools::Call;
 
 const MAX_ARGV_CHARACTERS: usize = 100_000;
@@ -236,7 +237,7 @@ impl NamedRun {
 }
 
 pub fn find_run(call: &Call, id: &str, session: Option<&str>) -> Result<Run> {
-    let run = call.runs.get(&id.into())?;
+    let run = call.runs.get(&TaskId::run_named(id))?;
     if session.is_none_or(|name| name == run.session) {
         return Ok(run);
     }

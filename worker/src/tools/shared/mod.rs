@@ -11,5 +11,6 @@ pub mod selectors;
 pub mod signal;
 pub mod stopping;
 pub mod successor;
+pub mod task_id;
 pub mod transfer;
 pub mod until;

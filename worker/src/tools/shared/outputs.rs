@@ -84,6 +84,10 @@ pub fn outputs_and_next<T: Serialize>(
     let (left_out, next) = match run.is_complete() {
         true if head.advice.next.is_some() => (page, None),
         true => (None, page),
+        false if run.job().is_some() && until.is_empty() => {
+            let command = format!("or in a background shell, `colab-mcp wait {}`", run.id);
+            (page, Some(format!("{} ({command})", wait_call(call, run, end))))
+        }
         false => (page, Some(wait_call(call, run, end) + until)),
     };
     let reply = WithOutputs {

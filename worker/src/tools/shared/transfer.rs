@@ -192,7 +192,7 @@ pub async fn wait_for(call: &Call, handle: Handle, wait: &Wait) -> Result<Waited
         // keep adding passes and never see the end.
         done = watch(call, LOOK_WITHIN, &progress, &mut result).await;
     }
-    Ok(match done {
+    let waited = match done {
         // The run is still open, so the error came from the store and not from the transfer, which
         // a background task will continue.
         Some(Err(error)) if call.runs.get(&id).is_ok_and(|run| !run.is_complete()) => {
@@ -201,7 +201,11 @@ pub async fn wait_for(call: &Call, handle: Handle, wait: &Wait) -> Result<Waited
         }
         Some(done) => Waited::Ended(done.map(Box::new)),
         None => Waited::Pending(pending(call, &id, &progress())),
-    })
+    };
+    if matches!(waited, Waited::Pending(_)) {
+        call.leave_unfinished(id.clone());
+    }
+    Ok(waited)
 }
 
 /// Waits for `end` until `timeout` after the call began, and sends progress meanwhile.

@@ -53,6 +53,10 @@ impl Until {
         timeout: f64,
         text: impl Fn(&Transcript) -> Result<Text>,
     ) -> Result<Watch> {
+        if self.pattern.is_some() {
+            // A task would sleep through the line that the caller waits for.
+            call.keep_own_reply();
+        }
         let watch = call.look(run, self.pace()).await;
         let reached = self.reached(call, watch.clone(), &text);
         call.wait_or_alert(&watch, call.timeout(Some(timeout)), reached).await.transpose()?;

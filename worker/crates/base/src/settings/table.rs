@@ -54,6 +54,7 @@ pub const TOPICS: &[Topic] = settings_table! {
 
     ["Watching runs"]
     STALL_MINUTES = "15": "Minutes without a sign of life or progress after which a run is [`stalled`](monitoring.md#alerts); 0 is never",
+    NOTIFY_URL = "": "A webhook, such as Slack's or an ntfy topic, that gets [a POST](waking.md#notices) when a job or a long run ends, or a run raises an alert. It is treated as a secret",
 
     ["Files and output"]
     LOCAL_ROOTS = "": "The only [local folders](security.md#local-files) that tools may use, separated as in `PATH`",

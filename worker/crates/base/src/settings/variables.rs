@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use url::Url;
 
 use super::{PREFIX, Topic, items};
-use crate::{Code, Error, Result, files, http};
+use crate::{Code, Error, Result, Secret, files, http};
+
+const CONFIDENTIAL_URL: &str = "an https URL, or an http URL on loopback";
 
 /// A reader of environment variables. Its methods take a setting's name without [`PREFIX`].
 pub struct Variables<'a> {
@@ -78,7 +80,17 @@ impl<'a> Variables<'a> {
     pub fn url(&self, name: &str) -> Result<Url> {
         let text = self.value(name);
         let url = Url::parse(&text).ok().filter(http::is_confidential);
-        url.ok_or_else(|| invalid(name, &text, "an https URL, or an http URL on loopback"))
+        url.ok_or_else(|| invalid(name, &text, CONFIDENTIAL_URL))
+    }
+
+    /// Like [`Self::url`], for an optional URL that is itself a credential. No error quotes it.
+    pub fn secret_url(&self, name: &str) -> Result<Option<Secret>> {
+        let Some(text) = self.text(name) else { return Ok(None) };
+        if self.url(name).is_err() {
+            let message = format!("{PREFIX}{name} must be {CONFIDENTIAL_URL}");
+            return Err(Error::new(Code::InvalidSetting, message));
+        }
+        Ok(Some(Secret::pinned(text)))
     }
 }
 

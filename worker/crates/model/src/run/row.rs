@@ -12,8 +12,8 @@ use crate::chunked::Chunked;
 use crate::job::Job;
 use crate::notebook::NotebookRun;
 use crate::{
-    Alert, Command, Completion, Execution, LegacyExports, Run, RunId, RunKind, State, Streams,
-    Summary, Transfer,
+    Alert, Command, Completion, Execution, LegacyExports, Notices, Run, RunId, RunKind, State,
+    Streams, Summary, Transfer,
 };
 
 /// What a job stores as its `session_id`. The store's queries find jobs by it.
@@ -68,6 +68,8 @@ pub(super) struct RunRow {
     summary: Option<Box<Summary>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     alerts: Vec<Alert>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    notices: Option<Notices>,
 }
 
 impl From<RunRow> for Run {
@@ -114,6 +116,7 @@ impl From<RunRow> for Run {
             state: row.state,
             summary: row.summary,
             alerts: row.alerts,
+            notices: row.notices,
             completion: row.complete.then_some(completion),
         }
     }
@@ -138,6 +141,7 @@ impl From<Run> for RunRow {
             state: run.state,
             summary: run.summary,
             alerts: run.alerts,
+            notices: run.notices,
 
             // The remaining fields are defaults, which the `match` below overrides for each kind.
             session_id: String::new(),

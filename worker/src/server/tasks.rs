@@ -1,0 +1,133 @@
+//! The MCP tasks extension, by which a client waits for a run in the background and then wakes its
+//! model.
+//!
+//! A task has no state of its own. Its [`TaskId`] and the run's record decide every answer, so any
+//! worker can give it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use base::time::{self, Timestamp};
+use base::{Code, Error, Result};
+use model::Run;
+use rmcp::model::{CreateTaskResult, DetailedTask, Task, TaskPayload, TaskStatus};
+use serde_json::{Value, json};
+
+use crate::render::{self, Rendered};
+use crate::services::Services;
+use crate::tools::runs::run_cancel::RunCancel;
+use crate::tools::runs::run_status::RunStatus;
+use crate::tools::shared::task_id::TaskId;
+use crate::tools::{self, Call, Tool};
+
+/// A poll costs the model nothing and us one read of the store. Within these bounds, the delay that
+/// it adds is a thirtieth of the time already waited.
+const FASTEST_POLL: Duration = Duration::from_secs(1);
+const SLOWEST_POLL: Duration = Duration::from_secs(10);
+/// How long a result waits for the run's last downloads, and a cancellation for the run's end.
+const SHORT_WAIT_SECONDS: u32 = 5;
+const MOST_WARNINGS: usize = 8;
+
+/// The task to return in place of `reply`, if the call has left a run unfinished.
+pub fn in_place_of(reply: &Rendered, call: &Call) -> Option<CreateTaskResult> {
+    let id = call.unfinished_run().filter(|_| !reply.is_error)?;
+    let run = call.runs.get(&id).and_then(|run| call.runs.with_stored_summary(run)).ok()?;
+    // A cell that waits for consent goes on only once the caller has seen the link in the reply.
+    if run.is_complete() || consent_url(&run).is_some() {
+        return None;
+    }
+    let mut lines = vec![status_message(&run)];
+    lines.extend(warnings(reply).iter().take(MOST_WARNINGS).map(|it| monitor::one_line(it)));
+    Some(CreateTaskResult::new(task(&TaskId::open_for(&run), &run, lines.join("\n"))))
+}
+
+/// Answers `tasks/get`.
+pub async fn get(services: Arc<Services>, task_id: String) -> Result<DetailedTask> {
+    // Another process may have started the run, and this one must follow it if that has gone.
+    services.scheduler.wake();
+    let (id, run) = find(&services, &task_id)?;
+    let run = services.runs.with_stored_summary(run)?;
+    let task = task(&id, &run, status_message(&run));
+    if !id.is_completed(&run) {
+        return Ok(DetailedTask::new(task, TaskPayload::Working));
+    }
+    let timeout = if run.is_complete() { SHORT_WAIT_SECONDS } else { 0 };
+    let arguments = json!({"run_id": run.id, "timeout": timeout});
+    let status = tools::call(RunStatus::NAME, arguments, &Call::plain(services)).await;
+    let result = serde_json::from_value(json!(super::result(status))).map_err(Error::internal)?;
+    Ok(DetailedTask::new(task, TaskPayload::Completed { result }))
+}
+
+/// Answers `tasks/cancel`. The task completes with the cancelled run's status, which says what was
+/// saved.
+pub async fn cancel(services: Arc<Services>, task_id: String) -> Result<()> {
+    let (id, run) = find(&services, &task_id)?;
+    // A task stands for its run until the alert that completed it has been delivered. Before that,
+    // the client may still take it for open.
+    if !run.is_complete() && run.delivered_alerts() <= id.old_alerts {
+        let arguments = json!({"run_id": run.id, "timeout": SHORT_WAIT_SECONDS});
+        tools::call_typed::<RunCancel>(arguments, Call::plain(services)).await?;
+    }
+    Ok(())
+}
+
+/// Answers `tasks/update`. No task asks for input, so any that comes is ignored.
+pub async fn update(services: Arc<Services>, task_id: String) -> Result<()> {
+    find(&services, &task_id).map(drop)
+}
+
+fn find(services: &Services, task_id: &str) -> Result<(TaskId, Run)> {
+    let unknown = || Error::new(Code::RunNotFound, format!("no task has id `{task_id}`"));
+    let id = TaskId::parse(task_id).ok_or_else(unknown)?;
+    let run = services.runs.get(&id.run_id)?;
+    if id.old_alerts > run.alerts.len() {
+        return Err(unknown());
+    }
+    Ok((id, run))
+}
+
+fn task(id: &TaskId, run: &Run, message: String) -> Task {
+    let created_at = run.alerts[..id.old_alerts].last().map_or(run.created_at, |alert| alert.at);
+    let updated_at: Timestamp = match run.alerts.get(id.old_alerts) {
+        Some(alert) => alert.at,
+        None => render::run::ended_at(run).unwrap_or_else(time::now),
+    };
+    let interval = (time::since(created_at) / 30).clamp(FASTEST_POLL, SLOWEST_POLL);
+    let updated_at = updated_at.max(created_at).to_string();
+    Task::new(id.to_string(), TaskStatus::Working, created_at.to_string(), updated_at)
+        .with_status_message(message)
+        .with_poll_interval_ms(interval.as_millis() as u64)
+}
+
+fn status_message(run: &Run) -> String {
+    let mut message = monitor::describe(run, &[]);
+    if let Some(waiting) = run.job().filter(|_| !run.is_complete()).and_then(render::job::waiting) {
+        message += &format!("\nWaiting: {}", monitor::one_line(&waiting));
+    }
+    if let Some(url) = consent_url(run) {
+        message += &format!("\nIt waits for a person to open {url}");
+    }
+    message
+}
+
+fn consent_url(run: &Run) -> Option<&String> {
+    run.execution()?.consent_url.as_ref()
+}
+
+/// The warnings in the reply that a task replaces. They are found by their fields' names, so that a
+/// tool's new warning needs no change here.
+fn warnings(reply: &Rendered) -> Vec<String> {
+    const ENDINGS: [&str; 5] = ["warning", "warnings", "note", "_error", "_restarted"];
+    let body: Value = serde_json::from_str(&reply.texts.concat()).unwrap_or_default();
+    let mut found = Vec::new();
+    for fields in [&body, &body["source"]].into_iter().filter_map(Value::as_object) {
+        for (name, value) in fields {
+            let lists_files = name == "left_out" && value.is_array();
+            if lists_files || ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+                let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                found.push(format!("{name}: {text}"));
+            }
+        }
+    }
+    found
+}

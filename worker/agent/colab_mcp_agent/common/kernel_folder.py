@@ -29,7 +29,10 @@ class KernelFolder:
         disk.write(os.path.join(self.folder, "kernel.json"), record)
 
     def amend(self, **changes: object) -> None:
-        self.set_record({**(self.record() or {}), **changes})
+        os.makedirs(self.folder, exist_ok=True)
+        # When a kernel dies, its keeper and the agent may each add a field at the same moment.
+        with disk.locked(os.path.join(self.folder, "record.lock")):
+            self.set_record({**(self.record() or {}), **changes})
 
     def queued(self) -> list[Run]:
         """The runs in the queue, starting with the one whose turn it is."""

@@ -10,14 +10,13 @@ even if the program saves faster than the network carries.
 from __future__ import annotations
 
 import errno
-import fcntl
 import hashlib
 import os
 import shutil
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -292,11 +291,8 @@ def _empty_index() -> Json:
     return {**{name: {} for name in names}, "empty_folders": [], "spare_copies": []}
 
 
-@contextmanager
-def _locked(ours: str) -> Iterator[None]:
-    with open(os.path.join(ours, "lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+def _locked(ours: str) -> AbstractContextManager[None]:
+    return disk.locked(os.path.join(ours, "lock"))
 
 
 @contextmanager

@@ -83,6 +83,14 @@ class EventFileTest(FolderCase):
         self.assertEqual(self.steps(EventFile(), old + new, since=200), [2])
         self.assertEqual(self.steps(EventFile(), new + old, since=200), [2, 1])
 
+    def test_records_that_are_flushed_late_go_to_the_cell_that_flushed_them(self):
+        start, late = scalar("x", 1, 1, at=110), scalar("x", 2, 1, at=120)
+        for flushed in (b"", start):
+            reader = EventFile()
+            steps = self.steps(reader, flushed, since=100)
+            self.assertEqual(steps + self.steps(reader, start + late, since=200), [1, 2])
+        self.assertEqual(self.steps(reader, late + start, since=200), [])
+
     def test_a_file_that_shrinks_repeats_nothing_and_another_is_read_from_its_start(self):
         records, reader = [scalar("x", step, 1, at=100 + step) for step in range(9)], EventFile()
         self.assertEqual(self.steps(reader, b"".join(records[:4])), [0, 1, 2, 3])

@@ -48,6 +48,9 @@ class EventFile:
     def __init__(self) -> None:
         self._head = b""
         self._offset = 0
+        # When the first run to read this file began. A writer may flush a cell's records only
+        # during a later cell, and they then count as that one's.
+        self._since = 0.0
         self._first_time = 0.0
         self._newest_time = 0.0
         # After the file was cut short, the time up to which its records have been read before.
@@ -57,9 +60,12 @@ class EventFile:
         self, file: int, since: float, budget: int, add: Callable[[str, int, float], None]
     ) -> int:
         size, head = os.fstat(file).st_size, os.pread(file, HEAD_BYTES, 0)
+        self._since = self._since or since
         if len(head) < HEAD_BYTES:
             return 0
         if head != self._head:
+            if self._head:  # Another file has taken its place.
+                self._since = since
             self._head, self._offset = head, 0
             self._first_time = self._newest_time = self._read_until = 0.0
         elif size < self._offset:
@@ -79,12 +85,12 @@ class EventFile:
             if length <= LONGEST_RECORD:
                 if place + whole > len(chunk):
                     chunk, place = os.pread(file, CHUNK_BYTES, self._offset), 0
-                spent += self._take(chunk[place + HEADER_BYTES : place + whole], since, add)
+                spent += self._take(chunk[place + HEADER_BYTES : place + whole], add)
             self._offset += whole
             place += whole
         return spent
 
-    def _take(self, record: bytes, since: float, add: Callable[[str, int, float], None]) -> int:
+    def _take(self, record: bytes, add: Callable[[str, int, float], None]) -> int:
         """Passes on one record's scalars, and returns the extra work that it took."""
         event = record[:-CHECKSUM_BYTES]
         usual = None
@@ -96,7 +102,7 @@ class EventFile:
         if self._offset == 0:
             self._first_time = time
         # In a file that this run began, a record is its own whatever time the program gave it.
-        is_old = self._first_time < since and 0 < time < since
+        is_old = self._first_time < self._since and 0 < time < self._since
         is_new = not (is_old or 0 < time <= self._read_until)
         if scalars and is_new and checksum(event) == record[-CHECKSUM_BYTES:]:
             self._newest_time = max(self._newest_time, time)

@@ -43,6 +43,7 @@ class StacksTest(SamplingCase):
         await super().asyncSetUp()
         self.which = self.patch(mock.patch.object(py_spy, "shutil")).which
         self.which.return_value = str(PY_SPY)
+        self.patch(mock.patch.object(py_spy, "DUMP_SECONDS", 100))
 
     async def stacks_with(self, pattern):
         """Asks until the program has got to where it sticks."""

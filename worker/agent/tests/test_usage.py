@@ -17,7 +17,7 @@ from unittest import mock
 from colab_mcp_agent.common import journal_space
 from colab_mcp_agent.common.journal import Journal
 from colab_mcp_agent.common.run import Run
-from colab_mcp_agent.sampling import gpu_watch, life, recording, sample_log, sampler, search
+from colab_mcp_agent.sampling import gpu_watch, life, recording, sample_log, sampler, search, usage
 from colab_mcp_agent.sampling.family import Family
 from colab_mcp_agent.sampling.subject import Subject
 
@@ -32,6 +32,30 @@ for number, action in enumerate(sys.argv[2:], 1):
     exec(action)
     os.rename(str(number - 1), str(number))
 signal.sigwait([signal.SIGUSR1])
+"""
+# Connects the actor to itself, over both families where there are two, as torchrun does.
+CONNECT_TO_ITSELF = """
+is_dual = socket.has_dualstack_ipv6()
+family = socket.AF_INET6 if is_dual else socket.AF_INET
+address = ("::ffff:127.0.0.1" if is_dual else "127.0.0.1", 0)
+store = socket.create_server(address, family=family, dualstack_ipv6=is_dual)
+near = socket.create_connection(("127.0.0.1", store.getsockname()[1]))
+far, log = store.accept()[0], open("log", "wb", 0)
+def poll():
+    os.write(near.fileno(), b"any news?")
+    os.read(far.fileno(), 100)
+"""
+# The actor goes on as the child of a helper with wandb's name, and says which pid it has.
+UNDER_A_TRACKER = """
+import ctypes, os
+def fork():
+    if os.fork():
+        os.wait()
+        os._exit(0)
+def rename(name):
+    ctypes.CDLL(None).prctl(15, name, 0, 0, 0)
+fork(), rename(b"wandb-core"), fork(), rename(b"monitor")
+with open("pid", "w") as file: file.write(str(os.getpid()))
 """
 
 
@@ -54,13 +78,29 @@ class LifeTest(FolderCase):
         argv = [sys.executable, "-S", "-c", code, *arguments]
         self.child = subprocess.Popen(argv, cwd=self.folder, start_new_session=True)
         self.addCleanup(self.child.wait)
-        self.addCleanup(self.child.kill)
-        self.family = Family(Subject(self.child.pid, str(self.folder), [], {}))
+        self.addCleanup(os.killpg, self.child.pid, signal.SIGKILL)
+        self.subject = Subject(self.child.pid, str(self.folder), [], {})
+        self.family = Family(self.subject)
         self.life = life.Life(self.family)
 
-    def shows(self, cpu_percent=0.0, gpu=False):
+    def shows(self, cpu_percent=0.0, gpu=False, is_gpu_measured=True):
         self.family.refresh()
-        return self.life.shows(cpu_percent, gpu, 5)
+        return self.life.shows(
+            cpu_percent, 5, gpu_may_be_working=gpu, is_gpu_measured=is_gpu_measured
+        )
+
+    def watch_actor(self, code, actions):
+        """Returns the other end of the actor's connection."""
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            self.watch(code, str(server.getsockname()[1]), *actions)
+            link = server.accept()[0]
+        self.addCleanup(link.close)
+        self.until((self.folder / "0").exists)
+        return link
+
+    def act(self, pid, number):
+        os.kill(pid, signal.SIGUSR1)
+        self.until((self.folder / str(number)).exists)
 
     def until_quiet(self):
         self.until(lambda: not self.shows())
@@ -68,17 +108,12 @@ class LifeTest(FolderCase):
     def test_a_little_traffic_is_life_and_so_is_what_cannot_be_measured(self):
         actions = ["link.recv(1000)", "link.send(b'x')", "open('f', 'wb').write(b'8 bytes\\n')"]
         actions.append("open('f', 'rb').read()")
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            self.watch(ACTOR, str(server.getsockname()[1]), *actions)
-            link = server.accept()[0]
-        self.addCleanup(link.close)
-        self.until((self.folder / "0").exists)
+        link = self.watch_actor(ACTOR, actions)
         for number, action in enumerate(actions, 1):
             self.until_quiet()
             if number == 1:
                 link.send(bytes(1000))
-            self.child.send_signal(signal.SIGUSR1)
-            self.until((self.folder / str(number)).exists)
+            self.act(self.child.pid, number)
             if number == 2:
                 link.recv(1)
                 self.until(self.shows)  # It counts once it is acknowledged.
@@ -90,11 +125,72 @@ class LifeTest(FolderCase):
         self.until_quiet()
         self.assertTrue(self.shows(cpu_percent=None))
         self.until_quiet()
-        with mock.patch.object(life.sockets, "tcp_bytes", side_effect=OSError):
+        with mock.patch.object(life.sockets, "connections", side_effect=OSError):
             self.assertTrue(self.shows() and self.shows())
         self.until_quiet()
         with mock.patch.object(self.family, "open_files", return_value={1: {"": "/dev/accel0"}}):
             self.assertTrue(self.shows() and self.shows())
+
+    def test_polling_within_the_run_is_no_life_and_hides_none(self):
+        # As on tmpfs, nothing counts as stored. On some disks even the actor's renaming would.
+        counters = life._Counters
+        in_memory = mock.patch.object(life, "_Counters", lambda *it, stored=0: counters(*it))
+        # What the threads are doing at the moment of a sample depends on the machine's load.
+        with in_memory, mock.patch.object(life, "_runnable_threads", return_value=set()):
+            lively = ["poll(); log.write(b'a line')", "poll(); link.recv(1000)"]
+            lively.append("poll(); open('/dev/zero', 'rb').read(99_999)")
+            lively.append("open('/dev/null', 'wb').write(b'a line')")
+            link = self.watch_actor(ACTOR, [CONNECT_TO_ITSELF, "poll()", *lively])
+            self.act(self.child.pid, 1)
+            self.until_quiet()
+            self.act(self.child.pid, 2)
+            self.assertFalse(self.shows())
+            for number, action in enumerate(lively, 3):
+                self.until_quiet()
+                if "recv" in action:
+                    link.send(bytes(1000))
+                self.act(self.child.pid, number)
+                self.assertTrue(self.shows(), action)
+
+    def test_a_tracker_is_no_life_unless_it_moves_an_artifact(self):
+        report = "link.recv(1); open('f', 'wb').write(bytes(9999)); gpu = open('gpu0', 'w')"
+        download = "link.makefile('rb').read(1 << 20)"
+        link = self.watch_actor(UNDER_A_TRACKER + ACTOR, [report, download])
+        pid = int((self.folder / "pid").read_text())
+        with mock.patch.object(life, "_runnable_threads", return_value=set()):
+            self.until_quiet()
+            link.send(b"x")
+            self.act(pid, 1)
+            with mock.patch.object(life, "NVIDIA_DEVICES", (str(self.folder / "gpu"),)):
+                self.assertFalse(self.shows(is_gpu_measured=False))
+            os.kill(pid, signal.SIGUSR1)
+            link.sendall(bytes(1 << 20))
+            self.until((self.folder / "2").exists)
+            self.assertTrue(self.shows())
+
+    def test_a_gpu_that_is_held_and_not_measured_is_life(self):
+        self.watch("import time; time.sleep(600)")
+        self.until(lambda: not self.shows(is_gpu_measured=False))
+        meter = usage.Meter(
+            Subject(self.child.pid, ".", [], {"CUDA_VISIBLE_DEVICES": ""}), self.family, False
+        )
+        self.until(lambda: meter.measure(None)["quiet_seconds"] or time.sleep(0.1))
+        with mock.patch.object(self.family, "open_files", return_value={1: {"": "/dev/nvidia0"}}):
+            self.until_quiet()
+            for _ in range(2):
+                time.sleep(0.1)
+                self.assertEqual(meter.measure(None)["quiet_seconds"], 0)
+
+    def test_what_a_worker_allocated_before_it_was_seen_is_not_taken_for_inherited(self):
+        self.watch(
+            "import os, time; pid = os.fork(); own = b'x' * (50 << 20)\n"
+            "os.mkdir('parent' if pid else 'worker'); time.sleep(600)"
+        )
+        self.until(lambda: len(list(self.folder.iterdir())) == 2)
+        meter = usage.Meter(self.subject, self.family, False)
+        self.addCleanup(meter.close)
+        for _ in range(2):
+            self.assertGreater(meter.measure(None)["memory_bytes"], 100 << 20)
 
     def test_a_busy_gpu_keeps_alive_only_a_run_that_could_be_using_it(self):
         self.watch("import time; time.sleep(600)")
@@ -182,6 +278,14 @@ class SampleFileTest(FolderCase):
             self.assertLess(max(map(len, self.lines())), 256_000)
             self.assertLess(sum(map(len, self.lines())), most)
             os.remove(self.record.path("samples"))
+
+    def test_sparse_samples_are_under_a_minute_apart_at_the_slowest_pace(self):
+        log, taken = sample_log.SampleLog(self.journal), []
+        for now in range(0, 300, int(recording.LONGEST_PAUSE_SECONDS)):
+            with mock.patch.object(sample_log, "time", mock.Mock(monotonic=lambda now=now: now)):
+                if log.takes_a_sparse_sample():
+                    taken.append(now)
+        self.assertLess(max(later - earlier for earlier, later in zip(taken, taken[1:])), 60)
 
     def test_a_hung_file_system_holds_up_neither_this_run_nor_the_next(self):
         known, hangs, is_back = sampler.KnownLogs(), threading.Event(), threading.Event()

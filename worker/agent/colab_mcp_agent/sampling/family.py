@@ -17,6 +17,8 @@ from .subject import Subject
 
 MOST_DESCRIPTORS = 1024
 MOST_PIDS_REMEMBERED = 50_000
+# How the names of experiment trackers' helper processes begin. Older wandb had `wandb-service`.
+TRACKERS = ("wandb-core", "wandb-service")
 # While a run is plainly alive, its open files are wanted only to find logs, so they are listed for
 # its first samples and then for one in so many.
 EARLY_LOOKS, LOOKS_PER_LISTING = 10, 4
@@ -63,6 +65,25 @@ class Family:
 
     def has_had(self, pid: int) -> bool:
         return pid in self._past
+
+    def trackers(self) -> set[int]:
+        """Experiment trackers' helper processes and their descendants."""
+        pending = []
+        for pid, process in self.members.items():
+            with suppress(psutil.Error, OSError):
+                if process.name().startswith(TRACKERS):
+                    pending.append(pid)
+        children: dict[int, list[int]] = {}
+        if pending:
+            for pid in self.members:
+                with suppress(psutil.Error, OSError, IndexError):
+                    children.setdefault(descendants.parent(pid), []).append(pid)
+        found = set()
+        while pending:
+            pid = pending.pop()
+            found.add(pid)
+            pending += children.pop(pid, [])
+        return found
 
     def open_files(self) -> dict[int, dict[str, str]]:
         """For each process, a path by which to reach each thing that it has open, and its name."""

@@ -2,6 +2,9 @@
 
 A run that is judged quiet for long may be stopped, so whatever cannot be measured counts as life.
 The dearer measurements are made only while the cheaper ones show nothing.
+
+Two things carry on when the program is deadlocked, and so are no sign of life: an experiment
+tracker's helper, and a launcher such as torchrun that polls its own server.
 """
 
 from __future__ import annotations
@@ -23,6 +26,11 @@ from .writes import WAKEUP_BYTES
 BUSY_CPU_PERCENT = 5.0
 # Starting a program reads a few kilobytes, which a shell's loop around `sleep` does all the time.
 STARTING_BYTES_PER_SECOND = 1 << 16
+# A process that is using a connection within the run may read and write this much besides, as its
+# I/O counters include some of that traffic. torchrun's polling comes to 500 bytes a second.
+POLLING_BYTES_PER_SECOND = 1 << 12
+# A tracker with more traffic than this is moving an artifact, for which the program may be waiting.
+TRACKER_BYTES_PER_SECOND = 1 << 15
 MOST_THREADS = 400
 # TPUs and AMD's GPUs, whose use is not measured.
 UNMEASURED_DEVICES = re.compile(r"/dev/(accel|vfio/|kfd)")
@@ -40,12 +48,22 @@ class _Counters(NamedTuple):
     stored: int = 0
 
 
+class _Traffic(NamedTuple):
+    """The bytes that TCP connections have carried."""
+
+    # By inode, for the program's connections to the outside, and for the trackers'.
+    outer: dict[int, int]
+    trackers: dict[int, int]
+    # By pid, the total for connections that have both ends in the run.
+    inner: dict[int, int]
+
+
 class _Traces(NamedTuple):
     """All that activity would change between two samples."""
 
     counters: dict[int, _Counters]
     file_sizes: dict[str, int]
-    socket_bytes: dict[int, int]
+    traffic: _Traffic
     # How often each runnable thread has gone to sleep.
     runnable: set[tuple[str, bytes]]
 
@@ -59,40 +77,52 @@ class Life:
         self._family = family
         self._before: _Traces | None = None
 
-    def shows(self, cpu_percent: float | None, gpu_may_be_working: bool, seconds: float) -> bool:
+    def shows(
+        self,
+        cpu_percent: float | None,
+        seconds: float,
+        *,
+        gpu_may_be_working: bool,
+        is_gpu_measured: bool,
+    ) -> bool:
         """Whether there was a sign of life in the `seconds` since the last call."""
         before, self._before = self._before, None
         if cpu_percent is not None and cpu_percent >= BUSY_CPU_PERCENT:
             return True
-        held = self._family.open_files()
+        trackers = self._family.trackers()
+        pids = [pid for pid in self._family.members if pid not in trackers]
+        held = {pid: it for pid, it in self._family.open_files().items() if pid not in trackers}
         names = {name for files in held.values() for name in files.values()}
         if self._family.is_any_hidden or any(map(UNMEASURED_DEVICES.match, names)):
             return True
-        # Where the driver's devices are files, a run that holds none cannot be using a GPU.
         holds_gpu = any(name.startswith(NVIDIA_DEVICES) for name in names)
-        if gpu_may_be_working and (holds_gpu or not os.path.exists(NVIDIA_CONTROL)):
+        if holds_gpu and (gpu_may_be_working or not is_gpu_measured):
+            return True
+        # Only where the driver's devices are files is a run that holds none sure to use no GPU.
+        if gpu_may_be_working and not os.path.exists(NVIDIA_CONTROL):
             return True
         try:
-            runnable = self._runnable_threads()
-            now = _Traces(self._counters(), _file_sizes(held), self._socket_bytes(names), runnable)
+            runnable, traffic = _runnable_threads(pids), self._traffic(trackers)
+            now = _Traces(self._counters(pids), _file_sizes(held, traffic), traffic, runnable)
         except _UnmeasurableError:
             return True
         self._before = now
         return (
             before is None
             or cpu_percent is None
-            or now.socket_bytes != before.socket_bytes
+            or _has_used_network(before.traffic, now.traffic, seconds)
             or any(before.file_sizes.get(name, it) != it for name, it in now.file_sizes.items())
             # On a busy machine a working thread may get little CPU time. Unlike one that polls, it
             # is runnable at both samples and has not slept in between.
             or bool(now.runnable & before.runnable)
-            or _has_moved_data(before.counters, now.counters, held, seconds)
+            or _has_moved_data(before, now, held, seconds)
         )
 
-    def _counters(self) -> dict[int, _Counters]:
+    def _counters(self, pids: list[int]) -> dict[int, _Counters]:
         counters: dict[int, _Counters] = {}
         if sys.platform == "linux":
-            for pid, process in self._family.members.items():
+            for pid in pids:
+                process = self._family.members[pid]
                 try:
                     io = process.io_counters()
                 except (AttributeError, ValueError, RuntimeError, OSError, psutil.Error):
@@ -103,55 +133,90 @@ class Life:
                 counters[pid] = _Counters(*moved, stored=io.write_bytes)
         return counters
 
-    def _runnable_threads(self) -> set[tuple[str, bytes]]:
-        """Empty on macOS, which calls nearly every process runnable."""
-        runnable = set()
-        most = max(MOST_THREADS // max(len(self._family.members), 1), 1)
-        for pid in self._family.members:
-            with suppress(OSError):
-                for thread in os.listdir(f"/proc/{pid}/task")[:most]:
-                    status = THREAD_STATUS.search(disk.content(f"/proc/{pid}/task/{thread}/status"))
-                    if status and status[1] == b"D":  # It waits for a disk or a driver.
-                        raise _UnmeasurableError
-                    if status and status[1] == b"R":
-                        runnable.add((thread, status[2]))
-        return runnable
-
-    def _socket_bytes(self, names: set[str]) -> dict[int, int]:
-        inodes = {int(name[len("socket:[") : -1]) for name in names if name.startswith("socket:[")}
+    def _traffic(self, trackers: set[int]) -> _Traffic:
         if sys.platform == "linux":
             with suppress(OSError):
-                return sockets.tcp_bytes(inodes) if inodes else {}
+                return _tcp_traffic(self._family.open_files(), trackers)
+        # Without counts of bytes, a tracker's upload looks like its heartbeat, so both are life.
         if sockets.has_called_out(list(self._family.members.values())):
             raise _UnmeasurableError
-        return {}
+        return _Traffic({}, {}, {})
 
 
-def _file_sizes(held: dict[int, dict[str, str]]) -> dict[str, int]:
-    """Linux's counters tell more, and leave out others' writes, as to the Jupyter server's log."""
+def _runnable_threads(pids: list[int]) -> set[tuple[str, bytes]]:
+    """Empty on macOS, which calls nearly every process runnable."""
+    runnable = set()
+    most = max(MOST_THREADS // max(len(pids), 1), 1)
+    for pid in pids:
+        with suppress(OSError):
+            for thread in os.listdir(f"/proc/{pid}/task")[:most]:
+                status = THREAD_STATUS.search(disk.content(f"/proc/{pid}/task/{thread}/status"))
+                if status and status[1] == b"D":  # It waits for a disk or a driver.
+                    raise _UnmeasurableError
+                if status and status[1] == b"R":
+                    runnable.add((thread, status[2]))
+    return runnable
+
+
+def _tcp_traffic(held: dict[int, dict[str, str]], trackers: set[int]) -> _Traffic:
+    holders = {
+        (pid, int(name[len("socket:[") : -1]))
+        for pid, files in held.items()
+        for name in files.values()
+        if name.startswith("socket:[")
+    }
+    connections = sockets.connections({inode for _, inode in holders}) if holders else {}
+    own_ends = {(it.local, it.remote) for it in connections.values()}
+    traffic = _Traffic({}, {}, {})
+    for pid, inode in holders:
+        connection = connections.get(inode)
+        if connection is None:
+            continue
+        if (connection.remote, connection.local) in own_ends:
+            traffic.inner[pid] = traffic.inner.get(pid, 0) + connection.carried_bytes
+        elif pid in trackers:
+            traffic.trackers[inode] = connection.carried_bytes
+        else:
+            traffic.outer[inode] = connection.carried_bytes
+    return traffic
+
+
+def _has_used_network(before: _Traffic, now: _Traffic, seconds: float) -> bool:
+    by_trackers = sum(size - before.trackers.get(inode, 0) for inode, size in now.trackers.items())
+    return now.outer != before.outer or by_trackers > TRACKER_BYTES_PER_SECOND * seconds
+
+
+def _file_sizes(held: dict[int, dict[str, str]], traffic: _Traffic) -> dict[str, int]:
+    """The sizes of open files, for the processes whose counters may not show a small write.
+
+    Linux's counters tell more, and leave out others' writes, as to the Jupyter server's log.
+    """
     sizes: dict[str, int] = {}
-    if sys.platform != "linux":
-        for name in {name for files in held.values() for name in files.values()}:
-            with suppress(OSError):
-                sizes[name] = os.path.getsize(name)
+    for pid, files in held.items():
+        if sys.platform != "linux" or pid in traffic.inner:
+            for path, name in files.items():
+                with suppress(OSError):
+                    if name.startswith("/"):
+                        sizes[name] = os.path.getsize(path)
     return sizes
 
 
 def _has_moved_data(
-    before: dict[int, _Counters],
-    now: dict[int, _Counters],
-    held: dict[int, dict[str, str]],
-    seconds: float,
+    before: _Traces, now: _Traces, held: dict[int, dict[str, str]], seconds: float
 ) -> bool:
-    read_allowance = STARTING_BYTES_PER_SECOND * seconds if now.keys() != before.keys() else 0
-    for pid, counters in now.items():
-        moved = _Counters(*(new - old for new, old in zip(counters, before.get(pid, _Counters()))))
+    has_same_processes = now.counters.keys() == before.counters.keys()
+    starting = 0 if has_same_processes else STARTING_BYTES_PER_SECOND * seconds
+    for pid, counters in now.counters.items():
+        earlier = before.counters.get(pid, _Counters())
+        moved = _Counters(*(new - old for new, old in zip(counters, earlier)))
         read, written = moved.read, moved.written
         # Threads that wake each other through an eventfd, as an idle kernel's do, move no data.
         if EVENTFD in held.get(pid, {}).values():
             read = 0 if _are_wakeups(read, moved.reads) else read
             written = 0 if _are_wakeups(written, moved.writes) else written
-        if read > read_allowance or written or moved.stored:
+        has_polled = now.traffic.inner.get(pid) != before.traffic.inner.get(pid)
+        polling = POLLING_BYTES_PER_SECOND * seconds if has_polled else 0
+        if read > starting + polling or written > polling or moved.stored:
             return True
     return False
 

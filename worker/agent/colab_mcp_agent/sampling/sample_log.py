@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 # A tiny output limit is meant for the run's text, and should not switch off its alerts.
 LEAST_LIMIT = 1 << 20
-# Past the limit, or on a short disk, there is one sample in this time.
-SPARSE_SECONDS = 60.0
+# Past the limit, or on a short disk, there is one sample in this time. The worker's alerts need
+# samples that are at most a minute apart.
+SPARSE_SECONDS = 30.0
 
 
 class SampleLog:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import socket
 import struct
+from typing import NamedTuple
 
 import psutil
 
@@ -18,7 +19,11 @@ INET_DIAG_INFO = 2
 STATES = 0xFFF & ~(1 << 6 | 1 << 10)
 HEADER = struct.Struct("=IHHII")
 REQUEST = struct.Struct("=BBBxI48x")
-# In `struct inet_diag_msg`, the inode is the last field. Attributes follow it.
+# `struct inet_diag_msg` has the family, the local and remote ports, and the two addresses.
+ENDS = struct.Struct("=B3xHH16s16s")
+# An IPv6 socket shows an IPv4 address after these bytes.
+MAPPED_PREFIX = bytes(10) + b"\xff\xff"
+# The inode is that structure's last field. Attributes follow it.
 INODE = struct.Struct("=68xI")
 ATTRIBUTE = struct.Struct("=HH")
 # `tcpi_bytes_acked` and `tcpi_bytes_received` in `struct tcp_info`.
@@ -26,15 +31,28 @@ BYTE_COUNTS = struct.Struct("=120xQQ")
 ANSWER_SECONDS = 2.0
 
 
-def tcp_bytes(inodes: set[int]) -> dict[int, int]:
-    """The bytes that each of these sockets has carried, if it is a TCP connection."""
-    counts = {}
+class Connection(NamedTuple):
+    local: tuple[bytes, int]
+    remote: tuple[bytes, int]
+    carried_bytes: int
+
+
+def connections(inodes: set[int]) -> dict[int, Connection]:
+    """Those of these sockets that are TCP connections, by inode."""
+    found = {}
     for family in (socket.AF_INET, socket.AF_INET6):
         for message in _dump(family):
             (inode,) = INODE.unpack_from(message)
             if inode in inodes:
-                counts[inode] = _byte_count(message)
-    return counts
+                found[inode] = _connection(message)
+    return found
+
+
+def _connection(message: bytes) -> Connection:
+    family, local_port, remote_port, local, remote = ENDS.unpack_from(message)
+    if family == socket.AF_INET:
+        local, remote = MAPPED_PREFIX + local[:4], MAPPED_PREFIX + remote[:4]
+    return Connection((local, local_port), (remote, remote_port), _byte_count(message))
 
 
 def _dump(family: int) -> list[bytes]:
@@ -77,16 +95,16 @@ def has_called_out(processes: list[psutil.Process]) -> bool:
 
     Those that they accepted are left out, since a kernel always has some.
     """
-    connections = []
+    held = []
     for process in processes:
         try:
             # psutil 6 renamed this method.
             listing = "net_connections" if hasattr(process, "net_connections") else "connections"
-            connections += getattr(process, listing)("tcp")
+            held += getattr(process, listing)("tcp")
         except psutil.NoSuchProcess:
             continue
         except (psutil.Error, OSError):
             return True
-    served = {it.laddr.port for it in connections if it.status == psutil.CONN_LISTEN}
-    established = (it for it in connections if it.status == psutil.CONN_ESTABLISHED)
+    served = {it.laddr.port for it in held if it.status == psutil.CONN_LISTEN}
+    established = (it for it in held if it.status == psutil.CONN_ESTABLISHED)
     return any(it.laddr.port not in served for it in established)

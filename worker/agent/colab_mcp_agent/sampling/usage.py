@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import time
 from contextlib import suppress
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from ..common import descendants, memory
+from ..common import descendants, disk, memory
 from .family import Family
 from .gpu_watch import GpuWatch
 from .life import Life
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 
 # After a longer gap between samples, too much may have gone unseen to call the run quiet.
 LONGEST_GAP_SECONDS = 30.0
+# CPU time for reading what forked processes share: so much at first, and then a part of a core.
+SHARING_SECONDS, SHARING_SHARE = 0.1, 0.002
+SHARED_DIRTY = re.compile(rb"^Shared_Dirty: +(\d+) kB", re.MULTILINE)
 
 
 class Meter:
@@ -37,6 +41,9 @@ class Meter:
         self._quiet_seconds = 0.0
         # For each forked process, the memory that it began by sharing with its parent.
         self._inherited: dict[int, int] = {}
+        # Those for which Linux has been asked, and the CPU time that the asking has taken.
+        self._asked: set[int] = set()
+        self._asking_seconds = 0.0
 
     def close(self) -> None:
         self._gpus.close()
@@ -60,7 +67,12 @@ class Meter:
                 if space.total:  # Some network file systems report no size at all.
                     usage["disk_free_bytes"], usage["disk_total_bytes"] = space.free, space.total
         has_printed, self._output_at = output_at != self._output_at, output_at
-        is_active = self._life.shows(cpu_percent, self._gpus.may_be_working, seconds)
+        is_active = self._life.shows(
+            cpu_percent,
+            seconds,
+            gpu_may_be_working=self._gpus.may_be_working,
+            is_gpu_measured=bool(usage["gpus"]),
+        )
         if not (has_printed or is_active or seconds > LONGEST_GAP_SECONDS):
             self._quiet_seconds = quiet_seconds + seconds
         usage["quiet_seconds"] = round(self._quiet_seconds, 1)
@@ -99,4 +111,21 @@ class Meter:
                 if parent in private and members[pid].cmdline() == members[parent].cmdline():
                     inherited[pid] = min(size, self._inherited.get(pid, private[parent]))
         self._inherited = inherited
+        self._cap_inherited()
         return sum(private.values()) - sum(inherited.values()) + shared if private else None
+
+    def _cap_inherited(self) -> None:
+        """Asks Linux once what each forked process shares, as it may have grown before it was seen.
+
+        One for which there is no time yet keeps its estimate until a later sample.
+        """
+        self._asked &= self._inherited.keys()
+        for pid in self._inherited.keys() - self._asked:
+            if self._asking_seconds > SHARING_SECONDS + SHARING_SHARE * self._subject.age():
+                break
+            self._asked.add(pid)
+            began = time.thread_time()
+            with suppress(OSError):
+                if shared := SHARED_DIRTY.search(disk.content(f"/proc/{pid}/smaps_rollup")):
+                    self._inherited[pid] = min(self._inherited[pid], int(shared[1]) << 10)
+            self._asking_seconds += time.thread_time() - began

@@ -26,3 +26,6 @@ class FieldsTest(unittest.TestCase):
                 child.stdin.close()
                 os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)  # It stays a zombie.
                 self.assertIn("exited with status 7", str(kernel_health.died(child.pid)))
+                # Another process was the one that was killed for memory.
+                death = kernel_health.died(child.pid, ran_out_of_memory=True)
+                self.assertIn("exited with status 7", str(death))

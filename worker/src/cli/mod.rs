@@ -120,9 +120,9 @@ pub fn main() -> ExitCode {
         .worker_threads(2)
         // Up to twelve blocking threads may be waiting for another process's database lock.
         .max_blocking_threads(16)
-        // An unoptimised build, which a reload makes, copies large futures from frame to frame. Only
-        // the pages that are used take memory.
-        .thread_stack_size(8 << 20)
+        // An unoptimised build, which a reload makes, copies large futures from frame to frame, and
+        // uses half of the default stack.
+        .thread_stack_size(3 << 20)
         .enable_all()
         .build();
     let outcome = runtime.map_err(Error::internal).and_then(|runtime| {

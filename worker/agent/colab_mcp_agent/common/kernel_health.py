@@ -50,8 +50,11 @@ def is_stopped(process: psutil.Process) -> bool:
     return False
 
 
-def died(pid: int, *, killed: bool = False) -> KernelLostError:
+def died(pid: int, *, killed: bool = False, ran_out_of_memory: bool = False) -> KernelLostError:
+    """`ran_out_of_memory` says that the system has killed some process of ours for memory."""
     how = "was killed" if killed else _manner(pid)
+    if ran_out_of_memory and "memory" in how:  # It did not exit, or die of another signal.
+        how = "was killed as memory ran out,"
     return KernelLostError("kernel_died", f"the kernel {how} and its variables are gone")
 
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from ..common import disk, kernel_health
+from ..common import disk, kernel_health, memory
 from ..common.cell import Cell
 from ..common.descendants import is_alive
 from ..common.disk import Json
@@ -76,6 +76,7 @@ class _Keeper:
         self._recorder: Recorder | None = None
         self._sampler: Sampler | None = None
         self._known_logs = KnownLogs()
+        self._memory_kills = memory.kills()
         self._writes = KernelWrites()
         self.is_cancelled = False
         # The `cause` and `message` that came with the order to cancel.
@@ -292,7 +293,10 @@ class _Keeper:
     def _examine(self, process: psutil.Process) -> None:
         now = time.monotonic()
         if not is_alive(process):
-            raise kernel_health.died(process.pid, killed=self.is_cancelled)
+            ran_out = memory.kills() > self._memory_kills
+            raise kernel_health.died(
+                process.pid, killed=self.is_cancelled, ran_out_of_memory=ran_out
+            )
         if self._link.cut_at and now - self._link.cut_at > kernel_health.EXIT_SECONDS:
             kernel_health.send(process, signal.SIGKILL)
             raise KernelLostError("kernel_died", CUT_OFF)

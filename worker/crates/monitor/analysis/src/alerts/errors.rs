@@ -149,6 +149,9 @@ impl Errors {
             Some(Cause::OutOfMemory) => {
                 self.report_memory("The run was killed because memory ran out.", out);
             }
+            Some(Cause::KernelDied) if message.contains("as memory ran out") => {
+                self.report_memory("The kernel was killed because memory ran out.", out);
+            }
             // The runtime could not tell why, so the last sample decides.
             Some(Cause::Killed | Cause::KernelDied) if message.contains("memory") => {
                 let least_share = if message.contains("SIGKILL") { 0.5 } else { 0.8 };

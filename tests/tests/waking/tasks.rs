@@ -194,13 +194,15 @@ fn a_jobs_start_is_a_task_with_its_warnings_that_only_a_cancel_stops() {
     let (client, run) = (Declaring::new(&world), run_of(&task));
     arguments["timeout"] = json!(0);
     let glance = client.call("colab_job_start", arguments);
-    assert_says(&text(&glance["next"]), &[&format!("`colab-mcp wait {run}`")]);
+    assert_eq!(glance["or_in_background_shell"], format!("colab-mcp wait {run}"));
     let begun = json!({"run_id": run, "until": "begun", "timeout": 100});
     assert_has(
         &client.call("colab_run_status", begun),
         json!({"status": "running", "matched": true}),
     );
     client.cancel(&task);
-    assert_eq!(client.result(&task)["status"], "cancelled");
+    let result = client.result(&task);
+    assert_eq!(result["status"], "cancelled");
+    assert_says(&result["warnings"].to_string(), &["checkpoint_seconds copies nothing", "id_rsa"]);
     assert_eq!(world.standin().assignments().len(), 0);
 }

@@ -27,6 +27,8 @@ const SLOWEST_POLL: Duration = Duration::from_secs(10);
 /// How long a result waits for the run's last downloads, and a cancellation for the run's end.
 const SHORT_WAIT_SECONDS: u32 = 5;
 const MOST_WARNINGS: usize = 8;
+/// The warnings of `colab_job_start` that no status repeats.
+const ONLY_AT_A_JOBS_START: [&str; 3] = ["arguments_warning", "left_out", "skipped_note"];
 
 /// The task to return in place of `reply`, if the call has left a run unfinished.
 pub fn in_place_of(reply: &Rendered, call: &Call) -> Option<CreateTaskResult> {
@@ -36,8 +38,19 @@ pub fn in_place_of(reply: &Rendered, call: &Call) -> Option<CreateTaskResult> {
     if run.is_complete() || consent_url(&run).is_some() {
         return None;
     }
-    let mut lines = vec![status_message(&run)];
-    lines.extend(warnings(reply).iter().take(MOST_WARNINGS).map(|it| monitor::one_line(it)));
+    let (mut lines, mut told_only_once) = (vec![status_message(&run)], Vec::new());
+    for (name, text) in warnings(reply).into_iter().take(MOST_WARNINGS) {
+        let line = monitor::one_line(&format!("{name}: {text}"));
+        if ONLY_AT_A_JOBS_START.contains(&name.as_str()) {
+            told_only_once.push(line.clone());
+        }
+        lines.push(line);
+    }
+    // Claude Code does not show a task's message to its model, which then finds these in the result.
+    // If they cannot be kept, the reply that has them is given in place of a task.
+    if run.job().is_some() && !told_only_once.is_empty() {
+        call.jobs.add_warnings(&run.id, &told_only_once).ok()?;
+    }
     Some(CreateTaskResult::new(task(&TaskId::open_for(&run), &run, lines.join("\n"))))
 }
 
@@ -116,7 +129,7 @@ fn consent_url(run: &Run) -> Option<&String> {
 
 /// The warnings in the reply that a task replaces. They are found by their fields' names, so that a
 /// tool's new warning needs no change here.
-fn warnings(reply: &Rendered) -> Vec<String> {
+fn warnings(reply: &Rendered) -> Vec<(String, String)> {
     const ENDINGS: [&str; 5] = ["warning", "warnings", "note", "_error", "_restarted"];
     let body: Value = serde_json::from_str(&reply.texts.concat()).unwrap_or_default();
     let mut found = Vec::new();
@@ -125,7 +138,7 @@ fn warnings(reply: &Rendered) -> Vec<String> {
             let lists_files = name == "left_out" && value.is_array();
             if lists_files || ENDINGS.iter().any(|ending| name.ends_with(ending)) {
                 let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                found.push(format!("{name}: {text}"));
+                found.push((name.clone(), text));
             }
         }
     }

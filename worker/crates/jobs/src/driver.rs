@@ -110,6 +110,18 @@ impl Jobs {
         Ok(())
     }
 
+    /// Keeps warnings with a job, so that every later status has them.
+    pub fn add_warnings(&self, id: &RunId, warnings: &[String]) -> Result<()> {
+        let add = |job: &mut Job| {
+            for warning in warnings {
+                if !job.results.warnings.contains(warning) {
+                    job.results.warnings.push(warning.clone());
+                }
+            }
+        };
+        self.change_job(id, add).map(drop)
+    }
+
     pub(crate) fn change_job(&self, id: &RunId, change: impl FnOnce(&mut Job)) -> Result<Run> {
         self.store.write(Durability::Synced, |tables| change_job(tables, id, change))
     }

@@ -29,6 +29,8 @@ pub struct WithOutputs<T> {
     left_out: Option<String>,
     next_offset: Option<u64>,
     next: Option<String>,
+    /// For an unfinished job, the command that waits for it with no polling.
+    or_in_background_shell: Option<String>,
 }
 
 /// The reply's fields that precede the outputs. They are measured first, and the outputs get the
@@ -84,12 +86,9 @@ pub fn outputs_and_next<T: Serialize>(
     let (left_out, next) = match run.is_complete() {
         true if head.advice.next.is_some() => (page, None),
         true => (None, page),
-        false if run.job().is_some() && until.is_empty() => {
-            let command = format!("or in a background shell, `colab-mcp wait {}`", run.id);
-            (page, Some(format!("{} ({command})", wait_call(call, run, end))))
-        }
         false => (page, Some(wait_call(call, run, end) + until)),
     };
+    let is_open_job = run.job().is_some() && !run.is_complete() && until.is_empty();
     let reply = WithOutputs {
         head,
         outputs: outputs.list,
@@ -98,6 +97,7 @@ pub fn outputs_and_next<T: Serialize>(
         left_out,
         next_offset: (!run.is_complete()).then_some(end),
         next,
+        or_in_background_shell: is_open_job.then(|| format!("colab-mcp wait {}", run.id)),
     };
     Ok(Reply::within(reply, room).with_images(images))
 }

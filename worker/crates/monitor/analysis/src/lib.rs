@@ -17,7 +17,7 @@ mod syntax;
 
 use std::time::Duration;
 
-use model::{AlertKind, Sample, State, Summary};
+use model::{AlertKind, Sample, State, Status, Summary};
 use serde::{Deserialize, Serialize};
 
 use crate::alerts::{Disk, IdleGpu};
@@ -29,6 +29,8 @@ use crate::syntax::lines::Lines;
 /// Samples come every few seconds, or once a minute on a short disk. After a longer gap than this,
 /// nothing is known of the meantime.
 const LONGEST_GAP_MILLIS: i64 = 90_000;
+/// A run whose last output is younger than this is in the midst of printing.
+const PRINTING_MILLIS: i64 = 1000;
 
 /// What the alerts of one run depend on, besides its journal.
 #[derive(Clone, Copy, Debug)]
@@ -97,7 +99,7 @@ pub struct Analysis {
 impl Analysis {
     /// Raise this whenever the stored form or the reading of a journal changes. A stored analysis
     /// of another version is then made again from the journal.
-    pub const VERSION: u32 = 3;
+    pub const VERSION: u32 = 4;
 
     /// Reads the next bytes of a stream, which may end anywhere in a line.
     pub fn read_text(&mut self, stream: Stream, bytes: &[u8]) {
@@ -142,6 +144,9 @@ impl Analysis {
             readers::read_scalars(scalars, record);
         }
         record.progress.note_time(sample.time);
+        let is_printing =
+            self.output_at.is_some_and(|at| sample.time.saturating_sub(at) < PRINTING_MILLIS);
+        record.nans.note_sample(is_printing, &mut record.findings);
 
         let usage = sample.usage.as_ref();
         if let Some(usage) = usage {
@@ -157,7 +162,7 @@ impl Analysis {
     /// Reads how the run ended, and any last line that has no end.
     pub fn finish(&mut self, state: &State) {
         self.end_output();
-        self.record.progress.stop();
+        self.record.conclude(state.status == Status::Succeeded);
         self.record.errors.check_ending(state, &self.resources, &mut self.record.findings);
     }
 

@@ -40,6 +40,8 @@ pub struct Progress {
     may_have_ended: bool,
     /// Samples at which the step had just risen: an old one, a newer one and the latest.
     marks: Option<[Mark; 3]>,
+    /// The last report of a printed loop that was not taken, unless one has been taken since.
+    refused: Option<(Source, i64)>,
 }
 
 impl Progress {
@@ -50,9 +52,13 @@ impl Progress {
         position: Position,
         seconds_left: Option<u64>,
     ) -> bool {
-        if source < self.source && !self.is_past_plain_bar(position) {
+        if source < self.source
+            && !self.is_past_plain_bar(position)
+            && !self.is_overtaken(source, position)
+        {
             return false;
         }
+        self.refused = None;
         let earlier = self.position.filter(|_| source == self.source);
         match earlier.map(|earlier| position.done.saturating_sub(earlier.done)) {
             Some(0) => {}
@@ -71,6 +77,17 @@ impl Progress {
             && self.position.is_some_and(|bar| {
                 bar.total == Some(bar.done) && (new.done < bar.done / 2 || new.done > bar.done)
             })
+    }
+
+    /// Whether a printed loop moves on after the one that is followed has finished, as training does
+    /// after a learning-rate finder. An epoch's heading and its summary are not enough.
+    fn is_overtaken(&mut self, source: Source, new: Position) -> bool {
+        let is_printed = matches!(source, Source::Epoch | Source::EpochOfTotal | Source::Step);
+        if !is_printed || self.position.is_none_or(|it| it.total != Some(it.done)) {
+            return false;
+        }
+        let earlier = self.refused.replace((source, new.done));
+        earlier.is_some_and(|(earlier, done)| earlier == source && new.done > done.max(2))
     }
 
     pub fn note_possible_end(&mut self) {
@@ -132,6 +149,9 @@ pub struct Counter {
     last: Option<Position>,
     epoch: Option<i64>,
     counts_from_zero: bool,
+    /// The highest step that was printed, and whether step 0 was, which give an epoch's length.
+    highest: i64,
+    has_step_zero: bool,
     /// Whether the step starts again with each epoch, once that has been seen.
     pub is_per_epoch: Option<bool>,
 }
@@ -172,6 +192,32 @@ impl Counter {
         }
         (self.last, self.epoch) = (Some(step), epoch.or(self.epoch));
         step.done.saturating_add(self.offset)
+    }
+
+    /// Like `count`, for printed lines. They may give no total, and those of one process may come
+    /// after later ones of another.
+    pub fn count_printed(&mut self, step: Position, epoch: Option<i64>, is_training: bool) -> i64 {
+        let epochs_passed = epoch.zip(self.epoch).map(|(now, before)| now - before);
+        let has_restarted =
+            |last: Position| step.done < last.done || (is_training && step.done == last.done);
+        if epochs_passed > Some(0) && self.last.is_some_and(has_restarted) {
+            self.is_per_epoch.get_or_insert(true);
+        }
+        let counted = match epochs_passed {
+            Some(passed @ -1..) if step.total.is_none() && self.is_per_epoch == Some(true) => {
+                let length = self.highest + i64::from(self.has_step_zero);
+                self.offset = self.offset.saturating_add(length.saturating_mul(passed)).max(0);
+                (self.last, self.epoch) = (Some(step), epoch);
+                step.done.saturating_add(self.offset)
+            }
+            _ => self.count(step, epoch),
+        };
+        if epochs_passed < Some(-1) {
+            (self.highest, self.has_step_zero) = (0, false);
+        }
+        self.highest = self.highest.max(step.done);
+        self.has_step_zero |= step.done == 0;
+        counted
     }
 
     /// Like `count`, for a bar that names no epoch and begins another whenever it starts again.

@@ -3,10 +3,10 @@
 use model::Number;
 use serde::{Deserialize, Serialize};
 
-use crate::alerts::{Errors, Findings, Losses, Stall};
+use crate::alerts::{Errors, Findings, Losses, Nans, Stall};
 use crate::progress::Progress;
 use crate::series::Table;
-use crate::syntax::names::Meaning;
+use crate::syntax::names::{Meaning, Role};
 use crate::{Axis, Stream};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,6 +15,7 @@ pub struct Record {
     pub progress: Progress,
     pub findings: Findings,
     pub losses: Losses,
+    pub nans: Nans,
     pub stall: Stall,
     pub errors: Errors,
     /// The stream whose text is being read.
@@ -67,8 +68,13 @@ impl Record {
     /// Takes a value as its series' latest, and checks it, without making a point of it.
     pub fn observe(&mut self, index: Option<u16>, value: Value, place: Option<Place>) {
         self.losses.check(index, value, place, &mut self.findings);
+        let mut was_finite = false;
         if let Some(index) = index {
-            self.series.entry(index).latest = Number(value.value);
+            let latest = &mut self.series.entry(index).latest;
+            was_finite = std::mem::replace(latest, Number(value.value)).0.is_finite();
+        }
+        if value.meaning.role == Role::Loss {
+            self.nans.check(value, was_finite, place, &mut self.findings);
         }
     }
 
@@ -78,8 +84,15 @@ impl Record {
         self.errors.advance();
     }
 
-    pub fn begin_cell(&mut self) {
+    /// Notes that the run or its cell has ended, so no later value can clear a suspect.
+    pub fn conclude(&mut self, has_succeeded: bool) {
         self.progress.stop();
+        self.losses.conclude(&mut self.findings);
+        self.nans.conclude(has_succeeded, &mut self.findings);
+    }
+
+    pub fn begin_cell(&mut self) {
+        self.conclude(true);
         self.stall.begin_cell();
         self.errors.begin_cell(&mut self.findings);
         self.losses.note_restart(None);

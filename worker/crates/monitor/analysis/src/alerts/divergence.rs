@@ -31,6 +31,15 @@ pub struct Divergence {
     relapse: Option<Streak>,
 }
 
+/// What counts as divergence. Each variant includes those before it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rules {
+    /// In reinforcement learning the loss grows with the rewards, often from nearly 0.
+    Explosion,
+    BlowUp,
+    Relapse,
+}
+
 pub struct Rise {
     pub from: f64,
     pub values: u64,
@@ -75,7 +84,7 @@ impl Divergence {
     }
 
     /// Takes the next finite value.
-    pub fn check(&mut self, value: f64, may_relapse: bool) -> Option<Rise> {
+    pub fn check(&mut self, value: f64, rules: Rules) -> Option<Rise> {
         // Programs print 0 for a loss that they have not computed yet.
         if value == 0.0 {
             return None;
@@ -98,10 +107,12 @@ impl Divergence {
             return None;
         }
 
-        if let Some(rise) = self.check_blow_up(value) {
+        if let Some(rise) = self.check_blow_up(value, rules) {
             return Some(rise);
         }
-        if may_relapse && let Some(rise) = self.check_relapse(value) {
+        if rules == Rules::Relapse
+            && let Some(rise) = self.check_relapse(value)
+        {
             return Some(rise);
         }
         let falls = |streak: &Option<Streak>| streak.as_ref().map_or(0, |streak| streak.falls);
@@ -119,13 +130,14 @@ impl Divergence {
         None
     }
 
-    fn check_blow_up(&mut self, value: f64) -> Option<Rise> {
+    fn check_blow_up(&mut self, value: f64, rules: Rules) -> Option<Rise> {
         // A loss that can be negative has no natural size, and passes through 0.
         let factor = if self.has_been_negative { 1000.0 * BLOW_UP_FACTOR } else { BLOW_UP_FACTOR };
         let sudden = factor * self.start.max(self.level);
         let gradual =
             self.start * if self.has_fallen && !self.has_been_negative { 1e3 } else { 1e6 };
-        let threshold = sudden.min(gradual);
+        let least = if rules == Rules::Explosion { BLOW_UP_FACTOR } else { 0.0 };
+        let threshold = sudden.min(gradual).max(least);
         if self.blow_up.as_ref().is_some_and(|streak| value < streak.floor) {
             self.blow_up = None;
         } else if self.blow_up.is_none() && value > threshold {
@@ -133,7 +145,7 @@ impl Divergence {
                 Some(Streak::new(threshold / 3.0, value, (self.count / 40).clamp(5, 50)));
         }
         let streak = self.blow_up.as_mut()?;
-        let stays = streak.stays(value, 0.95);
+        let stays = streak.stays(value, 0.95) && rules != Rules::Explosion;
         let is_exploding =
             streak.length >= 3 && value > 100.0 * threshold && value > 100.0 * streak.first;
         (stays || is_exploding).then_some(Rise { from: self.level, values: streak.length })

@@ -248,7 +248,7 @@ fn shortage(line: &[u8]) -> Option<Shortage> {
     }
 }
 
-fn tells_of_recovery(line: &[u8]) -> bool {
+pub fn tells_of_recovery(line: &[u8]) -> bool {
     words(line).any(|word| {
         with_lowercase(word, |word| {
             matches!(word, b"retrying" | b"halving" | b"reducing" | b"skipping" | b"falling")

@@ -1,25 +1,39 @@
-//! Checks each value of a loss: whether it is finite, and whether it has diverged.
+//! Checks whether a loss has diverged, and finds the NaN that only a gradient or a zero shows.
 
 use model::{AlertKind, Number};
 use serde::{Deserialize, Serialize};
 
-use super::divergence::Divergence;
-use super::{Findings, short};
+use super::divergence::{Divergence, Rules};
+use super::nan::ADVICE as NAN_ADVICE;
+use super::{Findings, at, short};
 use crate::Axis;
 use crate::record::{Place, Value};
-use crate::syntax::names::Role;
+use crate::syntax::names::{Role, is_reward};
+use crate::syntax::{contains, words};
 
 const MOST_WATCHED: usize = 12;
 /// Mixed precision overflows now and then, and for up to 16 steps on end while it finds its scale.
 const OVERFLOWS: u32 = 5;
 const OVERFLOWS_AT_START: u32 = 20;
-const NAN_ADVICE: &str = "Stop the run, then lower the learning rate, use bf16 or fp32 in place of \
-                          fp16, or check the data and labels.";
+/// A learning-rate finder raises the rate by this factor or more, this many times in a row. A linear
+/// warm-up can do so only 20 times.
+const SWEEP_FACTOR: f64 = 1.05;
+const SWEEP_RISES: u32 = 25;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Losses {
     curves: Vec<(u16, Divergence)>,
     gradients: Vec<(u16, Gradient)>,
+    has_reward: bool,
+    /// The last learning rate, and how often in a row it has risen steeply.
+    rate: Option<Number>,
+    rate_rises: u32,
+    /// The values that are being read may be those of a learning-rate finder, which ends by
+    /// blowing the loss up.
+    #[serde(skip)]
+    pub may_be_finder: bool,
+    /// Such a loss and its finding, which waits for what the program does next.
+    held: Option<(f64, String)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -37,29 +51,17 @@ impl Losses {
         out: &mut Findings,
     ) {
         match value.meaning.role {
-            Role::Loss if self.is_placeholder(index, value) => {}
-            Role::Loss if !value.value.is_finite() => self.check_finite(value, place, out),
-            // The parts of a loss, and the losses of GANs and of RL, may go anywhere.
-            Role::Loss if value.meaning.is_plain => {
-                let Some(curve) = watched(&mut self.curves, index) else { return };
-                // Held-out loss rises when a model overfits, and unnumbered values may be of
-                // several models.
-                let may_relapse = !value.meaning.split.is_held_out()
-                    && place.is_none_or(|place| place.axis != Axis::Count);
-                if let Some(rise) = curve.check(value.value, may_relapse) {
-                    out.add(AlertKind::Diverged, || {
-                        format!(
-                            "{} rose from about {} to {}{}, and has stayed high for {} values. Stop \
-                             the run, then lower the learning rate or clip the gradients, and resume \
-                             from an earlier checkpoint.",
-                            value.name,
-                            short(rise.from),
-                            short(value.value),
-                            at(place),
-                            rise.values,
-                        )
-                    });
-                }
+            // The parts of a loss, and the losses of GANs, may go anywhere.
+            Role::Loss if value.meaning.is_plain && value.value.is_finite() => {
+                self.check_divergence(index, value, place, out);
+            }
+            Role::Score | Role::Vague if !self.has_reward => {
+                self.has_reward = is_reward(value.name)
+            }
+            Role::LearningRate => {
+                let has_risen = self.rate.is_some_and(|it| value.value > it.0 * SWEEP_FACTOR);
+                self.rate_rises = if has_risen { self.rate_rises.saturating_add(1) } else { 0 };
+                self.rate = Some(Number(value.value));
             }
             Role::GradNorm => {
                 let Some(gradient) = watched(&mut self.gradients, index) else { return };
@@ -83,19 +85,69 @@ impl Losses {
         }
     }
 
-    /// Before the first evaluation, programs often show its loss as infinity. Trainer never does.
-    fn is_placeholder(&self, index: Option<u16>, value: Value) -> bool {
-        value.value == f64::INFINITY
-            && value.meaning.split.is_held_out()
-            && value.name != "eval_loss"
-            && self.curves.iter().all(|(series, _)| Some(*series) != index)
+    fn check_divergence(
+        &mut self,
+        index: Option<u16>,
+        value: Value,
+        place: Option<Place>,
+        out: &mut Findings,
+    ) {
+        let is_held_out = value.meaning.split.is_held_out();
+        if !self.may_be_finder && !is_held_out {
+            // Training starts afresh after a finder.
+            self.held.take_if(|(high, _)| value.value < *high / 3.0);
+            self.report_held(out);
+        }
+        let rules = if self.has_reward {
+            Rules::Explosion
+        } else if is_held_out || place.is_some_and(|place| place.axis == Axis::Count) {
+            // Held-out loss rises when a model overfits, and unnumbered values may be of several
+            // models.
+            Rules::BlowUp
+        } else {
+            Rules::Relapse
+        };
+        let Some(curve) = watched(&mut self.curves, index) else { return };
+        let Some(rise) = curve.check(value.value, rules) else { return };
+        let message = || {
+            format!(
+                "{} rose from about {} to {}{}, and has stayed high for {} values. Stop the run, \
+                 then lower the learning rate or clip the gradients, and resume from an earlier \
+                 checkpoint.",
+                value.name,
+                short(rise.from),
+                short(value.value),
+                at(place),
+                rise.values,
+            )
+        };
+        if self.rate_rises >= SWEEP_RISES {
+            return;
+        }
+        if self.may_be_finder {
+            self.held.get_or_insert_with(|| (value.value, message()));
+        } else {
+            out.add(AlertKind::Diverged, message);
+        }
     }
 
-    pub fn check_finite(&self, value: Value, place: Option<Place>, out: &mut Findings) {
-        if value.meaning.role == Role::Loss && !value.value.is_finite() {
-            out.add(AlertKind::Nan, || {
-                format!("{} is {}{}. {NAN_ADVICE}", value.name, value.value, at(place))
-            });
+    /// Reads a line without metrics, which may give the result of a learning-rate finder.
+    pub fn read_line(&mut self, line: &[u8]) {
+        self.held.take_if(|_| {
+            let line = line.to_ascii_lowercase();
+            words(&line).any(|word| word == b"lr") || contains(&line, "learning rate")
+        });
+    }
+
+    /// Notes that the run or its cell has ended.
+    pub fn conclude(&mut self, out: &mut Findings) {
+        self.report_held(out);
+        (self.has_reward, self.rate_rises) = (false, 0);
+    }
+
+    fn report_held(&mut self, out: &mut Findings) {
+        if let Some((_, message)) = self.held.take() {
+            out.add(AlertKind::Diverged, || message);
         }
     }
 
@@ -119,14 +171,6 @@ fn watched<T: Default>(list: &mut Vec<(u16, T)>, index: Option<u16>) -> Option<&
         list.len() - 1
     });
     Some(&mut list[at].1)
-}
-
-fn at(place: Option<Place>) -> String {
-    match place {
-        Some(Place { axis: Axis::Step, step }) => format!(" at step {step}"),
-        Some(Place { axis: Axis::Epoch, step }) => format!(" in epoch {step}"),
-        _ => String::new(),
-    }
 }
 
 /// Finds the NaN that Hugging Face's Trainer hides. It leaves such losses out of its mean, which is

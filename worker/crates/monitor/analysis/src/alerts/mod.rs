@@ -5,6 +5,7 @@ mod divergence;
 mod errors;
 mod gpu;
 mod losses;
+mod nan;
 mod stall;
 
 use std::time::Duration;
@@ -16,8 +17,10 @@ pub use self::disk::Disk;
 pub use self::errors::Errors;
 pub use self::gpu::IdleGpu;
 pub use self::losses::{HiddenNan, Losses};
+pub use self::nan::{Nans, VALUES_TO_STAY};
 pub use self::stall::Stall;
-use crate::Finding;
+use crate::record::Place;
+use crate::{Axis, Finding};
 
 const MOST_STALLS: usize = 5;
 
@@ -35,6 +38,14 @@ impl Findings {
         if self.0.iter().filter(|finding| finding.kind == kind).count() < most {
             self.0.push(Finding { kind, message: message() });
         }
+    }
+}
+
+fn at(place: Option<Place>) -> String {
+    match place {
+        Some(Place { axis: Axis::Step, step }) => format!(" at step {step}"),
+        Some(Place { axis: Axis::Epoch, step }) => format!(" in epoch {step}"),
+        _ => String::new(),
     }
 }
 

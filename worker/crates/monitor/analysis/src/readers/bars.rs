@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::values;
 use crate::Axis;
+use crate::alerts::{Nans, VALUES_TO_STAY};
 use crate::progress::{Counter, Source};
 use crate::record::{Place, Record, Value};
 use crate::syntax::bar::Bar;
@@ -14,6 +15,9 @@ use crate::syntax::{Position, contains, with_lowercase, words};
 
 const MOST_LOOPS: usize = 8;
 const MOST_SHOWN: usize = 32;
+/// A learning-rate finder is one short bar. Waiting for its end delays a true alert this long at most.
+const LONGEST_FINDER_STEPS: i64 = 300;
+const LONGEST_FINDER_SECONDS: u64 = 60;
 
 /// How a bar was drawn.
 #[derive(Clone, Copy, Default)]
@@ -50,6 +54,9 @@ struct Loop {
     key: Key,
     counter: Counter,
     has_metrics: bool,
+    has_loss: bool,
+    /// It shows several values for each step, as with gradient accumulation.
+    accumulates: bool,
     is_training: bool,
     is_lightning: bool,
 }
@@ -84,11 +91,16 @@ impl Bars {
         pairs.parse(bar.description);
         let described_metrics = has_metrics(pairs);
         pairs.parse_more(bar.postfix);
-        let purpose = match purpose(bar) {
+        let has_loss = values(pairs)
+            .any(|it| it.meaning.role == Role::Loss && !it.meaning.split.is_held_out());
+        let purpose = match purpose(bar, has_loss || described_metrics) {
             // `val loss 0.3` describes a value, and not the bar.
             Purpose::Evaluation if described_metrics => Purpose::Unknown,
             purpose => purpose,
         };
+        if purpose != Purpose::Chore && self.is_validation(bar, pairs) {
+            return self.read_aside(bar, Purpose::Evaluation, pairs, record);
+        }
         if matches!(purpose, Purpose::Evaluation | Purpose::Chore) {
             return self.read_aside(bar, purpose, pairs, record);
         }
@@ -117,6 +129,10 @@ impl Bars {
         if !found.is_lightning && (drawn.is_rich || contains(bar.postfix, "v_num=")) {
             (found.is_lightning, found.counter) = (true, Counter::per_epoch(true));
         }
+        if has_loss && !std::mem::replace(&mut found.has_loss, true) {
+            // The steps of an earlier loop say nothing of this one's.
+            self.shown.iter_mut().for_each(|shown| shown.2 = 0);
+        }
         found.has_metrics |= has_metrics(pairs);
         found.is_training |= found.has_metrics || drawn.is_redraw || purpose == Purpose::Training;
 
@@ -132,6 +148,11 @@ impl Bars {
         } else {
             found.counter.count(bar.position, epoch.map(|epoch| epoch.done))
         };
+        // A count that merely lags has caught up whenever it moves.
+        found.accumulates |= last_step.is_some_and(|last| step > last)
+            && self.shown.iter().any(|shown| {
+                shown.2 > step.saturating_add(1) && values(pairs).any(|it| it.name == shown.0)
+            });
         let found = found.clone();
         if last_step != Some(step) && bar.position.done > 0 {
             record.advance();
@@ -158,16 +179,44 @@ impl Bars {
             // Lightning's own logs count steps from 0.
             let step = (step - 1).max(0);
             self.wrapped_step = Some(step);
-            self.add_changed(pairs, step, false, record);
+            self.add_changed(pairs, step, None, record);
         } else if found.has_metrics || !pairs.is_empty() {
-            self.add_changed(pairs, step, true, record);
+            record.losses.may_be_finder = epoch.is_none()
+                && step == bar.position.done
+                && bar.position.total.is_some_and(|total| total <= LONGEST_FINDER_STEPS)
+                && bar.seconds_left.is_some_and(|left| left <= LONGEST_FINDER_SECONDS);
+            self.add_changed(pairs, step, Some(i64::from(!found.accumulates)), record);
+            record.losses.may_be_finder = false;
         }
     }
 
     pub fn read_wrapped(&mut self, pairs: &Pairs, record: &mut Record) {
         if let Some(step) = self.wrapped_step {
-            self.add_changed(pairs, step, false, record);
+            self.add_changed(pairs, step, None, record);
         }
+    }
+
+    /// Whether a bar that is not described as an evaluation is one. It has another length than the
+    /// training bar before it, and names the same epoch or shows only held-out metrics.
+    fn is_validation(&self, bar: &Bar, pairs: &Pairs) -> bool {
+        let mut metrics = values(pairs).filter(|it| is_metric(*it)).peekable();
+        let is_held_out =
+            metrics.peek().is_some() && metrics.all(|it| it.meaning.split.is_held_out());
+        self.loops.iter().filter(|it| it.has_loss).any(|training| {
+            let Some(Position { done, total: Some(total) }) = training.counter.last() else {
+                return false;
+            };
+            // A loop's last draw may come before it has counted its last step.
+            let is_over = done.saturating_add(1) >= total;
+            bar.position.total.is_some_and(|it| it != total)
+                && match (training.key, pairs.epoch) {
+                    (Key::NamesEpoch, Some(epoch)) => {
+                        Some(epoch.done) == training.counter.epoch() && (is_over || is_held_out)
+                    }
+                    (Key::Outer(_), _) => is_over && is_held_out,
+                    _ => false,
+                }
+        })
     }
 
     fn read_aside(&mut self, bar: &Bar, purpose: Purpose, pairs: &Pairs, record: &mut Record) {
@@ -181,7 +230,7 @@ impl Bars {
         // Until its bar is full, an evaluation shows only running means.
         if purpose == Purpose::Evaluation && bar.position.total == Some(bar.position.done) {
             for mut value in values(pairs) {
-                if matches!(value.meaning.role, Role::Loss | Role::Score) {
+                if is_metric(value) {
                     let prefix = if value.meaning.split == Split::Unknown { "val_" } else { "" };
                     let name = format!("{prefix}{}", value.name);
                     value.meaning.split = value.meaning.split.min(Split::Validation);
@@ -233,15 +282,21 @@ impl Bars {
 
     /// Adds the values that differ from the last draw's, since a bar repeats them at every draw.
     ///
-    /// tqdm counts only ten times a second, but draws at each `set_postfix`. So if the count
-    /// `may_lag`, a changed value is at least one step after the one before.
-    fn add_changed(&mut self, pairs: &Pairs, mut step: i64, may_lag: bool, record: &mut Record) {
+    /// tqdm counts only ten times a second, but draws at each `set_postfix`. So if there is a
+    /// `least_rise`, a changed value is at least that many steps after the one before.
+    fn add_changed(
+        &mut self,
+        pairs: &Pairs,
+        mut step: i64,
+        least_rise: Option<i64>,
+        record: &mut Record,
+    ) {
         let is_at_start = step == 0;
-        if may_lag {
+        if let Some(least_rise) = least_rise {
             for value in values(pairs) {
                 match self.shown.iter().find(|shown| shown.0 == value.name) {
                     Some(shown) if shown.1 == Number(value.value) => {}
-                    Some(shown) => step = step.max(shown.2.saturating_add(1)),
+                    Some(shown) => step = step.max(shown.2.saturating_add(least_rise)),
                     None => step = step.max(1),
                 }
             }
@@ -249,7 +304,13 @@ impl Bars {
         for value in values(pairs) {
             let now = Number(value.value);
             match self.shown.iter().position(|shown| shown.0 == value.name) {
-                Some(at) if self.shown[at].1 == now => continue,
+                Some(at) if self.shown[at].1 == now => {
+                    let place = Place { axis: Axis::Step, step: self.shown[at].2 };
+                    if step.saturating_sub(place.step) >= i64::from(VALUES_TO_STAY) {
+                        Nans::check_lasting(value, Some(place), &mut record.findings);
+                    }
+                    continue;
+                }
                 Some(at) => (self.shown[at].1, self.shown[at].2) = (now, step),
                 // Programs show NaN or infinity for a value that they do not have yet.
                 None if !now.0.is_finite()
@@ -272,7 +333,11 @@ impl Bars {
 }
 
 fn has_metrics(pairs: &Pairs) -> bool {
-    values(pairs).any(|value| matches!(value.meaning.role, Role::Loss | Role::Score))
+    values(pairs).any(is_metric)
+}
+
+fn is_metric(value: Value) -> bool {
+    matches!(value.meaning.role, Role::Loss | Role::Score)
 }
 
 fn find_loop(loops: &mut Vec<Loop>, key: Key) -> &mut Loop {
@@ -285,6 +350,8 @@ fn find_loop(loops: &mut Vec<Loop>, key: Key) -> &mut Loop {
             key,
             counter,
             has_metrics: false,
+            has_loss: false,
+            accumulates: false,
             is_training: false,
             is_lightning: false,
         });
@@ -293,7 +360,8 @@ fn find_loop(loops: &mut Vec<Loop>, key: Key) -> &mut Loop {
     &mut loops[index]
 }
 
-fn purpose(bar: &Bar) -> Purpose {
+/// A bar that `measures` a model is never a chore, whatever words its description has.
+fn purpose(bar: &Bar, measures: bool) -> Purpose {
     const EVALUATIONS: [&str; 5] = ["eval", "valid", "test", "sanity", "predict"];
     #[rustfmt::skip]
     const CHORES: [&str; 18] = [
@@ -303,13 +371,16 @@ fn purpose(bar: &Bar) -> Purpose {
     if bar.counts_bytes {
         return Purpose::Chore;
     }
+    if measures && bar.description.get(..5).is_some_and(|it| it.eq_ignore_ascii_case(b"train")) {
+        return Purpose::Training;
+    }
     let mut purpose = Purpose::Unknown;
     for word in words(bar.description) {
         let named = with_lowercase(word, |word| {
             let begins = |stems: &[&str]| stems.iter().any(|it| word.starts_with(it.as_bytes()));
             if word == b"val" || begins(&EVALUATIONS) {
                 Purpose::Evaluation
-            } else if word == b"map" || begins(&CHORES) {
+            } else if !measures && (word == b"map" || begins(&CHORES)) {
                 Purpose::Chore
             } else if begins(&["train", "epoch"]) {
                 Purpose::Training

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::values;
 use crate::Axis;
+use crate::alerts::Nans;
 use crate::progress::Source;
 use crate::record::{Place, Record, Value};
 use crate::syntax::Position;
@@ -70,7 +71,7 @@ impl Keras {
             if is_last && !is_plotted {
                 record.add_to(index, value, place);
             } else if let Some(index) = index {
-                record.losses.check_finite(value, Some(place), &mut record.findings);
+                Nans::check_lasting(value, Some(place), &mut record.findings);
                 record.series.entry(index).latest = Number(value.value);
             }
         }

@@ -1,8 +1,10 @@
 //! Gives each line, message and log file to the reader that knows its form.
 
 mod bars;
+mod columns;
 mod files;
 mod keras;
+mod optuna;
 mod prints;
 mod trainer;
 mod trainer_html;
@@ -12,11 +14,13 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 
 use self::bars::{Bars, Drawn};
+use self::columns::Columns;
 pub use self::files::read_scalars;
 use self::keras::Keras;
 use self::prints::Prints;
 use self::trainer::Trainer;
 use self::trainer_html::TrainerHtml;
+use crate::alerts::Nans;
 use crate::record::{Record, Value};
 use crate::syntax::bar::{self, Bar};
 use crate::syntax::lines::{Lines, Piece};
@@ -34,6 +38,7 @@ const WRAPPED_INDENT: usize = 20;
 pub struct Readers {
     prints: Prints,
     bars: Bars,
+    columns: Columns,
     keras: Keras,
     trainer: Trainer,
     trainer_html: TrainerHtml,
@@ -79,7 +84,9 @@ impl Readers {
             self.trainer.read_bar(bar.position.done, is_redraw, record);
         }
         let drawn = Drawn { is_below, is_redraw, is_rich: false, display };
-        self.bars.read(bar, drawn, self.prints.epochs(), &mut self.pairs, record);
+        let labelled = self.columns.label(bar.description);
+        let bar = Bar { description: labelled.as_deref().unwrap_or(bar.description), ..*bar };
+        self.bars.read(&bar, drawn, self.prints.epochs(), &mut self.pairs, record);
     }
 
     /// `display` is set for the text of a kernel's display, and is empty if that has no id.
@@ -112,10 +119,16 @@ impl Readers {
             return self.bars.read(&bar, drawn, None, &mut self.pairs, record);
         }
 
+        if optuna::read_trial(line, record) {
+            return;
+        }
+
+        let labelled = self.columns.label(line);
+        let line = labelled.as_deref().unwrap_or(line);
         self.pairs.parse(line);
         if let Some(epoch) = self.pairs.float_epoch
             && self.pairs.step.is_none()
-            && line[indent..].starts_with(b"{'")
+            && line.trim_ascii_start().starts_with(b"{'")
             && self.trainer.read_line(epoch, &self.pairs, record)
         {
             return;
@@ -123,7 +136,15 @@ impl Readers {
         if line.starts_with(b"Epoch ") && self.pairs.is_empty() {
             self.keras.read_heading(&self.pairs);
         }
-        if !self.prints.read(line, display.is_some(), &self.pairs, record) {
+        if self.prints.read(line, display.is_some(), &self.pairs, record) {
+            if values(&self.pairs).any(|value| !value.value.is_finite()) {
+                record.nans.read_line(line);
+            }
+        } else {
+            if matches!(line.get(indent), Some(b'E' | b'e')) {
+                self.columns.read_heading(line);
+            }
+            record.losses.read_line(line);
             record.errors.read_line(line, &mut record.findings);
             record.stall.read_line(line, record.stream);
         }
@@ -171,7 +192,7 @@ impl Readers {
         self.pairs.parse(line);
         if bar::keras(line).is_some() || self.pairs.step.is_some() {
             for value in values(&self.pairs).filter(|value| value.value.is_nan()) {
-                record.losses.check_finite(value, None, &mut record.findings);
+                Nans::check_lasting(value, None, &mut record.findings);
             }
         }
     }

@@ -23,6 +23,9 @@ pub struct Prints {
     /// The numbers in the last lines that held only a step, and only an epoch.
     headings: [Option<i64>; 2],
     candidates: Vec<Candidate>,
+    /// An evaluation that counts its own batches is under way.
+    is_evaluating: bool,
+    has_training_steps: bool,
 }
 
 /// A line with a step but no familiar name. It counts once a later step has the same name.
@@ -70,10 +73,14 @@ impl Prints {
             let is_known = record.series.find_printed(name, None).is_some();
             // A later dump of settings may name the same metric.
             let is_bare = !is_indented && pairs.settings == 0 && !pair.is_assignment;
-            let continues = (is_bare && !pair.number.is_integer) || !pair.number.value.is_finite();
+            let continues = is_bare || !pair.number.value.is_finite();
+            // Settings are whole numbers too, but rewards often are from the start.
+            let is_whole_reward = pair.number.is_integer && is_bare && names::is_reward(name);
             if is_known && (has_position || continues) {
                 has_metric = true;
-            } else if is_measured(pair, has_position, is_indented, pairs.settings) {
+            } else if is_whole_reward
+                || is_measured(pair, has_position, is_indented, pairs.settings)
+            {
                 if is_code_or_test(line) || (!has_position && is_table_of_settings(line)) {
                     return false;
                 }
@@ -99,7 +106,7 @@ impl Prints {
         if has_risen || position.total.is_some() || position.done <= 1 {
             let is_reported = has_risen || position.total.is_some();
             let before = self.place;
-            self.locate(pairs.step, pairs.epoch, is_reported.then_some(-1), record);
+            self.locate(pairs.step, pairs.epoch, is_reported.then_some(-1), false, record);
             if self.place != before {
                 record.advance();
             }
@@ -140,14 +147,21 @@ impl Prints {
         let is_evaluation = values(pairs).any(|value| value.meaning.split.is_held_out())
             && !values(pairs)
                 .any(|it| it.meaning.role == Role::Loss && !it.meaning.split.is_held_out());
-        // An evaluation may count its own batches.
-        let step = step.filter(|step| {
-            let is_other_loop = |last: Position| step.total.is_some() && step.total != last.total;
-            !is_evaluation || !self.counter.last().is_some_and(is_other_loop)
-        });
+        if let Some(step) = step {
+            // An evaluation may count its own batches, which have another total or begin low.
+            let is_other_loop = |last: Position| match step.total {
+                Some(_) => step.total != last.total,
+                None => {
+                    self.has_training_steps && (self.is_evaluating || step.done < last.done / 2)
+                }
+            };
+            self.is_evaluating = is_evaluation && self.counter.last().is_some_and(is_other_loop);
+            self.has_training_steps |= !is_evaluation;
+        }
+        let step = step.filter(|_| !self.is_evaluating);
 
         let points_before = record.series.points_added();
-        if let Some(place) = self.locate(step, epoch, Some(0), record) {
+        if let Some(place) = self.locate(step, epoch, Some(0), !is_evaluation, record) {
             for value in values(pairs) {
                 record.add(value, place);
             }
@@ -168,13 +182,14 @@ impl Prints {
         step: Option<Position>,
         epoch: Option<Position>,
         epoch_shift: Option<i64>,
+        is_training: bool,
         record: &mut Record,
     ) -> Option<Place> {
         if let Some(epoch) = epoch {
             self.epoch = Some(Position { total: epoch.total.or(self.epochs()), ..epoch });
         }
         let (place, position, sources) = if let Some(step) = step {
-            let step = self.counter.count(step, self.epoch.map(|epoch| epoch.done));
+            let step = self.counter.count_printed(step, self.epoch.map(|it| it.done), is_training);
             let position = self.counter.overall(self.epoch);
             (Place { axis: Axis::Step, step }, position, [Source::Step, Source::Training])
         } else {
@@ -199,7 +214,12 @@ impl Prints {
 
     /// Adds a value whose line has no step, at the last step or epoch that was printed.
     fn add_unplaced(&mut self, value: Value, is_display: bool, record: &mut Record) {
-        let Some(index) = record.series.find_printed(value.name, None) else {
+        // torchvision prints `acc1` for each batch of an evaluation, and `Acc@1` for its result.
+        let index = record.series.find_printed(value.name, None).or_else(|| {
+            let (score, rank) = value.name.split_once('@')?;
+            record.series.find_printed(&format!("{score}{rank}"), None)
+        });
+        let Some(index) = index else {
             return record.add(value, self.place.unwrap_or(Place { axis: Axis::Count, step: 1 }));
         };
         let entry = record.series.entry(index);
@@ -258,15 +278,17 @@ fn is_table_of_settings(line: &[u8]) -> bool {
 /// Whether a line is quoted source code, or comes from a test runner.
 fn is_code_or_test(line: &[u8]) -> bool {
     #[rustfmt::skip]
-    const SIGNS: [&str; 12] = [
-        "assert", "Assert", "::test", "PASSED", "FAILED", " ... ", "def ", "print(", "self.", ">>> ",
+    const SIGNS: [&str; 11] = [
+        "assert", "Assert", "::test", "PASSED", "FAILED", "def ", "print(", "self.", ">>> ",
         "/* ", " // ",
     ];
     // Compilers quote a line after its number and a bar.
     let code = line.trim_ascii_start();
     let digits = code.iter().take_while(|byte| byte.is_ascii_digit()).count();
     let is_quoted = digits > 0 && code[digits..].starts_with(b" | ") && contains(code, " = ");
+    let has_verdict = ["ok", "FAIL", "ERROR"].iter().any(|it| line.ends_with(it.as_bytes()));
     is_quoted
+        || ((has_verdict || code.starts_with(b"test")) && contains(line, " ... "))
         || line.ends_with(b";")
         || line.starts_with(b"E  ")
         || SIGNS.iter().any(|sign| contains(line, sign))

@@ -124,11 +124,14 @@ impl Trainer {
 
     /// Stops waiting for redraws, and gives each waiting dict the best step that is known.
     pub fn flush(&mut self, record: &mut Record) {
-        while let Some(&(epoch, _)) = self.lines.front() {
+        while let Some(&(epoch, ref line)) = self.lines.front() {
             // Trainer's bar would have been redrawn, so any bar that was seen is another's.
             self.is_counting |= self.last.is_none();
+            // The epoch is rounded, so many steps may share it. But each logs its loss only once.
+            let has_loss = line.iter().any(|(index, _)| record.series.entry(*index).name == "loss");
             let step = match self.last {
                 None => 1,
+                Some((_, step)) if self.is_counting && has_loss => step.saturating_add(1),
                 Some((last_epoch, step)) if epoch == last_epoch => step,
                 Some((_, step)) if self.is_counting => step.saturating_add(1),
                 Some((last_epoch, step)) if last_epoch > 0.0 => {

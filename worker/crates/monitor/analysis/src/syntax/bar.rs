@@ -108,7 +108,9 @@ pub fn keras(line: &[u8]) -> Option<Bar<'_>> {
     let after = after.strip_prefix(b"- ").unwrap_or(after);
     let (seconds, end) = clock(after.strip_prefix(b"ETA: ").unwrap_or(after), 0)?;
     let postfix = find(&after[end..], " - ").map_or(&[][..], |at| &after[end + at..]);
-    if length == 0 && !contains(after, "/step") && !contains(postfix, "loss: ") {
+    // A logger's `03/15 10:00:00 - ` is much like a line without a drawing, but that has seconds.
+    let is_timed = after[..end].ends_with(b"s");
+    if length == 0 && !(is_timed && (contains(after, "/step") || contains(postfix, "loss: "))) {
         return None;
     }
     Some(Bar {

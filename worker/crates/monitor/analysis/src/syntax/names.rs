@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::with_lowercase;
+use super::{with_lowercase, words};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
@@ -47,6 +47,20 @@ pub struct Meaning {
     pub split: Split,
     /// The name has no word that narrows it: `train_loss` is plain, and `critic_loss` is not.
     pub is_plain: bool,
+}
+
+impl Meaning {
+    /// Whether it is the loss that is trained on, and not a part of it.
+    pub fn is_main_loss(self) -> bool {
+        self.role == Role::Loss && self.is_plain && !self.split.is_held_out()
+    }
+}
+
+/// Whether a score's name is that of a reward or a return.
+pub fn is_reward(name: &str) -> bool {
+    words(name.as_bytes()).any(|word| {
+        with_lowercase(word, |word| matches!(word, b"rew" | b"reward" | b"rewards" | b"return"))
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

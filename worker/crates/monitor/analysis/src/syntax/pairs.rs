@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::names::{self, Meaning, Role, Split, Word};
 use super::number::{self, Printed};
-use super::{Position, rest, skip_spaces};
+use super::{Position, find, rest, skip_spaces};
 
 pub const LONGEST_NAME: usize = 64;
 const MOST_PAIRS: usize = 64;
@@ -64,6 +64,7 @@ struct Value {
     number: Printed,
     link: Link,
     is_quoted: bool,
+    is_bracketed: bool,
 }
 
 impl Pairs {
@@ -81,7 +82,7 @@ impl Pairs {
         list.clear();
         names.clear();
         *self = Self { list, names, ..Self::default() };
-        self.read_round(line);
+        let line = self.read_round(line);
         self.parse_more(line);
     }
 
@@ -112,18 +113,22 @@ impl Pairs {
         }
     }
 
-    /// XGBoost and LightGBM begin a line with `[10]` and a tab.
-    fn read_round(&mut self, line: &[u8]) {
-        if line.first() == Some(&b'[')
-            && let Some((done, end)) = number::count(line, 1)
-            && rest(line, end).starts_with(b"]\t")
-        {
-            (self.step, self.has_true_step) = (Some(Position { done, total: None }), true);
+    /// XGBoost and LightGBM begin a line with `[10]` and a tab, and CatBoost with `10:` and a tab.
+    /// Returns the part of the line that holds metrics.
+    fn read_round<'a>(&mut self, line: &'a [u8]) -> &'a [u8] {
+        let is_bracketed = line.first() == Some(&b'[');
+        let Some((done, end)) = number::count(line, usize::from(is_bracketed)) else { return line };
+        if !rest(line, end).starts_with(if is_bracketed { b"]\t" } else { b":\tlearn: " }) {
+            return line;
         }
+        (self.step, self.has_true_step) = (Some(Position { done, total: None }), true);
+        &line[..find(line, "\ttotal: ").unwrap_or(line.len())]
     }
 
     fn read_fraction(&mut self, line: &[u8], at: usize) {
-        if let Some((position, _)) = number::fraction(line, skip_spaces(line, at))
+        if let Some((position, end)) = number::fraction(line, skip_spaces(line, at))
+            // A date is followed by the time, as in `[03/15 10:00:00]`.
+            && !matches!(rest(line, end), [b' ', _, _, b':', _, _, b':', ..])
             && let Some(free) = self.fractions.iter_mut().find(|slot| slot.is_none())
         {
             *free = Some(position);
@@ -143,6 +148,17 @@ impl Pairs {
         let mut meaning = names::meaning(&line[word.clone()]);
         if matches!(meaning.role, Role::Step | Role::Batch | Role::Epoch) {
             return self.read_position(line, word.start, meaning.role, value);
+        }
+        if meaning.role == Role::Other && value.number.is_integer {
+            // timm begins its lines with `Train: 2 [400/500]` and `Test: [48/48]`.
+            if value.is_bracketed && number::total(line, value.number.end).is_some() {
+                return None;
+            }
+            if rest(line, value.number.end).starts_with(b" [")
+                && names::word(&line[word.clone()]) == Word::Split(Split::Train)
+            {
+                return self.read_position(line, word.start, Role::Epoch, value);
+            }
         }
         let start = self.qualifiers_start(line, &word);
         if start < word.start {
@@ -181,6 +197,15 @@ impl Pairs {
         {
             let value = number.value / total as f64;
             number = Printed { value, is_integer: false, decimals: 2, end };
+        }
+        // One batch of an evaluation says little, but the mean so far follows: `0.34 (0.40)`.
+        if meaning.split.is_held_out()
+            && self.fractions[0].is_some()
+            && rest(line, number.end).starts_with(b" (")
+            && let Some(mean) = number::number(line, skip_spaces(line, number.end + 2))
+            && line.get(mean.end) == Some(&b')')
+        {
+            number = mean;
         }
         let is_aligned = value.link == Link::AlignedAssignment;
         let is_assignment = is_aligned || value.link == Link::Assignment;
@@ -322,6 +347,7 @@ fn value_after(line: &[u8], name_end: usize) -> Option<Value> {
     match rest(line, at) {
         [b'\'' | b'"', ..] => at += 1,
         [b'(', b'%' | b'A'..=b'Z', b')', ..] => at += 3,
+        after if after.starts_with(b"(train)") => at += "(train)".len(),
         _ => {}
     }
     let sign = skip_spaces(line, at);
@@ -331,6 +357,7 @@ fn value_after(line: &[u8], name_end: usize) -> Option<Value> {
         [b'=', ..] => (Link::Sign, sign + 1),
         [b':', b'0'..=b'9', ..] if !has_point(line, sign + 1) => (Link::Spaces, sign + 1),
         [b':', ..] => (Link::Sign, sign + 1),
+        [b'|', ..] | [0xe2, 0x94, 0x82, ..] if is_unit(line, name_end) => return None,
         [b'|', ..] => (Link::Spaces, sign + 1),
         [0xe2, 0x94, 0x82, ..] => (Link::Spaces, sign + "│".len()),
         [b'i', b's', b' ' | b':', ..] => (Link::Spaces, sign + 3),
@@ -355,7 +382,14 @@ fn value_after(line: &[u8], name_end: usize) -> Option<Value> {
     if is_bracketed && !matches!(line.get(skip_spaces(line, number.end)), Some(b']' | b'/')) {
         return None;
     }
-    Some(Value { number, link, is_quoted })
+    Some(Value { number, link, is_quoted, is_bracketed })
+}
+
+/// Whether the word that ends a table's cell follows a number in it, as in `| 300.00 ms |`.
+fn is_unit(line: &[u8], name_end: usize) -> bool {
+    let near = &line[name_end.saturating_sub(32)..name_end];
+    let cell = near.rsplit(|byte| *byte == b'|' || !byte.is_ascii()).next().unwrap_or(near);
+    cell.split(|byte| *byte == b' ').any(|word| word.first().is_some_and(u8::is_ascii_digit))
 }
 
 /// `train-rmse:0.3` is a pair, whereas `localhost:8888` and `main:12` are not.

@@ -21,7 +21,9 @@ fn a_million_names_do_not_crowd_out_a_later_loss() {
     assert_eq!(run.curve("cpu_percent").len(), 1);
     assert!(run.names().len() < 200);
     assert!(run.stored().len() < LARGEST_STORED, "{}", run.stored().len());
-    run.print("step 2 another_loss nan");
+    run.print("step 2 running_loss nan");
+    run.pass(10);
+    assert!(!run.names().contains(&"running_loss".to_owned()));
     assert_eq!(run.alerts(), [AlertKind::Nan]);
 }
 

@@ -3,7 +3,7 @@
 use colab_mcp_analysis::Stream;
 use fastrand::Rng;
 use model::AlertKind::{DiskLow, Diverged, GpuIdle, Nan, OutOfMemory};
-use model::{Cause, Ending, GpuUsage, State, Status};
+use model::{Cause, Ending, GpuUsage, Sample, State, Status};
 
 use crate::run::{GIB, Run, STALL_SECONDS, capture};
 
@@ -12,6 +12,7 @@ fn captured_faults_are_found_before_the_run_ends() {
     for (name, kind, evidence) in [
         ("trainer-nan", Nan, "loss is exactly 0 and grad_norm is NaN"),
         ("trainer-nan-cell", Nan, "at step 40"),
+        ("split-in-description", Nan, "loss is NaN at step 21"),
         ("diverged", Diverged, "loss rose from about"),
         ("memory-error-cell", OutOfMemory, "could not allocate memory"),
     ] {
@@ -31,7 +32,7 @@ fn a_loss_that_is_not_finite_is_found_in_every_form() {
         "loss: nan\n",
         "step 7 loss 0.5\nstep 8 loss -inf\n",
         "{\"step\": 7, \"val_loss\": NaN}\n",
-        "step 7 loss tensor(inf, grad_fn=<AddBackward0>)\n",
+        "step 6 loss 0.5\nstep 7 loss tensor(inf, grad_fn=<AddBackward0>)\n",
         "\r 5%|# | 5/100 [00:01<00:19, 5.0it/s, loss=nan]",
         "Epoch 1/9\n\r 2/90 ━━━━━━ 9s 27ms/step - loss: nan\x08\x08\r",
         "{'loss': 1.5, 'epoch': 0.1}\n{'loss': 0.0, 'epoch': 0.2}\n",
@@ -39,7 +40,9 @@ fn a_loss_that_is_not_finite_is_found_in_every_form() {
     ] {
         let mut run = Run::new();
         run.write(Stream::Stdout, text.as_bytes());
+        run.pass(10);
         assert_eq!(run.alerts(), [Nan], "{text}");
+        assert_eq!(Run::printing(text).alerts(), [Nan], "{text}");
         run.print("step 9 loss nan");
         assert_eq!(run.alerts(), [Nan]);
     }
@@ -49,6 +52,61 @@ fn a_loss_that_is_not_finite_is_found_in_every_form() {
     run.write(Stream::Stdout, "\r 2/90 ━━━━━━ 9s 27s/step - loss: nan".as_bytes());
     run.pass(5);
     assert_eq!(run.alerts(), [Nan]);
+}
+
+#[test]
+fn a_loss_that_is_not_finite_is_a_fault_once_it_stays() {
+    for (form, values) in [
+        ("loss nan", 3),
+        ("loss inf", 3),
+        ("g_loss nan", 3),
+        ("loss is nan, skipping batch", 20),
+        ("loss 0.5 mask_loss nan", 20),
+    ] {
+        let mut run = Run::new();
+        let found = (1..30).find(|step| {
+            run.print(&format!("step {step} {form}"));
+            run.alerts() == [Nan]
+        });
+        assert_eq!(found, Some(values), "{form}");
+    }
+    assert_eq!(Run::printing("epoch 1 loss 0.5 val_loss nan").alerts(), [Nan]);
+
+    // A sample may fall between one bad value and the next.
+    let mut run = Run::new();
+    run.print("step 1 loss 0.5\nstep 2 loss nan");
+    run.pass(5);
+    run.print("step 3 loss 0.4");
+    run.pass(60);
+    assert_eq!(run.alerts(), []);
+    // A program that has fallen silent gets no such grace.
+    run.print("step 4 loss nan");
+    let time = (run.seconds + 5) * 1000;
+    let sample = Sample { time, output_at: Some(time - 2000), ..Sample::default() };
+    run.analysis.read_sample(&sample, run.limits);
+    assert_eq!(run.alerts(), [Nan]);
+}
+
+#[test]
+fn a_blow_up_is_healthy_only_in_a_learning_rate_finder_or_short_of_an_explosion_beside_a_reward() {
+    let loss = |step: i32| (2.0 - f64::from(step) / 100.0) * 1.3_f64.powi((step - 60).max(0));
+    let lines = |form: &dyn Fn(i32) -> String| (1..=100).map(form).collect::<String>();
+    let bar = lines(&|it| format!("\r|#| {it}/100 [00:01<00:02, 5.0it/s, loss={}]", loss(it)));
+    let with = |name: &str, factor: f64| {
+        lines(&|it| format!("step {it} {name} {:e} loss {:.2}\n", factor.powi(it) / 1e8, loss(it)))
+    };
+    for (text, has_diverged) in [
+        (format!("{bar}\nSuggested LR: 0.01"), false),
+        (format!("{bar}\nstep 1 loss 2.1"), false),
+        (format!("{bar}\nstep 101 loss 99999.5"), true),
+        (bar, true),
+        (with("lr", 1.2), false),
+        (with("lr", 1.0), true),
+        (with("reward", 1.0), true),
+    ] {
+        let alerts = Run::printing(&text).alerts();
+        assert_eq!(alerts == [Diverged], has_diverged, "{}", &text[text.len() - 60..]);
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod faults;
 mod formats;
 mod fuzz_target;
 mod fuzzing;
+mod imitations;
 mod libraries;
 mod run;
 mod samples;

@@ -38,6 +38,7 @@ fn log_files_give_series_that_supersede_printed_ones() {
     assert_eq!(metrics.len(), 5);
 
     run.sample(vec![scalars("lightning_logs/version_0", "train_loss", &[(3, f64::NAN)])]);
+    run.pass(5);
     assert_eq!(run.alerts(), [AlertKind::Nan]);
     run.reload();
     assert!(run.analysis.summary().metrics[1].value.0.is_nan());

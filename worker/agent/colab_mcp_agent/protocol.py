@@ -436,6 +436,7 @@ class Round(TypedDict):
 class Sample(TypedDict):
     time: int
     text: int
+    events: NotRequired[int]
     output_at: NotRequired[int | None]
     usage: NotRequired[Usage | None]
     scalars: NotRequired[list[Scalars]]

@@ -27,28 +27,35 @@ const SLOWEST_POLL: Duration = Duration::from_secs(10);
 /// How long a result waits for the run's last downloads, and a cancellation for the run's end.
 const SHORT_WAIT_SECONDS: u32 = 5;
 const MOST_WARNINGS: usize = 8;
-/// The warnings of `colab_job_start` that no status repeats.
-const ONLY_AT_A_JOBS_START: [&str; 3] = ["arguments_warning", "left_out", "skipped_note"];
+/// The warnings of a start that no status repeats.
+const TOLD_ONLY_ONCE: [&str; 6] = [
+    "arguments_warning",
+    "left_out",
+    "skipped_note",
+    "parameters_warning",
+    "checkpoint_note",
+    "kernel_restarted",
+];
 
 /// The task to return in place of `reply`, if the call has left a run unfinished.
 pub fn in_place_of(reply: &Rendered, call: &Call) -> Option<CreateTaskResult> {
     let id = call.unfinished_run().filter(|_| !reply.is_error)?;
     let run = call.runs.get(&id).and_then(|run| call.runs.with_stored_summary(run)).ok()?;
-    // A cell that waits for consent goes on only once the caller has seen the link in the reply.
-    if run.is_complete() || consent_url(&run).is_some() {
+    if run.is_complete() {
         return None;
     }
     let (mut lines, mut told_only_once) = (vec![status_message(&run)], Vec::new());
     for (name, text) in warnings(reply).into_iter().take(MOST_WARNINGS) {
         let line = monitor::one_line(&format!("{name}: {text}"));
-        if ONLY_AT_A_JOBS_START.contains(&name.as_str()) {
+        if TOLD_ONLY_ONCE.contains(&name.as_str()) {
             told_only_once.push(line.clone());
         }
         lines.push(line);
     }
     // Claude Code does not show a task's message to its model, which then finds these in the result.
-    // If they cannot be kept, the reply that has them is given in place of a task.
-    if run.job().is_some() && !told_only_once.is_empty() {
+    // Only a job can keep them, so any other run gives the reply that has them in place of a task.
+    if !told_only_once.is_empty() {
+        run.job()?;
         call.jobs.add_warnings(&run.id, &told_only_once).ok()?;
     }
     Some(CreateTaskResult::new(task(&TaskId::open_for(&run), &run, lines.join("\n"))))
@@ -117,14 +124,7 @@ fn status_message(run: &Run) -> String {
     if let Some(waiting) = run.job().filter(|_| !run.is_complete()).and_then(render::job::waiting) {
         message += &format!("\nWaiting: {}", monitor::one_line(&waiting));
     }
-    if let Some(url) = consent_url(run) {
-        message += &format!("\nIt waits for a person to open {url}");
-    }
     message
-}
-
-fn consent_url(run: &Run) -> Option<&String> {
-    run.execution()?.consent_url.as_ref()
 }
 
 /// The warnings in the reply that a task replaces. They are found by their fields' names, so that a

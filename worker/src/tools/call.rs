@@ -183,6 +183,9 @@ impl Call {
         if watch.has_new_alert() {
             self.keep_own_reply();
             self.deliver_alerts(watch);
+        } else if watch.error().is_some() {
+            // A task would say nothing for as long as the runtime cannot be reached.
+            self.keep_own_reply();
         } else if outcome.is_none() && !timeout.is_zero() {
             self.leave_unfinished(watch.run().id);
         }

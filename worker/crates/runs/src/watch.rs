@@ -51,6 +51,11 @@ impl Watch {
         progress
     }
 
+    /// Why the run's runtime cannot be reached just now, if it cannot.
+    pub fn error(&self) -> Option<Error> {
+        self.progress.borrow().error.clone()
+    }
+
     pub fn run(&self) -> Run {
         self.progress.borrow().run.clone()
     }

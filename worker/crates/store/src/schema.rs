@@ -51,11 +51,13 @@ const MIGRATIONS: &[&str] = &[
 ",
     "
     -- The rule of `Run::next_notice`. It is derived here, as an older worker may end the run.
-    ALTER TABLE runs ADD COLUMN owes_notice INTEGER AS (record -> 'notices' NOTNULL AND (
+    -- The first test keeps one damaged record from failing this migration, and with it the store.
+    ALTER TABLE runs ADD COLUMN owes_notice INTEGER AS (CASE
+        WHEN instr(record, '\"notices\"') AND json_valid(record) THEN
         json_array_length(record, '$.alerts') > record ->> '$.notices.alerts_done'
         OR complete AND max(0, last_active - ifnull(record ->> '$.state.started_at', last_active))
             >= record ->> '$.notices.end_after_milliseconds'
-    )) VIRTUAL;
+    END) VIRTUAL;
     CREATE INDEX runs_owing_notices ON runs (id) WHERE owes_notice;
 ",
 ];
@@ -75,4 +77,28 @@ pub(crate) fn migrate(connection: &mut Connection) -> rusqlite::Result<()> {
         transaction.pragma_update(None, "user_version", index as u32 + 1)?;
     }
     transaction.commit()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_record_fails_no_migration() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store");
+        let released = Connection::open(&path).unwrap();
+        released.execute_batch(MIGRATIONS[0]).unwrap();
+        let insert = "PRAGMA user_version = 1; INSERT INTO runs VALUES ('a', '{\"notices\": 77}')";
+        released.execute_batch(insert).unwrap();
+        drop(released);
+        let mut bytes = std::fs::read(&path).unwrap();
+        let at = bytes.windows(3).position(|it| it == b"77}").unwrap();
+        bytes[at] = b'?';
+        std::fs::write(&path, bytes).unwrap();
+
+        let mut connection = Connection::open(&path).unwrap();
+        migrate(&mut connection).unwrap();
+        assert_eq!(version(&connection).unwrap(), CURRENT);
+    }
 }

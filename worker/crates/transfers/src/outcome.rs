@@ -104,6 +104,9 @@ impl Transferred {
             let why = serde_json::json!(why);
             line(&format!("{what} ({})", why.as_str().unwrap_or_default()), path);
         }
+        if let Some(note) = &self.skipped_note {
+            line("note", note);
+        }
         for (kernel, module) in &report.stale.modules {
             line("a kernel must reload this module", &format!("{module}, in kernel {kernel}"));
         }

@@ -180,7 +180,10 @@ impl Tool for JobStart {
             waiter.until(|now| now.run.state.status != Status::Queued || is_queued(now)).await;
         };
         call.wait_or_alert(&watch, call.timeout(timeout), wait).await;
-        if timeout.is_none() {
+        if is_copying {
+            // The caller must be told to leave the source alone.
+            call.keep_own_reply();
+        } else if timeout.is_none() {
             call.leave_unfinished(watch.run().id);
         }
 

@@ -2,14 +2,19 @@
 
 use std::time::Duration;
 
-use base::time::Timestamp;
+use base::time::{Timestamp, between};
 use model::job::{Job, Stage, StoppedFor};
 use model::{Alert, AlertKind};
+
+use super::give_up_at;
 
 /// A job that restarts very often would otherwise gather alerts without end.
 const MOST_ALERTS: usize = 100;
 /// How many times `STALL_MINUTES` a job may run with no checkpoint before that raises an alert.
 const UNSAVED_STALLS: u32 = 2;
+/// How long saving must have been failing before that raises an alert. Short outages pass untold.
+const UNDELIVERED_FOR: Duration = Duration::from_secs(180);
+const UNDELIVERED: &str = "The job's results cannot be brought home";
 
 /// What is known of the command that a job is running: its program, or a step of its set-up.
 #[derive(Clone, Debug, Default)]
@@ -36,6 +41,9 @@ pub fn heed(job: &mut Job, alerts: &mut Vec<Alert>, symptoms: &Symptoms, now: Ti
     if symptoms.can_be_lost && alerts.iter().all(|it| it.kind != AlertKind::CheckpointStale) {
         alerts.extend(nothing_to_resume_from(job, now));
     }
+    if alerts.iter().all(|alert| !alert.message.starts_with(UNDELIVERED)) {
+        alerts.extend(undelivered(job, now));
+    }
     if job.stopped_for.is_none() && job.stage <= Stage::Running {
         job.stopped_for = reason_to_stop(job, alerts, symptoms);
     }
@@ -59,6 +67,19 @@ fn nothing_to_resume_from(job: &Job, now: Timestamp) -> Option<Alert> {
         minutes(at_risk),
     );
     Some(Alert::new(AlertKind::CheckpointStale, message, now))
+}
+
+/// An alert for a job that is held as it cannot save, while its owner can still mend the cause.
+fn undelivered(job: &Job, now: Timestamp) -> Option<Alert> {
+    let retry = job.retry.as_ref().filter(|_| job.stage == Stage::Saving)?;
+    let held_until = give_up_at(job)?;
+    (between(retry.first_at, retry.tried_at) >= UNDELIVERED_FOR).then(|| {
+        let cause = &retry.message;
+        let message = format!(
+            "{UNDELIVERED}: {cause}. Mend that before {held_until}, when its runtime is released."
+        );
+        Alert::new(AlertKind::Stalled, message, now)
+    })
 }
 
 fn reason_to_stop(job: &Job, alerts: &[Alert], symptoms: &Symptoms) -> Option<StoppedFor> {
@@ -87,7 +108,7 @@ fn minutes(time: Duration) -> String {
 #[cfg(test)]
 mod tests {
     use model::SessionId;
-    use model::job::{Attempt, Checkpoint, Limits};
+    use model::job::{Attempt, Checkpoint, Limits, RetryState};
 
     use super::*;
 
@@ -129,6 +150,27 @@ mod tests {
         assert_eq!(stop(HOUR, true), Some(AlertKind::Stalled));
         assert_eq!(stop(HOUR - Duration::from_secs(1), true), None);
         assert_eq!(stop(9 * HOUR, false), None);
+    }
+
+    #[test]
+    fn a_job_that_keeps_failing_to_save_is_stalled_but_not_stopped() {
+        let failing_for = |time| {
+            let (message, tried_at) = ("the disk is full".to_owned(), START + time);
+            let retry = RetryState {
+                message,
+                first_at: START,
+                count: 9,
+                tried_at,
+                retry_at: tried_at,
+                is_excused: false,
+            };
+            let stop_on = vec![AlertKind::Stalled];
+            let mut job = Job { stage: Stage::Saving, retry: Some(retry), stop_on, ..running() };
+            job.attempts[0].began_at = Some(START);
+            after(time, job, &Symptoms::default())
+        };
+        assert_eq!(failing_for(UNDELIVERED_FOR / 2), (vec![], None));
+        assert_eq!(failing_for(UNDELIVERED_FOR), (vec![AlertKind::Stalled], None));
     }
 
     #[test]

@@ -107,7 +107,7 @@ fn an_agents_list_or_output_past_its_limit_is_refused() {
     let module = fs::File::options().append(true).open(text(&found["stdout"]).trim());
     module.unwrap().write_all(LISTS.as_bytes()).unwrap();
 
-    let pull = |from| json!({"direction": "pull", "local_folder": "p", "remote_folder": from});
+    let pull = |from| json!({"direction": "pull", "local_folder": "p", "remote_folder": from, "timeout": 110});
     for (tool, arguments, limit) in [
         ("colab_workspace_sync", pull("packed"), "128 MiB"),
         ("colab_workspace_sync", pull("inflated"), "256 MiB"),

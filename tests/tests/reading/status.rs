@@ -97,7 +97,7 @@ fn the_overview_says_what_happened_overnight() {
     assert_has(&all, json!({"total_runs": 4, "counts": {"failed": 1, "succeeded": 3}}));
     assert_has(&all["sessions"][0], json!({"name": "s", "status": "ready"}));
     let [train, broken, _, other] = items(&all["runs"]) else { panic!("{all}") };
-    assert_has(train, json!({"label": "train", "last_line": "loss 0.1", "hardware": "CPU"}));
+    assert_has(train, json!({"label": "train", "metrics": {"loss": 0.1}, "hardware": "CPU"}));
     assert!(text(&train["exports"][0]["local_path"]).ends_with("model"));
     assert_eq!(broken["exception"]["ename"], "ZeroDivisionError");
     assert!(other["project"].is_string() && train["project"].is_null(), "{all}");
@@ -238,7 +238,7 @@ fn a_job_is_one_row_that_says_where_its_results_are_and_which_are_missing() {
     let overview = small(&client, STATUS, json!({"since": "12h"}));
     assert_has(&overview, json!({"total_runs": 1, "sessions": []}));
     for row in [&waited["runs"][0], &overview["runs"][0]] {
-        assert_has(row, json!({"kind": "job", "status": "succeeded", "last_line": "loss 0.1"}));
+        assert_has(row, json!({"kind": "job", "status": "succeeded", "metrics": {"loss": 0.1}}));
         assert!(std::path::Path::new(&text(&row["output_dir"])).join("model").exists());
         assert!(row["warnings"].to_string().contains("metrics.json"), "{row}");
     }

@@ -60,7 +60,9 @@ impl Lab {
             }
         }
         if !packages.is_empty() {
-            let argv = [&["uv", "pip", "install"], packages].concat();
+            let wheels = checkout().join("target/python/training-wheels");
+            let pip = ["pip", "install", "--no-index", "--find-links", wheels.to_str().unwrap()];
+            let argv = [&pip, packages].concat();
             let installed =
                 session.client.call("colab_run_command", json!({"argv": argv, "timeout": 110}));
             assert_eq!(installed["exit_code"], 0, "{installed}");

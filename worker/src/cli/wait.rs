@@ -27,11 +27,11 @@ pub struct Args {
     runs: Vec<String>,
 }
 
-/// How a run stands. Of several runs' outcomes, the one that is listed last here counts.
+/// How a run stands. When waiting for several runs, the variant declared last sets the exit code.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     Succeeded,
-    /// The program exited with 0, but its loss says that the result is of no use.
+    /// The run succeeded, but raised a `nan` or `diverged` alert, so its result is in doubt.
     SucceededWithBadLoss,
     DidNotSucceed,
     StillRunning,
@@ -56,7 +56,7 @@ pub async fn run(args: Args, settings: &Settings) -> Result<ExitCode> {
     let all_ended = join_all(watches.iter().map(|watch| ended(&services, watch.clone())));
     let first_alert = async {
         select_all(watches.iter().map(|watch| Box::pin(alerted(watch.clone())))).await;
-        // If no run goes on, there is nothing to act on, and only exports are left to wait for.
+        // If every run has ended, an alert needs no action, so keep waiting for their exports.
         if watches.iter().all(|watch| watch.run().is_complete()) {
             std::future::pending::<()>().await;
         }
@@ -101,7 +101,7 @@ async fn report(services: &Services, watches: &[Watch]) -> Result<ExitCode> {
         lines.extend(warnings.map(|warning| monitor::one_line(&format!("Warning: {warning}"))));
         lines.extend(progress.exports.iter().filter_map(Run::as_export).filter_map(export_line));
         print(&lines.join("\n").replace('\n', "\n  "))?;
-        // The same command, run again, then waits for what comes next.
+        // Mark the alerts as delivered, so that running the command again waits for the next event.
         services.runs.mark_alerts_delivered(run)?;
         services.transfers.mark_returned(run)?;
         worst = worst.max(Outcome::of(&progress));
@@ -137,7 +137,7 @@ impl Outcome {
         }
     }
 
-    /// Any command exits with 1 if it fails itself, and with 2 on bad usage, so those are skipped.
+    /// Codes 1 and 2 are skipped: every subcommand uses them for its own failure and for bad usage.
     fn exit_code(self) -> u8 {
         match self {
             Self::Succeeded => 0,

@@ -9,7 +9,7 @@ use super::Pairs;
 
 /// Only this many of a run's latest alerts are shown.
 const MOST_ALERTS: usize = 6;
-/// A run in a list shows only its most telling metrics.
+/// A run in a list shows only this many metrics, the most informative ones.
 const METRICS_IN_A_ROW: usize = 3;
 
 /// How far a run has got, and the latest values of its main metrics.

@@ -1,8 +1,8 @@
 //! The MCP tasks extension, by which a client waits for a run in the background and then wakes its
-//! model.
+//! language model.
 //!
-//! A task has no state of its own. Its [`TaskId`] and the run's record decide every answer, so any
-//! worker can give it.
+//! A task has no state of its own. Every answer follows from its [`TaskId`] and the run's stored
+//! record, so any worker process can answer.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,14 +20,15 @@ use crate::tools::runs::run_status::RunStatus;
 use crate::tools::shared::task_id::TaskId;
 use crate::tools::{self, Call, Tool};
 
-/// A poll costs the model nothing and us one read of the store. Within these bounds, the delay that
-/// it adds is a thirtieth of the time already waited.
+/// Bounds on the poll interval, which is otherwise a thirtieth of the time already waited. Polling
+/// is cheap: it takes no model tokens, and one read of the store.
 const FASTEST_POLL: Duration = Duration::from_secs(1);
 const SLOWEST_POLL: Duration = Duration::from_secs(10);
-/// How long a result waits for the run's last downloads, and a cancellation for the run's end.
+/// How long a task's result waits for the run's last downloads, and how long `tasks/cancel` waits
+/// for the run to end.
 const SHORT_WAIT_SECONDS: u32 = 5;
 const MOST_WARNINGS: usize = 8;
-/// The warnings of a start that no status repeats.
+/// The warning fields that appear only in the reply that starts a run, and in no later status.
 const TOLD_ONLY_ONCE: [&str; 6] = [
     "arguments_warning",
     "left_out",
@@ -52,8 +53,8 @@ pub fn in_place_of(reply: &Rendered, call: &Call) -> Option<CreateTaskResult> {
         }
         lines.push(line);
     }
-    // Claude Code does not show a task's message to its model, which then finds these in the result.
-    // Only a job can keep them, so any other run gives the reply that has them in place of a task.
+    // Claude Code does not show a task's status message to its model, so these warnings must reach
+    // the task's result. Only a job can store them; any other run returns its reply and no task.
     if !told_only_once.is_empty() {
         run.job()?;
         call.jobs.add_warnings(&run.id, &told_only_once).ok()?;
@@ -63,7 +64,7 @@ pub fn in_place_of(reply: &Rendered, call: &Call) -> Option<CreateTaskResult> {
 
 /// Answers `tasks/get`.
 pub async fn get(services: Arc<Services>, task_id: String) -> Result<DetailedTask> {
-    // Another process may have started the run, and this one must follow it if that has gone.
+    // Another process may have started the run. Wake the scheduler to take over if that has exited.
     services.scheduler.wake();
     let (id, run) = find(&services, &task_id)?;
     let run = services.runs.with_stored_summary(run)?;
@@ -82,8 +83,8 @@ pub async fn get(services: Arc<Services>, task_id: String) -> Result<DetailedTas
 /// saved.
 pub async fn cancel(services: Arc<Services>, task_id: String) -> Result<()> {
     let (id, run) = find(&services, &task_id)?;
-    // A task stands for its run until the alert that completed it has been delivered. Before that,
-    // the client may still take it for open.
+    // Cancel the run only if no newer alert has been delivered. Until the alert that completes a
+    // task is delivered, the client may still consider that task open.
     if !run.is_complete() && run.delivered_alerts() <= id.old_alerts {
         let arguments = json!({"run_id": run.id, "timeout": SHORT_WAIT_SECONDS});
         tools::call_typed::<RunCancel>(arguments, Call::plain(services)).await?;
@@ -91,7 +92,7 @@ pub async fn cancel(services: Arc<Services>, task_id: String) -> Result<()> {
     Ok(())
 }
 
-/// Answers `tasks/update`. No task asks for input, so any that comes is ignored.
+/// Answers `tasks/update`. Our tasks never ask for input, so any input is ignored.
 pub async fn update(services: Arc<Services>, task_id: String) -> Result<()> {
     find(&services, &task_id).map(drop)
 }

@@ -1,6 +1,6 @@
 """Reads the scalars in a TensorBoard event file as it grows.
 
-A record is a 64-bit length, its checksum, an `Event` in protobuf, and that one's checksum.
+A record is a 64-bit length, the length's checksum, a protobuf `Event`, and the event's checksum.
 """
 
 from __future__ import annotations
@@ -15,9 +15,10 @@ HEADER_BYTES, CHECKSUM_BYTES = 12, 4
 # Longer records hold pictures, graphs and the like, and are passed over unread.
 LONGEST_RECORD = 1 << 15
 CHUNK_BYTES = 1 << 16
-# The first record has the time at which the file was begun, so these bytes identify a file.
+# An event file's first record holds its creation time, so this many leading bytes identify a file.
 HEAD_BYTES = 24
-# A record costs one unit of work, and one more for each so many bytes that are decoded in full.
+# Reading is budgeted in units of work. A record costs one unit, plus one for every this many bytes
+# if it needs the slow, general decoder.
 BYTES_PER_UNIT = 32
 LONGEST_TAG = 1000
 
@@ -35,7 +36,7 @@ HALF_TYPE = 19
 TENSOR_TYPES = {1: ("<f", 5), 2: ("<d", 6), HALF_TYPE: ("<e", 13)}
 
 STEP_KEY = bytes([EVENT_STEP])
-# Up to this length, each length inside an event takes one byte.
+# In an event of up to this many bytes, every protobuf length prefix is a single byte.
 LONGEST_USUAL = 127
 FLOAT, DOUBLE = struct.Struct("<f"), struct.Struct("<d")
 
@@ -48,12 +49,12 @@ class EventFile:
     def __init__(self) -> None:
         self._head = b""
         self._offset = 0
-        # When the first run to read this file began. A writer may flush a cell's records only
-        # during a later cell, and they then count as that one's.
+        # The start time of the first run that read this file. A writer may flush a cell's records
+        # only during a later cell, and they then count as the later cell's records.
         self._since = 0.0
         self._first_time = 0.0
         self._newest_time = 0.0
-        # After the file was cut short, the time up to which its records have been read before.
+        # After the file was truncated: records up to this time were already read, and are skipped.
         self._read_until = 0.0
 
     def read(
@@ -64,7 +65,7 @@ class EventFile:
         if len(head) < HEAD_BYTES:
             return 0
         if head != self._head:
-            if self._head:  # Another file has taken its place.
+            if self._head:  # A new file has replaced the old one at this path.
                 self._since = since
             self._head, self._offset = head, 0
             self._first_time = self._newest_time = self._read_until = 0.0
@@ -77,7 +78,7 @@ class EventFile:
                 wanted = 256 if place > len(chunk) else CHUNK_BYTES
                 chunk, place = os.pread(file, wanted, self._offset), 0
             length = _length(chunk[place : place + HEADER_BYTES])
-            # Nothing after a damaged length can be found. A record that is cut may yet be finished.
+            # A damaged length hides all later records. A partial record may yet be completed.
             if length is None or self._offset + HEADER_BYTES + length + CHECKSUM_BYTES > size:
                 break
             whole = HEADER_BYTES + length + CHECKSUM_BYTES
@@ -91,7 +92,7 @@ class EventFile:
         return spent
 
     def _take(self, record: bytes, add: Callable[[str, int, float], None]) -> int:
-        """Passes on one record's scalars, and returns the extra work that it took."""
+        """Passes one record's scalars to `add`. Returns the extra units of work for decoding it."""
         event = record[:-CHECKSUM_BYTES]
         usual = None
         try:
@@ -101,7 +102,7 @@ class EventFile:
             time, step, scalars = 0, 0, []
         if self._offset == 0:
             self._first_time = time
-        # In a file that this run began, a record is its own whatever time the program gave it.
+        # If this run created the file, all its records count, whatever their timestamps.
         is_old = self._first_time < self._since and 0 < time < self._since
         is_new = not (is_old or 0 < time <= self._read_until)
         if scalars and is_new and checksum(event) == record[-CHECKSUM_BYTES:]:
@@ -124,7 +125,7 @@ def _usual_event(event: bytes) -> Event | None:
 
 @lru_cache(maxsize=512)
 def _usual_tag(summary: bytes) -> str | None:
-    """The tag, if this is the whole of a summary with one `simple_value` but for its number."""
+    """The tag, if `summary` is a single `simple_value` summary minus its 4-byte float."""
     tag = summary[6:-1]
     size = len(tag)
     start = [EVENT_SUMMARY, size + 9, SUMMARY_VALUE, size + 7, VALUE_TAG, size]
@@ -148,7 +149,7 @@ def _scalars(summary: bytes) -> Iterator[tuple[str, float]]:
             number = FLOAT.unpack(_bytes(value, VALUE_SIMPLE))[0]
         elif VALUE_TENSOR in value:
             plugin = _bytes(dict(_fields(_bytes(value, VALUE_METADATA))), METADATA_PLUGIN)
-            # Only a tag's first value need name its plugin.
+            # Only a tag's first value has to name its plugin, so an empty name is accepted too.
             if _bytes(dict(_fields(plugin)), PLUGIN_NAME) in (b"", b"scalars"):
                 number = _tensor_number(dict(_fields(_bytes(value, VALUE_TENSOR))))
         tag = _bytes(value, VALUE_TAG)
@@ -200,7 +201,7 @@ def _fields(message: bytes) -> Iterator[tuple[int, Field]]:
 
 
 def _varint(message: bytes, place: int) -> tuple[int, int]:
-    """The number at `place`, and the place after it."""
+    """Decodes the protobuf varint at offset `place`. Returns it and the offset after it."""
     number = message[place]
     if number < 0x80:
         return number, place + 1
@@ -236,7 +237,7 @@ _CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
 
 
 def checksum(content: bytes) -> bytes:
-    """CRC-32C, rotated and offset as TensorFlow's records have it."""
+    """The masked CRC-32C (rotated, plus a constant) that TensorFlow's record format uses."""
     crc, table = 0xFFFFFFFF, _CRC_TABLE
     for byte in content:
         crc = table[crc & 0xFF ^ byte] ^ crc >> 8

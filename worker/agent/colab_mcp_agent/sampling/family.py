@@ -1,6 +1,6 @@
-"""Keeps track of a run's processes from one sample to the next, and of what they hold open.
+"""Tracks a run's processes, and their open files, from one sample to the next.
 
-A machine may have thousands of processes, so each is asked for its parent only while it is new.
+A machine may have thousands of processes, so a process's parent is looked up only while it is new.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ MOST_DESCRIPTORS = 1024
 MOST_PIDS_REMEMBERED = 50_000
 # How the names of experiment trackers' helper processes begin. Older wandb had `wandb-service`.
 TRACKERS = ("wandb-core", "wandb-service")
-# While a run is plainly alive, its open files are wanted only to find logs, so they are listed for
-# its first samples and then for one in so many.
+# While a run is clearly alive, its open files are needed only to find logs. They are then listed
+# for the first EARLY_LOOKS samples, and after that once every LOOKS_PER_LISTING samples.
 EARLY_LOOKS, LOOKS_PER_LISTING = 10, 4
 
 
@@ -53,7 +53,8 @@ class Family:
             pending += children.pop(pid, [])
             with suppress(psutil.Error):
                 self.members[pid] = psutil.Process(pid)
-        # A process whose parent ends during a look seems a stranger, so each is asked twice.
+        # A process whose parent exits during this scan looks unrelated to the run, so it is written
+        # off only after two scans agree.
         unrelated = new - set(self.members)
         self._strangers |= unrelated & self._doubtful
         self._doubtful = unrelated
@@ -86,7 +87,7 @@ class Family:
         return found
 
     def open_files(self) -> dict[int, dict[str, str]]:
-        """For each process, a path by which to reach each thing that it has open, and its name."""
+        """Each process's open files by pid, as a map from a path that reaches one to its name."""
         if self._open is None:
             self._open, self.is_any_hidden = {}, False
             for pid, process in self.members.items():
@@ -114,5 +115,5 @@ def descriptors(pid: int) -> dict[str, str]:
         try:
             targets[link] = os.readlink(link)
         except FileNotFoundError:
-            continue  # It has just been closed.
+            continue  # The descriptor was closed after the folder was listed.
     return targets

@@ -1,4 +1,4 @@
-"""Follows NVIDIA's GPUs through one looping `nvidia-smi`, as each start of it is dear."""
+"""Measures NVIDIA GPUs through one looping `nvidia-smi`, as starting that program is expensive."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from .. import protocol
 
 FIELDS = "index,uuid,utilization.gpu,memory.used,memory.total"
-# A reading covers the last sixth of a second to the last second, depending on the model.
+# Each `nvidia-smi` utilisation reading covers the last 1/6 s to 1 s, depending on the GPU model.
 LOOP_MILLISECONDS = 500
 # An `nvidia-smi` that has given no reading for this long is replaced.
 RESTART_SECONDS = 60.0
-# What it says on a machine that has the program but no GPU.
+# What `nvidia-smi` prints on a machine that has no GPU.
 NO_GPU = ("No devices were found", "couldn't communicate with the NVIDIA driver")
 MOST_BYTES = 1 << 18
 
@@ -39,7 +39,7 @@ class GpuWatch:
         self._has_no_gpu = False
         # Each GPU's UUID, by its index.
         self._uuids: dict[int, str] = {}
-        # Whether a visible GPU was in use before the last `take`, or its use is unknown.
+        # Whether the last `take` found a visible GPU in use, or could not measure its use.
         self.may_be_working = False
 
     def take(self, now: float) -> list[protocol.GpuUsage]:
@@ -78,12 +78,12 @@ class GpuWatch:
         self._unfinished_line = b""
 
     def _start(self, program: str) -> None:
-        # On a terminal each line is sent at once, whereas a pipe's may wait in a buffer.
+        # Use a pty, which `nvidia-smi` flushes after each line. On a pipe it may buffer its output.
         self._terminal, theirs = os.openpty()
         try:
             os.set_blocking(self._terminal, False)
             query = [f"--query-gpu={FIELDS}", "--format=csv,noheader,nounits"]
-            # It stays in the keeper's Unix session, which keeps it out of the run's family.
+            # No new Unix session: sharing ours marks `nvidia-smi` as not being part of the run.
             self._child = subprocess.Popen(
                 [program, *query, f"--loop-ms={LOOP_MILLISECONDS}"],
                 stdin=subprocess.DEVNULL,

@@ -1,10 +1,10 @@
 """Judges whether a run shows any sign of life besides its output.
 
-A run that is judged quiet for long may be stopped, so whatever cannot be measured counts as life.
-The dearer measurements are made only while the cheaper ones show nothing.
+A run that stays quiet for long may be stopped, so whatever cannot be measured counts as life. The
+costlier measurements are made only while the cheaper ones show nothing.
 
-Two things carry on when the program is deadlocked, and so are no sign of life: an experiment
-tracker's helper, and a launcher such as torchrun that polls its own server.
+Two things carry on when the program is deadlocked, and so are no sign of life: the helper process
+of an experiment tracker such as wandb, and a launcher such as torchrun that polls its own server.
 """
 
 from __future__ import annotations
@@ -22,14 +22,16 @@ from . import sockets
 from .family import Family
 from .writes import WAKEUP_BYTES
 
-# A loop that sleeps for a millisecond at a time stays below this.
+# CPU use from this level up is a sign of life. A loop of 1 ms sleeps stays below it.
 BUSY_CPU_PERCENT = 5.0
-# Starting a program reads a few kilobytes, which a shell's loop around `sleep` does all the time.
+# Reads up to this rate are ignored while processes come and go. Starting a program reads a few
+# kilobytes, and a shell loop around `sleep` starts programs all the time.
 STARTING_BYTES_PER_SECOND = 1 << 16
-# A process that is using a connection within the run may read and write this much besides, as its
+# I/O up to this rate is ignored for a process that is using a TCP connection within the run, as its
 # I/O counters include some of that traffic. torchrun's polling comes to 500 bytes a second.
 POLLING_BYTES_PER_SECOND = 1 << 12
-# A tracker with more traffic than this is moving an artifact, for which the program may be waiting.
+# An experiment tracker (wandb) with more traffic than this is transferring an artifact, for which
+# the program may be waiting.
 TRACKER_BYTES_PER_SECOND = 1 << 15
 MOST_THREADS = 400
 # TPUs and AMD's GPUs, whose use is not measured.
@@ -44,14 +46,14 @@ class _Counters(NamedTuple):
     reads: int = 0
     written: int = 0
     writes: int = 0
-    # What reached a disk or was marked to, which includes the pages of mapped files.
+    # Bytes sent or due to be sent to storage, including changed pages of memory-mapped files.
     stored: int = 0
 
 
 class _Traffic(NamedTuple):
     """The bytes that TCP connections have carried."""
 
-    # By inode, for the program's connections to the outside, and for the trackers'.
+    # By socket inode: the program's connections that leave the run, and experiment trackers' ones.
     outer: dict[int, int]
     trackers: dict[int, int]
     # By pid, the total for connections that have both ends in the run.
@@ -59,12 +61,12 @@ class _Traffic(NamedTuple):
 
 
 class _Traces(NamedTuple):
-    """All that activity would change between two samples."""
+    """A snapshot of everything that activity would change, to compare between two samples."""
 
     counters: dict[int, _Counters]
     file_sizes: dict[str, int]
     traffic: _Traffic
-    # How often each runnable thread has gone to sleep.
+    # Each runnable thread's id and its count of voluntary context switches (sleeps).
     runnable: set[tuple[str, bytes]]
 
 
@@ -98,7 +100,7 @@ class Life:
         holds_gpu = any(name.startswith(NVIDIA_DEVICES) for name in names)
         if holds_gpu and (gpu_may_be_working or not is_gpu_measured):
             return True
-        # Only where the driver's devices are files is a run that holds none sure to use no GPU.
+        # Without `/dev/nvidiactl`, open files cannot show whether this run is the GPU's user.
         if gpu_may_be_working and not os.path.exists(NVIDIA_CONTROL):
             return True
         try:
@@ -137,21 +139,22 @@ class Life:
         if sys.platform == "linux":
             with suppress(OSError):
                 return _tcp_traffic(self._family.open_files(), trackers)
-        # Without counts of bytes, a tracker's upload looks like its heartbeat, so both are life.
+        # Without per-socket byte counts, an experiment tracker's upload looks like its heartbeat,
+        # so any outgoing connection counts as life.
         if sockets.has_called_out(list(self._family.members.values())):
             raise _UnmeasurableError
         return _Traffic({}, {}, {})
 
 
 def _runnable_threads(pids: list[int]) -> set[tuple[str, bytes]]:
-    """Empty on macOS, which calls nearly every process runnable."""
+    """The runnable threads of `pids`. Empty on macOS, which reports nearly all as runnable."""
     runnable = set()
     most = max(MOST_THREADS // max(len(pids), 1), 1)
     for pid in pids:
         with suppress(OSError):
             for thread in os.listdir(f"/proc/{pid}/task")[:most]:
                 status = THREAD_STATUS.search(disk.content(f"/proc/{pid}/task/{thread}/status"))
-                if status and status[1] == b"D":  # It waits for a disk or a driver.
+                if status and status[1] == b"D":  # Uninterruptible wait for a disk or a driver.
                     raise _UnmeasurableError
                 if status and status[1] == b"R":
                     runnable.add((thread, status[2]))
@@ -187,9 +190,10 @@ def _has_used_network(before: _Traffic, now: _Traffic, seconds: float) -> bool:
 
 
 def _file_sizes(held: dict[int, dict[str, str]], traffic: _Traffic) -> dict[str, int]:
-    """The sizes of open files, for the processes whose counters may not show a small write.
+    """The sizes of open files, for processes whose I/O counters may not show a small write.
 
-    Linux's counters tell more, and leave out others' writes, as to the Jupyter server's log.
+    Elsewhere Linux's counters are used, as a size also changes when another process writes to a
+    shared file, such as the Jupyter server's log.
     """
     sizes: dict[str, int] = {}
     for pid, files in held.items():

@@ -13,8 +13,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 LONGEST_LINE = 1 << 16
-# A row costs one unit of work, and one more for each so many cells. Rows that are only counted
-# cost one for each so many bytes.
+# Reading is budgeted in units of work. A row costs one unit, plus one for every CELLS_PER_UNIT
+# cells. Rows that were read before and are skipped cost one for every SKIPPED_BYTES_PER_UNIT bytes.
 CELLS_PER_UNIT, SKIPPED_BYTES_PER_UNIT = 4, 2048
 
 
@@ -22,12 +22,12 @@ class LightningCsv:
     def __init__(self, path: str) -> None:
         self._folder = os.path.dirname(path)
         self._header = b""
-        # Empty if the file is not Lightning's.
+        # The CSV's column names. Empty if the file was not written by Lightning.
         self._names: list[str] = []
         self._offset = 0
         # The line before `_offset`. If it is no longer there, the file has been written again.
         self._last_line = b""
-        # How many rows come before `_offset`, and how many have been passed on.
+        # How many rows come before `_offset`, and how many rows have ever been reported to `add`.
         self._rows = self._rows_taken = 0
 
     def read(
@@ -42,7 +42,7 @@ class LightningCsv:
             chunk = os.pread(file, known + LONGEST_LINE, self._offset - known)
             if not chunk.startswith(self._last_line):
                 if _header(file) != header:
-                    break  # Lightning is widening it just now.
+                    break  # Lightning is rewriting the file with more columns right now.
                 self._begin(header)
                 spent += 1
                 continue
@@ -68,14 +68,15 @@ class LightningCsv:
         if not self._is_lightnings(names):
             names = []
         if not set(self._names) < set(names):
-            self._rows_taken = 0  # It is another file, and not the same one widened.
+            self._rows_taken = 0  # A different file, not the old one with added columns.
         self._header, self._names = header, names
         self._offset, self._last_line, self._rows = len(header), header, 0
 
     def _is_lightnings(self, names: list[str]) -> bool:
         if "step" not in names or "" in names or len(set(names)) < len(names):
             return False
-        # Lightning sorts its columns. Older versions did not, and are known by their folder.
+        # Lightning sorts its columns. Files of older versions, which did not, are recognised by
+        # their folder's name or the `hparams.yaml` beside them.
         return (
             names == sorted(names)
             or bool(re.fullmatch(r"version_\d+", os.path.basename(self._folder)))

@@ -1,4 +1,4 @@
-"""Collects the points that go into the next sample, under a bounded number of names."""
+"""Collects the metric points for the next sample, in a bounded number of series."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 POINT = struct.Struct("<qd")
 POINT_BYTES = POINT.size
-# A loss matters most, so it has room even after a statistic for each layer has used up the rest.
+# The cap on series is higher for losses, so that per-layer statistics cannot crowd them out.
 MOST_SERIES, MOST_WITH_LOSSES = 300, 330
 LONGEST_NAME = 200
 
@@ -15,7 +15,7 @@ LONGEST_NAME = 200
 class Points:
     def __init__(self, mask: Callable[[object], object]) -> None:
         self._mask = mask
-        # For each folder and name that has been admitted, how they are shown.
+        # For each accepted (folder, name), the same pair with secrets masked and length limited.
         self._shown: dict[tuple[str, str], tuple[str, str]] = {}
         self.series: dict[tuple[str, str], bytearray] = {}
 

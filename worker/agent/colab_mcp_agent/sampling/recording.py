@@ -21,16 +21,17 @@ if TYPE_CHECKING:
     from .. import protocol
     from .sampler import KnownLogs
 
-# Until the run has each age, the seconds between its samples.
+# Pairs of (age, interval) in seconds: a run younger than the age is sampled at that interval.
 PACE = ((10.0, 1.0), (60.0, 2.0), (math.inf, 5.0))
-# A run with so many processes that measuring them would take more of a core is sampled less often.
+# If measuring a run's processes would take more than this share of a core, the run is sampled less
+# often, down to once in LONGEST_PAUSE_SECONDS.
 MEASURING_SHARE, LONGEST_PAUSE_SECONDS = 0.005, 20.0
 SEARCH_STEPS, SEARCH_SECONDS, LAST_SEARCH_STEPS = 200, 1.0, 1000
-# Each sample reads a slice of so many records, and more while sampling is within its share of a
-# core. CPU time that was not needed is saved up for a burst, to a limit. Only a program that logs
-# thousands of scalars a second needs this much, and it spends more than that on writing them.
+# Each sample reads SLICE_RECORDS log records, and more while the thread has used under CORE_SHARE
+# of a core. Unused CPU time is saved for a burst, up to MOST_SAVED_SECONDS. Only a program that
+# logs thousands of scalars a second needs this much, and it spends more than that on writing them.
 SLICE_RECORDS, CORE_SHARE, MOST_SAVED_SECONDS = 250, 0.1, 0.5
-# At the end of the run, what is left is read in at most so many rounds of so many records.
+# When a run ends, its unread log records are read in at most this many batches of this size.
 LAST_ROUNDS, ROUND_RECORDS = 550, 2000
 LINE_BYTES, SERIES_BYTES = 250_000, 10_000 * POINT_BYTES
 
@@ -43,7 +44,7 @@ class Recording:
         known: KnownLogs | None,
         note_progress: Callable[[], None],
     ) -> None:
-        """With no `known`, a file system has hung an earlier thread, so this one uses none."""
+        """With `known` None, an earlier thread is hung on a file system, so no logs are read."""
         self._subject = subject
         self._log = log
         self._note_progress = note_progress
@@ -55,7 +56,7 @@ class Recording:
         note_progress()
 
     def sample_until(self, run_ended: threading.Event) -> None:
-        from .usage import Meter  # A short run that wrote a log has no need of it.
+        from .usage import Meter  # Imported late: a run of under a second never needs it.
 
         with closing(Meter(self._subject, self._family, bool(self._search))) as meter:
             pause = 0.0
@@ -77,10 +78,10 @@ class Recording:
                 pause = max(pause - (time.monotonic() - began), pause / 2)
 
     def read_the_rest(self, found: list[str]) -> None:
-        """Reads what is left in the logs of a run that has ended. A short run has `found` them."""
+        """Reads the rest of an ended run's logs. `found` has the paths, if the run was short."""
         self._family.refresh()
         self._logs.consider(found)
-        # The known logs come first, in case the search hangs.
+        # Read the logs that are already known first, in case the search for more hangs.
         rounds = self._catch_up(LAST_ROUNDS)
         if self._search and not found:
             self._search.end_rests()
@@ -98,7 +99,7 @@ class Recording:
         age = self._subject.age()
         earned = self._cpu_allowed + CORE_SHARE * (age - self._allowed_at)
         most = time.thread_time() + MOST_SAVED_SECONDS
-        # The first sample begins with full savings, as it has paid for the imports.
+        # The first sample gets the full CPU allowance, so that the imports do not count against it.
         self._cpu_allowed = min(earned, most) if self._allowed_at else most
         self._allowed_at = age
         while self._logs.read(self._points, SLICE_RECORDS):
@@ -107,7 +108,7 @@ class Recording:
                 break
 
     def _catch_up(self, rounds: int) -> int:
-        """Returns how many of the rounds are left."""
+        """Reads up to `rounds` batches of log records. Returns how many rounds were not needed."""
         is_behind = True
         while is_behind and rounds:
             rounds -= 1

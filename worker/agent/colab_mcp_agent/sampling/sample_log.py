@@ -1,4 +1,4 @@
-"""Writes the journal's `samples` file, which exists only once there is something to say."""
+"""Writes the `samples` file of a run's journal, creating it only with the first sample."""
 
 from __future__ import annotations
 
@@ -14,15 +14,16 @@ from ..common.journal import Journal, Log
 if TYPE_CHECKING:
     from .. import protocol
 
-# A tiny output limit is meant for the run's text, and should not switch off its alerts.
+# The least size limit for the samples file. It otherwise shares the run's output limit, but a tiny
+# output limit is meant for the run's text, and should not switch off its alerts.
 LEAST_LIMIT = 1 << 20
-# Past the limit, or on a short disk, there is one sample in this time. The worker's alerts need
-# samples that are at most a minute apart.
+# Once the samples file passes its size limit, or free disk space is short, samples are this far
+# apart. The worker's alerts need samples that are at most a minute apart.
 SPARSE_SECONDS = 30.0
 
 
 class SampleLog:
-    """The sampling thread writes to it, and the keeper's main thread closes it."""
+    """The samples file. The sampling thread writes it, and the keeper's main thread closes it."""
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal

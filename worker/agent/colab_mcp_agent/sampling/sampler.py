@@ -1,6 +1,6 @@
-"""The keeper's handle on the sampling of one run.
+"""Starts and ends the sampling of one run, for the process that supervises it (its keeper).
 
-All that could hang, fail or take long happens in a thread, so it can cost only samples.
+Anything that could hang, fail or be slow happens in a thread, so at worst samples are lost.
 """
 
 from __future__ import annotations
@@ -18,20 +18,21 @@ if TYPE_CHECKING:
     from .scalar_logs import Reader
 
 FIRST_SECONDS = 1.0
-# The end of a run waits this many times for a thread that makes no progress. Waits are counted and
-# not timed, so that a keeper that was itself paused does not give up on a healthy thread.
+# When a run ends, wait up to PATIENCE times for a sampling thread that makes no progress. Waits are
+# counted, not timed, so that a process that was itself paused does not give up on a healthy thread.
 PATIENCE, WAIT_SECONDS = 60, 0.05
-# How far a short run's folders are searched: a fixed number of steps, and more for each second.
+# The budget for finding the logs of a run that ended before its first sample, in steps of about one
+# `stat`: a fixed number, plus more in proportion to how long the run took.
 SHORT_RUN_STEPS, STEPS_PER_SECOND = 40, 1000
 
 
 class KnownLogs:
-    """What a keeper has learnt about log files. A kernel's keeper carries it from run to run."""
+    """The log files found so far and their readers, kept from one run of a kernel to the next."""
 
     def __init__(self) -> None:
         self.search = LogSearch()
         self.readers: dict[str, Reader] = {}
-        # Held by the thread that uses these. It stays held while a file system hangs that thread.
+        # Held by the sampling thread that uses `search` and `readers`, even if it hangs on a disk.
         self.in_use = threading.Lock()
 
 
@@ -76,7 +77,7 @@ class Sampler:
     def _sample(self) -> None:
         has_files = self._known.in_use.acquire(blocking=False)
         try:
-            # A traceback is of no use to the run, and would pass for the cause of a keeper's death.
+            # Hide errors: a traceback on stderr would be mistaken for why this process died.
             with suppress(Exception):
                 self._record(self._known if has_files else None)
         finally:

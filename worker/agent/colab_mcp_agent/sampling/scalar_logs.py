@@ -37,7 +37,7 @@ class Reader(Protocol):
     ) -> int:
         """Passes each new name, step and value to `add`, and returns the work done, in records.
 
-        It stops once that reaches `budget`. The run began at `since`, in seconds since the epoch.
+        Stops once the work reaches `budget`. `since` is the run's start, as a Unix time.
         """
 
 
@@ -49,13 +49,13 @@ class ScalarLogs:
         self._readers = readers
         self._top = os.path.realpath(subject.folder) if readers else None
         self._judged: set[str] = set()
-        # For each file that was read to its end, its inode, size and time just before.
+        # For each log that was read to its end: its inode, size and mtime just before that read.
         self._finished: dict[str, tuple[int, int, int]] = {}
         self._behind: set[str] = set()
         self._births: dict[str, int | None] = {}
 
     def consider(self, paths: list[str]) -> None:
-        """Begins to follow each of these files that is the run's own."""
+        """Starts to follow each log file in `paths` that this run wrote."""
         for path in paths:
             if path in self._judged or len(self._judged) >= MOST_JUDGED:
                 continue
@@ -63,7 +63,7 @@ class ScalarLogs:
             is_csv = os.path.basename(path) == CSV_NAME
             if real not in self._readers:
                 if is_csv and not self._is_born_in_run(real):
-                    continue  # It is judged again, as Lightning may yet delete it and start anew.
+                    continue  # Check it again later: Lightning may yet delete and recreate it.
                 if self._is_own(real) and self._make_room():
                     self._readers[real] = LightningCsv(real) if is_csv else EventFile()
             self._judged.update((path, real))
@@ -81,7 +81,7 @@ class ScalarLogs:
             if stat.S_ISREG(status.st_mode) and is_fresh and stamp != self._finished.get(path):
                 grown[path] = stamp
         self._behind.clear()
-        # Those that were up to date come first, and leave what they do not need to the others.
+        # Read the logs that were up to date first, so that their unused budget goes to the others.
         for place, path in enumerate(sorted(grown, key=lambda path: path not in self._finished)):
             share = max(budget // (len(grown) - place), 1)
             self._finished.pop(path, None)
@@ -95,7 +95,7 @@ class ScalarLogs:
         return bool(self._behind)
 
     def forget_unfinished(self) -> None:
-        """Keeps a kernel's next run from taking what this one had no time to read."""
+        """Drops the logs that were not read to the end, so the kernel's next run skips them."""
         for path in self._behind:
             del self._readers[path]
 
@@ -129,12 +129,12 @@ class ScalarLogs:
         if pid is None:
             return not self._is_held_by_a_stranger(path)
         if not self._family.has_had(pid) and psutil.pid_exists(pid):
-            self._family.refresh()  # It may have started since the last look.
+            self._family.refresh()  # The writer may have started since the last process scan.
         if self._family.has_had(pid):
             return True
         if host != os.uname().nodename or psutil.pid_exists(pid):
             return False
-        # Its writer came and went between two looks.
+        # The writer has exited, perhaps unseen between scans, so go by the file's birth time.
         return self._is_born_in_run(path)
 
     def _is_born_in_run(self, path: str) -> bool:
@@ -142,12 +142,12 @@ class ScalarLogs:
         return birth is None or birth >= self._subject.began_by_file_clock
 
     def _is_held_by_a_stranger(self, path: str) -> bool:
-        """Whether only processes of other runs have the file open for writing."""
+        """Whether the file is open for writing, but only by processes outside this run."""
         writers = []
         for pid in psutil.pids():
             with suppress(OSError):
                 for link, target in descriptors(pid).items():
-                    # The link's permissions are the descriptor's mode.
+                    # The permissions of a `/proc/PID/fd` link show the descriptor's access mode.
                     if target == path and os.lstat(link).st_mode & stat.S_IWUSR:
                         writers.append(pid)
         if writers:

@@ -23,15 +23,16 @@ SKIPPED = ("__pycache__", "node_modules", "site-packages", "dist-packages")
 # A folder that holds one of these is an environment, a cache or Google Drive.
 SKIP_MARKS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", mounts.DRIVE_MARK)
 LIKELY_WORDS = ("log", "run", "tb", "tensorboard", "out", "result", "exp", "summar", "version_")
-# These are tried by name in a folder that is too large to list whole, or often.
+# Subfolder names to try directly in a folder that is too large to list completely, or often.
 USUAL_FOLDERS = ("runs", "logs", "lightning_logs", "outputs", "output")
 DEEPEST, MOST_FOLDERS, MOST_SUBFOLDERS, MOST_LOGS_IN_A_FOLDER = 8, 20_000, 1000, 100
-# How many entries are listed in any folder, and in a root or a folder with a likely name.
+# The most entries listed in an ordinary folder, and in a search root or a folder whose name
+# suggests logs.
 MOST_ENTRIES, MOST_LIKELY_ENTRIES = 2000, 500_000
 ENTRIES_PER_STEP = 8
-# A large folder is listed again only after this long for each of its entries.
+# The pause before a large folder is listed again, in seconds per entry that it holds.
 REST_SECONDS_PER_ENTRY = 0.0005
-# A folder that was listed this soon after a change may change again under the same time.
+# A folder listed this soon after a change may change again without its coarse mtime moving.
 SETTLE_NANOSECONDS = 2 * 10**9
 
 
@@ -40,7 +41,7 @@ def is_log(name: str) -> bool:
 
 
 class _Listing(NamedTuple):
-    # None if the folder must be listed again, whatever its time.
+    # The folder's mtime when listed. None if it must be listed again whatever its mtime.
     modified: int | None
     rests_until: float
     folders: list[str]
@@ -48,10 +49,10 @@ class _Listing(NamedTuple):
 
 
 class _Visit(NamedTuple):
-    """A folder to look at. The fields' order is that of priority."""
+    """A folder to search. Visits sort by priority, so the order of the fields matters."""
 
     is_unlikely: bool
-    # Its place among its siblings, plus those of the folders above it.
+    # The folder's position among its siblings, plus the positions of its ancestors.
     rank: int
     depth: int
     path: str
@@ -60,11 +61,11 @@ class _Visit(NamedTuple):
 class LogSearch:
     def __init__(self) -> None:
         self._listings: dict[str, _Listing] = {}
-        # The folders that earlier looks did not reach.
+        # The folders that earlier calls of `look` ran out of budget for.
         self._backlog: list[_Visit] = []
 
     def glance(self, subject: Subject, files: list[str], steps: int) -> list[str]:
-        """Looks once at `files` and the likeliest folders, and lists no large folder."""
+        """Returns changed logs among `files` and in the likeliest folders, skipping long lists."""
         walk = _Walk(self._listings, subject, math.inf, steps * ENTRIES_PER_STEP)
         for path in files:
             walk.check(path)
@@ -72,13 +73,13 @@ class LogSearch:
         return walk.found
 
     def end_rests(self) -> None:
-        """Lets the next look list a large folder that has changed, however lately it was listed."""
+        """Lets the next `look` list a large, changed folder even if it was listed just now."""
         for path, listing in self._listings.items():
             if listing.rests_until:
                 self._listings[path] = listing._replace(rests_until=0)
 
     def look(self, subject: Subject, steps: int, seconds: float) -> list[str]:
-        """Spends `steps` on the likeliest folders, and as many on the next part of the others."""
+        """Finds changed logs, spending `steps` on the likeliest folders and `steps` on others."""
         walk = _Walk(self._listings, subject, time.monotonic() + seconds, MOST_LIKELY_ENTRIES)
         pending = _roots(subject)
         walk.go(pending, steps)
@@ -99,7 +100,7 @@ class _Walk:
         self._since = subject.began_by_file_clock
         self._deadline = deadline
         self._most_entries = most_entries
-        # Known by name, since even a `stat` of a dead network mount hangs.
+        # Mount points are recognised by path, since even a `stat` of a dead network mount hangs.
         self._mounts = mounts.types()
         self._visited: set[str] = set()
         self._steps = 0
@@ -137,7 +138,8 @@ class _Walk:
             self.check(f"{visit.path}/{name}")
         if visit.depth == DEEPEST:
             return
-        # A folder that the run has changed may have gained a subfolder, which is then listed first.
+        # A folder changed during the run may have gained a subfolder. Its newest subfolder is first
+        # in the listing, and counts as likely to hold logs.
         is_changed = status.st_mtime_ns >= self._since
         is_inside_likely = visit.depth > 0 and not visit.is_unlikely
         self._steps -= len(listing.folders) // ENTRIES_PER_STEP

@@ -1,4 +1,4 @@
-"""Sees a run's own network traffic.
+"""Measures a run's own network traffic.
 
 `/proc/PID/io` leaves out `recv` and `send`, and the machine's counters include our own polling. So
 this asks Linux for each TCP socket's counters, as `ss --info` does; see sock_diag(7).
@@ -15,7 +15,7 @@ import psutil
 AF_NETLINK, NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY = 16, 4, 20
 DUMP_REQUEST, MESSAGE_ERROR, MESSAGE_DONE = 0x301, 2, 3
 INET_DIAG_INFO = 2
-# Every TCP state but TIME_WAIT and LISTEN, in which a socket carries nothing.
+# A bit mask of every TCP state except TIME_WAIT and LISTEN, the two that carry no data.
 STATES = 0xFFF & ~(1 << 6 | 1 << 10)
 HEADER = struct.Struct("=IHHII")
 REQUEST = struct.Struct("=BBBxI48x")
@@ -23,7 +23,7 @@ REQUEST = struct.Struct("=BBBxI48x")
 ENDS = struct.Struct("=B3xHH16s16s")
 # An IPv6 socket shows an IPv4 address after these bytes.
 MAPPED_PREFIX = bytes(10) + b"\xff\xff"
-# The inode is that structure's last field. Attributes follow it.
+# The inode is the last field of `struct inet_diag_msg`. Netlink attributes follow it.
 INODE = struct.Struct("=68xI")
 ATTRIBUTE = struct.Struct("=HH")
 # `tcpi_bytes_acked` and `tcpi_bytes_received` in `struct tcp_info`.
@@ -38,7 +38,7 @@ class Connection(NamedTuple):
 
 
 def connections(inodes: set[int]) -> dict[int, Connection]:
-    """Those of these sockets that are TCP connections, by inode."""
+    """The TCP connections among the sockets with these inodes, by inode."""
     found = {}
     for family in (socket.AF_INET, socket.AF_INET6):
         for message in _dump(family):
@@ -91,9 +91,9 @@ def _aligned(size: int) -> int:
 
 
 def has_called_out(processes: list[psutil.Process]) -> bool:
-    """Whether the processes may have a connection that they opened, where bytes are not counted.
+    """Whether the processes may have an outgoing TCP connection. Used if bytes cannot be counted.
 
-    Those that they accepted are left out, since a kernel always has some.
+    Accepted (incoming) connections are ignored, since a Jupyter kernel always has some.
     """
     held = []
     for process in processes:

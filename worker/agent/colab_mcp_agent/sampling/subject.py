@@ -17,18 +17,18 @@ MOST_ARGUMENTS, LONGEST_COMMAND = 32, 4096
 
 
 class Subject:
-    """Create it just before the run begins, as older files and records are not the run's."""
+    """The run being sampled. Create it just before the run begins, as older logs are ignored."""
 
     def __init__(
         self, top: int, folder: str, argv: Sequence[str], environment: Mapping[str, str]
     ) -> None:
-        # The pid above all the run's other processes: its kernel, or else the keeper itself.
+        # The root of the run's process tree: its kernel, or else this supervising process.
         self.top = top
         self.is_kernel = top != os.getpid()
         self.folder = folder
         self._argv = argv
         self.visible_gpus = environment.get("CUDA_VISIBLE_DEVICES")
-        # A command's pid, once it has one.
+        # The pid of the run's command once that has started. Until then, and for a kernel, `top`.
         self.pid = top
         self.began_at = time.time()
         self.began_by_file_clock = time.clock_gettime_ns(FILE_CLOCK)

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 # After a longer gap between samples, too much may have gone unseen to call the run quiet.
 LONGEST_GAP_SECONDS = 30.0
-# CPU time for reading what forked processes share: so much at first, and then a part of a core.
+# The CPU budget for reading how much memory forked processes share: this many seconds at first,
+# plus this share of the run's age.
 SHARING_SECONDS, SHARING_SHARE = 0.1, 0.002
 SHARED_DIRTY = re.compile(rb"^Shared_Dirty: +(\d+) kB", re.MULTILINE)
 
@@ -39,9 +40,9 @@ class Meter:
         self._cpu_seconds: float | None = None if subject.is_kernel else 0.0
         self._output_at: int | None = None
         self._quiet_seconds = 0.0
-        # For each forked process, the memory that it began by sharing with its parent.
+        # For each forked process by pid, the bytes of memory that it inherited from its parent.
         self._inherited: dict[int, int] = {}
-        # Those for which Linux has been asked, and the CPU time that the asking has taken.
+        # The pids whose `smaps_rollup` has been read, and the CPU time spent on reading them.
         self._asked: set[int] = set()
         self._asking_seconds = 0.0
 
@@ -49,7 +50,7 @@ class Meter:
         self._gpus.close()
 
     def measure(self, output_at: int | None) -> protocol.Usage:
-        # If this fails part of the way, the next sample finds that quiet has begun anew.
+        # Reset first, so that if measuring fails part-way the quiet time restarts from zero.
         quiet_seconds, self._quiet_seconds = self._quiet_seconds, 0.0
         self._family.refresh()
         now = self._subject.age()
@@ -115,9 +116,10 @@ class Meter:
         return sum(private.values()) - sum(inherited.values()) + shared if private else None
 
     def _cap_inherited(self) -> None:
-        """Asks Linux once what each forked process shares, as it may have grown before it was seen.
+        """Caps each forked process's inherited memory, once, at what Linux says that it shares.
 
-        One for which there is no time yet keeps its estimate until a later sample.
+        The estimate is too high if the process grew before it was first seen. A process for which
+        no CPU budget is left keeps its estimate until a later sample.
         """
         self._asked &= self._inherited.keys()
         for pid in self._inherited.keys() - self._asked:

@@ -1,6 +1,6 @@
 """Tells in microseconds whether a short run may have written a file, by Linux's I/O counters.
 
-One that has not needs no search for logs. Where the counters cannot be read, any run may have.
+A run that wrote nothing needs no search for logs. Unreadable counters count as a write.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ class KernelWrites:
         self._last: int | None = None
 
     def are_new(self, pid: int, history_thread: int | None) -> bool:
-        """Whether a kernel has written anything but wake-ups and history since the last call."""
+        """Whether the kernel wrote since the last call, apart from wake-ups and its history."""
         last, self._last = self._last, None
         with suppress(OSError, ValueError, IndexError):
             size, calls = _written(str(pid))

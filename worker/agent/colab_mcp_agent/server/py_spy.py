@@ -13,7 +13,8 @@ from ..common.allocation import Allocation
 from ..common.disk import Json
 from . import private_install
 
-# As `uv pip compile --generate-hashes` writes it. The tests' `colab` environment has this version.
+# The pinned requirement, as `uv pip compile --generate-hashes` writes it. The tests' `colab`
+# environment has the same version.
 PINS = rb"""
 py-spy==0.4.4 \
     --hash=sha256:1991e9d7dc55bd0a9239d91717aa9fba31068ff5269e1a66ac5041e98d0e2691 \
@@ -27,7 +28,7 @@ py-spy==0.4.4 \
     --hash=sha256:f8999a122ca2e17875e76114216b3821429f22e0a5d76c10a0a3ff966dca5f3b
 """
 DUMP_SECONDS = 5.0
-# A process that is not paused may change its stack while it is being read.
+# py-spy does not pause the process, so a dump can fail when the stack changes during the read.
 TRIES = 3
 DENIED = "this runtime does not let py-spy read other processes (ptrace is denied)"
 

@@ -1,4 +1,4 @@
-"""Says where each Python process of a run is, in a text that is short enough for an alert."""
+"""Dumps the stacks of a run's Python processes, as a text that is short enough for an alert."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from . import pages, py_spy
 from .private_install import InstallError
 
 MOST_BYTES, MOST_PROCESSES, MOST_NAMED, LONGEST_LINE = 2500, 16, 4, 160
-# The numbers of frames to show for each stack. The first with which all stacks fit is used.
+# Limits on the frames shown per stack, tried in order until all the stacks fit in MOST_BYTES.
 DEPTHS = (16, 10, 6, 4)
 KERNEL_FILES = re.compile(r"/(ipykernel|IPython|debugpy|google/colab)/|/ipykernel_launcher\.py$")
 ENTRY_POINTS = re.compile(r"/IPython/.* \S*run_code$|/multiprocessing/process\.py \S*_bootstrap$")
@@ -29,13 +29,13 @@ THREAD_START = re.compile(r"/threading\.py$")
 HELPER_FILES = re.compile(
     r"/(threading|queue|selectors|socket|socketserver)\.py$"
     r"|/(asyncio|concurrent/futures|multiprocessing|tornado|zmq|tqdm|tensorboardX?)/"
-    # IPython wraps its history thread with this, which is a file or a package.
+    # IPython wraps its history thread with the `decorator` library, a single file or a package.
     r"|/decorator[./]"
 )
 
 
 async def dump(allocation: Allocation, run: Run, wait: float, secrets: list[str]) -> str | None:
-    """The stacks, or why they cannot be had. None while py-spy is being installed."""
+    """The run's stacks, or why there are none. None while py-spy is being installed."""
     processes = await asyncio.to_thread(_python_processes, run, pages.state_of(run))
     if not processes:
         return "There are no stacks, as the run has no Python process."
@@ -49,7 +49,7 @@ async def dump(allocation: Allocation, run: Run, wait: float, secrets: list[str]
 
 
 def _python_processes(run: Run, state: Json) -> list[psutil.Process]:
-    """Oldest first, which puts a program before its workers."""
+    """The run's Python processes, oldest first, which puts a program before its workers."""
     family = []
     if state["status"] == "running" and "pid" in state:
         family = descendants.find(run.id, state["pid"], state["pid"])
@@ -83,11 +83,11 @@ def _dump(program: str, run: Run, processes: list[psutil.Process], secrets: list
 
 
 def describe(results: dict[int, list[Json] | str], unread: int, masker: Masker) -> str:
-    """`results` has each process's threads, or why they could not be read."""
+    """Formats stacks. `results` has, by pid, the threads or why they could not be read."""
     failures = [result for result in results.values() if isinstance(result, str)]
     if len(failures) == len(results):
         return f"There are no stacks, as {_line(failures[0], masker).rstrip('.')}."
-    # For each kind of thread and its frames, the pid of each thread that is there.
+    # Groups identical stacks: (is not a main thread, frames) maps to the pid of each such thread.
     stacks: dict[tuple[bool, tuple[str, ...]], list[int]] = {}
     for pid, result in results.items():
         if isinstance(result, str):
@@ -115,8 +115,8 @@ def describe(results: dict[int, list[Json] | str], unread: int, masker: Masker) 
 
 def _shown_frames(frames: list[Json], is_main: bool) -> list[Json]:
     own = frames
-    # Outside the call of a cell there is only the kernel's machinery, and outside the start of a
-    # forked worker only what its parent was doing then.
+    # Drop the frames outside a cell's code, which are the kernel's machinery, and those outside a
+    # forked worker's entry point, which only show what its parent was doing at the fork.
     for place, frame in enumerate(frames):
         if ENTRY_POINTS.search(f"{frame['filename']} {frame['name']}"):
             own = frames[:place]

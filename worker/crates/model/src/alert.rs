@@ -21,7 +21,7 @@ pub enum AlertKind {
     Unknown,
 }
 
-/// Lists the kinds that a caller may name, which `Unknown` is not among.
+/// The schema lists the kinds that a caller may name, and so leaves out `Unknown`.
 impl JsonSchema for AlertKind {
     fn schema_name() -> Cow<'static, str> {
         "AlertKind".into()
@@ -44,11 +44,11 @@ impl std::fmt::Display for AlertKind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
     pub kind: AlertKind,
-    /// The evidence, and then what to do about it.
+    /// What was observed, followed by advice on what to do about it.
     pub message: String,
     /// When the alert was stored, by this machine's clock.
     pub at: Timestamp,
-    /// For `stalled`: the Python stacks of the run's processes, or why they could not be had.
+    /// For `stalled`: the Python stacks of the run's processes, or why they could not be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stacks: Option<String>,
     /// A caller who waited for the run has been given this alert, so it ends no later wait.

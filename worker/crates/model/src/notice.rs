@@ -1,4 +1,4 @@
-//! Which of a run's alerts, and whether its end, are still to be posted to `COLAB_MCP_NOTIFY_URL`.
+//! Tracks which of a run's alerts, and whether its end, are still to be posted to the webhook.
 
 use base::Settings;
 use base::time::Timestamp;
@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Run, RunKind};
 
-/// The end of a run that is no job is posted only if the run took this long.
+/// Except for jobs, a run's end is posted only if the run took at least this long.
 const LONG_RUN_MILLISECONDS: i64 = 60_000;
 
-/// How far the posting of a run's notices has got. They go one at a time: the alerts, then the end.
+/// Progress in posting a run's notices to the webhook. They are posted one at a time: the alerts
+/// first, then the run's end.
 ///
 /// The store's `owes_notice` column repeats the rule of [`Run::next_notice`] in SQL.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,7 +18,8 @@ const LONG_RUN_MILLISECONDS: i64 = 60_000;
 pub struct Notices {
     /// How many alerts, from the oldest on, have been posted or given up.
     pub alerts_done: usize,
-    /// The end is posted if the run took at least this long. Unset once that is done.
+    /// The run's end is posted only if the run took at least this long. `None` once the end has
+    /// been posted or given up.
     pub end_after_milliseconds: Option<i64>,
     /// A process has begun to post the next notice, so no other may.
     pub is_being_posted: bool,
@@ -45,8 +47,8 @@ impl Notices {
 }
 
 impl Run {
-    /// Whether the run should get notices, and has not been marked for them yet. Work that is part
-    /// of something else gets none.
+    /// Whether notices should be enabled for this run, and are not yet. A run that is part of other
+    /// work, such as an export, a set-up command or a job's attempt, gets none.
     pub fn needs_notices(&self, settings: &Settings) -> bool {
         if settings.notify_url.is_none() || self.notices.is_some() || self.is_complete() {
             return false;

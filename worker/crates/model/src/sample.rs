@@ -1,5 +1,6 @@
-//! What a runtime measures of a run while it goes on. Each line of the journal's `samples` file is
-//! one [`Sample`] in JSON. Older keepers' files must stay readable, so these types only gain fields.
+//! The measurements that a runtime takes of a run while it goes on. Each line of the run's
+//! `samples` file is one [`Sample`] in JSON. Files written by older versions must stay readable, so
+//! these types only gain fields.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

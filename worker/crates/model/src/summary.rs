@@ -7,15 +7,15 @@ use serde::{Deserialize, Serialize};
 #[serde(default)]
 pub struct Summary {
     pub steps: Option<Steps>,
-    /// The latest value of the run's main metrics, the most telling first.
+    /// The latest values of the run's main metrics, the most informative first.
     pub metrics: Vec<Latest>,
     pub resources: Vec<Resource>,
     pub last_output_at: Option<Timestamp>,
 }
 
 impl Summary {
-    /// Joins the summaries of a job's attempts, given oldest first. What a later attempt has not
-    /// reported yet stays as the one before left it.
+    /// Merges the summaries of a job's attempts, given oldest first. Anything that a later attempt
+    /// has not reported yet keeps its value from the attempt before.
     pub fn of_attempts(attempts: impl IntoIterator<Item = Self>) -> Option<Self> {
         attempts.into_iter().reduce(|earlier, mut later| {
             for resource in earlier.resources {
@@ -50,7 +50,7 @@ pub struct Latest {
     pub value: Number,
 }
 
-/// One thing that a run uses, such as `memory_gib`.
+/// The latest and the peak use of one resource, such as `memory_gib`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Resource {
     pub name: String,

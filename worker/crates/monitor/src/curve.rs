@@ -2,7 +2,8 @@
 
 use analysis::Axis;
 
-/// A stretch keeps between half this many groups of points and this many, however long it is.
+/// Each attempt's points are merged into at most this many groups. When the limit is reached,
+/// neighbouring groups are merged in pairs.
 const MOST_GROUPS: usize = 600;
 const MOST_MARKED: usize = 32;
 
@@ -24,7 +25,7 @@ pub struct Curve {
     pub statistics: Statistics,
     axis: Axis,
     stretches: Vec<Stretch>,
-    /// Where values that were not finite lie on the horizontal axis: every `marked_every`th of them.
+    /// The x positions of NaN and infinite values. Only every `marked_every`th one is kept.
     not_finite_at: Vec<f64>,
     marked_every: u64,
     last_x: f64,
@@ -33,7 +34,7 @@ pub struct Curve {
 /// The points of one attempt, in groups of `group_size` neighbours.
 struct Stretch {
     attempt: usize,
-    /// What is added to a step, where steps begin anew with each attempt.
+    /// The offset added to each step, on axes that restart from zero with each attempt.
     shift: f64,
     first_x: f64,
     groups: Vec<Group>,
@@ -42,7 +43,7 @@ struct Stretch {
     last: Option<Xy>,
 }
 
-/// Some neighbouring points, as their lowest and their highest, so that no spike is lost.
+/// Neighbouring points, reduced to the lowest and the highest so that thinning loses no spike.
 #[derive(Clone, Copy)]
 struct Group {
     lowest: Xy,
@@ -65,7 +66,8 @@ impl Curve {
     pub(crate) fn add(&mut self, attempt: usize, step: i64, value: f64) {
         self.statistics.add(step, value);
         if self.stretches.last().is_none_or(|stretch| stretch.attempt != attempt) {
-            // A program's own steps say where it resumed. Our counts and times start again.
+            // A program's own steps show where it resumed. The point counts and seconds that we
+            // assign restart with each attempt, so shift them to follow the previous attempt.
             let is_ours = matches!(self.axis, Axis::Count | Axis::Seconds);
             let shift = if is_ours { self.last_x } else { 0.0 };
             self.stretches.push(Stretch::new(attempt, shift, shift + step as f64));

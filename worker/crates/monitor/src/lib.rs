@@ -1,7 +1,8 @@
 //! Tells people and agents how runs are going.
 //!
-//! The `analysis` crate finds a run's metrics and alerts, as `runs` copies its journal. This crate
-//! turns the metrics into curves, pictures and tables, and posts notices of alerts and ends.
+//! The `analysis` crate finds a run's metrics and alerts while the `runs` crate copies its output.
+//! This crate turns the metrics into curves, pictures and tables, and posts webhook notices when a
+//! run raises an alert or ends.
 
 mod curve;
 mod notices;

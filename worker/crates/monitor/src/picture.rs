@@ -20,9 +20,9 @@ const LEGEND_ENTRY_PIXELS: u32 = 260;
 const LONGEST_LABEL: usize = 26;
 /// A panel whose positive values span more than this factor gets a logarithmic axis.
 const LOGARITHMIC_FROM: f64 = 1000.0;
-/// Values are drawn no larger than this, as the axes' arithmetic would overflow.
+/// Values are clamped to this magnitude for drawing, or the axes' arithmetic would overflow.
 const LARGEST_DRAWN: f64 = 1e150;
-/// A line of no more points than this has a dot on each, or a single point would not show.
+/// A line with at most this many points gets a dot on each, as a lone point would be invisible.
 const MOST_DOTS: usize = 30;
 /// Okabe and Ito's colours, which stay distinct with colour blindness.
 const COLOURS: [RGBColor; 7] = [
@@ -229,7 +229,7 @@ fn shortened(label: &str) -> String {
     if count <= LONGEST_LABEL {
         return label;
     }
-    // Names and labels differ most at their ends.
+    // Keep the end, where metric names and run labels differ most.
     std::iter::once('…').chain(label.chars().skip(count + 1 - LONGEST_LABEL)).collect()
 }
 

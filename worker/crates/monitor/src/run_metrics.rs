@@ -20,7 +20,7 @@ struct Attempt {
     series: Vec<Series>,
 }
 
-/// One point of the series at position `place` among the names that were asked for.
+/// One point of a requested series. `place` is the series' index in the list of requested names.
 pub(crate) struct NamedPoint {
     pub attempt: usize,
     pub place: usize,
@@ -38,7 +38,7 @@ impl RunMetrics {
         Ok(Self { run, attempts })
     }
 
-    /// The names of what the program reported, the most telling first. A name may repeat.
+    /// The names of the program's own metrics, the most informative first. A name may repeat.
     pub fn metric_names(&self) -> Vec<String> {
         let latest_first = self.attempts.iter().rev();
         let mut names: Vec<_> = latest_first.flat_map(|it| it.metrics.main_names()).collect();

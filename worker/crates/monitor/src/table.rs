@@ -9,8 +9,8 @@ use crate::RunMetrics;
 
 const COLUMNS: [&str; 5] = ["run_id", "attempt", "name", "step", "value"];
 
-/// Writes one row for each point of `names`, and returns how many. The file is whole or absent, and
-/// replaces only an earlier file of this form.
+/// Writes one CSV row for each point of the series in `names`, and returns the number of rows. The
+/// write is atomic, and replaces an existing file only if it is empty or has the same header.
 pub fn save_csv(path: &Path, runs: &[RunMetrics], names: &[String]) -> Result<u64> {
     refuse_other_file(path)?;
     let cells: Vec<String> = names.iter().map(|name| as_text(name)).collect();
@@ -51,7 +51,7 @@ fn refuse_other_file(path: &Path) -> Result<()> {
     }
 }
 
-/// A program chooses its metrics' names, and a spreadsheet would run one that looks like a formula.
+/// Escapes a metric's name for CSV, as a spreadsheet would evaluate one that looks like a formula.
 fn as_text(name: &str) -> String {
     let name = base::secret::scrub(name);
     if name.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{name}") } else { name }

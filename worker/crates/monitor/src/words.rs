@@ -1,6 +1,8 @@
-//! A run in a few lines of plain text, for a notice, a task's status or `colab-mcp wait`.
+//! Describes a run in a few lines of plain text, for a webhook notice, an MCP task's status or
+//! `colab-mcp wait`.
 //!
-//! Much of the text comes from the program, so each line is masked, short and free of control codes.
+//! Much of the text comes from the user's program, so each line is cut short and has its secrets
+//! masked and its control codes removed.
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,7 +15,8 @@ const LONGEST_LINE: usize = 300;
 const MOST_METRICS: usize = 3;
 const MOST_ALERTS: usize = 3;
 
-/// Describes how the run stands, its score, where its results are, and the latest of `alerts`.
+/// Describes the run's status, its progress and main metrics, where its results are, and the last
+/// few of `alerts`.
 pub fn describe(run: &Run, alerts: &[Alert]) -> String {
     let mut lines = vec![headline(run)];
     lines.extend(score(run));
@@ -37,7 +40,7 @@ pub fn one_line(text: &str) -> String {
     cut(text.trim(), LONGEST_LINE)
 }
 
-/// Keeps at most `longest` characters, and marks a cut.
+/// Truncates `text` to `longest` characters, and appends `…` if anything was dropped.
 pub(crate) fn cut(text: &str, longest: usize) -> String {
     match text.char_indices().nth(longest) {
         Some((end, _)) => format!("{}…", &text[..end]),

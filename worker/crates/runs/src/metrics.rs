@@ -1,7 +1,8 @@
-//! Feeds a run's journal to its [`Analysis`], and keeps the result beside the journal.
+//! Feeds a run's journal (its recorded output and samples) to its [`Analysis`], and caches the
+//! result in the run's folder.
 //!
-//! What is kept is only a cache, which saves the next process from reading a long log again. Any
-//! process may extend it, and it is made anew from the journal if it is missing or damaged.
+//! The cache saves the next process from reading a long log again. Any process may extend it, and
+//! it is rebuilt from the journal if it is missing or damaged.
 
 mod cache;
 mod lines;
@@ -23,7 +24,7 @@ use crate::transcript::Event;
 const CHUNK_BYTES: u64 = 1 << 20;
 /// A display that is larger than this holds a picture or a data set, and is not read for metrics.
 const LARGEST_MESSAGE: u64 = 4 << 20;
-/// Less of the journal than this is quicker to read again than to cache.
+/// The cache is extended only after this many new bytes, as fewer are quicker to analyse again.
 const CACHE_FROM_BYTES: u64 = 128 << 10;
 /// Writing the cache waits for the disk, so it is done no more often than this, unless
 /// [`MOST_UNCACHED_BYTES`] have been read. That limit bounds the points that are held in memory.
@@ -33,7 +34,7 @@ const MOST_UNCACHED_BYTES: u64 = 4 << 20;
 /// Limits under which no alert depends on time, for a reader that only wants the numbers.
 const NO_LIMITS: Limits = Limits { stall: None, is_gpu_billed: false };
 
-/// The metrics of one run on a runtime, as far as its journal has been read.
+/// The metrics of one run on a runtime, from as much of its output as has been analysed.
 pub struct Metrics {
     output: Output,
     cache: Cache,
@@ -43,7 +44,7 @@ pub struct Metrics {
     new_points: Vec<Point>,
 }
 
-/// An analysis, and where in the journal it goes on.
+/// An analysis, and the position in the run's output files from which it resumes.
 #[derive(Default, Serialize, Deserialize)]
 struct Reading {
     position: Cursor,
@@ -68,7 +69,7 @@ impl Runs {
     }
 }
 
-/// What the alerts of a run depend on, besides its journal.
+/// The stall time and GPU billing that apply to a run's alerts.
 pub(crate) fn limits(sessions: &sessions::Sessions, run: &Run) -> Result<Limits> {
     let Some(execution) = run.execution() else { return Ok(NO_LIMITS) };
     let session = sessions.get(&execution.session_id)?;
@@ -83,7 +84,7 @@ pub(crate) fn limits(sessions: &sessions::Sessions, run: &Run) -> Result<Limits>
     Ok(Limits { stall, is_gpu_billed })
 }
 
-/// A job's summary, in which that of the attempt that is under way is read from its journal now.
+/// A job's summary over all its attempts. An unfinished attempt is analysed now, from its output.
 pub(crate) fn job_summary(sessions: &sessions::Sessions, job: &Run) -> Result<Option<Summary>> {
     let mut summaries = Vec::new();
     for attempt in sessions.store.read(|tables| tables.programs_of(job))? {
@@ -102,7 +103,7 @@ impl Metrics {
         Self { output, cache, cached_at: None, reading, new_points: Vec::new() }
     }
 
-    /// Reads all of a run's journal that is on this machine.
+    /// Analyses all of a run's output and samples that have been copied to this machine.
     fn read(sessions: &sessions::Sessions, run: &Run) -> Result<Self> {
         let mut metrics = Self::open(sessions.store.output(run));
         let limits = limits(sessions, run)?;
@@ -122,7 +123,7 @@ impl Metrics {
         self.analysis().series()
     }
 
-    /// The names of the run's main metrics, the most telling first.
+    /// The names of the run's main metrics, the most informative first.
     pub fn main_names(&self) -> Vec<String> {
         self.analysis().summary().metrics.into_iter().map(|latest| latest.name).collect()
     }
@@ -134,12 +135,12 @@ impl Metrics {
         Ok(())
     }
 
-    /// Reads the rest of the journal of a run that has ended, and then how it ended.
+    /// Analyses the remaining output of a run that has ended, and then its final state.
     pub(crate) fn read_to_end(&mut self, state: &State, limits: Limits) -> Result<()> {
         self.cached_at = None;
         self.read_on(limits)?;
-        // If the runtime was lost, samples may have come home without the text before them. They
-        // would look like a time without progress.
+        // If the runtime was lost, samples may have been copied without the text that preceded
+        // them. Read those with no limits, or they would look like a stall.
         let mut samples = self.lines::<Sample>(JournalFile::Samples, &self.output.cursor()?)?;
         while let Some(sample) = samples.next()? {
             self.reading.analysis.read_sample(&sample.value, NO_LIMITS);
@@ -149,22 +150,23 @@ impl Metrics {
         Ok(())
     }
 
-    /// Reads what has come home since the last call: text, events and samples in the order in which
-    /// the runtime wrote them.
+    /// Analyses the text, events and samples that were copied to this machine since the last call,
+    /// in the order in which the runtime wrote them.
     pub(crate) fn read_on(&mut self, limits: Limits) -> Result<()> {
         let sizes = self.output.cursor()?;
         while self.read_until_cache_changes(&sizes, limits)? {}
         Ok(())
     }
 
-    /// Returns true if it stopped early to take up a reading that another process has cached.
+    /// Analyses the output up to `sizes`. Returns true if it stopped early to switch to an analysis
+    /// that another process has cached.
     fn read_until_cache_changes(&mut self, sizes: &Cursor, limits: Limits) -> Result<bool> {
         let mut events = self.lines::<Event>(JournalFile::Events, sizes)?;
         let mut samples = self.lines::<Sample>(JournalFile::Samples, sizes)?;
         let mut text = None;
         let (mut event, mut sample) = (events.next()?, samples.next()?);
         loop {
-            // The place of each in the journal is a length of the text and a length of the events.
+            // Order events and samples by the lengths of `text` and `events` at their writing.
             let event_place = event.as_ref().map(|it| (it.value.at, it.range.start));
             let sample_place = sample.as_ref().map(|it| (it.value.text, it.value.events));
             let is_sample_next = sample_place.is_some()
@@ -206,7 +208,7 @@ impl Metrics {
         let mut bytes = vec![0; CHUNK_BYTES.min(until - position.text) as usize];
         let read = file.read_exact(&mut bytes);
         read.map_err(|cause| Error::io("read", &self.output.path("text"), cause))?;
-        // Any other text is the plain form of a message, which has been read whole.
+        // Any other text is the plain form of a rich message, which `read_event` analyses.
         match event_kind.as_str() {
             "stdout" => analysis.read_text(analysis::Stream::Stdout, &bytes),
             "stderr" => analysis.read_text(analysis::Stream::Stderr, &bytes),
@@ -228,7 +230,7 @@ impl Metrics {
                 let content = message.read_from(&self.output)?;
                 let display_id = message.display_id.as_deref();
                 self.reading.analysis.read_message(&message.kind, display_id, &content);
-                // Only counted, so that a run of many displays is cached as one of much text is.
+                // This is not a file offset. It only makes displays count towards the next caching.
                 self.reading.position.data += message.size();
             }
         }
@@ -239,8 +241,8 @@ impl Metrics {
         self.reading.position.total().saturating_sub(self.cache.tried_at_bytes)
     }
 
-    /// Extends the cache if enough has been read. If another process has done so meanwhile, takes
-    /// up its reading in place of ours, and returns true.
+    /// Extends the cache if enough new output has been analysed. If another process has extended it
+    /// meanwhile, adopts that process's analysis in place of ours, and returns true.
     fn cache_if_due(&mut self) -> bool {
         let is_time = self.cached_at.is_none_or(|at| at.elapsed() >= CACHE_EVERY);
         let least = if is_time { CACHE_FROM_BYTES } else { MOST_UNCACHED_BYTES };

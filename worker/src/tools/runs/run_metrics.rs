@@ -21,10 +21,10 @@ const SEARCHED: u32 = 200;
 const MOST_NAMES: usize = 12;
 const MOST_SERIES: usize = 50;
 const OTHER_NAMES: Room = Room::Wire(600);
-/// The room that is kept for the path of the CSV file.
+/// The bytes of the reply that are reserved for the path of the CSV file.
 const CSV_BYTES: usize = 300;
 const MOST_PANELS: usize = 9;
-/// Without `names`, the picture has only the most telling series.
+/// Without `names`, the picture has only this many series, the most informative ones.
 const USUAL_PANELS: usize = 6;
 const NO_METRICS: &str = "No metrics were found in its output, nor in TensorBoard or Lightning CSV \
     files. A line such as `step 10 loss 0.3` would be read.";
@@ -56,7 +56,7 @@ pub struct RunMetrics {
 #[derive(Serialize)]
 pub struct Comparison {
     pub runs: Vec<MeasuredRun>,
-    /// The series that the runs also have, which `names` can ask for.
+    /// The names of the series that are not shown, which a caller can request with `names`.
     pub other_names: Option<Shortened<Vec<String>>>,
     pub csv: Option<SavedCsv>,
     #[serde(skip)]
@@ -69,7 +69,7 @@ pub struct MeasuredRun {
     pub run_id: RunId,
     pub label: Option<String>,
     pub status: Status,
-    /// How many times a job started again. The steps since its checkpoint are then counted twice.
+    /// How many times a job restarted. Steps redone since a checkpoint appear twice in its series.
     restarts: Option<usize>,
     pub metrics: Pairs<String, Series>,
     pub note: Option<&'static str>,
@@ -240,8 +240,8 @@ impl Series {
     }
 }
 
-/// Makes a comparison fit a reply with all its runs: first without the alerts' messages, and then
-/// without its last names.
+/// Shrinks a comparison to fit in a reply without dropping a run: first it removes the notes and
+/// alert messages, and then series from the end of `names`.
 fn fit(runs: &mut [MeasuredRun], names: &mut Vec<String>) {
     let room = Room::WHOLE_REPLY.less(OTHER_NAMES.bytes() + CSV_BYTES);
     let fits = |runs: &[MeasuredRun]| room.size_of(&runs) <= room.bytes();
@@ -259,7 +259,7 @@ fn fit(runs: &mut [MeasuredRun], names: &mut Vec<String>) {
     }
 }
 
-/// Draws one panel for each of `names`. `None` if no run has a point of any.
+/// Draws one panel for each of `names`. `None` if no run has a point in any of those series.
 fn picture(runs: &[MeasuredRun], names: &[String]) -> Result<Option<Vec<u8>>> {
     let mut panels = Vec::new();
     for name in names {
@@ -279,7 +279,7 @@ fn picture(runs: &[MeasuredRun], names: &[String]) -> Result<Option<Vec<u8>>> {
     monitor::draw(&panels, &labels).map(Some)
 }
 
-/// A run's label, unless it has none or shares it with another of `runs`. Then it is the run's id.
+/// A run's name in the legend: its label, or its id if the label is missing or not unique.
 fn label(run: &MeasuredRun, runs: &[MeasuredRun]) -> String {
     let is_shared = runs.iter().filter(|other| other.label == run.label).count() > 1;
     run.label.clone().filter(|_| !is_shared).unwrap_or_else(|| run.run_id.to_string())

@@ -1,4 +1,4 @@
-//! The id of an MCP task, which is all that a task consists of.
+//! The id of an MCP task. The id holds all of the task's state, so nothing else is stored.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ pub struct TaskId {
 }
 
 impl TaskId {
-    /// The run's one open task.
+    /// The id of the task that waits for the run's end or its first undelivered alert.
     pub fn open_for(run: &Run) -> Self {
         Self { run_id: run.id.clone(), old_alerts: run.delivered_alerts() }
     }
@@ -22,13 +22,14 @@ impl TaskId {
         Some(Self { run_id: run_id.into(), old_alerts: old_alerts.parse().ok()? })
     }
 
-    /// The run that `text` names, by its own id or its task's. A client may show its model only the
-    /// task's id.
+    /// The run id in `text`, which is either a run id or a task id. Task ids are accepted because a
+    /// client may show its model nothing else.
     pub fn run_named(text: &str) -> RunId {
         Self::parse(text).map_or_else(|| text.into(), |task| task.run_id)
     }
 
-    /// Once true this stays true, as a run's alerts only grow.
+    /// Whether the run has ended or raised a new alert. Once true this stays true, as alerts are
+    /// never removed.
     pub fn is_completed(&self, run: &Run) -> bool {
         run.is_complete() || run.alerts.len() > self.old_alerts
     }

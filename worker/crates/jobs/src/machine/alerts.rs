@@ -1,4 +1,4 @@
-//! A job's alerts, and the rules by which one stops it.
+//! A job's alerts, and the rules by which an alert stops the job.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use model::{Alert, AlertKind};
 
 use super::give_up_at;
 
-/// A job that restarts very often would otherwise gather alerts without end.
+/// The most alerts that a job keeps, as frequent restarts could add them without end.
 const MOST_ALERTS: usize = 100;
-/// How many times `STALL_MINUTES` a job may run with no checkpoint before that raises an alert.
+/// A job that runs for this multiple of `STALL_MINUTES` with no checkpoint raises an alert.
 const UNSAVED_STALLS: u32 = 2;
-/// How long saving must have been failing before that raises an alert. Short outages pass untold.
+/// A job raises an alert once downloading its results has been failing for this long.
 const UNDELIVERED_FOR: Duration = Duration::from_secs(180);
 const UNDELIVERED: &str = "The job's results cannot be brought home";
 
@@ -22,7 +22,7 @@ pub struct Symptoms {
     pub alerts: Vec<Alert>,
     /// For how long the command has shown no sign of life.
     pub quiet_for: Duration,
-    /// Whether the runtime is ours, and costs money or allocation while it is held.
+    /// Whether we allocated the runtime, and keeping it costs money or a share of a cluster's time.
     pub is_billed: bool,
     /// Whether the runtime may be taken away, after which the job would start again on another.
     pub can_be_lost: bool,
@@ -50,8 +50,8 @@ pub fn heed(job: &mut Job, alerts: &mut Vec<Alert>, symptoms: &Symptoms, now: Ti
 }
 
 fn nothing_to_resume_from(job: &Job, now: Timestamp) -> Option<Alert> {
-    // Go by the last search, since the runtime may have saved while this machine slept. A job that
-    // asked for no checkpoints is never searched.
+    // Measure up to the last search for checkpoints, not up to now, since the program may have
+    // saved one while this machine slept. A job that asked for no checkpoints is never searched.
     let at_risk = job.work_at_risk(job.checkpoint_searched_at?)?;
     if job.checkpoint.is_some() || at_risk < UNSAVED_STALLS * job.limits.stall? {
         return None;
@@ -69,7 +69,8 @@ fn nothing_to_resume_from(job: &Job, now: Timestamp) -> Option<Alert> {
     Some(Alert::new(AlertKind::CheckpointStale, message, now))
 }
 
-/// An alert for a job that is held as it cannot save, while its owner can still mend the cause.
+/// Alerts that a job's results keep failing to download, while the runtime is still being kept and
+/// the user can fix the cause.
 fn undelivered(job: &Job, now: Timestamp) -> Option<Alert> {
     let retry = job.retry.as_ref().filter(|_| job.stage == Stage::Saving)?;
     let held_until = give_up_at(job)?;

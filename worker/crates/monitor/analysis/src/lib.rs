@@ -1,11 +1,11 @@
 //! Finds metrics, progress and faults in what a run prints and what its runtime measures.
 //!
-//! An [`Analysis`] is fed a run's journal in order. It does no I/O and reads no clock, and it can be
-//! stored and go on in another process.
+//! An [`Analysis`] is fed a run's journal (its recorded output and samples) in order. It does no
+//! I/O and reads no clock, and it can be serialised and resumed in another process.
 //!
-//! Text passes through `syntax`, which takes one line apart, and then `readers`, which remember
-//! what earlier lines said. They write to the `record`, which keeps the series and the progress and
-//! tells the `alerts`.
+//! Text passes through `syntax`, which parses one line, and then `readers`, which remember what
+//! earlier lines said. The readers write to `record`, which keeps the series and the progress, and
+//! passes each value to the rules in `alerts`.
 
 mod alerts;
 mod progress;
@@ -26,16 +26,17 @@ use crate::record::Record;
 use crate::resources::Resources;
 use crate::syntax::lines::Lines;
 
-/// Samples come every few seconds, or once a minute on a short disk. After a longer gap than this,
-/// nothing is known of the meantime.
+/// Samples come every few seconds, or every 30 s when space is short. After a longer gap than this,
+/// nothing is assumed about what the run did in between.
 const LONGEST_GAP_MILLIS: i64 = 90_000;
 /// A run whose last output is younger than this is in the midst of printing.
 const PRINTING_MILLIS: i64 = 1000;
 
-/// What the alerts of one run depend on, besides its journal.
+/// The settings that a run's alerts depend on, besides its output and samples.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// How long a run may show no life or progress, or leave its GPU unused. `None` is for ever.
+    /// How long a run may show no life or progress, or leave its GPU unused, before an alert.
+    /// `None` means no limit.
     pub stall: Option<Duration>,
     /// Whether the runtime has a GPU that is paid for.
     pub is_gpu_billed: bool,
@@ -60,7 +61,7 @@ pub struct Point {
 pub struct Series {
     pub name: String,
     pub axis: Axis,
-    /// A log file has the same metric with more digits, so this printed series is not shown.
+    /// This printed series is hidden, because a log file has the same metric with more digits.
     pub is_superseded: bool,
 }
 
@@ -75,7 +76,7 @@ pub enum Axis {
     Seconds,
 }
 
-/// The evidence for an alert.
+/// A detected fault, which the caller stores as an alert of the run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: AlertKind,
@@ -97,8 +98,8 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    /// Raise this whenever the stored form or the reading of a journal changes. A stored analysis
-    /// of another version is then made again from the journal.
+    /// Raise this whenever the serialised form changes, or the way in which output is interpreted.
+    /// A stored analysis of another version is then rebuilt from the run's output and samples.
     pub const VERSION: u32 = 4;
 
     /// Reads the next bytes of a stream, which may end anywhere in a line.
@@ -159,7 +160,7 @@ impl Analysis {
         record.stall.check(elapsed, quiet, limits, &record.progress, &mut record.findings);
     }
 
-    /// Reads how the run ended, and any last line that has no end.
+    /// Finishes the analysis with the run's final state, and reads any last line without a newline.
     pub fn finish(&mut self, state: &State) {
         self.end_output();
         self.record.conclude(state.status == Status::Succeeded);
@@ -172,7 +173,8 @@ impl Analysis {
         self.readers.flush(&mut self.record);
     }
 
-    /// Returns the points that were found since the last call. They are not part of the stored form.
+    /// Returns the points that were found since the last call. Points are not serialised with the
+    /// analysis, so the caller must keep them.
     pub fn take_points(&mut self) -> Vec<Point> {
         self.record.series.take_points()
     }

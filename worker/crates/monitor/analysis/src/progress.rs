@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::syntax::Position;
 
-/// The rate is measured over between one and two such spans.
+/// The rate of steps is measured over the last one to two windows of this length.
 const RATE_MILLIS: i64 = 600_000;
 
-/// What reports a step. A later variant is a better witness of the main loop.
+/// Where a step count came from. Later variants are more likely to be the main loop, and so win.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Source {
     #[default]
@@ -16,7 +16,7 @@ pub enum Source {
     File,
     Epoch,
     Step,
-    /// A bar that shows no sign of being the training loop.
+    /// A progress bar that shows no sign of being the training loop.
     PlainBar,
     EpochOfTotal,
     Training,
@@ -34,18 +34,21 @@ pub struct Progress {
     position: Option<Position>,
     /// By how much the step last rose.
     stride: i64,
-    /// The time left that the loop's own bar shows.
+    /// The seconds left, as the loop's own progress bar shows them.
     shown_left: Option<u64>,
-    /// The loop is at the end of a pass, and it is not known whether another follows.
+    /// The loop is at the end of an epoch or of its bar, and it is not known whether more follows.
     may_have_ended: bool,
-    /// Samples at which the step had just risen: an old one, a newer one and the latest.
+    /// The times and steps for estimating the rate: the window's start, its next start, and the
+    /// latest sample at which the step had risen.
     marks: Option<[Mark; 3]>,
-    /// The last report of a printed loop that was not taken, unless one has been taken since.
+    /// The source and step of the last printed report that was ignored in favour of a better
+    /// source. Cleared when a report is accepted.
     refused: Option<(Source, i64)>,
 }
 
 impl Progress {
-    /// Takes a report unless a better source is being followed, and returns whether it did.
+    /// Accepts a report of the loop's position, unless a more reliable source is being followed.
+    /// Returns whether it was accepted.
     pub fn report(
         &mut self,
         source: Source,
@@ -71,7 +74,8 @@ impl Progress {
         true
     }
 
-    /// Whether a finished plain bar, which may have prepared data, is followed by another loop.
+    /// Whether the bar being followed is a finished non-training bar, such as one that prepared
+    /// data, and `new` belongs to another loop.
     fn is_past_plain_bar(&self, new: Position) -> bool {
         self.source == Source::PlainBar
             && self.position.is_some_and(|bar| {
@@ -79,8 +83,9 @@ impl Progress {
             })
     }
 
-    /// Whether a printed loop moves on after the one that is followed has finished, as training does
-    /// after a learning-rate finder. An epoch's heading and its summary are not enough.
+    /// Whether a printed loop keeps advancing after the loop being followed has finished, as
+    /// training does after a learning-rate finder. An epoch's heading and its summary line are not
+    /// enough.
     fn is_overtaken(&mut self, source: Source, new: Position) -> bool {
         let is_printed = matches!(source, Source::Epoch | Source::EpochOfTotal | Source::Step);
         if !is_printed || self.position.is_none_or(|it| it.total != Some(it.done)) {
@@ -118,7 +123,7 @@ impl Progress {
         }
     }
 
-    /// Whether the loop may be over. One that reports every tenth step may never report its last.
+    /// Whether the loop may be over. If it reports every tenth step, it may never report its last.
     pub fn may_have_ended(&self) -> bool {
         let is_last = |it: Position| {
             it.total.is_some_and(|total| it.done.saturating_add(self.stride) >= total)
@@ -144,7 +149,7 @@ impl Progress {
 /// Turns a step that may start again with each epoch into a step over all epochs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counter {
-    /// The steps of earlier epochs.
+    /// The total number of steps in earlier epochs.
     offset: i64,
     last: Option<Position>,
     epoch: Option<i64>,
@@ -152,12 +157,13 @@ pub struct Counter {
     /// The highest step that was printed, and whether step 0 was, which give an epoch's length.
     highest: i64,
     has_step_zero: bool,
-    /// Whether the step starts again with each epoch, once that has been seen.
+    /// Whether the step restarts with each epoch. `None` until the output has shown which.
     pub is_per_epoch: Option<bool>,
 }
 
 impl Counter {
-    /// A counter for a library that is known to count each epoch's steps, and epochs from 0 or 1.
+    /// A counter for a library whose step is known to restart with each epoch. `counts_from_zero`
+    /// is whether its first epoch is 0 rather than 1.
     pub fn per_epoch(counts_from_zero: bool) -> Self {
         Self { is_per_epoch: Some(true), counts_from_zero, ..Self::default() }
     }
@@ -194,8 +200,8 @@ impl Counter {
         step.done.saturating_add(self.offset)
     }
 
-    /// Like `count`, for printed lines. They may give no total, and those of one process may come
-    /// after later ones of another.
+    /// Like `count`, for printed lines. These may give no total, and with several processes a line
+    /// may arrive after later lines from another process.
     pub fn count_printed(&mut self, step: Position, epoch: Option<i64>, is_training: bool) -> i64 {
         let epochs_passed = epoch.zip(self.epoch).map(|(now, before)| now - before);
         let has_restarted =
@@ -220,7 +226,7 @@ impl Counter {
         counted
     }
 
-    /// Like `count`, for a bar that names no epoch and begins another whenever it starts again.
+    /// Like `count`, for a bar that names no epoch. Each restart of the bar counts as a new epoch.
     pub fn count_passes(&mut self, step: Position) -> i64 {
         if let Some(last) = self.last.filter(|last| step.done < last.done) {
             self.add_epochs(last, 1);
@@ -244,7 +250,7 @@ impl Counter {
         }
     }
 
-    /// The position over all epochs, given the current epoch and their number, as far as known.
+    /// The position over all epochs. `epoch` has the current epoch and their total, if known.
     pub fn overall(&self, epoch: Option<Position>) -> Position {
         let length = self.last.and_then(|last| last.total);
         let total = match (self.is_per_epoch, epoch) {

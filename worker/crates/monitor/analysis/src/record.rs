@@ -1,4 +1,4 @@
-//! Where the readers put what they find. It passes each value and each advance on to the alerts.
+//! Collects the metric values and progress that readers find, and passes them to the alert rules.
 
 use model::Number;
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub struct Value<'a> {
     pub value: f64,
 }
 
-/// Where in a run a value belongs.
+/// The step or epoch at which a value belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     pub axis: Axis,
@@ -51,7 +51,8 @@ impl Record {
         self.add_to(index, value, place);
     }
 
-    /// Adds a point to a series. A value that has none, for lack of room, can still raise an alert.
+    /// Adds a point to the series at `index`. `None` means that the table of series was full; the
+    /// value can then still raise an alert.
     pub fn add_to(&mut self, index: Option<u16>, value: Value, place: Place) {
         if let Some(index) = index {
             let entry = self.series.entry(index);
@@ -65,7 +66,7 @@ impl Record {
         }
     }
 
-    /// Takes a value as its series' latest, and checks it, without making a point of it.
+    /// Stores a value as its series' latest and checks it for alerts, but adds no point.
     pub fn observe(&mut self, index: Option<u16>, value: Value, place: Option<Place>) {
         self.losses.check(index, value, place, &mut self.findings);
         let mut was_finite = false;
@@ -84,7 +85,7 @@ impl Record {
         self.errors.advance();
     }
 
-    /// Notes that the run or its cell has ended, so no later value can clear a suspect.
+    /// Notes that the run or its cell has ended, and raises the alerts that awaited later values.
     pub fn conclude(&mut self, has_succeeded: bool) {
         self.progress.stop();
         self.losses.conclude(&mut self.findings);

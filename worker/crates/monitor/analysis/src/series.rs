@@ -14,7 +14,7 @@ const MOST_TELLING: usize = 8;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub name: String,
-    /// The folder of the log file that it comes from, unless it is printed or measured.
+    /// The folder of the series' log file. `None` for a printed series or one of resource use.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub folder: Option<String>,
     pub meaning: Meaning,
@@ -46,7 +46,8 @@ impl Table {
         found.map(|index| index as u16)
     }
 
-    /// Finds a series or adds it. Returns `None` if there is no room for one of its kind.
+    /// Returns the index of a series, adding it if it is new. `None` if the table is too full for a
+    /// series of its importance.
     pub fn open(
         &mut self,
         name: &str,
@@ -59,7 +60,7 @@ impl Table {
         if let Some(index) = self.entries.iter().position(is_it) {
             return Some(index as u16);
         }
-        // The last places are kept for what matters most, so that junk cannot crowd it out.
+        // More important series get a higher limit, so that junk names cannot crowd them out.
         let limit = match meaning.role {
             _ if axis == Axis::Seconds => usize::MAX,
             Role::Loss if name == "loss" && folder.is_none() => 170,
@@ -89,7 +90,7 @@ impl Table {
         self.points.push(Point { series, step, value });
     }
 
-    /// How many points wait to be taken.
+    /// How many points have been added since the last `take_points`.
     pub fn points_added(&self) -> usize {
         self.points.len()
     }
@@ -107,7 +108,7 @@ impl Table {
                 && self.namesakes(entry).any(|other| other.folder.is_some()),
         };
         let mut list: Vec<Series> = self.entries.iter().map(describe).collect();
-        // A program's own name may equal one that was made here, such as `loss_by_epoch`.
+        // A name that the program chose may equal one that we generated, such as `loss_by_epoch`.
         let mut taken = HashSet::new();
         for series in list.iter_mut().filter(|series| !series.is_superseded) {
             while !taken.insert(series.name.clone()) {
@@ -123,7 +124,7 @@ impl Table {
         })
     }
 
-    /// The entry's name, with as much added as tells it from others of that name.
+    /// The series' name, with a folder or a suffix such as `_by_epoch` if the name is not unique.
     fn shown_name(&self, entry: &Entry) -> String {
         let name = &entry.name;
         if let Some(folder) = &entry.folder {
@@ -162,7 +163,7 @@ impl Table {
         entries.sort_by_key(|it| {
             (rank(it), it.meaning.split.min(Split::Train), !it.meaning.is_plain, Reverse(it.points))
         });
-        // One of each leading kind comes first, so that many scores do not hide the losses.
+        // Put the best metric of each top rank first, so that many scores do not hide the losses.
         let (mut leading, mut others) = (Vec::<&Entry>::new(), Vec::new());
         for entry in entries {
             let is_first = leading.last().is_none_or(|last| rank(last) != rank(entry));
@@ -185,7 +186,7 @@ pub fn last_part(folder: &str) -> &str {
     folder.trim_end_matches('/').rsplit('/').next().unwrap_or(folder)
 }
 
-/// Lower is more telling. A series without a rank is not shown in a summary.
+/// A series' rank in a summary, where 0 is the most informative. `None` if it is not shown there.
 fn rank(entry: &Entry) -> Option<u8> {
     let is_held_out = entry.meaning.split.is_held_out();
     match entry.meaning.role {
@@ -201,8 +202,8 @@ fn rank(entry: &Entry) -> Option<u8> {
     }
 }
 
-/// Whether a printed series and a file's are one metric: Trainer's `loss` is `train/loss` in its
-/// event file, and its `eval_loss` is `eval/loss`.
+/// Whether a printed series and a log file's series are the same metric: Trainer's printed `loss`
+/// is `train/loss` in its event file, and `eval_loss` is `eval/loss`.
 fn is_same_metric(one: &Entry, other: &Entry) -> bool {
     fn letters(entry: &Entry) -> impl Iterator<Item = u8> {
         let name = entry.name.strip_prefix("train/").unwrap_or(&entry.name);
@@ -211,7 +212,8 @@ fn is_same_metric(one: &Entry, other: &Entry) -> bool {
     one.folder.is_some() != other.folder.is_some() && letters(one).eq(letters(other))
 }
 
-/// A file has more digits, but it may be flushed long after the same step was printed.
+/// Whether to show `one` rather than `other`, where one is printed and one is from a log file. The
+/// file has more digits, so it wins unless late flushing has left it behind the printed series.
 fn is_fresher(one: &Entry, other: &Entry) -> bool {
     let is_ahead = |printed: &Entry, file: &Entry| {
         printed.axis == Axis::Step && printed.step > file.step.saturating_add(1)

@@ -1,7 +1,8 @@
 //! Posts runs' alerts and ends to `COLAB_MCP_NOTIFY_URL`, each at most once.
 //!
-//! A run's record says which notice is due. Any process may claim it there, post it, and record the
-//! outcome. A claim whose process died is given up, as its POST may have arrived.
+//! A run's stored record says which notice is due. Any process may claim the notice in that record,
+//! post it, and store the outcome. If the claiming process dies, the notice is dropped, as its POST
+//! may have arrived.
 
 mod webhook;
 
@@ -20,14 +21,14 @@ use self::webhook::{Failure, POST_WITHIN};
 const RETRIES: u32 = 4;
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const PAUSES: Backoff = Backoff::new(Duration::from_secs(2), LONGEST_PAUSE);
-/// A claim that has stood for this long belongs to a process that died.
+/// A notice that has been claimed for this long is dropped: the process posting it must have died.
 const CLAIM_LASTS: Duration = POST_WITHIN.saturating_mul(2);
-/// A server or a command may exit at any moment, as `colab-mcp wait` does when its run ends. So it
-/// leaves a notice to the detached keepalive for this long, which stays until the POST is done.
+/// How long a server or a command leaves a notice for the detached keepalive process to post. They
+/// may exit mid-POST, as `colab-mcp wait` does when its run ends, whereas the keepalive stays.
 const LEAVE_TO_KEEPALIVE: Duration = Duration::from_secs(30);
-/// How long a process that has no keepalive to leave its notices to stays for them.
+/// How long a process delays its exit to post notices, if no detached keepalive will post them.
 const STAY_AT_EXIT: Duration = Duration::from_secs(3);
-/// An older notice is dropped, so that setting the URL again does not bring up stale news.
+/// A notice older than this is dropped, so that setting the URL again does not post stale news.
 const OLDEST_NEWS: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Notifier {
@@ -67,8 +68,8 @@ impl Notifier {
         Some(Arc::new(Self { settings, store, runs, url }))
     }
 
-    /// Posts what is due, for a few seconds at most, unless a detached keepalive will. Call it just
-    /// before a process that ran background tasks exits.
+    /// Posts the notices that are due, for a few seconds at most, unless the detached keepalive
+    /// process will. Call it just before a process that ran background tasks exits.
     pub async fn finish(self: &Arc<Self>) {
         if self.settings.detach || !self.store.exists() {
             return;
@@ -84,7 +85,7 @@ impl Notifier {
         }
     }
 
-    /// Marks the runs that are under way, but were started by a process that had no URL.
+    /// Enables notices for unfinished runs that were started by a process with no notification URL.
     fn adopt_live_runs(&self) -> Result<()> {
         for run in self.runs.live()? {
             if run.needs_notices(&self.settings) && self.runs.get(&run.id).is_ok() {
@@ -95,7 +96,8 @@ impl Notifier {
         Ok(())
     }
 
-    /// Returns once the run owes no notice. Other processes get `delay` to claim each one first.
+    /// Posts the run's due notices until none is left. Other processes get `delay` to claim each
+    /// one first.
     async fn post_all(self: &Arc<Self>, id: &RunId, delay: Duration) -> Result<()> {
         loop {
             let run = self.runs.get(id)?;
@@ -109,7 +111,7 @@ impl Notifier {
             } else if seen.is_being_posted || age(&run, notice) > OLDEST_NEWS {
                 self.replace(id, &seen, seen.after(notice))?;
             } else {
-                // A task of its own, so that stopping the background tasks abandons no claim.
+                // Spawned, so that stopping the background tasks cannot interrupt a claimed POST.
                 let notifier = self.clone();
                 let post = tokio::spawn(async move { notifier.post(run, notice, seen).await });
                 post.await.map_err(Error::internal)??;
@@ -148,7 +150,7 @@ impl Notifier {
         self.replace(&run.id, &claim, outcome).map(drop)
     }
 
-    /// Stores `new` only if the run's notices still stand at `old`. Returns whether they did.
+    /// Stores `new` only if the run's `notices` still equal `old`. Returns whether it was stored.
     fn replace(&self, id: &RunId, old: &Notices, new: Notices) -> Result<bool> {
         self.store.write(Durability::Synced, |tables| {
             let mut is_replaced = false;

@@ -1,7 +1,7 @@
-//! One notice as one POST, in a form that Slack and ntfy both show as it is.
+//! Posts one notice to a webhook, in a form that both Slack and ntfy display without any set-up.
 //!
-//! Slack reads the JSON body. ntfy would show that as JSON, so fixed headers give it a template that
-//! picks out `text`. No header holds anything from a run.
+//! Slack reads the JSON body. ntfy would show that body as raw JSON, so fixed headers give it a
+//! template that picks out `text`. No header holds anything from a run.
 
 use std::time::Duration;
 
@@ -13,18 +13,19 @@ use serde_json::{Value, json};
 
 use crate::words::{cut, describe};
 
-/// The time limit of a POST. It is longer than that of connecting, so the two are told apart.
+/// The time limit of a POST. It exceeds the connect timeout, so that a failure to connect, which is
+/// safe to retry, is reported as such.
 pub(super) const POST_WITHIN: Duration = Duration::from_secs(30);
-/// In characters. ntfy takes 4096 bytes, and a Slack section 3000 characters.
+/// The longest notice, in characters. ntfy takes 4096 bytes, and a Slack section 3000 characters.
 const LONGEST_TEXT: usize = 1000;
-/// With these a server says that it has not acted on the request, and may do so later.
+/// Statuses that mean that the server did not act on the request, so it is safe to retry later.
 const TEMPORARY: [StatusCode; 3] =
     [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE];
 
 pub(super) struct Failure {
     /// The cause, which never holds the URL.
     pub why: String,
-    /// The least pause before another try. `None` if a try is useless, or could post twice.
+    /// The shortest pause before a retry. `None` if a retry is useless, or could post twice.
     pub retry_after: Option<Duration>,
 }
 
@@ -35,7 +36,7 @@ pub(super) async fn post(url: &Secret, run: &Run, notice: Notice) -> Result<(), 
     let request = client
         .post(url)
         .timeout(POST_WITHIN)
-        // On a kept connection that had died, we could not tell whether the POST arrived.
+        // Never reuse a connection: if it had died, we could not tell whether the POST arrived.
         .header(CONNECTION, "close")
         .header("X-Template", "yes")
         .header("X-Title", "colab-mcp")
@@ -75,8 +76,8 @@ fn body(run: &Run, notice: Notice) -> Value {
     })
 }
 
-/// Replaces what a receiver would take for a mention, a link or a line break. Look-alike characters
-/// read well everywhere, while ntfy would show Slack's escapes as they are.
+/// Replaces what Slack or ntfy would take for a mention, a link or a line break. Look-alike
+/// characters are used because ntfy would show Slack's escape sequences literally.
 fn inert(text: &str) -> String {
     let replacements = [("<", "‹"), (">", "›"), ("@", "＠"), ("://", "[:]//"), ("\\n", "⧵n")];
     let mut text = text.to_owned();

@@ -1,4 +1,5 @@
-//! Derives a run's summary and alerts from its journal, as that is copied to this machine.
+//! Derives a run's summary and alerts from its journal (its recorded output and samples), while the
+//! journal is being copied to this machine.
 
 use std::time::Duration;
 
@@ -11,23 +12,25 @@ use model::{Alert, AlertKind, Run, State, Summary};
 use super::Follower;
 use crate::metrics::{self, Metrics};
 
-/// A journal that is larger than this may take long to read, so other tasks are moved off the thread.
+/// A run with more output than this may take long to analyse, so that is done in `block_in_place`.
 const LARGE_JOURNAL_BYTES: u64 = 256 << 10;
-/// How long an alert is held back while the runtime installs py-spy. Its stacks then follow later.
+/// How long a `stalled` alert waits for its stacks while the runtime installs py-spy. After that
+/// the alert is stored without them, and they are added later.
 const STACKS_WAIT: Duration = Duration::from_secs(2);
 
-/// What the journal says of a run so far.
+/// The summary and the faults found so far in a run's output and samples.
 #[derive(Default)]
 pub(super) struct Observation {
     pub summary: Option<Box<Summary>>,
     pub quiet_for: Duration,
     findings: Vec<Finding>,
-    /// The stacks for the run's latest `stalled` alert, if it had none.
+    /// Newly fetched Python stacks, for the run's latest `stalled` alert if it has none.
     pub stacks: Option<String>,
 }
 
 impl Observation {
-    /// Brings a run's record up to date. Several followers may do so with the same findings.
+    /// Stores the summary and new alerts in the run's record. Idempotent, as several processes may
+    /// follow the same run.
     pub fn apply_to(&self, run: &mut Run) {
         if self.summary.is_some() {
             run.summary.clone_from(&self.summary);
@@ -40,12 +43,12 @@ impl Observation {
         }
     }
 
-    /// Whether there is anything to store at once, since it ends callers' waits.
+    /// Whether there are new alerts or stacks. Those are stored at once, as callers may be waiting.
     pub fn is_urgent_for(&self, run: &Run) -> bool {
         self.stacks.is_some() || !self.new_findings(run).is_empty()
     }
 
-    /// The findings of each kind past the number of alerts of that kind that the run has.
+    /// The findings that are not stored as alerts of the run yet, matched by counting each kind.
     fn new_findings(&self, run: &Run) -> Vec<&Finding> {
         let mut stored: Vec<AlertKind> = run.alerts.iter().map(|alert| alert.kind).collect();
         let mut new = Vec::new();
@@ -67,8 +70,8 @@ impl Observation {
 }
 
 impl Follower {
-    /// Reads what has come home since the last call. With the state in which the run `ended`, no
-    /// more will come. A failure costs only the summary, so it is logged.
+    /// Analyses the output and samples copied since the last call. `ended` is the run's final
+    /// state, once no more will come. An error is only logged, so that copying the output goes on.
     pub(super) fn observe(&self, run: &Run, ended: Option<&State>) -> Observation {
         let observed = self.output.cursor().and_then(|sizes| {
             if sizes.total() > LARGE_JOURNAL_BYTES {
@@ -85,7 +88,8 @@ impl Follower {
 
     fn read_journal(&self, run: &Run, ended: Option<&State>) -> Result<Observation> {
         let mut slot = locked(&self.metrics);
-        // Taken out, so that after a failure or the end the next call starts from the cache.
+        // Take the analysis out of its slot, so that after an error or the run's end the next call
+        // starts from the cache on disk.
         let (mut metrics, limits): (Metrics, Limits) = match slot.take() {
             Some(kept) => kept,
             None => (Metrics::open(self.output.clone()), metrics::limits(&self.sessions, run)?),
@@ -108,7 +112,8 @@ impl Follower {
         Ok(observation)
     }
 
-    /// Asks the runtime where the run's processes are. With `None`, the next page brings another try.
+    /// Asks the runtime for the Python stacks of the run's processes. `None` if they are not
+    /// available yet; the request is then repeated after the next page of output.
     pub(super) async fn stacks(&self) -> Option<String> {
         let dump = DumpStacks { run: self.id.clone(), wait: STACKS_WAIT.as_secs_f64() };
         match self.agent().ok()?.send(&Envelope::new(&dump).waiting(STACKS_WAIT)).await {

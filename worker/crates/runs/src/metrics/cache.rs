@@ -1,7 +1,7 @@
 //! The files that keep a run's analysis and its points between processes.
 //!
-//! The points file only grows past the length that the header file names, and the header is replaced
-//! whole after it. A reader therefore needs no lock.
+//! New points are written only past the length that the header file records, and the header is then
+//! replaced atomically. A reader therefore needs no lock.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write};
@@ -28,9 +28,9 @@ struct Header<R> {
 #[derive(Default)]
 pub(super) struct Cache {
     points: u64,
-    /// How many bytes of the journal the cache covers.
+    /// How many bytes of the run's output and samples the cached analysis covers.
     covered_bytes: u64,
-    /// How many bytes of the journal had been read at the last try to extend the cache.
+    /// How many bytes of output and samples had been analysed at the last try to extend the cache.
     pub tried_at_bytes: u64,
 }
 
@@ -50,8 +50,9 @@ impl Cache {
         (cache, header.reading)
     }
 
-    /// Stores `reading`, with the points that it has found since this cache. If another process has
-    /// changed the cache meanwhile, stores nothing, and returns that process's reading.
+    /// Stores `reading`, and appends the `points` found since the cache was last read or written.
+    /// If another process has changed the cache meanwhile, stores nothing and returns its reading
+    /// instead.
     pub fn extend(
         &mut self,
         output: &Output,

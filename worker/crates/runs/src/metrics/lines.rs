@@ -1,4 +1,4 @@
-//! Reads the JSON lines in a range of one of a journal's files.
+//! Reads JSON lines from a byte range of a run's `events` or `samples` file.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Take};
@@ -11,7 +11,8 @@ use model::JournalFile;
 use serde::de::DeserializeOwned;
 use store::Output;
 
-/// Keepers write far shorter lines. A longer one is read in pieces, none of which is valid JSON.
+/// The runtime writes far shorter lines. A longer line is read in pieces, which are not valid JSON
+/// and so are skipped.
 const LONGEST_LINE: u64 = 4 << 20;
 
 pub(super) struct Lines<T> {
@@ -41,7 +42,8 @@ impl<T> Lines<T> {
 }
 
 impl<T: DeserializeOwned> Lines<T> {
-    /// The next line that can be parsed. A last line with no end is still being copied, and is left.
+    /// The next line that can be parsed. A last line without a newline is still being copied, so it
+    /// is left for later.
     pub fn next(&mut self) -> Result<Option<Line<T>>> {
         let Some(reader) = &mut self.reader else { return Ok(None) };
         loop {

@@ -1,5 +1,5 @@
-//! Finds a disk that will soon be full. A level alone says little, as a shared disk may be nearly
-//! full for years, so the free space must also be falling.
+//! Detects a disk that will soon be full. Low free space alone says little, as a shared disk may be
+//! nearly full for years, so the free space must also be falling.
 
 use std::time::Duration;
 
@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::{Findings, span};
 use crate::resources::gib;
 
-/// The trend is measured over between one and two such spans.
+/// The trend in free space is measured over the last one to two windows of this length.
 const WINDOW_SECONDS: f64 = 300.0;
 const SHORTEST_TREND_SECONDS: f64 = 10.0;
-/// Free space is low under a tenth of the disk and under this.
+/// Free space counts as low when it is under both this and a tenth of the disk.
 const LOW_BYTES: u64 = 20 << 30;
-/// It is nearly gone under a fiftieth of the disk and under this.
+/// The disk is nearly full when its free space is under both this and 2% of its size.
 const LAST_BYTES: u64 = 256 << 20;
 const SOON_SECONDS: f64 = 600.0;
 const SOON_WHEN_LOW_SECONDS: f64 = 1800.0;
@@ -28,7 +28,7 @@ struct Mark {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Disk {
-    /// The start of the trend, and the mark that will replace it.
+    /// The reading from which the trend is measured, and the newer reading that will replace it.
     marks: Option<[Mark; 2]>,
     previous: Option<Mark>,
     most_free: u64,
@@ -50,7 +50,8 @@ impl Disk {
         let (seconds, written) = (seconds_since(old), old.free.saturating_sub(free));
         let seconds_left = (written > 0 && seconds >= SHORTEST_TREND_SECONDS)
             .then(|| free as f64 / written as f64 * seconds);
-        // A download that has ended leaves a steep trend behind, but fills nothing any more.
+        // A finished download leaves a steep trend behind, so require that free space has also
+        // fallen since the previous sample, at half the trend's rate or more.
         let is_still_falling = self.previous.replace(now).is_some_and(|previous| {
             let fall = previous.free.saturating_sub(free) as f64;
             fall * seconds >= written as f64 * seconds_since(&previous) / 2.0

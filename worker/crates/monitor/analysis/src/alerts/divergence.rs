@@ -1,40 +1,42 @@
 //! Decides whether one loss has blown up and stayed there.
 //!
 //! A value is compared with the loss's first values and with its recent level, so neither noise nor
-//! a gradual rise counts. High values are then taken in blocks, and the loss has diverged when a
-//! block is no lower than the one before: a spike, a restart and a new model all fall.
+//! a gradual rise counts. Consecutive high values are then averaged in blocks, and the loss has
+//! diverged when a block is about as high as the one before, or higher. After a spike, a restart or
+//! the start of a new model, the loss would be falling instead.
 
 use serde::{Deserialize, Serialize};
 
-/// How many values give the size that the loss starts at.
+/// How many of a loss's first values set its starting magnitude.
 const FIRST_VALUES: u64 = 3;
-/// The weight of each value in the recent level.
+/// The weight of each new value in the moving average of the loss (`Divergence::level`).
 const SMOOTHING: f64 = 0.02;
 const BLOW_UP_FACTOR: f64 = 10.0;
-/// Keeps sums and products finite, and so storable.
+/// Losses are clamped to this, so that sums and products stay finite and can be stored as JSON.
 const LARGEST: f64 = 1e200;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Divergence {
     count: u64,
-    /// The largest size among the first values.
+    /// The largest magnitude among the loss's first values.
     start: f64,
-    /// A slow average of the sizes of the values that were not high.
+    /// A slow moving average of the loss's magnitude, leaving out values in a streak of high ones.
     level: f64,
     last: f64,
     has_fallen: bool,
     has_been_negative: bool,
     may_restart: bool,
-    /// The values in a row that are far above the start.
+    /// The current streak of values that are far above the loss's starting magnitude.
     blow_up: Option<Streak>,
-    /// The values in a row that have undone most of what was learnt.
+    /// The current streak of values that are over halfway back up to the loss's starting magnitude.
     relapse: Option<Streak>,
 }
 
 /// What counts as divergence. Each variant includes those before it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rules {
-    /// In reinforcement learning the loss grows with the rewards, often from nearly 0.
+    /// Only explosive growth counts. For reinforcement learning, where a healthy loss grows with
+    /// the rewards, often from nearly 0.
     Explosion,
     BlowUp,
     Relapse,
@@ -47,12 +49,13 @@ pub struct Rise {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Streak {
-    /// A value under this ends it.
+    /// A loss under this value ends the streak.
     floor: f64,
     first: f64,
     length: u64,
     block_length: u64,
-    /// The sum of the logarithms in this block, and their mean in the block before.
+    /// The sum of the logarithms of the current block's values. `earlier_mean` is the previous
+    /// block's mean logarithm.
     sum: f64,
     earlier_mean: Option<f64>,
     falls: u8,
@@ -63,7 +66,8 @@ impl Streak {
         Self { floor, first, block_length, ..Self::default() }
     }
 
-    /// Returns whether the value ends a block that is at least `ratio` times the one before.
+    /// Adds a value. Returns whether it completes a block whose geometric mean is at least `ratio`
+    /// times that of the previous block.
     fn stays(&mut self, value: f64, ratio: f64) -> bool {
         self.length += 1;
         self.sum += value.max(f64::MIN_POSITIVE).ln();
@@ -83,7 +87,7 @@ impl Divergence {
         self.may_restart = true;
     }
 
-    /// Takes the next finite value.
+    /// Takes the loss's next finite value. Returns the rise if the loss has now diverged.
     pub fn check(&mut self, value: f64, rules: Rules) -> Option<Rise> {
         // Programs print 0 for a loss that they have not computed yet.
         if value == 0.0 {
@@ -98,7 +102,7 @@ impl Divergence {
         }
         self.last = value;
         self.has_been_negative |= value < 0.0;
-        // A loss that explodes at once must not set its own standard.
+        // A loss that explodes within its first values must not raise the baseline it is judged by.
         let is_exploding = self.count > 0 && value > 1000.0 * self.start;
         if self.count < FIRST_VALUES && !is_exploding {
             self.count += 1;
@@ -117,11 +121,11 @@ impl Divergence {
         }
         let falls = |streak: &Option<Streak>| streak.as_ref().map_or(0, |streak| streak.falls);
         if falls(&self.blow_up) >= 2 || (falls(&self.relapse) >= 1 && self.blow_up.is_none()) {
-            // It is learning at another scale, as a second model would.
+            // The loss is high but falling, as a second model's would be, so start a new baseline.
             *self = Self::default();
         } else if self.blow_up.is_none() && self.relapse.is_none() {
             self.count += 1;
-            // Early on, a slow average would be little more than the first values.
+            // Weigh early values more, or the average would stay close to the first values.
             let haste = if value < self.level { 2.0 } else { 1.0 };
             let weight = (haste / self.count as f64).max(SMOOTHING);
             self.level += weight.min(1.0) * (value.abs() - self.level);
@@ -131,7 +135,8 @@ impl Divergence {
     }
 
     fn check_blow_up(&mut self, value: f64, rules: Rules) -> Option<Rise> {
-        // A loss that can be negative has no natural size, and passes through 0.
+        // A loss that can be negative has no natural scale and passes through 0, so it must rise
+        // much further.
         let factor = if self.has_been_negative { 1000.0 * BLOW_UP_FACTOR } else { BLOW_UP_FACTOR };
         let sudden = factor * self.start.max(self.level);
         let gradual =

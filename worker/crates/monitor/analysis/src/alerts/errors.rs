@@ -1,5 +1,5 @@
-//! Finds that memory or the disk ran out. Programs may catch such an error and go on, so one that is
-//! printed is only a suspect until the run fails or hangs.
+//! Detects that memory or disk space ran out. A program may catch such an error and go on, so a
+//! printed error is only suspected, and is reported once the run fails or hangs.
 
 use std::time::Duration;
 
@@ -10,12 +10,12 @@ use super::{Findings, disk};
 use crate::resources::{Peak, Resources};
 use crate::syntax::{contains, with_lowercase, words};
 
-/// After a traceback, the run hangs if it shows no life for the first time, or prints nothing for
-/// the second.
+/// After a traceback, a run counts as hung if it shows no sign of life for `LIFELESS`, or prints
+/// nothing for `SILENT`.
 const LIFELESS: Duration = Duration::from_secs(5);
 const SILENT: Duration = Duration::from_secs(120);
-/// The run has gone on after this many advances. Fewer may have been printed before the error, on
-/// the other stream.
+/// A run has recovered from an error once it reports progress this many times. A few reports may
+/// predate the error, as stdout and stderr can arrive out of order.
 const ADVANCES_TO_RECOVER: u32 = 5;
 const LINES_TO_RECOVER: u32 = 500;
 const LONGEST_TRACEBACK_LINES: u32 = 300;
@@ -60,7 +60,7 @@ impl Errors {
         }
         if contains(line, "Traceback (most recent") {
             self.traceback_lines = LONGEST_TRACEBACK_LINES;
-            // An error that was only mentioned is not what this traceback is about.
+            // Forget an error that was only mentioned earlier: this traceback is about another one.
             self.suspect.take_if(|suspect| !suspect.has_traceback);
             return;
         }
@@ -70,7 +70,7 @@ impl Errors {
             line.strip_prefix(b"[rank").and_then(|it| it.splitn(2, |it| *it == b' ').nth(1));
         let text = of_rank.unwrap_or(line);
         if has_traceback && text.starts_with(b" ") {
-            // These lines quote source code, which may well name an error.
+            // A traceback's indented lines quote source code, which may well name an error.
             self.traceback_lines -= 1;
             return;
         }
@@ -133,8 +133,8 @@ impl Errors {
         self.traceback_lines = 0;
     }
 
-    /// Reports a suspect that the run failed after. A shell script or a cell may hide the failure of
-    /// its command, so a traceback that is the last output counts too.
+    /// Reports the suspected error if the run failed after it. A shell script or a cell may hide
+    /// the failure of its command, so a traceback that is the last output counts too.
     fn conclude(&mut self, has_failed: bool, out: &mut Findings) {
         let Some(suspect) = self.suspect.take() else { return };
         let is_last = suspect.has_traceback && suspect.lines_after + suspect.advances_after == 0;
@@ -152,7 +152,7 @@ impl Errors {
             Some(Cause::KernelDied) if message.contains("as memory ran out") => {
                 self.report_memory("The kernel was killed because memory ran out.", out);
             }
-            // The runtime could not tell why, so the last sample decides.
+            // The runtime could not tell why the process died, so judge by its last memory use.
             Some(Cause::Killed | Cause::KernelDied) if message.contains("memory") => {
                 let least_share = if message.contains("SIGKILL") { 0.5 } else { 0.8 };
                 let share = resources.memory_share().unwrap_or(0.0);
@@ -204,8 +204,9 @@ fn describe(peak: Option<Peak>) -> String {
     format!(" The peak that was sampled is {used:.1}{total} GiB.")
 }
 
-/// Whether a line has three letters of any phrase that is looked for. Nearly none has, and one pass
-/// without branches is several times quicker than a search for each phrase.
+/// A quick filter: whether the line has a three-letter fragment of any error phrase that we look
+/// for. Few lines do, and one branchless pass is several times quicker than a search for each
+/// phrase.
 fn may_tell_of_error(line: &[u8]) -> bool {
     const HINTS: [&[u8; 3]; 7] = [b"ceb", b"mor", b"OOM", b"llo", b"C_F", b"eft", b"uot"];
     let (Some(seconds), Some(thirds)) = (line.get(1..), line.get(2..)) else { return false };

@@ -11,12 +11,12 @@ use crate::resources::gib;
 
 const IDLE_PERCENT: f64 = 1.0;
 const COMPUTING_CPU_PERCENT: f64 = 25.0;
-/// An idle driver holds less than this.
+/// A GPU with no model loaded uses less memory than this.
 const HELD_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct IdleGpu {
-    /// For how long the CPU has computed since a GPU was last used, or not measured.
+    /// For how long the CPU has been busy since a GPU was last in use or could not be measured.
     idle: Duration,
 }
 

@@ -1,4 +1,5 @@
-//! Checks whether a loss has diverged, and finds the NaN that only a gradient or a zero shows.
+//! Detects a diverged loss, and a NaN loss that shows only as a non-finite gradient norm or as a
+//! loss of exactly 0.
 
 use model::{AlertKind, Number};
 use serde::{Deserialize, Serialize};
@@ -12,11 +13,12 @@ use crate::syntax::names::{Role, is_reward};
 use crate::syntax::{contains, words};
 
 const MOST_WATCHED: usize = 12;
-/// Mixed precision overflows now and then, and for up to 16 steps on end while it finds its scale.
+/// This many non-finite gradient norms in a row raise an alert. Mixed precision overflows now and
+/// then, and for up to 16 steps in a row at the start, while it finds its loss scale.
 const OVERFLOWS: u32 = 5;
 const OVERFLOWS_AT_START: u32 = 20;
-/// A learning-rate finder raises the rate by this factor or more, this many times in a row. A linear
-/// warm-up can do so only 20 times.
+/// A learning-rate finder is recognised by a rate that grows by over `SWEEP_FACTOR`, `SWEEP_RISES`
+/// times in a row. A linear warm-up can do so only 20 times.
 const SWEEP_FACTOR: f64 = 1.05;
 const SWEEP_RISES: u32 = 25;
 
@@ -32,7 +34,8 @@ pub struct Losses {
     /// blowing the loss up.
     #[serde(skip)]
     pub may_be_finder: bool,
-    /// Such a loss and its finding, which waits for what the program does next.
+    /// A diverged loss that may be a learning-rate finder's, and its alert message. The alert is
+    /// held back until later output shows whether it was a finder.
     held: Option<(f64, String)>,
 }
 
@@ -51,7 +54,7 @@ impl Losses {
         out: &mut Findings,
     ) {
         match value.meaning.role {
-            // The parts of a loss, and the losses of GANs, may go anywhere.
+            // Check only the overall loss: its components and GAN losses may rise when healthy.
             Role::Loss if value.meaning.is_plain && value.value.is_finite() => {
                 self.check_divergence(index, value, place, out);
             }
@@ -94,15 +97,15 @@ impl Losses {
     ) {
         let is_held_out = value.meaning.split.is_held_out();
         if !self.may_be_finder && !is_held_out {
-            // Training starts afresh after a finder.
+            // If the loss is low again, a learning-rate finder blew it up, so drop the alert.
             self.held.take_if(|(high, _)| value.value < *high / 3.0);
             self.report_held(out);
         }
         let rules = if self.has_reward {
             Rules::Explosion
         } else if is_held_out || place.is_some_and(|place| place.axis == Axis::Count) {
-            // Held-out loss rises when a model overfits, and unnumbered values may be of several
-            // models.
+            // Use the laxer rule: a validation loss rises when a model overfits, and values with no
+            // step may come from several models.
             Rules::BlowUp
         } else {
             Rules::Relapse
@@ -131,7 +134,8 @@ impl Losses {
         }
     }
 
-    /// Reads a line without metrics, which may give the result of a learning-rate finder.
+    /// Reads a line without metrics. If it mentions a learning rate, it is taken for the result of
+    /// a learning-rate finder, and the pending divergence alert is dropped.
     pub fn read_line(&mut self, line: &[u8]) {
         self.held.take_if(|_| {
             let line = line.to_ascii_lowercase();
@@ -173,8 +177,8 @@ fn watched<T: Default>(list: &mut Vec<(u16, T)>, index: Option<u16>) -> Option<&
     Some(&mut list[at].1)
 }
 
-/// Finds the NaN that Hugging Face's Trainer hides. It leaves such losses out of its mean, which is
-/// exactly 0 once all of them are NaN.
+/// Detects the NaN losses that Hugging Face's Trainer hides. Trainer leaves them out of the mean
+/// loss that it logs, so that mean is exactly 0 once all of them are NaN.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HiddenNan {
     last_nonzero: Option<Number>,

@@ -1,4 +1,4 @@
-//! The rules that find faults. Each gives its evidence and then a next step.
+//! The rules that raise alerts. Each alert's message gives the evidence and then a next step.
 
 mod disk;
 mod divergence;
@@ -32,7 +32,7 @@ impl Findings {
         &self.0
     }
 
-    /// Adds a finding, unless the run already has as many of its kind as it may.
+    /// Adds a finding (an alert to be raised), unless the run has reached the limit for its kind.
     fn add(&mut self, kind: AlertKind, message: impl FnOnce() -> String) {
         let most = if kind == AlertKind::Stalled { MOST_STALLS } else { 1 };
         if self.0.iter().filter(|finding| finding.kind == kind).count() < most {

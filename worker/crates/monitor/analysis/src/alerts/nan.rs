@@ -1,5 +1,5 @@
-//! Decides when a loss that is not finite is a fault. Programs skip a bad batch and go on, and show
-//! NaN or infinity for a value that they do not have yet.
+//! Decides when a NaN or infinite loss deserves an alert. It does not always: programs skip a bad
+//! batch and go on, and print NaN or infinity for a value that they do not have yet.
 
 use model::{AlertKind, Number};
 use serde::{Deserialize, Serialize};
@@ -11,16 +11,17 @@ use crate::syntax::names::Meaning;
 
 pub const ADVICE: &str = "Stop the run, then lower the learning rate, use bf16 or fp32 in place of \
                           fp16, or check the data and labels.";
-/// A loss has stayed NaN after this many values in a row.
+/// This many non-finite values of a loss in a row raise an alert.
 pub const VALUES_TO_STAY: u32 = 3;
-/// The same for a part of a finite loss, and for batches that the program skips.
+/// Replaces `VALUES_TO_STAY` for a component of a loss whose total is finite, and for batches that
+/// the program says it skips.
 const VALUES_TO_STAY_IF_HANDLED: u32 = 20;
 const MOST_SUSPECTS: usize = 12;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Nans {
     suspects: Vec<Suspect>,
-    /// A plain training loss has been finite.
+    /// Whether the main training loss has had a finite value.
     has_main_loss: bool,
 }
 
@@ -40,7 +41,7 @@ struct Suspect {
 #[derive(Clone, Copy, PartialEq)]
 enum Moment {
     Value,
-    /// The program has had time to print a better value.
+    /// A sample has come, and the program has had time to print a finite value.
     Pause,
     End {
         has_succeeded: bool,
@@ -48,13 +49,14 @@ enum Moment {
 }
 
 impl Suspect {
-    /// Whether it may be the infinity that a program starts its loss at.
+    /// Whether the value may only be the infinity to which a program initialises its loss.
     fn is_initial(&self) -> bool {
         !self.was_finite && self.value.0 == f64::INFINITY
     }
 
     fn is_fault(&self, moment: Moment, has_main_loss: bool) -> bool {
-        // Trainer shows no `eval_loss` before it has evaluated.
+        // A validation loss that was never finite may be a placeholder. `eval_loss` never is, as
+        // Hugging Face's Trainer prints it only after an evaluation.
         let awaits_evaluation =
             self.meaning.split.is_held_out() && !self.was_finite && self.name != "eval_loss";
         let has_ended = matches!(moment, Moment::End { .. });
@@ -72,7 +74,7 @@ impl Suspect {
 }
 
 impl Nans {
-    /// Takes the next value of a loss. `was_finite` tells of the value before it.
+    /// Takes the next value of a loss. `was_finite` is whether its previous value was finite.
     pub fn check(
         &mut self,
         value: Value,
@@ -84,7 +86,8 @@ impl Nans {
         if value.value.is_finite() {
             let is_main = value.meaning.is_main_loss();
             self.has_main_loss |= is_main;
-            // A remark may call the loss by another name than the log does.
+            // A finite main loss also clears skipped batches and initial infinities under other
+            // names, as a message about those may name the loss differently from the regular log.
             let is_remark = |it: &Suspect| it.is_skipped || it.is_initial();
             self.suspects.retain(|it| !(is_it(it) || (is_main && is_remark(it))));
             return;
@@ -107,14 +110,16 @@ impl Nans {
         self.judge(Moment::Value, out);
     }
 
-    /// Reads a printed line, after its values.
+    /// Notes whether a line with a non-finite value says that the program skips the batch or
+    /// retries. Call it after `check` has taken the line's values.
     pub fn read_line(&mut self, line: &[u8]) {
         if let Some(suspect) = self.suspects.last_mut() {
             suspect.is_skipped |= tells_of_recovery(line);
         }
     }
 
-    /// A run that `is_printing` may be about to print a finite value, so it has until the next sample.
+    /// Reports the losses that are still not finite when a sample arrives. A run that `is_printing`
+    /// may be about to print a finite value, so it gets until the next sample.
     pub fn note_sample(&mut self, is_printing: bool, out: &mut Findings) {
         for suspect in &mut self.suspects {
             let has_waited = std::mem::replace(&mut suspect.has_seen_sample, true) || !is_printing;
@@ -136,7 +141,8 @@ impl Nans {
         }
     }
 
-    /// Checks a value that has stood for a while, or is a running mean and so cannot recover.
+    /// Reports a non-finite main loss at once. For a value that has been shown for several steps,
+    /// or is a running mean and so cannot recover.
     pub fn check_lasting(value: Value, place: Option<Place>, out: &mut Findings) {
         if value.meaning.is_main_loss() && !value.value.is_finite() {
             report(value.name, value.value, place, out);

@@ -10,10 +10,10 @@ use crate::progress::Progress;
 use crate::syntax::{with_lowercase, words};
 use crate::{Limits, Stream};
 
-/// Progress is steady once there have been this many advances, spread over this many samples.
+/// Progress is steady once a run has reported this many steps, over `STEADY_SAMPLES` samples.
 const STEADY_ADVANCES: u64 = 10;
 const STEADY_SAMPLES: u64 = 3;
-/// A pause is normal up to this many times the longest earlier one.
+/// A pause in progress is normal up to this many times the run's longest earlier pause.
 const PAUSE_FACTOR: u32 = 3;
 const ADVICE: &str = "Look at its stacks and its last output, and cancel it if it is stuck.";
 
@@ -22,13 +22,15 @@ pub struct Stall {
     printed_advances: u64,
     file_advances: u64,
     samples_with_progress: u64,
-    /// Since the last sample, the main work has moved, or anything at all has.
+    /// Whether the main loop has advanced since the last sample. `has_moved` also counts other
+    /// progress, such as a download's.
     has_advanced: bool,
     has_moved: bool,
     pause: Duration,
     longest_pause: Duration,
     announcement: Option<Announcement>,
-    /// The present silence, or the present pause, has been reported.
+    /// Whether the current time without any sign of life has raised an alert. `is_pause_reported`
+    /// is the same for the current time without progress.
     is_silence_reported: bool,
     is_pause_reported: bool,
 }
@@ -37,7 +39,8 @@ pub struct Stall {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Announcement {
     stream: Option<Stream>,
-    /// No sample has come since, so the other stream may still bring what was printed before it.
+    /// No sample has come since the announcement, so steps that now arrive on the other output
+    /// stream may have been printed before it.
     is_fresh: bool,
 }
 
@@ -51,7 +54,8 @@ impl Stall {
     pub fn advance_in_file(&mut self, points: usize) {
         self.file_advances += points as u64;
         (self.has_advanced, self.has_moved) = (true, true);
-        // A file is flushed late, so it says less about what the program does now than its text.
+        // Log files are flushed late, so their steps cancel an announcement such as "Saving" only
+        // if the program prints no steps.
         if self.printed_advances == 0 {
             self.announcement.take_if(|it| !it.is_fresh);
         }
@@ -66,7 +70,7 @@ impl Stall {
         *self = Self { is_silence_reported: self.is_silence_reported, ..Self::default() };
     }
 
-    /// Reads a line that holds no metrics.
+    /// Reads a line without metrics, which may announce work such as saving that excuses a pause.
     pub fn read_line(&mut self, line: &[u8], stream: Option<Stream>) {
         if self.printed_advances + self.file_advances == 0 {
             return;
@@ -84,7 +88,8 @@ impl Stall {
         }
     }
 
-    /// `elapsed` is the time since the previous sample, unless that is too long to vouch for.
+    /// Checks for a stall at each sample. `elapsed` is the time since the previous sample, or
+    /// `None` if the gap is too long to know what happened in it.
     pub fn check(
         &mut self,
         elapsed: Option<Duration>,
@@ -147,7 +152,8 @@ impl Stall {
     }
 }
 
-/// True for a word that announces work without steps, and false for one that tells of trouble.
+/// `Some(true)` for a word that announces work without steps, such as "saving". `Some(false)` for a
+/// word that signals trouble, such as "retrying".
 #[rustfmt::skip]
 fn announces_other_work(word: &[u8]) -> Option<bool> {
     match word {

@@ -15,7 +15,8 @@ use crate::syntax::{Position, contains, with_lowercase, words};
 
 const MOST_LOOPS: usize = 8;
 const MOST_SHOWN: usize = 32;
-/// A learning-rate finder is one short bar. Waiting for its end delays a true alert this long at most.
+/// A learning-rate finder is one short bar, so only a bar within these limits may be one. They
+/// bound how long a real divergence alert is delayed by waiting for the bar's end.
 const LONGEST_FINDER_STEPS: i64 = 300;
 const LONGEST_FINDER_SECONDS: u64 = 60;
 
@@ -23,10 +24,10 @@ const LONGEST_FINDER_SECONDS: u64 = 60;
 #[derive(Clone, Copy, Default)]
 pub struct Drawn<'a> {
     pub is_below: bool,
-    /// It was drawn again after `tqdm.write`.
+    /// The bar was redrawn after `tqdm.write` cleared it.
     pub is_redraw: bool,
     pub is_rich: bool,
-    /// The id of its widget.
+    /// The display id of the bar's notebook widget.
     pub display: Option<&'a str>,
 }
 
@@ -40,7 +41,8 @@ enum Purpose {
     Chore,
 }
 
-/// What tells one loop's draws from another's. A description will not do, as it may hold metrics.
+/// Identifies the loop that a drawn bar belongs to. The bar's description cannot, as it may hold
+/// changing metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Key {
     Aside(Option<i64>),
@@ -55,20 +57,20 @@ struct Loop {
     counter: Counter,
     has_metrics: bool,
     has_loss: bool,
-    /// It shows several values for each step, as with gradient accumulation.
+    /// The bar shows several values for each step, as with gradient accumulation.
     accumulates: bool,
     is_training: bool,
     is_lightning: bool,
 }
 
-/// The last value that a bar showed for a name, and the step that it was given.
+/// A metric's name, the last value that a bar showed for it, and the step assigned to that value.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Shown(String, Number, i64);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Bars {
     loops: Vec<Loop>,
-    /// The last draw of a bar that is not nested, and the id of its widget.
+    /// The latest position of the outermost bar, and the display id of its notebook widget.
     outer: Option<(Position, String)>,
     /// The training loop is nested in the outer bar.
     has_nested_training: bool,
@@ -78,7 +80,8 @@ pub struct Bars {
 }
 
 impl Bars {
-    /// `printed_epochs` is the number of epochs that the program's own lines have given.
+    /// Reads one drawing of a bar. `printed_epochs` is the total number of epochs, if the program
+    /// has printed it.
     pub fn read(
         &mut self,
         bar: &Bar,
@@ -94,7 +97,7 @@ impl Bars {
         let has_loss = values(pairs)
             .any(|it| it.meaning.role == Role::Loss && !it.meaning.split.is_held_out());
         let purpose = match purpose(bar, has_loss || described_metrics) {
-            // `val loss 0.3` describes a value, and not the bar.
+            // In a description such as `val loss 0.3`, `val` labels the metric and not the bar.
             Purpose::Evaluation if described_metrics => Purpose::Unknown,
             purpose => purpose,
         };
@@ -140,7 +143,7 @@ impl Bars {
         let has_restarted = last.is_some_and(|last| bar.position.done < last.done);
         let is_same_epoch = epoch.is_some_and(|epoch| Some(epoch.done) == found.counter.epoch());
         if has_restarted && bar.position.done == 0 && is_same_epoch {
-            // Lightning empties its bar before it names the next epoch.
+            // Lightning resets its bar to 0 before it updates the epoch, so skip this drawing.
             return;
         }
         let step = if epoch.is_none() && (found.has_metrics || is_nested) {
@@ -148,7 +151,8 @@ impl Bars {
         } else {
             found.counter.count(bar.position, epoch.map(|epoch| epoch.done))
         };
-        // A count that merely lags has caught up whenever it moves.
+        // If our steps for the values are still ahead when the bar's count moves, the bar shows
+        // several values a step. A count that merely lagged would have caught up.
         found.accumulates |= last_step.is_some_and(|last| step > last)
             && self.shown.iter().any(|shown| {
                 shown.2 > step.saturating_add(1) && values(pairs).any(|it| it.name == shown.0)
@@ -196,8 +200,9 @@ impl Bars {
         }
     }
 
-    /// Whether a bar that is not described as an evaluation is one. It has another length than the
-    /// training bar before it, and names the same epoch or shows only held-out metrics.
+    /// Whether a bar is an evaluation's although its description does not say so: its total differs
+    /// from the training bar's, and it names the same epoch or shows only validation or test
+    /// metrics.
     fn is_validation(&self, bar: &Bar, pairs: &Pairs) -> bool {
         let mut metrics = values(pairs).filter(|it| is_metric(*it)).peekable();
         let is_held_out =
@@ -280,10 +285,10 @@ impl Bars {
         }
     }
 
-    /// Adds the values that differ from the last draw's, since a bar repeats them at every draw.
+    /// Records the metric values that changed since the bar was last drawn, as it repeats them all.
     ///
-    /// tqdm counts only ten times a second, but draws at each `set_postfix`. So if there is a
-    /// `least_rise`, a changed value is at least that many steps after the one before.
+    /// tqdm updates its count only ten times a second, but redraws at each `set_postfix`. So with a
+    /// `least_rise`, a changed value is placed at least that many steps after the previous value.
     fn add_changed(
         &mut self,
         pairs: &Pairs,
@@ -360,7 +365,8 @@ fn find_loop(loops: &mut Vec<Loop>, key: Key) -> &mut Loop {
     &mut loops[index]
 }
 
-/// A bar that `measures` a model is never a chore, whatever words its description has.
+/// Classifies a bar by its description. A bar that shows a model's metrics (`measures`) is not
+/// taken for a chore such as a download, whatever words it has.
 fn purpose(bar: &Bar, measures: bool) -> Purpose {
     const EVALUATIONS: [&str; 5] = ["eval", "valid", "test", "sanity", "predict"];
     #[rustfmt::skip]

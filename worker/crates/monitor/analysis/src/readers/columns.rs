@@ -1,4 +1,4 @@
-//! Names the numbers in rows that stand under a heading, as Ultralytics YOLO and fastai print them.
+//! Labels the numbers in table rows with their column headings, for Ultralytics YOLO and fastai.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// Keeps a line such as `epoch  train_loss  valid_loss  time`.
+    /// Remembers the line if it is a table heading, such as `epoch  train_loss  valid_loss  time`.
     pub fn read_heading(&mut self, line: &[u8]) {
         if line.len() <= LONGEST_HEADING
             && cells(line).next().is_some_and(|first| first.eq_ignore_ascii_case(b"epoch"))

@@ -21,7 +21,7 @@ pub fn read_scalars(scalars: &Scalars, record: &mut Record) {
     if bytes.len() < 16 || name.is_empty() {
         return;
     }
-    // The end of a path is what tells one run's folder from another's.
+    // Keep the end of a long folder path, which is the part that differs between runs.
     let excess = scalars.folder.len().saturating_sub(LONGEST_FOLDER);
     let folder = printable(&scalars.folder[scalars.folder.ceil_char_boundary(excess)..]);
     let mut meaning = names::meaning(name.as_bytes());

@@ -15,7 +15,7 @@ use crate::syntax::pairs::Pairs;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Keras {
-    /// The last `Epoch 2/10`. A fit of one epoch prints none.
+    /// The last `Epoch 2/10` heading. Keras prints none when it fits a single epoch.
     epoch: Option<Position>,
     stage: Stage,
     last: Position,
@@ -27,7 +27,7 @@ enum Stage {
     Training,
     /// The epoch's bar is full, but a callback that prints can make Keras draw it once more.
     Trained,
-    /// Bars that come before the next heading are those of `evaluate` or `predict`.
+    /// Bars that come before the next `Epoch` heading belong to `evaluate` or `predict`.
     Evaluating,
 }
 
@@ -94,7 +94,7 @@ fn report_progress(bar: &Bar, epoch: Position, record: &mut Record) {
     record.progress.report(Source::Training, position, seconds_left);
 }
 
-/// `evaluate` prints the same names as `fit`, so they get a prefix.
+/// Records the metrics of Keras's `evaluate` with the prefix `eval_`, as `fit` uses the same names.
 fn add_evaluation(pairs: &Pairs, record: &mut Record) {
     for mut value in values(pairs) {
         let name = format!("eval_{}", value.name);

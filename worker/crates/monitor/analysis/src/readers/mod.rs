@@ -1,4 +1,4 @@
-//! Gives each line, message and log file to the reader that knows its form.
+//! Passes each output line, kernel message and log file to the reader that knows its format.
 
 mod bars;
 mod columns;
@@ -27,7 +27,8 @@ use crate::syntax::lines::{Lines, Piece};
 use crate::syntax::pairs::Pairs;
 use crate::syntax::skip_spaces;
 
-/// A larger message is skipped. Trainer's table reaches this size at about 100,000 rows.
+/// A larger kernel message is skipped. The HTML table of Hugging Face's Trainer reaches this size
+/// at about 100,000 rows.
 const LARGEST_MESSAGE: usize = 8 << 20;
 const LONGEST_DISPLAY_TEXT: usize = 16 << 10;
 const LONGEST_DISPLAY_ID: usize = 64;
@@ -79,7 +80,8 @@ impl Readers {
     fn read_bar(&mut self, bar: &Bar, is_below: bool, display: Option<&str>, record: &mut Record) {
         let mut is_redraw = false;
         if !is_below && bar.description.is_empty() && !bar.counts_bytes {
-            // A new bar also follows a clear, if the bar before it erased itself.
+            // A cleared line also precedes a new bar, if the previous bar erased itself. A new bar
+            // is at step 0, so it is not taken for a redraw.
             is_redraw = std::mem::take(&mut self.is_cleared) && bar.position.done > 0;
             self.trainer.read_bar(bar.position.done, is_redraw, record);
         }
@@ -89,7 +91,8 @@ impl Readers {
         self.bars.read(&bar, drawn, self.prints.epochs(), &mut self.pairs, record);
     }
 
-    /// `display` is set for the text of a kernel's display, and is empty if that has no id.
+    /// Reads one line. `display` is set if the line is from a kernel's display message: it is the
+    /// display id, or empty if there is none.
     fn read_line(
         &mut self,
         line: &[u8],
@@ -186,8 +189,8 @@ impl Readers {
         }
     }
 
-    /// Checks a line that is still being drawn, since its end may be a whole slow step away. Its
-    /// last number may be cut, so it gives no point.
+    /// Checks an unfinished line for a NaN loss, since the rest may only come after a slow step.
+    /// The line's last number may be incomplete, so no point is recorded.
     pub fn peek(&mut self, line: &[u8], record: &mut Record) {
         self.pairs.parse(line);
         if bar::keras(line).is_some() || self.pairs.step.is_some() {
@@ -201,7 +204,7 @@ impl Readers {
         self.trainer.note_sample(record);
     }
 
-    /// Gives out the points that were waiting for more output.
+    /// Records the points that were held back until more output showed their step.
     pub fn flush(&mut self, record: &mut Record) {
         self.trainer.flush(record);
     }

@@ -1,4 +1,4 @@
-//! Reads the lines that programs print by themselves, and tells metrics from other numbers.
+//! Reads a program's own printed lines, and distinguishes metrics from other numbers.
 
 use model::Number;
 use serde::{Deserialize, Serialize};
@@ -18,9 +18,9 @@ const LONGEST_CANDIDATE: usize = 1024;
 pub struct Prints {
     counter: Counter,
     epoch: Option<Position>,
-    /// The last step or epoch that was printed, which lines that have neither belong to.
+    /// The last step or epoch that was printed. Lines that give neither are assigned to it.
     place: Option<Place>,
-    /// The numbers in the last lines that held only a step, and only an epoch.
+    /// The numbers in the last step heading (a line with only a step) and the last epoch heading.
     headings: [Option<i64>; 2],
     candidates: Vec<Candidate>,
     /// An evaluation that counts its own batches is under way.
@@ -28,7 +28,8 @@ pub struct Prints {
     has_training_steps: bool,
 }
 
-/// A line with a step but no familiar name. It counts once a later step has the same name.
+/// A line with a step but no known metric name. It is recorded only once a line with a later step
+/// repeats its first name.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Candidate {
     name: String,
@@ -41,7 +42,8 @@ impl Prints {
         self.epoch?.total
     }
 
-    /// Returns whether the line held metrics. A display may show the same line many times.
+    /// Reads a line, and returns whether it held metrics. `is_display` marks a notebook display,
+    /// which may show the same line many times.
     pub fn read(
         &mut self,
         line: &[u8],
@@ -71,10 +73,10 @@ impl Prints {
                 continue;
             }
             let is_known = record.series.find_printed(name, None).is_some();
-            // A later dump of settings may name the same metric.
+            // A known metric's name may reappear in a dump of settings, so require a plain line.
             let is_bare = !is_indented && pairs.settings == 0 && !pair.is_assignment;
             let continues = is_bare || !pair.number.value.is_finite();
-            // Settings are whole numbers too, but rewards often are from the start.
+            // A whole number is usually a setting, but rewards are often whole numbers too.
             let is_whole_reward = pair.number.is_integer && is_bare && names::is_reward(name);
             if is_known && (has_position || continues) {
                 has_metric = true;
@@ -97,8 +99,8 @@ impl Prints {
         true
     }
 
-    /// Reads a line such as `Epoch 3/10`. A setting like `epoch: 10` looks much the same, so a
-    /// heading must have a total, be the first, or be above the last.
+    /// Reads a heading such as `Epoch 3/10`. A setting like `epoch: 10` looks much the same, so the
+    /// number must have a total, be 0 or 1, or be higher than in the previous heading.
     fn read_heading(&mut self, pairs: &Pairs, record: &mut Record) {
         let Some(position) = pairs.step.or(pairs.epoch) else { return };
         let last = &mut self.headings[usize::from(pairs.step.is_none())];
@@ -113,7 +115,8 @@ impl Prints {
         }
     }
 
-    /// Whether a line of unfamiliar names continues a series, or confirms an earlier line.
+    /// Whether a line with no known metric name counts: it continues an existing series, or repeats
+    /// an earlier line's first name at a later step. The earlier line is then recorded too.
     fn confirm(&mut self, line: &[u8], step: i64, pairs: &Pairs, record: &mut Record) -> bool {
         let Some(first) = values(pairs).next().filter(|_| pairs.settings < 3) else { return false };
         if record.series.find_printed(first.name, None).is_some() {
@@ -175,8 +178,8 @@ impl Prints {
         }
     }
 
-    /// Returns the place that a line gives. Progress is reported if `epoch_shift` is set, which is
-    /// -1 for a line that comes before its epoch.
+    /// Returns the step or epoch at which a line's values belong. Also reports progress if
+    /// `epoch_shift` is set, which is -1 for a heading, as the epoch it names is not done yet.
     fn locate(
         &mut self,
         step: Option<Position>,
@@ -231,7 +234,8 @@ impl Prints {
             Axis::Epoch => self.epoch.map(|epoch| epoch.done),
             Axis::Count | Axis::Seconds => None,
         };
-        // A second value under the first heading shows that the headings do not count these values.
+        // A second value under the first step or epoch heading shows that there are several values
+        // per heading, so number the points instead.
         if entry.points == 1 && printed == Some(entry.step) && entry.step <= 1 {
             entry.axis = Axis::Count;
         }
@@ -244,15 +248,15 @@ impl Prints {
     }
 }
 
-/// Adds a value to a series whose points are numbered.
+/// Adds a value that has no step to its series, numbering the points 1, 2, 3 and so on.
 pub fn add_next(value: Value, record: &mut Record) {
     let index = record.series.open(value.name, None, value.meaning, Axis::Count);
     let step = index.map_or(0, |index| record.series.entry(index).step).saturating_add(1);
     record.add_to(index, value, Place { axis: Axis::Count, step });
 }
 
-/// Whether a number looks measured. Settings and constants in source code are round, and are
-/// indented or stand among other settings.
+/// Whether a number looks like a measurement. Settings and constants in source code have few
+/// decimals, and are indented or stand among other settings.
 fn is_measured(pair: &Pair, has_position: bool, is_indented: bool, settings: usize) -> bool {
     let number = pair.number;
     if has_position {

@@ -1,8 +1,8 @@
 //! Reads the dicts that Hugging Face's Trainer prints, and finds their steps.
 //!
-//! A dict has no step. But Trainer prints it with `tqdm.write`, which clears the bar and then
-//! draws it again at the true step. The dicts go to stdout and the bar to stderr, so either may
-//! arrive well ahead of the other, and they are paired in order.
+//! A dict has no step. But Trainer prints it with `tqdm.write`, which clears the progress bar and
+//! then redraws it at the true step. The dicts go to stdout and the bar to stderr, so either may
+//! arrive well ahead of the other. Dicts and redraws are therefore queued, and paired in order.
 
 use std::collections::VecDeque;
 
@@ -16,21 +16,23 @@ use crate::record::{Place, Record};
 use crate::syntax::names::Role;
 use crate::syntax::pairs::Pairs;
 
-/// About as many values and redraws as a full pipe holds.
+/// Limits on the values and bar redraws waiting to be paired: about as many as a full pipe holds.
 const MOST_WAITING_VALUES: usize = 1024;
 const MOST_REDRAWS: usize = 1024;
-/// One sample may fall between the reads of the two pipes, but not two.
+/// An unpaired dict or bar redraw is waited on for this many samples. One sample may fall between
+/// the reads of stdout and stderr, but not two.
 const SAMPLES_TO_WAIT: u8 = 2;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Trainer {
-    /// The dicts that wait for a redraw: for each, its epoch and its values by series.
+    /// The printed dicts that await a bar redraw to give their step: each one's epoch, and its
+    /// values by series index.
     lines: VecDeque<(f64, Vec<(u16, Number)>)>,
-    /// The steps of the redraws that wait for a dict.
+    /// The steps of the bar redraws that are not yet paired with a printed dict.
     redraws: VecDeque<i64>,
     samples_waited: u8,
     bar_step: Option<i64>,
-    /// No bar came, as with `disable_tqdm`, so the dicts are numbered.
+    /// No progress bar was seen, as with `disable_tqdm`, so the dicts are numbered from 1 instead.
     is_counting: bool,
     /// The epoch and step of the last dict that was given a step.
     last: Option<(f64, i64)>,
@@ -38,7 +40,7 @@ pub struct Trainer {
 }
 
 impl Trainer {
-    /// Returns whether the line is Trainer's.
+    /// Reads a printed dict of metrics. Returns whether Hugging Face's Trainer printed it.
     pub fn read_line(&mut self, epoch: f64, pairs: &Pairs, record: &mut Record) -> bool {
         if !values(pairs).any(|value| matches!(value.meaning.role, Role::Loss | Role::Score)) {
             return false;
@@ -91,7 +93,8 @@ impl Trainer {
         }
     }
 
-    /// Whether a redraw comes before the step of a dict, and so was for some other message.
+    /// Whether a bar redraw's `step` is too low for a dict printed at `epoch`. If so, some other
+    /// message caused the redraw.
     fn is_too_early(&self, step: i64, epoch: f64) -> bool {
         let Some((last_epoch, last_step)) = self.last.filter(|(last, _)| epoch > *last) else {
             return false;
@@ -125,9 +128,10 @@ impl Trainer {
     /// Stops waiting for redraws, and gives each waiting dict the best step that is known.
     pub fn flush(&mut self, record: &mut Record) {
         while let Some(&(epoch, ref line)) = self.lines.front() {
-            // Trainer's bar would have been redrawn, so any bar that was seen is another's.
+            // If no dict was ever paired, Trainer has no bar, and any bar seen was another loop's.
             self.is_counting |= self.last.is_none();
-            // The epoch is rounded, so many steps may share it. But each logs its loss only once.
+            // The printed epoch is rounded, so many steps may share it. But each step logs `loss`
+            // only once, so a dict with a `loss` is a new step.
             let has_loss = line.iter().any(|(index, _)| record.series.entry(*index).name == "loss");
             let step = match self.last {
                 None => 1,

@@ -24,7 +24,7 @@ pub struct TrainerHtml {
 }
 
 impl TrainerHtml {
-    /// Returns whether the HTML is Trainer's.
+    /// Reads an HTML display, and returns whether Hugging Face's Trainer made it.
     pub fn read(&mut self, display: &str, html: &str, record: &mut Record) -> bool {
         let (before, table) = html.split_once("<table").unwrap_or((html, ""));
         let (head, body) = table.split_once("<tbody>").unwrap_or_default();
@@ -72,7 +72,7 @@ impl TrainerHtml {
         let mut place = None;
         let mut values = Vec::new();
         for (name, cell) in names.iter().zip(cells(row, "<td>")) {
-            // A loss that has not been logged yet is `No log`.
+            // Skip cells that are not numbers: Trainer shows `No log` for a loss not yet logged.
             let Ok(value) = cell.parse::<f64>() else { continue };
             match name.as_str() {
                 "step" => place = Some(Place { axis: Axis::Step, step: value as i64 }),
@@ -100,7 +100,7 @@ fn cells<'a>(html: &'a str, tag: &'a str) -> impl Iterator<Item = &'a str> {
     html.split(tag).skip(1).take(MOST_COLUMNS).map(|cell| cell.split('<').next().unwrap_or(cell))
 }
 
-/// The names that the columns have in Trainer's log history.
+/// Converts the table's headings to the metric names in Trainer's log history, such as `eval_loss`.
 fn column_names(head: &str) -> Vec<String> {
     let prefix = if head.contains("<th>Validation Loss</th>") { "eval_" } else { "" };
     let name = |heading: &str| match heading {

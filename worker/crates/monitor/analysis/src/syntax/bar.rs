@@ -52,7 +52,8 @@ pub fn tqdm(line: &[u8]) -> Option<Bar<'_>> {
     })
 }
 
-/// Reads the `5/60`, `1.2M/5.0M`, `0/?`, `5it` or `5 examples` that ends `head`, and where it starts.
+/// Parses the `5/60`, `1.2M/5.0M`, `0/?`, `5it` or `5 examples` at the end of `head`. Returns the
+/// count and the index at which it starts.
 fn counts(head: &[u8]) -> Option<(Position, usize)> {
     let word_start = |end| memchr::memrchr2(b' ', b'|', &head[..end]).map_or(0, |at| at + 1);
     let mut start = word_start(head.len());
@@ -108,7 +109,8 @@ pub fn keras(line: &[u8]) -> Option<Bar<'_>> {
     let after = after.strip_prefix(b"- ").unwrap_or(after);
     let (seconds, end) = clock(after.strip_prefix(b"ETA: ").unwrap_or(after), 0)?;
     let postfix = find(&after[end..], " - ").map_or(&[][..], |at| &after[end + at..]);
-    // A logger's `03/15 10:00:00 - ` is much like a line without a drawing, but that has seconds.
+    // A log's timestamp, `03/15 10:00:00 - `, resembles a `verbose=2` line, which has no drawn bar.
+    // Only Keras's line gives its time in seconds, as in `1s`.
     let is_timed = after[..end].ends_with(b"s");
     if length == 0 && !(is_timed && (contains(after, "/step") || contains(postfix, "loss: "))) {
         return None;
@@ -116,7 +118,7 @@ pub fn keras(line: &[u8]) -> Option<Bar<'_>> {
     Some(Bar {
         description: &line[start..start + length],
         position: Position { done, total },
-        // The last draw shows the time that the epoch took.
+        // A full bar shows the time that the epoch took, and not the time left.
         seconds_left: total.map(|total| if done < total { seconds } else { 0 }),
         counts_bytes: false,
         postfix,

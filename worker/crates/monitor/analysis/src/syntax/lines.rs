@@ -1,20 +1,22 @@
-//! Cuts a stream into lines and redraws, in the same way however its bytes are chunked.
+//! Splits an output stream into lines and progress-bar redraws, in the same way however its bytes
+//! are chunked.
 
 use serde::{Deserialize, Serialize};
 
 use super::bar::{self, Bar};
 
-/// The rest of a longer line is dropped.
+/// A line is truncated to this many bytes.
 const LONGEST_LINE: usize = 4096;
-/// How many of a redraw's `]` are tried as the end of a bar, which keeps the time linear.
+/// At most this many `]` in a line are tried as the end of a tqdm bar, to keep parsing time linear.
 const MOST_BRACKETS: u8 = 4;
 const ESCAPE: u8 = 0x1b;
 const BACKSPACE: u8 = 0x08;
 
 pub enum Piece<'a> {
-    /// A line without its colours. Keras erases a line with backspaces before it redraws it.
+    /// A line without its colour codes. `is_erased` if it ends in backspaces, with which Keras
+    /// erases a line before redrawing it.
     Text { text: &'a [u8], is_erased: bool },
-    /// A tqdm bar. A nested bar is drawn after a move to the line below.
+    /// A tqdm bar. `is_below` if the cursor first moved down a line, as it does for a nested bar.
     Bar { bar: Bar<'a>, is_below: bool },
     /// A bar was overwritten with spaces, as `tqdm.write` does before it prints.
     Cleared,
@@ -82,7 +84,7 @@ impl Lines {
         self.brackets_left = if is_return { MOST_BRACKETS } else { 0 };
         let mut text = without_controls(line, &mut self.plain);
         if line.len() >= LONGEST_LINE {
-            // The cut may have fallen inside a number.
+            // The line was truncated, perhaps inside a number, so drop its last word.
             text = &text[..memchr::memrchr2(b' ', b',', text).unwrap_or(0)];
         }
         let text = text.trim_ascii_end();

@@ -1,4 +1,4 @@
-//! Takes one line of output apart. Nothing here remembers an earlier line's meaning.
+//! Parses single lines of output. Nothing here remembers an earlier line's meaning.
 
 pub mod bar;
 pub mod lines;
@@ -36,7 +36,7 @@ pub fn contains(text: &[u8], needle: &str) -> bool {
     find(text, needle).is_some()
 }
 
-/// Calls `read` with a word in lower case. A word too long to be a keyword is passed as empty.
+/// Calls `read` with `word` in lower case, or with an empty word if it is too long to be a keyword.
 pub fn with_lowercase<T>(word: &[u8], read: impl FnOnce(&[u8]) -> T) -> T {
     let mut buffer = [0; 16];
     let Some(lower) = buffer.get_mut(..word.len()) else { return read(b"") };

@@ -1,4 +1,4 @@
-//! Tells from its words what a name such as `val_loss` or `batch_size` stands for.
+//! Classifies a name such as `val_loss` or `batch_size` by the words in it.
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ pub enum Role {
     /// Time, throughput or memory.
     Timing,
     Setting,
-    /// An id, or the like.
+    /// A number that is never a metric, such as an id, a port or a rank.
     Ignored,
     Other,
 }
@@ -50,7 +50,7 @@ pub struct Meaning {
 }
 
 impl Meaning {
-    /// Whether it is the loss that is trained on, and not a part of it.
+    /// Whether this is the overall training loss, and not a component of it or a validation loss.
     pub fn is_main_loss(self) -> bool {
         self.role == Role::Loss && self.is_plain && !self.split.is_held_out()
     }
@@ -69,9 +69,9 @@ pub enum Word {
     Score,
     Vague,
     Split(Split),
-    /// It changes nothing in a name's meaning, as in `avg_loss`.
+    /// A word that does not change a name's meaning, such as `avg` in `avg_loss`.
     Neutral,
-    /// It names a part of a model or of a loss.
+    /// A word for a part of a model or of a loss, such as `critic` or `kl`.
     Part,
     Step,
     Steps,
@@ -79,9 +79,10 @@ pub enum Word {
     Epoch,
     Best,
     Limit,
-    /// It makes a name a setting unless a metric follows: `loss_scale`, but not `scale_loss`.
+    /// A word that marks a setting, unless the name ends in a metric: `loss_scale` is a setting,
+    /// but `scale_loss` is not.
     Setting,
-    /// It makes any name a setting, as in `target_accuracy`.
+    /// A word that makes any name a setting, such as `target` in `target_accuracy`.
     Goal,
     Time,
     Amount,
@@ -158,7 +159,7 @@ fn keyword(lower: &[u8]) -> Word {
     }
 }
 
-/// Which kinds of word a name has.
+/// The kinds of [`Word`] that a name contains, as a bit set.
 #[derive(Clone, Copy, Default)]
 struct Words(u32);
 
@@ -179,7 +180,7 @@ impl Words {
         self.0 & Self::bit(word) != 0
     }
 
-    /// Whether it has nothing but these, a split and neutral words.
+    /// Whether the name has only these kinds of word, apart from neutral words and splits (`val`).
     fn has_only(self, words: &[Word]) -> bool {
         let free = Self::bit(Word::Neutral) | Self::bit(Word::Split(Split::Unknown));
         self.0 & !words.iter().fold(free, |bits, word| bits | Self::bit(*word)) == 0

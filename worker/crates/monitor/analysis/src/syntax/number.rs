@@ -2,19 +2,19 @@
 
 use super::{Position, rest, skip_spaces, with_lowercase};
 
-/// More digits than this are an id, and would not fit a step.
+/// A whole number with more digits than this is taken for an id, and never for a step.
 const MOST_DIGITS: usize = 15;
 const LONGEST_NUMBER: usize = 400;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Printed {
     pub value: f64,
-    /// It has only digits: no point, exponent or percent sign.
+    /// The number has only digits: no point, exponent or percent sign.
     pub is_integer: bool,
     /// The digits after the point, and two more for a percentage. A measurement tends to have more
     /// of them than a setting.
     pub decimals: usize,
-    /// The index just after it.
+    /// The index in the text just after the number.
     pub end: usize,
 }
 

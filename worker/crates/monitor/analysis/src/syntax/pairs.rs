@@ -24,20 +24,20 @@ pub struct Pair {
     name: Range<usize>,
     pub meaning: Meaning,
     pub number: Printed,
-    /// It is written `name = 1`, as in source code.
+    /// The pair is written `name = 1`, as in source code.
     pub is_assignment: bool,
-    /// Its `=` is aligned with those of other lines, as in a list of variables.
+    /// The pair's `=` is padded to line up with other lines, as in a list of variables.
     pub is_aligned: bool,
 }
 
-/// What one line holds. It is reused from line to line, so that parsing allocates nothing.
+/// The named numbers, step and epoch of one line. Reused between lines, to avoid allocating.
 #[derive(Clone, Debug, Default)]
 pub struct Pairs {
     list: Vec<Pair>,
     names: String,
     pub step: Option<Position>,
     pub epoch: Option<Position>,
-    /// An epoch that is quoted or has a point, as Hugging Face's Trainer prints it.
+    /// The epoch, if it is quoted or has a decimal point, as Hugging Face's Trainer prints it.
     pub float_epoch: Option<f64>,
     /// The first two counts like `[100/600]` that have no name.
     pub fractions: [Option<Position>; 2],
@@ -45,9 +45,10 @@ pub struct Pairs {
     pub is_in_sentence: bool,
     pub settings: usize,
     has_true_step: bool,
-    /// The word for the split that later metrics are of, as in `val loss 0.3 acc 0.9`.
+    /// Where the line has the word for the data split of the metrics after it, such as `val` in
+    /// `val loss 0.3 acc 0.9`.
     split: Range<usize>,
-    /// How far the line has been searched for such a word.
+    /// How far the line has been searched for a word that names a data split.
     searched: usize,
 }
 
@@ -135,7 +136,8 @@ impl Pairs {
         }
     }
 
-    /// Returns the index after the pair, or `None` if it is no pair after all.
+    /// Records a name and its value. Returns the index after them, or `None` if they are no metric
+    /// or position after all.
     fn read_pair(&mut self, line: &[u8], word: Range<usize>, value: &Value) -> Option<usize> {
         let before = word.start.checked_sub(1).map(|at| line[at]);
         if line[word.start] == b'-' {
@@ -198,7 +200,7 @@ impl Pairs {
             let value = number.value / total as f64;
             number = Printed { value, is_integer: false, decimals: 2, end };
         }
-        // One batch of an evaluation says little, but the mean so far follows: `0.34 (0.40)`.
+        // For one batch of an evaluation, prefer the running mean in brackets: `0.34 (0.40)`.
         if meaning.split.is_held_out()
             && self.fractions[0].is_some()
             && rest(line, number.end).starts_with(b" (")
@@ -248,7 +250,7 @@ impl Pairs {
         Some(total.map_or(number.end, |(_, end)| end))
     }
 
-    /// Where a name begins if the words before it belong to it, as in `best val loss`.
+    /// The index at which a name starts, including the qualifiers before it, as in `best val loss`.
     fn qualifiers_start(&self, line: &[u8], word: &Range<usize>) -> usize {
         let mut start = word.start;
         let mut has_split = false;
@@ -271,7 +273,7 @@ impl Pairs {
         start
     }
 
-    /// Looks for a word such as `test` up to a metric's number, beyond what was searched before.
+    /// Sets `self.split` from any word such as `test` in the unsearched text before `end`.
     fn find_split(&mut self, line: &[u8], name_start: usize, name_end: usize, end: usize) {
         let mut at = self.searched.min(end);
         while at < end {
@@ -280,7 +282,7 @@ impl Pairs {
                 && b"tved".contains(&line[at].to_ascii_lowercase())
                 && let Word::Split(split) = names::word(&line[at..at + length])
             {
-                // A distant `train` is as likely to be the name of a logger.
+                // A `train` outside the metric's own name may well be the name of a logger.
                 let applies = split.is_held_out() || (name_start..name_end).contains(&at);
                 self.split = if applies { at..at + length } else { 0..0 };
             }
@@ -341,7 +343,7 @@ fn is_followed_by_word(after: &[u8]) -> bool {
     }
 }
 
-/// Reads the number that follows a name, which ends at `at`.
+/// Parses the number that follows the name ending at `name_end`.
 fn value_after(line: &[u8], name_end: usize) -> Option<Value> {
     let mut at = name_end;
     match rest(line, at) {
@@ -392,7 +394,8 @@ fn is_unit(line: &[u8], name_end: usize) -> bool {
     cell.split(|byte| *byte == b' ').any(|word| word.first().is_some_and(u8::is_ascii_digit))
 }
 
-/// `train-rmse:0.3` is a pair, whereas `localhost:8888` and `main:12` are not.
+/// Whether the digits at `at` are followed by a decimal point. This tells the metric
+/// `train-rmse:0.3` from `localhost:8888` and `main:12`.
 fn has_point(line: &[u8], at: usize) -> bool {
     rest(line, at).iter().find(|byte| !byte.is_ascii_digit()) == Some(&b'.')
 }

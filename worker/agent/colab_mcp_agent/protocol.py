@@ -354,6 +354,7 @@ class Poll(TypedDict):
     budget: int
     fence: bool
     end: NotRequired[bool]
+    quiet_samples_wait: NotRequired[bool]
 
 
 class Probe(TypedDict):

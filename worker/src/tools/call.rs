@@ -81,7 +81,8 @@ impl Call {
         self.needs_own_reply.store(true, Ordering::Relaxed);
     }
 
-    /// The run for which a task may replace the reply.
+    /// The run that is still going as the call ends. A client that supports the MCP tasks extension
+    /// gets a task for that run, which it can poll, in place of the tool's usual reply.
     pub fn unfinished_run(&self) -> Option<RunId> {
         if self.is_cancelled() || self.needs_own_reply.load(Ordering::Relaxed) {
             return None;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import json
 import os
 import uuid
 import zlib
@@ -87,7 +88,7 @@ async def poll(watch: Watch, run: Run, asked: protocol.Poll) -> Answer[protocol.
     while True:
         state, sizes = _look(run)
         ahead = sum(max(sizes[name] - cursor[name], 0) for name in JOURNAL_FILES)
-        news = ahead > 0 or state["revision"] > asked["revision"]
+        news = _is_news(run, asked, sizes) or state["revision"] > asked["revision"]
         news = news or state.get("active_run_id") != asked.get("active_run_id")
         left = began + (min(asked["linger"], asked["wait"]) if news else asked["wait"]) - clock()
         urgent = has_ended(state) or (news and state.get("request"))
@@ -123,6 +124,20 @@ async def poll(watch: Watch, run: Run, asked: protocol.Poll) -> Answer[protocol.
     if is_deflated:
         page["deflated"] = True
     return page, buffers
+
+
+def _is_news(run: Run, asked: protocol.Poll, sizes: protocol.Cursor) -> bool:
+    """Whether the journal has grown by something that the worker needs soon."""
+    cursor = asked["cursor"]
+    grown = [name for name in JOURNAL_FILES if sizes[name] > cursor[name]]
+    if grown != ["samples"] or not asked.get("quiet_samples_wait"):
+        return bool(grown)
+    length = min(sizes["samples"] - cursor["samples"], asked["budget"])
+    try:
+        samples = map(json.loads, _slice(run, "samples", cursor["samples"], length).splitlines())
+        return any("scalars" in it or not it["usage"]["quiet_seconds"] for it in samples)
+    except (ValueError, LookupError, TypeError):  # A line is cut, or has no measurements.
+        return True
 
 
 async def _ask_for_end(watch: Watch, run: Run, cues: list[str]) -> None:

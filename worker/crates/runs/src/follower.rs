@@ -51,6 +51,8 @@ pub(crate) struct Follower {
     copied_runs: Arc<CopiedRuns>,
     /// Whether the runtime last said that this run's output takes too much of its disk.
     wants_room: AtomicBool,
+    /// Whether the run shows no sign of life and no alert is near, so its samples can come late.
+    is_resting: AtomicBool,
     /// How many bytes of this run's output the runtime has been told to free.
     freed: AtomicU64,
 }
@@ -67,6 +69,7 @@ impl Follower {
             metrics: Mutex::default(),
             copied_runs,
             wants_room: AtomicBool::new(false),
+            is_resting: AtomicBool::new(false),
             freed: AtomicU64::new(0),
             progress: watch::Sender::new(Progress {
                 run,

@@ -22,9 +22,9 @@ pub struct NotebookRun {
     /// Ids or indexes of the cells to run, in order. Default all.
     #[schemars(length(min = 1))]
     cells: Option<Vec<CellName>>,
-    /// Id or index of the first cell to run.
+    /// Id or 0-based index of the first cell to run.
     start: Option<CellName>,
-    /// Id or index of the last cell to run.
+    /// Id or 0-based index of the last cell to run.
     end: Option<CellName>,
     /// Save the executed notebook to this path, leaving the original unchanged.
     output: Option<String>,

@@ -100,6 +100,9 @@ pub struct Poll {
     /// Whether to first append the newest output that is buffered in memory past the output limit.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub end: bool,
+    /// Samples that show no sign of life need not end the wait, as no alert is near.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quiet_samples_wait: bool,
 }
 
 impl Poll {

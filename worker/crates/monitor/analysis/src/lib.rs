@@ -31,6 +31,8 @@ use crate::syntax::lines::Lines;
 const LONGEST_GAP_MILLIS: i64 = 90_000;
 /// A run whose last output is younger than this is in the midst of printing.
 const PRINTING_MILLIS: i64 = 1000;
+/// By this time without a sign of life, every alert that a run's last output can raise has come.
+const SETTLED_AFTER: Duration = Duration::from_secs(10);
 
 /// The settings that a run's alerts depend on, besides its output and samples.
 #[derive(Clone, Copy, Debug)]
@@ -192,6 +194,13 @@ impl Analysis {
             resources: self.resources.summary(),
             last_output_at: self.output_at.map(base::time::from_millis),
         }
+    }
+
+    /// Whether further samples without a sign of life would raise no alert for at least `time`.
+    pub fn can_rest_for(&self, time: Duration, limits: Limits) -> bool {
+        let quiet = self.quiet_for();
+        quiet >= SETTLED_AFTER
+            && self.record.stall.due_in(quiet, limits).is_none_or(|due| due > time)
     }
 
     /// Every finding so far, oldest first. The list only grows.

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::Follower;
 
-const POLL_SECONDS: f64 = 25.0;
+pub(super) const POLL_SECONDS: f64 = 25.0;
 pub(super) const PAGE_BYTES: u64 = 64 << 10;
 /// For a backlog smaller than this, a few more polls are quicker than opening a second socket.
 const BULK_FROM: u64 = 3 * PAGE_BYTES;
@@ -69,6 +69,7 @@ impl Follower {
             budget: if behind >= BULK_FROM { 0 } else { PAGE_BYTES },
             fence: false,
             end: false,
+            quiet_samples_wait: self.is_resting.load(Ordering::Relaxed),
         };
         // After a failure, poll without waiting, so that watchers learn of the recovery at once.
         Ok(if behind > 0 || progress.error.is_some() { poll.at_once() } else { poll })
@@ -102,6 +103,8 @@ impl Follower {
         }
         let complete = state.has_ended() && self.output.cursor()?.covers(&sizes);
         let mut observation = self.observe(&known, complete.then_some(&state));
+        self.is_resting
+            .store(observation.can_rest && !observation.wants_stacks(&known), Ordering::Relaxed);
         if !state.has_ended() && observation.wants_stacks(&known) {
             observation.stacks = Box::pin(self.stacks()).await;
         }

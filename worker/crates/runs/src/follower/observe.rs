@@ -10,6 +10,7 @@ use base::{Result, locked, time};
 use model::{Alert, AlertKind, Run, State, Summary};
 
 use super::Follower;
+use super::copy::POLL_SECONDS;
 use crate::metrics::{self, Metrics};
 
 /// A run with more output than this may take long to analyse, so that is done in `block_in_place`.
@@ -23,6 +24,8 @@ const STACKS_WAIT: Duration = Duration::from_secs(2);
 pub(super) struct Observation {
     pub summary: Option<Box<Summary>>,
     pub quiet_for: Duration,
+    /// Whether the next poll may wait its whole time while the run shows no sign of life.
+    pub can_rest: bool,
     findings: Vec<Finding>,
     /// Newly fetched Python stacks, for the run's latest `stalled` alert if it has none.
     pub stacks: Option<String>,
@@ -103,6 +106,7 @@ impl Follower {
         let observation = Observation {
             summary: (summary != Summary::default()).then(|| Box::new(summary)),
             quiet_for: analysis.quiet_for(),
+            can_rest: analysis.can_rest_for(Duration::from_secs_f64(POLL_SECONDS), limits),
             findings: analysis.findings().to_vec(),
             stacks: None,
         };

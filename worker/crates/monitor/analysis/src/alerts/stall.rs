@@ -135,6 +135,15 @@ impl Stall {
         }
     }
 
+    /// The least time until a run that has been `quiet` and stays so can be found stalled. `None` if
+    /// it cannot be, or already has been.
+    pub fn due_in(&self, quiet: Duration, limits: Limits) -> Option<Duration> {
+        let limit =
+            limits.stall.filter(|_| !self.is_silence_reported && !self.is_pause_reported)?;
+        let has_progressed = self.samples_with_progress >= STEADY_SAMPLES;
+        Some(limit.saturating_sub(if has_progressed { quiet.max(self.pause) } else { quiet }))
+    }
+
     fn measure_pause(&mut self, elapsed: Option<Duration>) {
         self.samples_with_progress += u64::from(std::mem::take(&mut self.has_advanced));
         if std::mem::take(&mut self.has_moved) {

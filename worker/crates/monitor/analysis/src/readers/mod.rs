@@ -29,7 +29,7 @@ use crate::syntax::skip_spaces;
 
 /// A larger kernel message is skipped. The HTML table of Hugging Face's Trainer reaches this size
 /// at about 100,000 rows.
-const LARGEST_MESSAGE: usize = 8 << 20;
+const LARGEST_MESSAGE: usize = 4 << 20;
 const LONGEST_DISPLAY_TEXT: usize = 16 << 10;
 const LONGEST_DISPLAY_ID: usize = 64;
 /// Rich wraps a bar's metrics onto lines that are indented at least this far.

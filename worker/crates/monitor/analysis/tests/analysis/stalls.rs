@@ -1,5 +1,7 @@
 //! A run is stalled when it is lifeless, or when its steady progress stops without a reason.
 
+use std::time::Duration;
+
 use colab_mcp_analysis::Stream;
 use model::AlertKind::Stalled;
 
@@ -34,6 +36,23 @@ fn a_lifeless_run_is_stalled_once_for_each_silence_and_at_most_five_times() {
     (unlimited.limits.stall, unlimited.usage.quiet_seconds) = (None, 1e9);
     unlimited.pass(5);
     assert_eq!(unlimited.alerts(), []);
+}
+
+#[test]
+fn samples_may_come_late_only_while_a_run_is_quiet_and_no_stall_is_near() {
+    let can_rest = |run: &mut Run, quiet| {
+        run.usage.quiet_seconds = quiet;
+        run.pass(5);
+        run.analysis.can_rest_for(Duration::from_secs(25), run.limits)
+    };
+    let mut run = Run::new();
+    let answers = [0.0, 5.0, 10.0, 870.0, 880.0, 900.0].map(|quiet| can_rest(&mut run, quiet));
+    assert_eq!(answers, [false, false, true, true, false, true]);
+
+    // Its progress stopped long before its last sign of life.
+    let mut run = steady();
+    run.pass(STALL_SECONDS - 20);
+    assert!(!can_rest(&mut run, 60.0));
 }
 
 #[test]

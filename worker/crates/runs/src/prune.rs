@@ -1,5 +1,6 @@
 //! Deletes old output, by age and by total size. A run's record, source and `request_id` are kept,
-//! except that a transfer which is not an export is deleted entirely.
+//! except that the run of a sync or a download is deleted entirely. An export, which is a download
+//! that belongs to another run, keeps its record.
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;

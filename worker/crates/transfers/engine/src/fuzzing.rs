@@ -10,7 +10,8 @@ use crate::remote::checked;
 use crate::selection::Selection;
 use crate::{Filter, Limits};
 
-/// The agent signs, we search and bundle, and the agent builds.
+/// As in rsync: the agent hashes the blocks of its old file, we find those blocks in the new one and
+/// send only the rest, and the agent rebuilds the file.
 #[test]
 fn a_bundle_of_a_delta_and_a_new_file_arrives_whole() {
     let text = "The quick brown fox jumps over the lazy dog, and then over 1234567890 others. ";

@@ -317,6 +317,8 @@ class ResendTest(AgentCase):
         self.assertEqual(self.run_named("r").state()["status"], "cancelled")
 
     async def test_op_inspect(self):
+        # The load changes every few seconds, unlike the rest of what is said about the CPU.
+        self.patch(mock.patch.object(psutil, "getloadavg", lambda: (1.0, 1.0, 1.0)))
         live = ("memory", "disk", "processes", "warnings")
         answer = await self.twice("inspect", live=live, tools=["sh"], process_limit=1)
         self.assertIn("sh", answer["result"]["tools"])

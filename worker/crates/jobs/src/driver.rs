@@ -8,7 +8,7 @@ use std::time::Duration;
 use base::{Error, Result, time};
 use futures_util::future::{BoxFuture, OptionFuture};
 use model::job::{Attempt, Cancel, Halt, Job, Stage};
-use model::{Ending, Phase, Run, RunId, RunKind, Session, SessionId, Status, Summary};
+use model::{Ending, Phase, Run, RunId, RunKind, Session, SessionId, Status};
 use runs::{Pace, Progress, Watch};
 use scheduler::{LeaderLock, Role, Task, TaskSource};
 use store::{Changes, Durability, Tables};
@@ -213,13 +213,13 @@ impl Driver {
             return Ok(false);
         };
         let Progress { run: watched, quiet_for, .. } = command.progress();
-        let is_mortal = session.loses_disk() || session.traits().ends_at.is_some();
+        let may_be_reclaimed = session.loses_disk() || session.traits().ends_at.is_some();
         let symptoms = Symptoms {
             // Read from the store, as the state machine may see the command's end before this watch.
             alerts: self.jobs.runs.get(&watched.id)?.alerts,
             quiet_for,
             is_billed: session.ownership.is_ours() && self.jobs.sessions.is_billed(&session),
-            can_be_lost: is_mortal && !job.is_foreground,
+            can_be_lost: may_be_reclaimed && !job.is_foreground,
         };
         let now = time::now();
         let heed = |run: &mut Run| {
@@ -335,9 +335,7 @@ pub(crate) fn change_job(
             state.ending =
                 Some(Ending { exit_code: outcome.exit_code, ..Ending::now(outcome.cause) });
             run.mark_complete();
-            let programs = tables.programs_of(run).unwrap_or_default();
-            let summaries = programs.into_iter().filter_map(|program| program.summary);
-            run.summary = Summary::of_attempts(summaries.map(|summary| *summary)).map(Box::new);
+            run.summary = tables.stored_summary_of(run).unwrap_or_default();
         }
     })
 }

@@ -1,7 +1,7 @@
 //! Queries the store for runs. Nothing here contacts a runtime.
 
 use base::Result;
-use model::{Run, RunId, RunKind, SessionId, Status, Streams, Summary};
+use model::{Run, RunId, RunKind, SessionId, Status, Streams};
 use store::Durability;
 pub use store::history::Filter as RunFilter;
 
@@ -49,9 +49,7 @@ impl Runs {
     /// it is cheap but may be some seconds old.
     pub fn with_stored_summary(&self, mut run: Run) -> Result<Run> {
         if run.job().is_some() && !run.is_complete() {
-            let programs = self.store.read(|tables| tables.programs_of(&run))?;
-            let summaries = programs.into_iter().filter_map(|program| program.summary);
-            run.summary = Summary::of_attempts(summaries.map(|summary| *summary)).map(Box::new);
+            run.summary = self.store.read(|tables| tables.stored_summary_of(&run))?;
         }
         Ok(run)
     }

@@ -41,4 +41,10 @@ impl Tables<'_> {
         }
         Ok(programs)
     }
+
+    /// A job's summary, joined from those that its attempts last stored.
+    pub fn stored_summary_of(&self, job: &Run) -> Result<Option<Box<model::Summary>>> {
+        let summaries = self.programs_of(job)?.into_iter().filter_map(|program| program.summary);
+        Ok(model::Summary::of_attempts(summaries.map(|summary| *summary)).map(Box::new))
+    }
 }
